@@ -1,0 +1,82 @@
+//! The runner's environment, and the small part of it that agents are given.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use skep_protocol::{Call, Failure};
+use skep_swarm::{Bundle, Name, Template};
+
+use crate::Mask;
+
+/// Set, to the agent's name, in every process that a run starts.
+pub const AGENT_VARIABLE: &str = "SKEP_AGENT";
+
+/// With those that start with `LC_`. Proxy settings count in either case.
+const INHERITED: [&str; 16] = [
+    "PATH",
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "TZ",
+    "TMPDIR",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+];
+
+/// The variables of the process that runs a swarm.
+#[derive(Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    /// This process's variables, of those that are text.
+    pub fn current() -> Self {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        Self(std::env::vars_os().filter_map(text).collect())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// What every agent's process starts with.
+    pub(crate) fn inherited(&self) -> BTreeMap<String, String> {
+        let passes =
+            |name: &str| name.starts_with("LC_") || INHERITED.contains(&&*name.to_uppercase());
+        self.0
+            .iter()
+            .filter(|(name, _)| passes(name))
+            .map(|(k, v)| (k.clone(), v.clone()))
+            .collect()
+    }
+
+    /// Masks every secret that the bundle names.
+    pub(crate) fn mask(&self, bundle: &Bundle) -> Mask {
+        let names = bundle.swarms().iter().flat_map(|swarm| &swarm.secrets);
+        Mask::new(names.filter_map(|name| self.get(name)))
+    }
+
+    /// Fills in a part of a declaration. `call` is absent for what is set up once.
+    pub(crate) fn render(
+        &self,
+        template: &Template,
+        call: Option<&Call>,
+    ) -> Result<String, Failure> {
+        let lookup = |name: &Name| match name {
+            Name::Env(name) | Name::Secret(name) => Some(Value::from(self.get(name)?).into()),
+            Name::Args => Some(call?.args.clone()),
+            Name::Task => Some(Value::from(call?.task.clone()).into()),
+            _ => None,
+        };
+        template.render_text(&lookup).map_err(Failure::lasting)
+    }
+}

@@ -1,0 +1,97 @@
+//! What all the agents of one runner share.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use skep_protocol::{Call, Failure};
+use skep_swarm::{Agent, Template};
+use tempfile::TempDir;
+
+use crate::process::{Keeper, Launch, Process};
+use crate::socket::{Grant, TaskSocket};
+use crate::{AGENT_VARIABLE, Environment, Link};
+
+/// A runner's environment, its keeper process and its socket. The last two start on first use.
+pub struct Host {
+    pub(crate) environment: Environment,
+    binary: PathBuf,
+    started: Mutex<Started>,
+}
+
+#[derive(Default)]
+struct Started {
+    keeper: Option<Arc<Keeper>>,
+    socket: Option<(TaskSocket, TempDir)>,
+}
+
+/// Locks a mutex whose contents stay sound whatever panics.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Host {
+    /// `binary` is the `skep` that is running. It must call [`keep`](crate::keep) when it is
+    /// started under [`KEEPER_NAME`](crate::KEEPER_NAME).
+    pub fn new(environment: Environment, binary: PathBuf) -> Self {
+        Self { environment, binary, started: Mutex::default() }
+    }
+
+    /// How an agent's program is started. `call` is the task, if the process serves only one.
+    pub(crate) fn launch(
+        &self,
+        agent: &Agent,
+        argv: &[Template],
+        folder: &Path,
+        call: Option<&Call>,
+    ) -> Result<Launch, Failure> {
+        let render = |template| self.environment.render(template, call);
+        let mut env: BTreeMap<_, _> = self.environment.inherited();
+        for (name, template) in &agent.env {
+            env.insert(name.clone(), render(template)?);
+        }
+        env.insert("SKEP_BIN".into(), self.binary.display().to_string());
+        env.insert(AGENT_VARIABLE.into(), agent.name.clone());
+        let argv = argv.iter().map(render).collect::<Result<_, _>>()?;
+        Ok(Launch { argv, env, folder: folder.to_owned() })
+    }
+
+    pub(crate) fn spawn(&self, launch: Launch) -> Result<Process, Failure> {
+        let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch));
+        spawned.map_err(|why| Failure::passing(format!("cannot start a process: {why}")))
+    }
+
+    fn keeper(&self) -> std::io::Result<Arc<Keeper>> {
+        let mut started = lock(&self.started);
+        if let Some(keeper) = started.keeper.as_ref().filter(|keeper| keeper.is_alive()) {
+            return Ok(keeper.clone());
+        }
+        Ok(started.keeper.insert(Keeper::start(&self.binary)?).clone())
+    }
+
+    /// Lets a process use `link` through the socket, until the grant is dropped.
+    pub(crate) fn grant(&self, link: &Link) -> Result<Grant, Failure> {
+        let grant = || {
+            let keeper = self.keeper()?;
+            let mut started = lock(&self.started);
+            if let Some((socket, _)) = &started.socket {
+                return Ok(socket.grant(link));
+            }
+            let folder = TempDir::with_prefix("skep-")?;
+            keeper.remove_at_exit(folder.path())?;
+            let socket = TaskSocket::bind(folder.path().join("socket"))?;
+            Ok(started.socket.insert((socket, folder)).0.grant(link))
+        };
+        grant().map_err(|why: std::io::Error| {
+            Failure::passing(format!("cannot open the runner's socket under TMPDIR: {why}"))
+        })
+    }
+
+    /// Ends every process that was started, and every descendant of one, and waits for that.
+    pub async fn close(&self) {
+        let started = std::mem::take(&mut *lock(&self.started));
+        if let Some(keeper) = started.keeper {
+            keeper.close().await;
+        }
+    }
+}

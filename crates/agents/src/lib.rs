@@ -1,0 +1,25 @@
+//! The agents that carry out tasks: commands, workers, MCP servers and models.
+//!
+//! A [`Roster`] starts them on first use and ends them with the run. A running [`Task`] reaches
+//! its runner only through its [`Link`], and is cancelled by dropping its future.
+
+mod command;
+mod environment;
+mod host;
+mod link;
+mod mask;
+mod mcp;
+mod model;
+mod process;
+mod roster;
+mod socket;
+mod worker;
+
+pub use environment::{AGENT_VARIABLE, Environment};
+pub use host::Host;
+pub use link::{Letter, Link, Output, Query, Signal, Task};
+pub use mask::Mask;
+pub use model::Conversation;
+pub use process::{KEEPER_NAME, is_below_keeper, keep};
+pub use roster::{Offer, Roster};
+pub use socket::TaskClient;

@@ -1,0 +1,106 @@
+//! What passes between a running task and its runner.
+
+use std::sync::Arc;
+
+use skep_models::Reply;
+use skep_protocol::{Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Update};
+use tokio::sync::{mpsc, oneshot};
+
+/// One attempt at a task, as its agent is given it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Task {
+    /// The `message_id` of this attempt's request.
+    pub id: String,
+    pub run: String,
+    pub step: String,
+    /// Such as `review[2]`.
+    pub address: String,
+    /// From 1.
+    pub attempt: u32,
+    pub priority: i32,
+    /// The position, in the bundle, of the swarm that declares the agent.
+    pub swarm: usize,
+    pub call: Call,
+    pub capsule: Capsule,
+    /// What a model answered in this task's earlier attempts.
+    pub replies: Vec<Arc<Reply>>,
+}
+
+/// What a task came to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output {
+    pub value: Data,
+    /// Writes that commit with the result.
+    pub writes: Vec<Update>,
+}
+
+impl Output {
+    pub fn new(value: impl Into<Data>) -> Self {
+        Self { value: value.into(), writes: Vec::new() }
+    }
+}
+
+/// Something that a task waits to hear about.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Query {
+    /// A request of the protocol.
+    Request(Request),
+    /// A model's tool call. It is made once for its `place` in the conversation, however often
+    /// the task is attempted.
+    Tool { place: String, call: Call },
+    /// Asks whether the run's limits allow one more model call, and counts it.
+    MayCallModel,
+    /// Journals a model's reply.
+    Replied(Arc<Reply>),
+}
+
+/// Something that a task tells its runner.
+#[derive(Debug)]
+pub enum Signal {
+    Query(Query, oneshot::Sender<Result<Response, Refusal>>),
+    Progress(Data),
+    Finished(Result<Output, Failure>),
+}
+
+/// A signal, with the number that the runner gave to the link that it came through.
+#[derive(Debug)]
+pub struct Letter {
+    pub from: u64,
+    pub signal: Signal,
+}
+
+/// A task's line to its runner. Signals arrive in order, and sending waits while the runner is behind.
+#[derive(Debug, Clone)]
+pub struct Link {
+    number: u64,
+    runner: mpsc::Sender<Letter>,
+}
+
+impl Link {
+    pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
+        Self { number, runner }
+    }
+
+    /// Does nothing if the runner has gone.
+    pub async fn send(&self, signal: Signal) {
+        let _ = self.runner.send(Letter { from: self.number, signal }).await;
+    }
+
+    /// Puts a query in line. The future that it returns is the answer.
+    pub(crate) async fn submit(
+        &self,
+        query: Query,
+    ) -> impl Future<Output = Result<Response, Refusal>> + use<> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Signal::Query(query, answer)).await;
+        async { answered.await.unwrap_or_else(|_| Err(task_is_over())) }
+    }
+
+    pub(crate) async fn ask(&self, query: Query) -> Result<Response, Refusal> {
+        self.submit(query).await.await
+    }
+}
+
+pub(crate) fn task_is_over() -> Refusal {
+    Code::Forbidden.because("this request belongs to no running task")
+}

@@ -1,0 +1,151 @@
+//! Keeps the values of secrets out of whatever an agent returns.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use skep_models::{Part, Reply};
+use skep_protocol::{Call, Data, Failure, Request, Update, text};
+
+use crate::{Output, Query, Signal};
+
+const MASKED: &str = "***";
+
+/// A shorter value is no secret, and masking it would garble ordinary text.
+const SHORTEST: usize = 4;
+
+/// Replaces each of some values with `***`.
+#[derive(Default)]
+pub struct Mask {
+    /// Longest first, so that a secret which holds another is masked whole.
+    secrets: Vec<String>,
+}
+
+impl Mask {
+    pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+        // An agent may quote the value as JSON, or lose its last line break.
+        let spellings = |value: &str| {
+            let quoted = Value::from(value.trim()).to_string();
+            [value.trim().to_owned(), quoted[1..quoted.len() - 1].to_owned()]
+        };
+        let mut secrets: Vec<_> = values.into_iter().flat_map(spellings).collect();
+        secrets.retain(|secret| secret.len() >= SHORTEST);
+        secrets.dedup();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self { secrets }
+    }
+
+    fn finds(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(secret))
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASKED))
+    }
+
+    /// The start of an agent's output, for an error. Cutting first could leave half a secret.
+    pub(crate) fn excerpt(&self, output: &[u8]) -> String {
+        let start = String::from_utf8_lossy(&output[..output.len().min(64 << 10)]);
+        text::head(self.text(&start).trim(), 200)
+    }
+
+    /// Masks everything that a signal carries.
+    pub fn signal(&self, signal: &mut Signal) {
+        if self.secrets.is_empty() {
+            return;
+        }
+        match signal {
+            Signal::Progress(data) => self.data(data),
+            Signal::Finished(outcome) => self.outcome(outcome),
+            Signal::Query(Query::Request(Request::Ask(question)), _) => self.string(question),
+            Signal::Query(Query::Request(Request::Update(update)), _) => self.update(update),
+            Signal::Query(Query::Request(Request::Call(call)) | Query::Tool { call, .. }, _) => {
+                self.call(call);
+            }
+            Signal::Query(Query::Replied(reply), _) => self.reply(Arc::make_mut(reply)),
+            Signal::Query(
+                Query::Request(Request::Get(_) | Request::List(_)) | Query::MayCallModel,
+                _,
+            ) => {}
+        }
+    }
+
+    pub fn outcome(&self, outcome: &mut Result<Output, Failure>) {
+        match outcome {
+            Ok(output) => {
+                self.data(&mut output.value);
+                output.writes.iter_mut().for_each(|update| self.update(update));
+            }
+            Err(failure) => self.string(&mut failure.message),
+        }
+    }
+
+    fn string(&self, text: &mut String) {
+        if self.finds(text) {
+            *text = self.text(text);
+        }
+    }
+
+    fn data(&self, data: &mut Data) {
+        self.value(Arc::make_mut(data));
+    }
+
+    fn value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.string(text),
+            Value::Number(number) if self.secrets.contains(&number.to_string()) => {
+                *value = MASKED.into()
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(entries) => {
+                if entries.keys().any(|key| self.finds(key)) {
+                    *entries = std::mem::take(entries)
+                        .into_iter()
+                        .map(|(k, v)| (self.text(&k), v))
+                        .collect();
+                }
+                entries.values_mut().for_each(|item| self.value(item));
+            }
+            _ => {}
+        }
+    }
+
+    fn update(&self, update: &mut Update) {
+        self.data(update.change.operand_mut());
+        update.op_id.iter_mut().for_each(|id| self.string(id));
+        if let Ok(key) = self.text(update.key.key.as_str()).parse() {
+            update.key.key = key;
+        }
+    }
+
+    fn call(&self, call: &mut Call) {
+        self.data(&mut call.args);
+        call.task.iter_mut().for_each(|task| self.string(task));
+    }
+
+    fn reply(&self, reply: &mut Reply) {
+        reply.flaw.iter_mut().for_each(|flaw| self.string(flaw));
+        for part in &mut reply.parts {
+            match part {
+                Part::Text(text) | Part::Reasoning(text) => self.string(text),
+                Part::Call(call) => self.value(&mut call.args),
+                Part::Signature(_) => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_wherever_and_however_it_stands() {
+        let mask = Mask::new(["pa\"ss", "12345", "12345-and-more\n", "x"]);
+        let mut value =
+            json!({"pa\"ss": ["said pa\\\"ss", 12345, 123456, "12345-and-more", "box"]});
+        mask.value(&mut value);
+        assert_eq!(value, json!({"***": ["said ***", "***", 123456, "***", "box"]}));
+    }
+}

@@ -1,0 +1,120 @@
+//! Starting a session with a server.
+
+use std::collections::HashMap;
+use std::future::ready;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::model::{ClientJsonRpcMessage, ProtocolVersion, ServerJsonRpcMessage};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use skep_models::{http_client, root_cause};
+use skep_protocol::Failure;
+use skep_protocol::value::MAX_LINE_BYTES;
+use skep_swarm::{Period, Server, Template};
+use tokio::time::timeout;
+use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
+
+use super::session::{Listener, Peer, Session};
+use crate::process::Process;
+use crate::roster::Seat;
+
+/// Long enough for `npx` to fetch the server first.
+const STARTUP: Duration = Duration::from_secs(120);
+
+/// The newest revision that the server knows.
+fn newest() -> ClientLifecycleMode {
+    ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        legacy_version: Some(ProtocolVersion::V_2025_11_25),
+    }
+}
+
+pub(super) async fn open(server: &Server, seat: Seat<'_>) -> Result<Session, Failure> {
+    let connect = async {
+        match server {
+            Server::Http { url, headers } => http(seat, url, headers.iter()).await,
+            // Some older servers exit on the request that asks which revisions they know.
+            Server::Stdio { argv } => match stdio(seat, argv, newest()).await {
+                Err(failure) if failure.retryable => {
+                    stdio(seat, argv, ClientLifecycleMode::Initialize).await
+                }
+                outcome => outcome,
+            },
+        }
+    };
+    timeout(STARTUP, connect).await.unwrap_or_else(|_| {
+        Err(Peer::new(seat).fault(format!("was not ready in {}", Period(STARTUP))))
+    })
+}
+
+async fn stdio(
+    seat: Seat<'_>,
+    argv: &[Template],
+    mode: ClientLifecycleMode,
+) -> Result<Session, Failure> {
+    let host = &seat.roster.host;
+    let Process { stdin, stdout, handle } =
+        host.spawn(host.launch(seat.agent, argv, seat.folder, None)?)?;
+    let outgoing =
+        FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
+            ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))
+        });
+    // rmcp's own reader skips what it cannot parse, which would leave a call waiting for ever.
+    let (junk, mask) = (Arc::new(OnceLock::new()), seat.roster.mask.clone());
+    let incoming = handle.lines(stdout).scan(junk.clone(), move |junk, line| {
+        let message = line.map_err(str::to_owned).and_then(|line| {
+            serde_json::from_slice::<ServerJsonRpcMessage>(&line).map_err(|_| {
+                format!(
+                    "wrote a line that is not MCP; logs belong on standard error: {}",
+                    mask.excerpt(&line)
+                )
+            })
+        });
+        ready(message.map_err(|why| junk.set(why)).ok())
+    });
+    let peer = Peer { process: Some(handle), junk, ..Peer::new(seat) };
+    match Listener::default().serve_with_lifecycle((outgoing, incoming), mode).await {
+        Ok(service) => Ok(Session::new(service, peer)),
+        Err(why) => Err(peer.loss(refusal(why)).await),
+    }
+}
+
+async fn http(
+    seat: Seat<'_>,
+    url: &Template,
+    headers: impl Iterator<Item = (&String, &Template)>,
+) -> Result<Session, Failure> {
+    let environment = &seat.roster.host.environment;
+    let url = environment.render(url, None)?;
+    let header = |(name, template): (&String, _)| {
+        let bad = || Failure::lasting(format!("`{name}` and its value do not make an HTTP header"));
+        let value =
+            HeaderValue::try_from(environment.render(template, None)?).map_err(|_| bad())?;
+        Ok((HeaderName::try_from(name).map_err(|_| bad())?, value))
+    };
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers.map(header).collect::<Result<HashMap<_, _>, Failure>>()?)
+        .max_sse_event_size(MAX_LINE_BYTES)
+        .max_json_response_size(MAX_LINE_BYTES);
+    let client = http_client(&url).map_err(Failure::lasting)?;
+    let transport = StreamableHttpClientTransport::with_client(client, config);
+    let peer = Peer::new(seat);
+    match Listener::default().serve_with_lifecycle(transport, newest()).await {
+        Ok(service) => Ok(Session::new(service, peer)),
+        Err(why) => Err(peer.fault(format!("at {url} {}", refusal(why)))),
+    }
+}
+
+fn refusal(error: ClientInitializeError) -> String {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => refusal(*fallback),
+        ClientInitializeError::TransportError { error, .. } => {
+            format!("cannot be reached: {}", root_cause(&error))
+        }
+        other => format!("did not start a session: {other}"),
+    }
+}

@@ -1,0 +1,118 @@
+//! `mcp`: any MCP server, on stdio or streamable HTTP. rmcp's types stay inside this module.
+
+mod connect;
+mod session;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use skep_protocol::{Failure, Target, value};
+use skep_swarm::{Server, unknown};
+use tokio::sync::Mutex;
+
+use self::session::Session;
+use crate::roster::{Performer, Seat};
+use crate::{Link, Offer, Output, Task};
+
+/// In a call's `_meta`: the capsule, and how to reach the context.
+const TASK_META: &str = "skep/task";
+/// In a result's `_meta`: writes that commit with it.
+const WRITES_META: &str = "skep/writes";
+
+pub(crate) struct Mcp {
+    server: Server,
+    /// The session that new calls use. An older one lives until its own calls are over.
+    current: Mutex<Option<Arc<Session>>>,
+}
+
+impl Mcp {
+    pub(crate) fn new(server: Server) -> Self {
+        Self { server, current: Mutex::default() }
+    }
+
+    async fn session(&self, seat: Seat<'_>) -> Result<Arc<Session>, Failure> {
+        let mut current = self.current.lock().await;
+        if let Some(session) = &*current
+            && session.is_sound().await
+        {
+            return Ok(session.clone());
+        }
+        *current = None;
+        Ok(current.insert(connect::open(&self.server, seat).await?.into()).clone())
+    }
+}
+
+#[async_trait]
+impl Performer for Mcp {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+        let target = &task.call.agent;
+        let (Some(tool), Some(args)) = (&target.tool, task.call.args.as_object()) else {
+            let found = value::kind(&task.call.args);
+            let why = format!(
+                "an MCP call is `server.tool` with an object as `args`, not `{target}` with {found}"
+            );
+            return Err(Failure::lasting(why));
+        };
+        let session = self.session(seat).await?;
+        if select(&session.tools().await?, target).is_err() {
+            // The list may have changed since it was read.
+            session.forget_tools().await;
+            select(&session.tools().await?, target)?;
+        }
+        let grant = seat.roster.host.grant(link)?;
+        let about = json!({
+            "run": task.run,
+            "step": task.step,
+            "task": task.address,
+            "attempt": task.attempt,
+            "capsule": task.capsule,
+            "address": grant.address,
+            "token": grant.token,
+        });
+        let params = json!({ "name": tool, "arguments": args, "_meta": { TASK_META: about } });
+        output(target, session.call(params, link).await?)
+    }
+
+    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        self.session(seat).await?.tools().await.map(Some)
+    }
+
+    async fn dismiss(&self) {
+        if let Some(session) = self.current.lock().await.take().and_then(Arc::into_inner) {
+            session.close().await;
+        }
+    }
+}
+
+/// The tools that `target` covers. It is an error to name one that the server lacks.
+pub(crate) fn select(tools: &[Offer], target: &Target) -> Result<Vec<Offer>, Failure> {
+    let covered: Vec<_> =
+        tools.iter().filter(|tool| target.covers(&tool.target)).cloned().collect();
+    match &target.tool {
+        Some(name) if covered.is_empty() => {
+            let known = tools.iter().filter_map(|tool| tool.target.tool.as_ref());
+            Err(Failure::lasting(format!("`{}`: {}", target.agent, unknown("tool", name, known))))
+        }
+        _ => Ok(covered),
+    }
+}
+
+/// A tool's structured content, else its text, else (with an image, say) its list of content.
+fn output(target: &Target, mut result: Value) -> Result<Output, Failure> {
+    let blocks = result["content"].as_array().into_iter().flatten();
+    let texts: Option<Vec<_>> = blocks.map(|block| block["text"].as_str()).collect();
+    let content = match texts {
+        Some(texts) => texts.join("\n").into(),
+        None => result["content"].take(),
+    };
+    let structured = result["structuredContent"].take();
+    if result["isError"] == true {
+        let why = if content == "" { structured } else { content };
+        return Err(Failure::passing(format!("`{target}` failed: {}", value::as_text(&why))));
+    }
+    let writes: Option<_> = serde_json::from_value(result["_meta"][WRITES_META].take())
+        .map_err(|why| Failure::lasting(format!("`{target}` returned bad {WRITES_META}: {why}")))?;
+    let value = if structured.is_null() { content } else { structured };
+    Ok(Output { value: value.into(), writes: writes.unwrap_or_default() })
+}

@@ -1,0 +1,209 @@
+//! One session with a server.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequest, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
+    ListToolsRequest, ProgressNotificationParam, ProgressToken, RequestId, ServerResult,
+};
+use rmcp::service::{NotificationContext, PeerRequestOptions, RunningService};
+use rmcp::{ClientHandler, RoleClient, ServiceError};
+use serde_json::{Value, json};
+use skep_protocol::{Failure, Target, value};
+use tokio::time::timeout;
+
+use crate::host::lock;
+use crate::process::Handle;
+use crate::roster::Seat;
+use crate::{Link, Mask, Offer, Signal};
+
+const MAX_TOOL_PAGES: usize = 1000;
+
+/// How long a server may take to show that it still answers, or to say goodbye.
+const PROBE: Duration = Duration::from_secs(1);
+
+/// Hears the server's notifications.
+#[derive(Default)]
+pub(super) struct Listener {
+    calls: Mutex<HashMap<ProgressToken, Link>>,
+}
+
+impl ClientHandler for Listener {
+    async fn on_progress(
+        &self,
+        note: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        let link = lock(&self.calls).get(&note.progress_token).cloned();
+        if let Some(link) = link {
+            let progress =
+                json!({ "progress": note.progress, "total": note.total, "message": note.message });
+            link.send(Signal::Progress(progress.into())).await;
+        }
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let mut config = ClientConfig::default();
+        config.client_info = Implementation::new("skep", env!("CARGO_PKG_VERSION"));
+        config
+    }
+}
+
+/// The other end, as far as it explains a failure.
+pub(super) struct Peer {
+    pub(super) agent: String,
+    pub(super) process: Option<Handle>,
+    /// What it wrote that ended the session.
+    pub(super) junk: Arc<OnceLock<String>>,
+    pub(super) mask: Arc<Mask>,
+}
+
+impl Peer {
+    pub(super) fn new(seat: Seat<'_>) -> Self {
+        let (agent, mask) = (seat.agent.name.clone(), seat.roster.mask.clone());
+        Self { agent, process: None, junk: Arc::default(), mask }
+    }
+
+    fn name(&self) -> String {
+        format!("the MCP server `{}`", self.agent)
+    }
+
+    pub(super) fn fault(&self, what: impl std::fmt::Display) -> Failure {
+        Failure::passing(format!("{} {what}", self.name()))
+    }
+
+    /// Why the connection was lost: what the process wrote, how it ended, or else `otherwise`.
+    pub(super) async fn loss(&self, otherwise: String) -> Failure {
+        if let Some(junk) = self.junk.get() {
+            return self.fault(junk);
+        }
+        match async { self.process.as_ref()?.ended_soon().await }.await {
+            Some(ended) => ended.failure(&self.name(), &self.mask),
+            None => self.fault(otherwise),
+        }
+    }
+}
+
+pub(super) struct Session {
+    service: RunningService<RoleClient, Listener>,
+    peer: Peer,
+    tools: tokio::sync::Mutex<Option<Arc<[Offer]>>>,
+    /// A request got no answer, so the server may be stuck or gone.
+    suspect: AtomicBool,
+}
+
+/// A request under way. Dropped before its answer came, it cancels the request.
+struct Pending<'a> {
+    session: &'a Session,
+    call: Option<(RequestId, ProgressToken)>,
+    answered: bool,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let service = &self.session.service;
+        self.session.suspect.fetch_or(!self.answered, Ordering::Relaxed);
+        if let Some((id, token)) = self.call.take() {
+            lock(&service.service().calls).remove(&token);
+            if !self.answered {
+                let (peer, note) =
+                    (service.peer().clone(), CancelledNotificationParam::new(Some(id), None));
+                tokio::spawn(async move { timeout(PROBE, peer.notify_cancelled(note)).await });
+            }
+        }
+    }
+}
+
+impl Pending<'_> {
+    async fn settle<T>(mut self, outcome: Result<T, ServiceError>) -> Result<T, Failure> {
+        let peer = &self.session.peer;
+        self.answered = matches!(outcome, Ok(_) | Err(ServiceError::McpError(_)));
+        match outcome {
+            Ok(answer) => Ok(answer),
+            Err(ServiceError::McpError(error)) => {
+                Err(peer.fault(format!("refused: {}", error.message)))
+            }
+            Err(lost @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
+                Err(peer.loss(format!("was lost: {}", skep_models::root_cause(&lost))).await)
+            }
+            Err(other) => Err(peer.fault(format!("misbehaved: {other}"))),
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: Peer) -> Self {
+        Self { service, peer, tools: Default::default(), suspect: false.into() }
+    }
+
+    fn pending(&self) -> Pending<'_> {
+        Pending { session: self, call: None, answered: false }
+    }
+
+    /// Whether new calls should go to this session. A suspect one is asked something first.
+    pub(super) async fn is_sound(&self) -> bool {
+        if self.suspect.load(Ordering::Relaxed) {
+            // Not `ping`, which the newest revision dropped.
+            let probe = self
+                .service
+                .send_request(ClientRequest::ListToolsRequest(ListToolsRequest::default()));
+            if !matches!(timeout(PROBE, probe).await, Ok(Ok(_))) {
+                return false;
+            }
+            self.suspect.store(false, Ordering::Relaxed);
+        }
+        !self.service.is_transport_closed()
+    }
+
+    pub(super) async fn tools(&self) -> Result<Arc<[Offer]>, Failure> {
+        let mut known = self.tools.lock().await;
+        if let Some(tools) = &*known {
+            return Ok(tools.clone());
+        }
+        let pending = self.pending();
+        let listed = pending
+            .settle(self.service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await)
+            .await?;
+        let offers = listed.items.into_iter().map(|tool| Offer {
+            target: Target { agent: self.peer.agent.clone(), tool: Some(tool.name.into_owned()) },
+            description: tool.description.map(Into::into),
+            input_schema: Some(value::json(tool.input_schema)),
+            output_schema: tool.output_schema.map(value::json),
+        });
+        Ok(known.insert(offers.collect()).clone())
+    }
+
+    pub(super) async fn forget_tools(&self) {
+        self.tools.lock().await.take();
+    }
+
+    /// Makes a `tools/call`. Its parameters and its result are as they are on the wire.
+    pub(super) async fn call(&self, params: Value, link: &Link) -> Result<Value, Failure> {
+        let request =
+            CallToolRequest::new(serde_json::from_value(params).map_err(Failure::lasting)?);
+        let mut pending = self.pending();
+        let outcome = async {
+            let options = PeerRequestOptions::no_options();
+            let sent = self.service.send_cancellable_request(request.into(), options).await?;
+            lock(&self.service.service().calls).insert(sent.progress_token.clone(), link.clone());
+            pending.call = Some((sent.id.clone(), sent.progress_token.clone()));
+            sent.await_response().await
+        };
+        let outcome = outcome.await;
+        match pending.settle(outcome).await? {
+            ServerResult::CallToolResult(result) => Ok(value::json(result)),
+            _ => Err(self.peer.fault("answered with something other than a tool's result")),
+        }
+    }
+
+    /// Closes the server's input, or its HTTP session, and gives it a moment to end.
+    pub(super) async fn close(mut self) {
+        let _ = self.service.close_with_timeout(PROBE).await;
+        if let Some(process) = &self.peer.process {
+            process.ended_soon().await;
+        }
+    }
+}

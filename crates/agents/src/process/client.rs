@@ -1,0 +1,108 @@
+//! The runner's side of its keeper.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::orders::{self, Exit, Launch, Notice, Order};
+use super::{Handle, KEEPER_NAME, Process, platform};
+use crate::host::lock;
+
+/// Each running process takes three of the runner's descriptors, and the usual limit is 1024.
+const OPEN_FILES: u64 = 65_536;
+
+type Waiting = Mutex<HashMap<u64, oneshot::Sender<Exit>>>;
+
+pub(crate) struct Keeper {
+    socket: Mutex<UnixStream>,
+    next: AtomicU64,
+    waiting: Arc<Waiting>,
+    gone: CancellationToken,
+}
+
+impl Keeper {
+    pub(crate) fn start(binary: &Path) -> io::Result<Arc<Self>> {
+        let mut files = getrlimit(Resource::Nofile);
+        files.current =
+            files.current.map(|now| now.max(OPEN_FILES.min(files.maximum.unwrap_or(u64::MAX))));
+        let _ = setrlimit(Resource::Nofile, files);
+
+        let (ours, theirs) = UnixStream::pair()?;
+        let notices = BufReader::new(ours.try_clone()?);
+        let mut child = Command::new(platform::own_binary(binary))
+            .arg0(KEEPER_NAME)
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let (waiting, gone) = (Arc::<Waiting>::default(), CancellationToken::new());
+        let keeper = Self {
+            socket: ours.into(),
+            next: 0.into(),
+            waiting: waiting.clone(),
+            gone: gone.clone(),
+        };
+        // A thread, so that the keeper can always get rid of its notices while an order blocks.
+        std::thread::Builder::new().name("keeper".into()).spawn(move || {
+            let notices = notices.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+            for Notice(number, exit) in notices {
+                let _ = lock(&waiting).remove(&number).map(|waiter| waiter.send(exit));
+            }
+            let _ = child.wait();
+            lock(&waiting).clear();
+            gone.cancel();
+        })?;
+        Ok(Arc::new(keeper))
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        !self.gone.is_cancelled()
+    }
+
+    fn order(&self, order: &Order, streams: &[BorrowedFd<'_>]) -> io::Result<()> {
+        orders::send(&lock(&self.socket), order, streams)
+    }
+
+    /// A program that cannot be started is reported as its exit.
+    pub(crate) fn spawn(self: Arc<Self>, launch: Launch) -> io::Result<Process> {
+        let (their_stdin, stdin) = io::pipe()?;
+        let (stdout, their_stdout) = io::pipe()?;
+        let (stderr, their_stderr) = io::pipe()?;
+        let stdin = pipe::Sender::from_owned_fd(stdin.into())?;
+        let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
+        let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        let (notice, exit) = oneshot::channel();
+        lock(&self.waiting).insert(number, notice);
+        let streams = [their_stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
+        self.order(&Order::Spawn(number, launch), &streams)?;
+        Ok(Process { stdin, stdout, handle: Handle::new(self, number, exit, stderr) })
+    }
+
+    pub(super) fn kill(&self, number: u64) {
+        let _ = self.order(&Order::Kill(number), &[]);
+    }
+
+    pub(crate) fn remove_at_exit(&self, folder: &Path) -> io::Result<()> {
+        self.order(&Order::RemoveAtExit(folder.to_owned()), &[])
+    }
+
+    /// Has the keeper end everything, and waits until it has.
+    pub(crate) async fn close(&self) {
+        let _ = lock(&self.socket).shutdown(Shutdown::Write);
+        self.gone.cancelled().await;
+    }
+}

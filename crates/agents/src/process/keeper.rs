@@ -1,0 +1,155 @@
+//! The keeper process.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, setsid, wait};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::low_level::pipe;
+
+use super::orders::{self, Exit, Launch, Notice, Order};
+use super::platform;
+
+/// The keeper's `main`. Its standard input is the socket to the runner.
+pub fn keep() -> io::Result<()> {
+    // Out of the runner's session, so that Ctrl-C reaches the runner alone.
+    setsid()?;
+    platform::adopt_orphans()?;
+    let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    Keeper { runner, running: HashMap::new(), litter: Vec::new() }.serve()
+}
+
+struct Keeper {
+    runner: UnixStream,
+    /// The leader of each process group, with the runner's number for it.
+    running: HashMap<Pid, u64>,
+    litter: Vec<PathBuf>,
+}
+
+/// A socket that becomes readable when one of the signals comes.
+fn on_signals(signals: &[i32]) -> io::Result<UnixStream> {
+    let (read, write) = UnixStream::pair()?;
+    for &signal in signals {
+        pipe::register(signal, write.try_clone()?)?;
+    }
+    Ok(read)
+}
+
+impl Keeper {
+    fn serve(mut self) -> io::Result<()> {
+        let exits = on_signals(&[SIGCHLD])?;
+        let stop = on_signals(&[SIGTERM, SIGINT, SIGHUP])?;
+        loop {
+            let mut watched =
+                [&self.runner, &exits, &stop].map(|fd| PollFd::new(fd, PollFlags::IN));
+            rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+            let [ordered, exited, stopped] = watched.map(|fd| !fd.revents().is_empty());
+            if stopped {
+                return Ok(());
+            }
+            if exited {
+                rustix::io::read(&exits, &mut [0; 256])?;
+                self.reap()?;
+            }
+            if ordered {
+                let Ok((order, streams)) = orders::receive(&self.runner) else { return Ok(()) };
+                self.obey(order, streams)?;
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order, streams: Vec<OwnedFd>) -> io::Result<()> {
+        match order {
+            Order::Spawn(number, launch) => match spawn(&launch, streams) {
+                Ok(pid) => _ = self.running.insert(pid, number),
+                Err(why) => self.notify(number, Exit::NotStarted(explain(&launch, &why)))?,
+            },
+            Order::Kill(number) => {
+                let leader = self.running.iter().find(|(_, n)| **n == number);
+                leader.inspect(|(pid, _)| kill_group(**pid));
+            }
+            Order::RemoveAtExit(folder) => self.litter.push(folder),
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self) -> io::Result<()> {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if let Some(number) = self.running.remove(&pid) {
+                let _ = kill_process_group(pid, Signal::KILL);
+                let signal = || Exit::Signal(status.terminating_signal().unwrap_or_default());
+                self.notify(number, status.exit_status().map_or_else(signal, Exit::Code))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn notify(&mut self, number: u64, exit: Exit) -> io::Result<()> {
+        self.runner.write_all((serde_json::to_string(&Notice(number, exit))? + "\n").as_bytes())
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.running.keys().copied().for_each(kill_group);
+        // Each death hands that process's children to the keeper, so go on until there are none.
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(None) => {
+                    let killed =
+                        platform::children().filter(|pid| kill_process(*pid, Signal::KILL).is_ok());
+                    if killed.count() == 0 {
+                        break;
+                    }
+                    let _ = wait(WaitOptions::empty());
+                }
+                Err(_) => break,
+            }
+        }
+        self.litter.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+    }
+}
+
+/// The leader by itself too, in case it has left its group.
+fn kill_group(leader: Pid) {
+    let _ = kill_process_group(leader, Signal::KILL);
+    let _ = kill_process(leader, Signal::KILL);
+}
+
+fn spawn(launch: &Launch, streams: Vec<OwnedFd>) -> io::Result<Pid> {
+    let [stdin, stdout, stderr] = streams.try_into().map_err(|_| Errno::MFILE)?;
+    let child = Command::new(&launch.argv[0])
+        .args(&launch.argv[1..])
+        .env_clear()
+        .envs(&launch.env)
+        .current_dir(&launch.folder)
+        .stdin::<OwnedFd>(stdin)
+        .stdout(stdout)
+        .stderr(stderr)
+        .process_group(0)
+        .spawn()?;
+    Ok(Pid::from_child(&child))
+}
+
+fn explain(launch: &Launch, why: &io::Error) -> String {
+    let program = &launch.argv[0];
+    match why.kind() {
+        _ if !launch.folder.is_dir() => format!("its folder {} is gone", launch.folder.display()),
+        io::ErrorKind::NotFound if program.contains(' ') => {
+            format!("there is no program `{program}`; give each argument as its own list item")
+        }
+        io::ErrorKind::NotFound => format!("there is no program `{program}`"),
+        io::ErrorKind::ArgumentListTooLong => {
+            "its arguments are too long for a command line; read them from standard input".into()
+        }
+        _ => format!("`{program}`: {why}"),
+    }
+}

@@ -1,0 +1,20 @@
+//! Agents' processes, none of which outlives its runner.
+//!
+//! The runner starts one helper, the keeper, and the keeper starts everything else. It is the
+//! subreaper of those processes, so even one that detaches stays its descendant. When the socket
+//! from the runner closes, as it does on `kill -9` too, the keeper ends them all.
+
+mod client;
+mod keeper;
+mod orders;
+mod platform;
+mod running;
+
+pub(crate) use self::client::Keeper;
+pub use self::keeper::keep;
+pub(crate) use self::orders::{Exit, Launch};
+pub use self::platform::is_below_keeper;
+pub(crate) use self::running::{Handle, Lines, Process, read_until_exit};
+
+/// The `argv[0]` under which the binary is a keeper.
+pub const KEEPER_NAME: &str = "skep-keeper";

@@ -1,0 +1,160 @@
+//! One running process.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use skep_protocol::Failure;
+use skep_protocol::value::MAX_LINE_BYTES;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::bytes::Bytes;
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
+
+use super::{Exit, Keeper};
+use crate::Mask;
+
+/// How much of standard error is kept, and how much of that goes into a failure. The margin lets
+/// a secret be masked before it is cut.
+const STDERR_KEPT: usize = 32 << 10;
+const STDERR_SHOWN: usize = 2 << 10;
+
+/// How long a process gets to exit by itself once it has been asked to.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// No pipe holds more, unless root raised the system's limit.
+const PIPE_CAPACITY: usize = 1 << 20;
+const CHUNK: usize = 8 << 10;
+
+pub(crate) struct Process {
+    pub(crate) stdin: pipe::Sender,
+    pub(crate) stdout: pipe::Receiver,
+    pub(crate) handle: Handle,
+}
+
+/// A process's life. Dropping it ends the process and its group.
+pub(crate) struct Handle {
+    keeper: Arc<Keeper>,
+    number: u64,
+    ended: watch::Receiver<Option<Ended>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Ended {
+    pub(crate) exit: Exit,
+    stderr: Vec<u8>,
+}
+
+impl Handle {
+    pub(super) fn new(
+        keeper: Arc<Keeper>,
+        number: u64,
+        exit: oneshot::Receiver<Exit>,
+        stderr: pipe::Receiver,
+    ) -> Self {
+        let (publish, ended) = watch::channel(None);
+        tokio::spawn(async move {
+            let mut tail = Vec::new();
+            let keep_tail = |chunk: &[u8]| {
+                tail.extend_from_slice(chunk);
+                tail.drain(..tail.len().saturating_sub(STDERR_KEPT));
+                ControlFlow::Continue(())
+            };
+            let exit = read_until_exit(stderr, exit, keep_tail).await.and_then(Result::ok);
+            let _ =
+                publish.send(Some(Ended { exit: exit.unwrap_or(Exit::KeeperLost), stderr: tail }));
+        });
+        Self { keeper, number, ended }
+    }
+
+    pub(crate) fn ended(&self) -> impl Future<Output = Ended> + use<> {
+        let mut ended = self.ended.clone();
+        async move {
+            let known = ended.wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
+            known.unwrap_or(Ended { exit: Exit::KeeperLost, stderr: Vec::new() })
+        }
+    }
+
+    /// Gives a process that is on its way out a moment to get there.
+    pub(crate) async fn ended_soon(&self) -> Option<Ended> {
+        timeout(GRACE, self.ended()).await.ok()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.ended.borrow().is_none() {
+            self.keeper.kill(self.number);
+        }
+    }
+}
+
+impl Ended {
+    /// The exit as a task's failure, with the end of standard error.
+    pub(crate) fn failure(&self, what: &str, mask: &Mask) -> Failure {
+        let stderr = mask.text(String::from_utf8_lossy(&self.stderr).trim());
+        let message = match stderr.len().checked_sub(STDERR_SHOWN) {
+            _ if stderr.is_empty() => format!("{what} {}", self.exit),
+            Some(cut) => {
+                format!("{what} {}: …{}", self.exit, &stderr[stderr.ceil_char_boundary(cut)..])
+            }
+            None => format!("{what} {}: {stderr}", self.exit),
+        };
+        Failure { message, retryable: !matches!(self.exit, Exit::NotStarted(_)) }
+    }
+}
+
+/// Hands `sink` all that a process wrote before its `exit`, or returns `None` if `sink` breaks off.
+///
+/// It does not wait for the pipe to close, as a process that was left behind may hold it open.
+pub(crate) async fn read_until_exit<T>(
+    mut pipe: pipe::Receiver,
+    exit: impl Future<Output = T>,
+    mut sink: impl FnMut(&[u8]) -> ControlFlow<()>,
+) -> Option<T> {
+    let mut chunk = vec![0; CHUNK];
+    let mut exit = std::pin::pin!(exit);
+    let ended = loop {
+        tokio::select! {
+            biased;
+            ended = &mut exit => break ended,
+            read = pipe.read(&mut chunk) => match read {
+                Ok(length @ 1..) => sink(&chunk[..length]).continue_value()?,
+                _ => return Some(exit.await),
+            },
+        }
+    };
+    // Straight from the kernel, because the runtime may not have seen yet that there is more.
+    let mut left = PIPE_CAPACITY;
+    while left > 0
+        && let Ok(length @ 1..) = rustix::io::read(&pipe, &mut chunk[..])
+    {
+        sink(&chunk[..length]).continue_value()?;
+        left = left.saturating_sub(length);
+    }
+    Some(ended)
+}
+
+/// The lines that are not blank. An error is a line past the limit, in words for a failure.
+pub(crate) type Lines = std::pin::Pin<Box<dyn Stream<Item = Result<Bytes, &'static str>> + Send>>;
+
+impl Handle {
+    /// The lines of a long-lived process's output. They end soon after the process does.
+    pub(crate) fn lines(&self, stdout: pipe::Receiver) -> Lines {
+        let ended = self.ended();
+        let drained = async {
+            ended.await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let codec = AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_LINE_BYTES);
+        let lines = FramedRead::new(stdout, codec)
+            .map(|line| line.map_err(|_| "wrote a line too long for a value of at most 16 MiB"))
+            .filter(|line| {
+                std::future::ready(!matches!(line, Ok(line) if line.trim_ascii().is_empty()))
+            });
+        Box::pin(lines.take_until(drained))
+    }
+}

@@ -1,0 +1,177 @@
+//! The agents of one bundle, behind one interface.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use serde::Serialize;
+use serde_json::Value;
+use skep_models::{Client, Settings};
+use skep_protocol::{Failure, Target};
+use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
+
+use crate::command::Command;
+use crate::host::lock;
+use crate::mcp::Mcp;
+use crate::model::ModelAgent;
+use crate::worker::Worker;
+use crate::{Host, Link, Mask, Output, Task};
+
+/// One kind of agent.
+#[async_trait]
+pub(crate) trait Performer: Send + Sync {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure>;
+
+    /// The tools of an agent that has tools of its own.
+    async fn tools(&self, _: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        Ok(None)
+    }
+
+    /// Lets a long-lived process end in good order.
+    async fn dismiss(&self) {}
+}
+
+/// An agent's declaration, and what surrounds it.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat<'a> {
+    pub(crate) roster: &'a Roster,
+    pub(crate) agent: &'a Agent,
+    pub(crate) folder: &'a Path,
+}
+
+/// Something that can be called, as a model is told of it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Offer {
+    #[serde(rename = "agent")]
+    pub target: Target,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_schema: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Value>,
+}
+
+/// Carries out the tasks of a bundle's agents. Nothing starts before it is needed.
+pub struct Roster {
+    pub(crate) host: Arc<Host>,
+    pub(crate) mask: Arc<Mask>,
+    bundle: Arc<Bundle>,
+    /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
+    performers: Vec<HashMap<String, Box<dyn Performer>>>,
+    models: Mutex<HashMap<(usize, String), Arc<Client>>>,
+}
+
+impl Roster {
+    pub fn new(host: Arc<Host>, bundle: Arc<Bundle>) -> Self {
+        let performers = |swarm: &Swarm| {
+            let agents = swarm.agents.values();
+            agents.filter_map(|agent| Some((agent.name.clone(), performer(agent)?))).collect()
+        };
+        Self {
+            mask: host.environment.mask(&bundle).into(),
+            host,
+            performers: bundle.swarms().iter().map(performers).collect(),
+            bundle,
+            models: Mutex::default(),
+        }
+    }
+
+    pub fn bundle(&self) -> &Arc<Bundle> {
+        &self.bundle
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    fn seat(&self, swarm: usize, name: &str) -> Result<Seat<'_>, Failure> {
+        let swarm = &self.bundle.swarms()[swarm];
+        let missing = || Failure::lasting(unknown("agent", name, swarm.agents.keys()));
+        let agent = swarm.agents.get(name).ok_or_else(missing)?;
+        Ok(Seat { roster: self, agent, folder: &swarm.folder })
+    }
+
+    /// Makes one attempt at a task.
+    pub async fn perform(&self, task: &Task, link: &Link) -> Result<Output, Failure> {
+        let seat = self.seat(task.swarm, &task.call.agent.agent)?;
+        let performer = self.performers[task.swarm].get(&seat.agent.name);
+        let performer =
+            performer.ok_or_else(|| Failure::lasting("only a run can start a child swarm"))?;
+        performer.perform(seat, task, link).await
+    }
+
+    /// What `target` covers: an agent, one tool of a server, or all of a server's tools.
+    pub async fn offers(&self, swarm: usize, target: &Target) -> Result<Vec<Offer>, Failure> {
+        let seat = self.seat(swarm, &target.agent)?;
+        if let Some(performer) = self.performers[swarm].get(&target.agent)
+            && let Some(tools) = performer.tools(seat).await?
+        {
+            return crate::mcp::select(&tools, target);
+        }
+        let child = match seat.agent.kind {
+            AgentKind::Swarm(child) => Some(&self.bundle.swarms()[child]),
+            _ => None,
+        };
+        let json = |schema: &Option<skep_swarm::Schema>| schema.as_ref().map(|s| s.json().clone());
+        Ok(vec![Offer {
+            target: target.clone(),
+            description: seat.agent.description.clone().or_else(|| child?.description.clone()),
+            input_schema: json(&seat.agent.input_schema)
+                .or_else(|| Some(child?.inputs.json_schema())),
+            output_schema: json(&seat.agent.output_schema),
+        }])
+    }
+
+    /// The client for one of a swarm's models, which all of its tasks share.
+    pub fn model(&self, swarm: usize, name: &str) -> Result<Arc<Client>, Failure> {
+        let mut clients = lock(&self.models);
+        if let Some(client) = clients.get(&(swarm, name.to_owned())) {
+            return Ok(client.clone());
+        }
+        let models = &self.bundle.swarms()[swarm].models;
+        let model = models
+            .get(name)
+            .ok_or_else(|| Failure::lasting(unknown("model", name, models.keys())))?;
+        let environment = &self.host.environment;
+        let key = model.key_env.as_ref().map(|variable| {
+            let key = environment.get(variable).map(str::trim).filter(|key| !key.is_empty());
+            let unset =
+                || format!("the model `{name}` needs its key in {variable}, which is not set");
+            key.map(str::to_owned).ok_or_else(|| Failure::lasting(unset()))
+        });
+        let client = Arc::new(Client::new(Settings {
+            provider: model.provider,
+            name: environment.render(&model.name, None)?,
+            base_url: model
+                .base_url
+                .as_ref()
+                .map(|url| environment.render(url, None))
+                .transpose()?,
+            key: key.transpose()?,
+            temperature: model.temperature,
+            max_tokens: model.max_tokens,
+        })?);
+        clients.insert((swarm, name.to_owned()), client.clone());
+        Ok(client)
+    }
+
+    /// Asks the long-lived processes to end, and gives them a moment to.
+    pub async fn dismiss(&self) {
+        join_all(self.performers.iter().flat_map(HashMap::values).map(|p| p.dismiss())).await;
+    }
+}
+
+fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
+    Some(match agent.kind.clone() {
+        AgentKind::Command { argv, output } => Box::new(Command { argv, output }),
+        AgentKind::Worker { argv, idle, heartbeat } => Box::new(Worker::new(argv, idle, heartbeat)),
+        AgentKind::Mcp(server) => Box::new(Mcp::new(server)),
+        AgentKind::Model { model, instructions, max_turns } => {
+            Box::new(ModelAgent { model, instructions, max_turns })
+        }
+        AgentKind::Swarm(_) => return None,
+    })
+}

@@ -1,0 +1,227 @@
+//! Drives one run: it hears, lets the scheduler decide, commits, and only then acts.
+
+mod errands;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use skep_agents::{Host, Letter, Link, Roster, Signal};
+use skep_protocol::{Failure, Refusal, Response};
+use skep_store::{Commit, Lease, Status, Store};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::journal::Line;
+use crate::scheduler::{Assignment, AttemptId, Effect, Event, Output, Ticket};
+use crate::{Error, Run, planner};
+
+/// How often the owner looks for answers and cancellations, and checks that it still is the owner.
+const POLL: Duration = Duration::from_millis(100);
+/// How many letters may wait. When that many do, agents wait for the runner.
+const MAILBOX: usize = 1024;
+
+/// Follows a run as it goes.
+pub trait Observer {
+    /// Called after each commit with its lines, and about ten times a second with none.
+    fn observe(&mut self, run: &Run, lines: &[Line]);
+
+    /// Whether to stay when only a person can move the run on. If not, it is left `waiting`.
+    fn attends(&self) -> bool;
+}
+
+/// A run that this process owns.
+pub struct Session {
+    run: Run,
+    store: Arc<dyn Store>,
+    lease: Lease,
+    roster: Arc<Roster>,
+    /// The wall clock is read once, so that setting it moves no timeout.
+    epoch: (Timestamp, Instant),
+    attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
+    tickets: HashMap<Ticket, oneshot::Sender<Result<Response, Refusal>>>,
+    issued: u64,
+    mailbox: (mpsc::Sender<Letter>, mpsc::Receiver<Letter>),
+    /// The number of the last note that was heard.
+    heard: u64,
+}
+
+impl Session {
+    pub(crate) fn new(run: Run, store: Arc<dyn Store>, lease: Lease, host: Arc<Host>) -> Self {
+        Self {
+            roster: Roster::new(host, run.bundle().clone()).into(),
+            run,
+            store,
+            lease,
+            epoch: (Timestamp::now(), Instant::now()),
+            attempts: HashMap::new(),
+            tickets: HashMap::new(),
+            issued: 0,
+            mailbox: mpsc::channel(MAILBOX),
+            heard: 0,
+        }
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// Goes on until the run ends, waits unattended, or `interrupt` comes. Then it ends the run's
+    /// agents and lets go of the run. After an error, what was committed can be resumed.
+    pub async fn drive(
+        mut self,
+        observer: &mut dyn Observer,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Run, Error> {
+        let driven = self.work(observer, interrupt).await;
+        for (_, attempt) in
+            self.attempts.drain().inspect(|(_, attempt)| attempt.abort()).collect::<Vec<_>>()
+        {
+            let _ = attempt.await;
+        }
+        self.mailbox.1.close();
+        self.roster.dismiss().await;
+        let released = self.store.release(&self.lease).await;
+        driven.and(released.map_err(Error::from)).map(|()| self.run)
+    }
+
+    async fn work(
+        &mut self,
+        observer: &mut dyn Observer,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        tokio::pin!(interrupt);
+        let mut polls = interval_at(Instant::now() + POLL, POLL);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut letters = Vec::new();
+        self.hear_notes().await?;
+        loop {
+            self.run.advance(self.now());
+            self.flush(observer).await?;
+            let status = self.run.status();
+            let parks = status == Status::Waiting && !observer.attends();
+            if status.is_final() || (parks && !self.hear_notes().await?) {
+                return Ok(());
+            }
+            let deadline = if parks { Some(self.now()) } else { self.run.deadline() };
+            let alarm = deadline.map(|deadline| self.instant(deadline));
+            tokio::select! {
+                biased;
+                () = &mut interrupt => {
+                    self.run.handle(Event::Interrupted, self.now());
+                    return self.flush(observer).await;
+                }
+                _ = polls.tick() => {
+                    self.store.verify(&self.lease).await?;
+                    self.hear_notes().await?;
+                    observer.observe(&self.run, &[]);
+                }
+                _ = self.mailbox.1.recv_many(&mut letters, MAILBOX) => {
+                    letters.drain(..).for_each(|letter| self.hear(letter));
+                }
+                () = wake_at(alarm) => {}
+            }
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.epoch.0 + self.epoch.1.elapsed()
+    }
+
+    fn instant(&self, time: Timestamp) -> Instant {
+        self.epoch.1 + time.duration_since(self.epoch.0).try_into().unwrap_or(Duration::ZERO)
+    }
+
+    /// Whether there were any.
+    async fn hear_notes(&mut self) -> Result<bool, Error> {
+        let notes = self.store.notes(self.run.id(), self.heard).await?;
+        for note in &notes {
+            self.heard = note.number;
+            let note = crate::runs::read_note(self.run.id(), note)?;
+            self.run.handle(Event::Note(note), self.now());
+        }
+        Ok(!notes.is_empty())
+    }
+
+    fn hear(&mut self, Letter { from, mut signal }: Letter) {
+        self.roster.mask().signal(&mut signal);
+        let from = from.into();
+        let event = match signal {
+            Signal::Progress(progress) => Event::Progress { from, progress },
+            Signal::Finished(outcome) => Event::Finished { from, outcome },
+            Signal::Query(query, answer) => {
+                self.issued += 1;
+                self.tickets.insert(Ticket(self.issued), answer);
+                Event::Query { from, ticket: Ticket(self.issued), query }
+            }
+        };
+        self.run.handle(event, self.now());
+    }
+
+    /// Commits what the run has decided, and then carries it out.
+    async fn flush(&mut self, observer: &mut dyn Observer) -> Result<(), Error> {
+        let Output { lines, effects } = self.run.take_output();
+        if !lines.is_empty() {
+            let records = lines.iter().map(Line::to_json).collect();
+            self.store.commit(&self.lease, Commit { records, status: self.run.status() }).await?;
+            observer.observe(&self.run, &lines);
+        }
+        for effect in effects {
+            match effect {
+                Effect::Start(attempt, assignment) => self.start(attempt, assignment),
+                Effect::Stop(attempt) => drop(self.attempts.remove(&attempt)),
+                Effect::Answer(ticket, answer) => self.answer(ticket, answer),
+                Effect::Forward { ticket, space, request } => {
+                    let answer =
+                        errands::forward(&*self.store, &self.lease, &space, request).await?;
+                    self.answer(ticket, answer);
+                }
+                Effect::Errand { id, space, errand } => {
+                    let receipt = errands::run(&*self.store, &self.lease, &space, errand).await?;
+                    self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
+                }
+                Effect::Keep { space, name, value } => {
+                    self.store.keep(&space, &name, value).await?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, ticket: Ticket, answer: Result<Response, Refusal>) {
+        let _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
+    }
+
+    fn start(&mut self, attempt: AttemptId, assignment: Box<Assignment>) {
+        let (roster, link) =
+            (self.roster.clone(), Link::new(attempt.into(), self.mailbox.0.clone()));
+        let work = async move {
+            let performing = async {
+                match &*assignment {
+                    Assignment::Agent(task) => roster.perform(task, &link).await,
+                    Assignment::Planner(brief) => {
+                        Box::pin(planner::think(&roster, brief, &link)).await
+                    }
+                }
+            };
+            // A panic in a library must fail its task, not leave it to time out.
+            let outcome = std::panic::AssertUnwindSafe(performing).catch_unwind().await;
+            let outcome = outcome
+                .unwrap_or_else(|_| Err(Failure::passing("skep panicked while it ran this task")));
+            link.send(Signal::Finished(outcome)).await;
+        };
+        self.attempts.insert(attempt, AbortOnDropHandle::new(tokio::spawn(work)));
+    }
+}
+
+/// A time that has come is not left to the timer, which would round it up to a millisecond.
+async fn wake_at(alarm: Option<Instant>) {
+    match alarm {
+        Some(alarm) if alarm > Instant::now() => sleep_until(alarm).await,
+        Some(_) => tokio::task::yield_now().await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,268 @@
+//! The stored form of a run: a list of the decisions that were made in it.
+//!
+//! Replay evaluates no expression and repeats no decision, and every prefix of a journal is a run
+//! that can go on. Scopes, steps and tasks are numbered in the order in which they appear.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use skep_models::Reply;
+use skep_protocol::{Answer, Call, Change, Data, Key, Place, Update};
+use skep_store::RunId;
+use skep_swarm::Source;
+
+/// The version of the records below. A change that an older skep would misread raises it.
+pub const FORMAT: u32 = 1;
+
+/// The main swarm, or one run of a child swarm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ScopeId(pub(crate) u32);
+
+impl ScopeId {
+    pub(crate) const MAIN: Self = Self(0);
+}
+
+/// A step in one scope.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StepId(pub(crate) u32);
+
+/// A task, over all of its attempts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(pub(crate) u32);
+
+/// A record, and when it was made.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Line(
+    #[serde(with = "jiff::fmt::serde::timestamp::microsecond::required")] pub Timestamp,
+    pub Record,
+);
+
+impl Line {
+    /// The line as it is stored.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a record has only string keys")
+    }
+}
+
+/// One decision, or one fact from outside.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The first record of every run.
+    Begun(Arc<Opening>),
+    /// A process took the run up again. The attempts that were in flight are lost.
+    Resumed,
+    /// Its process was told to stop.
+    Interrupted,
+    /// Nothing can go on until a person answers.
+    Parked,
+    /// A model's plan replaces the main scope's unfinished steps.
+    Planned {
+        plan: Data,
+    },
+    /// A fork takes over how a step ended.
+    Kept {
+        step: StepId,
+        ending: Ending,
+        value: Data,
+        error: Option<String>,
+    },
+    /// A fork takes over a write that a kept step made.
+    Seeded {
+        step: StepId,
+        key: Key,
+        change: Change,
+        writer: String,
+    },
+
+    /// What the step waits for exists. `items` is what its `for_each` came to.
+    Opened {
+        step: StepId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        items: Option<Data>,
+    },
+    Closed {
+        step: StepId,
+        ending: Ending,
+    },
+
+    /// A task exists. One that comes without its job is prepared later.
+    Created {
+        origin: Origin,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        job: Option<Box<Job>>,
+    },
+    Prepared {
+        task: TaskId,
+        job: Box<Job>,
+    },
+    Answered {
+        task: TaskId,
+        answer: Answer,
+    },
+    /// An attempt goes to its agent.
+    Started {
+        task: TaskId,
+    },
+    /// An attempt opens a scope for a child swarm.
+    Entered {
+        task: TaskId,
+        inputs: Data,
+    },
+    Progress {
+        task: TaskId,
+        progress: Data,
+    },
+    /// A running task wrote to its scope's context.
+    Wrote {
+        task: TaskId,
+        update: Update,
+    },
+    /// A model is about to be called.
+    Charged {
+        task: TaskId,
+    },
+    Replied {
+        task: TaskId,
+        reply: Arc<Reply>,
+    },
+    /// An attempt or a fallback failed. Without `retry`, the next fallback follows, or the end.
+    Failed {
+        task: TaskId,
+        error: String,
+        retry: bool,
+    },
+    /// The task has its result. It ends here, unless it still has to write to the shared space.
+    Succeeded {
+        task: TaskId,
+        value: Data,
+        #[serde(default, skip_serializing_if = "Via::is_work")]
+        via: Via,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        writes: Vec<Update>,
+    },
+    /// The task is over, with no further attempt or fallback.
+    Ended {
+        task: TaskId,
+        ending: Ending,
+    },
+
+    /// Every step has ended, and this is what `result` came to.
+    Concluded {
+        scope: ScopeId,
+        result: Data,
+    },
+    /// Nothing new starts in the scope but its undos. Without an error, it was cancelled.
+    Stopping {
+        scope: ScopeId,
+        error: Option<String>,
+    },
+    Finished {
+        scope: ScopeId,
+    },
+}
+
+/// What a run starts from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Opening {
+    pub format: u32,
+    /// Random. Unlike a run's id it is never used again, so idempotency keys are made from it.
+    pub nonce: String,
+    pub source: Arc<Source>,
+    /// With the defaults filled in.
+    pub inputs: Data,
+    pub goal: Option<String>,
+    pub forked_from: Option<RunId>,
+}
+
+/// Why a task exists.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The step's next element or round, or its only task.
+    Step(StepId),
+    /// A reactor's answer to the write at this position of its scope's history.
+    Reaction {
+        step: StepId,
+        write: usize,
+    },
+    /// A running task asked for it. Asking again under the same `key` gets the same task.
+    Request {
+        parent: TaskId,
+        key: String,
+    },
+    /// The stopping `scope` undoes the task `of`.
+    Undo {
+        scope: ScopeId,
+        of: TaskId,
+    },
+    /// The goal needs a plan, or after `fault` a new one.
+    Plan {
+        fault: Option<String>,
+    },
+    Summary {
+        instructions: Option<String>,
+    },
+}
+
+/// What a task is to do, with every expression evaluated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub work: Work,
+    /// What a person must answer first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save: Option<Place>,
+    /// The values that it was made from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<String>,
+}
+
+impl Job {
+    pub(crate) fn new(work: Work, question: Option<String>) -> Box<Self> {
+        Box::new(Self { work, question, save: None, refs: Vec::new() })
+    }
+}
+
+/// Where a task's result is to come from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Call(Call),
+    Value(Data),
+    /// The answer to the job's question.
+    Ask,
+    /// The default model, planning or summing up.
+    Think,
+}
+
+/// Where a result did come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    /// The task's own work, which is the only kind that can be undone.
+    #[default]
+    Work,
+    /// The cache, or a fallback that calls no agent.
+    StandIn,
+    /// The same call, made under an earlier plan.
+    Salvage,
+}
+
+impl Via {
+    fn is_work(&self) -> bool {
+        *self == Self::Work
+    }
+}
+
+/// How a task or a step ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Succeeded,
+    Skipped,
+    Failed(String),
+    Cancelled,
+}

@@ -1,0 +1,16 @@
+//! Runs a swarm.
+//!
+//! A [`Run`] is a state machine without I/O, and a fold over its [`journal`]. A [`Session`] drives
+//! one: it commits what the run decided, and only then acts on it. [`Runs`] is the way to both.
+
+mod driver;
+pub mod journal;
+mod planner;
+mod runs;
+pub mod scheduler;
+pub mod view;
+
+pub use driver::{Observer, Session};
+pub use planner::draft;
+pub use runs::{Error, Order, Reader, Runs};
+pub use scheduler::Run;

@@ -1,0 +1,253 @@
+//! The runs of one store: starting, reading, taking over and leaving word for them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use skep_agents::Host;
+use skep_protocol::{Answer, Data};
+use skep_store::{Commit, RunId, Status, Store};
+use skep_swarm::Bundle;
+
+use crate::journal::{FORMAT, Line, Opening, Record};
+use crate::scheduler::{Event, ForkError, Note, QuestionId};
+use crate::view::Question;
+use crate::{Run, Session};
+
+/// Why something could not be done with a run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] skep_store::Error),
+    #[error(
+        "the run `{run}` was stored by a newer skep (format {found}; this one reads up to {FORMAT}). Upgrade skep"
+    )]
+    Newer { run: RunId, found: u64 },
+    #[error("cannot read the run `{run}`: {why}")]
+    Unreadable { run: RunId, why: String },
+    #[error(transparent)]
+    Fork(#[from] ForkError),
+    #[error("that question has already been answered")]
+    AlreadyAnswered,
+}
+
+impl Error {
+    pub(crate) fn unreadable(run: &RunId, why: impl ToString) -> Self {
+        Self::Unreadable { run: run.clone(), why: why.to_string() }
+    }
+}
+
+/// What a new run is to do.
+#[derive(Clone)]
+pub struct Order {
+    pub bundle: Arc<Bundle>,
+    /// Checked, and with the defaults filled in.
+    pub inputs: Data,
+    pub goal: Option<String>,
+}
+
+impl Order {
+    /// The part in which this order differs from the one that started the run, if any does.
+    pub fn difference(&self, run: &Run) -> Option<&'static str> {
+        let (opening, source) = (run.opening(), self.bundle.source());
+        let parts = [
+            ("model", opening.source.model == source.model),
+            ("file", opening.source == *source),
+            ("input", opening.inputs == self.inputs),
+            ("goal", opening.goal == self.goal),
+        ];
+        parts.into_iter().find_map(|(part, same)| (!same).then_some(part))
+    }
+
+    /// The run, before anything has been decided in it.
+    pub fn begin(
+        self,
+        id: RunId,
+        forked_from: Option<RunId>,
+        nonce: String,
+        now: Timestamp,
+    ) -> Run {
+        let Self { bundle, inputs, goal } = self;
+        let opening = Opening {
+            format: FORMAT,
+            nonce,
+            source: bundle.source().clone(),
+            inputs,
+            goal,
+            forked_from,
+        };
+        Run::begin(id, bundle, opening.into(), now)
+    }
+}
+
+/// A stored run that is read as its journal grows.
+pub struct Reader {
+    pub run: Run,
+    /// How many records it has taken in.
+    read: u64,
+}
+
+/// The way to the runs of a store.
+#[derive(Clone)]
+pub struct Runs {
+    store: Arc<dyn Store>,
+}
+
+fn nonce() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+impl Runs {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store }
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    /// Stores a new run, which this process then owns.
+    pub async fn start(&self, id: RunId, order: Order, host: Arc<Host>) -> Result<Session, Error> {
+        self.create(order.begin(id, None, nonce(), Timestamp::now()), host).await
+    }
+
+    /// Like [`Self::start`], but the new run keeps what `old` finished before the step `from`.
+    pub async fn fork(
+        &self,
+        id: RunId,
+        order: Order,
+        old: &Run,
+        from: &str,
+        host: Arc<Host>,
+    ) -> Result<Session, Error> {
+        let mut run = order.begin(id, Some(old.id().clone()), nonce(), Timestamp::now());
+        run.inherit(old, from)?;
+        self.create(run, host).await
+    }
+
+    async fn create(&self, mut run: Run, host: Arc<Host>) -> Result<Session, Error> {
+        let records = run.take_output().lines.iter().map(Line::to_json).collect();
+        let first = Commit { records, status: run.status() };
+        let lease = self.store.create(run.id(), &run.bundle().main().name, first).await?;
+        Ok(Session::new(run, self.store.clone(), lease, host))
+    }
+
+    /// Takes a run over, unless a live process owns it.
+    pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
+        let lease = self.store.claim(id).await?;
+        let mut run = self.read(id, |_, _| {}).await?.run;
+        run.handle(Event::Resumed, Timestamp::now());
+        Ok(Session::new(run, self.store.clone(), lease, host))
+    }
+
+    /// The run as it stands, to be looked at.
+    pub async fn load(&self, id: &RunId) -> Result<Run, Error> {
+        let orphaned = self.store.run(id).await?.status == Status::Interrupted;
+        let mut run = self.read(id, |_, _| {}).await?.run;
+        if orphaned && run.status() == Status::Running {
+            // A process that is killed does not get to say so.
+            run.handle(Event::Interrupted, run.clock.last);
+        }
+        Ok(run)
+    }
+
+    /// Replays a run. `visit` sees each line, and the run just after it.
+    pub async fn read(
+        &self,
+        id: &RunId,
+        mut visit: impl FnMut(&Run, &Line),
+    ) -> Result<Reader, Error> {
+        let page = self.store.journal(id, 0).await?;
+        let (first, rest) =
+            page.split_first().ok_or_else(|| Error::unreadable(id, "its journal is empty"))?;
+        let line = read_opening(id, first)?;
+        let Line(at, Record::Begun(opening)) = &line else {
+            return Err(Error::unreadable(id, "its journal has no beginning"));
+        };
+        let run = Run::restore(id.clone(), opening.clone(), *at)
+            .map_err(|why| Error::unreadable(id, why))?;
+        visit(&run, &line);
+        let mut reader = Reader { run, read: 1 };
+        reader.take(rest, &mut visit)?;
+        self.catch_up(&mut reader, visit).await?;
+        Ok(reader)
+    }
+
+    /// Reads what has been committed since.
+    pub async fn catch_up(
+        &self,
+        reader: &mut Reader,
+        mut visit: impl FnMut(&Run, &Line),
+    ) -> Result<(), Error> {
+        loop {
+            let page = self.store.journal(reader.run.id(), reader.read).await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            reader.take(&page, &mut visit)?;
+        }
+    }
+
+    /// The run's open questions, less those whose answer waits in the store for its owner.
+    pub async fn unanswered(&self, run: &Run) -> Result<Vec<Question>, Error> {
+        let mut answered = HashSet::new();
+        for note in self.store.notes(run.id(), 0).await? {
+            if let Note::Answer { question, .. } = read_note(run.id(), &note)? {
+                answered.insert(question);
+            }
+        }
+        Ok(run.questions().filter(|question| !answered.contains(&question.id)).collect())
+    }
+
+    /// Leaves an answer for the run's owner, now or later. A question takes only one.
+    pub async fn answer(
+        &self,
+        id: &RunId,
+        question: QuestionId,
+        answer: Answer,
+    ) -> Result<(), Error> {
+        match self.post(id, &question.to_string(), &Note::Answer { question, answer }).await {
+            Err(skep_store::Error::AlreadyPosted) => Err(Error::AlreadyAnswered),
+            posted => Ok(posted?),
+        }
+    }
+
+    /// Asks the run's owner, now or later, to cancel it.
+    pub async fn cancel(&self, id: &RunId) -> Result<(), Error> {
+        match self.post(id, "cancel", &Note::Cancel).await {
+            Err(skep_store::Error::AlreadyPosted) => Ok(()),
+            posted => Ok(posted?),
+        }
+    }
+
+    async fn post(&self, id: &RunId, topic: &str, note: &Note) -> skep_store::Result<()> {
+        self.store.post(id, topic, skep_protocol::value::json(note).to_string()).await
+    }
+}
+
+impl Reader {
+    fn take(&mut self, page: &[String], visit: &mut impl FnMut(&Run, &Line)) -> Result<(), Error> {
+        for text in page {
+            let line =
+                serde_json::from_str(text).map_err(|why| Error::unreadable(self.run.id(), why))?;
+            self.run.replay(&line).map_err(|why| Error::unreadable(self.run.id(), why))?;
+            self.read += 1;
+            visit(&self.run, &line);
+        }
+        Ok(())
+    }
+}
+
+/// The format is looked at first, because the rest of a newer record may not parse.
+fn read_opening(id: &RunId, text: &str) -> Result<Line, Error> {
+    let json: serde_json::Value =
+        serde_json::from_str(text).map_err(|why| Error::unreadable(id, why))?;
+    match json[1]["begun"]["format"].as_u64() {
+        Some(found) if found > FORMAT.into() => Err(Error::Newer { run: id.clone(), found }),
+        _ => serde_json::from_value(json).map_err(|why| Error::unreadable(id, why)),
+    }
+}
+
+pub(crate) fn read_note(id: &RunId, note: &skep_store::Note) -> Result<Note, Error> {
+    serde_json::from_str(&note.body).map_err(|why| Error::unreadable(id, why))
+}

@@ -1,0 +1,208 @@
+//! What each record means. This is the fold that both a live run and a replay go through.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use skep_protocol::Data;
+use skep_store::Status;
+use skep_swarm::{AgentKind, Mode, Plan, Problems, Step};
+
+use super::context::{Author, Reactor};
+use super::state::{Phase, Scope, State, StepRun};
+use super::{Run, Subject};
+use crate::journal::{Ending, Record, ScopeId, StepId, TaskId};
+
+impl Run {
+    /// Fails only for a stored plan that this version of skep would not accept.
+    pub(super) fn apply(&mut self, record: &Record) -> Result<(), Problems> {
+        self.clock.pass(record);
+        match record {
+            Record::Begun(opening) => {
+                _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs)
+            }
+            Record::Resumed => self.resumed(),
+            Record::Interrupted | Record::Parked => {}
+            Record::Planned { plan } => self.adopt(plan)?,
+            Record::Kept { step, ending, value, error } => {
+                self.close(*step, ending);
+                (self[*step].value, self[*step].error) = (value.clone(), error.clone());
+                self[ScopeId::MAIN].partial |= error.is_some();
+            }
+            Record::Seeded { step, key, change, writer } => {
+                let by = Author { writer: writer.clone(), step: Some(*step), hops: 0 };
+                self.write(ScopeId::MAIN, key, change, by);
+            }
+            Record::Opened { step, items } => {
+                (self[*step].opened, self[*step].items) = (Some(self.clock.now), items.clone());
+                self.agenda.insert(Subject::Step(*step));
+            }
+            Record::Closed { step, ending } => self.close(*step, ending),
+            Record::Created { origin, job } => {
+                let task = self.add_task(origin);
+                job.iter().for_each(|job| self.prepared(task, job));
+            }
+            Record::Prepared { task, job } => self.prepared(*task, job),
+            Record::Answered { task, answer } => self.answered(*task, answer),
+            Record::Started { task } => self.started(*task, State::Running),
+            Record::Entered { task, inputs } => self.entered(*task, inputs),
+            Record::Progress { task, progress } => {
+                self[*task].progress = Some(progress.clone());
+                self[*task].ledger.reports = (self[*task].ledger.reports.0 + 1, self.clock.now);
+            }
+            Record::Wrote { task, update } => self.wrote(*task, update),
+            Record::Charged { task } => self.spend(self[*task].owner, |used| used.model_calls += 1),
+            Record::Replied { task, reply } => {
+                self.spend(self[*task].owner, |used| used.tokens += reply.tokens);
+                self[*task].tokens += reply.tokens;
+                self[*task].ledger.replies.push(reply.clone());
+            }
+            Record::Failed { task, error, retry } => self.failed(*task, error, *retry),
+            Record::Succeeded { task, value, via, writes } => {
+                self.succeeded(*task, value, *via, writes)
+            }
+            Record::Ended { task, ending } => self.ended(*task, ending.clone()),
+            Record::Concluded { scope, result } => {
+                self[*scope].result = Some(result.clone());
+                self.agenda.insert(Subject::Scope(*scope));
+            }
+            Record::Stopping { scope, error } => self.stopping(*scope, error.clone()),
+            Record::Finished { scope } => self.finished(*scope),
+        }
+        Ok(())
+    }
+
+    fn resumed(&mut self) {
+        for task in self.active.clone() {
+            let once = self.own_rules(task).is_some_and(|step| step.once);
+            self.vetoed |= once;
+            self.set_state(task, if once { State::Lost } else { State::Ready });
+        }
+        self.wind_all();
+    }
+
+    fn add_scope(&mut self, swarm: usize, parent: Option<TaskId>, inputs: &Data) -> ScopeId {
+        let id = ScopeId(self.scopes.len() as u32);
+        let bundle = self.bundle.clone();
+        let time_limit = bundle.swarms()[swarm].limits.time.map(|time| self.clock.worked + time.0);
+        self.clock.limits.extend(time_limit.map(|limit| (limit, id)));
+        self.scopes.push(Scope {
+            swarm,
+            parent,
+            inputs: inputs.clone(),
+            time_limit,
+            ..Scope::default()
+        });
+        if self.goal(id).is_none() {
+            self.add_plan(id, &bundle.swarms()[swarm].plan);
+        }
+        self.agenda.insert(Subject::Scope(id));
+        id
+    }
+
+    fn entered(&mut self, task: TaskId, inputs: &Data) {
+        if let Some(&AgentKind::Swarm(swarm)) = self.agent(task).map(|agent| &agent.kind) {
+            let child = self.add_scope(swarm, Some(task), inputs);
+            self[task].children.push(child);
+            self.started(task, State::Nested(child));
+        }
+    }
+
+    pub(super) fn add_plan(&mut self, scope: ScopeId, plan: &Plan) {
+        self[scope].result_template = plan.result.clone();
+        self[scope].order.clear();
+        plan.steps.iter().for_each(|step| self.add_step(scope, step));
+    }
+
+    fn add_step(&mut self, scope: ScopeId, def: &Arc<Step>) {
+        let id = StepId(self.steps.len() as u32);
+        self.steps.push(StepRun {
+            def: def.clone(),
+            scope,
+            plan: self.plans.len(),
+            opened: None,
+            closed: None,
+            met: 0,
+            waiters: Vec::new(),
+            items: None,
+            reactor: Reactor::default(),
+            tasks: Vec::new(),
+            live: 0,
+            attempts: 0,
+            value: Data::default(),
+            error: None,
+        });
+        self[scope].steps.insert(def.name.clone(), id);
+        self[scope].unclosed += 1;
+        if let Mode::Watch(_) = def.mode {
+            self[scope].reactors.push(id);
+            self.catch_up(id);
+        }
+        self.agenda.insert(Subject::Step(id));
+    }
+
+    pub(super) fn close(&mut self, id: StepId, ending: &Ending) {
+        let (scope, def) = (self[id].scope, self[id].def.clone());
+        if let (Mode::Each(_), Some(_)) = (&def.mode, &self[id].items) {
+            let results = self[id].tasks.iter().map(|task| Value::clone(&self[*task].value));
+            self[id].value = Value::Array(results.collect()).into();
+        }
+        if let Ending::Failed(error) = ending {
+            self.blame(id, &self.address(scope, &def.name), error);
+            self[id].error = Some(error.clone());
+            if def.optional {
+                self[id].value = Data::default();
+            }
+        }
+        self[id].closed = Some((self.clock.now, ending.clone()));
+        self[id].reactor = Reactor::default();
+        self[scope].unclosed -= 1;
+        self.forget_errand(Subject::Step(id));
+        let waiters = std::mem::take(&mut self[id].waiters);
+        self.agenda.extend(waiters.into_iter().map(Subject::Step).chain([Subject::Scope(scope)]));
+    }
+
+    /// Lays a failure, of the step or of its task at `address`, at its scope's door.
+    pub(super) fn blame(&mut self, step: StepId, address: &str, error: &str) {
+        let scope = self[step].scope;
+        if self[step].def.optional {
+            self[scope].partial = true;
+        } else if self[scope].fault.is_none() {
+            self[scope].fault = Some(format!("the step `{address}` failed: {error}"));
+            self.agenda.insert(Subject::Fault(scope));
+        }
+    }
+
+    fn stopping(&mut self, id: ScopeId, error: Option<String>) {
+        self.set_phase(id, Phase::Stopping);
+        self[id].error = error;
+        let scope = &self.scopes[id.0 as usize];
+        self.agenda.extend(scope.live.iter().copied().map(Subject::Task));
+        self.agenda.extend(scope.steps.values().copied().map(Subject::Step));
+        self.agenda.insert(Subject::Scope(id));
+    }
+
+    fn finished(&mut self, id: ScopeId) {
+        let status = match (self[id].phase, &self[id].error) {
+            (Phase::Stopping, Some(_)) => Status::Failed,
+            (Phase::Stopping, None) => Status::Cancelled,
+            _ if self[id].partial => Status::Partial,
+            _ => Status::Succeeded,
+        };
+        self.set_phase(id, Phase::Finished(status));
+        let Some(parent) = self[id].parent else { return };
+        let (outer, undos) = (self[parent].owner, std::mem::take(&mut self[id].undos));
+        self[outer].partial |= status == Status::Partial;
+        if !self[parent].undoing {
+            self[outer].undos.extend(undos);
+        }
+        self.agenda.insert(Subject::Task(parent));
+    }
+
+    fn set_phase(&mut self, scope: ScopeId, phase: Phase) {
+        self[scope].phase = phase;
+        self.forget_errand(Subject::Scope(scope));
+        if let Some(limit) = self[scope].time_limit {
+            self.clock.limits.remove(&(limit, scope));
+        }
+    }
+}

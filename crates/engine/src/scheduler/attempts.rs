@@ -1,0 +1,97 @@
+//! What an attempt reports: its progress and its outcome.
+
+use jiff::SignedDuration;
+use skep_agents::Output;
+use skep_protocol::{Data, Failure, Space, text, value};
+
+use super::lifecycle::MAX_ERROR_BYTES;
+use super::{AttemptId, Run};
+use crate::journal::{Origin, Record, TaskId, Via};
+
+const MAX_PROGRESS_BYTES: usize = 4096;
+/// After this many reports, a task's progress is journaled once a second.
+const FREE_REPORTS: u32 = 20;
+
+impl Run {
+    /// The task, if this is the attempt that it waits for.
+    pub(super) fn current(&self, attempt: AttemptId) -> Option<TaskId> {
+        (self[attempt.task].attempt() == Some(attempt.number)).then_some(attempt.task)
+    }
+
+    pub(super) fn hear_progress(&mut self, from: AttemptId, progress: Data) {
+        let Some(task) = self.current(from) else { return };
+        let progress = match value::measure(&progress) {
+            Ok(..=MAX_PROGRESS_BYTES) => progress,
+            _ => Data::new(text::head(&value::as_text(&progress), MAX_PROGRESS_BYTES).into()),
+        };
+        let (reports, last) = self[task].ledger.reports;
+        if reports < FREE_REPORTS
+            || self.clock.now.duration_since(last) >= SignedDuration::from_secs(1)
+        {
+            self.emit(Record::Progress { task, progress });
+        } else {
+            self[task].progress = Some(progress);
+        }
+    }
+
+    pub(super) fn hear_outcome(&mut self, from: AttemptId, outcome: Result<Output, Failure>) {
+        match (self.current(from), outcome) {
+            (None, _) => {}
+            (Some(task), Ok(output)) => self.accept(task, output),
+            (Some(task), Err(failure)) => self.fail(task, failure),
+        }
+    }
+
+    /// Takes an agent's result, if it is within the limits and the agent's own schema.
+    pub(super) fn accept(&mut self, task: TaskId, Output { value, mut writes }: Output) {
+        let done = &self[task].ledger.operations;
+        writes.retain(|write| {
+            write.key.space == Space::Shared
+                || write.op_id.as_ref().is_none_or(|op| !done.contains_key(op))
+        });
+        let checked = self.check_result(task, &value).and_then(|()| {
+            writes.iter().try_for_each(|write| self.check_grant(task, write))?;
+            let own = writes.iter().filter(|write| write.key.space == Space::Run);
+            let refused = |why| Failure::passing(format!("its write was refused: {why}"));
+            self[self[task].scope].context.check(own).map_err(refused)
+        });
+        match checked {
+            Ok(()) => {
+                self.keep(task, &value);
+                self.emit(Record::Succeeded { task, value, via: Via::Work, writes });
+            }
+            Err(failure) => self.fail(task, failure),
+        }
+    }
+
+    fn check_result(&self, task: TaskId, value: &Data) -> Result<(), Failure> {
+        value::measure(value)
+            .map_err(|why| Failure::passing(format!("its result was refused: {why}")))?;
+        let Some(agent) = self.agent(task) else { return Ok(()) };
+        agent.output_schema.iter().try_for_each(|schema| schema.check(value)).map_err(|why| {
+            Failure::passing(format!(
+                "the result does not fit the `output_schema` of `{}`: {why}",
+                agent.name
+            ))
+        })
+    }
+
+    /// Gives the task a result that no agent made.
+    pub(super) fn succeed(&mut self, task: TaskId, value: Data, via: Via) {
+        self.emit(Record::Succeeded { task, value, via, writes: Vec::new() });
+    }
+
+    /// Ends the task's attempt. Only its own work is retried: a fallback gets one attempt, and a
+    /// request is for its caller to repeat.
+    pub(super) fn fail(&mut self, id: TaskId, failure: Failure) {
+        let task = &self[id];
+        let own = task.stage == 0 && !matches!(task.origin, Origin::Request { .. });
+        let retries = self.rules(id).filter(|_| own).map_or(0, |step| step.retry);
+        let retry = failure.retryable && task.failures < retries;
+        self.emit(Record::Failed {
+            task: id,
+            error: text::head(&failure.message, MAX_ERROR_BYTES),
+            retry,
+        });
+    }
+}

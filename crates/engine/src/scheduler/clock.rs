@@ -1,0 +1,133 @@
+//! Time: timeouts, the rest before a retry, and the working time that `limits.time` bounds.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use skep_protocol::Failure;
+use skep_store::Status;
+use skep_swarm::{AgentKind, Period};
+
+use super::Run;
+use super::state::State;
+use crate::journal::{Origin, Record, ScopeId, TaskId};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// The planner may call its model three times in one attempt.
+pub(crate) const PLANNER_TIMEOUT: Duration = Duration::from_secs(3 * 600);
+const FIRST_REST: Duration = Duration::from_millis(200);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+
+pub(crate) struct Clock {
+    pub(crate) now: Timestamp,
+    /// The time of the latest record.
+    pub(crate) last: Timestamp,
+    /// The working time until then.
+    pub(crate) worked: Duration,
+    /// Why the time since then is not working time.
+    pub(super) pause: Option<Status>,
+    timers: BTreeSet<(Timestamp, TaskId)>,
+    /// The working time at which each scope with `limits.time` must stop.
+    pub(super) limits: BTreeSet<(Duration, ScopeId)>,
+}
+
+fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+impl Clock {
+    pub(super) fn new(now: Timestamp) -> Self {
+        let (timers, limits) = Default::default();
+        Self { now, last: now, worked: Duration::ZERO, pause: None, timers, limits }
+    }
+
+    /// Moves on to a record that is made now.
+    pub(super) fn pass(&mut self, record: &Record) {
+        if self.pause.is_none() && !matches!(record, Record::Resumed) {
+            self.worked += self.now.duration_since(self.last).try_into().unwrap_or(Duration::ZERO);
+        }
+        self.last = self.now;
+        self.pause = match record {
+            Record::Parked => Some(Status::Waiting),
+            Record::Interrupted => Some(Status::Interrupted),
+            _ => None,
+        };
+    }
+
+    fn next_limit(&self) -> Option<(Timestamp, ScopeId)> {
+        let (limit, scope) = self.limits.first().filter(|_| self.pause.is_none())?;
+        Some((later(self.last, limit.saturating_sub(self.worked)), *scope))
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        let timer = self.timers.first().map(|(at, _)| *at);
+        timer.into_iter().chain(self.next_limit().map(|(at, _)| at)).min()
+    }
+}
+
+impl Run {
+    pub(crate) fn timeout(&self, task: TaskId) -> Option<Duration> {
+        if matches!(self[task].origin, Origin::Plan { .. } | Origin::Summary { .. }) {
+            return Some(PLANNER_TIMEOUT);
+        }
+        let nests = self.agent(task).is_some_and(|agent| matches!(agent.kind, AgentKind::Swarm(_)));
+        self.rules(task).and_then(|step| step.timeout).or((!nests).then_some(DEFAULT_TIMEOUT))
+    }
+
+    /// Doubles with each failure. The jitter comes from a hash, so the scheduler needs no dice.
+    fn rest(&self, task: TaskId) -> Duration {
+        let failures = self[task].failures;
+        let doubled = FIRST_REST.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((
+            &self.opening.nonce,
+            task,
+            failures,
+        ));
+        doubled.min(LONGEST_REST).mul_f64(1.0 + (hash % 500) as f64 / 1000.0)
+    }
+
+    /// Sets the task's timer afresh, as its state calls for.
+    pub(super) fn wind(&mut self, task: TaskId) {
+        let period = match self[task].state {
+            State::Running | State::Nested(_) => self.timeout(task),
+            State::Resting => Some(self.rest(task)),
+            _ => None,
+        };
+        let timer = period.map(|period| later(self.clock.now, period));
+        if let Some(old) = std::mem::replace(&mut self[task].timer, timer) {
+            self.clock.timers.remove(&(old, task));
+        }
+        self.clock.timers.extend(timer.map(|at| (at, task)));
+    }
+
+    pub(super) fn wind_all(&mut self) {
+        std::mem::take(&mut self.clock.timers).into_iter().for_each(|(_, task)| self.wind(task));
+    }
+
+    /// Acts on the timers that are due.
+    pub(super) fn expire(&mut self) {
+        let now = self.clock.now;
+        while let Some((_, scope)) = self.clock.next_limit().filter(|(at, _)| *at <= now) {
+            self.clock.limits.pop_first();
+            self.stop_for_time(scope);
+        }
+        while let Some(&(_, task)) = self.clock.timers.first().filter(|(at, _)| *at <= now) {
+            self.clock.timers.pop_first();
+            let why =
+                || format!("timed out after {}", Period(self.timeout(task).unwrap_or_default()));
+            match self[task].state {
+                State::Resting => self.set_state(task, State::Ready),
+                _ if self.waits_for_person(task) => self.wind(task),
+                State::Nested(child) => self.stop(child, Some(why())),
+                _ => self.fail(task, Failure::passing(why())),
+            }
+        }
+    }
+
+    /// Whether a question is open in the work that the task waits for.
+    pub(crate) fn waits_for_person(&self, task: TaskId) -> bool {
+        let waits = self[task].open_requests > 0 || matches!(self[task].state, State::Nested(_));
+        waits && self.asking.iter().any(|asker| self.ancestors(*asker).any(|above| above == task))
+    }
+}

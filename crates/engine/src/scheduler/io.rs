@@ -1,0 +1,201 @@
+//! What passes between the scheduler and its driver.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use skep_agents::Query;
+use skep_models::Reply;
+use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Update};
+use skep_store::Cached;
+use skep_swarm::{Glob, Step};
+
+use super::Subject;
+use crate::journal::{Ending, Line, TaskId};
+
+/// One attempt at a task. What an earlier attempt still says is ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub(crate) task: TaskId,
+    pub(crate) number: u32,
+}
+
+impl From<AttemptId> for u64 {
+    fn from(attempt: AttemptId) -> Self {
+        Self::from(attempt.task.0) << 32 | Self::from(attempt.number)
+    }
+}
+
+impl From<u64> for AttemptId {
+    fn from(bits: u64) -> Self {
+        Self { task: TaskId((bits >> 32) as u32), number: bits as u32 }
+    }
+}
+
+impl std::fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "t{}.{}", self.task.0, self.number)
+    }
+}
+
+/// One question. A task asks again for each fallback that needs approval.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct QuestionId {
+    pub(crate) task: TaskId,
+    pub(crate) stage: usize,
+}
+
+impl std::fmt::Display for QuestionId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "q{}.{}", self.task.0, self.stage)
+    }
+}
+
+/// The driver's number for a query. Each is answered exactly once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket(pub u64);
+
+/// The scheduler's name for an errand.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ErrandId(pub(super) Subject);
+
+/// What another process leaves in the store for a run's owner. Hearing one twice changes nothing.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Cancel,
+    Answer { question: QuestionId, answer: Answer },
+}
+
+/// Something that happened.
+#[derive(Debug)]
+pub enum Event {
+    /// This process has taken over a run that it replayed.
+    Resumed,
+    /// This process is about to stop.
+    Interrupted,
+    Note(Note),
+    Query {
+        from: AttemptId,
+        ticket: Ticket,
+        query: Query,
+    },
+    Progress {
+        from: AttemptId,
+        progress: Data,
+    },
+    Finished {
+        from: AttemptId,
+        outcome: Result<skep_agents::Output, Failure>,
+    },
+    Receipt {
+        errand: ErrandId,
+        receipt: Receipt,
+    },
+}
+
+/// What a run has decided.
+#[derive(Debug, Default)]
+pub struct Output {
+    pub lines: Vec<Line>,
+    /// To be carried out in order.
+    pub effects: Vec<Effect>,
+}
+
+/// Something for the driver to do. A `space` is the name of a swarm.
+#[derive(Debug)]
+pub enum Effect {
+    Start(AttemptId, Box<Assignment>),
+    /// The attempt is over. If it still runs, end it.
+    Stop(AttemptId),
+    Answer(Ticket, Result<Response, Refusal>),
+    /// Answer the query from the store.
+    Forward {
+        ticket: Ticket,
+        space: String,
+        request: SharedRequest,
+    },
+    /// Answer with [`Event::Receipt`].
+    Errand {
+        id: ErrandId,
+        space: String,
+        errand: Errand,
+    },
+    /// Keep a result for later runs.
+    Keep {
+        space: String,
+        name: String,
+        value: Data,
+    },
+}
+
+/// What an attempt is to do.
+#[derive(Debug)]
+pub enum Assignment {
+    Agent(skep_agents::Task),
+    Planner(Brief),
+}
+
+/// A task's request to the shared space, which its step allows.
+#[derive(Debug)]
+pub enum SharedRequest {
+    Get(Key),
+    /// Only the keys that one of `reads` matches.
+    List {
+        prefix: String,
+        reads: Vec<Glob>,
+    },
+    Write {
+        update: Update,
+        writer: String,
+    },
+}
+
+/// Something that the scheduler needs from the store before it can decide.
+#[derive(Debug)]
+pub enum Errand {
+    Read(Vec<Key>),
+    Recall(String),
+    /// In order, as far as the first that is refused.
+    Write {
+        updates: Vec<Update>,
+        writer: String,
+    },
+}
+
+/// What an [`Errand`] of the same name came to.
+#[derive(Debug)]
+pub enum Receipt {
+    Read(Vec<Entry>),
+    Recall(Option<Cached>),
+    Write(Result<(), Refusal>),
+}
+
+/// What the planner is told.
+#[derive(Debug)]
+pub struct Brief {
+    pub goal: Option<String>,
+    pub inputs: Data,
+    pub purpose: Purpose,
+    pub steps: Vec<Past>,
+    /// What the model answered in this task's earlier attempts.
+    pub replies: Vec<Arc<Reply>>,
+}
+
+/// Why the planner is called.
+#[derive(Debug)]
+pub enum Purpose {
+    /// For a plan, which is the task's result.
+    Plan { fault: Option<String> },
+    /// For a text. A goal's summary may be a further plan instead.
+    Summary { instructions: Option<String>, result: Data, may_replan: bool },
+}
+
+/// A step of the plan so far.
+#[derive(Debug)]
+pub struct Past {
+    pub step: Arc<Step>,
+    pub ending: Option<Ending>,
+    pub value: Data,
+    /// A new plan keeps it, and may read its result.
+    pub finished: bool,
+}

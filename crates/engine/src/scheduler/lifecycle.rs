@@ -1,0 +1,319 @@
+//! What the records about a task mean, from its creation to its end.
+
+use skep_models::Tokens;
+use skep_protocol::{Answer, Change, Data, Space, Update, text, value};
+use skep_swarm::Mode;
+
+use super::context::Author;
+use super::seats::Seat;
+use super::state::{Ledger, State, Task};
+use super::{AttemptId, Effect, Run, Subject};
+use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
+
+/// How much of an agent's error is kept.
+pub(super) const MAX_ERROR_BYTES: usize = 4096;
+
+impl Task {
+    fn new(origin: &Origin, address: String, scope: ScopeId, step: Option<StepId>) -> Self {
+        Self {
+            origin: origin.clone(),
+            address,
+            scope,
+            owner: scope,
+            step,
+            index: 0,
+            change: None,
+            hops: 0,
+            undoing: false,
+            state: State::New,
+            job: None,
+            save: None,
+            stage: 0,
+            attempts: 0,
+            failures: 0,
+            caller_failures: 0,
+            error: None,
+            value: Data::default(),
+            seat: Seat::None,
+            timer: None,
+            started: None,
+            ended: None,
+            progress: None,
+            tokens: Tokens::default(),
+            requests: Vec::new(),
+            open_requests: 0,
+            children: Vec::new(),
+            tickets: Vec::new(),
+            ledger: Ledger::default(),
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn add_task(&mut self, origin: &Origin) -> TaskId {
+        let id = TaskId(self.tasks.len() as u32);
+        let task = match origin {
+            Origin::Step(step) => self.enlist(id, origin, *step),
+            Origin::Reaction { step, write } => {
+                let (change, hops) = self.enter_lane(*step, *write);
+                Task { change: Some(change), hops: hops + 1, ..self.enlist(id, origin, *step) }
+            }
+            Origin::Request { parent, key } => {
+                let caller = &mut self[*parent];
+                let address = format!("{}/request[{}]", caller.address, caller.requests.len());
+                caller.requests.push(id);
+                caller.open_requests += 1;
+                caller.ledger.requests.insert(key.clone(), id);
+                let Task { scope, owner, step, hops, undoing, failures, .. } = *caller;
+                let task = Task::new(origin, address, scope, step);
+                Task { owner, hops, undoing, caller_failures: failures, ..task }
+            }
+            Origin::Undo { scope, of } => {
+                self[*scope].undos.pop();
+                self[*scope].chores.push(id);
+                let done = &self[*of];
+                let task =
+                    Task::new(origin, format!("{}/undo", done.address), done.scope, done.step);
+                Task { owner: *scope, undoing: true, ..task }
+            }
+            Origin::Plan { .. } => self.consult(id, origin, "(plan)"),
+            Origin::Summary { .. } => self.consult(id, origin, "(summary)"),
+        };
+        if task.step.is_some() {
+            self.spend(task.owner, |used| used.tasks += 1);
+        }
+        self[task.owner].live.insert(id);
+        self.tasks.push(task);
+        self.agenda.insert(Subject::Task(id));
+        id
+    }
+
+    fn enlist(&mut self, id: TaskId, origin: &Origin, step: StepId) -> Task {
+        let (scope, index, def) = (self[step].scope, self[step].tasks.len(), &self[step].def);
+        let address = match def.mode {
+            Mode::Single => self.address(scope, &def.name),
+            _ => self.address(scope, &format!("{}[{index}]", def.name)),
+        };
+        self[step].tasks.push(id);
+        self[step].live += 1;
+        self.agenda.insert(Subject::Step(step));
+        Task { index, ..Task::new(origin, address, scope, Some(step)) }
+    }
+
+    fn consult(&mut self, id: TaskId, origin: &Origin, address: &str) -> Task {
+        self[ScopeId::MAIN].thinker = Some(id);
+        self[ScopeId::MAIN].chores.push(id);
+        Task::new(origin, address.to_owned(), ScopeId::MAIN, None)
+    }
+
+    /// Moves a task on, and keeps everything that depends on its state in step.
+    pub(super) fn set_state(&mut self, id: TaskId, state: State) {
+        let keeps_seat = matches!(state, State::Ready | State::Running | State::Nested(_));
+        match std::mem::replace(&mut self[id].state, state) {
+            State::Running => {
+                self.output
+                    .effects
+                    .push(Effect::Stop(AttemptId { task: id, number: self[id].attempts }));
+                self.unseat(id);
+            }
+            State::Asking => {
+                self.asking.remove(&id);
+                for waiter in self.ancestors(id).collect::<Vec<_>>() {
+                    self.wind(waiter);
+                    self.agenda.insert(Subject::Task(waiter));
+                }
+            }
+            _ => {}
+        }
+        if !keeps_seat {
+            self.unseat(id);
+        }
+        match self[id].state {
+            State::Running | State::Resting => self.active.insert(id),
+            State::Asking => self.asking.insert(id),
+            _ => self.active.remove(&id),
+        };
+        self.wind(id);
+        self.forget_errand(Subject::Task(id));
+        self.agenda.insert(Subject::Task(id));
+    }
+
+    pub(super) fn prepared(&mut self, id: TaskId, job: &Job) {
+        let task = &mut self[id];
+        task.save = task.save.take().or_else(|| job.save.clone());
+        task.job = Some(job.clone().into());
+        self.set_state(id, if job.question.is_some() { State::Asking } else { State::Ready });
+    }
+
+    pub(super) fn answered(&mut self, id: TaskId, answer: &Answer) {
+        if self[id].job.as_ref().is_some_and(|job| job.work == Work::Ask) {
+            self.succeeded(id, &value::json(answer).into(), Via::Work, &[]);
+        } else if answer.approved {
+            self.set_state(id, State::Ready);
+        } else {
+            self.vetoed = true;
+            let note = answer.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+            self.ended(id, Ending::Failed(format!("a person rejected it{note}")));
+        }
+    }
+
+    /// Whether the task's next attempt is one that `limits.tasks` has not counted yet. A task is
+    /// counted when it is created, and an attempt that a crash cut off is made again for free.
+    pub(super) fn is_retry(&self, id: TaskId) -> bool {
+        self[id].failures > self[id].ledger.retries
+    }
+
+    pub(super) fn started(&mut self, id: TaskId, state: State) {
+        if self.is_retry(id) {
+            self[id].ledger.retries = self[id].failures;
+            self.spend(self[id].owner, |used| used.tasks += 1);
+        }
+        self.count_attempt(id);
+        self[id].ledger.repeats.clear();
+        self.ensure_seat(id);
+        self.set_state(id, state);
+    }
+
+    fn count_attempt(&mut self, id: TaskId) {
+        let now = self.clock.now;
+        self[id].attempts += 1;
+        self[id].started.get_or_insert(now);
+        if let Some(step) = self[id].own_step() {
+            self[step].attempts += 1;
+        }
+    }
+
+    pub(super) fn wrote(&mut self, id: TaskId, update: &Update) {
+        let Task { scope, step, hops, ref address, .. } = self[id];
+        let by = Author { writer: address.clone(), step, hops };
+        let version = self.write(scope, &update.key.key, &update.change, by);
+        self[id].ledger.operations.extend(update.op_id.clone().map(|op| (op, version)));
+    }
+
+    pub(super) fn failed(&mut self, id: TaskId, error: &str, retry: bool) {
+        let fallbacks = self.own_rules(id).map_or(0, |step| step.fallback.len());
+        let task = &mut self[id];
+        task.failures += 1;
+        let error = match (task.stage, &task.error) {
+            (1.., Some(first)) => {
+                format!(
+                    "{}; then fallback {}: {error}",
+                    text::head(first, 2 * MAX_ERROR_BYTES),
+                    task.stage
+                )
+            }
+            _ => error.to_owned(),
+        };
+        task.error = Some(error.clone());
+        if retry {
+            self.set_state(id, State::Resting);
+        } else if task.stage < fallbacks {
+            task.stage += 1;
+            task.ledger.replies.clear();
+            self.set_state(id, State::New);
+        } else {
+            return self.ended(id, Ending::Failed(error));
+        }
+        self.alert_requests(id);
+    }
+
+    pub(super) fn succeeded(&mut self, id: TaskId, value: &Data, via: Via, writes: &[Update]) {
+        self[id].value = value.clone();
+        if let (Via::Salvage, Some(call)) = (via, self[id].call()) {
+            self.salvage.get_mut(&value::digest(call)).map(|results| results.pop_front());
+        }
+        if via == Via::Work && self[id].attempts == 0 {
+            self.count_attempt(id);
+        }
+        if via == Via::Work && self.own_rules(id).is_some_and(|step| step.undo.is_some()) {
+            let owner = self[id].owner;
+            self[owner].undos.push(id);
+        }
+        let saved = self[id].save.clone().map(|key| Update::new(key, Change::Value(value.clone())));
+        let mut shared = Vec::new();
+        for update in writes.iter().chain(&saved) {
+            match update.key.space {
+                Space::Run => self.wrote(id, update),
+                Space::Shared => shared.push(update.clone()),
+            }
+        }
+        if shared.is_empty() {
+            self.ended(id, Ending::Succeeded);
+        } else {
+            self.set_state(id, State::Publishing(shared));
+        }
+    }
+
+    pub(super) fn ended(&mut self, id: TaskId, ending: Ending) {
+        self.set_state(id, State::Ended(ending.clone()));
+        self.alert_requests(id);
+        self.answer_tickets(id);
+        let (now, owner) = (self.clock.now, self[id].owner);
+        let task = &mut self[id];
+        (task.ended, task.ledger, task.progress) = (Some(now), Ledger::default(), None);
+        match (task.origin.clone(), &ending) {
+            (Origin::Step(step) | Origin::Reaction { step, .. }, _) => {
+                self.report_to_step(id, step, &ending)
+            }
+            (Origin::Request { parent, .. }, _) => self[parent].open_requests -= 1,
+            (Origin::Undo { of, .. }, Ending::Failed(error)) => {
+                self.mishap(format!("the undo of `{}` failed: {error}", self[of].address));
+            }
+            (Origin::Summary { .. }, Ending::Failed(error)) => {
+                self.mishap(format!("the summary failed: {error}"))
+            }
+            (Origin::Summary { .. }, _) => {
+                self[owner].summary = self[id].value.as_str().map(Into::into)
+            }
+            (Origin::Undo { .. } | Origin::Plan { .. }, _) => {}
+        }
+        self.shed(id);
+        self[owner].live.remove(&id);
+        self.agenda.insert(Subject::Scope(owner));
+    }
+
+    fn report_to_step(&mut self, id: TaskId, step: StepId, ending: &Ending) {
+        self[step].live -= 1;
+        match ending {
+            Ending::Succeeded => self[step].value = self[id].value.clone(),
+            Ending::Failed(error) => {
+                let address = self[id].address.clone();
+                self.blame(step, &address, error);
+                let single = matches!(self[step].def.mode, Mode::Single);
+                let told = || if single { error.clone() } else { format!("{address}: {error}") };
+                self[step].error.get_or_insert_with(told);
+            }
+            Ending::Skipped | Ending::Cancelled => {}
+        }
+        if let Some(change) = &self[id].change {
+            self.leave_lane(step, &change.key.key.clone());
+        }
+        self.agenda.insert(Subject::Step(step));
+    }
+
+    /// Lets go of the large values that an ended task no longer needs.
+    fn shed(&mut self, id: TaskId) {
+        if self.own_rules(id).is_none_or(|step| step.undo.is_none()) {
+            self[id].change = None;
+        }
+        // A new plan may salvage the call by its arguments.
+        if self.goal(self[id].scope).is_none()
+            && let Some(Work::Call(call)) = self[id].job.as_mut().map(|job| &mut job.work)
+        {
+            call.args = Data::default();
+        }
+    }
+
+    fn mishap(&mut self, what: String) {
+        self[ScopeId::MAIN].partial = true;
+        self.mishaps.push(what);
+    }
+
+    /// The tasks that an attempt asked for end with it.
+    fn alert_requests(&mut self, id: TaskId) {
+        let task = &self.tasks[id.0 as usize];
+        if task.open_requests > 0 {
+            self.agenda.extend(task.requests.iter().copied().map(Subject::Task));
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The scheduler: events and the time go in; records, effects and the next deadline come out.
+//!
+//! Only [`Run::apply`] changes what must survive a crash. It also puts whatever a record may have
+//! affected on the agenda. Each decision looks at one subject as it stands now, so looking twice
+//! is harmless, and a replayed run goes on by working off the agenda that the replay left.
+
+#![deny(clippy::disallowed_methods)]
+
+mod apply;
+mod attempts;
+mod clock;
+pub(crate) mod context;
+mod errands;
+mod fork;
+mod io;
+mod lifecycle;
+mod limits;
+mod names;
+mod planning;
+mod prepare;
+mod requests;
+mod scopes;
+mod seats;
+pub(crate) mod state;
+mod steps;
+mod tasks;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use skep_protocol::Data;
+use skep_store::{RunId, Status};
+use skep_swarm::{Bundle, Problems};
+
+use self::clock::Clock;
+pub(crate) use self::clock::PLANNER_TIMEOUT;
+pub use self::fork::ForkError;
+pub use self::io::{
+    Assignment, AttemptId, Brief, Effect, Errand, ErrandId, Event, Note, Output, Past, Purpose,
+    QuestionId, Receipt, SharedRequest, Ticket,
+};
+pub(crate) use self::requests::Listing;
+use self::seats::Seats;
+use self::state::{Phase, Scope, StepRun, Task};
+use crate::journal::{Line, Opening, Record, ScopeId, StepId, TaskId};
+
+/// How many decisions one call to [`Run::advance`] makes, so that a commit stays small and a
+/// signal is heard.
+const DECISIONS: usize = 4096;
+
+/// Something that may need a decision. The order of the variants is the order of urgency.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Subject {
+    /// First, so that nothing new starts after a failure.
+    Fault(ScopeId),
+    Task(TaskId),
+    Step(StepId),
+    /// An agent's free seats: after the steps, so that all who want one are in line.
+    Pool(usize),
+    /// Last, because a scope is quiet only when nothing else can move.
+    Scope(ScopeId),
+}
+
+/// One run, with its child swarms.
+pub struct Run {
+    pub(crate) id: RunId,
+    pub(crate) opening: Arc<Opening>,
+    pub(crate) bundle: Arc<Bundle>,
+    pub(crate) scopes: Vec<Scope>,
+    pub(crate) steps: Vec<StepRun>,
+    pub(crate) tasks: Vec<Task>,
+    pub(crate) clock: Clock,
+    /// The tasks that wait for a person.
+    pub(crate) asking: BTreeSet<TaskId>,
+    /// The tasks that are with an agent, or resting before a retry.
+    active: BTreeSet<TaskId>,
+    /// Every plan that was adopted.
+    pub(crate) plans: Vec<Data>,
+    /// A person said no, or a `once` task was cut off. A new plan must not work around either.
+    vetoed: bool,
+    /// The results of steps that a new plan replaced, by the digest of their call.
+    salvage: HashMap<String, VecDeque<Data>>,
+    /// What went wrong without stopping anything: an undo, or a summary.
+    pub(crate) mishaps: Vec<String>,
+    seats: Seats,
+    /// `None` until the receipt comes.
+    errands: HashMap<Subject, Option<Receipt>>,
+    agenda: BTreeSet<Subject>,
+    output: Output,
+}
+
+impl Run {
+    /// A new run. Its first record is in its output.
+    pub fn begin(id: RunId, bundle: Arc<Bundle>, opening: Arc<Opening>, now: Timestamp) -> Self {
+        let mut run = Self {
+            id,
+            seats: Seats::new(&bundle),
+            bundle,
+            opening: opening.clone(),
+            scopes: Vec::new(),
+            steps: Vec::new(),
+            tasks: Vec::new(),
+            clock: Clock::new(now),
+            asking: BTreeSet::new(),
+            active: BTreeSet::new(),
+            plans: Vec::new(),
+            vetoed: false,
+            salvage: HashMap::new(),
+            mishaps: Vec::new(),
+            errands: HashMap::new(),
+            agenda: BTreeSet::new(),
+            output: Output::default(),
+        };
+        run.emit(Record::Begun(opening));
+        run
+    }
+
+    /// A stored run as it stood after its first record. [`Self::replay`] takes the rest.
+    pub fn restore(id: RunId, opening: Arc<Opening>, at: Timestamp) -> Result<Self, Problems> {
+        let bundle = Bundle::restore(opening.source.clone())?;
+        Ok(Self { output: Output::default(), ..Self::begin(id, bundle.into(), opening, at) })
+    }
+
+    /// Takes in the next stored record, and asks for nothing to be done.
+    pub fn replay(&mut self, Line(at, record): &Line) -> Result<(), Problems> {
+        self.clock.now = *at;
+        self.apply(record)?;
+        self.output.effects.clear();
+        Ok(())
+    }
+
+    /// Takes in something that happened. [`Self::advance`] works out what follows from it.
+    pub fn handle(&mut self, event: Event, now: Timestamp) {
+        self.clock.now = now;
+        match event {
+            Event::Query { from, ticket, query } => self.answer(from, ticket, query),
+            _ if self.status().is_final() => {}
+            Event::Resumed => self.emit(Record::Resumed),
+            Event::Interrupted if self.status() == Status::Waiting => {}
+            Event::Interrupted => self.emit(Record::Interrupted),
+            Event::Note(Note::Cancel) => self.stop(ScopeId::MAIN, None),
+            Event::Note(Note::Answer { question, answer }) => self.hear_answer(question, answer),
+            Event::Progress { from, progress } => self.hear_progress(from, progress),
+            Event::Finished { from, outcome } => self.hear_outcome(from, outcome),
+            Event::Receipt { errand, receipt } => self.hear_receipt(errand, receipt),
+        }
+    }
+
+    /// Makes the decisions that are due. If some are left, [`Self::deadline`] is now.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.clock.now = now;
+        self.expire();
+        for _ in 0..DECISIONS {
+            match self.agenda.pop_first() {
+                Some(Subject::Fault(scope)) => self.face_fault(scope),
+                Some(Subject::Task(task)) => self.advance_task(task),
+                Some(Subject::Step(step)) => self.advance_step(step),
+                Some(Subject::Pool(pool)) => self.seat_next(pool),
+                Some(Subject::Scope(scope)) => self.advance_scope(scope),
+                None if self.status() == Status::Running && self.waits_only_for_people() => {
+                    self.emit(Record::Parked);
+                }
+                None => return,
+            }
+        }
+    }
+
+    /// What has been decided since the last call. Commit its records before acting on its effects.
+    pub fn take_output(&mut self) -> Output {
+        std::mem::take(&mut self.output)
+    }
+
+    /// When to call [`Self::advance`] again, if no event comes first.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        if self.agenda.is_empty() { self.clock.deadline() } else { Some(self.clock.now) }
+    }
+
+    pub fn status(&self) -> Status {
+        match self[ScopeId::MAIN].phase {
+            Phase::Finished(status) => status,
+            _ => self.clock.pause.unwrap_or(Status::Running),
+        }
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.id
+    }
+
+    pub fn opening(&self) -> &Opening {
+        &self.opening
+    }
+
+    pub fn bundle(&self) -> &Arc<Bundle> {
+        &self.bundle
+    }
+
+    fn emit(&mut self, record: Record) {
+        self.apply(&record).expect("a plan is checked before it is recorded");
+        self.output.lines.push(Line(self.clock.now, record));
+    }
+
+    /// An attempt counts as waiting while it waits for a task of its own: that one is judged itself.
+    fn waits_only_for_people(&self) -> bool {
+        let waits =
+            |task: &TaskId| self[*task].attempt().is_some() && self[*task].open_requests > 0;
+        !self.asking.is_empty() && self.errands.is_empty() && self.active.iter().all(waits)
+    }
+}

@@ -1,0 +1,197 @@
+//! Evaluates a task's expressions, and finds the results that need no agent.
+
+use serde_json::Value;
+use skep_protocol::{Call, Data, Entry, Place, value};
+use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Name, Step, Template, unknown};
+
+use super::{Effect, Run, Subject};
+use crate::journal::{Ending, Job, Origin, Record, ScopeId, TaskId, Via, Work};
+
+/// What a `when` or an `until` comes to.
+pub(super) fn condition(
+    field: &str,
+    template: &Template,
+    names: &dyn Lookup,
+) -> Result<bool, String> {
+    let value = template.render(names).map_err(|why| format!("`{field}`: {why}"))?;
+    value
+        .as_bool()
+        .ok_or_else(|| format!("`{field}` must be true or false, but is {}", value::kind(&value)))
+}
+
+impl Run {
+    pub(super) fn prepare(&mut self, id: TaskId) {
+        let Some(step) = self.rules(id).cloned() else { return };
+        let fallback = self[id].stage.checked_sub(1).map(|at| &step.fallback[at]);
+        if let Some(Fallback::Cached) = fallback {
+            return match self.recall(id, self.last_good_name(id, &step)) {
+                None => {}
+                Some(Some(cached)) => self.succeed(id, cached.value, Via::StandIn),
+                Some(None) => self.give_up(id, "no earlier run left a result".into()),
+            };
+        }
+        let Some(shared) = self.read_shared(Subject::Task(id), self[id].scope, &step.sources)
+        else {
+            return;
+        };
+        let prepared = match (&self[id].origin, &step.undo, fallback) {
+            (Origin::Undo { of, .. }, Some(undo), _) => {
+                self.render_call(*of, undo, &shared).map(Some)
+            }
+            (_, _, Some(Fallback::Call(call))) => self.render_call(id, call, &shared).map(Some),
+            (_, _, Some(Fallback::Value(template))) => {
+                match template.render(&self.task_names(id, &shared)) {
+                    Ok(value) => return self.succeed(id, value, Via::StandIn),
+                    Err(why) => Err(why.to_string()),
+                }
+            }
+            _ => self.prepare_own_work(id, &step, &shared),
+        };
+        match prepared {
+            Ok(Some(mut job)) => {
+                let names = self.task_names(id, &shared);
+                job.refs = step.sources.iter().map(|name| names.reference(name)).collect();
+                self.emit(Record::Prepared { task: id, job });
+            }
+            Ok(None) => {}
+            // No fallback follows: it could do what the step's `approval` was never asked about.
+            Err(error) if fallback.is_none() => self.end(id, Ending::Failed(error)),
+            Err(error) => self.give_up(id, error),
+        }
+    }
+
+    fn give_up(&mut self, task: TaskId, error: String) {
+        self.emit(Record::Failed { task, error, retry: false });
+    }
+
+    /// `None` if the task is skipped or stopped, or has to wait.
+    fn prepare_own_work(
+        &mut self,
+        id: TaskId,
+        step: &Step,
+        shared: &[Entry],
+    ) -> Result<Option<Box<Job>>, String> {
+        if let Some(when) = &step.when
+            && !condition("when", when, &self.task_names(id, shared))?
+        {
+            self.end(id, Ending::Skipped);
+            return Ok(None);
+        }
+        if !self.may_react(id) {
+            return Ok(None);
+        }
+        // A capsule holds the values at the task's start, so it waits for a seat before it is
+        // made, unless a person or the cache must see it first.
+        if let Action::Call(CallTemplate { agent, .. }) = &step.action {
+            let asks = self.swarm(self[id].scope).agents[&agent.agent].approval.is_some();
+            let is_shown = asks || step.approval.is_some() || step.cache.is_some();
+            if !is_shown && !self.is_seated(id, &agent.agent) {
+                return Ok(None);
+            }
+        }
+        self.render_own_work(id, step, shared).map(Some)
+    }
+
+    fn render_own_work(
+        &self,
+        id: TaskId,
+        step: &Step,
+        shared: &[Entry],
+    ) -> Result<Box<Job>, String> {
+        let names = self.task_names(id, shared);
+        let text =
+            |template: &Template| template.render_text(&names).map_err(|why| why.to_string());
+        let mut job = match &step.action {
+            Action::Call(call) => self.render_call(id, call, shared)?,
+            Action::Value(value) => {
+                Job::new(Work::Value(value.render(&names).map_err(|why| why.to_string())?), None)
+            }
+            Action::Ask(question) => Job::new(Work::Ask, Some(text(question)?)),
+        };
+        if let Some(approval) = &step.approval {
+            let questions: Vec<_> = [text(approval)?].into_iter().chain(job.question).collect();
+            job.question = Some(questions.join("\n"));
+        }
+        if let Some(key) = &step.save {
+            job.save = Some(text(key)?.parse::<Place>().map_err(|why| format!("`save`: {why}"))?);
+        }
+        Ok(job)
+    }
+
+    fn render_call(
+        &self,
+        id: TaskId,
+        call: &CallTemplate,
+        shared: &[Entry],
+    ) -> Result<Box<Job>, String> {
+        let call = call.render(&self.task_names(id, shared)).map_err(|why| why.to_string())?;
+        self.vet(self[id].scope, call)
+    }
+
+    /// Holds a call against its agent's manifest, whoever makes it.
+    pub(super) fn vet(&self, scope: ScopeId, call: Call) -> Result<Box<Job>, String> {
+        let (agents, name) = (&self.swarm(scope).agents, &call.agent.agent);
+        let agent = agents.get(name).ok_or_else(|| unknown("agent", name, agents.keys()))?;
+        if let Some(schema) = &agent.input_schema {
+            schema.check(&call.args).map_err(|why| {
+                format!("`args` do not fit the `input_schema` of `{name}`: {why}")
+            })?;
+        }
+        let names = |name: &Name| match name {
+            Name::Args => Some(call.args.clone()),
+            Name::Task => Some(Value::from(call.task.clone()).into()),
+            _ => None,
+        };
+        let question =
+            agent.approval.as_ref().map(|question| question.render_text(&names)).transpose();
+        let question = question.map_err(|why| format!("the `approval` of `{name}`: {why}"))?;
+        Ok(Job::new(Work::Call(call), question))
+    }
+
+    /// Whether the call has to be made. If not, the task has a result now or waits to hear of one.
+    pub(super) fn needs_agent(&mut self, id: TaskId) -> bool {
+        let Some(step) = self.own_rules(id).filter(|_| self[id].attempts == 0).cloned() else {
+            return true;
+        };
+        if let Some(value) = self.salvaged(id) {
+            self.succeed(id, value, Via::Salvage);
+            return false;
+        }
+        let Some(period) = step.cache else { return true };
+        let Some(cached) = self.recall(id, self.cache_name(id)) else { return false };
+        let age = |at| self.clock.now.duration_since(at).unsigned_abs();
+        match cached.filter(|cached| age(cached.at) < period) {
+            Some(cached) => {
+                self.succeed(id, cached.value, Via::StandIn);
+                false
+            }
+            None => true,
+        }
+    }
+
+    /// Keeps what an agent returned for the later runs that the step says will want it.
+    pub(super) fn keep(&mut self, id: TaskId, value: &Data) {
+        let Some(step) = self.own_rules(id).cloned() else { return };
+        let cached = step.cache.map(|_| self.cache_name(id));
+        let falls_back = step.fallback.iter().any(|fallback| matches!(fallback, Fallback::Cached));
+        for name in cached.into_iter().chain(falls_back.then(|| self.last_good_name(id, &step))) {
+            let space = self.swarm(self[id].scope).name.clone();
+            self.output.effects.push(Effect::Keep { space, name, value: value.clone() });
+        }
+    }
+
+    /// With the agent's declaration, so that editing the agent does not bring back its old results.
+    fn cache_name(&self, id: TaskId) -> String {
+        format!(
+            "call/{}",
+            value::digest((self[id].call(), self.agent(id).map(|agent| &agent.source)))
+        )
+    }
+
+    /// One for each element of a fan-out, and for each key of a reactor.
+    fn last_good_name(&self, id: TaskId, step: &Step) -> String {
+        let item = self.task_names(id, &[]).get(&Name::Item);
+        let key = self[id].change.as_ref().map(|change| &change.key);
+        format!("last/{}/{}", step.name, value::digest((item, key)))
+    }
+}

@@ -1,0 +1,235 @@
+//! What a running task asks for: keys, other agents, a person, and calls to its model.
+
+use std::sync::Arc;
+
+use skep_agents::Query;
+use skep_models::Reply;
+use skep_protocol::value::{self, MAX_BYTES};
+use skep_protocol::{Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update};
+use skep_swarm::Glob;
+
+use super::state::State;
+use super::{AttemptId, Effect, Run, SharedRequest, Ticket};
+use crate::journal::{Ending, Job, Origin, Record, TaskId, Work};
+
+/// `None` if the answer will come from elsewhere.
+type Outcome = Result<Option<Response>, Refusal>;
+
+fn over() -> Refusal {
+    Code::Forbidden.because("the task is over")
+}
+
+fn done() -> Outcome {
+    Ok(Some(Response::Value(Data::default())))
+}
+
+/// The answer to a query by prefix. It takes only what a task may read, and fits one message.
+#[derive(Default)]
+pub(crate) struct Listing {
+    entries: Vec<Entry>,
+    bytes: usize,
+}
+
+impl Listing {
+    pub(crate) fn extend(
+        &mut self,
+        entries: impl IntoIterator<Item = Entry>,
+        reads: &[Glob],
+    ) -> Result<(), Refusal> {
+        for entry in
+            entries.into_iter().filter(|entry| reads.iter().any(|glob| glob.matches(&entry.key)))
+        {
+            self.bytes += value::size(&entry.value) + entry.key.key.as_str().len();
+            if self.bytes > MAX_BYTES {
+                return Err(
+                    Code::TooLarge.because("these keys hold more than 16 MiB; use a longer prefix")
+                );
+            }
+            self.entries.push(entry);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn into_response(self) -> Response {
+        Response::Entries(self.entries)
+    }
+}
+
+impl Run {
+    pub(super) fn answer(&mut self, from: AttemptId, ticket: Ticket, query: Query) {
+        let outcome = match self.current(from) {
+            Some(task) if matches!(query, Query::Replied(_)) || !self.is_unwanted(task) => {
+                self.serve(task, ticket, query)
+            }
+            _ => Err(over()),
+        };
+        self.output
+            .effects
+            .extend(outcome.transpose().map(|answer| Effect::Answer(ticket, answer)));
+    }
+
+    fn serve(&mut self, task: TaskId, ticket: Ticket, query: Query) -> Outcome {
+        match query {
+            Query::Request(Request::Get(place)) => self.get(task, ticket, place),
+            Query::Request(Request::List(prefix)) => self.list(task, ticket, &prefix),
+            Query::Request(Request::Update(update)) => self.update(task, ticket, update),
+            Query::Request(Request::Ask(question)) => {
+                value::measure(&question.as_str().into())?;
+                let key = self.request_key(task, value::hash(&question));
+                self.delegate(task, ticket, key, Job::new(Work::Ask, Some(question)))
+            }
+            Query::Request(Request::Call(call)) => {
+                let key = self.request_key(task, value::digest(&call));
+                self.delegate(task, ticket, key, self.check_call(task, call)?)
+            }
+            Query::Tool { place, call } => {
+                let key = format!("{}.{place}", self[task].stage);
+                self.delegate(task, ticket, key, self.check_call(task, call)?)
+            }
+            Query::MayCallModel if self.may_call_model(task) => {
+                self.emit(Record::Charged { task });
+                done()
+            }
+            Query::MayCallModel => Err(over()),
+            Query::Replied(reply) => self.note_reply(task, reply),
+        }
+    }
+
+    fn note_reply(&mut self, task: TaskId, reply: Arc<Reply>) -> Outcome {
+        value::measure(&value::json(&reply))
+            .map_err(|why| Code::TooLarge.because(format!("the model's reply: {why}")))?;
+        self.emit(Record::Replied { task, reply });
+        done()
+    }
+
+    fn reads(&self, task: TaskId) -> &[Glob] {
+        self.rules(task).map_or(&[], |step| &step.reads)
+    }
+
+    fn check_access(place: &Place, globs: &[Glob], field: &str) -> Result<(), Refusal> {
+        let refusal =
+            || Code::Forbidden.because(format!("`{place}` is not among the step's `{field}`"));
+        globs.iter().any(|glob| glob.matches(place)).then_some(()).ok_or_else(refusal)
+    }
+
+    pub(super) fn check_grant(&self, task: TaskId, update: &Update) -> Result<(), Refusal> {
+        Self::check_access(
+            &update.key,
+            self.rules(task).map_or(&[], |step| &step.writes),
+            "writes",
+        )?;
+        Ok(value::measure(update.change.operand()).map(drop)?)
+    }
+
+    fn forward(&mut self, task: TaskId, ticket: Ticket, request: SharedRequest) -> Outcome {
+        let space = self.swarm(self[task].scope).name.clone();
+        self.output.effects.push(Effect::Forward { ticket, space, request });
+        Ok(None)
+    }
+
+    fn get(&mut self, task: TaskId, ticket: Ticket, place: Place) -> Outcome {
+        Self::check_access(&place, self.reads(task), "reads")?;
+        match place.space {
+            Space::Run => Ok(Some(Response::Entry(self[self[task].scope].context.get(&place.key)))),
+            Space::Shared => self.forward(task, ticket, SharedRequest::Get(place.key)),
+        }
+    }
+
+    fn list(&mut self, task: TaskId, ticket: Ticket, prefix: &str) -> Outcome {
+        let ((space, prefix), reads) = (Space::split(prefix), self.reads(task));
+        if !reads.iter().any(|glob| glob.space() == space) {
+            return Err(Code::Forbidden.because("the step's `reads` name no key there"));
+        }
+        if space == Space::Shared {
+            let request = SharedRequest::List { prefix: prefix.to_owned(), reads: reads.to_vec() };
+            return self.forward(task, ticket, request);
+        }
+        let mut listing = Listing::default();
+        listing.extend(self[self[task].scope].context.list(prefix), reads)?;
+        Ok(Some(listing.into_response()))
+    }
+
+    fn update(&mut self, task: TaskId, ticket: Ticket, mut update: Update) -> Outcome {
+        self.check_grant(task, &update)?;
+        if update.key.space == Space::Shared {
+            update.op_id = update.op_id.map(|op| self.operation(task, &op));
+            return self.forward(
+                task,
+                ticket,
+                SharedRequest::Write { update, writer: self.shared_writer(task) },
+            );
+        }
+        let (key, scope) = (update.key.clone(), self[task].scope);
+        let version =
+            match update.op_id.as_ref().and_then(|op| self[task].ledger.operations.get(op)) {
+                Some(version) => *version,
+                None => {
+                    self[scope].context.check([&update])?;
+                    self.emit(Record::Wrote { task, update });
+                    self[scope].context.get(&key.key).version
+                }
+            };
+        Ok(Some(Response::Written { key, version }))
+    }
+
+    fn check_call(&self, task: TaskId, call: Call) -> Result<Box<Job>, Refusal> {
+        if !self
+            .agent(task)
+            .is_some_and(|caller| caller.tools.iter().any(|tool| tool.covers(&call.agent)))
+        {
+            return Err(Code::Forbidden
+                .because(format!("`{}` is not among the agent's `tools`", call.agent)));
+        }
+        value::measure(&call.args)?;
+        self.vet(self[task].scope, call).map_err(|why| Code::Invalid.because(why))
+    }
+
+    /// Names a request by what it says and by how often the attempt has said so. An attempt that
+    /// a crash cut off then finds its answers again, and a retry after a failure asks anew.
+    fn request_key(&mut self, task: TaskId, digest: String) -> String {
+        let failures = self[task].failures;
+        let repeats = self[task].ledger.repeats.entry(digest.clone()).or_default();
+        *repeats += 1;
+        format!("{digest}.{failures}.{repeats}")
+    }
+
+    /// Has the ticket answered by the task for this `key`, which is created if need be.
+    fn delegate(&mut self, parent: TaskId, ticket: Ticket, key: String, job: Box<Job>) -> Outcome {
+        let known = self[parent].ledger.requests.get(&key).copied().filter(|&known| {
+            match &self[known].state {
+                State::Ended(ending) => *ending != Ending::Cancelled,
+                _ => !self.is_unwanted(known),
+            }
+        });
+        let task = match known {
+            Some(task) => task,
+            None if self.may_add_task(self[parent].owner, &self[parent].address.clone()) => {
+                self.emit(Record::Created {
+                    origin: Origin::Request { parent, key },
+                    job: Some(job),
+                });
+                TaskId(self.tasks.len() as u32 - 1)
+            }
+            None => return Err(over()),
+        };
+        self[task].tickets.push(ticket);
+        self.answer_tickets(task);
+        Ok(None)
+    }
+
+    /// Tells those who asked for the task how it ended, if it has.
+    pub(super) fn answer_tickets(&mut self, task: TaskId) {
+        let answer = match &self[task].state {
+            State::Ended(Ending::Succeeded | Ending::Skipped) => {
+                Ok(Response::Value(self[task].value.clone()))
+            }
+            State::Ended(Ending::Failed(error)) => Err(Code::Failed.because(error)),
+            State::Ended(Ending::Cancelled) => Err(over()),
+            _ => return,
+        };
+        let tickets = std::mem::take(&mut self[task].tickets);
+        self.output
+            .effects
+            .extend(tickets.into_iter().map(|ticket| Effect::Answer(ticket, answer.clone())));
+    }
+}

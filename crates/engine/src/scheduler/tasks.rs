@@ -1,0 +1,160 @@
+//! Decides what a task does next.
+
+use skep_agents::Output;
+use skep_protocol::{Answer, Capsule, Constraints, Failure, value};
+use skep_store::Status;
+use skep_swarm::{AgentKind, Glob};
+
+use super::state::{Phase, State};
+use super::{Assignment, AttemptId, Effect, QuestionId, Run};
+use crate::journal::{Ending, Origin, Record, ScopeId, TaskId, Via, Work};
+
+const LOST: &str = "it is marked `once`, and its runner stopped while it ran, so its outcome is \
+                    unknown; check what it did before you run it again";
+
+impl Run {
+    pub(super) fn advance_task(&mut self, id: TaskId) {
+        match &self[id].state {
+            State::Ended(_) => {}
+            State::Publishing(_) => self.publish(id),
+            State::Nested(child) => self.follow(id, *child),
+            State::Lost => self.end(id, Ending::Failed(LOST.into())),
+            _ if self.is_unwanted(id) => self.end(id, Ending::Cancelled),
+            State::New => self.prepare(id),
+            State::Ready => self.begin_work(id),
+            State::Asking | State::Running | State::Resting => {}
+        }
+    }
+
+    pub(super) fn end(&mut self, task: TaskId, ending: Ending) {
+        self.emit(Record::Ended { task, ending });
+    }
+
+    /// Whether its scope is stopping, or the attempt that asked for it is over.
+    pub(super) fn is_unwanted(&self, id: TaskId) -> bool {
+        let task = &self[id];
+        let orphaned = matches!(task.origin, Origin::Request { parent, .. }
+            if self[parent].ended.is_some() || self[parent].failures != task.caller_failures);
+        orphaned || (self[task.owner].phase != Phase::Working && !task.undoing)
+    }
+
+    pub(super) fn hear_answer(&mut self, question: QuestionId, answer: Answer) {
+        let QuestionId { task, stage } = question;
+        if self.asking.contains(&task) && self[task].stage == stage && !self.is_unwanted(task) {
+            self.emit(Record::Answered { task, answer });
+        }
+    }
+
+    fn begin_work(&mut self, id: TaskId) {
+        match self[id].job.as_ref().map(|job| &job.work) {
+            Some(Work::Value(value)) => self.succeed(id, value.clone(), Via::Work),
+            Some(Work::Think) => {
+                self.emit(Record::Started { task: id });
+                self.dispatch(id, Assignment::Planner(self.brief(id)));
+            }
+            // Its last attempt stopped at a question. Starting before the answer would only repeat it.
+            Some(Work::Call(_)) if self.waits_for_person(id) => self.unseat(id),
+            Some(Work::Call(call)) => {
+                let agent = call.agent.agent.clone();
+                if self.needs_agent(id) && self.is_seated(id, &agent) {
+                    self.start(id);
+                }
+            }
+            Some(Work::Ask) | None => {}
+        }
+    }
+
+    fn start(&mut self, id: TaskId) {
+        if self.is_retry(id) && !self.may_add_task(self[id].owner, &self[id].address.clone()) {
+            return;
+        }
+        let (Some(call), Some(agent)) = (self[id].call().cloned(), self.agent(id)) else { return };
+        if let AgentKind::Swarm(child) = agent.kind {
+            return match self.bundle.swarms()[child].inputs.resolve(&call.args) {
+                Ok(inputs) => self.emit(Record::Entered { task: id, inputs: inputs.into() }),
+                Err(why) => self.fail(id, Failure::lasting(why)),
+            };
+        }
+        self.emit(Record::Started { task: id });
+        let task = &self[id];
+        let assignment = skep_agents::Task {
+            id: self.attempt_id(id).to_string(),
+            run: self.id.to_string(),
+            step: self.rules(id).map(|step| step.name.clone()).unwrap_or_default(),
+            address: task.address.clone(),
+            attempt: task.attempts,
+            priority: self.priority(id),
+            swarm: self[task.scope].swarm,
+            call,
+            capsule: self.capsule(id),
+            replies: task.ledger.replies.clone(),
+        };
+        self.dispatch(id, Assignment::Agent(assignment));
+    }
+
+    fn dispatch(&mut self, id: TaskId, assignment: Assignment) {
+        self.output.effects.push(Effect::Start(self.attempt_id(id), assignment.into()));
+    }
+
+    /// The task's latest attempt.
+    pub(crate) fn attempt_id(&self, task: TaskId) -> AttemptId {
+        AttemptId { task, number: self[task].attempts }
+    }
+
+    pub(crate) fn capsule(&self, id: TaskId) -> Capsule {
+        let patterns = |globs: &[Glob]| globs.iter().map(Glob::to_string).collect();
+        Capsule {
+            task_description: self[id].call().and_then(|call| call.task.clone()),
+            constraints: Constraints {
+                timeout_ms: self.timeout(id).map(|timeout| timeout.as_millis() as u64),
+                reads: self.rules(id).map_or_else(Vec::new, |step| patterns(&step.reads)),
+                writes: self.rules(id).map_or_else(Vec::new, |step| patterns(&step.writes)),
+            },
+            refs: self[id].job.as_ref().map_or_else(Vec::new, |job| job.refs.clone()),
+            idempotency_key: self.idempotency_key(id),
+        }
+    }
+
+    /// A request that was cut off and is made again is a new task, but keeps its key.
+    pub(super) fn idempotency_key(&self, id: TaskId) -> String {
+        match &self[id].origin {
+            Origin::Request { parent, key } => {
+                value::hash(&format!("{} {key}", self.idempotency_key(*parent)))
+            }
+            _ => format!("{}-{}", self.opening.nonce, id.0),
+        }
+    }
+
+    /// A child swarm is the task's attempt. It is stopped, with its undos, before the task ends.
+    fn follow(&mut self, id: TaskId, child: ScopeId) {
+        match (self[child].phase, &self[child].error) {
+            (Phase::Working, _) if self.is_unwanted(id) => self.stop(child, None),
+            (Phase::Working | Phase::Stopping, _) => {}
+            (Phase::Finished(Status::Cancelled), _) => self.end(id, Ending::Cancelled),
+            (Phase::Finished(_), Some(error)) => self.fail(id, Failure::passing(error)),
+            (Phase::Finished(_), None) => {
+                self.accept(id, Output::new(self[child].result.clone().unwrap_or_default()))
+            }
+        }
+    }
+
+    /// Makes the writes to the shared space that came with the result. Each has an `op_id`, so a
+    /// crash between them repeats none.
+    fn publish(&mut self, id: TaskId) {
+        let State::Publishing(mut updates) = self[id].state.clone() else { return };
+        for (at, update) in updates.iter_mut().enumerate() {
+            let own = update.op_id.as_deref().map(|op| self.operation(id, op));
+            update.op_id = own.or_else(|| Some(format!("{}#{at}", self.idempotency_key(id))));
+        }
+        match self.write_shared(id, updates) {
+            None => {}
+            Some(Ok(())) => self.end(id, Ending::Succeeded),
+            Some(Err(why)) => self.end(id, Ending::Failed(format!("its write was refused: {why}"))),
+        }
+    }
+
+    /// A task's `op_id`, made unique in the shared space.
+    pub(super) fn operation(&self, id: TaskId, op_id: &str) -> String {
+        format!("{}/{op_id}", self.idempotency_key(id))
+    }
+}

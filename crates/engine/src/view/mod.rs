@@ -1,0 +1,11 @@
+//! A run as people and programs see it. Everything here only reads.
+
+mod context;
+mod plan;
+mod report;
+mod trace;
+mod tree;
+
+pub use self::plan::saved_swarm;
+pub use self::report::{Question, Report, Standing, StepReport};
+pub use self::tree::{News, Node};

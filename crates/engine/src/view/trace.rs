@@ -1,0 +1,183 @@
+//! The journal as messages of stable-context/1.
+
+use serde_json::{Value, json};
+use skep_protocol::{Change, Data, Kind, Message, MessageId, Update, value};
+
+use super::Standing;
+use crate::Run;
+use crate::journal::{Ending, Job, Line, Origin, Record, ScopeId, TaskId, Via, Work};
+use crate::scheduler::QuestionId;
+
+const RUNTIME: &str = "skep";
+const PERSON: &str = "human";
+
+fn id(id: impl ToString) -> Option<MessageId> {
+    Some(id.to_string().into())
+}
+
+fn status(payload: Value) -> Message {
+    Message { sender: Some(RUNTIME.into()), ..Message::new(Kind::Status, payload) }
+}
+
+impl Run {
+    /// The messages for the line that this run took in last.
+    pub fn trace(&self, Line(at, record): &Line) -> Vec<Message> {
+        let mut messages = self.messages(record);
+        for message in &mut messages {
+            message.timestamp = Some(format!("{at:.6}"));
+            message.trace_id = Some(self.id.to_string());
+        }
+        messages
+    }
+
+    fn messages(&self, record: &Record) -> Vec<Message> {
+        let about = |address: String, message| Message { address: Some(address), ..message };
+        let message = match record {
+            Record::Begun(opening) => status(json!({
+                "status": "running",
+                "swarm": self.bundle.main().name,
+                "inputs": opening.inputs,
+                "goal": opening.goal,
+                "forked_from": opening.forked_from,
+            })),
+            Record::Resumed | Record::Interrupted | Record::Parked => {
+                status(json!({ "status": self.status() }))
+            }
+            Record::Planned { plan } => status(json!({ "plan": plan })),
+            Record::Closed { step, ending } | Record::Kept { step, ending, .. } => {
+                let payload =
+                    json!({ "status": Standing::from(ending), "error": self[*step].error });
+                about(self.address(self[*step].scope, &self[*step].def.name), status(payload))
+            }
+            Record::Seeded { key, change, writer, .. } => {
+                let mut payload = value::json(change);
+                payload["key"] = json!(key);
+                about(writer.clone(), Message::new(Kind::MemoryUpdate, payload))
+            }
+            Record::Created { job: Some(job), .. } => {
+                return self.announce(TaskId(self.tasks.len() as u32 - 1), job);
+            }
+            Record::Prepared { task, job } => return self.announce(*task, job),
+            Record::Answered { task, answer } => {
+                let message = Message::new(Kind::Approval, value::json(answer))
+                    .answering(id(self.question_id(*task)));
+                Message { sender: Some(PERSON.into()), ..self.by(*task, message) }
+            }
+            Record::Started { task } | Record::Entered { task, .. } => {
+                self.request(*task, self.attempt_id(*task))
+            }
+            Record::Progress { task, progress } => {
+                self.reply(*task, Kind::TaskProgress, progress.clone())
+            }
+            Record::Replied { task, reply } => {
+                self.reply(*task, Kind::TaskProgress, value::json(reply))
+            }
+            Record::Wrote { task, update } => self.write_by(*task, update),
+            Record::Failed { task, error, retry } => self.reply(
+                *task,
+                Kind::Error,
+                json!({ "code": "failed", "message": error, "retryable": retry }),
+            ),
+            Record::Succeeded { task, value, via, writes } => {
+                let saved = self[*task]
+                    .save
+                    .clone()
+                    .map(|key| Update::new(key, Change::Value(value.clone())));
+                let mut result = self.reply(*task, Kind::TaskResult, value.clone());
+                if *via != Via::Work {
+                    result.sender = Some(RUNTIME.into());
+                }
+                let writes = writes.iter().chain(&saved).map(|update| self.write_by(*task, update));
+                return writes.chain([result]).collect();
+            }
+            Record::Ended { task, ending } => {
+                let message = match ending {
+                    Ending::Failed(error) => self.reply(
+                        *task,
+                        Kind::Error,
+                        json!({ "code": "failed", "message": error, "retryable": false }),
+                    ),
+                    Ending::Cancelled => self.reply(*task, Kind::TaskCancel, json!({})),
+                    Ending::Skipped | Ending::Succeeded => {
+                        self.by(*task, status(json!({ "status": Standing::from(ending) })))
+                    }
+                };
+                Message { sender: Some(RUNTIME.into()), recipient: None, ..message }
+            }
+            Record::Stopping { scope, error } => {
+                let message = status(json!({ "status": "stopping", "error": error }));
+                Message {
+                    address: self[*scope].parent.map(|task| self[task].address.clone()),
+                    ..message
+                }
+            }
+            Record::Finished { scope: ScopeId::MAIN } => {
+                let report = self.report();
+                status(
+                    json!({ "status": report.status, "result": report.result, "error": report.error }),
+                )
+            }
+            Record::Opened { .. }
+            | Record::Created { .. }
+            | Record::Charged { .. }
+            | Record::Concluded { .. }
+            | Record::Finished { .. } => return Vec::new(),
+        };
+        vec![message]
+    }
+
+    fn question_id(&self, task: TaskId) -> QuestionId {
+        QuestionId { task, stage: self[task].stage }
+    }
+
+    /// A job's question. A value never goes to an agent, so its request is made up here.
+    fn announce(&self, task: TaskId, job: &Job) -> Vec<Message> {
+        let question = job.question.as_ref().map(|question| Message {
+            message_id: id(self.question_id(task)),
+            sender: Some(RUNTIME.into()),
+            recipient: Some(PERSON.into()),
+            ..self.by(task, Message::new(Kind::Approval, json!({ "question": question })))
+        });
+        let first = crate::scheduler::AttemptId { task, number: 1 };
+        let request = matches!(job.work, Work::Value(_)).then(|| self.request(task, first));
+        question.into_iter().chain(request).collect()
+    }
+
+    fn by(&self, task: TaskId, message: Message) -> Message {
+        Message { address: Some(self[task].address.clone()), sender: self.doer(task), ..message }
+    }
+
+    fn caller(&self, task: TaskId) -> Option<TaskId> {
+        if let Origin::Request { parent, .. } = self[task].origin { Some(parent) } else { None }
+    }
+
+    fn client(&self, task: TaskId) -> Option<String> {
+        self.caller(task).map_or(Some(RUNTIME.into()), |caller| self.doer(caller))
+    }
+
+    fn request(&self, task: TaskId, attempt: impl ToString) -> Message {
+        let args = self[task].call().map_or_else(|| json!({}).into(), |call| call.args.clone());
+        Message {
+            message_id: id(attempt),
+            task_id: self.caller(task).and_then(|caller| id(self.attempt_id(caller))),
+            sender: self.client(task),
+            recipient: self.doer(task),
+            priority: Some(self.priority(task)),
+            context_capsule: Some(self.capsule(task)),
+            ..self.by(task, Message::new(Kind::TaskRequest, args))
+        }
+    }
+
+    fn reply(&self, task: TaskId, kind: Kind, payload: impl Into<Data>) -> Message {
+        let request = id(self.attempt_id(task)).filter(|_| self[task].attempts > 0);
+        Message {
+            recipient: self.client(task),
+            ..self.by(task, Message::new(kind, payload).answering(request))
+        }
+    }
+
+    fn write_by(&self, task: TaskId, update: &Update) -> Message {
+        let message = self.by(task, Message::new(Kind::MemoryUpdate, value::json(update)));
+        Message { task_id: id(self.attempt_id(task)), ..message }
+    }
+}

@@ -1,0 +1,269 @@
+//! A run as a tree of steps and tasks, and as a stream of news.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use skep_models::Tokens;
+use skep_protocol::Data;
+use skep_store::Status;
+use skep_swarm::{Action, Mode, Wait};
+
+use super::Standing;
+use crate::Run;
+use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId, Work};
+use crate::scheduler::state::State;
+
+/// A step or a task. A step with a single task is shown as that task.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub standing: Standing,
+    /// The agent, or what else does the work.
+    pub doer: String,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub attempts: u64,
+    /// How many of its tasks have ended, and of how many, if that is known.
+    pub count: Option<(usize, Option<usize>)>,
+    pub tokens: Tokens,
+    pub progress: Option<Data>,
+    /// Its error, its question, or the key that it waits for.
+    pub remark: Option<String>,
+    pub children: Vec<Node>,
+}
+
+/// Something that someone who follows a run wants to hear.
+#[derive(Debug, Clone, PartialEq)]
+pub enum News {
+    Planned {
+        steps: usize,
+    },
+    Started {
+        name: String,
+    },
+    Asked {
+        name: String,
+        question: String,
+    },
+    /// An attempt failed, and another one or a fallback follows.
+    Stumbled {
+        name: String,
+        error: String,
+    },
+    Ended {
+        name: String,
+        standing: Standing,
+        took: Duration,
+        error: Option<String>,
+    },
+}
+
+fn took(started: Option<Timestamp>, ended: Option<Timestamp>) -> Duration {
+    started
+        .zip(ended)
+        .map_or(Duration::ZERO, |(started, ended)| ended.duration_since(started).unsigned_abs())
+}
+
+impl Run {
+    /// The main swarm's steps with its plans, summary and undos, and `depth` levels below them.
+    pub fn tree(&self, depth: usize) -> Vec<Node> {
+        self.scope_nodes(ScopeId::MAIN, &self.waiting_steps(), depth)
+    }
+
+    /// How long the run has worked. Time spent interrupted or waiting for a person is left out.
+    pub fn working_time(&self) -> Duration {
+        self.clock.worked
+    }
+
+    fn scope_nodes(&self, id: ScopeId, waiting: &HashSet<StepId>, depth: usize) -> Vec<Node> {
+        let scope = &self[id];
+        let chore = |task: &TaskId| self.task_node(*task, id, waiting, depth);
+        let is_plan = |task: &&TaskId| matches!(self[**task].origin, Origin::Plan { .. });
+        let tried = scope
+            .replaced
+            .iter()
+            .filter(|step| self[**step].opened.is_some() || self[**step].error.is_some());
+        let steps =
+            tried.chain(scope.steps.values()).map(|step| self.step_node(*step, waiting, depth));
+        let plans = scope.chores.iter().filter(is_plan).map(chore);
+        plans
+            .chain(steps)
+            .chain(scope.chores.iter().filter(|task| !is_plan(task)).map(chore))
+            .collect()
+    }
+
+    fn step_node(&self, id: StepId, waiting: &HashSet<StepId>, depth: usize) -> Node {
+        let step = &self[id];
+        let doer = match &step.def.action {
+            Action::Call(call) => call.agent.to_string(),
+            Action::Value(_) => "value".into(),
+            Action::Ask(_) => "ask".into(),
+        };
+        let standing = self.standing(id, waiting);
+        if let (Mode::Single, [only]) = (&step.def.mode, &step.tasks[..]) {
+            let node = self.task_node(*only, step.scope, waiting, depth);
+            let standing = if node.standing == Standing::Pending && standing == Standing::Running {
+                node.standing
+            } else {
+                standing
+            };
+            return Node {
+                standing,
+                doer: if node.doer.is_empty() { doer } else { node.doer.clone() },
+                ..node
+            };
+        }
+        let missing = step.def.waits.iter().find_map(|wait| match wait {
+            Wait::Key { key, .. } if step.opened.is_none() && step.closed.is_none() => {
+                (self[step.scope].context.get(key).version == 0)
+                    .then(|| format!("needs context.{key}"))
+            }
+            _ => None,
+        });
+        let tasks = step.tasks.iter().filter(|_| depth > 0);
+        let children: Vec<_> =
+            tasks.map(|task| self.task_node(*task, step.scope, waiting, depth - 1)).collect();
+        let mut tokens = Tokens::default();
+        children.iter().for_each(|child| tokens += child.tokens);
+        let total = step.items.as_ref().map(|_| step.items().len());
+        Node {
+            name: step.def.name.clone(),
+            standing,
+            doer,
+            started: step.opened,
+            ended: step.closed.as_ref().map(|(at, _)| *at),
+            attempts: step.attempts,
+            count: step.opened.map(|_| (step.tasks.len() - step.live, total)),
+            tokens,
+            progress: None,
+            remark: step.error.clone().or(missing),
+            children,
+        }
+    }
+
+    fn task_node(
+        &self,
+        id: TaskId,
+        within: ScopeId,
+        waiting: &HashSet<StepId>,
+        depth: usize,
+    ) -> Node {
+        let task = &self[id];
+        let (standing, remark) = match &task.state {
+            State::Ended(Ending::Failed(error)) => (Standing::Failed, Some(error.clone())),
+            State::Ended(ending) => {
+                (ending.into(), task.error.clone().map(|error| format!("after: {error}")))
+            }
+            State::Asking => {
+                (Standing::Waiting, task.job.as_ref().and_then(|job| job.question.clone()))
+            }
+            _ if self.waits_for_person(id) => (Standing::Waiting, None),
+            State::New | State::Ready | State::Lost => (Standing::Pending, task.error.clone()),
+            _ if self.status() == Status::Running => (Standing::Running, task.error.clone()),
+            _ => (Standing::Pending, task.error.clone()),
+        };
+        let mut children = Vec::new();
+        if let Some(depth) = depth.checked_sub(1) {
+            children.extend(
+                task.children
+                    .last()
+                    .into_iter()
+                    .flat_map(|child| self.scope_nodes(*child, waiting, depth)),
+            );
+            children.extend(
+                task.requests
+                    .iter()
+                    .map(|request| self.task_node(*request, within, waiting, depth)),
+            );
+        }
+        let above = match task.origin {
+            Origin::Request { parent, .. } => Some(parent),
+            _ => self[within].parent,
+        };
+        let prefix = above.map_or(0, |above| self[above].address.len() + 1);
+        Node {
+            name: task.address[prefix..].to_owned(),
+            standing,
+            doer: self.doer(id).unwrap_or_default(),
+            started: task.started,
+            ended: task.ended,
+            attempts: task.attempts.into(),
+            count: None,
+            tokens: task.tokens,
+            progress: task.progress.clone(),
+            remark,
+            children,
+        }
+    }
+
+    pub(super) fn doer(&self, task: TaskId) -> Option<String> {
+        Some(match &self[task].job.as_ref()?.work {
+            Work::Call(call) => call.agent.to_string(),
+            Work::Value(_) => "value".into(),
+            Work::Ask => "ask".into(),
+            Work::Think => "model".into(),
+        })
+    }
+
+    /// What a record that this run has taken in means to someone who follows its main steps.
+    pub fn news(&self, record: &Record) -> Option<News> {
+        let is_main = |step: &StepId| self[*step].scope == ScopeId::MAIN;
+        let is_chore = |task: &TaskId| {
+            self[*task].own_step().is_none()
+                && !matches!(self[*task].origin, Origin::Request { .. })
+        };
+        let error = |ending: &Ending| {
+            if let Ending::Failed(error) = ending { Some(error.clone()) } else { None }
+        };
+        Some(match record {
+            Record::Planned { plan } => News::Planned { steps: plan["steps"].as_object()?.len() },
+            Record::Prepared { task, job } => {
+                News::Asked { question: job.question.clone()?, name: self[*task].address.clone() }
+            }
+            Record::Created { origin: Origin::Request { parent, .. }, job: Some(job) } => {
+                News::Asked { question: job.question.clone()?, name: self[*parent].address.clone() }
+            }
+            Record::Started { task } | Record::Entered { task, .. } => {
+                let first = self[*task]
+                    .own_step()
+                    .filter(|step| is_main(step) && self[*step].tasks[0] == *task);
+                let name = first
+                    .map(|step| &self[step].def.name)
+                    .or(is_chore(task).then_some(&self[*task].address));
+                News::Started { name: name.filter(|_| self[*task].attempts == 1)?.clone() }
+            }
+            Record::Failed { task, error, .. }
+                if !matches!(self[*task].state, State::Ended(Ending::Failed(_))) =>
+            {
+                News::Stumbled { name: self[*task].address.clone(), error: error.clone() }
+            }
+            Record::Closed { step, ending } if is_main(step) => {
+                let step = &self[*step];
+                let took = took(step.opened, step.closed.as_ref().map(|(at, _)| *at));
+                News::Ended {
+                    name: step.def.name.clone(),
+                    standing: ending.into(),
+                    took,
+                    error: step.error.clone(),
+                }
+            }
+            Record::Succeeded { task, .. }
+            | Record::Failed { task, .. }
+            | Record::Ended { task, .. }
+                if is_chore(task) =>
+            {
+                let task = &self[*task];
+                let State::Ended(ending) = &task.state else { return None };
+                let took = took(task.started, task.ended);
+                News::Ended {
+                    name: task.address.clone(),
+                    standing: ending.into(),
+                    took,
+                    error: error(ending),
+                }
+            }
+            _ => return None,
+        })
+    }
+}

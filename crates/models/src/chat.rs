@@ -1,0 +1,132 @@
+//! A conversation, whatever the provider.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Everything that a model is shown.
+#[derive(Debug, Clone, Default)]
+pub struct Prompt {
+    pub system: Option<String>,
+    pub turns: Vec<Turn>,
+    pub tools: Vec<Tool>,
+    /// A JSON Schema to which the provider should hold the reply.
+    pub schema: Option<Value>,
+}
+
+/// One entry of a conversation.
+#[derive(Debug, Clone)]
+pub enum Turn {
+    User(String),
+    Model(Arc<Reply>),
+    /// What each call of the reply before came to.
+    Results(Vec<(ToolCall, String)>),
+}
+
+/// A function that the model may call.
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    pub schema: Value,
+}
+
+/// What a model answered.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub parts: Vec<Part>,
+    pub tokens: Tokens,
+    /// Why the reply cannot be used, in words meant for the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<String>,
+}
+
+/// A piece of a reply. Providers want reasoning and its signatures back, in their order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text(String),
+    Call(ToolCall),
+    Reasoning(String),
+    Signature(String),
+}
+
+/// A model's request to call a tool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    pub args: Value,
+}
+
+/// Tokens, as the provider counted them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+}
+
+impl Tokens {
+    pub fn total(self) -> u64 {
+        self.input + self.output
+    }
+}
+
+impl AddAssign for Tokens {
+    fn add_assign(&mut self, more: Self) {
+        self.input += more.input;
+        self.output += more.output;
+    }
+}
+
+impl Reply {
+    /// The reply's text, without its reasoning.
+    pub fn text(&self) -> String {
+        let texts = self.parts.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The JSON in the reply: all of its text, or else its first code fence.
+    pub fn json_text(&self) -> String {
+        let text = self.text();
+        let text = text.trim();
+        if text.starts_with(['{', '[', '"']) {
+            return text.to_owned();
+        }
+        let fenced = text.split_once("```").and_then(|(_, rest)| rest.split_once('\n'));
+        let body =
+            fenced.and_then(|(_, rest)| rest.split_once("\n```").or(rest.rsplit_once("```")));
+        body.map_or(text, |(body, _)| body.trim()).to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_found_bare_or_in_a_fence() {
+        let json = r#"{"code": "```x```"}"#;
+        for text in [
+            format!(" {json}\n"),
+            format!("```json\n{json}\n```"),
+            format!("Here it is:\r\n```\r\n{json}\r\n```\r\nDone."),
+            format!("```json\n{json}```"),
+        ] {
+            let reply = Reply { parts: vec![Part::Text(text)], ..Reply::default() };
+            assert_eq!(reply.json_text(), json);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One model of one provider.
+
+use std::time::Duration;
+
+use genai::adapter::AdapterKind;
+use genai::chat::{ChatOptions, JsonSpec};
+use genai::resolver::{AuthData, Endpoint};
+use genai::{ModelIden, ServiceTarget, webc};
+use jiff::Timestamp;
+use reqwest::header::RETRY_AFTER;
+use serde_json::Value;
+use skep_protocol::Failure;
+use skep_swarm::file::Provider;
+
+use crate::backoff::{Backoff, retry_after};
+use crate::{Prompt, Reply, http_client, root_cause, wire};
+
+const TRIES_WHEN_BUSY: u32 = 6;
+const TRIES_WHEN_UNREACHABLE: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// A model's declaration, with the environment filled in.
+#[derive(Clone)]
+pub struct Settings {
+    pub provider: Provider,
+    pub name: String,
+    pub base_url: Option<String>,
+    pub key: Option<String>,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<u32>,
+}
+
+/// Calls one model. All who share a client share its back-off.
+pub struct Client {
+    genai: genai::Client,
+    target: ServiceTarget,
+    options: ChatOptions,
+    backoff: Backoff,
+}
+
+/// What to do about a failed request.
+enum Setback {
+    Retry { why: String, tries: u32, asked: Option<Duration> },
+    GiveUp(Failure),
+}
+
+impl Client {
+    pub fn new(settings: Settings) -> Result<Self, Failure> {
+        let (adapter, home) = match settings.provider {
+            Provider::Openai => (AdapterKind::OpenAI, "https://api.openai.com/v1"),
+            Provider::Anthropic => (AdapterKind::Anthropic, "https://api.anthropic.com/v1"),
+            Provider::Gemini => {
+                (AdapterKind::Gemini, "https://generativelanguage.googleapis.com/v1beta")
+            }
+            // genai's own adapter for Ollama drops JSON schemas.
+            Provider::Ollama => (AdapterKind::OpenAI, "http://localhost:11434/v1"),
+        };
+        let given = settings.base_url.as_deref().unwrap_or(home);
+        let http = http_client(given).map_err(Failure::lasting)?;
+        let mut url = reqwest::Url::parse(given).map_err(Failure::lasting)?;
+        // These providers' own tools take the address without the version.
+        let version = match (settings.provider, url.path()) {
+            (Provider::Anthropic | Provider::Ollama, "/") => "/v1",
+            (Provider::Gemini, "/") => "/v1beta",
+            _ => "",
+        };
+        url.set_path(&format!("{}{version}/", url.path().trim_end_matches('/')));
+        let mut options = ChatOptions::default().with_capture_raw_body(true);
+        options.temperature = settings.temperature;
+        options.max_tokens = settings.max_tokens;
+        Ok(Self {
+            genai: genai::Client::builder().with_reqwest(http).build().map_err(Failure::lasting)?,
+            target: ServiceTarget {
+                endpoint: Endpoint::from_owned(url.as_str()),
+                // genai insists on a key. A server that needs none ignores this one.
+                auth: AuthData::Key(settings.key.unwrap_or_else(|| "none".into())),
+                model: ModelIden::new(adapter, settings.name),
+            },
+            options: options.with_normalize_reasoning_content(true),
+            backoff: Backoff::new(),
+        })
+    }
+
+    /// Asks the model once. A busy or unreachable server is tried again a few times. There is no
+    /// timeout here: drop the future.
+    pub async fn chat(&self, prompt: &Prompt) -> Result<Reply, Failure> {
+        let mut options = self.options.clone();
+        options.response_format = prompt.schema.clone().map(|s| JsonSpec::new("result", s).into());
+        let mut failures = 0;
+        loop {
+            self.backoff.wait().await;
+            let call =
+                self.genai.exec_chat(self.target.clone(), wire::request(prompt), Some(&options));
+            let setback = match call.await {
+                Ok(response) => return Ok(wire::reply(response)),
+                Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
+                    match wire::malformed_call(&response_body) {
+                        Some(flawed) => return Ok(flawed),
+                        None => not_a_reply(&response_body.to_string()),
+                    }
+                }
+                Err(genai::Error::WebModelCall { webc_error, .. }) => setback(webc_error),
+                Err(other) => Setback::GiveUp(Failure::lasting(other)),
+            };
+            failures += 1;
+            match setback {
+                Setback::Retry { tries, asked, .. } if failures < tries => {
+                    self.backoff.pause(failures, asked);
+                }
+                Setback::Retry { why, .. } => {
+                    return Err(
+                        self.blame(Failure::passing(format!("{why} (tried {failures} times)")))
+                    );
+                }
+                Setback::GiveUp(failure) => return Err(self.blame(failure)),
+            }
+        }
+    }
+
+    fn blame(&self, failure: Failure) -> Failure {
+        let (model, url) = (&self.target.model.model_name, self.target.endpoint.base_url());
+        Failure { message: format!("the model `{model}` at {url}: {failure}"), ..failure }
+    }
+}
+
+fn not_a_reply(body: &str) -> Setback {
+    let why = format!("the answer is not a chat reply; check `base_url`: {}", complaint(body));
+    Setback::GiveUp(Failure::passing(why))
+}
+
+fn setback(error: webc::Error) -> Setback {
+    match error {
+        webc::Error::ResponseFailedStatus { status, body, headers } => {
+            let why = format!("{status}: {}", complaint(&body));
+            let asked = headers.get(RETRY_AFTER).and_then(|header| header.to_str().ok());
+            match asked.and_then(|header| retry_after(header, Timestamp::now())) {
+                _ if !matches!(status.as_u16(), 408 | 429 | 500..) => {
+                    Setback::GiveUp(Failure::lasting(why))
+                }
+                Some(long) if long > LONGEST_PAUSE => {
+                    let why = format!("{why}; it asks to wait {} s", long.as_secs());
+                    Setback::GiveUp(Failure::lasting(why))
+                }
+                asked => Setback::Retry { why, tries: TRIES_WHEN_BUSY, asked },
+            }
+        }
+        webc::Error::Reqwest(error) => {
+            let why = format!("cannot reach it: {}", root_cause(&error));
+            Setback::Retry { why, tries: TRIES_WHEN_UNREACHABLE, asked: None }
+        }
+        webc::Error::ResponseFailedNotJson { body, .. }
+        | webc::Error::ResponseFailedInvalidJson { body, .. } => not_a_reply(&body),
+        other => Setback::GiveUp(Failure::passing(other)),
+    }
+}
+
+/// All four providers put their words in `error.message`.
+fn complaint(body: &str) -> String {
+    let json = serde_json::from_str::<Value>(body).unwrap_or_default();
+    json["error"]["message"].as_str().unwrap_or(body).to_owned()
+}

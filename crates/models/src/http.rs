@@ -1,0 +1,34 @@
+//! How skep speaks HTTP to a server that a swarm file names.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, Url};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A client for the server at `url`. It follows no redirect, which could carry a key elsewhere.
+pub fn http_client(url: &str) -> Result<Client, String> {
+    let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = parsed.ok_or_else(|| format!("`{url}` is not an http:// or https:// address"))?;
+    // The first call in the process wins, and the rest are no fault.
+    #[expect(deprecated, reason = "the other provider, aws-lc, needs CMake and minutes to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = Client::builder().redirect(Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        builder = builder.no_proxy();
+        if url.scheme() == "http" {
+            // Loading the system's roots is slow, and fails where there are none.
+            builder = builder.tls_certs_only([]);
+        }
+    }
+    builder.build().map_err(|error| root_cause(&error))
+}
+
+/// The innermost error, such as "Connection refused": the layers around it say little.
+pub fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

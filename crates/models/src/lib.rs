@@ -1,0 +1,12 @@
+//! Chat models behind one [`Client`], with the retries and the token counts that providers leave
+//! to their callers. genai's types stay inside this crate, so that stored replies outlive it.
+
+mod backoff;
+mod chat;
+mod client;
+mod http;
+mod wire;
+
+pub use chat::{Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn};
+pub use client::{Client, Settings};
+pub use http::{http_client, root_cause};

@@ -1,0 +1,17 @@
+//! What travels between skep and its agents: the messages of stable-context/1, the changes that
+//! they ask of a context, and the rules that every value obeys. No I/O.
+
+mod context;
+mod credential;
+mod message;
+mod request;
+pub mod text;
+pub mod value;
+
+pub use context::{Cell, Change, Entry, Key, Place, Space, Update};
+pub use credential::find_credential;
+pub use message::{
+    Capsule, Code, Constraints, Failure, Kind, Message, MessageId, PROTOCOL, Refusal,
+};
+pub use request::{Answer, Call, Request, Response, Target};
+pub use value::Data;

@@ -1,0 +1,142 @@
+//! What a running task may ask of its runner, and what it hears back.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::value::{self, Data};
+use crate::{Code, Entry, Kind, Message, Place, Refusal, Update};
+
+/// An agent, or one tool of an MCP server: `name` or `server.tool`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Target {
+    pub agent: String,
+    pub tool: Option<String>,
+}
+
+impl Target {
+    /// Whether being allowed `self` allows calling `other`. A server covers all of its tools.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.agent == other.agent && (self.tool.is_none() || self.tool == other.tool)
+    }
+}
+
+impl From<String> for Target {
+    fn from(text: String) -> Self {
+        match text.split_once('.') {
+            Some((agent, tool)) => Self { agent: agent.to_owned(), tool: Some(tool.to_owned()) },
+            None => Self { agent: text, tool: None },
+        }
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.agent)?;
+        self.tool.iter().try_for_each(|tool| write!(f, ".{tool}"))
+    }
+}
+
+/// Work for an agent, with every expression already evaluated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    #[serde(alias = "tool")]
+    pub agent: Target,
+    #[serde(default = "no_args")]
+    pub args: Data,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+}
+
+fn no_args() -> Data {
+    json!({}).into()
+}
+
+/// A person's answer to a question.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub approved: bool,
+    pub note: Option<String>,
+}
+
+/// A request from a running task.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    /// `MEMORY_QUERY {key}`.
+    Get(Place),
+    /// `MEMORY_QUERY {prefix}`. The prefix may start with `shared:`.
+    List(String),
+    /// `MEMORY_UPDATE`.
+    Update(Update),
+    /// `IO_REQUEST` or `SPAWN_AGENT`.
+    Call(Call),
+    /// `APPROVAL {question}`.
+    Ask(String),
+}
+
+impl TryFrom<&Message> for Request {
+    type Error = Refusal;
+
+    fn try_from(message: &Message) -> Result<Self, Refusal> {
+        fn read<T: DeserializeOwned>(kind: Kind, part: &Value) -> Result<T, Refusal> {
+            T::deserialize(part).map_err(|why| Code::Invalid.because(format!("bad {kind}: {why}")))
+        }
+        let (kind, payload) = (message.kind, &*message.payload);
+        let lacks = |fields| Err(Code::Invalid.because(format!("{kind} needs {fields}")));
+        match kind {
+            Kind::MemoryQuery => match (payload.get("key"), payload.get("prefix")) {
+                (Some(key), None) => read(kind, key).map(Self::Get),
+                (None, Some(prefix)) => read(kind, prefix).map(Self::List),
+                _ => lacks("either `key` or `prefix`"),
+            },
+            Kind::MemoryUpdate => read(kind, payload).map(Self::Update),
+            Kind::IoRequest | Kind::SpawnAgent => read(kind, payload).map(Self::Call),
+            Kind::Approval => match payload.get("question") {
+                Some(question) => read(kind, question).map(Self::Ask),
+                None => lacks("a `question`"),
+            },
+            _ => Err(Code::Invalid.because("this type of message is not a request")),
+        }
+    }
+}
+
+/// What a request came to.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Response {
+    Entry(Entry),
+    Entries(Vec<Entry>),
+    Written {
+        key: Place,
+        version: u64,
+    },
+    /// The result of a call, or a person's [`Answer`].
+    Value(Data),
+}
+
+impl Response {
+    /// The message that answers a request of the type `asked`.
+    pub fn into_message(self, asked: Kind) -> Message {
+        let payload = match self {
+            Self::Entry(entry) => value::json(entry).into(),
+            Self::Entries(entries) => json!({ "entries": entries }).into(),
+            Self::Written { key, version } => json!({ "key": key, "version": version }).into(),
+            Self::Value(value) => value,
+        };
+        let kind = match asked {
+            Kind::IoRequest => Kind::IoResponse,
+            Kind::SpawnAgent => Kind::TaskResult,
+            Kind::Approval => Kind::Approval,
+            _ => Kind::MemoryResponse,
+        };
+        Message::new(kind, payload)
+    }
+}

@@ -1,0 +1,55 @@
+//! Text from agents, made fit for an error message or a terminal.
+
+/// The start of `text`, at most `bytes` long, with an ellipsis where it was cut.
+pub fn head(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(bytes)])
+}
+
+/// `text` with everything escaped that could steer a terminal. Line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    escape(text, |c| matches!(c, '\n' | '\t'), |c| c.escape_default().to_string())
+}
+
+/// Like [`printable`], on a single line of at most about `bytes`.
+pub fn one_line(text: &str, bytes: usize) -> String {
+    printable(&head(text, bytes).split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// JSON text that means the same, with the controls that JSON allows in strings escaped too.
+pub fn printable_json(json: &str) -> String {
+    escape(json, |c| c == '\n', |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+fn escape(text: &str, keep: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (c.is_control() || reorders) && !keep(c) {
+            escaped.push_str(&spell(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_cut_between_characters() {
+        assert_eq!(head("añb", 2), "a…");
+        assert_eq!(head("añb", 4), "añb");
+    }
+
+    #[test]
+    fn escape_sequences_do_not_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\r\u{202e}\n"), "a\\u{1b}[2J\\r\\u{202e}\n");
+        assert_eq!(one_line("a\n  b\x07", 80), "a b\\u{7}");
+        assert_eq!(printable_json("\"\u{9b}\""), "\"\\u009b\"");
+    }
+}

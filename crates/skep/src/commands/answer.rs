@@ -1,0 +1,74 @@
+//! `skep approve` and `skep reject`.
+
+use anyhow::{Result, bail};
+use skep_engine::view::Question;
+use skep_protocol::{Answer, text};
+use skep_store::RunId;
+
+use crate::exit::usage;
+use crate::{home, print};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    id: RunId,
+    /// The step or task that asks, such as `send` or `review[2]`, if several do
+    step: Option<String>,
+    /// Words to go with the answer
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    note: Option<String>,
+}
+
+impl Args {
+    pub(super) async fn execute(self, approved: bool) -> Result<()> {
+        home::require_person("answering a question")?;
+        let (runs, id) = (home::runs()?, &self.id);
+        let run = runs.load(id).await?;
+        let open = runs.unanswered(&run).await?;
+        if open.is_empty() {
+            bail!("the run `{id}` has no unanswered question; it is {}", run.status());
+        }
+        let question = choose(&open, self.step.as_deref())?;
+        runs.answer(id, question.id, Answer { approved, note: self.note }).await?;
+        let next = match runs.store().run(id).await? {
+            info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
+            _ => format!("Go on with `skep runs resume {id}`."),
+        };
+        print::line(format_args!(
+            "{} `{}`. {next}",
+            if approved { "Approved" } else { "Rejected" },
+            question.task
+        ))
+    }
+}
+
+/// The question of the task at `step`, or else the only one at or below it.
+fn choose<'a>(open: &'a [Question], step: Option<&str>) -> Result<&'a Question> {
+    if let Some(exact) = open.iter().find(|question| Some(&*question.task) == step) {
+        return Ok(exact);
+    }
+    let is_below = |question: &&Question| {
+        step.is_none_or(|step| {
+            question.task.strip_prefix(step).is_some_and(|rest| rest.starts_with(['[', '/']))
+        })
+    };
+    let list = |questions: &[&Question]| {
+        let lines = questions
+            .iter()
+            .take(20)
+            .map(|q| format!("\n  {}  {}", q.task, text::one_line(&q.question, 100)));
+        lines.collect::<String>()
+    };
+    match open.iter().filter(is_below).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => bail!(
+            "`{}` has no unanswered question. These do:{}",
+            step.unwrap_or_default(),
+            list(&Vec::from_iter(open))
+        ),
+        ref several => Err(usage(format!(
+            "{} questions are open; name the task:{}",
+            several.len(),
+            list(several)
+        ))),
+    }
+}

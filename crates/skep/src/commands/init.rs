@@ -1,0 +1,80 @@
+//! `skep init`. The templates are the examples.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::exit::usage;
+use crate::print;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[arg(value_enum, default_value_t)]
+    template: Template,
+    /// The folder to write to
+    #[arg(long, default_value = ".")]
+    dir: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
+enum Template {
+    /// One script and two steps
+    #[default]
+    Hello,
+    /// MCP servers that coordinate through the context
+    Wedding,
+    /// A model reads a request, and MCP servers plan the trip
+    Travel,
+}
+
+macro_rules! example {
+    ($folder:literal: $($file:literal),*) => {
+        &[$(($file, include_str!(concat!("../../../../examples/", $folder, "/", $file)))),*]
+    };
+}
+
+impl Template {
+    fn files(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Hello => example!("hello": "swarm.yaml", "count.py"),
+            Self::Wedding => example!("wedding":
+                "swarm.yaml", "README.md", "arrivals.py", "check.py", "clock.py", "context.py",
+                "errands.py", "mcp_server.py", "roads.py", "search.py", "transport.py"
+            ),
+            Self::Travel => example!("travel":
+                "swarm.yaml", "README.md", "attractions.py", "hotels.py", "itinerary.py", "lookup.py",
+                "mcp_server.py", "restaurants.py", "solver.py", "stays.py", "tables.py",
+                "transport.py", "trip.py", "data/attractions.csv", "data/citySet_with_states.txt",
+                "data/clean_accommodations_2022.csv", "data/clean_restaurant_2022.csv",
+                "data/distance.csv", "data/flights_subset.csv"
+            ),
+        }
+    }
+}
+
+impl Args {
+    pub(super) fn execute(self) -> Result<()> {
+        let files: Vec<_> =
+            self.template.files().iter().map(|(name, text)| (self.dir.join(name), text)).collect();
+        if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+            return Err(usage(format!(
+                "{} exists, so nothing was written; choose a folder with --dir",
+                taken.display()
+            )));
+        }
+        for (path, text) in &files {
+            let written = path
+                .parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::write(path, text));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let (swarm, others) =
+            (files[0].0.display(), crate::style::count(files.len() as u64 - 1, "more file"));
+        print::line(format_args!(
+            "Wrote {swarm} and {others}. Run it with `skep run {}`.",
+            self.dir.display()
+        ))
+    }
+}

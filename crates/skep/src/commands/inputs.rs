@@ -1,0 +1,74 @@
+//! The flags that say what a swarm is run on.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+use skep_protocol::{Data, value};
+use skep_swarm::{InputError, ModelChoice, Swarm};
+
+use crate::disk;
+use crate::exit::usage;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct InputArgs {
+    /// Set an input. The value is read by the input's declared type
+    #[arg(long = "input", short, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    inputs: Vec<(String, String)>,
+    /// Take inputs from a JSON or YAML file, or from standard input with `-`
+    #[arg(long, value_name = "FILE")]
+    input_file: Option<PathBuf>,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl InputArgs {
+    /// The flags, over the file, over `given`, over the swarm's defaults.
+    pub(super) fn resolve(&self, swarm: &Swarm, mut given: Map<String, Value>) -> Result<Data> {
+        if let Some(path) = &self.input_file {
+            match disk::load_document(path)? {
+                Value::Object(inputs) => given.extend(inputs),
+                other => {
+                    return Err(usage(format!(
+                        "{}: {}",
+                        path.display(),
+                        InputError::NotAnObject(value::kind(&other))
+                    )));
+                }
+            }
+        }
+        for (at, (name, text)) in self.inputs.iter().enumerate() {
+            if self.inputs[..at].iter().any(|(earlier, _)| earlier == name) {
+                return Err(usage(format!(
+                    "the input `{name}` is given twice; write a list as {name}='[1, 2]'"
+                )));
+            }
+            given.insert(name.clone(), swarm.inputs.read(name, text)?);
+        }
+        swarm.inputs.resolve(&given.into()).map(Data::new).map_err(|error| match &error {
+            InputError::Missing(name) => usage(format!("{error}; pass `--input {name}=VALUE`")),
+            _ => error.into(),
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ModelArgs {
+    /// Use this as the default model, such as ollama/qwen3
+    #[arg(long, value_name = "PROVIDER/NAME")]
+    model: Option<ModelChoice>,
+    /// The server for --model, such as http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL", requires = "model")]
+    base_url: Option<String>,
+}
+
+impl ModelArgs {
+    pub(super) fn choice(&self) -> Option<ModelChoice> {
+        let mut choice = self.model.clone()?;
+        choice.base_url = self.base_url.clone();
+        Some(choice)
+    }
+}

@@ -1,0 +1,74 @@
+//! The command line, with one module for each group of commands.
+
+mod answer;
+mod check;
+mod context;
+mod init;
+mod inputs;
+mod run;
+mod runs;
+mod show;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::exit::Exit;
+use crate::print;
+
+const AFTER_HELP: &str = "\
+Start with `skep init`, then `skep run .`. State is kept under $SKEP_HOME.
+
+Exit codes: 0 succeeded or partial, 1 failed or cancelled, 2 bad usage or a bad file, 3 waiting \
+for a person, 4 another process owns the run, 130 interrupted.";
+
+/// Coding agents, MCP tools, models and scripts as one swarm
+#[derive(Debug, Parser)]
+#[command(name = "skep", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Write a swarm to start from
+    Init(init::Args),
+    /// Check a swarm file without running it
+    Check(check::Args),
+    /// Run a swarm's steps, or have a model plan a goal
+    Run(run::Args),
+    /// List, show, resume, cancel, fork and prune runs
+    #[command(subcommand)]
+    Runs(runs::Command),
+    /// Say yes to a run's question
+    Approve(answer::Args),
+    /// Say no to a run's question
+    Reject(answer::Args),
+    /// Read and write a run's context, or a swarm's shared space
+    Context(context::Args),
+    /// Print the JSON Schema of swarm files, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Cli {
+    pub(crate) async fn execute(self) -> Result<Exit> {
+        match self.command {
+            Command::Run(args) => return args.execute().await,
+            Command::Runs(command) => return command.execute().await,
+            Command::Init(args) => args.execute(),
+            Command::Check(args) => args.execute(),
+            Command::Approve(args) => args.execute(true).await,
+            Command::Reject(args) => args.execute(false).await,
+            Command::Context(args) => args.execute().await,
+            Command::Schema => print::value(&skep_swarm::file::json_schema()),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "skep", &mut script);
+                print::text(&String::from_utf8(script)?)
+            }
+        }?;
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,156 @@
+//! `skep run`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Map, Value, json};
+use skep_agents::Roster;
+use skep_engine::view::saved_swarm;
+use skep_engine::{Order, Run};
+use skep_store::RunId;
+use skep_swarm::{Swarm, to_yaml};
+
+use super::inputs::{InputArgs, ModelArgs};
+use crate::exit::{Exit, usage};
+use crate::follow::{self, Manner, Runner};
+use crate::{disk, home, print};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A swarm file, or its folder
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// Have the default model plan the steps for this goal, in place of the file's
+    #[arg(long, value_name = "TEXT")]
+    goal: Option<String>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Name the run. The same command then resumes it, or prints its outcome
+    #[arg(long)]
+    id: Option<RunId>,
+    #[command(flatten)]
+    model: ModelArgs,
+    /// Write a swarm file that repeats the run without planning
+    #[arg(long, value_name = "FILE", requires = "goal")]
+    save_plan: Option<PathBuf>,
+    /// Print the plan, and run no step
+    #[arg(long, conflicts_with = "id")]
+    dry_run: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<Exit> {
+        let bundle = disk::load_swarm(&self.path, self.model.choice())?;
+        self.check_goal(bundle.main())?;
+        let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
+        let order = Order { bundle, inputs, goal: self.goal.clone() };
+        let target =
+            self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
+        if self.dry_run {
+            let plan = draft(&order).await?;
+            target.iter().try_for_each(|target| target.write(&plan))?;
+            if self.manner.json { print::json(&plan) } else { print::text(&to_yaml(&plan)) }?;
+            return Ok(Exit::Success);
+        }
+        let run = self.run(order.clone()).await?;
+        let exit = follow::tell(&run, self.manner)?;
+        target.zip(run.plan()).map_or(Ok(()), |(target, plan)| target.write(&plan))?;
+        Ok(exit)
+    }
+
+    fn check_goal(&self, swarm: &Swarm) -> Result<()> {
+        Err(usage(match &self.goal {
+            None if swarm.plan.steps.is_empty() && swarm.plan.result.is_none() => {
+                "the swarm has no `steps`; write some, or have a model plan them with `--goal TEXT`"
+            }
+            Some(goal) if goal.trim().is_empty() => "the goal is empty",
+            Some(_) if !swarm.models.contains_key(Swarm::DEFAULT_MODEL) => {
+                "a goal needs a model: declare `models.default`, or pass `--model provider/name`"
+            }
+            _ => return Ok(()),
+        }))
+    }
+
+    async fn run(&self, order: Order) -> Result<Run> {
+        let mut runner = Runner::new()?;
+        let id = self.id.clone().unwrap_or_else(RunId::fresh);
+        let session = match runner.runs.start(id.clone(), order.clone(), runner.host.clone()).await
+        {
+            Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
+                let stored = runner.runs.load(&id).await?;
+                if let Some(part) = order.difference(&stored) {
+                    return Err(usage(format!(
+                        "the run `{id}` was started with another {part}. `skep runs resume {id}` goes on with what it \
+                         stored, `skep runs fork {id} --from STEP` takes the change, and another --id starts afresh"
+                    )));
+                }
+                if stored.status().is_final() {
+                    return Ok(stored);
+                }
+                runner.runs.resume(&id, runner.host.clone()).await?
+            }
+            started => started?,
+        };
+        runner.follow(session, self.manner).await
+    }
+}
+
+/// What would run: the model's plan for the goal, or else the file's steps.
+async fn draft(order: &Order) -> Result<Value> {
+    let Some(goal) = &order.goal else {
+        let document = order.bundle.document();
+        return Ok(json!({ "steps": document["steps"], "result": document["result"] }));
+    };
+    let host = home::host()?;
+    let roster = Roster::new(host.clone(), order.bundle.clone());
+    let plan = skep_engine::draft(&roster, goal, order.inputs.clone()).await;
+    roster.dismiss().await;
+    host.close().await;
+    Ok(Value::clone(&*plan.map_err(|why| anyhow!("no plan was made: {why}"))?))
+}
+
+/// Where `--save-plan` writes. It is checked before the run, so that no plan is made in vain.
+struct PlanFile {
+    path: PathBuf,
+    folder: PathBuf,
+    order: Order,
+}
+
+impl PlanFile {
+    fn new(path: &Path, order: &Order) -> Result<Self> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            usage(format!("cannot save the plan as {}: {why}", path.display()))
+        };
+        let folder = std::path::absolute(path)
+            .and_then(|path| path.with_file_name("").canonicalize())
+            .map_err(|why| refuse(&why))?;
+        if path.is_dir() {
+            return Err(refuse(&"it is a folder"));
+        }
+        if path
+            .canonicalize()
+            .is_ok_and(|path| order.bundle.swarms().iter().any(|swarm| swarm.path == path))
+        {
+            return Err(refuse(&"that would overwrite the swarm"));
+        }
+        Ok(Self { path: path.to_owned(), folder, order: order.clone() })
+    }
+
+    fn write(&self, plan: &Value) -> Result<()> {
+        let swarm = saved_swarm(&self.order.bundle, &self.order.inputs, plan, &self.folder);
+        let text = if self.path.extension().is_some_and(|end| end == "json") {
+            format!("{swarm:#}\n")
+        } else {
+            to_yaml(&swarm)
+        };
+        std::fs::write(&self.path, text)
+            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        print::note(format_args!(
+            "Saved the plan. Repeat it with `skep run {}`.",
+            self.path.display()
+        ));
+        Ok(())
+    }
+}

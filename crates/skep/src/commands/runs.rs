@@ -1,0 +1,185 @@
+//! `skep runs`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use skep_engine::{Order, Run};
+use skep_store::{RunFilter, RunId, Status};
+use skep_swarm::Period;
+
+use super::inputs::InputArgs;
+use super::show;
+use crate::exit::{self, Exit};
+use crate::follow::{self, Manner, Runner};
+use crate::{disk, home, print, style};
+
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// List runs, newest first
+    List {
+        /// Only those that are running, waiting, interrupted, succeeded, partial, failed or cancelled
+        #[arg(long)]
+        status: Option<Status>,
+        /// How many to list
+        #[arg(long, short = 'n', default_value_t = 20)]
+        limit: usize,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a run's steps and tasks as a tree
+    Show {
+        id: RunId,
+        /// List every task of a large step
+        #[arg(long)]
+        all: bool,
+        /// Print the outcome as one JSON object
+        #[arg(long, conflicts_with = "all")]
+        json: bool,
+    },
+    /// Print every message of a run
+    Trace {
+        id: RunId,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Go on with an interrupted or waiting run, as it was stored
+    Resume {
+        id: RunId,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// End a run, and undo what it did
+    Cancel { id: RunId },
+    /// Start a new run from the file as it is now, keeping the results before a step
+    Fork(Fork),
+    /// Delete runs that have ended, and cached results
+    Prune {
+        /// Keep what is newer than this, such as 7d
+        #[arg(long, value_name = "TIME")]
+        older_than: Option<Period>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Fork {
+    #[arg(value_name = "ID")]
+    old: RunId,
+    /// The step to run again, with all that depends on it
+    #[arg(long, value_name = "STEP")]
+    from: String,
+    /// Name the new run
+    #[arg(long, value_name = "NEW_ID")]
+    id: Option<RunId>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Command {
+    pub(super) async fn execute(self) -> Result<Exit> {
+        match self {
+            Self::Resume { id, manner } => return resume(&id, manner).await,
+            Self::Cancel { id } => return cancel(&id).await,
+            Self::Fork(fork) => return fork.execute().await,
+            Self::List { status, limit, json } => list(RunFilter { status, limit }, json).await,
+            Self::Show { id, json: true, .. } => {
+                print::json(&home::runs()?.load(&id).await?.report())
+            }
+            Self::Show { id, all, .. } => show::tree(&home::runs()?.load(&id).await?, all),
+            Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
+            Self::Prune { older_than } => {
+                let before =
+                    Timestamp::now() - older_than.map_or(Duration::ZERO, |period| period.0);
+                let pruned = home::runs()?.store().prune(before).await?;
+                print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
+            }
+        }?;
+        Ok(Exit::Success)
+    }
+}
+
+async fn list(filter: RunFilter, json: bool) -> Result<()> {
+    let runs = home::runs()?.store().runs(filter).await?;
+    if json {
+        return runs.iter().try_for_each(print::json);
+    }
+    if runs.is_empty() {
+        print::note("No runs. Start one with `skep run PATH`.");
+        return Ok(());
+    }
+    let rows = runs.iter().map(|run| {
+        let swarm = disk::shorten(run.swarm.as_ref()).display().to_string();
+        [run.id.to_string(), run.status.to_string(), style::time(run.started), swarm]
+    });
+    print::table(["RUN", "STATUS", "STARTED", "SWARM"], rows)
+}
+
+async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
+    let mut runner = Runner::new()?;
+    let run = if runner.runs.store().run(id).await?.status.is_final() {
+        runner.runs.load(id).await?
+    } else {
+        let session = runner.runs.resume(id, runner.host.clone()).await?;
+        runner.follow(session, manner).await?
+    };
+    follow::tell(&run, manner)
+}
+
+/// A live owner does the undoing. If there is none, this process does.
+async fn cancel(id: &RunId) -> Result<Exit> {
+    let mut runner = Runner::new()?;
+    let manner = Manner { json: false, quiet: false, wait: false };
+    let run = loop {
+        if runner.runs.store().run(id).await?.status.is_final() {
+            break runner.runs.load(id).await?;
+        }
+        runner.runs.cancel(id).await?;
+        match runner.runs.resume(id, runner.host.clone()).await {
+            Err(skep_engine::Error::Store(skep_store::Error::Owned { .. })) => {}
+            session => break runner.follow(session?, manner).await?,
+        }
+        if tokio::time::timeout(POLL, runner.interrupt()).await.is_ok() {
+            exit::complain("stopped waiting; the run's owner will still cancel it");
+            return Ok(Exit::Interrupted);
+        }
+    };
+    match run.status() {
+        Status::Cancelled if run.report().error.is_none() => {
+            follow::tell(&run, manner).map(|_| Exit::Success)
+        }
+        Status::Cancelled | Status::Waiting | Status::Interrupted => follow::tell(&run, manner),
+        ended => bail!("the run `{id}` cannot be cancelled: it has ended as {ended}"),
+    }
+}
+
+impl Fork {
+    async fn execute(self) -> Result<Exit> {
+        let mut runner = Runner::new()?;
+        let old = runner.runs.load(&self.old).await?;
+        let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
+        let session = runner.runs.fork(id, order, &old, &self.from, runner.host.clone()).await?;
+        follow::tell(&runner.follow(session, self.manner).await?, self.manner)
+    }
+
+    /// An input that the old run left at its default takes the default that the file has now.
+    fn order(&self, old: &Run) -> Result<Order> {
+        let (opening, was) = (old.opening(), old.bundle());
+        let bundle = disk::load_swarm(&was.main().path, opening.source.model.clone())?;
+        let mut given = opening.inputs.as_object().cloned().unwrap_or_default();
+        given.retain(|name, value| {
+            bundle.main().inputs.names().any(|known| known == name)
+                && was.document()["inputs"][name].get("default") != Some(value)
+        });
+        Ok(Order {
+            inputs: self.inputs.resolve(bundle.main(), given)?,
+            bundle,
+            goal: opening.goal.clone(),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Exit codes, and which error gets which.
+
+use std::process::ExitCode;
+
+use skep_protocol::text;
+use skep_store::Status;
+use skep_swarm::{InputError, Problems};
+
+use crate::print;
+use crate::style::BAD;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    Waiting = 3,
+    Owned = 4,
+    Interrupted = 130,
+}
+
+/// A command line, or a file, that cannot be acted on.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(String);
+
+pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
+    Usage(message.to_string()).into()
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Succeeded | Status::Partial => Self::Success,
+            Status::Failed | Status::Cancelled => Self::Failed,
+            Status::Waiting => Self::Waiting,
+            Status::Running => Self::Owned,
+            Status::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+/// Tells the user of an error.
+pub(crate) fn report(error: &anyhow::Error) -> Exit {
+    use skep_engine::Error as Engine;
+    use skep_store::Error as Store;
+
+    if error.is::<print::Closed>() {
+        return Exit::Success;
+    }
+    match error.downcast_ref() {
+        Some(Problems(problems)) => {
+            problems.iter().for_each(|problem| complain(&problem.to_string()))
+        }
+        None => complain(&format!("{error:#}")),
+    }
+    let store = match error.downcast_ref() {
+        Some(Engine::Store(store)) => Some(store),
+        Some(Engine::Fork(_)) => return Exit::Usage,
+        _ => error.downcast_ref(),
+    };
+    match store {
+        Some(Store::Owned { .. } | Store::Fenced(_)) => Exit::Owned,
+        Some(Store::NoSuchRun(_) | Store::RunExists(_)) => Exit::Usage,
+        _ if error.is::<Usage>() || error.is::<Problems>() || error.is::<InputError>() => {
+            Exit::Usage
+        }
+        _ => Exit::Failed,
+    }
+}
+
+pub(crate) fn complain(message: &str) {
+    print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message)));
+}

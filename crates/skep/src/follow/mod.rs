@@ -1,0 +1,156 @@
+//! Drives a run in the foreground: its progress, its questions, signals, and its outcome.
+
+mod live;
+mod outcome;
+mod prompt;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use anyhow::Result;
+use skep_agents::Host;
+use skep_engine::journal::Line;
+use skep_engine::view::News;
+use skep_engine::{Observer, Run, Runs, Session};
+use skep_protocol::text;
+use skep_store::Status;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use self::live::Live;
+pub(crate) use self::outcome::{headline, questions, tell};
+use self::prompt::Prompt;
+use crate::style::{self, FAINT, HEED};
+use crate::{home, print};
+
+/// How a run is shown while it goes, and when it is over.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Manner {
+    /// Print the outcome as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Show no progress
+    #[arg(long, short)]
+    pub(crate) quiet: bool,
+    /// Without a terminal, stay until questions are answered with `skep approve`
+    #[arg(long)]
+    pub(crate) wait: bool,
+}
+
+/// What it takes to drive runs from this process.
+pub(crate) struct Runner {
+    pub(crate) runs: Runs,
+    pub(crate) host: Arc<Host>,
+    signals: [Signal; 2],
+}
+
+impl Runner {
+    pub(crate) fn new() -> Result<Self> {
+        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+        Ok(Self { runs: home::runs()?, host: home::host()?, signals })
+    }
+
+    /// Ctrl-C or SIGTERM.
+    pub(crate) async fn interrupt(&mut self) {
+        let [interrupt, terminate] = &mut self.signals;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+
+    /// Drives the run as far as it goes. No process that it started is left.
+    pub(crate) async fn follow(&mut self, mut session: Session, manner: Manner) -> Result<Run> {
+        let mut screen = Screen::new(self.runs.clone(), manner);
+        screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
+        loop {
+            let driven = session.drive(&mut screen, self.interrupt()).await;
+            screen.clear();
+            self.host.close().await;
+            let run = driven?;
+            // Whoever answered while this process was letting go has been told that it goes on.
+            if run.status() != Status::Waiting
+                || self.runs.unanswered(&run).await?.len() == run.questions().count()
+            {
+                return Ok(run);
+            }
+            session = self.runs.resume(run.id(), self.host.clone()).await?;
+        }
+    }
+}
+
+/// Standard error, while a run goes.
+struct Screen {
+    manner: Manner,
+    live: Option<Live>,
+    prompt: Option<Prompt>,
+    /// The lines that came while a person was typing.
+    held: Vec<String>,
+}
+
+impl Screen {
+    fn new(runs: Runs, manner: Manner) -> Self {
+        let terminal = io::stderr().is_terminal();
+        let live = (terminal && !manner.quiet).then(Live::new);
+        let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
+        Self { manner, live, prompt, held: Vec::new() }
+    }
+
+    fn say(&mut self, line: String) {
+        if !self.manner.quiet {
+            self.held.push(line);
+        }
+    }
+
+    /// Takes the live view off the screen, and prints what was held back.
+    fn clear(&mut self) {
+        self.live.iter_mut().for_each(Live::clear);
+        if !self.held.is_empty() {
+            print::note(std::mem::take(&mut self.held).join("\n"));
+        }
+    }
+
+    fn describe(&self, news: News) -> Option<String> {
+        let words = |error: &str| text::one_line(error, 300);
+        Some(match news {
+            News::Planned { steps } => {
+                format!("{FAINT}planned {}{FAINT:#}", style::count(steps as u64, "step"))
+            }
+            News::Started { .. } if self.live.is_some() => return None,
+            News::Started { name } => format!("▸ {name}  started"),
+            News::Asked { name, question } if self.prompt.is_none() && self.manner.wait => {
+                format!("{HEED}?{HEED:#} {name}  {}", words(&question))
+            }
+            News::Asked { .. } => return None,
+            News::Stumbled { name, error } => format!("{HEED}!{HEED:#} {name}  {}", words(&error)),
+            News::Ended { name, standing, took, error } => {
+                let error = error.map(|error| format!("  {}", words(&error))).unwrap_or_default();
+                let (mark, took) = (style::mark(standing), style::duration(took));
+                format!("{mark} {name}  {FAINT}{standing}, {took}{FAINT:#}{error}")
+            }
+        })
+    }
+}
+
+impl Observer for Screen {
+    fn observe(&mut self, run: &Run, lines: &[Line]) {
+        for news in lines.iter().filter_map(|Line(_, record)| run.news(record)) {
+            self.describe(news).into_iter().for_each(|line| self.say(line));
+        }
+        if self.prompt.as_mut().is_some_and(|prompt| prompt.listen(run)) {
+            return;
+        }
+        let question = self.prompt.as_ref().and_then(|prompt| prompt.next(run));
+        if question.is_some() || !self.held.is_empty() {
+            self.clear();
+        }
+        match (question.zip(self.prompt.as_mut()), &mut self.live) {
+            (Some((question, prompt)), _) => prompt.ask(&question),
+            (None, Some(live)) => live.draw(run),
+            (None, None) => {}
+        }
+    }
+
+    fn attends(&self) -> bool {
+        self.manner.wait || self.prompt.as_ref().is_some_and(Prompt::is_open)
+    }
+}

@@ -1,0 +1,63 @@
+//! What the environment decides: where the store is, and who is asking.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcetera::BaseStrategy;
+use skep_agents::{AGENT_VARIABLE, Environment, Host};
+use skep_engine::Runs;
+use skep_store::Sqlite;
+use skep_swarm::Period;
+
+use crate::exit::usage;
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+const SHORTEST_LEASE: Duration = Duration::from_millis(100);
+
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn folder() -> Result<PathBuf> {
+    if let Some(home) = variable("SKEP_HOME") {
+        return Ok(home.into());
+    }
+    let folders =
+        etcetera::choose_base_strategy().context("there is no home folder; set SKEP_HOME")?;
+    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("skep"))
+}
+
+fn lease() -> Result<Duration> {
+    let Some(text) = variable("SKEP_LEASE") else { return Ok(DEFAULT_LEASE) };
+    let Period(lease) =
+        text.to_string_lossy().parse().map_err(|why| usage(format!("SKEP_LEASE: {why}")))?;
+    if lease < SHORTEST_LEASE {
+        return Err(usage(format!("SKEP_LEASE is at least {}", Period(SHORTEST_LEASE))));
+    }
+    Ok(lease)
+}
+
+pub(crate) fn runs() -> Result<Runs> {
+    if variable("SKEP_STORE").is_some() {
+        return Err(usage(
+            "SKEP_STORE is set, but this skep has only the SQLite store under SKEP_HOME; unset it",
+        ));
+    }
+    Ok(Runs::new(Arc::new(Sqlite::open(&folder()?, lease()?)?)))
+}
+
+pub(crate) fn host() -> Result<Arc<Host>> {
+    let binary = env::current_exe().context("cannot find skep's own binary")?;
+    Ok(Host::new(Environment::current(), binary).into())
+}
+
+/// Refuses to do for an agent what only a person may do.
+pub(crate) fn require_person(what: &str) -> Result<()> {
+    if variable(AGENT_VARIABLE).is_some() || skep_agents::is_below_keeper() {
+        return Err(usage(format!("{what} does not work from inside a task")));
+    }
+    Ok(())
+}

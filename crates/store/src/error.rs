@@ -1,0 +1,36 @@
+//! How a call to the store can fail.
+
+use std::path::PathBuf;
+
+use crate::RunId;
+
+/// A failed call wrote nothing, and what was committed before it stays.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("there is no run `{0}`; `skep runs list` shows the runs")]
+    NoSuchRun(RunId),
+    /// Claim the run instead.
+    #[error("the run `{0}` already exists")]
+    RunExists(RunId),
+    /// Try again when the owner has ended.
+    #[error("the run `{run}` is being run by process {pid}")]
+    Owned { run: RunId, pid: u32 },
+    /// Stop working on the run: someone else has it now.
+    #[error("another process took the run `{0}` over after this one's lease ran out")]
+    Fenced(RunId),
+    #[error("the run already has a note on this topic")]
+    AlreadyPosted,
+    #[error(
+        "{} was written by a newer skep (format {found}; this one reads up to {known}). \
+         Upgrade skep, or set SKEP_HOME to another folder",
+        path.display()
+    )]
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error(
+        "the disk that holds {} is full. What was committed is safe: free some space and try again",
+        .0.display()
+    )]
+    Full(PathBuf),
+    #[error("cannot use the store {}: {why}", path.display())]
+    Unavailable { path: PathBuf, why: String },
+}

@@ -1,0 +1,81 @@
+//! What outlives a process: each run's journal and lease, and each swarm's shared space.
+//!
+//! [`Store`] is the whole interface. It treats journal records and notes as opaque JSON, and holds
+//! no scheduling logic. Any number of processes may use one store at once.
+
+mod error;
+mod run;
+mod space;
+mod sqlite;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use skep_protocol::{Data, Entry, Key, Refusal};
+
+pub use self::error::Error;
+pub use self::run::{Commit, Lease, Note, RunFilter, RunId, RunInfo, Status};
+pub use self::space::{Cached, Version, Write};
+pub use self::sqlite::Sqlite;
+
+/// The result of a call to the store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A durable store. A method that writes returns only when the write would survive a power cut.
+///
+/// A method that returns a page is called again, from the page's end, until the page is empty.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Adds a run with its first records, owned by this process.
+    async fn create(&self, id: &RunId, swarm: &str, first: Commit) -> Result<Lease>;
+
+    /// Takes a run over, unless another process is alive and renewing its lease. The store renews
+    /// the new lease until it is released.
+    async fn claim(&self, id: &RunId) -> Result<Lease>;
+
+    /// Fails with [`Error::Fenced`] if the run has been taken over.
+    async fn verify(&self, lease: &Lease) -> Result<()>;
+
+    /// Appends to the journal, all or nothing. Commits that wait at one moment share one flush.
+    async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()>;
+
+    /// Lets go of a run, so that any process may claim it at once.
+    async fn release(&self, lease: &Lease) -> Result<()>;
+
+    async fn run(&self, id: &RunId) -> Result<RunInfo>;
+
+    /// Runs, newest first.
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>>;
+
+    /// A page of a run's records, from the one numbered `from`. The first is numbered 0.
+    async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>>;
+
+    /// Leaves a note for whoever owns the run, now or later. A run takes one note on each topic.
+    async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()>;
+
+    /// The run's notes with a number above `after`. The first is numbered 1.
+    async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>>;
+
+    /// Deletes the runs that ended, and the results that were cached, before the given time.
+    /// Returns how many runs it deleted.
+    async fn prune(&self, before: Timestamp) -> Result<u64>;
+
+    /// A key of a shared space.
+    async fn get(&self, space: &str, key: &Key) -> Result<Entry>;
+
+    /// A page of the keys that start with `prefix` and sort after `after`.
+    async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>>;
+
+    /// Changes a key in a transaction of its own, and returns the new version.
+    async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>>;
+
+    /// A page of the changes, to one key or to any, whose position is above `after`.
+    async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>>;
+
+    /// The position of the space's newest change, from which to watch its history.
+    async fn position(&self, space: &str) -> Result<u64>;
+
+    /// Keeps a result for later runs, replacing the one kept under the same name.
+    async fn keep(&self, space: &str, name: &str, value: Data) -> Result<()>;
+
+    async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>>;
+}

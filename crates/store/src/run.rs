@@ -1,0 +1,125 @@
+//! Runs, as the store knows them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use skep_protocol::value;
+
+/// A run's name: up to 128 letters, digits and `_.:-`, starting with a letter or a digit.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RunId(pub(crate) String);
+
+impl RunId {
+    /// A new random name.
+    pub fn fresh() -> Self {
+        Self(format!("run-{}", &uuid::Uuid::new_v4().simple().to_string()[20..]))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for RunId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let valid = text.len() <= 128
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-".contains(c));
+        valid
+            .then(|| Self(text.to_owned()))
+            .ok_or("a run id is up to 128 letters, digits and `_.:-`, with a letter or digit first")
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Where a run stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    /// Nothing can go on until a person answers.
+    Waiting,
+    /// Its process ended before it did.
+    Interrupted,
+    Succeeded,
+    /// It reached its end, but something optional failed.
+    Partial,
+    Failed,
+    Cancelled,
+}
+
+impl Status {
+    /// Whether nothing more will ever happen in the run.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Running | Self::Waiting | Self::Interrupted)
+    }
+}
+
+impl FromStr for Status {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_value(text.into())
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&value::as_text(&value::json(self)))
+    }
+}
+
+/// The right to write to one run. It is void once the run is claimed again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub run: RunId,
+    pub(crate) number: i64,
+    pub(crate) epoch: i64,
+}
+
+/// What one commit adds to a run.
+#[derive(Debug, Clone)]
+pub struct Commit {
+    /// One JSON text each.
+    pub records: Vec<String>,
+    /// The run's status after them.
+    pub status: Status,
+}
+
+/// What can be said of a run without reading its journal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct RunInfo {
+    #[serde(rename = "run")]
+    pub id: RunId,
+    pub swarm: String,
+    /// `Interrupted` if it was left running by a process that is gone.
+    pub status: Status,
+    pub started: Timestamp,
+    /// When the status last changed.
+    pub updated: Timestamp,
+    /// The process that is running it now.
+    pub owner: Option<u32>,
+}
+
+/// Which runs to list.
+#[derive(Debug, Clone, Copy)]
+pub struct RunFilter {
+    pub status: Option<Status>,
+    pub limit: usize,
+}
+
+/// A message for a run's owner from another process.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Note {
+    pub number: u64,
+    pub body: String,
+}

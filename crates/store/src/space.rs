@@ -1,0 +1,39 @@
+//! Shared spaces and cached results.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use skep_protocol::{Change, Data, Key, Update};
+
+use crate::Lease;
+
+/// A write to a shared space.
+#[derive(Debug, Clone)]
+pub struct Write {
+    /// Its `op_id` applies once in the whole space: a repeat returns the first one's version.
+    pub update: Update,
+    /// Who wrote it, for the history.
+    pub writer: String,
+    /// The run on whose behalf it is made. A run that was taken over cannot write.
+    pub lease: Option<Lease>,
+}
+
+/// One entry of a history.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Version {
+    /// Its place among all the changes to its space, from 1.
+    #[serde(skip)]
+    pub position: u64,
+    pub key: Key,
+    pub version: u64,
+    #[serde(flatten)]
+    pub change: Change,
+    pub writer: String,
+    pub at: Timestamp,
+}
+
+/// A result from an earlier task.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cached {
+    pub value: Data,
+    pub at: Timestamp,
+}

@@ -1,0 +1,52 @@
+//! The records of each run.
+
+use rusqlite::params;
+
+use super::open::{Attempt, Db, Fault, text};
+use super::pack;
+use crate::RunId;
+
+/// The first and the last position that a run's records can have.
+pub(super) fn span(run: i64) -> [i64; 2] {
+    [run << 32, (run << 32) + i64::from(u32::MAX)]
+}
+
+impl Db {
+    pub(super) fn append(&self, run: i64, records: &[String]) -> Attempt<()> {
+        let last = "SELECT position FROM journal WHERE position BETWEEN ?1 AND ?2
+                    ORDER BY position DESC LIMIT 1";
+        let next = self.first(last, span(run), |row| Ok(row.get::<_, i64>(0)? + 1))?;
+        let mut insert = self.sql.prepare_cached("INSERT INTO journal VALUES (?1, ?2, ?3)")?;
+        for (position, record) in (next.unwrap_or(span(run)[0])..).zip(records) {
+            let packed = pack::pack(record, &mut |hash, value| {
+                let keep = "INSERT INTO blobs VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+                self.execute(keep, params![run, hash, value]).map(drop)
+            })?;
+            insert.execute(params![
+                position,
+                packed.is_some(),
+                packed.as_ref().unwrap_or(record)
+            ])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn journal(&self, id: &RunId, from: u64) -> Attempt<Vec<String>> {
+        let run = self.number(id)?;
+        let [first, last] = span(run);
+        let blob = |hash: &str| {
+            let query = "SELECT value FROM blobs WHERE run = ?1 AND hash = ?2";
+            self.first(query, params![run, hash], |row| Ok(row.get(0)?))?.ok_or_else(|| {
+                Fault::Broken(format!("a value of the run `{id}` is missing").into())
+            })
+        };
+        let query = "SELECT * FROM journal WHERE position BETWEEN ?1 AND ?2 ORDER BY position";
+        self.page(query, [first.saturating_add_unsigned(from), last], |row| {
+            let stored = text(row, "record")?;
+            let record =
+                if row.get("packed")? { pack::unpack(stored, &blob)? } else { stored.into() };
+            let bytes = record.len();
+            Ok((record, bytes))
+        })
+    }
+}

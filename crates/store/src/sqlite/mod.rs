@@ -1,0 +1,137 @@
+//! The store in one SQLite file, for the processes of one machine.
+
+mod cache;
+mod journal;
+mod notes;
+mod open;
+mod owner;
+mod pack;
+mod runs;
+mod spaces;
+mod thread;
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use skep_protocol::{Data, Entry, Key, Refusal};
+
+use self::thread::{Access, Thread};
+use crate::{
+    Cached, Commit, Lease, Note, Result, RunFilter, RunId, RunInfo, Store, Version, Write,
+};
+
+/// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
+const PAGE_ROWS: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+
+/// A [`Store`] on SQLite, in WAL mode at `synchronous=FULL`.
+pub struct Sqlite(Thread);
+
+impl Sqlite {
+    /// Opens the store in `folder`, making both if need be. A run whose owner has not been heard
+    /// from for `lease` may be taken over.
+    pub fn open(folder: &Path, lease: Duration) -> Result<Self> {
+        Thread::start(open::database(folder, lease)?).map(Self)
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn create(&self, id: &RunId, swarm: &str, first: Commit) -> Result<Lease> {
+        let (id, swarm) = (id.clone(), swarm.to_owned());
+        self.0.call(Access::Write, move |db| db.create(id, &swarm, &first)).await
+    }
+
+    async fn claim(&self, id: &RunId) -> Result<Lease> {
+        let id = id.clone();
+        self.0.call(Access::Write, move |db| db.claim(id)).await
+    }
+
+    async fn verify(&self, lease: &Lease) -> Result<()> {
+        let lease = lease.clone();
+        self.0.call(Access::Read, move |db| db.fence(&lease).map(drop)).await
+    }
+
+    async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()> {
+        let lease = lease.clone();
+        self.0.call(Access::Write, move |db| db.commit(&lease, &commit)).await
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<()> {
+        let lease = lease.clone();
+        self.0.call(Access::Write, move |db| db.release(&lease)).await
+    }
+
+    async fn run(&self, id: &RunId) -> Result<RunInfo> {
+        let id = id.clone();
+        self.0.call(Access::Read, move |db| db.run(&id)).await
+    }
+
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>> {
+        self.0.call(Access::Read, move |db| db.runs(filter)).await
+    }
+
+    async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>> {
+        let id = id.clone();
+        self.0.call(Access::Read, move |db| db.journal(&id, from)).await
+    }
+
+    async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
+        let (id, topic) = (id.clone(), topic.to_owned());
+        self.0.call(Access::Write, move |db| db.post(&id, &topic, &body)).await
+    }
+
+    async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>> {
+        let id = id.clone();
+        self.0.call(Access::Read, move |db| db.notes(&id, after)).await
+    }
+
+    async fn prune(&self, before: Timestamp) -> Result<u64> {
+        // In batches, so that other processes get to write in between.
+        let mut total = 0;
+        while let pruned @ 1.. = self.0.call(Access::Write, move |db| db.prune_some(before)).await?
+        {
+            total += pruned;
+        }
+        self.0.call(Access::Write, move |db| db.forget(before)).await?;
+        self.0.call(Access::Alone, |db| db.shrink()).await?;
+        Ok(total)
+    }
+
+    async fn get(&self, space: &str, key: &Key) -> Result<Entry> {
+        let (space, key) = (space.to_owned(), key.clone());
+        self.0.call(Access::Read, move |db| db.get(&space, key)).await
+    }
+
+    async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>> {
+        let (space, prefix, after) = (space.to_owned(), prefix.to_owned(), after.cloned());
+        self.0.call(Access::Read, move |db| db.list(&space, &prefix, after.as_ref())).await
+    }
+
+    async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>> {
+        let space = space.to_owned();
+        self.0.call(Access::Write, move |db| db.write(&space, &write)).await
+    }
+
+    async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
+        let (space, key) = (space.to_owned(), key.cloned());
+        self.0.call(Access::Read, move |db| db.history(&space, key.as_ref(), after)).await
+    }
+
+    async fn position(&self, space: &str) -> Result<u64> {
+        let space = space.to_owned();
+        self.0.call(Access::Read, move |db| db.position(&space)).await
+    }
+
+    async fn keep(&self, space: &str, name: &str, value: Data) -> Result<()> {
+        let (space, name) = (space.to_owned(), name.to_owned());
+        self.0.call(Access::Write, move |db| db.keep(&space, &name, &value)).await
+    }
+
+    async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>> {
+        let (space, name) = (space.to_owned(), name.to_owned());
+        self.0.call(Access::Read, move |db| db.recall(&space, &name)).await
+    }
+}

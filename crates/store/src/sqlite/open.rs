@@ -1,0 +1,144 @@
+//! The connection: how it is opened, and how its calls fail.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode, Params, Row};
+use rusqlite_migration::{M, Migrations};
+
+use super::owner::Owners;
+use super::{PAGE_BYTES, PAGE_ROWS};
+use crate::Error;
+
+/// Each format is the one before it plus one script. A released script never changes.
+const FORMATS: [M<'static>; 1] = [M::up(include_str!("format_1.sql"))];
+
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The one connection of this process.
+pub(super) struct Db {
+    pub(super) sql: Connection,
+    pub(super) path: PathBuf,
+    pub(super) owners: Owners,
+    pub(super) lease: Duration,
+}
+
+/// Why an operation on [`Db`] stopped.
+pub(super) enum Fault {
+    /// It found that it may not go on, before it wrote anything. The transaction stands.
+    Refused(Error),
+    /// The transaction is lost, with the other operations in it.
+    Broken(Box<dyn std::error::Error + Send + Sync>),
+}
+
+pub(super) type Attempt<T> = Result<T, Fault>;
+
+impl<E: std::error::Error + Send + Sync + 'static> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+impl Fault {
+    pub(super) fn explain(self, path: &Path) -> Error {
+        let cause = match self {
+            Self::Refused(error) => return error,
+            Self::Broken(cause) => cause,
+        };
+        let why = match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+            Some(ErrorCode::DiskFull) => return Error::Full(path.to_owned()),
+            Some(ErrorCode::DatabaseBusy) => {
+                format!("another process has kept it locked for {} s", BUSY_TIMEOUT.as_secs())
+            }
+            Some(ErrorCode::SystemIoFailure) => format!("{cause}; the disk may be full"),
+            _ => cause.to_string(),
+        };
+        Error::Unavailable { path: path.to_owned(), why }
+    }
+}
+
+pub(super) fn database(folder: &Path, lease: Duration) -> Result<Db, Error> {
+    let path = folder.join("skep.db");
+    let sql = connect(folder, &path).map_err(|fault| fault.explain(&path))?;
+    Ok(Db { sql, path, owners: Owners::new(folder.join("owners")), lease })
+}
+
+fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // SQLite does not wait its turn to enter WAL mode, so processes that start together queue here.
+    let turn = File::open(folder)?;
+    turn.lock()?;
+    let mut sql = Connection::open(path)?;
+    sql.busy_timeout(BUSY_TIMEOUT)?;
+    sql.set_prepared_statement_cache_capacity(64);
+    let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let known = FORMATS.len() as u32;
+    if found > known {
+        return Err(Fault::Refused(Error::Newer { path: path.to_owned(), found, known }));
+    }
+    // Without `fullfsync`, macOS leaves a commit in the drive's cache.
+    sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
+    if found < known {
+        sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
+        Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
+    }
+    Ok(sql)
+}
+
+impl Db {
+    pub(super) fn execute(&self, statement: &str, params: impl Params) -> Attempt<usize> {
+        Ok(self.sql.prepare_cached(statement)?.execute(params)?)
+    }
+
+    /// The first row of a query, if it has one.
+    pub(super) fn first<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> Attempt<T>,
+    ) -> Attempt<Option<T>> {
+        self.sql.prepare_cached(query)?.query(params)?.next()?.map(read).transpose()
+    }
+
+    /// A page of a query's rows. `read` also says how many bytes each one takes.
+    pub(super) fn page<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        mut read: impl FnMut(&Row<'_>) -> Attempt<(T, usize)>,
+    ) -> Attempt<Vec<T>> {
+        let mut statement = self.sql.prepare_cached(query)?;
+        let mut rows = statement.query(params)?;
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while page.len() < PAGE_ROWS
+            && bytes < PAGE_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let (item, size) = read(row)?;
+            page.push(item);
+            bytes += size;
+        }
+        Ok(page)
+    }
+
+    /// Gives the pages that deleting freed back to the file system.
+    pub(super) fn shrink(&self) -> Attempt<()> {
+        self.sql.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+        Ok(self.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
+}
+
+pub(super) fn now() -> i64 {
+    Timestamp::now().as_microsecond()
+}
+
+pub(super) fn time(row: &Row<'_>, column: &str) -> Attempt<Timestamp> {
+    Ok(Timestamp::from_microsecond(row.get(column)?)?)
+}
+
+pub(super) fn text<'row>(row: &'row Row<'_>, column: &str) -> Attempt<&'row str> {
+    Ok(row.get_ref(column)?.as_str()?)
+}

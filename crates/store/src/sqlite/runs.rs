@@ -1,0 +1,129 @@
+//! Runs and their leases.
+
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+
+use super::journal::span;
+use super::open::{Attempt, Db, Fault, now, text, time};
+use crate::{Commit, Error, Lease, RunFilter, RunId, RunInfo, Status};
+
+impl Db {
+    pub(super) fn create(&self, run: RunId, swarm: &str, first: &Commit) -> Attempt<Lease> {
+        let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch)
+                      VALUES (?1, ?2, ?3, ?4, ?4, 0) ON CONFLICT DO NOTHING";
+        if self.execute(insert, params![run.0, swarm, first.status.to_string(), now()])? == 0 {
+            return Err(Fault::Refused(Error::RunExists(run)));
+        }
+        let lease = self.claim(run)?;
+        self.commit(&lease, first)?;
+        Ok(lease)
+    }
+
+    pub(super) fn claim(&self, run: RunId) -> Attempt<Lease> {
+        if let Some(pid) = self.run(&run)?.owner {
+            return Err(Fault::Refused(Error::Owned { run, pid }));
+        }
+        let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1 WHERE id = ?1";
+        self.execute(take, params![run.0, self.owners.enrol()?, self.lease_end()])?;
+        self.with_run(&run, |row| {
+            Ok(Lease { run: run.clone(), number: row.get("number")?, epoch: row.get("epoch")? })
+        })
+    }
+
+    /// The run's stored status, if the lease still holds.
+    pub(super) fn fence(&self, lease: &Lease) -> Attempt<Status> {
+        let query = "SELECT status FROM runs WHERE number = ?1 AND epoch = ?2 AND owner NOTNULL";
+        self.first(query, [lease.number, lease.epoch], |row| Ok(text(row, "status")?.parse()?))?
+            .ok_or_else(|| Fault::Refused(Error::Fenced(lease.run.clone())))
+    }
+
+    pub(super) fn commit(&self, lease: &Lease, commit: &Commit) -> Attempt<()> {
+        if self.fence(lease)? != commit.status {
+            let update = "UPDATE runs SET status = ?2, updated = ?3 WHERE number = ?1";
+            self.execute(update, params![lease.number, commit.status.to_string(), now()])?;
+        }
+        self.append(lease.number, &commit.records)
+    }
+
+    pub(super) fn release(&self, lease: &Lease) -> Attempt<()> {
+        let update = "UPDATE runs SET owner = NULL WHERE number = ?1 AND epoch = ?2";
+        self.execute(update, [lease.number, lease.epoch]).map(drop)
+    }
+
+    pub(super) fn renew(&self) -> Attempt<()> {
+        if let Some(me) = self.owners.me() {
+            let update = "UPDATE runs SET lease_until = ?2 WHERE owner = ?1";
+            self.execute(update, params![me, self.lease_end()])?;
+        }
+        Ok(())
+    }
+
+    fn lease_end(&self) -> i64 {
+        now().saturating_add(self.lease.as_micros().try_into().unwrap_or(i64::MAX))
+    }
+
+    fn with_run<T>(&self, id: &RunId, read: impl FnOnce(&Row<'_>) -> Attempt<T>) -> Attempt<T> {
+        self.first("SELECT * FROM runs WHERE id = ?1", [&id.0], read)?
+            .ok_or_else(|| Fault::Refused(Error::NoSuchRun(id.clone())))
+    }
+
+    pub(super) fn number(&self, id: &RunId) -> Attempt<i64> {
+        self.with_run(id, |row| Ok(row.get("number")?))
+    }
+
+    pub(super) fn run(&self, id: &RunId) -> Attempt<RunInfo> {
+        self.with_run(id, |row| self.info(row))
+    }
+
+    pub(super) fn runs(&self, filter: RunFilter) -> Attempt<Vec<RunInfo>> {
+        let condition = match filter.status {
+            None => String::new(),
+            Some(Status::Interrupted) => "WHERE status IN ('running', 'interrupted')".to_owned(),
+            Some(status) => format!("WHERE status = '{status}'"),
+        };
+        let mut statement = self
+            .sql
+            .prepare_cached(&format!("SELECT * FROM runs {condition} ORDER BY number DESC"))?;
+        let mut rows = statement.query([])?;
+        let mut runs = Vec::new();
+        while runs.len() < filter.limit
+            && let Some(row) = rows.next()?
+        {
+            let info = self.info(row)?;
+            runs.extend(filter.status.is_none_or(|status| status == info.status).then_some(info));
+        }
+        Ok(runs)
+    }
+
+    fn info(&self, row: &Row<'_>) -> Attempt<RunInfo> {
+        let renewed = row.get::<_, Option<i64>>("lease_until")? > Some(now());
+        let owner = row.get::<_, Option<String>>("owner")?;
+        let owner = owner.and_then(|name| self.owners.pid_if_alive(&name)).filter(|_| renewed);
+        let status = match text(row, "status")?.parse()? {
+            Status::Running if owner.is_none() => Status::Interrupted,
+            status => status,
+        };
+        Ok(RunInfo {
+            id: RunId(row.get("id")?),
+            swarm: row.get("swarm")?,
+            status,
+            started: time(row, "started")?,
+            updated: time(row, "updated")?,
+            owner,
+        })
+    }
+
+    /// Deletes some of the runs that ended before the given time, and says how many.
+    pub(super) fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
+        let query = "SELECT number FROM runs WHERE updated < ?1
+                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled') LIMIT 100";
+        let old = self.page(query, [before.as_microsecond()], |row| Ok((row.get(0)?, 0)))?;
+        for &run in &old {
+            self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
+            self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
+            self.execute("DELETE FROM notes WHERE run = ?1", [run])?;
+            self.execute("DELETE FROM runs WHERE number = ?1", [run])?;
+        }
+        Ok(old.len() as u64)
+    }
+}

@@ -1,0 +1,147 @@
+//! The shared spaces: every change, and a snapshot of each key.
+//!
+//! An append to a list adds a change and leaves the snapshot alone, so its cost does not grow
+//! with the list.
+
+use rusqlite::{Row, params};
+use skep_protocol::value::{self, MAX_BYTES};
+use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Update};
+
+use super::open::{Attempt, Db, now, text, time};
+use crate::{Version, Write};
+
+impl Db {
+    fn cell(&self, space: &str, key: &Key) -> Attempt<Cell> {
+        let query = "SELECT * FROM snapshots WHERE space = ?1 AND key = ?2";
+        let snapshot = self.first(query, [space, key.as_str()], |row| {
+            let cell = Cell::new(serde_json::from_str(text(row, "value")?)?, row.get("version")?);
+            Ok((cell, row.get("position")?))
+        })?;
+        let (mut cell, mut position) = snapshot.unwrap_or_default();
+        loop {
+            let appends = self.history(space, Some(key), position)?;
+            let Some(last) = appends.last() else { return Ok(cell) };
+            position = last.position;
+            appends.iter().for_each(|append| cell.apply(&append.change));
+        }
+    }
+
+    pub(super) fn get(&self, space: &str, key: Key) -> Attempt<Entry> {
+        Ok(self.cell(space, &key)?.entry(Place { space: Space::Shared, key }))
+    }
+
+    pub(super) fn list(
+        &self,
+        space: &str,
+        prefix: &str,
+        after: Option<&Key>,
+    ) -> Attempt<Vec<Entry>> {
+        // No UTF-8 text holds the byte FF, so it sorts after every key with the prefix.
+        let query = "SELECT key FROM snapshots
+                     WHERE space = ?1 AND key >= max(?2, ?3) AND key > ?3 AND key < ?2 || x'ff'
+                     ORDER BY key";
+        self.page(query, [space, prefix, after.map_or("", Key::as_str)], |row| {
+            let entry = self.get(space, text(row, "key")?.parse()?)?;
+            let bytes = value::size(&entry.value);
+            Ok((entry, bytes))
+        })
+    }
+
+    pub(super) fn write(&self, space: &str, write: &Write) -> Attempt<Result<u64, Refusal>> {
+        let Write { update, writer, lease } = write;
+        lease.as_ref().map(|lease| self.fence(lease)).transpose()?;
+        let done = "SELECT version FROM changes WHERE space = ?1 AND op_id = ?2";
+        if let Some(version) =
+            self.first(done, params![space, update.op_id], |row| Ok(row.get(0)?))?
+        {
+            return Ok(Ok(version));
+        }
+        let (key, position) = (&update.key.key, self.position(space)? + 1);
+        let (version, list_bytes) = if let Some(grown) = self.plain_append(space, update)? {
+            grown
+        } else {
+            let mut cell = self.cell(space, key)?;
+            if let Err(refusal) = cell.check(update) {
+                return Ok(Err(refusal));
+            }
+            cell.apply(&update.change);
+            let json = cell.value.to_string();
+            let replace = "REPLACE INTO snapshots VALUES (?1, ?2, ?3, ?4, ?5)";
+            self.execute(replace, params![space, key.as_str(), position, cell.version, json])?;
+            (cell.version, cell.value.is_array().then_some(json.len()))
+        };
+        let change = serde_json::to_string(&update.change)?;
+        self.execute(
+            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            params![
+                space,
+                position,
+                key.as_str(),
+                version,
+                writer,
+                now(),
+                update.op_id,
+                list_bytes,
+                change
+            ],
+        )?;
+        Ok(Ok(version))
+    }
+
+    /// The new version and size, if this is an append that is sure to be allowed.
+    fn plain_append(&self, space: &str, update: &Update) -> Attempt<Option<(u64, Option<usize>)>> {
+        let Change::Append(item) = &update.change else { return Ok(None) };
+        let newest = "SELECT version, list_bytes FROM changes WHERE space = ?1 AND key = ?2
+                      ORDER BY position DESC LIMIT 1";
+        let head = self.first(newest, [space, update.key.key.as_str()], |row| {
+            Ok((row.get::<_, u64>(0)?, row.get::<_, Option<usize>>(1)?))
+        })?;
+        Ok(match (head, value::measure(item)) {
+            (Some((version, Some(bytes))), Ok(added))
+                if bytes + added < MAX_BYTES && update.check_version(version).is_ok() =>
+            {
+                Some((version + 1, Some(bytes + added + 1)))
+            }
+            _ => None,
+        })
+    }
+
+    pub(super) fn history(
+        &self,
+        space: &str,
+        key: Option<&Key>,
+        after: u64,
+    ) -> Attempt<Vec<Version>> {
+        match key {
+            Some(key) => self.page(
+                "SELECT * FROM changes WHERE space = ?1 AND key = ?2 AND position > ?3
+                 ORDER BY position",
+                params![space, key.as_str(), after],
+                version,
+            ),
+            None => self.page(
+                "SELECT * FROM changes WHERE space = ?1 AND position > ?2 ORDER BY position",
+                params![space, after],
+                version,
+            ),
+        }
+    }
+
+    pub(super) fn position(&self, space: &str) -> Attempt<u64> {
+        let query = "SELECT position FROM changes WHERE space = ?1 ORDER BY position DESC LIMIT 1";
+        Ok(self.first(query, [space], |row| Ok(row.get(0)?))?.unwrap_or(0))
+    }
+}
+
+fn version(row: &Row<'_>) -> Attempt<(Version, usize)> {
+    let change = text(row, "change")?;
+    let version = Version {
+        position: row.get("position")?,
+        key: text(row, "key")?.parse()?,
+        version: row.get("version")?,
+        change: serde_json::from_str(change)?,
+        writer: row.get("writer")?,
+        at: time(row, "at")?,
+    };
+    Ok((version, change.len()))
+}

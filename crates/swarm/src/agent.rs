@@ -1,0 +1,68 @@
+//! Agents and models, checked.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use skep_protocol::Target;
+
+use crate::file::{Output, Provider};
+use crate::{Schema, Template};
+
+/// An agent's manifest.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    pub name: String,
+    /// The declaration as it was written.
+    pub source: serde_json::Value,
+    pub description: Option<String>,
+    pub tags: Vec<String>,
+    pub input_schema: Option<Schema>,
+    pub output_schema: Option<Schema>,
+    pub concurrency: u32,
+    pub env: IndexMap<String, Template>,
+    /// The other agents that it may call. No agent reaches itself through these.
+    pub tools: Vec<Target>,
+    pub approval: Option<Template>,
+    pub kind: AgentKind,
+}
+
+/// What carries out an agent's tasks. An `argv` is never empty.
+#[derive(Debug, Clone)]
+pub enum AgentKind {
+    Command {
+        argv: Vec<Template>,
+        output: Output,
+    },
+    Worker {
+        argv: Vec<Template>,
+        idle: Duration,
+        heartbeat: Option<Duration>,
+    },
+    Mcp(Server),
+    Model {
+        model: String,
+        instructions: Option<Template>,
+        max_turns: u32,
+    },
+    /// The child's position in the [`Bundle`](crate::Bundle).
+    Swarm(usize),
+}
+
+/// How an MCP server is reached.
+#[derive(Debug, Clone)]
+pub enum Server {
+    Stdio { argv: Vec<Template> },
+    Http { url: Template, headers: IndexMap<String, Template> },
+}
+
+/// A chat model. Its templates read only the environment.
+#[derive(Debug, Clone)]
+pub struct Model {
+    pub provider: Provider,
+    pub name: Template,
+    pub base_url: Option<Template>,
+    /// The variable that holds the key. A provider's usual one is used only for its own server.
+    pub key_env: Option<String>,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<u32>,
+}

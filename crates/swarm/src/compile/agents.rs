@@ -1,0 +1,286 @@
+//! Checks `models` and `agents`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use skep_protocol::Target;
+
+use super::checker::Checker;
+use crate::file::{AgentFields, McpFields, ModelFields, Provider, SwarmFile};
+use crate::graph::find_cycle;
+use crate::problem::Trail;
+use crate::{Agent, AgentKind, Model, Name, Schema, Server, Swarm, Template, unknown};
+
+pub(super) const NO_DEFAULT_MODEL: &str =
+    "this needs a model: declare `models.default`, or pass `--model provider/name`";
+
+const DEFAULT_CONCURRENCY: u32 = 16;
+const MAX_CONCURRENCY: u32 = 10_000;
+const DEFAULT_IDLE: Duration = Duration::from_secs(60);
+const DEFAULT_MAX_TURNS: u32 = 200;
+
+/// The models and agents that have no fault. The names of their secrets are added to `secrets`.
+pub(super) fn compile(
+    checker: &mut Checker,
+    file: &SwarmFile,
+    children: &IndexMap<String, usize>,
+    secrets: &mut BTreeSet<String>,
+) -> (IndexMap<String, Model>, IndexMap<String, Agent>) {
+    let mut compiler = Compiler { checker, file, children, secrets };
+    let models = (file.models.iter())
+        .filter_map(|(name, json)| Some((name.clone(), compiler.model(name, json)?)))
+        .collect();
+    let agents = (file.agents.iter())
+        .filter_map(|(name, json)| Some((name.clone(), compiler.agent(name, json)?)))
+        .collect();
+    compiler.check_tools(&agents);
+    (models, agents)
+}
+
+/// What a part of a declaration may read, which depends on when it is evaluated.
+#[derive(Clone, Copy, PartialEq)]
+enum Moment {
+    /// When a long-lived process or client starts: the environment.
+    Start,
+    /// For each task: the environment and the task.
+    Task,
+    /// When a person is asked: the task alone, because questions are stored.
+    Question,
+}
+
+struct Compiler<'a> {
+    checker: &'a mut Checker,
+    file: &'a SwarmFile,
+    children: &'a IndexMap<String, usize>,
+    secrets: &'a mut BTreeSet<String>,
+}
+
+impl Compiler<'_> {
+    fn template(&mut self, json: &Value, trail: &Trail, moment: Moment) -> Option<Template> {
+        let secrets = &mut *self.secrets;
+        self.checker.template(json, trail, |read| match (&read.name, moment) {
+            (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => {
+                Err(format!("`{name}` cannot be read in a question, which is stored"))
+            }
+            (Name::Secret(variable), _) => {
+                secrets.insert(variable.clone());
+                Ok(())
+            }
+            (name @ (Name::Args | Name::Task), Moment::Start) => {
+                Err(format!("`{name}` cannot be read here: this is set up once, for many tasks"))
+            }
+            (Name::Env(_) | Name::Args | Name::Task, _) => Ok(()),
+            (name, _) => Err(format!(
+                "`{name}` cannot be read in a declaration; have the step pass it, and read \
+                 `args.NAME` here"
+            )),
+        })
+    }
+
+    fn text(&mut self, text: &str, trail: &Trail, moment: Moment) -> Option<Template> {
+        self.template(&text.into(), trail, moment)
+    }
+
+    fn argv(&mut self, argv: &[Value], trail: &Trail, moment: Moment) -> Option<Vec<Template>> {
+        if argv.is_empty() {
+            return self.checker.refuse(trail, "name the program, as in `[python3, agent.py]`");
+        }
+        argv.iter()
+            .enumerate()
+            .map(|(at, word)| self.template(word, &trail.to(at), moment))
+            .collect()
+    }
+
+    fn table(
+        &mut self,
+        entries: &IndexMap<String, Value>,
+        trail: &Trail,
+        moment: Moment,
+    ) -> IndexMap<String, Template> {
+        let entry = |(name, json): (&String, _)| {
+            if name.is_empty() || name.contains(|c: char| c == '=' || !c.is_ascii_graphic()) {
+                return self.checker.refuse(&trail.to(name), "this is not a valid name");
+            }
+            Some((name.clone(), self.template(json, &trail.to(name), moment)?))
+        };
+        entries.iter().filter_map(entry).collect()
+    }
+
+    fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
+        let trail = Trail::default().to("models").to(name);
+        let fields: ModelFields = self.checker.fields(json, &trail)?;
+        let usual_key = match fields.provider {
+            _ if fields.base_url.is_some() => None,
+            Provider::Openai => Some("OPENAI_API_KEY"),
+            Provider::Anthropic => Some("ANTHROPIC_API_KEY"),
+            Provider::Gemini => Some("GEMINI_API_KEY"),
+            Provider::Ollama => None,
+        };
+        let key_env = fields.key_env.or(usual_key.map(str::to_owned));
+        if key_env.as_ref().is_some_and(|name| super::is_identifier(name).is_err()) {
+            let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";
+            self.checker.report(&trail.to("key_env"), why);
+        }
+        self.secrets.extend(key_env.clone());
+        Some(Model {
+            provider: fields.provider,
+            name: self.text(&fields.name, &trail.to("name"), Moment::Start)?,
+            base_url: fields
+                .base_url
+                .and_then(|u| self.text(&u, &trail.to("base_url"), Moment::Start)),
+            key_env,
+            temperature: fields.temperature,
+            max_tokens: fields.max_tokens,
+        })
+    }
+
+    fn agent(&mut self, name: &str, json: &Value) -> Option<Agent> {
+        let trail = Trail::default().to("agents").to(name);
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        if !(1..=64).contains(&name.len()) || !name.chars().all(plain) {
+            self.checker.report(&trail, "an agent's name is up to 64 letters, digits, `_` and `-`");
+        }
+        let fields: AgentFields = self.checker.fields(json, &trail)?;
+        let kind = self.kind(name, &fields, &trail)?;
+        self.forbid_stray_fields(&kind, &fields, &trail);
+        let concurrency = fields.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
+            let why = format!("`concurrency` is from 1 to {MAX_CONCURRENCY}");
+            self.checker.report(&trail.to("concurrency"), why);
+        }
+        let approval = match fields.approval {
+            None | Some(Value::Bool(false)) => None,
+            Some(Value::Bool(true)) => Some(Template::literal(format!("Call {name}?").into())),
+            Some(text @ Value::String(_)) => {
+                self.template(&text, &trail.to("approval"), Moment::Question)
+            }
+            Some(_) => self.checker.refuse(&trail.to("approval"), "expected a question, or `true`"),
+        };
+        let mut schema =
+            |field, json: Option<Value>| self.checker.accept(&trail.to(field), Schema::new(json?));
+        let input_schema = schema("input_schema", fields.input_schema);
+        let output_schema = schema("output_schema", fields.output_schema);
+        let per_task = matches!(kind, AgentKind::Command { .. });
+        let moment = if per_task { Moment::Task } else { Moment::Start };
+        Some(Agent {
+            name: name.to_owned(),
+            source: json.clone(),
+            description: fields.description,
+            tags: fields.tags,
+            input_schema,
+            output_schema,
+            concurrency,
+            env: self.table(&fields.env, &trail.to("env"), moment),
+            tools: fields.tools.into_iter().map(Target::from).collect(),
+            approval,
+            kind,
+        })
+    }
+
+    fn kind(&mut self, name: &str, fields: &AgentFields, trail: &Trail) -> Option<AgentKind> {
+        match (&fields.command, &fields.worker, &fields.mcp, &fields.model, &fields.swarm) {
+            (Some(argv), None, None, None, None) => Some(AgentKind::Command {
+                argv: self.argv(argv, &trail.to("command"), Moment::Task)?,
+                output: fields.output.unwrap_or_default(),
+            }),
+            (None, Some(argv), None, None, None) => Some(AgentKind::Worker {
+                argv: self.argv(argv, &trail.to("worker"), Moment::Start)?,
+                idle: fields.idle.map_or(DEFAULT_IDLE, |period| period.0),
+                heartbeat: fields.heartbeat.map(|period| period.0),
+            }),
+            (None, None, Some(mcp), None, None) => {
+                self.server(mcp, &trail.to("mcp")).map(AgentKind::Mcp)
+            }
+            (None, None, None, Some(model), None) => {
+                if !self.file.models.contains_key(model) {
+                    let why = match model.as_str() {
+                        Swarm::DEFAULT_MODEL => NO_DEFAULT_MODEL.to_owned(),
+                        _ => unknown("model", model, self.file.models.keys()),
+                    };
+                    self.checker.report(&trail.to("model"), why);
+                }
+                let instructions = (fields.instructions.as_ref())
+                    .and_then(|text| self.text(text, &trail.to("instructions"), Moment::Task));
+                let max_turns = fields.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
+                Some(AgentKind::Model { model: model.clone(), instructions, max_turns })
+            }
+            (None, None, None, None, Some(_)) => match self.children.get(name) {
+                Some(child) => Some(AgentKind::Swarm(*child)),
+                None => self.checker.refuse(trail, "its swarm was not loaded"),
+            },
+            _ => {
+                let why =
+                    "an agent has exactly one of `command`, `worker`, `mcp`, `model` and `swarm`";
+                self.checker.refuse(trail, why)
+            }
+        }
+    }
+
+    fn server(&mut self, fields: &McpFields, trail: &Trail) -> Option<Server> {
+        match (&fields.command, &fields.url) {
+            (Some(argv), None) => {
+                self.checker.forbid(
+                    trail,
+                    "without `url`",
+                    &[("headers", !fields.headers.is_empty())],
+                );
+                Some(Server::Stdio { argv: self.argv(argv, &trail.to("command"), Moment::Start)? })
+            }
+            (None, Some(url)) => Some(Server::Http {
+                url: self.text(url, &trail.to("url"), Moment::Start)?,
+                headers: self.table(&fields.headers, &trail.to("headers"), Moment::Start),
+            }),
+            _ => self.checker.refuse(trail, "an MCP server has either `command` or `url`"),
+        }
+    }
+
+    fn forbid_stray_fields(&mut self, kind: &AgentKind, fields: &AgentFields, trail: &Trail) {
+        let command = matches!(kind, AgentKind::Command { .. });
+        let worker = matches!(kind, AgentKind::Worker { .. });
+        let model = matches!(kind, AgentKind::Model { .. });
+        let swarm = matches!(kind, AgentKind::Swarm(_));
+        let process = command || worker || matches!(kind, AgentKind::Mcp(Server::Stdio { .. }));
+        let stray = [
+            ("output", fields.output.is_some() && !command),
+            ("idle", fields.idle.is_some() && !worker),
+            ("heartbeat", fields.heartbeat.is_some() && !worker),
+            ("instructions", fields.instructions.is_some() && !model),
+            ("max_turns", fields.max_turns.is_some() && !model),
+            ("env", !fields.env.is_empty() && !process),
+            ("tools", !fields.tools.is_empty() && swarm),
+        ];
+        self.checker.forbid(trail, "for this kind of agent", &stray);
+    }
+
+    /// A caller keeps its slot while it waits, so agents that called each other could deadlock.
+    fn check_tools(&mut self, agents: &IndexMap<String, Agent>) {
+        let trail = |name: &str| Trail::default().to("agents").to(name).to("tools");
+        let mut edges = Vec::new();
+        for (caller, agent) in agents.values().enumerate() {
+            for (at, tool) in agent.tools.iter().enumerate() {
+                let fault = match agents.get_full(&tool.agent) {
+                    Some((_, _, callee))
+                        if tool.tool.is_some() && !matches!(callee.kind, AgentKind::Mcp(_)) =>
+                    {
+                        format!("`{}` is not an MCP server, so it has no tools", tool.agent)
+                    }
+                    None if !self.file.agents.contains_key(&tool.agent) => {
+                        unknown("agent", &tool.agent, self.file.agents.keys())
+                    }
+                    found => {
+                        edges.extend(found.map(|(callee, ..)| (caller, callee)));
+                        continue;
+                    }
+                };
+                self.checker.report(&trail(&agent.name).to(at), fault);
+            }
+        }
+        if let Some(cycle) = find_cycle(agents.len(), edges) {
+            let names: Vec<_> = cycle.iter().map(|&at| agents[at].name.as_str()).collect();
+            let why = format!("these agents' `tools` form a cycle: {}", names.join(", "));
+            self.checker.report(&trail(names[0]), why);
+        }
+    }
+}

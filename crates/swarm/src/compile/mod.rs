@@ -1,0 +1,140 @@
+//! From a parsed document to a checked swarm. It reports as many faults at once as it can.
+
+mod agents;
+mod checker;
+mod steps;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+use skep_protocol::{Key, find_credential};
+
+use self::checker::{Checker, is_identifier};
+use self::steps::Surroundings;
+use crate::bundle::{self, SourceFile};
+use crate::file::{PlanFields, SwarmFile};
+use crate::problem::Trail;
+use crate::{Inputs, Plan, Problems, Schema, Step, Swarm};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// `earlier` holds the swarms that this one's children are among.
+pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Problems> {
+    Checker::run(|checker| {
+        let top = Trail::default();
+        if file.document.is_null() {
+            return checker.refuse(&top, "the file is empty; `skep init` writes one to start from");
+        }
+        if let Some(newer) = file.document["version"].as_u64().filter(|&v| v != FORMAT_VERSION) {
+            let why =
+                format!("this skep reads version {FORMAT_VERSION} of the format, not {newer}");
+            return checker.refuse(&top.to("version"), why);
+        }
+        refuse_credentials(checker, &file.document, &mut top.clone());
+        if checker.has_problems() {
+            return None; // Other messages quote the file, and so would show the credential.
+        }
+        let fields: SwarmFile = checker.fields(&file.document, &top)?;
+        if fields.name.as_ref().is_some_and(|name| name.parse::<Key>().is_err()) {
+            checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
+        }
+        let inputs = inputs(checker, &fields.inputs);
+        let mut secrets = BTreeSet::new();
+        let (models, agents) = agents::compile(checker, &fields, &file.children, &mut secrets);
+        let surroundings = Surroundings {
+            inputs: fields.inputs.keys().map(String::as_str).collect(),
+            agents: fields.agents.keys().map(|name| (name.as_str(), agents.get(name))).collect(),
+            swarms: earlier,
+            steps: fields.steps.keys().map(String::as_str).collect(),
+        };
+        let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
+        let summary = fields.summary.as_ref().and_then(|text| {
+            if !fields.models.contains_key(Swarm::DEFAULT_MODEL) {
+                checker.report(&top.to("summary"), agents::NO_DEFAULT_MODEL);
+            }
+            surroundings.closing(checker, &text.as_str().into(), &top.to("summary"))
+        });
+        Some(Swarm {
+            name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
+            description: fields.description,
+            path: file.path.clone(),
+            folder: bundle::folder(&file.path, fields.folder.as_deref()),
+            inputs,
+            models,
+            agents,
+            plan,
+            summary,
+            limits: fields.limits,
+            secrets,
+        })
+    })
+}
+
+pub(crate) fn plan(
+    document: &Value,
+    swarm: &Swarm,
+    swarms: &[Swarm],
+    finished: &[Arc<Step>],
+) -> Result<Plan, Problems> {
+    Checker::run(|checker| {
+        let mut fields: PlanFields = checker.fields(document, &Trail::default())?;
+        for step in finished {
+            if fields.steps.shift_remove(&step.name).is_some_and(|again| again != step.source) {
+                let why = "a step of this name has finished; read its result, or choose a new name";
+                checker.report(&Trail::default().to("steps").to(&step.name), why);
+            }
+        }
+        let finished = finished.iter().map(|step| &step.name);
+        let surroundings = Surroundings {
+            inputs: swarm.inputs.names().collect(),
+            agents: swarm.agents.iter().map(|(name, agent)| (name.as_str(), Some(agent))).collect(),
+            swarms,
+            steps: finished.chain(fields.steps.keys()).map(String::as_str).collect(),
+        };
+        Some(surroundings.plan(checker, &fields.steps, fields.result.as_ref()))
+    })
+}
+
+fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
+    let mut input = |name: &String, json: &Value| {
+        let trail = Trail::default().to("inputs").to(name);
+        checker.accept(&trail, is_identifier(name))?;
+        if !json.is_object() {
+            return checker.refuse(&trail, "an input is a JSON Schema, such as `{ type: string }`");
+        }
+        let schema = checker.accept(&trail, Schema::new(json.clone()))?;
+        if !json["default"].is_null() {
+            checker.accept(&trail.to("default"), schema.check(&json["default"]))?;
+        }
+        Some((name.clone(), schema))
+    };
+    Inputs(declared.iter().filter_map(|(name, json)| input(name, json)).collect())
+}
+
+fn refuse_credentials(checker: &mut Checker, value: &Value, trail: &mut Trail) {
+    let mut descend = |part: String, inner: &Value| {
+        trail.0.push(part);
+        refuse_credentials(checker, inner, trail);
+        trail.0.pop();
+    };
+    match value {
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, v)| descend(at.to_string(), v))
+        }
+        Value::Object(entries) => entries.iter().for_each(|(key, v)| descend(key.clone(), v)),
+        // With its key, since `password: …` is one of the patterns. None is shorter than 20.
+        Value::String(text) if text.len() >= 20 => {
+            let key = trail.0.last().map_or("", String::as_str);
+            if let Some(kind) = find_credential(&format!("{key}: {text}")) {
+                let why = format!(
+                    "this looks like a credential ({kind}), and a run stores its file. Put it in \
+                     an environment variable, and write `${{{{ secrets.NAME }}}}` in the agent"
+                );
+                checker.report(trail, why);
+            }
+        }
+        _ => {}
+    }
+}

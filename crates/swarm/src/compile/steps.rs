@@ -1,0 +1,385 @@
+//! Checks `steps` and `result`, of a file or of a model's plan.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
+use skep_protocol::{Key, Place, Space, Target, value};
+
+use super::checker::{Checker, is_identifier};
+use crate::file::{FallbackFields, StepFields};
+use crate::graph::find_cycle;
+use crate::problem::Trail;
+use crate::{
+    Action, Agent, AgentKind, CallTemplate, Fallback, Glob, Mode, Name, Plan, Read, Step, Swarm,
+    Template, Wait, unknown,
+};
+
+const MAX_STEPS: usize = 50_000;
+const MAX_RETRIES: u32 = 1000;
+
+/// The names that steps may use.
+pub(super) struct Surroundings<'a> {
+    pub(super) inputs: IndexSet<&'a str>,
+    /// `None` for one whose own declaration is at fault.
+    pub(super) agents: IndexMap<&'a str, Option<&'a Agent>>,
+    pub(super) swarms: &'a [Swarm],
+    pub(super) steps: IndexSet<&'a str>,
+}
+
+impl Surroundings<'_> {
+    pub(super) fn plan(
+        &self,
+        checker: &mut Checker,
+        written: &IndexMap<String, Value>,
+        result: Option<&Value>,
+    ) -> Plan {
+        let trail = Trail::default().to("steps");
+        if written.len() > MAX_STEPS {
+            checker.report(&trail, format!("the limit is {MAX_STEPS} steps; use `for_each`"));
+            return Plan::default();
+        }
+        let mut steps = IndexMap::new();
+        for (name, json) in written {
+            if !checker.is_full() {
+                let compiler = StepCompiler::new(self, checker, trail.to(name));
+                steps.extend(compiler.step(name, json).map(|step| (name.as_str(), Arc::new(step))));
+            }
+        }
+        let edges = steps.values().enumerate().flat_map(|(at, step)| {
+            step.after().filter_map(|name| steps.get_index_of(name)).map(move |from| (from, at))
+        });
+        if let Some(cycle) = find_cycle(steps.len(), edges) {
+            let names: Vec<_> = cycle.iter().map(|&at| steps[at].name.as_str()).collect();
+            let why = match names[..] {
+                [only] => format!("`{only}` waits for itself, which is a cycle"),
+                _ => format!("these steps wait for each other in a cycle: {}", names.join(", ")),
+            };
+            checker.report(&trail.to(names[0]), why);
+        }
+        let result =
+            result.and_then(|json| self.closing(checker, json, &Trail::default().to("result")));
+        Plan { steps: steps.into_values().collect(), result }
+    }
+
+    /// A template that is evaluated when all steps have ended.
+    pub(super) fn closing(
+        &self,
+        checker: &mut Checker,
+        json: &Value,
+        trail: &Trail,
+    ) -> Option<Template> {
+        checker.template(json, trail, |read| self.allow(read, &[]))
+    }
+
+    fn allow(&self, read: &Read, locals: &[Name]) -> Result<(), String> {
+        let only = |place| Err(format!("`{}` exists only {place}", read.name));
+        match (&read.name, &read.field) {
+            (name, _) if locals.contains(name) => Ok(()),
+            (Name::Inputs, Some(input)) if !self.inputs.contains(input.as_str()) => {
+                Err(unknown("input", input, &self.inputs))
+            }
+            (Name::Step(step) | Name::Error(step), _) => self.has_step(step),
+            (Name::Inputs | Name::Context(_) | Name::Shared(_), _) => Ok(()),
+            (Name::Item, _) => only("in the tasks of a step with `for_each`"),
+            (Name::Index, _) => only("in the tasks of a step with `for_each` or `repeat`"),
+            (Name::Change, _) => only("in a step with `watch`"),
+            (Name::Previous, _) => only("in a step with `repeat`"),
+            (Name::Result, _) => only("in `repeat.until` and `undo`"),
+            (Name::Args | Name::Task, _) => only("in an agent's declaration"),
+            (Name::Env(_) | Name::Secret(_), _) => only("inside `agents` and `models`"),
+        }
+    }
+
+    fn has_step(&self, name: &str) -> Result<(), String> {
+        self.steps.contains(name).then_some(()).ok_or_else(|| unknown("step", name, &self.steps))
+    }
+
+    fn check_call(&self, call: &CallTemplate) -> Result<(), (&'static str, String)> {
+        let Target { agent: name, tool } = &call.agent;
+        let Some(agent) = self.agents.get(name.as_str()) else {
+            return Err(("agent", unknown("agent", name, self.agents.keys())));
+        };
+        let Some(agent) = agent else { return Ok(()) };
+        let names = match (&agent.kind, tool) {
+            (AgentKind::Mcp(_), None) => {
+                return Err(("agent", format!("`{name}` is an MCP server: write `{name}.TOOL`")));
+            }
+            (AgentKind::Swarm(child), None) => {
+                call.check_names(&self.swarms[*child].inputs.json_schema())
+            }
+            (AgentKind::Mcp(_), Some(_)) | (_, None) => {
+                agent.input_schema.iter().try_for_each(|schema| call.check_names(schema.json()))
+            }
+            (_, Some(_)) => {
+                return Err((
+                    "agent",
+                    format!("`{name}` is not an MCP server, so it has no tools"),
+                ));
+            }
+        };
+        names.map_err(|why| ("args", why))
+    }
+}
+
+struct StepCompiler<'a> {
+    surroundings: &'a Surroundings<'a>,
+    checker: &'a mut Checker,
+    trail: Trail,
+    /// The names, such as `item`, that exist in the part being compiled.
+    locals: Vec<Name>,
+    /// What has been read so far, and whether it may be missing.
+    read: IndexMap<Name, bool>,
+    inputs: Vec<Option<String>>,
+}
+
+impl<'a> StepCompiler<'a> {
+    fn new(surroundings: &'a Surroundings<'a>, checker: &'a mut Checker, trail: Trail) -> Self {
+        Self {
+            surroundings,
+            checker,
+            trail,
+            locals: Vec::new(),
+            read: IndexMap::new(),
+            inputs: Vec::new(),
+        }
+    }
+
+    fn step(mut self, name: &str, source: &Value) -> Option<Step> {
+        let trail = self.trail.clone();
+        self.checker.accept(&trail, is_identifier(name));
+        let fields: StepFields = self.checker.fields(source, &trail)?;
+        let mode = self.mode(&fields);
+        let action = self.action(&fields);
+        let when = fields.when.as_ref().and_then(|json| self.condition(json, &trail.to("when")));
+        let save = self.text(fields.save.as_deref(), &trail.to("save"));
+        if let Some(key) = save.as_ref().and_then(Template::as_literal) {
+            self.checker.accept(&trail.to("save"), value::as_text(key).parse::<Place>());
+        }
+        let approval = self.text(fields.approval.as_deref(), &trail.to("approval"));
+        let fallback = (fields.fallback.iter().enumerate())
+            .filter_map(|(at, fallback)| {
+                self.fallback(fallback, &fields, &trail.to("fallback").to(at))
+            })
+            .collect();
+        // Before the undo, which waits for nothing: it reads what exists when the run stops.
+        let waits = self.waits(&fields.needs);
+        self.locals.push(Name::Result);
+        let undo = fields.undo.as_ref().and_then(|undo| {
+            self.call(&undo.agent, undo.args.as_ref(), undo.task.as_deref(), &trail.to("undo"))
+        });
+        self.check_attempts(&fields);
+        Some(Step {
+            name: name.to_owned(),
+            source: source.clone(),
+            action: action?,
+            mode: mode?,
+            waits,
+            when,
+            save,
+            reads: self.globs(&fields.reads, "reads"),
+            writes: self.globs(&fields.writes, "writes"),
+            timeout: fields.timeout.map(|period| period.0),
+            retry: fields.retry,
+            fallback,
+            optional: fields.optional,
+            approval,
+            undo,
+            once: fields.once,
+            priority: fields.priority,
+            cache: fields.cache.map(|period| period.0),
+            sources: self.read.into_keys().collect(),
+            inputs: self.inputs,
+        })
+    }
+
+    fn template(&mut self, json: &Value, trail: &Trail) -> Option<Template> {
+        self.checker.template(json, trail, |read| {
+            if let Name::Step(_) | Name::Error(_) | Name::Context(_) | Name::Shared(_) = read.name {
+                *self.read.entry(read.name.clone()).or_default() |= read.optional;
+            } else if read.name == Name::Inputs {
+                self.inputs.push(read.field.clone());
+            }
+            self.surroundings.allow(read, &self.locals)
+        })
+    }
+
+    fn text(&mut self, text: Option<&str>, trail: &Trail) -> Option<Template> {
+        self.template(&text?.into(), trail)
+    }
+
+    /// A template that must come to `kind`, which is checked now if it is a literal.
+    fn typed(&mut self, json: &Value, trail: &Trail, kind: &str) -> Option<Template> {
+        let template = self.template(json, trail)?;
+        match template.as_literal().map(value::kind) {
+            Some(found) if found != kind => {
+                let why = format!("expected {kind} or `${{{{ … }}}}`, but found {found}");
+                self.checker.refuse(trail, why)
+            }
+            _ => Some(template),
+        }
+    }
+
+    fn condition(&mut self, json: &Value, trail: &Trail) -> Option<Template> {
+        self.typed(json, trail, value::kind(&Value::Bool(true)))
+    }
+
+    /// Also brings the mode's own names, such as `item`, into reach.
+    fn mode(&mut self, fields: &StepFields) -> Option<Mode> {
+        let trail = self.trail.clone();
+        match (&fields.for_each, &fields.watch, &fields.repeat) {
+            (None, None, None) => Some(Mode::Single),
+            (Some(items), None, None) => {
+                let items = self.typed(items, &trail.to("for_each"), value::kind(&json!([])));
+                self.locals = vec![Name::Item, Name::Index];
+                items.map(Mode::Each)
+            }
+            (None, Some(pattern), None) => {
+                self.locals = vec![Name::Change];
+                let glob = self.glob(pattern, &trail.to("watch"))?;
+                if glob.space() == Space::Shared {
+                    return self
+                        .checker
+                        .refuse(&trail.to("watch"), "a step watches only its run's context");
+                }
+                Some(Mode::Watch(glob))
+            }
+            (None, None, Some(repeat)) => {
+                self.locals = vec![Name::Previous, Name::Index, Name::Result];
+                let until = self.condition(&repeat.until, &trail.to("repeat").to("until"));
+                self.locals.pop();
+                if repeat.max == 0 {
+                    return self
+                        .checker
+                        .refuse(&trail.to("repeat").to("max"), "`max` is at least 1");
+                }
+                Some(Mode::Repeat { until: until?, max: repeat.max })
+            }
+            _ => {
+                self.locals = vec![Name::Item, Name::Index, Name::Change, Name::Previous];
+                let why = "a step has at most one of `for_each`, `watch` and `repeat`; to nest \
+                           them, put the inner one in a child swarm";
+                self.checker.refuse(&trail, why)
+            }
+        }
+    }
+
+    fn action(&mut self, fields: &StepFields) -> Option<Action> {
+        let trail = self.trail.clone();
+        let action = match (&fields.agent, &fields.value, &fields.ask) {
+            (Some(agent), None, None) => {
+                let call = self.call(agent, fields.args.as_ref(), fields.task.as_deref(), &trail);
+                return call.map(Action::Call);
+            }
+            (None, Some(json), None) => self.template(json, &trail.to("value")).map(Action::Value),
+            (None, None, Some(question)) => {
+                self.text(Some(question), &trail.to("ask")).map(Action::Ask)
+            }
+            _ => {
+                return self
+                    .checker
+                    .refuse(&trail, "a step has exactly one of `agent`, `value` and `ask`");
+            }
+        };
+        let for_agents = [
+            ("args", fields.args.is_some()),
+            ("task", fields.task.is_some()),
+            ("retry", fields.retry > 0),
+            ("timeout", fields.timeout.is_some()),
+            ("cache", fields.cache.is_some()),
+            ("approval", fields.approval.is_some() && fields.ask.is_some()),
+        ];
+        self.checker.forbid(&trail, "without `agent`", &for_agents);
+        action
+    }
+
+    fn call(
+        &mut self,
+        agent: &str,
+        args: Option<&Value>,
+        task: Option<&str>,
+        trail: &Trail,
+    ) -> Option<CallTemplate> {
+        let task = self.text(task, &trail.to("task"));
+        let args = self.template(args.unwrap_or(&json!({})), &trail.to("args"));
+        let sound = args.is_some();
+        let args = args.unwrap_or_else(|| Template::literal(Value::Null));
+        let call = CallTemplate { agent: agent.to_owned().into(), args, task };
+        if let Err((field, why)) = self.surroundings.check_call(&call) {
+            self.checker.report(&trail.to(field), why);
+        }
+        sound.then_some(call)
+    }
+
+    fn fallback(
+        &mut self,
+        fields: &FallbackFields,
+        step: &StepFields,
+        trail: &Trail,
+    ) -> Option<Fallback> {
+        let fallback = match (&fields.agent, fields.cached, &fields.value) {
+            (Some(agent), false, None) => {
+                let args = fields.args.as_ref().or(step.args.as_ref());
+                let task = fields.task.as_deref().or(step.task.as_deref());
+                return self.call(agent, args, task, trail).map(Fallback::Call);
+            }
+            (None, true, None) => Some(Fallback::Cached),
+            (None, false, Some(json)) => {
+                self.template(json, &trail.to("value")).map(Fallback::Value)
+            }
+            _ => {
+                let why = "a fallback has exactly one of `agent`, `cached: true` and `value`";
+                return self.checker.refuse(trail, why);
+            }
+        };
+        let for_agents = [("args", fields.args.is_some()), ("task", fields.task.is_some())];
+        self.checker.forbid(trail, "without `agent`", &for_agents);
+        fallback
+    }
+
+    fn waits(&mut self, needs: &[String]) -> Vec<Wait> {
+        let mut steps: IndexSet<&String> = needs.iter().collect();
+        for (at, name) in needs.iter().enumerate() {
+            self.checker.accept(&self.trail.to("needs").to(at), self.surroundings.has_step(name));
+        }
+        let mut keys: Vec<(&Key, bool)> = Vec::new();
+        for (name, optional) in &self.read {
+            match name {
+                Name::Step(step) | Name::Error(step) => _ = steps.insert(step),
+                Name::Context(key) => keys.push((key, *optional)),
+                _ => {}
+            }
+        }
+        // Optional keys go last, so that a step which waits for one waits for nothing else.
+        keys.sort_by_key(|(_, optional)| *optional);
+        let keys = keys.into_iter().map(|(key, optional)| Wait::Key { key: key.clone(), optional });
+        steps.into_iter().cloned().map(Wait::Step).chain(keys).collect()
+    }
+
+    fn check_attempts(&mut self, fields: &StepFields) {
+        let trail = self.trail.to("retry");
+        if fields.once && fields.retry > 0 {
+            self.checker
+                .report(&trail, "a step with `once` is never started twice, so it has no `retry`");
+        }
+        if fields.retry > MAX_RETRIES {
+            self.checker.report(&trail, format!("`retry` is at most {MAX_RETRIES}"));
+        }
+    }
+
+    fn glob(&mut self, pattern: &str, trail: &Trail) -> Option<Glob> {
+        if pattern.contains("${{") {
+            return self.checker.refuse(trail, "a glob is written out: it cannot hold `${{ }}`");
+        }
+        self.checker.accept(trail, pattern.parse::<Place>()).map(|_| Glob::new(pattern))
+    }
+
+    fn globs(&mut self, patterns: &[String], field: &str) -> Vec<Glob> {
+        let trail = self.trail.to(field);
+        patterns
+            .iter()
+            .enumerate()
+            .filter_map(|(at, text)| self.glob(text, &trail.to(at)))
+            .collect()
+    }
+}

@@ -1,0 +1,184 @@
+//! Evaluates a translated expression, within a budget.
+
+use std::sync::LazyLock;
+
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, context};
+use skep_protocol::value::Oversize;
+use skep_protocol::{Data, text};
+
+use super::translate::{Expression, Slot};
+use super::{Lookup, json};
+use crate::unknown;
+
+/// One unit of fuel is one instruction or about 64 bytes of data, so this bounds time and memory.
+const FUEL: u64 = 4_000_000;
+
+/// The filters that a file may use.
+pub(super) const FILTERS: [&str; 46] = [
+    "abs",
+    "attr",
+    "batch",
+    "bool",
+    "capitalize",
+    "chain",
+    "count",
+    "d",
+    "default",
+    "dictsort",
+    "first",
+    "float",
+    "format",
+    "fromjson",
+    "groupby",
+    "indent",
+    "int",
+    "items",
+    "join",
+    "last",
+    "length",
+    "lines",
+    "list",
+    "lower",
+    "map",
+    "max",
+    "min",
+    "reject",
+    "rejectattr",
+    "replace",
+    "reverse",
+    "round",
+    "select",
+    "selectattr",
+    "slice",
+    "sort",
+    "split",
+    "string",
+    "sum",
+    "title",
+    "tojson",
+    "trim",
+    "unique",
+    "upper",
+    "urlencode",
+    "zip",
+];
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = Environment::new();
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_fuel(Some(FUEL));
+    jinja.add_filter("_present", present);
+    jinja.add_filter("_field", field);
+    jinja.add_filter("_maybe", maybe);
+    jinja.add_filter("default", default);
+    jinja.add_filter("d", default);
+    jinja.add_filter("map", map);
+    jinja.add_filter("fromjson", from_json);
+    jinja
+});
+
+/// Why a template has no value. Evaluating it again would fail again.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum EvalError {
+    #[error("in `{}`: {why}", text::head(.expression, 200))]
+    Expression { expression: String, why: String },
+    #[error(transparent)]
+    Oversize(#[from] Oversize),
+}
+
+pub(super) fn is_test(name: &str) -> bool {
+    JINJA.empty_state().perform_test("test", &[name.into()]).unwrap_or(false)
+}
+
+impl Expression {
+    /// `room` is how many more bytes the result may take; it shrinks by what it does take.
+    pub(super) fn evaluate(
+        &self,
+        lookup: &dyn Lookup,
+        room: &mut usize,
+    ) -> Result<Data, EvalError> {
+        let slots = self.slots.iter().map(|slot| match slot {
+            Slot::Constant(value) => value.clone(),
+            Slot::Read(read) => lookup.get(&read.name).map_or(Value::UNDEFINED, json::view),
+        });
+        let fault = |why: String| EvalError::Expression { expression: self.source.clone(), why };
+        let value = JINJA
+            .compile_expression(&self.code)
+            .and_then(|compiled| compiled.eval(context! { slot => slots.collect::<Value>() }))
+            .map_err(|error| fault(explain(&error)))?;
+        json::extract(&value, room).map_err(|error| match error {
+            json::Unfit::Oversize(oversize) => oversize.into(),
+            json::Unfit::NotJson(why) => fault(why),
+        })
+    }
+}
+
+fn explain(error: &Error) -> String {
+    match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => "it takes more work or memory than an expression may".into(),
+        (_, Some(detail)) => detail.to_owned(),
+        (kind, None) => kind.to_string(),
+    }
+}
+
+fn invalid(why: String) -> Error {
+    Error::new(ErrorKind::InvalidOperation, why)
+}
+
+fn present(value: &Value, name: Option<&str>) -> Result<Value, Error> {
+    match name {
+        _ if !value.is_undefined() => Ok(value.clone()),
+        Some(name) => Err(invalid(format!("`{name}` is not set; `| default(…)` would stand in"))),
+        None => Err(invalid("a filter found nothing; `| default(…)` would stand in".into())),
+    }
+}
+
+fn maybe(container: &Value, key: &Value) -> Value {
+    container.get_item(key).unwrap_or(Value::UNDEFINED)
+}
+
+fn field(container: &Value, key: &Value, path: &str) -> Result<Value, Error> {
+    let found = maybe(container, key);
+    if !found.is_undefined() {
+        return Ok(found);
+    }
+    Err(invalid(match container.kind() {
+        ValueKind::Map => {
+            let keys = container.try_iter()?.take(1000).map(|key| key.to_string());
+            format!("`{path}`: {}", unknown("field", &key.to_string(), keys))
+        }
+        ValueKind::Seq if key.is_number() => {
+            format!("`{path}` has no element {key}: its length is {}", container.len().unwrap_or(0))
+        }
+        ValueKind::Seq => format!("`{path}` has no field `{key}`: it is a list"),
+        ValueKind::None => format!("`{path}` has no field `{key}`: it is null"),
+        kind => format!("`{path}` has no field `{key}`: it is a {kind}"),
+    }))
+}
+
+/// Unlike Jinja's own, this also replaces null.
+fn default(value: &Value, other: Option<Value>, if_false: Option<bool>) -> Value {
+    let absent = value.is_undefined() || value.is_none();
+    if absent || (if_false == Some(true) && !value.is_true()) {
+        other.unwrap_or(Value::from(()))
+    } else {
+        value.clone()
+    }
+}
+
+/// Unlike Jinja's own, this refuses an element that lacks the attribute.
+fn map(state: &mut State, items: Value, args: Rest<ValueOrKwargs>) -> Result<Vec<Value>, Error> {
+    let options = args.last().and_then(|last| Kwargs::try_from(Value::clone(last)).ok());
+    let attribute = options.and_then(|options| options.peek::<Value>("attribute").ok());
+    let mapped = minijinja::filters::map(state, items, args)?;
+    match (mapped.iter().position(Value::is_undefined), attribute) {
+        (Some(at), Some(name)) => Err(invalid(format!("element {at} has no field `{name}`"))),
+        _ => Ok(mapped),
+    }
+}
+
+fn from_json(text: &str) -> Result<Value, Error> {
+    let parsed = serde_json::from_str(text);
+    parsed.map(json::view).map_err(|why| invalid(format!("`fromjson` was not given JSON: {why}")))
+}

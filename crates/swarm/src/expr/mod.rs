@@ -1,0 +1,206 @@
+//! Values with `${{ … }}` in them.
+//!
+//! A [`Template`] is parsed once, from the file. What it reads is data: nothing that a lookup
+//! returns is ever parsed.
+
+mod eval;
+mod json;
+mod name;
+mod translate;
+
+use serde_json::Value;
+use skep_protocol::Data;
+use skep_protocol::value::{self, MAX_BYTES, Oversize};
+
+pub use self::eval::EvalError;
+pub use self::name::{Lookup, Name, Read};
+use self::translate::Expression;
+use crate::problem::{Problem, Trail};
+
+const OPEN: &str = "${{";
+const CLOSE: &str = "}}";
+
+/// A JSON value in whose strings expressions stand.
+#[derive(Debug, Clone)]
+pub struct Template(Node);
+
+#[derive(Debug, Clone)]
+enum Node {
+    /// A value without expressions, and its size.
+    Literal(Data, usize),
+    /// A string that is exactly one expression, which keeps its type.
+    Whole(Expression),
+    /// A longer string: literals and expressions, joined as text.
+    Text(Vec<Node>),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+impl Template {
+    /// Parses `value`, which stands at `trail`. `check` may refuse each thing that it reads.
+    pub(crate) fn parse(
+        value: &Value,
+        trail: &Trail,
+        check: &mut dyn FnMut(&Read) -> Result<(), String>,
+    ) -> Result<Self, Problem> {
+        Node::parse(value, trail, check).map(Self)
+    }
+
+    pub(crate) fn literal(value: Value) -> Self {
+        Self(Node::literal(value))
+    }
+
+    /// The value, with every expression replaced by what it comes to.
+    pub fn render(&self, lookup: &dyn Lookup) -> Result<Data, EvalError> {
+        let data = self.0.render(lookup, &mut MAX_BYTES.clone())?;
+        value::measure(&data)?;
+        Ok(data)
+    }
+
+    /// The value as text: a string as it is, anything else as JSON.
+    pub fn render_text(&self, lookup: &dyn Lookup) -> Result<String, EvalError> {
+        self.render(lookup).map(|data| value::as_text(&data))
+    }
+
+    /// Everything that the expressions read.
+    pub fn reads(&self) -> Vec<&Read> {
+        let mut reads = Vec::new();
+        self.0.collect_reads(&mut reads);
+        reads
+    }
+
+    /// The value, if it holds no expression.
+    pub fn as_literal(&self) -> Option<&Value> {
+        match &self.0 {
+            Node::Literal(value, _) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The keys, if the template is written as an object.
+    pub(crate) fn keys(&self) -> Option<Vec<&str>> {
+        match &self.0 {
+            Node::Literal(value, _) => {
+                Some(value.as_object()?.keys().map(String::as_str).collect())
+            }
+            Node::Map(entries) => Some(entries.iter().map(|(key, _)| key.as_str()).collect()),
+            _ => None,
+        }
+    }
+
+    /// The text, with a `*` for each expression.
+    pub(crate) fn outline(&self) -> String {
+        let piece = |node: &Node| match node {
+            Node::Literal(value, _) => value::as_text(value),
+            _ => "*".to_owned(),
+        };
+        match &self.0 {
+            Node::Text(parts) => parts.iter().map(piece).collect(),
+            node => piece(node),
+        }
+    }
+}
+
+impl Node {
+    fn literal(value: Value) -> Self {
+        let size = value::size(&value);
+        Self::Literal(value.into(), size)
+    }
+
+    fn parse(
+        value: &Value,
+        trail: &Trail,
+        check: &mut dyn FnMut(&Read) -> Result<(), String>,
+    ) -> Result<Self, Problem> {
+        match value {
+            _ if !has_expression(value) => Ok(Self::literal(value.clone())),
+            Value::Array(items) => (items.iter().enumerate())
+                .map(|(index, item)| Self::parse(item, &trail.to(index), check))
+                .collect::<Result<_, _>>()
+                .map(Self::List),
+            Value::Object(entries) => (entries.iter())
+                .map(|(key, item)| Ok((key.clone(), Self::parse(item, &trail.to(key), check)?)))
+                .collect::<Result<_, _>>()
+                .map(Self::Map),
+            text => Self::parse_text(text.as_str().unwrap_or_default(), check)
+                .map_err(|why| Problem::new(trail.clone(), why)),
+        }
+    }
+
+    fn parse_text(
+        mut text: &str,
+        check: &mut dyn FnMut(&Read) -> Result<(), String>,
+    ) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        while let Some((before, rest)) = text.split_once(OPEN) {
+            let end = expression_end(rest)
+                .ok_or("`${{` is never closed; `${{ '${{' }}` writes the marker itself")?;
+            let expression = Expression::parse(rest[..end].trim())?;
+            expression.reads().try_for_each(&mut *check)?;
+            parts.extend((!before.is_empty()).then(|| Self::literal(before.into())));
+            parts.push(Self::Whole(expression));
+            text = &rest[end + CLOSE.len()..];
+        }
+        parts.extend((!text.is_empty()).then(|| Self::literal(text.into())));
+        Ok(if parts.len() == 1 { parts.remove(0) } else { Self::Text(parts) })
+    }
+
+    /// `room` is how many more bytes the whole template may produce.
+    fn render(&self, lookup: &dyn Lookup, room: &mut usize) -> Result<Data, EvalError> {
+        let mut owned = |node: &Self| node.render(lookup, room).map(Data::unwrap_or_clone);
+        let value = match self {
+            Self::Literal(value, size) => {
+                *room = room.checked_sub(*size).ok_or(Oversize::Bytes)?;
+                return Ok(value.clone());
+            }
+            Self::Whole(expression) => return expression.evaluate(lookup, room),
+            Self::Text(parts) => {
+                let texts = parts.iter().map(|part| owned(part).map(|v| value::as_text(&v)));
+                Value::String(texts.collect::<Result<_, _>>()?)
+            }
+            Self::List(items) => items.iter().map(owned).collect::<Result<_, _>>()?,
+            Self::Map(entries) => (entries.iter())
+                .map(|(key, node)| owned(node).map(|value| (key.clone(), value)))
+                .collect::<Result<_, _>>()?,
+        };
+        Ok(value.into())
+    }
+
+    fn collect_reads<'a>(&'a self, reads: &mut Vec<&'a Read>) {
+        match self {
+            Self::Literal(..) => {}
+            Self::Whole(expression) => reads.extend(expression.reads()),
+            Self::Text(nodes) | Self::List(nodes) => {
+                nodes.iter().for_each(|node| node.collect_reads(reads));
+            }
+            Self::Map(entries) => entries.iter().for_each(|(_, node)| node.collect_reads(reads)),
+        }
+    }
+}
+
+fn has_expression(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(OPEN),
+        Value::Array(items) => items.iter().any(has_expression),
+        Value::Object(entries) => entries.values().any(has_expression),
+        _ => false,
+    }
+}
+
+/// Finds the `}}` that closes an expression, past any in its strings and object literals.
+fn expression_end(text: &str) -> Option<usize> {
+    let (mut depth, mut quote) = (0_usize, None);
+    let mut chars = text.char_indices();
+    while let Some((at, c)) = chars.next() {
+        match (quote, c) {
+            (Some(_), '\\') => drop(chars.next()),
+            (Some(open), _) if c == open => quote = None,
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '{') => depth += 1,
+            (None, '}') if depth == 0 && text[at..].starts_with(CLOSE) => return Some(at),
+            (None, '}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    None
+}

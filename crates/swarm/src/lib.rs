@@ -1,0 +1,30 @@
+//! The swarm file: its format, its expressions, and the checks that it passes before anything runs.
+//!
+//! [`Bundle::load`] turns text into checked [`Swarm`]s, and [`Bundle::plan`] holds a model's plan
+//! to the same rules. The crate does no I/O: the caller hands it the files.
+
+mod agent;
+mod bundle;
+mod compile;
+mod document;
+mod duration;
+mod expr;
+pub mod file;
+mod glob;
+mod graph;
+mod inputs;
+mod problem;
+mod schema;
+mod step;
+
+pub use agent::{Agent, AgentKind, Model, Server};
+pub use bundle::{Bundle, Files, ModelChoice, Source, Swarm};
+pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
+pub use duration::Period;
+pub use expr::{EvalError, Lookup, Name, Read, Template};
+pub use glob::Glob;
+pub use graph::Graph;
+pub use inputs::{InputError, Inputs};
+pub use problem::{Problem, Problems, unknown};
+pub use schema::Schema;
+pub use step::{Action, CallTemplate, Fallback, Mode, Plan, Step, Wait};

@@ -1,0 +1,89 @@
+//! What is wrong with a file or a plan, and where.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use skep_protocol::text;
+
+/// How many problems are reported at once.
+pub(crate) const MAX_PROBLEMS: usize = 20;
+
+/// The way from the top of a document to one of its values: keys, and list positions as text.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Trail(pub(crate) Vec<String>);
+
+impl Trail {
+    pub(crate) fn to(&self, part: impl ToString) -> Self {
+        Self(self.0.iter().cloned().chain([part.to_string()]).collect())
+    }
+}
+
+/// One fault.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    /// Absent for a plan.
+    pub file: Option<PathBuf>,
+    pub line: Option<u64>,
+    pub(crate) trail: Trail,
+    pub message: String,
+}
+
+impl Problem {
+    pub(crate) fn new(trail: Trail, message: impl ToString) -> Self {
+        Self { file: None, line: None, trail, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{}:{line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        if !self.trail.0.is_empty() {
+            write!(f, "{}: ", text::head(&self.trail.0.join("."), 200))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// The faults of a file or a plan, one a line. Never empty.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
+pub struct Problems(pub Vec<Problem>);
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+/// Says that there is no `what` called `name`, and offers the nearest of the `known` names.
+pub fn unknown<S: AsRef<str>>(
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = S>,
+) -> String {
+    const LISTED: usize = 24;
+    let name = text::head(name, 100);
+    let known: Vec<S> = known.into_iter().collect();
+    let known: Vec<&str> = known.iter().map(S::as_ref).collect();
+    let likeness = |other: &str| {
+        let (a, b) = (name.to_lowercase(), text::head(other, 100).to_lowercase());
+        let extends = a.len().min(b.len()) >= 3 && (a.contains(&b) || b.contains(&a));
+        strsim::normalized_damerau_levenshtein(&a, &b).max(if extends { 0.6 } else { 0.0 })
+    };
+    let scored = known.iter().rev().map(|other| (likeness(other), other));
+    let advice = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        None => "there are none".to_owned(),
+        Some((score, nearest)) if score >= 0.5 => format!("did you mean `{nearest}`?"),
+        Some(_) => {
+            let more = if known.len() > LISTED { ", …" } else { "" };
+            let names = known[..known.len().min(LISTED)].join(", ");
+            format!("known: {}{more}", text::head(&names, 600))
+        }
+    };
+    format!("unknown {what} `{name}`; {advice}")
+}

@@ -1,0 +1,143 @@
+//! Steps, checked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use skep_protocol::{Call, Key, Target};
+
+use crate::{EvalError, Glob, Lookup, Name, Template, unknown};
+
+/// Steps that are known to name only what exists, and to have no cycle.
+#[derive(Debug, Clone, Default)]
+pub struct Plan {
+    pub steps: Vec<Arc<Step>>,
+    pub result: Option<Template>,
+}
+
+/// One step.
+#[derive(Debug)]
+pub struct Step {
+    pub name: String,
+    /// The step as it was written.
+    pub source: Value,
+    pub action: Action,
+    pub mode: Mode,
+    /// What must exist before it starts.
+    pub waits: Vec<Wait>,
+    /// The steps, errors and keys that its expressions read.
+    pub sources: Vec<Name>,
+    /// The inputs that they read. `None` stands for all of them.
+    pub(crate) inputs: Vec<Option<String>>,
+    pub when: Option<Template>,
+    pub save: Option<Template>,
+    pub reads: Vec<Glob>,
+    pub writes: Vec<Glob>,
+    pub timeout: Option<Duration>,
+    pub retry: u32,
+    pub fallback: Vec<Fallback>,
+    pub optional: bool,
+    pub approval: Option<Template>,
+    pub undo: Option<CallTemplate>,
+    pub once: bool,
+    pub priority: i32,
+    pub cache: Option<Duration>,
+}
+
+/// What each of a step's tasks does.
+#[derive(Debug, Clone)]
+pub enum Action {
+    Call(CallTemplate),
+    Value(Template),
+    Ask(Template),
+}
+
+/// How a step comes by its tasks.
+#[derive(Debug, Clone)]
+pub enum Mode {
+    Single,
+    Each(Template),
+    Watch(Glob),
+    Repeat { until: Template, max: u32 },
+}
+
+/// Something that a step waits for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Wait {
+    /// That step to end.
+    Step(String),
+    /// That key to exist. An optional one is waited for only until the run is quiet.
+    Key { key: Key, optional: bool },
+}
+
+/// What is tried after a task's last attempt.
+#[derive(Debug, Clone)]
+pub enum Fallback {
+    Call(CallTemplate),
+    Cached,
+    Value(Template),
+}
+
+/// A call whose expressions are still to be evaluated.
+#[derive(Debug, Clone)]
+pub struct CallTemplate {
+    pub agent: Target,
+    pub args: Template,
+    pub task: Option<Template>,
+}
+
+impl CallTemplate {
+    pub fn render(&self, lookup: &dyn Lookup) -> Result<Call, EvalError> {
+        Ok(Call {
+            agent: self.agent.clone(),
+            args: self.args.render(lookup)?,
+            task: self.task.as_ref().map(|task| task.render_text(lookup)).transpose()?,
+        })
+    }
+
+    /// Holds the names of the arguments against an input schema, before their values exist.
+    pub fn check_names(&self, schema: &Value) -> Result<(), String> {
+        let Some(given) = self.args.keys() else { return Ok(()) };
+        let known = schema["properties"].as_object();
+        let closed =
+            schema["additionalProperties"] == false && schema["patternProperties"].is_null();
+        let stray =
+            given.iter().find(|name| !known.is_some_and(|known| known.contains_key(**name)));
+        let mut required =
+            schema["required"].as_array().into_iter().flatten().flat_map(Value::as_str);
+        match (stray, required.find(|name| !given.contains(name))) {
+            (Some(stray), _) if closed => {
+                Err(unknown("argument", stray, known.into_iter().flat_map(|known| known.keys())))
+            }
+            (_, Some(missing)) => Err(format!("`{}` needs the argument `{missing}`", self.agent)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Step {
+    /// Every call that the step may make: its own, its fallbacks and its undo.
+    pub fn calls(&self) -> impl Iterator<Item = &CallTemplate> {
+        let own = match &self.action {
+            Action::Call(call) => Some(call),
+            _ => None,
+        };
+        let fallbacks = self.fallback.iter().filter_map(|fallback| match fallback {
+            Fallback::Call(call) => Some(call),
+            _ => None,
+        });
+        own.into_iter().chain(fallbacks).chain(&self.undo)
+    }
+
+    pub fn reads_input(&self, name: &str) -> bool {
+        self.inputs.iter().any(|input| input.as_deref().is_none_or(|input| input == name))
+    }
+
+    /// The steps that must end before this one starts.
+    pub fn after(&self) -> impl Iterator<Item = &str> {
+        self.waits.iter().filter_map(|wait| match wait {
+            Wait::Step(name) => Some(name.as_str()),
+            Wait::Key { .. } => None,
+        })
+    }
+}

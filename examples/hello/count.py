@@ -1,0 +1,7 @@
+"""A `command` agent: its arguments come on standard input, and its result goes to standard output."""
+
+import json
+import sys
+
+args: dict[str, str] = json.load(sys.stdin)
+json.dump(len(args["text"].split()), sys.stdout)
