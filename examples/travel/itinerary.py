@@ -41,12 +41,19 @@ def _stays(trip: Trip, found: Json) -> list[Stay]:
         for nights in range(longest if trip.cities == 1 else 1, longest + 1)
         if (stay := cheapest_stay(city, nights, hotels[city], restaurants[city], sights[city]))
     ]
-    hosts = {stay.city for stay in stays}
-    if len(hosts) < trip.cities:
-        unfit = ", ".join(city for city in cities if city not in hosts)
+    # With the stays in order of length, the last one of each city is its longest.
+    most = {stay.city: stay.nights for stay in stays}
+    nights = len(trip.dates) - 1
+    if len(most) < trip.cities or sum(sorted(most.values())[-trip.cities :]) < nights:
+        offers = "".join(
+            f"\n{city}: hotels that suit the room type and house rules {len(hotels[city])}, "
+            f"restaurants {len(restaurants[city])}, attractions {len(sights[city])}"
+            for city in cities
+        )
         raise ToolError(
-            f"a stay in {unfit} lacks a hotel that suits the room type, house rules and number "
-            "of nights, or has too few restaurants or attractions"
+            f"the tables cannot fill {len(trip.dates)} days: each city needs a hotel whose minimum "
+            f"nights are met, and each full day {len(MEALS)} new restaurants and a new attraction"
+            f"{offers}"
         )
     return stays
 

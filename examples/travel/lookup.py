@@ -74,7 +74,8 @@ def _candidates(trip: Trip, origin: str, states: dict[str, str]) -> list[str]:
     if len(candidates) < trip.cities:
         raise ToolError(
             f"`cities` is {trip.cities}, but from {origin}, "
-            f"{destination} offers only: {', '.join(candidates) or 'none'}"
+            f"{destination} offers only: {', '.join(candidates) or 'none'}; "
+            "ask for fewer cities, or another destination"
         )
     return candidates
 

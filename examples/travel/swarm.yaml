@@ -13,7 +13,11 @@ inputs:
   days: { type: integer, minimum: 2, maximum: 14, default: 5 }
   cities: { type: integer, minimum: 1, default: 2, description: How many cities to visit. }
   people: { type: integer, minimum: 1, default: 2 }
-  budget: { type: [number, "null"], default: 1500, description: Dollars for the whole party. }
+  budget:
+    description: Dollars for the whole party.
+    type: [number, "null"]
+    minimum: 0
+    default: 1500
   cuisines: { type: array, items: { type: string }, maxItems: 6, default: [Italian, Mexican] }
   room_type:
     type: string

@@ -23,22 +23,23 @@ class Trip:
 
     @classmethod
     def from_json(cls, trip: Json) -> Trip:
+        days, cities = int(trip["days"]), int(trip["cities"])
         try:
             start = datetime.date.fromisoformat(trip["start"])
-        except ValueError as error:
+            dates = [(start + datetime.timedelta(day)).isoformat() for day in range(days)]
+        except (ValueError, OverflowError) as error:
             message = f'the start is "{trip["start"]}"; write a date such as 2027-05-14'
             raise ToolError(message) from error
-        days, cities = int(trip["days"]), int(trip["cities"])
         if days <= cities:
             raise ToolError(f"a night in each city takes at least {cities + 1} days, not {days}")
         return cls(
             origin=trip["origin"],
             destination=trip["destination"],
-            dates=[(start + datetime.timedelta(day)).isoformat() for day in range(days)],
+            dates=dates,
             cities=cities,
             people=int(trip["people"]),
             budget=trip["budget"],
-            cuisines=sorted({cuisine.strip().title() for cuisine in trip["cuisines"]}),
+            cuisines=sorted({cuisine.strip().title() for cuisine in trip["cuisines"]} - {""}),
             room_type=trip["room_type"],
             allow=trip["allow"],
             avoid=trip["avoid"],

@@ -13,6 +13,7 @@ inputs:
       gift shop: { tailor: 20, venue: 25 }
       tailor: { venue: 15 }
     type: object
+    minProperties: 1
     additionalProperties:
       type: object
       additionalProperties: { type: integer, minimum: 0 }
