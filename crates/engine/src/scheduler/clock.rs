@@ -114,8 +114,10 @@ impl Run {
         }
         while let Some(&(_, task)) = self.clock.timers.first().filter(|(at, _)| *at <= now) {
             self.clock.timers.pop_first();
-            let why =
-                || format!("timed out after {}", Period(self.timeout(task).unwrap_or_default()));
+            let why = || {
+                let who = self[task].call().map_or("the model".into(), |call| format!("`{}`", call.agent));
+                format!("{who} timed out after {}", Period(self.timeout(task).unwrap_or_default()))
+            };
             match self[task].state {
                 State::Resting => self.set_state(task, State::Ready),
                 _ if self.waits_for_person(task) => self.wind(task),

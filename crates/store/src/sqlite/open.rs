@@ -142,3 +142,30 @@ pub(super) fn time(row: &Row<'_>, column: &str) -> Attempt<Timestamp> {
 pub(super) fn text<'row>(row: &'row Row<'_>, column: &str) -> Attempt<&'row str> {
     Ok(row.get_ref(column)?.as_str()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_connection_flushes_each_commit() {
+        let home = tempfile::tempdir().unwrap();
+        for _ in 0..2 {
+            let sql = database(home.path(), Duration::ZERO).unwrap().sql;
+            let mode: String = sql.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
+            let synchronous: u8 = sql.pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap();
+            assert_eq!((mode.as_str(), synchronous), ("wal", 2), "2 is FULL");
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let home = tempfile::tempdir().unwrap();
+        database(home.path(), Duration::ZERO).unwrap().sql.pragma_update(None, "user_version", 9).unwrap();
+        let path = home.path().join("skep.db");
+        let before = std::fs::read(&path).unwrap();
+        let refusal = database(home.path(), Duration::ZERO).err();
+        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 1 }));
+        assert_eq!(std::fs::read(&path).unwrap(), before);
+    }
+}

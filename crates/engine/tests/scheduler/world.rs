@@ -1,0 +1,60 @@
+//! What outlives a simulated crash: the store, and what was seen of the agents.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use skep_engine::scheduler::{Errand, Note, Receipt, SharedRequest};
+use skep_protocol::{Cell, Entry, Key, Place, Refusal, Response, Space, Update};
+use skep_store::Cached;
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub(crate) journal: Vec<String>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) shared: BTreeMap<Key, Cell>,
+    pub(crate) cache: HashMap<String, Cached>,
+    pub(crate) operations: HashMap<String, u64>,
+    /// Every attempt that was started, and when.
+    pub(crate) starts: Vec<(Timestamp, skep_agents::Task)>,
+}
+
+impl World {
+    fn get(&self, key: Key) -> Entry {
+        let cell = self.shared.get(&key).cloned().unwrap_or_default();
+        cell.entry(Place { space: Space::Shared, key })
+    }
+
+    fn write(&mut self, update: &Update) -> Result<u64, Refusal> {
+        if let Some(version) = update.op_id.as_ref().and_then(|op| self.operations.get(op)) {
+            return Ok(*version);
+        }
+        let cell = self.shared.entry(update.key.key.clone()).or_default();
+        cell.check(update)?;
+        cell.apply(&update.change);
+        self.operations.extend(update.op_id.clone().map(|op| (op, cell.version)));
+        Ok(cell.version)
+    }
+
+    pub(crate) fn errand(&mut self, errand: Errand) -> Receipt {
+        match errand {
+            Errand::Read(keys) => Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect()),
+            Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
+            Errand::Write { updates, .. } => Receipt::Write(updates.iter().try_for_each(|u| self.write(u).map(drop))),
+        }
+    }
+
+    pub(crate) fn forward(&mut self, request: SharedRequest) -> Result<Response, Refusal> {
+        match request {
+            SharedRequest::Get(key) => Ok(Response::Entry(self.get(key))),
+            SharedRequest::Write { update, .. } => Ok(Response::Written { version: self.write(&update)?, key: update.key }),
+            SharedRequest::List { .. } => panic!("no simulated agent lists the shared space"),
+        }
+    }
+
+    /// How many records of this kind the journal has for a task.
+    pub(crate) fn count(&self, kind: &str, task: u64) -> u64 {
+        let about = format!("{{\"{kind}\":{{\"task\":{task}");
+        let is_about = |line: &&String| line.split_once(&about).is_some_and(|(_, rest)| rest.starts_with([',', '}']));
+        self.journal.iter().filter(is_about).count() as u64
+    }
+}

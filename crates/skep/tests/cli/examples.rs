@@ -1,0 +1,62 @@
+//! The examples, as `skep init` writes them.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::kit::{Project, assert_has, repository};
+use crate::server::{Server, says};
+
+fn count_files(folder: &Path) -> usize {
+    let entries = fs::read_dir(folder).expect("the folder exists").flatten();
+    let kept = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with(['.', '_']));
+    kept.map(|entry| if entry.path().is_dir() { count_files(&entry.path()) } else { 1 }).sum()
+}
+
+fn example(name: &str) -> Project {
+    let project = Project::empty();
+    project.skep(&["init", name]).expect(0);
+    let original = repository(&format!("examples/{name}"));
+    assert_eq!(count_files(&project.path("")), count_files(original.as_ref()), "the template lacks a file");
+    project.skep(&["check"]).expect(0);
+    project
+}
+
+#[test]
+fn hello() {
+    assert_eq!(example("hello").run(&[], 0)["result"], json!({ "words": [9, 7], "total": 16 }));
+}
+
+#[test]
+fn wedding() {
+    let result = example("wedding").run(&[], 0)["result"].clone();
+    assert_eq!(result["finish"], "14:15");
+    assert_has(&result["schedule"], &["Alex", "Jamie", "gift", "clothes"]);
+}
+
+#[test]
+fn wedding_with_a_delayed_flight() {
+    let result = example("wedding").run(&["--input", r#"delays={"Jamie": 90}"#], 0)["result"].clone();
+    assert_eq!(json!([result["first_finish"], result["finish"], result["revision"]]), json!(["14:15", "14:40", 2]));
+}
+
+#[test]
+fn travel_without_a_model() {
+    let outcome = example("travel").run(&[], 0);
+    assert_eq!(json!([outcome["model_calls"], outcome["result"]["days"].as_array().unwrap().len()]), json!([0, 5]));
+    assert!(outcome["result"]["cost"].as_f64().unwrap() <= 1500.0);
+}
+
+#[test]
+fn travel_takes_two_model_calls() {
+    let trip = json!({
+        "origin": "Seattle", "destination": "Portland", "start": "2027-05-14", "days": 3, "cities": 1, "people": 1,
+        "budget": 900, "cuisines": [], "room_type": "any", "allow": [], "avoid": [],
+    });
+    let server = Server::playing([says(&trip), says("Three days in Portland.")]);
+    let outcome = example("travel").with("TRAVEL_MODEL_URL", &server.url).run(&["--input", "request=A weekend in Portland"], 0);
+    let result = &outcome["result"];
+    assert_eq!(json!([outcome["model_calls"], result["trip"], result["summary"]]), json!([2, trip, "Three days in Portland."]));
+    assert_has(&result["days"], &["Portland"]);
+}

@@ -1,0 +1,162 @@
+//! A scratch folder with a store of its own, and ways to run `skep` in it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const SKEP: &str = env!("CARGO_BIN_EXE_skep");
+
+/// A path from the top of the repository.
+pub(crate) fn repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub(crate) struct Project {
+    folder: TempDir,
+    variables: Vec<(String, String)>,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub(crate) struct Ended {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub(crate) fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|why| panic!("{why}: {self:?}"))
+    }
+
+    pub(crate) fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).expect("a line of JSON")).collect()
+    }
+}
+
+/// A process in the background, which ends with the test.
+pub(crate) struct Started(pub(crate) Child);
+
+impl Started {
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).expect("the process exists");
+    }
+
+    pub(crate) fn wait(&mut self) -> Option<i32> {
+        eventually("the process to end", || self.0.try_wait().expect("it is our child")).code()
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Project {
+    /// `swarm` becomes `swarm.yaml`. In it, `AGENTS/` is the folder of the tests' scripts.
+    pub(crate) fn new(swarm: &str) -> Self {
+        let project = Self::empty();
+        project.write("swarm.yaml", swarm);
+        project
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self { folder: TempDir::new().expect("a scratch folder"), variables: Vec::new() }
+    }
+
+    pub(crate) fn with(mut self, variable: &str, value: &str) -> Self {
+        self.variables.push((variable.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        let text = text.replace("AGENTS/", &repository("crates/skep/tests/agents/"));
+        fs::write(self.path(name), text).expect("the folder is writable");
+    }
+
+    pub(crate) fn lines(&self, name: &str) -> Vec<String> {
+        fs::read_to_string(self.path(name)).unwrap_or_default().lines().map(Into::into).collect()
+    }
+
+    /// Waits for a file to have this many lines.
+    pub(crate) fn await_lines(&self, name: &str, count: usize) -> Vec<String> {
+        eventually(name, || Some(self.lines(name)).filter(|lines| lines.len() >= count))
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
+        command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env("SKEP_HOME", self.path("state")).envs(self.variables.iter().cloned());
+        command
+    }
+
+    pub(crate) fn execute(&self, program: &str, args: &[&str]) -> Ended {
+        let output = self.command(program).args(args).output().expect("the program starts");
+        let text = |bytes| String::from_utf8(bytes).expect("the output is text");
+        Ended { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    pub(crate) fn skep(&self, args: &[&str]) -> Ended {
+        self.execute(SKEP, args)
+    }
+
+    /// Runs the swarm as `r`, checks the exit code, and returns the outcome.
+    #[track_caller]
+    pub(crate) fn run(&self, flags: &[&str], code: i32) -> Value {
+        self.skep(&[&["run", "--id", "r", "--json"], flags].concat()).expect(code).json()
+    }
+
+    /// Its standard output goes to the file `out`.
+    pub(crate) fn start(&self, args: &[&str]) -> Started {
+        let out = fs::File::create(self.path("out")).expect("the folder is writable");
+        Started(self.command(SKEP).args(args).stdout(out).stderr(Stdio::null()).spawn().expect("skep starts"))
+    }
+
+    /// The size of the store's files.
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        let files = fs::read_dir(self.path("state")).expect("there is a store").flatten();
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+    }
+}
+
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub(crate) fn is_alive(pid: &str) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().expect("ps runs");
+    state.status.success() && !state.stdout.trim_ascii().starts_with(b"Z")
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is missing from {text}"));
+}

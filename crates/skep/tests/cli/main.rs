@@ -1,0 +1,17 @@
+//! The `skep` binary, as its users meet it. The agents are shell commands and Python scripts.
+
+mod commands;
+mod context;
+mod examples;
+mod goals;
+mod kit;
+mod lifecycle;
+mod mcp;
+mod models;
+mod outside;
+mod planner;
+mod processes;
+mod providers;
+mod questions;
+mod server;
+mod storage;

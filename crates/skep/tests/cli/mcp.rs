@@ -1,0 +1,54 @@
+//! MCP servers, well and badly behaved.
+
+use serde_json::json;
+
+use crate::kit::{Project, assert_has, is_alive};
+
+const SERVERS: &str = "
+    agents:
+      good: { mcp: { command: [sh, -c, 'python3 AGENTS/server.py; true'] } }
+      shaky: { mcp: { command: [python3, AGENTS/server.py] } }
+      absent: { mcp: { command: [no-such-server] } }
+      mute: { mcp: { command: [sleep, '600'] } }
+";
+
+#[test]
+fn a_server_starts_once_reaches_the_context_and_ends_with_the_run() {
+    let project = Project::new(&format!("{SERVERS}
+    steps:
+      seed: {{ value: 1, save: in }}
+      pids: {{ agent: good.pid, for_each: [1, 2, 3] }}
+      aware: {{ agent: good.aware, task: Look, needs: [seed], reads: [in], writes: [out] }}
+    result: ['${{{{ steps.pids | unique | length }}}}', '${{{{ steps.aware }}}}', '${{{{ context.out }}}}']"));
+    assert_eq!(project.run(&[], 0)["result"], json!([1, { "read": 1, "task": "Look" }, 2]));
+    assert_eq!(project.lines("pids").iter().map(|pid| is_alive(pid)).collect::<Vec<_>>(), [false]);
+}
+
+#[test]
+fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
+    let project = Project::new(&format!("{SERVERS}
+    steps:
+      absent: {{ agent: absent.pid, optional: true }}
+      mute: {{ agent: mute.pid, timeout: 1s, optional: true }}
+      typo: {{ agent: shaky.pdi, optional: true }}
+      refuse: {{ agent: shaky.refuse, needs: [typo], optional: true }}
+      hang: {{ agent: shaky.hang, needs: [refuse], timeout: 1s, optional: true }}
+      junk: {{ agent: shaky.junk, needs: [hang], optional: true }}
+      exit: {{ agent: shaky.exit, needs: [junk], optional: true }}
+      again: {{ agent: shaky.pid, needs: [exit] }}
+      unrelated: {{ agent: good.pid }}"));
+    let steps = project.run(&[], 0)["steps"].clone();
+    for (step, parts) in [
+        ("absent", &["`absent`", "no-such-server"][..]),
+        ("mute", &["`mute.pid`", "timed out"]),
+        ("typo", &["did you mean `pid`"]),
+        ("refuse", &["`shaky.refuse`", "no such city"]),
+        ("hang", &["`shaky.hang`", "timed out"]),
+        ("junk", &["`shaky`", "Starting up"]),
+        ("exit", &["`shaky`", "out of memory"]),
+    ] {
+        assert_has(&steps[step]["error"], parts);
+    }
+    assert_eq!(json!([steps["again"]["status"], steps["unrelated"]["status"]]), json!(["succeeded", "succeeded"]));
+    assert!(!project.lines("pids").iter().any(|pid| is_alive(pid)));
+}
