@@ -46,7 +46,11 @@ async fn journal(store: &dyn Store, name: &str) -> Vec<Value> {
     }
 }
 
-async fn write(store: &dyn Store, update: Value, lease: Option<Lease>) -> Result<Result<u64, Refusal>, Error> {
+async fn write(
+    store: &dyn Store,
+    update: Value,
+    lease: Option<Lease>,
+) -> Result<Result<u64, Refusal>, Error> {
     let update = serde_json::from_value(update).expect("an update");
     store.write("swarm", Write { update, writer: "w".into(), lease }).await
 }
@@ -63,7 +67,10 @@ async fn a_journal_comes_back_whole_and_in_order() {
     create(&*store, "neighbour", Status::Running).await;
     let large = "x\u{0}é".repeat(2000);
     let mut records: Vec<_> = (1..2500).map(|n| json!(n)).collect();
-    records.extend([json!({ "$": "not a hash", "$$": [large, { "$": large }], "n": [u64::MAX, 0.1] }), json!(large)]);
+    records.extend([
+        json!({ "$": "not a hash", "$$": [large, { "$": large }], "n": [u64::MAX, 0.1] }),
+        json!(large),
+    ]);
     store.commit(&lease, commit(&records, Status::Running)).await.unwrap();
     drop(store);
     assert_eq!(journal(&*open(&home), "r").await[1..], records);
@@ -73,7 +80,8 @@ async fn a_journal_comes_back_whole_and_in_order() {
 async fn a_large_value_is_stored_once_and_pruning_frees_it() {
     let (home, store) = fresh();
     let lease = create(&*store, "r", Status::Running).await;
-    let records: Vec<_> = (0..20).map(|n| json!({ "n": n, "value": "x".repeat(1 << 20) })).collect();
+    let records: Vec<_> =
+        (0..20).map(|n| json!({ "n": n, "value": "x".repeat(1 << 20) })).collect();
     store.commit(&lease, commit(&records, Status::Succeeded)).await.unwrap();
     create(&*store, "unfinished", Status::Waiting).await;
     drop(store);
@@ -92,10 +100,17 @@ async fn a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once() {
     let (home, first) = fresh();
     let second = open(&home);
     create(&*first, "r", Status::Running).await;
-    assert_eq!(second.claim(&id("r")).await, Err(Error::Owned { run: id("r"), pid: std::process::id() }));
-    assert_eq!(second.create(&id("r"), "swarm", commit(&[], Status::Running)).await, Err(Error::RunExists(id("r"))));
+    assert_eq!(
+        second.claim(&id("r")).await,
+        Err(Error::Owned { run: id("r"), pid: std::process::id() })
+    );
+    assert_eq!(
+        second.create(&id("r"), "swarm", commit(&[], Status::Running)).await,
+        Err(Error::RunExists(id("r")))
+    );
     drop(first);
-    let interrupted = second.runs(RunFilter { status: Some(Status::Interrupted), limit: 9 }).await.unwrap();
+    let interrupted =
+        second.runs(RunFilter { status: Some(Status::Interrupted), limit: 9 }).await.unwrap();
     assert_eq!(interrupted.len(), 1);
     second.claim(&id("r")).await.unwrap();
     assert_eq!(second.run(&id("r")).await.unwrap().status, Status::Running);
@@ -109,8 +124,14 @@ async fn an_earlier_lease_can_write_nothing() {
     let lease = second.claim(&id("r")).await.unwrap();
     let fenced = Error::Fenced(id("r"));
     assert_eq!(first.verify(&stale).await, Err(fenced.clone()));
-    assert_eq!(first.commit(&stale, commit(&[json!(1)], Status::Failed)).await, Err(fenced.clone()));
-    assert_eq!(write(&*first, json!({ "key": "k", "value": 1 }), Some(stale.clone())).await, Err(fenced));
+    assert_eq!(
+        first.commit(&stale, commit(&[json!(1)], Status::Failed)).await,
+        Err(fenced.clone())
+    );
+    assert_eq!(
+        write(&*first, json!({ "key": "k", "value": 1 }), Some(stale.clone())).await,
+        Err(fenced)
+    );
     first.release(&stale).await.unwrap();
     assert_eq!(second.verify(&lease).await, Ok(()));
     assert_eq!(journal(&*second, "r").await, [json!(0)]);
@@ -139,7 +160,10 @@ async fn a_shared_key_has_versions_merges_and_a_history() {
         (json!({ "key": "l", "append": 1 }), Ok(1)),
     ];
     for (update, expected) in updates {
-        assert_eq!(write(&*store, update, None).await.unwrap().map_err(|refusal| refusal.code), expected);
+        assert_eq!(
+            write(&*store, update, None).await.unwrap().map_err(|refusal| refusal.code),
+            expected
+        );
     }
     assert_eq!(*store.get("swarm", &key("k")).await.unwrap().value, json!({ "b": 2 }));
     assert_eq!(store.get("another swarm", &key("k")).await.unwrap().version, 0);
@@ -155,7 +179,10 @@ async fn keys_are_listed_by_their_literal_prefix() {
         write(&*store, json!({ "key": name, "value": 1 }), None).await.unwrap().unwrap();
     }
     let listed = store.list("swarm", "a%", Some(&key("a%"))).await.unwrap();
-    assert_eq!(listed.iter().map(|entry| entry.key.key.as_str()).collect::<Vec<_>>(), ["a%/é", "a%z"]);
+    assert_eq!(
+        listed.iter().map(|entry| entry.key.key.as_str()).collect::<Vec<_>>(),
+        ["a%/é", "a%z"]
+    );
 }
 
 #[tokio::test]

@@ -115,7 +115,9 @@ impl Run {
         while let Some(&(_, task)) = self.clock.timers.first().filter(|(at, _)| *at <= now) {
             self.clock.timers.pop_first();
             let why = || {
-                let who = self[task].call().map_or("the model".into(), |call| format!("`{}`", call.agent));
+                let who = self[task]
+                    .call()
+                    .map_or("the model".into(), |call| format!("`{}`", call.agent));
                 format!("{who} timed out after {}", Period(self.timeout(task).unwrap_or_default()))
             };
             match self[task].state {

@@ -42,7 +42,8 @@ fn requests_are_held_to_the_steps_grants_and_to_versions() {
                 - MEMORY_QUERY: { prefix: a/ }
                 - IO_REQUEST: { tool: b }
         result: ${{ steps.s }}");
-    let expected = yaml("
+    let expected = yaml(
+        "
         - { key: a/open, version: 1 }
         - conflict
         - { key: a/open, version: 2 }
@@ -50,7 +51,8 @@ fn requests_are_held_to_the_steps_grants_and_to_versions() {
         - forbidden
         - forbidden
         - entries: [{ key: a/open, value: { y: 2 }, version: 2 }]
-        - forbidden");
+        - forbidden",
+    );
     assert_eq!(sim.result(), expected);
 }
 
@@ -91,7 +93,10 @@ fn a_reactor_takes_each_keys_versions_in_order_and_keys_side_by_side() {
                 - MEMORY_UPDATE: { key: other, value: x }
           react: { watch: k/*, agent: b, args: { takes: 100, give: '${{ change }}' } }
         result: ${{ steps.react }}");
-    let seen: Vec<_> = sim.world.starts[1..].iter().map(|(at, task)| (at.as_millisecond(), task.call.args["give"]["value"].clone())).collect();
+    let seen: Vec<_> = sim.world.starts[1..]
+        .iter()
+        .map(|(at, task)| (at.as_millisecond(), task.call.args["give"]["value"].clone()))
+        .collect();
     assert_eq!(seen, [(0, json!([1])), (0, json!("x")), (100, json!([1, 2]))]);
     assert_eq!(sim.result(), json!({ "key": "k/a", "value": [1, 2], "version": 2 }));
 }
@@ -126,11 +131,13 @@ fn a_quiet_run_ends_reactors_then_lets_defaults_in_then_fails_what_waits() {
 
 #[test]
 fn the_shared_space_outlives_a_run_and_is_written_before_the_next_step_reads_it() {
-    let swarm = yaml("
+    let swarm = yaml(
+        "
         steps:
           count: { value: '${{ shared.runs | default(0) + 1 }}', save: 'shared:runs' }
           read: { value: '${{ shared.runs }}', needs: [count] }
-        result: ${{ [steps.read, shared.runs] }}");
+        result: ${{ [steps.read, shared.runs] }}",
+    );
     let first = Sim::new(order(&swarm, None), World::default()).settled();
     let mut world = first.world;
     world.operations.clear();

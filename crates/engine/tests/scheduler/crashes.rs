@@ -30,21 +30,38 @@ pub(crate) fn outcome(sim: &Sim) -> Value {
         return json!(report.error);
     }
     let sorted = |value: &Value| {
-        let mut items: Vec<_> = value.as_array().into_iter().flatten().map(Value::to_string).collect();
+        let mut items: Vec<_> =
+            value.as_array().into_iter().flatten().map(Value::to_string).collect();
         items.sort();
         if value.is_array() { json!(items) } else { value.clone() }
     };
-    let context = sim.run.context_entries("").map(|entry| json!([entry.key, entry.version, sorted(&entry.value)]));
-    let shared = sim.world.shared.iter().map(|(key, cell)| json!([key, cell.version, sorted(&cell.value)]));
+    let context = sim
+        .run
+        .context_entries("")
+        .map(|entry| json!([entry.key, entry.version, sorted(&entry.value)]));
+    let shared =
+        sim.world.shared.iter().map(|(key, cell)| json!([key, cell.version, sorted(&cell.value)]));
     let mut finished: Vec<_> = results(sim).collect();
     finished.sort();
     let (context, shared) = (Vec::from_iter(context), Vec::from_iter(shared));
-    json!([report.status, report.result, report.summary, sim.standings(), finished, context, shared])
+    json!([
+        report.status,
+        report.result,
+        report.summary,
+        sim.standings(),
+        finished,
+        context,
+        shared
+    ])
 }
 
 /// The address of each task that got a result, in order.
 fn results(sim: &Sim) -> impl Iterator<Item = String> + use<> {
-    sim.replay().1.into_iter().filter(|message| message.kind == Kind::TaskResult).filter_map(|message| message.address)
+    sim.replay()
+        .1
+        .into_iter()
+        .filter(|message| message.kind == Kind::TaskResult)
+        .filter_map(|message| message.address)
 }
 
 fn check_invariants(sim: &Sim, swarm: &Value) {
@@ -64,7 +81,8 @@ fn check_invariants(sim: &Sim, swarm: &Value) {
         };
         let mut done: Vec<_> = results(sim).filter(is_undoable).collect();
         done.reverse();
-        let undone = results(sim).filter_map(|address| Some(address.strip_suffix("/undo")?.to_owned()));
+        let undone =
+            results(sim).filter_map(|address| Some(address.strip_suffix("/undo")?.to_owned()));
         assert_eq!(undone.filter(|address| !address.contains('/')).collect::<Vec<_>>(), done);
         let count = |end: &str| results(sim).filter(|address| address.ends_with(end)).count();
         assert_eq!(count("/book"), count("/book/undo"));
@@ -83,7 +101,11 @@ fn survives_every_crash(seed: u64) -> Status {
     let expected = outcome(&whole);
     for crash_at in 1..=whole.world.journal.len() {
         let crashed = finish(start(&order), Some(crash_at));
-        assert_eq!(outcome(&crashed), expected, "seed {seed}, crash after record {crash_at} of {swarm}");
+        assert_eq!(
+            outcome(&crashed),
+            expected,
+            "seed {seed}, crash after record {crash_at} of {swarm}"
+        );
         check_invariants(&crashed, &swarm);
     }
     whole.run.status()
@@ -105,7 +127,9 @@ fn soak_many_more_random_plans() {
 
 #[test]
 fn a_once_task_that_a_crash_cut_off_fails_and_does_not_fall_back() {
-    let swarm = yaml("steps: { pay: { agent: a, once: true, args: { takes: 100 }, fallback: [{ agent: b }] } }");
+    let swarm = yaml(
+        "steps: { pay: { agent: a, once: true, args: { takes: 100 }, fallback: [{ agent: b }] } }",
+    );
     let mut sim = start(&order(&swarm, None));
     sim.settle_until(std::time::Duration::from_millis(50));
     sim.restart();

@@ -27,22 +27,35 @@ fn an_error_that_is_not_retryable_goes_straight_to_the_fallbacks() {
         steps:
           s: { agent: a, retry: 5, args: { fail: 9, retryable: false }, fallback: [{ cached: true }, { agent: b }] }");
     assert_eq!(sim.started().len(), 2);
-    assert_eq!(sim.error(), "the step `s` failed: it broke; then fallback 1: no earlier run left a result; then fallback 2: it broke");
+    assert_eq!(
+        sim.error(),
+        "the step `s` failed: it broke; then fallback 1: no earlier run left a result; then fallback 2: it broke"
+    );
 }
 
 #[test]
 fn a_cached_fallback_is_the_last_good_result_for_the_same_element() {
     let swarm = "steps: { s: { agent: a, for_each: ITEMS, args: { give: '${{ item * 2 }}', fail: FAIL }, fallback: [{ cached: true }, { value: 0 }] } }";
-    let variant = |items, fail| order(&yaml(&swarm.replace("ITEMS", items).replace("FAIL", fail)), None);
+    let variant =
+        |items, fail| order(&yaml(&swarm.replace("ITEMS", items).replace("FAIL", fail)), None);
     let good = Sim::new(variant("[1, 2]", "0"), World::default()).settled();
-    assert_eq!(Sim::new(variant("[2, 3]", "1"), good.world).settled().result(), json!({ "s": [4, 0] }));
+    assert_eq!(
+        Sim::new(variant("[2, 3]", "1"), good.world).settled().result(),
+        json!({ "s": [4, 0] })
+    );
 }
 
 #[test]
 fn an_attempt_times_out_after_ten_minutes_unless_the_step_says_otherwise() {
     let sim = run("steps: { s: { agent: a, args: { takes: 700000 } } }");
-    assert_eq!((sim.error().as_str(), sim.millis()), ("the step `s` failed: `a` timed out after 10m", 600_000));
-    assert_eq!(run("steps: { s: { agent: a, timeout: 1h, args: { takes: 700000, give: 1 } } }").result()["s"], 1);
+    assert_eq!(
+        (sim.error().as_str(), sim.millis()),
+        ("the step `s` failed: `a` timed out after 10m", 600_000)
+    );
+    assert_eq!(
+        run("steps: { s: { agent: a, timeout: 1h, args: { takes: 700000, give: 1 } } }").result()["s"],
+        1
+    );
 }
 
 const BOOKINGS: &str = "
@@ -64,10 +77,16 @@ const BOOKINGS: &str = "
 #[test]
 fn a_failure_ends_what_runs_and_undoes_newest_first_past_a_failed_undo() {
     let sim = run(BOOKINGS);
-    assert_eq!(sim.error(), "the step `pay` failed: it broke\nthe undo of `seats[1]` failed: it broke");
+    assert_eq!(
+        sim.error(),
+        "the step `pay` failed: it broke\nthe undo of `seats[1]` failed: it broke"
+    );
     assert_eq!(sim.started()[5..], ["trip/hotel/undo", "seats[1]/undo", "seats[0]/undo"]);
     assert_eq!(sim.world.starts[7].1.call.args["give"], json!([10, 10]));
-    assert_eq!(sim.standings(), ["seats: succeeded", "trip: cancelled", "pay: failed", "mail: pending"]);
+    assert_eq!(
+        sim.standings(),
+        ["seats: succeeded", "trip: cancelled", "pay: failed", "mail: pending"]
+    );
 }
 
 #[test]
@@ -81,8 +100,11 @@ fn cancelling_undoes_too() {
 
 #[test]
 fn a_child_that_times_out_is_undone_before_its_retry() {
-    let sim = run(&BOOKINGS.replace("trip, needs", "trip, timeout: 1s, retry: 1, needs").replace("100, fail: 1", "1"));
-    let trips: Vec<_> = sim.started().into_iter().filter(|address| address.starts_with("trip/hotel")).collect();
+    let sim = run(&BOOKINGS
+        .replace("trip, needs", "trip, timeout: 1s, retry: 1, needs")
+        .replace("100, fail: 1", "1"));
+    let trips: Vec<_> =
+        sim.started().into_iter().filter(|address| address.starts_with("trip/hotel")).collect();
     assert_eq!(trips, ["trip/hotel", "trip/hotel/undo", "trip/hotel", "trip/hotel/undo"]);
     assert!(sim.error().starts_with("the step `trip` failed: `trip` timed out after 1s"));
 }

@@ -8,13 +8,15 @@ use crate::world::World;
 
 #[test]
 fn tasks_count_retries_and_children_whenever_the_run_crashes() {
-    let swarm = yaml("
+    let swarm = yaml(
+        "
         limits: { tasks: 5 }
         children:
           child: { steps: { s: { agent: a, retry: 100, args: { fail: 100 } } } }
         steps:
           first: { agent: b, undo: { agent: b } }
-          c: { agent: child, optional: true, needs: [first] }");
+          c: { agent: child, optional: true, needs: [first] }",
+    );
     for crash_at in 1..30 {
         let sim = finish(Sim::new(order(&swarm, None), World::default()), Some(crash_at));
         assert_eq!(sim.error(), "`c/s` would pass `limits.tasks`, which is 5");
@@ -53,7 +55,10 @@ fn hops_bound_the_reactions_that_do_something() {
           seed: { value: 0, save: n }
           count: { watch: n, when: '${{ change.value < 5 }}', value: '${{ change.value + 1 }}', save: n }";
     assert_eq!(run(&swarm.replace("HOPS", "5")).result()["count"], 5);
-    assert_eq!(run(&swarm.replace("HOPS", "4")).error(), "`count[4]` would pass `limits.hops`, which is 4");
+    assert_eq!(
+        run(&swarm.replace("HOPS", "4")).error(),
+        "`count[4]` would pass `limits.hops`, which is 4"
+    );
 }
 
 #[test]
@@ -67,5 +72,8 @@ fn time_counts_work_but_not_waiting_for_a_person_or_a_restart() {
     sim.now += Duration::from_secs(100);
     sim.restart();
     let sim = sim.answer("ask", true, None);
-    assert_eq!((sim.error().as_str(), sim.millis()), ("the run passed `limits.time`, which is 10s, during `two`", 110_000));
+    assert_eq!(
+        (sim.error().as_str(), sim.millis()),
+        ("the run passed `limits.time`, which is 10s, during `two`", 110_000)
+    );
 }

@@ -16,14 +16,21 @@ fn three_questions_are_answered_in_reverse_across_restarts() {
         sim = sim.answer(task, note != "b", Some(note));
     }
     let answer = |approved, note| json!({ "approved": approved, "note": note });
-    assert_eq!(sim.result(), json!({ "s": [answer(true, "a"), answer(false, "b"), answer(true, "c")] }));
+    assert_eq!(
+        sim.result(),
+        json!({ "s": [answer(true, "a"), answer(false, "b"), answer(true, "c")] })
+    );
 }
 
 #[test]
 fn a_rejection_is_a_failure_that_no_fallback_works_around() {
-    let sim = run("steps: { s: { agent: a, approval: 'Send?', retry: 2, fallback: [{ agent: b }] } }");
+    let sim =
+        run("steps: { s: { agent: a, approval: 'Send?', retry: 2, fallback: [{ agent: b }] } }");
     let sim = sim.answer("s", false, Some("too rude"));
-    assert_eq!((sim.error().as_str(), sim.started().len()), ("the step `s` failed: a person rejected it: too rude", 0));
+    assert_eq!(
+        (sim.error().as_str(), sim.started().len()),
+        ("the step `s` failed: a person rejected it: too rude", 0)
+    );
 }
 
 #[test]
@@ -33,16 +40,29 @@ fn an_agents_approval_is_asked_whoever_calls_it() {
           direct: { agent: guarded, approval: 'Really?', args: { give: 1 } }
           spare: { agent: a, args: { fail: 1 }, fallback: [{ agent: guarded, args: { give: 2 } }] }
           tool: { agent: caller, args: { do: [{ IO_REQUEST: { tool: guarded, args: { give: 3 } } }] } }");
-    let asked: Vec<_> = sim.run.questions().map(|question| format!("{}: {}", question.task, question.question)).collect();
-    assert_eq!(asked, ["direct: Really?\nAllow 1?", "spare: Allow 2?", "tool/request[0]: Allow 3?"]);
+    let asked: Vec<_> = sim
+        .run
+        .questions()
+        .map(|question| format!("{}: {}", question.task, question.question))
+        .collect();
+    assert_eq!(
+        asked,
+        ["direct: Really?\nAllow 1?", "spare: Allow 2?", "tool/request[0]: Allow 3?"]
+    );
     assert_eq!(sim.standings(), ["direct: waiting", "spare: waiting", "tool: waiting"]);
-    let sim = sim.answer("direct", true, None).answer("spare", true, None).answer("tool/request[0]", false, None);
+    let sim = sim.answer("direct", true, None).answer("spare", true, None).answer(
+        "tool/request[0]",
+        false,
+        None,
+    );
     assert_eq!(sim.result(), json!({ "direct": 1, "spare": 2, "tool": ["failed"] }));
 }
 
 #[test]
 fn a_task_does_not_time_out_while_it_waits_for_a_person() {
-    let mut sim = run("steps: { s: { agent: caller, timeout: 1s, args: { takes: 900, give: 1, do: [{ APPROVAL: { question: 'Go?' } }] } } }");
+    let mut sim = run(
+        "steps: { s: { agent: caller, timeout: 1s, args: { takes: 900, give: 1, do: [{ APPROVAL: { question: 'Go?' } }] } } }",
+    );
     sim.now += Duration::from_millis(60_950);
     sim = sim.settled().answer("s/request[0]", true, None);
     assert_eq!((sim.result(), sim.started().len()), (json!({ "s": 1 }), 1));

@@ -40,7 +40,10 @@ fn a_new_plan_keeps_finished_steps_and_finished_elements() {
     assert_eq!(sim.started(), ["list", "each[0]", "each[1]", "each[2]", "each[1]"]);
     assert_eq!(sim.standings(), ["each: succeeded", "list: succeeded"]);
     for crash_at in 1..sim.world.journal.len() {
-        assert_eq!(outcome(&finish(with_planner("{}", mends_a_failure), Some(crash_at))), outcome(&sim));
+        assert_eq!(
+            outcome(&finish(with_planner("{}", mends_a_failure), Some(crash_at))),
+            outcome(&sim)
+        );
     }
 }
 
@@ -54,28 +57,41 @@ fn without_a_replan_left_a_failure_stops_the_run_at_once() {
 fn a_summary_may_ask_for_more_steps_up_to_the_limit() {
     let insatiable = |brief: &Brief| {
         let name = format!("s{}", brief.steps.len());
-        Ok(if brief.steps.len() == 3 { json!("Done.") } else { json!({ "steps": { name: { "agent": "a", "args": { "give": 1 } } } }) })
+        Ok(if brief.steps.len() == 3 {
+            json!("Done.")
+        } else {
+            json!({ "steps": { name: { "agent": "a", "args": { "give": 1 } } } })
+        })
     };
     let sim = with_planner("limits: { replans: 2 }", insatiable).settled();
     assert_eq!(sim.result(), json!({ "s0": 1, "s1": 1, "s2": 1 }));
     assert_eq!(sim.run.plan().expect("a plan")["steps"]["s2"]["needs"], json!(["s0", "s1"]));
-    assert!(with_planner("{}", insatiable).settled().error().contains("`limits.replans`, which is 1"));
+    assert!(
+        with_planner("{}", insatiable).settled().error().contains("`limits.replans`, which is 1")
+    );
 }
 
 #[test]
 fn a_rejection_is_not_planned_around() {
-    let sim = with_planner("{}", |_| Ok(yaml("steps: { s: { agent: guarded, args: { give: 1 } } }"))).settled();
+    let sim =
+        with_planner("{}", |_| Ok(yaml("steps: { s: { agent: guarded, args: { give: 1 } } }")))
+            .settled();
     assert_eq!(sim.answer("s", false, None).error(), "the step `s` failed: a person rejected it");
 }
 
 #[test]
 fn a_failed_summary_leaves_the_work_standing() {
     let planner = |brief: &Brief| match brief.purpose {
-        Purpose::Plan { .. } => Ok(yaml("steps: { s: { agent: a, args: { give: 1 }, undo: { agent: b } } }")),
+        Purpose::Plan { .. } => {
+            Ok(yaml("steps: { s: { agent: a, args: { give: 1 }, undo: { agent: b } } }"))
+        }
         Purpose::Summary { .. } => Err(Failure::passing("the server is down")),
     };
     let sim = with_planner("{}", planner).settled();
-    assert_eq!((sim.run.status(), sim.result(), sim.started()), (Status::Partial, json!({ "s": 1 }), vec!["s"]));
+    assert_eq!(
+        (sim.run.status(), sim.result(), sim.started()),
+        (Status::Partial, json!({ "s": 1 }), vec!["s"])
+    );
     assert_eq!(sim.report().error.as_deref(), Some("the summary failed: the server is down"));
 }
 
@@ -95,9 +111,13 @@ fn a_fork_runs_only_what_follows_from_the_step_or_from_a_change() {
           input: { agent: a, args: { give: '${{ inputs.n }}' } }
           from: { agent: a, args: { give: '${{ context.k }}' }, save: j }
           after: { agent: a, args: { give: '${{ context.j }}' } }";
-    let new = fork(&run(swarm), &swarm.replace("old", "new").replace("default: 1", "default: 2"), "from");
+    let new =
+        fork(&run(swarm), &swarm.replace("old", "new").replace("default: 1", "default: 2"), "from");
     assert_eq!(new.started(), ["edited", "input", "from", "after"]);
-    assert_eq!(new.result(), json!({ "base": 1, "edited": "new", "input": 2, "from": 1, "after": 1 }));
+    assert_eq!(
+        new.result(),
+        json!({ "base": 1, "edited": "new", "input": 2, "from": 1, "after": 1 })
+    );
     assert_eq!(new.replay().0.report(), new.report());
 }
 
@@ -108,5 +128,8 @@ fn a_fork_does_again_what_was_undone() {
           look: { agent: a }
           book: { agent: a, undo: { agent: b }, needs: [look] }
           pay: { agent: a, args: { fail: 1 }, needs: [book] }";
-    assert_eq!(fork(&run(swarm), &swarm.replace("fail: 1", "give: 1"), "pay").started(), ["book", "pay"]);
+    assert_eq!(
+        fork(&run(swarm), &swarm.replace("fail: 1", "give: 1"), "pay").started(),
+        ["book", "pay"]
+    );
 }

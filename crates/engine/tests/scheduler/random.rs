@@ -21,35 +21,53 @@ pub(crate) fn swarm(seed: u64) -> Value {
     let doomed = rng.usize(..3 * count);
     let mut steps = Map::new();
     for at in 0..count {
-        let earlier: Vec<_> = (0..at).filter(|_| rng.u8(..3) == 0).map(|n| format!("${{{{ steps.s{n} }}}}")).collect();
+        let earlier: Vec<_> = (0..at)
+            .filter(|_| rng.u8(..3) == 0)
+            .map(|n| format!("${{{{ steps.s{n} }}}}"))
+            .collect();
         let mut step = step(rng, at, json!([at, earlier]));
         if at == doomed {
             step = json!({ "agent": "a", "retry": rng.u8(..2), "args": { "fail": 9, "takes": rng.u8(1..20), "after": earlier } });
         } else if step["agent"].is_string() && rng.bool() {
-            step["undo"] = json!({ "agent": "b", "args": { "give": "${{ result }}", "takes": rng.u8(1..4) } });
+            step["undo"] =
+                json!({ "agent": "b", "args": { "give": "${{ result }}", "takes": rng.u8(1..4) } });
         }
         steps.insert(format!("s{at}"), step);
     }
     if rng.bool() {
         let echo = json!({ "watch": "key/*", "agent": "a", "args": { "give": "${{ change.version }}" }, "save": "echo/${{ change.key }}" });
         steps.insert("echo".into(), echo);
-        steps.insert("last".into(), json!({ "needs": ["echo"], "value": "${{ context['echo/key/1'] | default('none') }}" }));
+        steps.insert(
+            "last".into(),
+            json!({ "needs": ["echo"], "value": "${{ context['echo/key/1'] | default('none') }}" }),
+        );
     }
-    let result: Vec<_> = steps.keys().filter(|name| *name != "echo").map(|name| format!("${{{{ steps.{name} }}}}")).collect();
+    let result: Vec<_> = steps
+        .keys()
+        .filter(|name| *name != "echo")
+        .map(|name| format!("${{{{ steps.{name} }}}}"))
+        .collect();
     json!({ "steps": steps, "result": result, "children": { "child": yaml(CHILD) } })
 }
 
 fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
     let (takes, agent) = (rng.u8(1..12), ["a", "single"][rng.usize(..2)]);
     let args = |fail: u8| json!({ "give": give, "takes": takes, "fail": fail });
-    let write = |key: &str, op: u8| json!({ "MEMORY_UPDATE": { "key": key, "append": at, "op_id": op } });
+    let write =
+        |key: &str, op: u8| json!({ "MEMORY_UPDATE": { "key": key, "append": at, "op_id": op } });
     match rng.u8(..14) {
         0 => json!({ "value": give, "save": format!("key/{at}") }),
         1 => json!({ "value": give, "when": rng.bool() }),
-        2 => json!({ "agent": agent, "args": args(rng.u8(..3)), "retry": 2, "save": format!("shared:k{at}") }),
+        2 => {
+            json!({ "agent": agent, "args": args(rng.u8(..3)), "retry": 2, "save": format!("shared:k{at}") })
+        }
         3 => json!({ "agent": agent, "args": args(9), "retry": rng.u8(..2), "optional": true }),
-        4 => json!({ "agent": agent, "args": args(9), "fallback": [{ "cached": true }, { "agent": "b" }, { "value": give }] }),
-        5 => json!({ "agent": agent, "args": { "takes": 5000, "after": give }, "timeout": "1s", "fallback": [{ "agent": "b", "args": args(0) }] }),
+        4 => {
+            json!({ "agent": agent, "args": args(9), "fallback": [{ "cached": true }, { "agent": "b" }, { "value": give }] })
+        }
+        5 => {
+            json!({ "agent": agent, "args": { "takes": 5000, "after": give }, "timeout": "1s", "fallback": [{ "agent": "b", "args": args(0) }] })
+        }
         6 => json!({
             "agent": agent, "for_each": [0, 1, 2], "optional": true, "save": format!("key/{at}/${{{{ index }}}}"),
             "args": { "give": ["${{ item }}", give], "takes": "${{ 9 - item }}", "fail": format!("${{{{ 1 if item == {} else 0 }}}}", rng.u8(..5)) },
@@ -58,7 +76,9 @@ fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
             "agent": agent, "args": { "give": "${{ previous | default(0) + 1 }}", "after": give },
             "repeat": { "until": "${{ result == 3 }}", "max": 3 }, "save": format!("key/{at}"),
         }),
-        8 => json!({ "agent": "guarded", "args": args(rng.u8(..2)), "retry": 1, "approval": "Sure?" }),
+        8 => {
+            json!({ "agent": "guarded", "args": args(rng.u8(..2)), "retry": 1, "approval": "Sure?" })
+        }
         9 => json!({ "ask": "Well?", "when": "${{ shared.absent | default(true) }}" }),
         10 => json!({
             "agent": "caller", "writes": ["*", "shared:*"],
@@ -70,7 +90,11 @@ fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
             { "IO_REQUEST": { "tool": "a", "args": args(0) } },
             { "SPAWN_AGENT": { "agent": "guarded", "args": args(rng.u8(..2)) } },
         ] } }),
-        12 => json!({ "agent": "child", "for_each": [1, 2], "args": { "n": ["${{ item }}", give], "ask": rng.bool() } }),
-        _ => json!({ "agent": "child", "args": { "n": give, "fail": 1 }, "retry": rng.u8(..2), "optional": true }),
+        12 => {
+            json!({ "agent": "child", "for_each": [1, 2], "args": { "n": ["${{ item }}", give], "ask": rng.bool() } })
+        }
+        _ => {
+            json!({ "agent": "child", "args": { "n": give, "fail": 1 }, "retry": rng.u8(..2), "optional": true })
+        }
     }
 }

@@ -38,9 +38,11 @@ struct Made(Value);
 impl Files for Made {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
         let name = path.to_string_lossy();
-        let mut file = if name == "main" { self.0.clone() } else { self.0["children"][&*name].clone() };
+        let mut file =
+            if name == "main" { self.0.clone() } else { self.0["children"][&*name].clone() };
         let mut agents = parse_document(AGENTS).expect("the agents parse");
-        let children = file.as_object_mut().and_then(|file| file.remove("children")).unwrap_or_default();
+        let children =
+            file.as_object_mut().and_then(|file| file.remove("children")).unwrap_or_default();
         for name in children.as_object().into_iter().flat_map(|children| children.keys()) {
             agents[name] = json!({ "swarm": name });
         }
@@ -57,8 +59,10 @@ pub(crate) fn yaml(text: &str) -> Value {
 }
 
 pub(crate) fn order(swarm: &Value, goal: Option<&str>) -> Order {
-    let bundle = Bundle::load("main".as_ref(), &Made(swarm.clone()), None).unwrap_or_else(|why| panic!("{why}\n{swarm:#}"));
-    let inputs = bundle.main().inputs.resolve(&json!({})).expect("every input has a default").into();
+    let bundle = Bundle::load("main".as_ref(), &Made(swarm.clone()), None)
+        .unwrap_or_else(|why| panic!("{why}\n{swarm:#}"));
+    let inputs =
+        bundle.main().inputs.resolve(&json!({})).expect("every input has a default").into();
     Order { bundle: bundle.into(), inputs, goal: goal.map(Into::into) }
 }
 
@@ -128,7 +132,8 @@ impl Sim {
             if self.now < next {
                 return;
             }
-            while let Some(due) = self.wake_ups.first_entry().filter(|due| due.key().0 <= self.now) {
+            while let Some(due) = self.wake_ups.first_entry().filter(|due| due.key().0 <= self.now)
+            {
                 let attempt = due.remove();
                 self.act(attempt);
             }
@@ -156,17 +161,30 @@ impl Sim {
                     let receipt = self.world.errand(errand);
                     self.run.handle(Event::Receipt { errand: id, receipt }, self.now);
                 }
-                Effect::Keep { name, value, .. } => drop(self.world.cache.insert(name, Cached { value, at: self.now })),
+                Effect::Keep { name, value, .. } => {
+                    drop(self.world.cache.insert(name, Cached { value, at: self.now }))
+                }
             }
         }
     }
 
     /// The stored run, and its trace.
     pub(crate) fn replay(&self) -> (Run, Vec<Message>) {
-        let mut lines = self.world.journal.iter().map(|text| serde_json::from_str::<Line>(text).expect("a record parses"));
-        let Some(Line(at, Record::Begun(opening))) = lines.next() else { panic!("the journal has no beginning") };
-        let mut run = Run::restore(self.run.id().clone(), opening, at).expect("the swarm is restored");
-        let trace = lines.flat_map(|line| run.replay(&line).map(|()| run.trace(&line)).expect("a record replays")).collect();
+        let mut lines = self
+            .world
+            .journal
+            .iter()
+            .map(|text| serde_json::from_str::<Line>(text).expect("a record parses"));
+        let Some(Line(at, Record::Begun(opening))) = lines.next() else {
+            panic!("the journal has no beginning")
+        };
+        let mut run =
+            Run::restore(self.run.id().clone(), opening, at).expect("the swarm is restored");
+        let trace = lines
+            .flat_map(|line| {
+                run.replay(&line).map(|()| run.trace(&line)).expect("a record replays")
+            })
+            .collect();
         (run, trace)
     }
 
@@ -177,7 +195,11 @@ impl Sim {
         self.wake_ups.clear();
         self.run = self.replay().0;
         self.run.handle(Event::Resumed, self.now);
-        self.world.notes.clone().into_iter().for_each(|note| self.run.handle(Event::Note(note), self.now));
+        self.world
+            .notes
+            .clone()
+            .into_iter()
+            .for_each(|note| self.run.handle(Event::Note(note), self.now));
     }
 
     pub(crate) fn post(mut self, note: Note) -> Self {
@@ -187,8 +209,12 @@ impl Sim {
     }
 
     pub(crate) fn answer(self, task: &str, approved: bool, note: Option<&str>) -> Self {
-        let question = self.run.questions().find(|question| question.task == task).expect("the task asks").id;
-        self.post(Note::Answer { question, answer: Answer { approved, note: note.map(Into::into) } })
+        let question =
+            self.run.questions().find(|question| question.task == task).expect("the task asks").id;
+        self.post(Note::Answer {
+            question,
+            answer: Answer { approved, note: note.map(Into::into) },
+        })
     }
 
     fn start(&mut self, id: AttemptId, assignment: Assignment) {
@@ -214,10 +240,17 @@ impl Sim {
         self.wake_ups.insert((self.now + Duration::from_millis(millis), self.counter), id);
     }
 
-    fn answered(&mut self, ticket: Ticket, answer: Result<skep_protocol::Response, skep_protocol::Refusal>) {
+    fn answered(
+        &mut self,
+        ticket: Ticket,
+        answer: Result<skep_protocol::Response, skep_protocol::Refusal>,
+    ) {
         let (id, asked) = self.tickets.remove(&ticket).expect("a ticket is answered once");
         if let Some(attempt) = self.attempts.get_mut(&id) {
-            attempt.answers.push(answer.map_or_else(|no| json!(no.code), |yes| Value::clone(&yes.into_message(asked).payload)));
+            attempt.answers.push(answer.map_or_else(
+                |no| json!(no.code),
+                |yes| Value::clone(&yes.into_message(asked).payload),
+            ));
             self.wake(id, 0);
         }
     }
@@ -229,16 +262,23 @@ impl Sim {
             let (asked, query) = query(request);
             self.counter += 1;
             self.tickets.insert(Ticket(self.counter), (from, asked));
-            return self.run.handle(Event::Query { from, ticket: Ticket(self.counter), query }, self.now);
+            return self
+                .run
+                .handle(Event::Query { from, ticket: Ticket(self.counter), query }, self.now);
         }
         if !std::mem::replace(&mut attempt.has_waited, true) {
             return self.wake(from, args["takes"].as_u64().unwrap_or(1));
         }
-        let outcome = if self.world.count("failed", u64::from(from) >> 32) < args["fail"].as_u64().unwrap_or(0) {
+        let outcome = if self.world.count("failed", u64::from(from) >> 32)
+            < args["fail"].as_u64().unwrap_or(0)
+        {
             Err(Failure { message: "it broke".into(), retryable: args["retryable"] != false })
         } else {
             let value = args.get("give").cloned().unwrap_or_else(|| attempt.answers.clone().into());
-            Ok(Output { value: value.into(), writes: Vec::deserialize(&args["writes"]).unwrap_or_default() })
+            Ok(Output {
+                value: value.into(),
+                writes: Vec::deserialize(&args["writes"]).unwrap_or_default(),
+            })
         };
         self.run.handle(Event::Finished { from, outcome }, self.now);
     }
@@ -277,12 +317,19 @@ impl Sim {
 
 /// `{TYPE: payload}`, or what a model's task asks: `model`, or `{tokens: N}`.
 fn query(request: &Value) -> (Kind, Query) {
-    let Some((kind, payload)) = request.as_object().and_then(|request| request.iter().next()) else {
+    let Some((kind, payload)) = request.as_object().and_then(|request| request.iter().next())
+    else {
         return (Kind::IoRequest, Query::MayCallModel);
     };
     if let Some(input) = payload.as_u64() {
-        return (Kind::IoRequest, Query::Replied(Reply { tokens: Tokens { input, output: 0 }, ..Reply::default() }.into()));
+        return (
+            Kind::IoRequest,
+            Query::Replied(
+                Reply { tokens: Tokens { input, output: 0 }, ..Reply::default() }.into(),
+            ),
+        );
     }
-    let message = Message::deserialize(json!({ "type": kind, "payload": payload })).expect("a message");
+    let message =
+        Message::deserialize(json!({ "type": kind, "payload": payload })).expect("a message");
     (message.kind, Query::Request(Request::try_from(&message).expect("a request")))
 }

@@ -58,14 +58,23 @@ fn skipped_and_optionally_failed_elements_are_null() {
 fn a_fan_out_larger_than_one_commit_keeps_its_order() {
     let items: Vec<_> = (0..5000).collect();
     let swarm = json!({ "steps": { "s": { "for_each": items, "value": "${{ item }}" } } });
-    assert_eq!(Sim::new(order(&swarm, None), World::default()).settled().result(), json!({ "s": items }));
+    assert_eq!(
+        Sim::new(order(&swarm, None), World::default()).settled().result(),
+        json!({ "s": items })
+    );
 }
 
 #[test]
 fn conditions_and_lists_must_have_their_type() {
     let error = |step: &str| run(&format!("steps: {{ s: {step} }}")).error();
-    assert_eq!(error("{ value: 1, when: '${{ 1 }}' }"), "the step `s` failed: `when` must be true or false, but is a number");
-    assert_eq!(error("{ value: 1, for_each: '${{ none }}' }"), "the step `s` failed: `for_each` must be a list, but is null");
+    assert_eq!(
+        error("{ value: 1, when: '${{ 1 }}' }"),
+        "the step `s` failed: `when` must be true or false, but is a number"
+    );
+    assert_eq!(
+        error("{ value: 1, for_each: '${{ none }}' }"),
+        "the step `s` failed: `for_each` must be a list, but is null"
+    );
 }
 
 #[test]
@@ -77,7 +86,9 @@ fn repeat_sees_the_round_before_and_fails_at_its_most() {
 
 #[test]
 fn a_cache_reuses_the_result_of_equal_arguments_for_its_period() {
-    let swarm = yaml("steps: { s: { agent: single, for_each: [1, 2, 1], args: { give: '${{ item }}' }, cache: 1h } }");
+    let swarm = yaml(
+        "steps: { s: { agent: single, for_each: [1, 2, 1], args: { give: '${{ item }}' }, cache: 1h } }",
+    );
     let first = Sim::new(order(&swarm, None), World::default()).settled();
     assert_eq!(first.started(), ["s[0]", "s[1]"]);
     let second = Sim::new(order(&swarm, None), first.world).settled();
@@ -113,6 +124,10 @@ fn an_agents_schemas_hold_for_its_arguments_and_its_result() {
             output_schema: { type: string }
         steps: { s: { agent: typed, args: ARGS } }";
     let sim = run(&swarm.replace("ARGS", "{ takes: 6 }"));
-    assert!(sim.error().contains("`input_schema` of `typed`: at /takes") && sim.started().is_empty());
-    assert!(run(&swarm.replace("ARGS", "{ give: 1 }")).error().contains("`output_schema` of `typed`"));
+    assert!(
+        sim.error().contains("`input_schema` of `typed`: at /takes") && sim.started().is_empty()
+    );
+    assert!(
+        run(&swarm.replace("ARGS", "{ give: 1 }")).error().contains("`output_schema` of `typed`")
+    );
 }

@@ -37,16 +37,22 @@ impl World {
 
     pub(crate) fn errand(&mut self, errand: Errand) -> Receipt {
         match errand {
-            Errand::Read(keys) => Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect()),
+            Errand::Read(keys) => {
+                Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect())
+            }
             Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
-            Errand::Write { updates, .. } => Receipt::Write(updates.iter().try_for_each(|u| self.write(u).map(drop))),
+            Errand::Write { updates, .. } => {
+                Receipt::Write(updates.iter().try_for_each(|u| self.write(u).map(drop)))
+            }
         }
     }
 
     pub(crate) fn forward(&mut self, request: SharedRequest) -> Result<Response, Refusal> {
         match request {
             SharedRequest::Get(key) => Ok(Response::Entry(self.get(key))),
-            SharedRequest::Write { update, .. } => Ok(Response::Written { version: self.write(&update)?, key: update.key }),
+            SharedRequest::Write { update, .. } => {
+                Ok(Response::Written { version: self.write(&update)?, key: update.key })
+            }
             SharedRequest::List { .. } => panic!("no simulated agent lists the shared space"),
         }
     }
@@ -54,7 +60,9 @@ impl World {
     /// How many records of this kind the journal has for a task.
     pub(crate) fn count(&self, kind: &str, task: u64) -> u64 {
         let about = format!("{{\"{kind}\":{{\"task\":{task}");
-        let is_about = |line: &&String| line.split_once(&about).is_some_and(|(_, rest)| rest.starts_with([',', '}']));
+        let is_about = |line: &&String| {
+            line.split_once(&about).is_some_and(|(_, rest)| rest.starts_with([',', '}']))
+        };
         self.journal.iter().filter(is_about).count() as u64
     }
 }

@@ -8,13 +8,17 @@ use crate::kit::{Project, assert_has, repository};
 
 /// With every length of time replaced, since none is the same twice.
 fn timeless(text: &str) -> String {
-    regex_lite::Regex::new(r" *\b\d+(\.\d+)?m?s\b").expect("a valid pattern").replace_all(text, " TIME").into()
+    regex_lite::Regex::new(r" *\b\d+(\.\d+)?m?s\b")
+        .expect("a valid pattern")
+        .replace_all(text, " TIME")
+        .into()
 }
 
 #[test]
 fn help() {
     let project = Project::empty();
-    let pages = [&["--help"][..], &["run", "--help"], &["runs", "--help"], &["context", "put", "--help"]];
+    let pages =
+        [&["--help"][..], &["run", "--help"], &["runs", "--help"], &["context", "put", "--help"]];
     insta::assert_snapshot!(pages.map(|args| project.skep(args).expect(0).stdout).join("\n---\n"));
     assert_has(project.skep(&["completions", "bash"]).expect(0).stdout, &["--save-plan"]);
 }
@@ -22,12 +26,16 @@ fn help() {
 #[test]
 fn the_checked_in_schema_is_current() {
     let stored = fs::read_to_string(repository("docs/swarm.schema.json")).unwrap();
-    assert!(Project::empty().skep(&["schema"]).stdout == stored, "run `skep schema > docs/swarm.schema.json`");
+    assert!(
+        Project::empty().skep(&["schema"]).stdout == stored,
+        "run `skep schema > docs/swarm.schema.json`"
+    );
 }
 
 #[test]
 fn progress_the_tree_and_the_trace() {
-    let project = Project::new("
+    let project = Project::new(
+        "
         agents:
           echo: { command: [cat], concurrency: 1 }
           down: { command: [sh, -c, 'printf \"no \\033[31mroute\" >&2; exit 7'] }
@@ -37,10 +45,12 @@ fn progress_the_tree_and_the_trace() {
           spare: { agent: down, needs: [each], fallback: [{ value: 0 }] }
           never: { value: 1, when: false, needs: [spare] }
           nested: { agent: child, needs: [never] }
-          after: { value: '${{ steps.nested }}' }");
+          after: { value: '${{ steps.nested }}' }",
+    );
     project.write("child.yaml", "steps: { verdict: { ask: 'Publish?' } }");
     let progress = project.skep(&["run", "--id", "r"]).expect(3).stderr;
-    let [tree, trace] = ["show", "trace"].map(|view| project.skep(&["runs", view, "r"]).expect(0).stdout);
+    let [tree, trace] =
+        ["show", "trace"].map(|view| project.skep(&["runs", view, "r"]).expect(0).stdout);
     let trace: Vec<_> = trace.lines().skip(1).collect();
     insta::assert_snapshot!(timeless(&format!("{progress}---\n{tree}---\n{}", trace.join("\n"))));
 }
@@ -64,12 +74,18 @@ fn bad_usage_names_its_cause() {
         &["context", "put", "k", "text"],
         &["init"],
     ];
-    insta::assert_snapshot!(cases.map(|args| format!("{}\n{}", args.join(" "), project.skep(args).expect(2).stderr)).concat());
+    insta::assert_snapshot!(
+        cases
+            .map(|args| format!("{}\n{}", args.join(" "), project.skep(args).expect(2).stderr))
+            .concat()
+    );
 }
 
 #[test]
 fn inputs_come_from_flags_over_a_file_over_defaults() {
-    let project = Project::new("inputs: { a: { default: 1 }, b: { default: 1 }, c: { default: 1 } }\nresult: ${{ inputs }}");
+    let project = Project::new(
+        "inputs: { a: { default: 1 }, b: { default: 1 }, c: { default: 1 } }\nresult: ${{ inputs }}",
+    );
     project.write("inputs.json", "\u{feff}{\"b\": 2,\r\n\"c\": 2}\r\n");
     let outcome = project.run(&["--input-file", "inputs.json", "--input", "c=3"], 0);
     assert_eq!(outcome["result"], json!({ "a": 1, "b": 2, "c": 3 }));
@@ -79,6 +95,7 @@ fn inputs_come_from_flags_over_a_file_over_defaults() {
 fn a_reader_that_leaves_early_is_no_failure() {
     let project = Project::new("steps: { s: { for_each: '${{ [0] * 2000 }}', value: 1 } }");
     project.run(&[], 0);
-    let piped = project.execute("bash", &["-o", "pipefail", "-c", "$0 runs trace r | head -1", crate::kit::SKEP]);
+    let piped = project
+        .execute("bash", &["-o", "pipefail", "-c", "$0 runs trace r | head -1", crate::kit::SKEP]);
     assert_eq!(piped.expect(0).stderr, "");
 }

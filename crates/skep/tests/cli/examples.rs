@@ -18,7 +18,11 @@ fn example(name: &str) -> Project {
     let project = Project::empty();
     project.skep(&["init", name]).expect(0);
     let original = repository(&format!("examples/{name}"));
-    assert_eq!(count_files(&project.path("")), count_files(original.as_ref()), "the template lacks a file");
+    assert_eq!(
+        count_files(&project.path("")),
+        count_files(original.as_ref()),
+        "the template lacks a file"
+    );
     project.skep(&["check"]).expect(0);
     project
 }
@@ -37,14 +41,21 @@ fn wedding() {
 
 #[test]
 fn wedding_with_a_delayed_flight() {
-    let result = example("wedding").run(&["--input", r#"delays={"Jamie": 90}"#], 0)["result"].clone();
-    assert_eq!(json!([result["first_finish"], result["finish"], result["revision"]]), json!(["14:15", "14:40", 2]));
+    let result =
+        example("wedding").run(&["--input", r#"delays={"Jamie": 90}"#], 0)["result"].clone();
+    assert_eq!(
+        json!([result["first_finish"], result["finish"], result["revision"]]),
+        json!(["14:15", "14:40", 2])
+    );
 }
 
 #[test]
 fn travel_without_a_model() {
     let outcome = example("travel").run(&[], 0);
-    assert_eq!(json!([outcome["model_calls"], outcome["result"]["days"].as_array().unwrap().len()]), json!([0, 5]));
+    assert_eq!(
+        json!([outcome["model_calls"], outcome["result"]["days"].as_array().unwrap().len()]),
+        json!([0, 5])
+    );
     assert!(outcome["result"]["cost"].as_f64().unwrap() <= 1500.0);
 }
 
@@ -55,8 +66,13 @@ fn travel_takes_two_model_calls() {
         "budget": 900, "cuisines": [], "room_type": "any", "allow": [], "avoid": [],
     });
     let server = Server::playing([says(&trip), says("Three days in Portland.")]);
-    let outcome = example("travel").with("TRAVEL_MODEL_URL", &server.url).run(&["--input", "request=A weekend in Portland"], 0);
+    let outcome = example("travel")
+        .with("TRAVEL_MODEL_URL", &server.url)
+        .run(&["--input", "request=A weekend in Portland"], 0);
     let result = &outcome["result"];
-    assert_eq!(json!([outcome["model_calls"], result["trip"], result["summary"]]), json!([2, trip, "Three days in Portland."]));
+    assert_eq!(
+        json!([outcome["model_calls"], result["trip"], result["summary"]]),
+        json!([2, trip, "Three days in Portland."])
+    );
     assert_has(&result["days"], &["Portland"]);
 }

@@ -42,7 +42,10 @@ impl Ended {
     }
 
     pub(crate) fn json_lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).expect("a line of JSON")).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).expect("a line of JSON"))
+            .collect()
     }
 }
 
@@ -104,7 +107,9 @@ impl Project {
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
-        command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(
+            ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command.env("SKEP_HOME", self.path("state")).envs(self.variables.iter().cloned());
         command
     }
@@ -112,7 +117,11 @@ impl Project {
     pub(crate) fn execute(&self, program: &str, args: &[&str]) -> Ended {
         let output = self.command(program).args(args).output().expect("the program starts");
         let text = |bytes| String::from_utf8(bytes).expect("the output is text");
-        Ended { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ended {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     pub(crate) fn skep(&self, args: &[&str]) -> Ended {
@@ -128,7 +137,14 @@ impl Project {
     /// Its standard output goes to the file `out`.
     pub(crate) fn start(&self, args: &[&str]) -> Started {
         let out = fs::File::create(self.path("out")).expect("the folder is writable");
-        Started(self.command(SKEP).args(args).stdout(out).stderr(Stdio::null()).spawn().expect("skep starts"))
+        Started(
+            self.command(SKEP)
+                .args(args)
+                .stdout(out)
+                .stderr(Stdio::null())
+                .spawn()
+                .expect("skep starts"),
+        )
     }
 
     /// The size of the store's files.

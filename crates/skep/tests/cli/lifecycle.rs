@@ -33,7 +33,12 @@ fn begin(project: &Project) -> Started {
 }
 
 fn survivors(project: &Project) -> usize {
-    project.lines("pids").iter().flat_map(|line| line.split(' ')).filter(|pid| is_alive(pid)).count()
+    project
+        .lines("pids")
+        .iter()
+        .flat_map(|line| line.split(' '))
+        .filter(|pid| is_alive(pid))
+        .count()
 }
 
 fn status(project: &Project) -> serde_json::Value {
@@ -49,12 +54,18 @@ fn a_signal_ends_the_children_undoes_nothing_and_leaves_the_run_to_resume() {
         assert_eq!(runner.wait(), (signal != Signal::KILL).then_some(130));
         eventually("the children to end", || (survivors(&project) == 0).then_some(()));
         assert_eq!(status(&project), "interrupted");
-        assert_eq!(project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["wait"]["status"], "pending");
+        assert_eq!(
+            project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["wait"]["status"],
+            "pending"
+        );
 
         project.write("go", "");
         project.write("swarm.yaml", "not: the stored file");
         project.skep(&["runs", "resume", "r"]).expect(0);
-        assert_eq!((project.lines("log"), survivors(&project)), (vec!["book".into(), "mail".into()], 0));
+        assert_eq!(
+            (project.lines("log"), survivors(&project)),
+            (vec!["book".into(), "mail".into()], 0)
+        );
     }
 }
 
@@ -63,13 +74,19 @@ fn an_id_refuses_a_changed_file_or_input() {
     let project = Project::new(SWARM);
     project.write("go", "");
     project.run(&[], 0);
-    assert_has(project.skep(&["run", "--id", "r", "--input", "n=2"]).expect(2).stderr, &["input", "resume", "fork"]);
+    assert_has(
+        project.skep(&["run", "--id", "r", "--input", "n=2"]).expect(2).stderr,
+        &["input", "resume", "fork"],
+    );
     project.write("swarm.yaml", &format!("# A comment is no change.\n{SWARM}"));
     project.run(&[], 0);
     project.write("swarm.yaml", &SWARM.replace("args: mail", "args: post"));
     assert_has(project.skep(&["run", "--id", "r"]).expect(2).stderr, &["file", "resume", "fork"]);
 
-    assert_has(project.skep(&["runs", "fork", "r", "--from", "mial"]).expect(2).stderr, &["did you mean `mail`"]);
+    assert_has(
+        project.skep(&["runs", "fork", "r", "--from", "mial"]).expect(2).stderr,
+        &["did you mean `mail`"],
+    );
     project.skep(&["runs", "fork", "r", "--from", "mail"]).expect(0);
     assert_eq!(project.lines("log"), ["book", "mail", "post"]);
 }
@@ -79,7 +96,10 @@ fn a_task_that_outlasts_ten_leases_is_called_once() {
     let project = Project::new(SWARM).with("SKEP_LEASE", "500ms");
     let mut runner = begin(&project);
     std::thread::sleep(Duration::from_secs(5));
-    assert_has(project.skep(&["runs", "resume", "r"]).expect(4).stderr, &[&runner.0.id().to_string()]);
+    assert_has(
+        project.skep(&["runs", "resume", "r"]).expect(4).stderr,
+        &[&runner.0.id().to_string()],
+    );
     project.write("go", "");
     assert_eq!((runner.wait(), project.lines("pids").len()), (Some(0), 1));
 }
@@ -110,15 +130,22 @@ fn cancel_undoes_with_a_live_owner_or_without_one() {
         }
         project.skep(&["runs", "cancel", "r"]).expect(0);
         assert_eq!(runner.wait(), Some(if is_owned { 1 } else { 130 }));
-        assert_eq!((project.lines("log"), survivors(&project)), (vec!["book".into(), "unbook".into()], 0));
+        assert_eq!(
+            (project.lines("log"), survivors(&project)),
+            (vec!["book".into(), "unbook".into()], 0)
+        );
         let outcome = project.run(&[], 1);
-        assert_eq!(json!([outcome["status"], outcome["steps"]["wait"]["status"]]), json!(["cancelled", "cancelled"]));
+        assert_eq!(
+            json!([outcome["status"], outcome["steps"]["wait"]["status"]]),
+            json!(["cancelled", "cancelled"])
+        );
     }
 }
 
 #[test]
 fn processes_that_start_together_share_one_store() {
-    let project = Project::new("steps: { s: { for_each: '${{ [0] * 20 }}', value: 1, save: 'shared:n' } }");
+    let project =
+        Project::new("steps: { s: { for_each: '${{ [0] * 20 }}', value: 1, save: 'shared:n' } }");
     let mut runners: Vec<_> = (0..8).map(|_| project.start(&["run"])).collect();
     runners.iter_mut().for_each(|runner| assert_eq!(runner.wait(), Some(0)));
     assert_eq!(project.skep(&["context", "get", "n", "--json"]).json()["version"], 160);
@@ -127,7 +154,8 @@ fn processes_that_start_together_share_one_store() {
 #[test]
 #[ignore = "slow: .ci/full runs it"]
 fn soak_a_run_that_is_killed_again_and_again() {
-    let project = Project::new("
+    let project = Project::new(
+        "
         agents: { w: { worker: [python3, AGENTS/worker.py] } }
         steps:
           s:
@@ -139,7 +167,8 @@ fn soak_a_run_that_is_killed_again_and_again() {
               do:
                 - [MEMORY_UPDATE, { key: own, append: '${{ index }}', op_id: a }]
                 - [MEMORY_UPDATE, { key: 'shared:all', append: '${{ index }}', op_id: a }]
-        result: ${{ [context.own | length, context.own | unique | length, shared.all | length] }}");
+        result: ${{ [context.own | length, context.own | unique | length, shared.all | length] }}",
+    );
     let mut kills = 0;
     while {
         let mut runner = project.start(&["run", "--id", "r"]);

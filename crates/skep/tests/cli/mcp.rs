@@ -26,7 +26,8 @@ fn a_server_starts_once_reaches_the_context_and_ends_with_the_run() {
 
 #[test]
 fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
-    let project = Project::new(&format!("{SERVERS}
+    let project = Project::new(&format!(
+        "{SERVERS}
     steps:
       absent: {{ agent: absent.pid, optional: true }}
       mute: {{ agent: mute.pid, timeout: 1s, optional: true }}
@@ -36,7 +37,8 @@ fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
       junk: {{ agent: shaky.junk, needs: [hang], optional: true }}
       exit: {{ agent: shaky.exit, needs: [junk], optional: true }}
       again: {{ agent: shaky.pid, needs: [exit] }}
-      unrelated: {{ agent: good.pid }}"));
+      unrelated: {{ agent: good.pid }}"
+    ));
     let steps = project.run(&[], 0)["steps"].clone();
     for (step, parts) in [
         ("absent", &["`absent`", "no-such-server"][..]),
@@ -49,6 +51,9 @@ fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
     ] {
         assert_has(&steps[step]["error"], parts);
     }
-    assert_eq!(json!([steps["again"]["status"], steps["unrelated"]["status"]]), json!(["succeeded", "succeeded"]));
+    assert_eq!(
+        json!([steps["again"]["status"], steps["unrelated"]["status"]]),
+        json!(["succeeded", "succeeded"])
+    );
     assert!(!project.lines("pids").iter().any(|pid| is_alive(pid)));
 }

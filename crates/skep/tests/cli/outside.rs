@@ -11,26 +11,33 @@ use crate::kit::{Project, Started, assert_has};
 #[test]
 #[ignore = "needs npm's MCP servers: .ci/run runs it"]
 fn npm_filesystem_server() {
-    let project = Project::new("
+    let project = Project::new(
+        "
         agents: { files: { mcp: { command: [mcp-server-filesystem, .] } } }
         steps:
           write: { agent: files.write_file, args: { path: note.txt, content: 'é ${{ 6 * 7 }}' } }
           read: { agent: files.read_text_file, args: { path: note.txt }, needs: [write] }
           missing: { agent: files.read_text_file, args: { path: absent.txt }, optional: true }
-        result: ['${{ steps.read }}', '${{ errors.missing }}']");
+        result: ['${{ steps.read }}', '${{ errors.missing }}']",
+    );
     let result = project.run(&[], 0)["result"].clone();
     assert_eq!(result[0], json!({ "content": "é 42" }));
     assert_has(&result[1], &["files.read_text_file", "ENOENT"]);
 }
 
 fn use_everything(project: &Project, server: &str) {
-    project.write("swarm.yaml", &format!("
+    project.write(
+        "swarm.yaml",
+        &format!(
+            "
         agents: {{ all: {{ mcp: {server} }} }}
         steps:
           sums: {{ agent: all.get-sum, for_each: [1, 2], args: {{ a: '${{{{ item }}}}', b: 3 }} }}
           typed: {{ agent: all.get-structured-content, args: {{ location: Chicago }} }}
           long: {{ agent: all.trigger-long-running-operation, args: {{ duration: 1, steps: 2 }} }}
-          image: {{ agent: all.get-tiny-image }}"));
+          image: {{ agent: all.get-tiny-image }}"
+        ),
+    );
     let result = project.run(&[], 0)["result"].clone();
     assert_eq!(result["sums"], json!(["The sum of 1 and 3 is 4.", "The sum of 2 and 3 is 5."]));
     assert_eq!(result["typed"]["humidity"], 82);
@@ -62,14 +69,17 @@ fn npm_everything_server_over_http() {
 
 fn run_with_real_model(swarm: &str, flags: &[&str]) -> Value {
     let url = std::env::var("SKEP_TEST_MODEL_URL").expect(".ci/model sets this");
-    let models = format!("models: {{ default: {{ provider: openai, name: m, base_url: '{url}', temperature: 0, max_tokens: 300 }} }}");
+    let models = format!(
+        "models: {{ default: {{ provider: openai, name: m, base_url: '{url}', temperature: 0, max_tokens: 300 }} }}"
+    );
     Project::new(&format!("{models}\n{swarm}")).skep(&[&["run", "--json"], flags].concat()).json()
 }
 
 #[test]
 #[ignore = "needs llama.cpp and a model: .ci/full runs it"]
 fn real_model_is_held_to_a_schema() {
-    let outcome = run_with_real_model("
+    let outcome = run_with_real_model(
+        "
 agents:
   reader:
     model: default
@@ -78,8 +88,14 @@ agents:
       properties: { city: { enum: [Oslo, Lisbon, Kyoto] }, nights: { type: integer } }
       required: [city, nights]
       additionalProperties: false
-steps: { s: { agent: reader, task: 'Extract the booking: I will stay in Lisbon for 3 nights.' } }", &[]);
-    assert_eq!(json!([outcome["result"]["s"], outcome["model_calls"]]), json!([{ "city": "Lisbon", "nights": 3 }, 1]), "{outcome}");
+steps: { s: { agent: reader, task: 'Extract the booking: I will stay in Lisbon for 3 nights.' } }",
+        &[],
+    );
+    assert_eq!(
+        json!([outcome["result"]["s"], outcome["model_calls"]]),
+        json!([{ "city": "Lisbon", "nights": 3 }, 1]),
+        "{outcome}"
+    );
     assert!(outcome["tokens"]["input"].as_u64() > Some(10));
 }
 

@@ -25,7 +25,8 @@ struct Goal {
 }
 
 fn data(name: &str) -> String {
-    fs::read_to_string(repository(&format!("crates/skep/tests/planner/{name}"))).expect("the file exists")
+    fs::read_to_string(repository(&format!("crates/skep/tests/planner/{name}")))
+        .expect("the file exists")
 }
 
 fn holds(result: &Value, wanted: &Value) -> bool {
@@ -43,10 +44,22 @@ fn holds(result: &Value, wanted: &Value) -> bool {
 /// Runs the model's replies to a goal. Returns the system prompt, or else what went wrong.
 fn attempt(goal: &Goal, replies: &[String]) -> Result<String, String> {
     assert!(replies.len() <= 2, "a plan gets one repair");
-    let server = Server::playing(replies.iter().map(says).chain([says("Done.")]).collect::<Vec<_>>());
+    let server =
+        Server::playing(replies.iter().map(says).chain([says("Done.")]).collect::<Vec<_>>());
     let project = Project::new(&data("swarm.yaml"));
     project.write("shop.py", &data("shop.py"));
-    let outcome = project.skep(&["run", "--json", "--goal", &goal.goal, "--model", "ollama/m", "--base-url", &server.url]).json();
+    let outcome = project
+        .skep(&[
+            "run",
+            "--json",
+            "--goal",
+            &goal.goal,
+            "--model",
+            "ollama/m",
+            "--base-url",
+            &server.url,
+        ])
+        .json();
     let mut log = project.lines("log");
     log.sort();
     let status = goal.status.as_deref().unwrap_or("succeeded");
@@ -55,17 +68,27 @@ fn attempt(goal: &Goal, replies: &[String]) -> Result<String, String> {
         && !goal.lacks.iter().any(|value| holds(&outcome["result"], value))
         && goal.error.iter().all(|error| outcome["error"].to_string().contains(error))
         && log == goal.log;
-    let prompt = skep_protocol::value::as_text(&server.requests()[0].body["messages"][0]["content"]);
+    let prompt =
+        skep_protocol::value::as_text(&server.requests()[0].body["messages"][0]["content"]);
     reached.then_some(prompt).ok_or_else(|| format!("{}\n{outcome}\n{log:?}", goal.goal))
 }
 
 #[test]
 fn at_least_18_of_20_goals_are_reached_within_one_repair() {
     let goals: Vec<Goal> = serde_json::from_str(&data("goals.json")).unwrap();
-    let replies: Vec<Vec<String>> = serde_json::from_str(&data("model-written-replies.json")).unwrap();
+    let replies: Vec<Vec<String>> =
+        serde_json::from_str(&data("model-written-replies.json")).unwrap();
     assert_eq!((goals.len(), replies.len()), (20, 20));
-    let (reached, missed): (Vec<_>, Vec<_>) = goals.iter().zip(&replies).map(|(goal, replies)| attempt(goal, replies)).partition(Result::is_ok);
+    let (reached, missed): (Vec<_>, Vec<_>) = goals
+        .iter()
+        .zip(&replies)
+        .map(|(goal, replies)| attempt(goal, replies))
+        .partition(Result::is_ok);
     assert!(reached.len() >= 18, "{missed:#?}");
     // If the prompt changes, the replies no longer speak for it.
-    insta::assert_snapshot!(format!("missed: {}\n\n{}", missed.len(), reached[0].as_ref().unwrap()));
+    insta::assert_snapshot!(format!(
+        "missed: {}\n\n{}",
+        missed.len(),
+        reached[0].as_ref().unwrap()
+    ));
 }

@@ -6,12 +6,18 @@ use crate::kit::{Project, assert_has};
 
 fn errors(project: &Project) -> Value {
     let outcome = project.run(&[], 0);
-    outcome["steps"].as_object().unwrap().iter().map(|(name, step)| (name, step["error"].clone())).collect()
+    outcome["steps"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, step)| (name, step["error"].clone()))
+        .collect()
 }
 
 #[test]
 fn a_commands_bad_output_fails_its_own_task_and_says_why() {
-    let project = Project::new("
+    let project = Project::new(
+        "
         agents:
           missing: { command: [no-such-program] }
           prose: { command: [echo, hello] }
@@ -27,7 +33,8 @@ fn a_commands_bad_output_fails_its_own_task_and_says_why() {
           binary: { agent: binary, optional: true }
           deep: { agent: deep, optional: true }
           killed: { agent: killed, optional: true }
-          silent: { agent: silent, args: \"${{ 'x' * 1000000 }}\" }");
+          silent: { agent: silent, args: \"${{ 'x' * 1000000 }}\" }",
+    );
     insta::assert_snapshot!(format!("{:#}", errors(&project)));
 }
 
@@ -59,7 +66,8 @@ const WORKER: &str = "
 
 #[test]
 fn a_worker_calls_the_agents_in_its_tools_and_no_others() {
-    let project = Project::new(&format!("{WORKER}
+    let project = Project::new(&format!(
+        "{WORKER}
     steps:
       s:
         agent: w
@@ -69,20 +77,26 @@ fn a_worker_calls_the_agents_in_its_tools_and_no_others() {
             - [IO_REQUEST, {{ tool: double, args: 2 }}]
             - [SPAWN_AGENT, {{ agent: double, task: Double it, args: 3 }}]
             - [IO_REQUEST, {{ tool: other }}]
-            - [MEMORY_UPDATE, {{ key: k }}]"));
+            - [MEMORY_UPDATE, {{ key: k }}]"
+    ));
     let result = project.run(&[], 0)["result"]["s"].clone();
     assert_eq!(json!([result[0], result[1]]), json!([["IO_RESPONSE", 4], ["TASK_RESULT", 6]]));
-    assert_eq!(json!([result[2][1]["code"], result[3][1]["code"]]), json!(["forbidden", "invalid"]));
+    assert_eq!(
+        json!([result[2][1]["code"], result[3][1]["code"]]),
+        json!(["forbidden", "invalid"])
+    );
     assert_has(project.skep(&["runs", "trace", "r"]).stdout, &["halfway", "w → double"]);
 }
 
 #[test]
 fn one_tasks_timeout_leaves_the_workers_other_tasks_alone() {
-    let project = Project::new(&format!("{WORKER}
+    let project = Project::new(&format!(
+        "{WORKER}
     steps:
       first: {{ agent: w }}
       slow: {{ agent: w, needs: [first], args: {{ sleep: 600 }}, timeout: 100ms, optional: true }}
-      beside: {{ agent: w, needs: [first], args: {{ sleep: 1 }} }}"));
+      beside: {{ agent: w, needs: [first], args: {{ sleep: 1 }} }}"
+    ));
     let result = project.run(&[], 0)["result"].clone();
     assert!(result["first"].is_u64() && result["beside"] == result["first"], "{result}");
 }

@@ -4,27 +4,39 @@ use serde_json::json;
 
 use crate::kit::{Project, SKEP, assert_has, eventually, repository};
 
-const THREE: &str = "steps: { s: { ask: 'Is ${{ item }} fine?', for_each: [a, b, c] } }\nresult: ${{ steps.s }}";
+const THREE: &str =
+    "steps: { s: { ask: 'Is ${{ item }} fine?', for_each: [a, b, c] } }\nresult: ${{ steps.s }}";
 
 #[test]
 fn each_answer_reaches_its_own_question_and_a_second_is_refused() {
     let project = Project::new(THREE);
-    assert_eq!(project.run(&[], 3)["questions"][1], json!({ "task": "s[1]", "question": "Is b fine?" }));
+    assert_eq!(
+        project.run(&[], 3)["questions"][1],
+        json!({ "task": "s[1]", "question": "Is b fine?" })
+    );
     assert_has(project.skep(&["approve", "r", "s"]).expect(2).stderr, &["s[0]", "s[2]"]);
     assert_has(project.skep(&["approve", "r", "s[2]"]).expect(0).stdout, &["skep runs resume r"]);
-    assert_has(project.skep(&["reject", "r", "s[2]"]).expect(1).stderr, &["no unanswered question"]);
+    assert_has(
+        project.skep(&["reject", "r", "s[2]"]).expect(1).stderr,
+        &["no unanswered question"],
+    );
     project.run(&[], 3);
     project.skep(&["reject", "r", "s[1]", "--note", "-too long"]).expect(0);
     project.skep(&["approve", "r"]).expect(0);
     let yes = json!({ "approved": true, "note": null });
-    assert_eq!(project.run(&[], 0)["result"], json!([yes, { "approved": false, "note": "-too long" }, yes]));
+    assert_eq!(
+        project.run(&[], 0)["result"],
+        json!([yes, { "approved": false, "note": "-too long" }, yes])
+    );
 }
 
 #[test]
 fn a_live_owner_goes_on_by_itself() {
     let project = Project::new("steps: { s: { value: sent, approval: 'Send?' } }");
     let mut runner = project.start(&["run", "--id", "r", "--wait"]);
-    let approved = eventually("the question", || Some(project.skep(&["approve", "r"])).filter(|ended| ended.code == Some(0)));
+    let approved = eventually("the question", || {
+        Some(project.skep(&["approve", "r"])).filter(|ended| ended.code == Some(0))
+    });
     assert_has(approved.stdout, &["goes on"]);
     assert_eq!(runner.wait(), Some(0));
 }
@@ -38,16 +50,26 @@ fn a_task_cannot_approve_even_with_a_cleared_environment() {
           send: { value: 1, approval: 'Send?' }
           sly: { agent: sly, save: said }");
     project.run(&[], 3);
-    assert_has(project.skep(&["context", "get", "said", "--run", "r"]).stdout, &["does not work from inside a task"]);
+    assert_has(
+        project.skep(&["context", "get", "said", "--run", "r"]).stdout,
+        &["does not work from inside a task"],
+    );
 }
 
 #[test]
 fn a_terminal_is_asked_until_it_says_yes_or_no_or_ends() {
     let project = Project::new(THREE).with("TERM", "xterm");
     let script = repository("crates/skep/tests/agents/terminal.py");
-    let at_terminal = |answers: &str| project.execute("python3", &[&script, answers, SKEP, "run", "--id", "r"]);
-    assert_has(at_terminal(r#"["maybe\n", "Y\n", "\u0004"]"#).expect(3).stdout, &["Is a fine?", "skep approve r STEP"]);
+    let at_terminal =
+        |answers: &str| project.execute("python3", &[&script, answers, SKEP, "run", "--id", "r"]);
+    assert_has(
+        at_terminal(r#"["maybe\n", "Y\n", "\u0004"]"#).expect(3).stdout,
+        &["Is a fine?", "skep approve r STEP"],
+    );
     at_terminal(r#"["no, too long\n", "yes\n"]"#).expect(0);
     let notes = project.run(&[], 0)["result"].clone();
-    assert_eq!(json!([notes[0]["approved"], notes[1]]), json!([true, { "approved": false, "note": "too long" }]));
+    assert_eq!(
+        json!([notes[0]["approved"], notes[1]]),
+        json!([true, { "approved": false, "note": "too long" }])
+    );
 }

@@ -35,7 +35,9 @@ pub(crate) fn calls(tool: &str, args: &str) -> Answer {
 
 fn chat(message: Value, finish: &str) -> Answer {
     let usage = json!({ "prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15 });
-    Answer::Body(json!({ "choices": [{ "index": 0, "message": message, "finish_reason": finish }], "usage": usage }))
+    Answer::Body(
+        json!({ "choices": [{ "index": 0, "message": message, "finish_reason": finish }], "usage": usage }),
+    )
 }
 
 pub(crate) struct Server {
@@ -61,11 +63,18 @@ impl Server {
                 let mut log = log.lock().expect("no panic");
                 let (status, body) = match script(log.len(), &request) {
                     Answer::Body(body) => (200, body.to_string()),
-                    Answer::Status(status) => (status, json!({ "error": { "message": "scripted refusal" } }).to_string()),
+                    Answer::Status(status) => {
+                        (status, json!({ "error": { "message": "scripted refusal" } }).to_string())
+                    }
                 };
                 log.push(request);
-                let headers = "Content-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
-                let _ = write!(stream, "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+                let headers =
+                    "Content-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                );
             }
         });
         Self { url, requests }
@@ -77,7 +86,10 @@ impl Server {
 
     /// The line of a swarm file that makes this server its default model.
     pub(crate) fn models(&self) -> String {
-        format!("models: {{ default: {{ provider: openai, name: m, base_url: '{}/v1' }} }}", self.url)
+        format!(
+            "models: {{ default: {{ provider: openai, name: m, base_url: '{}/v1' }} }}",
+            self.url
+        )
     }
 }
 
@@ -85,7 +97,8 @@ fn read(stream: &TcpStream) -> Option<Request> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while reader.read_line(&mut head).ok()? > 2 {}
     let head = head.to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
+    let length =
+        head.lines().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
     let mut body = vec![0; length];
     reader.read_exact(&mut body).ok()?;
     Some(Request { head, body: serde_json::from_slice(&body).ok()?, at: Instant::now() })

@@ -23,7 +23,10 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
         project.run(&[], 0);
     }
     let (short_bytes, long_bytes) = (short.stored_bytes(), long.stored_bytes());
-    assert!(short_bytes < 1_000_000 && long_bytes < short_bytes * 21 / 10, "{short_bytes} and {long_bytes}");
+    assert!(
+        short_bytes < 1_000_000 && long_bytes < short_bytes * 21 / 10,
+        "{short_bytes} and {long_bytes}"
+    );
     assert_eq!(long.skep(&["runs", "prune", "--older-than", "1d"]).stdout, "Deleted 0 runs.\n");
     assert_eq!(long.skep(&["runs", "prune"]).stdout, "Deleted 1 run.\n");
     assert!(long.stored_bytes() < 100_000, "{}", long.stored_bytes());
@@ -32,9 +35,13 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
 #[test]
 fn a_full_disk_is_named_and_what_was_committed_stays() {
     let project = chain(100);
-    let cramped = project.execute("bash", &["-c", "trap '' XFSZ; ulimit -f 400; exec $0 run --id r -q", SKEP]);
+    let cramped = project
+        .execute("bash", &["-c", "trap '' XFSZ; ulimit -f 400; exec $0 run --id r -q", SKEP]);
     assert_has(cramped.expect(1).stderr, &["skep.db", "full"]);
-    assert_eq!(project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["s0"]["status"], "succeeded");
+    assert_eq!(
+        project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["s0"]["status"],
+        "succeeded"
+    );
     assert_eq!(project.run(&[], 0)["steps"]["s0"]["attempts"], 1);
 }
 
@@ -43,7 +50,8 @@ fn a_store_from_a_newer_skep_or_no_store_at_all_is_refused() {
     let project = chain(1);
     project.run(&[], 0);
     let edit = |sql: &str| {
-        let script = "import sqlite3, sys; sqlite3.connect('state/skep.db').executescript(sys.argv[1])";
+        let script =
+            "import sqlite3, sys; sqlite3.connect('state/skep.db').executescript(sys.argv[1])";
         project.execute("python3", &["-c", script, sql]).expect(0);
     };
     edit(r#"UPDATE journal SET record = replace(record, '"format":1', '"format":2')"#);

@@ -152,8 +152,10 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         for _ in 0..2 {
             let sql = database(home.path(), Duration::ZERO).unwrap().sql;
-            let mode: String = sql.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
-            let synchronous: u8 = sql.pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap();
+            let mode: String =
+                sql.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
+            let synchronous: u8 =
+                sql.pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap();
             assert_eq!((mode.as_str(), synchronous), ("wal", 2), "2 is FULL");
         }
     }
@@ -161,7 +163,11 @@ mod tests {
     #[test]
     fn a_newer_format_is_refused_and_left_alone() {
         let home = tempfile::tempdir().unwrap();
-        database(home.path(), Duration::ZERO).unwrap().sql.pragma_update(None, "user_version", 9).unwrap();
+        database(home.path(), Duration::ZERO)
+            .unwrap()
+            .sql
+            .pragma_update(None, "user_version", 9)
+            .unwrap();
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();

@@ -8,7 +8,9 @@ fn evaluate(template: Value) -> Result<Value, String> {
     let file = json!({ "steps": { "s": { "value": 1 } }, "result": template });
     let bundle = load(&file.to_string()).map_err(|why| why.to_string())?;
     let data = json!({ "n": 2, "text": "${{ 6 * 7 }}", "none": null, "rows": [{ "a": 1 }, { "a": 3, "b": 1 }] });
-    let names = |name: &Name| ["steps.s", "context.a/b"].contains(&&*name.to_string()).then(|| data.clone().into());
+    let names = |name: &Name| {
+        ["steps.s", "context.a/b"].contains(&&*name.to_string()).then(|| data.clone().into())
+    };
     let result = bundle.main().plan.result.as_ref().expect("there is a result").render(&names);
     result.map(|value| Value::clone(&value)).map_err(|why| why.to_string())
 }
@@ -74,6 +76,7 @@ fn a_step_waits_for_exactly_what_it_reads() {
           b: { value: 1 }
           s: { value: \"${{ context.soft | default(errors.a) }} ${{ context['x/y'].z }} ${{ shared.k }}\", needs: [b] }");
     let key = |key: &str, optional| Wait::Key { key: key.parse().unwrap(), optional };
-    let expected = [Wait::Step("b".into()), Wait::Step("a".into()), key("x/y", false), key("soft", true)];
+    let expected =
+        [Wait::Step("b".into()), Wait::Step("a".into()), key("x/y", false), key("soft", true)];
     assert_eq!(bundle.unwrap().main().plan.steps[2].waits, expected);
 }

@@ -5,7 +5,8 @@ use crate::load;
 
 #[test]
 fn each_fault_is_refused_with_its_line_and_a_remedy() {
-    let token = format!("agents:\n  a: {{ command: [x], env: {{ KEY: ghp_{} }} }}", "a1B2".repeat(9));
+    let token =
+        format!("agents:\n  a: {{ command: [x], env: {{ KEY: ghp_{} }} }}", "a1B2".repeat(9));
     let faults = [
         "",
         "- a list",
@@ -33,28 +34,38 @@ fn each_fault_is_refused_with_its_line_and_a_remedy() {
         "inputs: { n: { type: integer, default: two } }",
         &token,
     ];
-    let told = faults.map(|text| format!("{}\n=> {}\n", text.replace("a1B2", "…"), load(text).expect_err(text)));
+    let told = faults
+        .map(|text| format!("{}\n=> {}\n", text.replace("a1B2", "…"), load(text).expect_err(text)));
     insta::assert_snapshot!(told.join("\n"));
 }
 
 #[test]
 fn a_file_means_the_same_however_it_was_saved() {
-    let clean = "inputs:\n  zip: { default: '02134' }\nsteps:\n  s:\n    value: |\n      one\n      two\n";
-    for saved in [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), format!("---\n\n# note\n{clean}...\n")] {
+    let clean =
+        "inputs:\n  zip: { default: '02134' }\nsteps:\n  s:\n    value: |\n      one\n      two\n";
+    for saved in [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        format!("---\n\n# note\n{clean}...\n"),
+    ] {
         assert_eq!(load(&saved).unwrap().document(), load(clean).unwrap().document(), "{saved:?}");
     }
 }
 
 #[test]
 fn aliases_that_multiply_and_deep_nesting_are_refused() {
-    let level = |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 10].join(", "));
+    let level =
+        |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 10].join(", "));
     assert!(load(&format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>())).is_err());
     assert!(load(&format!("result: {}{}", "[".repeat(10_000), "]".repeat(10_000))).is_err());
 }
 
 #[test]
 fn an_input_is_read_by_its_declared_type() {
-    let bundle = load("inputs: { zip: { type: string }, n: { type: integer }, tags: { type: array }, any: {} }").unwrap();
+    let bundle = load(
+        "inputs: { zip: { type: string }, n: { type: integer }, tags: { type: array }, any: {} }",
+    )
+    .unwrap();
     let inputs = &bundle.main().inputs;
     for (name, text, expected) in [
         ("zip", "02134", json!("02134")),
@@ -66,7 +77,10 @@ fn an_input_is_read_by_its_declared_type() {
     ] {
         assert_eq!(inputs.read(name, text), Ok(expected));
     }
-    assert_eq!(inputs.resolve(&json!({ "zip": "1" })).unwrap_err().to_string(), "the input `n` is required");
+    assert_eq!(
+        inputs.resolve(&json!({ "zip": "1" })).unwrap_err().to_string(),
+        "the input `n` is required"
+    );
 }
 
 #[test]
@@ -85,10 +99,14 @@ fn a_plan_can_only_use_what_the_file_declares() {
 
 #[test]
 fn the_graph_shows_edges_through_results_and_through_the_context() {
-    let bundle = load("
+    let bundle = load(
+        "
         steps:
           seed: { value: 1, save: 'k/\"1\"' }
           react: { watch: k/*, value: 1 }
-          each: { for_each: [1], value: '${{ steps.react }}' }");
-    insta::assert_snapshot!(Graph::new(bundle.unwrap().main().plan.steps.iter().map(|step| &**step)).mermaid());
+          each: { for_each: [1], value: '${{ steps.react }}' }",
+    );
+    insta::assert_snapshot!(
+        Graph::new(bundle.unwrap().main().plan.steps.iter().map(|step| &**step)).mermaid()
+    );
 }
