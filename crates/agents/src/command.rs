@@ -39,7 +39,7 @@ impl Performer for Command {
             (TOKEN_VARIABLE, &grant.token),
         ];
         launch.env.extend(variables.map(|(name, value)| (name.to_owned(), value.clone())));
-        let Process { mut stdin, stdout, handle } = host.spawn(launch)?;
+        let Process { mut stdin, stdout, handle } = host.spawn(seat, launch)?;
 
         // A program is free not to read its input.
         let input = format!("{}\n", task.call.args);

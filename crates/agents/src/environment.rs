@@ -44,7 +44,7 @@ impl Environment {
         Self(std::env::vars_os().filter_map(text).collect())
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 

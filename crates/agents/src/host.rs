@@ -8,13 +8,16 @@ use skep_protocol::{Call, Failure};
 use skep_swarm::{Agent, Template};
 use tempfile::TempDir;
 
-use crate::process::{Keeper, Launch, Process};
+use crate::process::{Keeper, Launch, Log, Process};
+use crate::roster::Seat;
 use crate::socket::{Grant, TaskSocket};
 use crate::{AGENT_VARIABLE, Environment, Link};
 
 /// A runner's environment, its keeper process and its socket. The last two start on first use.
 pub struct Host {
-    pub(crate) environment: Environment,
+    pub environment: Environment,
+    /// Is given each line that an agent writes to standard error, after the agent's name.
+    pub log: Option<fn(&str, &str)>,
     binary: PathBuf,
     started: Mutex<Started>,
 }
@@ -34,7 +37,7 @@ impl Host {
     /// `binary` is the `skep` that is running. It must call [`keep`](crate::keep) when it is
     /// started under [`KEEPER_NAME`](crate::KEEPER_NAME).
     pub fn new(environment: Environment, binary: PathBuf) -> Self {
-        Self { environment, binary, started: Mutex::default() }
+        Self { environment, log: None, binary, started: Mutex::default() }
     }
 
     /// How an agent's program is started. `call` is the task, if the process serves only one.
@@ -56,8 +59,14 @@ impl Host {
         Ok(Launch { argv, env, folder: folder.to_owned() })
     }
 
-    pub(crate) fn spawn(&self, launch: Launch) -> Result<Process, Failure> {
-        let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch));
+    pub(crate) fn spawn(&self, seat: Seat<'_>, launch: Launch) -> Result<Process, Failure> {
+        let log = self.log.map(|log| -> Log {
+            let (agent, mask) = (seat.agent.name.clone(), seat.roster.mask.clone());
+            Box::new(move |lines| {
+                mask.text(&String::from_utf8_lossy(lines)).lines().for_each(|l| log(&agent, l));
+            })
+        });
+        let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch, log));
         spawned.map_err(|why| Failure::passing(format!("cannot start a process: {why}")))
     }
 

@@ -25,7 +25,12 @@ impl Mask {
         // An agent may quote the value as JSON, or lose its last line break.
         let spellings = |value: &str| {
             let quoted = Value::from(value.trim()).to_string();
-            [value.trim().to_owned(), quoted[1..quoted.len() - 1].to_owned()]
+            let quoted = &quoted[1..quoted.len() - 1];
+            let ascii = quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
+                Ok(byte @ ..0x80) => char::from(byte).to_string(),
+                _ => format!("\\u{unit:04x}"),
+            });
+            [value.trim().to_owned(), quoted.to_owned(), ascii.collect()]
         };
         let mut secrets: Vec<_> = values.into_iter().flat_map(spellings).collect();
         secrets.retain(|secret| secret.len() >= SHORTEST);
@@ -147,5 +152,6 @@ mod tests {
             json!({"pa\"ss": ["said pa\\\"ss", 12345, 123456, "12345-and-more", "box"]});
         mask.value(&mut value);
         assert_eq!(value, json!({"***": ["said ***", "***", 123456, "***", "box"]}));
+        assert_eq!(Mask::new(["päss"]).text("p\\u00e4ss"), "***");
     }
 }

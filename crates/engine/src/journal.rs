@@ -142,6 +142,10 @@ pub enum Record {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         writes: Vec<Update>,
     },
+    /// The shared space took the writes that came with the task's result. It ends here.
+    Published {
+        task: TaskId,
+    },
     /// The task is over, with no further attempt or fallback.
     Ended {
         task: TaskId,
@@ -174,6 +178,8 @@ pub struct Opening {
     pub inputs: Data,
     pub goal: Option<String>,
     pub forked_from: Option<RunId>,
+    /// The names of the variables that the swarm needs and that were set when the run began.
+    pub variables: Vec<String>,
 }
 
 /// Why a task exists.

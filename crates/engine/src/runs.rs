@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use skep_agents::Host;
+use skep_agents::{Environment, Host};
 use skep_protocol::{Answer, Data};
 use skep_store::{Commit, RunId, Status, Store};
 use skep_swarm::Bundle;
@@ -27,6 +27,8 @@ pub enum Error {
     Unreadable { run: RunId, why: String },
     #[error(transparent)]
     Fork(#[from] ForkError),
+    #[error("the run `{run}` began with the variable {name} set, and needs it; set it again")]
+    Unset { run: RunId, name: String },
     #[error("that question has already been answered")]
     AlreadyAnswered,
 }
@@ -65,9 +67,12 @@ impl Order {
         id: RunId,
         forked_from: Option<RunId>,
         nonce: String,
+        environment: &Environment,
         now: Timestamp,
     ) -> Run {
         let Self { bundle, inputs, goal } = self;
+        let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
+        let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         let opening = Opening {
             format: FORMAT,
             nonce,
@@ -75,6 +80,7 @@ impl Order {
             inputs,
             goal,
             forked_from,
+            variables,
         };
         Run::begin(id, bundle, opening.into(), now)
     }
@@ -108,7 +114,7 @@ impl Runs {
 
     /// Stores a new run, which this process then owns.
     pub async fn start(&self, id: RunId, order: Order, host: Arc<Host>) -> Result<Session, Error> {
-        self.create(order.begin(id, None, nonce(), Timestamp::now()), host).await
+        self.create(order.begin(id, None, nonce(), &host.environment, Timestamp::now()), host).await
     }
 
     /// Like [`Self::start`], but the new run keeps what `old` finished before the step `from`.
@@ -120,7 +126,8 @@ impl Runs {
         from: &str,
         host: Arc<Host>,
     ) -> Result<Session, Error> {
-        let mut run = order.begin(id, Some(old.id().clone()), nonce(), Timestamp::now());
+        let mut run =
+            order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
         run.inherit(old, from)?;
         self.create(run, host).await
     }
@@ -136,6 +143,12 @@ impl Runs {
     pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
         let lease = self.store.claim(id).await?;
         let mut run = self.read(id, |_, _| {}).await?.run;
+        // Going on without a key would fail the run for good, and its undos with it.
+        let unset = |name: &&String| host.environment.get(name).is_none();
+        if let Some(name) = run.opening().variables.iter().find(unset) {
+            self.store.release(&lease).await?;
+            return Err(Error::Unset { run: id.clone(), name: name.clone() });
+        }
         run.handle(Event::Resumed, Timestamp::now());
         Ok(Session::new(run, self.store.clone(), lease, host))
     }

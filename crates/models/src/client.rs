@@ -148,8 +148,10 @@ fn setback(error: webc::Error) -> Setback {
             let why = format!("cannot reach it: {}", root_cause(&error));
             Setback::Retry { why, tries: TRIES_WHEN_UNREACHABLE, asked: None }
         }
-        webc::Error::ResponseFailedNotJson { body, .. }
-        | webc::Error::ResponseFailedInvalidJson { body, .. } => not_a_reply(&body),
+        webc::Error::ResponseFailedNotJson { body, .. } => {
+            not_a_reply(&format!("its Content-Type is not JSON: {body}"))
+        }
+        webc::Error::ResponseFailedInvalidJson { body, .. } => not_a_reply(&body),
         other => Setback::GiveUp(Failure::passing(other)),
     }
 }

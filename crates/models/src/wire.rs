@@ -77,7 +77,11 @@ pub(crate) fn reply(response: ChatResponse) -> Reply {
     });
     let parts = reasoning.map(Part::Reasoning).into_iter().chain(parts).collect();
     let mut reply = Reply { parts, tokens, flaw: None };
+    let body = response.captured_raw_body.unwrap_or_default();
+    let refusal = body["choices"][0]["message"]["refusal"].as_str().filter(|why| !why.is_empty());
+    let refusal = refusal.map(|why| format!("the model refused: {}", text::head(why, 500)));
     let flaw = match response.stop_reason {
+        _ if refusal.is_some() => refusal.as_deref(),
         Some(StopReason::MaxTokens(_)) => {
             Some("the reply was cut off at the token limit (`max_tokens`)")
         }

@@ -18,6 +18,9 @@ struct Disk;
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
         let mut path = path.canonicalize()?;
+        if path.to_str().is_none() {
+            return Err(io::Error::other("its path is not UTF-8, so a run could not store it"));
+        }
         if path.is_dir() {
             let file = SWARM_FILES.iter().map(|name| path.join(name)).find(|file| file.exists());
             path = file.ok_or_else(|| {

@@ -62,7 +62,7 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     }
     let store = match error.downcast_ref() {
         Some(Engine::Store(store)) => Some(store),
-        Some(Engine::Fork(_)) => return Exit::Usage,
+        Some(Engine::Fork(_) | Engine::Unset { .. }) => return Exit::Usage,
         _ => error.downcast_ref(),
     };
     match store {

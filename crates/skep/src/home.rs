@@ -9,10 +9,13 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use skep_agents::{AGENT_VARIABLE, Environment, Host};
 use skep_engine::Runs;
+use skep_protocol::text;
 use skep_store::Sqlite;
 use skep_swarm::Period;
 
 use crate::exit::usage;
+use crate::print;
+use crate::style::FAINT;
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
@@ -49,9 +52,14 @@ pub(crate) fn runs() -> Result<Runs> {
     Ok(Runs::new(Arc::new(Sqlite::open(&folder()?, lease()?)?)))
 }
 
-pub(crate) fn host() -> Result<Arc<Host>> {
+/// With `verbose`, what agents write to standard error is passed on.
+pub(crate) fn host(verbose: bool) -> Result<Arc<Host>> {
     let binary = env::current_exe().context("cannot find skep's own binary")?;
-    Ok(Host::new(Environment::current(), binary).into())
+    let mut host = Host::new(Environment::current(), binary);
+    host.log = verbose.then_some(|agent, line| {
+        print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
+    });
+    Ok(host.into())
 }
 
 /// Refuses to do for an agent what only a person may do.

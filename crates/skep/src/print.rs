@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use anstream::ColorChoice;
+use anstream::adapter::strip_str;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
@@ -26,7 +28,11 @@ pub(crate) fn line(line: impl Display) -> Result<()> {
 }
 
 pub(crate) fn note(line: impl Display) {
-    let _ = write(anstream::stderr().lock(), line);
+    // Standard error has no buffer, so styles are dropped first and the rest goes in one write.
+    let _ = match anstream::AutoStream::choice(&io::stderr()) {
+        ColorChoice::Never => write(io::stderr().lock(), strip_str(&line.to_string())),
+        _ => write(io::stderr().lock(), line),
+    };
 }
 
 /// A user's text: as it is for a program, and with its controls escaped for a terminal.

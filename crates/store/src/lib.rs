@@ -65,7 +65,7 @@ pub trait Store: Send + Sync {
     /// A page of the keys that start with `prefix` and sort after `after`.
     async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>>;
 
-    /// Changes a key in a transaction of its own, and returns the new version.
+    /// Changes keys in a transaction of its own, and returns the last one's new version.
     async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>>;
 
     /// A page of the changes, to one key or to any, whose position is above `after`.

@@ -6,11 +6,11 @@ use skep_protocol::{Change, Data, Key, Update};
 
 use crate::Lease;
 
-/// A write to a shared space.
+/// Changes to a shared space, which are made in order, and all or none.
 #[derive(Debug, Clone)]
 pub struct Write {
-    /// Its `op_id` applies once in the whole space: a repeat returns the first one's version.
-    pub update: Update,
+    /// An `op_id` applies once in the whole space: a repeat returns the first one's version.
+    pub updates: Vec<Update>,
     /// Who wrote it, for the history.
     pub writer: String,
     /// The run on whose behalf it is made. A run that was taken over cannot write.

@@ -52,7 +52,7 @@ async fn write(
     lease: Option<Lease>,
 ) -> Result<Result<u64, Refusal>, Error> {
     let update = serde_json::from_value(update).expect("an update");
-    store.write("swarm", Write { update, writer: "w".into(), lease }).await
+    store.write("swarm", Write { updates: vec![update], writer: "w".into(), lease }).await
 }
 
 fn bytes(home: &TempDir) -> u64 {
@@ -210,4 +210,15 @@ async fn the_cache_keeps_the_latest_value() {
         store.keep("swarm", "name", json!(n).into()).await.unwrap();
     }
     assert_eq!(*store.recall("swarm", "name").await.unwrap().unwrap().value, 2);
+}
+
+#[tokio::test]
+async fn one_refused_change_takes_the_others_of_its_write_with_it() {
+    let home = TempDir::new().unwrap();
+    let store = Sqlite::open(home.path(), Duration::from_secs(60)).unwrap();
+    let updates = json!([{ "key": "a", "value": 1 }, { "key": "b", "value": 1, "if_version": 7 }]);
+    let updates = serde_json::from_value(updates).unwrap();
+    let refused = store.write("swarm", Write { updates, writer: "w".into(), lease: None }).await;
+    assert!(refused.unwrap().is_err());
+    assert_eq!(store.history("swarm", None, 0).await.unwrap(), []);
 }

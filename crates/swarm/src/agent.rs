@@ -12,8 +12,6 @@ use crate::{Schema, Template};
 #[derive(Debug, Clone)]
 pub struct Agent {
     pub name: String,
-    /// The declaration as it was written.
-    pub source: serde_json::Value,
     pub description: Option<String>,
     pub tags: Vec<String>,
     pub input_schema: Option<Schema>,

@@ -5,17 +5,19 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use skep_protocol::value;
 
-use crate::document::Lines;
+use crate::document::{Lines, keep_spellings};
 use crate::file::{Limits, Provider};
 use crate::problem::Trail;
 use crate::{
-    Agent, Inputs, Model, Plan, Problem, Problems, Step, Template, compile, parse_document, unknown,
+    Agent, AgentKind, Inputs, Model, Plan, Problem, Problems, Step, Template, compile,
+    parse_document, unknown,
 };
 
 const MAX_NESTED_SWARMS: usize = 16;
@@ -43,6 +45,10 @@ pub struct Swarm {
     pub limits: Limits,
     /// The environment variables whose values must never be stored.
     pub secrets: BTreeSet<String>,
+    /// The environment variables that some agent or model cannot do without.
+    pub variables: BTreeSet<String>,
+    /// Of its file and its children's, once that has been needed.
+    pub(crate) digest: OnceLock<String>,
 }
 
 impl Swarm {
@@ -171,6 +177,25 @@ impl Bundle {
         &self.source.files[self.main_index()].document
     }
 
+    /// Everything in the files that decides what an agent of the swarm at `swarm` does.
+    pub fn definition(&self, swarm: usize, agent: &Agent) -> Value {
+        let document = &self.source.files[swarm].document;
+        let behind = match &agent.kind {
+            AgentKind::Model { model, .. } => document["models"][model].clone(),
+            AgentKind::Swarm(child) => self.digest(*child).into(),
+            _ => Value::Null,
+        };
+        json!([document["agents"][&agent.name], behind])
+    }
+
+    fn digest(&self, swarm: usize) -> &str {
+        self.swarms[swarm].digest.get_or_init(|| {
+            let file = &self.source.files[swarm];
+            let children = Vec::from_iter(file.children.values().map(|child| self.digest(*child)));
+            value::digest((&file.document, children))
+        })
+    }
+
     /// Checks a model's plan, `{"steps": …, "result": …}`, as if it stood in the main file.
     ///
     /// The plan may read the `finished` steps. One of those that it repeats word for word is left
@@ -209,6 +234,7 @@ impl Loader<'_> {
 
     fn add(&mut self, path: PathBuf, text: &str) -> Result<usize, Problems> {
         let mut document = parse_document(text)?;
+        keep_spellings(&mut document, text);
         if let Some(model) = &self.source.model {
             model.impose_on(&mut document);
         }

@@ -1,9 +1,11 @@
 //! YAML and JSON text, and the lines on which its values stand.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::Index;
 use serde_saphyr::{Options, Spanned};
 
 use crate::problem::{Problem, Trail};
@@ -46,6 +48,52 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
         };
         Problem { line, ..Problem::new(Trail::default(), message) }
     })
+}
+
+/// Where a number stands for text, as in `[python, 3.10]`, puts back the digits that were written.
+pub(crate) fn keep_spellings(document: &mut Value, text: &str) {
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default)]
+    struct Words {
+        agents: HashMap<String, Words>,
+        command: Vec<Option<String>>,
+        worker: Vec<Option<String>>,
+        env: HashMap<String, Option<String>>,
+        headers: HashMap<String, Option<String>>,
+        mcp: Option<Box<Words>>,
+    }
+
+    fn restore(fields: &mut Value, words: Words) -> Option<()> {
+        let mut put = |field: &str, at: &dyn Index, word: Option<String>| {
+            let slot = fields.get_mut(field)?.get_mut(at).filter(|slot| slot.is_number())?;
+            word.map(|word| *slot = word.into())
+        };
+        for (field, list) in [("command", words.command), ("worker", words.worker)] {
+            list.into_iter().enumerate().for_each(|(at, word)| _ = put(field, &at, word));
+        }
+        for (field, table) in [("env", words.env), ("headers", words.headers)] {
+            table.into_iter().for_each(|(name, word)| _ = put(field, &name, word));
+        }
+        for (name, agent) in words.agents {
+            restore(fields.get_mut("agents")?.get_mut(name)?, agent);
+        }
+        restore(fields.get_mut("mcp")?, *words.mcp?)
+    }
+
+    fn has_number(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(has_number),
+            Value::Object(entries) => entries.values().any(has_number),
+            other => other.is_number(),
+        }
+    }
+
+    // A file of another shape is left for the checker, which says what is wrong with it.
+    if has_number(&document["agents"])
+        && let Ok(words) = serde_saphyr::from_str_with_options(text, options())
+    {
+        restore(document, words);
+    }
 }
 
 /// Whether a line has a `${{` outside quotes.

@@ -6,6 +6,8 @@ use jsonschema::Validator;
 use serde_json::Value;
 use skep_protocol::text;
 
+use crate::unknown;
+
 /// A JSON Schema that is known to be valid. It never fetches a `$ref`.
 #[derive(Debug, Clone)]
 pub struct Schema {
@@ -38,4 +40,42 @@ impl Schema {
         let faults: Vec<_> = self.validator.iter_errors(value).take(5).map(describe).collect();
         if faults.is_empty() { Ok(()) } else { Err(faults.join("; ")) }
     }
+}
+
+/// A likely slip at the top of a schema, and the keyword that has it. JSON Schema ignores the
+/// keywords that it does not know, so a misspelt one would check nothing.
+pub(crate) fn slip(schema: &Value) -> Option<(&str, String)> {
+    const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
+    const COMMON: [&str; 17] = [
+        "type",
+        "default",
+        "description",
+        "enum",
+        "const",
+        "items",
+        "properties",
+        "required",
+        "minimum",
+        "maximum",
+        "minItems",
+        "maxItems",
+        "minLength",
+        "maxLength",
+        "pattern",
+        "format",
+        "examples",
+    ];
+    schema.as_object()?.iter().find_map(|(keyword, value)| {
+        let is_near = |known: &&str| strsim::damerau_levenshtein(keyword, known) == 1;
+        let why = match (keyword.as_str(), value) {
+            ("type", Value::String(name)) if !TYPES.contains(&&**name) => {
+                unknown("type", name, TYPES)
+            }
+            ("required", Value::Bool(_)) => {
+                "an input is required unless it has a `default`; leave this out".to_owned()
+            }
+            _ => unknown("keyword", keyword, [COMMON.into_iter().find(is_near)?]),
+        };
+        Some((keyword.as_str(), why))
+    })
 }

@@ -58,7 +58,7 @@ async fn stdio(
 ) -> Result<Session, Failure> {
     let host = &seat.roster.host;
     let Process { stdin, stdout, handle } =
-        host.spawn(host.launch(seat.agent, argv, seat.folder, None)?)?;
+        host.spawn(seat, host.launch(seat.agent, argv, seat.folder, None)?)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
             ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::orders::{self, Exit, Launch, Notice, Order};
-use super::{Handle, KEEPER_NAME, Process, platform};
+use super::{Handle, KEEPER_NAME, Log, Process, platform};
 use crate::host::lock;
 
 /// Each running process takes three of the runner's descriptors, and the usual limit is 1024.
@@ -77,7 +77,7 @@ impl Keeper {
     }
 
     /// A program that cannot be started is reported as its exit.
-    pub(crate) fn spawn(self: Arc<Self>, launch: Launch) -> io::Result<Process> {
+    pub(crate) fn spawn(self: Arc<Self>, launch: Launch, log: Option<Log>) -> io::Result<Process> {
         let (their_stdin, stdin) = io::pipe()?;
         let (stdout, their_stdout) = io::pipe()?;
         let (stderr, their_stderr) = io::pipe()?;
@@ -89,7 +89,7 @@ impl Keeper {
         lock(&self.waiting).insert(number, notice);
         let streams = [their_stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
         self.order(&Order::Spawn(number, launch), &streams)?;
-        Ok(Process { stdin, stdout, handle: Handle::new(self, number, exit, stderr) })
+        Ok(Process { stdin, stdout, handle: Handle::new(self, number, exit, stderr, log) })
     }
 
     pub(super) fn kill(&self, number: u64) {

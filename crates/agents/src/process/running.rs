@@ -29,6 +29,9 @@ const GRACE: Duration = Duration::from_secs(1);
 const PIPE_CAPACITY: usize = 1 << 20;
 const CHUNK: usize = 8 << 10;
 
+/// Is given a process's standard error, in whole lines where they are not endless.
+pub(crate) type Log = Box<dyn Fn(&[u8]) + Send + Sync>;
+
 pub(crate) struct Process {
     pub(crate) stdin: pipe::Sender,
     pub(crate) stdout: pipe::Receiver,
@@ -54,16 +57,24 @@ impl Handle {
         number: u64,
         exit: oneshot::Receiver<Exit>,
         stderr: pipe::Receiver,
+        log: Option<Log>,
     ) -> Self {
         let (publish, ended) = watch::channel(None);
         tokio::spawn(async move {
-            let mut tail = Vec::new();
+            let (mut tail, mut unlogged) = (Vec::new(), Vec::new());
             let keep_tail = |chunk: &[u8]| {
+                if let Some(log) = &log {
+                    unlogged.extend_from_slice(chunk);
+                    let whole = unlogged.iter().rposition(|byte| *byte == b'\n').map(|at| at + 1);
+                    let endless = (unlogged.len() > STDERR_KEPT).then_some(unlogged.len());
+                    log(unlogged.drain(..whole.or(endless).unwrap_or(0)).as_slice());
+                }
                 tail.extend_from_slice(chunk);
                 tail.drain(..tail.len().saturating_sub(STDERR_KEPT));
                 ControlFlow::Continue(())
             };
             let exit = read_until_exit(stderr, exit, keep_tail).await.and_then(Result::ok);
+            log.inspect(|log| log(&unlogged));
             let _ =
                 publish.send(Some(Ended { exit: exit.unwrap_or(Exit::KeeperLost), stderr: tail }));
         });

@@ -42,7 +42,7 @@ impl Worker {
             return Ok(orders.clone());
         }
         let host = &seat.roster.host;
-        let process = host.spawn(host.launch(seat.agent, &self.argv, seat.folder, None)?)?;
+        let process = host.spawn(seat, host.launch(seat.agent, &self.argv, seat.folder, None)?)?;
         let (orders, inbox) = mpsc::unbounded_channel();
         let name = format!("the worker `{}`", seat.agent.name);
         let session = Session::new(name, process, self.patience, seat.roster.mask.clone());

@@ -5,8 +5,8 @@ use skep_store::{Lease, Result, Store, Write};
 
 use crate::scheduler::{Errand, Listing, Receipt, SharedRequest};
 
-fn fenced(lease: &Lease, update: Update, writer: &str) -> Write {
-    Write { update, writer: writer.to_owned(), lease: Some(lease.clone()) }
+fn fenced(lease: &Lease, updates: Vec<Update>, writer: String) -> Write {
+    Write { updates, writer, lease: Some(lease.clone()) }
 }
 
 pub(super) async fn run(
@@ -21,12 +21,7 @@ pub(super) async fn run(
         ),
         Errand::Recall(name) => Receipt::Recall(store.recall(space, &name).await?),
         Errand::Write { updates, writer } => {
-            for update in updates {
-                if let Err(refusal) = store.write(space, fenced(lease, update, &writer)).await? {
-                    return Ok(Receipt::Write(Err(refusal)));
-                }
-            }
-            Receipt::Write(Ok(()))
+            Receipt::Write(store.write(space, fenced(lease, updates, writer)).await?.map(drop))
         }
     })
 }
@@ -41,7 +36,7 @@ pub(super) async fn forward(
         SharedRequest::Get(key) => Ok(Ok(Response::Entry(store.get(space, &key).await?))),
         SharedRequest::Write { update, writer } => {
             let key = update.key.clone();
-            let written = store.write(space, fenced(lease, update, &writer)).await?;
+            let written = store.write(space, fenced(lease, vec![update], writer)).await?;
             Ok(written.map(|version| Response::Written { key, version }))
         }
         SharedRequest::List { prefix, reads } => {

@@ -102,7 +102,7 @@ impl Session {
             self.run.advance(self.now());
             self.flush(observer).await?;
             let status = self.run.status();
-            let parks = status == Status::Waiting && !observer.attends();
+            let parks = status == Status::Waiting && !observer.attends() && !self.run.must_stay();
             if status.is_final() || (parks && !self.hear_notes().await?) {
                 return Ok(());
             }

@@ -60,6 +60,7 @@ impl Run {
             Record::Succeeded { task, value, via, writes } => {
                 self.succeeded(*task, value, *via, writes)
             }
+            Record::Published { task } => self.published(*task),
             Record::Ended { task, ending } => self.ended(*task, ending.clone()),
             Record::Concluded { scope, result } => {
                 self[*scope].result = Some(result.clone());
@@ -73,8 +74,8 @@ impl Run {
 
     fn resumed(&mut self) {
         for task in self.active.clone() {
-            let once = self.own_rules(task).is_some_and(|step| step.once);
-            self.vetoed |= once;
+            let once = self.is_once(task);
+            self.mark_scopes(task, |scope| scope.vetoed |= once);
             self.set_state(task, if once { State::Lost } else { State::Ready });
         }
         self.wind_all();

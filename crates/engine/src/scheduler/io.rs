@@ -155,7 +155,7 @@ pub enum SharedRequest {
 pub enum Errand {
     Read(Vec<Key>),
     Recall(String),
-    /// In order, as far as the first that is refused.
+    /// In order, and all or none.
     Write {
         updates: Vec<Update>,
         writer: String,

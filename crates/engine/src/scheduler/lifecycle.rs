@@ -6,7 +6,7 @@ use skep_swarm::Mode;
 
 use super::context::Author;
 use super::seats::Seat;
-use super::state::{Ledger, State, Task};
+use super::state::{Ledger, Outcome, State, Task};
 use super::{AttemptId, Effect, Run, Subject};
 use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
 
@@ -151,7 +151,7 @@ impl Run {
         } else if answer.approved {
             self.set_state(id, State::Ready);
         } else {
-            self.vetoed = true;
+            self.mark_scopes(id, |scope| scope.vetoed = true);
             let note = answer.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
             self.ended(id, Ending::Failed(format!("a person rejected it{note}")));
         }
@@ -167,6 +167,9 @@ impl Run {
         if self.is_retry(id) {
             self[id].ledger.retries = self[id].failures;
             self.spend(self[id].owner, |used| used.tasks += 1);
+        }
+        if self.is_once(id) {
+            self.mark_scopes(id, |scope| scope.unrepeatable = true);
         }
         self.count_attempt(id);
         self[id].ledger.repeats.clear();
@@ -218,30 +221,37 @@ impl Run {
     }
 
     pub(super) fn succeeded(&mut self, id: TaskId, value: &Data, via: Via, writes: &[Update]) {
-        self[id].value = value.clone();
         if let (Via::Salvage, Some(call)) = (via, self[id].call()) {
             self.salvage.get_mut(&value::digest(call)).map(|results| results.pop_front());
         }
         if via == Via::Work && self[id].attempts == 0 {
             self.count_attempt(id);
         }
-        if via == Via::Work && self.own_rules(id).is_some_and(|step| step.undo.is_some()) {
+        let saved = self[id].save.clone().map(|key| Update::new(key, Change::Value(value.clone())));
+        let writes = writes.iter().cloned().chain(saved);
+        let (own, shared) = writes.partition(|update| update.key.space == Space::Run);
+        let outcome = Outcome { value: value.clone(), via, own, shared };
+        if outcome.shared.is_empty() {
+            self.take_effect(id, outcome);
+        } else {
+            self.set_state(id, State::Publishing(outcome.into()));
+        }
+    }
+
+    pub(super) fn published(&mut self, id: TaskId) {
+        if let State::Publishing(outcome) = self[id].state.clone() {
+            self.take_effect(id, *outcome);
+        }
+    }
+
+    fn take_effect(&mut self, id: TaskId, outcome: Outcome) {
+        self[id].value = outcome.value;
+        if outcome.via == Via::Work && self.own_rules(id).is_some_and(|step| step.undo.is_some()) {
             let owner = self[id].owner;
             self[owner].undos.push(id);
         }
-        let saved = self[id].save.clone().map(|key| Update::new(key, Change::Value(value.clone())));
-        let mut shared = Vec::new();
-        for update in writes.iter().chain(&saved) {
-            match update.key.space {
-                Space::Run => self.wrote(id, update),
-                Space::Shared => shared.push(update.clone()),
-            }
-        }
-        if shared.is_empty() {
-            self.ended(id, Ending::Succeeded);
-        } else {
-            self.set_state(id, State::Publishing(shared));
-        }
+        outcome.own.iter().for_each(|update| self.wrote(id, update));
+        self.ended(id, Ending::Succeeded);
     }
 
     pub(super) fn ended(&mut self, id: TaskId, ending: Ending) {

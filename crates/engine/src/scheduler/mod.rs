@@ -77,8 +77,6 @@ pub struct Run {
     active: BTreeSet<TaskId>,
     /// Every plan that was adopted.
     pub(crate) plans: Vec<Data>,
-    /// A person said no, or a `once` task was cut off. A new plan must not work around either.
-    vetoed: bool,
     /// The results of steps that a new plan replaced, by the digest of their call.
     salvage: HashMap<String, VecDeque<Data>>,
     /// What went wrong without stopping anything: an undo, or a summary.
@@ -105,7 +103,6 @@ impl Run {
             asking: BTreeSet::new(),
             active: BTreeSet::new(),
             plans: Vec::new(),
-            vetoed: false,
             salvage: HashMap::new(),
             mishaps: Vec::new(),
             errands: HashMap::new(),
@@ -181,6 +178,11 @@ impl Run {
             Phase::Finished(status) => status,
             _ => self.clock.pause.unwrap_or(Status::Running),
         }
+    }
+
+    /// Whether leaving the run now would cut off a task that may not start again.
+    pub fn must_stay(&self) -> bool {
+        self.active.iter().any(|task| self.is_once(*task))
     }
 
     pub fn id(&self) -> &RunId {

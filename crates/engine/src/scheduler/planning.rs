@@ -23,7 +23,7 @@ impl Run {
 
     /// Whether a failure in the scope gets a new plan.
     pub(super) fn may_recover(&self, scope: ScopeId) -> bool {
-        self.goal(scope).is_some() && self.has_replans_left() && !self.vetoed
+        self.goal(scope).is_some() && self.has_replans_left() && !self[scope].vetoed
     }
 
     pub(super) fn recover(&mut self, scope: ScopeId, fault: String) {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use skep_protocol::{Call, Data, Entry, Place, value};
-use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Name, Step, Template, unknown};
+use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Mode, Name, Step, Template, unknown};
 
 use super::{Effect, Run, Subject};
 use crate::journal::{Ending, Job, Origin, Record, ScopeId, TaskId, Via, Work};
@@ -81,10 +81,10 @@ impl Run {
             return Ok(None);
         }
         // A capsule holds the values at the task's start, so it waits for a seat before it is
-        // made, unless a person or the cache must see it first.
+        // made, unless a person must see it first.
         if let Action::Call(CallTemplate { agent, .. }) = &step.action {
             let asks = self.swarm(self[id].scope).agents[&agent.agent].approval.is_some();
-            let is_shown = asks || step.approval.is_some() || step.cache.is_some();
+            let is_shown = asks || step.approval.is_some();
             if !is_shown && !self.is_seated(id, &agent.agent) {
                 return Ok(None);
             }
@@ -180,18 +180,20 @@ impl Run {
         }
     }
 
-    /// With the agent's declaration, so that editing the agent does not bring back its old results.
+    /// With the agent's definition, so that editing the agent does not bring back its old results.
     fn cache_name(&self, id: TaskId) -> String {
-        format!(
-            "call/{}",
-            value::digest((self[id].call(), self.agent(id).map(|agent| &agent.source)))
-        )
+        let swarm = self[self[id].scope].swarm;
+        let definition = self.agent(id).map(|agent| self.bundle.definition(swarm, agent));
+        format!("call/{}", value::digest((self[id].call(), definition)))
     }
 
-    /// One for each element of a fan-out, and for each key of a reactor.
+    /// One for each element, round or watched key, and for each set of a child swarm's inputs.
     fn last_good_name(&self, id: TaskId, step: &Step) -> String {
+        let (task, scope) = (&self[id], &self[self[id].scope]);
         let item = self.task_names(id, &[]).get(&Name::Item);
-        let key = self[id].change.as_ref().map(|change| &change.key);
-        format!("last/{}/{}", step.name, value::digest((item, key)))
+        let round = matches!(step.mode, Mode::Repeat { .. }).then_some(task.index);
+        let key = task.change.as_ref().map(|change| &change.key);
+        let inputs = scope.parent.map(|_| &scope.inputs);
+        format!("last/{}/{}", step.name, value::digest((item, round, key, inputs)))
     }
 }

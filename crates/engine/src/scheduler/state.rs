@@ -15,7 +15,7 @@ use skep_swarm::{Agent, Step, Swarm, Template};
 use super::context::{Context, Reactor};
 use super::seats::Seat;
 use super::{Run, Ticket};
-use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Work};
+use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
 
 /// One swarm at work, with a context of its own.
 #[derive(Default)]
@@ -51,6 +51,10 @@ pub struct Scope {
     pub(super) time_limit: Option<Duration>,
     /// The first failure under its current plan.
     pub(super) fault: Option<String>,
+    /// Somewhere in it a person said no, or a `once` task was cut off. Nothing may work around that.
+    pub(super) vetoed: bool,
+    /// Somewhere in it a `once` task has started, so it cannot be tried again.
+    pub(super) unrepeatable: bool,
     pub(crate) partial: bool,
     pub(crate) result: Option<Data>,
     pub(crate) summary: Option<String>,
@@ -191,9 +195,18 @@ pub(crate) enum State {
     Resting,
     /// It may not start again, and nobody knows how its attempt ended.
     Lost,
-    /// It has its result, and these writes to the shared space are still to be made.
-    Publishing(Vec<Update>),
+    /// It has a result, which counts once the shared space has taken its part of the writes.
+    Publishing(Box<Outcome>),
     Ended(Ending),
+}
+
+/// A result, with the writes that stand or fall with it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Outcome {
+    pub(super) value: Data,
+    pub(super) via: Via,
+    pub(super) own: Vec<Update>,
+    pub(super) shared: Vec<Update>,
 }
 
 impl Task {
@@ -255,6 +268,17 @@ impl Run {
     /// The scope and those around it, innermost first.
     pub(super) fn enclosing(&self, scope: ScopeId) -> impl Iterator<Item = ScopeId> {
         std::iter::successors(Some(scope), |scope| Some(self[self[*scope].parent?].owner))
+    }
+
+    /// Changes every scope that waits for the task.
+    pub(super) fn mark_scopes(&mut self, task: TaskId, mark: impl Fn(&mut Scope)) {
+        for scope in self.enclosing(self[task].owner).collect::<Vec<_>>() {
+            mark(&mut self[scope]);
+        }
+    }
+
+    pub(super) fn is_once(&self, task: TaskId) -> bool {
+        self.own_rules(task).is_some_and(|step| step.once)
     }
 }
 

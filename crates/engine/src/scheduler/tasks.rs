@@ -131,25 +131,33 @@ impl Run {
             (Phase::Working, _) if self.is_unwanted(id) => self.stop(child, None),
             (Phase::Working | Phase::Stopping, _) => {}
             (Phase::Finished(Status::Cancelled), _) => self.end(id, Ending::Cancelled),
-            (Phase::Finished(_), Some(error)) => self.fail(id, Failure::passing(error)),
+            (Phase::Finished(_), Some(error)) if self[child].vetoed => {
+                self.end(id, Ending::Failed(error.clone()));
+            }
+            (Phase::Finished(_), Some(error)) => {
+                let retryable = !self[child].unrepeatable;
+                self.fail(id, Failure { message: error.clone(), retryable });
+            }
             (Phase::Finished(_), None) => {
                 self.accept(id, Output::new(self[child].result.clone().unwrap_or_default()))
             }
         }
     }
 
-    /// Makes the writes to the shared space that came with the result. Each has an `op_id`, so a
-    /// crash between them repeats none.
+    /// Makes the writes to the shared space that came with the result. Each has an `op_id`, so
+    /// making them again after a crash changes nothing.
     fn publish(&mut self, id: TaskId) {
-        let State::Publishing(mut updates) = self[id].state.clone() else { return };
+        let State::Publishing(outcome) = self[id].state.clone() else { return };
+        let mut updates = outcome.shared;
         for (at, update) in updates.iter_mut().enumerate() {
             let own = update.op_id.as_deref().map(|op| self.operation(id, op));
             update.op_id = own.or_else(|| Some(format!("{}#{at}", self.idempotency_key(id))));
         }
-        match self.write_shared(id, updates) {
-            None => {}
-            Some(Ok(())) => self.end(id, Ending::Succeeded),
-            Some(Err(why)) => self.end(id, Ending::Failed(format!("its write was refused: {why}"))),
+        let Some(written) = self.write_shared(id, updates) else { return };
+        // Another task may have written the run's own keys while the store was at work.
+        match written.and_then(|()| self[self[id].scope].context.check(&outcome.own)) {
+            Ok(()) => self.emit(Record::Published { task: id }),
+            Err(why) => self.fail(id, Failure::passing(format!("its write was refused: {why}"))),
         }
     }
 

@@ -40,6 +40,8 @@ impl Run {
 pub fn saved_swarm(bundle: &Bundle, inputs: &Value, plan: &Value, folder: &Path) -> Value {
     let mut file = bundle.document().as_object().cloned().unwrap_or_default();
     file.retain(|field, _| !matches!(field.as_str(), "steps" | "result" | "summary" | "folder"));
+    // The name is what gives it the same shared space and cache.
+    file.insert("name".into(), bundle.main().name.clone().into());
     if folder != bundle.main().folder {
         file.insert("folder".into(), bundle.main().folder.to_string_lossy().into());
     }

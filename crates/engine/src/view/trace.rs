@@ -121,6 +121,7 @@ impl Run {
             | Record::Created { .. }
             | Record::Charged { .. }
             | Record::Concluded { .. }
+            | Record::Published { .. }
             | Record::Finished { .. } => return Vec::new(),
         };
         vec![message]

@@ -116,3 +116,23 @@ fn what_a_task_asked_for_ends_with_its_attempt() {
           s: { agent: caller, timeout: 1s, optional: true, args: { do: [{ IO_REQUEST: { tool: a, args: { takes: 900 } } }, { IO_REQUEST: { tool: a, args: { takes: 900 } } }] } }");
     assert_eq!((sim.run.status(), sim.millis()), (Status::Partial, 1000));
 }
+
+#[test]
+fn a_child_that_started_a_once_task_is_not_retried() {
+    let sim = run("
+        children:
+          child: { steps: { pay: { agent: a, once: true }, ship: { agent: a, needs: [pay], args: { fail: 1 } } } }
+        steps: { s: { agent: child, retry: 3 } }");
+    assert_eq!(sim.started(), ["s/pay", "s/ship"]);
+}
+
+#[test]
+fn a_cached_fallback_in_a_child_never_gives_another_elements_result() {
+    let sim = run("
+        children:
+          child:
+            inputs: { n: {} }
+            steps: { get: { agent: a, args: { give: 7, fail: '${{ inputs.n }}', takes: '${{ inputs.n * 9 }}' }, fallback: [{ cached: true }] } }
+        steps: { s: { agent: child, for_each: [0, 1], args: { n: '${{ item }}' }, optional: true } }");
+    assert_eq!(sim.result(), json!({ "s": [{ "get": 7 }, null] }));
+}

@@ -67,3 +67,21 @@ fn a_task_does_not_time_out_while_it_waits_for_a_person() {
     sim = sim.settled().answer("s/request[0]", true, None);
     assert_eq!((sim.result(), sim.started().len()), (json!({ "s": 1 }), 1));
 }
+
+#[test]
+fn a_rejection_inside_a_child_is_not_worked_around_either() {
+    let sim = run("
+        children: { child: { steps: { pay: { agent: a, approval: 'Pay?' } } } }
+        steps: { s: { agent: child, retry: 1, fallback: [{ agent: b }] } }");
+    let sim = sim.answer("s/pay", false, None);
+    assert_eq!((sim.run.status(), sim.started().len()), (Status::Failed, 0));
+}
+
+#[test]
+fn a_once_task_that_asks_keeps_its_runner() {
+    let ask = "args: { do: [{ APPROVAL: { question: 'Go?' } }] }";
+    for once in [true, false] {
+        let sim = run(&format!("steps: {{ s: {{ agent: caller, once: {once}, {ask} }} }}"));
+        assert_eq!((sim.run.status(), sim.run.must_stay()), (Status::Waiting, once));
+    }
+}

@@ -12,7 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_agents::{Output, Query};
+use skep_agents::{Environment, Output, Query};
 use skep_engine::journal::{Line, Record};
 use skep_engine::scheduler::{Assignment, AttemptId, Brief, Effect, Event, Note, Ticket};
 use skep_engine::view::Report;
@@ -97,7 +97,13 @@ impl Sim {
         let now = world.starts.last().map_or(Timestamp::UNIX_EPOCH, |(at, _)| *at);
         let nonce = format!("n{}", world.starts.len());
         Self {
-            run: order.begin("r".parse().expect("a valid id"), None, nonce, now),
+            run: order.begin(
+                "r".parse().expect("a valid id"),
+                None,
+                nonce,
+                &Environment::default(),
+                now,
+            ),
             world: World { journal: Vec::new(), notes: Vec::new(), starts: Vec::new(), ..world },
             now,
             planner: |_| Err(Failure::lasting("there is no planner")),

@@ -42,7 +42,12 @@ impl World {
             }
             Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
             Errand::Write { updates, .. } => {
-                Receipt::Write(updates.iter().try_for_each(|u| self.write(u).map(drop)))
+                let before = (self.shared.clone(), self.operations.clone());
+                let outcome = updates.iter().try_for_each(|u| self.write(u).map(drop));
+                if outcome.is_err() {
+                    (self.shared, self.operations) = before;
+                }
+                Receipt::Write(outcome)
             }
         }
     }

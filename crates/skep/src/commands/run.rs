@@ -49,7 +49,7 @@ impl Args {
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
         if self.dry_run {
-            let plan = draft(&order).await?;
+            let plan = draft(&order, self.manner.verbose).await?;
             target.iter().try_for_each(|target| target.write(&plan))?;
             if self.manner.json { print::json(&plan) } else { print::text(&to_yaml(&plan)) }?;
             return Ok(Exit::Success);
@@ -74,7 +74,7 @@ impl Args {
     }
 
     async fn run(&self, order: Order) -> Result<Run> {
-        let mut runner = Runner::new()?;
+        let mut runner = Runner::new(self.manner)?;
         let id = self.id.clone().unwrap_or_else(RunId::fresh);
         let session = match runner.runs.start(id.clone(), order.clone(), runner.host.clone()).await
         {
@@ -93,17 +93,17 @@ impl Args {
             }
             started => started?,
         };
-        runner.follow(session, self.manner).await
+        runner.follow(session).await
     }
 }
 
 /// What would run: the model's plan for the goal, or else the file's steps.
-async fn draft(order: &Order) -> Result<Value> {
+async fn draft(order: &Order, verbose: bool) -> Result<Value> {
     let Some(goal) = &order.goal else {
         let document = order.bundle.document();
         return Ok(json!({ "steps": document["steps"], "result": document["result"] }));
     };
-    let host = home::host()?;
+    let host = home::host(verbose)?;
     let roster = Roster::new(host.clone(), order.bundle.clone());
     let plan = skep_engine::draft(&roster, goal, order.inputs.clone()).await;
     roster.dismiss().await;
@@ -134,6 +134,11 @@ impl PlanFile {
             .is_ok_and(|path| order.bundle.swarms().iter().any(|swarm| swarm.path == path))
         {
             return Err(refuse(&"that would overwrite the swarm"));
+        }
+        let is_earlier_plan = |file: Value| file["name"] == order.bundle.main().name;
+        let has_content = path.metadata().is_ok_and(|file| file.len() > 0);
+        if has_content && !disk::load_document(path).is_ok_and(is_earlier_plan) {
+            return Err(refuse(&"it exists, and is not an earlier plan for this swarm"));
         }
         Ok(Self { path: path.to_owned(), folder, order: order.clone() })
     }

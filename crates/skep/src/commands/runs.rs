@@ -88,10 +88,7 @@ impl Command {
             Self::Cancel { id } => return cancel(&id).await,
             Self::Fork(fork) => return fork.execute().await,
             Self::List { status, limit, json } => list(RunFilter { status, limit }, json).await,
-            Self::Show { id, json: true, .. } => {
-                print::json(&home::runs()?.load(&id).await?.report())
-            }
-            Self::Show { id, all, .. } => show::tree(&home::runs()?.load(&id).await?, all),
+            Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
             Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
             Self::Prune { older_than } => {
                 let before =
@@ -121,20 +118,20 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
 }
 
 async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
-    let mut runner = Runner::new()?;
+    let mut runner = Runner::new(manner)?;
     let run = if runner.runs.store().run(id).await?.status.is_final() {
         runner.runs.load(id).await?
     } else {
         let session = runner.runs.resume(id, runner.host.clone()).await?;
-        runner.follow(session, manner).await?
+        runner.follow(session).await?
     };
     follow::tell(&run, manner)
 }
 
 /// A live owner does the undoing. If there is none, this process does.
 async fn cancel(id: &RunId) -> Result<Exit> {
-    let mut runner = Runner::new()?;
-    let manner = Manner { json: false, quiet: false, wait: false };
+    let manner = Manner::default();
+    let mut runner = Runner::new(manner)?;
     let run = loop {
         if runner.runs.store().run(id).await?.status.is_final() {
             break runner.runs.load(id).await?;
@@ -142,7 +139,7 @@ async fn cancel(id: &RunId) -> Result<Exit> {
         runner.runs.cancel(id).await?;
         match runner.runs.resume(id, runner.host.clone()).await {
             Err(skep_engine::Error::Store(skep_store::Error::Owned { .. })) => {}
-            session => break runner.follow(session?, manner).await?,
+            session => break runner.follow(session?).await?,
         }
         if tokio::time::timeout(POLL, runner.interrupt()).await.is_ok() {
             exit::complain("stopped waiting; the run's owner will still cancel it");
@@ -160,11 +157,11 @@ async fn cancel(id: &RunId) -> Result<Exit> {
 
 impl Fork {
     async fn execute(self) -> Result<Exit> {
-        let mut runner = Runner::new()?;
+        let mut runner = Runner::new(self.manner)?;
         let old = runner.runs.load(&self.old).await?;
         let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
         let session = runner.runs.fork(id, order, &old, &self.from, runner.host.clone()).await?;
-        follow::tell(&runner.follow(session, self.manner).await?, self.manner)
+        follow::tell(&runner.follow(session).await?, self.manner)
     }
 
     /// An input that the old run left at its default takes the default that the file has now.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use skep_engine::view::{Node, Standing};
+use skep_engine::view::{Node, Report, Standing};
 use skep_engine::{Run, Runs};
 use skep_protocol::{Message, text};
 use skep_store::{RunId, Status};
@@ -13,12 +13,18 @@ use crate::{disk, follow, print};
 /// How many of a step's tasks are listed without `--all`.
 const MAX_TASKS: usize = 10;
 
-pub(super) fn tree(run: &Run, all: bool) -> Result<()> {
-    let (report, opening) = (run.report(), run.opening());
+pub(super) async fn run(runs: &Runs, id: &RunId, all: bool, json: bool) -> Result<()> {
+    let run = runs.load(id).await?;
+    let report = Report { questions: runs.unanswered(&run).await?, ..run.report() };
+    if json { print::json(&report) } else { tree(&run, &report, all) }
+}
+
+fn tree(run: &Run, report: &Report, all: bool) -> Result<()> {
+    let opening = run.opening();
     let field = |name: &str, words: &str| {
         format!("{FAINT}{name:<8}{FAINT:#}{}", text::printable(words).replace('\n', "\n        "))
     };
-    let mut lines = vec![follow::headline(run, &report)];
+    let mut lines = vec![follow::headline(run, report)];
     lines.push(field("swarm", &disk::shorten(&run.bundle().main().path).to_string_lossy()));
     lines.extend(opening.forked_from.iter().map(|old| field("fork of", old.as_str())));
     lines.extend(opening.goal.iter().map(|goal| field("goal", goal)));
@@ -33,6 +39,10 @@ pub(super) fn tree(run: &Run, all: bool) -> Result<()> {
     lines.extend(report.summary.iter().map(|summary| field("summary", summary)));
     lines.extend(report.error.iter().map(|error| field("error", error)));
     lines.extend((!report.questions.is_empty()).then(|| follow::questions(&report.questions)));
+    if let answered @ 1.. = run.questions().count() - report.questions.len() {
+        let answers = style::count(answered as u64, "answer");
+        lines.push(format!("{answers} given. Go on with `skep runs resume {}`.", run.id()));
+    }
     print::line(lines.join("\n").trim_end())
 }
 

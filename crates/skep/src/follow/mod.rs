@@ -23,7 +23,7 @@ use crate::style::{self, FAINT, HEED};
 use crate::{home, print};
 
 /// How a run is shown while it goes, and when it is over.
-#[derive(Debug, Clone, Copy, clap::Args)]
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct Manner {
     /// Print the outcome as one JSON object
     #[arg(long)]
@@ -31,6 +31,9 @@ pub(crate) struct Manner {
     /// Show no progress
     #[arg(long, short)]
     pub(crate) quiet: bool,
+    /// Also show what agents write to standard error
+    #[arg(long, short, conflicts_with = "quiet")]
+    pub(crate) verbose: bool,
     /// Without a terminal, stay until questions are answered with `skep approve`
     #[arg(long)]
     pub(crate) wait: bool,
@@ -40,13 +43,14 @@ pub(crate) struct Manner {
 pub(crate) struct Runner {
     pub(crate) runs: Runs,
     pub(crate) host: Arc<Host>,
+    manner: Manner,
     signals: [Signal; 2],
 }
 
 impl Runner {
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(manner: Manner) -> Result<Self> {
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
-        Ok(Self { runs: home::runs()?, host: home::host()?, signals })
+        Ok(Self { runs: home::runs()?, host: home::host(manner.verbose)?, manner, signals })
     }
 
     /// Ctrl-C or SIGTERM.
@@ -59,11 +63,12 @@ impl Runner {
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
-    pub(crate) async fn follow(&mut self, mut session: Session, manner: Manner) -> Result<Run> {
-        let mut screen = Screen::new(self.runs.clone(), manner);
+    pub(crate) async fn follow(&mut self, mut session: Session) -> Result<Run> {
+        let mut screen = Screen::new(self.runs.clone(), self.manner);
         screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
         loop {
             let driven = session.drive(&mut screen, self.interrupt()).await;
+            screen.prompt.iter_mut().for_each(Prompt::withdraw);
             screen.clear();
             self.host.close().await;
             let run = driven?;
@@ -90,7 +95,7 @@ struct Screen {
 impl Screen {
     fn new(runs: Runs, manner: Manner) -> Self {
         let terminal = io::stderr().is_terminal();
-        let live = (terminal && !manner.quiet).then(Live::new);
+        let live = (terminal && !manner.quiet && !manner.verbose).then(Live::new);
         let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
         Self { manner, live, prompt, held: Vec::new() }
     }
@@ -109,7 +114,7 @@ impl Screen {
         }
     }
 
-    fn describe(&self, news: News) -> Option<String> {
+    fn describe(&self, run: &Run, news: News) -> Option<String> {
         let words = |error: &str| text::one_line(error, 300);
         Some(match news {
             News::Planned { steps } => {
@@ -120,6 +125,12 @@ impl Screen {
             News::Asked { name, question } if self.prompt.is_none() && self.manner.wait => {
                 format!("{HEED}?{HEED:#} {name}  {}", words(&question))
             }
+            News::Asked { name, question } if self.prompt.is_none() && run.must_stay() => format!(
+                "{HEED}?{HEED:#} {name}  {}\n  A `once` task is running, so skep stays until \
+                 `skep approve {}` or `skep reject`.",
+                words(&question),
+                run.id()
+            ),
             News::Asked { .. } => return None,
             News::Stumbled { name, error } => format!("{HEED}!{HEED:#} {name}  {}", words(&error)),
             News::Ended { name, standing, took, error } => {
@@ -134,7 +145,7 @@ impl Screen {
 impl Observer for Screen {
     fn observe(&mut self, run: &Run, lines: &[Line]) {
         for news in lines.iter().filter_map(|Line(_, record)| run.news(record)) {
-            self.describe(news).into_iter().for_each(|line| self.say(line));
+            self.describe(run, news).into_iter().for_each(|line| self.say(line));
         }
         if self.prompt.as_mut().is_some_and(|prompt| prompt.listen(run)) {
             return;

@@ -67,6 +67,11 @@ impl Prompt {
         invite();
     }
 
+    /// Ends the line of a question that is still on the screen.
+    pub(super) fn withdraw(&mut self) {
+        self.current.take().inspect(|_| print::note(""));
+    }
+
     /// Takes in what has been typed. Returns whether the person is still answering.
     pub(super) fn listen(&mut self, run: &Run) -> bool {
         let (Some(question), Some(keyboard)) = (self.current, &self.keyboard) else { return false };

@@ -75,6 +75,9 @@ fn a_failure_gets_a_new_plan_and_the_saved_file_repeats_it_from_anywhere() {
         .iter()
         .map(|request| request.body["messages"][1]["content"].as_str().unwrap().to_owned())
         .collect();
+    project.write("notes.yaml", "precious");
+    let refused = project.skep(&["run", "--goal", "x", "--save-plan", "notes.yaml"]).expect(2);
+    assert_has(refused.stderr, &["not an earlier plan"]);
     insta::assert_snapshot!(asked.join("\n---\n"));
 
     let again = project.skep(&["run", "elsewhere/plan.yaml", "--json"]).expect(0).json();

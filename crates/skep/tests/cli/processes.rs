@@ -128,3 +128,24 @@ fn an_idle_worker_is_ended() {
         result: ${{ steps.first != steps.again }}");
     assert_eq!(project.run(&[], 0)["result"], true);
 }
+
+#[test]
+fn numbers_reach_a_program_as_they_were_written() {
+    let project = Project::new(
+        "
+        agents: { e: { command: [sh, -c, 'echo $0 $1 $V', 3.10, 0x10], env: { V: 1e3 }, output: text } }
+        steps: { s: { agent: e } }",
+    );
+    assert_eq!(project.run(&[], 0)["result"]["s"], "3.10 0x10 1e3");
+}
+
+#[test]
+fn verbose_shows_what_an_agent_logs_without_its_secrets() {
+    let project = Project::new(
+        "
+        agents: { e: { command: [sh, -c, 'printf \"one\\n$K\" >&2'], env: { K: '${{ secrets.K }}' } } }
+        steps: { s: { agent: e } }",
+    );
+    let ended = project.with("K", "hunter22").skep(&["run", "--verbose"]).expect(0);
+    assert_has(ended.stderr, &["e | one\n", "e | ***\n"]);
+}

@@ -73,3 +73,27 @@ fn a_terminal_is_asked_until_it_says_yes_or_no_or_ends() {
         json!([true, { "approved": false, "note": "too long" }])
     );
 }
+
+#[test]
+fn a_run_is_not_resumed_without_the_secret_that_it_began_with() {
+    let project = Project::new(
+        "
+        agents: { e: { command: ['true'], env: { K: '${{ secrets.K }}' } } }
+        steps: { s: { agent: e, approval: 'Go?' } }",
+    );
+    assert_eq!(
+        project
+            .command(SKEP)
+            .args(["run", "--id", "r"])
+            .env("K", "v")
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(3)
+    );
+    project.skep(&["approve", "r"]).expect(0);
+    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["1 answer given"]);
+    assert_has(project.skep(&["runs", "resume", "r"]).expect(2).stderr, &["variable K"]);
+    project.with("K", "v").skep(&["runs", "resume", "r"]).expect(0);
+}

@@ -81,6 +81,8 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     }
     // Without `fullfsync`, macOS leaves a commit in the drive's cache.
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
+    // A short log is soon overwritten in place, and that flushes twice as fast as a growing file.
+    sql.execute_batch("PRAGMA wal_autocheckpoint = 48")?;
     if found < known {
         sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
         Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;

@@ -48,8 +48,21 @@ impl Db {
     }
 
     pub(super) fn write(&self, space: &str, write: &Write) -> Attempt<Result<u64, Refusal>> {
-        let Write { update, writer, lease } = write;
-        lease.as_ref().map(|lease| self.fence(lease)).transpose()?;
+        write.lease.as_ref().map(|lease| self.fence(lease)).transpose()?;
+        self.execute("SAVEPOINT write", [])?;
+        let mut outcome = Ok(0);
+        for update in &write.updates {
+            outcome = self.change(space, update, &write.writer)?;
+            if outcome.is_err() {
+                self.execute("ROLLBACK TO write", [])?;
+                break;
+            }
+        }
+        self.execute("RELEASE write", [])?;
+        Ok(outcome)
+    }
+
+    fn change(&self, space: &str, update: &Update, writer: &str) -> Attempt<Result<u64, Refusal>> {
         let done = "SELECT version FROM changes WHERE space = ?1 AND op_id = ?2";
         if let Some(version) =
             self.first(done, params![space, update.op_id], |row| Ok(row.get(0)?))?

@@ -21,14 +21,21 @@ const MAX_CONCURRENCY: u32 = 10_000;
 const DEFAULT_IDLE: Duration = Duration::from_secs(60);
 const DEFAULT_MAX_TURNS: u32 = 200;
 
-/// The models and agents that have no fault. The names of their secrets are added to `secrets`.
+/// The environment variables that declarations read.
+#[derive(Default)]
+pub(super) struct Variables {
+    pub(super) secret: BTreeSet<String>,
+    pub(super) needed: BTreeSet<String>,
+}
+
+/// The models and agents that have no fault.
 pub(super) fn compile(
     checker: &mut Checker,
     file: &SwarmFile,
     children: &IndexMap<String, usize>,
-    secrets: &mut BTreeSet<String>,
+    variables: &mut Variables,
 ) -> (IndexMap<String, Model>, IndexMap<String, Agent>) {
-    let mut compiler = Compiler { checker, file, children, secrets };
+    let mut compiler = Compiler { checker, file, children, variables };
     let models = (file.models.iter())
         .filter_map(|(name, json)| Some((name.clone(), compiler.model(name, json)?)))
         .collect();
@@ -54,24 +61,25 @@ struct Compiler<'a> {
     checker: &'a mut Checker,
     file: &'a SwarmFile,
     children: &'a IndexMap<String, usize>,
-    secrets: &'a mut BTreeSet<String>,
+    variables: &'a mut Variables,
 }
 
 impl Compiler<'_> {
     fn template(&mut self, json: &Value, trail: &Trail, moment: Moment) -> Option<Template> {
-        let secrets = &mut *self.secrets;
+        let Variables { secret, needed } = &mut *self.variables;
         self.checker.template(json, trail, |read| match (&read.name, moment) {
             (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => {
                 Err(format!("`{name}` cannot be read in a question, which is stored"))
             }
-            (Name::Secret(variable), _) => {
-                secrets.insert(variable.clone());
+            (name @ (Name::Env(variable) | Name::Secret(variable)), _) => {
+                secret.extend(matches!(name, Name::Secret(_)).then(|| variable.clone()));
+                needed.extend((!read.optional).then(|| variable.clone()));
                 Ok(())
             }
             (name @ (Name::Args | Name::Task), Moment::Start) => {
                 Err(format!("`{name}` cannot be read here: this is set up once, for many tasks"))
             }
-            (Name::Env(_) | Name::Args | Name::Task, _) => Ok(()),
+            (Name::Args | Name::Task, _) => Ok(()),
             (name, _) => Err(format!(
                 "`{name}` cannot be read in a declaration; have the step pass it, and read \
                  `args.NAME` here"
@@ -123,7 +131,8 @@ impl Compiler<'_> {
             let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";
             self.checker.report(&trail.to("key_env"), why);
         }
-        self.secrets.extend(key_env.clone());
+        self.variables.secret.extend(key_env.clone());
+        self.variables.needed.extend(key_env.clone());
         Some(Model {
             provider: fields.provider,
             name: self.text(&fields.name, &trail.to("name"), Moment::Start)?,
@@ -166,7 +175,6 @@ impl Compiler<'_> {
         let moment = if per_task { Moment::Task } else { Moment::Start };
         Some(Agent {
             name: name.to_owned(),
-            source: json.clone(),
             description: fields.description,
             tags: fields.tags,
             input_schema,

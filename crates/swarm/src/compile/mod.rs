@@ -4,8 +4,7 @@ mod agents;
 mod checker;
 mod steps;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -16,7 +15,7 @@ use self::steps::Surroundings;
 use crate::bundle::{self, SourceFile};
 use crate::file::{PlanFields, SwarmFile};
 use crate::problem::Trail;
-use crate::{Inputs, Plan, Problems, Schema, Step, Swarm};
+use crate::{Inputs, Plan, Problems, Schema, Step, Swarm, schema};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -41,8 +40,8 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
         }
         let inputs = inputs(checker, &fields.inputs);
-        let mut secrets = BTreeSet::new();
-        let (models, agents) = agents::compile(checker, &fields, &file.children, &mut secrets);
+        let mut variables = agents::Variables::default();
+        let (models, agents) = agents::compile(checker, &fields, &file.children, &mut variables);
         let surroundings = Surroundings {
             inputs: fields.inputs.keys().map(String::as_str).collect(),
             agents: fields.agents.keys().map(|name| (name.as_str(), agents.get(name))).collect(),
@@ -67,7 +66,9 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             plan,
             summary,
             limits: fields.limits,
-            secrets,
+            secrets: variables.secret,
+            variables: variables.needed,
+            digest: OnceLock::new(),
         })
     })
 }
@@ -103,6 +104,9 @@ fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
         checker.accept(&trail, is_identifier(name))?;
         if !json.is_object() {
             return checker.refuse(&trail, "an input is a JSON Schema, such as `{ type: string }`");
+        }
+        if let Some((keyword, why)) = schema::slip(json) {
+            return checker.refuse(&trail.to(keyword), why);
         }
         let schema = checker.accept(&trail, Schema::new(json.clone()))?;
         if !json["default"].is_null() {

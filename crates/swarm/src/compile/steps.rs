@@ -362,6 +362,10 @@ impl<'a> StepCompiler<'a> {
             self.checker
                 .report(&trail, "a step with `once` is never started twice, so it has no `retry`");
         }
+        if fields.cache.is_some() && !fields.writes.is_empty() {
+            let why = "a cached result would skip the agent's `writes`; use `save` in their place";
+            self.checker.report(&self.trail.to("cache"), why);
+        }
         if fields.retry > MAX_RETRIES {
             self.checker.report(&trail, format!("`retry` is at most {MAX_RETRIES}"));
         }

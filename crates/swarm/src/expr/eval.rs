@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
+use minijinja::value::{Kwargs, Rest, StringInput, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, context};
-use skep_protocol::value::Oversize;
+use skep_protocol::value::{self, MAX_BYTES, Oversize};
 use skep_protocol::{Data, text};
 
 use super::translate::{Expression, Slot};
@@ -71,6 +71,9 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_filter("_present", present);
     jinja.add_filter("_field", field);
     jinja.add_filter("_maybe", maybe);
+    jinja.add_filter("_ordered", ordered);
+    jinja.add_filter("string", string);
+    jinja.add_filter("join", join);
     jinja.add_filter("default", default);
     jinja.add_filter("d", default);
     jinja.add_filter("map", map);
@@ -176,6 +179,69 @@ fn map(state: &mut State, items: Value, args: Rest<ValueOrKwargs>) -> Result<Vec
         (Some(at), Some(name)) => Err(invalid(format!("element {at} has no field `{name}`"))),
         _ => Ok(mapped),
     }
+}
+
+/// `first < a <= b`, with the operators and operands in turn. Jinja's own comparison puts any two
+/// values in some order, so that `"5" > 10` would hold.
+fn ordered(first: &Value, rest: Rest<Value>) -> Result<bool, Error> {
+    let kind = |value: &Value| match value.kind() {
+        ValueKind::None => "null".to_owned(),
+        ValueKind::Seq | ValueKind::Iterable => "a list".to_owned(),
+        other => format!("a {other}"),
+    };
+    let mut left = first;
+    for [operator, right] in rest.as_chunks().0 {
+        if left.is_none() || kind(left) != kind(right) {
+            let (left, right) = (kind(left), kind(right));
+            return Err(invalid(format!("`{operator}` cannot compare {left} with {right}")));
+        }
+        let holds = match operator.as_str() {
+            Some("<") => left < right,
+            Some("<=") => left <= right,
+            Some(">") => left > right,
+            _ => left >= right,
+        };
+        if !holds {
+            return Ok(false);
+        }
+        left = right;
+    }
+    Ok(true)
+}
+
+/// As a value is put into a longer string. Jinja's own writes Python's `True` and `None`.
+fn spell(value: &Value, room: &mut usize) -> Result<Value, Error> {
+    if value.as_str().is_some() {
+        return Ok(value.clone());
+    }
+    json::extract(value, room).map(|json| value::as_text(&json).into()).map_err(|why| match why {
+        json::Unfit::Oversize(oversize) => invalid(oversize.to_string()),
+        json::Unfit::NotJson(why) => invalid(why),
+    })
+}
+
+fn string(value: &Value) -> Result<Value, Error> {
+    spell(value, &mut { MAX_BYTES })
+}
+
+fn join(
+    state: &mut State,
+    items: &Value,
+    joiner: Option<StringInput<'_>>,
+    attribute: Option<&str>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    let mut room = MAX_BYTES;
+    let items = if attribute.is_some() || options.has("attribute") {
+        items.clone()
+    } else {
+        let words = items.try_iter()?.map(|item| {
+            room = room.checked_sub(1).ok_or_else(|| invalid(Oversize::Bytes.to_string()))?;
+            spell(&item, &mut room)
+        });
+        words.collect::<Result<_, _>>()?
+    };
+    minijinja::filters::join(state, &items, joiner, attribute, options)
 }
 
 fn from_json(text: &str) -> Result<Value, Error> {

@@ -102,7 +102,18 @@ impl Translator {
             },
             Expr::BinOp(binary) => {
                 let (left, right) = (self.strict(&binary.left)?, self.strict(&binary.right)?);
-                format!("({left} {} {right})", operator(&binary.op))
+                match operator(&binary.op) {
+                    "~" => format!("(({left}|string) ~ ({right}|string))"),
+                    order if is_order(order) => format!("({left}|_ordered('{order}', {right}))"),
+                    other => format!("({left} {other} {right})"),
+                }
+            }
+            Expr::Compare(chain) if chain.ops.iter().all(|link| is_order(comparison(&link.op))) => {
+                let mut code = format!("({}|_ordered(", self.strict(&chain.expr)?);
+                for link in &chain.ops {
+                    code += &format!("'{}', {}, ", comparison(&link.op), self.strict(&link.expr)?);
+                }
+                code + "))"
             }
             Expr::Compare(chain) => {
                 let mut code = self.strict(&chain.expr)?;
@@ -217,6 +228,10 @@ fn label(expr: &Expr<'_>) -> String {
         Expr::GetItem(get) => format!("{}[{}]", label(&get.expr), label(&get.subscript_expr)),
         _ => "(…)".to_owned(),
     }
+}
+
+fn is_order(operator: &str) -> bool {
+    operator.starts_with(['<', '>'])
 }
 
 fn operator(kind: &BinOpKind) -> &'static str {

@@ -34,6 +34,12 @@ fn expressions_keep_types_and_never_evaluate_data() {
         ("${{ (steps.s.rows | sort(attribute='a', reverse=true) | first).a }}", json!(3)),
         ("${{ 'big' if steps.s.n > 1 else 'small' }}", json!("big")),
         ("${{ '[1]' | fromjson }}", json!([1])),
+        ("${{ [1 < 1.5 <= 2, 1 < 3 < 2, 'a' >= 'b'] }}", json!([true, false, false])),
+        (
+            "${{ [true, null, {'a': 1}, 'x'] | join(' ') ~ false }}",
+            json!("true null {\"a\":1} xfalse"),
+        ),
+        ("${{ steps.s.rows | join('+', attribute='a') }}", json!("1+3")),
     ] {
         assert_eq!(evaluate(json!(template)), Ok(expected), "{template}");
     }
@@ -79,4 +85,15 @@ fn a_step_waits_for_exactly_what_it_reads() {
     let expected =
         [Wait::Step("b".into()), Wait::Step("a".into()), key("x/y", false), key("soft", true)];
     assert_eq!(bundle.unwrap().main().plan.steps[2].waits, expected);
+}
+
+#[test]
+fn values_of_different_types_have_no_order() {
+    for (template, expected) in [
+        ("${{ '5' > 10 }}", "`>` cannot compare a string with a number"),
+        ("${{ 0 < 1 < steps.s.none }}", "`<` cannot compare a number with null"),
+    ] {
+        let why = evaluate(json!(template)).unwrap_err();
+        assert!(why.ends_with(expected), "{why}");
+    }
 }

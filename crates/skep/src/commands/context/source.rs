@@ -37,6 +37,11 @@ impl Source {
             }
             (Some(id), _) => Keys::Shared(runs.store().run(id).await?.swarm),
             (None, Some(path)) if Path::new(path).exists() => Keys::Shared(name_at(path)?),
+            (None, Some(name))
+                if name.contains(['/', '.']) && runs.store().position(name).await? == 0 =>
+            {
+                return Err(usage(format!("there is no swarm at `{name}`, and none of that name")));
+            }
             (None, Some(name)) => Keys::Shared(name.to_owned()),
             (None, None) => Keys::Shared(name_at(".").map_err(|why| {
                 usage(format!("name the keys' owner with --run ID or --swarm PATH ({why})"))
@@ -61,7 +66,7 @@ impl Source {
         Ok(self
             .runs
             .store()
-            .write(space, Write { update, writer: "human".into(), lease: None })
+            .write(space, Write { updates: vec![update], writer: "human".into(), lease: None })
             .await??)
     }
 
