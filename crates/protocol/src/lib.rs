@@ -1,15 +1,17 @@
 //! What travels between skep and its agents: the messages of stable-context/1, the changes that
-//! they ask of a context, and the rules that every value obeys. No I/O.
+//! they ask of a context, and the rules that every value obeys. [`scp`] is the relay's
+//! protocol. No I/O.
 
 mod context;
 mod credential;
 mod message;
 mod request;
+pub mod scp;
 pub mod text;
 pub mod value;
 
 pub use context::{Cell, Change, Entry, Key, Place, Space, Update};
-pub use credential::find_credential;
+pub use credential::{find_credential, redact, redact_cut};
 pub use message::{
     Capsule, Code, Constraints, Failure, Kind, Message, MessageId, PROTOCOL, Refusal,
 };

@@ -1,5 +1,8 @@
 //! Text from agents, made fit for an error message or a terminal.
 
+use std::fmt::Display;
+use std::ops::Range;
+
 /// The start of `text`, at most `bytes` long, with an ellipsis where it was cut.
 pub fn head(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
@@ -21,6 +24,21 @@ pub fn one_line(text: &str, bytes: usize) -> String {
 /// JSON text that means the same, with the controls that JSON allows in strings escaped too.
 pub fn printable_json(json: &str) -> String {
     escape(json, |c| c == '\n', |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+/// `text` with `[redacted <kind>]` in place of each span, and the kinds that were written. Spans
+/// that overlap become one, of the earliest kind.
+pub fn redact_spans<K: Display>(text: &str, mut spans: Vec<(Range<usize>, K)>) -> (String, Vec<K>) {
+    spans.sort_by_key(|(span, _)| span.start);
+    let (mut redacted, mut kinds, mut done) = (String::new(), Vec::new(), 0);
+    for (span, kind) in spans {
+        if span.start >= done {
+            redacted += &format!("{}[redacted {kind}]", &text[done..span.start]);
+            kinds.push(kind);
+        }
+        done = done.max(span.end);
+    }
+    (redacted + &text[done..], kinds)
 }
 
 fn escape(text: &str, keep: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {

@@ -130,6 +130,7 @@ pub enum Effect {
 
 /// What an attempt is to do.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it travels in a box")]
 pub enum Assignment {
     Agent(skep_agents::Task),
     Planner(Brief),

@@ -12,7 +12,9 @@ TOOLS = ["pid", "hang", "junk", "exit", "refuse", "aware"]
 def ask(task, kind, payload):
     with socket.socket(socket.AF_UNIX) as runner:
         runner.connect(task["address"])
-        runner.sendall(json.dumps({"type": kind, "token": task["token"], "payload": payload}).encode() + b"\n")
+        runner.sendall(
+            json.dumps({"type": kind, "token": task["token"], "payload": payload}).encode() + b"\n"
+        )
         return json.loads(runner.makefile().readline())["payload"]
 
 
@@ -29,15 +31,28 @@ def call(params):
         return {"content": [{"type": "text", "text": "no such city"}], "isError": True}
     if name == "aware":
         task = params["_meta"]["skep/task"]
-        seen = {"read": ask(task, "MEMORY_QUERY", {"key": "in"})["value"], "task": task["capsule"]["task_description"]}
-        return {"content": [], "structuredContent": seen, "_meta": {"skep/writes": [{"key": "out", "value": 2}]}}
+        seen = {
+            "read": ask(task, "MEMORY_QUERY", {"key": "in"})["value"],
+            "task": task["capsule"]["task_description"],
+        }
+        return {
+            "content": [],
+            "structuredContent": seen,
+            "_meta": {"skep/writes": [{"key": "out", "value": 2}]},
+        }
     return {"content": [{"type": "text", "text": str(os.getpid())}]}
 
 
 def answer(method, params):
     if method == "initialize":
         info = {"name": "test", "version": "1"}
-        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+        return {
+            "result": {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": info,
+            }
+        }
     if method == "tools/list":
         at = int(params.get("cursor") or 0)
         more = {"nextCursor": str(at + 1)} if at + 1 < len(TOOLS) else {}

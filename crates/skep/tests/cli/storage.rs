@@ -36,7 +36,7 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
 fn a_full_disk_is_named_and_what_was_committed_stays() {
     let project = chain(100);
     let cramped = project
-        .execute("bash", &["-c", "trap '' XFSZ; ulimit -f 400; exec $0 run --id r -q", SKEP]);
+        .execute("bash", &["-c", "trap '' XFSZ; ulimit -f 160; exec $0 run --id r -q", SKEP]);
     assert_has(cramped.expect(1).stderr, &["skep.db", "full"]);
     assert_eq!(
         project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["s0"]["status"],

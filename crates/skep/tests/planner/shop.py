@@ -9,7 +9,10 @@ CUSTOMERS = [
     {"id": "c3", "city": "Kyoto", "email": "c3@example.com", "tier": "gold"},
 ]
 ORDERS = {
-    "c1": [{"order": "o1", "sku": "kettle", "euros": 40}, {"order": "o2", "sku": "mug", "euros": 12}],
+    "c1": [
+        {"order": "o1", "sku": "kettle", "euros": 40},
+        {"order": "o2", "sku": "mug", "euros": 12},
+    ],
     "c2": [],
     "c3": [{"order": "o3", "sku": "teapot", "euros": 75}],
 }
@@ -48,7 +51,9 @@ AGENTS = {
     "mail": lambda to, text: log(f"mail {to} {text}"),
     "reserve": lambda sku, units: {"reservation": log(f"reserve {sku} {units}").replace(" ", "-")},
     "release": lambda reservation: log(f"release {reservation}"),
-    "charge": lambda customer, euros: log(f"charge {customer} {euros}") if euros < 500 else sys.exit("declined"),
+    "charge": lambda customer, euros: (
+        log(f"charge {customer} {euros}") if euros < 500 else sys.exit("declined")
+    ),
 }
 
 json.dump(AGENTS[sys.argv[1]](**json.load(sys.stdin)), sys.stdout)

@@ -1,0 +1,29 @@
+//! The Swarm Communication Protocol, scp/1. Numbers in comments are sections of its specification.
+
+pub mod clean;
+mod endpoint;
+pub mod frame;
+mod limits;
+mod message;
+mod refusal;
+mod rpc;
+mod views;
+
+pub use endpoint::{
+    Claim, EndpointKind, EndpointView, Greeting, Hello, Instance, Join, Labels, Presence, State,
+    Status, Subagent, check_handle, is_name,
+};
+pub use limits::{Limit, Limits};
+pub use message::{
+    Asked, Attachment, Body, Claims, DataClass, DeliveryView, Ended, Envelope, ForSubagent, Held,
+    Inbox, Link, MessageKind, Outlook, Receipt, Receipts, Redacted, Relation, Sender, Sent, short,
+};
+pub use refusal::{Code, Detail, Refusal};
+pub use rpc::{LINE_BYTES, Request, Response, RpcError, notification};
+pub use views::{
+    Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Peek,
+    PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,
+};
+
+/// What `hello` names as its protocol.
+pub const PROTOCOL: &str = "scp/1";
