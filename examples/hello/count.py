@@ -1,4 +1,4 @@
-"""A `command` agent: its arguments come on standard input, and its result goes to standard output."""
+"""A `command` agent: its arguments come on standard input, and its result goes to its output."""
 
 import json
 import sys

@@ -98,7 +98,7 @@ impl Mask {
         match value {
             Value::String(text) => self.string(text),
             Value::Number(number) if self.secrets.contains(&number.to_string()) => {
-                *value = MASKED.into()
+                *value = MASKED.into();
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(entries) => {

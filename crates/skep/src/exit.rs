@@ -56,7 +56,7 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     }
     match error.downcast_ref() {
         Some(Problems(problems)) => {
-            problems.iter().for_each(|problem| complain(&problem.to_string()))
+            problems.iter().for_each(|problem| complain(&problem.to_string()));
         }
         None => complain(&format!("{error:#}")),
     }

@@ -184,7 +184,7 @@ impl Session {
                     self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
                 }
                 Effect::Keep { space, name, value } => {
-                    self.store.keep(&space, &name, value).await?
+                    self.store.keep(&space, &name, value).await?;
                 }
             }
         }

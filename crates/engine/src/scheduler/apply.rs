@@ -18,7 +18,7 @@ impl Run {
         self.clock.pass(record);
         match record {
             Record::Begun(opening) => {
-                _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs)
+                _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs);
             }
             Record::Resumed => self.resumed(),
             Record::Interrupted | Record::Parked => {}
@@ -58,7 +58,7 @@ impl Run {
             }
             Record::Failed { task, error, retry } => self.failed(*task, error, *retry),
             Record::Succeeded { task, value, via, writes } => {
-                self.succeeded(*task, value, *via, writes)
+                self.succeeded(*task, value, *via, writes);
             }
             Record::Published { task } => self.published(*task),
             Record::Ended { task, ending } => self.ended(*task, ending.clone()),

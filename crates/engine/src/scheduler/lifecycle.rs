@@ -263,17 +263,17 @@ impl Run {
         (task.ended, task.ledger, task.progress) = (Some(now), Ledger::default(), None);
         match (task.origin.clone(), &ending) {
             (Origin::Step(step) | Origin::Reaction { step, .. }, _) => {
-                self.report_to_step(id, step, &ending)
+                self.report_to_step(id, step, &ending);
             }
             (Origin::Request { parent, .. }, _) => self[parent].open_requests -= 1,
             (Origin::Undo { of, .. }, Ending::Failed(error)) => {
                 self.mishap(format!("the undo of `{}` failed: {error}", self[of].address));
             }
             (Origin::Summary { .. }, Ending::Failed(error)) => {
-                self.mishap(format!("the summary failed: {error}"))
+                self.mishap(format!("the summary failed: {error}"));
             }
             (Origin::Summary { .. }, _) => {
-                self[owner].summary = self[id].value.as_str().map(Into::into)
+                self[owner].summary = self[id].value.as_str().map(Into::into);
             }
             (Origin::Undo { .. } | Origin::Plan { .. }, _) => {}
         }

@@ -32,14 +32,17 @@ impl Run {
             (Phase::Finished(_), ..) => {}
             (Phase::Stopping, ..) => match scope.undos.last() {
                 Some(&of) => {
-                    self.emit(Record::Created { origin: Origin::Undo { scope: id, of }, job: None })
+                    self.emit(Record::Created {
+                        origin: Origin::Undo { scope: id, of },
+                        job: None,
+                    });
                 }
                 None => self.emit(Record::Finished { scope: id }),
             },
             (Phase::Working, Some(thinker), _) => self.heed(id, thinker),
             (Phase::Working, None, Some(fault)) => self.recover(id, fault),
             _ if self.goal(id).is_some() && self.plans.is_empty() => {
-                self.think(Origin::Plan { fault: None })
+                self.think(Origin::Plan { fault: None });
             }
             _ if scope.unclosed > 0 => self.break_silence(id),
             _ if scope.result.is_none() => self.conclude(id),

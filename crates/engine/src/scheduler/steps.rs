@@ -37,7 +37,7 @@ impl Run {
                 }
             }
             _ if !working && self[id].live == 0 => {
-                self.emit(Record::Closed { step: id, ending: Ending::Cancelled })
+                self.emit(Record::Closed { step: id, ending: Ending::Cancelled });
             }
             Next::Task(_) | Next::Wait => {}
         }

@@ -139,7 +139,7 @@ impl Run {
                 self.fail(id, Failure { message: error.clone(), retryable });
             }
             (Phase::Finished(_), None) => {
-                self.accept(id, Output::new(self[child].result.clone().unwrap_or_default()))
+                self.accept(id, Output::new(self[child].result.clone().unwrap_or_default()));
             }
         }
     }

@@ -168,7 +168,7 @@ impl Sim {
                     self.run.handle(Event::Receipt { errand: id, receipt }, self.now);
                 }
                 Effect::Keep { name, value, .. } => {
-                    drop(self.world.cache.insert(name, Cached { value, at: self.now }))
+                    drop(self.world.cache.insert(name, Cached { value, at: self.now }));
                 }
             }
         }

@@ -41,7 +41,7 @@ impl Live {
         let mut lines = self.frame(run, MAX_STEPS.min(usize::from(rows).saturating_sub(3)));
         // A line that wrapped would throw the count of lines off.
         lines.iter_mut().for_each(|line| {
-            *line = truncate_str(line, usize::from(columns.max(2)) - 1, "…").into_owned()
+            *line = truncate_str(line, usize::from(columns.max(2)) - 1, "…").into_owned();
         });
         self.clear();
         print::note(lines.join("\n"));

@@ -77,7 +77,7 @@ impl Prompt {
         let (Some(question), Some(keyboard)) = (self.current, &self.keyboard) else { return false };
         match keyboard.try_recv().map(|line| parse(&line)) {
             _ if !run.questions().any(|open| open.id == question) => {
-                print::note("(no longer asked)")
+                print::note("(no longer asked)");
             }
             Err(TryRecvError::Empty) => return true,
             Ok(None) => {

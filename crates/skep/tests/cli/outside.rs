@@ -41,7 +41,9 @@ fn use_everything(project: &Project, server: &str) {
     let result = project.run(&[], 0)["result"].clone();
     assert_eq!(result["sums"], json!(["The sum of 1 and 3 is 4.", "The sum of 2 and 3 is 5."]));
     assert_eq!(result["typed"]["humidity"], 82);
-    assert!(result["image"].as_array().expect("a list").iter().any(|block| block["type"] == "image"));
+    assert!(
+        result["image"].as_array().expect("a list").iter().any(|block| block["type"] == "image")
+    );
     assert_has(project.skep(&["runs", "trace", "r"]).stdout, &["TASK_PROGRESS"]);
 }
 

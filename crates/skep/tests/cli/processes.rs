@@ -8,7 +8,7 @@ fn errors(project: &Project) -> Value {
     let outcome = project.run(&[], 0);
     outcome["steps"]
         .as_object()
-        .unwrap()
+        .expect("an object")
         .iter()
         .map(|(name, step)| (name, step["error"].clone()))
         .collect()

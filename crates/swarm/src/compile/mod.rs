@@ -125,7 +125,7 @@ fn refuse_credentials(checker: &mut Checker, value: &Value, trail: &mut Trail) {
     };
     match value {
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, v)| descend(at.to_string(), v))
+            items.iter().enumerate().for_each(|(at, v)| descend(at.to_string(), v));
         }
         Value::Object(entries) => entries.iter().for_each(|(key, v)| descend(key.clone(), v)),
         // With its key, since `password: …` is one of the patterns. None is shorter than 20.
