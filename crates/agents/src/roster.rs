@@ -143,6 +143,7 @@ impl Roster {
             key.map(str::to_owned).ok_or_else(|| Failure::lasting(unset()))
         });
         let client = Arc::new(Client::new(Settings {
+            effort: None,
             provider: model.provider,
             name: environment.render(&model.name, None)?,
             base_url: model

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatOptions, JsonSpec};
+use genai::chat::{ChatOptions, JsonSpec, ReasoningEffort};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
 use jiff::Timestamp;
@@ -26,6 +26,8 @@ pub struct Settings {
     pub name: String,
     pub base_url: Option<String>,
     pub key: Option<String>,
+    /// How hard a reasoning model thinks: `low`, `medium`, `high` or `xhigh`.
+    pub effort: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u32>,
 }
@@ -66,6 +68,8 @@ impl Client {
         };
         url.set_path(&format!("{}{version}/", url.path().trim_end_matches('/')));
         let mut options = ChatOptions::default().with_capture_raw_body(true);
+        options.reasoning_effort =
+            settings.effort.as_deref().and_then(ReasoningEffort::from_keyword);
         options.temperature = settings.temperature;
         options.max_tokens = settings.max_tokens;
         Ok(Self {

@@ -11,12 +11,14 @@ use crate::style::BAD;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Success = 0,
-    Failed = 1,
-    Usage = 2,
-    Waiting = 3,
-    Owned = 4,
-    Interrupted = 130,
+    Success,
+    Failed,
+    Usage,
+    Waiting,
+    Owned,
+    Interrupted,
+    /// That of a program which ran in the foreground.
+    Code(u8),
 }
 
 /// A command line, or a file, that cannot be acted on.
@@ -30,7 +32,15 @@ pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::Waiting => 3,
+            Exit::Owned => 4,
+            Exit::Interrupted => 130,
+            Exit::Code(code) => code,
+        })
     }
 }
 

@@ -14,8 +14,8 @@ use skep_store::Sqlite;
 use skep_swarm::Period;
 
 use crate::exit::usage;
-use crate::print;
 use crate::style::FAINT;
+use crate::{print, relay};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
@@ -31,6 +31,11 @@ fn folder() -> Result<PathBuf> {
     let folders =
         etcetera::choose_base_strategy().context("there is no home folder; set SKEP_HOME")?;
     Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("skep"))
+}
+
+/// Where a file of the user's settings is, whether or not it exists.
+pub(crate) fn config(name: &str) -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.config_dir().join("skep").join(name))
 }
 
 fn lease() -> Result<Duration> {
@@ -66,6 +71,9 @@ pub(crate) fn host(verbose: bool) -> Result<Arc<Host>> {
 pub(crate) fn require_person(what: &str) -> Result<()> {
     if variable(AGENT_VARIABLE).is_some() || skep_agents::is_below_keeper() {
         return Err(usage(format!("{what} does not work from inside a task")));
+    }
+    if relay::is_below_agent()? {
+        return Err(usage(format!("{what} takes a person, and this process runs below an agent")));
     }
     Ok(())
 }

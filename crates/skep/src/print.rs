@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use anstream::ColorChoice;
 use anstream::adapter::strip_str;
 use anyhow::Result;
+use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 use serde_json::Value;
 use skep_protocol::text;
@@ -57,14 +58,24 @@ pub(crate) fn value(value: &Value) -> Result<()> {
     }
 }
 
-/// Columns without borders, under a heading.
+/// Columns without borders, under a heading. Each cell is cut to one short line.
 pub(crate) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(heading);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell, 100))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    line(table.trim_fmt())
+    columns(heading, rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell, 100))))
+}
+
+/// Like [`table`], for cells that are safe to print already, and may have styles.
+pub(crate) fn columns<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = Vec::from_iter([heading.map(Into::into)].into_iter().chain(rows));
+    let widest = |at: usize| rows.iter().map(|row| measure_text_width(&row[at])).max().unwrap_or(0);
+    let widths: [_; N] = std::array::from_fn(widest);
+    let pad =
+        |(cell, width): (&String, usize)| pad_str(cell, width, Alignment::Left, None).into_owned();
+    let lines = rows.iter().map(|row| Vec::from_iter(row.iter().zip(widths).map(pad)).join("  "));
+    line(Vec::from_iter(lines.map(|line| line.trim_end().to_owned())).join("\n"))
 }

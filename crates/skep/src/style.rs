@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde_json::Value;
 use skep_engine::view::{Node, Standing};
 use skep_protocol::{text, value};
+use skep_relay::unix::time_zone;
 use skep_store::Status;
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
@@ -52,7 +52,7 @@ pub(crate) fn duration(duration: Duration) -> String {
 
 /// In the user's time zone.
 pub(crate) fn time(time: Timestamp) -> String {
-    time.to_zoned(TimeZone::system()).strftime("%F %T").to_string()
+    time.to_zoned(time_zone()).strftime("%F %T").to_string()
 }
 
 pub(crate) fn count(count: u64, noun: &str) -> String {

@@ -13,13 +13,14 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::print;
+use crate::{print, relay};
 
 const AFTER_HELP: &str = "\
-Start with `skep init`, then `skep run .`. State is kept under $SKEP_HOME.
+Start with `skep init`, then `skep run .`. To message agents, try `skep list` and `skep send`. \
+Runs are kept under $SKEP_HOME, and messages under $SCP_DIR.
 
 Exit codes: 0 succeeded or partial, 1 failed or cancelled, 2 bad usage or a bad file, 3 waiting \
-for a person, 4 another process owns the run, 130 interrupted.";
+for a person or a reply, 4 another process owns the run, 130 interrupted.";
 
 /// Coding agents, MCP tools, models and scripts as one swarm
 #[derive(Debug, Parser)]
@@ -27,6 +28,9 @@ for a person, 4 another process owns the run, 130 interrupted.";
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// The relay's commands take this here too
+    #[arg(long = "as", hide = true)]
+    acting: Option<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -46,6 +50,8 @@ enum Command {
     Reject(answer::Args),
     /// Read and write a run's context, or a swarm's shared space
     Context(context::Args),
+    #[command(flatten)]
+    Relay(relay::Command),
     /// Print the JSON Schema of swarm files, for editors
     Schema,
     /// Print completions for a shell
@@ -57,6 +63,7 @@ impl Cli {
         match self.command {
             Command::Run(args) => return args.execute().await,
             Command::Runs(command) => return command.execute().await,
+            Command::Relay(command) => return command.execute(self.acting).await,
             Command::Init(args) => args.execute(),
             Command::Check(args) => args.execute(),
             Command::Approve(args) => args.execute(true).await,

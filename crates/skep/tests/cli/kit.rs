@@ -110,6 +110,7 @@ impl Project {
         command.envs(
             ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
         );
+        command.env("SCP_DIR", self.path("relay")).env("XDG_CONFIG_HOME", self.path("config"));
         command.env("SKEP_HOME", self.path("state")).envs(self.variables.iter().cloned());
         command
     }

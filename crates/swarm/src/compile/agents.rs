@@ -8,7 +8,7 @@ use serde_json::Value;
 use skep_protocol::Target;
 
 use super::checker::Checker;
-use crate::file::{AgentFields, McpFields, ModelFields, Provider, SwarmFile};
+use crate::file::{AgentFields, McpFields, ModelFields, SwarmFile};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
 use crate::{Agent, AgentKind, Model, Name, Schema, Server, Swarm, Template, unknown};
@@ -119,13 +119,7 @@ impl Compiler<'_> {
     fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
         let trail = Trail::default().to("models").to(name);
         let fields: ModelFields = self.checker.fields(json, &trail)?;
-        let usual_key = match fields.provider {
-            _ if fields.base_url.is_some() => None,
-            Provider::Openai => Some("OPENAI_API_KEY"),
-            Provider::Anthropic => Some("ANTHROPIC_API_KEY"),
-            Provider::Gemini => Some("GEMINI_API_KEY"),
-            Provider::Ollama => None,
-        };
+        let usual_key = fields.provider.key_variable().filter(|_| fields.base_url.is_none());
         let key_env = fields.key_env.or(usual_key.map(str::to_owned));
         if key_env.as_ref().is_some_and(|name| super::is_identifier(name).is_err()) {
             let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";

@@ -1,0 +1,80 @@
+//! Waiting for the reply to a request (7.12).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Asked, Ended, Outlook, Presence};
+use skep_protocol::{require, value};
+
+use super::Broker;
+use super::caller::Caller;
+use super::dispatch::Step;
+use super::waits::{Patience, Wait};
+use crate::Result;
+use crate::model::{Delivery, Message, MessageId};
+
+#[derive(Deserialize)]
+pub(super) struct AskWaitParams {
+    id: MessageId,
+    wait_s: Option<f64>,
+}
+
+impl Broker {
+    pub(super) fn ask_wait(&mut self, caller: &Caller, params: AskWaitParams) -> Result<Step> {
+        let is_own = self.store.message(&params.id).is_some_and(|it| it.sender == caller.me.id);
+        require!(is_own, NotFound, "you sent no such request");
+        let about = json!({ "id": params.id });
+        Ok(Step::Wait(Wait::Ask(params.id, about), params.wait_s.unwrap_or(0.0)))
+    }
+
+    pub(super) fn look_for_reply(
+        &mut self,
+        caller: &Caller,
+        id: &MessageId,
+        sent: &Value,
+        patience: Patience,
+    ) -> Option<Value> {
+        let pending = Asked { pending: true, ..Asked::default() };
+        let asked = match self.store.message(id) {
+            _ if patience == Patience::Gone => pending,
+            None => Asked { expired: true, ..Asked::default() },
+            Some(request) => self
+                .settled(caller, &request)
+                .or((patience == Patience::Spent).then_some(pending))?,
+        };
+        let parts = [sent.clone(), value::json(&asked)];
+        Some(parts.into_iter().filter_map(|part| part.as_object().cloned()).flatten().collect())
+    }
+
+    fn settled(&mut self, caller: &Caller, request: &Message) -> Option<Asked> {
+        let asked = self.store.deliveries_of(&request.id);
+        let counts = |reply: &Delivery| {
+            self.now < reply.expires && asked.iter().any(|it| it.endpoint == reply.sender)
+        };
+        if let Some(mut delivery) =
+            self.store.replies(request, &caller.me.id).into_iter().find(counts)
+        {
+            self.acknowledge(&mut delivery);
+            let reply = self.envelope(&delivery);
+            self.receive(&caller.me, reply.as_slice());
+            return Some(Asked { reply, ..Asked::default() });
+        }
+        if request.expires <= self.now {
+            return Some(Asked { expired: true, ..Asked::default() });
+        }
+        let ended: Vec<_> = asked
+            .iter()
+            .filter(|it| it.present)
+            .map(|it| self.gone(it, request))
+            .collect::<Option<_>>()?;
+        (!ended.is_empty()).then(|| Asked { pending: true, ended, ..Asked::default() })
+    }
+
+    fn gone(&mut self, delivery: &Delivery, request: &Message) -> Option<Ended> {
+        let row = self.store.endpoint(&delivery.endpoint).filter(|it| it.is_agent())?;
+        let row = self.refresh(&row);
+        let has_ended = row.is_done() || row.hook_ended.is_some_and(|at| at >= request.created);
+        let state = if row.is_done() { Outlook::Ended } else { Outlook::Offline };
+        (row.presence == Presence::Offline && (has_ended || self.is_away(&row)))
+            .then(|| Ended { address: row.address(), state })
+    }
+}

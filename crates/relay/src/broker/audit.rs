@@ -1,0 +1,126 @@
+//! The audit log (16.1). It never holds a body or a token.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{AuditRow, Refusal};
+
+use super::caller::{Auth, Caller};
+use super::{Broker, ConnectionId};
+use crate::Result;
+use crate::model::{Audit, Endpoint, Time};
+
+/// How many refusals of one kind are logged for one endpoint in a minute.
+const REFUSALS_PER_MINUTE: u64 = 60;
+/// How many rows one call looks through for those that its caller may see.
+const SEARCHED: usize = 20_000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct LogParams {
+    since: Option<Since>,
+    limit: Option<usize>,
+    scope: bool,
+    judge: bool,
+    peek: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "expected a row's id or a timestamp")]
+enum Since {
+    Row(i64),
+    Time(Timestamp),
+}
+
+impl Broker {
+    /// `about` is every endpoint that the row names, and first the one that it is about.
+    pub(super) fn audit(
+        &self,
+        event: &str,
+        about: &[&Endpoint],
+        reference: Option<String>,
+        detail: Value,
+    ) {
+        let (address, about) =
+            (about.first().map(|it| it.address()), about.iter().map(|it| it.id.clone()).collect());
+        self.store.add_audit(&Audit {
+            id: 0,
+            at: self.now,
+            event: event.into(),
+            about,
+            address,
+            reference,
+            detail,
+        });
+    }
+
+    /// For what a client can cause without limit.
+    pub(super) fn audit_sparingly(&self, event: &str, about: &[&Endpoint], detail: Value) {
+        let key = format!("{event} {}", about.first().map(|it| it.id.clone()).unwrap_or_default());
+        if self.excess(&key, REFUSALS_PER_MINUTE, 60, 1).is_none() {
+            self.store.tick(&key, self.now, 60, "");
+            self.audit(event, about, None, detail);
+        }
+    }
+
+    pub(super) fn audit_refusal(&self, connection: ConnectionId, refusal: &Refusal) {
+        let caller = self.caller(connection).ok().filter(|it| it.auth != Auth::Observer);
+        let mut detail = json!({ "code": refusal.code(), "message": refusal.message });
+        refusal
+            .detail
+            .retry_after
+            .iter()
+            .for_each(|seconds| detail["retry_after_s"] = json!(seconds));
+        self.audit_sparingly("refuse", caller.as_ref().map(|it| &*it.me).as_slice(), detail);
+    }
+
+    pub(super) fn log(&mut self, caller: &Caller, params: LogParams) -> Result<Value> {
+        let wanted = [(params.scope, "scope_"), (params.judge, "judge_"), (params.peek, "peek")];
+        let mut prefixes = Vec::from_iter(
+            wanted.into_iter().filter_map(|(asked, prefix)| asked.then_some(prefix)),
+        );
+        prefixes.extend(prefixes.is_empty().then_some(""));
+        let (after, since) = match params.since {
+            Some(Since::Row(id)) => (id, Time(0)),
+            Some(Since::Time(time)) => (0, time.into()),
+            None => (0, Time(0)),
+        };
+        let mut before = i64::MAX;
+        let page = || {
+            let page = self.store.audit(after, before, &prefixes);
+            before = page.last()?.id.cast_signed();
+            Some(page)
+        };
+        let newest_first =
+            std::iter::from_fn(page).flatten().take(SEARCHED).take_while(|row| row.at >= since);
+        let limit = params.limit.unwrap_or(200).min(1000);
+        let mut rows: Vec<_> =
+            newest_first.filter_map(|row| self.row_for(caller, row)).take(limit).collect();
+        rows.reverse();
+        Ok(json!({ "rows": rows }))
+    }
+
+    fn row_for(&self, caller: &Caller, mut row: Audit) -> Option<AuditRow> {
+        if !caller.sees_all() {
+            let about: Vec<_> =
+                row.about.iter().map(|id| self.store.endpoint(id)).collect::<Option<_>>()?;
+            let subject = about.first().filter(|_| about.iter().all(|it| self.sees(caller, it)))?;
+            // These quote what their subject typed or may reach, which can name anyone.
+            let is_private = ["refuse", "scope_", "claim_under", "peek", "judge_"]
+                .iter()
+                .any(|it| row.event.starts_with(it));
+            if is_private
+                && subject.id != caller.me.id
+                && !self.reach().governs(&caller.me, subject)
+            {
+                return None;
+            }
+            row.detail
+                .as_object_mut()
+                .filter(|_| row.event.starts_with("judge_"))
+                .map(|it| it.remove("reason"));
+        }
+        let Audit { id, at, event, address, reference, detail, .. } = row;
+        Some(AuditRow { id, at: at.stamp(), event, endpoint: address, reference, detail })
+    }
+}

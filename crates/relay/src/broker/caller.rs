@@ -1,0 +1,223 @@
+//! Connections, and the powers of whoever is at the other end (6.6).
+
+use std::rc::Rc;
+
+use skep_protocol::scp::Code;
+use skep_protocol::{refuse, require};
+
+use super::{Broker, ConnectionId};
+use crate::model::{Endpoint, EndpointId};
+use crate::{Result, parse};
+
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Auth {
+    Session,
+    #[strum(serialize = "self")]
+    Attested,
+    Lineage,
+    /// The human at a terminal.
+    Tty,
+    /// The human without one.
+    #[strum(serialize = "human")]
+    Unverified,
+    Hook,
+    /// A hook of another harness instance than the one that holds the endpoint.
+    #[strum(serialize = "hook")]
+    ForeignHook,
+    /// An observer whose lineage lands on an agent, and that sees what the agent sees.
+    #[strum(serialize = "lineage")]
+    Onlooker,
+    /// An observer that sees everything.
+    Observer,
+}
+
+/// What `hello` made of a connection.
+#[derive(Debug, Clone)]
+pub(super) struct Binding {
+    /// For an [`Auth::Observer`], the human.
+    pub(super) endpoint: EndpointId,
+    pub(super) auth: Auth,
+    /// It makes the endpoint connected.
+    pub(super) counts: bool,
+    /// Its claim came with a grant or a ticket, as a spawn's does.
+    pub(super) vouched: bool,
+    /// The waker's run that it lasts for.
+    pub(super) run: Option<u64>,
+    pub(super) cwd: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub(super) pid: Option<u32>,
+    pub(super) binding: Option<Binding>,
+    pub(super) is_waker: bool,
+    pub(super) is_watching: bool,
+}
+
+impl Binding {
+    pub(super) fn brief(endpoint: &Endpoint, auth: Auth) -> Self {
+        Self {
+            endpoint: endpoint.id.clone(),
+            auth,
+            counts: false,
+            vouched: false,
+            run: None,
+            cwd: None,
+        }
+    }
+}
+
+impl Connection {
+    pub(super) fn new(pid: Option<u32>) -> Self {
+        Self { pid, binding: None, is_waker: false, is_watching: false }
+    }
+
+    pub(super) fn is_bound_to(&self, endpoint: &EndpointId) -> bool {
+        self.binding
+            .as_ref()
+            .is_some_and(|it| it.endpoint == *endpoint && it.auth != Auth::Observer)
+    }
+}
+
+/// Who makes a request.
+#[derive(Debug, Clone)]
+pub(super) struct Caller {
+    pub(super) connection: ConnectionId,
+    pub(super) me: Rc<Endpoint>,
+    pub(super) auth: Auth,
+}
+
+impl Caller {
+    /// The human at a terminal, or an observer: both see everything.
+    pub(super) fn sees_all(&self) -> bool {
+        matches!(self.auth, Auth::Tty | Auth::Observer)
+    }
+
+    pub(super) fn is_tty(&self) -> bool {
+        self.auth == Auth::Tty
+    }
+
+    /// The endpoint's own connection, with its full powers.
+    pub(super) fn is_own(&self) -> bool {
+        matches!(self.auth, Auth::Session | Auth::Attested)
+    }
+
+    pub(super) fn is_hook(&self) -> bool {
+        matches!(self.auth, Auth::Hook | Auth::ForeignHook)
+    }
+
+    pub(super) fn may_widen(&self) -> bool {
+        self.is_own() || self.is_tty()
+    }
+
+    /// Refuses one who may only narrow.
+    pub(super) fn require_full_powers(&self, to: &str) -> Result<()> {
+        self.require_terminal_if_human(to)?;
+        require!(
+            self.may_widen(),
+            ScopeRefused,
+            "this process only runs below {}, so it may not {to}; do it from the agent's own shell or tools",
+            self.me.address()
+        );
+        Ok(())
+    }
+
+    pub(super) fn require_terminal_if_human(&self, to: &str) -> Result<()> {
+        require!(
+            self.auth != Auth::Unverified,
+            ScopeRefused,
+            "no terminal: the human needs one to {to}"
+        );
+        Ok(())
+    }
+}
+
+/// The same words whether the endpoint is absent or hidden (10.8).
+pub(super) fn no_endpoint(address: &str) -> skep_protocol::scp::Refusal {
+    Code::NotFound.because(format_args!(
+        "there is no endpoint `{}` that you can reach",
+        parse::quote(address)
+    ))
+}
+
+impl Broker {
+    pub(super) fn binding(&self, connection: ConnectionId) -> Option<&Binding> {
+        self.connections.get(&connection)?.binding.as_ref()
+    }
+
+    pub(super) fn caller(&self, connection: ConnectionId) -> Result<Caller> {
+        let Some(binding) = self.binding(connection) else {
+            refuse!(Unauthorized, "call hello first")
+        };
+        require!(
+            binding.run.is_none_or(|run| self.waking.contains_key(&run)),
+            Unauthorized,
+            "the wake ticket is spent"
+        );
+        let Some(me) = self.reach().living(&binding.endpoint) else {
+            refuse!(Unauthorized, "this connection's endpoint is gone")
+        };
+        Ok(Caller { connection, me, auth: binding.auth })
+    }
+
+    pub(super) fn sees(&self, caller: &Caller, other: &Endpoint) -> bool {
+        self.reach().sees(&caller.me, caller.sees_all(), other)
+    }
+
+    /// An endpoint's address, if the caller may know it.
+    pub(super) fn address_for(&self, caller: &Caller, id: &EndpointId) -> Option<String> {
+        self.reach().living(id).filter(|it| self.sees(caller, it)).map(|it| it.address())
+    }
+
+    /// How the caller is told who set or widened something.
+    pub(super) fn naming(&self, caller: &Caller, id: &EndpointId) -> String {
+        let named =
+            if id.is_human() { Some("the human".into()) } else { self.address_for(caller, id) };
+        named.unwrap_or_else(|| "an ancestor or admin".into())
+    }
+
+    /// The endpoint at an address, whoever asks (6.3).
+    pub(super) fn resolve(&self, address: &str) -> Option<Rc<Endpoint>> {
+        match local_handle(address)? {
+            "" => Some(self.human()),
+            handle if handle.starts_with('_') => None,
+            handle => self.store.by_handle(handle),
+        }
+    }
+
+    /// The endpoint at an address, if the caller sees or governs it.
+    pub(super) fn find(&self, caller: &Caller, address: &str) -> Result<Rc<Endpoint>> {
+        let is_known =
+            |it: &Rc<Endpoint>| self.sees(caller, it) || self.reach().governs(&caller.me, it);
+        self.resolve(address).filter(is_known).ok_or_else(|| no_endpoint(address))
+    }
+
+    /// The agent at an address, or else the caller.
+    pub(super) fn find_agent(
+        &self,
+        caller: &Caller,
+        address: Option<&str>,
+    ) -> Result<Rc<Endpoint>> {
+        let Some(address) = address else {
+            require!(
+                caller.me.is_agent(),
+                InvalidParams,
+                "name the agent; the human has no rules, place or session"
+            );
+            return Ok(self.store.latest(&caller.me));
+        };
+        let found = self.find(caller, address)?;
+        require!(found.is_agent(), InvalidParams, "{} is not an agent", found.address());
+        Ok(found)
+    }
+}
+
+/// The handle in an address of this machine, which is empty for the human.
+pub(super) fn local_handle(address: &str) -> Option<&str> {
+    match address.split_once('/') {
+        None => Some(address).filter(|handle| !handle.is_empty()),
+        Some(("me" | "local", handle)) if !handle.contains('/') => Some(handle),
+        Some(_) => None,
+    }
+}

@@ -1,0 +1,130 @@
+//! Putting a message into inboxes, and marking it there.
+
+use std::rc::Rc;
+
+use skep_protocol::scp::{Claims, DeliveryView, Envelope, Limit, MessageKind, Outlook, Presence};
+
+use super::Broker;
+use crate::model::{Delivery, Endpoint, EndpointId, Message, MessageId, Owed};
+
+impl Broker {
+    /// A plain message that is sent now. Without a sender, it is the relay's.
+    pub(super) fn letter(&self, from: Option<&Endpoint>, thread: String, body: String) -> Message {
+        let claims = from.map(|it| Claims {
+            harness: it.harness.clone(),
+            model: it.model.clone(),
+            tty: None,
+        });
+        Message {
+            id: MessageId::new(self.new_id("msg")),
+            thread,
+            sender: from.map_or_else(EndpointId::system, |it| it.id.clone()),
+            life: from.map_or(0, |it| it.life),
+            from: from.map_or_else(|| "me/relay".into(), Endpoint::address),
+            claims: claims.unwrap_or_default(),
+            created: self.now,
+            expires: self.now.plus(self.limit(Limit::TtlDefaultS)),
+            body,
+            ..Message::default()
+        }
+    }
+
+    /// Stores a message and its deliveries, with no check. Returns their numbers.
+    pub(super) fn post(&mut self, message: &Message, recipients: &[Rc<Endpoint>]) -> Vec<u64> {
+        self.store.add_message(message);
+        let owed = if message.require_reply { Owed::Required } else { Owed::Welcome };
+        let mut seqs = Vec::new();
+        for to in recipients {
+            seqs.push(self.store.add_delivery(&Delivery {
+                endpoint: to.id.clone(),
+                life: to.life,
+                to: to.address(),
+                present: self.presence(to) != Presence::Offline,
+                message: message.id.clone(),
+                sender: message.sender.clone(),
+                expires: message.expires,
+                owed: (message.kind == MessageKind::Request).then_some(owed),
+                ..Delivery::default()
+            }));
+            self.got_mail(to);
+        }
+        self.tell_message(message, recipients);
+        seqs
+    }
+
+    fn got_mail(&mut self, row: &Endpoint) {
+        let now = self.now.whole_second();
+        let row = self.store.edit(row, |row| row.mailed = Some(now));
+        self.stir(&row.id);
+        self.waking_root(&row).filter(|_| row.is_done()).inspect(|root| self.stir(&root.id));
+        self.wake_if_due(&row);
+    }
+
+    /// Gives one inbox's unread messages to another.
+    pub(super) fn move_mail(&mut self, from: &EndpointId, to: &Endpoint) {
+        for mut delivery in self.store.unread(from, 0, self.now).collect::<Vec<_>>() {
+            self.store.edit_delivery(&mut delivery, |it| {
+                (it.endpoint, it.life, it.present) = (to.id.clone(), to.life, true)
+            });
+            self.got_mail(to);
+        }
+    }
+
+    /// Returns whether it was unacknowledged.
+    pub(super) fn acknowledge(&self, delivery: &mut Delivery) -> bool {
+        let (now, was_unread) = (self.now, delivery.acked.is_none());
+        self.store.edit_delivery(delivery, |it| {
+            (it.acked, it.deferred, it.offer) = (it.acked.or(Some(now)), None, None)
+        });
+        was_unread
+    }
+
+    /// Keeps deliveries from other delivery points for a while, and returns the hold's id (8.3).
+    pub(super) fn offer(&self, deliveries: &mut [Delivery]) -> Option<String> {
+        let hold = (!deliveries.is_empty()).then(|| self.new_id("hld"))?;
+        let offer = (hold.clone(), self.now.plus(self.limit(Limit::InjectHoldS)));
+        deliveries
+            .iter_mut()
+            .for_each(|it| self.store.edit_delivery(it, |it| it.offer = Some(offer.clone())));
+        Some(hold)
+    }
+
+    /// Records that an endpoint has been handed messages (12.1).
+    pub(super) fn receive(&self, row: &Endpoint, envelopes: &[Envelope]) {
+        let Some(highest) = envelopes.iter().map(|it| it.hop).max() else { return };
+        let (row, now) = (self.store.latest(row), self.now);
+        let hop = highest.max(self.causal_hop(&row).saturating_sub(1));
+        self.store
+            .edit(&row, |row| (row.received, row.worked) = (Some((hop, now)), now.whole_second()));
+    }
+
+    /// What a sender is told about when a recipient will see its message.
+    pub(super) fn outlook(&self, to: &Endpoint, seq: u64, starting: bool) -> DeliveryView {
+        let presence = self.presence(to);
+        let state = match presence {
+            _ if starting => Outlook::Starting,
+            Presence::Hibernated => Outlook::Running,
+            _ if to.is_done() && self.wake_of(to).is_none() => Outlook::Ended,
+            Presence::Offline => Outlook::Offline,
+            Presence::Online | Presence::Idle => Outlook::Running,
+        };
+        DeliveryView {
+            endpoint: to.id.to_string(),
+            address: to.address(),
+            seq,
+            offline: !starting && self.is_away(to),
+            queued: matches!(presence, Presence::Offline | Presence::Hibernated),
+            last_seen: (!starting).then(|| to.seen.stamp()),
+            state: to.is_agent().then_some(state),
+            wake: to
+                .wakes
+                .declined
+                .as_ref()
+                .map(|_| "declined".into())
+                .or_else(|| self.wake_of(to)),
+            idle: presence == Presence::Idle,
+            hibernated: presence == Presence::Hibernated,
+            wake_eta_s: to.hibernation.as_ref().and_then(|it| it.eta_s),
+        }
+    }
+}

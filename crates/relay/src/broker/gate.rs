@@ -1,0 +1,221 @@
+//! Where a send meets the judge (15.1, 15.5, 15.6).
+
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, Held, Redacted};
+
+use super::caller::Caller;
+use super::dispatch::Step;
+use super::io::Ticket;
+use super::route::Route;
+use super::send::Purpose;
+use super::{Broker, Effect};
+use crate::judge::{self, Boundary, Fail, JudgeSettings, Mode, Ruling, Verdict};
+use crate::model::{Draft, Endpoint};
+use crate::{Answered, Question, Result, parse};
+
+const UNAVAILABLE: &str = "judge_unavailable";
+
+/// What the gate makes of a send.
+pub(super) enum Gated {
+    /// With the body to deliver instead, if something was redacted.
+    Pass(Option<(String, Redacted)>),
+    Held(Held),
+    /// The model has to be asked first.
+    Refer(Referral),
+}
+
+pub(super) struct Referral {
+    question: Question,
+    filtered: Ruling,
+}
+
+/// A send that waits for the model.
+pub(super) struct Pending {
+    referral: Referral,
+    caller: Caller,
+    draft: Draft,
+    purpose: Purpose,
+}
+
+/// A message that is with the model.
+pub(super) enum Case {
+    Enforced(Ticket, Box<Pending>),
+    /// It has been delivered, and the verdict is only for the log.
+    Shadow {
+        caller: Caller,
+        body: String,
+        filtered: Ruling,
+    },
+}
+
+impl Case {
+    pub(super) fn into_ticket(self) -> Option<Ticket> {
+        if let Self::Enforced(ticket, _) = self { Some(ticket) } else { None }
+    }
+}
+
+impl Referral {
+    pub(super) fn pending(self, caller: &Caller, draft: Draft, purpose: Purpose) -> Step {
+        Step::Judge(Pending { referral: self, caller: caller.clone(), draft, purpose }.into())
+    }
+}
+
+impl Broker {
+    /// `ruling` is the model's, or the human's for a message that they release.
+    pub(super) fn gate(
+        &mut self,
+        caller: &Caller,
+        draft: &Draft,
+        route: &Route,
+        ruling: Option<Ruling>,
+    ) -> Result<Gated> {
+        if let Some(ruling) = ruling {
+            return self.enforce(caller, draft, ruling);
+        }
+        let Some(judge) = self.policy.judge.as_ref().filter(|it| it.mode != Mode::Off) else {
+            return Ok(Gated::Pass(None));
+        };
+        let crossed = route
+            .recipients
+            .iter()
+            .filter_map(|to| judge.boundaries.iter().find(|it| self.crosses(it, &caller.me, to)));
+        let boundaries =
+            Vec::from_iter(crossed.map(|it| format!("{} to {}", it.from.sel, it.to.sel)));
+        if boundaries.is_empty() {
+            return Ok(Gated::Pass(None));
+        }
+        let filtered = judge::prefilter(&draft.body);
+        let question = judge.model.clone().map(|model| {
+            self.spend_budget(judge, &caller.me)?;
+            let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
+            let facts = json!({ "side": "local", "boundary": boundaries, "from": caller.me.address(), "to": to, "flags": filtered.categories });
+            Ok(Question { model, timeout_s: judge.timeout_s, user: Question::ask(&facts, &draft.body, &self.random_hex::<12>()) })
+        });
+        match (judge.mode, question) {
+            (Mode::Enforce, Some(question)) => {
+                return Ok(Gated::Refer(Referral { question: question?, filtered }));
+            }
+            (Mode::Enforce, None) => return self.enforce(caller, draft, filtered),
+            (_, Some(Ok(question))) => self.open_case(
+                Case::Shadow { caller: caller.clone(), body: draft.body.clone(), filtered },
+                question,
+            ),
+            (_, Some(Err(_))) => {
+                self.audit_sparingly("judge_skipped", &[&caller.me], json!({ "budget": "spent" }))
+            }
+            (_, None) => self.audit_ruling("judge_shadow", &caller.me, &draft.body, &filtered),
+        }
+        Ok(Gated::Pass(None))
+    }
+
+    fn crosses(&self, boundary: &Boundary, from: &Endpoint, to: &Endpoint) -> bool {
+        let reach = self.reach();
+        (!boundary.across || from.tree != to.tree)
+            && reach.matches(&boundary.from, from, from)
+            && reach.matches(&boundary.to, from, to)
+    }
+
+    fn spend_budget(&self, judge: &JudgeSettings, sender: &Endpoint) -> Result<()> {
+        let budgets = [
+            (
+                "judge".to_owned(),
+                "`judge.budget` of the policy",
+                [judge.budget.per_minute, judge.budget.per_hour],
+            ),
+            (format!("judge {}", sender.id), "budget for one sender", [30, 300]),
+            (format!("judge tree {}", sender.tree), "budget for one tree", [60, 600]),
+        ];
+        for (key, name, most) in &budgets {
+            if let Some(seconds) = most
+                .iter()
+                .zip([60, 3600])
+                .filter_map(|(most, window)| self.excess(key, *most, window, 1))
+                .max()
+            {
+                return Err(Code::RateLimited
+                    .because(format_args!("the judge's {name} is spent"))
+                    .retry_after(seconds));
+            }
+        }
+        budgets.iter().for_each(|(key, ..)| self.store.tick(key, self.now, 3600, ""));
+        Ok(())
+    }
+
+    fn enforce(&mut self, caller: &Caller, draft: &Draft, ruling: Ruling) -> Result<Gated> {
+        let gated = match ruling.verdict {
+            Verdict::Pass => return Ok(Gated::Pass(None)),
+            Verdict::Redact => Ok(Gated::Pass(Some(ruling.redact(&draft.body)))),
+            Verdict::Hold => Ok(Gated::Held(self.hold(caller, draft, &ruling)?)),
+            Verdict::Refuse => {
+                let mut refusal = Code::JudgeRefused.because(format_args!(
+                    "the judge refused it ({})",
+                    ruling.category_names().join(", ")
+                ));
+                let data = [
+                    ("side", json!("local")),
+                    ("categories", json!(ruling.categories)),
+                    ("reason", json!(ruling.reason)),
+                ];
+                refusal.detail.ruling.extend(data.map(|(name, value)| (name.to_owned(), value)));
+                Err(refusal)
+            }
+        };
+        self.audit_ruling(&format!("judge_{}", ruling.verdict), &caller.me, &draft.body, &ruling);
+        gated
+    }
+
+    fn audit_ruling(&self, event: &str, sender: &Endpoint, body: &str, ruling: &Ruling) {
+        let Ruling { verdict, categories, reason, .. } = ruling;
+        let detail: Value = json!({ "verdict": verdict, "categories": categories, "reason": reason, "sha256": parse::sha256(body) });
+        self.audit(event, &[sender], None, detail);
+    }
+
+    pub(super) fn refer(&mut self, ticket: Ticket, pending: Pending) {
+        let question = pending.referral.question.clone();
+        self.open_case(Case::Enforced(ticket, pending.into()), question);
+    }
+
+    fn open_case(&mut self, case: Case, question: Question) {
+        self.errands += 1;
+        self.cases.insert(self.errands, case);
+        self.effects.push(Effect::Judge { case: self.errands, question });
+    }
+
+    pub(super) fn hear_judge(&mut self, case: u64, answer: Answered) {
+        match self.cases.remove(&case) {
+            None => {}
+            Some(Case::Shadow { caller, body, filtered }) => {
+                self.audit_ruling(
+                    "judge_shadow",
+                    &caller.me,
+                    &body,
+                    &self.ruling(answer, &body, filtered),
+                );
+            }
+            Some(Case::Enforced(ticket, pending)) => {
+                let Pending { referral, caller, draft, purpose } = *pending;
+                let ruling = self.ruling(answer, &draft.body, referral.filtered);
+                if ruling.reason == UNAVAILABLE && ruling.verdict == Verdict::Pass {
+                    self.audit_ruling("judge_skipped", &caller.me, &draft.body, &ruling);
+                }
+                let step = self.same_sender(&caller.me.id, caller.me.life).and_then(|me| {
+                    self.submit(&Caller { me, ..caller }, draft, purpose, Some(ruling))
+                });
+                self.conclude(ticket, step);
+            }
+        }
+    }
+
+    fn ruling(&self, answer: Answered, body: &str, filtered: Ruling) -> Ruling {
+        let read = match answer {
+            Answered::NoKey => return filtered,
+            Answered::Text(json) => judge::read_answer(&json, body, &filtered),
+            Answered::Nothing => None,
+        };
+        read.unwrap_or_else(|| {
+            let unjudged = Ruling { reason: UNAVAILABLE.into(), ..filtered.leniently() };
+            let closed = self.policy.judge.as_ref().is_some_and(|it| it.fail == Fail::Closed);
+            if closed { Ruling { verdict: Verdict::Hold, ..unjudged } } else { unjudged }
+        })
+    }
+}

@@ -1,0 +1,337 @@
+//! `grant`, and what a spawner asks about its worker before the exit (9.1, 9.2, 9.5).
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Instance, Labels, Limit, check_handle, clean};
+use skep_protocol::{redact, refuse, require};
+
+use super::caller::{Caller, local_handle};
+use super::status::checked_title;
+use super::{Broker, base_36};
+use crate::model::{Endpoint, EndpointId, Grant, GrantId, HELD_WAKE, Spawn};
+use crate::scope::{Cap, Dir, ScopeRequest, Setter};
+use crate::{Result, parse};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct GrantParams {
+    name: Option<String>,
+    labels: Labels,
+    title: Option<String>,
+    under: Option<String>,
+    #[serde(flatten)]
+    lists: ScopeRequest,
+    groups: Vec<String>,
+    ttl_s: Option<u64>,
+    bind_process: Option<Instance>,
+    spawn: bool,
+    /// skep's addition: `bind_process` only runs the worker and reports its exit.
+    supervised: bool,
+    no_push: bool,
+    prompt: Option<String>,
+    peek: Option<PeekLevel>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum PeekLevel {
+    Local,
+}
+
+#[derive(Deserialize)]
+pub(super) struct SteersParams {
+    grant: String,
+    #[serde(default)]
+    take: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct EndParams {
+    endpoint: String,
+}
+
+impl Broker {
+    pub(super) fn grant(&mut self, caller: &Caller, params: GrantParams) -> Result<Value> {
+        caller.require_terminal_if_human("start a worker")?;
+        let ttl = params.ttl_s.unwrap_or(self.limit(Limit::GrantTtlS));
+        require!(
+            (1..=self.limit(Limit::GrantTtlS)).contains(&ttl),
+            InvalidParams,
+            "`ttl_s` is from 1, and {}",
+            self.cite(Limit::GrantTtlS)
+        );
+        require!(
+            params.bind_process.iter().all(Instance::is_full),
+            InvalidParams,
+            "`bind_process` is pid:<pid>:<start>"
+        );
+        require!(
+            params.peek.is_none() || caller.may_widen(),
+            ScopeRefused,
+            "a process below an agent may not turn peek on"
+        );
+        require!(params.groups.len() <= 64, InvalidParams, "`groups` has at most 64 names");
+        params.name.iter().try_for_each(|name| {
+            parse::no_credential("name", name).and_then(|()| check_handle(name))
+        })?;
+        self.check_labels(&params.labels)?;
+        let parent = self.parent_for(caller, params.under.as_deref())?;
+        let supervised = params.spawn && params.supervised && params.bind_process.is_some();
+        if let Some(name) = params.name.as_ref().filter(|_| supervised) {
+            self.check_name_is_free(name, parent.as_deref())?;
+        }
+        let mut random = [0; 8];
+        self.host.random(&mut random);
+        let spawn = params.spawn.then(|| Spawn {
+            key: base_36(u64::from_le_bytes(random), 6),
+            pushes: !params.no_push,
+            supervised,
+            mailbox: EndpointId::new(self.new_id("ep")),
+            thread: self.new_id("thr"),
+            runs: 0,
+            handback: None,
+        });
+        let (token, hash) = self.new_token("krt");
+        let grant = Grant {
+            id: GrantId::new(hash),
+            issuer: caller.me.id.clone(),
+            under: parent.as_ref().map(|parent| parent.id.clone()),
+            created: self.now,
+            expires: self.now.plus(ttl),
+            title: params.title.as_deref().map(checked_title).transpose()?.flatten(),
+            caps: self.granted_caps(caller, &params.lists)?,
+            groups: params
+                .groups
+                .iter()
+                .map(|name| Ok(self.run_by(caller, name)?.id))
+                .collect::<Result<_>>()?,
+            allows: caller.may_widen(),
+            prompt: params
+                .prompt
+                .filter(|_| params.peek.is_some())
+                .map(|text| redact(clean::head(&text, 65_536))),
+            peek: params.peek.is_some(),
+            name: params.name,
+            labels: params.labels,
+            process: params.bind_process,
+            spawn,
+            spender: None,
+            revoked: false,
+        };
+        self.store.put_grant(&grant);
+        self.audit(
+            "scope_grant",
+            &[&caller.me],
+            None,
+            json!({ "name": grant.name, "spawn": params.spawn, "auth": caller.auth.to_string() }),
+        );
+        let mut result = json!({ "token": token, "env": { "SCP_GRANT": token } });
+        grant.name.iter().for_each(|name| result["env"]["SCP_NAME"] = json!(name));
+        grant.spawn.iter().for_each(|spawn| {
+            result["steer"] = json!({ "key": spawn.key, "parent": caller.me.address() })
+        });
+        Ok(result)
+    }
+
+    /// The human may name themselves, which makes the worker a root.
+    fn parent_for(&self, caller: &Caller, under: Option<&str>) -> Result<Option<Rc<Endpoint>>> {
+        let Some(under) = under else {
+            require!(
+                caller.me.is_agent(),
+                InvalidParams,
+                "the human names `under`: an agent, or `me/` for a root"
+            );
+            return Ok(Some(caller.me.clone()));
+        };
+        let parent = self.find(caller, under)?;
+        require!(
+            caller.is_tty() || self.reach().is_or_below(&caller.me, &parent.id),
+            ScopeRefused,
+            "a grant places under its issuer, or under one of the issuer's descendants"
+        );
+        Ok(Some(parent).filter(|parent| parent.is_agent()))
+    }
+
+    /// A worker that had to take `name-2` would never get what its spawner sends to `name`.
+    fn check_name_is_free(&mut self, name: &str, parent: Option<&Endpoint>) -> Result<()> {
+        let is_starting = self
+            .store
+            .pending_grants()
+            .iter()
+            .any(|grant| grant.name.as_deref() == Some(name) && self.is_starting(grant));
+        let can_take = |broker: &Self, row: &Endpoint| {
+            let is_over =
+                row.hook_ended.is_some() || !broker.within(row.seen, Limit::RestartGraceS);
+            let is_spawned = row.grant.is_some() && row.parent.as_ref() == parent.map(|it| &it.id);
+            is_spawned && is_over && broker.is_vacant(row) && row.hibernation.is_none()
+        };
+        let is_free = self.occupant(name).is_none_or(|row| can_take(self, &row));
+        require!(
+            is_free && !is_starting,
+            InvalidParams,
+            "the name `{name}` is taken; choose another"
+        );
+        Ok(())
+    }
+
+    fn granted_caps(&self, caller: &Caller, request: &ScopeRequest) -> Result<Vec<Cap>> {
+        // Without its own caps, the worker of a narrow-only issuer gets the policy's child default.
+        let is_preset =
+            self.policy.defaults.child_default.is_some_and(|preset| preset.list().is_some());
+        if is_preset && !caller.may_widen() {
+            return Ok(Vec::new());
+        }
+        let mut caps = Vec::new();
+        let lists = request.lists(self.policy.defaults.symmetric)?;
+        for dir in Dir::BOTH {
+            let Some(list) = lists[dir].as_ref().and_then(|spec| spec.0.as_ref()) else { continue };
+            let mut entries = self.entries(caller, list, None)?;
+            for entry in entries
+                .iter_mut()
+                .filter(|entry| request.allow.iter().flatten().any(|sel| *sel == entry.sel))
+            {
+                entry.via = caller.may_widen().then(|| caller.me.id.clone());
+            }
+            caps.push(self.new_cap(dir, Setter::Endpoint(caller.me.id.clone()), entries));
+        }
+        Ok(caps)
+    }
+
+    /// Whether a spawn runs whose worker has not joined.
+    pub(super) fn is_starting(&self, grant: &Grant) -> bool {
+        grant.spawn.is_some() && grant.is_open(self.now) && self.runs(grant.process.as_ref())
+    }
+
+    pub(super) fn runs(&self, process: Option<&Instance>) -> bool {
+        process.and_then(Instance::pid).is_some_and(|pid| self.host.is_running(pid))
+    }
+
+    /// The issuer's spawn of that name, if it is starting (7.3).
+    pub(super) fn starting(&self, issuer: &Endpoint, address: &str) -> Option<Grant> {
+        let is_it = |grant: &Grant| {
+            grant.issuer == issuer.id
+                && grant.name.is_some()
+                && grant.name.as_deref() == local_handle(address)
+        };
+        self.store
+            .pending_grants()
+            .into_iter()
+            .rev()
+            .find(|grant| is_it(grant) && self.is_starting(grant))
+    }
+
+    /// A starting worker, as the endpoint that it will be. It is in no table.
+    pub(super) fn stand_in(&self, grant: &Grant) -> Endpoint {
+        let id = grant.spawn.as_ref().map(|spawn| spawn.mailbox.clone()).unwrap_or_default();
+        let parent = grant.under.as_ref().and_then(|parent| self.store.endpoint(parent));
+        Endpoint {
+            handle: grant.worker_name().into(),
+            labels: grant.labels.clone(),
+            title: grant.title.clone(),
+            tree: parent.as_ref().map_or_else(|| id.clone(), |parent| parent.tree.clone()),
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            parent: grant.under.clone(),
+            seen: grant.created,
+            id,
+            ..Endpoint::default()
+        }
+    }
+
+    /// A spawn grant that the caller may report on, and its spender.
+    pub(super) fn own_spawn(
+        &self,
+        caller: &Caller,
+        token: &str,
+    ) -> Result<(Grant, Spawn, Option<Rc<Endpoint>>)> {
+        let grant = self.store.grant(&GrantId::new(parse::sha256(token)));
+        let Some((spawn, grant)) = grant.and_then(|grant| Some((grant.spawn.clone()?, grant)))
+        else {
+            refuse!(NotFound, "there is no such spawn grant")
+        };
+        let worker = grant.spender.as_ref().and_then(|id| self.store.endpoint(id));
+        let is_bound = !caller.sees_all() || caller.is_tty();
+        let is_above =
+            worker.as_ref().is_some_and(|worker| self.reach().is_above(&caller.me.id, worker));
+        // A supervisor may outlive the session that started it, and is known by its process.
+        let is_supervisor =
+            || spawn.supervised && self.descent(caller.connection).own == grant.process;
+        require!(
+            (is_bound && (caller.me.id == grant.issuer || is_above)) || is_supervisor(),
+            Unauthorized,
+            "only a grant's issuer, or one above its worker, reports on it"
+        );
+        require!(
+            !grant.revoked || grant.spender.is_none(),
+            Unauthorized,
+            "a new spawn holds its endpoint"
+        );
+        Ok((grant, spawn, worker))
+    }
+
+    pub(super) fn spawn_steers(&mut self, caller: &Caller, params: SteersParams) -> Result<Value> {
+        let (grant, _, worker) = self.own_spawn(caller, &params.grant)?;
+        let mut steers = Vec::new();
+        if let Some(worker) = &worker {
+            let unread =
+                self.store.unread(&worker.id, 0, self.now).filter(|it| it.sender == grant.issuer);
+            for mut delivery in unread.take(self.most(Limit::InboxPage)).collect::<Vec<_>>() {
+                steers.extend(self.envelope(&delivery));
+                if params.take {
+                    self.acknowledge(&mut delivery);
+                }
+            }
+        }
+        let (session, transcript) =
+            worker.as_ref().map(|it| (&it.harness_session, &it.transcript)).unzip();
+        Ok(
+            json!({ "session": session, "steers": steers, "transcript": transcript, "joined": worker.is_some() }),
+        )
+    }
+
+    /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
+    pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndParams) -> Result<Value> {
+        let is_it = |grant: &Grant| {
+            grant.name.as_deref() == local_handle(&params.endpoint) && self.is_starting(grant)
+        };
+        let starting = self.store.pending_grants().into_iter().rev().find(is_it);
+        let (worker, grant) = match starting
+            .filter(|grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer))
+        {
+            Some(grant) => (self.stand_in(&grant).into(), Some(grant)),
+            None => {
+                let worker = self.find_agent(caller, Some(&params.endpoint))?;
+                let grant = worker.grant.as_ref().and_then(|id| self.store.grant(id));
+                (worker, grant)
+            }
+        };
+        let is_issuer = grant
+            .as_ref()
+            .is_some_and(|grant| grant.issuer == caller.me.id && caller.me.is_agent());
+        require!(
+            caller.is_tty() || is_issuer || self.reach().is_above(&caller.me.id, &worker),
+            Unauthorized,
+            "only its spawner, one above it, or the human at a terminal ends {}",
+            worker.address()
+        );
+        let slept = worker.hibernation.as_ref().is_some_and(|it| it.provider == "spawn");
+        let held = slept || worker.has_wake(HELD_WAKE);
+        if slept {
+            self.rouse(&worker, "ended");
+        }
+        if worker.has_wake(HELD_WAKE) {
+            let wakers: Vec<_> =
+                self.connections.iter().filter(|(_, it)| it.is_waker).map(|(id, _)| *id).collect();
+            self.disconnect(&worker.id, |id| wakers.contains(id));
+            self.store.edit(&worker, |row| (row.wake, row.durable) = (None, None));
+        }
+        let detail = json!({ "by": caller.me.address(), "target": worker.address(), "held": held });
+        self.audit("spawn_end", &[&worker, &caller.me], None, detail);
+        let supervisor =
+            grant.filter(|it| it.is_supervised() && it.is_running()).and_then(|it| it.process);
+        Ok(
+            json!({ "endpoint": self.view(caller, &self.store.latest(&worker)), "held": held, "supervisor": supervisor }),
+        )
+    }
+}

@@ -1,0 +1,254 @@
+//! `spawn_exit`: what a spawner is told when its worker has exited (9.3).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Limit, State, Status, clean};
+use skep_protocol::{redact, require};
+
+use super::caller::Caller;
+use super::{Broker, base_36};
+use crate::Result;
+use crate::model::{Delivery, Endpoint, Grant, HELD_WAKE, Message, MessageId, Spawn, Time};
+
+#[derive(Deserialize)]
+pub(super) struct ExitParams {
+    grant: String,
+    #[serde(flatten)]
+    exit: Exit,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Exit {
+    code: u8,
+    output: Option<String>,
+    stderr: Option<String>,
+    unapplied: Option<Vec<MessageId>>,
+    /// When each run that the spawn resumed ended.
+    exits: Option<Vec<Time>>,
+    started: Option<bool>,
+    run: Option<u64>,
+    reply_to: Option<MessageId>,
+}
+
+impl Broker {
+    pub(super) fn spawn_exit(
+        &mut self,
+        caller: &Caller,
+        ExitParams { grant, exit }: ExitParams,
+    ) -> Result<Value> {
+        require!(exit.run != Some(0), InvalidParams, "`run` counts from 1");
+        require!(
+            exit.exits.iter().all(|times| times.len() <= 8),
+            InvalidParams,
+            "`exits` has at most 8 times"
+        );
+        let fits = exit.unapplied.iter().all(|ids| ids.len() <= self.most(Limit::InboxPage));
+        require!(fits, InvalidParams, "`unapplied` is too long: {}", self.cite(Limit::InboxPage));
+        let (grant, spawn, worker) = self.own_spawn(caller, &grant)?;
+        let mut result = json!({
+            "joined": worker.is_some(),
+            "name": worker.as_ref().map(|it| &it.handle).or(grant.name.as_ref()),
+            "endpoint": worker.as_ref().map(|it| it.address()),
+        });
+        result["handback"] = json!(self.hand_back(grant, spawn, worker.as_deref(), &exit));
+        Ok(result)
+    }
+
+    /// A supervisor that is killed cannot report, and its spawner would wait in silence.
+    pub(super) fn report_lost_spawns(&mut self) {
+        for mut grant in self.store.pending_grants() {
+            let Some(spawn) = grant.spawn.clone() else { continue };
+            if grant.process.is_none() || self.runs(grant.process.as_ref()) {
+                continue;
+            }
+            if spawn.supervised {
+                let worker = grant.spender.as_ref().and_then(|id| self.store.endpoint(id));
+                let stderr =
+                    Some("its supervisor was killed, so its output and exit code are lost".into());
+                self.hand_back(
+                    grant,
+                    spawn,
+                    worker.as_deref(),
+                    &Exit { code: 255, stderr, ..Exit::default() },
+                );
+            } else if grant.spender.is_none() {
+                grant.revoked = true;
+                self.store.put_grant(&grant);
+            }
+        }
+    }
+
+    fn hand_back(
+        &mut self,
+        mut grant: Grant,
+        mut spawn: Spawn,
+        worker: Option<&Endpoint>,
+        exit: &Exit,
+    ) -> Option<MessageId> {
+        let run = exit.run.unwrap_or(1);
+        if run <= spawn.runs {
+            return None;
+        }
+        let lost = self.store.drop_deliveries(&spawn.mailbox);
+        let message = self
+            .handback(&grant, &spawn, worker, exit, lost)
+            .filter(|_| exit.started != Some(false));
+        let id = message.as_ref().map(|message| message.id.clone());
+        spawn.handback = spawn.handback.or(id.clone());
+        (spawn.runs, grant.prompt) = (run, None);
+        grant.revoked |= worker.is_none();
+        grant.spawn = Some(spawn);
+        self.store.put_grant(&grant);
+        let issuer = self.reach().living(&grant.issuer);
+        if let Some((message, issuer)) = message.zip(issuer.as_ref()) {
+            if worker.is_some() {
+                self.count_for_the_day();
+            }
+            self.post(&message, &[issuer.clone()]);
+        }
+        if let Some(worker) = worker {
+            self.mark_exited(worker, exit.code);
+        }
+        let about: Vec<&Endpoint> = worker.into_iter().chain(issuer.as_deref()).collect();
+        self.audit(
+            "spawn_exit",
+            &about,
+            id.as_ref().map(ToString::to_string),
+            json!({ "code": exit.code, "run": run }),
+        );
+        issuer.inspect(|issuer| self.stir(&issuer.id));
+        id
+    }
+
+    fn mark_exited(&mut self, worker: &Endpoint, code: u8) {
+        let earlier = worker.status.as_ref().and_then(|status| status.note.as_deref());
+        let earlier = earlier.map(|note| {
+            note.strip_prefix("exited ")
+                .map_or(note, |rest| rest.split_once(": ").unwrap_or_default().1)
+        });
+        let note = match earlier.filter(|note| !note.is_empty()) {
+            Some(note) => format!("exited {code}: {note}"),
+            None => format!("exited {code}"),
+        };
+        let note = Some(clean::head(&note, self.most(Limit::NoteChars)).into());
+        self.set_status(worker, Some(Status { state: State::Done, note }));
+        self.end_hook_session(worker);
+    }
+
+    fn handback(
+        &self,
+        grant: &Grant,
+        spawn: &Spawn,
+        worker: Option<&Endpoint>,
+        exit: &Exit,
+        lost: usize,
+    ) -> Option<Message> {
+        let since = format!("msg_{}", base_36(grant.created.0.unsigned_abs(), 9));
+        let between = |from, to| self.store.between(from, to, &since);
+        let (steers, reports) = worker
+            .map(|it| (between(&grant.issuer, &it.id), between(&it.id, &grant.issuer)))
+            .unwrap_or_default();
+        let is_first = exit.run.unwrap_or(1) == 1;
+        let answered =
+            exit.reply_to.as_ref().filter(|id| steers.iter().any(|it| it.message == **id));
+        let reply_to = answered.or(spawn.handback.as_ref()).filter(|_| !is_first);
+        let last = steers.first().into_iter().chain(reports.first()).max_by_key(|it| it.seq);
+        let follows = if is_first { last.map(|it| &it.message) } else { reply_to };
+        let thread = follows
+            .and_then(|id| self.store.message(id))
+            .map_or_else(|| spawn.thread.clone(), |it| it.thread);
+        if self.store.thread_length(&thread) >= self.limit(Limit::ThreadMax) {
+            return None;
+        }
+        let (code, output) = (exit.code, clean::output(exit.output.as_deref().unwrap_or_default()));
+        let head = match worker.map(Endpoint::address) {
+            None => {
+                format!("worker {} finished (exit {code}), not a relay agent", grant.worker_name())
+            }
+            Some(who) if !output.is_empty() => format!("worker {who} finished (exit {code})"),
+            Some(who) if is_first && !reports.is_empty() => {
+                format!("worker {who} exited (exit {code}) with no final output")
+            }
+            Some(who) => format!("worker {who} exited without replying (exit {code})"),
+        };
+        let unsent = (lost > 0).then(|| {
+            format!("{lost} message(s) you sent it never reached it: it never joined the relay")
+        });
+        let stderr = clean::output(exit.stderr.as_deref().unwrap_or_default());
+        let stderr = (!stderr.is_empty() && (worker.is_none() || code != 0)).then(|| {
+            let bytes = self.most(Limit::StderrBytes);
+            format!("stderr (last {} KB):\n{}", bytes / 1024, clean::tail(&stderr, 2 * bytes))
+        });
+        let steered = self.steer_lines(&steers, exit).filter(|_| is_first);
+        let held = worker.filter(|it| it.has_wake(HELD_WAKE)).map(|it| {
+            format!("{} stays resumable: message it to resume its session", it.address())
+        });
+        let (before, after): (Vec<_>, Vec<_>) = (
+            [Some(head), unsent].into_iter().flatten().collect(),
+            [stderr.clone(), steered, held].into_iter().flatten().collect(),
+        );
+        let rest: usize = if stderr.is_some() {
+            before.iter().chain(&after).map(|part| part.len() + 2).sum()
+        } else {
+            0
+        };
+        let output = clean::tail(&output, self.most(Limit::HandbackBytes).saturating_sub(rest));
+        let parts: Vec<_> = before
+            .into_iter()
+            .chain([output])
+            .chain(after)
+            .filter(|part| !part.is_empty())
+            .collect();
+        let mut message = self.letter(worker, thread, parts.join("\n\n"));
+        message.hop = worker.map_or(0, |it| self.causal_hop(it).min(self.limit(Limit::HopMax)));
+        Some(Message { reply_to: reply_to.cloned(), handback: Some(spawn.pushes), ..message })
+    }
+
+    /// What became of each of the spawner's messages. `steers` is newest first.
+    fn steer_lines(&self, steers: &[Delivery], exit: &Exit) -> Option<String> {
+        let is_unapplied = |it: &&Delivery| {
+            it.acked.is_none() || exit.unapplied.iter().flatten().any(|id| *id == it.message)
+        };
+        let (unapplied, read): (Vec<_>, Vec<_>) = steers.iter().rev().partition(is_unapplied);
+        let read = read.into_iter().filter_map(|it| {
+            let how = if it.deferred.is_some() && exit.code != 0 { "delivered" } else { "read" };
+            let at = it.acked?.stamp().to_zoned(self.host.time_zone());
+            Some(format!("your steer {} was {how} at {}", it.message.short(), at.strftime("%T")))
+        });
+        let unapplied = unapplied.into_iter().filter_map(|it| {
+            let message = self.store.message(&it.message)?;
+            let line = clean::line(&redact(&message.body));
+            let text = if line.chars().count() > 120 {
+                format!("{}...", clean::head(&line, 120))
+            } else {
+                line
+            };
+            Some(format!(
+                "steer not applied: \"{text}\" ({}, {})",
+                message.id.short(),
+                self.lateness(&message, it, exit)
+            ))
+        });
+        let most = self.most(Limit::InboxPage);
+        let lines: Vec<_> = read.take(most).chain(unapplied.take(most)).collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    }
+
+    fn lateness(&self, steer: &Message, delivery: &Delivery, exit: &Exit) -> String {
+        let exits = exit
+            .exits
+            .as_deref()
+            .filter(|times| !times.is_empty())
+            .unwrap_or(std::slice::from_ref(&self.now));
+        let Some(exited) = exits.iter().filter(|at| **at >= steer.created).min() else {
+            return "arrived after it exited".into();
+        };
+        let seconds = match (exited.0 - steer.created.0) / 1000 {
+            0 => "under 1".to_owned(),
+            seconds => seconds.to_string(),
+        };
+        let worked_since = self.store.tools(&delivery.endpoint, [steer.created, self.now], 1);
+        let why = if worked_since.is_empty() { "after its last step" } else { "unread" };
+        format!("arrived {seconds} s before it exited, {why}")
+    }
+}

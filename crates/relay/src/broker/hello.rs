@@ -1,0 +1,259 @@
+//! `hello`: binding a connection (5.3, 6.6, 6.7).
+
+use std::rc::Rc;
+
+use serde_json::{Map, Value, json};
+use skep_protocol::scp::{Claim, Hello, Instance, Limit, PROTOCOL, frame};
+use skep_protocol::{refuse, require};
+
+use super::caller::{Auth, Binding, Caller};
+use super::claim::Manner;
+use super::{Broker, ConnectionId, Descent};
+use crate::model::{Endpoint, GrantId};
+use crate::{Result, parse};
+
+const CAPABILITIES: [&str; 7] = ["inbox.wait", "ask", "scopes", "groups", "peek", "judge", "holds"];
+
+/// A binding, and what the greeting says of it besides.
+type Bound = (Binding, Value);
+
+fn brief(endpoint: &Endpoint, auth: Auth) -> Bound {
+    (Binding::brief(endpoint, auth), json!({}))
+}
+
+impl Broker {
+    pub(super) fn hello(
+        &mut self,
+        connection: ConnectionId,
+        params: Map<String, Value>,
+    ) -> Result<Value> {
+        require!(
+            self.binding(connection).is_none(),
+            InvalidParams,
+            "this connection has said hello"
+        );
+        require!(
+            params.get("protocol").is_some_and(|name| name == PROTOCOL),
+            InvalidParams,
+            "this relay speaks {PROTOCOL}"
+        );
+        let hello: Hello = parse::typed(params.into())?;
+        self.check_keys("lineage", &hello.lineage)?;
+        self.check_keys("self", &hello.attested)?;
+        hello.cwd.iter().try_for_each(|cwd| parse::at_most("cwd", cwd, 4096))?;
+        let (binding, mut greeting) = self.atomically(|broker| broker.bind(connection, &hello))?;
+        let binding = Binding { cwd: hello.cwd, counts: binding.counts && !hello.brief, ..binding };
+        self.connections.entry(connection).and_modify(|it| it.binding = Some(binding));
+        let mut caller = self.caller(connection)?;
+        caller.me = self.touch(&caller);
+        let is_bound = !matches!(caller.auth, Auth::Observer | Auth::Onlooker);
+        greeting["endpoint"] = json!(is_bound.then(|| self.view(&caller, &caller.me)));
+        greeting["capabilities"] = json!(CAPABILITIES);
+        greeting["server_time"] = json!(self.now.stamp());
+        greeting["limits"] = json!(self.settings.limits);
+        greeting["preamble"] = frame::PREAMBLE.into();
+        greeting["broker"] = self.about();
+        Ok(greeting)
+    }
+
+    pub(super) fn about(&self) -> Value {
+        let mut about = self.settings.about.clone();
+        about.insert("policy".into(), self.policy_state());
+        about.into()
+    }
+
+    pub(super) fn check_keys(&self, name: &str, keys: &[Instance]) -> Result<()> {
+        require!(
+            keys.len() <= self.most(Limit::LineageMax),
+            InvalidParams,
+            "`{name}` is too long: {}",
+            self.cite(Limit::LineageMax)
+        );
+        keys.iter().try_for_each(|key| parse::at_most(name, &key.0, 128))
+    }
+
+    /// The first mode of 6.6 that applies.
+    fn bind(&mut self, connection: ConnectionId, hello: &Hello) -> Result<Bound> {
+        let thread = hello.harness_session.as_deref();
+        let attested = self.place(&hello.attested, thread);
+        if hello.transient || hello.join.is_some() {
+            let alone = hello.transient && !hello.human && !hello.observe && hello.resume.is_none();
+            let Some(claim) = hello.claim.as_deref().filter(|_| alone) else {
+                refuse!(
+                    InvalidParams,
+                    "a hook sends `transient` and `claim`, without `human`, `observe` or `resume`"
+                )
+            };
+            return self.bind_hook(connection, claim, hello);
+        }
+        if hello.observe {
+            return self.bind_observer(hello, attested);
+        }
+        if let Some(agent) = self.place(&hello.lineage, thread).filter(|_| hello.human) {
+            return Ok(brief(&agent, Auth::Lineage));
+        }
+        if let Some(agent) = self.agent_by_lineage(hello) {
+            let is_own = attested.is_some_and(|own| own.id == agent.id);
+            return Ok(brief(&agent, if is_own { Auth::Attested } else { Auth::Lineage }));
+        }
+        if let Some(token) = &hello.resume {
+            let found = self.store.by_token(&parse::sha256(token)).filter(|it| !it.is_gone());
+            let Some(agent) = found else {
+                refuse!(Unauthorized, "this resume token is not known")
+            };
+            self.audit("resume", &[&agent], None, json!({}));
+            return Ok((
+                Binding { counts: true, ..Binding::brief(&agent, Auth::Session) },
+                json!({}),
+            ));
+        }
+        if hello.human {
+            return self.bind_human(connection, hello);
+        }
+        let Some(claim) = &hello.claim else {
+            refuse!(InvalidParams, "hello needs one of `claim`, `resume`, `human` and `observe`")
+        };
+        let claimed = self.claim(claim, Manner::Connecting)?;
+        let vouched = claim.grant.is_some() || claim.ticket.is_some();
+        let binding =
+            Binding { counts: true, vouched, ..Binding::brief(&claimed.endpoint, Auth::Session) };
+        Ok((binding, claimed.token.map_or(json!({}), |token| json!({ "token": token }))))
+    }
+
+    fn bind_hook(
+        &mut self,
+        connection: ConnectionId,
+        claim: &Claim,
+        hello: &Hello,
+    ) -> Result<Bound> {
+        let claimed = self.claim(claim, Manner::Hook)?;
+        let is_holder = claimed.endpoint.is_held_by(claim.process.as_ref());
+        if let Some(join) = &hello.join {
+            require!(
+                is_holder && claim.subagent.is_none(),
+                Unauthorized,
+                "only a session's own shell joins it"
+            );
+            self.join(
+                &Caller { connection, me: claimed.endpoint.clone(), auth: Auth::Session },
+                join,
+            )?;
+        }
+        let (binding, mut extra) =
+            brief(&claimed.endpoint, if is_holder { Auth::Hook } else { Auth::ForeignHook });
+        for (flag, holds) in [("subagent", claim.subagent.is_some()), ("created", claimed.created)]
+        {
+            if holds {
+                extra[flag] = true.into();
+            }
+        }
+        Ok((binding, extra))
+    }
+
+    fn bind_observer(&self, hello: &Hello, attested: Option<Rc<Endpoint>>) -> Result<Bound> {
+        if let Some(ticket) = &hello.ticket {
+            let Some((run, agent)) = self.woken_by(ticket) else {
+                refuse!(Unauthorized, "this wake ticket is not in use")
+            };
+            return Ok((
+                Binding { run: Some(run), ..Binding::brief(&agent, Auth::Attested) },
+                json!({}),
+            ));
+        }
+        if let Some(token) = &hello.grant {
+            let Some(agent) = attested.filter(|agent| self.grant_binds(token, agent)) else {
+                refuse!(Unauthorized, "this grant was not spent by the agent that you run in")
+            };
+            return Ok((Binding::brief(&agent, Auth::Attested), json!({ "grant_bound": true })));
+        }
+        Ok(match (attested, self.place(&hello.lineage, hello.harness_session.as_deref())) {
+            (Some(agent), _) => brief(&agent, Auth::Attested),
+            (None, Some(agent)) => brief(&agent, Auth::Onlooker),
+            (None, None) => brief(&self.human(), Auth::Observer),
+        })
+    }
+
+    /// The specification takes the client's word. skep also asks the kernel, so that an agent that
+    /// leaves its lineage out is still that agent.
+    fn bind_human(&self, connection: ConnectionId, hello: &Hello) -> Result<Bound> {
+        let descent = self.descent(connection);
+        let own_and_above: Vec<_> = descent.own.iter().chain(&descent.ancestors).cloned().collect();
+        let is_spawn = |key: &Instance| {
+            self.store.grants_bound_to(key).iter().any(|grant| grant.is_supervised())
+        };
+        for key in &own_and_above {
+            // A supervisor reports for whoever started it, though its worker may have joined as it.
+            let is_own = descent.own.as_ref() == Some(key);
+            if is_own && is_spawn(key) {
+                continue;
+            }
+            if let Some(agent) =
+                self.place(std::slice::from_ref(key), hello.harness_session.as_deref())
+            {
+                return Ok(brief(&agent, Auth::Lineage));
+            }
+            // A person's own shell that joined and left is theirs again. A harness is not.
+            let has_left = self
+                .store
+                .by_process(key)
+                .iter()
+                .any(|it| it.left && it.harness.as_deref() != Some("shell"));
+            require!(
+                !has_left,
+                Unauthorized,
+                "this session has left the relay; `skep join` brings it back"
+            );
+            require!(
+                !is_spawn(key),
+                Unauthorized,
+                "this process runs below a spawned worker, so it is not the human"
+            );
+        }
+        require!(
+            !descent.in_task,
+            Unauthorized,
+            "this process runs inside a task, so it is not the human"
+        );
+        let auth = if hello.tty { Auth::Tty } else { Auth::Unverified };
+        Ok((Binding { counts: true, ..Binding::brief(&self.human(), auth) }, json!({})))
+    }
+
+    pub(super) fn descent(&self, connection: ConnectionId) -> Descent {
+        let pid = self.connections.get(&connection).and_then(|it| it.pid);
+        pid.map(|pid| self.host.descent(pid)).unwrap_or_default()
+    }
+
+    fn agent_by_lineage(&self, hello: &Hello) -> Option<Rc<Endpoint>> {
+        let claim = hello.claim.as_ref().filter(|claim| claim.process.is_none())?;
+        let agent = self.place(&claim.lineage, hello.harness_session.as_deref())?;
+        let fits =
+            !hello.human && hello.resume.is_none() && claim.handle.as_ref() == Some(&agent.handle);
+        (fits && claim.grant.as_ref().is_none_or(|token| self.grant_binds(token, &agent)))
+            .then_some(agent)
+    }
+
+    /// Whether the agent, or one above it, spent the grant.
+    fn grant_binds(&self, token: &str, agent: &Endpoint) -> bool {
+        let grant =
+            self.store.grant(&GrantId::new(parse::sha256(token))).filter(|grant| !grant.revoked);
+        let spender = grant.and_then(|grant| grant.spender);
+        spender.is_some_and(|spender| spender == agent.id || self.reach().is_above(&spender, agent))
+    }
+
+    /// The agent that holds the nearest of the keys (6.4 rule 4). One harness instance may serve
+    /// several threads, and `thread` picks among them.
+    pub(super) fn place(&self, keys: &[Instance], thread: Option<&str>) -> Option<Rc<Endpoint>> {
+        let holders = |key: &Instance| {
+            let mut holders = self.store.by_process(key);
+            holders.retain(|it| !it.is_gone() && !it.left && it.subagent.is_none());
+            (!holders.is_empty()).then_some(holders)
+        };
+        let holders = keys.iter().filter(|key| key.is_full()).find_map(holders)?;
+        let reporting =
+            |id: Option<&str>| holders.iter().find(|it| it.harness_session.as_deref() == id);
+        match thread {
+            Some(_) if holders.len() > 1 => reporting(thread).or_else(|| reporting(None)).cloned(),
+            _ => holders.first().cloned(),
+        }
+    }
+}

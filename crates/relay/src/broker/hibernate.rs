@@ -1,0 +1,220 @@
+//! Agents that a provider has suspended, and can bring back (19.1).
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Limit, Presence, clean, is_name};
+use skep_protocol::{refuse, require};
+
+use super::Broker;
+use super::caller::Caller;
+use super::claim::fits_harness;
+use super::dispatch::Nothing;
+use crate::model::{Endpoint, Hibernation, WakeLog};
+use crate::{Result, parse};
+
+#[derive(Deserialize)]
+pub(super) struct HibernateParams {
+    endpoint: Option<String>,
+    #[serde(default)]
+    all: bool,
+    wake: String,
+    r#ref: Option<String>,
+    eta_s: Option<u64>,
+}
+
+impl Broker {
+    pub(super) fn check_ref(&self, reference: &str) -> Result<()> {
+        let fits = reference.chars().count() <= self.most(Limit::WakeRefChars)
+            && !reference.contains(|c: char| c.is_control() || clean::is_control(c));
+        require!(
+            fits,
+            InvalidParams,
+            "`ref` has no control characters, and {}",
+            self.cite(Limit::WakeRefChars)
+        );
+        parse::no_credential("ref", reference)
+    }
+
+    pub(super) fn hibernate(&mut self, caller: &Caller, params: HibernateParams) -> Result<Value> {
+        let HibernateParams { endpoint, all, wake, r#ref, eta_s } = params;
+        require!(is_name(&wake, 32, "-"), InvalidParams, "`wake` is a provider's name, or `none`");
+        require!(
+            wake == "none" || self.settings.wakers.contains(&wake),
+            InvalidParams,
+            "this broker has no waker for `{wake}`"
+        );
+        require!(
+            eta_s.is_none_or(|eta| (1..=self.limit(Limit::WakeEtaMaxS)).contains(&eta)),
+            InvalidParams,
+            "`eta_s` is from 1, and {}",
+            self.cite(Limit::WakeEtaMaxS)
+        );
+        r#ref.iter().try_for_each(|reference| self.check_ref(reference))?;
+        let is_human = caller.me.id.is_human();
+        let rows = match (all, &endpoint) {
+            (true, Some(_)) => refuse!(InvalidParams, "give `endpoint` or `all`, not both"),
+            (true, None) if !is_human => {
+                refuse!(ScopeRefused, "only the human hibernates everyone")
+            }
+            (true, None) => {
+                let is_meant =
+                    |row: &Rc<Endpoint>| (row.presence == Presence::Hibernated) == (wake == "none");
+                self.store
+                    .present()
+                    .into_iter()
+                    .filter(|row| row.is_agent() && row.subagent.is_none())
+                    .filter(is_meant)
+                    .collect()
+            }
+            (false, _) if is_human => vec![self.find_agent(caller, endpoint.as_deref())?],
+            (false, _) => vec![self.own_or_named(caller, endpoint.as_deref(), "hibernate")?],
+        };
+        let is_held_so = |row: &Rc<Endpoint>| !all && r#ref.is_some() && row.durable == r#ref;
+        require!(
+            wake != "spawn" || (!all && rows.iter().all(is_held_so)),
+            InvalidParams,
+            "`spawn` hibernates only a durable worker, with the ref of its hold"
+        );
+        let mut views = Vec::new();
+        for row in &rows {
+            let (by, sleep) = (
+                caller.me.address(),
+                Hibernation {
+                    provider: wake.clone(),
+                    reference: r#ref.clone(),
+                    eta_s,
+                    ..Hibernation::default()
+                },
+            );
+            if wake != "none" {
+                self.put_to_sleep(row, sleep, &by);
+            } else if self.clear_hibernation(row) {
+                self.audit(
+                    "unhibernate",
+                    &[row, &caller.me],
+                    None,
+                    json!({ "by": by, "target": row.address() }),
+                );
+            }
+            views.push(self.view(caller, &self.store.latest(row)));
+        }
+        Ok(if all {
+            json!({ "endpoints": views, "mirrored": false })
+        } else {
+            json!({ "endpoint": views.first(), "mirrored": false })
+        })
+    }
+
+    fn put_to_sleep(&mut self, row: &Endpoint, sleep: Hibernation, by: &str) {
+        self.audit(
+            "hibernate",
+            &[row],
+            None,
+            json!({ "by": by, "target": row.address(), "provider": sleep.provider }),
+        );
+        let row = self.store.edit(row, |row| {
+            let same = |old: &Hibernation| {
+                sleep.is_revivable()
+                    && (&old.provider, &old.reference) == (&sleep.provider, &sleep.reference)
+            };
+            match row.hibernation.take().filter(same) {
+                Some(old) => {
+                    (row.hibernation, row.wakes.last) =
+                        (Some(Hibernation { tickets: old.tickets, ..sleep }), None)
+                }
+                None => (row.hibernation, row.wakes) = (Some(sleep), WakeLog::default()),
+            }
+            row.durable = None;
+        });
+        self.announce(&row);
+    }
+
+    /// A spawn that let go of its durable worker without a word has crashed (9.5).
+    pub(super) fn hibernate_if_durable(&mut self, row: &Endpoint) {
+        if row.durable.is_some() {
+            let row = self
+                .store
+                .edit(row, |row| (row.wake, row.waker_grace, row.grace) = (None, None, None));
+            self.put_to_sleep(
+                &row,
+                Hibernation {
+                    provider: "spawn".into(),
+                    reference: row.durable.clone(),
+                    ..Hibernation::default()
+                },
+                "broker",
+            );
+        }
+    }
+
+    /// Returns whether it was hibernated.
+    fn clear_hibernation(&mut self, row: &Endpoint) -> bool {
+        let slept = self.store.latest(row).hibernation.is_some();
+        if slept {
+            self.store.edit(row, |row| (row.hibernation, row.wakes) = (None, WakeLog::default()));
+            self.announce(row);
+        }
+        slept
+    }
+
+    /// Ends a hibernation, because the session has come back or is gone.
+    pub(super) fn rouse(&mut self, row: &Endpoint, how: &str) {
+        if self.clear_hibernation(row) {
+            self.audit("wake_done", &[row], None, json!({ "target": row.address(), "how": how }));
+        }
+    }
+
+    /// The hibernated agent that a wake ticket takes back (6.4 rule 6).
+    pub(super) fn by_ticket(&self, ticket: &str, harness: &str) -> Result<Rc<Endpoint>> {
+        let hash = parse::sha256(ticket);
+        let is_it = |row: &Rc<Endpoint>| {
+            row.hibernation.iter().any(|it| it.tickets.contains(&hash))
+                && fits_harness(row, harness)
+        };
+        let Some(row) = self.store.present().into_iter().find(is_it) else {
+            refuse!(Unauthorized, "this wake ticket is unknown or spent")
+        };
+        require!(
+            !self.is_connected(&row.id),
+            Unavailable,
+            "{} still has a connection; try again",
+            row.address()
+        );
+        Ok(row)
+    }
+
+    pub(super) fn agents(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
+        require!(
+            caller.me.id.is_human(),
+            Unauthorized,
+            "only the human lists what a provider needs to know"
+        );
+        let facts = |row: &Rc<Endpoint>| {
+            let grant = row.grant.as_ref().and_then(|id| self.store.grant(id));
+            json!({
+                "id": row.id,
+                "address": row.address(),
+                "handle": row.handle,
+                "harness": row.harness,
+                "cwd": row.cwd,
+                "parent": row.parent.as_ref().and_then(|id| Some(self.reach().living(id)?.address())),
+                "children": self.store.children(&row.id).iter().filter(|it| it.subagent.is_none() && !it.is_gone()).count(),
+                "harness_session": row.harness_session,
+                "state": row.state(),
+                "presence": self.presence(row),
+                "historic": self.is_historic(row),
+                "worked_at": row.worked.max(row.mailed.unwrap_or_default()).stamp(),
+                "mail_at": row.mailed.map(|at| at.stamp()),
+                "connections": self.connection_count(&row.id),
+                "hibernate": row.hibernation.as_ref().map(|it| &it.provider),
+                "unread": self.store.unread_count(&row.id, self.now),
+                "handed_back": grant.and_then(|it| it.spawn?.handback).is_some(),
+            })
+        };
+        Ok(
+            json!({ "agents": Vec::from_iter(self.store.all_agents().iter().filter(|it| it.subagent.is_none()).map(facts)) }),
+        )
+    }
+}

@@ -1,0 +1,223 @@
+//! The queue of messages that wait for the human's review (15.7).
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, Held, HoldState, HoldView};
+use skep_protocol::{refuse, require};
+
+use super::Broker;
+use super::caller::{Auth, Caller};
+use super::dispatch::Step;
+use super::link::Reference;
+use super::send::Purpose;
+use crate::judge::Ruling;
+use crate::model::{Draft, Endpoint, EndpointId, Hold};
+use crate::{Result, parse};
+
+const MAX_WAITING: u64 = 100;
+const KEPT_SECONDS: u64 = 30 * 86_400;
+
+#[derive(Deserialize)]
+pub(super) struct HoldsParams {
+    state: Option<HoldState>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ReleaseParams {
+    id: String,
+    #[serde(default)]
+    redacted: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RefuseParams {
+    id: String,
+    reason: String,
+}
+
+fn view(hold: &Hold) -> HoldView {
+    HoldView {
+        id: hold.id.clone(),
+        state: hold.state,
+        side: "local".into(),
+        from: hold.from.clone(),
+        to: hold.draft.to.clone(),
+        categories: hold.ruling.category_names(),
+        reason: hold.ruling.reason.clone(),
+        bytes: hold.bytes,
+        sha256: hold.sha256.clone(),
+        redaction_kinds: hold.ruling.kinds(),
+        created_at: hold.created.stamp(),
+        expires_at: hold.created.plus(hold.draft.ttl_s).stamp(),
+        body: None,
+        redactions: None,
+    }
+}
+
+fn require_reviewer(caller: &Caller) -> Result<()> {
+    require!(caller.is_tty(), Unauthorized, "only the human at a terminal reviews held messages");
+    Ok(())
+}
+
+impl Broker {
+    pub(super) fn hold(&self, caller: &Caller, draft: &Draft, ruling: &Ruling) -> Result<Held> {
+        if self.store.waiting_holds(&caller.me.id) >= MAX_WAITING {
+            let why =
+                format_args!("{MAX_WAITING} of your messages already wait for the human's review");
+            return Err(Code::RateLimited.because(why).retry_after(3600));
+        }
+        let hold = Hold {
+            id: self.new_id("hold"),
+            state: HoldState::Held,
+            sender: caller.me.id.clone(),
+            life: caller.me.life,
+            from: caller.me.address(),
+            tty: caller.is_tty(),
+            draft: draft.clone(),
+            bytes: draft.body.len(),
+            sha256: parse::sha256(&draft.body),
+            ruling: ruling.clone(),
+            created: self.now,
+            until: self.now.plus(draft.ttl_s),
+        };
+        self.store.put_hold(&hold);
+        Ok(Held { hold_id: hold.id, side: "local".into() })
+    }
+
+    /// A message's sender, unless another has taken its endpoint since.
+    pub(super) fn same_sender(&self, id: &EndpointId, life: u32) -> Result<Rc<Endpoint>> {
+        self.reach()
+            .living(id)
+            .filter(|it| it.life == life)
+            .ok_or_else(|| Code::NotFound.because("the sender is gone"))
+    }
+
+    pub(super) fn holds(
+        &mut self,
+        caller: &Caller,
+        HoldsParams { state }: HoldsParams,
+    ) -> Result<Value> {
+        require_reviewer(caller)?;
+        self.expire_holds();
+        Ok(
+            json!({ "holds": Vec::from_iter(self.store.holds(state.unwrap_or(HoldState::Held)).iter().map(view)) }),
+        )
+    }
+
+    /// By its id, or by the end of it.
+    fn find_hold(&mut self, caller: &Caller, id: &str) -> Result<Hold> {
+        require_reviewer(caller)?;
+        self.expire_holds();
+        match <[Hold; 1]>::try_from(self.store.holds_ending(id)) {
+            Ok([hold]) if id.len() >= 4 => Ok(hold),
+            _ => refuse!(NotFound, "there is no single hold `{}`", parse::quote(id)),
+        }
+    }
+
+    fn waiting_hold(&mut self, caller: &Caller, id: &str) -> Result<Hold> {
+        let hold = self.find_hold(caller, id)?;
+        require!(
+            hold.state == HoldState::Held,
+            InvalidParams,
+            "that message is no longer held: it was {}",
+            hold.state
+        );
+        Ok(hold)
+    }
+
+    pub(super) fn hold_show(
+        &mut self,
+        caller: &Caller,
+        Reference { id }: Reference,
+    ) -> Result<HoldView> {
+        let hold = self.find_hold(caller, &id)?;
+        let body = Some(hold.draft.body.clone()).filter(|_| hold.state == HoldState::Held);
+        let spans = |body: &String| {
+            hold.ruling
+                .redactions
+                .iter()
+                .map(|(span, kind)| json!({ "quote": body.get(span.clone()), "kind": kind }))
+                .collect()
+        };
+        Ok(HoldView { redactions: body.as_ref().map(spans), body, ..view(&hold) })
+    }
+
+    pub(super) fn hold_release(
+        &mut self,
+        caller: &Caller,
+        ReleaseParams { id, redacted }: ReleaseParams,
+    ) -> Result<Step> {
+        let hold = self.waiting_hold(caller, &id)?;
+        require!(
+            !redacted || !hold.ruling.redactions.is_empty(),
+            InvalidParams,
+            "the judge found nothing to redact in it"
+        );
+        let me = self.same_sender(&hold.sender, hold.life)?;
+        let auth = if hold.tty {
+            Auth::Tty
+        } else if me.is_agent() {
+            Auth::Session
+        } else {
+            Auth::Unverified
+        };
+        let ruling = if redacted { hold.ruling.clone().leniently() } else { Ruling::default() };
+        let sent = self.submit(
+            &Caller { me, auth, ..*caller },
+            hold.draft.clone(),
+            Purpose::Release,
+            Some(ruling),
+        )?;
+        self.resolve_hold(
+            hold,
+            HoldState::Released,
+            if redacted { "was released with redactions" } else { "was released" },
+        );
+        Ok(sent)
+    }
+
+    pub(super) fn hold_refuse(
+        &mut self,
+        caller: &Caller,
+        RefuseParams { id, reason }: RefuseParams,
+    ) -> Result<HoldView> {
+        let hold = self.waiting_hold(caller, &id)?;
+        require!(
+            reason.chars().count() <= 280,
+            InvalidParams,
+            "`reason` is at most 280 characters"
+        );
+        parse::no_credential("reason", &reason)?;
+        Ok(self.resolve_hold(hold, HoldState::Refused, &format!("was refused: {reason}")))
+    }
+
+    pub(super) fn expire_holds(&mut self) {
+        for hold in self.store.expired_holds(self.now) {
+            self.resolve_hold(hold, HoldState::Expired, "expired unreviewed");
+        }
+    }
+
+    fn resolve_hold(&mut self, mut hold: Hold, state: HoldState, fate: &str) -> HoldView {
+        (hold.state, hold.until, hold.draft.body) =
+            (state, self.now.plus(KEPT_SECONDS), String::new());
+        self.store.put_hold(&hold);
+        let sender = self.same_sender(&hold.sender, hold.life).ok();
+        let event = if state == HoldState::Expired { "judge_expire" } else { "judge_override" };
+        self.audit(
+            event,
+            sender.as_deref().as_slice(),
+            Some(hold.id.clone()),
+            json!({ "state": state, "sha256": hold.sha256 }),
+        );
+        if let Some(sender) = sender {
+            self.notify(
+                &sender,
+                None,
+                format!("Your held message to {} ({}) {fate}.", hold.draft.to.join(", "), hold.id),
+            );
+        }
+        view(&hold)
+    }
+}

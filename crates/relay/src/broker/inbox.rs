@@ -1,0 +1,130 @@
+//! `inbox` and `ack` (7.11, 8.4).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, ForSubagent, Inbox, Limit};
+use skep_protocol::{require, value};
+
+use super::Broker;
+use super::caller::Caller;
+use super::dispatch::Step;
+use super::waits::{Patience, Wait};
+use crate::Result;
+use crate::model::{Delivery, Endpoint};
+
+/// A page ends with the body that takes it past this, so that it fits a connection's buffer.
+const PAGE_BYTES: usize = 1 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct InboxParams {
+    after: Option<u64>,
+    limit: Option<usize>,
+    wait_s: Option<f64>,
+    pub(super) offer: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AckParams {
+    seqs: Vec<u64>,
+}
+
+impl Broker {
+    pub(super) fn inbox(&mut self, caller: &Caller, params: InboxParams) -> Result<Step> {
+        require!(params.limit != Some(0), InvalidParams, "`limit` is at least 1");
+        let (now, seconds) = (self.now.whole_second(), params.wait_s.unwrap_or(0.0));
+        self.store.edit(&caller.me, |row| row.worked = now);
+        Ok(Step::Wait(Wait::Inbox(params), seconds))
+    }
+
+    pub(super) fn look_in_inbox(
+        &mut self,
+        caller: &Caller,
+        params: &InboxParams,
+        patience: Patience,
+    ) -> Option<Value> {
+        let after = params.after.unwrap_or(0);
+        let limit = params.limit.unwrap_or(usize::MAX).min(self.most(Limit::InboxPage));
+        let mut deliveries = match patience {
+            Patience::Gone => Vec::new(),
+            _ if params.offer => self.to_push(caller, after, limit),
+            _ => self.to_read(&caller.me, after, limit),
+        };
+        if deliveries.is_empty() && patience == Patience::Left {
+            return None;
+        }
+        deliveries.sort_by_key(|it| it.seq);
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        for envelope in
+            deliveries.iter().take(limit).filter_map(|it| self.inbox_envelope(caller, it))
+        {
+            bytes += envelope.body.text.len();
+            messages.push(envelope);
+            if bytes > PAGE_BYTES {
+                break;
+            }
+        }
+        let next = messages.last().and_then(|it| it.seq).unwrap_or(after);
+        deliveries.retain(|it| params.offer && it.seq <= next);
+        self.receive(&caller.me, &messages);
+        Some(value::json(&Inbox { messages, next, hold: self.offer(&mut deliveries) }))
+    }
+
+    fn to_read(&self, me: &Endpoint, after: u64, limit: usize) -> Vec<Delivery> {
+        let mut deferred = self.store.lingering(&me.id, self.now);
+        deferred.retain(|it| {
+            it.seq > after && it.deferred.is_some_and(|at| self.within(at, Limit::DeferredShowS))
+        });
+        self.store.unread(&me.id, after, self.now).take(limit).chain(deferred).collect()
+    }
+
+    /// A root's waker is also offered what waits for its idle subagents (6.9).
+    fn to_push(&self, caller: &Caller, after: u64, limit: usize) -> Vec<Delivery> {
+        let is_waker = self.connections.get(&caller.connection).is_some_and(|it| it.is_waker);
+        let subagents = if is_waker { self.idle_subagents(&caller.me) } else { Vec::new() };
+        let fresh = |row: &Endpoint| {
+            self.store
+                .unread(&row.id, after, self.now)
+                .filter(|it| it.is_fresh(self.now))
+                .take(limit)
+        };
+        subagents.iter().chain([&caller.me]).flat_map(|row| fresh(row)).collect()
+    }
+
+    fn inbox_envelope(&self, caller: &Caller, delivery: &Delivery) -> Option<Envelope> {
+        let envelope = Envelope {
+            shown_at: delivery.deferred.map(|at| at.stamp()),
+            ..self.envelope(delivery)?
+        };
+        if delivery.endpoint == caller.me.id {
+            return Some(envelope);
+        }
+        let row = self.store.endpoint(&delivery.endpoint)?;
+        let for_subagent =
+            Some(ForSubagent { address: row.address(), subagent: row.subagent.clone()? });
+        Some(Envelope { for_subagent, relation: None, parent_key: None, ..envelope })
+    }
+
+    pub(super) fn ack(&mut self, caller: &Caller, AckParams { seqs }: AckParams) -> Result<Value> {
+        self.check_seqs(&seqs)?;
+        let own = seqs
+            .iter()
+            .filter_map(|seq| self.store.delivery(*seq))
+            .filter(|it| it.endpoint == caller.me.id);
+        let acked = own.map(|mut it| self.acknowledge(&mut it)).filter(|newly| *newly).count();
+        if acked > 0 {
+            self.audit("ack", &[&caller.me], None, json!({ "count": acked }));
+        }
+        Ok(json!({ "acked": acked }))
+    }
+
+    pub(super) fn check_seqs(&self, seqs: &[u64]) -> Result<()> {
+        require!(
+            seqs.len() <= self.most(Limit::InboxPage),
+            InvalidParams,
+            "too many seqs: {}",
+            self.cite(Limit::InboxPage)
+        );
+        Ok(())
+    }
+}

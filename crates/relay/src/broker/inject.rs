@@ -1,0 +1,211 @@
+//! `inject` and `injected`: offering messages at a turn boundary, and hearing what was shown (8.3).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, Limit, Relation, frame};
+
+use super::Broker;
+use super::caller::{Auth, Caller};
+use super::dispatch::Step;
+use super::waits::{Patience, Wait};
+use crate::Result;
+use crate::model::{Delivery, Endpoint, Owed};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct InjectParams {
+    pub(super) stop: bool,
+    count: bool,
+    pub(super) hold_unread: bool,
+    pub(super) directives: bool,
+    wait_s: Option<f64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct InjectedParams {
+    seqs: Vec<u64>,
+    hold: Option<String>,
+    read: Vec<u64>,
+    deferred: bool,
+    stop: bool,
+    push: bool,
+    nudged: Vec<u64>,
+    restated: Vec<u64>,
+    preamble: bool,
+    intro: bool,
+}
+
+/// What a message takes of a budget.
+pub(super) fn wrapped_bytes(envelope: &Envelope) -> usize {
+    frame::block(envelope).len()
+}
+
+fn nothing() -> Value {
+    json!({ "messages": [], "offered": [], "more": 0, "unread": 0, "block": false })
+}
+
+impl Broker {
+    pub(super) fn inject(&mut self, caller: &Caller, params: InjectParams) -> Result<Step> {
+        let waits = params.wait_s.filter(|seconds| *seconds > 0.0);
+        Ok(match waits {
+            _ if caller.auth == Auth::ForeignHook => nothing().into(),
+            _ if params.count || params.stop => {
+                self.count_for_stop(&caller.me, &params, nothing()).into()
+            }
+            Some(seconds) => Step::Wait(Wait::Inject, seconds),
+            None => self.injection(&caller.me, true).into(),
+        })
+    }
+
+    pub(super) fn look_for_injection(
+        &mut self,
+        caller: &Caller,
+        patience: Patience,
+    ) -> Option<Value> {
+        match patience {
+            Patience::Gone => Some(nothing()),
+            Patience::Left if self.fresh(&caller.me).next().is_none() => None,
+            _ => Some(self.injection(&caller.me, false)),
+        }
+    }
+
+    /// The deliveries that no hook has shown or holds, oldest first.
+    pub(super) fn fresh(&self, row: &Endpoint) -> impl Iterator<Item = Delivery> + use<'_> {
+        self.store.unread(&row.id, 0, self.now).filter(|it| it.is_fresh(self.now))
+    }
+
+    /// `stops` is whether a stop will follow, whose push can show a worker's long message whole.
+    fn injection(&self, me: &Endpoint, stops: bool) -> Value {
+        let (mut offered, mut messages, mut fresh) = (Vec::new(), Vec::new(), 0);
+        let (budget, mut room, mut is_full) =
+            (self.most(Limit::InjectBytes), self.most(Limit::InjectBytes), false);
+        for delivery in self.fresh(me) {
+            fresh += 1;
+            is_full |= offered.len() >= self.most(Limit::InjectMessages);
+            let Some(envelope) = (!is_full).then(|| self.envelope(&delivery)).flatten() else {
+                continue;
+            };
+            match wrapped_bytes(&envelope) {
+                bytes if bytes <= room => {
+                    room -= bytes;
+                    messages.push(envelope);
+                    offered.push(delivery);
+                }
+                bytes if bytes <= budget => is_full = true,
+                bytes
+                    if stops
+                        && bytes <= self.most(Limit::PushBytes)
+                        && self.is_from_worker(me, &delivery) => {}
+                _ => offered.push(delivery),
+            }
+        }
+        self.receive(me, &messages);
+        let mut result = json!({
+            "offered": Vec::from_iter(offered.iter().map(|it| it.seq)),
+            "more": fresh - messages.len(),
+            "messages": messages,
+            "unread": self.store.unread_count(&me.id, self.now),
+            "block": false,
+        });
+        self.add_hold(&mut result, me, &mut offered);
+        let grant =
+            me.grant.as_ref().filter(|_| !me.counts.introduced).and_then(|id| self.store.grant(id));
+        if let Some((issuer, spawn)) = grant
+            .and_then(|it| self.reach().living(&it.issuer).filter(|it| it.is_agent()).zip(it.spawn))
+        {
+            (result["intro"], result["intro_key"]) = (issuer.address().into(), spawn.key.into());
+        }
+        result
+    }
+
+    /// Offers deliveries, and adds to a result what a hook needs to show and confirm them.
+    pub(super) fn add_hold(&self, result: &mut Value, me: &Endpoint, offered: &mut [Delivery]) {
+        result["offered"] = offered.iter().map(|it| it.seq).collect();
+        self.offer(offered).into_iter().for_each(|hold| result["hold"] = hold.into());
+        if me.counts.briefed {
+            result["brief"] = true.into();
+        }
+    }
+
+    pub(super) fn injected(&mut self, caller: &Caller, params: InjectedParams) -> Result<Value> {
+        [&params.seqs, &params.read, &params.nudged, &params.restated]
+            .iter()
+            .try_for_each(|seqs| self.check_seqs(seqs))?;
+        if caller.auth == Auth::ForeignHook {
+            return Ok(json!({ "injected": 0 }));
+        }
+        let (me, now) = (&caller.me, self.now);
+        // An offer that has lapsed still counts, unless another delivery point has taken it since.
+        let is_held = |it: &Delivery| {
+            it.offer.as_ref().is_some_and(|(hold, _)| Some(hold) == params.hold.as_ref())
+        };
+        let mut shown: Vec<_> = params
+            .seqs
+            .iter()
+            .filter_map(|seq| self.store.delivery(*seq))
+            .filter(is_held)
+            .collect();
+        shown.iter_mut().for_each(|delivery| self.mark_shown(me, delivery, &params));
+        let own = |seq: &u64| self.store.delivery(*seq).filter(|it| it.endpoint == me.id);
+        let mut nudged: Vec<_> = params
+            .nudged
+            .iter()
+            .filter_map(own)
+            .filter(|it| it.owed == Some(Owed::Welcome))
+            .collect();
+        nudged
+            .iter_mut()
+            .for_each(|it| self.store.edit_delivery(it, |it| it.owed = Some(Owed::Nudged)));
+        let mut restated: Vec<_> =
+            params.restated.iter().filter_map(own).filter(|it| !it.restated).collect();
+        for delivery in &mut restated {
+            (delivery.restated, delivery.late, delivery.shown) =
+                (true, false, delivery.shown.or(Some(now)));
+            self.acknowledge(delivery);
+        }
+        let (most_holds, gap) = (self.limit(Limit::StopBlocks), self.ago(Limit::PushGapS));
+        let row = self.store.edit(me, |Endpoint { counts, .. }| {
+            counts.stop_holds = (counts.stop_holds + u64::from(params.stop)).min(most_holds);
+            counts.directive_holds += u64::from(!restated.is_empty());
+            counts.briefed |= params.preamble;
+            counts.introduced |= params.intro;
+            if params.push {
+                counts.pushes += 1;
+                counts.pushed.retain(|_, at| *at > gap);
+                counts.pushed.extend(shown.iter().map(|it| (it.sender.clone(), now)));
+            }
+        });
+        let mut result = json!({ "injected": shown.len() });
+        for (name, asked, value) in [
+            ("held", params.stop, json!(row.counts.stop_holds)),
+            ("pushed", params.push, json!(row.counts.pushes)),
+            ("nudged", !params.nudged.is_empty(), json!(nudged.len())),
+            ("restated", !params.restated.is_empty(), json!(restated.len())),
+            ("briefed", params.preamble, json!(true)),
+            ("introduced", params.intro, json!(true)),
+        ] {
+            if asked {
+                result[name] = value;
+            }
+        }
+        Ok(result)
+    }
+
+    fn mark_shown(&self, me: &Endpoint, delivery: &mut Delivery, params: &InjectedParams) {
+        let is_read = delivery.endpoint == me.id
+            && params.read.contains(&delivery.seq)
+            && delivery.acked.is_none();
+        let steers = is_read
+            && !delivery.restated
+            && self.envelope(delivery).is_some_and(|it| it.relation == Some(Relation::Parent));
+        let now = self.now;
+        self.store.edit_delivery(delivery, |it| {
+            (it.shown, it.offer) = (it.shown.or(Some(now)), None);
+            if is_read {
+                (it.acked, it.deferred, it.late) =
+                    (Some(now), params.deferred.then_some(now), steers);
+            }
+        });
+    }
+}

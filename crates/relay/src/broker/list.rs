@@ -1,0 +1,208 @@
+//! Seeing who is there: `list`, `snapshot`, `peers` and `watch` (5.4, 11.3).
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::require;
+use skep_protocol::scp::{EndpointKind, EndpointView, Limit, PeerView, Presence, Snapshot};
+
+use super::caller::Caller;
+use super::turns::activity_view;
+use super::{Broker, ConnectionId, Effect};
+use crate::Result;
+use crate::model::{Endpoint, Message, Time};
+use crate::scope::Dir;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ListParams {
+    all: bool,
+    historic: bool,
+    harness: Option<String>,
+    kind: Option<EndpointKind>,
+    presence: Option<Presence>,
+    contacts: bool,
+    /// How many rows of activity a snapshot has.
+    activity: Option<u32>,
+}
+
+impl Broker {
+    pub(super) fn view(&self, viewer: &Caller, row: &Endpoint) -> EndpointView {
+        let agent = row.is_agent().then_some(row);
+        let parent = row.parent.as_ref().map(|id| self.address_for(viewer, id));
+        EndpointView {
+            id: row.id.to_string(),
+            address: row.address(),
+            kind: row.kind,
+            harness: row.harness.clone(),
+            model: row.model.clone(),
+            cwd: row.cwd.clone(),
+            labels: row.labels.clone(),
+            title: row.title.clone(),
+            presence: self.presence(row),
+            status: row.status.clone(),
+            last_seen: Some(row.seen.stamp()),
+            parent: parent.unwrap_or_else(|| row.parent_label.clone()),
+            wake: self.wake_of(row),
+            depth: agent.map(|it| it.depth),
+            scope: agent.map(|it| self.reach().scope_name(it)),
+            active_at: agent.map(|it| it.active().stamp()),
+            wake_failed: row.wakes.failed.clone(),
+            wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
+            historic: self.is_historic(row),
+            revivable: row.is_revivable(),
+            peekable: self.may_peek(viewer, row),
+        }
+    }
+
+    pub(super) fn is_historic(&self, row: &Endpoint) -> bool {
+        row.is_agent() && !self.within(row.active(), Limit::HistoricAfterS)
+    }
+
+    /// The human, and then the agents that the parameters ask for, whoever may see them.
+    fn listed(&mut self, params: &ListParams) -> Vec<Rc<Endpoint>> {
+        let since = match params {
+            ListParams { all: true, .. } => Time(i64::MIN),
+            ListParams { historic: true, .. } => self.ago(Limit::ListOfflineWithinS),
+            _ => self.ago(Limit::HistoricAfterS).max(self.ago(Limit::ListOfflineWithinS)),
+        };
+        let mut agents: Vec<_> =
+            self.store.agents(since).iter().map(|row| self.refresh(row)).collect();
+        agents.retain(|row| {
+            let is_recent = row.presence != Presence::Offline
+                || self.within(row.seen, Limit::ListOfflineWithinS);
+            params.all || (is_recent && (params.historic || !self.is_historic(row)))
+        });
+        agents.insert(0, self.human());
+        agents
+    }
+
+    fn visible(&mut self, caller: &Caller, params: &ListParams) -> Vec<Rc<Endpoint>> {
+        let mut rows = self.listed(params);
+        rows.retain(|row| {
+            (params.harness.is_none() || params.harness == row.harness)
+                && params.kind.is_none_or(|kind| kind == row.kind)
+                && params.presence.is_none_or(|presence| presence == self.presence(row))
+                && self.sees(caller, row)
+        });
+        rows
+    }
+
+    pub(super) fn list(&mut self, caller: &Caller, params: ListParams) -> Result<Value> {
+        require!(
+            !params.contacts,
+            Unavailable,
+            "contacts need a hub, and this broker is not linked to one"
+        );
+        let rows = self.visible(caller, &params);
+        Ok(json!({ "endpoints": Vec::from_iter(rows.iter().map(|row| self.view(caller, row))) }))
+    }
+
+    pub(super) fn snapshot(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
+        let rows = self.visible(caller, &params);
+        let spawns = self.store.pending_grants().into_iter().filter(|it| self.is_starting(it));
+        let starting = spawns
+            .filter(|it| caller.sees_all() || self.reach().is_or_below(&caller.me, &it.issuer));
+        let starting: Vec<Rc<_>> = starting.map(|grant| self.stand_in(&grant).into()).collect();
+        let unread = rows
+            .iter()
+            .chain(&starting)
+            .map(|row| (row.id.to_string(), self.store.unread_count(&row.id, self.now)));
+        let activity = self
+            .store
+            .activity(params.activity.unwrap_or(50).min(1000))
+            .into_iter()
+            .rev()
+            .filter_map(|row| {
+                let of = self.reach().living(&row.endpoint).filter(|it| self.sees(caller, it))?;
+                Some(activity_view(row, &of))
+            });
+        Ok(Snapshot {
+            endpoints: rows.iter().map(|row| self.view(caller, row)).collect(),
+            activity: activity.collect(),
+            unread: unread.filter(|(_, count)| *count > 0).collect(),
+            starting: starting.iter().map(|row| self.view(caller, row)).collect(),
+            broker: self.about(),
+        })
+    }
+
+    pub(super) fn peers(&mut self, caller: &Caller, params: ListParams) -> Result<Value> {
+        let params = ListParams { all: params.all || params.historic, ..params };
+        let (rows, me, tty, reach) =
+            (self.listed(&params), &caller.me, caller.is_tty(), self.reach());
+        let reason = |row: &Endpoint| {
+            let by = reach.admits(me, Dir::Out, row).unwrap_or_default();
+            let by = Some(Vec::from_iter(by.iter().map(ToString::to_string)).join(", "))
+                .filter(|it| !it.is_empty());
+            let why = reach
+                .exemption(me, tty, row)
+                .map(Into::into)
+                .or(by)
+                .unwrap_or_else(|| "the default reach".into());
+            reach.kinship(row, true, me).map_or(why.clone(), |kin| format!("{kin}: {why}"))
+        };
+        let peers = rows
+            .iter()
+            .filter(|row| row.id != me.id && reach.may_message(me, tty, row))
+            .map(|row| PeerView {
+                address: row.address(),
+                kind: row.kind,
+                presence: self.presence(row),
+                title: row.title.clone(),
+                status: row.status.clone(),
+                reason: reason(row),
+                peekable: self.may_peek(caller, row),
+                historic: self.is_historic(row),
+            });
+        Ok(json!({ "peers": Vec::from_iter(peers) }))
+    }
+
+    pub(super) fn watch(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
+        let snapshot = self.snapshot(caller, params)?;
+        self.connections.entry(caller.connection).and_modify(|it| it.is_watching = true);
+        Ok(snapshot)
+    }
+
+    pub(super) fn unwatch(&mut self, connection: ConnectionId) {
+        self.connections.entry(connection).and_modify(|it| it.is_watching = false);
+    }
+
+    /// Sends each watcher the event that `make` makes for it, if any.
+    fn broadcast(&mut self, kind: &str, make: impl Fn(&Self, &Caller) -> Option<Value>) {
+        let watchers = self
+            .connections
+            .iter()
+            .filter(|(_, it)| it.is_watching)
+            .filter_map(|(id, _)| self.caller(*id).ok());
+        let events = watchers.filter_map(|watcher| {
+            let mut event = make(self, &watcher)?;
+            (event["at"], event["type"]) = (json!(self.now.stamp()), kind.into());
+            Some(Effect::Notify(watcher.connection, event))
+        });
+        self.effects.extend(Vec::from_iter(events));
+    }
+
+    pub(super) fn tell_watchers(
+        &mut self,
+        kind: &str,
+        about: &Endpoint,
+        event: impl Fn() -> Value,
+    ) {
+        self.broadcast(kind, |broker, watcher| {
+            let mut event = (!about.is_gone() && broker.sees(watcher, about)).then(&event)?;
+            event["endpoint"] = about.address().into();
+            Some(event)
+        });
+    }
+
+    pub(super) fn tell_message(&mut self, message: &Message, recipients: &[Rc<Endpoint>]) {
+        self.broadcast("message", |broker, watcher| {
+            let seen = recipients.iter().filter(|it| broker.sees(watcher, it));
+            let to = Some(Vec::from_iter(seen.map(|it| it.address()))).filter(|to| !to.is_empty())?;
+            let Message { id, thread, kind, hop, .. } = message;
+            let from = broker.address_for(watcher, &message.sender)?;
+            Some(json!({ "id": id, "thread": thread, "kind": kind, "from": from, "to": to, "hop": hop }))
+        });
+    }
+}

@@ -1,0 +1,254 @@
+//! `stop_wait`: a session waits at its stop for its workers (8.6).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, Limit, Presence};
+
+use super::Broker;
+use super::caller::{Auth, Caller};
+use super::dispatch::Step;
+use super::inject::wrapped_bytes;
+use super::waits::{Patience, Wait};
+use crate::Result;
+use crate::model::{Delivery, Endpoint, EndpointId, Grant, HELD_WAKE, Time};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct StopWaitParams {
+    wait_s: Option<f64>,
+    prompts: Option<u64>,
+}
+
+pub(super) struct StopWait {
+    /// How many prompts there had been at the stop.
+    prompts: u64,
+    may_gather: bool,
+    gathering: Option<Gathering>,
+}
+
+/// The push has something to show, and waits a little for the other workers.
+struct Gathering {
+    messages: usize,
+    quiet_at: Time,
+    ends_at: Time,
+}
+
+/// A spawned agent that still runs.
+pub(super) struct Worker {
+    id: EndpointId,
+    pub(super) address: String,
+    /// Whether a stop waits for it.
+    pub(super) pushes: bool,
+}
+
+/// What a push would show now.
+#[derive(Default)]
+struct Push {
+    shown: Vec<(Delivery, Envelope)>,
+    /// Workers' messages that did not fit.
+    more: usize,
+    room: usize,
+}
+
+impl StopWait {
+    pub(super) fn gathered_at(&self) -> Option<Time> {
+        self.gathering.as_ref().map(|it| it.quiet_at.min(it.ends_at))
+    }
+}
+
+impl Grant {
+    pub(super) fn pushes(&self) -> bool {
+        self.spawn.as_ref().is_some_and(|spawn| spawn.pushes)
+    }
+
+    fn is_of_session(&self, issuer: &Endpoint) -> bool {
+        self.issuer == issuer.id
+            && !self.revoked
+            && issuer.spawned.is_none_or(|since| self.created >= since)
+    }
+}
+
+impl Broker {
+    pub(super) fn stop_wait(&mut self, caller: &Caller, params: StopWaitParams) -> Result<Step> {
+        let seconds = params.wait_s.unwrap_or(0.0);
+        let prompts = params.prompts.unwrap_or(caller.me.counts.prompts);
+        Ok(Step::Wait(
+            Wait::Stop(StopWait { prompts, may_gather: seconds > 0.0, gathering: None }),
+            seconds,
+        ))
+    }
+
+    /// The session's live workers, and the spawns that are still starting.
+    pub(super) fn workers(&self, me: &Endpoint) -> (Vec<Worker>, Vec<Grant>) {
+        let grants = self
+            .store
+            .grants_in_play(&me.id)
+            .into_iter()
+            .filter(|it| it.spawn.is_some() && it.is_of_session(me));
+        let (joined, mut starting): (Vec<_>, Vec<_>) = grants.partition(|it| it.spender.is_some());
+        starting.retain(|it| self.is_starting(it));
+        let live = |grant: &Grant| {
+            let row = self.reach().living(grant.spender.as_ref()?).filter(|it| !it.is_done())?;
+            let is_there = self.presence(&row) != Presence::Offline
+                && (self.is_connected(&row.id) || !self.has_ended(&row));
+            let is_kept = grant.is_running() && self.runs(grant.process.as_ref());
+            (is_there || is_kept).then(|| Worker {
+                id: row.id.clone(),
+                address: row.address(),
+                pushes: grant.pushes(),
+            })
+        };
+        (joined.iter().filter_map(live).collect(), starting)
+    }
+
+    /// Whether a delivery is from a worker that a stop waits for, or is a handback about one.
+    pub(super) fn is_from_worker(&self, me: &Endpoint, delivery: &Delivery) -> bool {
+        if delivery.sender == EndpointId::system() {
+            return self
+                .store
+                .message(&delivery.message)
+                .is_some_and(|it| it.handback == Some(true));
+        }
+        let grant = self
+            .store
+            .endpoint(&delivery.sender)
+            .and_then(|it| self.store.grant(it.grant.as_ref()?));
+        grant.is_some_and(|it| it.pushes() && it.is_of_session(me))
+    }
+
+    pub(super) fn is_wakeable(&self, me: &Endpoint) -> bool {
+        self.has_connected_waker(me) && !me.has_wake(HELD_WAKE) && me.hibernation.is_none()
+    }
+
+    pub(super) fn pushes_left(&self, me: &Endpoint) -> u64 {
+        self.limit(Limit::Pushes).saturating_sub(me.counts.pushes)
+    }
+
+    pub(super) fn look_for_push(
+        &mut self,
+        caller: &Caller,
+        wait: &mut StopWait,
+        patience: Patience,
+    ) -> Option<Value> {
+        let me = &caller.me;
+        let is_foreign = caller.auth == Auth::ForeignHook;
+        let (mut workers, mut starting) =
+            if is_foreign { Default::default() } else { self.workers(me) };
+        let quiet = workers.extract_if(.., |it| !it.pushes).map(|it| it.address);
+        let background: Vec<_> = quiet
+            .chain(
+                starting
+                    .extract_if(.., |it| !it.pushes())
+                    .map(|it| format!("me/{}", it.worker_name())),
+            )
+            .collect();
+        let (prompted, wakeable) = (me.counts.prompts != wait.prompts, self.is_wakeable(me));
+        let shows =
+            !is_foreign && !prompted && patience != Patience::Gone && self.pushes_left(me) > 0;
+        let mut push = if shows { self.push(me, &workers) } else { Push::default() };
+        let is_silent = |worker: &Worker| push.shown.iter().all(|(it, _)| it.sender != worker.id);
+        if shows
+            && !wakeable
+            && push.more == 0
+            && (!starting.is_empty() || workers.iter().any(is_silent))
+        {
+            let waits = if push.shown.is_empty() {
+                patience == Patience::Left
+            } else {
+                self.gathers(wait, push.shown.len())
+            };
+            if waits {
+                return None;
+            }
+        }
+        let others_shown = self.add_others(me, &mut push);
+        let others = if is_foreign {
+            0
+        } else {
+            self.fresh(me).filter(|it| !self.is_from_worker(me, it)).count() - others_shown
+        };
+        let (mut offered, messages): (Vec<_>, Vec<_>) = push.shown.into_iter().unzip();
+        self.receive(me, &messages);
+        let mut result = json!({
+            "messages": messages,
+            "more": push.more,
+            "workers": Vec::from_iter(workers.iter().map(|it| &it.address)),
+            "starting": starting.len(),
+            "others": others,
+            "pushes_left": self.pushes_left(me),
+        });
+        self.add_hold(&mut result, me, &mut offered);
+        for (name, holds, value) in [
+            ("background", !background.is_empty(), json!(background)),
+            ("others_shown", others_shown > 0, json!(others_shown)),
+            ("prompted", prompted, json!(true)),
+            ("wakeable", wakeable, json!(true)),
+        ] {
+            if holds {
+                result[name] = value;
+            }
+        }
+        Some(result)
+    }
+
+    fn push(&self, me: &Endpoint, workers: &[Worker]) -> Push {
+        // The gap is for a worker that chatters. What one says as it ends is not held back.
+        let is_too_soon = |sender: &EndpointId| {
+            let lately = me
+                .counts
+                .pushed
+                .get(sender)
+                .is_some_and(|at| self.now < at.plus(self.limit(Limit::PushGapS)));
+            lately && workers.iter().any(|it| it.id == *sender)
+        };
+        let mut push = Push { room: self.most(Limit::PushBytes), ..Push::default() };
+        for delivery in
+            self.fresh(me).filter(|it| self.is_from_worker(me, it) && !is_too_soon(&it.sender))
+        {
+            if !self.add_to(&mut push, delivery) {
+                push.more += 1;
+            }
+        }
+        push
+    }
+
+    fn add_to(&self, push: &mut Push, delivery: Delivery) -> bool {
+        let envelope = (push.shown.len() < self.most(Limit::InboxPage))
+            .then(|| self.envelope(&delivery))
+            .flatten();
+        let Some((room, envelope)) =
+            envelope.and_then(|it| Some((push.room.checked_sub(wrapped_bytes(&it))?, it)))
+        else {
+            return false;
+        };
+        push.room = room;
+        push.shown.push((delivery, envelope));
+        true
+    }
+
+    /// Lets the newest other messages ride along, and returns how many do.
+    fn add_others(&self, me: &Endpoint, push: &mut Push) -> usize {
+        let from_workers = push.shown.len();
+        let mut others: Vec<_> =
+            self.fresh(me).filter(|it| from_workers > 0 && !self.is_from_worker(me, it)).collect();
+        while push.shown.len() - from_workers < self.most(Limit::InjectMessages)
+            && let Some(newest) = others.pop()
+        {
+            self.add_to(push, newest);
+        }
+        push.shown[from_workers..].reverse();
+        push.shown.len() - from_workers
+    }
+
+    fn gathers(&self, wait: &mut StopWait, messages: usize) -> bool {
+        let (quiet_at, ends_at) = (
+            self.now.plus(self.limit(Limit::PushQuietS)),
+            self.now.plus(self.limit(Limit::PushGraceS)),
+        );
+        let gathering = wait.gathering.get_or_insert(Gathering { messages, quiet_at, ends_at });
+        if messages > gathering.messages {
+            (gathering.messages, gathering.quiet_at) = (messages, quiet_at);
+        }
+        wait.may_gather && wait.gathered_at().is_some_and(|at| self.now < at)
+    }
+}

@@ -1,0 +1,230 @@
+//! Whom a message goes to, in which thread, and at which hop (7.3 checks 12 to 15, 7.4, 7.5, 12.1).
+
+use std::rc::Rc;
+
+use serde_json::json;
+use skep_protocol::scp::{Limit, MessageKind, Presence, clean};
+use skep_protocol::{refuse, require};
+
+use super::Broker;
+use super::caller::{Caller, local_handle, no_endpoint};
+use crate::model::{Draft, Endpoint, EndpointId, GroupId, Message, MessageId};
+use crate::scope::Dir;
+use crate::{Result, parse};
+
+#[derive(Default)]
+pub(super) struct Route {
+    pub(super) recipients: Vec<Rc<Endpoint>>,
+    /// Those of them that stand in for a spawn that has not joined.
+    starting: Vec<EndpointId>,
+    /// The groups that it fans out to, by name.
+    pub(super) groups: Vec<String>,
+    pub(super) parent: Option<Message>,
+    /// `None` starts a thread with a new id.
+    pub(super) thread: Option<String>,
+    pub(super) hop: u64,
+}
+
+impl Route {
+    pub(super) fn is_starting(&self, recipient: &Endpoint) -> bool {
+        self.starting.contains(&recipient.id)
+    }
+}
+
+impl Broker {
+    pub(super) fn route(&mut self, caller: &Caller, draft: &Draft) -> Result<Route> {
+        let me = &caller.me;
+        let parent = draft.reply_to.as_ref().and_then(|id| self.store.message(id));
+        let parent = parent.filter(|it| self.store.in_thread(&me.id, &it.thread));
+        require!(
+            parent.is_some() == draft.reply_to.is_some(),
+            NotFound,
+            "`reply_to` names no message in a thread of yours"
+        );
+        let is_local = |target: &String| local_handle(target).is_some();
+        require!(
+            draft.to.iter().all(is_local) || !draft.to.iter().any(is_local),
+            InvalidParams,
+            "one send goes to this machine or to others, not to both"
+        );
+        let mut route = Route::default();
+        for target in &draft.to {
+            let found = self.expand(
+                caller,
+                target,
+                parent.as_ref().filter(|_| draft.kind == MessageKind::Reply),
+                &mut route,
+            )?;
+            let is_new = |it: &Rc<Endpoint>| route.recipients.iter().all(|known| known.id != it.id);
+            route.recipients.extend(Vec::from_iter(found.into_iter().filter(is_new)));
+        }
+        for to in route.recipients.iter().filter(|it| draft.live && !route.is_starting(it)) {
+            require!(self.is_live(to), NotLive, "no live session holds {}", to.address());
+        }
+        require!(
+            route.recipients.len() <= self.most(Limit::FanOutTotal),
+            TooLarge,
+            "too many recipients: {}",
+            self.cite(Limit::FanOutTotal)
+        );
+        route.thread = match (&parent, &draft.thread) {
+            (Some(parent), _) => Some(parent.thread.clone()),
+            (None, name) => {
+                name.as_ref().map(|name| self.thread_named(caller, name)).transpose()?
+            }
+        };
+        let follows = parent.as_ref().map_or(0, |parent| parent.hop + 1);
+        route.hop = if caller.is_tty() { 0 } else { follows.max(self.causal_hop(me)) };
+        Ok(Route { parent, ..route })
+    }
+
+    fn expand(
+        &mut self,
+        caller: &Caller,
+        target: &str,
+        answers: Option<&Message>,
+        route: &mut Route,
+    ) -> Result<Vec<Rc<Endpoint>>> {
+        let me = &caller.me;
+        let mut members = match target.strip_prefix("group:") {
+            Some(name) => {
+                let members = self
+                    .reach()
+                    .group_id(name)
+                    .map(|id| self.members(name, &id))
+                    .unwrap_or_default();
+                require!(
+                    members.iter().any(|it| it.id == me.id),
+                    NotFound,
+                    "you are in no group `{}`",
+                    parse::quote(name)
+                );
+                route.groups.push(name.to_owned());
+                members
+            }
+            None if target == "tree:children" => self.store.children(&me.id),
+            None => {
+                let held = self.resolve(target).map(|row| self.refresh(&row));
+                let is_over =
+                    held.is_none_or(|row| row.is_done() || row.presence == Presence::Offline);
+                let Some(grant) = is_over.then(|| self.starting(me, target)).flatten() else {
+                    return Ok(vec![self.reachable(caller, target, answers)?]);
+                };
+                let worker = self.stand_in(&grant);
+                route.starting.push(worker.id.clone());
+                return Ok(vec![worker.into()]);
+            }
+        };
+        members.retain(|it| it.id != me.id && !it.is_gone() && self.passes(caller, it, answers));
+        require!(
+            !members.is_empty(),
+            NotFound,
+            "`{}` has nobody that you can reach",
+            parse::quote(target)
+        );
+        require!(
+            members.len() <= self.most(Limit::FanOutMax),
+            TooLarge,
+            "`{target}` has too many members: {}",
+            self.cite(Limit::FanOutMax)
+        );
+        Ok(members)
+    }
+
+    pub(super) fn members(&self, name: &str, id: &GroupId) -> Vec<Rc<Endpoint>> {
+        if *id != GroupId::policy() {
+            return self.store.members(id);
+        }
+        let everyone = self.store.all_agents().into_iter().chain([self.human()]);
+        everyone.filter(|it| self.reach().in_policy_group(name, it)).collect()
+    }
+
+    /// `scopeDecision` (10.4). `answers` is the message that a reply is to.
+    fn passes(&self, caller: &Caller, to: &Endpoint, answers: Option<&Message>) -> bool {
+        let reach = self.reach();
+        reach.in_scope(&caller.me, caller.is_tty(), to)
+            || answers.is_some_and(|it| reach.grants_reply(&caller.me, to, it))
+    }
+
+    /// The endpoint at an address, if it is in the caller's scope.
+    pub(super) fn reachable(
+        &self,
+        caller: &Caller,
+        address: &str,
+        answers: Option<&Message>,
+    ) -> Result<Rc<Endpoint>> {
+        let to = self.resolve(address).ok_or_else(|| no_endpoint(address))?;
+        if self.passes(caller, &to, answers) {
+            return Ok(to);
+        }
+        let (me, reach) = (&caller.me, self.reach());
+        self.audit_sparingly("scope_refused", &[me, &to], json!({ "to": to.address() }));
+        if !(me.is_agent() && reach.governs(me, &to)) {
+            return Err(no_endpoint(address));
+        }
+        let (side, dir, other) = if reach.admits(me, Dir::Out, &to).is_err() {
+            (me, Dir::Out, &to)
+        } else {
+            (&to, Dir::In, me)
+        };
+        refuse!(ScopeRefused, "{}", reach.explain(side, dir, other, &|id| self.naming(caller, id)))
+    }
+
+    /// Whether a session holds it, or did a moment ago (check 13a).
+    pub(super) fn is_live(&self, row: &Endpoint) -> bool {
+        !row.is_agent() || (row.hibernation.is_none() && !self.is_away(row))
+    }
+
+    pub(super) fn check_policy_loaded(&self) -> Result<()> {
+        if let Some(Err(why)) = &self.policy_file.document {
+            refuse!(
+                PolicyRefused,
+                "nothing is sent until the policy {} is mended: {why}",
+                self.policy_file.path.display()
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_policy(&self, from: &Endpoint, to: &Endpoint) -> Result<()> {
+        self.check_policy_loaded()?;
+        if let Some(why) = self.reach().policy_refusal(from, to) {
+            refuse!(
+                PolicyRefused,
+                "the policy refuses messages from {} to {}: {why}",
+                from.address(),
+                to.address()
+            );
+        }
+        Ok(())
+    }
+
+    fn thread_named(&self, caller: &Caller, name: &str) -> Result<String> {
+        require!(
+            (1..=64).contains(&name.chars().count()) && clean::line(name) == name,
+            InvalidParams,
+            "a thread's name is one line of 1 to 64 characters"
+        );
+        parse::no_credential("thread's name", name)?;
+        if self.store.thread_exists(name) {
+            return Ok(name.to_owned());
+        }
+        let mut named = match self.store.message(&MessageId::new(name)) {
+            Some(message) => vec![message],
+            None => self.with_suffix(name),
+        };
+        named.retain(|it| self.store.in_thread(&caller.me.id, &it.thread));
+        match &named[..] {
+            [only] => Ok(only.thread.clone()),
+            _ if name.starts_with("msg_") => {
+                refuse!(NotFound, "`{name}` names no message in a thread of yours")
+            }
+            _ => Ok(name.to_owned()),
+        }
+    }
+
+    pub(super) fn causal_hop(&self, sender: &Endpoint) -> u64 {
+        let received = sender.received.filter(|(_, at)| self.within(*at, Limit::CausalWindowS));
+        received.map_or(0, |(hop, _)| hop + 1)
+    }
+}

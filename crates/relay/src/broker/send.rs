@@ -1,0 +1,296 @@
+//! `send`: the checks of 7.3, in their order, and then the delivery.
+
+use serde_json::{Map, Value, json};
+use skep_protocol::scp::{Attachment, Claims, Limit, MessageKind, Sent};
+use skep_protocol::{refuse, require, value};
+
+use super::Broker;
+use super::caller::Caller;
+use super::dispatch::Step;
+use super::gate::Gated;
+use super::link::link_detail;
+use super::route::Route;
+use super::waits::Wait;
+use crate::judge::Ruling;
+use crate::model::{Draft, Message, MessageId, Receipt};
+use crate::{Result, parse};
+
+const SERVER_ONLY: [&str; 9] =
+    ["from", "id", "seq", "hop", "created_at", "auth", "expires_at", "relation", "link"];
+
+/// What a send is for, which decides how it is answered.
+pub(super) enum Purpose {
+    Send,
+    /// Wait so many seconds for the reply.
+    Ask(f64),
+    /// A request to link, with what its result says besides.
+    Adopt(Value),
+    /// The human let a held message go.
+    Release,
+}
+
+impl Broker {
+    pub(super) fn send(&mut self, caller: &Caller, params: Map<String, Value>) -> Result<Step> {
+        let draft = self.draft(caller, params)?;
+        self.submit(caller, draft, Purpose::Send, None)
+    }
+
+    pub(super) fn ask(&mut self, caller: &Caller, mut params: Map<String, Value>) -> Result<Step> {
+        let seconds = parse::field(&mut params, "wait_s")?.unwrap_or(0.0);
+        params.insert("kind".into(), json!(MessageKind::Request));
+        let draft = self.draft(caller, params)?;
+        self.submit(caller, draft, Purpose::Ask(seconds), None)
+    }
+
+    /// Checks 1 to 11.
+    fn draft(&self, caller: &Caller, mut params: Map<String, Value>) -> Result<Draft> {
+        if let Some(name) = SERVER_ONLY.iter().find(|name| params.contains_key(**name)) {
+            refuse!(InvalidParams, "`{name}` is set by the relay, never by a sender");
+        }
+        self.check_policy_loaded()?;
+        let params = &mut params;
+        let attachments: Vec<_> = parse::field(params, "attachments")?.unwrap_or_default();
+        // One more than the limit is enough to be refused, and bounds the looking.
+        let attachments = attachments.iter().take(self.most(Limit::Attachments) + 1);
+        let attachments: Vec<_> =
+            attachments.map(|it| self.attachment(caller, it)).collect::<Result<_>>()?;
+        let client_id: Option<String> = parse::field(params, "client_id")?;
+        client_id.iter().try_for_each(|id| parse::at_most("client_id", id, 128))?;
+        let Some(body) = parse::field::<String>(params, "body")? else {
+            refuse!(InvalidParams, "`body` is required")
+        };
+        require!(
+            body.len() <= self.most(Limit::BodyBytes),
+            TooLarge,
+            "the body is too long: {}; attach a file instead",
+            self.cite(Limit::BodyBytes)
+        );
+        let kind = parse::field(params, "kind")?.unwrap_or_default();
+        let data_class = parse::field(params, "data_class")?.unwrap_or_default();
+        let require_reply = parse::field(params, "require_reply")?.unwrap_or(false);
+        require!(
+            !require_reply || kind == MessageKind::Request,
+            InvalidParams,
+            "only a request can require a reply"
+        );
+        let mime: Option<String> = parse::field(params, "mime")?;
+        mime.iter().try_for_each(|mime| parse::free_text("mime", mime, 64))?;
+        let ttl_s = parse::field(params, "ttl_s")?.unwrap_or(self.limit(Limit::TtlDefaultS));
+        require!(
+            (1..=self.limit(Limit::TtlMaxS)).contains(&ttl_s),
+            InvalidParams,
+            "`ttl_s` is from 1, and {}",
+            self.cite(Limit::TtlMaxS)
+        );
+        require!(
+            attachments.len() <= self.most(Limit::Attachments),
+            InvalidParams,
+            "too many attachments: {}",
+            self.cite(Limit::Attachments)
+        );
+        parse::no_credential("body", &body)?;
+        attachments.iter().try_for_each(|Attachment::Path { path }| {
+            parse::no_credential("attachment's path", path)
+        })?;
+        params
+            .entry("to")
+            .and_modify(|to| *to = if to.is_string() { json!([to]) } else { to.take() });
+        let to: Vec<String> = parse::field(params, "to")?.unwrap_or_default();
+        require!(!to.is_empty(), InvalidParams, "`to` names at least one recipient");
+        require!(
+            to.len() <= self.most(Limit::Recipients),
+            InvalidParams,
+            "too many recipients: {}",
+            self.cite(Limit::Recipients)
+        );
+        let (thread, reply_to) =
+            (parse::field(params, "thread")?, parse::field(params, "reply_to")?);
+        let live = parse::field(params, "live")?.unwrap_or(false);
+        Ok(Draft {
+            to,
+            body,
+            kind,
+            thread,
+            reply_to,
+            data_class,
+            attachments,
+            client_id,
+            ttl_s,
+            mime,
+            require_reply,
+            live,
+            link: false,
+        })
+    }
+
+    fn attachment(
+        &self,
+        caller: &Caller,
+        Attachment::Path { path }: &Attachment,
+    ) -> Result<Attachment> {
+        let shown = parse::quote(path);
+        require!(
+            path.starts_with('/'),
+            InvalidParams,
+            "the attachment `{shown}` is not an absolute path"
+        );
+        let Some(real) = self.host.real_path(path) else {
+            refuse!(NotFound, "the attachment `{shown}` does not exist")
+        };
+        let cwd =
+            caller.me.cwd.as_deref().or_else(|| self.binding(caller.connection)?.cwd.as_deref());
+        let is_inside =
+            cwd.and_then(|cwd| self.host.real_path(cwd)).is_some_and(|cwd| real.starts_with(cwd));
+        match real.into_os_string().into_string() {
+            Ok(path) if is_inside => Ok(Attachment::Path { path }),
+            _ => refuse!(
+                InvalidParams,
+                "the attachment `{shown}` is not under the sender's working directory"
+            ),
+        }
+    }
+
+    /// Checks 12 to 21, then the judge, then the delivery. It starts over when the judge's model
+    /// has answered, since anything may have changed; `ruling` is then that answer.
+    pub(super) fn submit(
+        &mut self,
+        caller: &Caller,
+        mut draft: Draft,
+        purpose: Purpose,
+        ruling: Option<Ruling>,
+    ) -> Result<Step> {
+        self.check_policy_loaded()?;
+        let route = self.route(caller, &draft)?;
+        let keyed = draft.client_id.clone().map(|id| (id, digest(&draft, &route)));
+        if let Some((id, digest)) = keyed.as_ref().filter(|_| !matches!(purpose, Purpose::Release))
+            && let Some(earlier) = self.store.receipt(&caller.me.id, id, self.now)
+        {
+            require!(
+                earlier.digest == *digest,
+                InvalidParams,
+                "this `client_id` was used for another message"
+            );
+            return Ok(self.answer_send(
+                caller,
+                &route,
+                Sent { duplicate: true, ..earlier.sent },
+                purpose,
+            ));
+        }
+        self.guard(caller, &draft, &route)?;
+        let sent = match self.gate(caller, &draft, &route, ruling)? {
+            Gated::Refer(question) => return Ok(question.pending(caller, draft, purpose)),
+            Gated::Held(held) => Sent { held: Some(held), ..Sent::default() },
+            Gated::Pass(redaction) => {
+                let (body, redacted) = redaction.unzip();
+                draft.body = body.unwrap_or(draft.body);
+                Sent { redacted, ..self.dispatch(caller, draft, &route) }
+            }
+        };
+        if let Some((id, digest)) = keyed {
+            let expires = self.now.plus(self.limit(Limit::IdempotencyS));
+            self.store.put_receipt(
+                &caller.me.id,
+                &id,
+                &Receipt { digest, expires, sent: sent.clone() },
+            );
+        }
+        Ok(self.answer_send(caller, &route, sent, purpose))
+    }
+
+    fn answer_send(&self, caller: &Caller, route: &Route, sent: Sent, purpose: Purpose) -> Step {
+        match (purpose, sent.id.clone()) {
+            (Purpose::Ask(seconds), Some(id)) => {
+                Step::Wait(Wait::Ask(MessageId::new(id), value::json(&sent)), seconds)
+            }
+            (Purpose::Adopt(mut result), None) => {
+                result["held"] = json!(sent.held);
+                Step::Done(result)
+            }
+            (Purpose::Adopt(mut result), Some(id)) => {
+                for child in &route.recipients {
+                    self.audit(
+                        "adopt_request",
+                        &[child, &caller.me],
+                        Some(id.clone()),
+                        link_detail(caller, child, &caller.me),
+                    );
+                }
+                result["requested"] = id.into();
+                Step::Done(result)
+            }
+            _ => sent.into(),
+        }
+    }
+
+    fn dispatch(&mut self, caller: &Caller, draft: Draft, route: &Route) -> Sent {
+        let me = &caller.me;
+        let message = Message {
+            reply_to: draft.reply_to,
+            kind: draft.kind,
+            claims: Claims {
+                harness: me.harness.clone(),
+                model: me.model.clone(),
+                tty: me.id.is_human().then(|| caller.is_tty()),
+            },
+            hop: route.hop,
+            expires: self.now.plus(draft.ttl_s),
+            data_class: draft.data_class,
+            mime: draft.mime,
+            attachments: draft.attachments,
+            require_reply: draft.require_reply,
+            link: draft.link,
+            ..self.letter(
+                Some(me),
+                route.thread.clone().unwrap_or_else(|| self.new_id("thr")),
+                draft.body,
+            )
+        };
+        let answered = message.reply_to.as_ref().and_then(|id| self.store.delivery_to(&me.id, id));
+        if let Some(mut answered) = answered {
+            answered.owed = answered.owed.filter(|_| message.kind != MessageKind::Reply);
+            self.acknowledge(&mut answered);
+        }
+        let seqs = self.post(&message, &route.recipients);
+        self.count(caller, route);
+        let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
+        let about = Vec::from_iter([me].into_iter().chain(&route.recipients).map(|it| &**it));
+        let (id, Message { thread, kind, hop, data_class, body, .. }) =
+            (message.id.to_string(), message);
+        let detail = json!({ "to": to, "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
+        self.audit("send", &about, Some(id.clone()), detail);
+        let unheld =
+            route.recipients.iter().filter(|it| !route.is_starting(it) && !self.is_live(it));
+        Sent {
+            id: Some(id),
+            thread: Some(thread),
+            hop,
+            deliveries: route
+                .recipients
+                .iter()
+                .zip(seqs)
+                .map(|(to, seq)| self.outlook(to, seq, route.is_starting(to)))
+                .collect(),
+            warnings: unheld
+                .map(|it| format!("queued: no live session holds {}", it.address()))
+                .collect(),
+            ..Sent::default()
+        }
+    }
+}
+
+/// What makes two sends the same (7.7).
+fn digest(draft: &Draft, route: &Route) -> String {
+    // A worker that was starting has another id once it has joined, so it counts by its name.
+    let mut to = Vec::from_iter(route.recipients.iter().map(|it| {
+        match it.grant.is_some() || route.is_starting(it) {
+            true => it.handle.clone(),
+            false => it.id.to_string(),
+        }
+    }));
+    let mut paths = Vec::from_iter(draft.attachments.iter().map(|Attachment::Path { path }| path));
+    to.sort();
+    paths.sort();
+    let Draft { body, kind, thread, reply_to, data_class, mime, ttl_s, require_reply, .. } = draft;
+    value::digest((to, body, kind, thread, reply_to, data_class, paths, mime, ttl_s, require_reply))
+}

@@ -1,0 +1,221 @@
+//! What an agent says of itself: its title, its status and how it is woken (11.1).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{EndpointView, Limit, State, Status, clean};
+use skep_protocol::{require, value};
+
+use super::Broker;
+use super::caller::{Auth, Caller};
+use super::dispatch::Nothing;
+use crate::model::{BROKER_WAKE, Endpoint, HELD_WAKE, Inferred, TitleSource, WakeLog};
+use crate::{Result, parse};
+
+const TITLE_CHARS: usize = 64;
+
+/// The registry of 11.1.
+const WAKES: [&str; 11] = [
+    "channels",
+    "pi",
+    "opencode-plugin",
+    "codex-app-server",
+    "claude-inbox",
+    "agy-resume",
+    "grok-resume",
+    "muse-serve",
+    "t3code",
+    HELD_WAKE,
+    BROKER_WAKE,
+];
+
+#[derive(Deserialize)]
+pub(super) struct TitleParams {
+    text: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct InferParams {
+    from: TitleSource,
+    text: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StatusParams {
+    state: Option<State>,
+    note: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct WakeParams {
+    via: String,
+    r#ref: Option<String>,
+}
+
+/// One clean line, or `None` if nothing is left.
+fn checked_line(name: &str, text: &str, chars: usize) -> Result<Option<String>> {
+    let line = clean::line(text);
+    parse::free_text(name, &line, chars)?;
+    Ok(Some(line).filter(|line| !line.is_empty()))
+}
+
+pub(super) fn checked_title(text: &str) -> Result<Option<String>> {
+    checked_line("title", text, TITLE_CHARS)
+}
+
+impl Broker {
+    pub(super) fn whoami(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
+        let mut view = value::json(&self.view(caller, &caller.me));
+        if !caller.is_hook() {
+            (view["peek"], view["peeked_by"]) =
+                (json!(caller.me.peek.then_some("local")), self.peekers(caller, &caller.me, 5));
+        }
+        Ok(view)
+    }
+
+    pub(super) fn title(
+        &mut self,
+        caller: &Caller,
+        TitleParams { text }: TitleParams,
+    ) -> Result<EndpointView> {
+        require!(caller.me.is_agent(), InvalidParams, "only an agent has a title");
+        let title = checked_title(&text)?;
+        if title != caller.me.title {
+            self.audit("title", &[&caller.me], None, json!({ "title": title }));
+        }
+        Ok(self.view(
+            caller,
+            &self.store.edit(&caller.me, |row| (row.title, row.inferred) = (title, None)),
+        ))
+    }
+
+    pub(super) fn title_infer(
+        &mut self,
+        caller: &Caller,
+        InferParams { from, text }: InferParams,
+    ) -> Result<Value> {
+        let line = text
+            .lines()
+            .find(|line| !line.trim().is_empty())
+            .filter(|_| from == TitleSource::Prompt);
+        let every = self.limit(Limit::TitleRefreshTurns);
+        let changed = caller.auth == Auth::Hook
+            && self.infer_title(&caller.me, from, line.unwrap_or(&text), every);
+        Ok(json!({ "changed": changed }))
+    }
+
+    /// A summary replaces another only `every` so many prompts. Returns whether the title changed.
+    pub(super) fn infer_title(
+        &self,
+        row: &Endpoint,
+        from: TitleSource,
+        text: &str,
+        every: u64,
+    ) -> bool {
+        let prompts = row.counts.prompts;
+        let may = match (row.inferred, from) {
+            (None, _) | (_, TitleSource::Prompt) => row.title.is_none(),
+            (Some(old), TitleSource::Summary) => {
+                old.from == TitleSource::Prompt || prompts >= old.prompts + every
+            }
+        };
+        let title = may.then(|| clean::summary(clean::head(text, 4096), TITLE_CHARS));
+        let Some(title) = title.filter(|it| !it.is_empty() && Some(it) != row.title.as_ref())
+        else {
+            return false;
+        };
+        self.store.edit(row, |row| {
+            (row.title, row.inferred) = (Some(title), Some(Inferred { from, prompts }))
+        });
+        true
+    }
+
+    pub(super) fn status(
+        &mut self,
+        caller: &Caller,
+        StatusParams { state, note }: StatusParams,
+    ) -> Result<EndpointView> {
+        let note = note
+            .map(|note| checked_line("note", &note, self.most(Limit::NoteChars)))
+            .transpose()?;
+        if caller.auth != Auth::ForeignHook {
+            let old =
+                caller.me.status.clone().unwrap_or(Status { state: State::Working, note: None });
+            self.set_status(
+                &caller.me,
+                Some(Status { state: state.unwrap_or(old.state), note: note.unwrap_or(old.note) }),
+            );
+        }
+        Ok(self.view(caller, &self.store.latest(&caller.me)))
+    }
+
+    pub(super) fn set_status(&mut self, row: &Endpoint, status: Option<Status>) {
+        let old = self.store.latest(row);
+        if old.status == status {
+            return;
+        }
+        let note = |status: &Option<Status>| status.as_ref().and_then(|it| it.note.clone());
+        let row = self.store.edit(row, |row| {
+            if note(&row.status) != note(&status) {
+                row.counts.noted = row.counts.prompts;
+            }
+            row.status = status;
+        });
+        self.tell_watchers("status", &row, || json!({ "status": row.status }));
+        self.waking_root(&row).inspect(|root| self.stir(&root.id));
+    }
+
+    pub(super) fn wake(
+        &mut self,
+        caller: &Caller,
+        WakeParams { via, r#ref }: WakeParams,
+    ) -> Result<Value> {
+        require!(caller.me.is_agent(), InvalidParams, "only an agent is woken");
+        require!(
+            caller.auth != Auth::Lineage,
+            Unauthorized,
+            "only an agent's own session says how it is woken"
+        );
+        require!(
+            via == "none" || WAKES.contains(&&*via),
+            InvalidParams,
+            "`via` is `none` or one of {}",
+            WAKES.join(", ")
+        );
+        if let Some(reference) = &r#ref {
+            let is_durable =
+                via == HELD_WAKE && !caller.is_hook() && self.settings.wakers.contains("spawn");
+            require!(
+                is_durable,
+                InvalidParams,
+                "`ref` goes with `{HELD_WAKE}`, from a spawn, on a broker with a `spawn` waker"
+            );
+            self.check_ref(reference)?;
+            let is_spawn = self.binding(caller.connection).is_some_and(|it| it.vouched);
+            require!(is_spawn, Unauthorized, "only a claim with a grant or a ticket gives a `ref`");
+        }
+        if caller.auth == Auth::ForeignHook {
+            return Ok(json!({ "changed": false }));
+        }
+        let wake = Some(via).filter(|via| via != "none");
+        let (changed, by_broker) = (wake != caller.me.wake, wake.as_deref() == Some(BROKER_WAKE));
+        self.connections
+            .entry(caller.connection)
+            .and_modify(|it| it.is_waker = wake.is_some() && !by_broker);
+        let row = self.store.edit(&caller.me, |row| {
+            (row.wake, row.durable, row.waker_grace) = (wake, r#ref, None);
+            if by_broker {
+                row.wakes = WakeLog::default();
+            }
+        });
+        let row = self.announce(&row);
+        self.stir(&row.id);
+        self.wake_if_due(&row);
+        Ok(json!({ "changed": changed }))
+    }
+
+    /// The `wake` of an endpoint's view.
+    pub(super) fn wake_of(&self, row: &Endpoint) -> Option<String> {
+        let asleep = row.hibernation.as_ref().map(|it| format!("hook:{}", it.provider));
+        asleep.or_else(|| self.waking_root(row)?.wake.clone()).or_else(|| row.wake.clone())
+    }
+}

@@ -1,0 +1,94 @@
+//! Whether a session may stop: required replies, nudges and late directives (8.5, 8.7).
+
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, Limit, Relation};
+
+use super::Broker;
+use super::inject::{InjectParams, wrapped_bytes};
+use crate::model::{Delivery, Endpoint, Owed};
+
+impl Broker {
+    /// Adds the counts to `result`, and at a stop what holds it.
+    pub(super) fn count_for_stop(
+        &mut self,
+        me: &Endpoint,
+        params: &InjectParams,
+        mut result: Value,
+    ) -> Value {
+        let lingering = self.store.lingering(&me.id, self.now);
+        let awaiting = lingering
+            .iter()
+            .filter(|it| matches!(it.owed, Some(Owed::Required | Owed::GivenUp)))
+            .count();
+        let unread = self.store.unread_count(&me.id, self.now);
+        (result["unread"], result["awaiting"]) = (unread.into(), awaiting.into());
+        result["waiting"] = self.fresh(me).count().into();
+        if !params.stop {
+            return result;
+        }
+        let may_hold = me.counts.stop_holds < self.limit(Limit::StopBlocks);
+        let forced = may_hold && (awaiting > 0 || (params.hold_unread && unread > 0));
+        let (mut late, directives) =
+            if params.directives { self.directives(me, &lingering) } else { Default::default() };
+        let unanswered: Vec<_> =
+            lingering.iter().filter(|it| it.owed == Some(Owed::Welcome)).collect();
+        let nudge = |it: &&Delivery| {
+            let envelope = self.envelope(it)?;
+            Some(
+                json!({ "seq": it.seq, "from": envelope.from.address, "id": envelope.id, "unread": it.acked.is_none() }),
+            )
+        };
+        let nudges: Vec<_> =
+            unanswered.iter().take(self.most(Limit::InjectMessages)).filter_map(nudge).collect();
+        let (workers, starting) = self.workers(me);
+        let awaited = workers.iter().filter(|it| it.pushes).count()
+            + starting.iter().filter(|it| it.pushes()).count();
+        self.receive(me, &directives);
+        self.add_hold(&mut result, me, &mut late);
+        for (name, value) in [
+            ("block", json!(forced || !nudges.is_empty() || !directives.is_empty())),
+            ("forced", json!(forced)),
+            ("nudge_more", json!(unanswered.len() - nudges.len())),
+            ("nudge", json!(nudges)),
+            ("directives", json!(directives)),
+            ("workers", json!(awaited)),
+            (
+                "worker_unread",
+                json!(self.fresh(me).filter(|it| self.is_from_worker(me, it)).count()),
+            ),
+            ("pushes_left", json!(self.pushes_left(me))),
+            ("prompts", json!(me.counts.prompts)),
+            ("wakeable", json!(self.is_wakeable(me))),
+        ] {
+            result[name] = value;
+        }
+        if !may_hold {
+            self.give_up_replies(
+                me,
+                "it stopped anyway, after being held as often as a session can be",
+            );
+        }
+        result
+    }
+
+    /// The parent's messages that the agent has had no turn to apply, as many as fit.
+    fn directives(&self, me: &Endpoint, lingering: &[Delivery]) -> (Vec<Delivery>, Vec<Envelope>) {
+        if me.counts.directive_holds >= self.limit(Limit::DirectiveHolds)
+            || (me.parent.is_none() && me.grant.is_none())
+        {
+            return Default::default();
+        }
+        let unread = self.store.unread(&me.id, 0, self.now).filter(|it| !it.is_offered(self.now));
+        let mut candidates: Vec<_> =
+            lingering.iter().filter(|it| it.late).cloned().chain(unread).collect();
+        candidates.sort_by_key(|it| it.seq);
+        let mut room = self.most(Limit::PushBytes);
+        let fitting = candidates.into_iter().filter(|it| !it.restated).filter_map(|delivery| {
+            let envelope =
+                self.envelope(&delivery).filter(|it| it.relation == Some(Relation::Parent))?;
+            room = room.checked_sub(wrapped_bytes(&envelope))?;
+            Some((delivery, envelope))
+        });
+        fitting.take(self.most(Limit::InboxPage)).unzip()
+    }
+}

@@ -1,0 +1,173 @@
+//! What a delivery point reports of a session's turns: `event` and `prompted` (8.2, 16.2).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{self, ActivityKind, Limit, State, Status, clean};
+use skep_protocol::{require, value};
+
+use super::Broker;
+use super::caller::{Auth, Caller};
+use super::claim::is_harness_session;
+use crate::model::{Activity, BROKER_WAKE, Endpoint, Session, WakeLog};
+use crate::{Result, parse};
+
+#[derive(Deserialize)]
+pub(super) struct EventParams {
+    kind: ActivityKind,
+    tool: Option<String>,
+    summary: Option<String>,
+    /// The subagent that it comes from.
+    agent: Option<String>,
+    session_id: Option<String>,
+    transcript_path: Option<String>,
+    /// Why a session starts. A hook that has no field for it says so in `summary`.
+    source: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PromptedParams {
+    tldr_every: Option<u64>,
+}
+
+impl Broker {
+    pub(super) fn event(&mut self, caller: &Caller, params: EventParams) -> Result<scp::Activity> {
+        for (name, text, chars) in [
+            ("tool", &params.tool, 64),
+            ("agent", &params.agent, 128),
+            ("transcript_path", &params.transcript_path, 4096),
+        ] {
+            text.iter().try_for_each(|text| parse::at_most(name, text, chars))?;
+        }
+        require!(
+            params.session_id.iter().all(|id| is_harness_session(id)),
+            InvalidParams,
+            "`session_id` is up to 128 letters, digits and `._:-`"
+        );
+        let tidy = |text: &Option<String>, chars| {
+            text.as_ref().map(|text| clean::summary(clean::head(text, 4096), chars))
+        };
+        let mut row = Activity {
+            id: 0,
+            at: self.now,
+            endpoint: caller.me.id.clone(),
+            kind: params.kind,
+            tool: tidy(&params.tool, 64),
+            summary: tidy(&params.summary, self.most(Limit::ActivitySummaryChars)),
+            agent: tidy(&params.agent, 128),
+        };
+        let is_holder = caller.auth != Auth::ForeignHook;
+        row.id = if is_holder {
+            self.store.add_activity(&row, self.limit(Limit::ActivityKeep))
+        } else {
+            0
+        };
+        let view = activity_view(row, &caller.me);
+        if is_holder {
+            self.tell_watchers("activity", &caller.me, || value::json(&view));
+            if params.agent.is_none() && caller.me.is_agent() {
+                self.follow_session(caller, params);
+            }
+        }
+        Ok(view)
+    }
+
+    fn follow_session(&mut self, caller: &Caller, params: EventParams) {
+        let me = self.store.edit(&caller.me, |row| {
+            row.harness_session = params.session_id.or(row.harness_session.take());
+            row.transcript = params.transcript_path.or(row.transcript.take());
+        });
+        match params.kind {
+            ActivityKind::SessionStart => {
+                self.start_session(caller, params.source.or(params.summary).as_deref())
+            }
+            ActivityKind::Tool => self.take_turn(&me, true),
+            ActivityKind::SessionEnd => {
+                self.set_state(&me, State::Done);
+                self.end_hook_session(&me);
+            }
+            ActivityKind::Stop | ActivityKind::Note => {}
+        }
+    }
+
+    fn start_session(&mut self, caller: &Caller, source: Option<&str>) {
+        let now = self.now;
+        let me = self.store.edit(&caller.me, |row| {
+            row.counts = Session {
+                prompts: row.counts.prompts,
+                noted: row.counts.prompts,
+                ..Session::default()
+            };
+            if caller.is_hook() {
+                (row.hooked, row.hook_ended) = (Some(now.whole_second()), None);
+            }
+            if row.inferred.is_some() && !matches!(source, Some("compact" | "resume")) {
+                (row.title, row.inferred) = (None, None);
+            }
+        });
+        // The session's shim may still come with its ticket (19.1).
+        if me.is_revivable() && me.hibernation.iter().any(|it| !it.tickets.is_empty()) {
+            self.store.edit(&me, |row| {
+                row.hibernation.iter_mut().for_each(|it| _ = it.stirred.get_or_insert(now))
+            });
+        } else {
+            self.rouse(&me, "session_start");
+        }
+        self.drop_broker_wake(&me);
+        self.set_state(&me, State::Working);
+        let me = self.announce(&me);
+        if source == Some("compact") {
+            self.remind(&me);
+        }
+    }
+
+    fn set_state(&mut self, row: &Endpoint, state: State) {
+        let note = self.store.latest(row).status.clone().and_then(|it| it.note);
+        self.set_status(row, Some(Status { state, note }));
+    }
+
+    /// The model has been called again, so it has seen what was shown before.
+    fn take_turn(&mut self, me: &Endpoint, used_tool: bool) {
+        let (now, settle) = (self.now, self.limit(Limit::DeferredSettleMs));
+        for mut delivery in self.store.lingering(&me.id, now) {
+            let deferred = delivery.deferred.filter(|at| now < at.plus_ms(settle));
+            let late = delivery.late && !(used_tool && delivery.shown < Some(now));
+            if (deferred, late) != (delivery.deferred, delivery.late) {
+                self.store
+                    .edit_delivery(&mut delivery, |it| (it.deferred, it.late) = (deferred, late));
+            }
+        }
+        self.drop_broker_wake(me);
+    }
+
+    /// During a turn, its hooks deliver (11.1).
+    fn drop_broker_wake(&self, me: &Endpoint) {
+        if me.has_wake(BROKER_WAKE) {
+            self.store.edit(me, |row| (row.wake, row.wakes) = (None, WakeLog::default()));
+        }
+    }
+
+    pub(super) fn prompted(
+        &mut self,
+        caller: &Caller,
+        PromptedParams { tldr_every }: PromptedParams,
+    ) -> Result<Value> {
+        if caller.auth == Auth::ForeignHook {
+            return Ok(json!({ "prompted": false }));
+        }
+        let mut result = json!({ "prompted": true });
+        let me = self.store.edit(&caller.me, |Endpoint { counts, .. }| {
+            (counts.prompts, counts.pushes) = (counts.prompts + 1, 0);
+            if tldr_every.is_some_and(|every| every > 0 && counts.prompts - counts.noted >= every) {
+                (counts.noted, result["tldr"]) = (counts.prompts, true.into());
+            }
+        });
+        self.take_turn(&me, false);
+        self.stir(&me.id);
+        Ok(result)
+    }
+}
+
+pub(super) fn activity_view(row: Activity, of: &Endpoint) -> scp::Activity {
+    let Activity { id, at, kind, tool, summary, agent, .. } = row;
+    scp::Activity { id, at: at.stamp(), endpoint: of.address(), kind, tool, summary, agent }
+}

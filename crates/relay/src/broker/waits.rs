@@ -1,0 +1,111 @@
+//! Requests that wait. Each is looked at again when its endpoint is stirred, or its time comes.
+
+use serde_json::Value;
+use skep_protocol::scp::Limit;
+
+use super::Broker;
+use super::caller::Caller;
+use super::inbox::InboxParams;
+use super::io::Ticket;
+use super::push::StopWait;
+use crate::model::{EndpointId, MessageId, Time};
+
+/// How often a wait is looked at, if it can end without a delivery.
+const RECHECK_SECONDS: u64 = 1;
+
+pub(super) enum Wait {
+    Inbox(InboxParams),
+    Inject,
+    /// For the reply to a request. The result extends the value.
+    Ask(MessageId, Value),
+    Stop(StopWait),
+}
+
+/// How much time a wait has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Patience {
+    Left,
+    /// Answer with what there is.
+    Spent,
+    /// Nobody may be listening: answer, and hand nothing over.
+    Gone,
+}
+
+pub(super) struct Parked {
+    ticket: Ticket,
+    endpoint: Option<EndpointId>,
+    wait: Wait,
+    until: Time,
+    due: Time,
+}
+
+impl Parked {
+    pub(super) fn due(&self) -> Time {
+        self.due
+    }
+
+    pub(super) fn shift(&mut self, milliseconds: i64) {
+        (self.until, self.due) =
+            (Time(self.until.0 + milliseconds), Time(self.due.0 + milliseconds));
+    }
+}
+
+impl Broker {
+    pub(super) fn park(&mut self, ticket: Ticket, wait: Wait, seconds: f64) {
+        let seconds = seconds.clamp(0.0, self.limit(Limit::WaitMaxS) as f64);
+        // Nobody would hear the answer to a notification, and nothing bounds how many there are.
+        let until =
+            self.now.plus_ms(if ticket.id.is_some() { (seconds * 1000.0) as u64 } else { 0 });
+        let endpoint = self.binding(ticket.connection).map(|it| it.endpoint.clone());
+        self.parked.push(Parked { ticket, endpoint, wait, until, due: self.now });
+    }
+
+    /// Something has happened that an endpoint may be waiting for.
+    pub(super) fn stir(&mut self, endpoint: &EndpointId) {
+        let now = self.now;
+        self.parked
+            .iter_mut()
+            .filter(|it| it.endpoint.as_ref() == Some(endpoint))
+            .for_each(|it| it.due = now);
+    }
+
+    pub(super) fn poll_waits(&mut self) {
+        while let Some(at) = self.parked.iter().position(|it| it.due <= self.now) {
+            let parked = self.parked.remove(at);
+            let patience = if self.now < parked.until { Patience::Left } else { Patience::Spent };
+            self.poll(parked, patience);
+        }
+    }
+
+    pub(super) fn give_up_waits(&mut self, chosen: impl Fn(&Ticket) -> bool) {
+        for parked in self.parked.extract_if(.., |it| chosen(&it.ticket)).collect::<Vec<_>>() {
+            self.poll(parked, Patience::Gone);
+        }
+    }
+
+    fn poll(&mut self, mut parked: Parked, patience: Patience) {
+        let patience = if self.stopping { Patience::Gone } else { patience };
+        let outcome = self
+            .caller(parked.ticket.connection)
+            .map(|caller| self.look(&caller, &mut parked.wait, patience));
+        if let Some(outcome) = outcome.transpose() {
+            return self.respond(parked.ticket, outcome);
+        }
+        let recheck = self.now.plus(RECHECK_SECONDS);
+        let due = match &parked.wait {
+            Wait::Inbox(params) if !params.offer => parked.until,
+            Wait::Stop(wait) => wait.gathered_at().unwrap_or(parked.until).min(recheck),
+            _ => parked.until.min(recheck),
+        };
+        self.parked.push(Parked { due: due.max(self.now.plus_ms(1)), ..parked });
+    }
+
+    fn look(&mut self, caller: &Caller, wait: &mut Wait, patience: Patience) -> Option<Value> {
+        match wait {
+            Wait::Inbox(params) => self.look_in_inbox(caller, params, patience),
+            Wait::Inject => self.look_for_injection(caller, patience),
+            Wait::Ask(request, sent) => self.look_for_reply(caller, request, sent, patience),
+            Wait::Stop(wait) => self.look_for_push(caller, wait, patience),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Running a provider's waker when a sleeping agent has mail (19.2).
+
+use std::rc::Rc;
+
+use serde_json::json;
+use skep_protocol::scp::{Limit, clean, is_name};
+
+use super::{Broker, Effect, WakeOutcome, WakeRun};
+use crate::model::{BROKER_WAKE, Endpoint, EndpointId, Time};
+use crate::parse;
+
+/// How many runs' tickets stay good for a revivable agent: the newest, and 16 before it.
+const TICKETS: usize = 17;
+
+/// A run in flight.
+pub(super) struct Waking {
+    endpoint: EndpointId,
+    provider: String,
+    /// Of the newest message.
+    sender: EndpointId,
+    seq: u64,
+    started: Time,
+    /// For a broker wake, the hash of the ticket that binds a connection.
+    ticket: Option<String>,
+}
+
+impl Broker {
+    pub(super) fn wake_if_due(&mut self, row: &Endpoint) {
+        let (provider, reference) = match &row.hibernation {
+            Some(sleep) => (sleep.provider.clone(), sleep.reference.clone()),
+            None if row.has_wake(BROKER_WAKE) && row.harness_session.is_some() => {
+                (BROKER_WAKE.into(), row.harness_session.clone())
+            }
+            None => return,
+        };
+        let debounce = self.limit(Limit::WakeDebounceS);
+        let backoff = debounce
+            .saturating_mul(2_u64.saturating_pow(row.wakes.failures))
+            .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
+        let is_early = row.wakes.last.is_some_and(|last| self.now < last.plus(backoff));
+        if is_early
+            || !self.settings.wakers.contains(&provider)
+            || self.waking.values().any(|it| it.endpoint == row.id)
+        {
+            return;
+        }
+        // What a broker wake has handed to the harness is still unread, but needs no second run.
+        let mut unread = self
+            .store
+            .unread(&row.id, 0, self.now)
+            .filter(|it| row.hibernation.is_some() || it.shown.is_none());
+        let newest = unread.by_ref().last().filter(|it| {
+            row.wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != it.sender)
+        });
+        drop(unread);
+        let Some((envelope, newest)) = newest.and_then(|it| Some((self.envelope(&it)?, it))) else {
+            return;
+        };
+        let takes_back = provider == "spawn" || row.is_revivable();
+        let (ticket, hash) =
+            (takes_back || row.hibernation.is_none()).then(|| self.new_token("kwt")).unzip();
+        let (now, kept) = (self.now, if row.is_revivable() { TICKETS } else { 1 });
+        self.store.edit(row, |row| {
+            row.wakes.last = Some(now);
+            if let Some(sleep) = &mut row.hibernation {
+                sleep.tickets.extend(hash.clone());
+                sleep.tickets.drain(..sleep.tickets.len().saturating_sub(kept));
+            }
+        });
+        let message = json!({
+            "id": envelope.id, "from": envelope.from.address, "kind": envelope.kind, "thread": envelope.thread,
+            "created_at": envelope.created_at,
+        });
+        let request = json!({
+            "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": null,
+            "message": message, "unread": self.store.unread_count(&row.id, now),
+        });
+        self.errands += 1;
+        let binds = hash.filter(|_| row.hibernation.is_none());
+        let waking = Waking {
+            endpoint: row.id.clone(),
+            provider: provider.clone(),
+            sender: newest.sender,
+            seq: newest.seq,
+            started: now,
+            ticket: binds,
+        };
+        self.waking.insert(self.errands, waking);
+        self.effects
+            .push(Effect::Wake { run: self.errands, waker: WakeRun { provider, request, ticket } });
+    }
+
+    /// The run in flight that got a ticket, and its agent.
+    pub(super) fn woken_by(&self, ticket: &str) -> Option<(u64, Rc<Endpoint>)> {
+        let hash = Some(parse::sha256(ticket));
+        let (run, waking) = self.waking.iter().find(|(_, it)| it.ticket == hash)?;
+        Some((*run, self.reach().living(&waking.endpoint)?))
+    }
+
+    pub(super) fn hear_waker(&mut self, run: u64, outcome: WakeOutcome) {
+        let Some((row, waking)) =
+            self.waking.remove(&run).and_then(|it| Some((self.reach().living(&it.endpoint)?, it)))
+        else {
+            return;
+        };
+        let mut detail = json!({
+            "target": row.address(), "provider": waking.provider, "ok": outcome == WakeOutcome::Resumed,
+            "ms": self.now.0 - waking.started.0,
+        });
+        let mut log = row.wakes.clone();
+        (log.failed, log.declined) = (None, None);
+        match outcome {
+            WakeOutcome::Resumed => {
+                (log.failures, log.last) = (0, log.last.filter(|_| waking.ticket.is_none()))
+            }
+            WakeOutcome::Declined(reason) => {
+                let is_token = is_name(&reason, 32, "_-") && reason.starts_with(char::is_lowercase);
+                let reason = if is_token { reason } else { "declined".into() };
+                (detail["declined"], log.declined) = (json!(reason), Some((reason, waking.sender)));
+            }
+            WakeOutcome::Failed { code, error } => {
+                let error = clean::summary(&clean::output(&error), 200);
+                (detail["code"], detail["error"]) = (json!(code), json!(error));
+                (log.failures, log.failed) = (log.failures + 1, Some(error));
+            }
+        }
+        self.audit("wake", &[&row], None, detail);
+        if row.hibernation.is_some() || row.has_wake(BROKER_WAKE) {
+            let row = self.store.edit(&row, |row| row.wakes = log);
+            self.tell_presence(&row);
+            if self.store.unread(&row.id, waking.seq, self.now).next().is_some() {
+                self.wake_if_due(&row);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `why`, `policy` and `policy_check` (10.9, 10.10).
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use skep_protocol::require;
+use skep_protocol::scp::{Limit, Why};
+
+use super::Broker;
+use super::caller::Caller;
+use super::dispatch::Nothing;
+use super::guards::{pair_key, way_key};
+use crate::Result;
+use crate::model::Endpoint;
+use crate::scope::Dir;
+
+#[derive(Deserialize)]
+pub(super) struct PairParams {
+    from: String,
+    to: String,
+}
+
+impl Broker {
+    fn pair(&self, caller: &Caller, params: &PairParams) -> Result<[Rc<Endpoint>; 2]> {
+        let pair = [self.find(caller, &params.from)?, self.find(caller, &params.to)?];
+        let is_own =
+            |side: &Rc<Endpoint>| side.id == caller.me.id || self.reach().governs(&caller.me, side);
+        require!(
+            pair.iter().any(is_own),
+            NotFound,
+            "ask about a pair with yourself, or one below you, on one side"
+        );
+        Ok(pair)
+    }
+
+    pub(super) fn why(&mut self, caller: &Caller, params: PairParams) -> Result<Why> {
+        let ([from, to], reach) = (self.pair(caller, &params)?, self.reach());
+        let tty = caller.sees_all() || !caller.me.id.is_human();
+        let name = |id: &_| self.naming(caller, id);
+        let mut reasons = match reach.exemption(&from, tty, &to) {
+            Some(exemption) => vec![exemption.to_owned()],
+            None => vec![
+                reach.explain(&from, Dir::Out, &to, &name),
+                reach.explain(&to, Dir::In, &from, &name),
+            ],
+        };
+        let policy = self.check_policy(&from, &to);
+        reasons.extend(
+            policy
+                .as_ref()
+                .err()
+                .map(|why| format!("{why}. See {}", self.policy_file.path.display())),
+        );
+        let (mut allowed, mut pair) =
+            (reach.in_scope(&from, tty, &to) && policy.is_ok(), Map::new());
+        if let Some(until) = self.pair_pause(&from, &to) {
+            allowed = false;
+            reasons.push(format!(
+                "the pair is paused for {} s more: {}",
+                self.now.seconds_until(until),
+                self.cite(Limit::PingPongAlternations)
+            ));
+            pair.insert("paused_until".into(), json!(until.stamp()));
+        }
+        let (limit, window) = (self.limit(Limit::PairBurst), self.limit(Limit::PairBurstWindowS));
+        if let n @ 1.. =
+            self.store.ticks_since(&pair_key("burst", &from.id, &to.id), self.now.minus(window))
+        {
+            allowed &= n < limit;
+            reasons.extend((n >= limit).then(|| {
+                format!("the pair sent {n} messages in {window} s: {}", self.cite(Limit::PairBurst))
+            }));
+            pair.insert("burst".into(), json!({ "n": n, "limit": limit, "window_s": window }));
+        }
+        if let Some((at, mark)) = self.store.nth_tick(&way_key("refused", &from.id, &to.id), 1) {
+            let refusal: Value = serde_json::from_str(&mark).unwrap_or_default();
+            pair.insert(
+                "refused".into(),
+                json!({ "at": at.stamp(), "code": refusal["code"], "message": refusal["message"] }),
+            );
+        }
+        Ok(Why { allowed, reasons, pair })
+    }
+
+    pub(super) fn policy_state(&self) -> Value {
+        let file = self.policy_file.path.to_string_lossy();
+        match &self.policy_file.document {
+            None => json!({ "file": file, "state": "open" }),
+            Some(Ok(_)) => json!({ "file": file, "state": "loaded" }),
+            Some(Err(why)) => json!({ "file": file, "state": "error", "error": why }),
+        }
+    }
+
+    pub(super) fn policy(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
+        let is_human = caller.me.id.is_human() && caller.auth != super::caller::Auth::Observer;
+        let mut state = self.policy_state();
+        state["policy"] = json!(self.policy_file.document.iter().flatten().find(|_| is_human));
+        Ok(state)
+    }
+
+    pub(super) fn policy_check(&mut self, caller: &Caller, params: PairParams) -> Result<Value> {
+        let [from, to] = self.pair(caller, &params)?;
+        let refusal = self.check_policy(&from, &to).err();
+        let reason =
+            refusal.as_ref().map_or("no rule of the policy refuses the pair", |it| &it.message);
+        Ok(
+            json!({ "allowed": refusal.is_none(), "reason": reason, "file": self.policy_file.path.to_string_lossy() }),
+        )
+    }
+}

@@ -1,0 +1,141 @@
+//! `rules_widen`: adding to another endpoint's caps, within one's own reach (10.6).
+
+use serde::Deserialize;
+use serde_json::json;
+use skep_protocol::require;
+use skep_protocol::scp::ScopeChange;
+
+use super::Broker;
+use super::caller::Caller;
+use crate::Result;
+use crate::model::Endpoint;
+use crate::scope::{Allowance, Dir, Entry, ListSpec, Selector, Source};
+
+#[derive(Deserialize)]
+pub(super) struct WidenParams {
+    endpoint: String,
+    #[serde(default)]
+    r#in: Vec<Selector>,
+    #[serde(default)]
+    out: Vec<Selector>,
+}
+
+impl Broker {
+    pub(super) fn rules_widen(
+        &mut self,
+        caller: &Caller,
+        params: WidenParams,
+    ) -> Result<ScopeChange> {
+        let target = self.governed(caller, &params.endpoint)?;
+        caller.require_full_powers("widen")?;
+        let (me, mut change) = (&caller.me, ScopeChange::default());
+        for (dir, selectors) in [(Dir::In, &params.r#in), (Dir::Out, &params.out)] {
+            require!(
+                selectors.len() <= ListSpec::LONGEST,
+                InvalidParams,
+                "a list holds at most 64 selectors"
+            );
+            for entry in self.entries(caller, selectors, None)? {
+                let (sel, shown) = (entry.sel.clone(), format!("{dir} {}", entry.sel));
+                if self.is_clipped(me, &target, dir, &entry) {
+                    change.clipped.push(shown);
+                } else if self.widen(me, &target, dir, entry) {
+                    change.added.push(shown);
+                    self.mirror(caller, &target, dir, &sel, &mut change);
+                }
+            }
+        }
+        require!(
+            !change.added.is_empty(),
+            ScopeRefused,
+            "nothing to widen: {}",
+            if change.clipped.is_empty() {
+                "no cap that you may loosen lacks these, or it is full"
+            } else {
+                "you cannot reach that yourself"
+            }
+        );
+        self.audit(
+            "scope_widen",
+            &[&target, me],
+            None,
+            json!({ "by": me.address(), "added": change.added }),
+        );
+        Ok(ScopeChange { view: self.scope_view(caller, &target), ..change })
+    }
+
+    /// Whether the entry names agents, and none that the actor could reach.
+    fn is_clipped(&self, actor: &Endpoint, target: &Endpoint, dir: Dir, entry: &Entry) -> bool {
+        let mut named = match &entry.sel {
+            _ if actor.id.is_human() => return false,
+            Selector::Endpoint(handle) => Vec::from_iter(self.store.by_handle(handle)),
+            _ => self.store.all_agents(),
+        };
+        named.retain(|it| self.reach().matches(entry, target, it));
+        !named.is_empty() && !named.iter().any(|it| self.reach().could_reach(actor, dir, it))
+    }
+
+    /// Adds an entry to each of the target's caps that the actor may loosen, and to what it
+    /// inherits. Returns whether any took it.
+    pub(super) fn widen(
+        &self,
+        actor: &Endpoint,
+        target: &Endpoint,
+        dir: Dir,
+        entry: Entry,
+    ) -> bool {
+        let (target, entry) =
+            (self.store.latest(target), Entry { via: Some(actor.id.clone()), ..entry });
+        let mut lists = self.reach().lists(&target, dir);
+        lists.retain(|list| {
+            let may = matches!(list.source, Source::Inherited)
+                || self.reach().may_loosen(actor, &target, &list.source);
+            may && !list.entries.contains(&entry) && list.entries.len() < ListSpec::LONGEST
+        });
+        self.store.edit(&target, |Endpoint { scope, .. }| {
+            for list in &lists {
+                let allow = |group| Allowance { dir, group, entry: entry.clone() };
+                match &list.source {
+                    Source::Cap(id, _) => scope
+                        .caps
+                        .iter_mut()
+                        .filter(|it| it.id == *id)
+                        .for_each(|it| it.entries.push(entry.clone())),
+                    Source::Group(group) => scope.allowances.push(allow(Some(group.id.clone()))),
+                    Source::Inherited => scope.allowances.push(allow(None)),
+                    Source::Own | Source::Policy(_) => {}
+                }
+            }
+        });
+        !lists.is_empty()
+    }
+
+    /// Opens the other side of an `ep:` widening too, or says why it cannot.
+    fn mirror(
+        &self,
+        caller: &Caller,
+        target: &Endpoint,
+        dir: Dir,
+        sel: &Selector,
+        change: &mut ScopeChange,
+    ) {
+        let Selector::Endpoint(handle) = sel else { return };
+        let (reach, back) = (self.reach(), dir.opposite());
+        let Some(other) =
+            self.store.by_handle(handle).filter(|it| reach.admits(it, back, target).is_err())
+        else {
+            return;
+        };
+        if reach.governs(&caller.me, &other) {
+            self.widen(&caller.me, &other, back, Selector::Endpoint(target.handle.clone()).into());
+        }
+        let other = self.store.latest(&other);
+        if reach.admits(&other, back, target).is_ok() {
+            change.mirrored.push(other.address());
+        } else if self.sees(caller, &other) {
+            change.refused.push(reach.explain(&other, back, target, &|id| self.naming(caller, id)));
+        } else {
+            change.unseen.push(sel.to_string());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A blocking connection to any scp/1 broker.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
+
+use crate::unix::RelayDir;
+
+/// Longer than the judge and the longest wait together.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Why a call has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The broker said no, and nothing changed.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// No broker listens. Start one, and connect again.
+    #[error("no broker is running")]
+    Absent,
+    /// A sandbox denies the socket. Another broker would not help.
+    #[error("the relay's socket is denied to this process")]
+    Denied,
+    /// The broker stopped. The call may have taken effect, so repeat a send with its `client_id`.
+    #[error("the broker closed the connection")]
+    Closed,
+    #[error("the broker did not answer in {} s", PATIENCE.as_secs())]
+    Silent,
+    /// The broker failed, or said something that is not scp/1.
+    #[error("{0}")]
+    Broker(String),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<io::Error> for CallError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Self::Absent,
+            ErrorKind::PermissionDenied => Self::Denied,
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+                Self::Closed
+            }
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Silent,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<serde_json::Error> for CallError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Broker(format!("the broker's answer is not scp/1: {error}"))
+    }
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    #[serde(default)]
+    result: Value,
+    error: Option<RpcError>,
+    /// Of a notification.
+    params: Option<Value>,
+}
+
+/// One connection, with one call at a time.
+pub struct Client {
+    stream: BufReader<UnixStream>,
+    calls: u64,
+    notifications: VecDeque<Value>,
+}
+
+impl Client {
+    pub fn connect(dir: &RelayDir) -> Result<Self, CallError> {
+        dir.check_socket()?;
+        let stream = UnixStream::connect(&dir.socket)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self { stream: BufReader::new(stream), calls: 0, notifications: VecDeque::new() })
+    }
+
+    pub fn hello(&mut self, hello: &Hello) -> Result<Greeting, CallError> {
+        self.call("hello", Hello { protocol: PROTOCOL.into(), ..hello.clone() })
+    }
+
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<T, CallError> {
+        self.calls += 1;
+        let line =
+            json!({ "jsonrpc": "2.0", "id": self.calls, "method": method, "params": params })
+                .to_string();
+        if line.len() > LINE_BYTES {
+            return Err(Code::TooLarge.because("a request is at most 256 KiB").into());
+        }
+        self.stream.get_mut().write_all((line + "\n").as_bytes())?;
+        loop {
+            return match self.read()? {
+                Frame { params: Some(event), .. } => {
+                    self.notifications.push_back(event);
+                    continue;
+                }
+                Frame { error: None, result, .. } => Ok(serde_json::from_value(result)?),
+                Frame { error: Some(error), .. }
+                    if error.message == "the relay broker is stopping" =>
+                {
+                    Err(CallError::Closed)
+                }
+                Frame { error: Some(RpcError { message, data: Some(detail), .. }), .. } => {
+                    Err(Refusal { message, detail }.into())
+                }
+                Frame { error: Some(error), .. } => Err(CallError::Broker(error.message)),
+            };
+        }
+    }
+
+    /// The parameters of the next notification, however long that takes.
+    pub fn notification(&mut self) -> Result<Value, CallError> {
+        self.stream.get_ref().set_read_timeout(None)?;
+        while self.notifications.is_empty() {
+            let frame = self.read()?;
+            self.notifications.extend(frame.params);
+        }
+        self.stream.get_ref().set_read_timeout(Some(PATIENCE))?;
+        Ok(self.notifications.pop_front().unwrap_or_default())
+    }
+
+    fn read(&mut self) -> Result<Frame, CallError> {
+        let mut line = Vec::new();
+        self.stream.read_until(b'\n', &mut line)?;
+        if line.ends_with(b"\n") {
+            Ok(serde_json::from_slice(&line)?)
+        } else {
+            Err(CallError::Closed)
+        }
+    }
+}

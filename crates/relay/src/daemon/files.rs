@@ -1,0 +1,65 @@
+//! The files that a daemon keeps an eye on.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tokio::net::UnixListener;
+
+use crate::PolicyFile;
+
+const POLICY_BYTES: u64 = 4 << 20;
+
+/// A path, and which file was there when it was first looked at.
+pub(super) struct Watched {
+    path: PathBuf,
+    was: Option<[u64; 5]>,
+}
+
+fn identity(path: &Path) -> Option<[u64; 5]> {
+    let file = fs::metadata(path).ok()?;
+    Some([
+        file.dev(),
+        file.ino(),
+        file.len(),
+        file.mtime().cast_unsigned(),
+        file.mtime_nsec().cast_unsigned(),
+    ])
+}
+
+impl Watched {
+    pub(super) fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), was: identity(path) }
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        identity(&self.path) != self.was
+    }
+}
+
+/// Only the lock's holder calls this, so a socket that is there is a dead broker's.
+pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(path);
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+pub(super) fn policy(path: &Path) -> PolicyFile {
+    let mut text = String::new();
+    let document = match File::open(path)
+        .and_then(|file| file.take(POLICY_BYTES + 1).read_to_string(&mut text))
+    {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => Some(Err(error.to_string())),
+        Ok(bytes) if bytes as u64 > POLICY_BYTES => {
+            Some(Err("it is larger than the limit of 4 MiB".into()))
+        }
+        Ok(_) => Some(
+            skep_swarm::parse_document(&text)
+                .map_err(|why| skep_protocol::redact(&why.to_string())),
+        ),
+    };
+    PolicyFile { path: path.to_owned(), document }
+}

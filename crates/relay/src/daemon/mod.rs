@@ -1,0 +1,319 @@
+//! The broker behind its socket: it hears, lets the broker decide, commits, and only then answers.
+
+mod connection;
+mod errands;
+mod files;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::fs::Mode;
+use serde_json::json;
+use skep_protocol::scp::{Limits, notification};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use self::connection::{Connection, Inbound};
+use self::errands::Errands;
+use self::files::Watched;
+use crate::unix::{Lock, Machine, RelayDir};
+use crate::{Broker, ConnectionId, Effect, Event, Settings, Store, StoreError, Time};
+
+const MAX_CONNECTIONS: usize = 512;
+/// How many requests share a commit, and how many more may wait before clients are held back.
+const BATCH: usize = 32;
+/// How long a commit may wait to be put on the disk.
+const FLUSH: Duration = Duration::from_secs(1);
+/// How long a stopping broker waits for a judge or a waker, and then for its answers to be read.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// How a broker is run.
+pub struct Options {
+    pub dir: RelayDir,
+    pub limits: Limits,
+    /// It need not exist, and is read again when it changes.
+    pub policy: PathBuf,
+    /// The command that wakes each provider's sessions.
+    pub wakers: BTreeMap<String, Vec<String>>,
+    /// Exit after this long without a connection.
+    pub idle_exit: Option<Duration>,
+    /// The running program. The broker ends when that file is replaced or removed.
+    pub binary: PathBuf,
+    /// The `argv[0]` of the process below which a run's tasks stand.
+    pub task_parent: &'static str,
+    pub log: fn(&str),
+}
+
+/// Why a broker ended.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// Another broker serves the directory, so this one never did.
+    Redundant,
+    Signal,
+    Idle,
+    /// Its socket or its lock is no longer its own.
+    Displaced,
+    /// The lock is kept, for the new binary to take over in this same process.
+    Upgraded,
+    Uninstalled,
+}
+
+/// Why a broker could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use the relay directory {}: {}", .0.display(), .1)]
+    Directory(PathBuf, io::Error),
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    Store(PathBuf, StoreError),
+}
+
+struct Daemon {
+    options: Options,
+    broker: Broker,
+    lock: Lock,
+    socket: Watched,
+    binary: Watched,
+    policy: Watched,
+    errands: Errands,
+    connections: HashMap<ConnectionId, Connection>,
+    opened: u64,
+    inbox: mpsc::Sender<Inbound>,
+    /// When the last connection closed.
+    quiet_since: Instant,
+    flush_at: Option<Instant>,
+}
+
+fn now() -> Time {
+    Timestamp::now().into()
+}
+
+/// Serves until there is a reason to stop.
+pub async fn serve(options: Options) -> Result<Ending, StartError> {
+    let (dir, database) = (options.dir.clone(), options.dir.database());
+    let in_directory = |error| StartError::Directory(dir.path.clone(), error);
+    let in_store = |error| StartError::Store(database.clone(), error);
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    dir.prepare().map_err(in_directory)?;
+    let Some(lock) = Lock::take(&dir).map_err(in_directory)? else { return Ok(Ending::Redundant) };
+    let about = json!({ "socket": dir.socket.to_string_lossy(), "dir": dir.path.to_string_lossy(), "pid": std::process::id(), "skep": env!("CARGO_PKG_VERSION") });
+    let settings = Settings {
+        limits: options.limits.clone(),
+        wakers: options.wakers.keys().cloned().collect(),
+        about: about.as_object().cloned().unwrap_or_default(),
+    };
+    let host = Box::new(Machine { task_parent: options.task_parent });
+    let mut broker =
+        Broker::start(Store::open(&database).map_err(in_store)?, host, settings, now());
+    let policy = Watched::new(&options.policy);
+    broker.handle(Event::Policy(files::policy(&options.policy)), now());
+    let signals = [SignalKind::terminate(), SignalKind::interrupt()]
+        .map(signal)
+        .into_iter()
+        .collect::<io::Result<_>>();
+    let (signals, listener) =
+        (signals.map_err(in_directory)?, files::listen(&dir.socket).map_err(in_directory)?);
+    let (inbox, inbound) = mpsc::channel(BATCH);
+    let daemon = Daemon {
+        errands: Errands::new(&options, inbox.clone()),
+        socket: Watched::new(&dir.socket),
+        binary: Watched::new(&options.binary),
+        connections: HashMap::new(),
+        opened: 0,
+        quiet_since: Instant::now(),
+        flush_at: Some(Instant::now()),
+        options,
+        broker,
+        lock,
+        policy,
+        inbox,
+    };
+    Ok(daemon.run(listener, inbound, signals).await)
+}
+
+impl Daemon {
+    async fn run(
+        mut self,
+        listener: UnixListener,
+        mut inbound: mpsc::Receiver<Inbound>,
+        mut signals: Vec<tokio::signal::unix::Signal>,
+    ) -> Ending {
+        let mut batch = Vec::new();
+        let [terminate, interrupt] = &mut signals[..] else {
+            unreachable!("there are two signals")
+        };
+        let ending = loop {
+            self.commit();
+            let due = Instant::now()
+                + Duration::from_millis(
+                    self.broker.deadline().0.saturating_sub(now().0).max(0).unsigned_abs(),
+                );
+            let ending = tokio::select! {
+                _ = terminate.recv() => Some(Ending::Signal),
+                _ = interrupt.recv() => Some(Ending::Signal),
+                accepted = listener.accept(), if self.connections.len() < MAX_CONNECTIONS => self.accept(accepted).await,
+                _ = inbound.recv_many(&mut batch, BATCH) => {
+                    self.hear(&mut batch);
+                    None
+                }
+                () = sleep_until(self.flush_at.into_iter().chain(self.idle_at()).fold(due, Instant::min)) => self.keep_time(),
+            };
+            if let Some(ending) = ending {
+                break ending;
+            }
+        };
+        if !self.socket.has_changed() {
+            let _ = std::fs::remove_file(&self.options.dir.socket);
+        }
+        drop(listener);
+        self.stop(inbound).await;
+        if ending == Ending::Upgraded {
+            std::mem::forget(self.lock);
+        }
+        ending
+    }
+
+    async fn accept(
+        &mut self,
+        accepted: io::Result<(UnixStream, tokio::net::unix::SocketAddr)>,
+    ) -> Option<Ending> {
+        // A new client is never served by an old binary. It finds the connection closed, and retries.
+        if let Some(ending) = self.binary_fate() {
+            return Some(ending);
+        }
+        match accepted {
+            Ok((stream, _)) => {
+                self.opened += 1;
+                let (connection, pid) = (
+                    ConnectionId(self.opened),
+                    stream.peer_cred().ok().and_then(|it| it.pid()?.try_into().ok()),
+                );
+                self.connections
+                    .insert(connection, Connection::start(connection, stream, self.inbox.clone()));
+                self.broker.handle(Event::Opened { connection, pid }, now());
+            }
+            // Out of file descriptors, most likely. Those who are connected go on being served.
+            Err(_) => sleep(Duration::from_millis(10)).await,
+        }
+        None
+    }
+
+    fn binary_fate(&self) -> Option<Ending> {
+        self.binary.has_changed().then(|| {
+            if self.options.binary.exists() { Ending::Upgraded } else { Ending::Uninstalled }
+        })
+    }
+
+    fn idle_at(&self) -> Option<Instant> {
+        let is_idle = self.connections.is_empty() && !self.broker.is_busy();
+        self.options.idle_exit.filter(|_| is_idle).map(|idle| self.quiet_since + idle)
+    }
+
+    fn keep_time(&mut self) -> Option<Ending> {
+        if self.socket.has_changed() || !self.lock.is_held() {
+            return Some(Ending::Displaced);
+        }
+        if self.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.broker.flush().unwrap_or_else(|error| {
+                (self.options.log)(&format!("cannot flush the store: {error}"))
+            });
+        }
+        self.broker.handle(Event::Timer, now());
+        self.idle_at()
+            .filter(|at| *at <= Instant::now())
+            .map(|_| Ending::Idle)
+            .or_else(|| self.binary_fate())
+    }
+
+    fn hear(&mut self, batch: &mut Vec<Inbound>) {
+        if self.policy.has_changed() {
+            self.policy = Watched::new(&self.options.policy);
+            self.broker.handle(Event::Policy(files::policy(&self.options.policy)), now());
+        }
+        self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+        for inbound in batch.drain(..) {
+            match inbound {
+                Inbound::Event(event) => self.broker.handle(event, now()),
+                Inbound::Malformed(connection, response) => {
+                    self.apply(Effect::Respond(connection, *response))
+                }
+                // What it asked before it ended is answered first.
+                Inbound::Ended(connection) => {
+                    self.broker.handle(Event::Closed(connection), now());
+                    self.commit();
+                    self.close(connection);
+                }
+            }
+        }
+    }
+
+    /// Commits, and acts. Acting may close a connection, which is again something to commit.
+    fn commit(&mut self) {
+        loop {
+            let (effects, stored) = self.broker.commit();
+            stored
+                .unwrap_or_else(|error| (self.options.log)(&format!("the store failed: {error}")));
+            if effects.is_empty() {
+                return;
+            }
+            effects.into_iter().for_each(|effect| self.apply(effect));
+        }
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::Respond(id, response) => {
+                if self.connections.get(&id).is_some_and(|it| !it.answer(response.to_line())) {
+                    self.close(id);
+                }
+            }
+            Effect::Notify(id, event) => {
+                if self.connections.get_mut(&id).is_some_and(|it| !it.notify(notification(&event)))
+                {
+                    self.broker.handle(Event::Unsubscribed(id), now());
+                }
+            }
+            Effect::Close(id) => self.close(id),
+            Effect::Mark { session, marker } => {
+                let written = self.options.dir.write_marker(&session, &marker);
+                written.unwrap_or_else(|error| {
+                    (self.options.log)(&format!("cannot write a session's marker: {error}"))
+                });
+            }
+            Effect::Judge { case, question } => self.errands.judge(case, question),
+            Effect::Wake { run, waker } => self.errands.wake(run, waker),
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.remove(&id) {
+            tokio::spawn(connection.close(FAREWELL));
+            self.broker.handle(Event::Closed(id), now());
+            self.quiet_since = Instant::now();
+        }
+    }
+
+    async fn stop(&mut self, mut inbound: mpsc::Receiver<Inbound>) {
+        self.broker.handle(Event::Stopping, now());
+        self.commit();
+        let finish = async {
+            let mut batch = Vec::new();
+            while (self.broker.is_busy() || !inbound.is_empty())
+                && inbound.recv_many(&mut batch, BATCH).await > 0
+            {
+                self.hear(&mut batch);
+                self.commit();
+            }
+        };
+        let _ = timeout(FAREWELL, finish).await;
+        let closing: Vec<_> =
+            self.connections.drain().map(|(_, it)| tokio::spawn(it.close(FAREWELL))).collect();
+        for connection in closing {
+            let _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The relay: a broker for scp/1, and a client. Numbers in comments are sections of the
+//! specification.
+//!
+//! [`Broker`] makes every decision. It is handed events, the time, a [`Store`] and a [`Host`], and
+//! gives back effects. [`daemon`] puts it behind a Unix socket, and [`Client`] talks to that.
+
+mod broker;
+mod client;
+pub mod daemon;
+mod digest;
+mod judge;
+mod model;
+mod parse;
+mod policy;
+mod scope;
+mod store;
+pub mod unix;
+
+pub use broker::{
+    Broker, ConnectionId, Descent, Effect, Event, Host, Settings, WakeOutcome, WakeRun,
+};
+pub use client::{CallError, Client};
+pub use judge::{Answered, JudgeModel, Question};
+pub use model::Time;
+pub use parse::limits;
+pub use policy::{Policy, PolicyFile};
+pub use store::{Store, StoreError};
+
+type Result<T, E = skep_protocol::scp::Refusal> = std::result::Result<T, E>;

@@ -1,0 +1,69 @@
+//! A grant's row (9.1).
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use skep_protocol::scp::{Instance, Labels};
+
+use super::{EndpointId, GrantId, GroupId, MessageId, Time};
+use crate::scope::Cap;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub(crate) id: GrantId,
+    pub(crate) issuer: EndpointId,
+    /// `None` makes a root, which only the human may ask for.
+    pub(crate) under: Option<EndpointId>,
+    pub(crate) created: Time,
+    pub(crate) expires: Time,
+    pub(crate) name: Option<String>,
+    pub(crate) labels: Labels,
+    pub(crate) title: Option<String>,
+    pub(crate) caps: Vec<Cap>,
+    pub(crate) groups: Vec<GroupId>,
+    /// Whether joining its groups also widens the redeemer's caps.
+    pub(crate) allows: bool,
+    pub(crate) process: Option<Instance>,
+    pub(crate) peek: bool,
+    pub(crate) prompt: Option<String>,
+    pub(crate) spawn: Option<Spawn>,
+    pub(crate) spender: Option<EndpointId>,
+    pub(crate) revoked: bool,
+}
+
+/// What a spawn grant has over an ordinary one.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Spawn {
+    pub(crate) key: String,
+    pub(crate) pushes: bool,
+    /// The grant's process does nothing but run the worker and report its exit.
+    pub(crate) supervised: bool,
+    /// Where messages wait until the worker joins.
+    pub(crate) mailbox: EndpointId,
+    /// The thread of a handback that finds no other.
+    pub(crate) thread: String,
+    /// The last run that was reported.
+    pub(crate) runs: u64,
+    pub(crate) handback: Option<MessageId>,
+}
+
+impl Grant {
+    /// It can still be spent.
+    pub(crate) fn is_open(&self, now: Time) -> bool {
+        self.spender.is_none() && !self.revoked && now < self.expires
+    }
+
+    pub(crate) fn is_supervised(&self) -> bool {
+        self.spawn.as_ref().is_some_and(|spawn| spawn.supervised)
+    }
+
+    /// No exit has been reported.
+    pub(crate) fn is_running(&self) -> bool {
+        self.spawn.as_ref().is_some_and(|spawn| spawn.runs == 0)
+    }
+
+    pub(crate) fn worker_name(&self) -> &str {
+        self.name.as_deref().unwrap_or("(unnamed)")
+    }
+}

@@ -1,0 +1,74 @@
+//! From JSON that someone else wrote to typed values, with errors that name the field.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+use skep_protocol::scp::{Code, Limit, Limits};
+use skep_protocol::{find_credential, redact, refuse, require, text};
+use skep_swarm::unknown;
+
+use crate::Result;
+
+pub(crate) fn typed<T: DeserializeOwned>(json: Value) -> Result<T> {
+    serde_path_to_error::deserialize(json).map_err(|error| {
+        // The message may quote the value.
+        let why = text::head(&redact(&error.inner().to_string()), 400);
+        Code::InvalidParams.because(match error.path().to_string().as_str() {
+            "." => why,
+            path => format!("`{}`: {why}", text::head(path, 100)),
+        })
+    })
+}
+
+/// Takes one field out. Null counts as absent.
+pub(crate) fn field<T: DeserializeOwned>(
+    params: &mut Map<String, Value>,
+    name: &str,
+) -> Result<Option<T>> {
+    typed(params.remove(name).unwrap_or_default())
+        .map_err(|why| Code::InvalidParams.because(format_args!("`{name}`: {why}")))
+}
+
+pub(crate) fn at_most(name: &str, text: &str, chars: usize) -> Result<()> {
+    require!(text.chars().count() <= chars, TooLarge, "`{name}` is at most {chars} characters");
+    Ok(())
+}
+
+pub(crate) fn no_credential(name: &str, text: &str) -> Result<()> {
+    if let Some(kind) = find_credential(text) {
+        refuse!(
+            SecretRefused,
+            "the {name} holds a credential ({kind}); say where it is kept instead"
+        );
+    }
+    Ok(())
+}
+
+/// A field that others will read.
+pub(crate) fn free_text(name: &str, text: &str, chars: usize) -> Result<()> {
+    at_most(name, text, chars).and_then(|()| no_credential(name, text))
+}
+
+/// Someone's words, fit to stand in a refusal and so in the audit log.
+pub(crate) fn quote(words: &str) -> String {
+    text::one_line(&redact(&text::head(words, 1000)), 130)
+}
+
+pub(crate) fn sha256(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
+/// The defaults, with a user's overrides.
+pub fn limits(overrides: &Value) -> Result<Limits, String> {
+    let overrides = overrides.as_object().ok_or("limits are an object of names and numbers")?;
+    let mut limits = Limits::default();
+    for (name, value) in overrides {
+        let names = || Limits::all().map(|limit| limit.to_string());
+        let limit = Limits::all().find(|limit| limit.to_string() == *name);
+        limits.set(limit.ok_or_else(|| unknown("limit", name, names()))?, value)?;
+    }
+    if limits[Limit::TtlDefaultS] > limits[Limit::TtlMaxS] {
+        return Err("`ttlDefaultS` is at most `ttlMaxS`".into());
+    }
+    Ok(limits)
+}

@@ -1,0 +1,45 @@
+//! Grants.
+
+use rusqlite::params;
+use skep_protocol::scp::Instance;
+
+use super::{Store, json};
+use crate::model::{EndpointId, Grant, GrantId};
+
+impl Store {
+    pub(crate) fn grant(&self, id: &GrantId) -> Option<Grant> {
+        self.docs("SELECT doc FROM grants WHERE id = ?1", [id]).pop()
+    }
+
+    pub(crate) fn put_grant(&self, grant: &Grant) {
+        let put = "INSERT INTO grants VALUES (?1, ?2) ON CONFLICT DO UPDATE SET doc = ?2";
+        self.run(put, params![grant.id, json(grant)]);
+    }
+
+    /// Those that are unspent, or whose worker has not exited. Oldest first.
+    pub(crate) fn pending_grants(&self) -> Vec<Grant> {
+        let query = "SELECT doc FROM grants INDEXED BY grants_pending WHERE pending ORDER BY rowid";
+        self.docs(query, [])
+    }
+
+    /// The pending grants that are bound to a process, oldest first.
+    pub(crate) fn grants_bound_to(&self, key: &Instance) -> Vec<Grant> {
+        self.docs("SELECT doc FROM grants WHERE pending AND process = ?1", [&key.0])
+    }
+
+    /// An issuer's grants that are pending, or whose spender is present.
+    pub(crate) fn grants_in_play(&self, issuer: &EndpointId) -> Vec<Grant> {
+        let query = "SELECT doc FROM grants WHERE +issuer = ?1 AND NOT revoked AND rowid IN (
+                         SELECT rowid FROM grants WHERE pending UNION ALL
+                         SELECT rowid FROM grants
+                         WHERE spender IN (SELECT id FROM endpoints WHERE present)
+                     )";
+        self.docs(query, [issuer])
+    }
+
+    /// Those that an endpoint issued, spent, or is the parent in.
+    pub(crate) fn grants_naming(&self, endpoint: &EndpointId) -> Vec<Grant> {
+        let query = "SELECT doc FROM grants WHERE issuer = ?1 OR under = ?1 OR spender = ?1";
+        self.docs(query, [endpoint])
+    }
+}

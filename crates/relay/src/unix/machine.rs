@@ -1,0 +1,43 @@
+//! The real machine, as the broker's [`Host`].
+
+use std::path::PathBuf;
+
+use jiff::tz::TimeZone;
+
+use super::{Process, time_zone};
+use crate::{Descent, Host};
+
+pub(crate) struct Machine {
+    /// The `argv[0]` of the process below which a run's tasks stand.
+    pub(crate) task_parent: &'static str,
+}
+
+impl Host for Machine {
+    fn random(&self, bytes: &mut [u8]) {
+        getrandom::fill(bytes).expect("the system has randomness");
+    }
+
+    fn is_running(&self, pid: u32) -> bool {
+        Process::is_running(pid)
+    }
+
+    fn descent(&self, pid: u32) -> Descent {
+        // Whoever started the broker has nothing to do with what the broker starts.
+        let chain: Vec<_> =
+            Process::chain(pid).take_while(|it| it.pid != std::process::id()).collect();
+        let mut keys = chain.iter().map(Process::key);
+        let in_task = chain
+            .iter()
+            .skip(1)
+            .any(|it| it.argv().first().is_some_and(|name| name == self.task_parent));
+        Descent { own: keys.next(), ancestors: keys.collect(), in_task }
+    }
+
+    fn real_path(&self, path: &str) -> Option<PathBuf> {
+        std::fs::canonicalize(path).ok()
+    }
+
+    fn time_zone(&self) -> TimeZone {
+        time_zone()
+    }
+}

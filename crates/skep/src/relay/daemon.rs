@@ -1,0 +1,225 @@
+//! `skep daemon`: running the broker, starting it on demand, and stopping it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process, setsid};
+use serde_json::{Value, json};
+use skep_protocol::scp::Hello;
+use skep_relay::daemon::{Ending, Options, serve};
+use skep_relay::unix::{IDENTITY_VARIABLES, Process, RelayDir};
+use skep_relay::{CallError, Client, Policy};
+use skep_swarm::Period;
+
+use crate::exit::{Exit, usage};
+use crate::{disk, home, print};
+
+const ON_DEMAND_IDLE: &str = "10m";
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Daemon {
+    #[command(subcommand)]
+    stop: Option<Stop>,
+    /// The policy file [default: policy.json in the config folder]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Overrides of the limits, where null lifts a guard [default: limits.json there]
+    #[arg(long, value_name = "FILE")]
+    limits: Option<PathBuf>,
+    /// The command that wakes each provider's sessions [default: wakers.json there]
+    #[arg(long, value_name = "FILE")]
+    wakers: Option<PathBuf>,
+    /// Exit after this long without a client, such as 10m
+    #[arg(long, value_name = "TIME")]
+    idle_exit: Option<Period>,
+    /// Go into the background, and return once the broker serves
+    #[arg(long)]
+    detach: bool,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Stop {
+    /// Stop the broker. Nothing is lost, and the next command starts it again
+    Stop,
+}
+
+/// Starts a broker through a process that exits at once, so that it is below no agent.
+pub(super) fn start_on_demand() -> Result<()> {
+    let mut starter = Command::new(std::env::current_exe()?);
+    let output = starter
+        .args(["daemon", "--detach", "--idle-exit", ON_DEMAND_IDLE])
+        .stdin(Stdio::null())
+        .output()?;
+    let why = String::from_utf8_lossy(&output.stderr);
+    anyhow::ensure!(
+        output.status.success(),
+        "cannot start the relay's broker: {}",
+        why.trim().trim_start_matches("error: ")
+    );
+    Ok(())
+}
+
+/// A file that was named, or else the config folder's if it is there.
+fn setting(named: Option<&Path>, usual: &str) -> Result<Option<(PathBuf, Value)>> {
+    let path =
+        named.map(Path::to_owned).or_else(|| home::config(usual).filter(|path| path.exists()));
+    path.map(|path| Ok((path.clone(), disk::load_document(&path)?))).transpose()
+}
+
+fn faulty(path: &Path, why: impl std::fmt::Display) -> anyhow::Error {
+    usage(format!("{}: {why}", path.display()))
+}
+
+impl Daemon {
+    pub(super) async fn execute(self) -> Result<Exit> {
+        let dir = RelayDir::from_environment()?;
+        if self.stop.is_some() {
+            return self.stop(&dir);
+        }
+        let options = self.options(dir)?;
+        if self.detach {
+            return self.detach(&options);
+        }
+        let (socket, binary) = (options.dir.socket.clone(), options.binary.clone());
+        match serve(options).await? {
+            Ending::Redundant => {
+                bail!("a broker already serves {}; `skep daemon stop` stops it", socket.display())
+            }
+            Ending::Displaced => {
+                bail!("{} is no longer this broker's, so it has stopped", socket.display())
+            }
+            Ending::Upgraded => Err(Command::new(binary).args(std::env::args_os().skip(1)).exec())
+                .context("cannot run the new skep"),
+            Ending::Signal | Ending::Idle | Ending::Uninstalled => Ok(Exit::Success),
+        }
+    }
+
+    fn options(&self, dir: RelayDir) -> Result<Options> {
+        let limits = setting(self.limits.as_deref(), "limits.json")?;
+        let limits =
+            limits.map(|(path, json)| skep_relay::limits(&json).map_err(|why| faulty(&path, why)));
+        let wakers = setting(self.wakers.as_deref(), "wakers.json")?.map(|(path, json)| {
+            serde_json::from_value::<BTreeMap<_, _>>(json).map_err(|why| {
+                faulty(&path, format!("each provider has a command, as a list: {why}"))
+            })
+        });
+        // A policy that does not load refuses every send. One that is not there would allow them all.
+        if let Some(named) = &self.policy {
+            named.metadata().map_err(|why| faulty(named, why))?;
+            let checked = disk::load_document(named)
+                .and_then(|json| Policy::check(&json).map_err(|why| faulty(named, why)));
+            checked.unwrap_or_else(|why| {
+                print::note(format_args!("Nothing is sent until this is mended: {why}"))
+            });
+        }
+        let policy = self
+            .policy
+            .clone()
+            .or_else(|| home::config("policy.json"))
+            .unwrap_or_else(|| dir.path.join("policy.json"));
+        Ok(Options {
+            limits: limits.transpose()?.unwrap_or_default(),
+            wakers: wakers.transpose()?.unwrap_or_default(),
+            policy: std::path::absolute(policy)?,
+            idle_exit: self.idle_exit.map(|period| period.0),
+            binary: std::env::current_exe().context("cannot find skep's own binary")?,
+            task_parent: skep_agents::KEEPER_NAME,
+            log: |line| print::note(skep_protocol::text::printable(line)),
+            dir,
+        })
+    }
+
+    fn detach(&self, options: &Options) -> Result<Exit> {
+        let dir = &options.dir;
+        dir.prepare()
+            .with_context(|| format!("cannot use the relay directory {}", dir.path.display()))?;
+        let log = dir.path.join("broker.log");
+        // Out of the caller's session, so that its terminal and its Ctrl-C leave the broker alone.
+        let _ = setsid();
+        let mut command = Command::new(&options.binary);
+        command.arg("daemon").args(
+            self.idle_exit.iter().flat_map(|idle| ["--idle-exit".to_owned(), idle.to_string()]),
+        );
+        for (flag, file) in
+            [("--policy", &self.policy), ("--limits", &self.limits), ("--wakers", &self.wakers)]
+        {
+            if let Some(file) = file {
+                command.arg(flag).arg(std::path::absolute(file)?);
+            }
+        }
+        IDENTITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        command
+            .env("SCP_DIR", &dir.path)
+            .current_dir("/")
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        let start = Instant::now();
+        let mut broker = command.stderr(File::create(&log)?).spawn()?;
+        while matches!(Client::connect(dir), Err(CallError::Absent)) {
+            let said = || {
+                fs::read_to_string(&log)
+                    .unwrap_or_default()
+                    .trim()
+                    .trim_start_matches("error: ")
+                    .to_owned()
+            };
+            // The lock's holder may be starting, and then serves, or stopping, and then lets go.
+            let has_exited = broker.try_wait()?.is_some();
+            if start.elapsed() > PATIENCE || (has_exited && said().starts_with("cannot")) {
+                bail!(
+                    "{}",
+                    Some(said())
+                        .filter(|it| !it.is_empty())
+                        .unwrap_or_else(|| "the broker did not start".into())
+                );
+            }
+            std::thread::sleep(Duration::from_millis(if has_exited { 50 } else { 2 }));
+            if has_exited {
+                broker = command.spawn()?;
+            }
+        }
+        self.report(
+            json!({ "socket": dir.socket }),
+            &format!("A broker serves {}.", dir.socket.display()),
+        )
+    }
+
+    fn stop(&self, dir: &RelayDir) -> Result<Exit> {
+        let pid = match Client::connect(dir)
+            .and_then(|mut client| client.hello(&Hello { observe: true, ..Hello::default() }))
+        {
+            Err(CallError::Absent) => {
+                return self.report(json!({ "stopped": false }), "No broker is running.");
+            }
+            greeting => greeting?.broker["pid"].as_u64().and_then(|pid| u32::try_from(pid).ok()),
+        };
+        let target = pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+        let (pid, target) =
+            pid.zip(target).context("this broker does not say which process it is")?;
+        kill_process(target, Signal::TERM)?;
+        let start = Instant::now();
+        while Process::is_running(pid) {
+            anyhow::ensure!(
+                start.elapsed() < PATIENCE,
+                "the broker (process {pid}) has not stopped"
+            );
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.report(json!({ "stopped": true, "pid": pid }), "The broker has stopped.")
+    }
+
+    fn report(&self, json: Value, words: &str) -> Result<Exit> {
+        if self.json { print::json(&json) } else { print::line(words) }.map(|()| Exit::Success)
+    }
+}

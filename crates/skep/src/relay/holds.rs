@@ -1,0 +1,102 @@
+//! `skep holds`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde_json::json;
+use skep_protocol::scp::{HoldView, frame, short};
+
+use super::list::name;
+use super::send::describe;
+use super::{Act, Session, say};
+use crate::exit::Exit;
+use crate::{print, style};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Holds {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List the messages that wait for you
+    #[command(alias = "ls")]
+    List {
+        /// List those that were resolved instead
+        #[arg(long, value_parser = ["held", "released", "refused", "expired"])]
+        state: Option<String>,
+    },
+    /// Read one
+    Show { id: String },
+    /// Deliver one
+    Release {
+        id: String,
+        /// Without the personal data that the judge found
+        #[arg(long)]
+        redacted: bool,
+    },
+    /// Drop one, and tell its sender why
+    Refuse {
+        id: String,
+        #[arg(default_value = "no reason was given")]
+        reason: String,
+    },
+}
+
+fn why(hold: &HoldView) -> String {
+    if hold.categories.is_empty() {
+        hold.reason.clone()
+    } else {
+        format!("{}: {}", hold.categories.join(", "), hold.reason)
+    }
+}
+
+fn print_list(mut result: HashMap<String, Vec<HoldView>>) -> Result<()> {
+    let holds = result.remove("holds").unwrap_or_default();
+    if holds.is_empty() {
+        print::note("There are none.");
+        return Ok(());
+    }
+    let row = |it: &HoldView| {
+        [
+            short(&it.id).into(),
+            style::time(it.created_at),
+            name(&it.from).into(),
+            it.to.join(", "),
+            why(it),
+        ]
+    };
+    print::table(["ID", "WHEN", "FROM", "TO", "WHY"], holds.iter().map(row))
+}
+
+fn print_hold(hold: HoldView) -> Result<()> {
+    say(format!("From {} to {}, {}: {}", hold.from, hold.to.join(", "), hold.state, why(&hold)))?;
+    if let Some(body) = &hold.body {
+        print::text(&format!("\n{}\n", frame::held(&hold.id, &hold.from, body)))?;
+        print::note(format_args!(
+            "Decide with `skep holds release {0}` or `skep holds refuse {0} REASON`.",
+            short(&hold.id)
+        ));
+    }
+    Ok(())
+}
+
+impl Act for Holds {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        match self.action.unwrap_or(Action::List { state: None }) {
+            Action::List { state } => relay.show("holds", json!({ "state": state }), print_list),
+            Action::Show { id } => relay.show("hold_show", json!({ "id": id }), print_hold),
+            Action::Release { id, redacted } => {
+                relay.show("hold_release", json!({ "id": id, "redacted": redacted }), |sent| {
+                    say(describe(&sent))
+                })
+            }
+            Action::Refuse { id, reason } => relay.show(
+                "hold_refuse",
+                json!({ "id": id, "reason": reason }),
+                |hold: HoldView| say(format!("Refused. {} has been told.", hold.from)),
+            ),
+        }
+    }
+}

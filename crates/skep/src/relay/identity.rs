@@ -1,0 +1,206 @@
+//! Who one is and where one sits: `whoami`, `join`, `leave`, `name`, `now`, `adopt` and `unlink`.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
+use skep_relay::unix::{Attestation, variable};
+
+use super::session::cwd;
+use super::{Act, Session, say, word};
+use crate::exit::{Exit, usage};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Whoami {}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Join {
+    /// Your handle [default: your harness's name]
+    name: Option<String>,
+    #[arg(long = "name", hide = true, conflicts_with = "name")]
+    name_flag: Option<String>,
+    /// Sit under this agent, as its worker
+    #[arg(long, value_name = "PARENT")]
+    under: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Leave {
+    /// The agent, if you are the human [default: you]
+    name: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Name {
+    #[arg(value_name = "NEW_HANDLE")]
+    new: String,
+    /// The agent, if you are the human [default: you]
+    #[arg(long, value_name = "NAME")]
+    of: Option<String>,
+    /// Take the handle from an offline agent, with its mail and its workers
+    #[arg(long)]
+    take_over: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true)]
+pub(crate) struct Now {
+    /// One line on what you are doing
+    text: Option<String>,
+    #[arg(long, value_parser = ["working", "waiting", "blocked", "done"])]
+    state: Option<String>,
+    /// What your whole task is
+    #[arg(long)]
+    title: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Adopt {
+    /// The agent to put under you. One that has a parent is asked
+    #[arg(required_unless_present = "accept")]
+    name: Option<String>,
+    /// The parent, if you are the human
+    #[arg(long, value_name = "PARENT")]
+    under: Option<String>,
+    /// Say yes to another's request to adopt you
+    #[arg(long, value_name = "REF", conflicts_with_all = ["name", "under"])]
+    accept: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Unlink {
+    /// The agent [default: you]
+    name: Option<String>,
+}
+
+fn introduce(view: &EndpointView) -> Result<()> {
+    let status = view.status.as_ref().map(|it| {
+        it.note.iter().fold(it.state.to_string(), |state, note| format!("{state}: {note}"))
+    });
+    let facts = [
+        ("harness", &view.harness),
+        ("parent", &view.parent),
+        ("scope", &view.scope),
+        ("title", &view.title),
+        ("now", &status),
+        ("wake", &view.wake),
+    ];
+    let facts = facts
+        .into_iter()
+        .filter_map(|(label, fact)| Some(format!("\n  {label:<8}{}", fact.as_ref()?)));
+    say(format!("{}{}", view.address, facts.collect::<String>()))
+}
+
+impl Act for Whoami {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let result = relay.call("whoami", json!({}))?;
+        let tty = relay.hello.as_ref().is_some_and(|it| it.tty);
+        relay.tell(result, |view: EndpointView| match view.kind {
+            EndpointKind::Agent => introduce(&view),
+            _ if tty => say(format!("{} (the human)", view.address)),
+            _ => say(format!("{} (the human, unverified: there is no terminal)", view.address)),
+        })
+    }
+}
+
+impl Act for Join {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let Attestation { mut lineage, own, harness } = Attestation::current(&relay.dir);
+        let process = own.last().context("cannot tell which session this command runs in; use `--as NAME` on each command instead")?;
+        lineage.drain(..own.len());
+        let session =
+            variable("SCP_SESSION").map_or_else(|| process.to_string(), |key| format!("env:{key}"));
+        let (asked, grant) = (self.name.or(self.name_flag), variable("SCP_GRANT"));
+        let marked =
+            relay.dir.marker(&session).and_then(|it| Some(it["handle"].as_str()?.to_owned()));
+        let claim = Claim {
+            handle: marked.or_else(|| variable("SCP_NAME")).or(asked.clone()),
+            harness: variable("SCP_HARNESS").or(harness),
+            cwd: cwd(),
+            session: Some(session),
+            process: Some(process.clone()),
+            lineage,
+            grant,
+            ..Claim::default()
+        };
+        let join = scp::Join { handle: asked, under: self.under.or_else(|| variable("SCP_UNDER")) };
+        let (_, greeting) = relay.greet(&Hello {
+            transient: true,
+            claim: Some(claim.into()),
+            join: Some(join),
+            ..Hello::default()
+        })?;
+        relay.tell(json!(greeting.endpoint), |view: EndpointView| {
+            let place = view.parent.map(|parent| format!(", under {parent}")).unwrap_or_default();
+            say(format!(
+                "Joined as {}{place}. Commands from this session act as it until `skep leave`.",
+                view.address
+            ))
+        })
+    }
+}
+
+impl Act for Leave {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.show("leave", json!({ "endpoint": self.name }), |view: EndpointView| {
+            say(format!("{} has left. Its mail is kept.", view.address))
+        })
+    }
+}
+
+impl Act for Name {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        if self.of.is_none() && relay.me()?.kind == EndpointKind::Human {
+            return Err(usage("say which agent to rename, with --of NAME"));
+        }
+        let params =
+            json!({ "handle": self.new, "endpoint": self.of, "take_over": self.take_over });
+        relay.show("rename", params, |view: EndpointView| {
+            say(format!("Renamed to {}.", view.address))
+        })
+    }
+}
+
+impl Act for Now {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        if let Some(text) = self.title {
+            relay.call::<Value>("title", json!({ "text": text }))?;
+        }
+        relay.show("status", json!({ "state": self.state, "note": self.text }), |view| {
+            introduce(&view)
+        })
+    }
+}
+
+impl Act for Adopt {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        if self.name.is_some() && self.under.is_none() && relay.me()?.kind == EndpointKind::Human {
+            return Err(usage("say which agent it is to sit under, with --under PARENT"));
+        }
+        let (method, params) = match self.accept {
+            Some(id) => ("link_accept", json!({ "id": id })),
+            None => ("adopt", json!({ "endpoint": self.name, "parent": self.under })),
+        };
+        relay.show(method, params, |result: Value| {
+            let (child, parent) = (word(&result["endpoint"]["address"]), word(&result["parent"]));
+            say(match (result.get("requested"), result.get("held")) {
+                (None, None) => format!("{child} sits under {parent}."),
+                (Some(_), _) => format!("{child} has another parent, so it has been asked."),
+                (None, Some(_)) => {
+                    format!("The judge holds the request to {child} for the human's review.")
+                }
+            })
+        })
+    }
+}
+
+impl Act for Unlink {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.show("unlink", json!({ "endpoint": self.name }), |result: Value| {
+            say(format!(
+                "{} is a root, and no longer under {}.",
+                word(&result["endpoint"]["address"]),
+                word(&result["parent"])
+            ))
+        })
+    }
+}

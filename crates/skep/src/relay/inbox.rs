@@ -1,0 +1,130 @@
+//! `skep inbox`, `skep show` and `skep status`.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skep_protocol::scp::{self, Envelope, MessageKind, Receipt, Receipts, frame, short};
+use skep_swarm::Period;
+
+use super::{Act, Session, say};
+use crate::exit::Exit;
+use crate::{print, style};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Inbox {
+    /// If there is nothing, wait up to so many seconds for a message
+    #[arg(long, value_name = "S", default_value = "0", value_parser = seconds)]
+    wait: f64,
+    /// Leave them unread
+    #[arg(long)]
+    keep: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Show {
+    /// The message's id, its short id, or `last`
+    #[arg(value_name = "REF")]
+    reference: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Status {
+    /// The id or short id of a message that you sent
+    #[arg(value_name = "REF", default_value = "last")]
+    reference: String,
+}
+
+/// A number of seconds, or a length of time such as `5m`.
+pub(super) fn seconds(text: &str) -> Result<f64, String> {
+    let plain = text.parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    plain
+        .or_else(|| Some(text.parse::<Period>().ok()?.0.as_secs_f64()))
+        .ok_or_else(|| "write seconds, or a time such as 5m".into())
+}
+
+/// The frames name the MCP tool, which a shell does not have.
+fn print_messages(messages: &[Envelope]) -> Result<()> {
+    print::text(&frame::messages(messages))?;
+    if let Some(question) = messages.iter().rfind(|it| it.kind == MessageKind::Request) {
+        print::note(format_args!(
+            "\nFrom a shell, reply with `skep reply {} TEXT`.",
+            short(&question.id)
+        ));
+    }
+    Ok(())
+}
+
+impl Act for Inbox {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let start = Instant::now();
+        let (result, page) = loop {
+            let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
+            let result: Value = relay.call("inbox", json!({ "wait_s": left }))?;
+            let page: scp::Inbox = serde_json::from_value(result.clone())?;
+            if !page.messages.is_empty() || start.elapsed().as_secs_f64() >= self.wait {
+                break (result, page);
+            }
+        };
+        let seqs = Vec::from_iter(page.messages.iter().filter_map(|it| it.seq));
+        let printed = relay.tell(result, |_: Value| {
+            if seqs.is_empty() { Ok(()) } else { print_messages(&page.messages) }
+        });
+        // Only what has been printed is marked as read.
+        printed?;
+        if seqs.is_empty() {
+            if !relay.json {
+                print::note("No unread messages.");
+            }
+            return Ok(Exit::Success);
+        }
+        if !self.keep {
+            relay.call::<Value>("ack", json!({ "seqs": seqs }))?;
+            let next: scp::Inbox =
+                relay.call("inbox", json!({ "after": page.next, "limit": 1 }))?;
+            next.messages
+                .iter()
+                .for_each(|_| print::note("There are more: run `skep inbox` again."));
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Act for Show {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let result: Value = relay.call("message", json!({ "id": self.reference }))?;
+        let found: Option<Envelope> = serde_json::from_value(result["message"].clone())?;
+        let message = found.with_context(|| {
+            format!(
+                "you have no message `{}`; for one that you sent, use `skep status`",
+                self.reference
+            )
+        })?;
+        relay.tell(result, |_: Value| print_messages(&[message]))
+    }
+}
+
+fn fate(receipt: &Receipt) -> String {
+    let (what, at) = match receipt {
+        Receipt { read_at: Some(at), .. } => ("read it", at),
+        Receipt { delivered_at: Some(at), .. } => {
+            ("gets it with its next request; it was handed over", at)
+        }
+        Receipt { shown_at: Some(at), .. } => ("has not read it, but was told of it", at),
+        _ => return format!("{} has not read it.", receipt.address),
+    };
+    format!("{} {what} at {}.", receipt.address, style::time(*at))
+}
+
+impl Act for Status {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.show(
+            "receipts",
+            json!({ "id": self.reference }),
+            |receipts: Receipts| match &receipts.recipients[..] {
+                [] => say("No recipient has it any longer."),
+                all => all.iter().try_for_each(|receipt| say(fate(receipt))),
+            },
+        )
+    }
+}

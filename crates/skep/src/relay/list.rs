@@ -1,0 +1,230 @@
+//! `skep list`, `skep peers` and `skep peek`.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skep_protocol::scp::{
+    self, EndpointKind, EndpointView, PeerView, Presence, Snapshot, State, Status, frame,
+};
+use skep_protocol::text;
+
+use super::{Act, Session, say, word};
+use crate::exit::{Exit, usage};
+use crate::print;
+use crate::style::{self, BAD, BUSY, FAINT, GOOD, HEED, STRONG};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct List {
+    /// Show who is under whom
+    #[arg(long)]
+    tree: bool,
+    /// Also those that have done nothing for an hour
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Peers {
+    /// Also those that have done nothing for an hour
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Peek {
+    /// The agent [default: you]
+    name: Option<String>,
+    /// How many turns, from 1 to 10
+    #[arg(long, default_value_t = 3)]
+    turns: u8,
+    /// Show up to 2,000 characters of each turn, rather than 600
+    #[arg(long)]
+    full: bool,
+    /// Let others peek at the agent
+    #[arg(long, group = "other")]
+    on: bool,
+    /// Stop that, and delete its digest
+    #[arg(long, group = "other")]
+    off: bool,
+    /// Show who has peeked at it
+    #[arg(long, group = "other")]
+    who: bool,
+}
+
+/// An address as one types it.
+pub(super) fn name(address: &str) -> &str {
+    address.strip_prefix("me/").filter(|handle| !handle.is_empty()).unwrap_or(address)
+}
+
+fn doing(title: Option<&String>, status: Option<&Status>) -> String {
+    let parts = title.into_iter().chain(status.and_then(|it| it.note.as_ref()));
+    Vec::from_iter(parts.map(String::as_str)).join(": ")
+}
+
+/// One endpoint of a listing.
+struct Line<'a> {
+    row: &'a EndpointView,
+    is_starting: bool,
+    is_viewer: bool,
+    unread: u64,
+}
+
+impl Line<'_> {
+    /// A mark, and a word or two.
+    fn state(&self) -> (String, String) {
+        let (row, state) = (self.row, self.row.status.as_ref().map(|it| it.state));
+        let age =
+            row.last_seen.map(|at| Timestamp::now().duration_since(at).unsigned_abs().as_secs());
+        let age = match age.unwrap_or(0) {
+            ..60 => String::new(),
+            seconds @ ..3600 => format!(" {}m", seconds / 60),
+            seconds @ ..86_400 => format!(" {}h", seconds / 3600),
+            seconds => format!(" {}d", seconds / 86_400),
+        };
+        let (style, mark, words) = match (row.presence, state) {
+            _ if row.kind == EndpointKind::Human => (STRONG, '◆', "human".into()),
+            _ if self.is_starting => (BUSY, '◌', "running".into()),
+            (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
+            (_, Some(State::Done)) => (FAINT, '✓', format!("done{age}")),
+            (Presence::Offline, _) => (FAINT, '○', format!("offline{age}")),
+            (_, Some(State::Blocked)) => (BAD, '!', "blocked".into()),
+            (_, Some(State::Waiting)) => (HEED, '?', "waiting".into()),
+            (Presence::Idle, _) => (HEED, '◐', format!("idle{age}")),
+            (Presence::Online, state) => {
+                (GOOD, '●', state.map_or("online".into(), |it| it.to_string()))
+            }
+        };
+        (format!("{style}{mark}{style:#}"), words)
+    }
+
+    fn cells(&self, branch: &str, with_parent: bool) -> [String; 5] {
+        let (row, (mark, state)) = (self.row, self.state());
+        let you = if self.is_viewer { " (you)" } else { "" };
+        let under = row
+            .parent
+            .as_deref()
+            .filter(|_| with_parent)
+            .map(|it| format!(" {FAINT}under {}{FAINT:#}", text::one_line(name(it), 70)));
+        [
+            format!(
+                "{FAINT}{branch}{FAINT:#}{mark} {}{you}{}",
+                text::one_line(name(&row.address), 70),
+                under.unwrap_or_default()
+            ),
+            state,
+            text::one_line(row.harness.as_deref().unwrap_or_default(), 40),
+            if self.unread == 0 { String::new() } else { format!("{HEED}{}{HEED:#}", self.unread) },
+            text::one_line(&doing(row.title.as_ref(), row.status.as_ref()), 100),
+        ]
+    }
+}
+
+/// Each row after its parent, with the lines that lead to it.
+fn branches<'a>(rows: &[&'a EndpointView]) -> Vec<(String, &'a EndpointView)> {
+    let listed: HashSet<_> = rows.iter().map(|it| &it.address).collect();
+    let mut below = HashMap::<_, Vec<_>>::new();
+    for row in rows {
+        let parent = row.parent.as_ref().filter(|it| row.depth > Some(0) && listed.contains(it));
+        below.entry(parent).or_default().push(*row);
+    }
+    let roots = below.remove(&None).unwrap_or_default().into_iter().rev();
+    let (mut rest, mut ordered) =
+        (Vec::from_iter(roots.map(|row| (String::new(), String::new(), row))), Vec::new());
+    while let Some((own, trunk, row)) = rest.pop() {
+        ordered.push((own, row));
+        for (from_end, child) in
+            below.remove(&Some(&row.address)).unwrap_or_default().into_iter().rev().enumerate()
+        {
+            let (twig, stem) = if from_end == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
+            rest.push((format!("{trunk}{twig}"), format!("{trunk}{stem}"), child));
+        }
+    }
+    ordered
+}
+
+pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> Result<()> {
+    let is_replaced =
+        |row: &&EndpointView| snapshot.starting.iter().any(|new| new.address == row.address);
+    let rows = Vec::from_iter(
+        snapshot.endpoints.iter().filter(|row| !is_replaced(row)).chain(&snapshot.starting),
+    );
+    let ordered =
+        if tree { branches(&rows) } else { rows.iter().map(|row| (String::new(), *row)).collect() };
+    let lines = ordered.iter().map(|(branch, row)| {
+        let is_starting = snapshot.starting.iter().any(|it| it.id == row.id);
+        let line = Line {
+            row,
+            is_starting,
+            is_viewer: row.id == viewer,
+            unread: snapshot.unread.get(&row.id).copied().unwrap_or(0),
+        };
+        line.cells(branch, branch.is_empty())
+    });
+    print::columns(["NAME", "STATE", "HARNESS", "UNREAD", "DOING"], lines)?;
+    if rows.iter().all(|row| row.kind != EndpointKind::Agent) {
+        print::note(
+            "No agent is active. Start one with `skep spawn -- COMMAND`, or run `skep join` in its shell.",
+        );
+    }
+    Ok(())
+}
+
+impl Act for List {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let me = relay.me()?.id;
+        relay.show("snapshot", json!({ "all": self.all, "activity": 0 }), |snapshot| {
+            print_snapshot(&snapshot, &me, self.tree)
+        })
+    }
+}
+
+impl Act for Peers {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.show(
+            "peers",
+            json!({ "all": self.all }),
+            |mut result: HashMap<String, Vec<PeerView>>| {
+                let row = |peer: PeerView| {
+                    [
+                        name(&peer.address).into(),
+                        peer.presence.to_string(),
+                        peer.reason,
+                        doing(peer.title.as_ref(), peer.status.as_ref()),
+                    ]
+                };
+                print::table(
+                    ["NAME", "PRESENCE", "WHY", "DOING"],
+                    result.remove("peers").unwrap_or_default().into_iter().map(row),
+                )
+            },
+        )
+    }
+}
+
+impl Act for Peek {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let endpoint = self.name;
+        if self.on || self.off {
+            let level = if self.on { "on" } else { "off" };
+            let done = |set: Value| say(format!("Peek is {level} for {}.", word(&set["endpoint"])));
+            return relay.show("peek_set", json!({ "endpoint": endpoint, "level": level }), done);
+        }
+        if self.who {
+            return relay.show("peek_who", json!({ "endpoint": endpoint }), |result: Value| {
+                let when = |peek: &Value| {
+                    serde_json::from_value(peek["at"].clone()).map(style::time).unwrap_or_default()
+                };
+                let peeks = result["peeked_by"].as_array().into_iter().flatten();
+                print::table(
+                    ["WHEN", "WHO", "TURNS"],
+                    peeks.map(|it| [when(it), word(&it["by"]), word(&it["turns"])]),
+                )
+            });
+        }
+        let endpoint = endpoint.ok_or_else(|| usage("name the agent to peek at"))?;
+        let params = json!({ "endpoint": endpoint, "turns": self.turns, "full": self.full });
+        relay.show("peek", params, |peek: scp::Peek| print::text(&frame::peek(&peek)))
+    }
+}

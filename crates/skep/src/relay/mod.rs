@@ -1,0 +1,164 @@
+//! The relay's commands, with one module for each group.
+
+mod admin;
+mod daemon;
+mod holds;
+mod identity;
+mod inbox;
+mod list;
+mod rules;
+mod send;
+mod session;
+mod spawn;
+mod supervisor;
+mod watch;
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use skep_relay::CallError;
+
+use self::session::Session;
+pub(crate) use self::session::is_below_agent;
+pub(crate) use self::supervisor::{SUPERVISOR_NAME, supervise};
+use crate::exit::Exit;
+use crate::print;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start a program as a worker; its result comes to your inbox
+    Spawn(With<spawn::Spawn>),
+    /// End a worker that you spawned
+    End(With<spawn::End>),
+    /// Send a message
+    Send(With<send::Send>),
+    /// Ask a question, and wait for the reply
+    Ask(With<send::Ask>),
+    /// Answer a message
+    Reply(With<send::Reply>),
+    /// Read your unread messages
+    Inbox(With<inbox::Inbox>),
+    /// Read one message again
+    Show(With<inbox::Show>),
+    /// See whether a message of yours was read
+    Status(With<inbox::Status>),
+    /// See who is on the relay
+    List(With<list::List>),
+    /// See whom you may message
+    Peers(With<list::Peers>),
+    /// Read a digest of an agent's last turns
+    Peek(With<list::Peek>),
+    /// Follow the swarm live
+    Watch(With<watch::Watch>),
+    /// Read the relay's audit log
+    Log(With<watch::Log>),
+    /// See who you are on the relay
+    Whoami(With<identity::Whoami>),
+    /// Put this session on the relay as an agent
+    Join(With<identity::Join>),
+    /// Take an agent off the relay; its mail is kept
+    Leave(With<identity::Leave>),
+    /// Rename an agent
+    Name(With<identity::Name>),
+    /// Say what you are doing
+    Now(With<identity::Now>),
+    /// Put an agent under another
+    Adopt(With<identity::Adopt>),
+    /// Make an agent a root again
+    Unlink(With<identity::Unlink>),
+    /// Show, set, widen and lift the limits on an agent's reach
+    Rules(With<rules::Rules>),
+    /// Explain whether one endpoint may message another
+    Why(With<rules::Why>),
+    /// Make and change groups of agents
+    Group(With<admin::Group>),
+    /// Give an agent authority over a tree or a group
+    Admin(With<admin::Admin>),
+    /// Show the policy in force, or check a policy file
+    Policy(With<admin::Policy>),
+    /// Review the messages that the judge has held
+    Holds(With<holds::Holds>),
+    /// Run the relay's broker in the foreground, or stop it
+    Daemon(daemon::Daemon),
+}
+
+/// A command's own arguments, and those that all of the relay's commands take.
+#[derive(Debug, clap::Args)]
+pub(crate) struct With<T: clap::Args> {
+    #[command(flatten)]
+    own: T,
+    /// Act as the agent of this name, which is made if need be
+    #[arg(long = "as", value_name = "HANDLE", global = true)]
+    handle: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// One command.
+pub(crate) trait Act: clap::Args {
+    async fn act(self, relay: &mut Session) -> Result<Exit>;
+}
+
+impl<T: Act> With<T> {
+    async fn execute(self, handle: Option<String>) -> Result<Exit> {
+        let acted = self.own.act(&mut Session::new(self.handle.or(handle), self.json)?).await;
+        if let Some(CallError::Refused(refusal)) =
+            acted.as_ref().err().and_then(|it| it.downcast_ref())
+            && self.json
+        {
+            print::json(
+                &json!({ "error": { "message": refusal.message, "data": refusal.detail } }),
+            )?;
+        }
+        acted
+    }
+}
+
+impl Command {
+    /// `handle` is an `--as` that stood before the command's name.
+    pub(crate) async fn execute(self, handle: Option<String>) -> Result<Exit> {
+        macro_rules! each {
+            ($($name:ident)*) => {
+                match self {
+                    $(Self::$name(command) => Box::pin(command.execute(handle)).await,)*
+                    Self::Daemon(command) => Box::pin(command.execute()).await,
+                }
+            };
+        }
+        each!(Spawn End Send Ask Reply Inbox Show Status List Peers Peek Watch Log Whoami Join Leave Name Now Adopt Unlink Rules Why Group Admin Policy Holds)
+    }
+}
+
+impl Session {
+    /// Prints a result: as it came under `--json`, and else in the words that `describe` gives.
+    fn tell<T: DeserializeOwned>(
+        &self,
+        result: Value,
+        describe: impl FnOnce(T) -> Result<()>,
+    ) -> Result<Exit> {
+        if self.json { print::json(&result) } else { describe(serde_json::from_value(result)?) }?;
+        Ok(Exit::Success)
+    }
+
+    /// Calls a method, and prints its result.
+    fn show<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: Value,
+        describe: impl FnOnce(T) -> Result<()>,
+    ) -> Result<Exit> {
+        let result = self.call(method, params)?;
+        self.tell(result, describe)
+    }
+}
+
+/// Lines that may hold what others wrote.
+fn say(lines: impl ToString) -> Result<()> {
+    print::text(&skep_protocol::text::printable(&lines.to_string()))
+}
+
+/// A field of a result, as text.
+fn word(value: &Value) -> String {
+    skep_protocol::value::as_text(value)
+}

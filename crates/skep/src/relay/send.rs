@@ -1,0 +1,240 @@
+//! `skep send`, `skep ask` and `skep reply`.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use skep_protocol::scp::{Asked, DeliveryView, LINE_BYTES, Outlook, Sent, frame, short};
+use skep_swarm::Period;
+
+use super::inbox::seconds;
+use super::{Act, Session, say, word};
+use crate::exit::{Exit, usage};
+use crate::print;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Send {
+    #[command(flatten)]
+    letter: Letter,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Ask {
+    #[command(flatten)]
+    letter: Letter,
+    /// Hold the recipient's stop until it replies, at most three times
+    #[arg(long)]
+    require_reply: bool,
+    /// How many seconds to wait. Without a reply by then, the exit code is 3
+    #[arg(long, value_name = "S", default_value = "30", value_parser = seconds)]
+    wait: f64,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Reply {
+    /// The message's id, its short id, or `last`
+    #[arg(value_name = "REF")]
+    reference: String,
+    #[command(flatten)]
+    content: Content,
+}
+
+#[derive(Debug, clap::Args)]
+struct Letter {
+    /// Handles, with commas between them: also `me/` for the human, group:NAME and tree:children
+    to: String,
+    #[command(flatten)]
+    content: Content,
+    /// Continue this thread, or start one of this name
+    #[arg(long)]
+    thread: Option<String>,
+    /// Fail, rather than queue it, if a recipient is not there
+    #[arg(long)]
+    live: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct Content {
+    /// The message, or `-` to read it from standard input
+    #[arg(allow_hyphen_values = true)]
+    text: String,
+    /// Point to a file under your working directory
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    /// Mark it as private data, which stays on this machine
+    #[arg(long)]
+    private: bool,
+    /// Let it expire after this long, such as 1h [default: 7d]
+    #[arg(long, value_name = "TIME")]
+    ttl: Option<Period>,
+    /// Send it only once under this name, however often the command is run
+    #[arg(long, value_name = "NAME")]
+    once: Option<String>,
+}
+
+/// An argument, or standard input for `-`.
+pub(super) fn text_or_input(text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let mut bytes = Vec::new();
+    if io::stdin().take(LINE_BYTES as u64).read_to_end(&mut bytes)? == LINE_BYTES {
+        return Err(usage(
+            "standard input is too long: the limit `bodyBytes` is 64 KiB unless set; use --attach",
+        ));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|why| usage(format!("standard input is not UTF-8 text: {why}")))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']).to_owned())
+}
+
+impl Content {
+    fn params(self) -> Result<Value> {
+        let body = text_or_input(self.text)?;
+        if body.trim().is_empty() && self.attach.is_empty() {
+            return Err(usage("the message is empty"));
+        }
+        let attach = |path: &PathBuf| {
+            Ok(json!({ "kind": "path", "path": std::path::absolute(path)?.to_string_lossy() }))
+        };
+        Ok(json!({
+            "body": body,
+            "attachments": self.attach.iter().map(attach).collect::<Result<Value>>()?,
+            "data_class": self.private.then_some("private"),
+            "ttl_s": self.ttl.map(|period| period.0.as_secs()),
+            // With one, the send can be repeated if the broker dies before it answers.
+            "client_id": self.once.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+        }))
+    }
+}
+
+impl Letter {
+    fn params(self) -> Result<Value> {
+        let mut params = self.content.params()?;
+        params["to"] = self
+            .to
+            .split(',')
+            .map(|name| name.trim().trim_start_matches('@'))
+            .filter(|it| !it.is_empty())
+            .collect();
+        (params["thread"], params["live"]) = (json!(self.thread), json!(self.live));
+        Ok(params)
+    }
+}
+
+/// When a recipient will see a message.
+fn outlook(to: &DeliveryView) -> String {
+    let when = match (to.state, to.wake.as_deref()) {
+        (None, _) => "has it in their inbox",
+        (_, Some("declined")) => "is hibernated, and its provider declines to wake it",
+        _ if to.hibernated => "is hibernated, and is being woken",
+        (Some(Outlook::Starting), _) => "is starting, and gets it if it joins the relay",
+        (Some(Outlook::Ended), _) => "has ended, and sees it only if it is started again",
+        (Some(Outlook::Offline), _) => "is offline, and sees it when it next reads its inbox",
+        (Some(Outlook::Running), Some(_)) if to.idle => "is idle, and is being woken",
+        (Some(Outlook::Running), None) if to.idle => {
+            "is idle and cannot be woken; it sees it at its next turn"
+        }
+        (Some(Outlook::Running), _) => "sees it at its next turn boundary or inbox read",
+    };
+    format!("{} {when}", to.address)
+}
+
+pub(super) fn describe(sent: &Sent) -> String {
+    if let Some(held) = &sent.held {
+        return format!(
+            "The judge holds it for the human's review: `skep holds show {}`.",
+            short(&held.hold_id)
+        );
+    }
+    let verb = if sent.duplicate { "Already sent" } else { "Sent" };
+    let redacted = sent
+        .redacted
+        .as_ref()
+        .map(|it| format!(", with {} redacted", it.kinds.join(" and ")))
+        .unwrap_or_default();
+    let separator = if sent.deliveries.len() == 1 { " " } else { "\n  " };
+    let outlooks: String =
+        sent.deliveries.iter().map(|to| format!("{separator}{}.", outlook(to))).collect();
+    format!("{verb} {}{redacted}:{outlooks}", short(sent.id.as_deref().unwrap_or_default()))
+}
+
+impl Act for Send {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.show("send", self.letter.params()?, |sent| say(describe(&sent)))
+    }
+}
+
+impl Act for Reply {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let mut params = self.content.params()?;
+        let found: Value =
+            relay.call("message", json!({ "id": self.reference, "member": true }))?;
+        let original = &found["message"];
+        if original.is_null() {
+            bail!(
+                "you have no message `{}`; its short id is the `short` that `skep inbox` shows",
+                self.reference
+            );
+        }
+        if original["from"]["address"] == "me/relay" {
+            bail!("that message is from the relay itself, which takes no reply");
+        }
+        (params["to"], params["reply_to"], params["kind"]) =
+            (original["from"]["address"].clone(), original["id"].clone(), "reply".into());
+        relay.show("send", params, |sent| say(describe(&sent)))
+    }
+}
+
+impl Act for Ask {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let (mut params, start) = (self.letter.params()?, Instant::now());
+        (params["kind"], params["require_reply"]) = ("request".into(), self.require_reply.into());
+        let mut result: Value = relay.call("send", params)?;
+        let sent: Sent = serde_json::from_value(result.clone())?;
+        let Some(id) = &sent.id else {
+            return relay.tell(result, |sent| say(describe(&sent))).map(|_| Exit::Waiting);
+        };
+        if !relay.json {
+            print::note(skep_protocol::text::printable(&describe(&sent)));
+        }
+        let outcome = loop {
+            let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
+            let outcome: Value = relay.call("ask_wait", json!({ "id": id, "wait_s": left }))?;
+            if outcome["pending"] != true
+                || !outcome["ended"].is_null()
+                || start.elapsed().as_secs_f64() >= self.wait
+            {
+                break outcome;
+            }
+        };
+        outcome
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(name, value)| result[name] = value.clone());
+        let asked: Asked = serde_json::from_value(outcome)?;
+        relay.tell(result.clone(), |_: Value| {
+            asked
+                .reply
+                .iter()
+                .try_for_each(|it| print::text(&frame::messages(std::slice::from_ref(it))))
+        })?;
+        match asked {
+            Asked { reply: Some(_), .. } => Ok(Exit::Success),
+            Asked { expired: true, .. } => bail!("the question expired without a reply"),
+            _ if self.wait == 0.0 => Ok(Exit::Success),
+            Asked { ended, .. } => {
+                let why = if ended.is_empty() {
+                    "No reply yet".to_owned()
+                } else {
+                    format!("{} is gone", word(&result["ended"][0]["address"]))
+                };
+                print::note(format_args!("{why}. A later reply comes to `skep inbox`."));
+                Ok(Exit::Waiting)
+            }
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! A command's connection to the broker: finding or starting it, and saying who is asking.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use skep_agents::AGENT_VARIABLE;
+use skep_protocol::scp::{
+    Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal,
+};
+use skep_relay::unix::{Attestation, RelayDir, variable};
+use skep_relay::{CallError, Client};
+use skep_swarm::unknown;
+
+use super::daemon;
+use super::supervisor::SPAWN_VARIABLE;
+
+/// How long a command goes on trying while the broker is being started or replaced.
+const RETRYING: Duration = Duration::from_secs(10);
+
+pub(crate) struct Session {
+    pub(super) dir: RelayDir,
+    pub(super) json: bool,
+    handle: Option<String>,
+    /// How this process says who it is, once that is known.
+    pub(super) hello: Option<Hello>,
+    open: Option<(Client, Greeting)>,
+}
+
+/// Whether a broker knows this process to be an agent's. Without a relay, none does.
+pub(crate) fn is_below_agent() -> Result<bool> {
+    if !RelayDir::from_environment().is_ok_and(|dir| dir.database().exists()) {
+        return Ok(false);
+    }
+    let mut relay = Session::new(None, false)?;
+    relay.hello = Some(Hello {
+        human: true,
+        brief: true,
+        lineage: Attestation::current(&relay.dir).lineage,
+        ..Hello::default()
+    });
+    match relay.me() {
+        Err(error) if is_refusal(&error, Code::Unauthorized) => Ok(true),
+        me => Ok(me?.kind == EndpointKind::Agent),
+    }
+}
+
+pub(super) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
+    matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code() == code)
+}
+
+/// The nearest thing to `name` that is a handle.
+pub(super) fn as_handle(name: &str) -> String {
+    let name = name
+        .to_lowercase()
+        .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
+    name.trim_start_matches(['.', '_', '-']).chars().take(57).collect()
+}
+
+pub(super) fn cwd() -> Option<String> {
+    std::env::current_dir()
+        .ok()?
+        .into_os_string()
+        .into_string()
+        .ok()
+        .filter(|path| path.len() <= 512)
+}
+
+impl Session {
+    /// Nothing is connected before it is needed.
+    pub(super) fn new(handle: Option<String>, json: bool) -> Result<Self> {
+        let handle = handle.map(|handle| handle.strip_prefix("me/").unwrap_or(&handle).to_owned());
+        Ok(Self { dir: RelayDir::from_environment()?, json, handle, hello: None, open: None })
+    }
+
+    /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
+    pub(super) fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        mut params: Value,
+    ) -> Result<T> {
+        params
+            .as_object_mut()
+            .into_iter()
+            .for_each(|params| params.retain(|_, value| !value.is_null()));
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            match self.client()?.call(method, &params) {
+                Err(CallError::Closed) if tries < 5 => self.disconnect(),
+                Err(CallError::Refused(refusal)) => {
+                    return Err(CallError::Refused(self.advise(refusal)).into());
+                }
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    /// Adds to a refusal what the caller can do about it.
+    fn advise(&mut self, mut refusal: Refusal) -> Refusal {
+        if let Some(seconds) = refusal.detail.retry_after {
+            refusal.message += &format!("; try again in {seconds} s");
+        }
+        let missing = refusal
+            .message
+            .strip_prefix("there is no endpoint `")
+            .and_then(|rest| rest.split_once('`'));
+        if let Some((name, _)) = missing.filter(|(_, rest)| !rest.contains("peek")) {
+            let listed = self.open.as_mut().and_then(|(client, _)| {
+                client.call::<Value>("list", json!({ "historic": true })).ok()
+            });
+            let rows =
+                listed.as_ref().and_then(|it| it["endpoints"].as_array()).into_iter().flatten();
+            let names = rows
+                .filter_map(|row| row["address"].as_str())
+                .map(|it| it.strip_prefix("me/").filter(|it| !it.is_empty()).unwrap_or(it));
+            let hint = unknown("", name.strip_prefix("me/").unwrap_or(name), names);
+            let advice = if matches!(name, "me" | "user" | "human") {
+                "the human is `me/`"
+            } else {
+                hint.rsplit("`; ").next().unwrap_or_default()
+            };
+            refusal.message += &format!("; {advice}");
+        }
+        refusal
+    }
+
+    pub(super) fn disconnect(&mut self) {
+        self.open = None;
+    }
+
+    pub(super) fn client(&mut self) -> Result<&mut Client> {
+        Ok(&mut self.open()?.0)
+    }
+
+    pub(super) fn me(&mut self) -> Result<EndpointView> {
+        self.open()?
+            .1
+            .endpoint
+            .clone()
+            .ok_or_else(|| anyhow!("this process is nobody on the relay"))
+    }
+
+    /// A limit that is in force, unless it is lifted.
+    pub(super) fn limit(&mut self, name: &str) -> Result<Option<u64>> {
+        Ok(self.open()?.1.limits.get(name).and_then(Value::as_u64))
+    }
+
+    fn open(&mut self) -> Result<&mut (Client, Greeting)> {
+        let open = match (self.open.take(), &self.hello) {
+            (Some(open), _) => open,
+            (None, Some(hello)) => self.greet(hello)?,
+            (None, None) => self.introduce()?,
+        };
+        Ok(self.open.insert(open))
+    }
+
+    /// A new connection, to a broker that is started if need be.
+    pub(super) fn greet(&self, hello: &Hello) -> Result<(Client, Greeting)> {
+        let start = Instant::now();
+        loop {
+            match Client::connect(&self.dir)
+                .and_then(|mut client| client.hello(hello).map(|it| (client, it)))
+            {
+                Err(CallError::Absent) if start.elapsed() < RETRYING => daemon::start_on_demand()?,
+                Err(CallError::Closed) if start.elapsed() < RETRYING => {
+                    std::thread::sleep(Duration::from_millis(10))
+                }
+                Err(CallError::Denied) => {
+                    return Err(anyhow!(
+                        "a sandbox blocks the relay's socket, {}. Use the relay's MCP tools, such as \
+                         relay_send, relay_reply and relay_inbox, which run outside it",
+                        self.dir.socket.display()
+                    ));
+                }
+                greeted => return Ok(greeted?),
+            }
+        }
+    }
+
+    /// Works out who this process is: an agent that it names, a spawned worker, the agent in whose
+    /// shell it runs, or else the human.
+    fn introduce(&mut self) -> Result<(Client, Greeting)> {
+        let Attestation { lineage, own: attested, .. } = Attestation::current(&self.dir);
+        let grant = variable("SCP_GRANT");
+        let task =
+            || variable(AGENT_VARIABLE).filter(|_| grant.is_none()).map(|name| as_handle(&name));
+        let observe = Hello {
+            observe: true,
+            attested: attested.clone(),
+            grant: grant.clone(),
+            ..Hello::default()
+        };
+        let claim = Claim { lineage: lineage.clone(), ..Claim::default() };
+        let hello = if let Some(handle) = self.handle.clone().or_else(task) {
+            let claim = Claim { handle: Some(handle), exact: true, cwd: cwd(), ..claim };
+            Hello { claim: Some(claim.into()), attested, ..Hello::default() }
+        } else {
+            match self.greet(&observe) {
+                Ok(open) if open.1.endpoint.is_some() => {
+                    self.hello = Some(observe);
+                    return Ok(open);
+                }
+                Ok(_) => {
+                    let tty = io::stdin().is_terminal()
+                        || io::stdout().is_terminal()
+                        || io::stderr().is_terminal();
+                    Hello { human: true, tty, lineage, cwd: cwd(), ..Hello::default() }
+                }
+                Err(error) if grant.is_some() && is_refusal(&error, Code::Unauthorized) => {
+                    let handle = self.join_as_worker(
+                        Claim { grant: grant.clone(), ..claim.clone() },
+                        attested.last(),
+                    )?;
+                    Hello {
+                        claim: Some(Claim { handle, grant, ..claim }.into()),
+                        attested,
+                        ..Hello::default()
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        let open = self.greet(&hello)?;
+        self.hello = Some(hello);
+        Ok(open)
+    }
+
+    /// Registers a spawned program that has no integration of its own, and returns its handle. Its
+    /// supervisor stands for it, since that lives as long as the worker does.
+    fn join_as_worker(
+        &self,
+        mut claim: Claim,
+        harness: Option<&Instance>,
+    ) -> Result<Option<String>> {
+        let process = variable(SPAWN_VARIABLE).map(Instance).or(harness.cloned());
+        let below = claim.lineage.iter().position(|key| Some(key) == process.as_ref());
+        claim.lineage.drain(..below.map_or(0, |at| at + 1));
+        let session = process.as_ref().map(ToString::to_string);
+        let claim = Claim {
+            handle: variable("SCP_NAME"),
+            harness: variable("SCP_HARNESS"),
+            cwd: cwd(),
+            process,
+            session,
+            ..claim
+        };
+        let (mut hook, greeting) =
+            self.greet(&Hello { transient: true, claim: Some(claim.into()), ..Hello::default() })?;
+        hook.call::<Value>("status", json!({}))?;
+        Ok(greeting.endpoint.and_then(|it| Some(it.address.rsplit_once('/')?.1.to_owned())))
+    }
+}

@@ -1,0 +1,132 @@
+//! `skep watch` and `skep log`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skep_protocol::scp::{AuditRow, short};
+use skep_protocol::text;
+use skep_relay::CallError;
+use skep_relay::unix::time_zone;
+use skep_swarm::Period;
+
+use super::list::{name, print_snapshot};
+use super::{Act, Session, word};
+use crate::exit::Exit;
+use crate::style::FAINT;
+use crate::{print, style};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Watch {}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Log {
+    /// Only what is newer than this, such as 1h
+    #[arg(long, value_name = "TIME")]
+    since: Option<Period>,
+    /// How many rows, up to 1,000
+    #[arg(long, short = 'n', default_value_t = 50)]
+    limit: u32,
+    /// Only changes and refusals of scope
+    #[arg(long)]
+    scope: bool,
+    /// Only the judge's decisions
+    #[arg(long)]
+    judge: bool,
+    /// Only peeks
+    #[arg(long)]
+    peek: bool,
+}
+
+fn describe(event: &Value) -> String {
+    let field = |pointer: &str| event.pointer(pointer).filter(|it| !it.is_null()).map(word);
+    let who = |address: &Value| name(&word(address)).to_owned();
+    let words =
+        |pointers: &[&str]| Vec::from_iter(pointers.iter().filter_map(|it| field(it))).join(": ");
+    match event["type"].as_str() {
+        Some("message") => {
+            let to =
+                Vec::from_iter(event["to"].as_array().into_iter().flatten().map(who)).join(", ");
+            format!(
+                "{} → {to}  {} {}",
+                who(&event["from"]),
+                word(&event["kind"]),
+                short(&word(&event["id"]))
+            )
+        }
+        Some("presence") => format!(
+            "{} is {}",
+            who(&event["endpoint"]),
+            words(&["/presence", "/wake_failed", "/wake_declined"])
+        ),
+        Some("status") if event["status"].is_null() => {
+            format!("{} has no status", who(&event["endpoint"]))
+        }
+        Some("status") => {
+            format!("{} is {}", who(&event["endpoint"]), words(&["/status/state", "/status/note"]))
+        }
+        Some("lagged") => "(some events were missed)".into(),
+        _ => format!(
+            "{}  {}",
+            who(&event["endpoint"]),
+            words(&["/agent", "/kind", "/tool", "/summary"])
+        ),
+    }
+}
+
+impl Act for Watch {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let me = relay.me()?.id;
+        relay.show("watch", json!({ "activity": 0 }), |snapshot| {
+            print_snapshot(&snapshot, &me, true).and_then(|()| print::line(""))
+        })?;
+        loop {
+            let event = match relay.client()?.notification() {
+                // The broker was stopped or replaced, which a watcher sits out.
+                Err(CallError::Closed) => json!({ "type": "lagged", "at": Timestamp::now() }),
+                event => event?,
+            };
+            relay.tell(event.clone(), |event: Value| {
+                let at: Timestamp = serde_json::from_value(event["at"].clone())?;
+                print::line(format_args!(
+                    "{FAINT}{}{FAINT:#}  {}",
+                    at.to_zoned(time_zone()).strftime("%T"),
+                    text::one_line(&describe(&event), 300)
+                ))
+            })?;
+            if event["type"] == "lagged" {
+                relay.call::<Value>("watch", json!({ "activity": 0 }))?;
+            }
+        }
+    }
+}
+
+impl Act for Log {
+    async fn act(self, relay: &mut Session) -> Result<Exit> {
+        let since = self.since.map(|period| Timestamp::now() - period.0);
+        let params = json!({ "since": since, "limit": self.limit, "scope": self.scope, "judge": self.judge, "peek": self.peek });
+        relay.show("log", params, |mut result: HashMap<String, Vec<AuditRow>>| {
+            let line = |row: AuditRow| {
+                let detail = row
+                    .detail
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(field, value)| !value.is_null() && *field != "thread");
+                let detail = row
+                    .reference
+                    .iter()
+                    .map(|id| short(id).to_owned())
+                    .chain(detail.map(|(field, value)| format!("{field}={}", word(value))));
+                let who = name(row.endpoint.as_deref().unwrap_or_default()).to_owned();
+                [style::time(row.at), row.event, who, Vec::from_iter(detail).join(" ")]
+                    .map(|cell| text::one_line(&cell, 300))
+            };
+            print::columns(
+                ["WHEN", "EVENT", "WHO", "DETAIL"],
+                result.remove("rows").unwrap_or_default().into_iter().map(line),
+            )
+        })
+    }
+}
