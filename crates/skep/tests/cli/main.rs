@@ -13,5 +13,6 @@ mod planner;
 mod processes;
 mod providers;
 mod questions;
+mod relay;
 mod server;
 mod storage;
