@@ -103,7 +103,7 @@ impl Broker {
         let rows = self.visible(caller, &params);
         let spawns = self.store.pending_grants().into_iter().filter(|it| self.is_starting(it));
         let starting = spawns
-            .filter(|it| caller.sees_all() || self.reach().is_or_below(&caller.me, &it.issuer));
+            .filter(|it| caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &it.issuer));
         let starting: Vec<Rc<_>> = starting.map(|grant| self.stand_in(&grant).into()).collect();
         let unread = rows
             .iter()

@@ -1,0 +1,16 @@
+//! The broker in simulated time, one file for each part of the specification.
+
+mod binding;
+mod claims;
+mod discovery;
+mod frames;
+mod guards;
+mod judge;
+mod links;
+mod messages;
+mod properties;
+mod scopes;
+mod sim;
+mod spawns;
+mod turns;
+mod wakes;
