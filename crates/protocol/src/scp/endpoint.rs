@@ -192,6 +192,8 @@ pub struct Join {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Greeting {
     pub endpoint: Option<EndpointView>,
+    /// For `resume`. An exact claim gets one only if it made its endpoint.
+    pub token: Option<String>,
     pub capabilities: Vec<String>,
     pub limits: Map<String, Value>,
     #[serde(default)]

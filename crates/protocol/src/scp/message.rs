@@ -216,6 +216,9 @@ pub struct Receipt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivered_at: Option<Timestamp>,
     pub shown_at: Option<Timestamp>,
+    /// skep's addition: it can no longer be read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expired: bool,
 }
 
 /// A message's short id (6.11).

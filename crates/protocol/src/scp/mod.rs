@@ -13,7 +13,7 @@ pub use endpoint::{
     Claim, EndpointKind, EndpointView, Greeting, Hello, Instance, Join, Labels, Presence, State,
     Status, Subagent, check_handle, is_name,
 };
-pub use limits::{Limit, Limits};
+pub use limits::{Limit, Limits, MAX_COUNT};
 pub use message::{
     Asked, Attachment, Body, Claims, DataClass, DeliveryView, Ended, Envelope, ForSubagent, Held,
     Inbox, Link, MessageKind, Outlook, Receipt, Receipts, Redacted, Relation, Sender, Sent, short,

@@ -6,7 +6,7 @@ use skep_protocol::scp::Code;
 use skep_protocol::{refuse, require};
 
 use super::{Broker, ConnectionId};
-use crate::model::{Endpoint, EndpointId};
+use crate::model::{Endpoint, EndpointId, Time};
 use crate::{Result, parse};
 
 #[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
@@ -50,6 +50,7 @@ pub(super) struct Binding {
 #[derive(Debug)]
 pub(super) struct Connection {
     pub(super) pid: Option<u32>,
+    pub(super) opened: Time,
     pub(super) binding: Option<Binding>,
     pub(super) is_waker: bool,
     pub(super) is_watching: bool,
@@ -69,8 +70,8 @@ impl Binding {
 }
 
 impl Connection {
-    pub(super) fn new(pid: Option<u32>) -> Self {
-        Self { pid, binding: None, is_waker: false, is_watching: false }
+    pub(super) fn new(pid: Option<u32>, opened: Time) -> Self {
+        Self { pid, opened, binding: None, is_waker: false, is_watching: false }
     }
 
     pub(super) fn is_bound_to(&self, endpoint: &EndpointId) -> bool {

@@ -60,7 +60,11 @@ impl Claimant<'_> {
     /// Whether taking the row would leave it where it is.
     fn restarts_in_place(&self, row: &Endpoint) -> bool {
         match &self.parent {
-            Some(parent) => row.parent.as_ref() == Some(&parent.id) || parent.id == row.id,
+            // A harness that starts below the row's own is another agent, and not its restart.
+            Some(parent) if parent.id == row.id => {
+                self.claim.process.is_none() || row.is_held_by(self.claim.process.as_ref())
+            }
+            Some(parent) => row.parent.as_ref() == Some(&parent.id),
             None => row.parent.is_none() || row.linked,
         }
     }
@@ -104,7 +108,7 @@ impl Broker {
         let token =
             (!claimant.is_hook() && (created || !claim.exact)).then(|| self.new_token("kre"));
         let endpoint = self.store.edit(&me.me, |row| {
-            row.token = token.clone().map(|(_, hash)| hash).or(row.token.take())
+            row.token = token.clone().map(|(_, hash)| hash).or(row.token.take());
         });
         Ok(Claimed { endpoint, created, token: token.map(|(token, _)| token) })
     }
@@ -168,7 +172,7 @@ impl Broker {
         match self.redeem(claimant, joined.as_deref())? {
             Redeemed::Again(row) if joined.is_none() => return self.reclaim(&row, claimant),
             Redeemed::Fresh(grant, parent) => {
-                (claimant.grant, claimant.parent) = (Some(*grant), parent)
+                (claimant.grant, claimant.parent) = (Some(*grant), parent);
             }
             _ => {}
         }
@@ -234,7 +238,8 @@ impl Broker {
             claimant.claim.handle.as_ref().filter(|handle| hooks_only && **handle != row.handle)
         {
             let is_free = |broker: &Self, other: &Endpoint| {
-                other.id == row.id || broker.may_take(other, claimant)
+                // Its limits would stay behind with the row that it leaves.
+                other.id == row.id || (row.scope.is_empty() && broker.may_take(other, claimant))
             };
             match self.search(wanted, is_free)? {
                 Vacancy::Free(handle) => self.change_handle(row, &handle),

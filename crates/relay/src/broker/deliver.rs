@@ -64,7 +64,7 @@ impl Broker {
     pub(super) fn move_mail(&mut self, from: &EndpointId, to: &Endpoint) {
         for mut delivery in self.store.unread(from, 0, self.now).collect::<Vec<_>>() {
             self.store.edit_delivery(&mut delivery, |it| {
-                (it.endpoint, it.life, it.present) = (to.id.clone(), to.life, true)
+                (it.endpoint, it.life, it.present) = (to.id.clone(), to.life, true);
             });
             self.got_mail(to);
         }
@@ -74,7 +74,7 @@ impl Broker {
     pub(super) fn acknowledge(&self, delivery: &mut Delivery) -> bool {
         let (now, was_unread) = (self.now, delivery.acked.is_none());
         self.store.edit_delivery(delivery, |it| {
-            (it.acked, it.deferred, it.offer) = (it.acked.or(Some(now)), None, None)
+            (it.acked, it.deferred, it.offer) = (it.acked.or(Some(now)), None, None);
         });
         was_unread
     }

@@ -101,7 +101,7 @@ impl Broker {
                 question,
             ),
             (_, Some(Err(_))) => {
-                self.audit_sparingly("judge_skipped", &[&caller.me], json!({ "budget": "spent" }))
+                self.audit_sparingly("judge_skipped", &[&caller.me], json!({ "budget": "spent" }));
             }
             (_, None) => self.audit_ruling("judge_shadow", &caller.me, &draft.body, &filtered),
         }
@@ -209,7 +209,11 @@ impl Broker {
     fn ruling(&self, answer: Answered, body: &str, filtered: Ruling) -> Ruling {
         let read = match answer {
             Answered::NoKey => return filtered,
-            Answered::Text(json) => judge::read_answer(&json, body, &filtered),
+            Answered::Text(json) => judge::read_answer(&json, body, &filtered)
+                .inspect_err(|why| {
+                    self.audit_sparingly("judge_malformed", &[], json!({ "why": why }));
+                })
+                .ok(),
             Answered::Nothing => None,
         };
         read.unwrap_or_else(|| {

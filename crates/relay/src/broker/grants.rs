@@ -14,6 +14,9 @@ use crate::model::{Endpoint, EndpointId, Grant, GrantId, HELD_WAKE, Spawn};
 use crate::scope::{Cap, Dir, ScopeRequest, Setter};
 use crate::{Result, parse};
 
+/// How many of one issuer's grants may be unspent or have a running worker.
+const MAX_PENDING: usize = 256;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct GrantParams {
@@ -77,6 +80,11 @@ impl Broker {
             parse::no_credential("name", name).and_then(|()| check_handle(name))
         })?;
         self.check_labels(&params.labels)?;
+        require!(
+            self.store.pending_count(&caller.me.id) < MAX_PENDING,
+            RateLimited,
+            "{MAX_PENDING} of your grants are unspent or have a running worker; end some first"
+        );
         let parent = self.parent_for(caller, params.under.as_deref())?;
         let supervised = params.spawn && params.supervised && params.bind_process.is_some();
         if let Some(name) = params.name.as_ref().filter(|_| supervised) {
@@ -130,7 +138,7 @@ impl Broker {
         let mut result = json!({ "token": token, "env": { "SCP_GRANT": token } });
         grant.name.iter().for_each(|name| result["env"]["SCP_NAME"] = json!(name));
         grant.spawn.iter().for_each(|spawn| {
-            result["steer"] = json!({ "key": spawn.key, "parent": caller.me.address() })
+            result["steer"] = json!({ "key": spawn.key, "parent": caller.me.address() });
         });
         Ok(result)
     }
@@ -156,11 +164,7 @@ impl Broker {
 
     /// A worker that had to take `name-2` would never get what its spawner sends to `name`.
     fn check_name_is_free(&mut self, name: &str, parent: Option<&Endpoint>) -> Result<()> {
-        let is_starting = self
-            .store
-            .pending_grants()
-            .iter()
-            .any(|grant| grant.name.as_deref() == Some(name) && self.is_starting(grant));
+        let is_starting = self.starting_as(name).next().is_some();
         let can_take = |broker: &Self, row: &Endpoint| {
             let is_over =
                 row.hook_ended.is_some() || !broker.within(row.seen, Limit::RestartGraceS);
@@ -210,16 +214,13 @@ impl Broker {
 
     /// The issuer's spawn of that name, if it is starting (7.3).
     pub(super) fn starting(&self, issuer: &Endpoint, address: &str) -> Option<Grant> {
-        let is_it = |grant: &Grant| {
-            grant.issuer == issuer.id
-                && grant.name.is_some()
-                && grant.name.as_deref() == local_handle(address)
-        };
-        self.store
-            .pending_grants()
-            .into_iter()
-            .rev()
-            .find(|grant| is_it(grant) && self.is_starting(grant))
+        self.starting_as(address).find(|grant| grant.issuer == issuer.id)
+    }
+
+    /// The spawns that are starting for an address, newest first.
+    fn starting_as(&self, address: &str) -> impl Iterator<Item = Grant> {
+        let named = local_handle(address).map(|name| self.store.pending_named(name));
+        named.into_iter().flatten().filter(|grant| self.is_starting(grant))
     }
 
     /// A starting worker, as the endpoint that it will be. It is in no table.
@@ -292,10 +293,7 @@ impl Broker {
 
     /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
     pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndParams) -> Result<Value> {
-        let is_it = |grant: &Grant| {
-            grant.name.as_deref() == local_handle(&params.endpoint) && self.is_starting(grant)
-        };
-        let starting = self.store.pending_grants().into_iter().rev().find(is_it);
+        let starting = self.starting_as(&params.endpoint).next();
         let (worker, grant) = match starting
             .filter(|grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer))
         {

@@ -60,10 +60,14 @@ impl Broker {
         };
         match action {
             Action::Add => {
-                self.add_member(caller, &*self.find_agent(caller, endpoint.as_deref())?, &group)?
+                self.add_member(caller, &*self.find_agent(caller, endpoint.as_deref())?, &group)?;
             }
             Action::Remove => {
-                self.remove_member(caller, &*self.find_agent(caller, endpoint.as_deref())?, &group)?
+                self.remove_member(
+                    caller,
+                    &*self.find_agent(caller, endpoint.as_deref())?,
+                    &group,
+                )?;
             }
             Action::Rules => self.set_group_rules(
                 caller,

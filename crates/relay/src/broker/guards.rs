@@ -148,8 +148,9 @@ impl Broker {
                 self.store.replies(asked, &to.id).iter().all(|it| it.sender != from.id)
             })
         };
+        let most = self.limit(Limit::InboxMax);
         let has_room = self.settings.limits.is_lifted(Limit::InboxMax)
-            || self.store.unread_count(&to.id, self.now) < self.limit(Limit::InboxMax);
+            || self.store.unread_count(&to.id, self.now, most) < most;
         require!(
             has_room || is_first_reply(),
             InboxFull,

@@ -54,24 +54,26 @@ impl Broker {
         Ok(result)
     }
 
-    /// A supervisor that is killed cannot report, and its spawner would wait in silence.
+    /// A supervisor that is killed cannot report, and its spawner would wait in silence. Grants that
+    /// can no longer be spent are revoked on the way.
     pub(super) fn report_lost_spawns(&mut self) {
         for mut grant in self.store.pending_grants() {
-            let Some(spawn) = grant.spawn.clone() else { continue };
-            if grant.process.is_none() || self.runs(grant.process.as_ref()) {
-                continue;
-            }
-            if spawn.supervised {
+            let is_lost = grant.spawn.is_some()
+                && grant.process.is_some()
+                && !self.runs(grant.process.as_ref());
+            let has_lapsed =
+                grant.expires <= self.now && (grant.spawn.is_none() || grant.process.is_none());
+            if let Some(spawn) = grant.spawn.clone().filter(|it| it.supervised && is_lost) {
                 let worker = grant.spender.as_ref().and_then(|id| self.store.endpoint(id));
                 let stderr =
-                    Some("its supervisor was killed, so its output and exit code are lost".into());
+                    Some("its supervisor was killed, so it was ended, and its output and exit code are lost".into());
                 self.hand_back(
                     grant,
                     spawn,
                     worker.as_deref(),
                     &Exit { code: 255, stderr, ..Exit::default() },
                 );
-            } else if grant.spender.is_none() {
+            } else if grant.spender.is_none() && (is_lost || has_lapsed) {
                 grant.revoked = true;
                 self.store.put_grant(&grant);
             }
@@ -104,7 +106,7 @@ impl Broker {
             if worker.is_some() {
                 self.count_for_the_day();
             }
-            self.post(&message, &[issuer.clone()]);
+            self.post(&message, std::slice::from_ref(issuer));
         }
         if let Some(worker) = worker {
             self.mark_exited(worker, exit.code);

@@ -9,7 +9,7 @@ use skep_protocol::{refuse, require};
 use super::caller::{Auth, Binding, Caller};
 use super::claim::Manner;
 use super::{Broker, ConnectionId, Descent};
-use crate::model::{Endpoint, GrantId};
+use crate::model::{Endpoint, Grant, GrantId};
 use crate::{Result, parse};
 
 const CAPABILITIES: [&str; 7] = ["inbox.wait", "ask", "scopes", "groups", "peek", "judge", "holds"];
@@ -86,6 +86,8 @@ impl Broker {
             };
             return self.bind_hook(connection, claim, hello);
         }
+        let exact = hello.claim.as_deref().filter(|claim| claim.exact && claim.grant.is_none());
+        self.check_unbarred(exact.map_or(&hello.lineage, |claim| &claim.lineage))?;
         if hello.observe {
             return self.bind_observer(hello, attested);
         }
@@ -177,37 +179,17 @@ impl Broker {
     /// leaves its lineage out is still that agent.
     fn bind_human(&self, connection: ConnectionId, hello: &Hello) -> Result<Bound> {
         let descent = self.descent(connection);
-        let own_and_above: Vec<_> = descent.own.iter().chain(&descent.ancestors).cloned().collect();
-        let is_spawn = |key: &Instance| {
-            self.store.grants_bound_to(key).iter().any(|grant| grant.is_supervised())
+        // A supervisor reports for the human who started it, though its worker may have joined as it.
+        let is_humans_spawn = |key: &&Instance| {
+            let grants = self.store.grants_bound_to(key);
+            grants.iter().any(|grant| grant.is_supervised() && grant.issuer.is_human())
         };
-        for key in &own_and_above {
-            // A supervisor reports for whoever started it, though its worker may have joined as it.
-            let is_own = descent.own.as_ref() == Some(key);
-            if is_own && is_spawn(key) {
-                continue;
-            }
-            if let Some(agent) =
-                self.place(std::slice::from_ref(key), hello.harness_session.as_deref())
-            {
-                return Ok(brief(&agent, Auth::Lineage));
-            }
-            // A person's own shell that joined and left is theirs again. A harness is not.
-            let has_left = self
-                .store
-                .by_process(key)
-                .iter()
-                .any(|it| it.left && it.harness.as_deref() != Some("shell"));
-            require!(
-                !has_left,
-                Unauthorized,
-                "this session has left the relay; `skep join` brings it back"
-            );
-            require!(
-                !is_spawn(key),
-                Unauthorized,
-                "this process runs below a spawned worker, so it is not the human"
-            );
+        let own = descent.own.iter().filter(|key| !is_humans_spawn(key));
+        let keys = Vec::from_iter(own.chain(&descent.ancestors).cloned());
+        self.check_unbarred(&keys)?;
+        let thread = hello.harness_session.as_deref();
+        if let Some(agent) = self.place(&keys, thread).or_else(|| self.place(&keys, None)) {
+            return Ok(brief(&agent, Auth::Lineage));
         }
         require!(
             !descent.in_task,
@@ -216,6 +198,27 @@ impl Broker {
         );
         let auth = if hello.tty { Auth::Tty } else { Auth::Unverified };
         Ok((Binding { counts: true, ..Binding::brief(&self.human(), auth) }, json!({})))
+    }
+
+    /// Refuses a process that would shed its limits by passing for whoever is above them: one below
+    /// a worker that has not joined, or below a harness that has left.
+    fn check_unbarred(&self, lineage: &[Instance]) -> Result<()> {
+        let is_unheld = |key: &&Instance| self.place(std::slice::from_ref(key), None).is_none();
+        for key in lineage.iter().take_while(is_unheld) {
+            // A person's own shell that joined and left is theirs again.
+            let has_left = |it: &Rc<Endpoint>| it.left && it.harness.as_deref() != Some("shell");
+            require!(
+                !self.store.by_process(key).iter().any(has_left),
+                Unauthorized,
+                "this session has left the relay; `skep join` brings it back"
+            );
+            require!(
+                !self.store.grants_bound_to(key).iter().any(Grant::is_supervised),
+                Unauthorized,
+                "this process runs below a spawned worker, and acts only as it, with its SCP_GRANT"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn descent(&self, connection: ConnectionId) -> Descent {

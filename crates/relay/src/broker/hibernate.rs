@@ -122,7 +122,7 @@ impl Broker {
             match row.hibernation.take().filter(same) {
                 Some(old) => {
                     (row.hibernation, row.wakes.last) =
-                        (Some(Hibernation { tickets: old.tickets, ..sleep }), None)
+                        (Some(Hibernation { tickets: old.tickets, ..sleep }), None);
                 }
                 None => (row.hibernation, row.wakes) = (Some(sleep), WakeLog::default()),
             }
@@ -209,7 +209,7 @@ impl Broker {
                 "mail_at": row.mailed.map(|at| at.stamp()),
                 "connections": self.connection_count(&row.id),
                 "hibernate": row.hibernation.as_ref().map(|it| &it.provider),
-                "unread": self.store.unread_count(&row.id, self.now),
+                "unread": self.unread_count(&row.id),
                 "handed_back": grant.and_then(|it| it.spawn?.handback).is_some(),
             })
         };

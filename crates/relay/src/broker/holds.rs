@@ -62,8 +62,9 @@ fn require_reviewer(caller: &Caller) -> Result<()> {
 }
 
 impl Broker {
-    pub(super) fn hold(&self, caller: &Caller, draft: &Draft, ruling: &Ruling) -> Result<Held> {
-        if self.store.waiting_holds(&caller.me.id) >= MAX_WAITING {
+    pub(super) fn hold(&mut self, caller: &Caller, draft: &Draft, ruling: &Ruling) -> Result<Held> {
+        let waiting = self.store.waiting_holds(&caller.me.id);
+        if waiting >= MAX_WAITING {
             let why =
                 format_args!("{MAX_WAITING} of your messages already wait for the human's review");
             return Err(Code::RateLimited.because(why).retry_after(3600));
@@ -83,6 +84,13 @@ impl Broker {
             until: self.now.plus(draft.ttl_s),
         };
         self.store.put_hold(&hold);
+        if waiting == 0 && caller.me.is_agent() {
+            let text = format!(
+                "The judge holds a message from {}. Review it with `skep holds`.",
+                hold.from
+            );
+            self.notify(&self.human(), None, text);
+        }
         Ok(Held { hold_id: hold.id, side: "local".into() })
     }
 

@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{Envelope, Limit, Relation, frame};
+use skep_protocol::scp::{Envelope, Limit, MAX_COUNT, Relation, frame};
 
 use super::Broker;
 use super::caller::{Auth, Caller};
 use super::dispatch::Step;
 use super::waits::{Patience, Wait};
 use crate::Result;
-use crate::model::{Delivery, Endpoint, Owed};
+use crate::model::{Delivery, Endpoint, EndpointId, Owed};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -72,7 +72,11 @@ impl Broker {
 
     /// The deliveries that no hook has shown or holds, oldest first.
     pub(super) fn fresh(&self, row: &Endpoint) -> impl Iterator<Item = Delivery> + use<'_> {
-        self.store.unread(&row.id, 0, self.now).filter(|it| it.is_fresh(self.now))
+        self.store.unread(&row.id, 0, self.now).filter(|it| it.is_fresh(self.now)).take(MAX_COUNT)
+    }
+
+    pub(super) fn unread_count(&self, endpoint: &EndpointId) -> u64 {
+        self.store.unread_count(endpoint, self.now, MAX_COUNT as u64)
     }
 
     /// `stops` is whether a stop will follow, whose push can show a worker's long message whole.
@@ -105,7 +109,7 @@ impl Broker {
             "offered": Vec::from_iter(offered.iter().map(|it| it.seq)),
             "more": fresh - messages.len(),
             "messages": messages,
-            "unread": self.store.unread_count(&me.id, self.now),
+            "unread": self.unread_count(&me.id),
             "block": false,
         });
         self.add_hold(&mut result, me, &mut offered);

@@ -102,13 +102,14 @@ impl Broker {
     pub(super) fn snapshot(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
         let rows = self.visible(caller, &params);
         let spawns = self.store.pending_grants().into_iter().filter(|it| self.is_starting(it));
-        let starting = spawns
-            .filter(|it| caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &it.issuer));
+        let starting = spawns.filter(|it| {
+            caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &it.issuer)
+        });
         let starting: Vec<Rc<_>> = starting.map(|grant| self.stand_in(&grant).into()).collect();
         let unread = rows
             .iter()
             .chain(&starting)
-            .map(|row| (row.id.to_string(), self.store.unread_count(&row.id, self.now)));
+            .map(|row| (row.id.to_string(), self.unread_count(&row.id)));
         let activity = self
             .store
             .activity(params.activity.unwrap_or(50).min(1000))

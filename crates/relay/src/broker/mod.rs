@@ -63,6 +63,9 @@ use crate::model::{Endpoint, EndpointId, Time};
 use crate::scope::Reach;
 use crate::{Policy, PolicyFile, Store, StoreError, parse};
 
+/// So that one client that leaks connections leaves room for the others.
+const CONNECTIONS_PER_PROCESS: usize = 450;
+
 /// An scp/1 broker.
 pub struct Broker {
     store: Store,
@@ -139,7 +142,11 @@ impl Broker {
         self.set_clock(now);
         match event {
             Event::Opened { connection, pid } => {
-                self.connections.insert(connection, Connection::new(pid));
+                let own = self.connections.values().filter(|it| pid.is_some() && it.pid == pid);
+                self.effects.extend(
+                    (own.count() >= CONNECTIONS_PER_PROCESS).then_some(Effect::Close(connection)),
+                );
+                self.connections.insert(connection, Connection::new(pid, now));
             }
             Event::Request(connection, request) => self.serve(connection, request),
             Event::Closed(connection) => self.close(connection),

@@ -216,9 +216,11 @@ fn hold(row: &mut Endpoint, claimant: &Claimant<'_>, entry: Entry) {
     ] {
         *field = given.clone().or(field.take());
     }
-    if let Some(labels) = claim.labels.clone().filter(|_| claim.ticket.is_none()) {
-        row.labels =
-            row.labels.clone().into_iter().filter(|_| row.grant.is_some()).chain(labels).collect();
+    // Selectors match on labels, so a worker keeps those that its grant gave it.
+    if let Some(labels) =
+        claim.labels.clone().filter(|_| row.grant.is_none() && claim.ticket.is_none())
+    {
+        row.labels = labels;
     }
     // A bare key must not replace the full one that it matches.
     let is_vaguer =

@@ -136,7 +136,7 @@ impl Broker {
             recent_tools: self.store.tools(&row.id, [since, self.now], LISTED_TOOLS),
             status: row.status.clone(),
             title: row.title.clone(),
-            unread: self.store.unread_count(&row.id, self.now),
+            unread: self.unread_count(&row.id),
         })
     }
 

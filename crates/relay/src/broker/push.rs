@@ -45,6 +45,8 @@ pub(super) struct Worker {
 #[derive(Default)]
 struct Push {
     shown: Vec<(Delivery, Envelope)>,
+    /// Workers' messages that no push has room for. They are offered, so that they end one wait only.
+    oversize: Vec<Delivery>,
     /// Workers' messages that did not fit.
     more: usize,
     room: usize,
@@ -168,6 +170,7 @@ impl Broker {
             self.fresh(me).filter(|it| !self.is_from_worker(me, it)).count() - others_shown
         };
         let (mut offered, messages): (Vec<_>, Vec<_>) = push.shown.into_iter().unzip();
+        offered.append(&mut push.oversize);
         self.receive(me, &messages);
         let mut result = json!({
             "messages": messages,
@@ -205,15 +208,20 @@ impl Broker {
         for delivery in
             self.fresh(me).filter(|it| self.is_from_worker(me, it) && !is_too_soon(&it.sender))
         {
-            if !self.add_to(&mut push, delivery) {
+            if !self.add_to(&mut push, delivery.clone()) {
                 push.more += 1;
+                let bytes = self.envelope(&delivery).map_or(0, |it| wrapped_bytes(&it));
+                let has_place =
+                    push.shown.len() + push.oversize.len() < self.most(Limit::InboxPage);
+                push.oversize
+                    .extend((has_place && bytes > self.most(Limit::PushBytes)).then_some(delivery));
             }
         }
         push
     }
 
     fn add_to(&self, push: &mut Push, delivery: Delivery) -> bool {
-        let envelope = (push.shown.len() < self.most(Limit::InboxPage))
+        let envelope = (push.shown.len() + push.oversize.len() < self.most(Limit::InboxPage))
             .then(|| self.envelope(&delivery))
             .flatten();
         let Some((room, envelope)) =

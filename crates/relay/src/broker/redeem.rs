@@ -61,7 +61,7 @@ impl Broker {
         match (joined, &claimant.parent) {
             (Some(_), _) => {}
             (None, Some(parent)) => {
-                self.audit("scope_grant_ignored", &[parent], None, json!({ "reason": stale }))
+                self.audit("scope_grant_ignored", &[parent], None, json!({ "reason": stale }));
             }
             (None, None) => refuse!(Unauthorized, "grant refused: {stale}"),
         }

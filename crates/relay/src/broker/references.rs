@@ -113,6 +113,7 @@ impl Broker {
             read_at: it.acked.filter(|_| it.deferred.is_none()).map(|at| at.stamp()),
             delivered_at: it.deferred.map(|at| at.stamp()),
             shown_at: it.shown.map(|at| at.stamp()),
+            expired: it.acked.is_none() && it.expires <= self.now,
         };
         let recipients = self.store.deliveries_of(&message.id).into_iter().map(receipt).collect();
         Ok(Receipts { id: message.id.to_string(), thread: message.thread, recipients })

@@ -96,7 +96,7 @@ impl Broker {
                 require!(
                     members.iter().any(|it| it.id == me.id),
                     NotFound,
-                    "you are in no group `{}`",
+                    "you are in no group `{}`, and only a group's members send to it",
                     parse::quote(name)
                 );
                 route.groups.push(name.to_owned());
@@ -153,7 +153,13 @@ impl Broker {
         address: &str,
         answers: Option<&Message>,
     ) -> Result<Rc<Endpoint>> {
-        let to = self.resolve(address).ok_or_else(|| no_endpoint(address))?;
+        let Some(to) = self.resolve(address) else {
+            // A row that the caller cannot see, as for a hidden one: the log's ids tell nothing.
+            let (nobody, detail) =
+                (Endpoint::default(), json!({ "to": parse::quote(address), "absent": true }));
+            self.audit_sparingly("scope_refused", &[&caller.me, &nobody], detail);
+            return Err(no_endpoint(address));
+        };
         if self.passes(caller, &to, answers) {
             return Ok(to);
         }
@@ -167,7 +173,11 @@ impl Broker {
         } else {
             (&to, Dir::In, me)
         };
-        refuse!(ScopeRefused, "{}", reach.explain(side, dir, other, &|id| self.naming(caller, id)))
+        refuse!(
+            ScopeRefused,
+            "{}",
+            reach.explain(side, dir, other, &|id| self.naming(caller, id), true)
+        )
     }
 
     /// Whether a session holds it, or did a moment ago (check 13a).

@@ -79,7 +79,7 @@ impl Broker {
         require!(
             (1..=self.limit(Limit::TtlMaxS)).contains(&ttl_s),
             InvalidParams,
-            "`ttl_s` is from 1, and {}",
+            "a message lives (`ttl_s`) for at least 1 s, and {}",
             self.cite(Limit::TtlMaxS)
         );
         require!(
@@ -168,7 +168,7 @@ impl Broker {
             require!(
                 earlier.digest == *digest,
                 InvalidParams,
-                "this `client_id` was used for another message"
+                "this `client_id` (the name of `--once`) was used for another message"
             );
             return Ok(self.answer_send(
                 caller,
@@ -248,7 +248,8 @@ impl Broker {
         };
         let answered = message.reply_to.as_ref().and_then(|id| self.store.delivery_to(&me.id, id));
         if let Some(mut answered) = answered {
-            answered.owed = answered.owed.filter(|_| message.kind != MessageKind::Reply);
+            let reaches_asker = route.recipients.iter().any(|it| it.id == answered.sender);
+            answered.owed.take_if(|_| message.kind == MessageKind::Reply && reaches_asker);
             self.acknowledge(&mut answered);
         }
         let seqs = self.post(&message, &route.recipients);

@@ -64,7 +64,7 @@ pub(super) fn checked_title(text: &str) -> Result<Option<String>> {
 
 impl Broker {
     pub(super) fn whoami(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
-        let mut view = value::json(&self.view(caller, &caller.me));
+        let mut view = value::json(self.view(caller, &caller.me));
         if !caller.is_hook() {
             (view["peek"], view["peeked_by"]) =
                 (json!(caller.me.peek.then_some("local")), self.peekers(caller, &caller.me, 5));
@@ -124,7 +124,7 @@ impl Broker {
             return false;
         };
         self.store.edit(row, |row| {
-            (row.title, row.inferred) = (Some(title), Some(Inferred { from, prompts }))
+            (row.title, row.inferred) = (Some(title), Some(Inferred { from, prompts }));
         });
         true
     }

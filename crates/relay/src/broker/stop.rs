@@ -20,7 +20,7 @@ impl Broker {
             .iter()
             .filter(|it| matches!(it.owed, Some(Owed::Required | Owed::GivenUp)))
             .count();
-        let unread = self.store.unread_count(&me.id, self.now);
+        let unread = self.unread_count(&me.id);
         (result["unread"], result["awaiting"]) = (unread.into(), awaiting.into());
         result["waiting"] = self.fresh(me).count().into();
         if !params.stop {

@@ -3,10 +3,12 @@
 use serde_json::json;
 use skep_protocol::scp::Limit;
 
-use super::Broker;
+use super::{Broker, Effect};
 use crate::model::EndpointId;
 
 const CHECK_SECONDS: u64 = 10;
+/// How long a connection may go without a `hello` that succeeds.
+const HELLO_SECONDS: u64 = 30;
 const SWEEP_SECONDS: u64 = 600;
 
 impl Broker {
@@ -22,11 +24,16 @@ impl Broker {
     }
 
     fn check(&mut self) {
+        let strangers = self
+            .connections
+            .iter()
+            .filter(|(_, it)| it.binding.is_none() && it.opened.plus(HELLO_SECONDS) <= self.now);
+        self.effects.extend(strangers.map(|(id, _)| Effect::Close(*id)));
         for row in self.store.present() {
             let row = self.refresh(&row);
             match row.hibernation.as_ref().map(|sleep| sleep.stirred) {
                 Some(Some(at)) if !self.within(at, Limit::RestartGraceS) => {
-                    self.rouse(&row, "session_start")
+                    self.rouse(&row, "session_start");
                 }
                 Some(None) => self.wake_if_due(&row),
                 _ => {}

@@ -78,7 +78,7 @@ impl Broker {
         });
         match params.kind {
             ActivityKind::SessionStart => {
-                self.start_session(caller, params.source.or(params.summary).as_deref())
+                self.start_session(caller, params.source.or(params.summary).as_deref());
             }
             ActivityKind::Tool => self.take_turn(&me, true),
             ActivityKind::SessionEnd => {
@@ -107,7 +107,7 @@ impl Broker {
         // The session's shim may still come with its ticket (19.1).
         if me.is_revivable() && me.hibernation.iter().any(|it| !it.tickets.is_empty()) {
             self.store.edit(&me, |row| {
-                row.hibernation.iter_mut().for_each(|it| _ = it.stirred.get_or_insert(now))
+                row.hibernation.iter_mut().for_each(|it| _ = it.stirred.get_or_insert(now));
             });
         } else {
             self.rouse(&me, "session_start");

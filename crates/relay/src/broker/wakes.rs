@@ -73,7 +73,7 @@ impl Broker {
         });
         let request = json!({
             "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": null,
-            "message": message, "unread": self.store.unread_count(&row.id, now),
+            "message": message, "unread": self.unread_count(&row.id),
         });
         self.errands += 1;
         let binds = hash.filter(|_| row.hibernation.is_none());
@@ -111,7 +111,7 @@ impl Broker {
         (log.failed, log.declined) = (None, None);
         match outcome {
             WakeOutcome::Resumed => {
-                (log.failures, log.last) = (0, log.last.filter(|_| waking.ticket.is_none()))
+                (log.failures, log.last) = (0, log.last.filter(|_| waking.ticket.is_none()));
             }
             WakeOutcome::Declined(reason) => {
                 let is_token = is_name(&reason, 32, "_-") && reason.starts_with(char::is_lowercase);

@@ -24,8 +24,7 @@ pub(super) struct PairParams {
 impl Broker {
     fn pair(&self, caller: &Caller, params: &PairParams) -> Result<[Rc<Endpoint>; 2]> {
         let pair = [self.find(caller, &params.from)?, self.find(caller, &params.to)?];
-        let is_own =
-            |side: &Rc<Endpoint>| side.id == caller.me.id || self.reach().governs(&caller.me, side);
+        let is_own = |side: &Rc<Endpoint>| self.reach().is_or_governs(&caller.me, side);
         require!(
             pair.iter().any(is_own),
             NotFound,
@@ -38,12 +37,13 @@ impl Broker {
         let ([from, to], reach) = (self.pair(caller, &params)?, self.reach());
         let tty = caller.sees_all() || !caller.me.id.is_human();
         let name = |id: &_| self.naming(caller, id);
+        let side = |owner: &Endpoint, dir, other: &Endpoint| {
+            let is_open = caller.sees_all() || reach.is_or_governs(&caller.me, owner);
+            reach.explain(owner, dir, other, &name, is_open)
+        };
         let mut reasons = match reach.exemption(&from, tty, &to) {
             Some(exemption) => vec![exemption.to_owned()],
-            None => vec![
-                reach.explain(&from, Dir::Out, &to, &name),
-                reach.explain(&to, Dir::In, &from, &name),
-            ],
+            None => vec![side(&from, Dir::Out, &to), side(&to, Dir::In, &from)],
         };
         let policy = self.check_policy(&from, &to);
         reasons.extend(

@@ -133,7 +133,9 @@ impl Broker {
         if reach.admits(&other, back, target).is_ok() {
             change.mirrored.push(other.address());
         } else if self.sees(caller, &other) {
-            change.refused.push(reach.explain(&other, back, target, &|id| self.naming(caller, id)));
+            let (name, is_open) =
+                (|id: &_| self.naming(caller, id), reach.is_or_governs(&caller.me, &other));
+            change.refused.push(reach.explain(&other, back, target, &name, is_open));
         } else {
             change.unseen.push(sel.to_string());
         }

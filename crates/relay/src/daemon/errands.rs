@@ -20,13 +20,15 @@ use crate::{Answered, Event, JudgeModel, Question, WakeOutcome, WakeRun};
 const WAKER_TIME: Duration = Duration::from_secs(300);
 const WAKER_OUTPUT_BYTES: u64 = 4096;
 
+type KeyedModel = (JudgeModel, Option<String>);
+
 pub(super) struct Errands {
     daemon: mpsc::Sender<Inbound>,
     wakers: BTreeMap<String, Vec<String>>,
     relay: PathBuf,
     log: fn(&str),
-    /// The last model that judged, with its key. Its calls share a connection and a back-off.
-    judge: Option<((JudgeModel, Option<String>), Arc<Client>)>,
+    /// The last model that judged. Its calls share a connection and a back-off.
+    judge: Option<(KeyedModel, Arc<Client>)>,
 }
 
 impl Errands {
@@ -86,8 +88,10 @@ impl Errands {
             return Ok(Some(client.clone()));
         }
         let (JudgeModel { provider, name, base_url, effort, .. }, key) = wanted.clone();
+        // A model that reasons takes no temperature.
+        let temperature = effort.is_none().then_some(0.0);
         let settings =
-            Settings { provider, name, base_url, key, effort, temperature: None, max_tokens: None };
+            Settings { provider, name, base_url, key, effort, temperature, max_tokens: None };
         let client = Arc::new(Client::new(settings).map_err(|why| why.message)?);
         Ok(Some(self.judge.insert((wanted, client)).1.clone()))
     }

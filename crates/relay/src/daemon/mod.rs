@@ -24,7 +24,7 @@ use self::files::Watched;
 use crate::unix::{Lock, Machine, RelayDir};
 use crate::{Broker, ConnectionId, Effect, Event, Settings, Store, StoreError, Time};
 
-const MAX_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 900;
 /// How many requests share a commit, and how many more may wait before clients are held back.
 const BATCH: usize = 32;
 /// How long a commit may wait to be put on the disk.
@@ -219,7 +219,7 @@ impl Daemon {
         }
         if self.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
             self.broker.flush().unwrap_or_else(|error| {
-                (self.options.log)(&format!("cannot flush the store: {error}"))
+                (self.options.log)(&format!("cannot flush the store: {error}"));
             });
         }
         self.broker.handle(Event::Timer, now());
@@ -239,7 +239,7 @@ impl Daemon {
             match inbound {
                 Inbound::Event(event) => self.broker.handle(event, now()),
                 Inbound::Malformed(connection, response) => {
-                    self.apply(Effect::Respond(connection, *response))
+                    self.apply(Effect::Respond(connection, *response));
                 }
                 // What it asked before it ended is answered first.
                 Inbound::Ended(connection) => {
@@ -281,7 +281,7 @@ impl Daemon {
             Effect::Mark { session, marker } => {
                 let written = self.options.dir.write_marker(&session, &marker);
                 written.unwrap_or_else(|error| {
-                    (self.options.log)(&format!("cannot write a session's marker: {error}"))
+                    (self.options.log)(&format!("cannot write a session's marker: {error}"));
                 });
             }
             Effect::Judge { case, question } => self.errands.judge(case, question),

@@ -81,15 +81,18 @@ impl Question {
     }
 }
 
-/// The model's ruling together with the pre-filter's redactions, or `None` for a malformed answer.
-pub(crate) fn read_answer(json: &str, body: &str, filtered: &Ruling) -> Option<Ruling> {
-    let answer: Answer = serde_json::from_str(json).ok()?;
-    let is_verbatim = |span: &Quote| !span.quote.is_empty() && body.contains(&span.quote);
-    if answer.redactions.len() > MAX_REDACTIONS
-        || !answer.redactions.iter().all(is_verbatim)
-        || answer.reason.chars().count() > REASON_CHARS
-    {
-        return None;
+/// The model's ruling together with the pre-filter's redactions, or what is wrong with its answer.
+pub(crate) fn read_answer(
+    json: &str,
+    body: &str,
+    filtered: &Ruling,
+) -> Result<Ruling, &'static str> {
+    let answer: Answer = serde_json::from_str(json).map_err(|_| "it does not fit the schema")?;
+    if answer.redactions.len() > MAX_REDACTIONS || answer.reason.chars().count() > REASON_CHARS {
+        return Err("it is too long");
+    }
+    if answer.redactions.iter().any(|it| it.quote.is_empty() || !body.contains(&it.quote)) {
+        return Err("it redacts words that are not in the message");
     }
     let quoted = answer.redactions.iter().flat_map(|Quote { quote, kind }| {
         body.match_indices(quote).map(|(at, found)| (at..at + found.len(), *kind))
@@ -101,7 +104,7 @@ pub(crate) fn read_answer(json: &str, body: &str, filtered: &Ruling) -> Option<R
         redactions: quoted.chain(filtered.redactions.iter().cloned()).collect(),
     };
     ruling.categories.extend((!filtered.redactions.is_empty()).then_some(Category::Pii));
-    Some(if ruling.verdict < Verdict::Hold { ruling.leniently() } else { ruling })
+    Ok(if ruling.verdict < Verdict::Hold { ruling.leniently() } else { ruling })
 }
 
 /// A reason goes to the audit log, where no part of a body may.

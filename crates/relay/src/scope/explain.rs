@@ -12,19 +12,29 @@ fn spell<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> String {
 }
 
 impl Reach<'_> {
-    /// One side of a pair.
+    /// One side of a pair. Its lists may name anyone, so they are spelt out only if `is_open`.
     pub(crate) fn explain(
         self,
         owner: &Endpoint,
         dir: Dir,
         other: &Endpoint,
         name: Naming<'_>,
+        is_open: bool,
     ) -> String {
         let (me, them) = (owner.address(), other.address());
         let does = if dir == Dir::Out { "send to" } else { "accept from" };
         match self.admits(owner, dir, other).map_err(|denial| *denial) {
             Ok(by) if by.is_empty() => {
                 format!("{me} may {does} {them}: it is in its default reach")
+            }
+            Ok(_) if !is_open => format!("{me} may {does} {them}"),
+            Err(Denial::List(_)) if !is_open => {
+                let (from, to) = if dir == Dir::Out { (owner, other) } else { (other, owner) };
+                format!(
+                    "{me} may not {does} {them}. `skep why {} {}` tells it, or the human, how to lift this",
+                    from.name(),
+                    to.name()
+                )
             }
             Ok(by) => format!("{me} may {does} {them}: admitted by {}", spell(&by)),
             Err(Denial::Default) => format!(

@@ -252,18 +252,19 @@ impl Reach<'_> {
             return *known;
         }
         asked.insert(via.clone(), false);
-        let reaches = widener.id == other.id
-            || self.governs(&widener, other)
+        let reaches = self.is_or_governs(&widener, other)
             || self.admits_asking(&widener, dir, other, asked).is_ok();
         asked.insert(via.clone(), reaches);
         reaches
     }
 
+    pub(crate) fn is_or_governs(self, one: &Endpoint, other: &Endpoint) -> bool {
+        one.id == other.id || self.governs(one, other)
+    }
+
     /// Whether a widener could reach an endpoint itself.
     pub(crate) fn could_reach(self, widener: &Endpoint, dir: Dir, other: &Endpoint) -> bool {
-        widener.id == other.id
-            || self.governs(widener, other)
-            || self.admits(widener, dir, other).is_ok()
+        self.is_or_governs(widener, other) || self.admits(widener, dir, other).is_ok()
     }
 
     /// The exemption of 10.4 that a pair has, leaving the reply grant aside.

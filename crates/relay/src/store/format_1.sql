@@ -70,6 +70,7 @@ CREATE TABLE grants (
     id      TEXT PRIMARY KEY,
     doc     TEXT NOT NULL,
     issuer  TEXT AS (doc ->> 'issuer') STORED,
+    name    TEXT AS (doc ->> 'name') STORED,
     under   TEXT AS (doc ->> 'under') STORED,
     spender TEXT AS (doc ->> 'spender') STORED,
     process TEXT AS (doc ->> 'process') STORED,
@@ -82,6 +83,7 @@ CREATE INDEX grants_by_issuer ON grants (issuer);
 CREATE INDEX grants_by_parent ON grants (under);
 CREATE INDEX grants_by_spender ON grants (spender);
 CREATE INDEX grants_pending ON grants (process) WHERE pending;
+CREATE INDEX grants_pending_by_name ON grants (name) WHERE pending;
 
 CREATE TABLE groups (
     id   TEXT PRIMARY KEY,

@@ -22,6 +22,19 @@ impl Store {
         self.docs(query, [])
     }
 
+    /// Newest first.
+    pub(crate) fn pending_named(&self, name: &str) -> Vec<Grant> {
+        let query = "SELECT doc FROM grants INDEXED BY grants_pending_by_name
+                     WHERE pending AND name = ?1 ORDER BY rowid DESC";
+        self.docs(query, [name])
+    }
+
+    pub(crate) fn pending_count(&self, issuer: &EndpointId) -> usize {
+        let query =
+            "SELECT count(*) FROM grants INDEXED BY grants_pending WHERE pending AND issuer = ?1";
+        self.value(query, [issuer]).unwrap_or(0)
+    }
+
     /// The pending grants that are bound to a process, oldest first.
     pub(crate) fn grants_bound_to(&self, key: &Instance) -> Vec<Grant> {
         self.docs("SELECT doc FROM grants WHERE pending AND process = ?1", [&key.0])

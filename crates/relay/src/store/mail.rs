@@ -119,8 +119,8 @@ impl Store {
     /// The deliveries from one endpoint to another since a time, newest first. A message's id
     /// starts with the time at which it was made.
     pub(crate) fn between(&self, from: &EndpointId, to: &EndpointId, since: &str) -> Vec<Delivery> {
-        let query = "SELECT doc, seq FROM deliveries WHERE endpoint = ?1 AND sender = ?2
-                     AND +message >= ?3 ORDER BY seq DESC LIMIT 1000";
+        let query = "SELECT doc, seq FROM deliveries WHERE +endpoint = ?1 AND sender = ?2
+                     AND message >= ?3 ORDER BY seq DESC LIMIT 1000";
         self.deliveries(query, params![to, from, since])
     }
 
@@ -146,10 +146,11 @@ impl Store {
         std::iter::from_fn(page).flatten()
     }
 
-    pub(crate) fn unread_count(&self, endpoint: &EndpointId, now: Time) -> u64 {
-        let query = "SELECT count(*) FROM deliveries INDEXED BY deliveries_unread
-                     WHERE endpoint = ?1 AND acked IS NULL AND expires > ?2";
-        self.value(query, params![endpoint, now]).unwrap_or(0)
+    /// It stops counting at `most`.
+    pub(crate) fn unread_count(&self, endpoint: &EndpointId, now: Time, most: u64) -> u64 {
+        let query = "SELECT count(*) FROM (SELECT 1 FROM deliveries INDEXED BY deliveries_unread
+                     WHERE endpoint = ?1 AND acked IS NULL AND expires > ?2 LIMIT ?3)";
+        self.value(query, params![endpoint, now, most]).unwrap_or(0)
     }
 
     /// An endpoint's unexpired deliveries that are owed a reply, deferred or late. Oldest first.

@@ -33,6 +33,8 @@ pub enum StoreError {
     Newer(u32),
     #[error("the disk is full")]
     Full,
+    #[error("{0}; the disk may be full")]
+    Io(rusqlite::Error),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
@@ -45,6 +47,7 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
+            Some(ErrorCode::SystemIoFailure) => Self::Io(error),
             _ => Self::Sqlite(error),
         }
     }
@@ -77,7 +80,9 @@ impl Store {
             return Err(StoreError::Newer(found));
         }
         sql.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;",
+            // A send touches a dozen indexes, and the log takes each changed page whole.
+            "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 8000;
+             PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;",
         )?;
         Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
         Ok(Self { sql, fault: RefCell::default(), endpoints: RefCell::default() })

@@ -67,23 +67,20 @@ use ps as table;
 
 #[cfg(target_os = "linux")]
 mod proc {
-    use std::fs;
+    use std::fs::{self, File};
+    use std::io::Read;
 
-    use super::{LazyLock, Process, Timestamp};
+    use rustix::time::{ClockId, clock_gettime};
 
-    static BOOT: LazyLock<Option<i64>> = LazyLock::new(|| {
-        fs::read_to_string("/proc/stat")
-            .ok()?
-            .lines()
-            .find_map(|line| line.strip_prefix("btime ")?.parse().ok())
-    });
+    use super::{Process, Timestamp};
 
     /// The parent, and the start in clock ticks since the boot.
     fn stat(pid: u32) -> Option<(u32, u64)> {
-        // "pid (name) state ppid …", where the name may hold anything.
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let mut fields =
-            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
+        // "pid (name) state ppid …", where the name may hold anything. One read gives it all.
+        let mut stat = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+        let fields = stat[..length].rsplit(|byte| *byte == b')').next()?;
+        let mut fields = str::from_utf8(fields).ok()?.split_whitespace();
         fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
         Some((fields.next()?.parse().ok()?, fields.nth(17)?.parse().ok()?))
     }
@@ -94,8 +91,10 @@ mod proc {
 
     pub(super) fn read(pid: u32) -> Option<Process> {
         let (parent, ticks) = stat(pid)?;
+        // The `btime` of /proc/stat, which is slow to read.
+        let boot = clock_gettime(ClockId::Realtime) - clock_gettime(ClockId::Boottime);
         let second =
-            (*BOOT)?.checked_add_unsigned(ticks / rustix::param::clock_ticks_per_second())?;
+            boot.tv_sec.checked_add_unsigned(ticks / rustix::param::clock_ticks_per_second())?;
         Some(Process { pid, parent, started: Timestamp::from_second(second).ok()? })
     }
 

@@ -197,3 +197,33 @@ fn a_clock_that_is_set_back_holds_no_wait_up() {
     sim.pass(5);
     assert!(!waiting.waits());
 }
+
+#[test]
+fn nothing_below_a_worker_or_a_session_that_left_passes_for_who_is_above_it() {
+    let sim = Sim::new();
+    let [lead, quitter] = sim.agents(["lead", "quitter"]);
+    let supervisor = key(9);
+    lead.ok(
+        "grant",
+        &format!("spawn: true, supervised: true, scope: parent, bind_process: '{supervisor}'"),
+    );
+    quitter.ok("leave", "");
+    for lineage in [format!("['{supervisor}', {}]", lead.key()), format!("[{}]", quitter.key())] {
+        for hello in [
+            format!("human: true, lineage: {lineage}"),
+            format!("observe: true, lineage: {lineage}"),
+            format!("claim: {{ handle: free, exact: true, lineage: {lineage} }}"),
+        ] {
+            assert_eq!(code(sim.hello(&hello)), Some(Unauthorized), "{hello}");
+        }
+    }
+}
+
+#[test]
+fn a_connection_that_never_says_hello_is_closed() {
+    let sim = Sim::new();
+    let (stranger, agent) = (sim.connect(), sim.agent("a"));
+    stranger.refused(Unauthorized, "list", "");
+    sim.pass(41);
+    assert_eq!([stranger.is_closed(), agent.is_closed()], [true, false]);
+}

@@ -230,3 +230,14 @@ fn a_deferred_showing_counts_as_delivered_until_the_next_turn() {
     );
     assert!(b.texts().is_empty());
 }
+
+#[test]
+fn a_required_reply_is_owed_until_it_goes_to_the_asker() {
+    let sim = Sim::new();
+    let [ann, bob, _cy] = sim.agents(["ann", "bob", "cy"]);
+    let id = ann.ok("send", "to: bob, body: q, kind: request, require_reply: true")["id"].clone();
+    for (to, awaiting) in [("cy", 1), ("ann", 0)] {
+        bob.ok("send", &format!("to: {to}, body: a, kind: reply, reply_to: {id}"));
+        has(&bob.ok("inject", "count: true"), &format!("awaiting: {awaiting}"));
+    }
+}

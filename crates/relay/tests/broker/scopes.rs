@@ -65,6 +65,7 @@ fn children_inherit_a_cap_and_only_the_human_lifts_it() {
     assert_eq!(reached(&kid, "uncle far"), ["uncle"]);
     top.refused(ScopeRefused, "rules_lift", "endpoint: kid, cap: 'inherited:out'");
     human.ok("rules_lift", "endpoint: kid, cap: 'inherited:out'");
+    human.ok("rules_lift", "endpoint: kid, cap: 'inherited:in'");
     assert!(kid.reaches("far"));
 }
 
@@ -80,9 +81,7 @@ fn a_widening_is_mirrored_and_lasts_only_while_the_widener_has_the_reach() {
         &change,
         "added: ['out ep:two', 'out ep:far', 'out ep:shy'], clipped: ['out ep:hidden'], mirrored: [me/two]",
     );
-    assert!(
-        change["refused"][0].as_str().unwrap().contains("skep rules set --in 'ep:lead,ep:one'")
-    );
+    assert!(change["refused"][0].as_str().unwrap().contains("skep why one shy"));
     assert_eq!(reached(&one, "two far hidden shy"), ["two", "far"]);
     human.ok("rules_set", "endpoint: lead, scope: tree");
     assert_eq!(reached(&one, "two far"), ["two"]);
@@ -226,4 +225,14 @@ fn why_names_who_set_the_limit_and_is_only_about_ones_own_pairs() {
         &lead.ok("why", "from: lead, to: other"),
         "allowed: false, pair: { burst: { n: 1, limit: 1, window_s: 10 }, refused: { code: rate_limited } }",
     );
+}
+
+#[test]
+fn why_spells_out_only_the_lists_of_the_asker_and_those_it_governs() {
+    let sim = Sim::new();
+    let [ann, bob] = sim.agents(["ann", "bob"]);
+    bob.ok("rules_set", "in: [ep:secret-name], out: ['*']");
+    let ask = |peer: &Peer| peer.ok("why", "from: ann, to: bob")["reasons"].to_string();
+    assert!(!ask(&ann).contains("secret-name"), "{}", ask(&ann));
+    assert!(ask(&sim.human()).contains("secret-name"));
 }

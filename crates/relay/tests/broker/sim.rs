@@ -196,7 +196,7 @@ impl Sim {
                             .insert(response.id.as_u64().expect("our id"), response.outcome),
                     ),
                     Effect::Close(id) => {
-                        events.extend(world.closed.insert(id).then_some(Event::Closed(id)))
+                        events.extend(world.closed.insert(id).then_some(Event::Closed(id)));
                     }
                     other => world.effects.push(other),
                 }

@@ -27,7 +27,8 @@ fn a_grant_places_names_and_limits_its_redeemer_once() {
         Some(Unauthorized)
     );
     let heir = sim.agent_with("w", &format!("{with}, lineage: [{}]", worker.key()));
-    has(&heir.greeting["endpoint"], "address: me/w-2, parent: me/w");
+    assert_eq!(heir.address(), "me/w-2");
+    has(&sim.view("w-2"), "parent: me/w");
     assert_eq!(column(&sim.logged("scope_grant_ignored"), "/endpoint"), ["me/w"]);
     has(
         &sim.hello(&format!("observe: true, self: [{}], {with}", heir.key())).unwrap().greeting,
@@ -218,4 +219,36 @@ fn presence_follows_connections_hooks_and_wakers() {
     hooked.hook();
     sim.kill(hooked.key());
     has(&sim.view("h"), "presence: offline");
+}
+
+#[test]
+fn a_worker_cannot_relabel_itself() {
+    let sim = Sim::new();
+    let (worker, _) = sim.agent("lead").spawn("w", "labels: { role: low }");
+    let mut claim = worker.claim.clone();
+    claim["labels"] = serde_json::json!({ "role": "admin" });
+    sim.hello(&format!("transient: true, claim: {claim}")).unwrap();
+    has(&sim.view("w"), "labels: { role: low }");
+}
+
+#[test]
+fn unspent_grants_are_bounded_and_lapse() {
+    let sim = Sim::new();
+    let lead = sim.agent("lead");
+    (0..256).for_each(|_| _ = lead.ok("grant", "ttl_s: 5"));
+    lead.refused(skep_protocol::scp::Code::RateLimited, "grant", "");
+    sim.pass(20);
+    lead.ok("grant", "");
+}
+
+#[test]
+fn a_message_too_long_for_any_push_ends_one_wait_only() {
+    let sim = Sim::new();
+    let lead = sim.agent("lead");
+    let (worker, _) = lead.spawn("w", "");
+    worker.send("lead", &"x".repeat(60_000));
+    let push = lead.ok("stop_wait", "wait_s: 20");
+    has(&push, "messages: [], offered: [1], more: 1");
+    lead.confirm(&push, "push: true");
+    assert!(lead.start("stop_wait", "wait_s: 20").waits());
 }

@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::{print, relay};
+use crate::{block_on, print, relay};
 
 const AFTER_HELP: &str = "\
 Start with `skep init`, then `skep run .`. To message agents, try `skep list` and `skep send`. \
@@ -34,6 +34,7 @@ pub(crate) struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a swarm to start from
     Init(init::Args),
@@ -59,16 +60,16 @@ enum Command {
 }
 
 impl Cli {
-    pub(crate) async fn execute(self) -> Result<Exit> {
+    pub(crate) fn execute(self) -> Result<Exit> {
         match self.command {
-            Command::Run(args) => return args.execute().await,
-            Command::Runs(command) => return command.execute().await,
-            Command::Relay(command) => return command.execute(self.acting).await,
+            Command::Run(args) => return block_on(args.execute()),
+            Command::Runs(command) => return block_on(command.execute()),
+            Command::Relay(command) => return command.execute(self.acting),
             Command::Init(args) => args.execute(),
             Command::Check(args) => args.execute(),
-            Command::Approve(args) => args.execute(true).await,
-            Command::Reject(args) => args.execute(false).await,
-            Command::Context(args) => args.execute().await,
+            Command::Approve(args) => block_on(args.execute(true)),
+            Command::Reject(args) => block_on(args.execute(false)),
+            Command::Context(args) => block_on(args.execute()),
             Command::Schema => print::value(&skep_swarm::file::json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

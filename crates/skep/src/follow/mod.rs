@@ -22,7 +22,7 @@ use self::prompt::Prompt;
 use crate::style::{self, FAINT, HEED};
 use crate::{home, print};
 
-/// How a run is shown while it goes, and when it is over.
+// How a run is shown while it goes, and when it is over.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub(crate) struct Manner {
     /// Print the outcome as one JSON object

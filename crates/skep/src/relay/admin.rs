@@ -102,7 +102,7 @@ fn print_groups(result: Value) -> Result<()> {
 }
 
 impl Act for Group {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let on = |action: &str, group: String| json!({ "action": action, "name": group });
         let params = match self.action.unwrap_or(GroupAction::List) {
             GroupAction::List => json!({ "action": "ls" }),
@@ -124,7 +124,7 @@ impl Act for Group {
 }
 
 impl Act for Admin {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let change = |action: &str, it: Office| json!({ "action": action, "subject": it.name, "tree": it.tree, "group": it.group });
         let params = match self.action.unwrap_or(AdminAction::List) {
             AdminAction::List => json!({ "action": "ls" }),
@@ -151,7 +151,7 @@ impl Act for Admin {
 }
 
 impl Act for Policy {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         if let Some(file) = self.check {
             let shown = file.display();
             skep_relay::Policy::check(&disk::load_document(&file)?)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -17,7 +18,7 @@ use skep_relay::{CallError, Client, Policy};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
-use crate::{disk, home, print};
+use crate::{block_on, disk, home, print};
 
 const ON_DEMAND_IDLE: &str = "10m";
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -80,8 +81,12 @@ fn faulty(path: &Path, why: impl std::fmt::Display) -> anyhow::Error {
     usage(format!("{}: {why}", path.display()))
 }
 
+fn redundant(socket: &Path) -> String {
+    format!("a broker already serves {}; `skep daemon stop` stops it", socket.display())
+}
+
 impl Daemon {
-    pub(super) async fn execute(self) -> Result<Exit> {
+    pub(super) fn execute(self) -> Result<Exit> {
         let dir = RelayDir::from_environment()?;
         if self.stop.is_some() {
             return self.stop(&dir);
@@ -91,10 +96,8 @@ impl Daemon {
             return self.detach(&options);
         }
         let (socket, binary) = (options.dir.socket.clone(), options.binary.clone());
-        match serve(options).await? {
-            Ending::Redundant => {
-                bail!("a broker already serves {}; `skep daemon stop` stops it", socket.display())
-            }
+        match block_on(async { Ok(serve(options).await?) })? {
+            Ending::Redundant => bail!(redundant(&socket)),
             Ending::Displaced => {
                 bail!("{} is no longer this broker's, so it has stopped", socket.display())
             }
@@ -119,7 +122,7 @@ impl Daemon {
             let checked = disk::load_document(named)
                 .and_then(|json| Policy::check(&json).map_err(|why| faulty(named, why)));
             checked.unwrap_or_else(|why| {
-                print::note(format_args!("Nothing is sent until this is mended: {why}"))
+                print::note(format_args!("Nothing is sent until this is mended: {why}"));
             });
         }
         let policy = self
@@ -143,6 +146,9 @@ impl Daemon {
         let dir = &options.dir;
         dir.prepare()
             .with_context(|| format!("cannot use the relay directory {}", dir.path.display()))?;
+        if self.policy.is_some() || self.limits.is_some() || self.wakers.is_some() {
+            anyhow::ensure!(Client::connect(dir).is_err(), redundant(&dir.socket));
+        }
         let log = dir.path.join("broker.log");
         // Out of the caller's session, so that its terminal and its Ctrl-C leave the broker alone.
         let _ = setsid();
@@ -164,8 +170,10 @@ impl Daemon {
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::null());
+        let mut private = File::options();
+        private.write(true).create(true).truncate(true).mode(0o600);
         let start = Instant::now();
-        let mut broker = command.stderr(File::create(&log)?).spawn()?;
+        let mut broker = command.stderr(private.open(&log)?).spawn()?;
         while matches!(Client::connect(dir), Err(CallError::Absent)) {
             let said = || {
                 fs::read_to_string(&log)

@@ -83,7 +83,7 @@ fn print_hold(hold: HoldView) -> Result<()> {
 }
 
 impl Act for Holds {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         match self.action.unwrap_or(Action::List { state: None }) {
             Action::List { state } => relay.show("holds", json!({ "state": state }), print_list),
             Action::Show { id } => relay.show("hold_show", json!({ "id": id }), print_hold),

@@ -91,7 +91,7 @@ fn introduce(view: &EndpointView) -> Result<()> {
 }
 
 impl Act for Whoami {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let result = relay.call("whoami", json!({}))?;
         let tty = relay.hello.as_ref().is_some_and(|it| it.tty);
         relay.tell(result, |view: EndpointView| match view.kind {
@@ -103,8 +103,12 @@ impl Act for Whoami {
 }
 
 impl Act for Join {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
-        let Attestation { mut lineage, own, harness } = Attestation::current(&relay.dir);
+    fn act(self, relay: &mut Session) -> Result<Exit> {
+        let Attestation { mut lineage, mut own, mut harness } = Attestation::current(&relay.dir);
+        // A script that a person started joins as itself, and leaves their shell to them.
+        if own.len() > 1 && harness.take_if(|it| it == "shell").is_some() {
+            own.pop();
+        }
         let process = own.last().context("cannot tell which session this command runs in; use `--as NAME` on each command instead")?;
         lineage.drain(..own.len());
         let session =
@@ -140,7 +144,7 @@ impl Act for Join {
 }
 
 impl Act for Leave {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.show("leave", json!({ "endpoint": self.name }), |view: EndpointView| {
             say(format!("{} has left. Its mail is kept.", view.address))
         })
@@ -148,7 +152,7 @@ impl Act for Leave {
 }
 
 impl Act for Name {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         if self.of.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent to rename, with --of NAME"));
         }
@@ -161,7 +165,7 @@ impl Act for Name {
 }
 
 impl Act for Now {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         if let Some(text) = self.title {
             relay.call::<Value>("title", json!({ "text": text }))?;
         }
@@ -172,7 +176,7 @@ impl Act for Now {
 }
 
 impl Act for Adopt {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         if self.name.is_some() && self.under.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent it is to sit under, with --under PARENT"));
         }
@@ -194,7 +198,7 @@ impl Act for Adopt {
 }
 
 impl Act for Unlink {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.show("unlink", json!({ "endpoint": self.name }), |result: Value| {
             say(format!(
                 "{} is a root, and no longer under {}.",

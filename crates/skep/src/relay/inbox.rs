@@ -56,8 +56,9 @@ fn print_messages(messages: &[Envelope]) -> Result<()> {
 }
 
 impl Act for Inbox {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let start = Instant::now();
+        relay.stays = self.wait > 0.0;
         let (result, page) = loop {
             let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
             let result: Value = relay.call("inbox", json!({ "wait_s": left }))?;
@@ -91,7 +92,7 @@ impl Act for Inbox {
 }
 
 impl Act for Show {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let result: Value = relay.call("message", json!({ "id": self.reference }))?;
         let found: Option<Envelope> = serde_json::from_value(result["message"].clone())?;
         let message = found.with_context(|| {
@@ -104,26 +105,29 @@ impl Act for Show {
     }
 }
 
-fn fate(receipt: &Receipt) -> String {
-    let (what, at) = match receipt {
-        Receipt { read_at: Some(at), .. } => ("read it", at),
+fn fate(receipt: &Receipt, message: &str) -> String {
+    let fate = match *receipt {
+        Receipt { read_at: Some(at), .. } => format!("read {message} at {}", style::time(at)),
         Receipt { delivered_at: Some(at), .. } => {
-            ("gets it with its next request; it was handed over", at)
+            format!("was handed {message} at {}, for its next request", style::time(at))
         }
-        Receipt { shown_at: Some(at), .. } => ("has not read it, but was told of it", at),
-        _ => return format!("{} has not read it.", receipt.address),
+        Receipt { expired: true, .. } => format!("did not read {message} before it expired"),
+        Receipt { shown_at: Some(at), .. } => {
+            format!("has not read {message}, but was told of it at {}", style::time(at))
+        }
+        _ => format!("has not read {message}"),
     };
-    format!("{} {what} at {}.", receipt.address, style::time(*at))
+    format!("{} {fate}.", receipt.address)
 }
 
 impl Act for Status {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.show(
             "receipts",
             json!({ "id": self.reference }),
             |receipts: Receipts| match &receipts.recipients[..] {
                 [] => say("No recipient has it any longer."),
-                all => all.iter().try_for_each(|receipt| say(fate(receipt))),
+                all => all.iter().try_for_each(|receipt| say(fate(receipt, short(&receipts.id)))),
             },
         )
     }

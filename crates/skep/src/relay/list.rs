@@ -60,7 +60,13 @@ pub(super) fn name(address: &str) -> &str {
 
 fn doing(title: Option<&String>, status: Option<&Status>) -> String {
     let parts = title.into_iter().chain(status.and_then(|it| it.note.as_ref()));
-    Vec::from_iter(parts.map(String::as_str)).join(": ")
+    Vec::from_iter(parts.map(String::as_str)).join(" · ")
+}
+
+/// Whether its spawn reported an exit code other than 0.
+fn has_failed(row: &EndpointView) -> bool {
+    let note = row.status.as_ref().and_then(|it| it.note.as_deref()?.strip_prefix("exited "));
+    note.is_some_and(|code| !code.starts_with('0'))
 }
 
 /// One endpoint of a listing.
@@ -87,6 +93,7 @@ impl Line<'_> {
             _ if row.kind == EndpointKind::Human => (STRONG, '◆', "human".into()),
             _ if self.is_starting => (BUSY, '◌', "running".into()),
             (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
+            (_, Some(State::Done)) if has_failed(row) => (BAD, '✗', format!("failed{age}")),
             (_, Some(State::Done)) => (FAINT, '✓', format!("done{age}")),
             (Presence::Offline, _) => (FAINT, '○', format!("offline{age}")),
             (_, Some(State::Blocked)) => (BAD, '!', "blocked".into()),
@@ -115,7 +122,11 @@ impl Line<'_> {
             ),
             state,
             text::one_line(row.harness.as_deref().unwrap_or_default(), 40),
-            if self.unread == 0 { String::new() } else { format!("{HEED}{}{HEED:#}", self.unread) },
+            match self.unread {
+                0 => String::new(),
+                n if n < scp::MAX_COUNT as u64 => format!("{HEED}{n}{HEED:#}"),
+                n => format!("{HEED}{}+{HEED:#}", n - 1),
+            },
             text::one_line(&doing(row.title.as_ref(), row.status.as_ref()), 100),
         ]
     }
@@ -172,7 +183,7 @@ pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> R
 }
 
 impl Act for List {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let me = relay.me()?.id;
         relay.show("snapshot", json!({ "all": self.all, "activity": 0 }), |snapshot| {
             print_snapshot(&snapshot, &me, self.tree)
@@ -181,7 +192,7 @@ impl Act for List {
 }
 
 impl Act for Peers {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.show(
             "peers",
             json!({ "all": self.all }),
@@ -204,7 +215,7 @@ impl Act for Peers {
 }
 
 impl Act for Peek {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let endpoint = self.name;
         if self.on || self.off {
             let level = if self.on { "on" } else { "off" };

@@ -25,6 +25,7 @@ use crate::exit::Exit;
 use crate::print;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Start a program as a worker; its result comes to your inbox
     Spawn(With<spawn::Spawn>),
@@ -82,7 +83,7 @@ pub(crate) enum Command {
     Daemon(daemon::Daemon),
 }
 
-/// A command's own arguments, and those that all of the relay's commands take.
+// A command's own arguments, and those that all of the relay's commands take.
 #[derive(Debug, clap::Args)]
 pub(crate) struct With<T: clap::Args> {
     #[command(flatten)]
@@ -97,12 +98,12 @@ pub(crate) struct With<T: clap::Args> {
 
 /// One command.
 pub(crate) trait Act: clap::Args {
-    async fn act(self, relay: &mut Session) -> Result<Exit>;
+    fn act(self, relay: &mut Session) -> Result<Exit>;
 }
 
 impl<T: Act> With<T> {
-    async fn execute(self, handle: Option<String>) -> Result<Exit> {
-        let acted = self.own.act(&mut Session::new(self.handle.or(handle), self.json)?).await;
+    fn execute(self, handle: Option<String>) -> Result<Exit> {
+        let acted = self.own.act(&mut Session::new(self.handle.or(handle), self.json)?);
         if let Some(CallError::Refused(refusal)) =
             acted.as_ref().err().and_then(|it| it.downcast_ref())
             && self.json
@@ -117,12 +118,12 @@ impl<T: Act> With<T> {
 
 impl Command {
     /// `handle` is an `--as` that stood before the command's name.
-    pub(crate) async fn execute(self, handle: Option<String>) -> Result<Exit> {
+    pub(crate) fn execute(self, handle: Option<String>) -> Result<Exit> {
         macro_rules! each {
             ($($name:ident)*) => {
                 match self {
-                    $(Self::$name(command) => Box::pin(command.execute(handle)).await,)*
-                    Self::Daemon(command) => Box::pin(command.execute()).await,
+                    $(Self::$name(command) => command.execute(handle),)*
+                    Self::Daemon(command) => command.execute(),
                 }
             };
         }

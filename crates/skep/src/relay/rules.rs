@@ -49,7 +49,7 @@ enum Action {
     Lift { name: String, cap: String },
 }
 
-/// Limits on reach. Selectors have commas between them: ep:NAME, tree:siblings, group:NAME, …
+// Limits on reach. Selectors have commas between them: ep:NAME, tree:siblings, group:NAME, …
 #[derive(Debug, clap::Args)]
 pub(super) struct Lists {
     /// A preset: no limit of its own, its parent and descendants, its parent, or nobody
@@ -138,7 +138,7 @@ fn print_change(change: ScopeChange) -> Result<()> {
 }
 
 impl Act for Rules {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         match self.action.unwrap_or(Action::Show { name: None }) {
             Action::Show { name } => relay.show("rules", json!({ "endpoint": name }), print_scope),
             Action::Set { name, lists } => {
@@ -157,7 +157,7 @@ impl Act for Rules {
 }
 
 impl Act for Why {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let from = self.from.map_or_else(|| relay.me().map(|it| it.address), Ok)?;
         relay.show("why", json!({ "from": from, "to": self.to }), |why: scp::Why| {
             let last = why

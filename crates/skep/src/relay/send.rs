@@ -144,9 +144,9 @@ fn outlook(to: &DeliveryView) -> String {
 
 pub(super) fn describe(sent: &Sent) -> String {
     if let Some(held) = &sent.held {
+        let hold = short(&held.hold_id);
         return format!(
-            "The judge holds it for the human's review: `skep holds show {}`.",
-            short(&held.hold_id)
+            "The judge holds it ({hold}) for the human's review. Your inbox gets the outcome."
         );
     }
     let verb = if sent.duplicate { "Already sent" } else { "Sent" };
@@ -162,13 +162,13 @@ pub(super) fn describe(sent: &Sent) -> String {
 }
 
 impl Act for Send {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.show("send", self.letter.params()?, |sent| say(describe(&sent)))
     }
 }
 
 impl Act for Reply {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let mut params = self.content.params()?;
         let found: Value =
             relay.call("message", json!({ "id": self.reference, "member": true }))?;
@@ -189,8 +189,9 @@ impl Act for Reply {
 }
 
 impl Act for Ask {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let (mut params, start) = (self.letter.params()?, Instant::now());
+        relay.stays = self.wait > 0.0;
         (params["kind"], params["require_reply"]) = ("request".into(), self.require_reply.into());
         let mut result: Value = relay.call("send", params)?;
         let sent: Sent = serde_json::from_value(result.clone())?;

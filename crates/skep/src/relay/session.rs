@@ -16,6 +16,7 @@ use skep_swarm::unknown;
 
 use super::daemon;
 use super::supervisor::SPAWN_VARIABLE;
+use crate::print;
 
 /// How long a command goes on trying while the broker is being started or replaced.
 const RETRYING: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ pub(crate) struct Session {
     pub(super) dir: RelayDir,
     pub(super) json: bool,
     handle: Option<String>,
+    /// The command waits for something, and shows its endpoint as online meanwhile.
+    pub(super) stays: bool,
     /// How this process says who it is, once that is known.
     pub(super) hello: Option<Hello>,
     open: Option<(Client, Greeting)>,
@@ -72,7 +75,14 @@ impl Session {
     /// Nothing is connected before it is needed.
     pub(super) fn new(handle: Option<String>, json: bool) -> Result<Self> {
         let handle = handle.map(|handle| handle.strip_prefix("me/").unwrap_or(&handle).to_owned());
-        Ok(Self { dir: RelayDir::from_environment()?, json, handle, hello: None, open: None })
+        Ok(Self {
+            dir: RelayDir::from_environment()?,
+            json,
+            handle,
+            stays: false,
+            hello: None,
+            open: None,
+        })
     }
 
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
@@ -102,6 +112,9 @@ impl Session {
     fn advise(&mut self, mut refusal: Refusal) -> Refusal {
         if let Some(seconds) = refusal.detail.retry_after {
             refusal.message += &format!("; try again in {seconds} s");
+        }
+        if refusal.message.starts_with("no terminal") {
+            refusal.message += "; a script acts as an agent, with `--as NAME`";
         }
         let missing = refusal
             .message
@@ -166,7 +179,7 @@ impl Session {
             {
                 Err(CallError::Absent) if start.elapsed() < RETRYING => daemon::start_on_demand()?,
                 Err(CallError::Closed) if start.elapsed() < RETRYING => {
-                    std::thread::sleep(Duration::from_millis(10))
+                    std::thread::sleep(Duration::from_millis(10));
                 }
                 Err(CallError::Denied) => {
                     return Err(anyhow!(
@@ -195,6 +208,10 @@ impl Session {
         };
         let claim = Claim { lineage: lineage.clone(), ..Claim::default() };
         let hello = if let Some(handle) = self.handle.clone().or_else(task) {
+            // A worker joins first, so that whoever it names sits below it, within its limits.
+            if grant.is_some() && self.greet(&observe).is_err() {
+                self.join_as_worker(Claim { grant, ..claim.clone() }, attested.last())?;
+            }
             let claim = Claim { handle: Some(handle), exact: true, cwd: cwd(), ..claim };
             Hello { claim: Some(claim.into()), attested, ..Hello::default() }
         } else {
@@ -223,7 +240,17 @@ impl Session {
                 Err(error) => return Err(error),
             }
         };
+        let hello = Hello { brief: !self.stays, ..hello };
         let open = self.greet(&hello)?;
+        if let Some((_, made)) = open
+            .1
+            .token
+            .as_ref()
+            .zip(open.1.endpoint.as_ref())
+            .filter(|_| self.handle.is_some() && !self.json)
+        {
+            print::note(format_args!("{} is new on the relay.", made.address));
+        }
         self.hello = Some(hello);
         Ok(open)
     }

@@ -8,14 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use skep_protocol::scp::{EndpointKind, Instance, clean, frame};
+use skep_protocol::scp::{EndpointKind, Instance, Presence, Snapshot, clean, frame};
 use skep_relay::unix::Process;
 
+use super::list::name;
 use super::rules::Lists;
 use super::send::text_or_input;
 use super::session::as_handle;
 use super::supervisor::{Job, SUPERVISOR_NAME};
 use super::{Act, Session, say, word};
+use crate::block_on;
 use crate::exit::Exit;
 
 /// Longer than a supervisor gives its worker to exit.
@@ -125,11 +127,11 @@ impl Spawn {
 }
 
 impl Act for Spawn {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         if self.wait {
             let job = self.job(relay, key_of(std::process::id())?)?;
             relay.disconnect();
-            let code = job.run(!relay.json, || ()).await?;
+            let code = block_on(job.run(!relay.json, || ()))?;
             return relay
                 .tell(json!({ "name": job.name, "code": code }), |_: Value| Ok(()))
                 .map(|_| Exit::Code(code));
@@ -166,7 +168,7 @@ impl Act for Spawn {
 }
 
 impl Act for End {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let mut result: Value = relay.call("spawn_end", json!({ "endpoint": self.name }))?;
         // Only the very process that `skep spawn` started, and not a later one with its id.
         let key = result["supervisor"].as_str().map(|key| Instance(key.into()));
@@ -187,8 +189,14 @@ impl Act for End {
             }
         }
         result["ended"] = (supervisor.is_some() || result["held"] == true).into();
+        let Snapshot { endpoints, starting, .. } =
+            relay.call("snapshot", json!({ "activity": 0 }))?;
+        let left = endpoints.iter().filter(|it| it.presence != Presence::Offline).chain(&starting);
+        let left = left.filter(|it| it.parent.as_deref() == result["endpoint"]["address"].as_str());
+        let left = Vec::from_iter(left.map(|it| name(&it.address))).join(", ");
         relay.tell(result, |result: Value| match result["ended"].as_bool() {
-            Some(true) => say(format!("Ended {}.", self.name)),
+            Some(true) if left.is_empty() => say(format!("Ended {}.", self.name)),
+            Some(true) => say(format!("Ended {}. Its own workers still run: {left}.", self.name)),
             _ => say(format!(
                 "{} is not a running worker of `skep spawn`, so there is nothing to end.",
                 self.name

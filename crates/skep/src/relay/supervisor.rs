@@ -187,12 +187,24 @@ impl Job {
     }
 }
 
+/// A process that kills the group if this one is killed, which it hears as the end of its input.
+fn watchdog(group: Pid) -> io::Result<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", "read _; kill -KILL \"-$0\"", &group.as_raw_nonzero().to_string()])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
+}
+
 /// Passes signals on to the worker's process group until the worker exits, and then ends the group.
 async fn attend(worker: &mut Child, mut signals: Vec<tokio::signal::unix::Signal>) -> Result<u8> {
     let group = worker
         .id()
         .and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
         .context("the worker has no id")?;
+    let mut watchdog = watchdog(group)?;
     let [terminate, interrupt, hangup] = &mut signals[..] else {
         unreachable!("there are three signals")
     };
@@ -209,6 +221,7 @@ async fn attend(worker: &mut Child, mut signals: Vec<tokio::signal::unix::Signal
         deadline = (signal != Signal::KILL).then(|| deadline.unwrap_or(Instant::now() + GRACE));
     };
     let _ = kill_process_group(group, Signal::KILL);
+    watchdog.kill().await?;
     Ok(status
         .code()
         .or(status.signal().map(|signal| 128 + signal))

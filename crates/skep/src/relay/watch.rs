@@ -49,7 +49,7 @@ fn describe(event: &Value) -> String {
             let to =
                 Vec::from_iter(event["to"].as_array().into_iter().flatten().map(who)).join(", ");
             format!(
-                "{} → {to}  {} {}",
+                "{} → {to}: {} {}",
                 who(&event["from"]),
                 word(&event["kind"]),
                 short(&word(&event["id"]))
@@ -68,7 +68,7 @@ fn describe(event: &Value) -> String {
         }
         Some("lagged") => "(some events were missed)".into(),
         _ => format!(
-            "{}  {}",
+            "{}: {}",
             who(&event["endpoint"]),
             words(&["/agent", "/kind", "/tool", "/summary"])
         ),
@@ -76,7 +76,8 @@ fn describe(event: &Value) -> String {
 }
 
 impl Act for Watch {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
+        relay.stays = true;
         let me = relay.me()?.id;
         relay.show("watch", json!({ "activity": 0 }), |snapshot| {
             print_snapshot(&snapshot, &me, true).and_then(|()| print::line(""))
@@ -103,7 +104,7 @@ impl Act for Watch {
 }
 
 impl Act for Log {
-    async fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
         let since = self.since.map(|period| Timestamp::now() - period.0);
         let params = json!({ "since": since, "limit": self.limit, "scope": self.scope, "judge": self.judge, "peek": self.peek });
         relay.show("log", params, |mut result: HashMap<String, Vec<AuditRow>>| {

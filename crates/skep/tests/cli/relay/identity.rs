@@ -73,7 +73,7 @@ fn below_a_spawned_worker_the_claim_fails_before_and_after_it_joins() {
     let script = "python3 claim.py\n$SKEP whoami > /dev/null\npython3 claim.py";
     assert_eq!(
         as_worker(&with_claimant(), script),
-        "this process runs below a spawned worker, so it is not the human\nme/w\n"
+        "this process runs below a spawned worker, and acts only as it, with its SCP_GRANT\nme/w\n"
     );
 }
 

@@ -34,7 +34,8 @@ fn verdict(verdict: &str, categories: &[&str], redactions: Value) -> Answer {
 /// The first decision in the audit log.
 fn await_ruling(relay: &Relay) -> Value {
     let log = || relay.at_terminal(&["log", "--judge", "--json"]).expect(0).json();
-    eventually("a ruling", || log()["rows"].get(0).cloned())
+    let is_ruling = |row: &&Value| row["event"] != "judge_malformed";
+    eventually("a ruling", || log()["rows"].as_array()?.iter().find(is_ruling).cloned())
 }
 
 #[test]

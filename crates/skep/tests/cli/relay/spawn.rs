@@ -69,6 +69,7 @@ fn a_failed_worker_hands_back_its_code_and_both_streams() {
 #[test]
 fn a_missing_program_is_named_and_leaves_its_name_free() {
     let relay = Relay::new();
+    relay.enrol(&["lead"]);
     for wait in [&[][..], &["--wait"]] {
         let failed = relay.by("lead", &[&SPAWN[..3], wait, &["--", "./absent"]].concat());
         assert_eq!(
@@ -106,7 +107,7 @@ fn end_leaves_no_grandchild_even_one_that_ignores_sigterm() {
 }
 
 #[test]
-fn a_killed_supervisor_is_reported() {
+fn a_killed_supervisor_takes_its_worker_along_and_is_reported() {
     let relay = Relay::new();
     spawn(&relay, "exec sleep 600");
     let supervisor = relay.await_lines("workers", 1)[0].split(' ').next().unwrap().parse();
@@ -114,8 +115,9 @@ fn a_killed_supervisor_is_reported() {
     assert_eq!(
         await_mail(&relay),
         ["worker w finished (exit 255), not a relay agent\n\nstderr (last 1 KB):\n\
-            its supervisor was killed, so its output and exit code are lost"]
+            its supervisor was killed, so it was ended, and its output and exit code are lost"]
     );
+    relay.lines("workers").concat().split(' ').for_each(await_death);
 }
 
 #[test]
