@@ -10,10 +10,10 @@ use skep_swarm::{Template, file};
 use tokio::io::AsyncWriteExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::process::{Exit, Process, read_until_exit};
+use crate::process::{Exit, Launch, Process, read_until_exit};
 use crate::roster::{Performer, Seat};
-use crate::socket::{SOCKET_VARIABLE, TOKEN_VARIABLE};
-use crate::{Link, Mask, Output, Task};
+use crate::socket::{Grant, SOCKET_VARIABLE, TOKEN_VARIABLE};
+use crate::{Host, Link, Mask, Output, Task};
 
 /// Room for a value of the largest size with indentation and escapes.
 const MAX_OUTPUT_BYTES: usize = 4 * MAX_BYTES;
@@ -28,44 +28,71 @@ impl Performer for Command {
     async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
         let (host, mask) = (&seat.roster.host, &seat.roster.mask);
         let mut launch = host.launch(seat.agent, &self.argv, seat.folder, Some(&task.call))?;
-        let grant = host.grant(link)?;
-        let variables = [
-            ("SKEP_RUN", &task.run),
-            ("SKEP_STEP", &task.step),
-            ("SKEP_TASK", &task.address),
-            ("SKEP_ATTEMPT", &task.attempt.to_string()),
-            ("SKEP_IDEMPOTENCY_KEY", &task.capsule.idempotency_key),
-            (SOCKET_VARIABLE, &grant.address),
-            (TOKEN_VARIABLE, &grant.token),
-        ];
-        launch.env.extend(variables.map(|(name, value)| (name.to_owned(), value.clone())));
-        let Process { mut stdin, stdout, handle } = host.spawn(seat, launch)?;
-
-        // A program is free not to read its input.
-        let input = format!("{}\n", task.call.args);
-        let feed = async move { stdin.write_all(input.as_bytes()).await };
-        let _feeding = AbortOnDropHandle::new(tokio::spawn(feed));
-
-        let mut output = Vec::new();
-        let collect = |chunk: &[u8]| {
-            output.extend_from_slice(chunk);
-            if output.len() > MAX_OUTPUT_BYTES {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        };
-        let name = format!("`{}`", seat.agent.name);
-        match read_until_exit(stdout, handle.ended(), collect).await {
-            None => {
-                Err(Failure::passing(format!("{name} wrote more than a result's limit of 16 MiB")))
-            }
-            Some(ended) if ended.exit != Exit::Code(0) => Err(ended.failure(&name, mask)),
-            Some(_) => read(self.output, output, mask)
-                .map(Output::new)
-                .map_err(|why| Failure::passing(format!("the output of {name} {why}"))),
-        }
+        let _grant = entrust(host, &mut launch, task, link)?;
+        let (input, name) = (format!("{}\n", task.call.args), format!("`{}`", seat.agent.name));
+        let output = exchange(host.spawn(seat, launch)?, input, &name, mask).await?;
+        read(self.output, output, mask)
+            .map(Output::new)
+            .map_err(|why| Failure::passing(format!("the output of {name} {why}")))
     }
+}
+
+/// Gives a process its input, and returns its output if it succeeds.
+pub(crate) async fn exchange(
+    process: Process,
+    input: String,
+    name: &str,
+    mask: &Mask,
+) -> Result<Vec<u8>, Failure> {
+    let mut output = Vec::new();
+    exchange_with(process, input, name, mask, |chunk| output.extend_from_slice(chunk)).await?;
+    Ok(output)
+}
+
+pub(crate) async fn exchange_with(
+    process: Process,
+    input: String,
+    name: &str,
+    mask: &Mask,
+    mut sink: impl FnMut(&[u8]),
+) -> Result<(), Failure> {
+    let Process { mut stdin, stdout, handle } = process;
+    // A program is free not to read its input.
+    let feed = async move { stdin.write_all(input.as_bytes()).await };
+    let _feeding = AbortOnDropHandle::new(tokio::spawn(feed));
+
+    let mut bytes = 0;
+    let collect = |chunk: &[u8]| {
+        sink(chunk);
+        bytes += chunk.len();
+        if bytes > MAX_OUTPUT_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    match read_until_exit(stdout, handle.ended(), collect).await {
+        None => Err(Failure::passing(format!("{name} wrote more than a result's limit of 16 MiB"))),
+        Some(ended) if ended.exit != Exit::Code(0) => Err(ended.failure(name, mask)),
+        Some(_) => Ok(()),
+    }
+}
+
+/// Lets a process act for a task, until the grant is dropped.
+pub(crate) fn entrust(
+    host: &Host,
+    launch: &mut Launch,
+    task: &Task,
+    link: &Link,
+) -> Result<Grant, Failure> {
+    let grant = host.grant(link)?;
+    let variables = [
+        ("SKEP_RUN", &task.run),
+        ("SKEP_STEP", &task.step),
+        ("SKEP_TASK", &task.address),
+        ("SKEP_ATTEMPT", &task.attempt.to_string()),
+        ("SKEP_IDEMPOTENCY_KEY", &task.capsule.idempotency_key),
+        (SOCKET_VARIABLE, &grant.address),
+        (TOKEN_VARIABLE, &grant.token),
+    ];
+    launch.env.extend(variables.map(|(name, value)| (name.to_owned(), value.clone())));
+    Ok(grant)
 }
 
 fn read(format: file::Output, output: Vec<u8>, mask: &Mask) -> Result<Value, String> {

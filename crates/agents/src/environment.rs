@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use skep_harness::Harness;
 use skep_protocol::{Call, Failure};
 use skep_swarm::{Bundle, Name, Template};
 
@@ -31,6 +32,10 @@ const INHERITED: [&str; 16] = [
     "GIT_SSL_CAINFO",
 ];
 
+/// How their names start.
+const FOR_HARNESSES: [&str; 7] =
+    ["XDG_", "USER", "LOGNAME", "SHELL", "DBUS_SESSION_BUS_ADDRESS", "SCP_DIR", "SKEP_HOME"];
+
 /// The variables of the process that runs a swarm.
 #[derive(Default)]
 pub struct Environment(BTreeMap<String, String>);
@@ -57,6 +62,15 @@ impl Environment {
             .filter(|(name, _)| passes(name))
             .map(|(k, v)| (k.clone(), v.clone()))
             .collect()
+    }
+
+    /// What a coding harness needs besides: its account, and the way to the relay.
+    pub(crate) fn for_harness(&self, harness: &Harness) -> impl Iterator<Item = (String, String)> {
+        let passes = |name: &&String| {
+            FOR_HARNESSES.iter().chain(harness.own_variables).any(|start| name.starts_with(start))
+                && !harness.session_variables.contains(&name.as_str())
+        };
+        self.0.iter().filter(move |(name, _)| passes(name)).map(|(k, v)| (k.clone(), v.clone()))
     }
 
     /// Masks every secret that the bundle names.

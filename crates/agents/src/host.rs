@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use skep_protocol::{Call, Failure};
 use skep_swarm::{Agent, Template};
@@ -11,14 +11,16 @@ use tempfile::TempDir;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::roster::Seat;
 use crate::socket::{Grant, TaskSocket};
-use crate::{AGENT_VARIABLE, Environment, Link};
+use crate::{AGENT_VARIABLE, Environment, Link, Mask, Parent};
 
 /// A runner's environment, its keeper process and its socket. The last two start on first use.
 pub struct Host {
     pub environment: Environment,
     /// Is given each line that an agent writes to standard error, after the agent's name.
     pub log: Option<fn(&str, &str)>,
-    binary: PathBuf,
+    /// The run on the relay. Coding agents need it.
+    pub parent: OnceLock<Parent>,
+    pub(crate) binary: PathBuf,
     started: Mutex<Started>,
 }
 
@@ -37,7 +39,7 @@ impl Host {
     /// `binary` is the `skep` that is running. It must call [`keep`](crate::keep) when it is
     /// started under [`KEEPER_NAME`](crate::KEEPER_NAME).
     pub fn new(environment: Environment, binary: PathBuf) -> Self {
-        Self { environment, log: None, binary, started: Mutex::default() }
+        Self { environment, log: None, parent: OnceLock::new(), binary, started: Mutex::default() }
     }
 
     /// How an agent's program is started. `call` is the task, if the process serves only one.
@@ -60,8 +62,18 @@ impl Host {
     }
 
     pub(crate) fn spawn(&self, seat: Seat<'_>, launch: Launch) -> Result<Process, Failure> {
+        self.spawn_as(&seat.agent.name, &seat.roster.mask, launch)
+    }
+
+    /// `name` stands before what it logs.
+    pub(crate) fn spawn_as(
+        &self,
+        name: &str,
+        mask: &Arc<Mask>,
+        launch: Launch,
+    ) -> Result<Process, Failure> {
         let log = self.log.map(|log| -> Log {
-            let (agent, mask) = (seat.agent.name.clone(), seat.roster.mask.clone());
+            let (agent, mask) = (name.to_owned(), mask.clone());
             Box::new(move |lines| {
                 mask.text(&String::from_utf8_lossy(lines)).lines().for_each(|l| log(&agent, l));
             })

@@ -1,10 +1,11 @@
-//! The agents that carry out tasks: commands, workers, MCP servers and models.
+//! The agents that carry out tasks: commands, workers, MCP servers, models and coding agents.
 //!
 //! A [`Roster`] starts them on first use and ends them with the run. A running [`Task`] reaches
 //! its runner only through its [`Link`], and is cancelled by dropping its future.
 
 mod command;
 mod environment;
+mod harness;
 mod host;
 mod link;
 mod mask;
@@ -16,10 +17,11 @@ mod socket;
 mod worker;
 
 pub use environment::{AGENT_VARIABLE, Environment};
+pub use harness::{Assignment, Delivery, HARNESS_COMMAND, Parent};
 pub use host::Host;
 pub use link::{Letter, Link, Output, Query, Signal, Task};
 pub use mask::Mask;
-pub use model::Conversation;
+pub use model::{Chat, Conversation, read_answer};
 pub use process::{KEEPER_NAME, is_below_keeper, keep};
 pub use roster::{Offer, Roster};
 pub use socket::TaskClient;

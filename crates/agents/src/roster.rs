@@ -8,8 +8,10 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use serde::Serialize;
 use serde_json::Value;
+use skep_harness::Harness;
 use skep_models::{Client, Settings};
 use skep_protocol::{Failure, Target};
+use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
 
 use crate::command::Command;
@@ -17,7 +19,7 @@ use crate::host::lock;
 use crate::mcp::Mcp;
 use crate::model::ModelAgent;
 use crate::worker::Worker;
-use crate::{Host, Link, Mask, Output, Task};
+use crate::{Chat, Host, Link, Mask, Output, Task};
 
 /// One kind of agent.
 #[async_trait]
@@ -61,7 +63,7 @@ pub struct Roster {
     bundle: Arc<Bundle>,
     /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
     performers: Vec<HashMap<String, Box<dyn Performer>>>,
-    models: Mutex<HashMap<(usize, String), Arc<Client>>>,
+    models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
 }
 
 impl Roster {
@@ -126,7 +128,7 @@ impl Roster {
     }
 
     /// The client for one of a swarm's models, which all of its tasks share.
-    pub fn model(&self, swarm: usize, name: &str) -> Result<Arc<Client>, Failure> {
+    pub fn model(&self, swarm: usize, name: &str) -> Result<Arc<Chat>, Failure> {
         let mut clients = lock(&self.models);
         if let Some(client) = clients.get(&(swarm, name.to_owned())) {
             return Ok(client.clone());
@@ -142,19 +144,24 @@ impl Roster {
                 || format!("the model `{name}` needs its key in {variable}, which is not set");
             key.map(str::to_owned).ok_or_else(|| Failure::lasting(unset()))
         });
-        let client = Arc::new(Client::new(Settings {
-            effort: None,
-            provider: model.provider,
-            name: environment.render(&model.name, None)?,
-            base_url: model
-                .base_url
-                .as_ref()
-                .map(|url| environment.render(url, None))
-                .transpose()?,
-            key: key.transpose()?,
-            temperature: model.temperature,
-            max_tokens: model.max_tokens,
-        })?);
+        let render =
+            |text: &Option<_>| text.as_ref().map(|it| environment.render(it, None)).transpose();
+        let client = Arc::new(match model.provider {
+            Backend::Api(provider) => Chat::api(Client::new(Settings {
+                effort: None,
+                provider,
+                name: render(&model.name)?.unwrap_or_default(),
+                base_url: render(&model.base_url)?,
+                key: key.transpose()?,
+                temperature: model.temperature,
+                max_tokens: model.max_tokens,
+            })?),
+            Backend::Harness(harness) => {
+                let harness =
+                    Harness::named(harness).ok_or_else(|| Failure::lasting("no such harness"))?;
+                Chat::harness(harness, render(&model.name)?, self.host.clone(), self.mask.clone())
+            }
+        });
         clients.insert((swarm, name.to_owned()), client.clone());
         Ok(client)
     }
@@ -173,6 +180,7 @@ fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
         AgentKind::Model { model, instructions, max_turns } => {
             Box::new(ModelAgent { model, instructions, max_turns })
         }
+        AgentKind::Harness(agent) => Box::new(agent),
         AgentKind::Swarm(_) => return None,
     })
 }

@@ -17,3 +17,6 @@ pub use message::{
 };
 pub use request::{Answer, Call, Request, Response, Target};
 pub use value::Data;
+
+/// The coding harnesses that skep knows, by the names of their programs.
+pub const HARNESSES: [&str; 6] = ["claude", "codex", "gemini", "opencode", "qwen", "copilot"];

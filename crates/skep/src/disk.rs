@@ -32,6 +32,10 @@ impl Files for Disk {
     }
 }
 
+pub(crate) fn has_swarm(folder: &Path) -> bool {
+    SWARM_FILES.iter().any(|name| folder.join(name).exists())
+}
+
 /// Stops at the size limit, so that an endless file is refused quickly.
 pub(crate) fn read_text(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();

@@ -24,7 +24,7 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn folder() -> Result<PathBuf> {
+pub(crate) fn folder() -> Result<PathBuf> {
     if let Some(home) = variable("SKEP_HOME") {
         return Ok(home.into());
     }
@@ -49,12 +49,16 @@ fn lease() -> Result<Duration> {
 }
 
 pub(crate) fn runs() -> Result<Runs> {
+    Ok(Runs::new(Arc::new(store()?)))
+}
+
+pub(crate) fn store() -> Result<Sqlite> {
     if variable("SKEP_STORE").is_some() {
         return Err(usage(
             "SKEP_STORE is set, but this skep has only the SQLite store under SKEP_HOME; unset it",
         ));
     }
-    Ok(Runs::new(Arc::new(Sqlite::open(&folder()?, lease()?)?)))
+    Ok(Sqlite::open(&folder()?, lease()?)?)
 }
 
 /// With `verbose`, what agents write to standard error is passed on.
@@ -67,11 +71,16 @@ pub(crate) fn host(verbose: bool) -> Result<Arc<Host>> {
     Ok(host.into())
 }
 
-/// Refuses to do for an agent what only a person may do.
-pub(crate) fn require_person(what: &str) -> Result<()> {
+pub(crate) fn refuse_task(what: &str) -> Result<()> {
     if variable(AGENT_VARIABLE).is_some() || skep_agents::is_below_keeper() {
         return Err(usage(format!("{what} does not work from inside a task")));
     }
+    Ok(())
+}
+
+/// Refuses to do for an agent what only a person may do.
+pub(crate) fn require_person(what: &str) -> Result<()> {
+    refuse_task(what)?;
     if relay::is_below_agent()? {
         return Err(usage(format!("{what} takes a person, and this process runs below an agent")));
     }

@@ -5,13 +5,17 @@ mod disk;
 mod exit;
 mod follow;
 mod home;
+mod mcp;
 mod print;
 mod relay;
 mod style;
+mod trust;
+mod worker;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use skep_harness::hook::Surroundings;
 
 fn main() -> ExitCode {
     let name = std::env::args_os().next().unwrap_or_default();
@@ -19,10 +23,31 @@ fn main() -> ExitCode {
         Some(skep_agents::KEEPER_NAME) => {
             return skep_agents::keep().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
-        Some(relay::SUPERVISOR_NAME) => block_on(relay::supervise()),
+        Some(worker::SUPERVISOR_NAME) => block_on(worker::supervise()),
+        _ if is_hook() => return hook(),
         _ => commands::Cli::parse().execute(),
     };
     exit.unwrap_or_else(|error| exit::report(&error)).into()
+}
+
+/// A hook goes past the parser, which would refuse a flag that it does not know with the exit code
+/// that blocks a harness.
+fn is_hook() -> bool {
+    let mut args = std::env::args_os().skip(1);
+    args.next().is_some_and(|it| it == "hook")
+        && args.next().is_none_or(|it| it != "--help" && it != "-h")
+}
+
+fn hook() -> ExitCode {
+    let args =
+        Vec::from_iter(std::env::args_os().skip(2).map(|it| it.to_string_lossy().into_owned()));
+    let Ok(state) = home::folder() else { return ExitCode::SUCCESS };
+    let around = Surroundings {
+        state,
+        start_broker: || relay::start_on_demand().is_ok(),
+        open_store: || Some(Box::new(home::store().ok()?)),
+    };
+    skep_harness::hook::run(&args, &around).into()
 }
 
 /// Runs a command that needs the async runtime. The quick ones do not pay for starting it.

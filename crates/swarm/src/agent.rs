@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use skep_protocol::Target;
 
-use crate::file::{Output, Provider};
+use crate::file::{Backend, Output};
 use crate::{Schema, Template};
 
 /// An agent's manifest.
@@ -42,8 +42,19 @@ pub enum AgentKind {
         instructions: Option<Template>,
         max_turns: u32,
     },
+    Harness(CodingAgent),
     /// The child's position in the [`Bundle`](crate::Bundle).
     Swarm(usize),
+}
+
+#[derive(Debug, Clone)]
+pub struct CodingAgent {
+    /// The harness's name, and then flags of its own.
+    pub argv: Vec<Template>,
+    pub instructions: Option<Template>,
+    pub folder: Option<Template>,
+    pub worktree: bool,
+    pub allow_edits: bool,
 }
 
 /// How an MCP server is reached.
@@ -56,8 +67,9 @@ pub enum Server {
 /// A chat model. Its templates read only the environment.
 #[derive(Debug, Clone)]
 pub struct Model {
-    pub provider: Provider,
-    pub name: Template,
+    pub provider: Backend,
+    /// Only a harness may have none.
+    pub name: Option<Template>,
     pub base_url: Option<Template>,
     /// The variable that holds the key. A provider's usual one is used only for its own server.
     pub key_env: Option<String>,

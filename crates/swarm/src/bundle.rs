@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use skep_protocol::value;
 
 use crate::document::{Lines, keep_spellings};
-use crate::file::{Limits, Provider};
+use crate::file::{Backend, Limits};
 use crate::problem::Trail;
 use crate::{
     Agent, AgentKind, Inputs, Model, Plan, Problem, Problems, Step, Template, compile,
-    parse_document, unknown,
+    parse_document,
 };
 
 const MAX_NESTED_SWARMS: usize = 16;
@@ -92,11 +92,13 @@ impl FromStr for ModelChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (provider, name) = (text.split_once('/').filter(|(_, name)| !name.is_empty()))
-            .ok_or("write it as provider/name, such as ollama/qwen3")?;
-        Provider::deserialize(json!(provider)).map_err(|_| {
-            unknown("provider", provider, ["openai", "anthropic", "gemini", "ollama"])
-        })?;
+        let (provider, name) = text.split_once('/').unwrap_or((text, ""));
+        match provider.parse() {
+            Err(why) if !name.is_empty() => return Err(why),
+            Ok(Backend::Harness(_)) => {}
+            Ok(_) if !name.is_empty() => {}
+            _ => return Err("write it as provider/name, such as ollama/qwen3".into()),
+        }
         Ok(Self { provider: provider.to_owned(), name: name.to_owned(), base_url: None })
     }
 }
@@ -112,7 +114,7 @@ impl ModelChoice {
         if model["provider"] != *self.provider {
             *model = json!({ "provider": self.provider });
         }
-        model["name"] = json!(self.name);
+        model["name"] = json!(Some(&self.name).filter(|name| !name.is_empty()));
         if let Some(url) = &self.base_url {
             model["base_url"] = json!(url);
         }
@@ -175,6 +177,11 @@ impl Bundle {
     /// The main file as it was parsed.
     pub fn document(&self) -> &Value {
         &self.source.files[self.main_index()].document
+    }
+
+    /// The file of each swarm.
+    pub fn documents(&self) -> impl Iterator<Item = &Value> {
+        self.source.files.iter().map(|file| &file.document)
     }
 
     /// Everything in the files that decides what an agent of the swarm at `swarm` does.

@@ -4,8 +4,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use skep_protocol::HARNESSES;
 
 use crate::Period;
+
+/// As a provider, `gemini` is the API.
+const GEMINI_CLI: &str = "gemini-cli";
 
 /// The JSON Schema of a swarm file, for editors.
 pub fn json_schema() -> Value {
@@ -110,13 +114,46 @@ impl Provider {
     }
 }
 
+/// What answers for a model: an API, or a coding harness that is logged in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Api(Provider),
+    Harness(&'static str),
+}
+
+impl Backend {
+    fn names() -> Vec<&'static str> {
+        let apis = ["openai", "anthropic", "ollama"];
+        apis.into_iter().chain(HARNESSES).chain([GEMINI_CLI]).collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for Backend {
+    fn deserialize<D: Deserializer<'de>>(name: D) -> Result<Self, D::Error> {
+        String::deserialize(name)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl std::str::FromStr for Backend {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let plain = if name == GEMINI_CLI { "gemini" } else { name };
+        let harness = HARNESSES.into_iter().find(|it| *it == plain).map(Self::Harness);
+        let api = serde_json::from_value(name.into()).ok().map(Self::Api);
+        api.or(harness).ok_or_else(|| crate::unknown("provider", name, Self::names()))
+    }
+}
+
 /// A chat model.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ModelFields {
-    pub(crate) provider: Provider,
-    /// The provider's name for the model.
-    pub(crate) name: String,
+    /// An API (`openai` is any compatible server), or a coding harness that is logged in.
+    #[schemars(with = "String", extend("enum" = Backend::names()))]
+    pub(crate) provider: Backend,
+    /// The provider's name for the model. A harness has a default.
+    pub(crate) name: Option<String>,
     /// The server, if it is not the provider's own.
     pub(crate) base_url: Option<String>,
     /// The environment variable that holds the key.
@@ -137,7 +174,7 @@ pub enum Output {
     Text,
 }
 
-/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model` and `swarm`.
+/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model`, `harness` and `swarm`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentFields {
@@ -169,10 +206,18 @@ pub(crate) struct AgentFields {
     pub(crate) mcp: Option<McpFields>,
     /// The name of one of the `models`.
     pub(crate) model: Option<String>,
-    /// A model's system prompt.
+    /// A model's system prompt, or what a coding agent is told before each task.
     pub(crate) instructions: Option<String>,
     /// How often one task may call its model. Default: 200.
     pub(crate) max_turns: Option<u32>,
+    /// A coding agent: claude, codex, gemini, opencode, qwen or copilot. A list adds its flags.
+    pub(crate) harness: Option<Value>,
+    /// Where a coding agent works. Default: the swarm's folder.
+    pub(crate) folder: Option<String>,
+    /// Gives each of a coding agent's tasks a git worktree of its own.
+    pub(crate) worktree: bool,
+    /// Lets a coding agent edit the files in its folder.
+    pub(crate) allow_edits: bool,
     /// The path of another swarm, to run as a child.
     pub(crate) swarm: Option<String>,
 }
@@ -219,7 +264,7 @@ pub(crate) struct StepFields {
     pub(crate) reads: Vec<String>,
     /// Globs of the keys that the agent may write while it works.
     pub(crate) writes: Vec<String>,
-    /// For one attempt. Default: 10m, and none for a child swarm.
+    /// For one attempt. Default: 10m, and none for a coding agent or a child swarm.
     pub(crate) timeout: Option<Period>,
     /// How many more attempts a failure gets.
     pub(crate) retry: u32,

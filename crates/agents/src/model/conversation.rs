@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use skep_models::{Client, Prompt, Reply, Turn};
+use skep_models::{Prompt, Reply, Turn};
 use skep_protocol::Failure;
 
-use crate::{Link, Query};
+use crate::{Chat, Link, Query};
 
 /// Journals each reply once, and nothing else. A later attempt builds the same conversation from
 /// the journaled replies, and calls the model only when they run out.
 pub struct Conversation<'a> {
-    client: Arc<Client>,
+    client: Arc<Chat>,
     prompt: Prompt,
     journaled: &'a [Arc<Reply>],
     link: &'a Link,
@@ -18,7 +18,7 @@ pub struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(
-        client: Arc<Client>,
+        client: Arc<Chat>,
         prompt: Prompt,
         journaled: &'a [Arc<Reply>],
         link: &'a Link,
@@ -37,7 +37,7 @@ impl<'a> Conversation<'a> {
             reply.clone()
         } else {
             self.link.ask(Query::MayCallModel).await?;
-            let reply = Arc::new(self.client.chat(&self.prompt).await?);
+            let reply = Arc::new(self.client.reply(&self.prompt).await?);
             self.link.ask(Query::Replied(reply.clone())).await?;
             reply
         };

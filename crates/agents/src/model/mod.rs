@@ -1,14 +1,16 @@
 //! `model`: a model with instructions, which calls tools until it has an answer.
 
+mod chat;
 mod conversation;
 mod toolbox;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use skep_models::{Prompt, Reply, Turn};
+use skep_models::{Part, Prompt, Reply, Turn};
 use skep_protocol::{Call, Failure};
 use skep_swarm::{Schema, Template};
 
+pub use self::chat::Chat;
 pub use self::conversation::Conversation;
 use self::toolbox::Toolbox;
 use crate::roster::{Performer, Seat};
@@ -29,7 +31,7 @@ impl Performer for ModelAgent {
         let (name, schema) = (&seat.agent.name, seat.agent.output_schema.as_ref());
         let toolbox = Toolbox::gather(seat, task.swarm).await?;
         let prompt = Prompt {
-            system: self.system(seat, &task.call)?,
+            system: preamble(seat, self.instructions.as_ref(), &task.call)?,
             turns: vec![Turn::User(question(&task.call))],
             // Most servers cannot both call tools and hold a reply to a schema, and providers hold
             // it only to an object. The reply is checked here in any case.
@@ -70,24 +72,23 @@ impl Performer for ModelAgent {
     }
 }
 
-impl ModelAgent {
-    fn system(&self, seat: Seat<'_>, call: &Call) -> Result<Option<String>, Failure> {
-        let environment = &seat.roster.host.environment;
-        let instructions =
-            self.instructions.as_ref().map(|text| environment.render(text, Some(call)));
-        let format = seat.agent.output_schema.as_ref().map(|schema| {
-            format!(
-                "Your final reply is only a JSON value that fits this schema: {}",
-                schema.json()
-            )
-        });
-        let parts: Vec<_> = instructions.transpose()?.into_iter().chain(format).collect();
-        Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
-    }
+/// An agent's instructions, and the form that its answer must have.
+pub(crate) fn preamble(
+    seat: Seat<'_>,
+    instructions: Option<&Template>,
+    call: &Call,
+) -> Result<Option<String>, Failure> {
+    let instructions =
+        instructions.map(|text| seat.roster.host.environment.render(text, Some(call)));
+    let format = seat.agent.output_schema.as_ref().map(|schema| {
+        format!("Your final reply is only a JSON value that fits this schema: {}", schema.json())
+    });
+    let parts: Vec<_> = instructions.transpose()?.into_iter().chain(format).collect();
+    Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
 }
 
 /// The task in words, and then its arguments.
-fn question(call: &Call) -> String {
+pub(crate) fn question(call: &Call) -> String {
     match &call.task {
         Some(task) if *call.args == json!({}) => task.clone(),
         Some(task) => format!("{task}\n\n{}", call.args),
@@ -99,10 +100,15 @@ fn answer(reply: &Reply, schema: Option<&Schema>) -> Result<Value, String> {
     if let Some(flaw) = &reply.flaw {
         return Err(flaw.clone());
     }
-    let Some(schema) = schema else { return Ok(reply.text().into()) };
+    schema.map_or_else(|| Ok(reply.text().into()), |schema| read_answer(&reply.text(), schema))
+}
+
+/// The value in a model's words. An error is in words for the model.
+pub fn read_answer(text: &str, schema: &Schema) -> Result<Value, String> {
+    let reply = Reply { parts: vec![Part::Text(text.into())], ..Reply::default() };
     let value = match serde_json::from_str(&reply.json_text()) {
         Ok(value) => value,
-        Err(_) if schema.json()["type"] == "string" => reply.text().trim().into(),
+        Err(_) if schema.json()["type"] == "string" => text.trim().into(),
         Err(why) => return Err(format!("it is not JSON ({why})")),
     };
     schema.check(&value).map_err(|why| format!("it does not fit the schema: {why}"))?;

@@ -71,8 +71,9 @@ impl Run {
         if matches!(self[task].origin, Origin::Plan { .. } | Origin::Summary { .. }) {
             return Some(PLANNER_TIMEOUT);
         }
-        let nests = self.agent(task).is_some_and(|agent| matches!(agent.kind, AgentKind::Swarm(_)));
-        self.rules(task).and_then(|step| step.timeout).or((!nests).then_some(DEFAULT_TIMEOUT))
+        let kind = self.agent(task).map(|agent| &agent.kind);
+        let is_long = matches!(kind, Some(AgentKind::Swarm(_) | AgentKind::Harness(_)));
+        self.rules(task).and_then(|step| step.timeout).or((!is_long).then_some(DEFAULT_TIMEOUT))
     }
 
     /// Doubles with each failure. The jitter comes from a hash, so the scheduler needs no dice.

@@ -83,6 +83,9 @@ pub struct EndpointView {
     pub revivable: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub peekable: bool,
+    /// skep's addition: its hooks say that it is between two turns.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resting: bool,
 }
 
 /// A harness-instance key: `pid:<pid>:<start>`, or a bare `pid:<pid>` (6.5, E.3).

@@ -157,6 +157,22 @@ pub fn held(id: &str, from: &str, body: &str) -> String {
     format!("{PREAMBLE}\n\n{tag}\n{}\n</relay-hold>", escape(body))
 }
 
+/// The newest value of a watched key, which has changed so many times.
+pub fn change(key: &str, version: u64, writer: &str, changes: u64, value: &str) -> String {
+    let attributes = [
+        ("key", Some(key.into())),
+        ("version", Some(version.to_string())),
+        ("by", Some(writer.into())),
+        ("changes", (changes > 1).then(|| changes.to_string())),
+    ];
+    format!("{}\n{}\n</relay-context>", open_tag("relay-context", attributes), escape(value))
+}
+
+/// Any other text that agents had a hand in, such as a list of their titles.
+pub fn data(text: &str) -> String {
+    format!("{BRIEF_PREAMBLE}\n<relay-data>\n{}\n</relay-data>", escape(text))
+}
+
 /// What ends a spawned worker's prompt (8.7).
 pub fn steer_note(parent: &str, key: &str) -> String {
     format!(

@@ -54,6 +54,8 @@ pub(super) struct Connection {
     pub(super) binding: Option<Binding>,
     pub(super) is_waker: bool,
     pub(super) is_watching: bool,
+    /// The last hold under which it was offered deliveries to inject, and their numbers.
+    pub(super) offer: Option<(String, Vec<u64>)>,
 }
 
 impl Binding {
@@ -71,7 +73,7 @@ impl Binding {
 
 impl Connection {
     pub(super) fn new(pid: Option<u32>, opened: Time) -> Self {
-        Self { pid, opened, binding: None, is_waker: false, is_watching: false }
+        Self { pid, opened, binding: None, is_waker: false, is_watching: false, offer: None }
     }
 
     pub(super) fn is_bound_to(&self, endpoint: &EndpointId) -> bool {

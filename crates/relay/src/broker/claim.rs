@@ -10,7 +10,7 @@ use super::caller::{Auth, Caller};
 use super::occupy::Entry;
 use super::redeem::Redeemed;
 use super::{Broker, ConnectionId};
-use crate::model::{BROKER_WAKE, Endpoint, Grant};
+use crate::model::{BROKER_WAKE, Endpoint, Grant, HELD_WAKE};
 use crate::scope::ScopeRequest;
 use crate::{Result, parse};
 
@@ -67,6 +67,12 @@ impl Claimant<'_> {
             Some(parent) => row.parent.as_ref() == Some(&parent.id),
             None => row.parent.is_none() || row.linked,
         }
+    }
+
+    /// Whether it is a hook of a later run, below the spawn that holds the row (9.5).
+    pub(super) fn borrows(&self, row: &Endpoint) -> bool {
+        let is_below = row.process.as_ref().is_some_and(|it| self.claim.lineage.contains(it));
+        self.is_hook() && row.has_wake(HELD_WAKE) && is_below
     }
 
     pub(super) fn is_hook(&self) -> bool {
@@ -166,6 +172,11 @@ impl Broker {
         let claim = claimant.claim;
         if let Some(ticket) = claim.ticket.as_ref().filter(|_| !claimant.is_hook()) {
             let row = self.by_ticket(ticket, claimant.harness)?;
+            // A durable worker's new supervisor takes the place of the old one.
+            let grant = row.grant.as_ref().and_then(|id| self.store.grant(id));
+            if let Some(grant) = grant.filter(Grant::is_supervised) {
+                self.store.put_grant(&Grant { process: claim.process.clone(), ..grant });
+            }
             return self.enter(&row, claimant, Entry::Resume);
         }
         let joined = self.by_session(claimant).filter(|_| !claim.exact);
@@ -262,7 +273,7 @@ impl Broker {
     ) -> Result<(Rc<Endpoint>, Entry)> {
         let row = self.refresh(row);
         match claimant.manner {
-            _ if row.is_held_by(claimant.claim.process.as_ref()) => {
+            _ if row.is_held_by(claimant.claim.process.as_ref()) || claimant.borrows(&row) => {
                 self.enter(&row, claimant, Entry::Join)
             }
             Manner::Hook if !self.is_vacant(&row) => Ok((row, Entry::Join)),

@@ -122,7 +122,7 @@ impl Broker {
                 .as_ref()
                 .map(|_| "declined".into())
                 .or_else(|| self.wake_of(to)),
-            idle: presence == Presence::Idle,
+            idle: presence == Presence::Idle || (presence == Presence::Online && to.counts.resting),
             hibernated: presence == Presence::Hibernated,
             wake_eta_s: to.hibernation.as_ref().and_then(|it| it.eta_s),
         }

@@ -79,7 +79,7 @@ methods! {
     Bound, No: send ask ask_wait inbox ack message receipts adopt hold_release;
     Bound, Yes: title rename leave link_accept unlink hibernate agents machine_wake spawn_end;
     Bound, Yes: holds hold_show hold_refuse;
-    Hooks, No: whoami status event inject injected stop_wait prompted wake;
+    Hooks, No: whoami status event inject injected stop_wait prompted wake wake_wait;
     HooksOnly, No: title_infer subagent_title peek_turn;
     Scope, Yes: rules rules_set rules_widen rules_lift grant group admin peers;
     Scope, Yes: peek peek_set peek_who;

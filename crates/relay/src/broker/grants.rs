@@ -99,6 +99,8 @@ impl Broker {
             mailbox: EndpointId::new(self.new_id("ep")),
             thread: self.new_id("thr"),
             runs: 0,
+            resumed: false,
+            ended: false,
             handback: None,
         });
         let (token, hash) = self.new_token("krt");
@@ -294,7 +296,7 @@ impl Broker {
     /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
     pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndParams) -> Result<Value> {
         let starting = self.starting_as(&params.endpoint).next();
-        let (worker, grant) = match starting
+        let (worker, mut grant) = match starting
             .filter(|grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer))
         {
             Some(grant) => (self.stand_in(&grant).into(), Some(grant)),
@@ -326,8 +328,12 @@ impl Broker {
         }
         let detail = json!({ "by": caller.me.address(), "target": worker.address(), "held": held });
         self.audit("spawn_end", &[&worker, &caller.me], None, detail);
-        let supervisor =
-            grant.filter(|it| it.is_supervised() && it.is_running()).and_then(|it| it.process);
+        if let Some(grant) = &mut grant {
+            grant.spawn.iter_mut().for_each(|spawn| spawn.ended = true);
+            self.store.put_grant(grant);
+        }
+        let supervised = grant.filter(|it| it.is_supervised() && (it.is_running() || held));
+        let supervisor = supervised.and_then(|it| it.process);
         Ok(
             json!({ "endpoint": self.view(caller, &self.store.latest(&worker)), "held": held, "supervisor": supervisor }),
         )

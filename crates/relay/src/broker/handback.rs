@@ -65,13 +65,14 @@ impl Broker {
                 grant.expires <= self.now && (grant.spawn.is_none() || grant.process.is_none());
             if let Some(spawn) = grant.spawn.clone().filter(|it| it.supervised && is_lost) {
                 let worker = grant.spender.as_ref().and_then(|id| self.store.endpoint(id));
+                let run = Some(spawn.runs + 1);
                 let stderr =
                     Some("its supervisor was killed, so it was ended, and its output and exit code are lost".into());
                 self.hand_back(
                     grant,
                     spawn,
                     worker.as_deref(),
-                    &Exit { code: 255, stderr, ..Exit::default() },
+                    &Exit { code: 255, stderr, run, ..Exit::default() },
                 );
             } else if grant.spender.is_none() && (is_lost || has_lapsed) {
                 grant.revoked = true;
@@ -97,7 +98,7 @@ impl Broker {
             .filter(|_| exit.started != Some(false));
         let id = message.as_ref().map(|message| message.id.clone());
         spawn.handback = spawn.handback.or(id.clone());
-        (spawn.runs, grant.prompt) = (run, None);
+        (spawn.runs, spawn.resumed, grant.prompt) = (run, false, None);
         grant.revoked |= worker.is_none();
         grant.spawn = Some(spawn);
         self.store.put_grant(&grant);
@@ -109,6 +110,7 @@ impl Broker {
             self.post(&message, std::slice::from_ref(issuer));
         }
         if let Some(worker) = worker {
+            self.take_back(worker, &grant);
             self.mark_exited(worker, exit.code);
         }
         let about: Vec<&Endpoint> = worker.into_iter().chain(issuer.as_deref()).collect();
@@ -120,6 +122,16 @@ impl Broker {
         );
         issuer.inspect(|issuer| self.stir(&issuer.id));
         id
+    }
+
+    /// A supervisor lends its held worker to the harness of each later run, until that exits.
+    fn take_back(&self, worker: &Endpoint, grant: &Grant) {
+        if grant.is_supervised() && worker.has_wake(HELD_WAKE) {
+            self.store.edit(worker, |row| {
+                row.session = grant.process.as_ref().map(ToString::to_string);
+                (row.process, row.counts.resting) = (grant.process.clone(), true);
+            });
+        }
     }
 
     fn mark_exited(&mut self, worker: &Endpoint, code: u8) {

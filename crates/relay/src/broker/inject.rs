@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Envelope, Limit, MAX_COUNT, Relation, frame};
 
 use super::Broker;
-use super::caller::{Auth, Caller};
+use super::caller::{Auth, Caller, Connection};
 use super::dispatch::Step;
 use super::waits::{Patience, Wait};
 use crate::Result;
@@ -51,10 +51,10 @@ impl Broker {
         Ok(match waits {
             _ if caller.auth == Auth::ForeignHook => nothing().into(),
             _ if params.count || params.stop => {
-                self.count_for_stop(&caller.me, &params, nothing()).into()
+                self.count_for_stop(caller, &params, nothing()).into()
             }
             Some(seconds) => Step::Wait(Wait::Inject, seconds),
-            None => self.injection(&caller.me, true).into(),
+            None => self.injection(caller, true).into(),
         })
     }
 
@@ -66,7 +66,7 @@ impl Broker {
         match patience {
             Patience::Gone => Some(nothing()),
             Patience::Left if self.fresh(&caller.me).next().is_none() => None,
-            _ => Some(self.injection(&caller.me, false)),
+            _ => Some(self.injection(caller, false)),
         }
     }
 
@@ -80,7 +80,8 @@ impl Broker {
     }
 
     /// `stops` is whether a stop will follow, whose push can show a worker's long message whole.
-    fn injection(&self, me: &Endpoint, stops: bool) -> Value {
+    fn injection(&mut self, caller: &Caller, stops: bool) -> Value {
+        let me = &caller.me;
         let (mut offered, mut messages, mut fresh) = (Vec::new(), Vec::new(), 0);
         let (budget, mut room, mut is_full) =
             (self.most(Limit::InjectBytes), self.most(Limit::InjectBytes), false);
@@ -112,7 +113,7 @@ impl Broker {
             "unread": self.unread_count(&me.id),
             "block": false,
         });
-        self.add_hold(&mut result, me, &mut offered);
+        self.add_hold(&mut result, caller, &mut offered);
         let grant =
             me.grant.as_ref().filter(|_| !me.counts.introduced).and_then(|id| self.store.grant(id));
         if let Some((issuer, spawn)) = grant
@@ -124,11 +125,34 @@ impl Broker {
     }
 
     /// Offers deliveries, and adds to a result what a hook needs to show and confirm them.
-    pub(super) fn add_hold(&self, result: &mut Value, me: &Endpoint, offered: &mut [Delivery]) {
-        result["offered"] = offered.iter().map(|it| it.seq).collect();
-        self.offer(offered).into_iter().for_each(|hold| result["hold"] = hold.into());
-        if me.counts.briefed {
+    pub(super) fn add_hold(
+        &mut self,
+        result: &mut Value,
+        caller: &Caller,
+        offered: &mut [Delivery],
+    ) {
+        let seqs = Vec::from_iter(offered.iter().map(|it| it.seq));
+        result["offered"] = json!(seqs);
+        if let Some(hold) = self.offer(offered) {
+            result["hold"] = json!(hold);
+            self.connections
+                .entry(caller.connection)
+                .and_modify(|it| it.offer = Some((hold, seqs)));
+        }
+        if caller.me.counts.briefed {
             result["brief"] = true.into();
+        }
+    }
+
+    /// A hook that has gone will confirm nothing, so the next one need not wait its hold out.
+    pub(super) fn withdraw_offer(&mut self, gone: &Connection) {
+        let Some((hold, seqs)) = &gone.offer else { return };
+        for seq in seqs {
+            let is_held = |it: &Delivery| it.offer.as_ref().is_some_and(|(own, _)| own == hold);
+            if let Some(mut delivery) = self.store.delivery(*seq).filter(is_held) {
+                let lapsed = Some((hold.clone(), self.now));
+                self.store.edit_delivery(&mut delivery, |it| it.offer = lapsed);
+            }
         }
     }
 

@@ -51,6 +51,7 @@ impl Broker {
             wake_failed: row.wakes.failed.clone(),
             wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
             historic: self.is_historic(row),
+            resting: row.counts.resting && row.hooked.is_some(),
             revivable: row.is_revivable(),
             peekable: self.may_peek(viewer, row),
         }

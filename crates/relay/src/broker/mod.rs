@@ -34,6 +34,7 @@ mod push;
 mod redeem;
 mod references;
 mod rename;
+mod rest;
 mod route;
 mod rules;
 mod send;

@@ -119,7 +119,7 @@ impl Broker {
         self.announce(&row)
     }
 
-    fn drop_lapsed_wake(&self, row: &Endpoint) -> Rc<Endpoint> {
+    pub(super) fn drop_lapsed_wake(&self, row: &Endpoint) -> Rc<Endpoint> {
         let keeps = self.has_waker(row) || row.has_wake(BROKER_WAKE);
         self.store.edit(row, |row| {
             if !keeps {
@@ -155,6 +155,7 @@ impl Broker {
     pub(super) fn close(&mut self, id: ConnectionId) {
         self.give_up_waits(|ticket| ticket.connection == id);
         let Some(connection) = self.connections.remove(&id) else { return };
+        self.withdraw_offer(&connection);
         // Those who are cut off by a stopping broker get their grace from the next one.
         let binding =
             connection.binding.filter(|it| !self.stopping && (it.counts || connection.is_waker));

@@ -90,11 +90,17 @@ impl Broker {
         let (joined, mut starting): (Vec<_>, Vec<_>) = grants.partition(|it| it.spender.is_some());
         starting.retain(|it| self.is_starting(it));
         let live = |grant: &Grant| {
-            let row = self.reach().living(grant.spender.as_ref()?).filter(|it| !it.is_done())?;
+            let row = self.reach().living(grant.spender.as_ref()?)?;
             let is_there = self.presence(&row) != Presence::Offline
                 && (self.is_connected(&row.id) || !self.has_ended(&row));
             let is_kept = grant.is_running() && self.runs(grant.process.as_ref());
-            (is_there || is_kept).then(|| Worker {
+            // A session ends a moment before its supervisor hands the result back.
+            let is_live = if grant.is_supervised() {
+                is_kept || self.is_being_woken(&row)
+            } else {
+                !row.is_done() && (is_there || is_kept)
+            };
+            is_live.then(|| Worker {
                 id: row.id.clone(),
                 address: row.address(),
                 pushes: grant.pushes(),
@@ -180,7 +186,7 @@ impl Broker {
             "others": others,
             "pushes_left": self.pushes_left(me),
         });
-        self.add_hold(&mut result, me, &mut offered);
+        self.add_hold(&mut result, caller, &mut offered);
         for (name, holds, value) in [
             ("background", !background.is_empty(), json!(background)),
             ("others_shown", others_shown > 0, json!(others_shown)),

@@ -106,7 +106,7 @@ impl Broker {
             || claim.process.as_ref().is_some_and(|own| {
                 spender.is_held_by(Some(own)) || grant.process.as_ref() == Some(own)
             })
-            || ((from_above || from_spawn) && is_over)
+            || ((from_above || from_spawn) && (is_over || claimant.borrows(spender)))
     }
 
     fn check_fit(

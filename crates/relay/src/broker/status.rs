@@ -13,8 +13,8 @@ use crate::{Result, parse};
 
 const TITLE_CHARS: usize = 64;
 
-/// The registry of 11.1.
-const WAKES: [&str; 11] = [
+/// The registry of 11.1, and skep's two additions.
+const WAKES: [&str; 13] = [
     "channels",
     "pi",
     "opencode-plugin",
@@ -26,6 +26,8 @@ const WAKES: [&str; 11] = [
     "t3code",
     HELD_WAKE,
     BROKER_WAKE,
+    "claude-rewake",
+    "qwen-inbox",
 ];
 
 #[derive(Deserialize)]
@@ -193,6 +195,12 @@ impl Broker {
             let is_spawn = self.binding(caller.connection).is_some_and(|it| it.vouched);
             require!(is_spawn, Unauthorized, "only a claim with a grant or a ticket gives a `ref`");
         }
+        let spawn = caller.me.grant.as_ref().and_then(|id| self.store.grant(id)?.spawn);
+        require!(
+            via != HELD_WAKE || spawn.is_none_or(|it| !it.ended),
+            Unauthorized,
+            "this worker has been ended"
+        );
         if caller.auth == Auth::ForeignHook {
             return Ok(json!({ "changed": false }));
         }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Envelope, Limit, Relation};
 
 use super::Broker;
+use super::caller::Caller;
 use super::inject::{InjectParams, wrapped_bytes};
 use crate::model::{Delivery, Endpoint, Owed};
 
@@ -11,10 +12,11 @@ impl Broker {
     /// Adds the counts to `result`, and at a stop what holds it.
     pub(super) fn count_for_stop(
         &mut self,
-        me: &Endpoint,
+        caller: &Caller,
         params: &InjectParams,
         mut result: Value,
     ) -> Value {
+        let me = &caller.me;
         let lingering = self.store.lingering(&me.id, self.now);
         let awaiting = lingering
             .iter()
@@ -44,7 +46,7 @@ impl Broker {
         let awaited = workers.iter().filter(|it| it.pushes).count()
             + starting.iter().filter(|it| it.pushes()).count();
         self.receive(me, &directives);
-        self.add_hold(&mut result, me, &mut late);
+        self.add_hold(&mut result, caller, &mut late);
         for (name, value) in [
             ("block", json!(forced || !nudges.is_empty() || !directives.is_empty())),
             ("forced", json!(forced)),

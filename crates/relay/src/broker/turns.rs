@@ -84,8 +84,13 @@ impl Broker {
             ActivityKind::SessionEnd => {
                 self.set_state(&me, State::Done);
                 self.end_hook_session(&me);
+                self.stir(&me.id);
             }
-            ActivityKind::Stop | ActivityKind::Note => {}
+            ActivityKind::Stop => {
+                self.store.edit(&me, |row| row.counts.resting = true);
+                self.stir(&me.id);
+            }
+            ActivityKind::Note => {}
         }
     }
 
@@ -95,6 +100,7 @@ impl Broker {
             row.counts = Session {
                 prompts: row.counts.prompts,
                 noted: row.counts.prompts,
+                resting: row.counts.resting || source != Some("compact"),
                 ..Session::default()
             };
             if caller.is_hook() {
@@ -120,7 +126,7 @@ impl Broker {
         }
     }
 
-    fn set_state(&mut self, row: &Endpoint, state: State) {
+    pub(super) fn set_state(&mut self, row: &Endpoint, state: State) {
         let note = self.store.latest(row).status.clone().and_then(|it| it.note);
         self.set_status(row, Some(Status { state, note }));
     }
@@ -136,6 +142,7 @@ impl Broker {
                     .edit_delivery(&mut delivery, |it| (it.deferred, it.late) = (deferred, late));
             }
         }
+        self.store.edit(me, |row| row.counts.resting = false);
         self.drop_broker_wake(me);
     }
 

@@ -19,6 +19,7 @@ pub(super) enum Wait {
     /// For the reply to a request. The result extends the value.
     Ask(MessageId, Value),
     Stop(StopWait),
+    Wake,
 }
 
 /// How much time a wait has.
@@ -106,6 +107,7 @@ impl Broker {
             Wait::Inject => self.look_for_injection(caller, patience),
             Wait::Ask(request, sent) => self.look_for_reply(caller, request, sent, patience),
             Wait::Stop(wait) => self.look_for_push(caller, wait, patience),
+            Wait::Wake => self.look_for_wake(caller, patience),
         }
     }
 }

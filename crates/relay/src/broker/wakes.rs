@@ -38,17 +38,15 @@ impl Broker {
             .saturating_mul(2_u64.saturating_pow(row.wakes.failures))
             .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
         let is_early = row.wakes.last.is_some_and(|last| self.now < last.plus(backoff));
-        if is_early
-            || !self.settings.wakers.contains(&provider)
-            || self.waking.values().any(|it| it.endpoint == row.id)
-        {
+        if is_early || !self.settings.wakers.contains(&provider) || self.is_being_woken(row) {
             return;
         }
         // What a broker wake has handed to the harness is still unread, but needs no second run.
         let mut unread = self
             .store
             .unread(&row.id, 0, self.now)
-            .filter(|it| row.hibernation.is_some() || it.shown.is_none());
+            .filter(|it| row.hibernation.is_some() || it.shown.is_none())
+            .filter(|it| self.is_worth_a_turn(it));
         let newest = unread.by_ref().last().filter(|it| {
             row.wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != it.sender)
         });
@@ -88,6 +86,10 @@ impl Broker {
         self.waking.insert(self.errands, waking);
         self.effects
             .push(Effect::Wake { run: self.errands, waker: WakeRun { provider, request, ticket } });
+    }
+
+    pub(super) fn is_being_woken(&self, row: &Endpoint) -> bool {
+        self.waking.values().any(|it| it.endpoint == row.id)
     }
 
     /// The run in flight that got a ticket, and its agent.

@@ -113,6 +113,8 @@ pub(crate) struct Session {
     pub(crate) noted: u64,
     pub(crate) briefed: bool,
     pub(crate) introduced: bool,
+    /// It is between two turns.
+    pub(crate) resting: bool,
     /// When a push last showed each worker's message.
     pub(crate) pushed: BTreeMap<EndpointId, Time>,
 }

@@ -45,6 +45,10 @@ pub(crate) struct Spawn {
     pub(crate) thread: String,
     /// The last run that was reported.
     pub(crate) runs: u64,
+    /// A later run is in flight.
+    pub(crate) resumed: bool,
+    /// It may not be held again (9.5).
+    pub(crate) ended: bool,
     pub(crate) handback: Option<MessageId>,
 }
 
@@ -58,9 +62,9 @@ impl Grant {
         self.spawn.as_ref().is_some_and(|spawn| spawn.supervised)
     }
 
-    /// No exit has been reported.
+    /// A run has yet to be reported.
     pub(crate) fn is_running(&self) -> bool {
-        self.spawn.as_ref().is_some_and(|spawn| spawn.runs == 0)
+        self.spawn.as_ref().is_some_and(|spawn| spawn.runs == 0 || spawn.resumed)
     }
 
     pub(crate) fn worker_name(&self) -> &str {

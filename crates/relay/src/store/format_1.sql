@@ -77,7 +77,9 @@ CREATE TABLE grants (
     expires INTEGER AS (doc ->> 'expires') STORED,
     revoked INTEGER AS (doc ->> 'revoked') STORED,
     -- It is unspent, or its worker has not exited.
-    pending INTEGER AS (NOT revoked AND (spender IS NULL OR doc ->> '$.spawn.runs' IS 0)) STORED
+    pending INTEGER AS (NOT revoked AND (
+        spender IS NULL OR doc ->> '$.spawn.runs' IS 0 OR doc ->> '$.spawn.resumed' IS 1
+    )) STORED
 ) STRICT;
 CREATE INDEX grants_by_issuer ON grants (issuer);
 CREATE INDEX grants_by_parent ON grants (under);

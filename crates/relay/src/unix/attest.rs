@@ -3,15 +3,16 @@
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
+use skep_protocol::HARNESSES;
 use skep_protocol::scp::{Instance, check_handle};
 
 use super::{Process, RelayDir, variable};
 
-const LINEAGE_MAX: usize = 16;
+/// How many keys a lineage has at most (E.4).
+pub const LINEAGE_MAX: usize = 16;
 const SHELLS: &str = "sh bash zsh dash fish ash ksh";
 const WRAPPERS: &str = "env timeout nohup nice time stdbuf xargs script caffeinate flock sandbox-exec bwrap \
     codex-linux-sandbox codex-linux-san";
-const HARNESSES: &str = "claude codex gemini opencode qwen copilot";
 const INSTALLED: &str = "node_modules site-packages dist-packages .npm .bun .cache .local .cargo .volta .nvm \
     .pyenv .rbenv Cellar Applications";
 
@@ -52,6 +53,13 @@ struct ShimBinding {
     harness: String,
 }
 
+impl Process {
+    /// Whether it is a shell, through which a harness may start its hooks (E.3).
+    pub fn is_shell(&self) -> bool {
+        self.argv().first().is_some_and(|program| among(SHELLS, base_name(program)))
+    }
+}
+
 impl Attestation {
     pub fn current(dir: &RelayDir) -> Self {
         let chain: Vec<_> =
@@ -76,7 +84,9 @@ impl Attestation {
 fn classify(argv: &[String], is_own: &dyn Fn(&str) -> bool) -> Step {
     let Some((program, args)) = argv.split_first() else { return Step::Foreign };
     let name = base_name(program);
-    let named = |word: &String| Some(base_name(word).to_owned()).filter(|it| among(HARNESSES, it));
+    let named = |word: &String| {
+        Some(base_name(word).to_owned()).filter(|it| HARNESSES.contains(&it.as_str()))
+    };
     let first = args.first().map_or("", String::as_str);
     let script = match name {
         // A shell that was given nothing to run is a person's, and what is above it is a terminal.

@@ -6,7 +6,7 @@ mod lock;
 mod machine;
 mod process;
 
-pub use attest::Attestation;
+pub use attest::{Attestation, LINEAGE_MAX};
 pub use directory::RelayDir;
 pub(crate) use lock::Lock;
 pub(crate) use machine::Machine;

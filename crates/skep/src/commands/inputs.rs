@@ -57,7 +57,7 @@ impl InputArgs {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ModelArgs {
-    /// Use this as the default model, such as ollama/qwen3
+    /// Use this as the default model, such as ollama/qwen3, or a coding harness such as claude
     #[arg(long, value_name = "PROVIDER/NAME")]
     model: Option<ModelChoice>,
     /// The server for --model, such as http://127.0.0.1:8080/v1

@@ -2,21 +2,23 @@
 
 mod answer;
 mod check;
-mod context;
+pub(crate) mod context;
+mod hooks;
 mod init;
 mod inputs;
-mod run;
+pub(crate) mod run;
 mod runs;
 mod show;
+pub(crate) mod trust;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::{block_on, print, relay};
+use crate::{block_on, mcp, print, relay, worker};
 
 const AFTER_HELP: &str = "\
-Start with `skep init`, then `skep run .`. To message agents, try `skep list` and `skep send`. \
+Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
 Runs are kept under $SKEP_HOME, and messages under $SCP_DIR.
 
 Exit codes: 0 succeeded or partial, 1 failed or cancelled, 2 bad usage or a bad file, 3 waiting \
@@ -49,14 +51,35 @@ enum Command {
     Approve(answer::Args),
     /// Say no to a run's question
     Reject(answer::Args),
-    /// Read and write a run's context, or a swarm's shared space
+    /// Read, write and watch the keys that a repository, a swarm or a run shares
     Context(context::Args),
+    /// Put your coding harnesses on the relay, or take them off
+    #[command(subcommand)]
+    Hooks(hooks::Command),
+    /// Check that messages reach your coding harnesses
+    Doctor(hooks::Harnesses),
+    /// Let coding agents start a swarm without asking you
+    Trust(trust::Args),
+    /// Serve the relay, the context and runs as MCP tools, on standard input and output
+    Mcp(mcp::Args),
     #[command(flatten)]
     Relay(relay::Command),
     /// Print the JSON Schema of swarm files, for editors
     Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// What a harness runs at a turn boundary, with its payload on standard input
+    ///
+    /// `skep hooks install` sets this up. It always exits 0; with SKEP_HOOK_DEBUG=1 it says why it
+    /// did nothing.
+    #[command(hide = true)]
+    Hook { harness: String, event: Option<String> },
+    /// The broker's waker for durable workers
+    #[command(hide = true, name = worker::REVIVE_COMMAND)]
+    Revive,
+    /// Supervises a coding agent for a run
+    #[command(hide = true, name = skep_agents::HARNESS_COMMAND)]
+    HarnessTask,
 }
 
 impl Cli {
@@ -65,11 +88,19 @@ impl Cli {
             Command::Run(args) => return block_on(args.execute()),
             Command::Runs(command) => return block_on(command.execute()),
             Command::Relay(command) => return command.execute(self.acting),
+            Command::Hooks(command) => return command.execute(),
+            Command::Doctor(harnesses) => return hooks::doctor(&harnesses),
+            Command::Trust(args) => args.execute(),
+            Command::Mcp(args) => block_on(args.serve()),
+            Command::Revive => worker::revive(),
+            Command::HarnessTask => block_on(worker::perform()),
+            // `main` has taken every hook.
+            Command::Hook { .. } => Ok(()),
             Command::Init(args) => args.execute(),
             Command::Check(args) => args.execute(),
             Command::Approve(args) => block_on(args.execute(true)),
             Command::Reject(args) => block_on(args.execute(false)),
-            Command::Context(args) => block_on(args.execute()),
+            Command::Context(args) => block_on(args.execute(self.acting)),
             Command::Schema => print::value(&skep_swarm::file::json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -38,12 +38,15 @@ pub(super) struct Args {
     dry_run: bool,
     #[command(flatten)]
     manner: Manner,
+    /// An agent asks, from what may be a sandbox: wait for a person, unless the swarm is trusted
+    #[arg(long, hide = true, conflicts_with_all = ["dry_run", "save_plan"])]
+    guarded: bool,
 }
 
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
         let bundle = disk::load_swarm(&self.path, self.model.choice())?;
-        self.check_goal(bundle.main())?;
+        check_goal(self.goal.as_deref(), bundle.main())?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
         let order = Order { bundle, inputs, goal: self.goal.clone() };
         let target =
@@ -60,22 +63,13 @@ impl Args {
         Ok(exit)
     }
 
-    fn check_goal(&self, swarm: &Swarm) -> Result<()> {
-        Err(usage(match &self.goal {
-            None if swarm.plan.steps.is_empty() && swarm.plan.result.is_none() => {
-                "the swarm has no `steps`; write some, or have a model plan them with `--goal TEXT`"
-            }
-            Some(goal) if goal.trim().is_empty() => "the goal is empty",
-            Some(_) if !swarm.models.contains_key(Swarm::DEFAULT_MODEL) => {
-                "a goal needs a model: declare `models.default`, or pass `--model provider/name`"
-            }
-            _ => return Ok(()),
-        }))
-    }
-
     async fn run(&self, order: Order) -> Result<Run> {
         let mut runner = Runner::new(self.manner)?;
         let id = self.id.clone().unwrap_or_else(RunId::fresh);
+        if self.guarded {
+            runner.is_guarded = true;
+            super::trust::await_approval(&id, &order, &mut runner).await?;
+        }
         let session = match runner.runs.start(id.clone(), order.clone(), runner.host.clone()).await
         {
             Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
@@ -95,6 +89,19 @@ impl Args {
         };
         runner.follow(session).await
     }
+}
+
+pub(crate) fn check_goal(goal: Option<&str>, swarm: &Swarm) -> Result<()> {
+    Err(usage(match goal {
+        None if swarm.plan.steps.is_empty() && swarm.plan.result.is_none() => {
+            "the swarm has no `steps`; write some, or have a model plan them with `--goal TEXT`"
+        }
+        Some(goal) if goal.trim().is_empty() => "the goal is empty",
+        Some(_) if !swarm.models.contains_key(Swarm::DEFAULT_MODEL) => {
+            "a goal needs a model: declare `models.default`, or pass `--model provider/name`"
+        }
+        _ => return Ok(()),
+    }))
 }
 
 /// What would run: the model's plan for the goal, or else the file's steps.

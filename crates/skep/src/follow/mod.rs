@@ -2,6 +2,7 @@
 
 mod live;
 mod outcome;
+mod presence;
 mod prompt;
 
 use std::io::{self, IsTerminal};
@@ -18,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::live::Live;
 pub(crate) use self::outcome::{headline, questions, tell};
+use self::presence::Presence;
 use self::prompt::Prompt;
 use crate::style::{self, FAINT, HEED};
 use crate::{home, print};
@@ -43,14 +45,18 @@ pub(crate) struct Manner {
 pub(crate) struct Runner {
     pub(crate) runs: Runs,
     pub(crate) host: Arc<Host>,
+    /// Whether an agent that may be in a sandbox asked for the run.
+    pub(crate) is_guarded: bool,
     manner: Manner,
+    presence: Presence,
     signals: [Signal; 2],
 }
 
 impl Runner {
     pub(crate) fn new(manner: Manner) -> Result<Self> {
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
-        Ok(Self { runs: home::runs()?, host: home::host(manner.verbose)?, manner, signals })
+        let (runs, host) = (home::runs()?, home::host(manner.verbose)?);
+        Ok(Self { runs, host, is_guarded: false, manner, presence: Presence::default(), signals })
     }
 
     /// Ctrl-C or SIGTERM.
@@ -63,8 +69,16 @@ impl Runner {
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
-    pub(crate) async fn follow(&mut self, mut session: Session) -> Result<Run> {
-        let mut screen = Screen::new(self.runs.clone(), self.manner);
+    pub(crate) async fn follow(&mut self, session: Session) -> Result<Run> {
+        let run = self.follow_as(session, self.manner).await?;
+        self.presence.end(&run);
+        Ok(run)
+    }
+
+    /// The same for a run that comes before the one which this process is for.
+    pub(crate) async fn follow_as(&mut self, mut session: Session, manner: Manner) -> Result<Run> {
+        self.presence.begin(session.run(), &self.host, self.is_guarded)?;
+        let mut screen = Screen::new(self.runs.clone(), manner, std::mem::take(&mut self.presence));
         screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
         loop {
             let driven = session.drive(&mut screen, self.interrupt()).await;
@@ -76,6 +90,7 @@ impl Runner {
             if run.status() != Status::Waiting
                 || self.runs.unanswered(&run).await?.len() == run.questions().count()
             {
+                self.presence = screen.presence;
                 return Ok(run);
             }
             session = self.runs.resume(run.id(), self.host.clone()).await?;
@@ -88,16 +103,17 @@ struct Screen {
     manner: Manner,
     live: Option<Live>,
     prompt: Option<Prompt>,
+    presence: Presence,
     /// The lines that came while a person was typing.
     held: Vec<String>,
 }
 
 impl Screen {
-    fn new(runs: Runs, manner: Manner) -> Self {
+    fn new(runs: Runs, manner: Manner, presence: Presence) -> Self {
         let terminal = io::stderr().is_terminal();
         let live = (terminal && !manner.quiet && !manner.verbose).then(Live::new);
         let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
-        Self { manner, live, prompt, held: Vec::new() }
+        Self { manner, live, prompt, presence, held: Vec::new() }
     }
 
     fn say(&mut self, line: String) {
@@ -144,8 +160,14 @@ impl Screen {
 
 impl Observer for Screen {
     fn observe(&mut self, run: &Run, lines: &[Line]) {
+        let mut has_asked = false;
         for news in lines.iter().filter_map(|Line(_, record)| run.news(record)) {
+            has_asked |= matches!(news, News::Asked { .. });
             self.describe(run, news).into_iter().for_each(|line| self.say(line));
+        }
+        // A person who sits at the run is asked there.
+        if has_asked && self.prompt.is_none() {
+            self.presence.ask(run);
         }
         if self.prompt.as_mut().is_some_and(|prompt| prompt.listen(run)) {
             return;

@@ -18,7 +18,7 @@ use skep_relay::{CallError, Client, Policy};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
-use crate::{block_on, disk, home, print};
+use crate::{block_on, disk, home, print, worker};
 
 const ON_DEMAND_IDLE: &str = "10m";
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -55,7 +55,7 @@ enum Stop {
 }
 
 /// Starts a broker through a process that exits at once, so that it is below no agent.
-pub(super) fn start_on_demand() -> Result<()> {
+pub(crate) fn start_on_demand() -> Result<()> {
     let mut starter = Command::new(std::env::current_exe()?);
     let output = starter
         .args(["daemon", "--detach", "--idle-exit", ON_DEMAND_IDLE])
@@ -112,7 +112,7 @@ impl Daemon {
         let limits =
             limits.map(|(path, json)| skep_relay::limits(&json).map_err(|why| faulty(&path, why)));
         let wakers = setting(self.wakers.as_deref(), "wakers.json")?.map(|(path, json)| {
-            serde_json::from_value::<BTreeMap<_, _>>(json).map_err(|why| {
+            serde_json::from_value::<BTreeMap<String, Vec<String>>>(json).map_err(|why| {
                 faulty(&path, format!("each provider has a command, as a list: {why}"))
             })
         });
@@ -130,12 +130,16 @@ impl Daemon {
             .clone()
             .or_else(|| home::config("policy.json"))
             .unwrap_or_else(|| dir.path.join("policy.json"));
+        let binary = std::env::current_exe().context("cannot find skep's own binary")?;
+        let mut wakers = wakers.transpose()?.unwrap_or_default();
+        let revive = || vec![binary.to_string_lossy().into(), worker::REVIVE_COMMAND.into()];
+        wakers.entry("spawn".into()).or_insert_with(revive);
         Ok(Options {
             limits: limits.transpose()?.unwrap_or_default(),
-            wakers: wakers.transpose()?.unwrap_or_default(),
+            wakers,
             policy: std::path::absolute(policy)?,
             idle_exit: self.idle_exit.map(|period| period.0),
-            binary: std::env::current_exe().context("cannot find skep's own binary")?,
+            binary,
             task_parent: skep_agents::KEEPER_NAME,
             log: |line| print::note(skep_protocol::text::printable(line)),
             dir,

@@ -89,7 +89,7 @@ impl Act for Holds {
             Action::Show { id } => relay.show("hold_show", json!({ "id": id }), print_hold),
             Action::Release { id, redacted } => {
                 relay.show("hold_release", json!({ "id": id, "redacted": redacted }), |sent| {
-                    say(describe(&sent))
+                    say(describe(&sent, false))
                 })
             }
             Action::Refuse { id, reason } => relay.show(

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use skep_harness::Harness;
 use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
 use skep_relay::unix::{Attestation, variable};
 
@@ -111,8 +112,11 @@ impl Act for Join {
         }
         let process = own.last().context("cannot tell which session this command runs in; use `--as NAME` on each command instead")?;
         lineage.drain(..own.len());
-        let session =
-            variable("SCP_SESSION").map_or_else(|| process.to_string(), |key| format!("env:{key}"));
+        let known = harness.as_deref().and_then(Harness::named);
+        let thread =
+            known.and_then(|it| Some(format!("{}:{}", it.name, variable(it.thread_variable?)?)));
+        let session = thread.or_else(|| Some(format!("env:{}", variable("SCP_SESSION")?)));
+        let session = session.unwrap_or_else(|| process.to_string());
         let (asked, grant) = (self.name.or(self.name_flag), variable("SCP_GRANT"));
         let marked =
             relay.dir.marker(&session).and_then(|it| Some(it["handle"].as_str()?.to_owned()));

@@ -105,7 +105,7 @@ impl Act for Show {
     }
 }
 
-fn fate(receipt: &Receipt, message: &str) -> String {
+pub(crate) fn fate(receipt: &Receipt, message: &str) -> String {
     let fate = match *receipt {
         Receipt { read_at: Some(at), .. } => format!("read {message} at {}", style::time(at)),
         Receipt { delivered_at: Some(at), .. } => {

@@ -93,11 +93,20 @@ impl Line<'_> {
             _ if row.kind == EndpointKind::Human => (STRONG, '◆', "human".into()),
             _ if self.is_starting => (BUSY, '◌', "running".into()),
             (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
+            (Presence::Online | Presence::Idle, Some(State::Done)) if row.wake.is_some() => {
+                let (style, mark, word) =
+                    if has_failed(row) { (BAD, '✗', "failed") } else { (GOOD, '✓', "done") };
+                (style, mark, format!("{word}{age}, resumable"))
+            }
             (_, Some(State::Done)) if has_failed(row) => (BAD, '✗', format!("failed{age}")),
             (_, Some(State::Done)) => (FAINT, '✓', format!("done{age}")),
             (Presence::Offline, _) => (FAINT, '○', format!("offline{age}")),
             (_, Some(State::Blocked)) => (BAD, '!', "blocked".into()),
             (_, Some(State::Waiting)) => (HEED, '?', "waiting".into()),
+            _ if row.resting && row.wake.is_none() => {
+                (HEED, '◐', format!("idle{age}, cannot be woken"))
+            }
+            (Presence::Online, _) if row.resting => (HEED, '◐', format!("idle{age}")),
             (Presence::Idle, _) => (HEED, '◐', format!("idle{age}")),
             (Presence::Online, state) => {
                 (GOOD, '●', state.map_or("online".into(), |it| it.to_string()))
@@ -176,7 +185,7 @@ pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> R
     print::columns(["NAME", "STATE", "HARNESS", "UNREAD", "DOING"], lines)?;
     if rows.iter().all(|row| row.kind != EndpointKind::Agent) {
         print::note(
-            "No agent is active. Start one with `skep spawn -- COMMAND`, or run `skep join` in its shell.",
+            "No agent is active. After `skep hooks install`, coding agents join by themselves. `skep spawn -- COMMAND` starts one.",
         );
     }
     Ok(())

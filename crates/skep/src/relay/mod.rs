@@ -5,12 +5,12 @@ mod daemon;
 mod holds;
 mod identity;
 mod inbox;
+mod lease;
 mod list;
 mod rules;
 mod send;
 mod session;
 mod spawn;
-mod supervisor;
 mod watch;
 
 use anyhow::Result;
@@ -18,16 +18,19 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skep_relay::CallError;
 
-use self::session::Session;
-pub(crate) use self::session::is_below_agent;
-pub(crate) use self::supervisor::{SUPERVISOR_NAME, supervise};
+pub(crate) use self::daemon::start_on_demand;
+pub(crate) use self::inbox::fate;
+pub(crate) use self::lease::Lease;
+pub(crate) use self::send::describe;
+pub(crate) use self::session::{Session, agent, as_handle, cwd, is_below_agent, is_refusal};
+pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;
 use crate::print;
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Start a program as a worker; its result comes to your inbox
+    /// Start a coding agent, or any program, as a worker; its result comes to your inbox
     Spawn(With<spawn::Spawn>),
     /// End a worker that you spawned
     End(With<spawn::End>),
@@ -67,6 +70,8 @@ pub(crate) enum Command {
     Adopt(With<identity::Adopt>),
     /// Make an agent a root again
     Unlink(With<identity::Unlink>),
+    /// Claim files for a time, so that other agents know
+    Lease(With<Lease>),
     /// Show, set, widen and lift the limits on an agent's reach
     Rules(With<rules::Rules>),
     /// Explain whether one endpoint may message another
@@ -127,7 +132,7 @@ impl Command {
                 }
             };
         }
-        each!(Spawn End Send Ask Reply Inbox Show Status List Peers Peek Watch Log Whoami Join Leave Name Now Adopt Unlink Rules Why Group Admin Policy Holds)
+        each!(Spawn End Send Ask Reply Inbox Show Status List Peers Peek Watch Log Whoami Join Leave Name Now Adopt Unlink Lease Rules Why Group Admin Policy Holds)
     }
 }
 
@@ -160,6 +165,6 @@ fn say(lines: impl ToString) -> Result<()> {
 }
 
 /// A field of a result, as text.
-fn word(value: &Value) -> String {
+pub(crate) fn word(value: &Value) -> String {
     skep_protocol::value::as_text(value)
 }

@@ -18,6 +18,9 @@ use crate::print;
 pub(crate) struct Send {
     #[command(flatten)]
     letter: Letter,
+    /// Send it as a notice, which wakes nobody
+    #[arg(long)]
+    notice: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -125,14 +128,18 @@ impl Letter {
 }
 
 /// When a recipient will see a message.
-fn outlook(to: &DeliveryView) -> String {
+fn outlook(to: &DeliveryView, is_notice: bool) -> String {
     let when = match (to.state, to.wake.as_deref()) {
         (None, _) => "has it in their inbox",
+        _ if is_notice && (to.idle || to.hibernated) => "is idle, and sees it at its next turn",
         (_, Some("declined")) => "is hibernated, and its provider declines to wake it",
         _ if to.hibernated => "is hibernated, and is being woken",
         (Some(Outlook::Starting), _) => "is starting, and gets it if it joins the relay",
         (Some(Outlook::Ended), _) => "has ended, and sees it only if it is started again",
         (Some(Outlook::Offline), _) => "is offline, and sees it when it next reads its inbox",
+        (Some(Outlook::Running), Some("spawn-resume")) if to.idle => {
+            "has finished, and is being resumed"
+        }
         (Some(Outlook::Running), Some(_)) if to.idle => "is idle, and is being woken",
         (Some(Outlook::Running), None) if to.idle => {
             "is idle and cannot be woken; it sees it at its next turn"
@@ -142,7 +149,7 @@ fn outlook(to: &DeliveryView) -> String {
     format!("{} {when}", to.address)
 }
 
-pub(super) fn describe(sent: &Sent) -> String {
+pub(crate) fn describe(sent: &Sent, is_notice: bool) -> String {
     if let Some(held) = &sent.held {
         let hold = short(&held.hold_id);
         return format!(
@@ -156,35 +163,43 @@ pub(super) fn describe(sent: &Sent) -> String {
         .map(|it| format!(", with {} redacted", it.kinds.join(" and ")))
         .unwrap_or_default();
     let separator = if sent.deliveries.len() == 1 { " " } else { "\n  " };
-    let outlooks: String =
-        sent.deliveries.iter().map(|to| format!("{separator}{}.", outlook(to))).collect();
+    let outlooks: String = sent
+        .deliveries
+        .iter()
+        .map(|to| format!("{separator}{}.", outlook(to, is_notice)))
+        .collect();
     format!("{verb} {}{redacted}:{outlooks}", short(sent.id.as_deref().unwrap_or_default()))
 }
 
 impl Act for Send {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        relay.show("send", self.letter.params()?, |sent| say(describe(&sent)))
+        let mut params = self.letter.params()?;
+        params["kind"] = json!(self.notice.then_some("status"));
+        relay.show("send", params, |sent| say(describe(&sent, self.notice)))
     }
 }
 
-impl Act for Reply {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
-        let mut params = self.content.params()?;
-        let found: Value =
-            relay.call("message", json!({ "id": self.reference, "member": true }))?;
+impl Session {
+    /// Sends a reply to the message that `reference` names.
+    pub(crate) fn reply(&mut self, reference: &str, mut params: Value) -> Result<Value> {
+        let found: Value = self.call("message", json!({ "id": reference, "member": true }))?;
         let original = &found["message"];
         if original.is_null() {
-            bail!(
-                "you have no message `{}`; its short id is the `short` that `skep inbox` shows",
-                self.reference
-            );
+            bail!("you have no message `{reference}`; its short id is the `short` in its frame");
         }
         if original["from"]["address"] == "me/relay" {
             bail!("that message is from the relay itself, which takes no reply");
         }
         (params["to"], params["reply_to"], params["kind"]) =
             (original["from"]["address"].clone(), original["id"].clone(), "reply".into());
-        relay.show("send", params, |sent| say(describe(&sent)))
+        self.call("send", params)
+    }
+}
+
+impl Act for Reply {
+    fn act(self, relay: &mut Session) -> Result<Exit> {
+        let sent = relay.reply(&self.reference, self.content.params()?)?;
+        relay.tell(sent, |sent| say(describe(&sent, false)))
     }
 }
 
@@ -196,10 +211,10 @@ impl Act for Ask {
         let mut result: Value = relay.call("send", params)?;
         let sent: Sent = serde_json::from_value(result.clone())?;
         let Some(id) = &sent.id else {
-            return relay.tell(result, |sent| say(describe(&sent))).map(|_| Exit::Waiting);
+            return relay.tell(result, |sent| say(describe(&sent, false))).map(|_| Exit::Waiting);
         };
         if !relay.json {
-            print::note(skep_protocol::text::printable(&describe(&sent)));
+            print::note(skep_protocol::text::printable(&describe(&sent, false)));
         }
         let outcome = loop {
             let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);

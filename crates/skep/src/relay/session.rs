@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skep_agents::AGENT_VARIABLE;
+use skep_harness::{Harness, SPAWN_VARIABLE};
 use skep_protocol::scp::{
     Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal,
 };
@@ -15,20 +16,19 @@ use skep_relay::{CallError, Client};
 use skep_swarm::unknown;
 
 use super::daemon;
-use super::supervisor::SPAWN_VARIABLE;
 use crate::print;
 
 /// How long a command goes on trying while the broker is being started or replaced.
 const RETRYING: Duration = Duration::from_secs(10);
 
 pub(crate) struct Session {
-    pub(super) dir: RelayDir,
-    pub(super) json: bool,
+    pub(crate) dir: RelayDir,
+    pub(crate) json: bool,
     handle: Option<String>,
     /// The command waits for something, and shows its endpoint as online meanwhile.
-    pub(super) stays: bool,
+    pub(crate) stays: bool,
     /// How this process says who it is, once that is known.
-    pub(super) hello: Option<Hello>,
+    pub(crate) hello: Option<Hello>,
     open: Option<(Client, Greeting)>,
 }
 
@@ -50,19 +50,27 @@ pub(crate) fn is_below_agent() -> Result<bool> {
     }
 }
 
-pub(super) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
+/// The agent that this process acts for, if it acts for one.
+pub(crate) fn agent(handle: Option<String>) -> Result<Option<EndpointView>> {
+    if handle.is_none() && variable("SCP_GRANT").is_none() && !is_below_agent()? {
+        return Ok(None);
+    }
+    Ok(Some(Session::new(handle, false)?.me()?).filter(|me| me.kind == EndpointKind::Agent))
+}
+
+pub(crate) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
     matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code() == code)
 }
 
 /// The nearest thing to `name` that is a handle.
-pub(super) fn as_handle(name: &str) -> String {
+pub(crate) fn as_handle(name: &str) -> String {
     let name = name
         .to_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     name.trim_start_matches(['.', '_', '-']).chars().take(57).collect()
 }
 
-pub(super) fn cwd() -> Option<String> {
+pub(crate) fn cwd() -> Option<String> {
     std::env::current_dir()
         .ok()?
         .into_os_string()
@@ -73,7 +81,7 @@ pub(super) fn cwd() -> Option<String> {
 
 impl Session {
     /// Nothing is connected before it is needed.
-    pub(super) fn new(handle: Option<String>, json: bool) -> Result<Self> {
+    pub(crate) fn new(handle: Option<String>, json: bool) -> Result<Self> {
         let handle = handle.map(|handle| handle.strip_prefix("me/").unwrap_or(&handle).to_owned());
         Ok(Self {
             dir: RelayDir::from_environment()?,
@@ -85,8 +93,13 @@ impl Session {
         })
     }
 
+    /// One that says who it is in these words.
+    pub(crate) fn saying(hello: Hello) -> Result<Self> {
+        Ok(Self { hello: Some(hello), ..Self::new(None, false)? })
+    }
+
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
-    pub(super) fn call<T: DeserializeOwned>(
+    pub(crate) fn call<T: DeserializeOwned>(
         &mut self,
         method: &str,
         mut params: Value,
@@ -140,15 +153,15 @@ impl Session {
         refusal
     }
 
-    pub(super) fn disconnect(&mut self) {
+    pub(crate) fn disconnect(&mut self) {
         self.open = None;
     }
 
-    pub(super) fn client(&mut self) -> Result<&mut Client> {
+    pub(crate) fn client(&mut self) -> Result<&mut Client> {
         Ok(&mut self.open()?.0)
     }
 
-    pub(super) fn me(&mut self) -> Result<EndpointView> {
+    pub(crate) fn me(&mut self) -> Result<EndpointView> {
         self.open()?
             .1
             .endpoint
@@ -157,7 +170,7 @@ impl Session {
     }
 
     /// A limit that is in force, unless it is lifted.
-    pub(super) fn limit(&mut self, name: &str) -> Result<Option<u64>> {
+    pub(crate) fn limit(&mut self, name: &str) -> Result<Option<u64>> {
         Ok(self.open()?.1.limits.get(name).and_then(Value::as_u64))
     }
 
@@ -171,11 +184,18 @@ impl Session {
     }
 
     /// A new connection, to a broker that is started if need be.
-    pub(super) fn greet(&self, hello: &Hello) -> Result<(Client, Greeting)> {
+    pub(crate) fn greet(&self, hello: &Hello) -> Result<(Client, Greeting)> {
+        self.open_with(|client| client.hello(hello))
+    }
+
+    pub(crate) fn open_with(
+        &self,
+        greet: impl Fn(&mut Client) -> Result<Greeting, CallError>,
+    ) -> Result<(Client, Greeting)> {
         let start = Instant::now();
         loop {
             match Client::connect(&self.dir)
-                .and_then(|mut client| client.hello(hello).map(|it| (client, it)))
+                .and_then(|mut client| greet(&mut client).map(|it| (client, it)))
             {
                 Err(CallError::Absent) if start.elapsed() < RETRYING => daemon::start_on_demand()?,
                 Err(CallError::Closed) if start.elapsed() < RETRYING => {
@@ -196,7 +216,8 @@ impl Session {
     /// Works out who this process is: an agent that it names, a spawned worker, the agent in whose
     /// shell it runs, or else the human.
     fn introduce(&mut self) -> Result<(Client, Greeting)> {
-        let Attestation { lineage, own: attested, .. } = Attestation::current(&self.dir);
+        let Attestation { lineage, own: attested, harness } = Attestation::current(&self.dir);
+        let thread = harness.and_then(|name| variable(Harness::named(&name)?.thread_variable?));
         let grant = variable("SCP_GRANT");
         let task =
             || variable(AGENT_VARIABLE).filter(|_| grant.is_none()).map(|name| as_handle(&name));
@@ -204,6 +225,7 @@ impl Session {
             observe: true,
             attested: attested.clone(),
             grant: grant.clone(),
+            harness_session: thread.clone(),
             ..Hello::default()
         };
         let claim = Claim { lineage: lineage.clone(), ..Claim::default() };
@@ -240,7 +262,7 @@ impl Session {
                 Err(error) => return Err(error),
             }
         };
-        let hello = Hello { brief: !self.stays, ..hello };
+        let hello = Hello { brief: !self.stays, harness_session: thread, ..hello };
         let open = self.greet(&hello)?;
         if let Some((_, made)) = open
             .1

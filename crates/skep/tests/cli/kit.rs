@@ -17,7 +17,8 @@ pub(crate) fn repository(path: &str) -> String {
 }
 
 pub(crate) struct Project {
-    folder: TempDir,
+    _scratch: TempDir,
+    folder: PathBuf,
     variables: Vec<(String, String)>,
 }
 
@@ -78,7 +79,30 @@ impl Project {
     }
 
     pub(crate) fn empty() -> Self {
-        Self { folder: TempDir::new().expect("a scratch folder"), variables: Vec::new() }
+        let scratch = TempDir::new().expect("a scratch folder");
+        let folder = scratch.path().to_owned();
+        let [relay, config, state] =
+            ["relay", "config", "state"].map(|it| folder.join(it).display().to_string());
+        let project = Self { _scratch: scratch, folder, variables: Vec::new() };
+        project.with("SCP_DIR", &relay).with("XDG_CONFIG_HOME", &config).with("SKEP_HOME", &state)
+    }
+
+    /// One whose user has a home of their own, `../home`, with everything in its usual place.
+    pub(crate) fn apart() -> Self {
+        let scratch = TempDir::with_prefix("skep-test-").expect("a scratch folder");
+        let top = scratch.path().canonicalize().expect("it exists");
+        let (folder, home) = (top.join("project"), top.join("home"));
+        [&folder, &home].into_iter().try_for_each(fs::create_dir).expect("the folder is writable");
+        Self { _scratch: scratch, folder, variables: Vec::new() }
+            .with("HOME", &home.to_string_lossy())
+    }
+
+    pub(crate) fn in_repository(self) -> Self {
+        let who = "[user]\nname = Test\nemail = test@example.com\n";
+        self.execute("git", &["init", "--quiet", "--initial-branch=main"]).expect(0);
+        self.write(".git/config", &format!("{}\n{who}", self.lines(".git/config").join("\n")));
+        self.execute("git", &["commit", "--quiet", "--allow-empty", "--message=Begin"]).expect(0);
+        self
     }
 
     pub(crate) fn with(mut self, variable: &str, value: &str) -> Self {
@@ -87,11 +111,12 @@ impl Project {
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.join(name)
     }
 
     pub(crate) fn write(&self, name: &str, text: &str) {
         let text = text.replace("AGENTS/", &repository("crates/skep/tests/agents/"));
+        self.path(name).parent().map(fs::create_dir_all);
         fs::write(self.path(name), text).expect("the folder is writable");
     }
 
@@ -106,12 +131,11 @@ impl Project {
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
+        command.current_dir(&self.folder).stdin(Stdio::null()).env_clear();
         command.envs(
             ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
         );
-        command.env("SCP_DIR", self.path("relay")).env("XDG_CONFIG_HOME", self.path("config"));
-        command.env("SKEP_HOME", self.path("state")).envs(self.variables.iter().cloned());
+        command.envs(self.variables.iter().cloned());
         command
     }
 

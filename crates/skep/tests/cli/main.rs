@@ -11,6 +11,7 @@ mod models;
 mod outside;
 mod planner;
 mod processes;
+mod programs;
 mod providers;
 mod questions;
 mod relay;

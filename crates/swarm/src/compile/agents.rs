@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use serde::Deserialize;
 use serde_json::Value;
-use skep_protocol::Target;
+use skep_protocol::{HARNESSES, Target};
 
 use super::checker::Checker;
-use crate::file::{AgentFields, McpFields, ModelFields, SwarmFile};
+use crate::file::{AgentFields, Backend, McpFields, ModelFields, SwarmFile};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
-use crate::{Agent, AgentKind, Model, Name, Schema, Server, Swarm, Template, unknown};
+use crate::{Agent, AgentKind, CodingAgent, Model, Name, Schema, Server, Swarm, Template, unknown};
 
 pub(super) const NO_DEFAULT_MODEL: &str =
     "this needs a model: declare `models.default`, or pass `--model provider/name`";
@@ -119,7 +120,22 @@ impl Compiler<'_> {
     fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
         let trail = Trail::default().to("models").to(name);
         let fields: ModelFields = self.checker.fields(json, &trail)?;
-        let usual_key = fields.provider.key_variable().filter(|_| fields.base_url.is_none());
+        let usual_key = match fields.provider {
+            Backend::Api(_) if fields.name.is_none() => {
+                return self.checker.refuse(&trail, "missing field `name`");
+            }
+            Backend::Api(provider) => provider.key_variable().filter(|_| fields.base_url.is_none()),
+            Backend::Harness(_) => {
+                let stray = [
+                    ("base_url", fields.base_url.is_some()),
+                    ("key_env", fields.key_env.is_some()),
+                    ("temperature", fields.temperature.is_some()),
+                    ("max_tokens", fields.max_tokens.is_some()),
+                ];
+                self.checker.forbid(&trail, "for a harness, which has its own settings", &stray);
+                None
+            }
+        };
         let key_env = fields.key_env.or(usual_key.map(str::to_owned));
         if key_env.as_ref().is_some_and(|name| super::is_identifier(name).is_err()) {
             let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";
@@ -129,7 +145,7 @@ impl Compiler<'_> {
         self.variables.needed.extend(key_env.clone());
         Some(Model {
             provider: fields.provider,
-            name: self.text(&fields.name, &trail.to("name"), Moment::Start)?,
+            name: fields.name.and_then(|name| self.text(&name, &trail.to("name"), Moment::Start)),
             base_url: fields
                 .base_url
                 .and_then(|u| self.text(&u, &trail.to("base_url"), Moment::Start)),
@@ -165,7 +181,7 @@ impl Compiler<'_> {
             |field, json: Option<Value>| self.checker.accept(&trail.to(field), Schema::new(json?));
         let input_schema = schema("input_schema", fields.input_schema);
         let output_schema = schema("output_schema", fields.output_schema);
-        let per_task = matches!(kind, AgentKind::Command { .. });
+        let per_task = matches!(kind, AgentKind::Command { .. } | AgentKind::Harness(_));
         let moment = if per_task { Moment::Task } else { Moment::Start };
         Some(Agent {
             name: name.to_owned(),
@@ -182,20 +198,21 @@ impl Compiler<'_> {
     }
 
     fn kind(&mut self, name: &str, fields: &AgentFields, trail: &Trail) -> Option<AgentKind> {
-        match (&fields.command, &fields.worker, &fields.mcp, &fields.model, &fields.swarm) {
-            (Some(argv), None, None, None, None) => Some(AgentKind::Command {
+        let AgentFields { command, worker, mcp, model, swarm, harness, .. } = fields;
+        match (command, worker, mcp, model, swarm, harness) {
+            (Some(argv), None, None, None, None, None) => Some(AgentKind::Command {
                 argv: self.argv(argv, &trail.to("command"), Moment::Task)?,
                 output: fields.output.unwrap_or_default(),
             }),
-            (None, Some(argv), None, None, None) => Some(AgentKind::Worker {
+            (None, Some(argv), None, None, None, None) => Some(AgentKind::Worker {
                 argv: self.argv(argv, &trail.to("worker"), Moment::Start)?,
                 idle: fields.idle.map_or(DEFAULT_IDLE, |period| period.0),
                 heartbeat: fields.heartbeat.map(|period| period.0),
             }),
-            (None, None, Some(mcp), None, None) => {
+            (None, None, Some(mcp), None, None, None) => {
                 self.server(mcp, &trail.to("mcp")).map(AgentKind::Mcp)
             }
-            (None, None, None, Some(model), None) => {
+            (None, None, None, Some(model), None, None) => {
                 if !self.file.models.contains_key(model) {
                     let why = match model.as_str() {
                         Swarm::DEFAULT_MODEL => NO_DEFAULT_MODEL.to_owned(),
@@ -203,21 +220,60 @@ impl Compiler<'_> {
                     };
                     self.checker.report(&trail.to("model"), why);
                 }
+                let provider = self
+                    .file
+                    .models
+                    .get(model)
+                    .and_then(|it| Backend::deserialize(&it["provider"]).ok());
+                if matches!(provider, Some(Backend::Harness(_))) && !fields.tools.is_empty() {
+                    let why = "a harness that serves as a model calls no `tools`; give this agent a model with an API";
+                    self.checker.report(&trail.to("tools"), why);
+                }
                 let instructions = (fields.instructions.as_ref())
                     .and_then(|text| self.text(text, &trail.to("instructions"), Moment::Task));
                 let max_turns = fields.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
                 Some(AgentKind::Model { model: model.clone(), instructions, max_turns })
             }
-            (None, None, None, None, Some(_)) => match self.children.get(name) {
+            (None, None, None, None, Some(_), None) => match self.children.get(name) {
                 Some(child) => Some(AgentKind::Swarm(*child)),
                 None => self.checker.refuse(trail, "its swarm was not loaded"),
             },
+            (None, None, None, None, None, Some(harness)) => {
+                self.coding_agent(harness, fields, trail).map(AgentKind::Harness)
+            }
             _ => {
-                let why =
-                    "an agent has exactly one of `command`, `worker`, `mcp`, `model` and `swarm`";
+                let why = "an agent has exactly one of `command`, `worker`, `mcp`, `model`, \
+                           `harness` and `swarm`";
                 self.checker.refuse(trail, why)
             }
         }
+    }
+
+    fn coding_agent(
+        &mut self,
+        harness: &Value,
+        fields: &AgentFields,
+        trail: &Trail,
+    ) -> Option<CodingAgent> {
+        let (argv, at) = (
+            harness.as_array().map_or(std::slice::from_ref(harness), |it| it),
+            trail.to("harness"),
+        );
+        let name = argv.first().map(skep_protocol::value::as_text).unwrap_or_default();
+        if !HARNESSES.contains(&&*name) {
+            return self.checker.refuse(&at, unknown("harness", &name, HARNESSES));
+        }
+        let argv = self.argv(argv, &at, Moment::Start)?;
+        let mut text = |field, text: &Option<String>| {
+            self.text(text.as_ref()?, &trail.to(field), Moment::Task)
+        };
+        Some(CodingAgent {
+            argv,
+            instructions: text("instructions", &fields.instructions),
+            folder: text("folder", &fields.folder),
+            worktree: fields.worktree,
+            allow_edits: fields.allow_edits,
+        })
     }
 
     fn server(&mut self, fields: &McpFields, trail: &Trail) -> Option<Server> {
@@ -243,15 +299,20 @@ impl Compiler<'_> {
         let worker = matches!(kind, AgentKind::Worker { .. });
         let model = matches!(kind, AgentKind::Model { .. });
         let swarm = matches!(kind, AgentKind::Swarm(_));
-        let process = command || worker || matches!(kind, AgentKind::Mcp(Server::Stdio { .. }));
+        let harness = matches!(kind, AgentKind::Harness(_));
+        let process =
+            command || worker || harness || matches!(kind, AgentKind::Mcp(Server::Stdio { .. }));
         let stray = [
             ("output", fields.output.is_some() && !command),
             ("idle", fields.idle.is_some() && !worker),
             ("heartbeat", fields.heartbeat.is_some() && !worker),
-            ("instructions", fields.instructions.is_some() && !model),
+            ("instructions", fields.instructions.is_some() && !model && !harness),
             ("max_turns", fields.max_turns.is_some() && !model),
             ("env", !fields.env.is_empty() && !process),
-            ("tools", !fields.tools.is_empty() && swarm),
+            ("tools", !fields.tools.is_empty() && (swarm || harness)),
+            ("folder", fields.folder.is_some() && !harness),
+            ("worktree", fields.worktree && !harness),
+            ("allow_edits", fields.allow_edits && !harness),
         ];
         self.checker.forbid(trail, "for this kind of agent", &stray);
     }

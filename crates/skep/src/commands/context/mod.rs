@@ -8,21 +8,23 @@ use anyhow::{Context as _, Result, bail};
 use serde::Deserialize;
 use serde_json::json;
 use skep_agents::TaskClient;
+use skep_harness::Harness;
+use skep_protocol::scp::EndpointView;
 use skep_protocol::{Change, Entry, Kind, Place, Update, value};
 use skep_store::{RunId, Version};
 use skep_swarm::Glob;
 
-use self::source::Source;
+pub(crate) use self::source::Source;
 use crate::exit::usage;
-use crate::{disk, home, print, style};
+use crate::{disk, home, print, relay, style};
 
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Inside a task, these act on its run, within the step's `reads` and `writes`; \
-    `shared:KEY` names the lasting space. Outside, they act on the shared space of the swarm in \
-    this folder, unless --run or --swarm says otherwise."
+    after_help = "These act on the keys of this git repository, which all of its worktrees share. \
+    `shared:KEY` names a key of the swarm in this folder, as any key does outside a repository. Inside \
+    a task, they act on its run, within the step's `reads` and `writes`."
 )]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -54,8 +56,16 @@ enum Command {
         #[arg(default_value = "*")]
         glob: String,
     },
-    /// Print changes to the matching keys as they are made
+    /// Print changes as they are made. A coding agent is told at its turn boundaries instead
     Watch {
+        #[arg(default_value = "*")]
+        glob: String,
+        /// Print them, even for a coding agent
+        #[arg(long)]
+        follow: bool,
+    },
+    /// Stop telling this coding agent of changes
+    Unwatch {
         #[arg(default_value = "*")]
         glob: String,
     },
@@ -107,16 +117,18 @@ impl Command {
             Self::Get { key } | Self::Put(Put { key, .. }) => key.to_string(),
             Self::List { prefix: text }
             | Self::History { glob: text }
-            | Self::Watch { glob: text } => text.clone(),
+            | Self::Watch { glob: text, .. }
+            | Self::Unwatch { glob: text } => text.clone(),
         }
     }
 }
 
 impl Args {
-    pub(super) async fn execute(self) -> Result<()> {
+    /// `acting` is the handle that `--as` gave.
+    pub(super) async fn execute(self, acting: Option<String>) -> Result<()> {
         match TaskClient::from_environment() {
             Some(client) if self.run.is_none() && self.swarm.is_none() => self.inside(&client),
-            _ => self.outside().await,
+            _ => self.outside(acting).await.map_err(point_to_tools),
         }
     }
 
@@ -136,25 +148,43 @@ impl Args {
                 let listing = request(Kind::MemoryQuery, json!({ "prefix": prefix }))?;
                 show_entries(&Vec::deserialize(&listing["entries"])?, self.json)
             }
-            Command::History { .. } | Command::Watch { .. } => {
+            Command::History { .. } | Command::Watch { .. } | Command::Unwatch { .. } => {
                 bail!("a task can get, put and list; to follow changes, give its step a `watch`")
             }
         }
     }
 
-    async fn outside(self) -> Result<()> {
-        home::require_person("reaching the store without a task's token")?;
+    async fn outside(self, acting: Option<String>) -> Result<()> {
+        home::refuse_task("reaching the store without a task's token")?;
         let subject = self.command.subject();
         let (space, subject) = skep_protocol::Space::split(&subject);
-        let mut source = Source::open(self.run.as_ref(), self.swarm.as_deref(), space).await?;
+        let mut source = Source::open(
+            self.run.as_ref(),
+            self.swarm.as_deref(),
+            space,
+            &std::env::current_dir()?,
+        )
+        .await?;
         match self.command {
             Command::Get { key } => show_entry(&source.get(&key.key).await?, self.json),
-            Command::Put(put) => print::json(&source.put(put.update()?).await?),
+            Command::Put(put) => {
+                let writer = relay::agent(acting)?.map_or("human".into(), |it| it.address);
+                print::json(&source.put(put.update()?, &writer).await?)
+            }
             Command::List { .. } => show_entries(&source.list(subject).await?, self.json),
             Command::History { .. } => {
                 show_changes(&mut source, subject, 0, self.json).await.map(drop)
             }
-            Command::Watch { .. } => {
+            Command::Unwatch { .. } => {
+                let me = relay::agent(acting)?.context("only a coding agent has watches to end")?;
+                print::text(&source.watch(&me, subject, false).await?)
+            }
+            Command::Watch { follow, .. } => {
+                let is_hooked =
+                    |it: &EndpointView| it.harness.as_deref().and_then(Harness::named).is_some();
+                if !follow && let Some(me) = relay::agent(acting)?.filter(is_hooked) {
+                    return print::text(&source.watch(&me, subject, true).await?);
+                }
                 let mut position = source.position().await?;
                 while !source.has_ended() {
                     tokio::time::sleep(POLL).await;
@@ -163,6 +193,15 @@ impl Args {
                 Ok(())
             }
         }
+    }
+}
+
+/// A harness's sandbox keeps its shells from the store.
+fn point_to_tools(error: anyhow::Error) -> anyhow::Error {
+    let mut marks = Harness::ALL.into_iter().flat_map(|it| it.session_variables);
+    match error.is::<skep_store::Error>() && marks.any(|name| std::env::var_os(name).is_some()) {
+        true => error.context("in a sandbox, use the MCP tools context_get and context_put"),
+        false => error,
     }
 }
 

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 use skep_engine::{Reader, Runs};
+use skep_protocol::scp::EndpointView;
 use skep_protocol::{Entry, Key, Space, Update};
 use skep_store::{RunId, Version, Write};
+use skep_workspace::{Watches, Workspace};
 
 use crate::exit::usage;
 use crate::{disk, home};
 
-pub(super) struct Source {
+pub(crate) struct Source {
     runs: Runs,
     keys: Keys,
 }
@@ -19,46 +21,83 @@ enum Keys {
     Run(Box<Reader>),
     /// With the swarm's name.
     Shared(String),
+    /// With the name of its space.
+    Workspace(String),
 }
 
 impl Source {
-    pub(super) async fn open(
+    pub(crate) async fn open(
         run: Option<&RunId>,
         swarm: Option<&str>,
         space: Space,
+        here: &Path,
     ) -> Result<Self> {
         let runs = home::runs()?;
-        let name_at = |path: &str| {
-            disk::load_swarm(path.as_ref(), None).map(|bundle| bundle.main().name.clone())
-        };
+        let name_at =
+            |path: &Path| disk::load_swarm(path, None).map(|bundle| bundle.main().name.clone());
         let keys = match (run, swarm) {
             (Some(id), _) if space == Space::Run => {
                 Keys::Run(runs.read(id, |_, _| {}).await?.into())
             }
             (Some(id), _) => Keys::Shared(runs.store().run(id).await?.swarm),
-            (None, Some(path)) if Path::new(path).exists() => Keys::Shared(name_at(path)?),
+            (None, Some(path)) if Path::new(path).exists() => Keys::Shared(name_at(path.as_ref())?),
             (None, Some(name))
                 if name.contains(['/', '.']) && runs.store().position(name).await? == 0 =>
             {
                 return Err(usage(format!("there is no swarm at `{name}`, and none of that name")));
             }
             (None, Some(name)) => Keys::Shared(name.to_owned()),
-            (None, None) => Keys::Shared(name_at(".").map_err(|why| {
-                usage(format!("name the keys' owner with --run ID or --swarm PATH ({why})"))
-            })?),
+            (None, None) => {
+                let workspace = Workspace::around(here);
+                let is_swarms =
+                    space == Space::Shared || (!workspace.is_repository() && disk::has_swarm(here));
+                let nameless = |why| {
+                    usage(format!("name the keys' owner with --run ID or --swarm PATH ({why})"))
+                };
+                match is_swarms {
+                    true => Keys::Shared(name_at(here).map_err(nameless)?),
+                    false => Keys::Workspace(workspace.space()),
+                }
+            }
         };
         Ok(Self { runs, keys })
     }
 
-    pub(super) async fn get(&self, key: &Key) -> Result<Entry> {
+    pub(crate) async fn get(&self, key: &Key) -> Result<Entry> {
         match &self.keys {
             Keys::Run(reader) => Ok(reader.run.context_entry(key)),
-            Keys::Shared(space) => Ok(self.runs.store().get(space, key).await?),
+            Keys::Shared(space) | Keys::Workspace(space) => {
+                Ok(self.named(self.runs.store().get(space, key).await?))
+            }
         }
     }
 
-    pub(super) async fn put(&self, update: Update) -> Result<u64> {
-        let Keys::Shared(space) = &self.keys else {
+    /// A workspace's keys have no `shared:` before them, since that names a swarm's.
+    fn named(&self, mut entry: Entry) -> Entry {
+        if matches!(self.keys, Keys::Workspace(_)) {
+            entry.key.space = Space::Run;
+        }
+        entry
+    }
+
+    /// Has an agent told, at its turn boundaries, of what others change from now on; or no longer.
+    pub(crate) async fn watch(&self, me: &EndpointView, glob: &str, is_on: bool) -> Result<String> {
+        let (Keys::Shared(space) | Keys::Workspace(space)) = &self.keys else {
+            return Err(usage("a run's context is followed with `skep context watch --follow`"));
+        };
+        let watches = Watches::of(&home::folder()?, &me.id);
+        if is_on {
+            watches.add(space, glob, self.position().await?)?;
+            return Ok(format!(
+                "You hear of changes to `{glob}` after your tool calls and prompts."
+            ));
+        }
+        anyhow::ensure!(watches.remove(space, glob)?, "you do not watch `{glob}`");
+        Ok(format!("You no longer watch `{glob}`."))
+    }
+
+    pub(crate) async fn put(&self, update: Update, writer: &str) -> Result<u64> {
+        let (Keys::Shared(space) | Keys::Workspace(space)) = &self.keys else {
             return Err(usage(
                 "only a run's own tasks write its context; `shared:KEY` names the swarm's lasting space",
             ));
@@ -66,14 +105,14 @@ impl Source {
         Ok(self
             .runs
             .store()
-            .write(space, Write { updates: vec![update], writer: "human".into(), lease: None })
+            .write(space, Write { updates: vec![update], writer: writer.into(), lease: None })
             .await??)
     }
 
-    pub(super) async fn list(&self, prefix: &str) -> Result<Vec<Entry>> {
+    pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Entry>> {
         let space = match &self.keys {
             Keys::Run(reader) => return Ok(reader.run.context_entries(prefix).collect()),
-            Keys::Shared(space) => space,
+            Keys::Shared(space) | Keys::Workspace(space) => space,
         };
         let mut entries: Vec<Entry> = Vec::new();
         loop {
@@ -85,12 +124,12 @@ impl Source {
             if page.is_empty() {
                 return Ok(entries);
             }
-            entries.extend(page);
+            entries.extend(page.into_iter().map(|entry| self.named(entry)));
         }
     }
 
     /// A page of the changes after a position, to one key or to any.
-    pub(super) async fn history(&mut self, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
+    pub(crate) async fn history(&mut self, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
         match &mut self.keys {
             Keys::Run(reader) => {
                 self.runs.catch_up(reader, |_, _| {}).await?;
@@ -100,20 +139,24 @@ impl Source {
                     .filter(|change| key.is_none_or(|key| *key == change.key))
                     .collect())
             }
-            Keys::Shared(space) => Ok(self.runs.store().history(space, key, after).await?),
+            Keys::Shared(space) | Keys::Workspace(space) => {
+                Ok(self.runs.store().history(space, key, after).await?)
+            }
         }
     }
 
     /// The position of the newest change.
-    pub(super) async fn position(&self) -> Result<u64> {
+    pub(crate) async fn position(&self) -> Result<u64> {
         match &self.keys {
             Keys::Run(reader) => Ok(reader.run.context_history(0).count() as u64),
-            Keys::Shared(space) => Ok(self.runs.store().position(space).await?),
+            Keys::Shared(space) | Keys::Workspace(space) => {
+                Ok(self.runs.store().position(space).await?)
+            }
         }
     }
 
     /// Whether no key will change again.
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         matches!(&self.keys, Keys::Run(reader) if reader.run.status().is_final())
     }
 }

@@ -35,9 +35,9 @@ const POLICY: &str = "config/skep/policy.json";
 const LIMITS: &str = "config/skep/limits.json";
 
 /// A project whose broker and workers end with the test.
-struct Relay {
+pub(crate) struct Relay {
     project: Project,
-    dir: RelayDir,
+    pub(crate) dir: RelayDir,
 }
 
 impl Deref for Relay {
@@ -61,20 +61,27 @@ impl Relay {
         Self { project: project.with("NO_COLOR", "1"), dir }
     }
 
+    /// For a project that is [`Project::apart`].
+    pub(crate) fn beside(project: Project) -> Self {
+        let home = project.path("../home").canonicalize().expect("it has a home");
+        let dir = RelayDir::at(&home.join(".local/state/scp")).expect("the path is absolute");
+        Self { project: project.with("NO_COLOR", "1"), dir }
+    }
+
     /// Makes root agents, and starts a broker if none runs.
-    fn enrol(&self, handles: &[&str]) {
+    pub(crate) fn enrol(&self, handles: &[&str]) {
         for handle in handles {
             self.by(handle, &["whoami"]).expect(0);
         }
     }
 
     /// Runs a command as an agent.
-    fn by(&self, handle: &str, args: &[&str]) -> Ended {
+    pub(crate) fn by(&self, handle: &str, args: &[&str]) -> Ended {
         self.skep(&[&["--as", handle], args].concat())
     }
 
     /// Runs a command as the human at a terminal. Both of its streams are in `stdout`.
-    fn at_terminal(&self, args: &[&str]) -> Ended {
+    pub(crate) fn at_terminal(&self, args: &[&str]) -> Ended {
         let script = repository("crates/skep/tests/agents/terminal.py");
         let ended = self.execute("python3", &[&[&script, "[]", SKEP], args].concat());
         Ended { stdout: ended.stdout.replace("\r\n", "\n"), ..ended }
@@ -92,7 +99,7 @@ impl Relay {
     }
 
     /// Reads an agent's inbox, and returns the bodies.
-    fn read(&self, handle: &str) -> Vec<String> {
+    pub(crate) fn read(&self, handle: &str) -> Vec<String> {
         bodies(&self.by(handle, &["inbox", "--json"]).expect(0).json())
     }
 
@@ -126,7 +133,7 @@ impl Relay {
     }
 
     /// The id of the process that answers on the socket.
-    fn broker(&self) -> Option<u32> {
+    pub(crate) fn broker(&self) -> Option<u32> {
         let (_, greeting) = self.greet(json!({ "observe": true })).ok()?;
         greeting["broker"]["pid"].as_u64()?.try_into().ok()
     }
@@ -174,7 +181,7 @@ fn bodies(inbox: &Value) -> Vec<String> {
 }
 
 /// Without the ids and times that differ from one run to the next.
-fn steady(output: &str) -> String {
+pub(crate) fn steady(output: &str) -> String {
     let varying = [
         (r"\b(msg|thr|hold|ep)_[0-9a-z]{25}\b", "${1}_ID"),
         (r"\bcap_[0-9a-f]{8}\b", "cap_XXXXXXXX"),

@@ -1,0 +1,72 @@
+//! A tool call, whatever the harness.
+
+use serde_json::Value;
+use skep_protocol::scp::clean;
+
+const PATH_FIELDS: [&str; 4] = ["file_path", "filePath", "path", "notebook_path"];
+const PATCH_HEADERS: [&str; 4] =
+    ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub(crate) tool: String,
+    pub(crate) input: Value,
+}
+
+impl Call {
+    fn field(&self, names: &[&str]) -> Option<&str> {
+        names.iter().find_map(|name| self.input[name].as_str())
+    }
+
+    /// The files that it names, in a field or in a patch.
+    pub(crate) fn files(&self) -> Vec<&str> {
+        if let Some(path) = self.field(&PATH_FIELDS) {
+            return vec![path];
+        }
+        let fields = self.input.as_object().into_iter().flat_map(|fields| fields.values());
+        let lines = fields.chain([&self.input]).filter_map(Value::as_str).flat_map(str::lines);
+        lines.filter_map(|line| PATCH_HEADERS.iter().find_map(|it| line.strip_prefix(it))).collect()
+    }
+
+    /// A file's name, a program's, a subagent's type or a host. Never an argument (8.2).
+    pub(crate) fn summary(&self) -> Option<String> {
+        let program = || {
+            let command = self.field(&["command", "cmd"])?;
+            let script = command.split_once(" -lc ").map_or(command, |(_, script)| script);
+            let words = shlex::Shlex::new(script.trim_matches(['\'', '"']));
+            words.take(16).find(|word| !word.contains('='))
+        };
+        let host = || self.field(&["url"])?.split(['/', '?', '#']).nth(2)?.rsplit('@').next();
+        let named = self.field(&["subagent_type", "agent_type", "agent_name"]).or_else(host);
+        let path = self.files().first().copied().or(named).map(str::to_owned).or_else(program)?;
+        Some(clean::summary(path.rsplit('/').next()?, 120))
+    }
+}
+
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(clean::head(&self.tool, 64))?;
+        self.summary().map_or(Ok(()), |summary| write!(f, " ({summary})"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_summary_has_no_argument() {
+        for (input, expected) in [
+            (json!({ "command": "KEY='a b' /usr/bin/curl -u me:secret x" }), Some("curl")),
+            (json!({ "command": "/bin/bash -lc 'cargo test --all'" }), Some("cargo")),
+            (json!({ "file_path": "/repo/src/lib.rs", "content": "x" }), Some("lib.rs")),
+            (json!({ "command": "*** Begin Patch\n*** Update File: a/b.rs\n" }), Some("b.rs")),
+            (json!({ "url": "https://me:secret@example.com?q=1" }), Some("example.com")),
+            (json!({ "query": "private" }), None),
+        ] {
+            assert_eq!(Call { tool: "t".into(), input }.summary().as_deref(), expected);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! All that skep knows of a harness. To add one, write its module in `kinds`, and name it there
+//! and in [`skep_protocol::HARNESSES`].
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use skep_relay::unix::variable;
+
+use crate::doctor::Finding;
+use crate::install::{Loan, Part, Site};
+use crate::{Transcript, kinds};
+
+type Words = &'static [&'static str];
+
+#[derive(Debug)]
+pub struct Harness {
+    /// Its program, and its name on the relay.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// The variable that moves its settings, and what follows that variable's value.
+    pub(crate) home_variable: (&'static str, &'static str),
+    /// Its settings' usual folder, from the user's home.
+    pub(crate) usual_home: &'static str,
+    /// How the variables start that choose its account and its model.
+    pub own_variables: Words,
+    /// The variables that name one of its sessions.
+    pub session_variables: Words,
+    /// Set if one process serves many sessions: the variable that tells its shells which is theirs.
+    pub thread_variable: Option<&'static str>,
+    /// A project's files and folders from which it takes permissions, or programs to start.
+    pub project_settings: Words,
+    /// The most that it passes on whole of a stop's reason or of a tool's result.
+    pub long_bytes: usize,
+    /// What a person still has to do after `skep hooks install`.
+    pub after_install: Option<&'static str>,
+    pub(crate) hooks: Hooks,
+    pub(crate) wake: Option<Wake>,
+    pub(crate) headless: Headless,
+    /// What `skep hooks install` adds.
+    pub(crate) parts: fn(&Site) -> Vec<Part>,
+    /// The same for one launch, with files in the given folder.
+    pub(crate) loan: fn(&Site, &Path) -> Loan,
+    /// What `skep doctor` checks in this harness alone.
+    pub(crate) examine: fn(&Site) -> Vec<Finding>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Hooks {
+    pub(crate) events: &'static [(&'static str, Point)],
+    /// Whether context goes inside `hookSpecificOutput`.
+    pub(crate) nests: bool,
+    /// How many stops it lets a hook hold in one turn.
+    pub(crate) stop_cap: Option<u64>,
+    /// Its tools that write files.
+    pub(crate) editors: Words,
+    /// The tool that runs a subagent, if nothing marks that subagent's hooks.
+    pub(crate) unmarked_delegate: Option<&'static str>,
+}
+
+/// A delivery point (8.2).
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Point {
+    Start,
+    Prompt,
+    /// After a tool call.
+    Tool,
+    /// Before a call of [`Hooks::unmarked_delegate`].
+    Delegate,
+    Stop,
+    SubagentStop,
+    End,
+}
+
+/// How an idle session is given a turn.
+#[derive(Debug)]
+pub(crate) struct Wake {
+    /// Its name on the relay (11.1).
+    pub(crate) via: &'static str,
+    /// Whether a session of this process can be woken.
+    pub(crate) reaches: fn(u32) -> bool,
+    pub(crate) means: Means,
+}
+
+#[derive(Debug)]
+pub(crate) enum Means {
+    /// The harness runs the waiter, which ends by writing to standard error and exiting 2.
+    ExitCode,
+    /// A plugin runs the waiter, and reads its standard output.
+    Output,
+    /// skep's hooks leave a waiter behind. It calls this with the session's id and the words.
+    Call(fn(&str, &str) -> std::io::Result<()>),
+}
+
+/// How it runs one task, which comes on standard input. Among the words, `NAME=value` in capitals
+/// is a variable.
+#[derive(Debug)]
+pub(crate) struct Headless {
+    /// The words by which a user asks for this.
+    pub(crate) signs: Words,
+    /// skep's own, which also have it print lines of JSON.
+    pub(crate) words: Words,
+    /// Lets it edit the files in its folder.
+    pub(crate) edits: Words,
+    /// Makes it ask before it writes or runs, if by default it does not.
+    pub(crate) careful: Words,
+    /// Makes it a plain model, as far as it can be one.
+    pub(crate) plain: Words,
+    /// Stands before the id of a session to go on with.
+    pub(crate) resume: &'static str,
+    /// Takes in one of those lines.
+    pub(crate) read: fn(&mut Transcript, &Value),
+}
+
+impl Harness {
+    pub const ALL: [&'static Self; 6] = kinds::ALL;
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::ALL.into_iter().find(|harness| harness.name == name)
+    }
+
+    pub fn home_variable(&self) -> &'static str {
+        self.home_variable.0
+    }
+
+    /// The folder of the user's settings.
+    pub fn home(&self) -> Option<PathBuf> {
+        let (name, rest) = self.home_variable;
+        let moved = variable(name).map(|folder| Path::new(&folder).join(rest));
+        let home = moved.or_else(|| Some(Path::new(&variable("HOME")?).join(self.usual_home)))?;
+        Some(std::path::absolute(home).ok()?.components().collect())
+    }
+
+    /// Where it is on the `PATH`.
+    pub fn program(&self) -> Option<PathBuf> {
+        which::which(self.name).ok()
+    }
+
+    pub fn can_be_woken(&self) -> bool {
+        self.wake.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn swarm_files_know_every_harness() {
+        assert_eq!(Harness::ALL.map(|harness| harness.name), skep_protocol::HARNESSES);
+    }
+}

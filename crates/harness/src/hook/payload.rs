@@ -1,0 +1,75 @@
+//! What a harness writes to a hook's standard input. The names of its fields differ a little.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use skep_protocol::scp::Subagent;
+
+use super::Result;
+use crate::call::Call;
+
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub(super) struct Payload {
+    pub(super) event: Option<String>,
+    pub(super) session: String,
+    pub(super) transcript: Option<String>,
+    pub(super) cwd: Option<String>,
+    /// Why a session starts or ends.
+    pub(super) reason: Option<String>,
+    pub(super) prompt: Option<String>,
+    pub(super) answer: Option<String>,
+    pub(super) calls: Vec<Call>,
+    pub(super) subagent: Option<Subagent>,
+}
+
+/// Fields are read one by one. A tool's result is never parsed: it can be large, and is often cut
+/// in the middle of a surrogate pair.
+#[derive(Deserialize)]
+struct Fields<'a>(#[serde(borrow)] HashMap<String, &'a RawValue>);
+
+impl<'a> Fields<'a> {
+    fn get<T: Deserialize<'a>>(&self, names: &[&str]) -> Option<T> {
+        names.iter().find_map(|name| serde_json::from_str(self.0.get(*name)?.get()).ok())
+    }
+
+    fn call(&self) -> Option<Call> {
+        let input = self.get(&["tool_input", "toolArgs"]).unwrap_or_default();
+        Some(Call { tool: self.get(&["tool_name", "toolName"])?, input })
+    }
+}
+
+impl Payload {
+    pub(super) fn read() -> Result<Self> {
+        let mut text = String::new();
+        io::stdin().take(MAX_BYTES).read_to_string(&mut text)?;
+        let fields: Fields<'_> = serde_json::from_str(&text)?;
+        let batch: Vec<Fields<'_>> = fields.get(&["tool_calls"]).unwrap_or_default();
+        let subagent = fields.get(&["agent_id", "agentId"]).filter(|id: &String| !id.is_empty());
+        let subagent = subagent.map(|id| Subagent {
+            id: relay_id(id),
+            kind: fields.get(&["agent_type", "agentType"]).filter(|it: &String| it.len() <= 64),
+            stop: false,
+        });
+        Ok(Self {
+            event: fields.get(&["hook_event_name"]),
+            session: fields.get(&["session_id", "sessionId"]).ok_or("no session is named")?,
+            transcript: fields.get(&["transcript_path", "transcriptPath"]),
+            cwd: fields.get(&["cwd"]),
+            reason: fields.get(&["source", "reason"]),
+            prompt: fields.get(&["prompt"]),
+            answer: fields.get(&["last_assistant_message", "prompt_response"]),
+            calls: batch.iter().chain([&fields]).filter_map(Fields::call).collect(),
+            subagent,
+        })
+    }
+}
+
+/// An id that the relay would refuse gets a stand-in (6.9).
+fn relay_id(id: String) -> String {
+    let fits = id.len() <= 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if fits { id } else { skep_protocol::value::hash(&id) }
+}

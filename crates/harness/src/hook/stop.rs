@@ -1,0 +1,180 @@
+//! A session's stop: what holds it (8.5, 8.7), and the wait for its workers (8.6).
+
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{clean, short};
+use skep_relay::unix::variable;
+
+use super::deliver::{MARGIN_BYTES, Offer};
+use super::{Hook, Result, TURN_CHARS, print};
+use crate::page::Page;
+
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// A session that a person sits at, and that cannot be woken later, is not frozen for longer.
+const ATTENDED_WAIT: Duration = Duration::from_secs(60);
+/// One call of `stop_wait`, and the most that it may go on gathering.
+const TURN: Duration = Duration::from_secs(30);
+const GATHERING: Duration = Duration::from_secs(10);
+const LISTED: usize = 5;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Counts {
+    block: bool,
+    forced: bool,
+    awaiting: u64,
+    nudge: Vec<Nudge>,
+    nudge_more: u64,
+    workers: u64,
+    worker_unread: u64,
+    pushes_left: u64,
+    prompts: u64,
+    wakeable: bool,
+}
+
+#[derive(Deserialize)]
+struct Nudge {
+    seq: u64,
+    from: String,
+    id: String,
+    unread: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Push {
+    #[serde(flatten)]
+    offer: Offer,
+    workers: Vec<String>,
+    starting: usize,
+    others: usize,
+    pushes_left: u64,
+    prompted: bool,
+    wakeable: bool,
+}
+
+fn hold(reason: &str) -> Result {
+    print(&json!({ "decision": "block", "reason": reason }))
+}
+
+impl Push {
+    fn outlook(&self) -> String {
+        let running = self.workers.len() + self.starting;
+        let names = self.workers[..self.workers.len().min(LISTED)].join(", ");
+        match (running, self.pushes_left) {
+            (0, _) => "[relay] No worker of yours is running.".into(),
+            (_, ..=1) => format!(
+                "[relay] {running} worker(s) still run, but your stop waits for them no more: use \
+                 relay_inbox with wait_s."
+            ),
+            _ => format!(
+                "[relay] {running} worker(s) still run: {names}. End your turn to wait for them; \
+                 no reply needed."
+            ),
+        }
+    }
+}
+
+impl Hook<'_> {
+    pub(super) fn stop(&mut self) -> Result {
+        self.leave_waiter()?;
+        if let Some(answer) = self.payload.answer.take() {
+            let text = clean::head(&answer, TURN_CHARS);
+            self.tell("peek_turn", json!({ "role": "assistant", "text": text }))?;
+        }
+        let mut result: Value =
+            self.call("inject", json!({ "count": true, "stop": true, "directives": true }))?;
+        let counts = Counts::deserialize(&result)?;
+        if counts.block {
+            result["messages"] = result["directives"].take();
+            return self.hold_for(&counts, &Offer::deserialize(&result)?);
+        }
+        let expects = counts.workers + counts.worker_unread > 0 && counts.pushes_left > 0;
+        match expects.then(|| self.await_workers(&counts)).transpose()?.flatten() {
+            Some(push) if push.prompted => Ok(()),
+            Some(push) => self.hold_with(&push),
+            None => self.record("stop", json!({})),
+        }
+    }
+
+    fn room(&self) -> usize {
+        self.harness.long_bytes - 2 * MARGIN_BYTES
+    }
+
+    fn hold_for(&mut self, counts: &Counts, directives: &Offer) -> Result {
+        let mut page = Page::new(&directives.messages, directives.brief, self.room());
+        if !page.text.is_empty() {
+            page.add("[relay] Apply your parent's instruction before you finish, if you have not.");
+        }
+        let mut lines = Vec::from_iter(counts.forced.then(|| {
+            format!(
+                "{} request(s) require your reply before you stop. Answer with relay_reply; \
+                 relay_inbox has those that you have not read.",
+                counts.awaiting
+            )
+        }));
+        lines.extend(counts.nudge.iter().map(|Nudge { from, id, unread, .. }| {
+            let read = if *unread { " Read it with relay_inbox." } else { "" };
+            format!(
+                "{from} asked you something ({}); reply with relay_reply if it helps, otherwise \
+                 stop.{read}",
+                short(id)
+            )
+        }));
+        lines.extend((counts.nudge_more > 0).then(|| format!("and {} more.", counts.nudge_more)));
+        if !lines.is_empty() {
+            page.add(&format!("[relay] {}", lines.join("\n")));
+        }
+        hold(&page.text)?;
+        let mut receipt = directives.receipt(&page);
+        (receipt["stop"], receipt["restated"]) = (counts.forced.into(), page.shown().into());
+        receipt["nudged"] = counts.nudge.iter().map(|it| it.seq).collect();
+        self.tell("injected", receipt)
+    }
+
+    /// `None` if the turn may end.
+    fn await_workers(&mut self, counts: &Counts) -> Result<Option<Push>> {
+        let usual = if self.seat.is_attended() { ATTENDED_WAIT } else { LONGEST_WAIT };
+        let asked = variable("SCP_PUSH_WAIT").and_then(|seconds| seconds.parse().ok());
+        let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_WAIT);
+        let mut wakeable = counts.wakeable;
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            let wait = if wakeable { Duration::ZERO } else { left.min(TURN) };
+            self.deadline.allow(wait + GATHERING);
+            let params = json!({ "wait_s": wait.as_secs_f64(), "prompts": counts.prompts });
+            let push: Push = match self.call("stop_wait", params) {
+                Err(why) if matches!(why.downcast_ref(), Some(skep_relay::CallError::Closed)) => {
+                    self.reconnect()?;
+                    continue;
+                }
+                push => push?,
+            };
+            if push.prompted || push.offer.is_made() {
+                return Ok(Some(push));
+            }
+            if push.wakeable || push.pushes_left == 0 || push.workers.len() + push.starting == 0 {
+                break;
+            }
+            wakeable = false;
+        }
+        Ok(None)
+    }
+
+    fn hold_with(&mut self, push: &Push) -> Result {
+        let mut page = Page::new(&push.offer.messages, push.offer.brief, self.room());
+        page.add(&push.offer.rest(&page, push.others));
+        page.add(&push.outlook());
+        hold(&page.text)?;
+        let mut receipt = push.offer.receipt(&page);
+        receipt["push"] = true.into();
+        // Near its cap, a harness may drop the reason, so the messages stay in the inbox too.
+        let limit = |name| self.greeting.limits.get(name).and_then(Value::as_u64).unwrap_or(0);
+        let held = limit("pushes").saturating_sub(push.pushes_left) + limit("stopBlocks");
+        if self.harness.hooks.stop_cap.is_some_and(|cap| held >= cap) {
+            receipt["read"] = Value::Null;
+        }
+        self.tell("injected", receipt)
+    }
+}

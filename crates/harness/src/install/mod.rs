@@ -1,0 +1,159 @@
+//! Adding skep to a harness's settings, and taking it out again.
+//!
+//! Only skep's own entries are touched. A file that cannot be parsed is left alone. One that nobody
+//! has changed since the install gets its very bytes back.
+
+mod json;
+mod parts;
+mod toml;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use skep_protocol::value;
+use skep_workspace::ledger;
+
+pub(crate) use self::json::parse;
+use self::parts::Content;
+pub use self::parts::Site;
+pub(crate) use self::parts::{Entry, Loan, Part};
+
+const MAX_BYTES: u64 = 64 << 20;
+const BOM: &str = "\u{feff}";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Aim {
+    Install,
+    Uninstall,
+}
+
+/// A file that cannot be changed.
+#[derive(Debug, thiserror::Error)]
+#[error("{} is left as it is: {why}", path.display())]
+pub struct Fault {
+    pub path: PathBuf,
+    why: String,
+}
+
+/// What is to become of one file. `None` is a file that is not there.
+#[derive(Debug)]
+pub struct Change {
+    pub path: PathBuf,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// What an uninstall would go back to.
+    receipt: Option<Receipt>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Receipt {
+    original: Option<String>,
+    /// The hash of the file as it was installed.
+    installed: String,
+}
+
+type Receipts = BTreeMap<PathBuf, Receipt>;
+
+fn receipts(state: &Path) -> PathBuf {
+    state.join("installed.json")
+}
+
+fn read(path: &Path) -> Result<Option<String>, String> {
+    match fs::metadata(path) {
+        Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if !file.is_file() || file.len() > MAX_BYTES => {
+            Err("it is not a file of at most 64 MiB".into())
+        }
+        _ => fs::read_to_string(path).map(Some).map_err(|why| why.to_string()),
+    }
+}
+
+impl Part {
+    /// The file with skep's entries in it, or without them.
+    fn edit(&self, text: Option<&str>, aim: Aim) -> Result<Option<String>, String> {
+        let whole = text.unwrap_or_default();
+        let (bom, body) = whole.split_at(if whole.starts_with(BOM) { BOM.len() } else { 0 });
+        let edited = match (&self.content, aim) {
+            (Content::Whole(_), _) if text.is_some_and(|it| !it.contains("skep")) => {
+                return Err("skep did not write it; move it away".into());
+            }
+            (Content::Whole(own), Aim::Install) => return Ok(Some(own.clone())),
+            (Content::Whole(_), Aim::Uninstall) => return Ok(None),
+            (_, Aim::Uninstall) if text.is_none() => return Ok(None),
+            (Content::Json(entries), _) => json::edit(body, entries, aim)?,
+            (Content::Toml(entry), _) => toml::edit(body, entry, aim)?,
+        };
+        Ok(Some(format!("{bom}{edited}")))
+    }
+
+    fn plan(&self, state: &Path, aim: Aim) -> Result<Change, String> {
+        let before = read(&self.path)?;
+        let mut receipts: Receipts = ledger::read(&receipts(state)).map_err(|it| it.to_string())?;
+        let hash = before.as_deref().map(value::hash);
+        let untouched =
+            receipts.remove(&self.path).filter(|it| Some(&it.installed) == hash.as_ref());
+        let original = match untouched {
+            Some(receipt) => receipt.original,
+            None => self.edit(before.as_deref(), Aim::Uninstall)?,
+        };
+        let (after, receipt) = match aim {
+            Aim::Uninstall => (original, None),
+            Aim::Install => {
+                let after = self.edit(before.as_deref(), aim)?;
+                let receipt =
+                    after.as_deref().map(|it| Receipt { original, installed: value::hash(it) });
+                (after, receipt)
+            }
+        };
+        Ok(Change { path: self.path.clone(), before, after, receipt })
+    }
+}
+
+/// What installing or uninstalling would do to each of a harness's files. `state` is skep's folder.
+pub fn plan(site: &Site, state: &Path, aim: Aim) -> Result<Vec<Change>, Fault> {
+    let plan = |part: Part| part.plan(state, aim).map_err(|why| Fault { path: part.path, why });
+    (site.harness.parts)(site).into_iter().map(plan).collect()
+}
+
+/// Whether skep is in a harness's settings at all, whichever binary they name.
+pub fn is_present(site: &Site) -> bool {
+    (site.harness.parts)(site).iter().take(1).any(|part| {
+        let text = read(&part.path).ok().flatten();
+        part.edit(text.as_deref(), Aim::Uninstall).is_ok_and(|without| without != text)
+    })
+}
+
+/// The file that a path leads to, which need not exist.
+fn follow(path: &Path) -> PathBuf {
+    let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), next).take(40).last().unwrap_or_default()
+}
+
+impl Change {
+    pub fn is_needed(&self) -> bool {
+        self.before != self.after
+    }
+
+    pub fn apply(&self, state: &Path) -> Result<(), Fault> {
+        let record = |all: &mut Receipts| match self.receipt.clone() {
+            Some(receipt) => all.insert(self.path.clone(), receipt),
+            None => all.remove(&self.path),
+        };
+        let target = follow(&self.path);
+        let write = || match &self.after {
+            _ if !self.is_needed() => Ok(()),
+            _ if read(&target).as_ref() != Ok(&self.before) => {
+                Err(io::Error::other("another program has just changed it; try again"))
+            }
+            _ if target.metadata().is_ok_and(|it| it.permissions().readonly()) => {
+                Err(io::Error::other("it is read-only; `--dry-run` shows what to change by hand"))
+            }
+            Some(text) => ledger::replace(&target, text),
+            None => fs::remove_file(&target),
+        };
+        let applied = write().and_then(|()| ledger::update(&receipts(state), record));
+        applied.map(drop).map_err(|why| Fault { path: self.path.clone(), why: why.to_string() })
+    }
+}

@@ -1,0 +1,144 @@
+//! Claude Code.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use skep_relay::unix::variable;
+
+use crate::doctor::{self, Finding};
+use crate::harness::{Headless, Hooks, Means, Point, Wake};
+use crate::hook::WAIT;
+use crate::install::{Entry, Loan, Part, Site};
+use crate::{Harness, SERVER, Transcript};
+
+/// A waiter is ended after its timeout, and a timer holds at most 24 days.
+const WAITER_SECONDS: u64 = 21 * 86_400;
+
+pub(super) static CLAUDE: Harness = Harness {
+    name: "claude",
+    title: "Claude Code",
+    home_variable: ("CLAUDE_CONFIG_DIR", ""),
+    usual_home: ".claude",
+    own_variables: &["ANTHROPIC_", "CLAUDE_", "AWS_", "CLOUD_ML_", "DISABLE_"],
+    session_variables: &[
+        "CLAUDECODE",
+        "CLAUDE_PID",
+        "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_SESSION_ID",
+        "CLAUDE_CODE_SESSION_ATTENDED",
+        "CLAUDE_CODE_MESSAGING_SOCKET",
+        "CLAUDE_CODE_MESSAGING_TOKEN",
+    ],
+    thread_variable: None,
+    project_settings: &[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
+    long_bytes: 24_000,
+    after_install: None,
+    hooks: Hooks {
+        events: &[
+            ("SessionStart", Point::Start),
+            ("UserPromptSubmit", Point::Prompt),
+            // PostToolUse misses the calls that fail.
+            ("PostToolBatch", Point::Tool),
+            ("Stop", Point::Stop),
+            ("SubagentStop", Point::SubagentStop),
+            ("SessionEnd", Point::End),
+        ],
+        nests: true,
+        stop_cap: Some(8),
+        editors: &["Edit", "MultiEdit", "Write", "NotebookEdit"],
+        unmarked_delegate: None,
+    },
+    wake: Some(Wake {
+        via: "claude-rewake",
+        // Without a person, it runs a waiter in the foreground, and would hang on it.
+        reaches: |_| variable("CLAUDE_CODE_SESSION_ATTENDED").is_some_and(|it| it == "1"),
+        means: Means::ExitCode,
+    }),
+    headless: Headless {
+        signs: &["-p", "--print"],
+        words: &["-p", "--output-format", "json"],
+        edits: &["--permission-mode", "acceptEdits"],
+        careful: &[],
+        plain: &["--tools=", "--strict-mcp-config", "--no-session-persistence"],
+        resume: "--resume",
+        read,
+    },
+    parts,
+    loan,
+    examine,
+};
+
+fn settings(site: &Site) -> Vec<Entry> {
+    let waiter = json!({
+        "type": "command", "command": site.command(WAIT), "timeout": WAITER_SECONDS,
+        "asyncRewake": true,
+    });
+    let mut entries = site.hooks(|point, mut group| {
+        if let (Point::Start | Point::Stop, Some(hooks)) = (point, group["hooks"].as_array_mut()) {
+            hooks.push(waiter.clone());
+        }
+        group
+    });
+    entries.push(Entry::item(&["permissions", "allow"], format!("mcp__{SERVER}").into()));
+    entries
+}
+
+fn server(site: &Site) -> Vec<Entry> {
+    vec![site.server("mcpServers", json!({ "alwaysLoad": true }))]
+}
+
+fn parts(site: &Site) -> Vec<Part> {
+    let state = match variable(CLAUDE.home_variable()) {
+        Some(_) => site.home.join(".claude.json"),
+        None => site.home.with_file_name(".claude.json"),
+    };
+    vec![
+        Part::json(site.home.join("settings.json"), settings(site)),
+        Part::json(state, server(site)),
+    ]
+}
+
+fn loan(site: &Site, _: &Path) -> Loan {
+    let args = vec![
+        format!("--settings={}", Entry::document(&settings(site))),
+        format!("--mcp-config={}", Entry::document(&server(site))),
+    ];
+    Loan { args, ..Loan::default() }
+}
+
+fn examine(site: &Site) -> Vec<Finding> {
+    let files = [
+        site.home.join("settings.json"),
+        ".claude/settings.json".into(),
+        ".claude/settings.local.json".into(),
+    ];
+    let is_on = |pointer| {
+        files.iter().any(|it| doctor::settings(it).pointer(pointer) == Some(&true.into()))
+    };
+    let sandbox = (is_on("/sandbox/enabled") && !is_on("/sandbox/network/allowAllUnixSockets"))
+        .then(|| {
+            Finding::limit(
+                "its sandbox keeps `skep` commands from the relay, so its agents use the MCP tools",
+            )
+        });
+    files
+        .iter()
+        .filter_map(|it| doctor::switch(it, "/disableAllHooks", true))
+        .chain(sandbox)
+        .collect()
+}
+
+/// Qwen Code prints the same.
+pub(super) fn read(transcript: &mut Transcript, line: &Value) {
+    if line["type"] != "result" {
+        return;
+    }
+    transcript.session(&line["session_id"]);
+    transcript.count(&line["usage"]["input_tokens"], &line["usage"]["output_tokens"]);
+    transcript.says(&line["result"]);
+    transcript.fails(&line["error"]["message"]);
+    transcript.fails(&line["errors"][0]);
+    for denial in line["permission_denials"].as_array().into_iter().flatten() {
+        transcript.denied(&denial["tool_name"], &denial["tool_input"]);
+    }
+}

@@ -1,0 +1,163 @@
+//! Codex CLI.
+
+use std::io;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::doctor::{self, Finding};
+use crate::harness::{Headless, Hooks, Means, Point, Wake};
+use crate::install::{Entry, Loan, Part, Site};
+use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript};
+
+/// Codex gives an MCP server only the variables that are named. These find the relay and the store,
+/// and say which worker or task this is.
+const PASSED: [&str; 10] = [
+    "SCP_DIR",
+    "SCP_GRANT",
+    "SCP_NAME",
+    "SKEP_HOME",
+    SPAWN_VARIABLE,
+    NO_EDITS_VARIABLE,
+    "SKEP_TASK_SOCKET",
+    "SKEP_TASK_TOKEN",
+    "XDG_STATE_HOME",
+    "TZ",
+];
+
+pub(super) static CODEX: Harness = Harness {
+    name: "codex",
+    title: "Codex",
+    home_variable: ("CODEX_HOME", ""),
+    usual_home: ".codex",
+    own_variables: &["CODEX_", "OPENAI_"],
+    session_variables: &["CODEX_SESSION_ID", "CODEX_THREAD_ID"],
+    thread_variable: Some("CODEX_SESSION_ID"),
+    project_settings: &[".codex/config.toml", ".codex/rules"],
+    long_bytes: 9_000,
+    after_install: Some(
+        "Codex runs no hook until you trust it: start `codex`, and say yes when it asks.",
+    ),
+    hooks: Hooks {
+        events: &[
+            ("SessionStart", Point::Start),
+            ("UserPromptSubmit", Point::Prompt),
+            ("PostToolUse", Point::Tool),
+            ("Stop", Point::Stop),
+            ("SubagentStop", Point::SubagentStop),
+            ("SessionEnd", Point::End),
+        ],
+        nests: true,
+        stop_cap: None,
+        editors: &["apply_patch"],
+        unmarked_delegate: None,
+    },
+    wake: Some(Wake { via: "codex-app-server", reaches: |_| true, means: Means::Call(queue) }),
+    headless: Headless {
+        signs: &["exec", "e"],
+        words: &["exec", "--json"],
+        edits: &["--sandbox", "workspace-write"],
+        careful: &[],
+        plain: &["--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"],
+        resume: "resume",
+        read,
+    },
+    parts,
+    loan,
+    examine,
+};
+
+fn server(site: &Site) -> Entry {
+    let homes = Harness::ALL.map(Harness::home_variable);
+    let passed = Vec::from_iter(PASSED.into_iter().chain(homes));
+    site.server(
+        "mcp_servers",
+        json!({ "env_vars": passed, "default_tools_approval_mode": "approve" }),
+    )
+}
+
+fn parts(site: &Site) -> Vec<Part> {
+    vec![
+        Part::json(site.home.join("hooks.json"), site.hooks(|_, group| group)),
+        Part::toml(site.home.join("config.toml"), server(site)),
+    ]
+}
+
+/// It runs no hook that a person has not trusted, so one launch gets the tools alone. A list of
+/// strings is the same in JSON and in TOML.
+fn loan(site: &Site, _: &Path) -> Loan {
+    let server = server(site).value;
+    let fields = server.as_object().into_iter().flatten();
+    let args = fields.map(|(name, value)| format!("--config=mcp_servers.{SERVER}.{name}={value}"));
+    Loan { args: args.collect(), lacks_hooks: true, ..Loan::default() }
+}
+
+/// `codex exec` skips an untrusted hook without a word, so Codex itself is asked.
+fn examine(site: &Site) -> Vec<Finding> {
+    let ask = |method, params| {
+        let hello = json!({ "clientInfo": { "name": "skep-doctor", "version": "1" } });
+        doctor::ask(
+            Command::new(CODEX.name).arg("app-server"),
+            hello,
+            "initialized",
+            (method, params),
+        )
+    };
+    let here = std::env::current_dir().unwrap_or_default();
+    let listed = match ask("hooks/list", json!({ "cwds": [here] })) {
+        Ok(listed) => listed,
+        Err(why) => {
+            return vec![Finding::fault(format!("`codex app-server` lists no hooks: {why}"))];
+        }
+    };
+    let runs = |event: &&str| {
+        let mut hooks = listed["data"][0]["hooks"].as_array().into_iter().flatten();
+        hooks.any(|it| {
+            it["command"] == site.command(event)
+                && it["trustStatus"] == "trusted"
+                && it["enabled"] != false
+        })
+    };
+    let idle =
+        Vec::from_iter(CODEX.hooks.events.iter().map(|(event, _)| *event).filter(|it| !runs(it)));
+    let trust = match &idle[..] {
+        [] => Finding::sound("it trusts the hooks"),
+        events => Finding::fault(format!(
+            "it skips the hooks for {}. Start `codex`, and trust them when it asks, or under /hooks",
+            events.join(", ")
+        )),
+    };
+    let config = ask("config/read", json!({ "cwd": here })).unwrap_or_default();
+    let sandbox = (config["config"]["sandbox_mode"] != "danger-full-access").then(|| {
+        Finding::limit(
+            "its sandbox keeps `skep` commands from the relay, so its agents use the MCP tools",
+        )
+    });
+    [trust].into_iter().chain(sandbox).collect()
+}
+
+fn queue(thread: &str, words: &str) -> io::Result<()> {
+    let mut queue = Command::new(CODEX.name);
+    queue.args(["queue", "--thread", thread, "--message", words]).stdin(Stdio::null());
+    queue.status()?.success().then_some(()).ok_or_else(|| io::Error::other("`codex queue` failed"))
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    let item = &line["item"];
+    match (line["type"].as_str(), item["type"].as_str(), item["status"].as_str()) {
+        (Some("thread.started"), ..) => transcript.session(&line["thread_id"]),
+        (Some("turn.failed"), ..) => transcript.fails(&line["error"]["message"]),
+        (Some("turn.completed"), ..) => {
+            transcript.count(&line["usage"]["input_tokens"], &line["usage"]["output_tokens"]);
+        }
+        (Some("item.completed"), Some("agent_message"), _) => transcript.says(&item["text"]),
+        (Some("item.completed"), Some("file_change"), Some("failed" | "declined")) => {
+            transcript.denied(&"apply_patch".into(), &item["changes"][0]);
+        }
+        (Some("item.completed"), Some("command_execution"), Some("declined")) => {
+            transcript.denied(&"shell".into(), item);
+        }
+        _ => {}
+    }
+}

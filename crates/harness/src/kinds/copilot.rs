@@ -1,0 +1,116 @@
+//! GitHub Copilot CLI.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Headless, Hooks, Point};
+use crate::install::{Entry, Loan, Part, Site};
+use crate::{Harness, SERVER, Transcript, doctor};
+
+pub(super) static COPILOT: Harness = Harness {
+    name: "copilot",
+    title: "Copilot CLI",
+    home_variable: ("COPILOT_HOME", ""),
+    usual_home: ".copilot",
+    own_variables: &["COPILOT_", "GH_", "GITHUB_TOKEN"],
+    session_variables: &["COPILOT_CLI", "COPILOT_AGENT_SESSION_ID"],
+    thread_variable: None,
+    project_settings: &[
+        ".github/hooks",
+        ".github/copilot",
+        ".github/mcp.json",
+        ".mcp.json",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+    ],
+    long_bytes: 18_000,
+    after_install: Some(
+        "Copilot CLI asks before it first uses skep's tools, unless it gets --allow-tool=skep.",
+    ),
+    hooks: Hooks {
+        events: &[
+            ("sessionStart", Point::Start),
+            ("userPromptSubmitted", Point::Prompt),
+            ("postToolUse", Point::Tool),
+            ("postToolUseFailure", Point::Tool),
+            ("agentStop", Point::Stop),
+            ("sessionEnd", Point::End),
+        ],
+        nests: false,
+        stop_cap: Some(8),
+        editors: &["create", "edit", "apply_patch"],
+        unmarked_delegate: None,
+    },
+    // Its extensions could, but only under `--experimental`.
+    wake: None,
+    headless: Headless {
+        signs: &["-p", "--prompt"],
+        // Its settings have no place to allow a server's tools.
+        words: &["--output-format", "json", "--allow-tool=skep"],
+        edits: &["--allow-tool=write"],
+        careful: &[],
+        plain: &["--deny-tool=write", "--deny-tool=shell"],
+        resume: "--resume",
+        read,
+    },
+    parts,
+    loan,
+    examine: |site| {
+        Vec::from_iter(doctor::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
+    },
+};
+
+fn hooks(site: &Site) -> String {
+    let hook = |(event, point): &(&str, Point)| {
+        let seconds = point.timeout_seconds();
+        let hook = json!({ "type": "command", "bash": site.command(event), "timeoutSec": seconds });
+        (event.to_string(), json!([hook]))
+    };
+    let hooks = Value::from_iter(COPILOT.hooks.events.iter().map(hook));
+    format!("{:#}\n", json!({ "version": 1, "hooks": hooks }))
+}
+
+fn server(site: &Site) -> Vec<Entry> {
+    vec![site.server("mcpServers", json!({ "type": "local", "tools": ["*"] }))]
+}
+
+fn parts(site: &Site) -> Vec<Part> {
+    vec![
+        Part::whole(site.home.join("hooks/skep.json"), hooks(site)),
+        Part::json(site.home.join("mcp-config.json"), server(site)),
+    ]
+}
+
+fn loan(site: &Site, folder: &Path) -> Loan {
+    let manifest = json!({ "name": SERVER, "hooks": "hooks.json" }).to_string();
+    Loan {
+        args: vec![
+            format!("--plugin-dir={}", folder.display()),
+            format!("--additional-mcp-config={}", Entry::document(&server(site))),
+        ],
+        files: vec![
+            (folder.join("plugin.json"), manifest),
+            (folder.join("hooks.json"), hooks(site)),
+        ],
+        ..Loan::default()
+    }
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    let data = &line["data"];
+    match line["type"].as_str().unwrap_or_default() {
+        "assistant.message" if data["parentToolCallId"].is_null() => {
+            transcript.says(&data["content"]);
+        }
+        "tool.execution_start" => {
+            transcript.calls(&data["toolCallId"], &data["toolName"], &data["arguments"]);
+        }
+        "tool.execution_complete" => {
+            transcript.returns(&data["toolCallId"], data["error"]["code"] == "denied");
+        }
+        "session.error" => transcript.fails(&data["message"]),
+        "result" => transcript.session(&line["sessionId"]),
+        _ => {}
+    }
+}

@@ -1,0 +1,101 @@
+//! Gemini CLI.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::doctor::{self, Finding};
+use crate::harness::{Headless, Hooks, Point};
+use crate::install::{Entry, Loan, Part, Site};
+use crate::{Harness, Transcript};
+
+pub(super) static GEMINI: Harness = Harness {
+    name: "gemini",
+    title: "Gemini CLI",
+    home_variable: ("GEMINI_CLI_HOME", ".gemini"),
+    usual_home: ".gemini",
+    own_variables: &["GEMINI_", "GOOGLE_"],
+    session_variables: &["GEMINI_CLI", "GEMINI_SESSION_ID"],
+    thread_variable: None,
+    project_settings: &[".gemini/settings.json", ".gemini/.env", ".gemini/policies"],
+    long_bytes: 24_000,
+    after_install: None,
+    hooks: Hooks {
+        events: &[
+            ("SessionStart", Point::Start),
+            ("BeforeAgent", Point::Prompt),
+            ("BeforeTool", Point::Delegate),
+            ("AfterTool", Point::Tool),
+            ("AfterAgent", Point::Stop),
+            ("SessionEnd", Point::End),
+        ],
+        nests: true,
+        stop_cap: None,
+        editors: &["write_file", "replace"],
+        unmarked_delegate: Some("invoke_agent"),
+    },
+    wake: None,
+    headless: Headless {
+        signs: &["-p", "--prompt"],
+        words: &["--output-format", "stream-json"],
+        edits: &["--approval-mode", "auto_edit"],
+        careful: &[],
+        plain: &["--approval-mode", "default", "--skip-trust"],
+        resume: "--resume",
+        read,
+    },
+    parts: |site| vec![Part::json(site.home.join("settings.json"), settings(site))],
+    loan: |site, folder| {
+        let (variable, usual) = ("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "/etc/gemini-cli");
+        Loan::as_defaults(variable, usual, folder, &settings(site))
+    },
+    examine,
+};
+
+fn examine(site: &Site) -> Vec<Finding> {
+    let (file, here) =
+        (site.home.join("settings.json"), std::env::current_dir().unwrap_or_default());
+    let rules = doctor::settings(&site.home.join("trustedFolders.json"));
+    let covers = |(folder, rule): (&String, &Value)| match rule.as_str() {
+        Some("TRUST_FOLDER") => here.starts_with(folder),
+        Some("TRUST_PARENT") => Path::new(folder).parent().is_some_and(|it| here.starts_with(it)),
+        _ => false,
+    };
+    let is_trusted = doctor::settings(&file)["security"]["folderTrust"]["enabled"] == false
+        || rules.as_object().into_iter().flatten().any(covers);
+    let folder = (!is_trusted).then(|| {
+        Finding::limit(
+            "it does not trust this folder, so no worker starts here; run `gemini` here once",
+        )
+    });
+    doctor::switch(&file, "/hooksConfig/enabled", false).into_iter().chain(folder).collect()
+}
+
+/// Qwen Code has the same shape. It reads a timeout of 1,000 or more as milliseconds too.
+pub(super) fn settings(site: &Site) -> Vec<Entry> {
+    let mut entries = site.hooks(|point, mut group| {
+        group["hooks"][0]["timeout"] = (point.timeout_seconds() * 1000).into();
+        group
+    });
+    entries.push(site.server("mcpServers", json!({ "trust": true })));
+    entries
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    // A tool that would need a person's approval is not offered at all.
+    let refusals = ["tool_not_registered", "policy_violation"];
+    match line["type"].as_str().unwrap_or_default() {
+        "init" => transcript.session(&line["session_id"]),
+        "message" if line["role"] == "assistant" => transcript.goes_on(&line["content"]),
+        "tool_use" => transcript.calls(&line["tool_id"], &line["tool_name"], &line["parameters"]),
+        "tool_result" => {
+            let is_denied = refusals.iter().any(|it| line["error"]["type"] == *it);
+            transcript.returns(&line["tool_id"], is_denied);
+        }
+        "result" => {
+            transcript.fails(&line["error"]["message"]);
+            transcript.count(&line["stats"]["input_tokens"], &line["stats"]["output_tokens"]);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,88 @@
+//! opencode. It has no command hooks, so a plugin calls skep's.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Headless, Hooks, Means, Point, Wake};
+use crate::install::{Loan, Part, Site};
+use crate::{Harness, Transcript};
+
+const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+const ASKS: &str = r#"OPENCODE_PERMISSION={"edit":"ask","bash":"ask"}"#;
+
+pub(super) static OPENCODE: Harness = Harness {
+    name: "opencode",
+    title: "opencode",
+    home_variable: ("XDG_CONFIG_HOME", "opencode"),
+    usual_home: ".config/opencode",
+    own_variables: &["OPENCODE_", "ANTHROPIC_", "OPENAI_", "OPENROUTER_", "GOOGLE_", "npm_config_"],
+    session_variables: &["OPENCODE", "OPENCODE_PID"],
+    thread_variable: None,
+    project_settings: &["opencode.json", "opencode.jsonc", ".opencode"],
+    long_bytes: 24_000,
+    after_install: None,
+    hooks: Hooks {
+        events: &[
+            ("start", Point::Start),
+            ("prompt", Point::Prompt),
+            ("tool", Point::Tool),
+            ("stop", Point::Stop),
+        ],
+        nests: false,
+        stop_cap: None,
+        editors: &["write", "edit", "multiedit", "apply_patch"],
+        unmarked_delegate: None,
+    },
+    wake: Some(Wake { via: "opencode-plugin", reaches: |_| true, means: Means::Output }),
+    headless: Headless {
+        signs: &["run"],
+        words: &["run", "--format", "json"],
+        edits: &[r#"OPENCODE_PERMISSION={"edit":"allow","bash":"ask"}"#],
+        careful: &[ASKS],
+        plain: &[r#"OPENCODE_PERMISSION={"*":"deny"}"#],
+        resume: "--session",
+        read,
+    },
+    parts: |site| vec![Part::whole(site.home.join("plugins/skep.js"), plugin(site))],
+    loan,
+    examine: |_| Vec::new(),
+};
+
+fn plugin(site: &Site) -> String {
+    let mut command = vec![site.skep.clone()];
+    command.extend(site.server_args());
+    include_str!("opencode.js")
+        .replace("[/* the MCP server's command */]", &json!(command).to_string())
+}
+
+fn loan(site: &Site, folder: &Path) -> Loan {
+    let file = folder.join("skep.js");
+    let given = skep_relay::unix::variable(CONFIG).and_then(|it| serde_json::from_str(&it).ok());
+    let mut config: serde_json::Map<String, Value> = given.unwrap_or_default();
+    if let Value::Array(plugins) = config.entry("plugin").or_insert(json!([])) {
+        // One that a spawning worker was lent may allow more.
+        plugins.retain(|it| !it.as_str().is_some_and(|path| path.ends_with("/skep.js")));
+        plugins.push(file.to_string_lossy().into());
+    }
+    Loan {
+        variables: vec![(CONFIG.into(), Value::from(config).to_string())],
+        files: vec![(file, plugin(site))],
+        ..Loan::default()
+    }
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    let (part, state) = (&line["part"], &line["part"]["state"]);
+    let is_refusal = |why: &str| why.contains("permission") || why.contains("rule which prevents");
+    transcript.session(&line["sessionID"]);
+    match line["type"].as_str().unwrap_or_default() {
+        "text" if part["synthetic"] != true => transcript.says(&part["text"]),
+        "tool_use" if state["error"].as_str().is_some_and(is_refusal) => {
+            transcript.denied(&part["tool"], &state["input"]);
+        }
+        "step_finish" => transcript.count(&part["tokens"]["input"], &part["tokens"]["output"]),
+        "error" => transcript.fails(&line["error"]["data"]["message"]),
+        _ => {}
+    }
+}

@@ -1,0 +1,79 @@
+//! Qwen Code.
+
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
+use serde_json::json;
+use skep_relay::unix::variable;
+
+use super::{claude, gemini};
+use crate::harness::{Headless, Hooks, Means, Point, Wake};
+use crate::install::{Loan, Part};
+use crate::{Harness, doctor};
+
+const SOCKET: &str = "QWEN_CODE_MESSAGING_SOCKET";
+const TOKEN: &str = "QWEN_CODE_MESSAGING_TOKEN";
+
+pub(super) static QWEN: Harness = Harness {
+    name: "qwen",
+    title: "Qwen Code",
+    home_variable: ("QWEN_HOME", ""),
+    usual_home: ".qwen",
+    own_variables: &["QWEN_", "OPENAI_", "DASHSCOPE_"],
+    session_variables: &["QWEN_CODE", "QWEN_CODE_SESSION_ID", SOCKET, TOKEN],
+    thread_variable: None,
+    project_settings: &[".qwen/settings.json", ".qwen/.env", ".mcp.json"],
+    long_bytes: 24_000,
+    after_install: None,
+    hooks: Hooks {
+        events: &[
+            ("SessionStart", Point::Start),
+            ("UserPromptSubmit", Point::Prompt),
+            ("PostToolBatch", Point::Tool),
+            ("Stop", Point::Stop),
+            ("SubagentStop", Point::SubagentStop),
+            ("SessionEnd", Point::End),
+        ],
+        nests: true,
+        stop_cap: Some(7),
+        editors: &["write_file", "edit"],
+        unmarked_delegate: None,
+    },
+    wake: Some(Wake { via: "qwen-inbox", reaches, means: Means::Call(post) }),
+    headless: Headless {
+        signs: &["-p", "--prompt"],
+        words: &["--output-format", "stream-json"],
+        edits: &["--approval-mode", "auto-edit"],
+        careful: &[],
+        plain: &["--approval-mode", "default"],
+        resume: "--resume",
+        read: claude::read,
+    },
+    parts: |site| vec![Part::json(site.home.join("settings.json"), gemini::settings(site))],
+    loan: |site, folder| {
+        let (variable, usual) = ("QWEN_CODE_SYSTEM_DEFAULTS_PATH", "/etc/qwen-code");
+        Loan::as_defaults(variable, usual, folder, &gemini::settings(site))
+    },
+    examine: |site| {
+        Vec::from_iter(doctor::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
+    },
+};
+
+/// The socket is named for its process, so one that was inherited from another session shows.
+fn reaches(pid: u32) -> bool {
+    let owner = |path: String| path.rsplit('/').next()?.split(['.', '-']).next()?.parse().ok();
+    variable(SOCKET).and_then(owner) == Some(pid)
+}
+
+/// Version 1 of its cross-session protocol.
+fn post(_: &str, words: &str) -> io::Result<()> {
+    let auth = json!({ "msgV": 1, "type": "auth", "token": variable(TOKEN) });
+    let frame = json!({
+        "msgV": 1, "msgId": uuid::Uuid::new_v4().to_string(), "type": "user", "priority": "next",
+        "fromName": "skep", "message": { "role": "user", "content": words },
+    });
+    let mut inbox = UnixStream::connect(variable(SOCKET).unwrap_or_default())?;
+    inbox.write_all(format!("{auth}\n{frame}\n").as_bytes())?;
+    inbox.shutdown(Shutdown::Write)
+}

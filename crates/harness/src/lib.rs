@@ -1,0 +1,24 @@
+//! Coding harnesses: Claude Code, Codex, Gemini CLI, opencode, Qwen Code and Copilot CLI.
+//!
+//! Each is one [`Harness`], which is mostly data. The rest of the crate serves them all: [`hook`]
+//! delivers at turn boundaries, [`install`] edits their settings, and a [`Worker`] runs one without
+//! a person. Numbers in comments are sections of the scp/1 specification.
+
+mod call;
+pub mod doctor;
+mod harness;
+pub mod hook;
+pub mod install;
+mod kinds;
+mod outcome;
+pub mod page;
+mod seat;
+mod worker;
+
+pub use harness::Harness;
+pub use outcome::{Outcome, Transcript};
+pub use seat::{SPAWN_VARIABLE, Seat};
+pub use worker::{Latitude, Launch, NO_EDITS_VARIABLE, Worker};
+
+/// The name under which harnesses know `skep mcp`.
+pub const SERVER: &str = "skep";

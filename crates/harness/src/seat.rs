@@ -1,0 +1,112 @@
+//! Which session a hook or an MCP server belongs to (E.3). That follows from the process table and
+//! from what the harness itself says, and never from a variable that a child could inherit.
+
+use std::os::unix::process::parent_id;
+
+use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
+use skep_protocol::value;
+use skep_relay::unix::{LINEAGE_MAX, Process, RelayDir, variable};
+use skep_relay::{CallError, Client};
+
+use crate::Harness;
+
+/// Holds a supervisor's key, in everything that runs below it.
+pub const SPAWN_VARIABLE: &str = "SKEP_SPAWN";
+
+/// A running harness, or some other MCP client.
+#[derive(Debug, Clone)]
+pub struct Seat {
+    pub harness: Option<&'static Harness>,
+    pub process: Process,
+}
+
+impl Seat {
+    /// The program that started this process, perhaps through a shell.
+    pub fn starter() -> Option<Process> {
+        Process::chain(parent_id()).find(|it| !it.is_shell()).filter(|it| it.pid > 1)
+    }
+
+    fn name(&self) -> &'static str {
+        self.harness.map_or("mcp", |it| it.name)
+    }
+
+    fn has_threads(&self) -> bool {
+        self.harness.is_some_and(|it| it.thread_variable.is_some())
+    }
+
+    /// Whether it may serve sessions that others launched, with the first one's variables.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.has_threads() && self.process.argv().iter().any(|word| word == "app-server")
+    }
+
+    /// Whether it stays after a turn, for a person.
+    pub(crate) fn is_attended(&self) -> bool {
+        let signs = self.harness.map_or(&[][..], |it| it.headless.signs);
+        let is_sign = |word: &String| signs.contains(&word.split('=').next().unwrap_or_default());
+        self.is_shared()
+            || (variable(SPAWN_VARIABLE).is_none() && !self.process.argv().iter().any(is_sign))
+    }
+
+    fn session_key(&self, id: Option<&str>) -> String {
+        // A launcher's key counts for the harness that it started, and for none below that.
+        let is_launcher = |pid: String| pid.parse() == Ok(self.process.parent);
+        let launched = variable("SCP_HARNESS_PID").is_some_and(is_launcher);
+        match (id.filter(|_| self.has_threads()), variable("SCP_SESSION")) {
+            (Some(thread), _) => format!("{}:{thread}", self.name()),
+            (None, Some(key)) if launched => format!("env:{key}"),
+            _ => self.process.key().0,
+        }
+    }
+
+    /// The claim of the session that the harness calls `id`, or `None` if it has left the relay.
+    pub fn claim(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> Option<Claim> {
+        let claim = self.claim_anyway(dir, id, cwd);
+        let marker = dir.marker(claim.session.as_ref()?);
+        marker.is_none_or(|marker| marker["joined"] == true).then_some(claim)
+    }
+
+    pub fn claim_anyway(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> Claim {
+        let (session, is_shared) = (self.session_key(id), self.is_shared());
+        let given = |name| variable(name).filter(|_| !is_shared);
+        let marked = dir.marker(&session).and_then(|it| Some(it["handle"].as_str()?.to_owned()));
+        let grant = given("SCP_GRANT");
+        let own = || grant.is_none().then(|| self.own_handle(&session));
+        let lineage = Process::chain(self.process.parent).take(LINEAGE_MAX).map(|it| it.key());
+        Claim {
+            handle: marked.or_else(|| given("SCP_NAME")).or_else(own),
+            harness: Some(self.name().into()),
+            cwd: cwd.filter(|path| path.len() <= 512),
+            session: Some(session),
+            process: Some(self.process.key()),
+            harness_session: id.map(Into::into),
+            lineage: lineage.collect::<Vec<Instance>>(),
+            under: given("SCP_UNDER"),
+            grant,
+            ..Claim::default()
+        }
+    }
+
+    /// No two sessions share one, so that none finds another's mail.
+    fn own_handle(&self, session: &str) -> String {
+        format!("{}-{}", self.name(), &value::hash(session)[..4])
+    }
+
+    /// Binds a connection as a hook. A session that merely inherited a grant joins without it.
+    pub fn greet(&self, client: &mut Client, mut claim: Claim) -> Result<Greeting, CallError> {
+        let hello = |claim: &Claim| Hello {
+            transient: true,
+            claim: Some(claim.clone().into()),
+            ..Hello::default()
+        };
+        match client.hello(&hello(&claim)) {
+            Err(CallError::Refused(why))
+                if why.code() == Code::Unauthorized && claim.grant.is_some() =>
+            {
+                claim.handle = claim.session.as_deref().map(|session| self.own_handle(session));
+                claim.grant = None;
+                client.hello(&hello(&claim))
+            }
+            greeted => greeted,
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A harness that runs one task without a person: its command line, and what it may do.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use skep_workspace::ledger;
+
+use crate::install::{self, Site};
+use crate::{Harness, hook};
+
+/// Set in a worker that may not edit, so that it starts none that may.
+pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
+
+/// What a worker may do, besides using skep's own tools.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Latitude {
+    /// What the user's settings allow.
+    Configured,
+    /// The same, but a harness that allows everything by default has to ask, and is refused.
+    Careful,
+    /// It may also edit the files in its folder.
+    Edits,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    /// A harness's name, or a path that ends in it.
+    program: String,
+    flags: Vec<String>,
+    latitude: Latitude,
+}
+
+/// A program to start. Its task goes to its standard input.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    /// Nothing reaches it while it works, because its harness loads no hooks for one launch.
+    pub lacks_hooks: bool,
+}
+
+impl Launch {
+    fn add(&mut self, words: &[&str]) {
+        for word in words {
+            match word.split_once('=').filter(|_| word.starts_with(char::is_uppercase)) {
+                Some((name, value)) => self.variables.push((name.into(), value.into())),
+                None => self.argv.push((*word).into()),
+            }
+        }
+    }
+}
+
+fn harness_of(program: &str) -> Option<&'static Harness> {
+    Harness::named(program.rsplit('/').next()?)
+}
+
+impl Harness {
+    /// Has it answer as a model would, off the relay.
+    pub fn as_model(&self, model: Option<&str>) -> Launch {
+        let mut launch = Launch { argv: vec![self.name.into()], ..Launch::default() };
+        launch.add(self.headless.words);
+        launch.add(self.headless.plain);
+        launch.argv.extend(model.map(|name| format!("--model={name}")));
+        launch.variables.push((hook::OFF_VARIABLE.into(), "1".into()));
+        launch
+    }
+}
+
+impl Worker {
+    pub fn new(harness: &Harness, model: Option<&str>, latitude: Latitude) -> Self {
+        let flags = Vec::from_iter(model.map(|name| format!("--model={name}")));
+        Self { program: harness.name.into(), flags, latitude }
+    }
+
+    /// Reads a user's command line, if it starts a harness. With `has_task`, the task is its first
+    /// or its last word, and is returned too.
+    pub fn read(
+        argv: &[String],
+        has_task: bool,
+        latitude: Latitude,
+    ) -> Option<(Self, Option<String>)> {
+        let (program, rest) = argv.split_first()?;
+        let signs = harness_of(program)?.headless.signs;
+        // A subcommand counts only where it stands first, and a flag anywhere.
+        let is_sign = |at, word: &str| signs.contains(&word) && (at == 0 || word.starts_with('-'));
+        let kept = rest.iter().enumerate().filter(|(at, word)| !is_sign(*at, word));
+        let mut flags = Vec::from_iter(kept.map(|(_, word)| word.clone()));
+        let is_task = |at: &usize| {
+            let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("- ");
+            has_task && flags.get(*at).is_some_and(|word| !is_flag(word))
+        };
+        let task = [0, flags.len().saturating_sub(1)].into_iter().find(is_task);
+        let task = task.map(|at| flags.remove(at));
+        Some((Self { program: program.clone(), flags, latitude }, task))
+    }
+
+    pub fn harness(&self) -> io::Result<&'static Harness> {
+        harness_of(&self.program)
+            .ok_or_else(|| io::Error::other(format!("`{}` is no harness", self.program)))
+    }
+
+    pub fn may_edit(&self) -> bool {
+        self.latitude == Latitude::Edits
+    }
+
+    /// How to start it, or to go on with its `session`. If skep is not installed in the harness, it
+    /// is lent for this launch, with files under `state`.
+    pub fn launch(&self, state: &Path, session: Option<&str>) -> io::Result<Launch> {
+        let (harness, edits) = (self.harness()?, self.may_edit());
+        let (site, headless) = (Site::new(harness, edits)?, &harness.headless);
+        let mut launch = Launch { argv: vec![self.program.clone()], ..Launch::default() };
+        launch.add(headless.words);
+        launch.add(match self.latitude {
+            Latitude::Configured => &[],
+            Latitude::Careful => headless.careful,
+            Latitude::Edits => headless.edits,
+        });
+        launch.variables.extend((!edits).then(|| (NO_EDITS_VARIABLE.into(), "1".into())));
+        if !install::is_present(&site) {
+            let folder = skep_protocol::value::digest((&site.skep, edits));
+            let loan = (harness.loan)(&site, &state.join("loans").join(harness.name).join(folder));
+            loan.files.iter().try_for_each(|(path, text)| ledger::replace(path, text))?;
+            launch.argv.extend(loan.args);
+            launch.variables.extend(loan.variables);
+            launch.lacks_hooks = loan.lacks_hooks;
+        }
+        launch.argv.extend(self.flags.iter().cloned());
+        launch.argv.extend(session.into_iter().flat_map(|id| [headless.resume.into(), id.into()]));
+        Ok(launch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_task_is_found_wherever_users_put_it() {
+        for (line, flags, task) in [
+            ("claude 'Fix it'", "", Some("Fix it")),
+            ("claude -p 'Fix it' --model opus", "--model opus", Some("Fix it")),
+            ("/bin/codex exec -m gpt exec", "-m gpt", Some("exec")),
+            ("opencode run '- a list'", "", Some("- a list")),
+            ("gemini --yolo", "--yolo", None),
+        ] {
+            let argv = shlex::split(line).unwrap();
+            let (worker, found) = Worker::read(&argv, true, Latitude::Configured).unwrap();
+            assert_eq!((worker.flags.join(" "), found.as_deref()), (flags.into(), task));
+        }
+        assert_eq!(Worker::read(&["make".into()], true, Latitude::Configured), None);
+    }
+}

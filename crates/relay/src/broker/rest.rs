@@ -1,0 +1,73 @@
+//! `wake_wait`, skep's addition: a waker waits until its agent rests and has mail that is worth a
+//! turn. It is handed no message, so a wake that is lost loses nothing.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{MessageKind, State};
+
+use super::Broker;
+use super::caller::Caller;
+use super::dispatch::Step;
+use super::waits::{Patience, Wait};
+use crate::Result;
+use crate::model::{Delivery, Endpoint, HELD_WAKE};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WakeWaitParams {
+    wait_s: f64,
+}
+
+impl Broker {
+    /// The newest waker relieves the others, so that one message starts one turn.
+    pub(super) fn wake_wait(&mut self, caller: &Caller, params: WakeWaitParams) -> Result<Step> {
+        if self.is_waker(caller) {
+            for (id, other) in &mut self.connections {
+                other.is_waker &= *id == caller.connection || !other.is_bound_to(&caller.me.id);
+            }
+            self.stir(&caller.me.id);
+        }
+        Ok(Step::Wait(Wait::Wake, params.wait_s))
+    }
+
+    fn is_waker(&self, caller: &Caller) -> bool {
+        self.connections.get(&caller.connection).is_some_and(|it| it.is_waker)
+    }
+
+    /// A notice can wait for the next turn.
+    pub(super) fn is_worth_a_turn(&self, delivery: &Delivery) -> bool {
+        self.store.message(&delivery.message).is_some_and(|it| it.kind != MessageKind::Status)
+    }
+
+    pub(super) fn look_for_wake(&mut self, caller: &Caller, patience: Patience) -> Option<Value> {
+        let me = &caller.me;
+        let is_held = me.has_wake(HELD_WAKE);
+        if !self.is_waker(caller) || self.has_ended(me) || (!is_held && me.hook_ended.is_some()) {
+            self.connections.entry(caller.connection).and_modify(|it| it.is_waker = false);
+            self.refresh(&self.drop_lapsed_wake(me));
+            return Some(json!({ "due": false, "over": true }));
+        }
+        let due = patience != Patience::Gone
+            && (is_held || me.counts.resting)
+            && self.fresh(me).any(|it| self.is_worth_a_turn(&it));
+        if due {
+            self.store.edit(me, |row| row.counts.resting = false);
+        }
+        if is_held {
+            self.mark_resumed(me, due);
+        }
+        (due || patience != Patience::Left).then(|| json!({ "due": due }))
+    }
+
+    /// While a held worker has a later run, its spawner's stop waits for it as for the first.
+    fn mark_resumed(&mut self, worker: &Endpoint, resumed: bool) {
+        let Some(mut grant) = worker.grant.as_ref().and_then(|id| self.store.grant(id)) else {
+            return;
+        };
+        if let Some(spawn) = grant.spawn.as_mut().filter(|it| it.resumed != resumed) {
+            spawn.resumed = resumed;
+            self.store.put_grant(&grant);
+            self.set_state(worker, if resumed { State::Working } else { State::Done });
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `skep hooks` and `skep doctor`.
+
+use anyhow::Result;
+use clap::builder::PossibleValuesParser;
+use serde_json::json;
+use similar::{ChangeTag, TextDiff};
+use skep_harness::Harness;
+use skep_harness::doctor::{self, Finding, Verdict};
+use skep_harness::install::{self, Aim, Change, Site};
+use skep_protocol::{HARNESSES, redact, text};
+
+use crate::exit::{self, Exit};
+use crate::relay::Session;
+use crate::style::{BAD, FAINT, GOOD, HEED, STRONG};
+use crate::{home, print};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Add skep's hooks and its MCP server to your coding harnesses, and show the changes
+    Install {
+        #[command(flatten)]
+        choice: Choice,
+        /// Let agents start workers that edit files, with relay_spawn
+        #[arg(long)]
+        allow_edits: bool,
+    },
+    /// Take them out again
+    Uninstall(Choice),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Choice {
+    #[command(flatten)]
+    harnesses: Harnesses,
+    /// Show the changes, and make none
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Harnesses {
+    /// Only this harness [default: each one that is found]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true, value_parser = PossibleValuesParser::new(HARNESSES))]
+    harness: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Harnesses {
+    /// Those that are named, or else those that are on the `PATH` or have skep in their settings.
+    fn sites(&self, allows_edits: bool) -> Result<Vec<Site>> {
+        let sites = Harness::ALL.into_iter().map(|harness| Site::new(harness, allows_edits));
+        let mut sites: Vec<_> = sites.collect::<Result<_, _>>()?;
+        sites.retain(|site| match &self.harness[..] {
+            [] => site.harness.program().is_some() || install::is_present(site),
+            names => names.iter().any(|name| name.eq_ignore_ascii_case(site.harness.name)),
+        });
+        anyhow::ensure!(
+            !sites.is_empty(),
+            "no coding harness is on the PATH. skep knows {}; name one with --harness",
+            HARNESSES.join(", ")
+        );
+        Ok(sites)
+    }
+}
+
+/// The lines that come and go. Their neighbours are left out, since settings may hold keys.
+fn difference(change: &Change) -> Vec<String> {
+    let [before, after] =
+        [&change.before, &change.after].map(|it| it.as_deref().unwrap_or_default());
+    let diff = TextDiff::from_lines(before, after);
+    let changed = diff.iter_all_changes().filter(|it| it.tag() != ChangeTag::Equal);
+    let line = |it: similar::Change<&str>| {
+        format!("{}{}", it.tag(), text::head(&redact(it.value().trim_end()), 400))
+    };
+    changed.map(line).collect()
+}
+
+fn show(change: &Change) -> Result<()> {
+    let path = text::printable(&change.path.to_string_lossy());
+    let lines = match change.after {
+        None => vec!["-the whole file".into()],
+        Some(_) => difference(change),
+    };
+    print::line(format_args!("  {path}"))?;
+    lines.iter().try_for_each(|line| {
+        let style = if line.starts_with('+') { GOOD } else { BAD };
+        print::line(format_args!("    {style}{}{style:#}", text::printable(line)))
+    })
+}
+
+impl Command {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let (Choice { harnesses, dry_run }, aim, edits) = match self {
+            Self::Install { choice, allow_edits } => (choice, Aim::Install, allow_edits),
+            Self::Uninstall(choice) => (choice, Aim::Uninstall, false),
+        };
+        if !dry_run {
+            home::require_person("changing a harness's settings")?;
+        }
+        let (state, mut exit, mut report) = (home::folder()?, Exit::Success, Vec::new());
+        let mut is_changed = false;
+        for site in harnesses.sites(edits)? {
+            let applied = install::plan(&site, &state, aim).and_then(|changes| {
+                changes.iter().filter(|_| !dry_run).try_for_each(|it| it.apply(&state))?;
+                Ok(Vec::from_iter(changes.into_iter().filter(Change::is_needed)))
+            });
+            let changes = match applied {
+                Ok(changes) => changes,
+                Err(fault) => {
+                    exit::complain(&fault.to_string());
+                    exit = Exit::Failed;
+                    continue;
+                }
+            };
+            is_changed |= !changes.is_empty();
+            let files =
+                changes.iter().map(|it| json!({ "path": it.path, "lines": difference(it) }));
+            report.push(json!({ "harness": site.harness.name, "changes": Vec::from_iter(files) }));
+            if !harnesses.json {
+                let unchanged = if changes.is_empty() { "  nothing to change" } else { "" };
+                print::line(format_args!(
+                    "{STRONG}{}{STRONG:#}{FAINT}{unchanged}{FAINT:#}",
+                    site.harness.title
+                ))?;
+                changes.iter().try_for_each(show)?;
+                if let Some(step) = site
+                    .harness
+                    .after_install
+                    .filter(|_| aim == Aim::Install && !changes.is_empty())
+                {
+                    print::line(format_args!("  {HEED}{step}{HEED:#}"))?;
+                }
+            }
+        }
+        match aim {
+            _ if harnesses.json => {
+                print::json(&json!({ "harnesses": report, "dry_run": dry_run }))?;
+            }
+            _ if !is_changed => {}
+            _ if dry_run => print::note("\nThis was a dry run: no file has changed."),
+            Aim::Install => print::note(
+                "\nNew sessions join the relay, and may use skep's own tools. `skep doctor` checks \
+                 that, and `skep hooks uninstall` undoes it.",
+            ),
+            Aim::Uninstall => print::note("\nOpen sessions keep their hooks until they end."),
+        }
+        Ok(exit)
+    }
+}
+
+fn examine_relay() -> Vec<Finding> {
+    let greet = || {
+        let mut relay =
+            Session::saying(skep_protocol::scp::Hello { observe: true, ..Default::default() })?;
+        relay.client()?;
+        anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))
+    };
+    let store = home::runs()
+        .and_then(|_| Ok(format!("runs and context are kept in {}", home::folder()?.display())));
+    let finding = |it: Result<String>| {
+        it.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
+    };
+    vec![finding(greet()), finding(store)]
+}
+
+pub(super) fn doctor(harnesses: &Harnesses) -> Result<Exit> {
+    let (state, mut groups) = (home::folder()?, vec![("skep", examine_relay())]);
+    match harnesses.sites(false) {
+        Ok(sites) => {
+            groups.extend(sites.iter().map(|it| (it.harness.title, doctor::examine(it, &state))));
+        }
+        Err(why) => groups[0].1.push(Finding::fault(why)),
+    }
+    let is_sound =
+        groups.iter().flat_map(|(_, findings)| findings).all(|it| it.verdict != Verdict::Fault);
+    if harnesses.json {
+        let groups =
+            groups.iter().map(|(name, findings)| json!({ "name": name, "findings": findings }));
+        print::json(&json!({ "sound": is_sound, "parts": Vec::from_iter(groups) }))?;
+    }
+    for (name, findings) in groups.iter().filter(|_| !harnesses.json) {
+        print::line(format_args!("{STRONG}{name}{STRONG:#}"))?;
+        for Finding { verdict, text } in findings {
+            let (style, mark) = match verdict {
+                Verdict::Sound => (GOOD, '✓'),
+                Verdict::Limit => (HEED, '!'),
+                Verdict::Fault => (BAD, '✗'),
+            };
+            print::line(format_args!("  {style}{mark}{style:#} {}", text::printable(text)))?;
+        }
+    }
+    Ok(if is_sound { Exit::Success } else { Exit::Failed })
+}

@@ -1,0 +1,136 @@
+//! `skep trust`, and the approval that takes its place.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use skep_engine::Order;
+use skep_harness::Harness;
+use skep_protocol::{Data, text};
+use skep_store::RunId;
+use skep_swarm::{Bundle, Files};
+use skep_workspace::ledger;
+
+use crate::follow::{Manner, Runner};
+use crate::trust::{self, Subject, Trusted};
+use crate::{disk, home, print};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Trust is by content: a change to the swarm, to a file that its commands \
+    name, or to a file of the same type beside one, ends it. Without a path, this lists what is trusted.")]
+pub(super) struct Args {
+    /// A swarm, or a project's settings for a harness, such as .claude/settings.json
+    path: Option<PathBuf>,
+    /// Trust it no longer
+    #[arg(long, requires = "path")]
+    revoke: bool,
+}
+
+fn subject(path: &Path) -> Result<Subject> {
+    let whole: PathBuf = std::path::absolute(path)?.components().collect();
+    let mut names = Harness::ALL.into_iter().flat_map(|it| it.project_settings);
+    match names.find(|name| whole.ends_with(name) && whole.exists()) {
+        Some(name) => {
+            let folder = whole.ancestors().nth(name.split('/').count());
+            Subject::settings(folder.unwrap_or(&whole), name)
+        }
+        None => Subject::swarm(&*disk::load_swarm(path, None)?),
+    }
+}
+
+impl Args {
+    pub(super) fn execute(self) -> Result<()> {
+        let (file, Some(path)) = (trust::file()?, self.path) else { return list() };
+        home::require_person("trusting a file")?;
+        if self.revoke {
+            let whole = subject(&path).map(|it| it.path).or_else(|_| std::path::absolute(&path))?;
+            let was = ledger::update(&file, |all: &mut Trusted| all.remove(&whole))?;
+            was.with_context(|| {
+                format!("{} is not trusted; `skep trust` lists what is", path.display())
+            })?;
+            return print::text(&format!("{} is no longer trusted.", path.display()));
+        }
+        let Subject { path, files, digest } = subject(&path)?;
+        ledger::update(&file, |all: &mut Trusted| all.insert(path, digest))?;
+        let files = String::from_iter(
+            files.iter().map(|it| format!("\n  {}", disk::shorten(it).display())),
+        );
+        print::text(&format!(
+            "Agents may start this outside their sandbox, until one of these changes:{files}"
+        ))
+    }
+}
+
+fn list() -> Result<()> {
+    let all: Trusted = ledger::read(&trust::file()?)?;
+    if all.is_empty() {
+        return print::line("Nothing is trusted. `skep trust PATH` lets agents start a swarm.");
+    }
+    let row = |(path, digest): (PathBuf, String)| {
+        let holds = subject(&path).is_ok_and(|now| now.digest == digest);
+        [if holds { "trusted" } else { "changed" }.into(), text::printable(&path.to_string_lossy())]
+    };
+    print::columns(["STATE", "PATH"], all.into_iter().map(row))
+}
+
+/// A swarm of one question.
+struct Gate;
+
+impl Files for Gate {
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
+        let swarm = json!({
+            "name": "approval",
+            "inputs": { "question": { "type": "string" } },
+            "steps": { "start": { "ask": "${inputs.question}" } },
+            "result": "${steps.start}",
+        });
+        Ok((path.to_owned(), swarm.to_string()))
+    }
+}
+
+/// The run that asks whether the run `id` may start.
+pub(crate) fn gate_of(id: &RunId) -> Result<RunId> {
+    format!("{id}-start").parse().map_err(anyhow::Error::msg)
+}
+
+/// A goal has a model call the swarm's agents as it likes, so only a swarm that has no steps of its
+/// own is trusted with one.
+pub(crate) fn needs_approval(order: &Order) -> Result<bool> {
+    let replaces_steps = order.goal.is_some() && !order.bundle.main().plan.steps.is_empty();
+    Ok(replaces_steps || !Subject::swarm(&order.bundle)?.is_trusted()?)
+}
+
+/// Returns once the run that an agent has asked for may start.
+pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runner) -> Result<()> {
+    let shown = Subject::swarm(&order.bundle)?;
+    if !needs_approval(order)? {
+        return Ok(());
+    }
+    let files = Vec::from_iter(shown.files.iter().map(|it| it.to_string_lossy())).join(", ");
+    let goal = order.goal.as_ref().map(|goal| format!("\nGoal: {goal}")).unwrap_or_default();
+    let question = format!(
+        "An agent wants to run {} outside its sandbox. Start it?\nInputs: {}{goal}\nFiles: {files}",
+        shown.path.display(),
+        order.inputs
+    );
+    let gate = Order {
+        bundle: Arc::new(Bundle::load(&shown.path, &Gate, None)?),
+        inputs: Data::new(json!({ "question": question })),
+        goal: None,
+    };
+    let session = runner.runs.start(gate_of(id)?, gate, runner.host.clone()).await?;
+    let answer = runner
+        .follow_as(session, Manner { quiet: true, wait: true, ..Manner::default() })
+        .await?
+        .report()
+        .result;
+    let note = answer["note"].as_str().map(|note| format!(": {note}")).unwrap_or_default();
+    ensure!(answer["approved"] == true, "no person approved of the run{note}");
+    ensure!(
+        Subject::swarm(&order.bundle)?.digest == shown.digest,
+        "the swarm's scripts changed while the question was open; start it again"
+    );
+    Ok(())
+}

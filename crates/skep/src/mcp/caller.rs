@@ -1,0 +1,121 @@
+//! The session that makes a call. It is the one that the harness's hooks claim (E.3).
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use skep_harness::Seat;
+use skep_protocol::scp::{Claim, EndpointView, Hello, Join, frame};
+use skep_protocol::text;
+use tokio_util::sync::CancellationToken;
+
+use super::Client;
+use crate::relay::{Session, cwd};
+
+/// What a client that skep does not know is taken to pass on whole.
+const USUAL_BYTES: usize = 24_000;
+
+pub(super) struct Caller {
+    pub(super) client: Arc<Client>,
+    thread: Option<String>,
+    /// The harness has given the call up, and will not show its result.
+    pub(super) cancelled: CancellationToken,
+    relay: Option<Session>,
+}
+
+impl Caller {
+    pub(super) fn new(
+        client: Arc<Client>,
+        thread: Option<String>,
+        cancelled: CancellationToken,
+    ) -> Self {
+        let thread =
+            thread.filter(|_| client.harness.is_some_and(|it| it.thread_variable.is_some()));
+        Self { client, thread, cancelled, relay: None }
+    }
+
+    fn seat(&self) -> Seat {
+        Seat { harness: self.client.harness, process: self.client.process.clone() }
+    }
+
+    /// A hook knows its session's folder better than this process does.
+    fn cwd(&self) -> Option<String> {
+        cwd().filter(|_| self.client.harness.is_none())
+    }
+
+    /// A connection as the session, which is put on the relay if need be.
+    pub(super) fn relay(&mut self) -> Result<&mut Session> {
+        let relay = self.relay.take().map_or_else(|| self.connect(), Ok)?;
+        Ok(self.relay.insert(relay))
+    }
+
+    fn connect(&self) -> Result<Session> {
+        let (mut relay, seat) = (Session::new(None, false)?, self.seat());
+        let claim = seat.claim(&relay.dir, self.thread.as_deref(), self.cwd());
+        let claim = claim.context("you have left the relay; relay_join brings you back")?;
+        relay.open_with(|client| seat.greet(client, claim.clone()))?;
+        let (attested, harness_session) = (vec![seat.process.key()], self.thread.clone());
+        relay.hello = Some(Hello { observe: true, attested, harness_session, ..Hello::default() });
+        Ok(relay)
+    }
+
+    pub(super) fn join(&self, join: Join) -> Result<Option<EndpointView>> {
+        let relay = Session::new(None, false)?;
+        let claim: Claim = self.seat().claim_anyway(&relay.dir, self.thread.as_deref(), self.cwd());
+        let hello = Hello {
+            transient: true,
+            claim: Some(claim.into()),
+            join: Some(join),
+            ..Hello::default()
+        };
+        Ok(relay.greet(&hello)?.1.endpoint)
+    }
+
+    pub(super) fn me(&mut self) -> Result<EndpointView> {
+        self.relay()?.me()
+    }
+
+    /// The session's own folder.
+    pub(super) fn folder(&mut self) -> Result<PathBuf> {
+        Ok(self.me()?.cwd.map_or_else(std::env::current_dir, |path| Ok(path.into()))?)
+    }
+
+    /// How long a result may be.
+    pub(super) fn room(&self) -> usize {
+        self.client.harness.map_or(USUAL_BYTES, |it| it.long_bytes) - 500
+    }
+
+    /// Text that other agents had a hand in, framed, and cut to the room that there is.
+    pub(super) fn data(&self, words: &str) -> String {
+        let escapes = 3 * text::head(words, self.room()).matches('<').count();
+        let room = self.room().saturating_sub(escapes).max(self.room() / 4);
+        let cut =
+            (words.len() > room).then(|| format!("\n[cut at {room} of {} bytes]", words.len()));
+        frame::data(&text::head(words, room)) + &cut.unwrap_or_default()
+    }
+
+    /// Calls a method, and returns its result as data.
+    pub(super) fn pass(&mut self, method: &str, params: Value) -> Result<String> {
+        let mut result: Value = self.relay()?.call(method, params)?;
+        prune(&mut result);
+        Ok(self.data(&result.to_string()))
+    }
+}
+
+/// Drops what tells a model nothing.
+pub(super) fn prune(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        Value::Object(fields) => {
+            let is_endpoint = fields.contains_key("presence");
+            fields.retain(|name, value| {
+                prune(value);
+                let is_detail =
+                    is_endpoint && ["id", "last_seen", "active_at", "depth"].contains(&&**name);
+                !is_detail && !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
+            });
+        }
+        _ => {}
+    }
+}

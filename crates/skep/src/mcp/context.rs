@@ -1,0 +1,134 @@
+//! The tools for what agents share: keys, and leases on files.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::executor::block_on;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_agents::TaskClient;
+use skep_protocol::{Change, Data, Entry, Kind, Place, Space, Update, value};
+use skep_swarm::Period;
+
+use super::Caller;
+use super::tool::Kind::{Count, Flag, OneOf, Text, Texts};
+use super::tool::{Tool, text};
+use crate::commands::context::Source;
+use crate::home;
+use crate::relay::{Lease, word};
+
+pub(super) const TOOLS: &[Tool] = &[
+    Tool {
+        name: "context_get",
+        about: "Read a key that the agents in this repository share, from a byte on. Without one, list keys by prefix.",
+        needs: &[],
+        takes: &[("key", Text), ("from", Count), ("prefix", Text)],
+        call: get,
+    },
+    Tool {
+        name: "context_put",
+        about: "Write a shared key. The value is JSON, or plain text. if_version 0 means absent.",
+        needs: &[("key", Text), ("value", Text)],
+        takes: &[("mode", OneOf(&["set", "merge", "append"])), ("if_version", Count)],
+        call: put,
+    },
+    Tool {
+        name: "context_watch",
+        about: "Be told when others change the keys that match.",
+        needs: &[("glob", Text)],
+        takes: &[("stop", Flag)],
+        call: |caller, args| {
+            let glob = word(&args["glob"]);
+            let (space, glob) = Space::split(&glob);
+            block_on(source(caller, space)?.watch(&caller.me()?, glob, args["stop"] != true))
+        },
+    },
+    Tool {
+        name: "lease",
+        about: "Claim files that you will edit, so that other agents know. Without globs, list the claims.",
+        needs: &[],
+        takes: &[("globs", Texts), ("minutes", Count), ("release", Flag)],
+        call: |caller, args| {
+            let lease = Lease {
+                globs: Option::deserialize(&args["globs"])?.unwrap_or_default(),
+                time: args["minutes"]
+                    .as_u64()
+                    .map(|it| Period(Duration::from_secs(it.saturating_mul(60)))),
+                release: args["release"] == true,
+            };
+            let here = caller.folder()?;
+            let (_, words) = lease.apply(caller.relay()?, &here)?;
+            Ok(caller.data(&words))
+        },
+    },
+];
+
+fn source(caller: &mut Caller, space: Space) -> Result<Source> {
+    home::refuse_task("this")?;
+    block_on(Source::open(None, None, space, &caller.folder()?))
+}
+
+/// A run's coding agent has that run's context, within its step's `reads` and `writes`.
+fn in_task(kind: Kind, payload: Value) -> Result<Option<Data>> {
+    let Some(client) = TaskClient::from_environment() else { return Ok(None) };
+    Ok(Some(client.request(kind, payload).context("cannot reach the task's runner")??))
+}
+
+fn place(args: &Value) -> Result<Place> {
+    word(&args["key"]).parse().map_err(|why| anyhow::anyhow!("{why}"))
+}
+
+fn get(caller: &mut Caller, args: Value) -> Result<String> {
+    if args["key"].is_null() {
+        return list(caller, &text(&args, "prefix").unwrap_or_default());
+    }
+    let place = place(&args)?;
+    let Entry { value, version, .. } = match in_task(Kind::MemoryQuery, json!({ "key": place }))? {
+        Some(entry) => Entry::deserialize(&*entry)?,
+        None => block_on(source(caller, place.space)?.get(&place.key))?,
+    };
+    if version == 0 {
+        return Ok("It has no value (version 0).".into());
+    }
+    let (words, from) = (value::as_text(&value), args["from"].as_u64().unwrap_or(0).try_into()?);
+    Ok(format!("Version {version}:\n{}", caller.data(&words[words.floor_char_boundary(from)..])))
+}
+
+fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
+    let (space, rest) = Space::split(prefix);
+    let entries = match in_task(Kind::MemoryQuery, json!({ "prefix": prefix }))? {
+        Some(listing) => Vec::deserialize(&listing["entries"])?,
+        None => block_on(source(caller, space)?.list(rest))?,
+    };
+    let line = |it: &Entry| {
+        format!(
+            "{}@{} {}",
+            it.key,
+            it.version,
+            skep_protocol::text::head(&it.value.to_string(), 120)
+        )
+    };
+    match &entries[..] {
+        [] => Ok("There is no such key.".into()),
+        entries => Ok(caller.data(&Vec::from_iter(entries.iter().map(line)).join("\n"))),
+    }
+}
+
+fn put(caller: &mut Caller, args: Value) -> Result<String> {
+    let words = word(&args["value"]);
+    let change = match (args["mode"].as_str(), serde_json::from_str::<Value>(&words)) {
+        (Some("merge"), Err(why)) => bail!("to be merged, the value is a JSON object: {why}"),
+        (Some("merge"), Ok(patch)) => Change::Merge(patch.into()),
+        (Some("append"), item) => Change::Append(item.unwrap_or(words.into()).into()),
+        (_, whole) => Change::Value(whole.unwrap_or(words.into()).into()),
+    };
+    let update =
+        Update { key: place(&args)?, change, if_version: args["if_version"].as_u64(), op_id: None };
+    let version = match in_task(Kind::MemoryUpdate, value::json(&update))? {
+        Some(written) => written["version"].clone(),
+        None => {
+            block_on(source(caller, update.key.space)?.put(update, &caller.me()?.address))?.into()
+        }
+    };
+    Ok(format!("It is at version {version}."))
+}

@@ -1,0 +1,129 @@
+//! `skep mcp`: the relay (Appendix F), the context and runs, as tools for a coding agent.
+//!
+//! It runs outside its harness's sandbox, and must not be a way out of it. No tool takes a command
+//! line, and [`crate::trust`] decides what a file may start.
+
+mod caller;
+mod context;
+mod mail;
+mod runs;
+mod swarm;
+mod tool;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use skep_harness::hook::OFF_VARIABLE;
+use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
+use skep_protocol::HARNESSES;
+use skep_relay::unix::{Process, variable};
+use skep_swarm::unknown;
+
+use self::caller::Caller;
+use self::tool::Tool;
+
+const INSTRUCTIONS: &str = "Other agents and your user (`me/`) are on a relay with you. Their \
+    messages arrive after your tool calls, and your workers' results when you end your turn, so do not poll.";
+/// How often it looks whether its harness still runs.
+const PULSE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The harness that starts it. Any other MCP client names none
+    #[arg(value_parser = PossibleValuesParser::new(HARNESSES))]
+    harness: Option<String>,
+    /// Let relay_spawn start workers that edit files
+    #[arg(long)]
+    allow_edits: bool,
+}
+
+/// The client, which may have several sessions.
+struct Client {
+    harness: Option<&'static Harness>,
+    process: Process,
+    allows_edits: bool,
+}
+
+struct Server(Arc<Client>);
+
+fn tools() -> impl Iterator<Item = &'static Tool> {
+    let all = [mail::TOOLS, swarm::TOOLS, workers::TOOLS, context::TOOLS, runs::TOOLS];
+    let is_on = variable(OFF_VARIABLE).is_none();
+    all.into_iter().flatten().filter(move |_| is_on)
+}
+
+impl Args {
+    pub(crate) async fn serve(self) -> Result<()> {
+        let client = Arc::new(Client {
+            harness: self.harness.as_deref().and_then(Harness::named),
+            process: Seat::starter().context("cannot tell which program started this")?,
+            allows_edits: self.allow_edits && variable(NO_EDITS_VARIABLE).is_none(),
+        });
+        let serving = async {
+            let server = Server(client.clone()).serve(rmcp::transport::stdio()).await;
+            let server = server
+                .context("an MCP client starts this, and `skep hooks install` tells it how")?;
+            // Without hooks, nothing else would put it on the relay before its first call.
+            if client.harness.is_none() {
+                let _ = Caller::new(client.clone(), None, Default::default()).relay();
+            }
+            Ok(server.waiting().await.map(drop)?)
+        };
+        // Another child of the harness may hold the pipe open.
+        let orphaned = async {
+            while Process::is_running(client.process.pid) {
+                tokio::time::sleep(PULSE).await;
+            }
+        };
+        tokio::select! {
+            served = serving => served,
+            () = orphaned => Ok(()),
+        }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new(SERVER, env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools().map(Tool::describe).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let missing = || unknown("tool", &request.name, tools().map(|it| it.name));
+        let tool = tools().find(|it| it.name == request.name);
+        let tool = tool.ok_or_else(|| ErrorData::invalid_params(missing(), None))?;
+        // One process may serve several of Codex's threads, and each call names its own.
+        let thread = context.meta.get("sessionId").and_then(|id| Some(id.as_str()?.to_owned()));
+        let mut caller = Caller::new(self.0.clone(), thread, context.ct);
+        let call =
+            move || (tool.call)(&mut caller, tool.check(request.arguments.unwrap_or_default())?);
+        let called = tokio::task::spawn_blocking(call).await;
+        Ok(match called.map_err(|why| ErrorData::internal_error(why.to_string(), None))? {
+            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(why) => CallToolResult::error(vec![ContentBlock::text(format!("{why:#}"))]),
+        }
+        .into())
+    }
+}

@@ -1,0 +1,80 @@
+//! The tools that start and end coding agents.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use skep_harness::{Harness, Latitude, Worker};
+use skep_protocol::HARNESSES;
+use skep_workspace::Workspace;
+
+use super::Caller;
+use super::tool::Kind::{Flag, OneOf, Text};
+use super::tool::{Tool, text};
+use crate::relay::{HELD_FOR, end, word};
+use crate::trust::Guard;
+use crate::worker::{Order, Program, Stay};
+
+pub(super) const TOOLS: &[Tool] = &[
+    Tool {
+        name: "relay_spawn",
+        about: "Start a coding agent on a task. relay_send steers it, or resumes it later. Its result comes when you \
+                end your turn. It edits files only with allow_edits; worktree gives it its own git branch.",
+        needs: &[("harness", OneOf(&HARNESSES)), ("task", Text)],
+        takes: &[
+            ("name", Text),
+            ("title", Text),
+            ("model", Text),
+            ("cwd", Text),
+            ("allow_edits", Flag),
+            ("worktree", Flag),
+            ("durable", Flag),
+            ("no_push", Flag),
+        ],
+        call: spawn,
+    },
+    Tool {
+        name: "relay_end",
+        about: "End a worker of yours.",
+        needs: &[("name", Text)],
+        takes: &[],
+        call: |caller, args| Ok(end(caller.relay()?, &word(&args["name"]))?.1),
+    },
+];
+
+fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
+    let harness = Harness::named(&word(&args["harness"])).context("no such harness")?;
+    ensure!(!word(&args["task"]).trim().is_empty(), "the task is empty");
+    let edits = args["allow_edits"] == true;
+    ensure!(
+        !edits || caller.client.allows_edits,
+        "your workers may not edit files. Your user can allow that, with `skep hooks install \
+         --allow-edits`; without `allow_edits`, a worker still reads and advises"
+    );
+    let own = caller.folder()?;
+    let (asked, workspace) =
+        (own.join(text(&args, "cwd").unwrap_or_default()), Workspace::around(&own));
+    let folder =
+        asked.canonicalize().ok().filter(|it| it.is_dir() && it.starts_with(&workspace.top));
+    let folder =
+        folder.with_context(|| format!("`cwd` is a folder inside {}", workspace.top.display()))?;
+    let latitude = if edits { Latitude::Edits } else { Latitude::Careful };
+    let is_same = caller.client.harness.is_some_and(|it| it.name == harness.name);
+    let order = Order {
+        program: Program::Harness(Worker::new(harness, args["model"].as_str(), latitude)),
+        task: text(&args, "task"),
+        name: text(&args, "name"),
+        folder,
+        worktree: args["worktree"] == true,
+        stay: if args["durable"] == true { Stay::Durable(HELD_FOR) } else { Stay::Held(HELD_FOR) },
+        guard: Some(Guard { own: is_same.then_some(own) }),
+        terms: json!({ "title": args["title"], "no_push": args["no_push"] }),
+    };
+    let started = order.start(caller.relay()?)?;
+    Ok(format!("Started {}.{} {}", started.name, started.remarks, how_it_returns(caller)))
+}
+
+pub(super) fn how_it_returns(caller: &Caller) -> &'static str {
+    match caller.client.harness {
+        Some(_) => "Its result comes as a message: go on, or end your turn to wait for it.",
+        None => "Its result comes to relay_inbox.",
+    }
+}

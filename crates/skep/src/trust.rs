@@ -1,0 +1,143 @@
+//! What a person has trusted, by its content.
+//!
+//! `skep mcp` runs outside a harness's sandbox, and the agent inside can write files. So nothing that
+//! a file says is started for it, unless a person has seen the file as it is now: neither a swarm, nor
+//! a project's settings for another harness, which can name hooks and servers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use skep_harness::Harness;
+use skep_protocol::value;
+use skep_swarm::Bundle;
+use skep_workspace::ledger;
+
+use crate::home;
+
+const MAX_FILES: usize = 1000;
+
+/// The digest under which each path was trusted.
+pub(crate) type Trusted = BTreeMap<PathBuf, String>;
+
+pub(crate) fn file() -> Result<PathBuf> {
+    Ok(home::folder()?.join("trusted.json"))
+}
+
+/// Something that can be trusted, as it is now.
+pub(crate) struct Subject {
+    pub(crate) path: PathBuf,
+    pub(crate) files: BTreeSet<PathBuf>,
+    pub(crate) digest: String,
+}
+
+fn hash(path: &Path) -> Result<String> {
+    let mut hasher = Sha256::new();
+    let read = File::open(path).and_then(|mut file| io::copy(&mut file, &mut hasher));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(hex::encode(hasher.finalize()))
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The words of the command lines and the variables in an agent's declaration.
+fn words(agent: &Value) -> impl Iterator<Item = &str> {
+    let lists = [&agent["command"], &agent["worker"], &agent["harness"], &agent["mcp"]["command"]];
+    let variables = agent["env"].as_object().into_iter().flat_map(|it| it.values());
+    let texts = lists.into_iter().filter_map(Value::as_array).flatten().chain(variables);
+    let is_gap = |c: char| c.is_whitespace() || "=;&|<>()'\"`".contains(c);
+    texts.filter_map(Value::as_str).flat_map(move |text| text.split(is_gap).chain([text]))
+}
+
+impl Subject {
+    /// A swarm, with its children, the files that their commands name, and the files of the same
+    /// type beside those, which a script may import.
+    pub(crate) fn swarm(bundle: &Bundle) -> Result<Self> {
+        let mut named = BTreeSet::new();
+        for (swarm, document) in bundle.swarms().iter().zip(bundle.documents()) {
+            let agents = document["agents"].as_object().into_iter().flat_map(|it| it.values());
+            named.extend(agents.flat_map(words).map(|word| swarm.folder.join(word)));
+        }
+        let mut files = BTreeSet::new();
+        for file in named.iter().filter(|path| path.is_file()) {
+            let is_akin = |other: &PathBuf| {
+                file.extension().is_some() && other.extension() == file.extension()
+            };
+            let beside = file.parent().into_iter().flat_map(entries).filter(is_akin);
+            files.extend(
+                beside
+                    .chain([file.clone()])
+                    .filter(|it| it.is_file())
+                    .map(|it| PathBuf::from_iter(it.components())),
+            );
+        }
+        ensure!(files.len() <= MAX_FILES, "a swarm that is trusted has at most 1,000 scripts");
+        let hashes: Vec<_> = files.iter().map(|it| Ok((it, hash(it)?))).collect::<Result<_>>()?;
+        let digest =
+            hex::encode(Sha256::digest(value::json((bundle.source(), hashes)).to_string()));
+        files.extend(bundle.swarms().iter().map(|swarm| swarm.path.clone()));
+        Ok(Self { path: bundle.main().path.clone(), files, digest })
+    }
+
+    /// A harness's settings in a project, which count the same in every folder and worktree.
+    pub(crate) fn settings(folder: &Path, name: &str) -> Result<Self> {
+        let path = folder.join(name);
+        let (mut rest, mut files, mut seen) = (vec![path.clone()], BTreeSet::new(), 0);
+        while let Some(next) = rest.pop() {
+            seen += 1;
+            ensure!(seen <= MAX_FILES, "{} has more than 1,000 files", path.display());
+            rest.extend(entries(&next).filter(|it| !it.ends_with("node_modules")));
+            files.extend(next.is_file().then_some(next));
+        }
+        let hashes = files.iter().map(|it| Ok((it.strip_prefix(folder)?, hash(it)?)));
+        let hashes: Vec<_> = hashes.collect::<Result<_>>()?;
+        let digest = hex::encode(Sha256::digest(serde_json::to_string(&hashes)?));
+        Ok(Self { path, files, digest })
+    }
+
+    pub(crate) fn is_trusted(&self) -> Result<bool> {
+        Ok(ledger::read::<Trusted>(&file()?)?.values().any(|digest| *digest == self.digest))
+    }
+}
+
+/// Keeps a worker from starting under settings that its spawner may have written.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Guard {
+    /// The spawner's folder, if it is of the same harness. It runs under those settings itself.
+    pub(crate) own: Option<PathBuf>,
+}
+
+impl Guard {
+    pub(crate) fn check(&self, harness: &Harness, folder: &Path) -> Result<()> {
+        let own = self.own.as_deref().map(|own| project_settings(harness, own)).transpose()?;
+        for settings in project_settings(harness, folder)? {
+            let is_own = own.iter().flatten().any(|it| it.digest == settings.digest);
+            if !is_own && !settings.is_trusted()? {
+                bail!(
+                    "{} takes permissions and programs from {1}, which no person has trusted as it \
+                     is now. Ask your user to read it, and to run `skep trust {1}`",
+                    harness.title,
+                    settings.path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Those in a folder and above it, short of the user's own.
+fn project_settings(harness: &Harness, folder: &Path) -> Result<Vec<Subject>> {
+    let home = std::env::home_dir().and_then(|it| it.canonicalize().ok());
+    let folder = folder.canonicalize().with_context(|| format!("{} is gone", folder.display()))?;
+    let folders = folder.ancestors().filter(|it| Some(*it) != home.as_deref());
+    let all = folders
+        .flat_map(|it| harness.project_settings.iter().map(|name| Subject::settings(it, name)));
+    all.filter(|it| !it.as_ref().is_ok_and(|it| it.files.is_empty())).collect()
+}

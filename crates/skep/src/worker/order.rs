@@ -1,0 +1,158 @@
+//! A request for a worker, and the grant that it takes (9.1).
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skep_protocol::scp::{EndpointKind, Instance, check_handle, clean, frame};
+use skep_relay::unix::Process;
+use skep_workspace::{Workspace, Worktree};
+
+use super::job::{Job, Program, Stay};
+use super::process::Signals;
+use super::supervisor::{Brief, Supervisor};
+use crate::exit::usage;
+use crate::relay::{Session, as_handle, word};
+use crate::trust::Guard;
+
+pub(crate) struct Order {
+    pub(crate) program: Program,
+    /// For its standard input. A harness needs one.
+    pub(crate) task: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) folder: PathBuf,
+    /// Whether it gets a git worktree, which has its name.
+    pub(crate) worktree: bool,
+    pub(crate) stay: Stay,
+    /// Set if whoever asks may be in a sandbox.
+    pub(crate) guard: Option<Guard>,
+    /// More of the parameters of `grant`.
+    pub(crate) terms: Value,
+}
+
+/// A worker that runs in the background.
+pub(crate) struct Started {
+    pub(crate) name: String,
+    /// What its spawner might not expect, as sentences that each start with a space.
+    pub(crate) remarks: String,
+}
+
+pub(super) fn own_key() -> Result<Instance> {
+    Ok(Process::read(std::process::id()).context("cannot read the process table")?.key())
+}
+
+/// A worktree of this name, and the place in it that answers to `folder`.
+pub(super) fn open_worktree(folder: &mut PathBuf, name: &str) -> Result<Worktree> {
+    let workspace = Workspace::around(folder);
+    let worktree = Worktree::open(&workspace, name)?;
+    let same = workspace.within(folder).map(|inside| worktree.path.join(inside));
+    *folder = same.filter(|it| it.is_dir()).unwrap_or(worktree.path.clone()).components().collect();
+    Ok(worktree)
+}
+
+impl Order {
+    /// The program's name, and the words that say what it does.
+    fn headline(&self) -> (&str, String) {
+        let (program, rest) = match &self.program {
+            Program::Plain(argv) | Program::Run { argv, .. } => {
+                (argv[0].rsplit('/').next().unwrap_or_default(), &argv[1..])
+            }
+            harness => (harness.harness().map_or("", |it| it.name), &[][..]),
+        };
+        let first = self.task.iter().flat_map(|it| it.lines()).find(|it| !it.trim().is_empty());
+        (program, first.map_or_else(|| format!("{program} {}", rest.join(" ")), Into::into))
+    }
+
+    /// Mints the grant for a worker that `supervisor` will run.
+    pub(super) fn brief(self, relay: &mut Session, supervisor: Instance) -> Result<Brief> {
+        let (program, doing) = self.headline();
+        if self.program.harness().is_some()
+            && self.task.as_ref().is_none_or(|it| it.trim().is_empty())
+        {
+            return Err(usage(format!(
+                "give {program} a task, as in `-- {program} \"Fix the tests\"`"
+            )));
+        }
+        let stem = Some(as_handle(program)).filter(|it| !it.is_empty()).unwrap_or("worker".into());
+        let Self { program, task, name, mut folder, worktree, stay, guard, mut terms } = self;
+        let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
+        let (name, me) = (name.unwrap_or_else(random), relay.me()?);
+        check_handle(&name)?;
+        let is_agent = me.kind == EndpointKind::Agent;
+        let title = Some(clean::summary(clean::head(&doing, 4096), 64))
+            .filter(|it| skep_protocol::find_credential(it).is_none());
+        let shown = task.as_deref().filter(|_| !terms["peek"].is_null());
+        let usual = [
+            ("spawn", json!(true)),
+            ("supervised", json!(true)),
+            ("bind_process", json!(supervisor)),
+            ("name", json!(name)),
+            ("title", json!(title)),
+            ("under", json!((!is_agent).then_some(me.address))),
+            ("prompt", json!(shown.map(|it| clean::head(it, 16_000)))),
+        ];
+        for (field, value) in usual {
+            if terms[field].is_null() {
+                terms[field] = value;
+            }
+        }
+        // The grant comes first, so that a worker that is refused leaves no worktree.
+        let grant: Value = relay.call("grant", terms)?;
+        let (token, hello) = (word(&grant["token"]), relay.hello.clone().unwrap_or_default());
+        let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose();
+        let worktree = worktree.inspect_err(|_| {
+            let never = json!({ "grant": token, "code": 127, "started": false });
+            let _ = relay.call::<Value>("spawn_exit", never);
+        })?;
+        let steer = &grant["steer"];
+        let note =
+            is_agent.then(|| frame::steer_note(&word(&steer["parent"]), &word(&steer["key"])));
+        let note = note.map(|note| format!("\n{note}\n")).unwrap_or_default();
+        let handback_bytes = relay.limit("handbackBytes")?.unwrap_or_default().try_into()?;
+        let input = match &program {
+            Program::Run { inputs, .. } => Some(inputs.to_string()),
+            _ => task.map(|task| format!("{task}\n{note}")),
+        };
+        let job = Job {
+            name,
+            program,
+            folder,
+            worktree,
+            stay,
+            guard,
+            supervisor,
+            handback_bytes,
+            grant: token,
+            runs: 0,
+            session: None,
+        };
+        Ok(Brief { job, hello, input })
+    }
+
+    /// Has a supervisor in the background run it.
+    pub(crate) fn start(self, relay: &mut Session) -> Result<Started> {
+        // The grant names the supervisor's process, so that starts first and waits for its job.
+        let supervisor = Supervisor::start(&[])?;
+        let brief = self.brief(relay, supervisor.key.clone())?;
+        let lacks_hooks = supervisor.instruct(&brief)?;
+        let mut remarks =
+            brief.job.worktree.map(|it| format!(" It works in {it}.")).unwrap_or_default();
+        if lacks_hooks {
+            remarks += " A message reaches it only once it has finished, until a person runs \
+                        `skep hooks install`.";
+        }
+        Ok(Started { name: brief.job.name, remarks })
+    }
+
+    /// Runs it from this process, and returns its name and its exit code.
+    pub(crate) async fn run(self, relay: &mut Session, shows: bool) -> Result<(String, u8)> {
+        let mut signals = Signals::listen()?;
+        let Brief { mut job, hello, input } = self.brief(relay, own_key()?)?;
+        relay.disconnect();
+        let (process, _) = job.begin(&hello, input.is_some(), shows)?;
+        let ran = job.finish(process, input.as_deref(), shows, &mut signals).await?;
+        let exit = job.exit(&ran);
+        job.tidy();
+        job.report(&hello, exit).map(|()| (job.name, ran.code))
+    }
+}

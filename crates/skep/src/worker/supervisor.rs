@@ -1,0 +1,109 @@
+//! The process in the background that carries a job out.
+//!
+//! It first says its key, on one line. It is then given its [`Brief`] on standard input, and says on
+//! a second line whether the worker has started.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Lines, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::setsid;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use skep_protocol::scp::{Hello, Instance};
+
+use super::hold::Hold;
+use super::job::Job;
+use super::order::own_key;
+use super::process::Signals;
+use crate::exit::Exit;
+
+/// The `argv[0]` under which the binary is a supervisor.
+pub(crate) const SUPERVISOR_NAME: &str = "skep-spawn";
+/// With this argument it only starts another, which is then below no agent.
+const DETACH: &str = "detach";
+const DIED: &str = "the worker's supervisor died";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Brief {
+    pub(super) job: Job,
+    /// How the spawner said who it is. For a worker that has run before, it has only a wake ticket.
+    pub(super) hello: Hello,
+    pub(super) input: Option<String>,
+}
+
+/// A supervisor that waits for its brief.
+pub(super) struct Supervisor {
+    pub(super) key: Instance,
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+fn command() -> io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(SUPERVISOR_NAME).stderr(Stdio::null());
+    Ok(command)
+}
+
+impl Supervisor {
+    /// The variables are set or unset in it.
+    pub(super) fn start(variables: &[(String, Option<String>)]) -> Result<Self> {
+        let mut command = command()?;
+        for (name, value) in variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let mut starter =
+            command.arg(DETACH).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (input, output) = starter.stdin.take().zip(starter.stdout.take()).context(DIED)?;
+        starter.wait()?;
+        let mut output = BufReader::new(output).lines();
+        Ok(Self { key: Instance(output.next().context(DIED)??), input, output })
+    }
+
+    /// Returns whether the worker runs without hooks.
+    pub(super) fn instruct(mut self, brief: &Brief) -> Result<bool> {
+        serde_json::to_writer(BufWriter::new(self.input), brief)?;
+        let answer: Result<bool, String> =
+            serde_json::from_str(&self.output.next().context(DIED)??)?;
+        answer.map_err(|why| anyhow!(why))
+    }
+}
+
+/// Answers whoever gave the brief, and passes the outcome on.
+fn answer<T>(outcome: Result<(T, bool)>) -> Result<T> {
+    let said =
+        outcome.as_ref().map(|(_, lacks_hooks)| lacks_hooks).map_err(|why| format!("{why:#}"));
+    let _ = writeln!(io::stdout(), "{}", json!(said));
+    outcome.map(|(value, _)| value)
+}
+
+/// A supervisor's `main`.
+pub(crate) async fn supervise() -> Result<Exit> {
+    if std::env::args_os().nth(1).is_some_and(|word| word == DETACH) {
+        return Ok(command()?.spawn().map(|_| Exit::Success)?);
+    }
+    setsid()?;
+    let mut signals = Signals::listen()?;
+    writeln!(io::stdout(), "{}", own_key()?)?;
+    let Brief { mut job, hello, input } = serde_json::from_reader(io::stdin().lock())?;
+    let hold = if let Some(ticket) = hello.ticket {
+        answer(Hold::take(&job, Some(ticket)).map(|hold| (hold, false)))?
+    } else {
+        let begun = job.begin(&hello, input.is_some(), false);
+        let process = answer(begun.map(|(process, launch)| (process, launch.lacks_hooks)))?;
+        let ran = job.finish(process, input.as_deref(), false, &mut signals).await?;
+        let exit = job.exit(&ran);
+        let hold = (!signals.came).then(|| Hold::take(&job, None).ok()).flatten();
+        if hold.is_none() {
+            job.tidy();
+        }
+        job.report(&hello, exit)?;
+        let Some(hold) = hold else { return Ok(Exit::Success) };
+        hold
+    };
+    hold.serve(job, signals).await.map(|()| Exit::Success)
+}

@@ -1,0 +1,105 @@
+//! A run's task for a coding agent: this process supervises it, on the relay below the run.
+
+use std::io;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use skep_agents::{Assignment, Delivery, read_answer};
+use skep_protocol::scp::{Code, Hello, clean};
+use skep_protocol::{redact, value};
+use skep_swarm::Schema;
+
+use super::job::{Job, Program, Ran, Stay};
+use super::order::{Order, open_worktree, own_key};
+use super::process::Signals;
+use super::supervisor::Brief;
+use crate::print;
+use crate::relay::{Session, as_handle, is_refusal};
+use crate::trust::Guard;
+
+/// How often an answer that does not fit its schema is sent back.
+const REPAIRS: usize = 2;
+
+/// Takes an [`Assignment`] on standard input, and prints a [`Delivery`].
+pub(crate) async fn perform() -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
+    let schema =
+        assignment.schema.clone().map(Schema::new).transpose().map_err(anyhow::Error::msg)?;
+    let Brief { mut job, hello, input } = brief(assignment)?;
+    let (process, _) = job.begin(&hello, true, false)?;
+    let ran = job.finish(process, input.as_deref(), false, &mut signals).await?;
+    let code = ran.code;
+    let delivery = settle(&mut job, ran, schema.as_ref(), &mut signals).await;
+    job.tidy();
+    // The run takes the result from here, and the relay only learns that the worker is done.
+    job.report(&hello, json!({ "code": code.max(delivery.is_err().into()) }))?;
+    print::json(&delivery?)
+}
+
+fn brief(assignment: Assignment) -> Result<Brief> {
+    let Assignment { parent, worker, task, title, address, key, mut folder, worktree, .. } =
+        assignment;
+    let mut relay = Session::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
+    let stem = as_handle(&address);
+    let stem = stem.trim_end_matches('-');
+    // It is the same in every attempt, so that a retry finds the work of the one before.
+    let name = format!("{stem}-{}", &value::hash(&key)[..4]);
+    let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose()?;
+    let order = |name: String| Order {
+        program: Program::Harness(worker.clone()),
+        task: Some(task.clone()),
+        name: Some(name),
+        folder: folder.clone(),
+        worktree: false,
+        stay: Stay::Task,
+        guard: parent.is_guarded.then(Guard::default),
+        terms: json!({ "title": clean::summary(&redact(clean::head(&title, 4096)), 64) }),
+    };
+    let mut brief = match order(name).brief(&mut relay, own_key()?) {
+        // The attempt before was cut off a moment ago, and still has the name.
+        Err(why) if is_refusal(&why, Code::InvalidParams) => {
+            let name = format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
+            order(name).brief(&mut relay, own_key()?)
+        }
+        brief => brief,
+    }?;
+    brief.job.worktree = worktree;
+    Ok(brief)
+}
+
+/// Has the agent mend its answer, in the same conversation, until it can be used.
+async fn settle(
+    job: &mut Job,
+    mut ran: Ran,
+    schema: Option<&Schema>,
+    signals: &mut Signals,
+) -> Result<Delivery> {
+    let (mut delivery, mut repairs) = (Delivery::default(), 0);
+    loop {
+        let Ran { code, outcome, stderr } = &ran;
+        delivery.tokens.input += outcome.input_tokens;
+        delivery.tokens.output += outcome.output_tokens;
+        if *code != 0 {
+            bail!("{} exited with code {code}: {}", job.name, stderr.trim());
+        }
+        for note in job.notes(outcome) {
+            delivery.notes.extend((!delivery.notes.contains(&note)).then_some(note));
+        }
+        let answer = match schema {
+            Some(schema) => read_answer(&outcome.text, schema),
+            None => Ok(job.answer(outcome).into()),
+        };
+        ran = match answer {
+            Ok(result) => return Ok(Delivery { result, ..delivery }),
+            Err(why) if repairs == REPAIRS || job.session.is_none() => {
+                bail!("the answer of {} cannot be used: {why}", job.name)
+            }
+            Err(why) => {
+                job.go_on(&format!("That reply cannot be used: {why}\nReply again."), signals)
+                    .await?
+            }
+        };
+        repairs += 1;
+    }
+}

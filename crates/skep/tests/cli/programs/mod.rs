@@ -1,0 +1,157 @@
+//! The real coding harnesses, against a scripted model. `.ci/harnesses` installs them and runs these.
+
+mod attended;
+mod each;
+mod model;
+mod setup;
+mod together;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use self::model::Model;
+use crate::kit::{Project, SKEP, Started, eventually};
+use crate::relay::Relay;
+
+/// One module for each harness, so that its name picks its tests.
+macro_rules! tests {
+    ($($harness:ident: $($more:ident)*;)*) => {$(
+        mod $harness {
+            tests!(@ $harness each:
+                a_message_arrives_in_its_frame_after_a_tool_call_that_works_or_fails
+                a_message_arrives_with_the_prompt
+                the_tools_send_and_reply
+                a_required_reply_holds_the_stop_and_then_lets_go
+                a_subagent_leaves_its_parents_mail_alone
+                a_workers_result_comes_at_the_stop
+                a_worker_is_steered_to_its_last_moment_and_resumed
+                a_worker_joins_where_nothing_is_installed
+                a_worker_edits_only_if_allowed_and_hears_of_a_lease
+                it_plans_a_goal_and_does_a_task_of_the_run
+            );
+            tests!(@ $harness attended: $($more)*);
+        }
+    )*};
+    (@ $harness:ident $module:ident: $($test:ident)*) => {$(
+        #[test]
+        #[ignore = "needs .ci/harnesses"]
+        fn $test() {
+            super::$module::$test(stringify!($harness));
+        }
+    )*};
+}
+
+tests! {
+    claude: an_idle_session_is_woken_once_and_keeps_its_model;
+    codex: an_idle_session_is_woken_once_and_keeps_its_model;
+    gemini: an_idle_session_is_said_to_be_beyond_waking;
+    opencode: an_idle_session_is_woken_once_and_keeps_its_model;
+    qwen: an_idle_session_is_woken_once_and_keeps_its_model;
+    copilot: an_idle_session_is_said_to_be_beyond_waking;
+}
+
+/// A new user: an empty home, a git repository, and harnesses that each call a model of their own.
+struct Lab {
+    relay: Relay,
+    models: HashMap<&'static str, Model>,
+}
+
+impl Deref for Lab {
+    type Target = Relay;
+
+    fn deref(&self) -> &Relay {
+        &self.relay
+    }
+}
+
+impl Lab {
+    fn new(harnesses: &[&'static str]) -> Self {
+        let programs = std::env::var("SKEP_TEST_PROGRAMS").expect("run this with .ci/harnesses");
+        let own = Path::new(SKEP).parent().expect("a folder").display();
+        let project = Project::apart().in_repository();
+        let project = project.with("TERM", "xterm-256color");
+        let project =
+            project.with("PATH", &format!("{own}:{programs}:/usr/local/bin:/usr/bin:/bin"));
+        let models = HashMap::from_iter(harnesses.iter().map(|it| (*it, Model::start())));
+        let project =
+            models.iter().fold(project.with("LANG", "C.UTF-8"), |project, (name, model)| {
+                setup::point(project, name, &model.url)
+            });
+        let lab = Self { relay: Relay::beside(project), models };
+        lab.enrol(&["bob"]);
+        lab
+    }
+
+    /// After `skep hooks install`, and a person's yes to Codex's question about the hooks.
+    fn installed(harnesses: &[&'static str], flags: &[&str]) -> Self {
+        let lab = Self::new(harnesses);
+        lab.skep(&[&["hooks", "install", "--harness", &harnesses.join(",")], flags].concat())
+            .expect(0);
+        if harnesses.contains(&"codex") {
+            lab.trust_codex_hooks();
+        }
+        lab
+    }
+
+    /// Writes what Codex does. One test has Codex do it itself.
+    fn trust_codex_hooks(&self) {
+        let file =
+            self.path("../home/.codex/hooks.json").canonicalize().expect("they are installed");
+        let hooks: Value = serde_json::from_slice(&fs::read(&file).expect("a file")).expect("JSON");
+        let mut config = self.lines("../home/.codex/config.toml").join("\n");
+        for (event, groups) in hooks["hooks"].as_object().expect("events") {
+            let event = event
+                .chars()
+                .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase()));
+            let (event, hook) = (String::from_iter(event.skip(1)), &groups[0]["hooks"][0]);
+            let hook = json!({ "async": false, "command": hook["command"], "timeout": hook["timeout"], "type": "command" });
+            let hash = hex::encode(Sha256::digest(
+                json!({ "event_name": event, "hooks": [hook] }).to_string(),
+            ));
+            config += &format!(
+                "\n[hooks.state.\"{}:{event}:0:0\"]\ntrusted_hash = \"sha256:{hash}\"\n",
+                file.display()
+            );
+        }
+        self.write("../home/.codex/config.toml", &config);
+    }
+
+    fn model(&self, harness: &str) -> &Model {
+        &self.models[harness]
+    }
+
+    /// Starts a session without a terminal, as `alice`.
+    fn session(&self, argv: &[&str]) -> Started {
+        let log = File::create(self.path("../session.log")).expect("the folder is writable");
+        let mut command = self.command(argv[0]);
+        command.args(&argv[1..]).env("SCP_NAME", "alice").stderr(log.try_clone().expect("a file"));
+        Started(command.stdout(log).spawn().expect("the harness starts"))
+    }
+
+    /// Waits for a message to `bob`.
+    #[track_caller]
+    fn bobs_next(&self) -> String {
+        eventually("a message to bob", || Some(self.read("bob")).filter(|it| !it.is_empty()))
+            .join("\n")
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let said = [
+                self.lines("../session.log").join("\n"),
+                self.by("bob", &["inbox"]).stdout,
+                self.skep(&["list", "--all"]).stdout,
+                self.screens(),
+            ];
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), said.join("\n").as_bytes());
+        }
+        self.tmux(&["kill-server"]);
+    }
+}

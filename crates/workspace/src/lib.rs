@@ -1,0 +1,13 @@
+//! What coding agents share in a git repository: a context space, watches on its keys, leases on
+//! its files, and worktrees.
+
+mod git;
+mod leases;
+pub mod ledger;
+mod watches;
+mod worktree;
+
+pub use git::Workspace;
+pub use leases::{Holder, Lease, Leases};
+pub use watches::{Changed, News, Watches};
+pub use worktree::Worktree;
