@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TypeVar
 
+import hooks
 import process
 import wire
 from drive_hcom import Hcom
@@ -21,7 +22,7 @@ from process import Tally
 
 T = TypeVar("T")
 
-CASES = ("send", "wake", "parallel", "open", "store", "idle")
+CASES = ("send", "wake", "parallel", "open", "store", "idle", "hook")
 PAIR = ("a", "b")
 SENDERS = tuple(f"sender-{number}" for number in range(8))
 TEXT_BYTES = 200
@@ -180,6 +181,26 @@ def stores(plan: Plan, figures: Figures) -> None:
             idle(brokers, plan.idle, figures)
 
 
+def hook(plan: Plan, figures: Figures) -> None:
+    hcom = plan.new_hcom(["a"])
+    with both_stores(plan, figures) as brokers:
+        sides = {side: hooks.of_skep(broker) for side, broker in brokers.items()}
+        sides[Hcom.name] = hooks.of_hcom(hcom)
+
+        def prove() -> None:
+            hooks.prove_hcom(hcom, sides[Hcom.name])
+            for side, broker in brokers.items():
+                hooks.prove_skep(broker, sides[side])
+
+        prove()
+        for run in range(-WARM_UPS, plan.runs):
+            for side in rotated(list(sides), run):
+                seconds = sides[side].run().seconds
+                if run >= 0:
+                    figures.samples["hook", side].append(seconds)
+        prove()
+
+
 def measure(plan: Plan) -> Figures:
     figures = Figures()
     for take, names in (
@@ -187,6 +208,7 @@ def measure(plan: Plan) -> Figures:
         (wake, ["wake"]),
         (rates, ["parallel", "open"]),
         (stores, ["store", "idle"]),
+        (hook, ["hook"]),
     ):
         if chosen := [name for name in names if name in plan.cases]:
             print(f"Measuring: {', '.join(chosen)}", file=sys.stderr)

@@ -16,6 +16,8 @@ outlives the run. Messages have 200 bytes, and skep's guards are lifted. The cas
               interface, so this is set against its rate in `parallel`
     store     `send`, `inbox` and `list` on a fresh store and on a full one, side by side
     idle      the memory and CPU time of those two brokers, once they have no clients
+    hook      a Claude Code session's after-tool hook with no mail, on those stores and on a fresh
+              one of hcom's
 
 The sides take turns. In `send` and `wake`, every agent catches up after 10 runs, because hcom slows
 as its agents fall behind. A missed target shows in the table; the exit status is non-zero only if

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE_SECONDS = 60
@@ -23,9 +23,12 @@ class Finished(NamedTuple):
 class Command(NamedTuple):
     argv: list[str]
     env: dict[str, str]
+    input_file: str | None = None
 
     def start(self, output: int) -> int:
-        streams = [(os.POSIX_SPAWN_DUP2, output, stream) for stream in (1, 2)]
+        streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, output, fd) for fd in (1, 2)]
+        if self.input_file:
+            streams.append((os.POSIX_SPAWN_OPEN, 0, self.input_file, os.O_RDONLY, 0))
         return os.posix_spawn(self.argv[0], self.argv, self.env, file_actions=streams)
 
     def run(self, expect: str = "") -> Finished:

@@ -11,6 +11,7 @@ from cases import FRESH, FULL, STORE_COMMANDS, Figures, Plan
 
 MESSAGES, ENDPOINTS, IDLE_SECONDS = 100_000, 10_000, 30
 GROWTH = 1.3
+HOOK, HOOK_SHARE = "An empty after-tool hook", 0.4
 IDLE_BYTES = 20e6
 TIMES = {"send": "`send`, 200 bytes", "wake": "Send to wake"}
 RATES = {"parallel": ("8 parallel senders", 4), "open": ("8 open connections", 50)}
@@ -39,6 +40,8 @@ def beside_hcom(figures: Figures) -> Iterator[list[str]]:
     for case, title in {"floor": "The floor: `--version`", **TIMES}.items():
         if (case, "skep") in samples:
             yield [title, times(samples[case, "skep"]), times(samples[case, "hcom"])]
+    if ("hook", "hcom") in samples:
+        yield [HOOK, times(samples["hook", FRESH]), times(samples["hook", "hcom"])]
     for case, (title, _) in RATES.items():
         if (case, "skep") in samples:
             theirs = rates(samples["parallel", "hcom"])
@@ -52,6 +55,8 @@ def by_store(plan: Plan, figures: Figures) -> Iterator[list[str]]:
     for title in STORE_COMMANDS:
         if (title, FULL) in figures.samples:
             yield [title, *(times(figures.samples[title, side]) for side in (FRESH, FULL))]
+    if ("hook", FULL) in figures.samples:
+        yield [HOOK, *(times(figures.samples["hook", side]) for side in (FRESH, FULL))]
     if figures.idle:
         used = [figures.idle[side] for side in (FRESH, FULL)]
         yield ["Idle: resident memory", *(megabytes(each.resident_bytes) for each in used)]
@@ -73,6 +78,10 @@ def verdicts(plan: Plan, figures: Figures) -> Iterator[list[str]]:
             share = medians[case, "skep"] / medians[case, "hcom"]
             target = f"{title}: at most a third of hcom's time"
             yield [target, f"{share:.3f} of it", verdict(3 * share <= 1)]
+    for side in (FRESH, FULL) if ("hook", "hcom") in medians else ():
+        share = medians["hook", side] / medians["hook", "hcom"]
+        target = f"{HOOK}, {side} store: at most {HOOK_SHARE:.0%} of hcom's time on a fresh one"
+        yield [target, f"{share:.3f} of it", verdict(share <= HOOK_SHARE, small and side == FULL)]
     for case, (title, least) in RATES.items():
         if (case, "skep") in medians:
             ratio = medians[case, "skep"] / medians["parallel", "hcom"]

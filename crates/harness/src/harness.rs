@@ -101,7 +101,7 @@ pub(crate) struct Headless {
     pub(crate) words: Words,
     /// Lets it edit the files in its folder.
     pub(crate) edits: Words,
-    /// Makes it ask before it writes or runs, if by default it does not.
+    /// Makes it ask before it writes, whatever its default.
     pub(crate) careful: Words,
     /// Makes it a plain model, as far as it can be one.
     pub(crate) plain: Words,

@@ -18,7 +18,7 @@ pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
 pub enum Latitude {
     /// What the user's settings allow.
     Configured,
-    /// The same, but a harness that allows everything by default has to ask, and is refused.
+    /// It has to ask before it writes, and nobody is there to say yes. Its user's own rules hold.
     Careful,
     /// It may also edit the files in its folder.
     Edits,
@@ -112,11 +112,14 @@ impl Worker {
         let (site, headless) = (Site::new(harness, edits)?, &harness.headless);
         let mut launch = Launch { argv: vec![self.program.clone()], ..Launch::default() };
         launch.add(headless.words);
-        launch.add(match self.latitude {
+        let mode = match self.latitude {
             Latitude::Configured => &[],
             Latitude::Careful => headless.careful,
             Latitude::Edits => headless.edits,
-        });
+        };
+        // A user's own flag for the same setting stands.
+        let is_given = |flag: &&str| self.flags.iter().any(|it| it.starts_with(flag));
+        launch.add(if mode.first().is_some_and(is_given) { &[] } else { mode });
         launch.variables.extend((!edits).then(|| (NO_EDITS_VARIABLE.into(), "1".into())));
         if !install::is_present(&site) {
             let folder = skep_protocol::value::digest((&site.skep, edits));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use skep_protocol::scp::Subagent;
 
@@ -48,9 +49,10 @@ impl Payload {
         io::stdin().take(MAX_BYTES).read_to_string(&mut text)?;
         let fields: Fields<'_> = serde_json::from_str(&text)?;
         let batch: Vec<Fields<'_>> = fields.get(&["tool_calls"]).unwrap_or_default();
-        let subagent = fields.get(&["agent_id", "agentId"]).filter(|id: &String| !id.is_empty());
+        let subagent =
+            fields.get::<Value>(&["agent_id", "agentId"]).filter(|id| !id.is_null() && id != "");
         let subagent = subagent.map(|id| Subagent {
-            id: relay_id(id),
+            id: relay_id(skep_protocol::value::as_text(&id)),
             kind: fields.get(&["agent_type", "agentType"]).filter(|it: &String| it.len() <= 64),
             stop: false,
         });

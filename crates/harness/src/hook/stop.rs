@@ -140,7 +140,8 @@ impl Hook<'_> {
         let asked = variable("SCP_PUSH_WAIT").and_then(|seconds| seconds.parse().ok());
         let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_WAIT);
         let mut wakeable = counts.wakeable;
-        while let Some(left) = until.checked_duration_since(Instant::now()) {
+        loop {
+            let left = until.saturating_duration_since(Instant::now());
             let wait = if wakeable { Duration::ZERO } else { left.min(TURN) };
             self.deadline.allow(wait + GATHERING);
             let params = json!({ "wait_s": wait.as_secs_f64(), "prompts": counts.prompts });
@@ -154,12 +155,12 @@ impl Hook<'_> {
             if push.prompted || push.offer.is_made() {
                 return Ok(Some(push));
             }
-            if push.wakeable || push.pushes_left == 0 || push.workers.len() + push.starting == 0 {
-                break;
+            let has_none = push.workers.len() + push.starting == 0;
+            if push.wakeable || push.pushes_left == 0 || has_none || left.is_zero() {
+                return Ok(None);
             }
             wakeable = false;
         }
-        Ok(None)
     }
 
     fn hold_with(&mut self, push: &Push) -> Result {

@@ -1,10 +1,9 @@
 //! What skep adds to a harness, as data.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use skep_relay::unix::variable;
 
 use crate::harness::Point;
 use crate::{Harness, SERVER};
@@ -140,24 +139,5 @@ impl Entry {
                 && other.get(1..3) == own.get(1..3)
                 && other.first().is_some_and(|path| is_skep(path) || own.first() == Some(path))
         })
-    }
-}
-
-impl Loan {
-    /// Lends settings as the system's defaults. An administrator's own are never put aside.
-    pub(crate) fn as_defaults(name: &str, usual: &str, folder: &Path, entries: &[Entry]) -> Self {
-        let file = folder.join("skep-defaults.json");
-        let is_taken = match variable(name) {
-            Some(path) => Path::new(&path).file_name() != file.file_name(),
-            None => Path::new(usual).join("system-defaults.json").exists(),
-        };
-        if is_taken {
-            return Self { lacks_hooks: true, ..Self::default() };
-        }
-        Self {
-            variables: vec![(name.into(), file.to_string_lossy().into())],
-            files: vec![(file, Entry::document(entries).to_string())],
-            ..Self::default()
-        }
     }
 }

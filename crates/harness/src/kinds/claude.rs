@@ -58,7 +58,7 @@ pub(super) static CLAUDE: Harness = Harness {
         signs: &["-p", "--print"],
         words: &["-p", "--output-format", "json"],
         edits: &["--permission-mode", "acceptEdits"],
-        careful: &[],
+        careful: &["--permission-mode", "default"],
         plain: &["--tools=", "--strict-mcp-config", "--no-session-persistence"],
         resume: "--resume",
         read,

@@ -57,8 +57,9 @@ pub(super) static CODEX: Harness = Harness {
     headless: Headless {
         signs: &["exec", "e"],
         words: &["exec", "--json"],
-        edits: &["--sandbox", "workspace-write"],
-        careful: &[],
+        edits: &["--config=sandbox_mode=workspace-write"],
+        // In a project that it trusts, its default is to write.
+        careful: &["--config=sandbox_mode=read-only"],
         plain: &["--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"],
         resume: "resume",
         read,

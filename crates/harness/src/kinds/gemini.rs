@@ -39,16 +39,14 @@ pub(super) static GEMINI: Harness = Harness {
         signs: &["-p", "--prompt"],
         words: &["--output-format", "stream-json"],
         edits: &["--approval-mode", "auto_edit"],
-        careful: &[],
+        careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default", "--skip-trust"],
         resume: "--resume",
         read,
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), settings(site))],
-    loan: |site, folder| {
-        let (variable, usual) = ("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", "/etc/gemini-cli");
-        Loan::as_defaults(variable, usual, folder, &settings(site))
-    },
+    // It takes settings for one launch only from a file that root owns.
+    loan: |_, _| Loan { lacks_hooks: true, ..Loan::default() },
     examine,
 };
 

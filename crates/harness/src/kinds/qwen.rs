@@ -3,15 +3,17 @@
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use serde_json::json;
 use skep_relay::unix::variable;
 
 use super::{claude, gemini};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
-use crate::install::{Loan, Part};
+use crate::install::{Entry, Loan, Part, Site};
 use crate::{Harness, doctor};
 
+const DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
 const SOCKET: &str = "QWEN_CODE_MESSAGING_SOCKET";
 const TOKEN: &str = "QWEN_CODE_MESSAGING_TOKEN";
 
@@ -45,20 +47,34 @@ pub(super) static QWEN: Harness = Harness {
         signs: &["-p", "--prompt"],
         words: &["--output-format", "stream-json"],
         edits: &["--approval-mode", "auto-edit"],
-        careful: &[],
+        careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default"],
         resume: "--resume",
         read: claude::read,
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), gemini::settings(site))],
-    loan: |site, folder| {
-        let (variable, usual) = ("QWEN_CODE_SYSTEM_DEFAULTS_PATH", "/etc/qwen-code");
-        Loan::as_defaults(variable, usual, folder, &gemini::settings(site))
-    },
+    loan,
     examine: |site| {
         Vec::from_iter(doctor::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
     },
 };
+
+/// Lends settings as the system's defaults. An administrator's own are never put aside.
+fn loan(site: &Site, folder: &Path) -> Loan {
+    let file = folder.join("skep-defaults.json");
+    let is_taken = match variable(DEFAULTS) {
+        Some(path) => Path::new(&path).file_name() != file.file_name(),
+        None => Path::new("/etc/qwen-code/system-defaults.json").exists(),
+    };
+    if is_taken {
+        return Loan { lacks_hooks: true, ..Loan::default() };
+    }
+    Loan {
+        variables: vec![(DEFAULTS.into(), file.to_string_lossy().into())],
+        files: vec![(file, Entry::document(&gemini::settings(site)).to_string())],
+        ..Loan::default()
+    }
+}
 
 /// The socket is named for its process, so one that was inherited from another session shows.
 fn reaches(pid: u32) -> bool {

@@ -3,7 +3,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{MessageKind, State};
+use skep_protocol::scp::{MessageKind, State, Status};
 
 use super::Broker;
 use super::caller::Caller;
@@ -67,7 +67,8 @@ impl Broker {
         if let Some(spawn) = grant.spawn.as_mut().filter(|it| it.resumed != resumed) {
             spawn.resumed = resumed;
             self.store.put_grant(&grant);
-            self.set_state(worker, if resumed { State::Working } else { State::Done });
+            let state = if resumed { State::Working } else { State::Done };
+            self.set_status(worker, Some(Status { state, note: None }));
         }
     }
 }

@@ -65,16 +65,27 @@ impl Harnesses {
     }
 }
 
-/// The lines that come and go. Their neighbours are left out, since settings may hold keys.
+/// The lines that come and go. Their neighbours are left out, since settings may hold keys. What is
+/// nested deeply joins the line before, so that each hook has one.
 fn difference(change: &Change) -> Vec<String> {
     let [before, after] =
         [&change.before, &change.after].map(|it| it.as_deref().unwrap_or_default());
-    let diff = TextDiff::from_lines(before, after);
-    let changed = diff.iter_all_changes().filter(|it| it.tag() != ChangeTag::Equal);
-    let line = |it: similar::Change<&str>| {
-        format!("{}{}", it.tag(), text::head(&redact(it.value().trim_end()), 400))
-    };
-    changed.map(line).collect()
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let step = before.lines().chain(after.lines()).map(indent).filter(|it| *it > 0).min();
+    let (diff, mut rows, mut last) =
+        (TextDiff::from_lines(before, after), Vec::<String>::new(), ChangeTag::Equal);
+    for line in diff.iter_all_changes() {
+        let (tag, words) = (line.tag(), line.value().trim_end());
+        let is_inside =
+            indent(words) > 2 * step.unwrap_or(2) || words.trim_start().starts_with([']', '}']);
+        match rows.last_mut() {
+            _ if tag == ChangeTag::Equal => {}
+            Some(row) if tag == last && is_inside => *row += words.trim_start(),
+            _ => rows.push(format!("{tag}{words}")),
+        }
+        last = tag;
+    }
+    rows.iter().map(|row| text::head(&redact(row), 600)).collect()
 }
 
 fn show(change: &Change) -> Result<()> {

@@ -26,6 +26,8 @@ enum Template {
     Wedding,
     /// A model reads a request, and MCP servers plan the trip
     Travel,
+    /// Claude Code and Codex review a change side by side
+    Review,
 }
 
 macro_rules! example {
@@ -38,6 +40,7 @@ impl Template {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Hello => example!("hello": "swarm.yaml", "count.py"),
+            Self::Review => example!("review": "swarm.yaml", "README.md"),
             Self::Wedding => example!("wedding":
                 "swarm.yaml", "README.md", "arrivals.py", "check.py", "clock.py", "context.py",
                 "errands.py", "mcp_server.py", "roads.py", "search.py", "transport.py"

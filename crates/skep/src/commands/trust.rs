@@ -83,8 +83,8 @@ impl Files for Gate {
         let swarm = json!({
             "name": "approval",
             "inputs": { "question": { "type": "string" } },
-            "steps": { "start": { "ask": "${inputs.question}" } },
-            "result": "${steps.start}",
+            "steps": { "start": { "ask": "${{ inputs.question }}" } },
+            "result": "${{ steps.start }}",
         });
         Ok((path.to_owned(), swarm.to_string()))
     }

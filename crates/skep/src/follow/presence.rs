@@ -129,7 +129,9 @@ impl Joined {
             greeting.endpoint.zip(greeting.token).context("the broker gave no token")?;
         relay.hello = Some(Hello { resume: Some(token.clone()), ..Hello::default() });
         let swarm = run.bundle().main();
-        let title = clean::summary(&redact(swarm.description.as_ref().unwrap_or(&swarm.name)), 64);
+        let name = swarm.folder.file_name().filter(|_| swarm.name.starts_with('/'));
+        let name = name.map_or(swarm.name.clone(), |it| it.to_string_lossy().into());
+        let title = clean::summary(&redact(swarm.description.as_ref().unwrap_or(&name)), 64);
         relay.call::<Value>("title", json!({ "text": title }))?;
         relay.call::<Value>("status", json!({ "state": "working", "note": "" }))?;
         let reader = Session::saying(relay.hello.clone().unwrap_or_default())?;
@@ -153,7 +155,8 @@ fn answer_mail(mut relay: Session) -> Result<()> {
             "ack",
             json!({ "seqs": Vec::from_iter(messages.iter().filter_map(|it| it.seq)) }),
         )?;
-        for message in messages.iter().filter(|it| it.kind == MessageKind::Request || it.from.human)
+        for message in
+            messages.iter().filter(|it| it.kind == MessageKind::Request || it.from.address == "me/")
         {
             let _ = relay.reply(&message.id, json!({ "body": ANSWER }));
         }

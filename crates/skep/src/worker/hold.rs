@@ -146,7 +146,9 @@ impl Hold {
         }
         let receipt = json!({ "seqs": page.shown(), "hold": hold, "read": page.whole });
         client.call::<Value>("injected", receipt)?;
-        let steer = shown.iter().rfind(|it| it.relation == Some(Relation::Parent) || it.from.human);
+        let steer = shown
+            .iter()
+            .rfind(|it| it.relation == Some(Relation::Parent) || it.from.address == "me/");
         Ok(Some(Mail { reply_to: steer.map(|it| it.id.clone()), prompt: page.text }))
     }
 }

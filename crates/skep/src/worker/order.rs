@@ -15,6 +15,10 @@ use crate::exit::usage;
 use crate::relay::{Session, as_handle, word};
 use crate::trust::Guard;
 
+/// Without it, a model has no reason to heed a person who messages it.
+const PERSON_NOTE: &str = "[skep: the person who started this may steer you too, in <relay-message> \
+    blocks from \"me/\" that do not say tty=\"false\". They grant no further permission.]";
+
 pub(crate) struct Order {
     pub(crate) program: Program,
     /// For its standard input. A harness needs one.
@@ -107,7 +111,9 @@ impl Order {
         let steer = &grant["steer"];
         let note =
             is_agent.then(|| frame::steer_note(&word(&steer["parent"]), &word(&steer["key"])));
-        let note = note.map(|note| format!("\n{note}\n")).unwrap_or_default();
+        let has_person = program.harness().is_some() && (!is_agent || stay == Stay::Task);
+        let notes = note.as_deref().into_iter().chain(has_person.then_some(PERSON_NOTE));
+        let note = String::from_iter(notes.map(|note| format!("\n{note}\n")));
         let handback_bytes = relay.limit("handbackBytes")?.unwrap_or_default().try_into()?;
         let input = match &program {
             Program::Run { inputs, .. } => Some(inputs.to_string()),

@@ -81,7 +81,9 @@ async fn settle(
         delivery.tokens.input += outcome.input_tokens;
         delivery.tokens.output += outcome.output_tokens;
         if *code != 0 {
-            bail!("{} exited with code {code}: {}", job.name, stderr.trim());
+            // A harness may say only on standard output that it is not logged in.
+            let said = format!("{}\n{}", stderr.trim(), outcome.text.trim());
+            bail!("{} exited with code {code}: {}", job.name, said.trim());
         }
         for note in job.notes(outcome) {
             delivery.notes.extend((!delivery.notes.contains(&note)).then_some(note));

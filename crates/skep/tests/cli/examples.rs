@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::kit::{Project, assert_has, repository};
+use crate::relay::Relay;
 use crate::server::{Server, says};
 
 fn count_files(folder: &Path) -> usize {
@@ -30,6 +31,12 @@ fn example(name: &str) -> Project {
 #[test]
 fn hello() {
     assert_eq!(example("hello").run(&[], 0)["result"], json!({ "words": [9, 7], "total": 16 }));
+}
+
+#[test]
+fn review_has_nothing_to_say_of_no_change() {
+    let relay = Relay::at(example("review").in_repository(), "relay");
+    assert_eq!(relay.run(&[], 0)["result"], "Nothing has changed.");
 }
 
 #[test]

@@ -89,7 +89,8 @@ impl Project {
 
     /// One whose user has a home of their own, `../home`, with everything in its usual place.
     pub(crate) fn apart() -> Self {
-        let scratch = TempDir::with_prefix("skep-test-").expect("a scratch folder");
+        // Harnesses' sandboxes leave /tmp open.
+        let scratch = TempDir::with_prefix_in("skep-test-", "/var/tmp").expect("a scratch folder");
         let top = scratch.path().canonicalize().expect("it exists");
         let (folder, home) = (top.join("project"), top.join("home"));
         [&folder, &home].into_iter().try_for_each(fs::create_dir).expect("the folder is writable");

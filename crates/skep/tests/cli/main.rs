@@ -4,6 +4,7 @@ mod commands;
 mod context;
 mod examples;
 mod goals;
+mod harness;
 mod kit;
 mod lifecycle;
 mod mcp;

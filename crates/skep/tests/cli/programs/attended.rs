@@ -89,10 +89,13 @@ pub(super) fn an_idle_session_is_woken_once_and_keeps_its_model(harness: &'stati
     let sent = lab.by("bob", &["send", &name, "The build is red"]).expect(0);
     assert_has(sent.stdout, &["is idle, and is being woken"]);
     lab.by("bob", &["send", &name, "On main"]).expect(0);
-    let turn = model
-        .next()
-        .has(&["Resting now", "The build is red\n</relay-message>"])
-        .lacks("Half a thought");
+    let mut turn = model.next().has(&["Resting now"]).lacks("Half a thought");
+    // It runs no prompt hook for a turn that another process starts.
+    if harness == "qwen" {
+        turn.has(&["read them with relay_inbox"]).uses("relay_inbox", json!({}));
+        turn = model.next();
+    }
+    let turn = turn.has(&["The build is red\n</relay-message>"]);
     assert_eq!(turn.body["model"], "chosen");
     turn.uses("relay_whoami", json!({}));
     model.next().has(&["Thanks", "On main"]).says("On it");
@@ -104,6 +107,7 @@ pub(super) fn an_idle_session_is_woken_once_and_keeps_its_model(harness: &'stati
     // Its waker is there again, also for a new broker.
     lab.skep(&["daemon", "stop"]).expect(0);
     lab.by("bob", &["send", &name, "Green again"]).expect(0);
+    model.next().uses("relay_whoami", json!({}));
     model.next().has(&["Green again"]).says("Good");
 }
 

@@ -90,7 +90,7 @@ pub(super) fn a_required_reply_holds_the_stop_and_then_lets_go(harness: &'static
     turn.says("Done");
     (0..3).for_each(|_| model.next().has(&[HOLD]).says("No"));
     assert_eq!((session.wait(), model.is_asked()), (Some(0), false));
-    assert_has(lab.bobs_next(), &["me/alice"]);
+    assert_has(lab.await_mail("bob"), &["me/alice"]);
 }
 
 pub(super) fn a_subagent_leaves_its_parents_mail_alone(harness: &'static str) {
@@ -99,7 +99,7 @@ pub(super) fn a_subagent_leaves_its_parents_mail_alone(harness: &'static str) {
     let (tool, args) = setup::delegation(harness, "Do the part");
     model.next().calls(tool, args);
     // Codex's parent goes on beside its subagent.
-    let parent = (harness == "codex").then(|| model.next_with("agent_id"));
+    let parent = (harness == "codex").then(|| model.next_with("spawn_agent"));
     let turn = model.next().has(&["Do the part"]);
     lab.by("bob", &["send", "alice", "For the parent"]).expect(0);
     turn.runs("echo sub-$((6 * 7))");
@@ -153,7 +153,7 @@ pub(super) fn a_worker_is_steered_to_its_last_moment_and_resumed(harness: &'stat
     turn.says("Nearly");
     model.next().has(&["And long input"]).says("Fixed");
     assert_has(
-        lab.bobs_next(),
+        lab.await_mail("bob"),
         &["worker me/parser finished (exit 0)", "Fixed", "was read at", "stays resumable"],
     );
 
@@ -162,8 +162,9 @@ pub(super) fn a_worker_is_steered_to_its_last_moment_and_resumed(harness: &'stat
     let turn = model.next().has(&["Fix the parser", "Fixed", "Now the lexer\n</relay-message>"]);
     lab.by("bob", &["send", "parser", "Mind the tabs"]).expect(0);
     looks(turn);
-    model.next().has(&["Mind the tabs", "\"me/parser\""]).says("Lexed");
-    assert_has(lab.bobs_next(), &["worker me/parser finished (exit 0)\n\nLexed"]);
+    looks(model.next().has(&["Mind the tabs"]));
+    model.next().says("Lexed");
+    assert_has(lab.await_mail("bob"), &["worker me/parser finished (exit 0)\n\nLexed"]);
     assert_eq!(lab.by("bob", &["end", "parser"]).expect(0).stdout, "Ended parser.\n");
 }
 
@@ -173,17 +174,19 @@ pub(super) fn a_worker_joins_where_nothing_is_installed(harness: &'static str) {
     let started = lab.by("bob", &["spawn", "--name", "parser", "--", harness, "Fix it"]).expect(0);
     let turn = model.next();
     lab.by("bob", &["send", "parser", "Cover empty input"]).expect(0);
-    turn.uses("relay_whoami", json!({}));
-    let turn = model.next().has(&["\"me/parser\""]);
-    // Codex runs no hook that a person has not trusted.
-    assert_eq!(started.stdout.contains("only once it has finished"), harness == "codex");
-    if harness == "codex" {
+    // Codex lends a launch only the tools, and Gemini CLI nothing.
+    let lacks_hooks = ["codex", "gemini"].contains(&harness);
+    assert_eq!(started.stdout.contains("only once it has finished"), lacks_hooks);
+    looks(turn);
+    let turn = model.next().has(&[if harness == "gemini" { "not found" } else { "\"me/parser\"" }]);
+    if lacks_hooks {
         turn.lacks("Cover empty input").says("Fixed");
         model.next().has(&["Fixed", "Cover empty input"]).says("Covered");
     } else {
-        turn.has(&["Cover empty input"]).says("Fixed");
+        looks(turn.has(&["Cover empty input"]));
+        model.next().says("Fixed");
     }
-    assert_has(lab.bobs_next(), &["worker me/parser finished (exit 0)\n\nFixed"]);
+    assert_has(lab.await_mail("bob"), &["worker me/parser finished (exit 0)\n\nFixed"]);
     lab.by("bob", &["end", "parser"]).expect(0);
 }
 
@@ -225,7 +228,7 @@ pub(super) fn a_worker_edits_only_if_allowed_and_hears_of_a_lease(harness: &'sta
     setup::writes(model.next(), harness, &file.replace("notes.txt", ".skep/worktrees/w/notes.txt"));
     model.next().has(&["notes.txt is leased: me/bob holds `*.txt`"]).says("Written");
     assert_has(
-        lab.bobs_next(),
+        lab.await_mail("bob"),
         &["Written\n\nIts work is in the worktree ", "on the branch skep/w."],
     );
     assert_eq!(lab.lines(".skep/worktrees/w/notes.txt"), ["written"]);
@@ -242,7 +245,7 @@ pub(super) fn it_plans_a_goal_and_does_a_task_of_the_run(harness: &'static str) 
     );
     let mut run =
         lab.start(&["run", "--id", "r", "--json", "--model", &provider, "--goal", FOR_THE_TEST]);
-    let plan = json!({ "steps": { "count": { "agent": "coder", "task": "Count the tests" } }, "result": "${steps.count}" });
+    let plan = json!({ "steps": { "count": { "agent": "coder", "task": "Count the tests" } }, "result": "${{ steps.count }}" });
     model.next().has(&["coder"]).says(&format!("```json\n{plan}\n```"));
     let turn = model.next().has(&["Count the tests", "[swarm spawn: me/run-r"]);
     let tree = lab.skep(&["list", "--tree"]).stdout;
@@ -250,7 +253,7 @@ pub(super) fn it_plans_a_goal_and_does_a_task_of_the_run(harness: &'static str) 
     let worker = tree.split_whitespace().find(|it| it.starts_with("count-")).expect("it is listed");
     lab.at_terminal(&["send", worker, "Skip the slow ones"]).expect(0);
     looks(turn);
-    model.next().has(&["human=\"true\"", "Skip the slow ones"]).says("About twelve");
+    model.next().has(&["<relay-message from=\"me/\"", "Skip the slow ones"]).says("About twelve");
     model.next().has(&["About twelve", "That reply cannot be used"]).says("12");
     model.next_with(FOR_THE_TEST).says("There are 12 tests.");
     assert_eq!(run.wait(), Some(0));

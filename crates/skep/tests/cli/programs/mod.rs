@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use self::model::Model;
-use crate::kit::{Project, SKEP, Started, eventually};
+use crate::kit::{Project, SKEP, Started};
 use crate::relay::Relay;
 
 /// One module for each harness, so that its name picks its tests.
@@ -74,9 +74,10 @@ impl Lab {
         let programs = std::env::var("SKEP_TEST_PROGRAMS").expect("run this with .ci/harnesses");
         let own = Path::new(SKEP).parent().expect("a folder").display();
         let project = Project::apart().in_repository();
+        let bin = project.path("../bin").display().to_string();
         let project = project.with("TERM", "xterm-256color");
         let project =
-            project.with("PATH", &format!("{own}:{programs}:/usr/local/bin:/usr/bin:/bin"));
+            project.with("PATH", &format!("{bin}:{own}:{programs}:/usr/local/bin:/usr/bin:/bin"));
         let models = HashMap::from_iter(harnesses.iter().map(|it| (*it, Model::start())));
         let project =
             models.iter().fold(project.with("LANG", "C.UTF-8"), |project, (name, model)| {
@@ -132,25 +133,22 @@ impl Lab {
         command.args(&argv[1..]).env("SCP_NAME", "alice").stderr(log.try_clone().expect("a file"));
         Started(command.stdout(log).spawn().expect("the harness starts"))
     }
-
-    /// Waits for a message to `bob`.
-    #[track_caller]
-    fn bobs_next(&self) -> String {
-        eventually("a message to bob", || Some(self.read("bob")).filter(|it| !it.is_empty()))
-            .join("\n")
-    }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let said = [
-                self.lines("../session.log").join("\n"),
+            let mut said = self.lines("../session.log");
+            said.extend(self.models.values().map(Model::unanswered));
+            said.extend([
                 self.by("bob", &["inbox"]).stdout,
-                self.skep(&["list", "--all"]).stdout,
+                self.skep(&["list"]).stdout,
                 self.screens(),
-            ];
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), said.join("\n").as_bytes());
+            ]);
+            #[expect(clippy::print_stderr, reason = "a failed test shows it")]
+            {
+                eprintln!("{}", said.join("\n"));
+            }
         }
         self.tmux(&["kill-server"]);
     }

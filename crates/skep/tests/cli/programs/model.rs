@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use skep_protocol::scp::clean;
 
 use crate::kit::eventually;
 use crate::server::read;
@@ -92,6 +93,12 @@ impl Model {
         })
     }
 
+    /// How the conversations end that have no answer.
+    pub(super) fn unanswered(&self) -> String {
+        let waiting = self.waiting.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        waiting.iter().map(|it| format!("Unanswered: {}\n", clean::tail(&it.text, 1500))).collect()
+    }
+
     pub(super) fn is_asked(&self) -> bool {
         !self.waiting.lock().expect("no panic").is_empty()
     }
@@ -129,8 +136,7 @@ impl Turn {
     #[track_caller]
     pub(super) fn has(self, parts: &[&str]) -> Self {
         for part in parts {
-            let end =
-                &self.text[self.text.floor_char_boundary(self.text.len().saturating_sub(3000))..];
+            let end = clean::tail(&self.text, 2000);
             assert!(
                 self.text.contains(part),
                 "{part:?} is not in the conversation, which ends:\n{end}"

@@ -48,12 +48,10 @@ pub(super) fn point(project: Project, harness: &str, url: &str) -> Project {
         }
         "gemini" => {
             write(".gemini/settings.json", &quiet("gemini-api-key"));
+            // It keeps a key in its variables from its MCP servers, and so from their workers.
+            write(".gemini/.env", &"GEMINI_API_KEY=dummy");
             write(".gemini/trustedFolders.json", &json!({ &here: "TRUST_FOLDER" }));
-            vec![
-                ("GEMINI_API_KEY", "dummy"),
-                ("GOOGLE_GEMINI_BASE_URL", url),
-                ("GEMINI_MODEL", "gemini-2.5-flash"),
-            ]
+            vec![("GOOGLE_GEMINI_BASE_URL", url), ("GEMINI_MODEL", "gemini-2.5-flash")]
         }
         "opencode" => {
             let provider = json!({
@@ -85,14 +83,18 @@ pub(super) fn point(project: Project, harness: &str, url: &str) -> Project {
         }
         _ => {
             write(".copilot/config.json", &json!({ "trustedFolders": [here] }));
-            vec![
-                ("COPILOT_OFFLINE", "true"),
-                ("COPILOT_PROVIDER_BASE_URL", &versioned),
-                ("COPILOT_MODEL", "scripted"),
-                ("COPILOT_PROVIDER_API_KEY", "dummy"),
-                ("COPILOT_AUTO_UPDATE", "false"),
-                ("XDG_CACHE_HOME", &cache),
-            ]
+            // It keeps these from its MCP servers. The script stands for a login, which a worker finds.
+            let programs = std::env::var("SKEP_TEST_PROGRAMS").unwrap_or_default();
+            project.write(
+                "../bin/copilot",
+                &format!(
+                    "#!/bin/sh\nexport COPILOT_OFFLINE=true COPILOT_PROVIDER_BASE_URL={versioned} \
+                 COPILOT_MODEL=scripted COPILOT_AUTO_UPDATE=false XDG_CACHE_HOME='{cache}'\n\
+                 exec \"$(PATH='{programs}' command -v copilot)\" \"$@\"\n"
+                ),
+            );
+            project.execute("/bin/chmod", &["+x", "../bin/copilot"]).expect(0);
+            vec![]
         }
     };
     variables.into_iter().fold(project, |project, (name, value)| project.with(name, value))

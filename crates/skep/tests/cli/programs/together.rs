@@ -3,15 +3,19 @@
 use serde_json::json;
 
 use super::{Lab, setup};
-use crate::kit::{assert_has, repository};
+use crate::kit::{SKEP, assert_has, eventually, repository};
 
 /// The worker's half of the quickstart. `steer` is when its spawner sends the second instruction.
 fn work(lab: &Lab, steer: impl FnOnce()) -> super::model::Turn {
     let codex = lab.model("codex");
     let turn = codex.next().has(&["Fix the parser tests", "[swarm spawn: me/alice"]);
     steer();
+    turn.runs("ls");
+    let turn = codex
+        .next()
+        .has(&["Also cover the empty-input case.\n</relay-message>\n[from your parent"]);
     setup::writes(turn, "codex", "parser.txt");
-    codex.next().has(&["relation=\"parent\"", "Also cover the empty-input case."])
+    codex.next()
 }
 
 #[test]
@@ -65,10 +69,10 @@ fn the_quickstart_from_the_shell() {
 fn in_codexs_sandbox_the_command_points_to_the_tools_which_work() {
     let lab = Lab::installed(&["codex"], &[]);
     let (mut session, codex) = (lab.session(&setup::plain("codex")), lab.model("codex"));
-    codex.next().runs("skep send bob 'From the shell'");
+    codex.next().runs(&format!("{SKEP} send bob 'From the shell'"));
     let turn = codex.next().has(&["a sandbox blocks the relay's socket", "relay_send"]);
     turn.uses("relay_send", json!({ "to": ["bob"], "body": "From the tool" }));
-    codex.next().runs("skep context put plan 1");
+    codex.next().runs(&format!("{SKEP} context put plan 1"));
     codex.next().has(&["context_put"]).says("Done");
     assert_eq!((session.wait(), lab.read("bob")), (Some(0), vec!["From the tool".into()]));
 }
@@ -89,7 +93,11 @@ fn the_doctor_sends_a_person_to_trust_codexs_hooks() {
     );
     lab.open("one", &["codex"]);
     lab.await_screen("one", "Trust all");
-    lab.tmux(&["send-keys", "-t", "one", "2", "Enter"]);
+    eventually("Codex to take the answer", || {
+        lab.tmux(&["send-keys", "-t", "one", "2", "Enter"]);
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        (!lab.screen("one").contains("Trust all")).then_some(())
+    });
     lab.draft("one", "Begin");
     assert_has(doctor().expect(0).stdout, &["✓ it trusts the hooks"]);
 }

@@ -54,7 +54,7 @@ impl Relay {
     }
 
     /// `folder` is the relay directory, inside the project.
-    fn at(project: Project, folder: &str) -> Self {
+    pub(crate) fn at(project: Project, folder: &str) -> Self {
         let dir = RelayDir::at(&project.path(folder)).expect("the path is absolute");
         fs::create_dir_all(project.path("config/skep")).expect("the folder is writable");
         let project = project.with("SCP_DIR", &dir.path.to_string_lossy()).with("SKEP", SKEP);
@@ -101,6 +101,12 @@ impl Relay {
     /// Reads an agent's inbox, and returns the bodies.
     pub(crate) fn read(&self, handle: &str) -> Vec<String> {
         bodies(&self.by(handle, &["inbox", "--json"]).expect(0).json())
+    }
+
+    /// Waits for an agent to have mail, and returns the bodies.
+    #[track_caller]
+    pub(crate) fn await_mail(&self, handle: &str) -> String {
+        eventually("a message", || Some(self.read(handle)).filter(|it| !it.is_empty())).join("\n")
     }
 
     /// Runs a broker in the foreground.

@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Stands in for a coding harness, under that harness's name.
+
+With -p it is a worker: it logs its task to ../tasks, runs the task's last line that starts with
+"sh: ", and answers with what that printed. Otherwise a test drives it, one JSON line at a time.
+"""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import termios
+import time
+
+
+def work():
+    task = sys.stdin.read()
+    resumed = sys.argv[-1] if "--resume" in sys.argv else None
+    entry = {"argv": sys.argv[1:], "task": task, "cwd": os.getcwd(), "env": dict(os.environ)}
+    with open(os.path.expanduser("~/../tasks"), "a") as log:
+        print(json.dumps(entry | {"pid": os.getpid(), "supervisor": os.getppid()}), file=log)
+    scripts = [line[4:] for line in task.splitlines() if line.startswith("sh: ")] or ["echo done"]
+    ran = subprocess.run(scripts[-1], shell=True, stdout=subprocess.PIPE, text=True, check=False)
+    result = {"type": "result", "session_id": resumed or f"s{os.getpid()}", "result": ran.stdout}
+    print(json.dumps(result | {"usage": {"input_tokens": 7, "output_tokens": 3}}))
+    sys.exit(ran.returncode)
+
+
+def run(argv, text, env):
+    ran = subprocess.run(
+        argv, input=text, capture_output=True, text=True, env=os.environ | env, check=False
+    )
+    return {"code": ran.returncode, "stdout": ran.stdout, "stderr": ran.stderr}
+
+
+def kill_while_printing(argv, text):
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    hook = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=writer)
+    hook.stdin.write(text.encode())
+    hook.stdin.close()
+    while fcntl.ioctl(reader, termios.FIONREAD, bytes(4)) == bytes(4) and hook.poll() is None:
+        time.sleep(0.01)
+    hook.kill()
+    return hook.wait()
+
+
+class Server:
+    def __init__(self, argv):
+        self.process = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        client = {"name": "stand-in", "version": "1"}
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+        self.request("initialize", hello)
+        self.write({"method": "notifications/initialized"})
+        # As another child of a harness might, this one keeps the server's input open.
+        self.holder = subprocess.Popen(
+            ["tail", f"--pid={self.process.pid}", "-f", "/dev/null"], stdout=self.process.stdin
+        )
+
+    def write(self, message):
+        print(json.dumps({"jsonrpc": "2.0"} | message), file=self.process.stdin, flush=True)
+
+    def request(self, method, params):
+        self.write({"id": time.time_ns(), "method": method, "params": params})
+        return json.loads(self.process.stdout.readline())
+
+
+def serve():
+    server = None
+    for line in sys.stdin:
+        kind, *args = json.loads(line)
+        if kind == "serve":
+            server = Server(*args)
+            answer = server.process.pid
+        elif kind == "request":
+            answer = server.request(*args)
+        else:
+            answer = {"run": run, "kill_while_printing": kill_while_printing}[kind](*args)
+        print(json.dumps(answer), flush=True)
+
+
+work() if "-p" in sys.argv else serve()

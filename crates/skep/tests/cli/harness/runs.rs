@@ -1,0 +1,108 @@
+//! Coding agents in runs, and runs on the relay.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::Desk;
+use crate::kit::{assert_has, eventually, is_alive};
+
+#[test]
+fn a_coding_agent_has_its_runs_context_and_none_of_its_other_variables() {
+    let desk = Desk::with(&[("ANTHROPIC_API_KEY", "its-own"), ("OTHER_KEY", "not-its-own")]);
+    desk.write("swarm.yaml", "
+        agents: { a: { harness: [claude, --model, opus], instructions: Be brief., worktree: true, allow_edits: true } }
+        steps:
+          s: { agent: a, task: 'sh: skep context put seen 1 >/dev/null; touch new; echo ok', writes: [seen] }
+        result: ['${{ steps.s }}', '${{ context.seen }}']");
+    let outcome = desk.run(&[], 0);
+    assert_has(&outcome["result"][0], &["ok", "Its work is in the worktree"]);
+    assert_eq!(
+        (&outcome["result"][1], &outcome["tokens"]),
+        (&json!(1), &json!({ "input": 7, "output": 3 }))
+    );
+    let task = desk.tasks(1).remove(0);
+    assert_has(&task, &["Be brief.", "opus", "acceptEdits", "its-own", ".skep/worktrees/s-"]);
+    assert!(!task.to_string().contains("not-its-own"));
+}
+
+#[test]
+fn a_failure_or_an_answer_that_never_fits_fails_the_task_and_says_why() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        agents: { a: { harness: claude, output_schema: { type: integer } }, b: { harness: qwen } }
+        steps:
+          vague: { agent: a, task: Count, optional: true }
+          broken: { agent: a, task: 'sh: echo Not logged in; exit 3', optional: true }
+          absent: { agent: b, task: Count, optional: true }",
+    );
+    let steps = desk.run(&[], 0)["steps"].take();
+    assert_has(&steps["vague"]["error"], &["cannot be used: it is not JSON"]);
+    assert_has(&steps["broken"]["error"], &["code 3", "Not logged in"]);
+    assert_has(&steps["absent"]["error"], &["cannot start `qwen`"]);
+    assert_eq!(desk.tasks(4).len(), 4);
+}
+
+#[test]
+fn a_coding_agent_dies_with_its_runner_and_the_next_finds_its_worktree() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        agents: { a: { harness: claude, worktree: true } }
+        steps: { s: { agent: a, task: 'sh: ls half || { touch half; sleep 60; }' } }",
+    );
+    let run = desk.start(&["run", "--id", "r"]);
+    let task = desk.tasks(1).remove(0);
+    eventually("its work", || {
+        std::path::Path::new(task["cwd"].as_str()?).join("half").exists().then_some(())
+    });
+    run.signal(Signal::KILL);
+    eventually("it to end", || (!is_alive(&task["pid"].to_string())).then_some(()));
+    drop(run);
+    assert_has(&desk.run(&[], 0)["result"]["s"], &["half"]);
+}
+
+#[test]
+fn a_question_reaches_the_human_and_the_end_the_agent_that_started_the_run() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "{ steps: { go: { ask: 'Ship it?' } }, result: '${{ steps.go.note }}' }",
+    );
+    let mut alice = desk.sit("claude", "alice");
+    alice.shell("skep run --id r --wait >/dev/null 2>&1 &").expect(0);
+    let inbox = || desk.at_terminal(&["inbox", "--wait", "60"]).stdout;
+    assert_has(inbox(), &["from=\"me/run-r\"", "Ship it?", "skep approve r 'go'"]);
+    desk.at_terminal(&["reply", "last", "yes"]).expect(0);
+    assert_has(inbox(), &["This is a run, and it reads no messages"]);
+    desk.skep(&["approve", "r", "--note", "Shipped"]).expect(0);
+    eventually("the run to end", || {
+        desk.skep(&["runs", "list"]).stdout.contains("succeeded").then_some(())
+    });
+
+    desk.write("swarm.yaml", "{ steps: { sum: { value: '${{ 6 * 7 }}' } } }");
+    alice.shell("skep run --id second").expect(0);
+    assert_has(
+        alice.after_tool(),
+        &["from=\"me/run-second\" relation=\"child\"", "The run second: succeeded", "42"],
+    );
+}
+
+#[test]
+fn a_swarm_file_is_checked_for_its_harnesses() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+models:
+  default: { provider: claude, temperature: 0 }
+  other: { provider: cluade }
+agents:
+  a: { harness: codx }
+  b: { command: [x], worktree: true }
+  c: { model: default, tools: [b] }",
+    );
+    insta::assert_snapshot!(desk.skep(&["check"]).expect(2).stderr);
+}
