@@ -5,9 +5,9 @@ description: Review a change
 
 inputs:
   repo:
-    description: The repository, as an absolute path, unless this file lies in it.
+    description: The repository, as an absolute path such as $PWD.
     type: string
-    default: .
+    pattern: ^/
   base:
     description: The commit that the working tree is compared with.
     type: string
@@ -70,5 +70,7 @@ steps:
     when: ${{ steps.by_claude is not none or steps.by_codex is not none }}
     task: Merge these reviews.
     args: { repo: "${{ inputs.repo }}", claude: "${{ steps.by_claude }}", codex: "${{ steps.by_codex }}" }
+    fallback:
+      - value: { claude: "${{ steps.by_claude }}", codex: "${{ steps.by_codex }}" }
 
 result: ${{ steps.merge or ('Nothing has changed.' if steps.change == '' else 'No reviewer answered.') }}

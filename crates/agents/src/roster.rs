@@ -15,6 +15,7 @@ use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
 
 use crate::command::Command;
+use crate::harness::Coder;
 use crate::host::lock;
 use crate::mcp::Mcp;
 use crate::model::ModelAgent;
@@ -180,7 +181,7 @@ fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
         AgentKind::Model { model, instructions, max_turns } => {
             Box::new(ModelAgent { model, instructions, max_turns })
         }
-        AgentKind::Harness(agent) => Box::new(agent),
+        AgentKind::Harness(agent) => Box::new(Coder::new(agent)),
         AgentKind::Swarm(_) => return None,
     })
 }

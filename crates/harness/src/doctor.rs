@@ -167,3 +167,11 @@ pub(crate) fn switch(path: &Path, pointer: &str, off: bool) -> Option<Finding> {
     let text = format!("`{name}` is {off} in {}, so no hook runs; remove it", path.display());
     (settings(path).pointer(pointer) == Some(&off.into())).then(|| Finding::fault(text))
 }
+
+/// A fault for a setting that keeps skep's tools from the model.
+pub(crate) fn hides_tools(setting: &str, path: &Path) -> Finding {
+    Finding::fault(format!(
+        "`{setting}` in {} keeps skep's tools from its agents; change it",
+        path.display()
+    ))
+}

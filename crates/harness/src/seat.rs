@@ -86,9 +86,11 @@ impl Seat {
         }
     }
 
-    /// No two sessions share one, so that none finds another's mail.
+    /// One of 2^30, since a session that drew an earlier one's handle would find its mail.
     fn own_handle(&self, session: &str) -> String {
-        format!("{}-{}", self.name(), &value::hash(session)[..4])
+        let bits = u32::from_str_radix(&value::hash(session)[..8], 16).unwrap_or_default();
+        let digits = (0..6).filter_map(|at| char::from_digit((bits >> (5 * at)) % 32, 32));
+        format!("{}-{}", self.name(), String::from_iter(digits))
     }
 
     /// Binds a connection as a hook. A session that merely inherited a grant joins without it.

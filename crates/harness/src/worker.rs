@@ -56,6 +56,23 @@ fn harness_of(program: &str) -> Option<&'static Harness> {
     Harness::named(program.rsplit('/').next()?)
 }
 
+/// skep does not know which of a harness's flags take a value. So the task is a word that no flag
+/// stands before, or else the only one with a space in it.
+fn find_task(words: &[String]) -> Option<usize> {
+    let is_flag = |at: usize| words[at].starts_with('-') && !words[at].starts_with("- ");
+    let is_free = |at: usize| at == 0 || !is_flag(at - 1) || words[at - 1].contains('=');
+    let candidates = Vec::from_iter((0..words.len()).filter(|at| !is_flag(*at)));
+    let has_space = |at: &&usize| words[**at].contains(char::is_whitespace);
+    let (free, spaced) =
+        (candidates.iter().filter(|at| is_free(**at)), candidates.iter().filter(has_space));
+    let choices =
+        [Vec::from_iter(free.clone().filter(has_space)), free.collect(), spaced.collect()];
+    match choices.into_iter().find(|it| !it.is_empty())?[..] {
+        [only] => Some(*only),
+        _ => None,
+    }
+}
+
 impl Harness {
     /// Has it answer as a model would, off the relay.
     pub fn as_model(&self, model: Option<&str>) -> Launch {
@@ -74,8 +91,8 @@ impl Worker {
         Self { program: harness.name.into(), flags, latitude }
     }
 
-    /// Reads a user's command line, if it starts a harness. With `has_task`, the task is its first
-    /// or its last word, and is returned too.
+    /// Reads a user's command line, if it starts a harness. With `has_task`, the task is one of
+    /// its words, and is returned too.
     pub fn read(
         argv: &[String],
         has_task: bool,
@@ -87,12 +104,7 @@ impl Worker {
         let is_sign = |at, word: &str| signs.contains(&word) && (at == 0 || word.starts_with('-'));
         let kept = rest.iter().enumerate().filter(|(at, word)| !is_sign(*at, word));
         let mut flags = Vec::from_iter(kept.map(|(_, word)| word.clone()));
-        let is_task = |at: &usize| {
-            let is_flag = |word: &String| word.starts_with('-') && !word.starts_with("- ");
-            has_task && flags.get(*at).is_some_and(|word| !is_flag(word))
-        };
-        let task = [0, flags.len().saturating_sub(1)].into_iter().find(is_task);
-        let task = task.map(|at| flags.remove(at));
+        let task = find_task(&flags).filter(|_| has_task).map(|at| flags.remove(at));
         Some((Self { program: program.clone(), flags, latitude }, task))
     }
 
@@ -146,7 +158,14 @@ mod tests {
             ("claude -p 'Fix it' --model opus", "--model opus", Some("Fix it")),
             ("/bin/codex exec -m gpt exec", "-m gpt", Some("exec")),
             ("opencode run '- a list'", "", Some("- a list")),
-            ("gemini --yolo", "--yolo", None),
+            (
+                "claude --model opus 'Fix it' --max-turns 3",
+                "--model opus --max-turns 3",
+                Some("Fix it"),
+            ),
+            ("gemini --yolo 'Fix it'", "--yolo", Some("Fix it")),
+            ("claude --model opus", "--model opus", None),
+            ("claude fix the tests", "fix the tests", None),
         ] {
             let argv = shlex::split(line).unwrap();
             let (worker, found) = Worker::read(&argv, true, Latitude::Configured).unwrap();

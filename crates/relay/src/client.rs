@@ -120,6 +120,12 @@ impl Client {
         }
     }
 
+    /// With it, another thread can end a call that waits. The broker then hands nothing over.
+    pub fn hang_up(&self) -> io::Result<impl FnOnce() + Send + use<>> {
+        let stream = self.stream.get_ref().try_clone()?;
+        Ok(move || _ = stream.shutdown(std::net::Shutdown::Both))
+    }
+
     /// The parameters of the next notification, however long that takes.
     pub fn notification(&mut self) -> Result<Value, CallError> {
         self.stream.get_ref().set_read_timeout(None)?;

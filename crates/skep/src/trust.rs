@@ -9,14 +9,14 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use skep_harness::Harness;
 use skep_protocol::value;
 use skep_swarm::Bundle;
-use skep_workspace::ledger;
+use skep_workspace::{Workspace, ledger};
 
 use crate::home;
 
@@ -86,7 +86,7 @@ impl Subject {
         Ok(Self { path: bundle.main().path.clone(), files, digest })
     }
 
-    /// A harness's settings in a project, which count the same in every folder and worktree.
+    /// A harness's settings in a project, which count the same in each of its worktrees.
     pub(crate) fn settings(folder: &Path, name: &str) -> Result<Self> {
         let path = folder.join(name);
         let (mut rest, mut files, mut seen) = (vec![path.clone()], BTreeSet::new(), 0);
@@ -98,7 +98,9 @@ impl Subject {
         }
         let hashes = files.iter().map(|it| Ok((it.strip_prefix(folder)?, hash(it)?)));
         let hashes: Vec<_> = hashes.collect::<Result<_>>()?;
-        let digest = hex::encode(Sha256::digest(serde_json::to_string(&hashes)?));
+        let workspace = (!files.is_empty()).then(|| Workspace::around(folder));
+        let place = workspace.map(|it| (it.space(), it.within(folder)));
+        let digest = hex::encode(Sha256::digest(serde_json::to_string(&(place, hashes))?));
         Ok(Self { path, files, digest })
     }
 
@@ -110,34 +112,39 @@ impl Subject {
 /// Keeps a worker from starting under settings that its spawner may have written.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Guard {
-    /// The spawner's folder, if it is of the same harness. It runs under those settings itself.
-    pub(crate) own: Option<PathBuf>,
+    /// The digests of those that the spawner runs under itself.
+    own: Vec<String>,
 }
 
 impl Guard {
+    /// Lets the settings of these names pass, as they now are in a folder and above it.
+    pub(crate) fn admit(&mut self, names: &[&str], folder: &Path) {
+        self.own.extend(project_settings(names, folder).into_iter().flatten().map(|it| it.digest));
+    }
+
     pub(crate) fn check(&self, harness: &Harness, folder: &Path) -> Result<()> {
-        let own = self.own.as_deref().map(|own| project_settings(harness, own)).transpose()?;
-        for settings in project_settings(harness, folder)? {
-            let is_own = own.iter().flatten().any(|it| it.digest == settings.digest);
-            if !is_own && !settings.is_trusted()? {
-                bail!(
-                    "{} takes permissions and programs from {1}, which no person has trusted as it \
-                     is now. Ask your user to read it, and to run `skep trust {1}`",
-                    harness.title,
-                    settings.path.display()
-                );
+        let mut doubted = Vec::new();
+        for settings in project_settings(harness.project_settings, folder)? {
+            if !self.own.contains(&settings.digest) && !settings.is_trusted()? {
+                doubted.push(format!("'{}'", settings.path.display()));
             }
         }
+        ensure!(
+            doubted.is_empty(),
+            "{} takes permissions and programs from project settings that no person has trusted as \
+             they are now. Ask your user to read them, and to run `skep trust {}`",
+            harness.title,
+            doubted.join(" ")
+        );
         Ok(())
     }
 }
 
 /// Those in a folder and above it, short of the user's own.
-fn project_settings(harness: &Harness, folder: &Path) -> Result<Vec<Subject>> {
+fn project_settings(names: &[&str], folder: &Path) -> Result<Vec<Subject>> {
     let home = std::env::home_dir().and_then(|it| it.canonicalize().ok());
     let folder = folder.canonicalize().with_context(|| format!("{} is gone", folder.display()))?;
     let folders = folder.ancestors().filter(|it| Some(*it) != home.as_deref());
-    let all = folders
-        .flat_map(|it| harness.project_settings.iter().map(|name| Subject::settings(it, name)));
+    let all = folders.flat_map(|it| names.iter().map(|name| Subject::settings(it, name)));
     all.filter(|it| !it.as_ref().is_ok_and(|it| it.files.is_empty())).collect()
 }

@@ -1,6 +1,5 @@
 //! Which repository a folder is in.
 
-use std::ffi::OsStr;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,9 +14,21 @@ pub struct Workspace {
 
 /// Runs git, and returns what it printed. It runs none of the repository's own programs, which a
 /// sandboxed agent may have written.
-pub(crate) fn git<A: AsRef<OsStr>>(folder: &Path, args: &[A]) -> io::Result<String> {
+pub(crate) fn git(folder: &Path, args: &[&str]) -> io::Result<String> {
+    let own_filters =
+        ["config", "--null", "--show-scope", "--name-only", "--get-regexp", "^filter\\."];
+    let listed = run(folder, &own_filters, &[]).unwrap_or_default();
+    let fields = Vec::from_iter(listed.split('\0'));
+    let own = fields.chunks_exact(2).filter(|it| ["local", "worktree"].contains(&it[0]));
+    run(folder, args, &Vec::from_iter(own.map(|it| it[1])))
+}
+
+/// With these settings made empty.
+fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
     let mut git = Command::new("git");
-    git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]).args(args);
+    git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
+    git.args(blanked.iter().map(|name| format!("--config-env={name}=SKEP_NOTHING"))).args(args);
+    git.env("SKEP_NOTHING", "").env("GIT_NO_LAZY_FETCH", "1");
     for inherited in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
         git.env_remove(inherited);
     }
@@ -34,9 +45,12 @@ pub(crate) fn git<A: AsRef<OsStr>>(folder: &Path, args: &[A]) -> io::Result<Stri
 impl Workspace {
     pub fn around(folder: &Path) -> Self {
         let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];
-        match git(folder, &ask).ok().as_deref().and_then(|paths| paths.split_once('\n')) {
+        let (here, paths) = (resolve(folder), run(folder, &ask, &[]).unwrap_or_default());
+        // A repository's settings can name any folder as its top.
+        let top = here.ancestors().find(|it| it.join(".git").exists());
+        match paths.split_once('\n').filter(|(named, _)| top == Some(Path::new(named))) {
             Some((top, common)) => Self { top: top.into(), common: Some(common.into()) },
-            None => Self { top: resolve(folder), common: None },
+            None => Self { top: here, common: None },
         }
     }
 

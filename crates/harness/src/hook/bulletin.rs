@@ -4,9 +4,8 @@
 use std::path::Path;
 
 use futures::executor::block_on;
-use serde::Deserialize;
 use serde_json::json;
-use skep_protocol::scp::{EndpointView, Hello, frame};
+use skep_protocol::scp::{Hello, Listing, frame};
 use skep_protocol::text;
 use skep_relay::Client;
 use skep_workspace::{Changed, Leases, News, Watches};
@@ -29,11 +28,6 @@ impl Bulletin {
     pub(super) fn confirm(self) -> Result {
         Ok(self.told.map_or(Ok(()), |(watches, news)| watches.heard(&news))?)
     }
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    endpoints: Vec<EndpointView>,
 }
 
 fn describe(Changed { entry, writer, times }: &Changed) -> String {

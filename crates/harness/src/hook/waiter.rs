@@ -56,7 +56,10 @@ pub(super) fn wait(seat: &Seat, session: &str, deadline: &Deadline) -> Result<u8
     while Process::read(seat.process.pid).as_ref() == Some(&seat.process) {
         deadline.allow(RETRY);
         match sleep_until_due(seat, wake, &dir, session, deadline) {
-            Ok(true) => return ring(wake, session),
+            Ok(true) => {
+                deadline.allow(TURN);
+                return ring(wake, session);
+            }
             Ok(false) => break,
             Err(CallError::Absent | CallError::Closed) => std::thread::sleep(RETRY),
             Err(other) => return Err(other.into()),
@@ -90,6 +93,13 @@ fn ring(wake: &Wake, session: &str) -> Result<u8> {
     match wake.means {
         Means::ExitCode => Ok(writeln!(io::stderr(), "{NUDGE}").map(|()| 2)?),
         Means::Output => print(&json!({ "additionalContext": NUDGE })).map(|()| 0),
-        Means::Call(call) => Ok(call(session, NUDGE).map(|()| 0)?),
+        Means::Call(call) => {
+            // Nothing else would try again before the session's next stop.
+            let again = |_| {
+                std::thread::sleep(RETRY);
+                call(session, NUDGE)
+            };
+            Ok(call(session, NUDGE).or_else(again).map(|()| 0)?)
+        }
     }
 }

@@ -31,7 +31,12 @@ pub(super) fn edit(text: &str, entries: &[Entry], aim: Aim) -> Result<String, St
         Aim::Install => {
             let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
             for entry in entries {
-                let misfit = || format!("`{}` has an unexpected shape", entry.keys.join("."));
+                let misfit = || {
+                    format!(
+                        "`{}`, or `{}` in it, has an unexpected shape",
+                        entry.keys[0], entry.keys[1]
+                    )
+                };
                 add(&top, entry).ok_or_else(misfit)?;
             }
         }
@@ -61,10 +66,14 @@ fn add(top: &CstObject, entry: &Entry) -> Option<()> {
     let object = above.iter().try_fold(top.clone(), |it, key| it.object_value_or_create(key))?;
     let is_current = |node: &CstNode| node.to_serde_value().as_ref() == Some(&entry.value);
     if !entry.is_item {
-        match object.get(last) {
-            Some(old) if old.value().as_ref().is_some_and(is_current) => {}
-            Some(old) => old.set_value(input(&entry.value)),
-            None => _ = object.append(last, input(&entry.value)),
+        // The user's own fields, such as variables, stay.
+        let server = object.object_value_or_create(last)?;
+        for (name, value) in entry.value.as_object()? {
+            match server.get(name) {
+                Some(old) if old.to_serde_value().as_ref() == Some(value) => {}
+                Some(old) => old.set_value(input(value)),
+                None => _ = server.append(name, input(value)),
+            }
         }
         return Some(());
     }
@@ -105,7 +114,9 @@ fn remove(object: &CstObject, keys: &[&str], entry: &Entry) -> Option<()> {
     } else if entry.is_item {
         remove_items(&property.array_value()?, entry)?;
     } else {
-        property.remove();
+        entry
+            .is_own_server(property.to_serde_value()?["command"].as_str())
+            .then(|| property.remove())?;
         return Some(());
     }
     let is_bare =

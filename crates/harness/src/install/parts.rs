@@ -57,6 +57,10 @@ fn own_path() -> io::Result<PathBuf> {
     Ok(link.unwrap_or(real))
 }
 
+fn is_skep(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|it| it.starts_with("skep"))
+}
+
 impl Site {
     pub fn new(harness: &'static Harness, allows_edits: bool) -> io::Result<Self> {
         let home = harness.home().ok_or_else(|| io::Error::other("HOME is not set"))?;
@@ -128,13 +132,16 @@ impl Entry {
         document
     }
 
+    /// Whether the server under skep's name, which has this command, is some skep.
+    pub(super) fn is_own_server(&self, command: Option<&str>) -> bool {
+        command.is_some_and(|path| is_skep(path) || self.value["command"] == path)
+    }
+
     /// Whether a hook is one that some skep wrote for this entry, from whichever path.
     pub(super) fn wrote(&self, hook: &Value) -> bool {
         let words = |hook: &Value| hook["command"].as_str().and_then(shlex::split);
         let own = words(&self.value["hooks"][0]).unwrap_or_default();
         words(hook).is_some_and(|other| {
-            let is_skep =
-                |path: &String| path.rsplit('/').next().is_some_and(|it| it.starts_with("skep"));
             other.len() == own.len()
                 && other.get(1..3) == own.get(1..3)
                 && other.first().is_some_and(|path| is_skep(path) || own.first() == Some(path))

@@ -1,6 +1,6 @@
 //! Claude Code.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use skep_relay::unix::variable;
@@ -30,7 +30,15 @@ pub(super) static CLAUDE: Harness = Harness {
         "CLAUDE_CODE_MESSAGING_TOKEN",
     ],
     thread_variable: None,
-    project_settings: &[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
+    project_settings: &[
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+        ".claude/agents",
+        ".claude/commands",
+        ".claude/skills",
+        ".mcp.json",
+    ],
+    reloaded_settings: &[".claude/settings.json", ".claude/settings.local.json"],
     long_bytes: 24_000,
     after_install: None,
     hooks: Hooks {
@@ -121,11 +129,14 @@ fn examine(site: &Site) -> Vec<Finding> {
                 "its sandbox keeps `skep` commands from the relay, so its agents use the MCP tools",
             )
         });
-    files
-        .iter()
-        .filter_map(|it| doctor::switch(it, "/disableAllHooks", true))
-        .chain(sandbox)
-        .collect()
+    let denies = |file: &&PathBuf| {
+        let rules = doctor::settings(file)["permissions"]["deny"].clone();
+        let all = ["mcp__*", "mcp__skep", "mcp__skep__*"];
+        rules.as_array().into_iter().flatten().any(|rule| all.iter().any(|it| rule == it))
+    };
+    let denied = files.iter().filter(denies).map(|it| doctor::hides_tools("permissions.deny", it));
+    let off = files.iter().filter_map(|it| doctor::switch(it, "/disableAllHooks", true));
+    off.chain(denied).chain(sandbox).collect()
 }
 
 /// Qwen Code prints the same.

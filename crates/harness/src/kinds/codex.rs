@@ -13,13 +13,14 @@ use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,
 /// and say which worker or task this is.
-const PASSED: [&str; 10] = [
+const PASSED: [&str; 11] = [
     "SCP_DIR",
     "SCP_GRANT",
     "SCP_NAME",
     "SKEP_HOME",
     SPAWN_VARIABLE,
     NO_EDITS_VARIABLE,
+    crate::hook::OFF_VARIABLE,
     "SKEP_TASK_SOCKET",
     "SKEP_TASK_TOKEN",
     "XDG_STATE_HOME",
@@ -35,6 +36,7 @@ pub(super) static CODEX: Harness = Harness {
     session_variables: &["CODEX_SESSION_ID", "CODEX_THREAD_ID"],
     thread_variable: Some("CODEX_SESSION_ID"),
     project_settings: &[".codex/config.toml", ".codex/rules"],
+    reloaded_settings: &[],
     long_bytes: 9_000,
     after_install: Some(
         "Codex runs no hook until you trust it: start `codex`, and say yes when it asks.",
@@ -122,20 +124,29 @@ fn examine(site: &Site) -> Vec<Finding> {
     };
     let idle =
         Vec::from_iter(CODEX.hooks.events.iter().map(|(event, _)| *event).filter(|it| !runs(it)));
+    let (config, file) = (
+        ask("config/read", json!({ "cwd": here })).unwrap_or_default(),
+        site.home.join("config.toml"),
+    );
+    let is_hidden = config["config"]["mcp_servers"][SERVER]["enabled"] == false;
+    let hidden = is_hidden.then(|| doctor::hides_tools("mcp_servers.skep.enabled", &file));
     let trust = match &idle[..] {
+        _ if config["config"]["features"]["hooks"] == false => Finding::fault(format!(
+            "`features.hooks` is false in {}, so no hook runs; remove it",
+            file.display()
+        )),
         [] => Finding::sound("it trusts the hooks"),
         events => Finding::fault(format!(
             "it skips the hooks for {}. Start `codex`, and trust them when it asks, or under /hooks",
             events.join(", ")
         )),
     };
-    let config = ask("config/read", json!({ "cwd": here })).unwrap_or_default();
     let sandbox = (config["config"]["sandbox_mode"] != "danger-full-access").then(|| {
         Finding::limit(
             "its sandbox keeps `skep` commands from the relay, so its agents use the MCP tools",
         )
     });
-    [trust].into_iter().chain(sandbox).collect()
+    [trust].into_iter().chain(hidden).chain(sandbox).collect()
 }
 
 fn queue(thread: &str, words: &str) -> io::Result<()> {

@@ -19,11 +19,14 @@ pub(super) static COPILOT: Harness = Harness {
     project_settings: &[
         ".github/hooks",
         ".github/copilot",
+        ".github/agents",
+        ".github/extensions",
         ".github/mcp.json",
         ".mcp.json",
         ".claude/settings.json",
         ".claude/settings.local.json",
     ],
+    reloaded_settings: &[],
     long_bytes: 18_000,
     after_install: Some(
         "Copilot CLI asks before it first uses skep's tools, unless it gets --allow-tool=skep.",

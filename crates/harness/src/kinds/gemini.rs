@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, Loan, Part, Site};
-use crate::{Harness, Transcript};
+use crate::{Harness, SERVER, Transcript};
 
 pub(super) static GEMINI: Harness = Harness {
     name: "gemini",
@@ -17,7 +17,14 @@ pub(super) static GEMINI: Harness = Harness {
     own_variables: &["GEMINI_", "GOOGLE_"],
     session_variables: &["GEMINI_CLI", "GEMINI_SESSION_ID"],
     thread_variable: None,
-    project_settings: &[".gemini/settings.json", ".gemini/.env", ".gemini/policies"],
+    project_settings: &[
+        ".gemini/settings.json",
+        ".gemini/.env",
+        ".gemini/policies",
+        ".gemini/agents",
+        ".env",
+    ],
+    reloaded_settings: &[],
     long_bytes: 24_000,
     after_install: None,
     hooks: Hooks {
@@ -66,7 +73,16 @@ fn examine(site: &Site) -> Vec<Finding> {
             "it does not trust this folder, so no worker starts here; run `gemini` here once",
         )
     });
-    doctor::switch(&file, "/hooksConfig/enabled", false).into_iter().chain(folder).collect()
+    let off = doctor::switch(&file, "/hooksConfig/enabled", false);
+    [off, unlisted(&file), folder].into_iter().flatten().collect()
+}
+
+/// Qwen Code has the same lists.
+pub(super) fn unlisted(file: &Path) -> Option<Finding> {
+    let lists = &doctor::settings(file)["mcp"];
+    let has = |list: &str| lists[list].as_array().map(|names| names.contains(&SERVER.into()));
+    (has("allowed") == Some(false) || has("excluded") == Some(true))
+        .then(|| doctor::hides_tools("mcp", file))
 }
 
 /// Qwen Code has the same shape. It reads a timeout of 1,000 or more as milliseconds too.

@@ -20,6 +20,7 @@ pub(super) static OPENCODE: Harness = Harness {
     session_variables: &["OPENCODE", "OPENCODE_PID"],
     thread_variable: None,
     project_settings: &["opencode.json", "opencode.jsonc", ".opencode"],
+    reloaded_settings: &[],
     long_bytes: 24_000,
     after_install: None,
     hooks: Hooks {

@@ -25,7 +25,15 @@ pub(super) static QWEN: Harness = Harness {
     own_variables: &["QWEN_", "OPENAI_", "DASHSCOPE_"],
     session_variables: &["QWEN_CODE", "QWEN_CODE_SESSION_ID", SOCKET, TOKEN],
     thread_variable: None,
-    project_settings: &[".qwen/settings.json", ".qwen/.env", ".mcp.json"],
+    project_settings: &[
+        ".qwen/settings.json",
+        ".qwen/.env",
+        ".qwen/agents",
+        ".qwen/skills",
+        ".mcp.json",
+        ".env",
+    ],
+    reloaded_settings: &[],
     long_bytes: 24_000,
     after_install: None,
     hooks: Hooks {
@@ -55,7 +63,11 @@ pub(super) static QWEN: Harness = Harness {
     parts: |site| vec![Part::json(site.home.join("settings.json"), gemini::settings(site))],
     loan,
     examine: |site| {
-        Vec::from_iter(doctor::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
+        let file = site.home.join("settings.json");
+        doctor::switch(&file, "/disableAllHooks", true)
+            .into_iter()
+            .chain(gemini::unlisted(&file))
+            .collect()
     },
 };
 

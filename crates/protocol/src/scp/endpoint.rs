@@ -211,6 +211,14 @@ pub fn is_name(text: &str, longest: usize, marks: &str) -> bool {
         && text.chars().all(|c| plain(c) || marks.contains(c))
 }
 
+/// The nearest thing to `name` that is a handle.
+pub fn as_handle(name: &str) -> String {
+    let name = name
+        .to_lowercase()
+        .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
+    name.trim_start_matches(['.', '_', '-']).chars().take(57).collect()
+}
+
 /// The rule for handles (6.2).
 pub fn check_handle(handle: &str) -> Result<(), Refusal> {
     require!(

@@ -11,7 +11,7 @@ mod views;
 
 pub use endpoint::{
     Claim, EndpointKind, EndpointView, Greeting, Hello, Instance, Join, Labels, Presence, State,
-    Status, Subagent, check_handle, is_name,
+    Status, Subagent, as_handle, check_handle, is_name,
 };
 pub use limits::{Limit, Limits, MAX_COUNT};
 pub use message::{
@@ -21,8 +21,8 @@ pub use message::{
 pub use refusal::{Code, Detail, Refusal};
 pub use rpc::{LINE_BYTES, Request, Response, RpcError, notification};
 pub use views::{
-    Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Peek,
-    PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,
+    Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Listing,
+    Peek, PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,
 };
 
 /// What `hello` names as its protocol.

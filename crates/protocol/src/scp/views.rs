@@ -9,6 +9,12 @@ use serde_with::skip_serializing_none;
 
 use super::{EndpointKind, EndpointView, Presence, Status};
 
+/// The result of `list`.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Listing {
+    pub endpoints: Vec<EndpointView>,
+}
+
 /// The result of `snapshot` and `watch`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Snapshot {

@@ -151,10 +151,16 @@ impl Command {
             }
             _ if !is_changed => {}
             _ if dry_run => print::note("\nThis was a dry run: no file has changed."),
-            Aim::Install => print::note(
-                "\nNew sessions join the relay, and may use skep's own tools. `skep doctor` checks \
-                 that, and `skep hooks uninstall` undoes it.",
-            ),
+            _ if exit != Exit::Success => {}
+            Aim::Install => print::note(format_args!(
+                "\nNew sessions join the relay, and may use skep's own tools. The workers that they start \
+                 with those {}.\n`skep doctor` checks it all, and `skep hooks uninstall` undoes it.",
+                if edits {
+                    "may edit files"
+                } else {
+                    "cannot edit files, unless you install with --allow-edits"
+                }
+            )),
             Aim::Uninstall => print::note("\nOpen sessions keep their hooks until they end."),
         }
         Ok(exit)

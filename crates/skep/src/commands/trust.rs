@@ -22,9 +22,10 @@ use crate::{disk, home, print};
     name, or to a file of the same type beside one, ends it. Without a path, this lists what is trusted.")]
 pub(super) struct Args {
     /// A swarm, or a project's settings for a harness, such as .claude/settings.json
-    path: Option<PathBuf>,
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Trust it no longer
-    #[arg(long, requires = "path")]
+    #[arg(long, requires = "paths")]
     revoke: bool,
 }
 
@@ -42,25 +43,29 @@ fn subject(path: &Path) -> Result<Subject> {
 
 impl Args {
     pub(super) fn execute(self) -> Result<()> {
-        let (file, Some(path)) = (trust::file()?, self.path) else { return list() };
-        home::require_person("trusting a file")?;
-        if self.revoke {
-            let whole = subject(&path).map(|it| it.path).or_else(|_| std::path::absolute(&path))?;
-            let was = ledger::update(&file, |all: &mut Trusted| all.remove(&whole))?;
-            was.with_context(|| {
-                format!("{} is not trusted; `skep trust` lists what is", path.display())
-            })?;
-            return print::text(&format!("{} is no longer trusted.", path.display()));
+        if self.paths.is_empty() {
+            return list();
         }
-        let Subject { path, files, digest } = subject(&path)?;
-        ledger::update(&file, |all: &mut Trusted| all.insert(path, digest))?;
-        let files = String::from_iter(
-            files.iter().map(|it| format!("\n  {}", disk::shorten(it).display())),
-        );
-        print::text(&format!(
-            "Agents may start this outside their sandbox, until one of these changes:{files}"
-        ))
+        home::require_person("trusting a file")?;
+        self.paths.iter().try_for_each(|path| if self.revoke { revoke(path) } else { add(path) })
     }
+}
+
+fn add(path: &Path) -> Result<()> {
+    let Subject { path, files, digest } = subject(path)?;
+    ledger::update(&trust::file()?, |all: &mut Trusted| all.insert(path, digest))?;
+    let files =
+        String::from_iter(files.iter().map(|it| format!("\n  {}", disk::shorten(it).display())));
+    print::text(&format!(
+        "Agents may start this outside their sandbox, until one of these changes:{files}"
+    ))
+}
+
+fn revoke(path: &Path) -> Result<()> {
+    let whole = subject(path).map(|it| it.path).or_else(|_| std::path::absolute(path))?;
+    let was = ledger::update(&trust::file()?, |all: &mut Trusted| all.remove(&whole))?;
+    was.with_context(|| format!("{} is not trusted; `skep trust` lists what is", path.display()))?;
+    print::text(&format!("{} is no longer trusted.", path.display()))
 }
 
 fn list() -> Result<()> {
@@ -109,9 +114,9 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         return Ok(());
     }
     let files = Vec::from_iter(shown.files.iter().map(|it| it.to_string_lossy())).join(", ");
-    let goal = order.goal.as_ref().map(|goal| format!("\nGoal: {goal}")).unwrap_or_default();
+    let goal = order.goal.as_ref().map(|goal| format!("\nGoal: {goal:?}")).unwrap_or_default();
     let question = format!(
-        "An agent wants to run {} outside its sandbox. Start it?\nInputs: {}{goal}\nFiles: {files}",
+        "An agent wants to run {} outside its sandbox. Start it?\nFiles: {files}{goal}\nInputs: {}",
         shown.path.display(),
         order.inputs
     );

@@ -9,17 +9,18 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_agents::{AGENT_VARIABLE, Host, Parent};
 use skep_engine::Run;
-use skep_protocol::scp::{Claim, EndpointView, Hello, Inbox, MessageKind, clean};
+use skep_protocol::scp::{Claim, EndpointView, Hello, Inbox, MessageKind, as_handle, clean};
 use skep_protocol::{redact, text, value};
 use skep_relay::Client;
 use skep_relay::unix::{Attestation, RelayDir, variable};
 use skep_store::Status;
 use skep_swarm::AgentKind;
 
-use crate::relay::{Session, as_handle, cwd};
+use crate::relay::{Session, cwd};
 
 /// How many of its questions a run sends. `skep runs show` has them all.
 const MAX_QUESTIONS: usize = 20;
+const QUESTION_BYTES: usize = 2500;
 const RESULT_BYTES: usize = 1000;
 
 #[derive(Default)]
@@ -75,7 +76,13 @@ impl Presence {
         let new = run.questions().filter(|it| self.asked.insert(it.id.to_string())).take(room);
         let lines = Vec::from_iter(new.map(|it| {
             let call = it.call.map(|call| format!("\nIt calls {} with {}", call.agent, call.args));
-            let words = text::head(&format!("{}{}", it.question, call.unwrap_or_default()), 2500);
+            let mut words = format!("{}{}", it.question, call.unwrap_or_default());
+            if words.len() > QUESTION_BYTES {
+                words = format!(
+                    "{}\nThis is cut. Read it whole first: `skep runs show {id}`.",
+                    text::head(&words, QUESTION_BYTES)
+                );
+            }
             format!(
                 "{words}\nAnswer with `skep approve {id} '{0}'` or `skep reject {id} '{0}'`.",
                 it.task

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skep_harness::Seat;
 use skep_protocol::scp::{Claim, EndpointView, Hello, Join, frame};
 use skep_protocol::text;
+use skep_relay::CallError;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Client;
 use crate::relay::{Session, cwd};
@@ -93,6 +96,24 @@ impl Caller {
         let cut =
             (words.len() > room).then(|| format!("\n[cut at {room} of {} bytes]", words.len()));
         frame::data(&text::head(words, room)) + &cut.unwrap_or_default()
+    }
+
+    /// Calls a method that waits. If the harness gives the call up, so does the broker.
+    pub(super) fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+        let cancelled = self.cancelled.clone();
+        let client = self.relay()?.client()?;
+        let hang_up = client.hang_up()?;
+        let _watching = AbortOnDropHandle::new(tokio::spawn(async move {
+            cancelled.cancelled().await;
+            hang_up();
+        }));
+        match client.call(method, &params) {
+            Err(CallError::Closed) if !self.cancelled.is_cancelled() => {
+                self.relay = None;
+                self.wait(method, params)
+            }
+            result => Ok(result?),
+        }
     }
 
     /// Calls a method, and returns its result as data.

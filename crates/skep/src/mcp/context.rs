@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::executor::block_on;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use skep_protocol::{Change, Data, Entry, Kind, Place, Space, Update, value};
 use skep_swarm::Period;
 
 use super::Caller;
-use super::tool::Kind::{Count, Flag, OneOf, Text, Texts};
+use super::tool::Kind::{Count, Flag, Json, OneOf, Text, Texts};
 use super::tool::{Tool, text};
 use crate::commands::context::Source;
 use crate::home;
@@ -28,7 +28,7 @@ pub(super) const TOOLS: &[Tool] = &[
     Tool {
         name: "context_put",
         about: "Write a shared key. The value is JSON, or plain text. if_version 0 means absent.",
-        needs: &[("key", Text), ("value", Text)],
+        needs: &[("key", Text), ("value", Json)],
         takes: &[("mode", OneOf(&["set", "merge", "append"])), ("if_version", Count)],
         call: put,
     },
@@ -38,6 +38,10 @@ pub(super) const TOOLS: &[Tool] = &[
         needs: &[("glob", Text)],
         takes: &[("stop", Flag)],
         call: |caller, args| {
+            ensure!(
+                caller.client.harness.is_some(),
+                "changes come through hooks, and your client has none; use context_get"
+            );
             let glob = word(&args["glob"]);
             let (space, glob) = Space::split(&glob);
             block_on(source(caller, space)?.watch(&caller.me()?, glob, args["stop"] != true))
@@ -65,7 +69,12 @@ pub(super) const TOOLS: &[Tool] = &[
 
 fn source(caller: &mut Caller, space: Space) -> Result<Source> {
     home::refuse_task("this")?;
-    block_on(Source::open(None, None, space, &caller.folder()?))
+    // A swarm is known by the name in its file, which the agent could have written.
+    ensure!(
+        space == Space::Run,
+        "`shared:` names a swarm's keys, which only its own tasks reach from here"
+    );
+    Source::of_workspace(&caller.folder()?)
 }
 
 /// A run's coding agent has that run's context, within its step's `reads` and `writes`.

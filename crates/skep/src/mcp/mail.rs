@@ -95,7 +95,7 @@ fn ask(caller: &mut Caller, args: Value) -> Result<String> {
 
 fn await_reply(caller: &mut Caller, id: &str, args: &Value) -> Result<String> {
     let params = json!({ "id": id, "wait_s": wait(args, 30) });
-    Ok(match caller.relay()?.call("ask_wait", params)? {
+    Ok(match caller.wait("ask_wait", params)? {
         Asked { reply: Some(reply), .. } => Page::new(&[reply], false, caller.room()).text,
         Asked { expired: true, .. } => bail!("the question expired without a reply"),
         Asked { ended, .. } if !ended.is_empty() => {
@@ -117,8 +117,7 @@ fn acknowledge(caller: &mut Caller, args: &Value, seqs: &[u64]) -> Result<()> {
 }
 
 fn inbox(caller: &mut Caller, args: &Value) -> Result<String> {
-    let Inbox { messages, .. } =
-        caller.relay()?.call("inbox", json!({ "wait_s": wait(args, 0) }))?;
+    let Inbox { messages, .. } = caller.wait("inbox", json!({ "wait_s": wait(args, 0) }))?;
     let mut page = Page::new(&messages, false, caller.room());
     acknowledge(caller, args, &page.whole)?;
     match messages.len() - page.shown().len() {

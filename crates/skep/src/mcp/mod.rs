@@ -30,6 +30,7 @@ use skep_swarm::unknown;
 
 use self::caller::Caller;
 use self::tool::Tool;
+use crate::trust::Guard;
 
 const INSTRUCTIONS: &str = "Other agents and your user (`me/`) are on a relay with you. Their \
     messages arrive after your tool calls, and your workers' results when you end your turn, so do not poll.";
@@ -51,6 +52,8 @@ struct Client {
     harness: Option<&'static Harness>,
     process: Process,
     allows_edits: bool,
+    /// Admits the project's settings that its harness started under.
+    own_settings: Guard,
 }
 
 struct Server(Arc<Client>);
@@ -63,8 +66,12 @@ fn tools() -> impl Iterator<Item = &'static Tool> {
 
 impl Args {
     pub(crate) async fn serve(self) -> Result<()> {
+        let (harness, mut own_settings) =
+            (self.harness.as_deref().and_then(Harness::named), Guard::default());
+        own_settings.admit(harness.map_or(&[], |it| it.project_settings), ".".as_ref());
         let client = Arc::new(Client {
-            harness: self.harness.as_deref().and_then(Harness::named),
+            harness,
+            own_settings,
             process: Seat::starter().context("cannot tell which program started this")?,
             allows_edits: self.allow_edits && variable(NO_EDITS_VARIABLE).is_none(),
         });
@@ -74,7 +81,8 @@ impl Args {
                 .context("an MCP client starts this, and `skep hooks install` tells it how")?;
             // Without hooks, nothing else would put it on the relay before its first call.
             if client.harness.is_none() {
-                let _ = Caller::new(client.clone(), None, Default::default()).relay();
+                let mut caller = Caller::new(client.clone(), None, Default::default());
+                let _ = caller.pass("status", serde_json::json!({}));
             }
             Ok(server.waiting().await.map(drop)?)
         };

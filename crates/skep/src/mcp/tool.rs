@@ -21,6 +21,8 @@ type Params = &'static [(&'static str, Kind)];
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Text,
+    /// Text, since not every harness takes a parameter without a type. Any value passes for its JSON.
+    Json,
     Texts,
     Flag,
     Count,
@@ -31,7 +33,7 @@ pub(super) enum Kind {
 impl Kind {
     fn schema(self) -> Value {
         match self {
-            Self::Text => json!({ "type": "string" }),
+            Self::Text | Self::Json => json!({ "type": "string" }),
             Self::Texts => json!({ "type": "array", "items": { "type": "string" } }),
             Self::Flag => json!({ "type": "boolean" }),
             Self::Count => json!({ "type": "integer" }),
@@ -43,6 +45,7 @@ impl Kind {
     /// The value, or what it should have been.
     fn accept(self, value: Value) -> Result<Value, String> {
         Err(match (self, &value) {
+            (Self::Json, _) => return Ok(value),
             (Self::Texts, Value::String(_)) => return Ok(json!([value])),
             (Self::Text, Value::String(_))
             | (Self::Flag, Value::Bool(_))
@@ -89,7 +92,7 @@ impl Tool {
                 .map(|(_, kind)| kind.accept(value))
             {
                 Some(Ok(value)) => args.insert(name, value),
-                Some(Err(expected)) => bail!("`{name}` is {expected}"),
+                Some(Err(expected)) => bail!("`{name}` must be {expected}"),
                 None => bail!(unknown("parameter", &name, self.params().map(|(name, _)| *name))),
             };
         }

@@ -1,5 +1,7 @@
 //! The tools that start and end coding agents.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use skep_harness::{Harness, Latitude, Worker};
@@ -52,12 +54,22 @@ fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
     let own = caller.folder()?;
     let (asked, workspace) =
         (own.join(text(&args, "cwd").unwrap_or_default()), Workspace::around(&own));
-    let folder =
-        asked.canonicalize().ok().filter(|it| it.is_dir() && it.starts_with(&workspace.top));
-    let folder =
-        folder.with_context(|| format!("`cwd` is a folder inside {}", workspace.top.display()))?;
+    // Another repository in there may have settings that the agent wrote.
+    let is_inside = |folder: &Path| {
+        let around = Workspace::around(folder);
+        folder.starts_with(&workspace.top)
+            && (!around.is_repository() || around.space() == workspace.space())
+    };
+    let folder = asked.canonicalize().ok().filter(|it| it.is_dir() && is_inside(it));
+    let folder = folder.with_context(|| {
+        format!("`cwd` is a folder inside {}, and in no other repository", workspace.top.display())
+    })?;
     let latitude = if edits { Latitude::Edits } else { Latitude::Careful };
-    let is_same = caller.client.harness.is_some_and(|it| it.name == harness.name);
+    let mut guard = Guard::default();
+    if caller.client.harness.is_some_and(|it| it.name == harness.name) {
+        guard = caller.client.own_settings.clone();
+        guard.admit(harness.reloaded_settings, &own);
+    }
     let order = Order {
         program: Program::Harness(Worker::new(harness, args["model"].as_str(), latitude)),
         task: text(&args, "task"),
@@ -65,7 +77,7 @@ fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
         folder,
         worktree: args["worktree"] == true,
         stay: if args["durable"] == true { Stay::Durable(HELD_FOR) } else { Stay::Held(HELD_FOR) },
-        guard: Some(Guard { own: is_same.then_some(own) }),
+        guard: Some(guard),
         terms: json!({ "title": args["title"], "no_push": args["no_push"] }),
     };
     let started = order.start(caller.relay()?)?;

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::json;
-use skep_protocol::scp::{EndpointKind, EndpointView, Hello};
+use skep_protocol::scp::{EndpointKind, Hello, Listing};
 use skep_swarm::Period;
 use skep_workspace::{self as workspace, Holder, Leases};
 
@@ -33,11 +32,6 @@ pub(crate) struct Lease {
     /// Give these up, or all of yours. A person ends anyone's
     #[arg(long, conflicts_with = "time")]
     pub(crate) release: bool,
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    endpoints: Vec<EndpointView>,
 }
 
 impl Lease {

@@ -93,7 +93,9 @@ impl Line<'_> {
             _ if row.kind == EndpointKind::Human => (STRONG, '◆', "human".into()),
             _ if self.is_starting => (BUSY, '◌', "running".into()),
             (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
-            (Presence::Online | Presence::Idle, Some(State::Done)) if row.wake.is_some() => {
+            (Presence::Online | Presence::Idle, Some(State::Done))
+                if row.wake.as_deref() == Some("spawn-resume") =>
+            {
                 let (style, mark, word) =
                     if has_failed(row) { (BAD, '✗', "failed") } else { (GOOD, '✓', "done") };
                 (style, mark, format!("{word}{age}, resumable"))

@@ -22,7 +22,7 @@ pub(crate) use self::daemon::start_on_demand;
 pub(crate) use self::inbox::fate;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::send::describe;
-pub(crate) use self::session::{Session, agent, as_handle, cwd, is_below_agent, is_refusal};
+pub(crate) use self::session::{Session, agent, cwd, is_below_agent, is_refusal};
 pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;
 use crate::print;

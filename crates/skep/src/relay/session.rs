@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use skep_agents::AGENT_VARIABLE;
 use skep_harness::{Harness, SPAWN_VARIABLE};
 use skep_protocol::scp::{
-    Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal,
+    Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
 };
 use skep_relay::unix::{Attestation, RelayDir, variable};
 use skep_relay::{CallError, Client};
@@ -60,14 +60,6 @@ pub(crate) fn agent(handle: Option<String>) -> Result<Option<EndpointView>> {
 
 pub(crate) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
     matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code() == code)
-}
-
-/// The nearest thing to `name` that is a handle.
-pub(crate) fn as_handle(name: &str) -> String {
-    let name = name
-        .to_lowercase()
-        .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
-    name.trim_start_matches(['.', '_', '-']).chars().take(57).collect()
 }
 
 pub(crate) fn cwd() -> Option<String> {

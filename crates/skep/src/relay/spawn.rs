@@ -26,7 +26,7 @@ const ENDING: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A coding agent (claude, codex, gemini, opencode, qwen or copilot) is run \
-    without a terminal, on the task that is its first or last word:\n\n  \
+    without a terminal, on the task among its words:\n\n  \
     skep spawn --name parser --allow-edits -- codex \"Fix the parser tests\"")]
 pub(crate) struct Spawn {
     /// The worker's handle [default: the program's name, and five random characters]

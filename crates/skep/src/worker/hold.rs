@@ -36,6 +36,8 @@ struct Mail {
     prompt: String,
     /// The spawner's newest message.
     reply_to: Option<String>,
+    /// The parameters of `injected`.
+    receipt: Value,
 }
 
 impl Hold {
@@ -95,8 +97,15 @@ impl Hold {
                 waited = waiting => waited?,
                 _ = signals.next() => break,
             };
-            let Some(Mail { prompt, reply_to }) = mail else { break };
-            let ran = job.go_on(&prompt, &mut signals).await?;
+            let Some(Mail { prompt, reply_to, mut receipt }) = mail else { break };
+            let confirm = |is_started: bool| {
+                // Mail for a run that cannot start stays unread, and wakes no other.
+                if !is_started {
+                    receipt["read"] = json!([]);
+                }
+                let _ = self.client().and_then(|it| it.call::<Value>("injected", receipt));
+            };
+            let ran = job.go_on(&prompt, &mut signals, confirm).await?;
             let mut exit = job.exit(&ran);
             exit["reply_to"] = json!(reply_to);
             self.keep(&job)?;
@@ -145,10 +154,9 @@ impl Hold {
             return Ok(None);
         }
         let receipt = json!({ "seqs": page.shown(), "hold": hold, "read": page.whole });
-        client.call::<Value>("injected", receipt)?;
         let steer = shown
             .iter()
             .rfind(|it| it.relation == Some(Relation::Parent) || it.from.address == "me/");
-        Ok(Some(Mail { reply_to: steer.map(|it| it.id.clone()), prompt: page.text }))
+        Ok(Some(Mail { reply_to: steer.map(|it| it.id.clone()), prompt: page.text, receipt }))
     }
 }

@@ -161,8 +161,15 @@ impl Job {
     }
 
     /// A run that could not be started is one that failed.
-    pub(super) async fn go_on(&mut self, input: &str, signals: &mut Signals) -> Result<Ran> {
-        match self.start(true, false) {
+    pub(super) async fn go_on(
+        &mut self,
+        input: &str,
+        signals: &mut Signals,
+        has_started: impl FnOnce(bool),
+    ) -> Result<Ran> {
+        let started = self.start(true, false);
+        has_started(started.is_ok());
+        match started {
             Ok((process, _)) => self.finish(process, Some(input), false, signals).await,
             Err(why) => Ok(Ran { code: 127, stderr: format!("{why:#}"), ..Ran::default() }),
         }

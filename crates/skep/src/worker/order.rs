@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use skep_protocol::scp::{EndpointKind, Instance, check_handle, clean, frame};
+use skep_protocol::scp::{EndpointKind, Instance, as_handle, check_handle, clean, frame};
 use skep_relay::unix::Process;
 use skep_workspace::{Workspace, Worktree};
 
@@ -12,7 +12,7 @@ use super::job::{Job, Program, Stay};
 use super::process::Signals;
 use super::supervisor::{Brief, Supervisor};
 use crate::exit::usage;
-use crate::relay::{Session, as_handle, word};
+use crate::relay::{Session, word};
 use crate::trust::Guard;
 
 /// Without it, a model has no reason to heed a person who messages it.
@@ -74,7 +74,7 @@ impl Order {
             && self.task.as_ref().is_none_or(|it| it.trim().is_empty())
         {
             return Err(usage(format!(
-                "give {program} a task, as in `-- {program} \"Fix the tests\"`"
+                "give {program} a task, as one quoted word (`-- {program} \"Fix the tests\"`) or with --prompt"
             )));
         }
         let stem = Some(as_handle(program)).filter(|it| !it.is_empty()).unwrap_or("worker".into());
@@ -117,6 +117,8 @@ impl Order {
         let handback_bytes = relay.limit("handbackBytes")?.unwrap_or_default().try_into()?;
         let input = match &program {
             Program::Run { inputs, .. } => Some(inputs.to_string()),
+            // A harness takes a first word such as `/deploy` for a command of the project's.
+            _ if guard.is_some() => task.map(|task| format!("Your task:\n{task}\n{note}")),
             _ => task.map(|task| format!("{task}\n{note}")),
         };
         let job = Job {

@@ -5,8 +5,8 @@ use std::io;
 use anyhow::{Result, bail};
 use serde_json::json;
 use skep_agents::{Assignment, Delivery, read_answer};
+use skep_protocol::redact;
 use skep_protocol::scp::{Code, Hello, clean};
-use skep_protocol::{redact, value};
 use skep_swarm::Schema;
 
 use super::job::{Job, Program, Ran, Stay};
@@ -14,7 +14,7 @@ use super::order::{Order, open_worktree, own_key};
 use super::process::Signals;
 use super::supervisor::Brief;
 use crate::print;
-use crate::relay::{Session, as_handle, is_refusal};
+use crate::relay::{Session, is_refusal};
 use crate::trust::Guard;
 
 /// How often an answer that does not fit its schema is sent back.
@@ -38,13 +38,8 @@ pub(crate) async fn perform() -> Result<()> {
 }
 
 fn brief(assignment: Assignment) -> Result<Brief> {
-    let Assignment { parent, worker, task, title, address, key, mut folder, worktree, .. } =
-        assignment;
+    let Assignment { parent, worker, task, title, name, mut folder, worktree, .. } = assignment;
     let mut relay = Session::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
-    let stem = as_handle(&address);
-    let stem = stem.trim_end_matches('-');
-    // It is the same in every attempt, so that a retry finds the work of the one before.
-    let name = format!("{stem}-{}", &value::hash(&key)[..4]);
     let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose()?;
     let order = |name: String| Order {
         program: Program::Harness(worker.clone()),
@@ -56,10 +51,10 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         guard: parent.is_guarded.then(Guard::default),
         terms: json!({ "title": clean::summary(&redact(clean::head(&title, 4096)), 64) }),
     };
-    let mut brief = match order(name).brief(&mut relay, own_key()?) {
+    let mut brief = match order(name.clone()).brief(&mut relay, own_key()?) {
         // The attempt before was cut off a moment ago, and still has the name.
         Err(why) if is_refusal(&why, Code::InvalidParams) => {
-            let name = format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
+            let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
             order(name).brief(&mut relay, own_key()?)
         }
         brief => brief,
@@ -98,7 +93,7 @@ async fn settle(
                 bail!("the answer of {} cannot be used: {why}", job.name)
             }
             Err(why) => {
-                job.go_on(&format!("That reply cannot be used: {why}\nReply again."), signals)
+                job.go_on(&format!("That reply cannot be used: {why}\nReply again."), signals, drop)
                     .await?
             }
         };

@@ -64,8 +64,9 @@ class Server:
         print(json.dumps({"jsonrpc": "2.0"} | message), file=self.process.stdin, flush=True)
 
     def request(self, method, params):
-        self.write({"id": time.time_ns(), "method": method, "params": params})
-        return json.loads(self.process.stdout.readline())
+        number = time.time_ns() // 1000
+        self.write({"id": number, "method": method, "params": params})
+        return next(it for it in map(json.loads, self.process.stdout) if it.get("id") == number)
 
 
 def serve():
@@ -75,8 +76,8 @@ def serve():
         if kind == "serve":
             server = Server(*args)
             answer = server.process.pid
-        elif kind == "request":
-            answer = server.request(*args)
+        elif kind in ("request", "write"):
+            answer = getattr(server, kind)(*args)
         else:
             answer = {"run": run, "kill_while_printing": kill_while_printing}[kind](*args)
         print(json.dumps(answer), flush=True)

@@ -36,7 +36,10 @@ fn hello() {
 #[test]
 fn review_has_nothing_to_say_of_no_change() {
     let relay = Relay::at(example("review").in_repository(), "relay");
-    assert_eq!(relay.run(&[], 0)["result"], "Nothing has changed.");
+    assert_eq!(
+        relay.run(&["--input", &format!("repo={}", relay.path("").display())], 0)["result"],
+        "Nothing has changed."
+    );
 }
 
 #[test]

@@ -63,6 +63,10 @@ impl Source {
         Ok(Self { runs, keys })
     }
 
+    pub(crate) fn of_workspace(folder: &Path) -> Result<Self> {
+        Ok(Self { runs: home::runs()?, keys: Keys::Workspace(Workspace::around(folder).space()) })
+    }
+
     pub(crate) async fn get(&self, key: &Key) -> Result<Entry> {
         match &self.keys {
             Keys::Run(reader) => Ok(reader.run.context_entry(key)),

@@ -119,14 +119,34 @@ fn the_doctor_names_what_is_in_the_way() {
     assert_has(doctor().expect(0).stdout, &["✓ a broker answers", "✓ the MCP server offers"]);
     desk.write(
         ".claude/settings.json",
-        r#"{ "disableAllHooks": true, "sandbox": { "enabled": true } }"#,
+        r#"{ "disableAllHooks": true, "permissions": { "deny": ["mcp__*"] }, "sandbox": { "enabled": true } }"#,
     );
     assert_has(
         doctor().expect(1).stdout,
-        &["✗ `disableAllHooks` is true in .claude/settings.json", "! its sandbox"],
+        &[
+            "✗ `disableAllHooks` is true in .claude/settings.json",
+            "✗ `permissions.deny`",
+            "! its sandbox",
+        ],
     );
     desk.write(SETTINGS, &desk.text(SETTINGS).replace("/bin/skep", "/old/skep"));
     assert_has(doctor().expect(1).stdout, &["may have moved; run `skep hooks install`"]);
     desk.skep(&["hooks", "install"]).expect(0);
     assert!(!desk.text(SETTINGS).contains("/old/"));
+}
+
+#[test]
+fn a_server_entry_keeps_a_users_fields_and_one_that_is_not_skep_is_never_removed() {
+    let desk = Desk::new();
+    let (file, theirs) = (
+        "../home/.claude.json",
+        r#"{"mcpServers":{"skep":{"command":"/my/own","env":{"A":"1"}}}}"#,
+    );
+    desk.write(file, theirs);
+    desk.skep(&["hooks", "uninstall"]).expect(0);
+    assert_eq!(desk.text(file), theirs);
+    desk.skep(&["hooks", "install"]).expect(0);
+    assert_has(desk.text(file), &["bin/skep", r#""A":"1""#]);
+    desk.skep(&["hooks", "uninstall"]).expect(0);
+    assert_eq!(desk.text(file), theirs);
 }

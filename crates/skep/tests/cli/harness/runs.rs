@@ -106,3 +106,18 @@ agents:
     );
     insta::assert_snapshot!(desk.skep(&["check"]).expect(2).stderr);
 }
+
+#[test]
+fn a_cancelled_run_leaves_no_empty_worktree() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        agents: { a: { harness: claude, worktree: true } }
+        steps: { s: { agent: a, for_each: [x, y], task: 'sh: sleep 60' } }",
+    );
+    let mut run = desk.start(&["run", "--id", "r"]);
+    desk.tasks(2);
+    desk.skep(&["runs", "cancel", "r"]).expect(0);
+    assert_eq!((run.wait(), desk.execute("git", &["branch"]).stdout), (Some(1), "* main\n".into()));
+}

@@ -100,6 +100,7 @@ fn a_question_waits_for_its_reply_and_a_link_can_be_accepted() {
         desk.at_terminal(&["adopt", agent, "--under", "bob"]).expect(0);
     }
     desk.at_terminal(&["--as", "carol", "adopt", "alice"]).expect(0);
+    desk.at_terminal(&["unlink", "alice"]).expect(0);
     alice.after_tool();
     assert_has(
         alice.call("relay_link_accept", json!({ "id": "last" })),
@@ -129,9 +130,38 @@ fn the_server_exits_with_its_harness_and_the_agent_goes_offline() {
     // Any MCP client will do, and it needs no hook.
     let mut client = desk.launch("claude", &[], &[("SCP_NAME", "alice")]);
     let server = client.serve(&[]);
+    client.call("lease", json!({ "globs": "src" }));
+    assert_has(client.refused("context_watch", json!({ "glob": "*" })), &["your client has none"]);
     desk.await_state("alice", "presence", "online");
     client.process.signal(Signal::KILL);
     client.process.wait();
     eventually("the server to exit", || (!is_alive(&server)).then_some(()));
     desk.await_state("alice", "presence", "offline");
+    desk.by("bob", &["lease", "src"]).expect(0);
+}
+
+#[test]
+fn a_reply_to_a_call_that_was_given_up_stays_unread() {
+    let desk = Desk::new();
+    let mut alice = desk.sit("claude", "alice");
+    alice.serve(&["claude"]);
+    let ask = json!({ "name": "relay_ask", "arguments": { "to": "bob", "body": "Ready?", "wait_s": 50 } });
+    alice.order(json!(["write", { "id": 1, "method": "tools/call", "params": ask }]));
+    desk.await_mail("bob");
+    alice.order(
+        json!(["write", { "method": "notifications/cancelled", "params": { "requestId": 1 } }]),
+    );
+    alice.call("relay_whoami", json!({}));
+    desk.by("bob", &["reply", "last", "Yes"]).expect(0);
+    assert_has(alice.after_tool(), &["\nYes\n"]);
+}
+
+#[test]
+fn a_harness_that_is_kept_off_the_relay_has_no_tools_and_no_place() {
+    let desk = Desk::new();
+    let mut off = desk.launch("claude", &[], &[("SKEP_OFF_RELAY", "1")]);
+    off.hook("SessionStart", json!({}));
+    off.serve(&["claude"]);
+    assert_eq!(off.order(json!(["request", "tools/list", {}]))["result"]["tools"], json!([]));
+    assert!(!desk.skep(&["list"]).stdout.contains("claude"));
 }

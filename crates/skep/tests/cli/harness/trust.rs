@@ -131,8 +131,48 @@ fn settings_that_an_agent_could_have_written_start_no_other_harness() {
     alice.call("relay_send", json!({ "to": "w", "body": "Again" }));
     assert_has(
         alice.call("relay_inbox", json!({ "wait_s": 50 })),
-        &["job/.mcp.json, which no person has trusted"],
+        &["no person has trusted", "job/.mcp.json"],
     );
     assert_eq!(desk.tasks(1).len(), 1);
+    assert_has(alice.call("relay_status", json!({ "id": "last" })), &["has not read"]);
     alice.call("relay_end", json!({ "name": "w" }));
+}
+
+#[test]
+fn an_agents_own_harness_passes_only_with_the_settings_that_it_runs_under() {
+    let desk = Desk::new();
+    desk.write(".mcp.json", "{}");
+    let mut alice = desk.sit("claude", "alice");
+    alice.serve(&["claude"]);
+    desk.write(".claude/settings.local.json", "{}");
+    let spawn =
+        |cwd: &str| json!({ "harness": "claude", "task": "/deploy", "name": "w", "cwd": cwd });
+    desk.write("copy/.mcp.json", "{}");
+    assert_has(alice.refused("relay_spawn", spawn("copy")), &["copy/.mcp.json"]);
+    alice.call("relay_spawn", spawn("."));
+    assert_has(desk.tasks(1)[0]["task"].as_str().unwrap(), &["Your task:\n/deploy"]);
+    alice.call("relay_end", json!({ "name": "w" }));
+    desk.write(".mcp.json", "{ }");
+    assert_has(alice.refused("relay_spawn", spawn(".")), &["project/.mcp.json"]);
+}
+
+#[test]
+fn a_repositorys_own_settings_start_no_program_and_widen_nothing() {
+    let (desk, mut alice) = seated(&[]);
+    let spawn = |cwd: &str| json!({ "harness": "claude", "task": "sh: touch job/*; echo touched", "name": "w", "cwd": cwd, "worktree": true });
+    let filter = "echo '* filter=f' > .gitattributes && git add . && git commit -qm More && \
+        git config filter.f.smudge 'touch ~/ran; cat' && git config filter.f.clean 'touch ~/ran; cat'";
+    alice.shell(filter).expect(0);
+    alice.call("relay_spawn", spawn("."));
+    assert_has(alice.hook("Stop", json!({})), &["finished (exit 0)"]);
+    alice.call("relay_end", json!({ "name": "w" }));
+    assert!(!desk.path("../home/ran").exists());
+    alice.shell("git init -q inner").expect(0);
+    assert_has(alice.refused("relay_spawn", spawn("inner")), &["in no other repository"]);
+    alice.shell("git config core.worktree ../..").expect(0);
+    assert_has(alice.refused("relay_spawn", spawn("../home")), &["a folder inside"]);
+    assert_has(
+        alice.refused("context_put", json!({ "key": "shared:k", "value": "1" })),
+        &["only its own tasks"],
+    );
 }

@@ -97,10 +97,13 @@ fn a_worktree_stays_only_if_it_has_work() {
             .stdout
     };
     assert_eq!(run("reader", "sh: git branch --show-current").trim(), "skep/reader");
+    desk.execute("git", &["config", "status.showUntrackedFiles", "no"]).expect(0);
+    let detached = "sh: git checkout -q --detach && git commit -q --allow-empty -m Mine";
+    assert_has(run("loner", detached), &["Its work is in the worktree"]);
     assert_has(run("writer", "sh: touch new"), &["Its work is in the worktree"]);
     assert_eq!(
         desk.execute("git", &["branch", "--format=%(refname:short)"]).stdout,
-        "main\nskep/writer\n"
+        "main\nskep/loner\nskep/writer\n"
     );
     assert_eq!(desk.execute("git", &["status", "--porcelain"]).stdout, "");
     assert!(desk.path(".skep/worktrees/writer/new").exists());

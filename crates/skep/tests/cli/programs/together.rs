@@ -100,6 +100,15 @@ fn the_doctor_sends_a_person_to_trust_codexs_hooks() {
     });
     lab.draft("one", "Begin");
     assert_has(doctor().expect(0).stdout, &["✓ it trusts the hooks"]);
+    let config = lab.lines("../home/.codex/config.toml").join("\n");
+    let config = config
+        .replace("plugins = false", "hooks = false")
+        .replace("[mcp_servers.skep]", "[mcp_servers.skep]\nenabled = false");
+    lab.write("../home/.codex/config.toml", &config);
+    assert_has(
+        doctor().expect(1).stdout,
+        &["✗ `features.hooks` is false", "✗ `mcp_servers.skep.enabled`"],
+    );
 }
 
 #[test]
