@@ -46,6 +46,8 @@ from tables import ENDPOINTS, IDLE_SECONDS, MESSAGES, markdown
 SCRIPT = Path(__file__).resolve()
 TARGET = SCRIPT.parents[2] / "target"
 UNSHARE = ("unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
+# The script stands for a harness, and the first process would be taken for the system's.
+INIT = ("sh", "-c", '"$@"; exit', "sh")
 
 
 def some_cases(text: str) -> list[str]:
@@ -93,12 +95,12 @@ def arguments() -> argparse.Namespace:
 
 
 def isolate(folder: Path) -> int:
-    """Runs this script again, as the first process of new namespaces."""
+    """Runs this script again, in new namespaces."""
     if sys.platform != "linux" or os.geteuid() != 0:
         raise BenchError("the namespaces need Linux and root")
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.resolve()) as scratch:
-        argv = [*UNSHARE, sys.executable, str(SCRIPT), *sys.argv[1:], "--inside", scratch]
+        argv = [*UNSHARE, *INIT, sys.executable, str(SCRIPT), *sys.argv[1:], "--inside", scratch]
         env = {"PATH": PATH, "HOME": scratch}
         return subprocess.call(argv, env=env, stdin=subprocess.DEVNULL)
 
@@ -115,7 +117,7 @@ def hardware(folder: Path) -> str:
 
 
 def report(args: argparse.Namespace) -> str:
-    if os.getpid() != 1:
+    if os.getppid() != 1:
         raise BenchError("--inside is for the script's own use")
     plan = Plan(
         skep=args.skep.resolve(),

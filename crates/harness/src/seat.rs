@@ -23,7 +23,10 @@ pub struct Seat {
 impl Seat {
     /// The program that started this process, perhaps through a shell.
     pub fn starter() -> Option<Process> {
-        Process::chain(parent_id()).find(|it| !it.is_shell()).filter(|it| it.pid > 1)
+        // The first process adopts orphans, but in a container it may be the harness itself.
+        let is_named = |word: &String| word.rsplit('/').next().and_then(Harness::named).is_some();
+        let starter = Process::chain(parent_id()).find(|it| !it.is_shell());
+        starter.filter(|it| it.pid > 1 || it.argv().iter().take(2).any(is_named))
     }
 
     fn name(&self) -> &'static str {

@@ -61,6 +61,7 @@ impl From<serde_json::Error> for CallError {
 
 #[derive(Deserialize)]
 struct Frame {
+    id: Option<u64>,
     #[serde(default)]
     result: Value,
     error: Option<RpcError>,
@@ -68,10 +69,17 @@ struct Frame {
     params: Option<Value>,
 }
 
+/// The parameters, less those that are not given.
+pub fn without_nulls(mut params: Value) -> Value {
+    params.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    params
+}
+
 /// One connection, with one call at a time.
 pub struct Client {
     stream: BufReader<UnixStream>,
     calls: u64,
+    unsent: String,
     notifications: VecDeque<Value>,
 }
 
@@ -80,18 +88,21 @@ impl Client {
         dir.check_socket()?;
         let stream = UnixStream::connect(&dir.socket)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream: BufReader::new(stream), calls: 0, notifications: VecDeque::new() })
+        Ok(Self {
+            stream: BufReader::new(stream),
+            calls: 0,
+            unsent: String::new(),
+            notifications: VecDeque::new(),
+        })
     }
 
     pub fn hello(&mut self, hello: &Hello) -> Result<Greeting, CallError> {
         self.call("hello", Hello { protocol: PROTOCOL.into(), ..hello.clone() })
     }
 
-    pub fn call<T: DeserializeOwned>(
-        &mut self,
-        method: &str,
-        params: impl Serialize,
-    ) -> Result<T, CallError> {
+    /// Has a request go out with the next call, so that both take one round trip and one commit.
+    /// Its result is dropped.
+    pub fn post(&mut self, method: &str, params: impl Serialize) -> Result<(), CallError> {
         self.calls += 1;
         let line =
             json!({ "jsonrpc": "2.0", "id": self.calls, "method": method, "params": params })
@@ -99,13 +110,24 @@ impl Client {
         if line.len() > LINE_BYTES {
             return Err(Code::TooLarge.because("a request is at most 256 KiB").into());
         }
-        self.stream.get_mut().write_all((line + "\n").as_bytes())?;
+        self.unsent += &(line + "\n");
+        Ok(())
+    }
+
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<T, CallError> {
+        self.post(method, params)?;
+        self.stream.get_mut().write_all(std::mem::take(&mut self.unsent).as_bytes())?;
         loop {
             return match self.read()? {
                 Frame { params: Some(event), .. } => {
                     self.notifications.push_back(event);
                     continue;
                 }
+                Frame { id: Some(id), .. } if id != self.calls => continue,
                 Frame { error: None, result, .. } => Ok(serde_json::from_value(result)?),
                 Frame { error: Some(error), .. }
                     if error.message == "the relay broker is stopping" =>

@@ -19,7 +19,7 @@ pub mod unix;
 pub use broker::{
     Broker, ConnectionId, Descent, Effect, Event, Host, Settings, WakeOutcome, WakeRun,
 };
-pub use client::{CallError, Client};
+pub use client::{CallError, Client, without_nulls};
 pub use judge::{Answered, JudgeModel, Question};
 pub use model::Time;
 pub use parse::limits;

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Claim, EndpointView, Greeting, Subagent, clean, frame};
 use skep_relay::unix::{RelayDir, variable};
-use skep_relay::{CallError, Client};
+use skep_relay::{CallError, Client, without_nulls};
 use skep_store::Store;
 
 use self::deadline::Deadline;
@@ -159,21 +159,19 @@ impl Hook<'_> {
             }
             (Point::Prompt, _) => {
                 let prompt = self.payload.prompt.take().unwrap_or_default();
-                self.tell("prompted", json!({}))?;
+                self.post("prompted", json!({}))?;
                 if !prompt.contains(waiter::NUDGE) {
                     let text = clean::head(&prompt, TURN_CHARS);
-                    self.tell("title_infer", json!({ "from": "prompt", "text": text }))?;
-                    self.tell("peek_turn", json!({ "role": "user", "text": text }))?;
+                    self.post("title_infer", json!({ "from": "prompt", "text": text }))?;
+                    self.post("peek_turn", json!({ "role": "user", "text": text }))?;
                 }
                 self.deliver()
             }
             (Point::Tool, _) => {
                 let call = self.payload.calls.last();
                 let tool = call.map(|call| clean::head(&call.tool, 64));
-                self.record(
-                    "tool",
-                    json!({ "tool": tool, "summary": call.map(|it| it.summary()) }),
-                )?;
+                let fields = json!({ "tool": tool, "summary": call.map(|it| it.summary()) });
+                self.post("event", self.activity("tool", fields))?;
                 self.deliver()
             }
             (Point::Stop, false) => self.stop(),
@@ -189,23 +187,31 @@ impl Hook<'_> {
         Ok(self.seat.greet(&mut self.client, self.claim.clone()).map(drop)?)
     }
 
-    fn call<T: DeserializeOwned>(&mut self, method: &str, mut params: Value) -> Result<T> {
-        params.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
-        Ok(self.client.call(method, params)?)
+    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+        Ok(self.client.call(method, without_nulls(params))?)
+    }
+
+    /// Goes out with the next call. Its refusal costs the session no mail.
+    fn post(&mut self, method: &str, params: Value) -> Result {
+        Ok(self.client.post(method, without_nulls(params))?)
     }
 
     fn tell(&mut self, method: &str, params: Value) -> Result {
         self.call::<serde::de::IgnoredAny>(method, params).map(drop)
     }
 
-    /// Records an activity of the session, or of its subagent.
-    fn record(&mut self, kind: &str, mut params: Value) -> Result {
+    fn record(&mut self, kind: &str, params: Value) -> Result {
+        self.tell("event", self.activity(kind, params))
+    }
+
+    /// One of the session, or of its subagent.
+    fn activity(&self, kind: &str, mut params: Value) -> Value {
         params["kind"] = kind.into();
         if self.payload.subagent.is_none() {
             params["session_id"] = json!(self.payload.session);
             params["transcript_path"] = json!(self.payload.transcript);
         }
-        self.tell("event", params)
+        params
     }
 }
 

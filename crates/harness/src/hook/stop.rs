@@ -82,7 +82,7 @@ impl Hook<'_> {
         self.leave_waiter()?;
         if let Some(answer) = self.payload.answer.take() {
             let text = clean::head(&answer, TURN_CHARS);
-            self.tell("peek_turn", json!({ "role": "assistant", "text": text }))?;
+            self.post("peek_turn", json!({ "role": "assistant", "text": text }))?;
         }
         let mut result: Value =
             self.call("inject", json!({ "count": true, "stop": true, "directives": true }))?;

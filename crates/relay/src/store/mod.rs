@@ -15,6 +15,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, Params, Row};
 use rusqlite_migration::{M, Migrations};
@@ -74,6 +75,8 @@ impl Store {
     fn new(mut sql: Connection) -> Result<Self, StoreError> {
         sql.busy_timeout(Duration::from_secs(5))?;
         sql.set_prepared_statement_cache_capacity(128);
+        // Otherwise a statement with `LIMIT ?` is compiled again each time that it runs.
+        sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY;")?;
         let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if found as usize > FORMATS.len() {

@@ -158,3 +158,36 @@ fn a_broker_wake_outlives_its_connection_and_its_ticket_lasts_for_the_run() {
     thread.hook().ok("prompted", "");
     has(&sim.view("a"), "wake: null");
 }
+
+#[test]
+fn only_the_newest_waker_hears_of_mail_that_is_worth_a_turn_once_its_agent_rests() {
+    let sim = Sim::new();
+    let (a, b) = (sim.hooked("a", ""), sim.agent("b"));
+    let wait = || {
+        let waker = a.hook();
+        waker.ok("wake", "via: claude-rewake");
+        waker.start("wake_wait", "wait_s: 50")
+    };
+    a.hook().ok("event", "kind: tool");
+    let (old, new) = (wait(), wait());
+    has(&old.result(), "due: false, over: true");
+    b.send("a", "while it works");
+    assert!(new.waits());
+    a.hook().confirm(&a.hook().ok("inject", ""), "");
+    a.hook().ok("event", "kind: stop");
+    b.ok("send", "to: a, body: thanks, kind: status");
+    assert!(new.waits());
+    has(&b.send("a", "news"), "deliveries: [{ idle: true, wake: claude-rewake }]");
+    has(&new.result(), "due: true");
+    b.send("a", "more news");
+    assert!(wait().waits());
+}
+
+#[test]
+fn a_worker_that_was_ended_is_not_held_again() {
+    let sim = Sim::new();
+    let lead = sim.agent("lead");
+    let (worker, _) = lead.spawn("w", "");
+    lead.ok("spawn_end", "endpoint: w");
+    worker.refused(Unauthorized, "wake", "via: spawn-resume");
+}

@@ -12,7 +12,7 @@ use skep_protocol::scp::{
     Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
 };
 use skep_relay::unix::{Attestation, RelayDir, variable};
-use skep_relay::{CallError, Client};
+use skep_relay::{CallError, Client, without_nulls};
 use skep_swarm::unknown;
 
 use super::daemon;
@@ -91,16 +91,8 @@ impl Session {
     }
 
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
-    pub(crate) fn call<T: DeserializeOwned>(
-        &mut self,
-        method: &str,
-        mut params: Value,
-    ) -> Result<T> {
-        params
-            .as_object_mut()
-            .into_iter()
-            .for_each(|params| params.retain(|_, value| !value.is_null()));
-        let mut tries = 0;
+    pub(crate) fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+        let (params, mut tries) = (without_nulls(params), 0);
         loop {
             tries += 1;
             match self.client()?.call(method, &params) {
