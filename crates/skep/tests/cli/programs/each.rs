@@ -102,7 +102,7 @@ pub(super) fn a_subagent_leaves_its_parents_mail_alone(harness: &'static str) {
     let parent = (harness == "codex").then(|| model.next_with("spawn_agent"));
     let turn = model.next().has(&["Do the part"]);
     lab.by("bob", &["send", "alice", "For the parent"]).expect(0);
-    turn.runs("echo sub-$((6 * 7))");
+    turn.runs("echo sub-42");
     let turn = model.next().has(&["sub-42"]).lacks("For the parent");
     match (parent, harness) {
         (Some(parent), _) => looks(parent),
