@@ -1,8 +1,9 @@
-//! The agents that carry out tasks: commands, workers, MCP servers, models and coding agents.
+//! The agents that carry out tasks: commands, workers, MCP servers, models, coding agents and bridges.
 //!
 //! A [`Roster`] starts them on first use and ends them with the run. A running [`Task`] reaches
 //! its runner only through its [`Link`], and is cancelled by dropping its future.
 
+mod bridge;
 mod command;
 mod environment;
 mod harness;

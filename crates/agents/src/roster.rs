@@ -182,6 +182,7 @@ fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
             Box::new(ModelAgent { model, instructions, max_turns })
         }
         AgentKind::Harness(agent) => Box::new(Coder::new(agent)),
+        AgentKind::Bridge(bridge) => crate::bridge::performer(*bridge),
         AgentKind::Swarm(_) => return None,
     })
 }

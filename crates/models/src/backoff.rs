@@ -1,26 +1,31 @@
-//! One pause for all the tasks that use a model, so that a busy provider is not hammered.
+//! One pause for all the tasks that use a server, so that a busy one is not hammered.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::{HeaderMap, RETRY_AFTER};
 use tokio::time::{Instant, sleep_until};
 
+/// A server that asks for a longer one is given up.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     until: Mutex<Instant>,
 }
 
-impl Backoff {
-    pub(crate) fn new() -> Self {
+impl Default for Backoff {
+    fn default() -> Self {
         Self { until: Mutex::new(Instant::now()) }
     }
+}
 
+impl Backoff {
     /// Waits out the pause, even if another task lengthens it meanwhile.
-    pub(crate) async fn wait(&self) {
+    pub async fn wait(&self) {
         loop {
             let until = *self.until.lock().unwrap_or_else(PoisonError::into_inner);
             if until <= Instant::now() {
@@ -31,15 +36,20 @@ impl Backoff {
     }
 
     /// Pauses for as long as the provider asked, or else twice as long after each failure.
-    pub(crate) fn pause(&self, failures: u32, asked: Option<Duration>) {
+    pub fn pause(&self, failures: u32, asked: Option<Duration>) {
         let own = || (FIRST_DELAY * 2_u32.pow(failures - 1)).mul_f64(1.0 + fastrand::f64() / 4.0);
         let mut until = self.until.lock().unwrap_or_else(PoisonError::into_inner);
         *until = (*until).max(Instant::now() + asked.unwrap_or_else(own));
     }
 }
 
+/// How long a response asks to wait.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    delay(headers.get(RETRY_AFTER)?.to_str().ok()?, Timestamp::now())
+}
+
 /// Reads `Retry-After`, which is seconds or an HTTP date (RFC 9110, 10.2.3).
-pub(crate) fn retry_after(header: &str, now: Timestamp) -> Option<Duration> {
+fn delay(header: &str, now: Timestamp) -> Option<Duration> {
     if let Ok(seconds) = header.trim().parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
@@ -54,7 +64,7 @@ mod tests {
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         let now = "2026-03-02T10:00:00Z".parse().unwrap();
-        let seconds = |header| retry_after(header, now).map(|delay| delay.as_secs_f64());
+        let seconds = |header| delay(header, now).map(|delay| delay.as_secs_f64());
         assert_eq!(seconds("1.5"), Some(1.5));
         assert_eq!(seconds("Mon, 02 Mar 2026 10:00:30 GMT"), Some(30.0));
         assert_eq!(seconds("Mon, 02 Mar 2026 09:00:00 GMT"), Some(0.0));

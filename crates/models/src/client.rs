@@ -6,18 +6,15 @@ use genai::adapter::AdapterKind;
 use genai::chat::{ChatOptions, JsonSpec, ReasoningEffort};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
-use jiff::Timestamp;
-use reqwest::header::RETRY_AFTER;
 use serde_json::Value;
 use skep_protocol::Failure;
 use skep_swarm::file::Provider;
 
-use crate::backoff::{Backoff, retry_after};
+use crate::backoff::{Backoff, LONGEST_PAUSE, retry_after};
 use crate::{Prompt, Reply, http_client, root_cause, wire};
 
 const TRIES_WHEN_BUSY: u32 = 6;
 const TRIES_WHEN_UNREACHABLE: u32 = 3;
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// A model's declaration, with the environment filled in.
 #[derive(Clone)]
@@ -81,7 +78,7 @@ impl Client {
                 model: ModelIden::new(adapter, settings.name),
             },
             options: options.with_normalize_reasoning_content(true),
-            backoff: Backoff::new(),
+            backoff: Backoff::default(),
         })
     }
 
@@ -136,8 +133,7 @@ fn setback(error: webc::Error) -> Setback {
     match error {
         webc::Error::ResponseFailedStatus { status, body, headers } => {
             let why = format!("{status}: {}", complaint(&body));
-            let asked = headers.get(RETRY_AFTER).and_then(|header| header.to_str().ok());
-            match asked.and_then(|header| retry_after(header, Timestamp::now())) {
+            match retry_after(&headers) {
                 _ if !matches!(status.as_u16(), 408 | 429 | 500..) => {
                     Setback::GiveUp(Failure::lasting(why))
                 }

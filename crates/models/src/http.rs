@@ -9,13 +9,18 @@ use reqwest::{Client, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// What all of skep's TLS is made with.
+#[expect(deprecated, reason = "the other provider, aws-lc, needs CMake and minutes to build")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 /// A client for the server at `url`. It follows no redirect, which could carry a key elsewhere.
 pub fn http_client(url: &str) -> Result<Client, String> {
     let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = parsed.ok_or_else(|| format!("`{url}` is not an http:// or https:// address"))?;
     // The first call in the process wins, and the rest are no fault.
-    #[expect(deprecated, reason = "the other provider, aws-lc, needs CMake and minutes to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = cryptography().install_default();
     let mut builder = Client::builder().redirect(Policy::none()).connect_timeout(CONNECT_TIMEOUT);
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {

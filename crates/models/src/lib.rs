@@ -7,6 +7,7 @@ mod client;
 mod http;
 mod wire;
 
+pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};
 pub use chat::{Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn};
 pub use client::{Client, Settings};
-pub use http::{http_client, root_cause};
+pub use http::{cryptography, http_client, root_cause};

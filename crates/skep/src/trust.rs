@@ -47,11 +47,12 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// The words of the command lines and the variables in an agent's declaration.
+/// The words in an agent's declaration that may name a file which decides what it does.
 fn words(agent: &Value) -> impl Iterator<Item = &str> {
     let lists = [&agent["command"], &agent["worker"], &agent["harness"], &agent["mcp"]["command"]];
     let variables = agent["env"].as_object().into_iter().flat_map(|it| it.values());
     let texts = lists.into_iter().filter_map(Value::as_array).flatten().chain(variables);
+    let texts = texts.chain([&agent["openapi"]["document"]]);
     let is_gap = |c: char| c.is_whitespace() || "=;&|<>()'\"`".contains(c);
     texts.filter_map(Value::as_str).flat_map(move |text| text.split(is_gap).chain([text]))
 }

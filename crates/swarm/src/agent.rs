@@ -5,6 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use skep_protocol::Target;
 
+use crate::bridge::Bridge;
 use crate::file::{Backend, Output};
 use crate::{Schema, Template};
 
@@ -22,6 +23,20 @@ pub struct Agent {
     pub tools: Vec<Target>,
     pub approval: Option<Template>,
     pub kind: AgentKind,
+}
+
+impl Agent {
+    /// The schema of the arguments of one of its tools or operations, if the file gives one.
+    pub(crate) fn tool_schema(&self, tool: &str) -> Result<Option<&Schema>, String> {
+        match &self.kind {
+            AgentKind::Mcp(_) => Ok(None),
+            AgentKind::Bridge(bridge) => bridge.input_schema(tool),
+            _ => Err(format!(
+                "`{}` is neither an MCP server nor a bridge, so it has no tools",
+                self.name
+            )),
+        }
+    }
 }
 
 /// What carries out an agent's tasks. An `argv` is never empty.
@@ -43,6 +58,7 @@ pub enum AgentKind {
         max_turns: u32,
     },
     Harness(CodingAgent),
+    Bridge(Box<Bridge>),
     /// The child's position in the [`Bundle`](crate::Bundle).
     Swarm(usize),
 }

@@ -4,6 +4,7 @@
 //! to the same rules. The crate does no I/O: the caller hands it the files.
 
 mod agent;
+pub mod bridge;
 mod bundle;
 mod compile;
 mod document;

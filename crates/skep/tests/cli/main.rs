@@ -1,5 +1,6 @@
 //! The `skep` binary, as its users meet it. The agents are shell commands and Python scripts.
 
+mod bridges;
 mod commands;
 mod context;
 mod examples;

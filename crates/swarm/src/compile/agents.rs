@@ -47,9 +47,14 @@ pub(super) fn compile(
     (models, agents)
 }
 
+pub(super) fn is_plain_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+}
+
 /// What a part of a declaration may read, which depends on when it is evaluated.
 #[derive(Clone, Copy, PartialEq)]
-enum Moment {
+pub(super) enum Moment {
     /// When a long-lived process or client starts: the environment.
     Start,
     /// For each task: the environment and the task.
@@ -58,8 +63,8 @@ enum Moment {
     Question,
 }
 
-struct Compiler<'a> {
-    checker: &'a mut Checker,
+pub(super) struct Compiler<'a> {
+    pub(super) checker: &'a mut Checker,
     file: &'a SwarmFile,
     children: &'a IndexMap<String, usize>,
     variables: &'a mut Variables,
@@ -88,7 +93,7 @@ impl Compiler<'_> {
         })
     }
 
-    fn text(&mut self, text: &str, trail: &Trail, moment: Moment) -> Option<Template> {
+    pub(super) fn text(&mut self, text: &str, trail: &Trail, moment: Moment) -> Option<Template> {
         self.template(&text.into(), trail, moment)
     }
 
@@ -102,7 +107,7 @@ impl Compiler<'_> {
             .collect()
     }
 
-    fn table(
+    pub(super) fn table(
         &mut self,
         entries: &IndexMap<String, Value>,
         trail: &Trail,
@@ -157,8 +162,7 @@ impl Compiler<'_> {
 
     fn agent(&mut self, name: &str, json: &Value) -> Option<Agent> {
         let trail = Trail::default().to("agents").to(name);
-        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
-        if !(1..=64).contains(&name.len()) || !name.chars().all(plain) {
+        if !is_plain_name(name) {
             self.checker.report(&trail, "an agent's name is up to 64 letters, digits, `_` and `-`");
         }
         let fields: AgentFields = self.checker.fields(json, &trail)?;
@@ -198,55 +202,65 @@ impl Compiler<'_> {
     }
 
     fn kind(&mut self, name: &str, fields: &AgentFields, trail: &Trail) -> Option<AgentKind> {
-        let AgentFields { command, worker, mcp, model, swarm, harness, .. } = fields;
-        match (command, worker, mcp, model, swarm, harness) {
-            (Some(argv), None, None, None, None, None) => Some(AgentKind::Command {
-                argv: self.argv(argv, &trail.to("command"), Moment::Task)?,
+        let AgentFields { command, worker, mcp, model, harness, http, openapi, sql, swarm, .. } =
+            fields;
+        let kinds = [
+            ("command", command.is_some()),
+            ("worker", worker.is_some()),
+            ("mcp", mcp.is_some()),
+            ("model", model.is_some()),
+            ("harness", harness.is_some()),
+            ("http", http.is_some()),
+            ("openapi", openapi.is_some()),
+            ("sql", sql.is_some()),
+            ("swarm", swarm.is_some()),
+        ];
+        let [(kind, _)] = Vec::from_iter(kinds.iter().filter(|(_, is_given)| *is_given))[..] else {
+            let names = kinds.map(|(name, _)| format!("`{name}`")).join(", ");
+            return self.checker.refuse(trail, format!("an agent has exactly one of {names}"));
+        };
+        let at = trail.to(kind);
+        Some(match *kind {
+            "command" => AgentKind::Command {
+                argv: self.argv(command.as_ref()?, &at, Moment::Task)?,
                 output: fields.output.unwrap_or_default(),
-            }),
-            (None, Some(argv), None, None, None, None) => Some(AgentKind::Worker {
-                argv: self.argv(argv, &trail.to("worker"), Moment::Start)?,
+            },
+            "worker" => AgentKind::Worker {
+                argv: self.argv(worker.as_ref()?, &at, Moment::Start)?,
                 idle: fields.idle.map_or(DEFAULT_IDLE, |period| period.0),
                 heartbeat: fields.heartbeat.map(|period| period.0),
-            }),
-            (None, None, Some(mcp), None, None, None) => {
-                self.server(mcp, &trail.to("mcp")).map(AgentKind::Mcp)
-            }
-            (None, None, None, Some(model), None, None) => {
-                if !self.file.models.contains_key(model) {
-                    let why = match model.as_str() {
-                        Swarm::DEFAULT_MODEL => NO_DEFAULT_MODEL.to_owned(),
-                        _ => unknown("model", model, self.file.models.keys()),
-                    };
-                    self.checker.report(&trail.to("model"), why);
-                }
-                let provider = self
-                    .file
-                    .models
-                    .get(model)
-                    .and_then(|it| Backend::deserialize(&it["provider"]).ok());
-                if matches!(provider, Some(Backend::Harness(_))) && !fields.tools.is_empty() {
-                    let why = "a harness that serves as a model calls no `tools`; give this agent a model with an API";
-                    self.checker.report(&trail.to("tools"), why);
-                }
-                let instructions = (fields.instructions.as_ref())
-                    .and_then(|text| self.text(text, &trail.to("instructions"), Moment::Task));
-                let max_turns = fields.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
-                Some(AgentKind::Model { model: model.clone(), instructions, max_turns })
-            }
-            (None, None, None, None, Some(_), None) => match self.children.get(name) {
-                Some(child) => Some(AgentKind::Swarm(*child)),
-                None => self.checker.refuse(trail, "its swarm was not loaded"),
             },
-            (None, None, None, None, None, Some(harness)) => {
-                self.coding_agent(harness, fields, trail).map(AgentKind::Harness)
-            }
-            _ => {
-                let why = "an agent has exactly one of `command`, `worker`, `mcp`, `model`, \
-                           `harness` and `swarm`";
-                self.checker.refuse(trail, why)
-            }
+            "mcp" => AgentKind::Mcp(self.server(mcp.as_ref()?, &at)?),
+            "model" => self.model_agent(model.as_ref()?, fields, trail),
+            "harness" => AgentKind::Harness(self.coding_agent(harness.as_ref()?, fields, trail)?),
+            "http" => AgentKind::Bridge(self.http(http.as_ref()?, &at)?.into()),
+            "openapi" => AgentKind::Bridge(self.openapi(openapi.as_ref()?, &at)?.into()),
+            "sql" => AgentKind::Bridge(self.sql(sql.as_ref()?, &at)?.into()),
+            _ => match self.children.get(name) {
+                Some(child) => AgentKind::Swarm(*child),
+                None => return self.checker.refuse(trail, "its swarm was not loaded"),
+            },
+        })
+    }
+
+    fn model_agent(&mut self, model: &str, fields: &AgentFields, trail: &Trail) -> AgentKind {
+        let declared = self.file.models.get(model);
+        if declared.is_none() {
+            let why = match model {
+                Swarm::DEFAULT_MODEL => NO_DEFAULT_MODEL.to_owned(),
+                _ => unknown("model", model, self.file.models.keys()),
+            };
+            self.checker.report(&trail.to("model"), why);
         }
+        let provider = declared.and_then(|it| Backend::deserialize(&it["provider"]).ok());
+        if matches!(provider, Some(Backend::Harness(_))) && !fields.tools.is_empty() {
+            let why = "a harness that serves as a model calls no `tools`; give this agent a model with an API";
+            self.checker.report(&trail.to("tools"), why);
+        }
+        let instructions = (fields.instructions.as_ref())
+            .and_then(|text| self.text(text, &trail.to("instructions"), Moment::Task));
+        let max_turns = fields.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
+        AgentKind::Model { model: model.into(), instructions, max_turns }
     }
 
     fn coding_agent(
@@ -300,6 +314,7 @@ impl Compiler<'_> {
         let model = matches!(kind, AgentKind::Model { .. });
         let swarm = matches!(kind, AgentKind::Swarm(_));
         let harness = matches!(kind, AgentKind::Harness(_));
+        let bridge = matches!(kind, AgentKind::Bridge(_));
         let process =
             command || worker || harness || matches!(kind, AgentKind::Mcp(Server::Stdio { .. }));
         let stray = [
@@ -309,7 +324,7 @@ impl Compiler<'_> {
             ("instructions", fields.instructions.is_some() && !model && !harness),
             ("max_turns", fields.max_turns.is_some() && !model),
             ("env", !fields.env.is_empty() && !process),
-            ("tools", !fields.tools.is_empty() && (swarm || harness)),
+            ("tools", !fields.tools.is_empty() && (swarm || harness || bridge)),
             ("folder", fields.folder.is_some() && !harness),
             ("worktree", fields.worktree && !harness),
             ("allow_edits", fields.allow_edits && !harness),
@@ -324,19 +339,14 @@ impl Compiler<'_> {
         for (caller, agent) in agents.values().enumerate() {
             for (at, tool) in agent.tools.iter().enumerate() {
                 let fault = match agents.get_full(&tool.agent) {
-                    Some((_, _, callee))
-                        if tool.tool.is_some() && !matches!(callee.kind, AgentKind::Mcp(_)) =>
-                    {
-                        format!("`{}` is not an MCP server, so it has no tools", tool.agent)
+                    Some((callee, _, declared)) => {
+                        edges.push((caller, callee));
+                        tool.tool.as_ref().and_then(|name| declared.tool_schema(name).err())
                     }
-                    None if !self.file.agents.contains_key(&tool.agent) => {
-                        unknown("agent", &tool.agent, self.file.agents.keys())
-                    }
-                    found => {
-                        edges.extend(found.map(|(callee, ..)| (caller, callee)));
-                        continue;
-                    }
+                    None if self.file.agents.contains_key(&tool.agent) => None,
+                    None => Some(unknown("agent", &tool.agent, self.file.agents.keys())),
                 };
+                let Some(fault) = fault else { continue };
                 self.checker.report(&trail(&agent.name).to(at), fault);
             }
         }

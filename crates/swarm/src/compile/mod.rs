@@ -1,6 +1,7 @@
 //! From a parsed document to a checked swarm. It reports as many faults at once as it can.
 
 mod agents;
+mod bridges;
 mod checker;
 mod steps;
 

@@ -108,14 +108,17 @@ impl Surroundings<'_> {
             (AgentKind::Swarm(child), None) => {
                 call.check_names(&self.swarms[*child].inputs.json_schema())
             }
-            (AgentKind::Mcp(_), Some(_)) | (_, None) => {
-                agent.input_schema.iter().try_for_each(|schema| call.check_names(schema.json()))
+            (AgentKind::Bridge(_), None) => {
+                return Err(("agent", format!("`{name}` is a bridge: write `{name}.OPERATION`")));
             }
-            (_, Some(_)) => {
-                return Err((
-                    "agent",
-                    format!("`{name}` is not an MCP server, so it has no tools"),
-                ));
+            (_, tool) => {
+                let own = tool.as_ref().map(|tool| agent.tool_schema(tool)).transpose();
+                let own = own.map_err(|why| ("agent", why))?.flatten();
+                agent
+                    .input_schema
+                    .iter()
+                    .chain(own)
+                    .try_for_each(|schema| call.check_names(schema.json()))
             }
         };
         names.map_err(|why| ("args", why))

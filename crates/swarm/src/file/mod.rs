@@ -1,11 +1,15 @@
 //! The swarm file as it is written. These types, with their comments, are also its JSON Schema.
 
+mod bridges;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use skep_protocol::HARNESSES;
 
+pub use self::bridges::Method;
+pub(crate) use self::bridges::{HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
 use crate::Period;
 
 /// As a provider, `gemini` is the API.
@@ -174,7 +178,8 @@ pub enum Output {
     Text,
 }
 
-/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model`, `harness` and `swarm`.
+/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model`, `harness`, `http`, `openapi`,
+/// `sql` and `swarm`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentFields {
@@ -218,6 +223,9 @@ pub(crate) struct AgentFields {
     pub(crate) worktree: bool,
     /// Lets a coding agent edit the files in its folder.
     pub(crate) allow_edits: bool,
+    pub(crate) http: Option<HttpFields>,
+    pub(crate) openapi: Option<OpenApiFields>,
+    pub(crate) sql: Option<SqlFields>,
     /// The path of another swarm, to run as a child.
     pub(crate) swarm: Option<String>,
 }

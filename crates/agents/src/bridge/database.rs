@@ -1,0 +1,107 @@
+//! `sql`: named queries on one database. Arguments are only ever bound, never written into SQL.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+use skep_protocol::Failure;
+use skep_protocol::value::{self, MAX_BYTES};
+use skep_swarm::bridge::{Database, Operations, Statement};
+
+use super::postgres::Postgres;
+use super::{blame, choose, offer, sqlite};
+use crate::roster::{Performer, Seat};
+use crate::{Link, Offer, Output, Task};
+
+pub(super) struct Sql {
+    database: Database,
+    queries: Operations<Statement>,
+    postgres: Postgres,
+}
+
+/// A statement, with a value for each of its parameters.
+pub(super) struct Query {
+    pub(super) statement: Statement,
+    pub(super) values: Vec<Value>,
+    pub(super) may_write: bool,
+}
+
+/// A result as it grows. It is given up as soon as it could not be stored.
+#[derive(Default)]
+pub(super) struct Rows {
+    pub(super) rows: Vec<Value>,
+    bytes: usize,
+}
+
+pub(super) const READ_ONLY: &str =
+    "this would write, and the bridge is read-only without `writes: true`";
+
+impl Rows {
+    /// Fails if a row's object would lose a column.
+    pub(super) fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
+        let mut seen = std::collections::HashSet::new();
+        match names.into_iter().find(|name| !seen.insert(*name)) {
+            Some(name) => Err(Failure::lasting(format!(
+                "two columns are named `{name}`; name one otherwise, with AS"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn add(&mut self, row: Map<String, Value>) -> Result<(), Failure> {
+        let row = row.into();
+        self.bytes += value::size(&row) + 1;
+        self.rows.push(row);
+        match self.bytes > MAX_BYTES {
+            true => Err(Failure::lasting(
+                "its rows pass a result's limit of 16 MiB; give the query a LIMIT",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Sql {
+    pub(super) fn new(database: Database, queries: Operations<Statement>) -> Self {
+        Self { database, queries, postgres: Postgres::default() }
+    }
+
+    async fn call(&self, seat: Seat<'_>, task: &Task) -> Result<Rows, Failure> {
+        let (statement, args) = choose(&self.queries, &task.call)?;
+        // One that the operation's own schema leaves optional is null.
+        let values = statement
+            .parameters()
+            .into_iter()
+            .map(|name| args.get(name).cloned().unwrap_or_default());
+        let query = Query {
+            values: values.collect(),
+            statement: statement.clone(),
+            may_write: self.database.writes,
+        };
+        let url = seat.roster.host.environment.render(&self.database.url, None)?;
+        match url.strip_prefix("sqlite:") {
+            Some(path) => {
+                let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
+                sqlite::run(seat.folder.join(path), query).await
+            }
+            None => self.postgres.run(&url, query).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Performer for Sql {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+        let rows = self.call(seat, task).await.map_err(|why| blame(&task.call.agent, why))?;
+        Ok(Output::new(Value::from(rows.rows)))
+    }
+
+    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        Ok(Some(self.queries.iter().map(|(name, it)| offer(seat, name, it)).collect()))
+    }
+
+    async fn dismiss(&self) {
+        self.postgres.close().await;
+    }
+}

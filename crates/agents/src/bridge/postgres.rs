@@ -1,0 +1,204 @@
+//! Queries on a PostgreSQL server. Values go as text and rows come as JSON, so the server does all
+//! converting, and every type of its own works.
+
+use std::error::Error;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use rustls_platform_verifier::BuilderVerifierExt;
+use serde_json::Value;
+use skep_models::{cryptography, root_cause};
+use skep_protocol::Failure;
+use skep_protocol::value::as_text;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::{CancelToken, Client, Config, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::bytes::BytesMut;
+use tokio_util::task::TaskTracker;
+
+use super::database::{Query, READ_ONLY, Rows};
+use crate::host::lock;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a run's end waits for the server to hear of its cancelled queries.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// The connections that no task uses. There are at most as many as the bridge's `concurrency`.
+#[derive(Default)]
+pub(super) struct Postgres {
+    idle: Mutex<Vec<Link>>,
+    cancellations: TaskTracker,
+}
+
+struct Link {
+    client: Client,
+    tls: Option<MakeRustlsConnect>,
+}
+
+/// Has the server end the query of a task that is cancelled.
+struct Canceller<'a>(Option<(CancelToken, Option<MakeRustlsConnect>)>, &'a TaskTracker);
+
+impl Drop for Canceller<'_> {
+    fn drop(&mut self) {
+        match self.0.take() {
+            Some((token, Some(tls))) => {
+                _ = self.1.spawn(async move { token.cancel_query(tls).await });
+            }
+            Some((token, None)) => _ = self.1.spawn(async move { token.cancel_query(NoTls).await }),
+            None => {}
+        }
+    }
+}
+
+fn failure(error: tokio_postgres::Error) -> Failure {
+    match error.as_db_error() {
+        Some(said) if *said.code() == SqlState::READ_ONLY_SQL_TRANSACTION => {
+            Failure::lasting(READ_ONLY)
+        }
+        // The classes for a connection, a conflict, a lack of resources, and a shutdown.
+        Some(said) => Failure {
+            message: said.message().into(),
+            retryable: ["08", "40", "53", "57"]
+                .iter()
+                .any(|class| said.code().code().starts_with(class)),
+        },
+        None => Failure::passing(root_cause(&error)),
+    }
+}
+
+async fn connect(url: &str) -> Result<Link, Failure> {
+    let misread = |_| {
+        Failure::lasting(
+            "its `url` is neither sqlite:FILE nor postgres://USER:PASSWORD@HOST/DATABASE",
+        )
+    };
+    // Whenever TLS is used here, the server is verified.
+    let url = url
+        .replace("sslmode=verify-full", "sslmode=require")
+        .replace("sslmode=verify-ca", "sslmode=require");
+    let mut config: Config = url.parse().map_err(misread)?;
+    if config.get_connect_timeout().is_none() {
+        config.connect_timeout(CONNECT_TIMEOUT);
+    }
+    let unreachable = |error| {
+        let Failure { message, retryable } = failure(error);
+        let advice = if message.contains("certificate") {
+            "; name its authority in SSL_CERT_FILE, or add ?sslmode=disable"
+        } else {
+            ""
+        };
+        Failure { message: format!("cannot connect to the database: {message}{advice}"), retryable }
+    };
+    if config.get_ssl_mode() == SslMode::Disable {
+        let (client, connection) = config.connect(NoTls).await.map_err(unreachable)?;
+        tokio::spawn(connection);
+        return Ok(Link { client, tls: None });
+    }
+    let builder = rustls::ClientConfig::builder_with_provider(cryptography().into());
+    let verifying =
+        builder.with_safe_default_protocol_versions().and_then(|it| it.with_platform_verifier());
+    let verifying =
+        verifying.map_err(|why| Failure::lasting(format!("cannot verify a certificate: {why}")))?;
+    let tls = MakeRustlsConnect::new(verifying.with_no_client_auth());
+    let (client, connection) = config.connect(tls.clone()).await.map_err(unreachable)?;
+    tokio::spawn(connection);
+    Ok(Link { client, tls: Some(tls) })
+}
+
+impl Postgres {
+    pub(super) async fn run(&self, url: &str, query: Query) -> Result<Rows, Failure> {
+        // A cancelled task may be dropped only after `close` has begun to wait.
+        let _running = self.cancellations.token();
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| !it.client.is_closed());
+        let mut link = match idle {
+            Some(link) => link,
+            None => connect(url).await?,
+        };
+        let mut canceller =
+            Canceller(Some((link.client.cancel_token(), link.tls.clone())), &self.cancellations);
+        // After a failure the connection is dropped, since rows may still be on their way.
+        let rows = ask(&mut link.client, query).await?;
+        canceller.0 = None;
+        lock(&self.idle).push(link);
+        Ok(rows)
+    }
+
+    pub(super) async fn close(&self) {
+        lock(&self.idle).clear();
+        self.cancellations.close();
+        let _ = tokio::time::timeout(FAREWELL, self.cancellations.wait()).await;
+    }
+}
+
+async fn ask(client: &mut Client, query: Query) -> Result<Rows, Failure> {
+    let transaction =
+        client.build_transaction().read_only(!query.may_write).start().await.map_err(failure)?;
+    let (sql, mut rows) = (query.statement.numbered('$'), Rows::default());
+    let mut statement = transaction.prepare(&sql).await.map_err(failure)?;
+    Rows::check_names(statement.columns().iter().map(|it| it.name()))?;
+    if !statement.columns().is_empty() {
+        let as_json = format!(
+            "WITH skep_rows AS (\n{sql}\n) SELECT row_to_json(skep_rows.*)::text FROM skep_rows"
+        );
+        statement = transaction.prepare(&as_json).await.map_err(failure)?;
+    }
+    {
+        let stream = transaction
+            .query_raw(&statement, query.values.iter().map(Text))
+            .await
+            .map_err(failure)?;
+        let mut stream = std::pin::pin!(stream);
+        while let Some(row) = stream.try_next().await.map_err(failure)? {
+            rows.add(
+                serde_json::from_str(row.try_get(0).map_err(failure)?).map_err(Failure::lasting)?,
+            )?;
+        }
+    }
+    transaction.commit().await.map(|()| rows).map_err(failure)
+}
+
+/// A value in the text form of whichever type the server expects.
+#[derive(Debug)]
+struct Text<'a>(&'a Value);
+
+fn spell(value: &Value, kind: &Type) -> String {
+    match (value, kind.kind()) {
+        (Value::Array(items), Kind::Array(inner)) => {
+            let item = |it: &Value| match it {
+                Value::Null => "NULL".into(),
+                Value::Array(_) if !matches!(*inner, Type::JSON | Type::JSONB) => spell(it, kind),
+                _ => format!("\"{}\"", spell(it, inner).replace('\\', r"\\").replace('"', "\\\"")),
+            };
+            format!("{{{}}}", Vec::from_iter(items.iter().map(item)).join(","))
+        }
+        _ if matches!(*kind, Type::JSON | Type::JSONB) => value.to_string(),
+        _ => as_text(value),
+    }
+}
+
+impl ToSql for Text<'_> {
+    fn to_sql(
+        &self,
+        kind: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        if self.0.is_null() {
+            return Ok(IsNull::Yes);
+        }
+        out.extend_from_slice(spell(self.0, kind).as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}

@@ -1,0 +1,154 @@
+//! From a task's arguments to an HTTP request. An argument is always one piece of data: it cannot
+//! leave its segment of the path, or its own parameter.
+
+use std::collections::HashMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+use skep_protocol::value::as_text;
+use skep_swarm::bridge::Route;
+use skep_swarm::file::Method;
+use url::{Url, form_urlencoded};
+
+/// All but the unreserved characters of RFC 3986.
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+pub(super) const JSON: &str = "application/json";
+pub(super) const FORM: &str = "application/x-www-form-urlencoded";
+
+/// Where an argument goes, if not into the path.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Slot {
+    /// With what stands between the items of a list, unless each is a parameter of its own.
+    Query(Option<&'static str>),
+    Header,
+    /// It is the whole body, of this type.
+    Body(String),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Shape {
+    pub(super) route: Route,
+    /// Without them, the arguments are the query or the fields of a JSON body, as the method has it.
+    pub(super) slots: Option<HashMap<String, Slot>>,
+}
+
+pub(super) struct Request {
+    pub(super) method: reqwest::Method,
+    pub(super) url: Url,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Option<String>,
+}
+
+impl Request {
+    pub(super) fn get(url: Url) -> Self {
+        Self { method: reqwest::Method::GET, url, headers: HeaderMap::new(), body: None }
+    }
+}
+
+/// A list's items, or else the one value. A null is left out.
+fn items(value: &Value) -> Vec<String> {
+    let all = value.as_array().map_or(std::slice::from_ref(value), |items| items);
+    all.iter().filter(|it| !it.is_null()).map(as_text).collect()
+}
+
+fn form(fields: &Value) -> Option<String> {
+    let pairs = fields
+        .as_object()?
+        .iter()
+        .flat_map(|(name, it)| items(it).into_iter().map(move |it| (name, it)));
+    Some(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+}
+
+pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let pair = name.parse().ok().zip(value.parse().ok());
+    pair.ok_or_else(|| format!("the header `{name}` has a character that no header can"))
+}
+
+impl Shape {
+    pub(super) fn plain(route: Route) -> Self {
+        Self { route, slots: None }
+    }
+
+    fn url(&self, base: &Url, args: &Map<String, Value>) -> Result<Url, String> {
+        let piece = |name: &str| args.get(name).map(items).unwrap_or_default().join(",");
+        if let Some(name) = self.route.holes().find(|name| piece(name).is_empty()) {
+            return Err(format!("`{name}` goes into the path, so it needs a value"));
+        }
+        // Some servers decode a slash before they resolve dots.
+        let climbs =
+            |name: &&str| piece(name).split(['/', '\\']).any(|it| matches!(it, "." | ".."));
+        if let Some(name) = self.route.holes().find(climbs) {
+            return Err(format!(
+                "`{name}` goes into the path, so it cannot have `.` or `..` as a part"
+            ));
+        }
+        let path = self.route.fill(|name| utf8_percent_encode(&piece(name), SEGMENT).to_string());
+        let mut url = base.clone();
+        url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
+        Ok(url)
+    }
+
+    /// `key` is the same in each attempt at a task.
+    pub(super) fn request(
+        &self,
+        base: &Url,
+        args: &Map<String, Value>,
+        key: &str,
+    ) -> Result<Request, String> {
+        let mut request = Request::get(self.url(base, args)?);
+        request.method = match self.route.method {
+            Method::Get => reqwest::Method::GET,
+            Method::Post => reqwest::Method::POST,
+            Method::Put => reqwest::Method::PUT,
+            Method::Patch => reqwest::Method::PATCH,
+            Method::Delete => reqwest::Method::DELETE,
+        };
+        if !request.method.is_idempotent() {
+            request.headers.extend([header("idempotency-key", key)?]);
+        }
+        let rest = args.iter().filter(|(name, _)| self.route.holes().all(|hole| hole != *name));
+        match &self.slots {
+            None if !matches!(self.route.method, Method::Get | Method::Delete) => {
+                let fields =
+                    Value::Object(rest.map(|(name, it)| (name.clone(), it.clone())).collect());
+                request.put("", &fields, &Slot::Body(JSON.into()))?;
+            }
+            slots => {
+                for (name, value) in rest.filter(|(_, it)| !it.is_null()) {
+                    let slot = slots.as_ref().and_then(|slots| slots.get(name));
+                    request.put(name, value, slot.unwrap_or(&Slot::Query(None)))?;
+                }
+            }
+        }
+        Ok(request)
+    }
+}
+
+impl Request {
+    fn put(&mut self, name: &str, value: &Value, slot: &Slot) -> Result<(), String> {
+        match slot {
+            Slot::Query(None) => items(value)
+                .iter()
+                .for_each(|it| _ = self.url.query_pairs_mut().append_pair(name, it)),
+            Slot::Query(Some(between)) => {
+                _ = self.url.query_pairs_mut().append_pair(name, &items(value).join(between));
+            }
+            Slot::Header => self.headers.extend([header(name, &items(value).join(","))?]),
+            Slot::Body(kind) => {
+                self.body = Some(match kind.as_str() {
+                    FORM => form(value).ok_or("a form's `body` is an object")?,
+                    kind if kind.contains("json") => value.to_string(),
+                    kind if kind.starts_with("text/") => as_text(value),
+                    kind => {
+                        return Err(format!(
+                            "its body is {kind}, and a bridge sends only JSON, forms and text"
+                        ));
+                    }
+                });
+                self.headers.extend([header(CONTENT_TYPE.as_str(), kind)?]);
+            }
+        }
+        Ok(())
+    }
+}

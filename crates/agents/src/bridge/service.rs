@@ -1,0 +1,205 @@
+//! Talking to one HTTP service: at its pace, within a size, and never to another host.
+
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
+use reqwest::{Client, Method, Response, StatusCode};
+use serde_json::Value;
+use skep_models::{Backoff, LONGEST_PAUSE, http_client, retry_after, root_cause};
+use skep_protocol::Failure;
+use skep_swarm::bridge;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+use url::Url;
+
+use super::request::{Request, header};
+use crate::{Environment, Mask};
+
+const MAX_REDIRECTS: u32 = 5;
+const TRIES_WHEN_BUSY: u32 = 6;
+/// How much of an error's body is read.
+const COMPLAINT_BYTES: usize = 16 << 10;
+const AGENT: &str = concat!("skep/", env!("CARGO_PKG_VERSION"));
+
+pub(super) struct Service {
+    pub(super) base: Url,
+    client: Client,
+    headers: HeaderMap,
+    query: Vec<(String, String)>,
+    max_bytes: usize,
+    gap: Duration,
+    /// When the next request may go. Tasks queue for the lock, so one that is cancelled costs no turn.
+    next: Mutex<Instant>,
+    backoff: Backoff,
+}
+
+pub(super) struct Answer {
+    is_json: bool,
+    pub(super) bytes: Vec<u8>,
+}
+
+pub(super) fn address(text: &str) -> Result<Url, Failure> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| Failure::lasting(format!("`{text}` is not an http:// or https:// address")))
+}
+
+/// At most one chunk more than `most` bytes.
+async fn read(mut response: Response, most: usize) -> Result<Vec<u8>, Failure> {
+    let broken = |why: reqwest::Error| {
+        Failure::passing(format!("the response broke off: {}", root_cause(&why)))
+    };
+    let mut bytes = Vec::new();
+    while bytes.len() <= most
+        && let Some(chunk) = response.chunk().await.map_err(broken)?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+impl Service {
+    pub(super) fn new(
+        declared: &bridge::Service,
+        base: Url,
+        environment: &Environment,
+    ) -> Result<Self, Failure> {
+        let render =
+            |(name, text): (&String, _)| Ok((name.clone(), environment.render(text, None)?));
+        let mut headers = HeaderMap::new();
+        for pair in [Ok(("user-agent".into(), AGENT.into()))]
+            .into_iter()
+            .chain(declared.headers.iter().map(render))
+        {
+            let (name, text): (String, String) = pair?;
+            let (name, value) = header(&name, text.trim()).map_err(Failure::lasting)?;
+            headers.insert(name, value);
+        }
+        let mut base = base;
+        let mut query: Vec<_> = base.query_pairs().into_owned().collect();
+        query.extend(declared.query.iter().map(render).collect::<Result<Vec<_>, Failure>>()?);
+        base.set_query(None);
+        Ok(Self {
+            client: http_client(base.as_str()).map_err(Failure::lasting)?,
+            base,
+            headers,
+            query,
+            max_bytes: declared.max_bytes,
+            gap: declared.gap,
+            next: Mutex::new(Instant::now()),
+            backoff: Backoff::default(),
+        })
+    }
+
+    async fn await_turn(&self) {
+        let mut next = self.next.lock().await;
+        if *next > Instant::now() {
+            sleep_until(*next).await;
+        }
+        self.backoff.wait().await;
+        *next = Instant::now() + self.gap;
+    }
+
+    /// The service's own headers and parameters take the place of any of the same name.
+    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+        let (mut url, mut headers) = (request.url.clone(), request.headers.clone());
+        if !self.query.is_empty() {
+            let theirs = request
+                .url
+                .query_pairs()
+                .filter(|(name, _)| self.query.iter().all(|it| it.0 != *name));
+            url.query_pairs_mut().clear().extend_pairs(theirs).extend_pairs(&self.query);
+        }
+        headers.extend(self.headers.clone());
+        let mut builder = self.client.request(request.method.clone(), url).headers(headers);
+        if let Some(body) = &request.body {
+            builder = builder.body(body.clone());
+        }
+        self.await_turn().await;
+        let host = self.base.origin().ascii_serialization();
+        builder
+            .send()
+            .await
+            .map_err(|why| Failure::passing(format!("cannot reach {host}: {}", root_cause(&why))))
+    }
+
+    pub(super) async fn send(&self, mut request: Request, mask: &Mask) -> Result<Answer, Failure> {
+        let (mut redirects, mut tries) = (0, 0);
+        let response = loop {
+            let response = self.attempt(&request).await?;
+            let (status, asked) = (response.status(), retry_after(response.headers()));
+            // After a 429 nothing was done. After a 503 that is likely, and not sure.
+            let is_busy = status == StatusCode::TOO_MANY_REQUESTS
+                || (status == StatusCode::SERVICE_UNAVAILABLE
+                    && asked.is_some()
+                    && request.method.is_idempotent());
+            if let Some(long) = asked.filter(|it| is_busy && *it > LONGEST_PAUSE) {
+                return Err(Failure::lasting(format!(
+                    "{status}; it asks to wait {} s",
+                    long.as_secs()
+                )));
+            } else if is_busy && tries + 1 < TRIES_WHEN_BUSY {
+                tries += 1;
+                self.backoff.pause(tries, asked);
+            } else if status.is_redirection() && response.headers().contains_key(LOCATION) {
+                redirects += 1;
+                self.follow(&mut request, &response, redirects).map_err(Failure::lasting)?;
+            } else {
+                break response;
+            }
+        };
+        let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
+        let is_json = kind
+            .and_then(|it| it.to_str().ok()?.split(';').next())
+            .is_some_and(|it| it.trim().to_lowercase().ends_with("json"));
+        if !status.is_success() {
+            let complaint =
+                mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
+            let retryable = matches!(status.as_u16(), 408 | 429 | 500..);
+            return Err(Failure { message: format!("{status}: {complaint}"), retryable });
+        }
+        match read(response, self.max_bytes).await? {
+            bytes if bytes.len() <= self.max_bytes => Ok(Answer { is_json, bytes }),
+            _ => Err(Failure::lasting(format!(
+                "the response is longer than {} bytes (`max_bytes`)",
+                self.max_bytes
+            ))),
+        }
+    }
+
+    fn follow(&self, request: &mut Request, response: &Response, count: u32) -> Result<(), String> {
+        let location = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
+        let mut next = location
+            .and_then(|it| request.url.join(it).ok())
+            .ok_or("it redirects to no address")?;
+        if next.origin() != self.base.origin() {
+            let other = next.origin().ascii_serialization();
+            return Err(format!("it redirects to {other}, and a bridge goes to no other host"));
+        }
+        if count > MAX_REDIRECTS {
+            return Err(format!("it redirects more than {MAX_REDIRECTS} times"));
+        }
+        let _ = (next.set_username(self.base.username()), next.set_password(self.base.password()));
+        // As the Fetch standard has it.
+        let status = response.status().as_u16();
+        if status == 303 || (matches!(status, 301 | 302) && request.method == Method::POST) {
+            (request.method, request.body) = (Method::GET, None);
+            request.headers.remove(CONTENT_TYPE);
+        }
+        request.url = next;
+        Ok(())
+    }
+}
+
+impl Answer {
+    pub(super) fn value(self) -> Result<Value, Failure> {
+        let text = String::from_utf8(self.bytes)
+            .map_err(|_| Failure::lasting("the response is not UTF-8 text"))?;
+        match text.trim_start_matches('\u{feff}') {
+            "" => Ok(Value::Null),
+            json if self.is_json => serde_json::from_str(json).map_err(|why| {
+                Failure::passing(format!("the response is not the JSON that it says it is: {why}"))
+            }),
+            text => Ok(text.into()),
+        }
+    }
+}

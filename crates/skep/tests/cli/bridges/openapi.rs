@@ -1,0 +1,144 @@
+//! `openapi`.
+
+use serde_json::json;
+
+use super::{call, serve};
+use crate::kit::{Project, assert_has};
+use crate::server::{Server, says};
+
+const DOCUMENT: &str = "openapi: 3.0.3
+servers: [{ url: 'URL/{version}', variables: { version: { default: v3 } } }]
+paths:
+  x-note: not a path
+  /pets/{id}:
+    parameters: [{ $ref: '#/components/parameters/id' }]
+    get:
+      parameters:
+        - { name: fields, in: query, explode: false, schema: { type: array, items: { type: string } } }
+        - { name: Host, in: header }
+    put:
+      operationId: pets/replace
+      requestBody: { content: { application/xml: {}, application/json: { schema: { $ref: '#/components/schemas/Pet' } } } }
+    post:
+      operationId: photo
+      requestBody: { content: { multipart/form-data: {} } }
+components:
+  parameters:
+    id: { name: id, in: path, required: true, schema: { type: integer, minimum: 0, exclusiveMinimum: true } }
+  schemas:
+    Pet:
+      type: object
+      required: [id, name]
+      properties:
+        id: { type: integer, readOnly: true }
+        name: { type: string, nullable: true }
+        parent: { $ref: '#/components/schemas/Pet' }
+";
+
+#[test]
+fn a_document_in_a_file_gives_the_operations_however_it_was_saved() {
+    let project = Project::empty();
+    let (_server, url) = serve(&project, "python3", "service.py");
+    let document = DOCUMENT.replace("URL", &url);
+    for saved in [document.clone(), format!("\u{feff}{}", document.replace('\n', "\r\n"))] {
+        project.write("api.yaml", &saved);
+        let results = call(
+            &project,
+            "openapi: { document: api.yaml }",
+            &[
+                ("get_pets_id", json!({ "id": 1, "fields": ["a", "b"] })),
+                ("pets_replace", json!({ "id": 1, "body": { "name": null } })),
+                ("get_pets_id", json!({ "id": 1, "Host": "elsewhere" })),
+                ("pets_replace", json!({ "id": "one" })),
+                ("photo", json!({ "id": 1, "body": {} })),
+                ("phot", json!({})),
+            ],
+        );
+        assert_eq!(
+            json!(results[..2]),
+            json!([["GET /v3/pets/1?fields=a%2Cb", ""], ["PUT /v3/pets/1", r#"{"name":null}"#]])
+        );
+        let whys =
+            ["'Host' was unexpected", "at /id", "multipart/form-data", "did you mean `photo`"];
+        results[2..].iter().zip(whys).for_each(|(result, why)| assert_has(result, &[why]));
+    }
+}
+
+#[test]
+fn a_document_that_cannot_be_used_says_why() {
+    let project = Project::empty();
+    for (document, more, why) in [
+        ("swagger: '2.0'", "", "Swagger 2"),
+        ("{ broken", "", "`api.yaml`"),
+        ("{ openapi: 3.1.0, paths: {} }", "", "give it a `base_url`"),
+        (DOCUMENT, "operations: [x]", "unknown operation `x`"),
+    ] {
+        project.write("api.yaml", document);
+        assert_has(
+            &call(
+                &project,
+                &format!("openapi: {{ document: api.yaml, {more} }}"),
+                &[("x", json!({}))],
+            )[0],
+            &[why],
+        );
+    }
+}
+
+#[test]
+fn a_fetched_document_neither_gets_the_key_of_another_host_nor_sends_it_to_one() {
+    let (project, host) = (Project::empty(), Project::empty());
+    let ((_api, api), (_docs, docs)) =
+        (serve(&project, "python3", "service.py"), serve(&host, "python3", "service.py"));
+    let document = json!({ "openapi": "3.1.0", "servers": [{ "url": api }], "paths": { "/x": { "get": {} } } });
+    let bridge = |more: &str| {
+        format!(
+            "openapi: {{ document: '{docs}/says?type=text/plain&text={document}', headers: {{ X-Key: sesame }}, {more} }}"
+        )
+    };
+    assert_eq!(
+        call(&project, &bridge(&format!("base_url: '{api}'")), &[("get_x", json!({}))])[0][0],
+        "GET /x"
+    );
+    assert!(!host.lines("requests").concat().contains("sesame"));
+    assert_has(&call(&project, &bridge(""), &[("get_x", json!({}))])[0], &["on another host"]);
+    assert_eq!(project.lines("requests").len(), 1);
+}
+
+#[test]
+#[ignore = "needs FastAPI: .ci/run installs it"]
+fn fastapi_is_called_and_planned_for_by_its_own_document() {
+    let project = Project::empty().with("KEY", "open-sesame");
+    let python = std::env::var("SKEP_TEST_FASTAPI_PYTHON").expect("`source .ci/tools` sets this");
+    let (_server, url) = serve(&project, &python, "shop_api.py");
+    let bridge = format!(
+        "openapi: {{ document: '{url}/openapi.json', headers: {{ Authorization: 'Bearer ${{{{ secrets.KEY }}}}' }} }}"
+    );
+    let results = call(
+        &project,
+        &bridge,
+        &[
+            ("find", json!({ "name": "螺丝 #4?", "tag": ["a", "b"], "x-trace": "t" })),
+            (
+                "add",
+                json!({ "dry": true, "body": { "name": "kit", "price": 2, "note": null, "parts": [{ "name": "nut", "price": 1 }] } }),
+            ),
+            ("login_login_post", json!({ "body": { "user": "a&b" } })),
+            ("remove", json!({ "number": 3 })),
+            ("add", json!({ "body": { "name": "kit", "price": -1 } })),
+            ("find", json!({ "name": "x", "x-trace": "a\r\nAuthorization: other" })),
+        ],
+    );
+    assert_eq!(
+        json!(results[..4]),
+        json!([["螺丝 #4?", ["a", "b"], "t"], { "dry": true, "inner": ["nut"] }, "a&b", null])
+    );
+    assert_has(&results[4], &["422", "greater than 0"]);
+    assert_has(&results[5], &["the header `x-trace`"]);
+
+    let plan = json!({ "steps": { "s": { "agent": "b.find", "args": { "name": "nut" } } }, "result": "${{ steps.s[0] }}" });
+    let model = Server::playing([says(plan), says("Found")]);
+    project.write("swarm.yaml", &format!("{}\nagents:\n  b:\n    {bridge}", model.models()));
+    assert_eq!(project.run(&["--goal", "Find the nut"], 0)["result"], "nut");
+    assert_has(&model.requests()[0].body, &["b.find", "Finds a part by its name.", "price"]);
+}

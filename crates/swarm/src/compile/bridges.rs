@@ -1,0 +1,139 @@
+//! Checks `http`, `openapi` and `sql`.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use skep_protocol::value::MAX_BYTES;
+
+use super::agents::{Compiler, Moment, is_plain_name};
+use crate::bridge::{Bridge, Database, Operation, Operations, Route, Service, Statement};
+use crate::file::{HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
+use crate::problem::Trail;
+use crate::{Period, Schema};
+
+/// What `http` and `openapi` share.
+struct ServiceFields<'a> {
+    base_url: Option<&'a String>,
+    headers: &'a IndexMap<String, Value>,
+    query: &'a IndexMap<String, Value>,
+    rate: Option<&'a String>,
+    max_bytes: Option<u32>,
+}
+
+/// The time between two requests, from a rate such as `5/s`.
+fn gap(rate: &str) -> Result<Duration, &'static str> {
+    let read = || {
+        let (count, time) = rate.split_once('/')?;
+        let Period(time) =
+            time.trim().parse().or_else(|_| format!("1{}", time.trim()).parse()).ok()?;
+        time.checked_div(count.trim().parse().ok()?)
+    };
+    read().ok_or("write a rate as a number of requests in a time, such as 5/s or 100/10m")
+}
+
+/// An object with these fields, and with others too if it `is_open`.
+fn needing<'a>(names: impl Iterator<Item = &'a str>, kind: &Value, is_open: bool) -> Value {
+    let properties =
+        serde_json::Map::from_iter(names.map(|name| (name.into(), json!({ "type": kind }))));
+    let required = Vec::from_iter(properties.keys());
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": is_open })
+}
+
+impl Compiler<'_> {
+    pub(super) fn http(&mut self, fields: &HttpFields, trail: &Trail) -> Option<Bridge> {
+        let HttpFields { base_url, operations, headers, query, rate, max_bytes } = fields;
+        let (base_url, rate, max_bytes) = (Some(base_url), rate.as_ref(), *max_bytes);
+        let service =
+            self.service(ServiceFields { base_url, headers, query, rate, max_bytes }, trail);
+        let routes = self.operations(operations, &trail.to("operations"), |this, json, trail| {
+            let RouteFields { method, path, description, input_schema } =
+                this.checker.fields(json, trail)?;
+            let action = this.checker.accept(&trail.to("path"), Route::new(method, &path))?;
+            let usual = || needing(action.holes(), &json!(["string", "number"]), true);
+            let schema = Schema::new(input_schema.unwrap_or_else(usual));
+            let input_schema = this.checker.accept(&trail.to("input_schema"), schema)?;
+            Some(Operation { description, input_schema, action })
+        });
+        Some(Bridge::Http(service?, routes?))
+    }
+
+    pub(super) fn openapi(&mut self, fields: &OpenApiFields, trail: &Trail) -> Option<Bridge> {
+        let OpenApiFields { document, base_url, operations, headers, query, rate, max_bytes } =
+            fields;
+        let (base_url, rate, max_bytes) = (base_url.as_ref(), rate.as_ref(), *max_bytes);
+        let service =
+            self.service(ServiceFields { base_url, headers, query, rate, max_bytes }, trail);
+        if operations.as_ref().is_some_and(Vec::is_empty) {
+            return self
+                .checker
+                .refuse(&trail.to("operations"), "name at least one, or leave this out for all");
+        }
+        let document = self.text(document, &trail.to("document"), Moment::Start)?;
+        Some(Bridge::OpenApi(service?, document, operations.clone().unwrap_or_default()))
+    }
+
+    pub(super) fn sql(&mut self, fields: &SqlFields, trail: &Trail) -> Option<Bridge> {
+        let url = self.text(&fields.url, &trail.to("url"), Moment::Start);
+        if !["sqlite:", "postgres://", "postgresql://", "${{"]
+            .iter()
+            .any(|it| fields.url.starts_with(it))
+        {
+            self.checker.report(
+                &trail.to("url"),
+                "write it as sqlite:FILE or postgres://USER@HOST/DATABASE",
+            );
+        }
+        let queries =
+            self.operations(&fields.queries, &trail.to("queries"), |this, json, trail| {
+                let json = if json.is_string() { &json!({ "sql": json }) } else { json };
+                let QueryFields { sql, description, input_schema } =
+                    this.checker.fields(json, trail)?;
+                let action = this.checker.accept(trail, Statement::new(&sql))?;
+                let any = json!(["string", "number", "boolean", "array", "object", "null"]);
+                let usual = || needing(action.parameters().into_iter(), &any, false);
+                let schema = Schema::new(input_schema.unwrap_or_else(usual));
+                let input_schema = this.checker.accept(&trail.to("input_schema"), schema)?;
+                Some(Operation { description, input_schema, action })
+            });
+        Some(Bridge::Sql(Database { url: url?, writes: fields.writes }, queries?))
+    }
+
+    fn service(&mut self, fields: ServiceFields<'_>, trail: &Trail) -> Option<Service> {
+        let max_bytes = fields.max_bytes.map_or(MAX_BYTES, |it| it as usize);
+        if !(1..=MAX_BYTES).contains(&max_bytes) {
+            self.checker
+                .report(&trail.to("max_bytes"), format!("`max_bytes` is from 1 to {MAX_BYTES}"));
+        }
+        Some(Service {
+            base_url: fields
+                .base_url
+                .and_then(|it| self.text(it, &trail.to("base_url"), Moment::Start)),
+            headers: self.table(fields.headers, &trail.to("headers"), Moment::Start),
+            query: self.table(fields.query, &trail.to("query"), Moment::Start),
+            gap: self
+                .checker
+                .accept(&trail.to("rate"), fields.rate.map_or(Ok(Duration::ZERO), |it| gap(it)))?,
+            max_bytes,
+        })
+    }
+
+    /// Reports the faults of all of them.
+    fn operations<T>(
+        &mut self,
+        written: &IndexMap<String, Value>,
+        trail: &Trail,
+        check: impl Fn(&mut Self, &Value, &Trail) -> Option<Operation<T>>,
+    ) -> Option<Operations<T>> {
+        if written.is_empty() {
+            return self.checker.refuse(trail, "name at least one");
+        }
+        let checked = written.iter().map(|(name, json)| match is_plain_name(name) {
+            true => Some((name.clone(), check(self, json, &trail.to(name))?)),
+            false => self
+                .checker
+                .refuse(&trail.to(name), "a name is up to 64 letters, digits, `_` and `-`"),
+        });
+        Vec::from_iter(checked).into_iter().collect()
+    }
+}
