@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use skep_protocol::{Call, Failure};
+use skep_protocol::{Call, Failure, value};
 use skep_swarm::{Agent, Template};
 use tempfile::TempDir;
 
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::roster::Seat;
+use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
 use crate::{AGENT_VARIABLE, Environment, Link, Mask, Parent};
+
+const SOCKET: &str = "socket";
 
 /// A runner's environment, its keeper process and its socket. The last two start on first use.
 pub struct Host {
@@ -58,7 +61,14 @@ impl Host {
         env.insert("SKEP_BIN".into(), self.binary.display().to_string());
         env.insert(AGENT_VARIABLE.into(), agent.name.clone());
         let argv = argv.iter().map(render).collect::<Result<_, _>>()?;
-        Ok(Launch { argv, env, folder: folder.to_owned() })
+        let mut launch = Launch { argv, env, folder: folder.to_owned() };
+        if let Some(sandbox) = &agent.sandbox {
+            let own = self.with_socket(|_, own| own.to_owned())?;
+            let scratch = own.join(value::hash(&format!("{}/{}", folder.display(), agent.name)));
+            let provided = Provided { binary: &self.binary, socket: own.join(SOCKET), scratch };
+            sandbox::wrap(&mut launch, sandbox, &self.environment, provided)?;
+        }
+        Ok(launch)
     }
 
     pub(crate) fn spawn(&self, seat: Seat<'_>, launch: Launch) -> Result<Process, Failure> {
@@ -92,18 +102,24 @@ impl Host {
 
     /// Lets a process use `link` through the socket, until the grant is dropped.
     pub(crate) fn grant(&self, link: &Link) -> Result<Grant, Failure> {
-        let grant = || {
+        self.with_socket(|socket, _| socket.grant(link))
+    }
+
+    /// `take` is given the socket and its folder, which is removed with the run.
+    fn with_socket<T>(&self, take: impl FnOnce(&TaskSocket, &Path) -> T) -> Result<T, Failure> {
+        let open = || {
             let keeper = self.keeper()?;
             let mut started = lock(&self.started);
-            if let Some((socket, _)) = &started.socket {
-                return Ok(socket.grant(link));
+            if let Some((socket, folder)) = &started.socket {
+                return Ok(take(socket, folder.path()));
             }
             let folder = TempDir::with_prefix("skep-")?;
             keeper.remove_at_exit(folder.path())?;
-            let socket = TaskSocket::bind(folder.path().join("socket"))?;
-            Ok(started.socket.insert((socket, folder)).0.grant(link))
+            let socket = TaskSocket::bind(folder.path().join(SOCKET))?;
+            let (socket, folder) = started.socket.insert((socket, folder));
+            Ok(take(socket, folder.path()))
         };
-        grant().map_err(|why: std::io::Error| {
+        open().map_err(|why: std::io::Error| {
             Failure::passing(format!("cannot open the runner's socket under TMPDIR: {why}"))
         })
     }

@@ -14,6 +14,7 @@ mod mcp;
 mod model;
 mod process;
 mod roster;
+mod sandbox;
 mod socket;
 mod worker;
 
@@ -25,4 +26,5 @@ pub use mask::Mask;
 pub use model::{Chat, Conversation, read_answer};
 pub use process::{KEEPER_NAME, is_below_keeper, keep};
 pub use roster::{Offer, Roster};
+pub use sandbox::{CONFINE_COMMAND, confine};
 pub use socket::TaskClient;

@@ -22,7 +22,16 @@ pub struct Agent {
     /// The other agents that it may call. No agent reaches itself through these.
     pub tools: Vec<Target>,
     pub approval: Option<Template>,
+    pub sandbox: Option<Sandbox>,
     pub kind: AgentKind,
+}
+
+/// What a confined process may use besides the usual. Its paths read only the environment.
+#[derive(Debug, Clone)]
+pub struct Sandbox {
+    pub read: Vec<Template>,
+    pub write: Vec<Template>,
+    pub connect: Vec<u16>,
 }
 
 impl Agent {

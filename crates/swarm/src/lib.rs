@@ -18,7 +18,7 @@ mod problem;
 mod schema;
 mod step;
 
-pub use agent::{Agent, AgentKind, CodingAgent, Model, Server};
+pub use agent::{Agent, AgentKind, CodingAgent, Model, Sandbox, Server};
 pub use bundle::{Bundle, Files, ModelChoice, Source, Swarm};
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;

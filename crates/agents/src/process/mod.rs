@@ -14,6 +14,7 @@ pub(crate) use self::client::Keeper;
 pub use self::keeper::keep;
 pub(crate) use self::orders::{Exit, Launch};
 pub use self::platform::is_below_keeper;
+pub(crate) use self::platform::restrict;
 pub(crate) use self::running::{Handle, Lines, Log, Process, read_until_exit};
 
 /// The `argv[0]` under which the binary is a keeper.

@@ -80,6 +80,9 @@ enum Command {
     /// Supervises a coding agent for a run
     #[command(hide = true, name = skep_agents::HARNESS_COMMAND)]
     HarnessTask,
+    /// Becomes an agent's program, inside its sandbox
+    #[command(hide = true, name = skep_agents::CONFINE_COMMAND)]
+    Confine { confinement: String, program: String, args: Vec<String> },
 }
 
 impl Cli {
@@ -92,6 +95,9 @@ impl Cli {
             Command::Doctor(harnesses) => return hooks::doctor(&harnesses),
             Command::Trust(args) => args.execute(),
             Command::Mcp(args) => block_on(args.serve()),
+            Command::Confine { confinement, program, args } => {
+                Err(skep_agents::confine(&confinement, &program, &args).into())
+            }
             Command::Revive => worker::revive(),
             Command::HarnessTask => block_on(worker::perform()),
             // `main` has taken every hook.

@@ -17,5 +17,6 @@ mod programs;
 mod providers;
 mod questions;
 mod relay;
+mod sandbox;
 mod server;
 mod storage;

@@ -9,10 +9,12 @@ use serde_json::Value;
 use skep_protocol::{HARNESSES, Target};
 
 use super::checker::Checker;
-use crate::file::{AgentFields, Backend, McpFields, ModelFields, SwarmFile};
+use crate::file::{AgentFields, Backend, McpFields, ModelFields, SandboxFields, SwarmFile};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
-use crate::{Agent, AgentKind, CodingAgent, Model, Name, Schema, Server, Swarm, Template, unknown};
+use crate::{
+    Agent, AgentKind, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm, Template, unknown,
+};
 
 pub(super) const NO_DEFAULT_MODEL: &str =
     "this needs a model: declare `models.default`, or pass `--model provider/name`";
@@ -197,8 +199,23 @@ impl Compiler<'_> {
             env: self.table(&fields.env, &trail.to("env"), moment),
             tools: fields.tools.into_iter().map(Target::from).collect(),
             approval,
+            sandbox: fields.sandbox.and_then(|json| self.sandbox(&json, &trail.to("sandbox"))),
             kind,
         })
+    }
+
+    fn sandbox(&mut self, json: &Value, trail: &Trail) -> Option<Sandbox> {
+        let SandboxFields { read, write, connect } = match json {
+            Value::Bool(is_on) => is_on.then(SandboxFields::default)?,
+            fields => self.checker.fields(fields, trail)?,
+        };
+        let mut paths = |field, paths: Vec<String>| {
+            let path = |(at, path): (usize, &String)| {
+                self.text(path, &trail.to(field).to(at), Moment::Start)
+            };
+            paths.iter().enumerate().filter_map(path).collect()
+        };
+        Some(Sandbox { read: paths("read", read), write: paths("write", write), connect })
     }
 
     fn kind(&mut self, name: &str, fields: &AgentFields, trail: &Trail) -> Option<AgentKind> {
@@ -325,6 +342,7 @@ impl Compiler<'_> {
             ("max_turns", fields.max_turns.is_some() && !model),
             ("env", !fields.env.is_empty() && !process),
             ("tools", !fields.tools.is_empty() && (swarm || harness || bridge)),
+            ("sandbox", fields.sandbox.is_some() && (!process || harness)),
             ("folder", fields.folder.is_some() && !harness),
             ("worktree", fields.worktree && !harness),
             ("allow_edits", fields.allow_edits && !harness),

@@ -100,6 +100,7 @@ fn reword(message: &str) -> String {
             let plain = |words: &str| match words {
                 "a sequence" | "sequence" => "a list".to_owned(),
                 "u32" | "u64" => "a whole number from 0".to_owned(),
+                "u16" => "a number from 0 to 65535".to_owned(),
                 "i32" => "a whole number".to_owned(),
                 "f64" => "a number".to_owned(),
                 _ if words == "map" || words.starts_with("struct ") => "a map".to_owned(),

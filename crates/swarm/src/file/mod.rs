@@ -198,6 +198,9 @@ pub(crate) struct AgentFields {
     pub(crate) tools: Vec<String>,
     /// A question that a person must approve before every call, or `true` for a plain one.
     pub(crate) approval: Option<Value>,
+    /// Confines its process's files and network: `true`, or what it may use besides the usual.
+    #[schemars(with = "Option<SandboxSetting>")]
+    pub(crate) sandbox: Option<Value>,
     /// A program and its arguments, started once for each task.
     pub(crate) command: Option<Vec<Value>>,
     /// How a command's standard output is read. Default: `json`.
@@ -228,6 +231,26 @@ pub(crate) struct AgentFields {
     pub(crate) sql: Option<SqlFields>,
     /// The path of another swarm, to run as a child.
     pub(crate) swarm: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum SandboxSetting {
+    Switch(bool),
+    Fields(SandboxFields),
+}
+
+/// A confined process reads the system's programs and the swarm's folder, and writes its own TMPDIR.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SandboxFields {
+    /// More files and folders that it may read and run.
+    pub(crate) read: Vec<String>,
+    /// Files and folders that it may also change.
+    pub(crate) write: Vec<String>,
+    /// The TCP ports that it may connect to, on any host.
+    pub(crate) connect: Vec<u16>,
 }
 
 /// An MCP server, with either `command` or `url`.

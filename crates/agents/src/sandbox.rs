@@ -1,0 +1,108 @@
+//! `sandbox`: a process that the kernel keeps from all but a few files and ports.
+//!
+//! The binary's [`CONFINE_COMMAND`] confines itself, and then becomes the agent's program. All that
+//! the program starts stays confined.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+use skep_protocol::Failure;
+use skep_swarm::{Sandbox, Template};
+
+use crate::Environment;
+use crate::process::{Launch, restrict};
+
+/// The hidden command that takes a [`Confinement`] as JSON, and then a program with its arguments.
+pub const CONFINE_COMMAND: &str = "confine";
+
+/// Those of them that exist. Of `/proc`, the kernel keeps other processes' variables and memory by itself.
+const SYSTEM: [&str; 13] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/nix",
+    "/proc",
+    "/sys",
+    "/run/systemd/resolve",
+    "/dev/random",
+    "/dev/urandom",
+];
+const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Confinement {
+    pub(crate) read: Vec<PathBuf>,
+    pub(crate) write: Vec<PathBuf>,
+    pub(crate) connect: Vec<u16>,
+}
+
+/// What the runner provides for a confined process.
+pub(crate) struct Provided<'a> {
+    pub(crate) binary: &'a Path,
+    pub(crate) socket: PathBuf,
+    /// It need not exist.
+    pub(crate) scratch: PathBuf,
+}
+
+/// Has a launch go through [`CONFINE_COMMAND`].
+pub(crate) fn wrap(
+    launch: &mut Launch,
+    sandbox: &Sandbox,
+    environment: &Environment,
+    own: Provided<'_>,
+) -> Result<(), Failure> {
+    let place = |template: &Template| {
+        let text = environment.render(template, None)?;
+        let in_home = text.strip_prefix("~/").zip(environment.get("HOME"));
+        let path = in_home
+            .map_or_else(|| launch.folder.join(&text), |(rest, home)| Path::new(home).join(rest));
+        // An empty one would be the whole folder.
+        let found =
+            if text.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { path.canonicalize() };
+        found.map_err(|why| Failure::lasting(format!("its sandbox cannot allow `{text}`: {why}")))
+    };
+    let places = |paths: &[Template]| paths.iter().map(place).collect::<Result<Vec<_>, _>>();
+    let (mut read, mut write) = (places(&sandbox.read)?, places(&sandbox.write)?);
+    std::fs::create_dir_all(&own.scratch).map_err(Failure::passing)?;
+    launch.env.insert("TMPDIR".into(), own.scratch.display().to_string());
+    read.extend(
+        SYSTEM.map(PathBuf::from).into_iter().chain([launch.folder.clone(), own.binary.into()]),
+    );
+    write.extend(DEVICES.map(PathBuf::from).into_iter().chain([own.scratch, own.socket]));
+    let confinement =
+        serde_json::to_string(&Confinement { read, write, connect: sandbox.connect.clone() });
+    let words = [
+        own.binary.display().to_string(),
+        CONFINE_COMMAND.into(),
+        confinement.map_err(Failure::lasting)?,
+        "--".into(),
+    ];
+    launch.argv.splice(..0, words);
+    Ok(())
+}
+
+/// Returns only if the program cannot be run confined.
+pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
+    let confined =
+        serde_json::from_str(confinement).map_err(io::Error::from).and_then(|it| restrict(&it));
+    if let Err(why) = confined {
+        return io::Error::other(format!(
+            "a sandbox needs Landlock, in Linux 6.7 or later, so `{program}` was not started: {why}"
+        ));
+    }
+    let why = Command::new(program).args(args).exec();
+    let advice = match why.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; name the folder that it is installed in under `sandbox.read`"
+        }
+        _ => "",
+    };
+    io::Error::other(format!("cannot start `{program}` in its sandbox: {why}{advice}"))
+}

@@ -1,0 +1,108 @@
+//! `sandbox`.
+
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
+
+use crate::kit::{Project, SKEP, assert_has, repository};
+
+/// Whether each shell command succeeds for an agent with this sandbox.
+fn attempt(project: &Project, sandbox: &str, commands: &[&str]) -> Value {
+    let command = json!([
+        "sh",
+        "-c",
+        "if (eval \"$0\") >/dev/null 2>&1; then echo true; else echo false; fi",
+        "${{ args.it }}"
+    ]);
+    let step = json!({ "agent": "a", "for_each": commands, "args": { "it": "${{ item }}" }, "writes": ["k"] });
+    project.write(
+        "swarm.yaml",
+        &format!(
+            "agents: {{ a: {{ command: {command}, sandbox: {sandbox} }} }}\nsteps: {{ s: {step} }}"
+        ),
+    );
+    project.skep(&["run", "--json"]).expect(0).json()["result"]["s"].take()
+}
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_keeps_a_process_to_the_files_that_it_was_given() {
+    let project = Project::apart();
+    for name in ["own", "out/old", "../home/secret", "../home/shared/data"] {
+        project.write(name, "text");
+    }
+    std::os::unix::fs::symlink("../../home/secret", project.path("out/link")).unwrap();
+    let allowed =
+        ["cat own", "cat ~/shared/data", "echo 1 > out/new", "mktemp", "$SKEP_BIN context put k 1"];
+    let denied = [
+        "cat ~/secret",
+        "cat out/link",
+        "ls ~/.local/state/skep",
+        "echo 1 >> own",
+        "touch new",
+        "touch ~/shared/new",
+        "touch /tmp/skep-sandbox-test-$$ && rm /tmp/skep-sandbox-test-$$",
+        "cat /proc/$PPID/environ",
+    ];
+    let sandbox = "{ read: [~/shared], write: [out] }";
+    assert_eq!(attempt(&project, sandbox, &allowed), json!(allowed.map(|_| true)));
+    assert_eq!(attempt(&project, sandbox, &denied), json!(denied.map(|_| false)));
+    assert_eq!(attempt(&project, "false", &denied), json!(denied.map(|_| true)));
+}
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_keeps_a_process_to_the_ports_that_it_was_given() {
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let ports = listeners.each_ref().map(|it| it.local_addr().unwrap().port());
+    let [first, second] = ports.map(|port| format!("bash -c ': > /dev/tcp/127.0.0.1/{port}'"));
+    let project = Project::apart();
+    for (sandbox, expected) in
+        [("true".into(), [false, false]), (format!("{{ connect: [{}] }}", ports[0]), [true, false])]
+    {
+        assert_eq!(attempt(&project, &sandbox, &[&first, &second]), json!(expected));
+    }
+}
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_confines_the_servers_of_the_wedding_and_they_still_work() {
+    let project = Project::apart();
+    project.skep(&["init", "wedding"]).expect(0);
+    let python = project
+        .execute("python3", &["-c", "import sys; print(sys.executable, sys.base_prefix)"])
+        .stdout;
+    let (python, prefix) = python.trim().split_once(' ').unwrap();
+    let swarm = project.lines("swarm.yaml").join("\n").replace("python3", python);
+    let confined =
+        swarm.replace("\n    mcp:", &format!("\n    sandbox: {{ read: ['{prefix}'] }}\n    mcp:"));
+    assert_eq!(confined.matches("sandbox:").count(), 3);
+    project.write("swarm.yaml", &confined);
+    assert_eq!(project.run(&[], 0)["result"]["finish"], "14:15");
+}
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_says_what_a_sandbox_lacks() {
+    let project = Project::apart();
+    project.write("../home/tool", "#!/bin/sh");
+    project.execute("chmod", &["+x", "../home/tool"]).expect(0);
+    project.write("swarm.yaml", "
+        agents: { a: { command: [../home/tool], sandbox: true }, b: { command: ['true'], sandbox: { write: [missing] } } }
+        steps: { a: { agent: a, optional: true }, b: { agent: b, optional: true } }");
+    let steps = project.run(&[], 0)["steps"].take();
+    assert_has(&steps["a"]["error"], &["under `sandbox.read`"]);
+    assert_has(&steps["b"]["error"], &["cannot allow `missing`"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn where_it_cannot_be_confined_a_program_is_not_started() {
+    let project = Project::new(
+        "agents: { a: { command: [touch, ran], sandbox: { write: [.] } } }\nsteps: { s: { agent: a } }",
+    );
+    let ended = project
+        .execute("python3", &[&repository("crates/skep/tests/agents/no_landlock.py"), SKEP, "run"]);
+    assert_has(ended.expect(1).stderr, &["a sandbox needs Landlock", "`touch` was not started"]);
+    assert!(!project.path("ran").exists());
+}
