@@ -22,7 +22,7 @@ pub struct Mask {
 
 impl Mask {
     pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        // An agent may quote the value as JSON, or lose its last line break.
+        // An agent may quote the value as JSON or for a URL, or lose its last line break.
         let spellings = |value: &str| {
             let quoted = Value::from(value.trim()).to_string();
             let quoted = &quoted[1..quoted.len() - 1];
@@ -30,7 +30,15 @@ impl Mask {
                 Ok(byte @ ..0x80) => char::from(byte).to_string(),
                 _ => format!("\\u{unit:04x}"),
             });
-            [value.trim().to_owned(), quoted.to_owned(), ascii.collect()]
+            let form =
+                String::from_iter(url::form_urlencoded::byte_serialize(value.trim().as_bytes()));
+            [
+                value.trim().to_owned(),
+                quoted.to_owned(),
+                ascii.collect(),
+                form.replace('+', "%20"),
+                form,
+            ]
         };
         let mut secrets: Vec<_> = values.into_iter().flat_map(spellings).collect();
         secrets.retain(|secret| secret.len() >= SHORTEST);
@@ -152,6 +160,10 @@ mod tests {
             json!({"pa\"ss": ["said pa\\\"ss", 12345, 123456, "12345-and-more", "box"]});
         mask.value(&mut value);
         assert_eq!(value, json!({"***": ["said ***", "***", 123456, "***", "box"]}));
+        assert_eq!(
+            Mask::new(["a+b/c= d"]).text("?k=a%2Bb%2Fc%3D+d&l=a%2Bb%2Fc%3D%20d"),
+            "?k=***&l=***"
+        );
         assert_eq!(Mask::new(["päss"]).text("p\\u00e4ss"), "***");
     }
 }

@@ -119,7 +119,16 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Statement {
     pub fn new(sql: &str) -> Result<Self, &'static str> {
-        match sql.trim_end_matches(|c: char| c == ';' || c.is_whitespace()) {
+        // Without the semicolon at its end, and any comment after that.
+        let blank = |token: &Captures<'_>| match token[0].starts_with(['-', '/']) {
+            true => " ".repeat(token[0].len()),
+            false => token[0].to_owned(),
+        };
+        let end = TOKEN
+            .replace_all(sql, blank)
+            .trim_end_matches(|c: char| c == ';' || c.is_whitespace())
+            .len();
+        match &sql[..end] {
             "" => Err("the query is empty"),
             _ if sql.contains("${{") => {
                 Err("a query takes values only as bound parameters: write :name")
@@ -155,7 +164,7 @@ mod tests {
         let plain =
             "'it''s :no', E'\\' :no', \"a:no\", $$ :no $$, a[1:no], /* :no */ x::text -- :no\n";
         let statement =
-            Statement::new(&format!("select :b::int, {plain} where a=:a or :b; ")).unwrap();
+            Statement::new(&format!("select :b::int, {plain} where a=:a or :b; -- é")).unwrap();
         assert_eq!(statement.numbered('$'), format!("select $1::int, {plain} where a=$2 or $1"));
     }
 }

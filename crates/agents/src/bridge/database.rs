@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 use skep_protocol::Failure;
 use skep_protocol::value::{self, MAX_BYTES};
-use skep_swarm::bridge::{Database, Operations, Statement};
+use skep_swarm::bridge::{Database, Operation, Operations, Statement, find};
 
 use super::postgres::Postgres;
-use super::{blame, choose, offer, sqlite};
+use super::{blame, checked, offer, operation_of, sqlite};
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
@@ -49,16 +49,21 @@ impl Rows {
         }
     }
 
+    /// Before so many bytes of the database's are converted.
+    pub(super) fn make_room(&self, bytes: usize) -> Result<(), Failure> {
+        match self.bytes + bytes > MAX_BYTES {
+            true => Err(Failure::lasting(
+                "its rows pass a result's limit of 16 MiB; ask for fewer, or for less of each",
+            )),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn add(&mut self, row: Map<String, Value>) -> Result<(), Failure> {
         let row = row.into();
         self.bytes += value::size(&row) + 1;
         self.rows.push(row);
-        match self.bytes > MAX_BYTES {
-            true => Err(Failure::lasting(
-                "its rows pass a result's limit of 16 MiB; give the query a LIMIT",
-            )),
-            false => Ok(()),
-        }
+        self.make_room(0)
     }
 }
 
@@ -68,7 +73,9 @@ impl Sql {
     }
 
     async fn call(&self, seat: Seat<'_>, task: &Task) -> Result<Rows, Failure> {
-        let (statement, args) = choose(&self.queries, &task.call)?;
+        let query = find(&self.queries, operation_of(&task.call)).map_err(Failure::lasting)?;
+        let args = checked(&task.call.args, &query.input_schema).map_err(Failure::lasting)?;
+        let statement = &query.action;
         // One that the operation's own schema leaves optional is null.
         let values = statement
             .parameters()
@@ -98,7 +105,10 @@ impl Performer for Sql {
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        Ok(Some(self.queries.iter().map(|(name, it)| offer(seat, name, it)).collect()))
+        let offer = |(name, it): (&String, &Operation<_>)| {
+            offer(seat, name, it.description.as_ref(), it.input_schema.json().clone())
+        };
+        Ok(Some(self.queries.iter().map(offer).collect()))
     }
 
     async fn dismiss(&self) {

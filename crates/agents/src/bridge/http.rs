@@ -6,14 +6,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 use skep_protocol::Failure;
-use skep_swarm::bridge::{self, Operation, Operations, Route};
-use skep_swarm::{MAX_FILE_BYTES, Template, parse_document};
+use skep_swarm::bridge::{self, Operation, Operations, Route, find};
+use skep_swarm::{MAX_FILE_BYTES, Schema, Template, parse_document};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::request::{Request, Shape};
+use super::openapi::{self, Api};
+use super::request::{Described, FORM, JSON, Request, Shape, Slots};
 use super::service::{Service, address};
-use super::{blame, choose, offer, openapi};
+use super::{blame, checked, offer, operation_of};
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
@@ -26,7 +27,8 @@ pub(super) struct Http {
     declared: bridge::Service,
     source: Source,
     /// If it cannot be made ready, the next task tries again.
-    ready: OnceCell<(Service, Operations<Shape>)>,
+    /// There is an [`Api`] if there is a document.
+    ready: OnceCell<(Service, Option<Api>)>,
 }
 
 impl Http {
@@ -34,34 +36,29 @@ impl Http {
         Self { declared, source, ready: OnceCell::new() }
     }
 
-    async fn ready(&self, seat: Seat<'_>) -> Result<&(Service, Operations<Shape>), Failure> {
+    async fn ready(&self, seat: Seat<'_>) -> Result<&(Service, Option<Api>), Failure> {
         self.ready.get_or_try_init(|| self.prepare(seat)).await
     }
 
-    async fn prepare(&self, seat: Seat<'_>) -> Result<(Service, Operations<Shape>), Failure> {
+    async fn prepare(&self, seat: Seat<'_>) -> Result<(Service, Option<Api>), Failure> {
         let environment = &seat.roster.host.environment;
         let given =
             self.declared.base_url.as_ref().map(|it| address(&environment.render(it, None)?));
-        let (base, operations) = match &self.source {
-            Source::Declared(routes) => {
-                let shape = |(name, Operation { description, input_schema, action })| {
-                    (name, Operation { description, input_schema, action: Shape::plain(action) })
-                };
-                (given.transpose()?, routes.clone().into_iter().map(shape).collect())
-            }
+        let (base, api) = match &self.source {
+            Source::Declared(_) => (given.transpose()?, None),
             Source::Document { place, only } => {
                 let (given, place) = (given.transpose()?, environment.render(place, None)?);
                 let url = place.contains("://").then(|| address(&place)).transpose()?;
                 let document = self.read(seat, &place, url.as_ref(), given.as_ref()).await;
                 let document = document.map_err(|why| blame(&place, why))?;
-                let operations = openapi::operations(&document, only).map_err(Failure::lasting)?;
-                (given.or_else(|| openapi::server(&document, url.as_ref())), operations)
+                let base = given.or_else(|| openapi::server(&document, url.as_ref()));
+                (base, Some(Api::new(document, only, &self.declared).map_err(Failure::lasting)?))
             }
         };
         let lost = "give it a `base_url`: its document names no server, or one on another host than itself";
         Ok((
             Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, environment)?,
-            operations,
+            api,
         ))
     }
 
@@ -102,11 +99,42 @@ impl Http {
             .map_err(Failure::lasting)
     }
 
+    fn operation(
+        &self,
+        name: &str,
+        service: &Service,
+        api: Option<&Api>,
+    ) -> Result<Described, String> {
+        let Source::Declared(routes) = &self.source else {
+            return api.ok_or("it has no document")?.operation(name);
+        };
+        let Operation { description, input_schema, action } = find(routes, name)?;
+        let slots = Slots::Usual(if service.takes_forms() { FORM } else { JSON });
+        let shape = Shape { route: action.clone(), slots };
+        Ok(Described {
+            description: description.clone(),
+            schema: input_schema.json().clone(),
+            shape,
+        })
+    }
+
     async fn call(&self, seat: Seat<'_>, task: &Task) -> Result<Value, Failure> {
-        let (service, operations) = self.ready(seat).await?;
-        let (shape, args) = choose(operations, &task.call)?;
-        let request = shape.request(&service.base, args, &task.capsule.idempotency_key);
-        service.send(request.map_err(Failure::lasting)?, &seat.roster.mask).await?.value()
+        let (service, api) = self.ready(seat).await?;
+        let request = || {
+            let Described { schema, shape, .. } =
+                self.operation(operation_of(&task.call), service, api.as_ref())?;
+            let mut args = Value::clone(&task.call.args);
+            // A parameter that is null is one that is left out.
+            if let Some(fields) = args.as_object_mut().filter(|_| api.is_some()) {
+                fields.retain(|_, value| !value.is_null());
+            }
+            shape.request(
+                &service.base,
+                checked(&args, &Schema::new(schema)?)?,
+                &task.capsule.idempotency_key,
+            )
+        };
+        service.send(request().map_err(Failure::lasting)?, &seat.roster.mask).await?.value()
     }
 }
 
@@ -117,7 +145,16 @@ impl Performer for Http {
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let (_, operations) = self.ready(seat).await.map_err(|why| blame(&seat.agent.name, why))?;
-        Ok(Some(operations.iter().map(|(name, it)| offer(seat, name, it)).collect()))
+        let (service, api) = self.ready(seat).await.map_err(|why| blame(&seat.agent.name, why))?;
+        let names = match &self.source {
+            Source::Declared(routes) => Vec::from_iter(routes.keys()),
+            Source::Document { .. } => api.iter().flat_map(Api::names).collect(),
+        };
+        let offer = |name: &String| {
+            let Described { description, schema, .. } =
+                self.operation(name, service, api.as_ref()).ok()?;
+            Some(offer(seat, name, description.as_ref(), schema))
+        };
+        Ok(Some(names.into_iter().filter_map(offer).collect()))
     }
 }

@@ -9,10 +9,10 @@ mod request;
 mod service;
 mod sqlite;
 
-use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use skep_protocol::{Call, Failure, Target, value};
-use skep_swarm::bridge::{Bridge, Operation, find};
+use skep_swarm::Schema;
+use skep_swarm::bridge::Bridge;
 
 use self::database::Sql;
 use self::http::{Http, Source};
@@ -29,30 +29,26 @@ pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
     }
 }
 
-fn offer<T>(seat: Seat<'_>, name: &str, operation: &Operation<T>) -> Offer {
-    let about = [&seat.agent.description, &operation.description].into_iter().flatten();
-    let about = Vec::from_iter(about.map(String::as_str)).join(" ");
+fn offer(seat: Seat<'_>, name: &str, description: Option<&String>, schema: Value) -> Offer {
+    let about = seat.agent.description.iter().chain(description).map(String::as_str);
     Offer {
         target: Target { agent: seat.agent.name.clone(), tool: Some(name.into()) },
-        description: Some(about).filter(|it| !it.is_empty()),
-        input_schema: Some(operation.input_schema.json().clone()),
+        description: Some(Vec::from_iter(about).join(" ")).filter(|it| !it.is_empty()),
+        input_schema: Some(schema),
         output_schema: None,
     }
 }
 
-/// What a call is to do, and its arguments, which fit.
-fn choose<'a, T>(
-    operations: &'a IndexMap<String, Operation<T>>,
-    call: &'a Call,
-) -> Result<(&'a T, &'a Map<String, Value>), Failure> {
-    let choose = || {
-        let operation = find(operations, call.agent.tool.as_deref().unwrap_or_default())?;
-        let misfit = || format!("`args` is an object, not {}", value::kind(&call.args));
-        let args = call.args.as_object().ok_or_else(misfit)?;
-        operation.input_schema.check(&call.args).map_err(|why| format!("bad arguments: {why}"))?;
-        Ok::<_, String>((&operation.action, args))
-    };
-    choose().map_err(Failure::lasting)
+fn operation_of(call: &Call) -> &str {
+    call.agent.tool.as_deref().unwrap_or_default()
+}
+
+/// The arguments, if they fit.
+fn checked<'a>(args: &'a Value, schema: &Schema) -> Result<&'a Map<String, Value>, String> {
+    let fields = args
+        .as_object()
+        .ok_or_else(|| format!("`args` is an object, not {}", value::kind(args)))?;
+    schema.check(args).map(|()| fields).map_err(|why| format!("bad arguments: {why}"))
 }
 
 /// A failure, with the name of what failed before it.

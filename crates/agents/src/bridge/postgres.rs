@@ -22,6 +22,8 @@ use tokio_util::task::TaskTracker;
 use super::database::{Query, READ_ONLY, Rows};
 use crate::host::lock;
 
+const NO_SUBQUERY: &str = "a bridge reads rows only from SELECT, or from RETURNING, with no write \
+    inside a WITH; put anything else into a function, and select from that";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a run's end waits for the server to hear of its cancelled queries.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -60,7 +62,10 @@ fn failure(error: tokio_postgres::Error) -> Failure {
         }
         // The classes for a connection, a conflict, a lack of resources, and a shutdown.
         Some(said) => Failure {
-            message: said.message().into(),
+            message: Vec::from_iter(
+                [Some(said.message()), said.detail(), said.hint()].into_iter().flatten(),
+            )
+            .join(". "),
             retryable: ["08", "40", "53", "57"]
                 .iter()
                 .any(|class| said.code().code().starts_with(class)),
@@ -70,19 +75,25 @@ fn failure(error: tokio_postgres::Error) -> Failure {
 }
 
 async fn connect(url: &str) -> Result<Link, Failure> {
-    let misread = |_| {
-        Failure::lasting(
-            "its `url` is neither sqlite:FILE nor postgres://USER:PASSWORD@HOST/DATABASE",
-        )
+    let misread = |why| {
+        Failure::lasting(format!(
+            "its `url` is not postgres://USER:PASSWORD@HOST/DATABASE: {}",
+            root_cause(&why)
+        ))
     };
     // Whenever TLS is used here, the server is verified.
     let url = url
         .replace("sslmode=verify-full", "sslmode=require")
         .replace("sslmode=verify-ca", "sslmode=require");
-    let mut config: Config = url.parse().map_err(misread)?;
-    if config.get_connect_timeout().is_none() {
-        config.connect_timeout(CONNECT_TIMEOUT);
-    }
+    let config: Config = url.parse().map_err(misread)?;
+    // The driver's own limit ends with the TCP handshake.
+    let patience = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+    let silent =
+        |_| Failure::passing(format!("the database did not answer in {} s", patience.as_secs()));
+    tokio::time::timeout(patience, connect_by(config)).await.map_err(silent)?
+}
+
+async fn connect_by(config: Config) -> Result<Link, Failure> {
     let unreachable = |error| {
         let Failure { message, retryable } = failure(error);
         let advice = if message.contains("certificate") {
@@ -137,13 +148,28 @@ async fn ask(client: &mut Client, query: Query) -> Result<Rows, Failure> {
     let transaction =
         client.build_transaction().read_only(!query.may_write).start().await.map_err(failure)?;
     let (sql, mut rows) = (query.statement.numbered('$'), Rows::default());
-    let mut statement = transaction.prepare(&sql).await.map_err(failure)?;
+    let untyped = |error: tokio_postgres::Error| match error.code() {
+        Some(&SqlState::INDETERMINATE_DATATYPE | &SqlState::AMBIGUOUS_PARAMETER) => {
+            let names = Vec::from_iter(query.statement.parameters()).join(", :");
+            Failure::lasting(format!(
+                "{} (of :{names}); cast it, as in :name::text",
+                failure(error)
+            ))
+        }
+        _ => failure(error),
+    };
+    let mut statement = transaction.prepare(&sql).await.map_err(untyped)?;
     Rows::check_names(statement.columns().iter().map(|it| it.name()))?;
     if !statement.columns().is_empty() {
         let as_json = format!(
             "WITH skep_rows AS (\n{sql}\n) SELECT row_to_json(skep_rows.*)::text FROM skep_rows"
         );
-        statement = transaction.prepare(&as_json).await.map_err(failure)?;
+        statement = transaction.prepare(&as_json).await.map_err(|error| match error.code() {
+            Some(&SqlState::SYNTAX_ERROR | &SqlState::FEATURE_NOT_SUPPORTED) => {
+                Failure::lasting(NO_SUBQUERY)
+            }
+            _ => failure(error),
+        })?;
     }
     {
         let stream = transaction
@@ -152,9 +178,9 @@ async fn ask(client: &mut Client, query: Query) -> Result<Rows, Failure> {
             .map_err(failure)?;
         let mut stream = std::pin::pin!(stream);
         while let Some(row) = stream.try_next().await.map_err(failure)? {
-            rows.add(
-                serde_json::from_str(row.try_get(0).map_err(failure)?).map_err(Failure::lasting)?,
-            )?;
+            let json: &str = row.try_get(0).map_err(failure)?;
+            rows.make_room(json.len())?;
+            rows.add(serde_json::from_str(json).map_err(Failure::lasting)?)?;
         }
     }
     transaction.commit().await.map(|()| rows).map_err(failure)

@@ -29,8 +29,22 @@ pub(super) enum Slot {
 #[derive(Debug, Clone)]
 pub(super) struct Shape {
     pub(super) route: Route,
-    /// Without them, the arguments are the query or the fields of a JSON body, as the method has it.
-    pub(super) slots: Option<HashMap<String, Slot>>,
+    pub(super) slots: Slots,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Slots {
+    /// The arguments are the query, or else the fields of a body of this type, as the method has it.
+    Usual(&'static str),
+    Named(HashMap<String, Slot>),
+}
+
+/// An operation of either kind of bridge.
+pub(super) struct Described {
+    pub(super) description: Option<String>,
+    /// Of its arguments.
+    pub(super) schema: Value,
+    pub(super) shape: Shape,
 }
 
 pub(super) struct Request {
@@ -52,12 +66,10 @@ fn items(value: &Value) -> Vec<String> {
     all.iter().filter(|it| !it.is_null()).map(as_text).collect()
 }
 
-fn form(fields: &Value) -> Option<String> {
-    let pairs = fields
-        .as_object()?
-        .iter()
-        .flat_map(|(name, it)| items(it).into_iter().map(move |it| (name, it)));
-    Some(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+fn form(fields: &Map<String, Value>) -> String {
+    let pairs =
+        fields.iter().flat_map(|(name, it)| items(it).into_iter().map(move |it| (name, it)));
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
 pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
@@ -66,10 +78,6 @@ pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue
 }
 
 impl Shape {
-    pub(super) fn plain(route: Route) -> Self {
-        Self { route, slots: None }
-    }
-
     fn url(&self, base: &Url, args: &Map<String, Value>) -> Result<Url, String> {
         let piece = |name: &str| args.get(name).map(items).unwrap_or_default().join(",");
         if let Some(name) = self.route.holes().find(|name| piece(name).is_empty()) {
@@ -109,14 +117,14 @@ impl Shape {
         }
         let rest = args.iter().filter(|(name, _)| self.route.holes().all(|hole| hole != *name));
         match &self.slots {
-            None if !matches!(self.route.method, Method::Get | Method::Delete) => {
+            Slots::Usual(kind) if !matches!(self.route.method, Method::Get | Method::Delete) => {
                 let fields =
                     Value::Object(rest.map(|(name, it)| (name.clone(), it.clone())).collect());
-                request.put("", &fields, &Slot::Body(JSON.into()))?;
+                request.put("", &fields, &Slot::Body((*kind).into()))?;
             }
             slots => {
-                for (name, value) in rest.filter(|(_, it)| !it.is_null()) {
-                    let slot = slots.as_ref().and_then(|slots| slots.get(name));
+                for (name, value) in rest {
+                    let slot = if let Slots::Named(slots) = slots { slots.get(name) } else { None };
                     request.put(name, value, slot.unwrap_or(&Slot::Query(None)))?;
                 }
             }
@@ -127,7 +135,15 @@ impl Shape {
 
 impl Request {
     fn put(&mut self, name: &str, value: &Value, slot: &Slot) -> Result<(), String> {
+        let is_nested = |it: &Value| {
+            it.is_object() || it.as_array().is_some_and(|all| all.iter().any(Value::is_object))
+        };
         match slot {
+            Slot::Query(_) | Slot::Header if is_nested(value) => {
+                return Err(format!(
+                    "`{name}` goes into the query or a header, so it cannot hold an object"
+                ));
+            }
             Slot::Query(None) => items(value)
                 .iter()
                 .for_each(|it| _ = self.url.query_pairs_mut().append_pair(name, it)),
@@ -137,7 +153,11 @@ impl Request {
             Slot::Header => self.headers.extend([header(name, &items(value).join(","))?]),
             Slot::Body(kind) => {
                 self.body = Some(match kind.as_str() {
-                    FORM => form(value).ok_or("a form's `body` is an object")?,
+                    kind if kind.starts_with(FORM) => {
+                        let flat =
+                            value.as_object().filter(|fields| !fields.values().any(is_nested));
+                        form(flat.ok_or("a form is an object, with no other inside it")?)
+                    }
                     kind if kind.contains("json") => value.to_string(),
                     kind if kind.starts_with("text/") => as_text(value),
                     kind => {

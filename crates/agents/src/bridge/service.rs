@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
-use super::request::{Request, header};
+use super::request::{FORM, Request, header};
 use crate::{Environment, Mask};
 
 const MAX_REDIRECTS: u32 = 5;
@@ -40,7 +40,17 @@ pub(super) struct Answer {
 
 pub(super) fn address(text: &str) -> Result<Url, Failure> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| Failure::lasting(format!("`{text}` is not an http:// or https:// address")))
+    match url {
+        // It would be sent in a spelling that no mask knows.
+        Some(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err(Failure::lasting(
+                "an address holds no user or password; put an Authorization into `headers`",
+            ))
+        }
+        url => url.ok_or_else(|| {
+            Failure::lasting(format!("`{text}` is not an http:// or https:// address"))
+        }),
+    }
 }
 
 /// At most one chunk more than `most` bytes.
@@ -88,6 +98,10 @@ impl Service {
             next: Mutex::new(Instant::now()),
             backoff: Backoff::default(),
         })
+    }
+
+    pub(super) fn takes_forms(&self) -> bool {
+        self.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM.as_bytes()))
     }
 
     async fn await_turn(&self) {
@@ -148,9 +162,9 @@ impl Service {
             }
         };
         let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        let is_json = kind
-            .and_then(|it| it.to_str().ok()?.split(';').next())
-            .is_some_and(|it| it.trim().to_lowercase().ends_with("json"));
+        let is_json = kind.and_then(|it| it.to_str().ok()?.split(';').next()).is_some_and(|it| {
+            it.trim().rsplit(['/', '+']).next().is_some_and(|end| end.eq_ignore_ascii_case("json"))
+        });
         if !status.is_success() {
             let complaint =
                 mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
@@ -168,7 +182,7 @@ impl Service {
 
     fn follow(&self, request: &mut Request, response: &Response, count: u32) -> Result<(), String> {
         let location = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
-        let mut next = location
+        let next = location
             .and_then(|it| request.url.join(it).ok())
             .ok_or("it redirects to no address")?;
         if next.origin() != self.base.origin() {
@@ -178,7 +192,6 @@ impl Service {
         if count > MAX_REDIRECTS {
             return Err(format!("it redirects more than {MAX_REDIRECTS} times"));
         }
-        let _ = (next.set_username(self.base.username()), next.set_password(self.base.password()));
         // As the Fetch standard has it.
         let status = response.status().as_u16();
         if status == 303 || (matches!(status, 301 | 302) && request.method == Method::POST) {
@@ -195,7 +208,7 @@ impl Answer {
         let text = String::from_utf8(self.bytes)
             .map_err(|_| Failure::lasting("the response is not UTF-8 text"))?;
         match text.trim_start_matches('\u{feff}') {
-            "" => Ok(Value::Null),
+            blank if blank.trim().is_empty() => Ok(Value::Null),
             json if self.is_json => serde_json::from_str(json).map_err(|why| {
                 Failure::passing(format!("the response is not the JSON that it says it is: {why}"))
             }),

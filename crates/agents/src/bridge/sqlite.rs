@@ -63,6 +63,8 @@ fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
         (params_from_iter(query.values.into_iter().map(bound)), Rows::default());
     let mut cursor = statement.query(values).map_err(failure)?;
     while let Some(row) = cursor.next().map_err(failure)? {
+        let length = |at| row.get_ref_unwrap(at).as_bytes().map_or(0, <[u8]>::len);
+        rows.make_room((0..names.len()).map(length).sum())?;
         rows.add(
             names
                 .iter()

@@ -47,6 +47,12 @@ fn arguments_become_the_path_and_the_query_or_the_body() {
             null,
         ])
     );
+    let form =
+        bridge.replace("headers: {", "headers: { Content-Type: application/x-www-form-urlencoded,");
+    assert_eq!(
+        call(&project, &form, &[("post", json!({ "action": "add", "name": "x y" }))])[0][1],
+        "name=x+y"
+    );
     let post = &requests(&project)[1]["headers"];
     assert_eq!(
         (&post["authorization"], &post["content-type"]),

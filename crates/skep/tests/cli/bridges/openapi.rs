@@ -16,12 +16,16 @@ paths:
       parameters:
         - { name: fields, in: query, explode: false, schema: { type: array, items: { type: string } } }
         - { name: Host, in: header }
+        - { name: x-key, in: header, required: true }
+        - { name: since, in: query, schema: { type: string } }
     put:
       operationId: pets/replace
       requestBody: { content: { application/xml: {}, application/json: { schema: { $ref: '#/components/schemas/Pet' } } } }
     post:
       operationId: photo
       requestBody: { content: { multipart/form-data: {} } }
+  '/broken/{a': { get: { operationId: broken } }
+  /elsewhere: { get: { operationId: 查询, servers: [{ url: /v4 }] } }
 components:
   parameters:
     id: { name: id, in: path, required: true, schema: { type: integer, minimum: 0, exclusiveMinimum: true } }
@@ -44,22 +48,30 @@ fn a_document_in_a_file_gives_the_operations_however_it_was_saved() {
         project.write("api.yaml", &saved);
         let results = call(
             &project,
-            "openapi: { document: api.yaml }",
+            "openapi: { document: api.yaml, headers: { X-Key: k } }",
             &[
-                ("get_pets_id", json!({ "id": 1, "fields": ["a", "b"] })),
+                ("get_pets_id", json!({ "id": 1, "fields": ["a", "b"], "since": null })),
                 ("pets_replace", json!({ "id": 1, "body": { "name": null } })),
                 ("get_pets_id", json!({ "id": 1, "Host": "elsewhere" })),
                 ("pets_replace", json!({ "id": "one" })),
                 ("photo", json!({ "id": 1, "body": {} })),
                 ("phot", json!({})),
+                ("broken", json!({})),
+                ("get_elsewhere", json!({})),
             ],
         );
         assert_eq!(
             json!(results[..2]),
             json!([["GET /v3/pets/1?fields=a%2Cb", ""], ["PUT /v3/pets/1", r#"{"name":null}"#]])
         );
-        let whys =
-            ["'Host' was unexpected", "at /id", "multipart/form-data", "did you mean `photo`"];
+        let whys = [
+            "'Host' was unexpected",
+            "at /id",
+            "multipart/form-data",
+            "did you mean `photo`",
+            "its path in the document",
+            "a server of its own",
+        ];
         results[2..].iter().zip(whys).for_each(|(result, why)| assert_has(result, &[why]));
     }
 }
@@ -141,4 +153,21 @@ fn fastapi_is_called_and_planned_for_by_its_own_document() {
     project.write("swarm.yaml", &format!("{}\nagents:\n  b:\n    {bridge}", model.models()));
     assert_eq!(project.run(&["--goal", "Find the nut"], 0)["result"], "nut");
     assert_has(&model.requests()[0].body, &["b.find", "Finds a part by its name.", "price"]);
+}
+
+#[test]
+fn a_large_schema_that_refers_to_itself_is_described_in_few_words() {
+    let project = Project::empty();
+    let node = json!({ "$ref": "#/components/schemas/Node" });
+    let fields = serde_json::Value::from_iter((0..300).map(|at| (format!("f{at}"), node.clone())));
+    let post = json!({ "post": { "requestBody": { "content": { "application/json": { "schema": node } } } } });
+    let document = json!({ "openapi": "3.1.0", "paths": { "/n": post }, "components": { "schemas": { "Node": { "properties": fields } } } });
+    let model = Server::playing([says("Done")]);
+    project.write("api.json", &document.to_string());
+    project.write("swarm.yaml", &format!(
+        "{}\nsteps: {{ s: {{ agent: m, task: Look }} }}\nagents:\n  m: {{ model: default, tools: [b] }}\n  b: {{ openapi: {{ document: api.json, base_url: '{}' }} }}",
+        model.models(), model.url
+    ));
+    project.run(&[], 0);
+    assert!((1000..4000).contains(&model.requests()[0].body["tools"].to_string().len()));
 }

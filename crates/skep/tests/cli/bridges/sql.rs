@@ -145,6 +145,10 @@ fn postgres_converts_its_own_types_over_tls() {
             "day": "2027-03-01", "price": 2.5, "doc": args["doc"], "names": args["names"], "found": true, "bytes": "\\x00ff", "ssl": true,
         }])
     );
+    let odd = [("show", "show timezone"), ("loose", "select 1 where :a is null")];
+    let refusals =
+        call(&project, &bridge("", &odd), &[("show", json!({})), ("loose", json!({ "a": 1 }))]);
+    assert_has(json!(refusals), &["reads rows only from SELECT", "(of :a); cast it"]);
     let unknown = project.with("SSL_CERT_FILE", "");
     assert_has(
         &call(&unknown, &bridge("", &[("q", "select 1")]), &[("q", json!({}))])[0],

@@ -1,0 +1,197 @@
+//! The operations of an OpenAPI 3.0 or 3.1 document. Each is read when it is needed, so one that
+//! skep cannot call spoils no other.
+//!
+//! An operation's arguments are its parameters by their names, and `body`.
+
+mod schema;
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use skep_protocol::scp::clean;
+use skep_protocol::{text, value};
+use skep_swarm::bridge::{Route, Service, find};
+use skep_swarm::file::Method;
+use url::Url;
+
+use self::schema::{DESCRIPTION_BYTES, Describer, resolve};
+use super::request::{Described, FORM, JSON, Shape, Slot, Slots};
+
+const MAX_OPERATIONS: usize = 10_000;
+/// With room for a number, in a name of 64.
+const NAME_CHARS: usize = 58;
+/// OpenAPI's own rules leave the first three out, and the rest are the connection's.
+const OWN_HEADERS: [&str; 8] = [
+    "accept",
+    "content-type",
+    "authorization",
+    "host",
+    "cookie",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+];
+
+pub(super) struct Api {
+    document: Value,
+    /// Each one's path, and the word for its method there.
+    operations: IndexMap<String, (String, String)>,
+    /// The places and names of the parameters that no argument gives.
+    supplied: Vec<(&'static str, String)>,
+}
+
+/// The first server. A document that was fetched cannot send the credentials to another host.
+pub(super) fn server(document: &Value, from: Option<&Url>) -> Option<Url> {
+    let server = &document["servers"][0];
+    let variables = server["variables"].as_object().into_iter().flatten();
+    let url =
+        variables.fold(server["url"].as_str().unwrap_or("/").to_owned(), |url, (name, it)| {
+            url.replace(&format!("{{{name}}}"), it["default"].as_str().unwrap_or_default())
+        });
+    let mut url = Url::options().base_url(from).parse(&url).ok()?;
+    url.set_query(None);
+    from.is_none_or(|from| from.origin() == url.origin()).then_some(url)
+}
+
+/// Each run of other characters becomes one `_`.
+fn plain_name(words: &str) -> String {
+    let parts = words.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
+    clean::head(&Vec::from_iter(parts.filter(|it| !it.is_empty())).join("_"), NAME_CHARS).into()
+}
+
+fn method(word: &str) -> Option<Method> {
+    Method::deserialize(Value::from(word)).ok()
+}
+
+/// Where a parameter goes, if not into the path.
+fn slot(parameter: &Value) -> Option<Slot> {
+    let between = match parameter["style"].as_str() {
+        _ if parameter["explode"] == true => None,
+        Some("spaceDelimited") => Some(" "),
+        Some("pipeDelimited") => Some("|"),
+        _ => (parameter["explode"] == false).then_some(","),
+    };
+    match parameter["in"].as_str()? {
+        "query" => Some(Slot::Query(between)),
+        "header" => Some(Slot::Header),
+        _ => None,
+    }
+}
+
+/// The type of body that suits a bridge best, and what the document says of it.
+fn best_body(body: &Value) -> Option<(String, &Value)> {
+    let rank = |kind: &str| {
+        [kind == JSON, kind.contains("json"), kind.starts_with(FORM), kind.starts_with("text/")]
+    };
+    let (kind, content) =
+        body["content"].as_object()?.iter().rev().max_by_key(|(kind, _)| rank(kind))?;
+    Some((if kind.contains('*') { JSON.into() } else { kind.clone() }, content))
+}
+
+impl Api {
+    /// It has the operations that `only` names, or all.
+    pub(super) fn new(document: Value, only: &[String], service: &Service) -> Result<Self, String> {
+        if !value::as_text(&document["openapi"]).starts_with('3') {
+            return Err(
+                "its document is not OpenAPI 3; one of Swagger 2 has to be converted first".into(),
+            );
+        }
+        let (mut operations, mut uses) = (IndexMap::new(), HashMap::<_, u32>::new());
+        let paths = document["paths"].as_object().into_iter().flatten();
+        for (path, item) in paths.filter(|(path, _)| path.starts_with('/')) {
+            let fields = resolve(&document, item).as_object().into_iter().flatten();
+            for (word, operation) in fields.filter(|(word, _)| method(word).is_some()) {
+                let own =
+                    operation["operationId"].as_str().map(plain_name).filter(|it| !it.is_empty());
+                let stem = own.unwrap_or_else(|| plain_name(&format!("{word} {path}")));
+                let (mut name, count) = (stem.clone(), uses.entry(stem.clone()).or_insert(1));
+                while operations.contains_key(&name) {
+                    *count += 1;
+                    name = format!("{stem}_{count}");
+                }
+                operations.insert(name, (path.clone(), word.clone()));
+            }
+        }
+        only.iter().try_for_each(|name| find(&operations, name).map(drop))?;
+        operations.retain(|name, _| only.is_empty() || only.contains(name));
+        if operations.len() > MAX_OPERATIONS {
+            return Err(
+                "its document has more than 10,000 operations; choose some with `operations`"
+                    .into(),
+            );
+        }
+        let headers = service.headers.keys().map(String::as_str).chain(OWN_HEADERS);
+        let supplied = headers
+            .map(|it| ("header", it.into()))
+            .chain(service.query.keys().map(|it| ("query", it.clone())));
+        Ok(Self { supplied: supplied.collect(), document, operations })
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.operations.keys()
+    }
+
+    /// Those that an argument gives, by their places and names. An operation's own replace its path's.
+    fn parameters<'a>(
+        &'a self,
+        holders: [&'a Value; 2],
+    ) -> IndexMap<(&'a str, &'a str), &'a Value> {
+        let all = holders.into_iter().filter_map(|it| it["parameters"].as_array()).flatten();
+        let named = all
+            .map(|it| resolve(&self.document, it))
+            .filter_map(|it| Some(((it["in"].as_str()?, it["name"].as_str()?), it)));
+        let is_supplied = |(place, name): (&str, &str)| {
+            place == "cookie"
+                || self.supplied.iter().any(|it| it.0 == place && it.1.eq_ignore_ascii_case(name))
+        };
+        named.filter(|(key, _)| !is_supplied(*key)).collect()
+    }
+
+    pub(super) fn operation(&self, name: &str) -> Result<Described, String> {
+        let (path, word) = find(&self.operations, name)?;
+        let item = resolve(&self.document, &self.document["paths"][path]);
+        let (operation, own_server) = (&item[word], |it: &Value| {
+            it["servers"][0]["url"]
+                .as_str()
+                .is_some_and(|url| self.document["servers"][0]["url"] != url)
+        });
+        if own_server(item) || own_server(operation) {
+            return Err(
+                "it has a server of its own in the document; declare it in an `http` bridge".into(),
+            );
+        }
+        // Some documents tell two operations on one path apart by a fragment.
+        let route =
+            Route::new(method(word).unwrap_or_default(), path.split('#').next().unwrap_or(path));
+        let route =
+            route.map_err(|why| format!("its path in the document cannot be used: {why}"))?;
+        let (mut describer, mut slots, mut properties) =
+            (Describer::new(&self.document), HashMap::new(), Map::new());
+        let mut required = IndexSet::<&str>::from_iter(route.holes());
+        let parameters = self.parameters([item, operation]).into_iter();
+        let body = resolve(&self.document, &operation["requestBody"]);
+        let arguments = parameters.map(|((_, name), it)| (name, it, &it["schema"], slot(it)));
+        let whole = best_body(body)
+            .map(|(kind, content)| ("body", body, &content["schema"], Some(Slot::Body(kind))));
+        for (name, about, schema, slot) in arguments.chain(whole) {
+            if properties
+                .insert(name.into(), describer.describe(schema, &about["description"]))
+                .is_some()
+            {
+                return Err(format!("two of its arguments in the document are named `{name}`"));
+            }
+            slots.extend(slot.map(|slot| (name.to_owned(), slot)));
+            required.extend((about["required"] == true).then_some(name));
+        }
+        route.holes().for_each(|name| _ = properties.entry(name).or_insert(json!({})));
+        let about = ["summary", "description"].into_iter().filter_map(|it| operation[it].as_str());
+        Ok(Described {
+            description: Some(text::head(&Vec::from_iter(about).join(". "), DESCRIPTION_BYTES))
+                .filter(|it| !it.is_empty()),
+            schema: json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false }),
+            shape: Shape { route: route.clone(), slots: Slots::Named(slots) },
+        })
+    }
+}
