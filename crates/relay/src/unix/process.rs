@@ -37,6 +37,11 @@ impl Process {
         table::read(pid)
     }
 
+    /// The very process that a key names, and not a later one with its id.
+    pub fn with_key(key: &Instance) -> Option<Self> {
+        Self::read(key.pid()?).filter(|it| it.key() == *key)
+    }
+
     /// One that is hidden from this user counts. One that waits to be reaped does not.
     pub fn is_running(pid: u32) -> bool {
         let probe = i32::try_from(pid).ok().and_then(Pid::from_raw).map(test_kill_process);

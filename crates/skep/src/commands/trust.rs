@@ -102,15 +102,15 @@ pub(crate) fn gate_of(id: &RunId) -> Result<RunId> {
 
 /// A goal has a model call the swarm's agents as it likes, so only a swarm that has no steps of its
 /// own is trusted with one.
-pub(crate) fn needs_approval(order: &Order) -> Result<bool> {
+pub(crate) fn needs_approval(order: &Order, swarm: &Subject) -> Result<bool> {
     let replaces_steps = order.goal.is_some() && !order.bundle.main().plan.steps.is_empty();
-    Ok(replaces_steps || !Subject::swarm(&order.bundle)?.is_trusted()?)
+    Ok(replaces_steps || !swarm.is_trusted()?)
 }
 
 /// Returns once the run that an agent has asked for may start.
 pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runner) -> Result<()> {
     let shown = Subject::swarm(&order.bundle)?;
-    if !needs_approval(order)? {
+    if !needs_approval(order, &shown)? {
         return Ok(());
     }
     let files = Vec::from_iter(shown.files.iter().map(|it| it.to_string_lossy())).join(", ");

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_agents::{AGENT_VARIABLE, Host, Parent};
 use skep_engine::Run;
-use skep_protocol::scp::{Claim, EndpointView, Hello, Inbox, MessageKind, as_handle, clean};
+use skep_protocol::scp::{Claim, Hello, Inbox, MessageKind, as_handle, clean};
 use skep_protocol::{redact, text, value};
 use skep_relay::Client;
 use skep_relay::unix::{Attestation, RelayDir, variable};
@@ -26,13 +26,14 @@ const RESULT_BYTES: usize = 1000;
 #[derive(Default)]
 pub(super) struct Presence {
     joined: Option<Joined>,
-    /// The tasks whose open questions the human has been sent.
+    /// The questions that the human has been sent.
     asked: HashSet<String>,
 }
 
 struct Joined {
     relay: Session,
-    me: EndpointView,
+    /// Its parent, unless a supervisor hands its result back.
+    reports_to: Option<String>,
     token: String,
 }
 
@@ -100,8 +101,7 @@ impl Presence {
         let state = if report.status == Status::Waiting { "waiting" } else { "done" };
         let _ =
             joined.relay.call::<Value>("status", json!({ "state": state, "note": report.status }));
-        let lineage = Attestation::current(&joined.relay.dir).lineage;
-        if let Some(parent) = joined.me.parent.clone().filter(|_| !is_spawned(&lineage)) {
+        if let Some(parent) = joined.reports_to.take() {
             let result = Some(&*report.result).filter(|it| !it.is_null()).map(value::as_text);
             let words =
                 report.error.or(result).map(|it| format!("\n{}", text::head(&it, RESULT_BYTES)));
@@ -120,7 +120,8 @@ impl Joined {
         let mut relay = Session::new(None, false)?;
         let (id, lineage) = (run.id().as_str(), Attestation::current(&relay.dir).lineage);
         let handle = as_handle(&format!("run-{}", id.strip_prefix("run-").unwrap_or(id)));
-        let grant = variable("SCP_GRANT").filter(|_| is_spawned(&lineage));
+        let is_spawned = is_spawned(&lineage);
+        let grant = variable("SCP_GRANT").filter(|_| is_spawned);
         let handle = grant.is_none().then_some(handle);
         let claim = Claim {
             handle,
@@ -143,7 +144,7 @@ impl Joined {
         relay.call::<Value>("status", json!({ "state": "working", "note": "" }))?;
         let reader = Session::saying(relay.hello.clone().unwrap_or_default())?;
         std::thread::spawn(move || answer_mail(reader));
-        Ok(Self { relay, me, token })
+        Ok(Self { relay, reports_to: me.parent.filter(|_| !is_spawned), token })
     }
 
     fn send(&mut self, to: &str, body: &str) {

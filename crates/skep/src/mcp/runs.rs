@@ -18,6 +18,7 @@ use super::workers::how_it_returns;
 use crate::commands::run::check_goal;
 use crate::commands::trust::{gate_of, needs_approval};
 use crate::relay::word;
+use crate::trust::Subject;
 use crate::worker::{Order, Program, Stay};
 use crate::{disk, home};
 
@@ -49,7 +50,8 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
     let inputs = Data::new(bundle.main().inputs.resolve(&given)?);
     let (id, path) = (RunId::fresh(), bundle.main().path.display().to_string());
     // The run decides again for itself, on the files that it reads.
-    let waits = needs_approval(&skep_engine::Order { bundle, inputs, goal: goal.clone() })?;
+    let swarm = Subject::swarm(&bundle)?;
+    let waits = needs_approval(&skep_engine::Order { bundle, inputs, goal: goal.clone() }, &swarm)?;
     let binary = std::env::current_exe()?.display().to_string();
     let words = [
         &binary,

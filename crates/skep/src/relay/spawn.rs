@@ -134,9 +134,8 @@ impl Act for Spawn {
 /// Ends a worker. Returns the broker's result, and that in words.
 pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> {
     let mut result: Value = relay.call("spawn_end", json!({ "endpoint": worker }))?;
-    // Only the very process that `skep spawn` started, and not a later one with its id.
     let key = result["supervisor"].as_str().map(|key| Instance(key.into()));
-    let supervisor = key.and_then(|key| Process::read(key.pid()?).filter(|it| it.key() == key));
+    let supervisor = key.as_ref().and_then(Process::with_key);
     if let Some(supervisor) = &supervisor {
         // One that held its worker may be leaving by itself.
         let pid = Pid::from_raw(supervisor.pid.try_into()?).context("no such process")?;
