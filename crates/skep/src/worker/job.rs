@@ -14,9 +14,9 @@ use skep_harness::{
 use skep_protocol::scp::{Code, Hello, Instance, clean};
 use skep_relay::unix::IDENTITY_VARIABLES;
 use skep_workspace::Worktree;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
-use super::process::{Signals, Tail, see_through};
+use super::process::{Process, Signals, Tail, see_through};
 use crate::relay::{Session, is_refusal};
 use crate::trust::Guard;
 use crate::{home, print};
@@ -87,7 +87,7 @@ impl Program {
 
 impl Job {
     /// Starts the next run. With `shows`, a plain program shares this process's standard input.
-    pub(super) fn start(&mut self, has_input: bool, shows: bool) -> Result<(Child, Launch)> {
+    pub(super) fn start(&mut self, has_input: bool, shows: bool) -> Result<(Process, Launch)> {
         self.runs += 1;
         let launch = match &self.program {
             Program::Plain(argv) | Program::Run { argv, .. } => {
@@ -119,8 +119,8 @@ impl Job {
             false if shows && !io::stdin().is_terminal() => Stdio::inherit(),
             false => Stdio::null(),
         });
-        command.args(&launch.argv[1..]).current_dir(&self.folder).process_group(0);
-        match command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        command.args(&launch.argv[1..]).current_dir(&self.folder);
+        match Process::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
             Ok(process) => Ok((process, launch)),
             Err(_) if !self.folder.is_dir() => Err(anyhow!("{} is gone", self.folder.display())),
             Err(why) if why.kind() == io::ErrorKind::NotFound => {
@@ -133,7 +133,7 @@ impl Job {
     /// Waits for a run's end. With `shows`, its output goes to this process's streams too.
     pub(super) async fn finish(
         &mut self,
-        process: Child,
+        process: Process,
         input: Option<&str>,
         shows: bool,
         signals: &mut Signals,
@@ -225,7 +225,7 @@ impl Job {
         hello: &Hello,
         has_input: bool,
         shows: bool,
-    ) -> Result<(Child, Launch)> {
+    ) -> Result<(Process, Launch)> {
         self.start(has_input, shows).or_else(|why| {
             self.tidy();
             self.report(hello, json!({ "code": 127, "started": false })).and(Err(why))

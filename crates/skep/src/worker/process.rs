@@ -1,11 +1,11 @@
 //! One process of a worker, from its start to its end. Nothing in its group outlives it.
 
-use std::io::{self, Write};
+use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process_group};
 use skep_protocol::scp::clean;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -76,16 +76,44 @@ async fn drain(stream: Option<impl AsyncRead + Unpin>, mut sink: impl FnMut(&[u8
     }
 }
 
+/// A worker's process, which leads a group that is killed if this process is.
+pub(super) struct Process {
+    child: Child,
+    group: Pid,
+    /// Reads the group's id from `lifeline`, and kills the group when that closes.
+    watchdog: Child,
+    _lifeline: PipeWriter,
+}
+
+impl Process {
+    /// The watchdog starts first, so that the worker is watched by the time this returns.
+    pub(super) fn start(command: &mut Command) -> io::Result<Self> {
+        let (input, mut lifeline) = io::pipe()?;
+        let watchdog = Command::new("/bin/sh")
+            .args(["-c", "read group && { read _; kill -KILL \"-$group\"; }"])
+            .stdin(input)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let child = command.process_group(0).spawn()?;
+        let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+        let group = group.ok_or_else(|| io::Error::other("the worker has no id"))?;
+        writeln!(lifeline, "{}", group.as_raw_nonzero())?;
+        Ok(Self { child, group, watchdog, _lifeline: lifeline })
+    }
+}
+
 /// Feeds a process and reads it until it exits, and returns its exit code.
 pub(super) async fn see_through(
-    mut process: Child,
+    mut process: Process,
     input: Option<&str>,
     signals: &mut Signals,
     output: impl FnMut(&[u8]),
     errors: impl FnMut(&[u8]),
 ) -> Result<u8> {
-    let (stdin, stdout, stderr) =
-        (process.stdin.take(), process.stdout.take(), process.stderr.take());
+    let child = &mut process.child;
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {
         if let Some((mut stdin, input)) = stdin.zip(input) {
             let _ = stdin.write_all(input.as_bytes()).await;
@@ -103,25 +131,12 @@ pub(super) async fn see_through(
     }
 }
 
-/// A process that kills the group if this one is killed, which it hears as the end of its input.
-fn watchdog(group: Pid) -> io::Result<Child> {
-    Command::new("/bin/sh")
-        .args(["-c", "read _; kill -KILL \"-$0\"", &group.as_raw_nonzero().to_string()])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()
-}
-
 /// Passes signals on to the process's group until it exits, and then ends the group.
-async fn attend(process: &mut Child, signals: &mut Signals) -> Result<u8> {
-    let group = process.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-    let group = group.context("the worker has no id")?;
-    let (mut watchdog, mut deadline) = (watchdog(group)?, None);
+async fn attend(process: &mut Process, signals: &mut Signals) -> Result<u8> {
+    let (group, mut deadline) = (process.group, None);
     let status = loop {
         let signal = tokio::select! {
-            status = process.wait() => break status?,
+            status = process.child.wait() => break status?,
             signal = signals.next() => signal,
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Signal::KILL,
         };
@@ -129,7 +144,7 @@ async fn attend(process: &mut Child, signals: &mut Signals) -> Result<u8> {
         deadline = (signal != Signal::KILL).then(|| deadline.unwrap_or(Instant::now() + GRACE));
     };
     let _ = kill_process_group(group, Signal::KILL);
-    watchdog.kill().await?;
+    process.watchdog.kill().await?;
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
 }
