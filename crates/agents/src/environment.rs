@@ -76,7 +76,8 @@ impl Environment {
     /// Masks every secret that the bundle names.
     pub(crate) fn mask(&self, bundle: &Bundle) -> Mask {
         let names = bundle.swarms().iter().flat_map(|swarm| &swarm.secrets);
-        Mask::new(names.filter_map(|name| self.get(name)))
+        let listed = crate::mcp::listed_secrets(bundle, self);
+        Mask::new(names.filter_map(|name| self.get(name)).chain(listed.iter().map(String::as_str)))
     }
 
     /// Fills in a part of a declaration. `call` is absent for what is set up once.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use skep_harness::{Latitude, Worker};
 use skep_models::{Reply, Tokens};
 use skep_protocol::scp::{as_handle, clean};
@@ -18,7 +18,7 @@ use skep_workspace::{Workspace, Worktree};
 
 use crate::command::{entrust, exchange};
 use crate::host::lock;
-use crate::model::{preamble, question};
+use crate::model::preamble;
 use crate::roster::{Performer, Seat};
 use crate::{Link, Output, Query, Signal, Task};
 
@@ -73,6 +73,13 @@ fn worker_name(task: &Task) -> String {
     format!("{}-{}", stem.trim_end_matches('-'), &value::hash(&task.capsule.idempotency_key)[..4])
 }
 
+/// The task in words, then its arguments, then where its files are.
+fn question(Task { call, capsule, .. }: &Task) -> String {
+    let args = (call.task.is_none() || *call.args != json!({})).then(|| call.args.to_string());
+    let files = capsule.files().map(|path| format!("Read the file {path}."));
+    Vec::from_iter(call.task.clone().into_iter().chain(args).chain(files)).join("\n\n")
+}
+
 #[async_trait]
 impl Performer for Coder {
     /// A task that is cancelled is killed, and cannot do this itself.
@@ -106,7 +113,7 @@ impl Performer for Coder {
         let missing =
             |why| Failure::lasting(format!("{name} cannot work in {}: {why}", folder.display()));
         let (asked, preamble) =
-            (question(call), preamble(seat, self.agent.instructions.as_ref(), call)?);
+            (question(task), preamble(seat, self.agent.instructions.as_ref(), task)?);
         let assignment = Assignment {
             parent: parent.clone(),
             worker,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use skep_memory::{Embedder, Library};
 use skep_protocol::{Call, Failure, value};
-use skep_swarm::{Agent, Template};
+use skep_store::Store;
+use skep_swarm::{Agent, Embeddings, Template};
 use tempfile::TempDir;
 
 use crate::process::{Keeper, Launch, Log, Process};
@@ -24,7 +26,25 @@ pub struct Host {
     /// The run on the relay. Coding agents need it.
     pub parent: OnceLock<Parent>,
     pub(crate) binary: PathBuf,
+    pub(crate) stores: Stores,
     started: Mutex<Started>,
+}
+
+/// Where a runner's memory is.
+pub struct Stores {
+    pub store: Arc<dyn Store>,
+    /// For a swarm that names none.
+    pub embeddings: Embeddings,
+    /// Where a fetched embedding model is kept.
+    pub models: PathBuf,
+}
+
+impl Stores {
+    /// With a swarm's own embeddings, if it has any.
+    pub fn library(&self, own: Option<&Embeddings>) -> Library {
+        let embedder = Embedder::new(own.unwrap_or(&self.embeddings).clone(), self.models.clone());
+        Library::new(self.store.clone(), embedder)
+    }
 }
 
 #[derive(Default)]
@@ -41,8 +61,15 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Host {
     /// `binary` is the `skep` that is running. It must call [`keep`](crate::keep) when it is
     /// started under [`KEEPER_NAME`](crate::KEEPER_NAME).
-    pub fn new(environment: Environment, binary: PathBuf) -> Self {
-        Self { environment, log: None, parent: OnceLock::new(), binary, started: Mutex::default() }
+    pub fn new(environment: Environment, binary: PathBuf, stores: Stores) -> Self {
+        Self {
+            environment,
+            log: None,
+            parent: OnceLock::new(),
+            binary,
+            stores,
+            started: Mutex::default(),
+        }
     }
 
     /// How an agent's program is started. `call` is the task, if the process serves only one.

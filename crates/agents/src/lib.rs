@@ -4,6 +4,7 @@
 //! its runner only through its [`Link`], and is cancelled by dropping its future.
 
 mod bridge;
+mod catalogue;
 mod command;
 mod environment;
 mod harness;
@@ -11,6 +12,7 @@ mod host;
 mod link;
 mod mask;
 mod mcp;
+mod memory;
 mod model;
 mod process;
 mod roster;
@@ -18,10 +20,11 @@ mod sandbox;
 mod socket;
 mod worker;
 
+pub use catalogue::Catalogue;
 pub use environment::{AGENT_VARIABLE, Environment};
 pub use harness::{Assignment, Delivery, HARNESS_COMMAND, Parent};
-pub use host::Host;
-pub use link::{Letter, Link, Output, Query, Signal, Task};
+pub use host::{Host, Stores};
+pub use link::{Clearance, Letter, Link, Output, Query, Signal, Task};
 pub use mask::Mask;
 pub use model::{Chat, Conversation, read_answer};
 pub use process::{KEEPER_NAME, is_below_keeper, keep};

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use skep_models::Reply;
-use skep_protocol::{Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Update};
+use skep_protocol::{
+    Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Taint, Update,
+};
+use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
 /// One attempt at a task, as its agent is given it.
@@ -24,6 +27,19 @@ pub struct Task {
     pub capsule: Capsule,
     /// What a model answered in this task's earlier attempts.
     pub replies: Vec<Arc<Reply>>,
+    pub clearance: Clearance,
+}
+
+/// What a task may have of long-term memory.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Clearance {
+    pub scopes: Vec<MemoryScope>,
+    /// The agent that asked for the task, if one did.
+    pub caller: Option<String>,
+    /// Set if what it was given is private.
+    pub private: Option<Taint>,
+    /// Whether its result goes straight to an external agent.
+    pub is_exposed: bool,
 }
 
 /// What a task came to.
@@ -32,11 +48,13 @@ pub struct Output {
     pub value: Data,
     /// Writes that commit with the result.
     pub writes: Vec<Update>,
+    /// Set if the agent took something private from memory.
+    pub private: Option<Taint>,
 }
 
 impl Output {
     pub fn new(value: impl Into<Data>) -> Self {
-        Self { value: value.into(), writes: Vec::new() }
+        Self { value: value.into(), writes: Vec::new(), private: None }
     }
 }
 

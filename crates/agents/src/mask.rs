@@ -67,7 +67,10 @@ impl Mask {
             return;
         }
         match signal {
-            Signal::Progress(data) => self.data(data),
+            Signal::Progress(data)
+            | Signal::Query(Query::Request(Request::Search(data) | Request::Remember(data)), _) => {
+                self.data(data);
+            }
             Signal::Finished(outcome) => self.outcome(outcome),
             Signal::Query(Query::Request(Request::Ask(question)), _) => self.string(question),
             Signal::Query(Query::Request(Request::Update(update)), _) => self.update(update),
@@ -98,7 +101,7 @@ impl Mask {
         }
     }
 
-    fn data(&self, data: &mut Data) {
+    pub(crate) fn data(&self, data: &mut Data) {
         self.value(Arc::make_mut(data));
     }
 

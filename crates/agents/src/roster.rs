@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_harness::Harness;
+use skep_memory::Library;
 use skep_models::{Client, Settings};
 use skep_protocol::{Failure, Target};
 use skep_swarm::file::Backend;
@@ -18,7 +19,8 @@ use crate::command::Command;
 use crate::harness::Coder;
 use crate::host::lock;
 use crate::mcp::Mcp;
-use crate::model::ModelAgent;
+use crate::memory::Memory;
+use crate::model::{Means, ModelAgent};
 use crate::worker::Worker;
 use crate::{Chat, Host, Link, Mask, Output, Task};
 
@@ -40,12 +42,14 @@ pub(crate) trait Performer: Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) struct Seat<'a> {
     pub(crate) roster: &'a Roster,
+    /// The swarm's position in the bundle.
+    pub(crate) swarm: usize,
     pub(crate) agent: &'a Agent,
     pub(crate) folder: &'a Path,
 }
 
 /// Something that can be called, as a model is told of it.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     #[serde(rename = "agent")]
     pub target: Target,
@@ -61,10 +65,14 @@ pub struct Offer {
 pub struct Roster {
     pub(crate) host: Arc<Host>,
     pub(crate) mask: Arc<Mask>,
+    /// Whether servers are asked for their tools even if those are known.
+    pub asks_afresh: bool,
     bundle: Arc<Bundle>,
     /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
     performers: Vec<HashMap<String, Box<dyn Performer>>>,
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
+    /// By the swarm's position.
+    libraries: Vec<OnceLock<Library>>,
 }
 
 impl Roster {
@@ -76,7 +84,9 @@ impl Roster {
         Self {
             mask: host.environment.mask(&bundle).into(),
             host,
+            asks_afresh: false,
             performers: bundle.swarms().iter().map(performers).collect(),
+            libraries: bundle.swarms().iter().map(|_| OnceLock::new()).collect(),
             bundle,
             models: Mutex::default(),
         }
@@ -90,11 +100,17 @@ impl Roster {
         &self.mask
     }
 
-    fn seat(&self, swarm: usize, name: &str) -> Result<Seat<'_>, Failure> {
-        let swarm = &self.bundle.swarms()[swarm];
+    /// Long-term memory, with a swarm's embeddings.
+    pub fn library(&self, swarm: usize) -> &Library {
+        let own = self.bundle.swarms()[swarm].embeddings.as_ref();
+        self.libraries[swarm].get_or_init(|| self.host.stores.library(own))
+    }
+
+    fn seat(&self, at: usize, name: &str) -> Result<Seat<'_>, Failure> {
+        let swarm = &self.bundle.swarms()[at];
         let missing = || Failure::lasting(unknown("agent", name, swarm.agents.keys()));
         let agent = swarm.agents.get(name).ok_or_else(missing)?;
-        Ok(Seat { roster: self, agent, folder: &swarm.folder })
+        Ok(Seat { roster: self, swarm: at, agent, folder: swarm.folder_of(agent) })
     }
 
     /// Makes one attempt at a task.
@@ -147,8 +163,8 @@ impl Roster {
         });
         let render =
             |text: &Option<_>| text.as_ref().map(|it| environment.render(it, None)).transpose();
-        let client = Arc::new(match model.provider {
-            Backend::Api(provider) => Chat::api(Client::new(Settings {
+        let means = match model.provider {
+            Backend::Api(provider) => Means::api(Client::new(Settings {
                 effort: None,
                 provider,
                 name: render(&model.name)?.unwrap_or_default(),
@@ -160,9 +176,11 @@ impl Roster {
             Backend::Harness(harness) => {
                 let harness =
                     Harness::named(harness).ok_or_else(|| Failure::lasting("no such harness"))?;
-                Chat::harness(harness, render(&model.name)?, self.host.clone(), self.mask.clone())
+                let (host, mask) = (self.host.clone(), self.mask.clone());
+                Means::Harness { harness, model: render(&model.name)?, host, mask }
             }
-        });
+        };
+        let client = Arc::new(Chat { means, budget: model.budget });
         clients.insert((swarm, name.to_owned()), client.clone());
         Ok(client)
     }
@@ -183,6 +201,7 @@ fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
         }
         AgentKind::Harness(agent) => Box::new(Coder::new(agent)),
         AgentKind::Bridge(bridge) => crate::bridge::performer(*bridge),
+        AgentKind::Memory => Box::new(Memory),
         AgentKind::Swarm(_) => return None,
     })
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_models::Reply;
-use skep_protocol::{Answer, Call, Change, Data, Key, Place, Update};
+use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
 use skep_store::RunId;
 use skep_swarm::Source;
 
 /// The version of the records below. A change that an older skep would misread raises it.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The main swarm, or one run of a child swarm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -74,6 +74,8 @@ pub enum Record {
         key: Key,
         change: Change,
         writer: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        private: Option<Taint>,
     },
 
     /// What the step waits for exists. `items` is what its `for_each` came to.
@@ -118,6 +120,16 @@ pub enum Record {
     Wrote {
         task: TaskId,
         update: Update,
+    },
+    /// A running task asked for something that it may not have.
+    Refused {
+        task: TaskId,
+        refusal: Refusal,
+    },
+    /// Private data came by a way that the other records do not show.
+    Tainted {
+        holder: Holder,
+        taint: Taint,
     },
     /// A model is about to be called.
     Charged {
@@ -167,6 +179,29 @@ pub enum Record {
     },
 }
 
+/// What private data has reached.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Holder {
+    /// What it writes from now on, and its result.
+    Task(TaskId),
+    /// All that its tasks are given, and its result.
+    Step(StepId),
+    /// Its result or its error.
+    Scope(ScopeId),
+}
+
+/// A conversation that goes on over several runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub name: String,
+    /// What was said before this run, within its budget.
+    pub said: Option<Arc<str>>,
+    /// The entries of memory that this was made from.
+    #[serde(skip)]
+    pub sources: Vec<String>,
+}
+
 /// What a run starts from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
@@ -177,6 +212,8 @@ pub struct Opening {
     /// With the defaults filled in.
     pub inputs: Data,
     pub goal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Thread>,
     pub forked_from: Option<RunId>,
     /// The names of the variables that the swarm needs and that were set when the run began.
     pub variables: Vec<String>,
@@ -224,11 +261,14 @@ pub struct Job {
     /// The values that it was made from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refs: Vec<String>,
+    /// Set if one of those is private.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<Taint>,
 }
 
 impl Job {
     pub(crate) fn new(work: Work, question: Option<String>) -> Box<Self> {
-        Box::new(Self { work, question, save: None, refs: Vec::new() })
+        Box::new(Self { work, question, save: None, refs: Vec::new(), private: None })
     }
 }
 

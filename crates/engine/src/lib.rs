@@ -4,13 +4,18 @@
 //! one: it commits what the run decided, and only then acts on it. [`Runs`] is the way to both.
 
 mod driver;
+mod forget;
 pub mod journal;
 mod planner;
+mod recall;
 mod runs;
 pub mod scheduler;
+mod thread;
 pub mod view;
 
 pub use driver::{Observer, Session};
+pub use forget::forget;
 pub use planner::draft;
 pub use runs::{Error, Order, Reader, Runs};
 pub use scheduler::Run;
+pub use thread::take_up;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
-use skep_protocol::{Answer, Data};
+use skep_protocol::{Answer, Data, Failure};
 use skep_store::{Commit, RunId, Status, Store};
 use skep_swarm::Bundle;
 
-use crate::journal::{FORMAT, Line, Opening, Record};
+use crate::journal::{FORMAT, Line, Opening, Record, Thread};
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
 use crate::view::Question;
 use crate::{Run, Session};
@@ -31,6 +31,8 @@ pub enum Error {
     Unset { run: RunId, name: String },
     #[error("that question has already been answered")]
     AlreadyAnswered,
+    #[error("cannot use long-term memory: {0}")]
+    Memory(Failure),
 }
 
 impl Error {
@@ -46,9 +48,15 @@ pub struct Order {
     /// Checked, and with the defaults filled in.
     pub inputs: Data,
     pub goal: Option<String>,
+    pub thread: Option<Thread>,
 }
 
 impl Order {
+    /// For the file's own steps, and in no thread.
+    pub fn new(bundle: Arc<Bundle>, inputs: Data) -> Self {
+        Self { bundle, inputs, goal: None, thread: None }
+    }
+
     /// The part in which this order differs from the one that started the run, if any does.
     pub fn difference(&self, run: &Run) -> Option<&'static str> {
         let (opening, source) = (run.opening(), self.bundle.source());
@@ -57,6 +65,11 @@ impl Order {
             ("file", opening.source == *source),
             ("input", opening.inputs == self.inputs),
             ("goal", opening.goal == self.goal),
+            (
+                "thread",
+                opening.thread.as_ref().map(|it| &it.name)
+                    == self.thread.as_ref().map(|it| &it.name),
+            ),
         ];
         parts.into_iter().find_map(|(part, same)| (!same).then_some(part))
     }
@@ -70,7 +83,7 @@ impl Order {
         environment: &Environment,
         now: Timestamp,
     ) -> Run {
-        let Self { bundle, inputs, goal } = self;
+        let Self { bundle, inputs, goal, thread } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         let opening = Opening {
@@ -79,6 +92,7 @@ impl Order {
             source: bundle.source().clone(),
             inputs,
             goal,
+            thread,
             forked_from,
             variables,
         };
@@ -112,6 +126,10 @@ impl Runs {
         &*self.store
     }
 
+    pub fn shared_store(&self) -> Arc<dyn Store> {
+        self.store.clone()
+    }
+
     /// Stores a new run, which this process then owns.
     pub async fn start(&self, id: RunId, order: Order, host: Arc<Host>) -> Result<Session, Error> {
         self.create(order.begin(id, None, nonce(), &host.environment, Timestamp::now()), host).await
@@ -129,13 +147,18 @@ impl Runs {
         let mut run =
             order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
         run.inherit(old, from)?;
-        self.create(run, host).await
+        let session = self.create(run, host).await?;
+        self.store.lend(session.run().id(), self.store.lent(old.id()).await?).await?;
+        Ok(session)
     }
 
     async fn create(&self, mut run: Run, host: Arc<Host>) -> Result<Session, Error> {
         let records = run.take_output().lines.iter().map(Line::to_json).collect();
         let first = Commit { records, status: run.status() };
         let lease = self.store.create(run.id(), &run.bundle().main().name, first).await?;
+        if let Some(thread) = &run.opening().thread {
+            self.store.lend(run.id(), thread.sources.clone()).await?;
+        }
         Ok(Session::new(run, self.store.clone(), lease, host))
     }
 

@@ -23,6 +23,80 @@ pub enum Turn {
     Model(Arc<Reply>),
     /// What each call of the reply before came to.
     Results(Vec<(ToolCall, String)>),
+    /// Images and PDFs for the model to look at.
+    Shown(Vec<Attachment>),
+}
+
+/// A file that a provider takes as it is.
+#[derive(Debug, Clone)]
+pub struct Attachment {
+    pub name: String,
+    pub media_type: String,
+    pub base64: Arc<str>,
+}
+
+/// What an attachment is taken to cost. Providers count from a few hundred tokens to 1,600.
+const ATTACHMENT_TOKENS: usize = 1000;
+
+/// A guess, since each model cuts text its own way: a token for every three ASCII characters, which
+/// is about right for JSON and high for prose, and one for each other character.
+pub fn estimate(text: &str) -> usize {
+    let ascii = text.bytes().filter(u8::is_ascii).count();
+    ascii.div_ceil(3) + text.chars().count() - ascii
+}
+
+/// The longest start of a text that is within so many tokens, by [`estimate`].
+pub fn fitting(text: &str, tokens: usize) -> &str {
+    let mut thirds = 0;
+    let is_over = |c: char| {
+        thirds += if c.is_ascii() { 1 } else { 3 };
+        thirds > 3 * tokens
+    };
+    &text[..text.find(is_over).unwrap_or(text.len())]
+}
+
+impl Prompt {
+    /// By [`estimate`].
+    pub fn tokens(&self) -> usize {
+        let tool = |it: &Tool| {
+            estimate(&it.name)
+                + it.description.as_deref().map_or(0, estimate)
+                + estimate(&it.schema.to_string())
+        };
+        let parts = self.tools.iter().map(tool).chain(self.turns.iter().map(Turn::tokens));
+        self.system.as_deref().map_or(0, estimate) + parts.sum::<usize>()
+    }
+}
+
+impl Turn {
+    pub fn tokens(&self) -> usize {
+        match self {
+            Self::Shown(attachments) => ATTACHMENT_TOKENS * attachments.len(),
+            _ => estimate(&self.transcript()),
+        }
+    }
+
+    /// The turn as plain text, for a reader who was not in the conversation.
+    pub fn transcript(&self) -> String {
+        let lines: Vec<_> = match self {
+            Self::User(text) => vec![text.clone()],
+            Self::Model(reply) => {
+                let said = Some(reply.text()).filter(|text| !text.is_empty());
+                let calls = reply
+                    .calls()
+                    .map(|call| format!("You called {} with {}", call.name, call.args));
+                said.map(|text| format!("You replied:\n{text}")).into_iter().chain(calls).collect()
+            }
+            Self::Results(results) => results
+                .iter()
+                .map(|(call, result)| format!("{} gave: {result}", call.name))
+                .collect(),
+            Self::Shown(files) => {
+                files.iter().map(|it| format!("You were shown {}.", it.name)).collect()
+            }
+        };
+        lines.join("\n")
+    }
 }
 
 /// A function that the model may call.
@@ -41,6 +115,9 @@ pub struct Reply {
     /// Why the reply cannot be used, in words meant for the model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flaw: Option<String>,
+    /// Set if it is no turn of the conversation, but takes the place of so many of the oldest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sums_up: Option<usize>,
 }
 
 /// A piece of a reply. Providers want reasoning and its signatures back, in their order.

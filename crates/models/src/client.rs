@@ -43,6 +43,15 @@ enum Setback {
     GiveUp(Failure),
 }
 
+impl From<genai::Error> for Setback {
+    fn from(error: genai::Error) -> Self {
+        match error {
+            genai::Error::WebModelCall { webc_error, .. } => setback(webc_error),
+            other => Self::GiveUp(Failure::lasting(other)),
+        }
+    }
+}
+
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, Failure> {
         let (adapter, home) = match settings.provider {
@@ -87,21 +96,48 @@ impl Client {
     pub async fn chat(&self, prompt: &Prompt) -> Result<Reply, Failure> {
         let mut options = self.options.clone();
         options.response_format = prompt.schema.clone().map(|s| JsonSpec::new("result", s).into());
+        self.persist(|| async {
+            match self
+                .genai
+                .exec_chat(self.target.clone(), wire::request(prompt), Some(&options))
+                .await
+            {
+                Ok(response) => Ok(wire::reply(response)),
+                Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
+                    wire::malformed_call(&response_body)
+                        .ok_or_else(|| not_a_reply(&response_body.to_string()))
+                }
+                Err(error) => Err(error.into()),
+            }
+        })
+        .await
+    }
+
+    /// A vector for each text, with the same retries.
+    pub async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>, Failure> {
+        self.persist(|| async {
+            let mut given =
+                self.genai.embed_batch(self.target.clone(), texts.to_vec(), None).await?.embeddings;
+            if given.len() != texts.len() {
+                let why = format!("it gave {} vectors for {} texts", given.len(), texts.len());
+                return Err(Setback::GiveUp(Failure::passing(why)));
+            }
+            given.sort_by_key(|it| it.index);
+            Ok(given.into_iter().map(|it| it.vector).collect())
+        })
+        .await
+    }
+
+    async fn persist<T, F: Future<Output = Result<T, Setback>>>(
+        &self,
+        request: impl Fn() -> F,
+    ) -> Result<T, Failure> {
         let mut failures = 0;
         loop {
             self.backoff.wait().await;
-            let call =
-                self.genai.exec_chat(self.target.clone(), wire::request(prompt), Some(&options));
-            let setback = match call.await {
-                Ok(response) => return Ok(wire::reply(response)),
-                Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
-                    match wire::malformed_call(&response_body) {
-                        Some(flawed) => return Ok(flawed),
-                        None => not_a_reply(&response_body.to_string()),
-                    }
-                }
-                Err(genai::Error::WebModelCall { webc_error, .. }) => setback(webc_error),
-                Err(other) => Setback::GiveUp(Failure::lasting(other)),
+            let setback = match request().await {
+                Ok(answer) => return Ok(answer),
+                Err(setback) => setback,
             };
             failures += 1;
             match setback {
@@ -125,7 +161,7 @@ impl Client {
 }
 
 fn not_a_reply(body: &str) -> Setback {
-    let why = format!("the answer is not a chat reply; check `base_url`: {}", complaint(body));
+    let why = format!("the answer is not a model's reply; check `base_url`: {}", complaint(body));
     Setback::GiveUp(Failure::passing(why))
 }
 

@@ -1,4 +1,4 @@
-//! Chat models behind one [`Client`], with the retries and the token counts that providers leave
+//! Chat and embedding models behind one [`Client`], with the retries and the token counts that providers leave
 //! to their callers. genai's types stay inside this crate, so that stored replies outlive it.
 
 mod backoff;
@@ -8,6 +8,6 @@ mod http;
 mod wire;
 
 pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};
-pub use chat::{Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn};
+pub use chat::{Attachment, Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn, estimate, fitting};
 pub use client::{Client, Settings};
-pub use http::{cryptography, http_client, root_cause};
+pub use http::{cryptography, download_client, http_client, root_cause};

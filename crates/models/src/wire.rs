@@ -1,13 +1,13 @@
 //! To and from genai's types.
 
 use genai::chat::{
-    self, ChatMessage, ChatRequest, ChatResponse, ContentPart, MessageContent, StopReason,
+    self, Binary, ChatMessage, ChatRequest, ChatResponse, ContentPart, MessageContent, StopReason,
     ToolResponse,
 };
 use serde_json::Value;
 use skep_protocol::text;
 
-use crate::{Part, Prompt, Reply, Tokens, ToolCall, Turn};
+use crate::{Attachment, Part, Prompt, Reply, Tokens, ToolCall, Turn};
 
 pub(crate) fn request(prompt: &Prompt) -> ChatRequest {
     let mut request = ChatRequest::new(prompt.turns.iter().filter_map(message).collect());
@@ -30,6 +30,17 @@ fn message(turn: &Turn) -> Option<ChatMessage> {
         Turn::Model(reply) => {
             let parts: Vec<_> = reply.parts.iter().cloned().map(content).collect();
             ChatMessage::assistant(MessageContent::from_parts(parts))
+        }
+        Turn::Shown(attachments) => {
+            let parts =
+                attachments.iter().cloned().flat_map(|Attachment { name, media_type, base64 }| {
+                    let caption = ContentPart::Text(format!("{name}:"));
+                    [
+                        caption,
+                        ContentPart::Binary(Binary::from_base64(media_type, base64, Some(name))),
+                    ]
+                });
+            ChatMessage::user(MessageContent::from_parts(Vec::from_iter(parts)))
         }
         Turn::Results(results) => {
             let response = |(call, result): &(ToolCall, String)| {
@@ -76,7 +87,7 @@ pub(crate) fn reply(response: ChatResponse) -> Reply {
         _ => None,
     });
     let parts = reasoning.map(Part::Reasoning).into_iter().chain(parts).collect();
-    let mut reply = Reply { parts, tokens, flaw: None };
+    let mut reply = Reply { parts, tokens, ..Reply::default() };
     let body = response.captured_raw_body.unwrap_or_default();
     let refusal = body["choices"][0]["message"]["refusal"].as_str().filter(|why| !why.is_empty());
     let refusal = refusal.map(|why| format!("the model refused: {}", text::head(why, 500)));
@@ -113,5 +124,5 @@ pub(crate) fn malformed_call(body: &Value) -> Option<Reply> {
     })?;
     let count = |name: &str| body["usage"][name].as_u64().unwrap_or(0);
     let tokens = Tokens { input: count("prompt_tokens"), output: count("completion_tokens") };
-    Some(Reply { parts: Vec::new(), tokens, flaw: Some(flaw) })
+    Some(Reply { tokens, flaw: Some(flaw), ..Reply::default() })
 }

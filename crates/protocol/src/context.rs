@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::value::{self, Data, MAX_BYTES, Oversize};
-use crate::{Code, Refusal};
+use crate::{Code, Refusal, Taint};
 
 const MAX_KEY_BYTES: usize = 512;
 
@@ -214,6 +214,8 @@ pub struct Entry {
     pub key: Place,
     pub value: Data,
     pub version: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<Taint>,
 }
 
 /// A versioned value. Every space changes its values by these rules.
@@ -221,6 +223,8 @@ pub struct Entry {
 pub struct Cell {
     pub value: Data,
     pub version: u64,
+    /// Set by a private write, until the whole value is replaced.
+    pub private: Option<Taint>,
     /// No less than the value's size, so that a small change need not measure a large value.
     bytes: usize,
 }
@@ -228,7 +232,7 @@ pub struct Cell {
 impl Cell {
     /// A cell that holds `value` at `version`.
     pub fn new(value: Data, version: u64) -> Self {
-        Self { bytes: value::size(&value), value, version }
+        Self { bytes: value::size(&value), value, version, private: None }
     }
 
     /// Says whether the write may be applied.
@@ -273,7 +277,12 @@ impl Cell {
 
     /// The cell's contents under its key.
     pub fn entry(&self, key: Place) -> Entry {
-        Entry { key, value: self.value.clone(), version: self.version }
+        Entry {
+            key,
+            value: self.value.clone(),
+            version: self.version,
+            private: self.private.clone(),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod credential;
 mod message;
 mod request;
 pub mod scp;
+mod taint;
 pub mod text;
 pub mod value;
 
@@ -16,6 +17,7 @@ pub use message::{
     Capsule, Code, Constraints, Failure, Kind, Message, MessageId, PROTOCOL, Refusal,
 };
 pub use request::{Answer, Call, Request, Response, Target};
+pub use taint::Taint;
 pub use value::Data;
 
 /// The coding harnesses that skep knows, by the names of their programs.

@@ -1,6 +1,7 @@
 //! The envelope of stable-context/1: one JSON object a line.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -124,6 +125,18 @@ pub struct Capsule {
     pub refs: Vec<String>,
     /// The same on every attempt of one task, and different for every task.
     pub idempotency_key: String,
+    /// What was said in the earlier runs of this one's thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Arc<str>>,
+}
+
+impl Capsule {
+    /// Among the `refs`, it stands before the absolute path of a file that goes with the task.
+    pub const FILE: &str = "file:";
+
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.refs.iter().filter_map(|it| it.strip_prefix(Self::FILE))
+    }
 }
 
 /// The bounds that a task works within.

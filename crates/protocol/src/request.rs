@@ -55,6 +55,15 @@ pub struct Call {
     pub args: Data,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// The paths of the files that go with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+}
+
+impl Call {
+    pub fn new(agent: Target, args: Data) -> Self {
+        Self { agent, args, task: None, files: Vec::new() }
+    }
 }
 
 fn no_args() -> Data {
@@ -77,6 +86,10 @@ pub enum Request {
     List(String),
     /// `MEMORY_UPDATE`.
     Update(Update),
+    /// `MEMORY_QUERY {search}`, as the arguments of `memory.search`.
+    Search(Data),
+    /// `MEMORY_UPDATE {remember}`, as the arguments of `memory.remember`.
+    Remember(Data),
     /// `IO_REQUEST` or `SPAWN_AGENT`.
     Call(Call),
     /// `APPROVAL {question}`.
@@ -93,10 +106,16 @@ impl TryFrom<&Message> for Request {
         let (kind, payload) = (message.kind, &*message.payload);
         let lacks = |fields| Err(Code::Invalid.because(format!("{kind} needs {fields}")));
         match kind {
+            Kind::MemoryQuery if payload.get("search").is_some() => {
+                Ok(Self::Search(arguments(payload, "search", "query")))
+            }
+            Kind::MemoryUpdate if payload.get("remember").is_some() => {
+                Ok(Self::Remember(arguments(payload, "remember", "text")))
+            }
             Kind::MemoryQuery => match (payload.get("key"), payload.get("prefix")) {
                 (Some(key), None) => read(kind, key).map(Self::Get),
                 (None, Some(prefix)) => read(kind, prefix).map(Self::List),
-                _ => lacks("either `key` or `prefix`"),
+                _ => lacks("one of `key`, `prefix` and `search`"),
             },
             Kind::MemoryUpdate => read(kind, payload).map(Self::Update),
             Kind::IoRequest | Kind::SpawnAgent => read(kind, payload).map(Self::Call),
@@ -107,6 +126,16 @@ impl TryFrom<&Message> for Request {
             _ => Err(Code::Invalid.because("this type of message is not a request")),
         }
     }
+}
+
+/// `{verb: {main, …}}` and `{verb: MAIN, …}` mean the same.
+fn arguments(payload: &Value, verb: &str, main: &str) -> Data {
+    let mut fields = payload.as_object().cloned().unwrap_or_default();
+    match fields.shift_remove(verb).unwrap_or_default() {
+        Value::Object(inner) => fields.extend(inner),
+        plain => _ = fields.insert(main.into(), plain),
+    }
+    Data::new(fields.into())
 }
 
 /// What a request came to.

@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::Value;
-use skep_swarm::{Bundle, Files, MAX_FILE_BYTES, ModelChoice, Problems, parse_document};
+use skep_swarm::{
+    Bundle, Files, MAX_FILE_BYTES, Manifest, ModelChoice, Problem, Problems, Reach, parse_document,
+};
 
+use crate::catalogue;
 use crate::exit::usage;
 
 const SWARM_FILES: [&str; 3] = ["swarm.yaml", "swarm.yml", "swarm.json"];
 
-struct Disk;
+pub(crate) struct Disk;
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
@@ -29,6 +32,16 @@ impl Files for Disk {
         }
         let text = read_text(File::open(&path)?)?;
         Ok((path, text))
+    }
+
+    fn manifests(&self, path: &Path) -> Result<Vec<Manifest>, Problem> {
+        catalogue::manifests(path)
+    }
+
+    fn added(&self) -> Result<Vec<Manifest>, Problem> {
+        let added =
+            catalogue::added().map_err(|why| Problem::in_file("the added agents".as_ref(), why))?;
+        Ok(added.into_iter().map(|it| it.manifest).collect())
     }
 }
 
@@ -52,7 +65,25 @@ pub(crate) fn shorten(path: &Path) -> &Path {
 }
 
 pub(crate) fn load_swarm(path: &Path, model: Option<ModelChoice>) -> Result<Arc<Bundle>, Problems> {
-    Bundle::load(path, &Disk, model).map(Arc::new).map_err(|mut problems| {
+    load(path, &Disk, model, Reach::Named)
+}
+
+/// A goal may call for any of the user's added agents.
+pub(crate) fn load_for(
+    goal: Option<&String>,
+    path: &Path,
+    model: Option<ModelChoice>,
+) -> Result<Arc<Bundle>, Problems> {
+    load(path, &Disk, model, if goal.is_some() { Reach::All } else { Reach::Named })
+}
+
+pub(crate) fn load(
+    path: &Path,
+    files: &dyn Files,
+    model: Option<ModelChoice>,
+    reach: Reach,
+) -> Result<Arc<Bundle>, Problems> {
+    Bundle::load(path, files, model, reach).map(Arc::new).map_err(|mut problems| {
         let files = problems.0.iter_mut().filter_map(|problem| problem.file.as_mut());
         files.for_each(|file| *file = shorten(file).to_owned());
         problems

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
-use skep_agents::{AGENT_VARIABLE, Environment, Host};
+use serde_json::Value;
+use skep_agents::{AGENT_VARIABLE, Environment, Host, Stores};
 use skep_engine::Runs;
 use skep_protocol::text;
 use skep_store::Sqlite;
-use skep_swarm::Period;
+use skep_swarm::{Embeddings, Period};
+use skep_workspace::ledger;
 
 use crate::exit::usage;
 use crate::style::FAINT;
@@ -61,10 +63,33 @@ pub(crate) fn store() -> Result<Sqlite> {
     Ok(Sqlite::open(&folder()?, lease()?)?)
 }
 
+/// Holds what may stand under `embeddings` in a swarm file.
+pub(crate) fn embeddings_file() -> Result<PathBuf> {
+    Ok(folder()?.join("embeddings.json"))
+}
+
+/// Where a fetched embedding model is kept.
+pub(crate) fn models() -> Result<PathBuf> {
+    Ok(folder()?.join("models"))
+}
+
+pub(crate) fn stores(runs: &Runs) -> Result<Stores> {
+    let (folder, file) = (folder()?, embeddings_file()?);
+    let setting =
+        ledger::read::<Option<Value>>(&file)?.map(|json| Embeddings::read(&json, &folder));
+    let embeddings =
+        setting.transpose().map_err(|why| usage(format!("{}: {why}", file.display())))?;
+    Ok(Stores {
+        store: runs.shared_store(),
+        embeddings: embeddings.unwrap_or_default(),
+        models: models()?,
+    })
+}
+
 /// With `verbose`, what agents write to standard error is passed on.
-pub(crate) fn host(verbose: bool) -> Result<Arc<Host>> {
+pub(crate) fn host(runs: &Runs, verbose: bool) -> Result<Arc<Host>> {
     let binary = env::current_exe().context("cannot find skep's own binary")?;
-    let mut host = Host::new(Environment::current(), binary);
+    let mut host = Host::new(Environment::current(), binary, stores(runs)?);
     host.log = verbose.then_some(|agent, line| {
         print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
     });

@@ -1,11 +1,13 @@
 //! The `skep` command: it parses arguments, wires the other crates up, and prints.
 
+mod catalogue;
 mod commands;
 mod disk;
 mod exit;
 mod follow;
 mod home;
 mod mcp;
+mod memory;
 mod print;
 mod relay;
 mod style;

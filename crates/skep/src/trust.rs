@@ -52,7 +52,7 @@ fn words(agent: &Value) -> impl Iterator<Item = &str> {
     let lists = [&agent["command"], &agent["worker"], &agent["harness"], &agent["mcp"]["command"]];
     let variables = agent["env"].as_object().into_iter().flat_map(|it| it.values());
     let texts = lists.into_iter().filter_map(Value::as_array).flatten().chain(variables);
-    let texts = texts.chain([&agent["openapi"]["document"]]);
+    let texts = texts.chain([&agent["openapi"]["document"], &agent["mcp"]["file"]]);
     let is_gap = |c: char| c.is_whitespace() || "=;&|<>()'\"`".contains(c);
     texts.filter_map(Value::as_str).flat_map(move |text| text.split(is_gap).chain([text]))
 }
@@ -62,9 +62,11 @@ impl Subject {
     /// type beside those, which a script may import.
     pub(crate) fn swarm(bundle: &Bundle) -> Result<Self> {
         let mut named = BTreeSet::new();
-        for (swarm, document) in bundle.swarms().iter().zip(bundle.documents()) {
-            let agents = document["agents"].as_object().into_iter().flat_map(|it| it.values());
-            named.extend(agents.flat_map(words).map(|word| swarm.folder.join(word)));
+        for (at, swarm) in bundle.swarms().iter().enumerate() {
+            for agent in swarm.agents.values() {
+                let words = words(bundle.declaration(at, &agent.name));
+                named.extend(words.map(|word| swarm.folder_of(agent).join(word)));
+            }
         }
         let mut files = BTreeSet::new();
         for file in named.iter().filter(|path| path.is_file()) {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use skep_protocol::Failure;
+
 use crate::RunId;
 
 /// A failed call wrote nothing, and what was committed before it stays.
@@ -33,4 +35,10 @@ pub enum Error {
     Full(PathBuf),
     #[error("cannot use the store {}: {why}", path.display())]
     Unavailable { path: PathBuf, why: String },
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::passing(error)
+    }
 }

@@ -1,18 +1,24 @@
-//! What outlives a process: each run's journal and lease, and each swarm's shared space.
+//! What outlives a process: each run's journal and lease, each swarm's shared space, and memory.
 //!
 //! [`Store`] is the whole interface. It treats journal records and notes as opaque JSON, and holds
 //! no scheduling logic. Any number of processes may use one store at once.
 
 mod error;
+mod memory;
 mod run;
 mod space;
 mod sqlite;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
-use skep_protocol::{Data, Entry, Key, Refusal};
+use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 
 pub use self::error::Error;
+pub use self::memory::{
+    Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
+};
 pub use self::run::{Commit, Lease, Note, RunFilter, RunId, RunInfo, Status};
 pub use self::space::{Cached, Version, Write};
 pub use self::sqlite::Sqlite;
@@ -20,11 +26,14 @@ pub use self::sqlite::Sqlite;
 /// The result of a call to the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What becomes of each record of a journal.
+pub type Edit = dyn Fn(String) -> String + Send + Sync;
+
 /// A durable store. A method that writes returns only when the write would survive a power cut.
 ///
 /// A method that returns a page is called again, from the page's end, until the page is empty.
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: Memories {
     /// Adds a run with its first records, owned by this process.
     async fn create(&self, id: &RunId, swarm: &str, first: Commit) -> Result<Lease>;
 
@@ -49,14 +58,17 @@ pub trait Store: Send + Sync {
     /// A page of a run's records, from the one numbered `from`. The first is numbered 0.
     async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>>;
 
+    /// Edits a run's records in place, all or none. Only forgetting has cause to.
+    async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()>;
+
     /// Leaves a note for whoever owns the run, now or later. A run takes one note on each topic.
     async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()>;
 
     /// The run's notes with a number above `after`. The first is numbered 1.
     async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>>;
 
-    /// Deletes the runs that ended, and the results that were cached, before the given time.
-    /// Returns how many runs it deleted.
+    /// Deletes the runs that ended, and the results that were cached, before the given time, and the
+    /// memories that have expired. Returns how many runs it deleted.
     async fn prune(&self, before: Timestamp) -> Result<u64>;
 
     /// A key of a shared space.
@@ -75,7 +87,13 @@ pub trait Store: Send + Sync {
     async fn position(&self, space: &str) -> Result<u64>;
 
     /// Keeps a result for later runs, replacing the one kept under the same name.
-    async fn keep(&self, space: &str, name: &str, value: Data) -> Result<()>;
+    async fn keep(
+        &self,
+        space: &str,
+        name: &str,
+        value: Data,
+        private: Option<Taint>,
+    ) -> Result<()>;
 
     async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>>;
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use skep_protocol::{Change, Data, Key, Update};
+use skep_protocol::{Change, Data, Key, Taint, Update};
 
 use crate::Lease;
 
@@ -13,6 +13,7 @@ pub struct Write {
     pub updates: Vec<Update>,
     /// Who wrote it, for the history.
     pub writer: String,
+    pub private: Option<Taint>,
     /// The run on whose behalf it is made. A run that was taken over cannot write.
     pub lease: Option<Lease>,
 }
@@ -36,4 +37,5 @@ pub struct Version {
 pub struct Cached {
     pub value: Data,
     pub at: Timestamp,
+    pub private: Option<Taint>,
 }

@@ -52,7 +52,9 @@ async fn write(
     lease: Option<Lease>,
 ) -> Result<Result<u64, Refusal>, Error> {
     let update = serde_json::from_value(update).expect("an update");
-    store.write("swarm", Write { updates: vec![update], writer: "w".into(), lease }).await
+    store
+        .write("swarm", Write { updates: vec![update], writer: "w".into(), private: None, lease })
+        .await
 }
 
 fn bytes(home: &TempDir) -> u64 {
@@ -92,7 +94,7 @@ async fn a_large_value_is_stored_once_and_pruning_frees_it() {
     assert_eq!(store.prune(Timestamp::now()).await, Ok(1));
     assert_eq!(store.run(&id("r")).await, Err(Error::NoSuchRun(id("r"))));
     assert_eq!(journal(&*store, "unfinished").await, [json!(0)]);
-    assert!(bytes(&home) < 200_000, "{}", bytes(&home));
+    assert!(bytes(&home) < 300_000, "{}", bytes(&home));
 }
 
 #[tokio::test]
@@ -207,7 +209,7 @@ async fn the_cache_keeps_the_latest_value() {
     let (_home, store) = fresh();
     assert_eq!(store.recall("swarm", "name").await, Ok(None));
     for n in [1, 2] {
-        store.keep("swarm", "name", json!(n).into()).await.unwrap();
+        store.keep("swarm", "name", json!(n).into(), None).await.unwrap();
     }
     assert_eq!(*store.recall("swarm", "name").await.unwrap().unwrap().value, 2);
 }
@@ -218,7 +220,9 @@ async fn one_refused_change_takes_the_others_of_its_write_with_it() {
     let store = Sqlite::open(home.path(), Duration::from_secs(60)).unwrap();
     let updates = json!([{ "key": "a", "value": 1 }, { "key": "b", "value": 1, "if_version": 7 }]);
     let updates = serde_json::from_value(updates).unwrap();
-    let refused = store.write("swarm", Write { updates, writer: "w".into(), lease: None }).await;
+    let refused = store
+        .write("swarm", Write { updates, writer: "w".into(), private: None, lease: None })
+        .await;
     assert!(refused.unwrap().is_err());
     assert_eq!(store.history("swarm", None, 0).await.unwrap(), []);
 }

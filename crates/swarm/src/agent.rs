@@ -1,13 +1,14 @@
 //! Agents and models, checked.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use skep_protocol::Target;
 
 use crate::bridge::Bridge;
-use crate::file::{Backend, Output};
-use crate::{Schema, Template};
+use crate::file::{Backend, MemoryScope, Output, Provider};
+use crate::{Glob, Schema, Template};
 
 /// An agent's manifest.
 #[derive(Debug, Clone)]
@@ -21,9 +22,23 @@ pub struct Agent {
     pub env: IndexMap<String, Template>,
     /// The other agents that it may call. No agent reaches itself through these.
     pub tools: Vec<Target>,
+    pub caps: Caps,
+    pub private: bool,
+    /// It is marked so, or its model is.
+    pub external: bool,
+    /// Where it starts, if that is beside a manifest of its own.
+    pub folder: Option<PathBuf>,
     pub approval: Option<Template>,
     pub sandbox: Option<Sandbox>,
     pub kind: AgentKind,
+}
+
+/// The most that a step may grant an agent. `None` sets no cap.
+#[derive(Debug, Clone, Default)]
+pub struct Caps {
+    pub reads: Option<Vec<Glob>>,
+    pub writes: Option<Vec<Glob>>,
+    pub memory: Option<Vec<MemoryScope>>,
 }
 
 /// What a confined process may use besides the usual. Its paths read only the environment.
@@ -40,6 +55,7 @@ impl Agent {
         match &self.kind {
             AgentKind::Mcp(_) => Ok(None),
             AgentKind::Bridge(bridge) => bridge.input_schema(tool),
+            AgentKind::Memory => crate::memory::operation(tool).map(|it| Some(&it.input)),
             _ => Err(format!(
                 "`{}` is neither an MCP server nor a bridge, so it has no tools",
                 self.name
@@ -68,6 +84,8 @@ pub enum AgentKind {
     },
     Harness(CodingAgent),
     Bridge(Box<Bridge>),
+    /// The one that every swarm has, for long-term memory.
+    Memory,
     /// The child's position in the [`Bundle`](crate::Bundle).
     Swarm(usize),
 }
@@ -85,8 +103,18 @@ pub struct CodingAgent {
 /// How an MCP server is reached.
 #[derive(Debug, Clone)]
 pub enum Server {
-    Stdio { argv: Vec<Template> },
-    Http { url: Template, headers: IndexMap<String, Template> },
+    Stdio {
+        argv: Vec<Template>,
+    },
+    Http {
+        url: Template,
+        headers: IndexMap<String, Template>,
+    },
+    /// As an `mcpServers` file says, whose keys are thus never stored.
+    Listed {
+        file: PathBuf,
+        name: String,
+    },
 }
 
 /// A chat model. Its templates read only the environment.
@@ -100,4 +128,24 @@ pub struct Model {
     pub key_env: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u32>,
+    /// How many tokens a prompt may have.
+    pub budget: usize,
+    pub external: bool,
+}
+
+/// Where a search takes meaning from.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Embeddings {
+    /// Nowhere: it goes by words alone.
+    #[default]
+    None,
+    /// A model on this machine. Without a folder, the usual one.
+    Local(Option<PathBuf>),
+    Api {
+        provider: Provider,
+        name: String,
+        base_url: Option<String>,
+        key_env: Option<String>,
+        external: bool,
+    },
 }

@@ -1,8 +1,7 @@
 //! A swarm file together with the files of its children: everything that a run needs to start,
 //! and to be resumed after the files have changed.
 
-use std::collections::BTreeSet;
-use std::io;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
@@ -10,23 +9,14 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_protocol::value;
+use skep_protocol::{Target, value};
 
-use crate::document::{Lines, keep_spellings};
 use crate::file::{Backend, Limits};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, Inputs, Model, Plan, Problem, Problems, Step, Template, compile,
-    parse_document,
+    Agent, AgentKind, Embeddings, Inputs, Manifest, Model, Plan, Problem, Problems, Step, Template,
+    compile,
 };
-
-const MAX_NESTED_SWARMS: usize = 16;
-
-/// Where swarm files come from.
-pub trait Files {
-    /// The text of the swarm at `path`, a file or its folder, and the file's one true path.
-    fn read(&self, path: &Path) -> io::Result<(PathBuf, String)>;
-}
 
 /// One checked swarm file.
 #[derive(Debug)]
@@ -39,6 +29,9 @@ pub struct Swarm {
     pub folder: PathBuf,
     pub inputs: Inputs,
     pub models: IndexMap<String, Model>,
+    /// Without them, the user's own setting holds.
+    pub embeddings: Option<Embeddings>,
+    /// Its own, then its catalogue's, and last the one for memory.
     pub agents: IndexMap<String, Agent>,
     pub plan: Plan,
     pub summary: Option<Template>,
@@ -54,6 +47,17 @@ pub struct Swarm {
 impl Swarm {
     /// The model that plans and sums up.
     pub const DEFAULT_MODEL: &str = "default";
+
+    /// A tool of the agent for long-term memory.
+    pub fn memory(&self, operation: &str) -> Target {
+        let (agent, _) = self.agents.last().expect("every swarm has that agent");
+        Target { agent: agent.clone(), tool: Some(operation.into()) }
+    }
+
+    /// Where an agent starts.
+    pub fn folder_of<'a>(&'a self, agent: &'a Agent) -> &'a Path {
+        agent.folder.as_ref().unwrap_or(&self.folder)
+    }
 }
 
 /// The folder that relative paths start from, for the file at `path` with this `folder` field.
@@ -66,7 +70,7 @@ pub(crate) fn folder(path: &Path, field: Option<&str>) -> PathBuf {
 /// parents, so the main file is the last.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    files: Vec<SourceFile>,
+    pub(crate) files: Vec<SourceFile>,
     /// The model that replaced each file's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelChoice>,
@@ -78,6 +82,15 @@ pub(crate) struct SourceFile {
     pub(crate) document: Value,
     /// The position of the file that each `swarm` agent names.
     pub(crate) children: IndexMap<String, usize>,
+    /// The agents of its catalogue, by name.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub(crate) imports: IndexMap<String, Manifest>,
+}
+
+impl SourceFile {
+    fn declaration(&self, agent: &str) -> &Value {
+        self.imports.get(agent).map_or(&self.document["agents"][agent], |it| &it.fields)
+    }
 }
 
 /// A default model chosen on the command line.
@@ -105,7 +118,7 @@ impl FromStr for ModelChoice {
 
 impl ModelChoice {
     /// The file's server and key are kept only for the same provider: a key goes nowhere else.
-    fn impose_on(&self, document: &mut Value) {
+    pub(crate) fn impose_on(&self, document: &mut Value) {
         let Some(file) = document.as_object_mut() else { return };
         let Some(models) = file.entry("models").or_insert(json!({})).as_object_mut() else {
             return;
@@ -124,27 +137,11 @@ impl ModelChoice {
 /// A swarm and every swarm that it runs as a child.
 #[derive(Debug)]
 pub struct Bundle {
-    source: Arc<Source>,
-    swarms: Vec<Swarm>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) swarms: Vec<Swarm>,
 }
 
 impl Bundle {
-    /// Reads and checks the swarm at `path`, with its children.
-    pub fn load(
-        path: &Path,
-        files: &dyn Files,
-        model: Option<ModelChoice>,
-    ) -> Result<Self, Problems> {
-        let source = Source { files: Vec::new(), model };
-        let mut loader = Loader { files, source, swarms: Vec::new(), open: Vec::new() };
-        let (path, text) = files.read(path).map_err(|why| Problem {
-            file: Some(path.to_owned()),
-            ..Problem::new(Trail::default(), why)
-        })?;
-        loader.load(path, &text)?;
-        Ok(Self { source: loader.source.into(), swarms: loader.swarms })
-    }
-
     /// Rebuilds the bundle that a run stored.
     pub fn restore(source: Arc<Source>) -> Result<Self, Problems> {
         let mut swarms = Vec::new();
@@ -179,9 +176,37 @@ impl Bundle {
         &self.source.files[self.main_index()].document
     }
 
-    /// The file of each swarm.
-    pub fn documents(&self) -> impl Iterator<Item = &Value> {
-        self.source.files.iter().map(|file| &file.document)
+    /// An agent of the swarm at `swarm`, as it was written.
+    pub fn declaration(&self, swarm: usize, agent: &str) -> &Value {
+        self.source.files[swarm].declaration(agent)
+    }
+
+    /// The file that declares an agent of the main swarm.
+    pub fn origin(&self, agent: &str) -> &Path {
+        let file = &self.source.files[self.main_index()];
+        file.imports.get(agent).map_or(&file.path, |it| &it.file)
+    }
+
+    /// A swarm of one step, which calls `target` with its inputs `args` and `task`. It has only the
+    /// agents which that may take, at the positions that they have here.
+    pub fn for_call(&self, target: &Target, has_task: bool) -> Result<Self, Problems> {
+        let (mut needed, mut rest) = (HashSet::new(), vec![&target.agent]);
+        while let Some(name) = rest.pop() {
+            let agent = self.main().agents.get(name).filter(|_| needed.insert(name));
+            rest.extend(agent.iter().flat_map(|agent| &agent.tools).map(|tool| &tool.agent));
+        }
+        let mut source = Source::clone(&self.source);
+        let SourceFile { document, imports, .. } = &mut source.files[self.main_index()];
+        imports.retain(|name, _| needed.contains(name));
+        if let Some(Value::Object(agents)) = document.get_mut("agents") {
+            agents.retain(|name, _| needed.contains(name));
+        }
+        let task = has_task.then_some("${{ inputs.task }}");
+        document["inputs"] = json!({ "args": {}, "task": {} });
+        document["steps"] =
+            json!({ "call": { "agent": target, "args": "${{ inputs.args }}", "task": task } });
+        (document["result"], document["summary"]) = ("${{ steps.call }}".into(), Value::Null);
+        Self::restore(source.into())
     }
 
     /// Everything in the files that decides what an agent of the swarm at `swarm` does.
@@ -192,14 +217,14 @@ impl Bundle {
             AgentKind::Swarm(child) => self.digest(*child).into(),
             _ => Value::Null,
         };
-        json!([document["agents"][&agent.name], behind])
+        json!([self.declaration(swarm, &agent.name), behind])
     }
 
     fn digest(&self, swarm: usize) -> &str {
         self.swarms[swarm].digest.get_or_init(|| {
             let file = &self.source.files[swarm];
             let children = Vec::from_iter(file.children.values().map(|child| self.digest(*child)));
-            value::digest((&file.document, children))
+            value::digest((&file.document, children, &file.imports))
         })
     }
 
@@ -209,67 +234,5 @@ impl Bundle {
     /// out; it may not define one anew.
     pub fn plan(&self, document: &Value, finished: &[Arc<Step>]) -> Result<Plan, Problems> {
         compile::plan(document, self.main(), &self.swarms, finished)
-    }
-}
-
-struct Loader<'a> {
-    files: &'a dyn Files,
-    source: Source,
-    swarms: Vec<Swarm>,
-    /// The files whose children are being loaded, outermost first.
-    open: Vec<PathBuf>,
-}
-
-impl Loader<'_> {
-    fn load(&mut self, path: PathBuf, text: &str) -> Result<usize, Problems> {
-        if let Some(known) = self.swarms.iter().position(|swarm| swarm.path == path) {
-            return Ok(known);
-        }
-        self.open.push(path.clone());
-        let loaded = self.add(path.clone(), text);
-        self.open.pop();
-        loaded.map_err(|Problems(mut problems)| {
-            let lines = Lines::of(text);
-            for problem in problems.iter_mut().filter(|problem| problem.file.is_none()) {
-                problem.file = Some(path.clone());
-                problem.line = problem.line.or_else(|| lines.find(&problem.trail.0));
-            }
-            problems.sort_by_key(|problem| problem.line);
-            Problems(problems)
-        })
-    }
-
-    fn add(&mut self, path: PathBuf, text: &str) -> Result<usize, Problems> {
-        let mut document = parse_document(text)?;
-        keep_spellings(&mut document, text);
-        if let Some(model) = &self.source.model {
-            model.impose_on(&mut document);
-        }
-        let folder = folder(&path, document["folder"].as_str());
-        let mut children = IndexMap::new();
-        for (name, agent) in document["agents"].as_object().into_iter().flatten() {
-            if let Some(child) = agent["swarm"].as_str() {
-                let trail = Trail::default().to("agents").to(name).to("swarm");
-                children.insert(name.clone(), self.child(&folder.join(child), trail)?);
-            }
-        }
-        let file = SourceFile { path, document, children };
-        self.swarms.push(compile::swarm(&file, &self.swarms)?);
-        self.source.files.push(file);
-        Ok(self.swarms.len() - 1)
-    }
-
-    fn child(&mut self, path: &Path, trail: Trail) -> Result<usize, Problems> {
-        let fault = match self.files.read(path) {
-            Err(why) => format!("cannot read {}: {why}", path.display()),
-            Ok((path, _)) if self.open.contains(&path) => {
-                format!("{} would run itself, which makes a cycle", path.display())
-            }
-            Ok(_) if self.open.len() == MAX_NESTED_SWARMS => {
-                format!("swarms may be nested at most {MAX_NESTED_SWARMS} deep")
-            }
-            Ok((path, text)) => return self.load(path, &text),
-        };
-        Err(Problem::new(trail, fault).into())
     }
 }

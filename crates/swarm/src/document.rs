@@ -89,7 +89,7 @@ pub(crate) fn keep_spellings(document: &mut Value, text: &str) {
     }
 
     // A file of another shape is left for the checker, which says what is wrong with it.
-    if has_number(&document["agents"])
+    if has_number(document.get("agents").unwrap_or(document))
         && let Ok(words) = serde_saphyr::from_str_with_options(text, options())
     {
         restore(document, words);

@@ -43,6 +43,23 @@ impl Glob {
             }
     }
 
+    /// Whether it matches every key that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let one_for_many = self.text.contains('?') && other.text.contains('*');
+        self.space == other.space
+            && (self.text == other.text || (self.pattern.matches(&other.text) && !one_for_many))
+    }
+
+    /// The part of a grant that lies within a cap. Patterns that only overlap leave nothing.
+    pub fn within(grant: &[Self], cap: &[Self]) -> Vec<Self> {
+        let is_under = |glob: &Self, wider: &[Self]| wider.iter().any(|it| it.covers(glob));
+        let mut left = Vec::from_iter(grant.iter().filter(|glob| is_under(glob, cap)).cloned());
+        let narrowed =
+            Vec::from_iter(cap.iter().filter(|it| is_under(it, grant) && !is_under(it, &left)));
+        left.extend(narrowed.into_iter().cloned());
+        left
+    }
+
     fn stem(&self) -> &str {
         self.text.split(['*', '?']).next().unwrap_or_default()
     }

@@ -1,7 +1,7 @@
 //! What is wrong with a file or a plan, and where.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use skep_protocol::text;
 
@@ -31,6 +31,11 @@ pub struct Problem {
 impl Problem {
     pub(crate) fn new(trail: Trail, message: impl ToString) -> Self {
         Self { file: None, line: None, trail, message: message.to_string() }
+    }
+
+    /// A fault of a whole file.
+    pub fn in_file(file: &Path, message: impl ToString) -> Self {
+        Self { file: Some(file.to_owned()), ..Self::new(Trail::default(), message) }
     }
 }
 

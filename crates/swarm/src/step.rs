@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use skep_protocol::{Call, Key, Target};
+use skep_protocol::{Call, Key, Target, value};
 
+use crate::file::MemoryScope;
 use crate::{EvalError, Glob, Lookup, Name, Template, unknown};
 
 /// Steps that are known to name only what exists, and to have no cycle.
@@ -33,6 +34,7 @@ pub struct Step {
     pub save: Option<Template>,
     pub reads: Vec<Glob>,
     pub writes: Vec<Glob>,
+    pub memory: Option<Vec<MemoryScope>>,
     pub timeout: Option<Duration>,
     pub retry: u32,
     pub fallback: Vec<Fallback>,
@@ -84,15 +86,27 @@ pub struct CallTemplate {
     pub agent: Target,
     pub args: Template,
     pub task: Option<Template>,
+    /// A path, or a list of them.
+    pub files: Option<Template>,
 }
 
 impl CallTemplate {
     pub fn render(&self, lookup: &dyn Lookup) -> Result<Call, EvalError> {
+        let files = self.files.as_ref().map(|files| files.render(lookup)).transpose()?;
+        let files = files
+            .iter()
+            .flat_map(|it| it.as_array().map_or(std::slice::from_ref(&**it), |list| list));
         Ok(Call {
+            files: files.filter(|path| !path.is_null()).map(value::as_text).collect(),
             agent: self.agent.clone(),
             args: self.args.render(lookup)?,
             task: self.task.as_ref().map(|task| task.render_text(lookup)).transpose()?,
         })
+    }
+
+    /// Everything that goes to the agent.
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        [&self.args].into_iter().chain(&self.task).chain(&self.files)
     }
 
     /// Holds the names of the arguments against an input schema, before their values exist.

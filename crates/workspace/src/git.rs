@@ -42,6 +42,22 @@ fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
     }
 }
 
+/// Puts the files of a repository, at a branch, a tag or a commit, into an empty folder. Returns the
+/// commit. The folder is no repository afterwards, and so keeps no address with a password in it.
+pub fn export(url: &str, revision: Option<&str>, folder: &Path) -> io::Result<String> {
+    let target = folder.to_string_lossy();
+    run(".".as_ref(), &["clone", "--quiet", "--no-checkout", "--", url, &target], &[])?;
+    let name = revision.unwrap_or("HEAD");
+    let resolve = |name: &str| {
+        git(folder, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
+    };
+    let commit = resolve(name).or_else(|_| resolve(&format!("origin/{name}")));
+    let commit = commit
+        .map_err(|_| io::Error::other(format!("it has no branch, tag or commit `{name}`")))?;
+    git(folder, &["checkout", "--quiet", "--detach", &commit])?;
+    std::fs::remove_dir_all(folder.join(".git")).map(|()| commit)
+}
+
 impl Workspace {
     pub fn around(folder: &Path) -> Self {
         let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];

@@ -7,7 +7,7 @@ pub mod ledger;
 mod watches;
 mod worktree;
 
-pub use git::Workspace;
+pub use git::{Workspace, export};
 pub use leases::{Holder, Lease, Leases};
 pub use watches::{Changed, News, Watches};
 pub use worktree::Worktree;

@@ -18,8 +18,9 @@ use skep_swarm::{Period, Server, Template};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
+use super::listed::Listing;
 use super::session::{Listener, Peer, Session};
-use crate::process::Process;
+use crate::process::{Launch, Process};
 use crate::roster::Seat;
 
 /// Long enough for `npx` to fetch the server first.
@@ -33,14 +34,61 @@ fn newest() -> ClientLifecycleMode {
     }
 }
 
+/// How a server is reached, with everything filled in.
+enum Way {
+    Stdio(Launch),
+    Http { url: String, headers: Vec<(String, String)> },
+}
+
+impl Way {
+    fn to(server: &Server, seat: Seat<'_>) -> Result<Self, Failure> {
+        let (host, environment) = (&seat.roster.host, &seat.roster.host.environment);
+        let (file, name) = match server {
+            Server::Stdio { argv } => {
+                return Ok(Self::Stdio(host.launch(seat.agent, argv, seat.folder, None)?));
+            }
+            Server::Http { url, headers } => {
+                let header = |(name, template): (&String, _)| {
+                    Ok((name.clone(), environment.render(template, None)?))
+                };
+                let headers = headers.iter().map(header).collect::<Result<_, Failure>>()?;
+                return Ok(Self::Http { url: environment.render(url, None)?, headers });
+            }
+            Server::Listed { file, name } => (seat.folder.join(file), name),
+        };
+        match Listing::read(&file, name, environment)? {
+            Listing { command: Some(program), args, env, cwd, .. } => {
+                let argv = Vec::from_iter(
+                    [program].into_iter().chain(args).map(|it| Template::literal(it.into())),
+                );
+                let mut launch = host.launch(
+                    seat.agent,
+                    &argv,
+                    &seat.folder.join(cwd.unwrap_or_default()),
+                    None,
+                )?;
+                launch.env.extend(env);
+                Ok(Self::Stdio(launch))
+            }
+            Listing { url: Some(url), headers, .. } => {
+                Ok(Self::Http { url, headers: headers.into_iter().collect() })
+            }
+            _ => Err(Failure::lasting(format!(
+                "`{name}` in {} has neither `command` nor `url`",
+                file.display()
+            ))),
+        }
+    }
+}
+
 pub(super) async fn open(server: &Server, seat: Seat<'_>) -> Result<Session, Failure> {
     let connect = async {
-        match server {
-            Server::Http { url, headers } => http(seat, url, headers.iter()).await,
+        match Way::to(server, seat)? {
+            Way::Http { url, headers } => http(seat, url, headers).await,
             // Some older servers exit on the request that asks which revisions they know.
-            Server::Stdio { argv } => match stdio(seat, argv, newest()).await {
+            Way::Stdio(launch) => match stdio(seat, launch.clone(), newest()).await {
                 Err(failure) if failure.retryable => {
-                    stdio(seat, argv, ClientLifecycleMode::Initialize).await
+                    stdio(seat, launch, ClientLifecycleMode::Initialize).await
                 }
                 outcome => outcome,
             },
@@ -53,12 +101,10 @@ pub(super) async fn open(server: &Server, seat: Seat<'_>) -> Result<Session, Fai
 
 async fn stdio(
     seat: Seat<'_>,
-    argv: &[Template],
+    launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<Session, Failure> {
-    let host = &seat.roster.host;
-    let Process { stdin, stdout, handle } =
-        host.spawn(seat, host.launch(seat.agent, argv, seat.folder, None)?)?;
+    let Process { stdin, stdout, handle } = seat.roster.host.spawn(seat, launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
             ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))
@@ -85,19 +131,20 @@ async fn stdio(
 
 async fn http(
     seat: Seat<'_>,
-    url: &Template,
-    headers: impl Iterator<Item = (&String, &Template)>,
+    url: String,
+    headers: Vec<(String, String)>,
 ) -> Result<Session, Failure> {
-    let environment = &seat.roster.host.environment;
-    let url = environment.render(url, None)?;
-    let header = |(name, template): (&String, _)| {
+    let header = |(name, value): (String, String)| {
         let bad = || Failure::lasting(format!("`{name}` and its value do not make an HTTP header"));
-        let value =
-            HeaderValue::try_from(environment.render(template, None)?).map_err(|_| bad())?;
-        Ok((HeaderName::try_from(name).map_err(|_| bad())?, value))
+        Ok((
+            HeaderName::try_from(&name).map_err(|_| bad())?,
+            HeaderValue::try_from(value).map_err(|_| bad())?,
+        ))
     };
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-        .custom_headers(headers.map(header).collect::<Result<HashMap<_, _>, Failure>>()?)
+        .custom_headers(
+            headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
+        )
         .max_sse_event_size(MAX_LINE_BYTES)
         .max_json_response_size(MAX_LINE_BYTES);
     let client = http_client(&url).map_err(Failure::lasting)?;
@@ -105,7 +152,12 @@ async fn http(
     let peer = Peer::new(seat);
     match Listener::default().serve_with_lifecycle(transport, newest()).await {
         Ok(service) => Ok(Session::new(service, peer)),
-        Err(why) => Err(peer.fault(format!("at {url} {}", refusal(why)))),
+        // A key often stands in the query.
+        Err(why) => Err(peer.fault(format!(
+            "at {} {}",
+            url.split('?').next().unwrap_or_default(),
+            refusal(why)
+        ))),
     }
 }
 

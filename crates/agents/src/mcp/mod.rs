@@ -1,6 +1,8 @@
 //! `mcp`: any MCP server, on stdio or streamable HTTP. rmcp's types stay inside this module.
 
 mod connect;
+mod known;
+mod listed;
 mod session;
 
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use skep_protocol::{Failure, Target, value};
 use skep_swarm::{Server, unknown};
 use tokio::sync::Mutex;
 
+pub(crate) use self::listed::listed_secrets;
 use self::session::Session;
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
@@ -19,6 +22,9 @@ use crate::{Link, Offer, Output, Task};
 const TASK_META: &str = "skep/task";
 /// In a result's `_meta`: writes that commit with it.
 const WRITES_META: &str = "skep/writes";
+
+/// In a swarm of up to so many agents, a server that has listed its tools stays for its calls.
+const KEPT_RUNNING: usize = 12;
 
 pub(crate) struct Mcp {
     server: Server,
@@ -31,6 +37,13 @@ impl Mcp {
         Self { server, current: Mutex::default() }
     }
 
+    async fn close_if_idle(&self) {
+        let idle = self.current.lock().await.take_if(|session| Arc::strong_count(session) == 1);
+        if let Some(session) = idle.and_then(Arc::into_inner) {
+            session.close().await;
+        }
+    }
+
     async fn session(&self, seat: Seat<'_>) -> Result<Arc<Session>, Failure> {
         let mut current = self.current.lock().await;
         if let Some(session) = &*current
@@ -39,7 +52,9 @@ impl Mcp {
             return Ok(session.clone());
         }
         *current = None;
-        Ok(current.insert(connect::open(&self.server, seat).await?.into()).clone())
+        let session = connect::open(&self.server, seat).await?;
+        known::keep(&self.server, seat, &session.tools().await?).await?;
+        Ok(current.insert(session.into()).clone())
     }
 }
 
@@ -75,13 +90,20 @@ impl Performer for Mcp {
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        self.session(seat).await?.tools().await.map(Some)
+        let running = self.current.lock().await.is_some();
+        if !running && let Some(tools) = known::recall(&self.server, seat).await? {
+            return Ok(Some(tools));
+        }
+        let tools = self.session(seat).await?.tools().await?;
+        // Of so many servers, most will not be called, and together they could fill the memory.
+        if !running && seat.roster.bundle().swarms()[seat.swarm].agents.len() > KEPT_RUNNING {
+            self.close_if_idle().await;
+        }
+        Ok(Some(tools))
     }
 
     async fn dismiss(&self) {
-        if let Some(session) = self.current.lock().await.take().and_then(Arc::into_inner) {
-            session.close().await;
-        }
+        self.close_if_idle().await;
     }
 }
 
@@ -114,5 +136,5 @@ fn output(target: &Target, mut result: Value) -> Result<Output, Failure> {
     let writes: Option<_> = serde_json::from_value(result["_meta"][WRITES_META].take())
         .map_err(|why| Failure::lasting(format!("`{target}` returned bad {WRITES_META}: {why}")))?;
     let value = if structured.is_null() { content } else { structured };
-    Ok(Output { value: value.into(), writes: writes.unwrap_or_default() })
+    Ok(Output { writes: writes.unwrap_or_default(), ..Output::new(value) })
 }

@@ -1,8 +1,8 @@
-//! A conversation that survives a crash.
+//! A conversation that survives a crash, and stays within its model's budget.
 
 use std::sync::Arc;
 
-use skep_models::{Prompt, Reply, Turn};
+use skep_models::{Prompt, Reply, Tool, Turn};
 use skep_protocol::Failure;
 
 use crate::{Chat, Link, Query};
@@ -12,6 +12,8 @@ use crate::{Chat, Link, Query};
 pub struct Conversation<'a> {
     client: Arc<Chat>,
     prompt: Prompt,
+    /// How many turns set the task. They are never summed up.
+    opening: usize,
     journaled: &'a [Arc<Reply>],
     link: &'a Link,
 }
@@ -23,7 +25,7 @@ impl<'a> Conversation<'a> {
         journaled: &'a [Arc<Reply>],
         link: &'a Link,
     ) -> Self {
-        Self { client, prompt, journaled, link }
+        Self { client, opening: prompt.turns.len(), prompt, journaled, link }
     }
 
     /// Whether the next reply comes from the journal.
@@ -33,13 +35,9 @@ impl<'a> Conversation<'a> {
 
     /// The model's next reply, which becomes part of the conversation.
     pub async fn reply(&mut self) -> Result<Arc<Reply>, Failure> {
-        let reply = if let Some(reply) = self.journaled.split_off_first() {
-            reply.clone()
-        } else {
-            self.link.ask(Query::MayCallModel).await?;
-            let reply = Arc::new(self.client.reply(&self.prompt).await?);
-            self.link.ask(Query::Replied(reply.clone())).await?;
-            reply
+        let reply = match self.journaled.split_off_first() {
+            Some(reply) => reply.clone(),
+            None => self.charge(self.client.reply(&self.prompt)).await?,
         };
         self.add(Turn::Model(reply.clone()));
         Ok(reply)
@@ -47,5 +45,61 @@ impl<'a> Conversation<'a> {
 
     pub fn add(&mut self, turn: Turn) {
         self.prompt.turns.push(turn);
+    }
+
+    /// Most servers cannot both call tools and hold a reply to a schema.
+    pub(super) fn offer(&mut self, tools: Vec<Tool>) {
+        self.prompt.schema.take_if(|_| !tools.is_empty());
+        self.prompt.tools = tools;
+    }
+
+    /// If the prompt is over the budget, puts a summary after `preface` in the place of the oldest
+    /// turns, and returns those as text.
+    pub(super) async fn make_room(&mut self, preface: &str) -> Result<Option<String>, Failure> {
+        // The journal decides for a replay, whose tools may be described in other words by now.
+        let count = self.journaled.first().map_or_else(|| self.excess(), |next| next.sums_up);
+        let Some(count) = count else { return Ok(None) };
+        let oldest = self.opening..self.prompt.turns.len().min(self.opening + count);
+        let original =
+            Vec::from_iter(self.prompt.turns[oldest.clone()].iter().map(Turn::transcript))
+                .join("\n\n");
+        let summary = match self.journaled.split_off_first() {
+            Some(summary) => summary.clone(),
+            None => {
+                let summing = async {
+                    Ok(Reply { sums_up: Some(count), ..self.client.sum_up(&original).await? })
+                };
+                self.charge(summing).await?
+            }
+        };
+        self.prompt.turns.splice(oldest, [Turn::User(format!("{preface}\n\n{}", summary.text()))]);
+        Ok(Some(original))
+    }
+
+    /// How many turns must go so that half the budget is free. A call stays with its results.
+    fn excess(&self) -> Option<usize> {
+        let (turns, budget) = (&self.prompt.turns[self.opening..], self.client.budget);
+        let mut tokens = Some(self.prompt.tokens()).filter(|tokens| *tokens > budget)?;
+        let mut count = None;
+        for (at, turn) in turns.iter().enumerate() {
+            if at > 1 && matches!(turn, Turn::Model(_)) {
+                count = Some(at);
+                if tokens <= budget / 2 {
+                    break;
+                }
+            }
+            tokens -= turn.tokens();
+        }
+        count
+    }
+
+    async fn charge(
+        &self,
+        call: impl Future<Output = Result<Reply, Failure>>,
+    ) -> Result<Arc<Reply>, Failure> {
+        self.link.ask(Query::MayCallModel).await?;
+        let reply = Arc::new(call.await?);
+        self.link.ask(Query::Replied(reply.clone())).await?;
+        Ok(reply)
     }
 }

@@ -2,16 +2,19 @@
 
 mod chat;
 mod conversation;
+mod refs;
 mod toolbox;
 
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use serde_json::Value;
 use skep_models::{Part, Prompt, Reply, Turn};
-use skep_protocol::{Call, Failure};
+use skep_protocol::Failure;
 use skep_swarm::{Schema, Template};
 
 pub use self::chat::Chat;
+pub(crate) use self::chat::Means;
 pub use self::conversation::Conversation;
+use self::refs::{EARLIER, Refs};
 use self::toolbox::Toolbox;
 use crate::roster::{Performer, Seat};
 use crate::{Link, Output, Task};
@@ -29,25 +32,43 @@ pub(crate) struct ModelAgent {
 impl Performer for ModelAgent {
     async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
         let (name, schema) = (&seat.agent.name, seat.agent.output_schema.as_ref());
-        let toolbox = Toolbox::gather(seat, task.swarm).await?;
-        let prompt = Prompt {
-            system: preamble(seat, self.instructions.as_ref(), &task.call)?,
-            turns: vec![Turn::User(question(&task.call))],
-            // Most servers cannot both call tools and hold a reply to a schema, and providers hold
-            // it only to an object. The reply is checked here in any case.
-            schema: (schema.map(Schema::json).cloned())
-                .filter(|schema| toolbox.is_empty() && schema["type"] == "object"),
-            tools: toolbox.tools(),
-        };
         let client = seat.roster.model(task.swarm, &self.model)?;
+        // A harness has no tool with which to follow a reference, and manages its own context.
+        let mut refs =
+            Refs::new(if client.calls_tools() { client.budget / 4 } else { usize::MAX / 4 });
+        let asked =
+            refs.question(&task.call, &seat.roster.bundle().swarms()[task.swarm].folder).await?;
+        let is_private = task.clearance.private.is_some() || seat.agent.private;
+        let mut toolbox = Toolbox::gather(seat, &asked, is_private).await?;
+        let shown = refs.shown();
+        if shown.is_some() && !client.calls_tools() {
+            return Err(Failure::lasting(
+                "a harness that serves as a model is shown no image or PDF",
+            ));
+        }
+        let prompt = Prompt {
+            system: preamble(seat, self.instructions.as_ref(), task)?,
+            turns: [Turn::User(asked)].into_iter().chain(shown).collect(),
+            // Providers hold a reply only to an object. It is checked here in any case.
+            schema: schema.map(Schema::json).filter(|schema| schema["type"] == "object").cloned(),
+            tools: Vec::new(),
+        };
         let mut conversation = Conversation::new(client, prompt, &task.replies, link);
+        let preface = format!("A summary of your work so far. The ref `{EARLIER}` has it in full.");
         let mut slips = 0;
         for turn in 0..self.max_turns {
+            if let Some(original) = conversation.make_room(&preface).await? {
+                refs.extend(EARLIER, &original);
+            }
+            conversation.offer([toolbox.tools(), refs.tools()].concat());
             let fresh = !conversation.is_replaying();
             let reply = conversation.reply().await?;
             let slip = if reply.calls().next().is_some() {
-                let (results, slip) = toolbox.call(turn, &reply, link).await?;
-                conversation.add(Turn::Results(results));
+                let (results, slip) = toolbox.call(turn, &reply, &mut refs, link).await?;
+                [Turn::Results(results)]
+                    .into_iter()
+                    .chain(refs.shown())
+                    .for_each(|it| conversation.add(it));
                 slip
             } else {
                 let why = match answer(&reply, schema) {
@@ -72,28 +93,21 @@ impl Performer for ModelAgent {
     }
 }
 
-/// An agent's instructions, and the form that its answer must have.
+/// An agent's instructions, the form that its answer must have, and its run's thread.
 pub(crate) fn preamble(
     seat: Seat<'_>,
     instructions: Option<&Template>,
-    call: &Call,
+    task: &Task,
 ) -> Result<Option<String>, Failure> {
     let instructions =
-        instructions.map(|text| seat.roster.host.environment.render(text, Some(call)));
+        instructions.map(|text| seat.roster.host.environment.render(text, Some(&task.call)));
     let format = seat.agent.output_schema.as_ref().map(|schema| {
         format!("Your final reply is only a JSON value that fits this schema: {}", schema.json())
     });
-    let parts: Vec<_> = instructions.transpose()?.into_iter().chain(format).collect();
+    let thread =
+        task.capsule.thread.as_ref().map(|said| format!("The conversation so far:\n\n{said}"));
+    let parts: Vec<_> = instructions.transpose()?.into_iter().chain(format).chain(thread).collect();
     Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
-}
-
-/// The task in words, and then its arguments.
-pub(crate) fn question(call: &Call) -> String {
-    match &call.task {
-        Some(task) if *call.args == json!({}) => task.clone(),
-        Some(task) => format!("{task}\n\n{}", call.args),
-        None => call.args.to_string(),
-    }
 }
 
 fn answer(reply: &Reply, schema: Option<&Schema>) -> Result<Value, String> {

@@ -1,85 +1,168 @@
 //! The agents in a model's `tools`, as functions that it can call.
 
-use futures::future::try_join_all;
-use indexmap::IndexMap;
-use serde_json::json;
+use futures::future::join_all;
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
 use skep_models::{Reply, Tool, ToolCall};
-use skep_protocol::{Call, Code, Failure, Response, value};
+use skep_protocol::{Call, Data, Failure, Response, Target, value};
 use skep_swarm::{Schema, unknown};
 
+use super::refs::Refs;
 use crate::roster::Seat;
-use crate::{Link, Offer, Query};
+use crate::{Catalogue, Link, Query};
 
 /// The strictest provider's limit on a function's name.
 const MAX_NAME: usize = 64;
+const FIND: &str = "find_tools";
+/// How many tools one search adds, and how many a prompt has before the oldest give way.
+const FOUND: usize = 5;
+const MAX_SHOWN: usize = 40;
 
-/// By the name under which each is offered.
-pub(super) struct Toolbox(IndexMap<String, Offer>);
+pub(super) struct Toolbox<'a> {
+    catalogue: Catalogue<'a>,
+    /// By the name under which each is offered. All can be called, shown or not.
+    names: IndexMap<String, Target>,
+    shown: IndexSet<Target>,
+    /// Whether what the model searches for may be private.
+    is_private: bool,
+}
 
-impl Toolbox {
-    pub(super) async fn gather(seat: Seat<'_>, swarm: usize) -> Result<Self, Failure> {
-        let offers = seat.agent.tools.iter().map(|target| seat.roster.offers(swarm, target));
-        let mut tools = IndexMap::<String, Offer>::new();
-        for offer in try_join_all(offers).await?.into_iter().flatten() {
+/// What one of a reply's calls comes to.
+enum Errand {
+    Call(Call),
+    Told(String),
+    /// It cannot be made as written.
+    Slip(String),
+}
+
+impl<'a> Toolbox<'a> {
+    /// Of many tools, it shows those that fit the `need`.
+    pub(super) async fn gather(
+        seat: Seat<'a>,
+        need: &str,
+        is_private: bool,
+    ) -> Result<Self, Failure> {
+        let catalogue = Catalogue::of_agent(seat).await?;
+        let mut names = IndexMap::<String, Target>::new();
+        for offer in catalogue.offers() {
             let target = offer.target.to_string();
             let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
             let mut name = target.replace('.', "__").replace(|c| !plain(c), "_");
-            if name.len() > MAX_NAME
-                || tools.get(&name).is_some_and(|other| other.target != offer.target)
-            {
+            if name.len() > MAX_NAME || names.contains_key(&name) {
                 name.truncate(MAX_NAME - 9);
                 name = format!("{name}_{}", &value::hash(&target)[..8]);
             }
-            tools.insert(name, offer);
+            names.insert(name, offer.target.clone());
         }
-        Ok(Self(tools))
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        let shown = catalogue
+            .best(need, is_private)
+            .await?
+            .into_iter()
+            .map(|it| it.target.clone())
+            .collect();
+        Ok(Self { catalogue, names, shown, is_private })
     }
 
     pub(super) fn tools(&self) -> Vec<Tool> {
         let anything =
             || json!({ "type": "object", "properties": {}, "additionalProperties": true });
-        let tool = |(name, offer): (&String, &Offer)| Tool {
-            name: name.clone(),
-            description: offer.description.clone(),
-            schema: offer.input_schema.clone().unwrap_or_else(anything),
+        let tool = |(name, target): (&String, &Target)| {
+            let offer = self.catalogue.get(target).filter(|_| self.shown.contains(target))?;
+            let schema = offer.input_schema.clone().unwrap_or_else(anything);
+            Some(Tool { name: name.clone(), description: offer.description.clone(), schema })
         };
-        self.0.iter().map(tool).collect()
+        let find = self.catalogue.is_large().then(|| Tool {
+            name: FIND.into(),
+            description: Some("There are more tools than these. Say what you need, to be given those that fit.".into()),
+            schema: json!({ "type": "object", "properties": { "query": { "type": "string" } }, "required": ["query"] }),
+        });
+        self.names.iter().filter_map(tool).chain(find).collect()
     }
 
     /// Makes a reply's calls side by side. Returns what to tell the model of each and, if not one
     /// could be made as written, why.
     pub(super) async fn call(
-        &self,
+        &mut self,
         turn: u32,
         reply: &Reply,
+        refs: &mut Refs,
         link: &Link,
     ) -> Result<(Vec<(ToolCall, String)>, Option<String>), Failure> {
-        let checked: Vec<_> = reply.calls().map(|wanted| (wanted, self.check(wanted))).collect();
-        let all_bad = checked.iter().all(|(_, call)| call.is_err());
-        let slip = checked.first().and_then(|(_, call)| call.clone().err()).filter(|_| all_bad);
-        let results = checked.into_iter().enumerate().map(async |(at, (wanted, call))| {
-            let outcome = match call {
-                Ok(call) => link.ask(Query::Tool { place: format!("{turn}.{at}"), call }).await,
-                Err(why) => Err(Code::Invalid.because(why)),
-            };
-            let text = match outcome {
-                Ok(Response::Value(result)) => value::as_text(&result),
-                Err(refusal) if refusal.code == Code::Forbidden => return Err(refusal.into()),
-                Err(refusal) => format!("Error: {refusal}"),
-                Ok(_) => return Err(Failure::lasting("a tool call was answered with no result")),
-            };
-            Ok((wanted.clone(), text))
+        let (room, mut errands) = (refs.room / reply.calls().count(), Vec::new());
+        for wanted in reply.calls() {
+            errands.push(self.errand(wanted, refs, room).await?);
+        }
+        let slip = match errands.first() {
+            Some(Errand::Slip(why)) if errands.iter().all(|it| matches!(it, Errand::Slip(_))) => {
+                Some(why.clone())
+            }
+            _ => None,
+        };
+        // Whatever a tool gave may be private; only the scheduler knows.
+        self.is_private |= errands.iter().any(|errand| matches!(errand, Errand::Call(_)));
+        let outcomes = errands.into_iter().enumerate().map(async |(at, errand)| match errand {
+            Errand::Call(call) => {
+                match link.ask(Query::Tool { place: format!("{turn}.{at}"), call }).await {
+                    Ok(Response::Value(result)) => Ok(result),
+                    Ok(_) => Err("Error: there was no result".into()),
+                    Err(refusal) => Err(format!("Error: {refusal}")),
+                }
+            }
+            Errand::Told(words) => Err(words),
+            Errand::Slip(why) => Err(format!("Error: {why}")),
         });
-        Ok((try_join_all(results.collect::<Vec<_>>()).await?, slip))
+        let outcomes: Vec<Result<Data, String>> = join_all(Vec::from_iter(outcomes)).await;
+        let told = reply.calls().zip(outcomes).enumerate().map(|(at, (wanted, outcome))| {
+            let name = format!("result.{turn}.{at}");
+            let text = outcome.map_or_else(
+                |words| words,
+                |result| refs.value(&name, Value::clone(&result), room),
+            );
+            (wanted.clone(), text)
+        });
+        Ok((told.collect(), slip))
     }
 
-    fn check(&self, wanted: &ToolCall) -> Result<Call, String> {
+    async fn errand(
+        &mut self,
+        wanted: &ToolCall,
+        refs: &Refs,
+        room: usize,
+    ) -> Result<Errand, Failure> {
         let ToolCall { name, args, .. } = wanted;
-        let offer = self.0.get(name).ok_or_else(|| unknown("tool", name, self.0.keys()))?;
+        let outcome = match self.names.get(name) {
+            Some(target) => self.check(name, target, args).map(Errand::Call),
+            None if name == FIND => match args["query"].as_str().filter(|it| !it.trim().is_empty())
+            {
+                Some(query) => Ok(Errand::Told(self.find(query).await?)),
+                None => Err(format!("`{FIND}` needs a `query`")),
+            },
+            None => match refs.call(name, args, room) {
+                Some(answer) => answer.map(Errand::Told),
+                None => Err(unknown("tool", name, self.names.keys())),
+            },
+        };
+        Ok(outcome.unwrap_or_else(Errand::Slip))
+    }
+
+    async fn find(&mut self, query: &str) -> Result<String, Failure> {
+        let found = self.catalogue.search(query, self.is_private, FOUND).await?;
+        let found = IndexSet::<_>::from_iter(found.into_iter().map(|it| it.target.clone()));
+        self.shown.retain(|target| !found.contains(target));
+        self.shown.extend(found.iter().cloned());
+        self.shown.drain(..self.shown.len().saturating_sub(MAX_SHOWN));
+        let names = self
+            .names
+            .iter()
+            .filter(|(_, target)| found.contains(*target))
+            .map(|(name, _)| name.as_str());
+        Ok(match Vec::from_iter(names).join(", ") {
+            none if none.is_empty() => "No tool fits that. Try other words.".into(),
+            names => format!("You now have these tools: {names}"),
+        })
+    }
+
+    fn check(&self, name: &str, target: &Target, args: &Value) -> Result<Call, String> {
         if !args.is_object() {
             return Err(format!(
                 "the arguments for `{name}` must be an object, not {}",
@@ -87,9 +170,10 @@ impl Toolbox {
             ));
         }
         // A server's schema that does not compile is for the server to enforce.
-        if let Some(Ok(schema)) = offer.input_schema.clone().map(Schema::new) {
+        let schema = self.catalogue.get(target).and_then(|offer| offer.input_schema.clone());
+        if let Some(Ok(schema)) = schema.map(Schema::new) {
             schema.check(args).map_err(|why| format!("bad arguments for `{name}`: {why}"))?;
         }
-        Ok(Call { agent: offer.target.clone(), args: args.clone().into(), task: None })
+        Ok(Call::new(target.clone(), args.clone().into()))
     }
 }

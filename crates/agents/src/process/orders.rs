@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 const STREAMS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Launch {
     /// Never empty.
     pub(crate) argv: Vec<String>,

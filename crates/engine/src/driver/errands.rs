@@ -1,12 +1,12 @@
 //! What a run asks of the shared space and the cache.
 
-use skep_protocol::{Refusal, Response, Update};
+use skep_protocol::{Refusal, Response, Taint, Update};
 use skep_store::{Lease, Result, Store, Write};
 
 use crate::scheduler::{Errand, Listing, Receipt, SharedRequest};
 
-fn fenced(lease: &Lease, updates: Vec<Update>, writer: String) -> Write {
-    Write { updates, writer, lease: Some(lease.clone()) }
+fn fenced(lease: &Lease, updates: Vec<Update>, writer: String, private: Option<Taint>) -> Write {
+    Write { updates, writer, private, lease: Some(lease.clone()) }
 }
 
 pub(super) async fn run(
@@ -20,9 +20,9 @@ pub(super) async fn run(
             futures::future::try_join_all(keys.iter().map(|key| store.get(space, key))).await?,
         ),
         Errand::Recall(name) => Receipt::Recall(store.recall(space, &name).await?),
-        Errand::Write { updates, writer } => {
-            Receipt::Write(store.write(space, fenced(lease, updates, writer)).await?.map(drop))
-        }
+        Errand::Write { updates, writer, private } => Receipt::Write(
+            store.write(space, fenced(lease, updates, writer, private)).await?.map(drop),
+        ),
     })
 }
 
@@ -34,9 +34,9 @@ pub(super) async fn forward(
 ) -> Result<Result<Response, Refusal>> {
     match request {
         SharedRequest::Get(key) => Ok(Ok(Response::Entry(store.get(space, &key).await?))),
-        SharedRequest::Write { update, writer } => {
+        SharedRequest::Write { update, writer, private } => {
             let key = update.key.clone();
-            let written = store.write(space, fenced(lease, vec![update], writer)).await?;
+            let written = store.write(space, fenced(lease, vec![update], writer, private)).await?;
             Ok(written.map(|version| Response::Written { key, version }))
         }
         SharedRequest::List { prefix, reads } => {

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(100);
 const MAILBOX: usize = 1024;
 
 /// Follows a run as it goes.
-pub trait Observer {
+pub trait Observer: Send {
     /// Called after each commit with its lines, and about ten times a second with none.
     fn observe(&mut self, run: &Run, lines: &[Line]);
 
@@ -39,6 +39,7 @@ pub struct Session {
     store: Arc<dyn Store>,
     lease: Lease,
     roster: Arc<Roster>,
+    owns_roster: bool,
     /// The wall clock is read once, so that setting it moves no timeout.
     epoch: (Timestamp, Instant),
     attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
@@ -53,6 +54,7 @@ impl Session {
     pub(crate) fn new(run: Run, store: Arc<dyn Store>, lease: Lease, host: Arc<Host>) -> Self {
         Self {
             roster: Roster::new(host, run.bundle().clone()).into(),
+            owns_roster: true,
             run,
             store,
             lease,
@@ -63,6 +65,11 @@ impl Session {
             mailbox: mpsc::channel(MAILBOX),
             heard: 0,
         }
+    }
+
+    /// Has the run use agents that outlive it. Their roster must have every agent of its bundle.
+    pub fn sharing(self, roster: Arc<Roster>) -> Self {
+        Self { roster, owns_roster: false, ..self }
     }
 
     pub fn run(&self) -> &Run {
@@ -83,7 +90,9 @@ impl Session {
             let _ = attempt.await;
         }
         self.mailbox.1.close();
-        self.roster.dismiss().await;
+        if self.owns_roster {
+            self.roster.dismiss().await;
+        }
         let released = self.store.release(&self.lease).await;
         driven.and(released.map_err(Error::from)).map(|()| self.run)
     }
@@ -165,6 +174,10 @@ impl Session {
     async fn flush(&mut self, observer: &mut dyn Observer) -> Result<(), Error> {
         let Output { lines, effects } = self.run.take_output();
         if !lines.is_empty() {
+            // Before the last commit: after it, nothing would make up for a crash.
+            if self.run.status().is_final() {
+                crate::recall::learn(&self.roster, &self.run).await.map_err(Error::Memory)?;
+            }
             let records = lines.iter().map(Line::to_json).collect();
             self.store.commit(&self.lease, Commit { records, status: self.run.status() }).await?;
             observer.observe(&self.run, &lines);
@@ -174,17 +187,17 @@ impl Session {
                 Effect::Start(attempt, assignment) => self.start(attempt, assignment),
                 Effect::Stop(attempt) => drop(self.attempts.remove(&attempt)),
                 Effect::Answer(ticket, answer) => self.answer(ticket, answer),
-                Effect::Forward { ticket, space, request } => {
+                Effect::Forward { from, ticket, space, request } => {
                     let answer =
                         errands::forward(&*self.store, &self.lease, &space, request).await?;
-                    self.answer(ticket, answer);
+                    self.run.handle(Event::Forwarded { from, ticket, answer }, self.now());
                 }
                 Effect::Errand { id, space, errand } => {
                     let receipt = errands::run(&*self.store, &self.lease, &space, errand).await?;
                     self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
                 }
-                Effect::Keep { space, name, value } => {
-                    self.store.keep(&space, &name, value).await?;
+                Effect::Keep { space, name, value, private } => {
+                    self.store.keep(&space, &name, value, private).await?;
                 }
             }
         }

@@ -3,64 +3,33 @@
 mod prompt;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::join_all;
-use serde_json::Value;
-use skep_agents::{Conversation, Link, Offer, Output, Query, Roster, Signal};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use skep_agents::{Catalogue, Conversation, Link, Offer, Output, Query, Roster, Signal};
 use skep_models::{Reply, Turn};
-use skep_protocol::{Data, Failure, Response, Target, text, value};
-use skep_swarm::{CallTemplate, Period, Swarm, parse_document, unknown};
+use skep_protocol::{Data, Failure, Response, text, value};
+use skep_swarm::{CallTemplate, Swarm, parse_document, unknown};
 use tokio::sync::mpsc;
 
+use self::prompt::Shelf;
 use crate::scheduler::{Brief, Purpose};
+use crate::{Order, recall};
 
 /// A third faulty plan fails the run.
 const TRIES: u32 = 3;
-/// How long a server may take to list its tools. `npx` may have to fetch it first.
-const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often one task may search the catalogue, with how many queries, and for how many tools each.
+const SEARCHES: u32 = 4;
+const QUERIES: usize = 5;
+const FOUND: usize = 4;
 
-/// What a plan can call.
-#[derive(Default)]
-struct Catalogue {
-    offers: Vec<Offer>,
-    /// Why each server that is missing from them could not be asked.
-    absent: Vec<String>,
-}
-
-impl Catalogue {
-    async fn gather(roster: &Roster) -> Self {
-        let bundle = roster.bundle();
-        let listings = bundle.main().agents.keys().map(async |name| {
-            let target = Target::from(name.clone());
-            let listing =
-                tokio::time::timeout(LISTING_TIMEOUT, roster.offers(bundle.main_index(), &target));
-            let late = || {
-                Failure::passing(format!("`{name}` listed no tools in {}", Period(LISTING_TIMEOUT)))
-            };
-            listing.await.unwrap_or_else(|_| Err(late()))
-        });
-        let mut catalogue = Self::default();
-        for listing in join_all(listings.collect::<Vec<_>>()).await {
-            match listing {
-                Ok(offers) => catalogue.offers.extend(offers),
-                Err(failure) => catalogue.absent.push(roster.mask().text(&failure.message)),
-            }
-        }
-        catalogue
-    }
-
-    /// What the file's own checks cannot know: the servers' tools, and their arguments.
-    fn check(&self, call: &CallTemplate) -> Result<(), String> {
-        let Some(offer) = self.offers.iter().find(|offer| offer.target == call.agent) else {
-            return Err(unknown(
-                "agent",
-                &call.agent.to_string(),
-                self.offers.iter().map(|o| o.target.to_string()),
-            ));
-        };
-        offer.input_schema.iter().try_for_each(|schema| call.check_names(schema))
-    }
+/// What the file's own checks cannot know: the servers' tools, and their arguments.
+fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
+    let known = || catalogue.offers().map(|offer| offer.target.to_string());
+    let offer = catalogue
+        .get(&call.agent)
+        .ok_or_else(|| unknown("agent", &call.agent.to_string(), known()))?;
+    offer.input_schema.iter().try_for_each(|schema| call.check_names(schema))
 }
 
 /// What is wrong with a reply.
@@ -69,6 +38,8 @@ enum Flaw {
     Fault(String),
     /// The model says that no plan can reach the goal.
     Impossible(String),
+    /// The model wants to see more agents first.
+    Search(Vec<String>),
 }
 
 /// Carries out one of the planner's tasks. The result is a plan, or a summary as a string.
@@ -76,13 +47,29 @@ pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result
     let client = roster.model(roster.bundle().main_index(), Swarm::DEFAULT_MODEL)?;
     let catalogue = match brief.purpose {
         Purpose::Summary { may_replan: false, .. } => None,
-        _ => Some(Catalogue::gather(roster).await),
+        _ => Some(Catalogue::of_swarm(roster).await),
     };
-    let prompt = prompt::prompt(brief, catalogue.as_ref());
+    let goal = brief.goal.as_deref().unwrap_or_default();
+    let shelf = match &catalogue {
+        Some(catalogue) => Some(Shelf { catalogue, shown: catalogue.best(goal, false).await? }),
+        None => None,
+    };
+    let recalled = match brief.purpose {
+        Purpose::Plan { .. } => recall::for_goal(roster, goal, brief.run.as_ref()).await?,
+        Purpose::Summary { .. } => Vec::new(),
+    };
+    if !recalled.is_empty() {
+        let ids = Vec::from_iter(recalled.iter().map(|hit| &hit.id));
+        link.send(Signal::Progress(
+            json!({ "message": "recalled from memory", "recalled": ids }).into(),
+        ))
+        .await;
+    }
+    let prompt = prompt::prompt(brief, shelf.as_ref(), &recalled);
     let mut conversation = Conversation::new(client, prompt, &brief.replies, link);
-    let mut fault = String::new();
-    for _ in 0..TRIES {
-        fault = match read(&*conversation.reply().await?, roster, brief, catalogue.as_ref()) {
+    let (mut faults, mut searches) = (0, 0);
+    loop {
+        let fault = match read(&*conversation.reply().await?, roster, brief, catalogue.as_ref()) {
             Ok(value) => return Ok(Output::new(value)),
             Err(Flaw::Impossible(why)) => {
                 let absent = catalogue.iter().flat_map(|catalogue| &catalogue.absent);
@@ -91,25 +78,66 @@ pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result
                     "the swarm's agents cannot reach the goal: {why}"
                 )));
             }
+            Err(Flaw::Search(queries)) => {
+                match catalogue.as_ref().filter(|_| searches < SEARCHES) {
+                    Some(catalogue) => {
+                        searches += 1;
+                        // Once it has seen results, its words may be private.
+                        let found = search(catalogue, &queries, !brief.steps.is_empty()).await?;
+                        conversation.add(Turn::User(prompt::found(&found)));
+                        continue;
+                    }
+                    None => "no search is left; plan with the agents that you have seen".into(),
+                }
+            }
             Err(Flaw::Fault(fault)) => fault,
         };
+        faults += 1;
+        if faults == TRIES {
+            return Err(Failure::lasting(format!(
+                "{TRIES} replies in a row were at fault; the last: {fault}"
+            )));
+        }
         conversation
             .add(Turn::User(format!("That reply cannot be used:\n{fault}\nReply again, in full.")));
     }
-    Err(Failure::lasting(format!("{TRIES} replies in a row were at fault; the last: {fault}")))
+}
+
+async fn search<'a>(
+    catalogue: &'a Catalogue<'_>,
+    queries: &[String],
+    is_private: bool,
+) -> Result<Vec<&'a Offer>, Failure> {
+    let mut found = IndexMap::new();
+    for query in queries.iter().filter(|it| !it.trim().is_empty()).take(QUERIES) {
+        found.extend(
+            catalogue
+                .search(query, is_private, FOUND)
+                .await?
+                .into_iter()
+                .map(|it| (&it.target, it)),
+        );
+    }
+    Ok(found.into_values().collect())
 }
 
 fn read(
     reply: &Reply,
     roster: &Roster,
     brief: &Brief,
-    catalogue: Option<&Catalogue>,
+    catalogue: Option<&Catalogue<'_>>,
 ) -> Result<Value, Flaw> {
     if let Some(flaw) = &reply.flaw {
         return Err(Flaw::Fault(flaw.clone()));
     }
     let json = reply.json_text();
     let parsed = serde_json::from_str::<Value>(&json);
+    if let Some(fields) = parsed.as_ref().ok().and_then(Value::as_object).filter(|it| it.len() == 1)
+        && let Some(wanted) = fields.get("search").filter(|_| catalogue.is_some())
+    {
+        let queries = wanted.as_array().map_or(std::slice::from_ref(wanted), |list| list);
+        return Err(Flaw::Search(queries.iter().map(value::as_text).collect()));
+    }
     if let Purpose::Summary { .. } = brief.purpose {
         let has_steps =
             |plan: &Value| plan["steps"].as_object().is_some_and(|steps| !steps.is_empty());
@@ -135,19 +163,26 @@ fn read(
         .plan(&document, &finished)
         .map_err(|problems| Flaw::Fault(problems.to_string()))?;
     let calls = plan.steps.iter().flat_map(|step| step.calls().map(move |call| (&step.name, call)));
-    let faults = calls
-        .filter_map(|(name, call)| Some(format!("steps.{name}: {}", catalogue.check(call).err()?)));
+    let faults = calls.filter_map(|(name, call)| {
+        Some(format!("steps.{name}: {}", check(catalogue, call).err()?))
+    });
     match faults.take(20).collect::<Vec<_>>() {
         faults if faults.is_empty() => Ok(document),
         faults => Err(Flaw::Fault(faults.join("\n"))),
     }
 }
 
-/// Plans a goal without a run, so nothing is stored and no step starts.
-pub async fn draft(roster: &Roster, goal: &str, inputs: Data) -> Result<Data, Failure> {
-    let purpose = Purpose::Plan { fault: None };
-    let brief =
-        Brief { goal: Some(goal.into()), inputs, purpose, steps: Vec::new(), replies: Vec::new() };
+/// Plans an order's goal without a run, so no step starts.
+pub async fn draft(roster: &Roster, order: &Order) -> Result<Data, Failure> {
+    let brief = Brief {
+        run: None,
+        goal: order.goal.clone(),
+        thread: order.thread.as_ref().and_then(|thread| thread.said.clone()),
+        inputs: order.inputs.clone(),
+        purpose: Purpose::Plan { fault: None },
+        steps: Vec::new(),
+        replies: Vec::new(),
+    };
     let (sender, mut letters) = mpsc::channel(1);
     let thinking = async {
         let link = Link::new(0, sender);

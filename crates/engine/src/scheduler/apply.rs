@@ -21,15 +21,21 @@ impl Run {
                 _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs);
             }
             Record::Resumed => self.resumed(),
-            Record::Interrupted | Record::Parked => {}
+            Record::Interrupted | Record::Parked | Record::Refused { .. } => {}
+            Record::Tainted { holder, taint } => self.tainted(*holder, taint),
             Record::Planned { plan } => self.adopt(plan)?,
             Record::Kept { step, ending, value, error } => {
                 self.close(*step, ending);
                 (self[*step].value, self[*step].error) = (value.clone(), error.clone());
                 self[ScopeId::MAIN].partial |= error.is_some();
             }
-            Record::Seeded { step, key, change, writer } => {
-                let by = Author { writer: writer.clone(), step: Some(*step), hops: 0 };
+            Record::Seeded { step, key, change, writer, private } => {
+                let by = Author {
+                    writer: writer.clone(),
+                    step: Some(*step),
+                    hops: 0,
+                    private: private.clone(),
+                };
                 self.write(ScopeId::MAIN, key, change, by);
             }
             Record::Opened { step, items } => {
@@ -103,6 +109,7 @@ impl Run {
     fn entered(&mut self, task: TaskId, inputs: &Data) {
         if let Some(&AgentKind::Swarm(swarm)) = self.agent(task).map(|agent| &agent.kind) {
             let child = self.add_scope(swarm, Some(task), inputs);
+            self[child].given = self.given(task).cloned();
             self[task].children.push(child);
             self.started(task, State::Nested(child));
         }
@@ -131,6 +138,8 @@ impl Run {
             attempts: 0,
             value: Data::default(),
             error: None,
+            given: None,
+            private: None,
         });
         self[scope].steps.insert(def.name.clone(), id);
         self[scope].unclosed += 1;

@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 use skep_agents::Output;
-use skep_protocol::{Data, Failure, Space, text, value};
+use skep_protocol::{Data, Failure, Space, Taint, text, value};
 
 use super::lifecycle::MAX_ERROR_BYTES;
 use super::{AttemptId, Run};
-use crate::journal::{Origin, Record, TaskId, Via};
+use crate::journal::{Holder, Origin, Record, TaskId, Via};
 
 const MAX_PROGRESS_BYTES: usize = 4096;
 /// After this many reports, a task's progress is journaled once a second.
@@ -43,7 +43,8 @@ impl Run {
     }
 
     /// Takes an agent's result, if it is within the limits and the agent's own schema.
-    pub(super) fn accept(&mut self, task: TaskId, Output { value, mut writes }: Output) {
+    pub(super) fn accept(&mut self, task: TaskId, Output { value, mut writes, private }: Output) {
+        self.taint(Holder::Task(task), private);
         let done = &self[task].ledger.operations;
         writes.retain(|write| {
             write.key.space == Space::Shared
@@ -77,7 +78,8 @@ impl Run {
     }
 
     /// Gives the task a result that no agent made.
-    pub(super) fn succeed(&mut self, task: TaskId, value: Data, via: Via) {
+    pub(super) fn succeed(&mut self, task: TaskId, value: Data, via: Via, private: Option<Taint>) {
+        self.taint(Holder::Task(task), private);
         self.emit(Record::Succeeded { task, value, via, writes: Vec::new() });
     }
 

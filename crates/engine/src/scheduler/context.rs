@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 
 use jiff::Timestamp;
-use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Update};
+use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Taint, Update};
 use skep_swarm::Mode;
 
 use super::{Run, Subject};
@@ -40,6 +40,14 @@ pub(crate) struct Author {
     pub(crate) writer: String,
     pub(super) step: Option<StepId>,
     pub(super) hops: u32,
+    pub(super) private: Option<Taint>,
+}
+
+impl Author {
+    fn apply(&self, change: &Change, cell: &mut Cell) {
+        cell.apply(change);
+        cell.private = self.private.clone().or(cell.private.take());
+    }
 }
 
 fn place(key: &Key) -> Place {
@@ -108,7 +116,7 @@ impl Run {
         let at = self.clock.now;
         let context = &mut self[scope].context;
         let slot = context.slots.entry(key.clone()).or_default();
-        slot.cell.apply(change);
+        by.apply(change, &mut slot.cell);
         slot.versions.push(context.history.len());
         let version = slot.cell.version;
         context.history.push(Write { key: key.clone(), version, change: change.clone(), at, by });
@@ -144,13 +152,13 @@ impl Run {
     /// Moves a reactor on to a write. Returns the key as the write left it, and the writer's hops.
     pub(super) fn enter_lane(&mut self, reactor: StepId, position: usize) -> (Entry, u32) {
         let write = &self[self[reactor].scope].context.history[position];
-        let (key, change, hops) = (write.key.clone(), write.change.clone(), write.by.hops);
+        let (key, change, by) = (write.key.clone(), write.change.clone(), write.by.clone());
         let reactor = &mut self[reactor].reactor;
         reactor.due.remove(&position);
         let lane = reactor.lanes.entry(key.clone()).or_default();
         lane.busy = true;
-        lane.cell.apply(&change);
-        (lane.cell.entry(place(&key)), hops)
+        by.apply(&change, &mut lane.cell);
+        (lane.cell.entry(place(&key)), by.hops)
     }
 
     pub(super) fn leave_lane(&mut self, reactor: StepId, key: &Key) {

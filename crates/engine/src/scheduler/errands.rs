@@ -73,7 +73,11 @@ impl Run {
         task: TaskId,
         updates: Vec<Update>,
     ) -> Option<Result<(), Refusal>> {
-        let errand = Errand::Write { updates, writer: self.shared_writer(task) };
+        let errand = Errand::Write {
+            updates,
+            writer: self.shared_writer(task),
+            private: self[task].private.clone(),
+        };
         match self.errand(Subject::Task(task), self[task].scope, errand)? {
             Receipt::Write(outcome) => Some(outcome),
             _ => unreachable!("a receipt is of its errand's kind"),

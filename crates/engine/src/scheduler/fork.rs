@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use skep_swarm::{Graph, Problems, unknown};
 
 use super::Run;
-use crate::journal::{Origin, Record, ScopeId, StepId};
+use crate::journal::{Holder, Origin, Record, ScopeId, StepId};
 
 const MAIN: ScopeId = ScopeId::MAIN;
 
@@ -28,6 +28,10 @@ impl Run {
             self.emit(Record::Planned { plan });
         }
         let steps: Vec<StepId> = self[MAIN].steps.values().copied().collect();
+        for &step in steps.iter().filter(|_| old.opening.goal.is_some()) {
+            let twin = old[MAIN].steps.get(&self[step].def.name);
+            self.taint(Holder::Step(step), twin.and_then(|twin| old[*twin].given.clone()));
+        }
         let start = self[MAIN].steps.get_index_of(from);
         let start = start
             .ok_or_else(|| ForkError::NoSuchStep(unknown("step", from, self[MAIN].steps.keys())))?;
@@ -55,6 +59,7 @@ impl Run {
                 continue;
             };
             let (value, error) = (old[twin].value.clone(), old[twin].error.clone());
+            self.taint(Holder::Step(steps[at]), old[twin].private.clone());
             self.emit(Record::Kept { step: steps[at], ending, value, error });
             heirs.insert(twin, steps[at]);
         }
@@ -62,7 +67,13 @@ impl Run {
             if let Some(&step) = write.by.step.and_then(|step| heirs.get(&step)) {
                 let (key, change, writer) =
                     (write.key.clone(), write.change.clone(), write.by.writer.clone());
-                self.emit(Record::Seeded { step, key, change, writer });
+                self.emit(Record::Seeded {
+                    step,
+                    key,
+                    change,
+                    writer,
+                    private: write.by.private.clone(),
+                });
             }
         }
         Ok(())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use skep_agents::Query;
 use skep_models::Reply;
-use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Update};
-use skep_store::Cached;
+use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint, Update};
+use skep_store::{Cached, RunId};
 use skep_swarm::{Glob, Step};
 
 use super::Subject;
@@ -79,6 +79,12 @@ pub enum Event {
         ticket: Ticket,
         query: Query,
     },
+    /// What the store said to an [`Effect::Forward`].
+    Forwarded {
+        from: AttemptId,
+        ticket: Ticket,
+        answer: Result<Response, Refusal>,
+    },
     Progress {
         from: AttemptId,
         progress: Data,
@@ -108,8 +114,9 @@ pub enum Effect {
     /// The attempt is over. If it still runs, end it.
     Stop(AttemptId),
     Answer(Ticket, Result<Response, Refusal>),
-    /// Answer the query from the store.
+    /// Put the query to the store, and answer with [`Event::Forwarded`].
     Forward {
+        from: AttemptId,
         ticket: Ticket,
         space: String,
         request: SharedRequest,
@@ -125,6 +132,7 @@ pub enum Effect {
         space: String,
         name: String,
         value: Data,
+        private: Option<Taint>,
     },
 }
 
@@ -148,6 +156,7 @@ pub enum SharedRequest {
     Write {
         update: Update,
         writer: String,
+        private: Option<Taint>,
     },
 }
 
@@ -160,6 +169,7 @@ pub enum Errand {
     Write {
         updates: Vec<Update>,
         writer: String,
+        private: Option<Taint>,
     },
 }
 
@@ -174,7 +184,11 @@ pub enum Receipt {
 /// What the planner is told.
 #[derive(Debug)]
 pub struct Brief {
+    /// Absent for a draft.
+    pub run: Option<RunId>,
     pub goal: Option<String>,
+    /// What was said in the earlier runs of its thread.
+    pub thread: Option<Arc<str>>,
     pub inputs: Data,
     pub purpose: Purpose,
     pub steps: Vec<Past>,

@@ -1,7 +1,7 @@
 //! What the records about a task mean, from its creation to its end.
 
 use skep_models::Tokens;
-use skep_protocol::{Answer, Change, Data, Space, Update, text, value};
+use skep_protocol::{Answer, Change, Data, Space, Taint, Update, text, value};
 use skep_swarm::Mode;
 
 use super::context::Author;
@@ -34,6 +34,7 @@ impl Task {
             caller_failures: 0,
             error: None,
             value: Data::default(),
+            private: None,
             seat: Seat::None,
             timer: None,
             started: None,
@@ -141,6 +142,7 @@ impl Run {
     pub(super) fn prepared(&mut self, id: TaskId, job: &Job) {
         let task = &mut self[id];
         task.save = task.save.take().or_else(|| job.save.clone());
+        task.private = task.private.take().or_else(|| job.private.clone());
         task.job = Some(job.clone().into());
         self.set_state(id, if job.question.is_some() { State::Asking } else { State::Ready });
     }
@@ -171,6 +173,9 @@ impl Run {
         if self.is_once(id) {
             self.mark_scopes(id, |scope| scope.unrepeatable = true);
         }
+        if let Some(agent) = self.agent(id).filter(|agent| agent.private) {
+            self[id].private = Some(Taint::new(&agent.name));
+        }
         self.count_attempt(id);
         self[id].ledger.repeats.clear();
         self.ensure_seat(id);
@@ -188,7 +193,7 @@ impl Run {
 
     pub(super) fn wrote(&mut self, id: TaskId, update: &Update) {
         let Task { scope, step, hops, ref address, .. } = self[id];
-        let by = Author { writer: address.clone(), step, hops };
+        let by = Author { writer: address.clone(), step, hops, private: self[id].private.clone() };
         let version = self.write(scope, &update.key.key, &update.change, by);
         self[id].ledger.operations.extend(update.op_id.clone().map(|op| (op, version)));
     }
@@ -265,7 +270,11 @@ impl Run {
             (Origin::Step(step) | Origin::Reaction { step, .. }, _) => {
                 self.report_to_step(id, step, &ending);
             }
-            (Origin::Request { parent, .. }, _) => self[parent].open_requests -= 1,
+            (Origin::Request { parent, .. }, _) => {
+                let taken = self.passed_on(id).filter(|_| self.check_return(id).is_ok());
+                self[parent].private = self[parent].private.take().or(taken);
+                self[parent].open_requests -= 1;
+            }
             (Origin::Undo { of, .. }, Ending::Failed(error)) => {
                 self.mishap(format!("the undo of `{}` failed: {error}", self[of].address));
             }
@@ -284,6 +293,7 @@ impl Run {
 
     fn report_to_step(&mut self, id: TaskId, step: StepId, ending: &Ending) {
         self[step].live -= 1;
+        self[step].private = self[step].private.take().or_else(|| self[id].private.clone());
         match ending {
             Ending::Succeeded => self[step].value = self[id].value.clone(),
             Ending::Failed(error) => {

@@ -12,12 +12,14 @@ mod clock;
 pub(crate) mod context;
 mod errands;
 mod fork;
+mod grants;
 mod io;
 mod lifecycle;
 mod limits;
 mod names;
 mod planning;
 mod prepare;
+mod privacy;
 mod requests;
 mod scopes;
 mod seats;
@@ -29,7 +31,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use skep_protocol::Data;
+use skep_protocol::{Data, Taint};
 use skep_store::{RunId, Status};
 use skep_swarm::{Bundle, Problems};
 
@@ -78,7 +80,7 @@ pub struct Run {
     /// Every plan that was adopted.
     pub(crate) plans: Vec<Data>,
     /// The results of steps that a new plan replaced, by the digest of their call.
-    salvage: HashMap<String, VecDeque<Data>>,
+    salvage: HashMap<String, VecDeque<(Data, Option<Taint>)>>,
     /// What went wrong without stopping anything: an undo, or a summary.
     pub(crate) mishaps: Vec<String>,
     seats: Seats,
@@ -132,6 +134,7 @@ impl Run {
         self.clock.now = now;
         match event {
             Event::Query { from, ticket, query } => self.answer(from, ticket, query),
+            Event::Forwarded { from, ticket, answer } => self.hear_forwarded(from, ticket, answer),
             _ if self.status().is_final() => {}
             Event::Resumed => self.emit(Record::Resumed),
             Event::Interrupted if self.status() == Status::Waiting => {}
@@ -170,7 +173,11 @@ impl Run {
 
     /// When to call [`Self::advance`] again, if no event comes first.
     pub fn deadline(&self) -> Option<Timestamp> {
-        if self.agenda.is_empty() { self.clock.deadline() } else { Some(self.clock.now) }
+        if self.agenda.is_empty() && self.output.effects.is_empty() {
+            self.clock.deadline()
+        } else {
+            Some(self.clock.now)
+        }
     }
 
     pub fn status(&self) -> Status {

@@ -1,8 +1,8 @@
 //! What the names in an expression stand for.
 
 use serde_json::Value;
-use skep_protocol::{Data, Entry, value};
-use skep_swarm::{Lookup, Name};
+use skep_protocol::{Data, Entry, Taint, value};
+use skep_swarm::{Lookup, Name, Template};
 
 use super::Run;
 use super::state::StepRun;
@@ -36,6 +36,39 @@ impl Names<'_> {
         let own = self.own_step().filter(|step| step.def.name == name);
         let step = own.or_else(|| Some(&self.run[*self.run[self.scope].steps.get(name)?]))?;
         step.closed.as_ref().map(|_| step)
+    }
+
+    /// How the first private one among these names derives from a private agent.
+    pub(super) fn taint<'n>(&self, names: impl IntoIterator<Item = &'n Name>) -> Option<Taint> {
+        let (scope, task) = (&self.run[self.scope], self.task.map(|task| &self.run[task]));
+        names.into_iter().find_map(|name| {
+            let taint = match name {
+                Name::Inputs => &scope.given,
+                Name::Step(name) | Name::Error(name) => &self.step(name)?.private,
+                Name::Context(key) => &scope.context.cell(key)?.private,
+                Name::Shared(key) => {
+                    &self.shared.iter().find(|entry| entry.key.key == *key)?.private
+                }
+                Name::Change => &task?.change.as_ref()?.private,
+                Name::Previous => {
+                    &self.run[self.own_step()?.tasks[task?.index.checked_sub(1)?]].private
+                }
+                Name::Result => &task?.private,
+                // These are as private as all that the step gives its tasks.
+                Name::Item | Name::Index => &None,
+                Name::Args | Name::Task | Name::Env(_) | Name::Secret(_) => &None,
+            };
+            Some(taint.as_ref()?.via(name))
+        })
+    }
+
+    /// The same for what some templates read, or else for the step as a whole.
+    pub(super) fn taint_of<'t>(
+        &self,
+        templates: impl IntoIterator<Item = &'t Template>,
+    ) -> Option<Taint> {
+        let reads = templates.into_iter().flat_map(Template::reads);
+        self.taint(reads.map(|read| &read.name)).or_else(|| self.own_step()?.given.clone())
     }
 
     /// A name as a capsule's `refs` give it: a key with the version that was read.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use skep_protocol::{Data, value};
+use skep_protocol::{Data, Taint, value};
 use skep_swarm::{Plan, Problems, Step};
 
+use super::privacy::WITHHELD;
 use super::state::State;
 use super::{Brief, Past, Purpose, Run, Subject};
 use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId};
@@ -75,9 +76,15 @@ impl Run {
             }
         }
         self.plans.push(document.clone());
+        let (first, private) =
+            (self.steps.len(), self[MAIN].thinker.and_then(|it| self[it].private.clone()));
         let main = &mut self[MAIN];
         (main.thinker, main.fault, main.result) = (None, None, None);
         self.add_plan(MAIN, &plan);
+        // A model that has seen something private may have written it into any step.
+        for step in &mut self.steps[first..] {
+            (step.given, step.private) = (private.clone(), private.clone());
+        }
         self.agenda.insert(Subject::Scope(MAIN));
         Ok(())
     }
@@ -90,14 +97,17 @@ impl Run {
             self[step].tasks.iter().map(|task| &self.tasks[task.0 as usize]).collect::<Vec<_>>()
         {
             if let (State::Ended(Ending::Succeeded), Some(call)) = (&task.state, task.call()) {
-                self.salvage.entry(value::digest(call)).or_default().push_back(task.value.clone());
+                self.salvage
+                    .entry(value::digest(call))
+                    .or_default()
+                    .push_back((task.value.clone(), task.private.clone()));
             }
         }
         self[MAIN].replaced.push(step);
     }
 
     /// The result of the same call under an earlier plan, such as one element of a failed fan-out.
-    pub(super) fn salvaged(&self, task: TaskId) -> Option<Data> {
+    pub(super) fn salvaged(&self, task: TaskId) -> Option<(Data, Option<Taint>)> {
         let call =
             self[task].call().filter(|_| !self.salvage.is_empty() && self[task].scope == MAIN)?;
         self.salvage.get(&value::digest(call))?.front().cloned()
@@ -105,22 +115,40 @@ impl Run {
 
     pub(super) fn brief(&self, task: TaskId) -> Brief {
         let main = &self[MAIN];
+        let withholds = |taint: &Option<Taint>| taint.is_some() && self.has_external_planner();
+        let hides_result = withholds(&main.private);
+        let mut faulty =
+            main.steps.values().map(|step| &self[*step]).filter(|step| step.error.is_some());
+        let hides_fault = hides_result || faulty.any(|step| withholds(&step.private));
         let purpose = match &self[task].origin {
             Origin::Summary { instructions } => Purpose::Summary {
-                instructions: instructions.clone(),
-                result: main.result.clone().unwrap_or_default(),
+                instructions: instructions.clone().filter(|_| !hides_result),
+                result: if hides_result {
+                    Data::new(WITHHELD.into())
+                } else {
+                    main.result.clone().unwrap_or_default()
+                },
                 may_replan: self.goal(MAIN).is_some() && self.has_replans_left(),
             },
+            Origin::Plan { fault: Some(_) } if hides_fault => {
+                Purpose::Plan { fault: Some(WITHHELD.into()) }
+            }
             Origin::Plan { fault } => Purpose::Plan { fault: fault.clone() },
             _ => unreachable!("only a plan or a summary takes thinking"),
         };
         let past = |step: &StepId| {
             let step = &self[*step];
-            let (ending, finished) = (step.ending().cloned(), step.is_finished());
-            Past { step: step.def.clone(), ending, value: step.value.clone(), finished }
+            let (ending, value) = match step.ending().cloned() {
+                ending if !withholds(&step.private) => (ending, step.value.clone()),
+                Some(Ending::Failed(_)) => (Some(Ending::Failed(WITHHELD.into())), Data::default()),
+                ending => (ending, Data::new(WITHHELD.into())),
+            };
+            Past { step: step.def.clone(), ending, value, finished: step.is_finished() }
         };
         Brief {
+            run: Some(self.id.clone()),
             goal: self.opening.goal.clone(),
+            thread: self.said(),
             inputs: main.inputs.clone(),
             purpose,
             steps: main.steps.values().map(past).collect(),

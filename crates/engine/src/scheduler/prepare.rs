@@ -5,7 +5,7 @@ use skep_protocol::{Call, Data, Entry, Place, value};
 use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Mode, Name, Step, Template, unknown};
 
 use super::{Effect, Run, Subject};
-use crate::journal::{Ending, Job, Origin, Record, ScopeId, TaskId, Via, Work};
+use crate::journal::{Ending, Holder, Job, Origin, Record, ScopeId, TaskId, Via, Work};
 
 /// What a `when` or an `until` comes to.
 pub(super) fn condition(
@@ -26,7 +26,7 @@ impl Run {
         if let Some(Fallback::Cached) = fallback {
             return match self.recall(id, self.last_good_name(id, &step)) {
                 None => {}
-                Some(Some(cached)) => self.succeed(id, cached.value, Via::StandIn),
+                Some(Some(cached)) => self.succeed(id, cached.value, Via::StandIn, cached.private),
                 Some(None) => self.give_up(id, "no earlier run left a result".into()),
             };
         }
@@ -40,13 +40,29 @@ impl Run {
             }
             (_, _, Some(Fallback::Call(call))) => self.render_call(id, call, &shared).map(Some),
             (_, _, Some(Fallback::Value(template))) => {
-                match template.render(&self.task_names(id, &shared)) {
-                    Ok(value) => return self.succeed(id, value, Via::StandIn),
+                let names = self.task_names(id, &shared);
+                match template.render(&names) {
+                    Ok(value) => {
+                        return self.succeed(id, value, Via::StandIn, names.taint_of([template]));
+                    }
                     Err(why) => Err(why.to_string()),
                 }
             }
             _ => self.prepare_own_work(id, &step, &shared),
         };
+        let prepared = prepared.and_then(|job| {
+            job.iter().try_for_each(|job| self.check_exposure(self[id].scope, job)).map(|()| job)
+        });
+        if prepared.is_err() {
+            // An error may quote whatever was read.
+            let reader = if let Origin::Undo { of, .. } = self[id].origin { of } else { id };
+            let (names, own) =
+                (self.task_names(reader, &shared), [Name::Inputs, Name::Change, Name::Previous]);
+            self.taint(
+                Holder::Task(id),
+                names.taint(step.sources.iter().chain(&own)).or_else(|| names.taint_of([])),
+            );
+        }
         match prepared {
             Ok(Some(mut job)) => {
                 let names = self.task_names(id, &shared);
@@ -104,7 +120,8 @@ impl Run {
         let mut job = match &step.action {
             Action::Call(call) => self.render_call(id, call, shared)?,
             Action::Value(value) => {
-                Job::new(Work::Value(value.render(&names).map_err(|why| why.to_string())?), None)
+                let work = Work::Value(value.render(&names).map_err(|why| why.to_string())?);
+                Job { private: names.taint_of([value]), ..*Job::new(work, None) }.into()
             }
             Action::Ask(question) => Job::new(Work::Ask, Some(text(question)?)),
         };
@@ -114,6 +131,7 @@ impl Run {
         }
         if let Some(key) = &step.save {
             job.save = Some(text(key)?.parse::<Place>().map_err(|why| format!("`save`: {why}"))?);
+            job.private = job.private.or_else(|| names.taint_of([key]));
         }
         Ok(job)
     }
@@ -124,8 +142,9 @@ impl Run {
         call: &CallTemplate,
         shared: &[Entry],
     ) -> Result<Box<Job>, String> {
-        let call = call.render(&self.task_names(id, shared)).map_err(|why| why.to_string())?;
-        self.vet(self[id].scope, call)
+        let names = self.task_names(id, shared);
+        let job = self.vet(self[id].scope, call.render(&names).map_err(|why| why.to_string())?)?;
+        Ok(Job { private: names.taint_of(call.templates()), ..*job }.into())
     }
 
     /// Holds a call against its agent's manifest, whoever makes it.
@@ -153,8 +172,8 @@ impl Run {
         let Some(step) = self.own_rules(id).filter(|_| self[id].attempts == 0).cloned() else {
             return true;
         };
-        if let Some(value) = self.salvaged(id) {
-            self.succeed(id, value, Via::Salvage);
+        if let Some((value, private)) = self.salvaged(id) {
+            self.succeed(id, value, Via::Salvage, private);
             return false;
         }
         let Some(period) = step.cache else { return true };
@@ -162,7 +181,7 @@ impl Run {
         let age = |at| self.clock.now.duration_since(at).unsigned_abs();
         match cached.filter(|cached| age(cached.at) < period) {
             Some(cached) => {
-                self.succeed(id, cached.value, Via::StandIn);
+                self.succeed(id, cached.value, Via::StandIn, cached.private);
                 false
             }
             None => true,
@@ -176,7 +195,8 @@ impl Run {
         let falls_back = step.fallback.iter().any(|fallback| matches!(fallback, Fallback::Cached));
         for name in cached.into_iter().chain(falls_back.then(|| self.last_good_name(id, &step))) {
             let space = self.swarm(self[id].scope).name.clone();
-            self.output.effects.push(Effect::Keep { space, name, value: value.clone() });
+            let (value, private) = (value.clone(), self[id].private.clone());
+            self.output.effects.push(Effect::Keep { space, name, value, private });
         }
     }
 

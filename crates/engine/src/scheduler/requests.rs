@@ -5,9 +5,14 @@ use std::sync::Arc;
 use skep_agents::Query;
 use skep_models::Reply;
 use skep_protocol::value::{self, MAX_BYTES};
-use skep_protocol::{Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update};
+use skep_protocol::{
+    Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update, text,
+};
 use skep_swarm::Glob;
+use skep_swarm::memory::{REMEMBER, SEARCH};
 
+use super::grants::Access;
+use super::lifecycle::MAX_ERROR_BYTES;
 use super::state::State;
 use super::{AttemptId, Effect, Run, SharedRequest, Ticket};
 use crate::journal::{Ending, Job, Origin, Record, TaskId, Work};
@@ -63,9 +68,40 @@ impl Run {
             }
             _ => Err(over()),
         };
-        self.output
-            .effects
-            .extend(outcome.transpose().map(|answer| Effect::Answer(ticket, answer)));
+        outcome.transpose().into_iter().for_each(|answer| self.reply_to(from.task, ticket, answer));
+    }
+
+    /// Keys from the shared space may turn out to be private.
+    pub(super) fn hear_forwarded(
+        &mut self,
+        from: AttemptId,
+        ticket: Ticket,
+        answer: Result<Response, Refusal>,
+    ) {
+        let answer =
+            self.current(from).ok_or_else(over).and_then(|task| self.hand_over(task, answer?));
+        self.reply_to(from.task, ticket, answer);
+    }
+
+    fn hand_over(&mut self, task: TaskId, response: Response) -> Result<Response, Refusal> {
+        match &response {
+            Response::Entry(entry) => self.disclose(task, std::slice::from_ref(entry))?,
+            Response::Entries(entries) => self.disclose(task, entries)?,
+            Response::Written { .. } | Response::Value(_) => {}
+        }
+        Ok(response)
+    }
+
+    /// A refusal goes into the trace, but for a lost race, and a failure that is there already.
+    fn reply_to(&mut self, task: TaskId, ticket: Ticket, answer: Result<Response, Refusal>) {
+        if let Err(refusal) = &answer
+            && !matches!(refusal.code, Code::Conflict | Code::Failed)
+            && *refusal != over()
+        {
+            let refusal = refusal.code.because(text::head(&refusal.message, MAX_ERROR_BYTES));
+            self.emit(Record::Refused { task, refusal });
+        }
+        self.output.effects.push(Effect::Answer(ticket, answer));
     }
 
     fn serve(&mut self, task: TaskId, ticket: Ticket, query: Query) -> Outcome {
@@ -79,10 +115,21 @@ impl Run {
                 self.delegate(task, ticket, key, Job::new(Work::Ask, Some(question)))
             }
             Query::Request(Request::Call(call)) => {
-                let key = self.request_key(task, value::digest(&call));
-                self.delegate(task, ticket, key, self.check_call(task, call)?)
+                self.check_tool(task, &call)?;
+                self.call(task, ticket, call)
             }
+            Query::Request(Request::Search(args)) => self.call(
+                task,
+                ticket,
+                Call::new(self.swarm(self[task].scope).memory(SEARCH), args),
+            ),
+            Query::Request(Request::Remember(args)) => self.call(
+                task,
+                ticket,
+                Call::new(self.swarm(self[task].scope).memory(REMEMBER), args),
+            ),
             Query::Tool { place, call } => {
+                self.check_tool(task, &call)?;
                 let key = format!("{}.{place}", self[task].stage);
                 self.delegate(task, ticket, key, self.check_call(task, call)?)
             }
@@ -102,62 +149,44 @@ impl Run {
         done()
     }
 
-    fn reads(&self, task: TaskId) -> &[Glob] {
-        self.rules(task).map_or(&[], |step| &step.reads)
-    }
-
-    fn check_access(place: &Place, globs: &[Glob], field: &str) -> Result<(), Refusal> {
-        let refusal =
-            || Code::Forbidden.because(format!("`{place}` is not among the step's `{field}`"));
-        globs.iter().any(|glob| glob.matches(place)).then_some(()).ok_or_else(refusal)
-    }
-
-    pub(super) fn check_grant(&self, task: TaskId, update: &Update) -> Result<(), Refusal> {
-        Self::check_access(
-            &update.key,
-            self.rules(task).map_or(&[], |step| &step.writes),
-            "writes",
-        )?;
-        Ok(value::measure(update.change.operand()).map(drop)?)
-    }
-
     fn forward(&mut self, task: TaskId, ticket: Ticket, request: SharedRequest) -> Outcome {
-        let space = self.swarm(self[task].scope).name.clone();
-        self.output.effects.push(Effect::Forward { ticket, space, request });
+        let (from, space) = (self.attempt_id(task), self.swarm(self[task].scope).name.clone());
+        self.output.effects.push(Effect::Forward { from, ticket, space, request });
         Ok(None)
     }
 
     fn get(&mut self, task: TaskId, ticket: Ticket, place: Place) -> Outcome {
-        Self::check_access(&place, self.reads(task), "reads")?;
-        match place.space {
-            Space::Run => Ok(Some(Response::Entry(self[self[task].scope].context.get(&place.key)))),
-            Space::Shared => self.forward(task, ticket, SharedRequest::Get(place.key)),
+        self.check_access(task, &place, Access::Read)?;
+        if place.space == Space::Shared {
+            return self.forward(task, ticket, SharedRequest::Get(place.key));
         }
+        self.hand_over(task, Response::Entry(self[self[task].scope].context.get(&place.key)))
+            .map(Some)
     }
 
     fn list(&mut self, task: TaskId, ticket: Ticket, prefix: &str) -> Outcome {
-        let ((space, prefix), reads) = (Space::split(prefix), self.reads(task));
+        let ((space, prefix), reads) = (Space::split(prefix), self.keys(task, Access::Read));
         if !reads.iter().any(|glob| glob.space() == space) {
             return Err(Code::Forbidden.because("the step's `reads` name no key there"));
         }
         if space == Space::Shared {
-            let request = SharedRequest::List { prefix: prefix.to_owned(), reads: reads.to_vec() };
-            return self.forward(task, ticket, request);
+            return self.forward(
+                task,
+                ticket,
+                SharedRequest::List { prefix: prefix.to_owned(), reads },
+            );
         }
         let mut listing = Listing::default();
-        listing.extend(self[self[task].scope].context.list(prefix), reads)?;
-        Ok(Some(listing.into_response()))
+        listing.extend(self[self[task].scope].context.list(prefix), &reads)?;
+        self.hand_over(task, listing.into_response()).map(Some)
     }
 
     fn update(&mut self, task: TaskId, ticket: Ticket, mut update: Update) -> Outcome {
         self.check_grant(task, &update)?;
         if update.key.space == Space::Shared {
             update.op_id = update.op_id.map(|op| self.operation(task, &op));
-            return self.forward(
-                task,
-                ticket,
-                SharedRequest::Write { update, writer: self.shared_writer(task) },
-            );
+            let (writer, private) = (self.shared_writer(task), self[task].private.clone());
+            return self.forward(task, ticket, SharedRequest::Write { update, writer, private });
         }
         let (key, scope) = (update.key.clone(), self[task].scope);
         let version =
@@ -172,15 +201,26 @@ impl Run {
         Ok(Some(Response::Written { key, version }))
     }
 
-    fn check_call(&self, task: TaskId, call: Call) -> Result<Box<Job>, Refusal> {
-        if !self
-            .agent(task)
-            .is_some_and(|caller| caller.tools.iter().any(|tool| tool.covers(&call.agent)))
-        {
+    fn call(&mut self, task: TaskId, ticket: Ticket, call: Call) -> Outcome {
+        let key = self.request_key(task, value::digest(&call));
+        self.delegate(task, ticket, key, self.check_call(task, call)?)
+    }
+
+    fn check_tool(&self, task: TaskId, call: &Call) -> Result<(), Refusal> {
+        let mut tools = self.agent(task).into_iter().flat_map(|caller| &caller.tools);
+        if !tools.any(|tool| tool.covers(&call.agent)) {
             return Err(Code::Forbidden
                 .because(format!("`{}` is not among the agent's `tools`", call.agent)));
         }
+        if !call.files.is_empty() {
+            return Err(Code::Forbidden.because("only a step of the swarm file names `files`"));
+        }
+        Ok(())
+    }
+
+    fn check_call(&self, task: TaskId, call: Call) -> Result<Box<Job>, Refusal> {
         value::measure(&call.args)?;
+        self.check_memory(task, &call).map_err(|why| Code::Forbidden.because(why))?;
         self.vet(self[task].scope, call).map_err(|why| Code::Invalid.because(why))
     }
 
@@ -194,13 +234,25 @@ impl Run {
     }
 
     /// Has the ticket answered by the task for this `key`, which is created if need be.
-    fn delegate(&mut self, parent: TaskId, ticket: Ticket, key: String, job: Box<Job>) -> Outcome {
+    fn delegate(
+        &mut self,
+        parent: TaskId,
+        ticket: Ticket,
+        key: String,
+        mut job: Box<Job>,
+    ) -> Outcome {
         let known = self[parent].ledger.requests.get(&key).copied().filter(|&known| {
             match &self[known].state {
                 State::Ended(ending) => *ending != Ending::Cancelled,
                 _ => !self.is_unwanted(known),
             }
         });
+        // A replayed request was made before its caller read what it has by now.
+        if known.is_none() {
+            job.private = self.passed_on(parent);
+            self.check_exposure(self[parent].scope, &job)
+                .map_err(|why| Code::Forbidden.because(why))?;
+        }
         let task = match known {
             Some(task) => task,
             None if self.may_add_task(self[parent].owner, &self[parent].address.clone()) => {
@@ -227,6 +279,7 @@ impl Run {
             State::Ended(Ending::Cancelled) => Err(over()),
             _ => return,
         };
+        let answer = self.check_return(task).and(answer);
         let tickets = std::mem::take(&mut self[task].tickets);
         self.output
             .effects

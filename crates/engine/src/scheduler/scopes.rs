@@ -6,7 +6,7 @@ use skep_swarm::{Graph, Template, Wait};
 
 use super::state::Phase;
 use super::{Run, Subject};
-use crate::journal::{Ending, Job, Origin, Record, ScopeId, StepId, Work};
+use crate::journal::{Ending, Holder, Job, Origin, Record, ScopeId, StepId, Work};
 
 impl Run {
     /// Stops a scope that is still working. Without an error, it is cancelled.
@@ -93,14 +93,22 @@ impl Run {
         let reads = template.reads();
         let shared =
             self.read_shared(Subject::Scope(id), id, reads.iter().map(|read| &read.name))?;
+        self.taint(Holder::Scope(id), self.scope_names(id, &shared).taint_of([template]));
         let value = template.render(&self.scope_names(id, &shared));
         Some(value.map_err(|why| format!("`{}`: {why}", self.address(id, field))))
     }
 
     fn conclude(&mut self, id: ScopeId) {
         let result = match self[id].result_template.clone() {
-            Some(template) => self.evaluate(id, "result", &template),
+            Some(template) => {
+                // A plan that was made with private data may have it in its `result`.
+                let planner =
+                    self[id].chores.iter().rev().find_map(|task| self[*task].private.clone());
+                self.taint(Holder::Scope(id), planner);
+                self.evaluate(id, "result", &template)
+            }
             None => {
+                self.taint(Holder::Scope(id), self.taint_within(id));
                 let results = self[id]
                     .steps
                     .iter()

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use skep_models::{Reply, Tokens};
-use skep_protocol::{Call, Data, Entry, Place, Update};
+use skep_protocol::{Call, Data, Entry, Place, Taint, Update};
 use skep_store::Status;
 use skep_swarm::{Agent, Step, Swarm, Template};
 
@@ -25,6 +25,10 @@ pub struct Scope {
     /// The task that it is an attempt at.
     pub(crate) parent: Option<TaskId>,
     pub(crate) inputs: Data,
+    /// Of its inputs.
+    pub(super) given: Option<Taint>,
+    /// Of its result, or of its error.
+    pub(super) private: Option<Taint>,
     pub(crate) phase: Phase,
     /// The steps of its current plan.
     pub(crate) steps: IndexMap<String, StepId>,
@@ -99,6 +103,10 @@ pub struct StepRun {
     pub(crate) value: Data,
     /// Why it failed, or else why its first failed task did.
     pub(crate) error: Option<String>,
+    /// Of what all its tasks are given: its list, or the plan that it is part of.
+    pub(super) given: Option<Taint>,
+    /// Of its result and its error.
+    pub(super) private: Option<Taint>,
 }
 
 impl StepRun {
@@ -150,6 +158,8 @@ pub struct Task {
     /// What has gone wrong so far.
     pub(crate) error: Option<String>,
     pub(crate) value: Data,
+    /// Of anything that it has been given or has read, in any attempt.
+    pub(super) private: Option<Taint>,
     pub(super) seat: Seat,
     /// When its attempt times out, or its rest ends.
     pub(super) timer: Option<Timestamp>,

@@ -6,7 +6,7 @@ use skep_swarm::{Mode, Template, Wait};
 use super::prepare::condition;
 use super::state::{Phase, State};
 use super::{Run, Subject};
-use crate::journal::{Ending, Origin, Record, StepId, TaskId};
+use crate::journal::{Ending, Holder, Origin, Record, StepId, TaskId};
 
 /// What an open step needs now.
 enum Next {
@@ -85,6 +85,7 @@ impl Run {
         let Some(shared) = self.read_shared(Subject::Step(step), scope, &def.sources) else {
             return;
         };
+        self.taint(Holder::Step(step), self.scope_names(scope, &shared).taint_of([list]));
         let error = match list.render(&self.scope_names(scope, &shared)) {
             Ok(items) if items.is_array() => {
                 return self.emit(Record::Opened { step, items: Some(items) });
@@ -150,7 +151,10 @@ impl Run {
             Ok(false) => Next::Close(Ending::Failed(format!(
                 "`until` did not hold within `repeat.max`, which is {max}"
             ))),
-            Err(why) => Next::Close(Ending::Failed(why)),
+            Err(why) => {
+                self.taint(Holder::Step(id), self.task_names(last, &shared).taint_of([until]));
+                Next::Close(Ending::Failed(why))
+            }
         }
     }
 }

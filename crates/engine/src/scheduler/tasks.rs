@@ -1,13 +1,16 @@
 //! Decides what a task does next.
 
+use std::sync::Arc;
+
 use skep_agents::Output;
 use skep_protocol::{Answer, Capsule, Constraints, Failure, value};
 use skep_store::Status;
 use skep_swarm::{AgentKind, Glob};
 
+use super::grants::Access;
 use super::state::{Phase, State};
 use super::{Assignment, AttemptId, Effect, QuestionId, Run};
-use crate::journal::{Ending, Origin, Record, ScopeId, TaskId, Via, Work};
+use crate::journal::{Ending, Holder, Origin, Record, ScopeId, TaskId, Via, Work};
 
 const LOST: &str = "it is marked `once`, and its runner stopped while it ran, so its outcome is \
                     unknown; check what it did before you run it again";
@@ -47,9 +50,10 @@ impl Run {
 
     fn begin_work(&mut self, id: TaskId) {
         match self[id].job.as_ref().map(|job| &job.work) {
-            Some(Work::Value(value)) => self.succeed(id, value.clone(), Via::Work),
+            Some(Work::Value(value)) => self.succeed(id, value.clone(), Via::Work, None),
             Some(Work::Think) => {
                 self.emit(Record::Started { task: id });
+                self.clear_planner(id);
                 self.dispatch(id, Assignment::Planner(self.brief(id)));
             }
             // Its last attempt stopped at a question. Starting before the answer would only repeat it.
@@ -75,6 +79,9 @@ impl Run {
                 Err(why) => self.fail(id, Failure::lasting(why)),
             };
         }
+        if let Err(why) = self.check_memory(id, &call) {
+            return self.fail(id, Failure::lasting(why));
+        }
         self.emit(Record::Started { task: id });
         let task = &self[id];
         let assignment = skep_agents::Task {
@@ -88,6 +95,7 @@ impl Run {
             call,
             capsule: self.capsule(id),
             replies: task.ledger.replies.clone(),
+            clearance: self.clearance(id),
         };
         self.dispatch(id, Assignment::Agent(assignment));
     }
@@ -102,17 +110,29 @@ impl Run {
     }
 
     pub(crate) fn capsule(&self, id: TaskId) -> Capsule {
-        let patterns = |globs: &[Glob]| globs.iter().map(Glob::to_string).collect();
+        let patterns = |access| self.keys(id, access).iter().map(Glob::to_string).collect();
+        let values = self[id].job.iter().flat_map(|job| &job.refs).cloned();
+        let (files, folder) = (
+            self[id].call().into_iter().flat_map(|call| &call.files),
+            &self.swarm(self[id].scope).folder,
+        );
+        let files = files.map(|name| format!("{}{}", Capsule::FILE, folder.join(name).display()));
         Capsule {
             task_description: self[id].call().and_then(|call| call.task.clone()),
             constraints: Constraints {
                 timeout_ms: self.timeout(id).map(|timeout| timeout.as_millis() as u64),
-                reads: self.rules(id).map_or_else(Vec::new, |step| patterns(&step.reads)),
-                writes: self.rules(id).map_or_else(Vec::new, |step| patterns(&step.writes)),
+                reads: patterns(Access::Read),
+                writes: patterns(Access::Write),
             },
-            refs: self[id].job.as_ref().map_or_else(Vec::new, |job| job.refs.clone()),
+            refs: values.chain(files).collect(),
+            thread: self.said(),
             idempotency_key: self.idempotency_key(id),
         }
+    }
+
+    /// What was said in the earlier runs of its thread.
+    pub(super) fn said(&self) -> Option<Arc<str>> {
+        self.opening.thread.as_ref()?.said.clone()
     }
 
     /// A request that was cut off and is made again is a new task, but keeps its key.
@@ -127,6 +147,12 @@ impl Run {
 
     /// A child swarm is the task's attempt. It is stopped, with its undos, before the task ends.
     fn follow(&mut self, id: TaskId, child: ScopeId) {
+        if let Phase::Finished(_) = self[child].phase {
+            let has_failed = self[child].error.is_some();
+            let taint =
+                if has_failed { self.taint_within(child) } else { self[child].private.clone() };
+            self.taint(Holder::Task(id), taint);
+        }
         match (self[child].phase, &self[child].error) {
             (Phase::Working, _) if self.is_unwanted(id) => self.stop(child, None),
             (Phase::Working | Phase::Stopping, _) => {}

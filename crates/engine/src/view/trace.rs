@@ -5,7 +5,7 @@ use skep_protocol::{Change, Data, Kind, Message, MessageId, Update, value};
 
 use super::Standing;
 use crate::Run;
-use crate::journal::{Ending, Job, Line, Origin, Record, ScopeId, TaskId, Via, Work};
+use crate::journal::{Ending, Job, Line, Record, ScopeId, TaskId, Via, Work};
 use crate::scheduler::QuestionId;
 
 const RUNTIME: &str = "skep";
@@ -72,6 +72,12 @@ impl Run {
             Record::Replied { task, reply } => {
                 self.reply(*task, Kind::TaskProgress, value::json(reply))
             }
+            Record::Refused { task, refusal } => Message {
+                task_id: id(self.attempt_id(*task)),
+                sender: Some(RUNTIME.into()),
+                recipient: self.doer(*task),
+                ..self.by(*task, refusal.clone().into())
+            },
             Record::Wrote { task, update } => self.write_by(*task, update),
             Record::Failed { task, error, retry } => self.reply(
                 *task,
@@ -88,7 +94,10 @@ impl Run {
                     result.sender = Some(RUNTIME.into());
                 }
                 let writes = writes.iter().chain(&saved).map(|update| self.write_by(*task, update));
-                return writes.chain([result]).collect();
+                let withheld = self.caller(*task).zip(self.check_return(*task).err());
+                let refused = withheld
+                    .map(|(task, refusal)| self.messages(&Record::Refused { task, refusal }));
+                return writes.chain([result]).chain(refused.into_iter().flatten()).collect();
             }
             Record::Ended { task, ending } => {
                 let message = match ending {
@@ -119,6 +128,7 @@ impl Run {
             }
             Record::Opened { .. }
             | Record::Created { .. }
+            | Record::Tainted { .. }
             | Record::Charged { .. }
             | Record::Concluded { .. }
             | Record::Published { .. }
@@ -146,10 +156,6 @@ impl Run {
 
     fn by(&self, task: TaskId, message: Message) -> Message {
         Message { address: Some(self[task].address.clone()), sender: self.doer(task), ..message }
-    }
-
-    fn caller(&self, task: TaskId) -> Option<TaskId> {
-        if let Origin::Request { parent, .. } = self[task].origin { Some(parent) } else { None }
     }
 
     fn client(&self, task: TaskId) -> Option<String> {

@@ -59,11 +59,12 @@ pub(crate) fn yaml(text: &str) -> Value {
 }
 
 pub(crate) fn order(swarm: &Value, goal: Option<&str>) -> Order {
-    let bundle = Bundle::load("main".as_ref(), &Made(swarm.clone()), None)
-        .unwrap_or_else(|why| panic!("{why}\n{swarm:#}"));
+    let bundle =
+        Bundle::load("main".as_ref(), &Made(swarm.clone()), None, skep_swarm::Reach::Named)
+            .unwrap_or_else(|why| panic!("{why}\n{swarm:#}"));
     let inputs =
         bundle.main().inputs.resolve(&json!({})).expect("every input has a default").into();
-    Order { bundle: bundle.into(), inputs, goal: goal.map(Into::into) }
+    Order { goal: goal.map(Into::into), ..Order::new(bundle.into(), inputs) }
 }
 
 struct Attempt {
@@ -159,16 +160,16 @@ impl Sim {
                 Effect::Start(id, assignment) => self.start(id, *assignment),
                 Effect::Stop(id) => drop(self.attempts.remove(&id)),
                 Effect::Answer(ticket, answer) => self.answered(ticket, answer),
-                Effect::Forward { ticket, request, .. } => {
+                Effect::Forward { from, ticket, request, .. } => {
                     let answer = self.world.forward(request);
-                    self.answered(ticket, answer);
+                    self.run.handle(Event::Forwarded { from, ticket, answer }, self.now);
                 }
                 Effect::Errand { id, errand, .. } => {
                     let receipt = self.world.errand(errand);
                     self.run.handle(Event::Receipt { errand: id, receipt }, self.now);
                 }
-                Effect::Keep { name, value, .. } => {
-                    drop(self.world.cache.insert(name, Cached { value, at: self.now }));
+                Effect::Keep { name, value, private, .. } => {
+                    drop(self.world.cache.insert(name, Cached { value, at: self.now, private }));
                 }
             }
         }
@@ -282,6 +283,7 @@ impl Sim {
         } else {
             let value = args.get("give").cloned().unwrap_or_else(|| attempt.answers.clone().into());
             Ok(Output {
+                private: None,
                 value: value.into(),
                 writes: Vec::deserialize(&args["writes"]).unwrap_or_default(),
             })

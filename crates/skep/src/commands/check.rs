@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use skep_protocol::text;
-use skep_swarm::{Bundle, Graph};
+use skep_swarm::{AgentKind, Bundle, Graph};
 
 use super::inputs::ModelArgs;
 use crate::style::{GOOD, count};
@@ -36,8 +36,9 @@ impl Args {
 
 fn verdict(bundle: &Bundle) -> String {
     let swarm = bundle.main();
-    let (agents, steps) =
-        (count(swarm.agents.len() as u64, "agent"), count(swarm.plan.steps.len() as u64, "step"));
+    let declared =
+        swarm.agents.values().filter(|it| !matches!(it.kind, AgentKind::Memory)).count() as u64;
+    let (agents, steps) = (count(declared, "agent"), count(swarm.plan.steps.len() as u64, "step"));
     let path = text::printable(&disk::shorten(&swarm.path).to_string_lossy());
     format!("{GOOD}✓{GOOD:#} {path} is sound: {agents}, {steps}")
 }

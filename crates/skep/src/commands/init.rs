@@ -28,6 +28,8 @@ enum Template {
     Travel,
     /// Claude Code and Codex review a change side by side
     Review,
+    /// Papers, private tests and patents make a report, which is remembered
+    Research,
 }
 
 macro_rules! example {
@@ -41,6 +43,11 @@ impl Template {
         match self {
             Self::Hello => example!("hello": "swarm.yaml", "count.py"),
             Self::Review => example!("review": "swarm.yaml", "README.md"),
+            Self::Research => example!("research":
+                "swarm.yaml", "README.md", "literature.py", "load_lab.py", "market.py", "mcp_server.py",
+                "patent_service.py", "report.py", "tables.py", "data/market.csv", "data/papers.csv",
+                "data/patents.csv", "data/tests.csv"
+            ),
             Self::Wedding => example!("wedding":
                 "swarm.yaml", "README.md", "arrivals.py", "check.py", "clock.py", "context.py",
                 "errands.py", "mcp_server.py", "roads.py", "search.py", "transport.py"

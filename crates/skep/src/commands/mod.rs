@@ -1,11 +1,13 @@
 //! The command line, with one module for each group of commands.
 
+mod agents;
 mod answer;
 mod check;
 pub(crate) mod context;
 mod hooks;
 mod init;
 mod inputs;
+mod memory;
 pub(crate) mod run;
 mod runs;
 mod show;
@@ -53,6 +55,12 @@ enum Command {
     Reject(answer::Args),
     /// Read, write and watch the keys that a repository, a swarm or a run shares
     Context(context::Args),
+    /// Add to, search and erase what swarms remember between runs
+    #[command(subcommand)]
+    Memory(memory::Command),
+    /// List, search, add and remove the agents and tools that plans can call
+    #[command(subcommand)]
+    Agents(agents::Command),
     /// Put your coding harnesses on the relay, or take them off
     #[command(subcommand)]
     Hooks(hooks::Command),
@@ -60,7 +68,7 @@ enum Command {
     Doctor(hooks::Harnesses),
     /// Let coding agents start a swarm without asking you
     Trust(trust::Args),
-    /// Serve the relay, the context and runs as MCP tools, on standard input and output
+    /// Serve the relay, context, memory and runs, or a catalogue, as MCP tools
     Mcp(mcp::Args),
     #[command(flatten)]
     Relay(relay::Command),
@@ -107,6 +115,8 @@ impl Cli {
             Command::Approve(args) => block_on(args.execute(true)),
             Command::Reject(args) => block_on(args.execute(false)),
             Command::Context(args) => block_on(args.execute(self.acting)),
+            Command::Memory(command) => block_on(command.execute()),
+            Command::Agents(command) => block_on(command.execute()),
             Command::Schema => print::value(&skep_swarm::file::json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

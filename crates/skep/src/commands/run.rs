@@ -6,7 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
 use skep_engine::view::saved_swarm;
-use skep_engine::{Order, Run};
+use skep_engine::{Order, Run, take_up};
+use skep_protocol::Key;
 use skep_store::RunId;
 use skep_swarm::{Swarm, to_yaml};
 
@@ -25,6 +26,9 @@ pub(super) struct Args {
     goal: Option<String>,
     #[command(flatten)]
     inputs: InputArgs,
+    /// Carry on the conversation of this name: models are told what its earlier runs were asked, and answered
+    #[arg(long, value_name = "NAME")]
+    thread: Option<Key>,
     /// Name the run. The same command then resumes it, or prints its outcome
     #[arg(long)]
     id: Option<RunId>,
@@ -45,14 +49,21 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
-        let bundle = disk::load_swarm(&self.path, self.model.choice())?;
+        let bundle = disk::load_for(self.goal.as_ref(), &self.path, self.model.choice())?;
         check_goal(self.goal.as_deref(), bundle.main())?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
-        let order = Order { bundle, inputs, goal: self.goal.clone() };
+        let mut order = Order { goal: self.goal.clone(), ..Order::new(bundle, inputs) };
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
+        if let Some(name) = &self.thread {
+            let thread = outside_run(&order, self.manner, async |roster| {
+                take_up(roster, name.as_str()).await
+            });
+            order.thread =
+                Some(thread.await?.map_err(|why| anyhow!("cannot take up the thread: {why}"))?);
+        }
         if self.dry_run {
-            let plan = draft(&order, self.manner.verbose).await?;
+            let plan = draft(&order, self.manner).await?;
             target.iter().try_for_each(|target| target.write(&plan))?;
             if self.manner.json { print::json(&plan) } else { print::text(&to_yaml(&plan)) }?;
             return Ok(Exit::Success);
@@ -105,17 +116,28 @@ pub(crate) fn check_goal(goal: Option<&str>, swarm: &Swarm) -> Result<()> {
 }
 
 /// What would run: the model's plan for the goal, or else the file's steps.
-async fn draft(order: &Order, verbose: bool) -> Result<Value> {
-    let Some(goal) = &order.goal else {
+async fn draft(order: &Order, manner: Manner) -> Result<Value> {
+    if order.goal.is_none() {
         let document = order.bundle.document();
         return Ok(json!({ "steps": document["steps"], "result": document["result"] }));
-    };
-    let host = home::host(verbose)?;
+    }
+    let plan =
+        outside_run(order, manner, async |roster| skep_engine::draft(roster, order).await).await?;
+    Ok(Value::clone(&*plan.map_err(|why| anyhow!("no plan was made: {why}"))?))
+}
+
+/// Lends an order's agents and models to some work, and ends whatever that has started.
+async fn outside_run<T>(
+    order: &Order,
+    manner: Manner,
+    work: impl AsyncFnOnce(&Roster) -> T,
+) -> Result<T> {
+    let host = home::host(&home::runs()?, manner.verbose)?;
     let roster = Roster::new(host.clone(), order.bundle.clone());
-    let plan = skep_engine::draft(&roster, goal, order.inputs.clone()).await;
+    let outcome = work(&roster).await;
     roster.dismiss().await;
     host.close().await;
-    Ok(Value::clone(&*plan.map_err(|why| anyhow!("no plan was made: {why}"))?))
+    Ok(outcome)
 }
 
 /// Where `--save-plan` writes. It is checked before the run, so that no plan is made in vain.

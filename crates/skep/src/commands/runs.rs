@@ -167,7 +167,8 @@ impl Fork {
     /// An input that the old run left at its default takes the default that the file has now.
     fn order(&self, old: &Run) -> Result<Order> {
         let (opening, was) = (old.opening(), old.bundle());
-        let bundle = disk::load_swarm(&was.main().path, opening.source.model.clone())?;
+        let bundle =
+            disk::load_for(opening.goal.as_ref(), &was.main().path, opening.source.model.clone())?;
         let mut given = opening.inputs.as_object().cloned().unwrap_or_default();
         given.retain(|name, value| {
             bundle.main().inputs.names().any(|known| known == name)
@@ -177,6 +178,7 @@ impl Fork {
             inputs: self.inputs.resolve(bundle.main(), given)?,
             bundle,
             goal: opening.goal.clone(),
+            thread: opening.thread.clone(),
         })
     }
 }

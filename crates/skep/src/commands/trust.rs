@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -10,7 +9,7 @@ use skep_engine::Order;
 use skep_harness::Harness;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
-use skep_swarm::{Bundle, Files};
+use skep_swarm::{Files, Reach};
 use skep_workspace::ledger;
 
 use crate::follow::{Manner, Runner};
@@ -120,11 +119,10 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         shown.path.display(),
         order.inputs
     );
-    let gate = Order {
-        bundle: Arc::new(Bundle::load(&shown.path, &Gate, None)?),
-        inputs: Data::new(json!({ "question": question })),
-        goal: None,
-    };
+    let gate = Order::new(
+        disk::load(&shown.path, &Gate, None, Reach::Named)?,
+        Data::new(json!({ "question": question })),
+    );
     let session = runner.runs.start(gate_of(id)?, gate, runner.host.clone()).await?;
     let answer = runner
         .follow_as(session, Manner { quiet: true, wait: true, ..Manner::default() })

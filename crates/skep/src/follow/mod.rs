@@ -55,7 +55,8 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) fn new(manner: Manner) -> Result<Self> {
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
-        let (runs, host) = (home::runs()?, home::host(manner.verbose)?);
+        let runs = home::runs()?;
+        let host = home::host(&runs, manner.verbose)?;
         Ok(Self { runs, host, is_guarded: false, manner, presence: Presence::default(), signals })
     }
 

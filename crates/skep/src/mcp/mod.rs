@@ -1,24 +1,27 @@
-//! `skep mcp`: the relay (Appendix F), the context and runs, as tools for a coding agent.
+//! `skep mcp`: the relay (Appendix F), the context, memory and runs, as tools for a coding agent.
 //!
 //! It runs outside its harness's sandbox, and must not be a way out of it. No tool takes a command
 //! line, and [`crate::trust`] decides what a file may start.
 
 mod caller;
+mod catalogue;
 mod context;
 mod mail;
+mod memory;
 mod runs;
 mod swarm;
 mod tool;
 mod workers;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -26,7 +29,6 @@ use skep_harness::hook::OFF_VARIABLE;
 use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
 use skep_protocol::HARNESSES;
 use skep_relay::unix::{Process, variable};
-use skep_swarm::unknown;
 
 use self::caller::Caller;
 use self::tool::Tool;
@@ -45,6 +47,12 @@ pub(crate) struct Args {
     /// Let relay_spawn start workers that edit files
     #[arg(long)]
     allow_edits: bool,
+    /// Offer only a catalogue, as the tools `search` and `call`: a swarm's, a folder of manifests, or a file with mcpServers
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["harness", "allow_edits"])]
+    tools: Option<PathBuf>,
+    /// Let the client have what derives from private agents
+    #[arg(long, requires = "tools")]
+    allow_private: bool,
 }
 
 /// The client, which may have several sessions.
@@ -58,14 +66,18 @@ struct Client {
 
 struct Server(Arc<Client>);
 
-fn tools() -> impl Iterator<Item = &'static Tool> {
-    let all = [mail::TOOLS, swarm::TOOLS, workers::TOOLS, context::TOOLS, runs::TOOLS];
+fn tools() -> impl Iterator<Item = &'static Tool> + Clone {
+    let all =
+        [mail::TOOLS, swarm::TOOLS, workers::TOOLS, context::TOOLS, memory::TOOLS, runs::TOOLS];
     let is_on = variable(OFF_VARIABLE).is_none();
     all.into_iter().flatten().filter(move |_| is_on)
 }
 
 impl Args {
     pub(crate) async fn serve(self) -> Result<()> {
+        if let Some(path) = &self.tools {
+            return catalogue::serve(path, self.allow_private).await;
+        }
         let (harness, mut own_settings) =
             (self.harness.as_deref().and_then(Harness::named), Guard::default());
         own_settings.admit(harness.map_or(&[], |it| it.project_settings), ".".as_ref());
@@ -119,19 +131,13 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let missing = || unknown("tool", &request.name, tools().map(|it| it.name));
-        let tool = tools().find(|it| it.name == request.name);
-        let tool = tool.ok_or_else(|| ErrorData::invalid_params(missing(), None))?;
+        let tool = tool::named(&request.name, tools())?;
         // One process may serve several of Codex's threads, and each call names its own.
         let thread = context.meta.get("sessionId").and_then(|id| Some(id.as_str()?.to_owned()));
         let mut caller = Caller::new(self.0.clone(), thread, context.ct);
         let call =
             move || (tool.call)(&mut caller, tool.check(request.arguments.unwrap_or_default())?);
         let called = tokio::task::spawn_blocking(call).await;
-        Ok(match called.map_err(|why| ErrorData::internal_error(why.to_string(), None))? {
-            Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(why) => CallToolResult::error(vec![ContentBlock::text(format!("{why:#}"))]),
-        }
-        .into())
+        called.map(tool::response).map_err(|why| ErrorData::internal_error(why.to_string(), None))
     }
 }

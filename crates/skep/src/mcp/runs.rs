@@ -51,7 +51,10 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
     let (id, path) = (RunId::fresh(), bundle.main().path.display().to_string());
     // The run decides again for itself, on the files that it reads.
     let swarm = Subject::swarm(&bundle)?;
-    let waits = needs_approval(&skep_engine::Order { bundle, inputs, goal: goal.clone() }, &swarm)?;
+    let waits = needs_approval(
+        &skep_engine::Order { goal: goal.clone(), ..skep_engine::Order::new(bundle, inputs) },
+        &swarm,
+    )?;
     let binary = std::env::current_exe()?.display().to_string();
     let words = [
         &binary,

@@ -1,19 +1,21 @@
 //! A tool, as data. Every word here is paid for in each of a model's requests.
 
 use anyhow::{Result, bail};
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock};
 use serde_json::{Map, Value, json};
 use skep_swarm::unknown;
 
 use super::Caller;
 
-pub(super) struct Tool {
+pub(super) struct Tool<Call = fn(&mut Caller, Value) -> Result<String>> {
     pub(super) name: &'static str,
     pub(super) about: &'static str,
     /// The required ones, and the others.
     pub(super) needs: Params,
     pub(super) takes: Params,
     /// Is given an object that fits them.
-    pub(super) call: fn(&mut Caller, Value) -> Result<String>,
+    pub(super) call: Call,
 }
 
 type Params = &'static [(&'static str, Kind)];
@@ -65,7 +67,7 @@ impl Kind {
     }
 }
 
-impl Tool {
+impl<Call> Tool<Call> {
     fn params(&self) -> impl Iterator<Item = &(&'static str, Kind)> {
         self.needs.iter().chain(self.takes)
     }
@@ -101,6 +103,24 @@ impl Tool {
             None => Ok(args.into()),
         }
     }
+}
+
+pub(super) fn named<'a, Call>(
+    name: &str,
+    tools: impl Iterator<Item = &'a Tool<Call>> + Clone,
+) -> Result<&'a Tool<Call>, ErrorData> {
+    let missing =
+        || ErrorData::invalid_params(unknown("tool", name, tools.clone().map(|it| it.name)), None);
+    tools.clone().find(|it| it.name == name).ok_or_else(missing)
+}
+
+/// A failure is a result too, so that the model reads it.
+pub(super) fn response(outcome: Result<String>) -> CallToolResponse {
+    match outcome {
+        Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
+        Err(why) => CallToolResult::error(vec![ContentBlock::text(format!("{why:#}"))]),
+    }
+    .into()
 }
 
 /// An argument that is text, if it was given.

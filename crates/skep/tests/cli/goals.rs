@@ -93,13 +93,14 @@ fn results_that_call_for_more_get_further_steps() {
 }
 
 #[test]
-fn a_dry_run_shows_the_plan_and_runs_and_stores_nothing() {
+fn a_dry_run_shows_the_plan_and_starts_no_run() {
     let (project, _server) = project([plan(json!({ "a": { "agent": "note" } }))]);
     assert_eq!(
         project.skep(&["run", "--goal", "Go", "--dry-run"]).expect(0).stdout,
         "steps:\n  a:\n    agent: note\n"
     );
-    assert!(!project.path("log").exists() && !project.path("state").exists());
+    assert!(!project.path("log").exists());
+    assert_eq!(project.skep(&["runs", "list", "--json"]).expect(0).stdout, "");
 }
 
 #[test]

@@ -29,20 +29,34 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
     );
     assert_eq!(long.skep(&["runs", "prune", "--older-than", "1d"]).stdout, "Deleted 0 runs.\n");
     assert_eq!(long.skep(&["runs", "prune"]).stdout, "Deleted 1 run.\n");
-    assert!(long.stored_bytes() < 100_000, "{}", long.stored_bytes());
+    let empty = Project::empty();
+    empty.skep(&["runs", "list"]).expect(0);
+    assert_eq!(long.stored_bytes(), empty.stored_bytes());
 }
 
 #[test]
 fn a_full_disk_is_named_and_what_was_committed_stays() {
     let project = chain(100);
+    project.skep(&["runs", "list"]).expect(0);
     let cramped = project
-        .execute("bash", &["-c", "trap '' XFSZ; ulimit -f 160; exec $0 run --id r -q", SKEP]);
+        .execute("bash", &["-c", "trap '' XFSZ; ulimit -f 260; exec $0 run --id r -q", SKEP]);
     assert_has(cramped.expect(1).stderr, &["skep.db", "full"]);
     assert_eq!(
         project.skep(&["runs", "show", "r", "--json"]).json()["steps"]["s0"]["status"],
         "succeeded"
     );
     assert_eq!(project.run(&[], 0)["steps"]["s0"]["attempts"], 1);
+}
+
+#[test]
+fn a_run_of_the_first_format_goes_on() {
+    let project = Project::new("steps: { sure: { ask: Go on? }, n: { value: '${{ steps.sure.note }}' } }");
+    project.run(&[], 3);
+    let script = r#"import sqlite3; sqlite3.connect('state/skep.db').executescript("""
+        UPDATE journal SET record = replace(record, '"format":2', '"format":1')""")"#;
+    project.execute("python3", &["-c", script]).expect(0);
+    project.skep(&["approve", "r", "--note", "yes"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"]["n"], "yes");
 }
 
 #[test]
@@ -54,8 +68,8 @@ fn a_store_from_a_newer_skep_or_no_store_at_all_is_refused() {
             "import sqlite3, sys; sqlite3.connect('state/skep.db').executescript(sys.argv[1])";
         project.execute("python3", &["-c", script, sql]).expect(0);
     };
-    edit(r#"UPDATE journal SET record = replace(record, '"format":1', '"format":2')"#);
-    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 2"]);
+    edit(r#"UPDATE journal SET record = replace(record, '"format":2', '"format":3')"#);
+    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 3"]);
     edit("PRAGMA user_version = 7");
     assert_has(project.skep(&["run"]).expect(1).stderr, &["newer skep", "format 7"]);
     fs::write(project.path("state/skep.db"), "junk ".repeat(1000)).unwrap();

@@ -4,7 +4,7 @@ use rusqlite::params;
 
 use super::open::{Attempt, Db, Fault, text};
 use super::pack;
-use crate::RunId;
+use crate::{Edit, RunId};
 
 /// The first and the last position that a run's records can have.
 pub(super) fn span(run: i64) -> [i64; 2] {
@@ -29,6 +29,19 @@ impl Db {
             ])?;
         }
         Ok(())
+    }
+
+    /// Records are packed anew, so that no blob outlives the last record that held it.
+    pub(super) fn rewrite(&self, id: &RunId, edit: &Edit) -> Attempt<()> {
+        let (run, mut records) = (self.number(id)?, Vec::new());
+        while let page = self.journal(id, records.len() as u64)?
+            && !page.is_empty()
+        {
+            records.extend(page.into_iter().map(edit));
+        }
+        self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
+        self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
+        self.append(run, &records)
     }
 
     pub(super) fn journal(&self, id: &RunId, from: u64) -> Attempt<Vec<String>> {

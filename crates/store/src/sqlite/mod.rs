@@ -2,24 +2,29 @@
 
 mod cache;
 mod journal;
+mod memories;
 mod notes;
 mod open;
 mod owner;
 mod pack;
 mod runs;
+mod search;
 mod spaces;
 mod thread;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use skep_protocol::{Data, Entry, Key, Refusal};
+use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 
+use self::open::Db;
 use self::thread::{Access, Thread};
 use crate::{
-    Cached, Commit, Lease, Note, Result, RunFilter, RunId, RunInfo, Store, Version, Write,
+    Cached, Commit, Draft, Edit, Filter, Lease, Memories, Memory, Note, Passage, Probe, Remembered,
+    Result, RunFilter, RunId, RunInfo, Score, Store, Version, Write,
 };
 
 /// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
@@ -78,6 +83,11 @@ impl Store for Sqlite {
         self.0.call(Access::Read, move |db| db.journal(&id, from)).await
     }
 
+    async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()> {
+        let id = id.clone();
+        self.0.call(Access::Write, move |db| db.rewrite(&id, &*edit)).await
+    }
+
     async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
         let (id, topic) = (id.clone(), topic.to_owned());
         self.0.call(Access::Write, move |db| db.post(&id, &topic, &body)).await
@@ -95,7 +105,8 @@ impl Store for Sqlite {
         {
             total += pruned;
         }
-        self.0.call(Access::Write, move |db| db.forget(before)).await?;
+        self.0.call(Access::Write, move |db| db.drop_cached(before)).await?;
+        self.0.call(Access::Write, |db| db.forget_expired()).await?;
         self.0.call(Access::Alone, |db| db.shrink()).await?;
         Ok(total)
     }
@@ -125,13 +136,91 @@ impl Store for Sqlite {
         self.0.call(Access::Read, move |db| db.position(&space)).await
     }
 
-    async fn keep(&self, space: &str, name: &str, value: Data) -> Result<()> {
+    async fn keep(
+        &self,
+        space: &str,
+        name: &str,
+        value: Data,
+        private: Option<Taint>,
+    ) -> Result<()> {
         let (space, name) = (space.to_owned(), name.to_owned());
-        self.0.call(Access::Write, move |db| db.keep(&space, &name, &value)).await
+        self.0.call(Access::Write, move |db| db.keep(&space, &name, &value, private.as_ref())).await
     }
 
     async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>> {
         let (space, name) = (space.to_owned(), name.to_owned());
         self.0.call(Access::Read, move |db| db.recall(&space, &name)).await
+    }
+}
+
+#[async_trait]
+impl Memories for Sqlite {
+    async fn remember(&self, drafts: Vec<Draft>) -> Result<Vec<Remembered>> {
+        self.0
+            .call(Access::Write, move |db| drafts.iter().map(|it| db.remember(it)).collect())
+            .await
+    }
+
+    async fn memories(&self, filter: &Filter, after: i64) -> Result<Vec<Memory>> {
+        let filter = filter.clone();
+        self.0.call(Access::Read, move |db| db.memories(&filter, after)).await
+    }
+
+    async fn has_any(&self, filter: &Filter) -> Result<bool> {
+        let filter = filter.clone();
+        self.0.call(Access::Read, move |db| db.has_any(&filter)).await
+    }
+
+    async fn scores(
+        &self,
+        filter: &Filter,
+        terms: Vec<String>,
+        meaning: Option<Probe>,
+    ) -> Result<Vec<Score>> {
+        let filter = filter.clone();
+        self.0.call(Access::Read, move |db| db.scores(&filter, &terms, meaning.as_ref())).await
+    }
+
+    async fn passages(&self, numbers: Vec<i64>) -> Result<Vec<Passage>> {
+        let read =
+            move |db: &Db| numbers.iter().filter_map(|it| db.passage(*it).transpose()).collect();
+        self.0.call(Access::Read, read).await
+    }
+
+    async fn embedder(&self, probe: Vec<f32>) -> Result<i64> {
+        self.0.call(Access::Write, move |db| db.embedder(&probe)).await
+    }
+
+    async fn unembedded(&self, filter: &Filter, embedder: i64) -> Result<Vec<i64>> {
+        let filter = filter.clone();
+        self.0.call(Access::Read, move |db| db.unembedded(&filter, embedder)).await
+    }
+
+    async fn embed(&self, embedder: i64, vectors: Vec<(String, Vec<f32>)>) -> Result<()> {
+        let write =
+            move |db: &Db| vectors.iter().try_for_each(|(text, it)| db.embed(embedder, text, it));
+        self.0.call(Access::Write, write).await
+    }
+
+    async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()> {
+        let run = run.clone();
+        self.0.call(Access::Write, move |db| ids.iter().try_for_each(|id| db.lend(&run, id))).await
+    }
+
+    async fn lent(&self, run: &RunId) -> Result<Vec<String>> {
+        let run = run.clone();
+        self.0.call(Access::Read, move |db| db.lent(&run)).await
+    }
+
+    async fn holders(&self, ids: Vec<String>) -> Result<Vec<RunId>> {
+        self.0.call(Access::Read, move |db| db.holders(&ids)).await
+    }
+
+    async fn forget(&self, ids: Vec<String>) -> Result<()> {
+        self.0.call(Access::Write, move |db| ids.iter().try_for_each(|id| db.forget(id))).await
+    }
+
+    async fn purge(&self) -> Result<()> {
+        self.0.call(Access::Alone, |db| db.purge()).await
     }
 }

@@ -8,13 +8,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, Params, Row};
 use rusqlite_migration::{M, Migrations};
+use skep_protocol::Taint;
 
 use super::owner::Owners;
 use super::{PAGE_BYTES, PAGE_ROWS};
 use crate::Error;
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 1] = [M::up(include_str!("format_1.sql"))];
+const FORMATS: [M<'static>; 2] =
+    [M::up(include_str!("format_1.sql")), M::up(include_str!("format_2.sql"))];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -85,7 +87,10 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     sql.execute_batch("PRAGMA wal_autocheckpoint = 48")?;
     if found < known {
         sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
-        Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
+        Migrations::from_slice(&FORMATS).to_latest(&mut sql).map_err(|error| match error {
+            rusqlite_migration::Error::RusqliteError { err, .. } => Fault::from(err),
+            other => other.into(),
+        })?;
     }
     Ok(sql)
 }
@@ -103,6 +108,15 @@ impl Db {
         read: impl FnOnce(&Row<'_>) -> Attempt<T>,
     ) -> Attempt<Option<T>> {
         self.sql.prepare_cached(query)?.query(params)?.next()?.map(read).transpose()
+    }
+
+    pub(super) fn all<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> Attempt<T>,
+    ) -> Attempt<Vec<T>> {
+        self.sql.prepare_cached(query)?.query_and_then(params, read)?.collect()
     }
 
     /// A page of a query's rows. `read` also says how many bytes each one takes.
@@ -131,6 +145,15 @@ impl Db {
         self.sql.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         Ok(self.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
+
+    /// Not `secure_delete`, which leaves the copies that moving rows between pages has made.
+    pub(super) fn purge(&self) -> Attempt<()> {
+        self.sql.execute_batch("VACUUM")?;
+        match self.sql.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+            true => Err(Fault::Broken("another process keeps its log from being emptied".into())),
+            false => Ok(()),
+        }
+    }
 }
 
 pub(super) fn now() -> i64 {
@@ -139,6 +162,10 @@ pub(super) fn now() -> i64 {
 
 pub(super) fn time(row: &Row<'_>, column: &str) -> Attempt<Timestamp> {
     Ok(Timestamp::from_microsecond(row.get(column)?)?)
+}
+
+pub(super) fn taint(row: &Row<'_>) -> Attempt<Option<Taint>> {
+    Ok(row.get_ref("private")?.as_str_or_null()?.map(Taint::new))
 }
 
 pub(super) fn text<'row>(row: &'row Row<'_>, column: &str) -> Attempt<&'row str> {
@@ -163,6 +190,27 @@ mod tests {
     }
 
     #[test]
+    fn a_store_of_the_first_format_opens_whole() {
+        let home = tempfile::tempdir().unwrap();
+        let mut old = Connection::open(home.path().join("skep.db")).unwrap();
+        Migrations::from_slice(&FORMATS).to_version(&mut old, 1).unwrap();
+        old.execute_batch(
+            r#"INSERT INTO cache VALUES ('s', 'kept', 0, '1');
+               INSERT INTO snapshots VALUES ('s', 'k', 1, 1, '[2]');
+               INSERT INTO changes VALUES ('s', 1, 'k', 1, 'w', 0, NULL, 3, '{"value":[2]}')"#,
+        )
+        .unwrap();
+        drop(old);
+        let db = database(home.path(), Duration::ZERO).unwrap();
+        let entry = db.get("s", "k".parse().unwrap()).ok().unwrap();
+        let kept = db.recall("s", "kept").ok().flatten().unwrap();
+        assert_eq!(
+            serde_json::json!([entry, kept.value]),
+            serde_json::json!([{ "key": "shared:k", "value": [2], "version": 1 }, 1])
+        );
+    }
+
+    #[test]
     fn a_newer_format_is_refused_and_left_alone() {
         let home = tempfile::tempdir().unwrap();
         database(home.path(), Duration::ZERO)
@@ -173,7 +221,7 @@ mod tests {
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();
-        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 1 }));
+        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 2 }));
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

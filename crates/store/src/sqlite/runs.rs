@@ -121,6 +121,7 @@ impl Db {
         for &run in &old {
             self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
             self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
+            self.execute("DELETE FROM holders WHERE run = ?1", [run])?;
             self.execute("DELETE FROM notes WHERE run = ?1", [run])?;
             self.execute("DELETE FROM runs WHERE number = ?1", [run])?;
         }

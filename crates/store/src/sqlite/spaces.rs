@@ -5,9 +5,9 @@
 
 use rusqlite::{Row, params};
 use skep_protocol::value::{self, MAX_BYTES};
-use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Update};
+use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Taint, Update};
 
-use super::open::{Attempt, Db, now, text, time};
+use super::open::{Attempt, Db, now, taint, text, time};
 use crate::{Version, Write};
 
 impl Db {
@@ -27,7 +27,14 @@ impl Db {
     }
 
     pub(super) fn get(&self, space: &str, key: Key) -> Attempt<Entry> {
-        Ok(self.cell(space, &key)?.entry(Place { space: Space::Shared, key }))
+        let (cell, private) = (self.cell(space, &key)?, self.taint(space, &key)?);
+        Ok(Entry { private, ..cell.entry(Place { space: Space::Shared, key }) })
+    }
+
+    fn taint(&self, space: &str, key: &Key) -> Attempt<Option<Taint>> {
+        let newest = "SELECT private FROM changes WHERE space = ?1 AND key = ?2
+                      ORDER BY position DESC LIMIT 1";
+        Ok(self.first(newest, [space, key.as_str()], taint)?.flatten())
     }
 
     pub(super) fn list(
@@ -52,7 +59,7 @@ impl Db {
         self.execute("SAVEPOINT write", [])?;
         let mut outcome = Ok(0);
         for update in &write.updates {
-            outcome = self.change(space, update, &write.writer)?;
+            outcome = self.change(space, update, write)?;
             if outcome.is_err() {
                 self.execute("ROLLBACK TO write", [])?;
                 break;
@@ -62,7 +69,7 @@ impl Db {
         Ok(outcome)
     }
 
-    fn change(&self, space: &str, update: &Update, writer: &str) -> Attempt<Result<u64, Refusal>> {
+    fn change(&self, space: &str, update: &Update, write: &Write) -> Attempt<Result<u64, Refusal>> {
         let done = "SELECT version FROM changes WHERE space = ?1 AND op_id = ?2";
         if let Some(version) =
             self.first(done, params![space, update.op_id], |row| Ok(row.get(0)?))?
@@ -83,19 +90,24 @@ impl Db {
             self.execute(replace, params![space, key.as_str(), position, cell.version, json])?;
             (cell.version, cell.value.is_array().then_some(json.len()))
         };
+        let private = match (&write.private, &update.change) {
+            (None, Change::Merge(_) | Change::Append(_)) => self.taint(space, key)?,
+            (private, _) => private.clone(),
+        };
         let change = serde_json::to_string(&update.change)?;
         self.execute(
-            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
             params![
                 space,
                 position,
                 key.as_str(),
                 version,
-                writer,
+                write.writer,
                 now(),
                 update.op_id,
                 list_bytes,
-                change
+                change,
+                private.as_ref().map(Taint::as_str)
             ],
         )?;
         Ok(Ok(version))

@@ -9,15 +9,20 @@ use serde_json::Value;
 use skep_protocol::{HARNESSES, Target};
 
 use super::checker::Checker;
-use crate::file::{AgentFields, Backend, McpFields, ModelFields, SandboxFields, SwarmFile};
-use crate::graph::find_cycle;
+use crate::bundle::SourceFile;
+use crate::file::{AgentFields, Backend, McpFields, SandboxFields, SwarmFile};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm, Template, unknown,
+    Agent, AgentKind, Caps, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm, Template,
+    unknown,
 };
 
 pub(super) const NO_DEFAULT_MODEL: &str =
     "this needs a model: declare `models.default`, or pass `--model provider/name`";
+
+/// The fields of which an agent has exactly one.
+pub(crate) const KINDS: [&str; 9] =
+    ["command", "worker", "mcp", "model", "harness", "http", "openapi", "sql", "swarm"];
 
 const DEFAULT_CONCURRENCY: u32 = 16;
 const MAX_CONCURRENCY: u32 = 10_000;
@@ -35,16 +40,19 @@ pub(super) struct Variables {
 pub(super) fn compile(
     checker: &mut Checker,
     file: &SwarmFile,
-    children: &IndexMap<String, usize>,
+    source: &SourceFile,
     variables: &mut Variables,
 ) -> (IndexMap<String, Model>, IndexMap<String, Agent>) {
-    let mut compiler = Compiler { checker, file, children, variables };
+    let mut compiler = Compiler { checker, file, source, variables };
     let models = (file.models.iter())
         .filter_map(|(name, json)| Some((name.clone(), compiler.model(name, json)?)))
         .collect();
-    let agents = (file.agents.iter())
+    let mut agents: IndexMap<_, _> = (file.agents.iter())
         .filter_map(|(name, json)| Some((name.clone(), compiler.agent(name, json)?)))
         .collect();
+    let memory = crate::memory::agent(|name| file.agents.contains_key(name));
+    agents.insert(memory.name.clone(), memory);
+    super::tools::expand(&mut agents);
     compiler.check_tools(&agents);
     (models, agents)
 }
@@ -67,9 +75,9 @@ pub(super) enum Moment {
 
 pub(super) struct Compiler<'a> {
     pub(super) checker: &'a mut Checker,
-    file: &'a SwarmFile,
-    children: &'a IndexMap<String, usize>,
-    variables: &'a mut Variables,
+    pub(super) file: &'a SwarmFile,
+    source: &'a SourceFile,
+    pub(super) variables: &'a mut Variables,
 }
 
 impl Compiler<'_> {
@@ -124,51 +132,13 @@ impl Compiler<'_> {
         entries.iter().filter_map(entry).collect()
     }
 
-    fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
-        let trail = Trail::default().to("models").to(name);
-        let fields: ModelFields = self.checker.fields(json, &trail)?;
-        let usual_key = match fields.provider {
-            Backend::Api(_) if fields.name.is_none() => {
-                return self.checker.refuse(&trail, "missing field `name`");
-            }
-            Backend::Api(provider) => provider.key_variable().filter(|_| fields.base_url.is_none()),
-            Backend::Harness(_) => {
-                let stray = [
-                    ("base_url", fields.base_url.is_some()),
-                    ("key_env", fields.key_env.is_some()),
-                    ("temperature", fields.temperature.is_some()),
-                    ("max_tokens", fields.max_tokens.is_some()),
-                ];
-                self.checker.forbid(&trail, "for a harness, which has its own settings", &stray);
-                None
-            }
-        };
-        let key_env = fields.key_env.or(usual_key.map(str::to_owned));
-        if key_env.as_ref().is_some_and(|name| super::is_identifier(name).is_err()) {
-            let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";
-            self.checker.report(&trail.to("key_env"), why);
-        }
-        self.variables.secret.extend(key_env.clone());
-        self.variables.needed.extend(key_env.clone());
-        Some(Model {
-            provider: fields.provider,
-            name: fields.name.and_then(|name| self.text(&name, &trail.to("name"), Moment::Start)),
-            base_url: fields
-                .base_url
-                .and_then(|u| self.text(&u, &trail.to("base_url"), Moment::Start)),
-            key_env,
-            temperature: fields.temperature,
-            max_tokens: fields.max_tokens,
-        })
-    }
-
     fn agent(&mut self, name: &str, json: &Value) -> Option<Agent> {
         let trail = Trail::default().to("agents").to(name);
         if !is_plain_name(name) {
             self.checker.report(&trail, "an agent's name is up to 64 letters, digits, `_` and `-`");
         }
         let fields: AgentFields = self.checker.fields(json, &trail)?;
-        let kind = self.kind(name, &fields, &trail)?;
+        let kind = self.kind(name, json, &fields, &trail)?;
         self.forbid_stray_fields(&kind, &fields, &trail);
         let concurrency = fields.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
         if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
@@ -189,7 +159,19 @@ impl Compiler<'_> {
         let output_schema = schema("output_schema", fields.output_schema);
         let per_task = matches!(kind, AgentKind::Command { .. } | AgentKind::Harness(_));
         let moment = if per_task { Moment::Task } else { Moment::Start };
+        let mut cap =
+            |field, globs: Option<Vec<String>>| Some(self.checker.globs(&globs?, &trail.to(field)));
+        let caps = Caps {
+            reads: cap("reads", fields.reads),
+            writes: cap("writes", fields.writes),
+            memory: fields.memory,
+        };
+        let model = fields.model.and_then(|model| self.file.models.get(&model));
         Some(Agent {
+            caps,
+            private: fields.private,
+            external: fields.external || model.is_some_and(|model| model["external"] == true),
+            folder: self.source.imports.get(name).map(|manifest| manifest.folder().to_owned()),
             name: name.to_owned(),
             description: fields.description,
             tags: fields.tags,
@@ -218,22 +200,16 @@ impl Compiler<'_> {
         Some(Sandbox { read: paths("read", read), write: paths("write", write), connect })
     }
 
-    fn kind(&mut self, name: &str, fields: &AgentFields, trail: &Trail) -> Option<AgentKind> {
-        let AgentFields { command, worker, mcp, model, harness, http, openapi, sql, swarm, .. } =
-            fields;
-        let kinds = [
-            ("command", command.is_some()),
-            ("worker", worker.is_some()),
-            ("mcp", mcp.is_some()),
-            ("model", model.is_some()),
-            ("harness", harness.is_some()),
-            ("http", http.is_some()),
-            ("openapi", openapi.is_some()),
-            ("sql", sql.is_some()),
-            ("swarm", swarm.is_some()),
-        ];
-        let [(kind, _)] = Vec::from_iter(kinds.iter().filter(|(_, is_given)| *is_given))[..] else {
-            let names = kinds.map(|(name, _)| format!("`{name}`")).join(", ");
+    fn kind(
+        &mut self,
+        name: &str,
+        json: &Value,
+        fields: &AgentFields,
+        trail: &Trail,
+    ) -> Option<AgentKind> {
+        let AgentFields { command, worker, mcp, model, harness, http, openapi, sql, .. } = fields;
+        let [kind] = Vec::from_iter(KINDS.iter().filter(|kind| !json[kind].is_null()))[..] else {
+            let names = KINDS.map(|name| format!("`{name}`")).join(", ");
             return self.checker.refuse(trail, format!("an agent has exactly one of {names}"));
         };
         let at = trail.to(kind);
@@ -247,13 +223,13 @@ impl Compiler<'_> {
                 idle: fields.idle.map_or(DEFAULT_IDLE, |period| period.0),
                 heartbeat: fields.heartbeat.map(|period| period.0),
             },
-            "mcp" => AgentKind::Mcp(self.server(mcp.as_ref()?, &at)?),
+            "mcp" => AgentKind::Mcp(self.server(name, mcp.as_ref()?, &at)?),
             "model" => self.model_agent(model.as_ref()?, fields, trail),
             "harness" => AgentKind::Harness(self.coding_agent(harness.as_ref()?, fields, trail)?),
             "http" => AgentKind::Bridge(self.http(http.as_ref()?, &at)?.into()),
             "openapi" => AgentKind::Bridge(self.openapi(openapi.as_ref()?, &at)?.into()),
             "sql" => AgentKind::Bridge(self.sql(sql.as_ref()?, &at)?.into()),
-            _ => match self.children.get(name) {
+            _ => match self.source.children.get(name) {
                 Some(child) => AgentKind::Swarm(*child),
                 None => return self.checker.refuse(trail, "its swarm was not loaded"),
             },
@@ -307,22 +283,35 @@ impl Compiler<'_> {
         })
     }
 
-    fn server(&mut self, fields: &McpFields, trail: &Trail) -> Option<Server> {
-        match (&fields.command, &fields.url) {
-            (Some(argv), None) => {
-                self.checker.forbid(
-                    trail,
-                    "without `url`",
-                    &[("headers", !fields.headers.is_empty())],
-                );
-                Some(Server::Stdio { argv: self.argv(argv, &trail.to("command"), Moment::Start)? })
+    fn server(&mut self, name: &str, fields: &McpFields, trail: &Trail) -> Option<Server> {
+        let McpFields { command, url, headers, file, server } = fields;
+        self.checker.forbid(
+            trail,
+            "without `url`",
+            &[("headers", url.is_none() && !headers.is_empty())],
+        );
+        self.checker.forbid(
+            trail,
+            "without `file`",
+            &[("server", file.is_none() && server.is_some())],
+        );
+        Some(match (command, url, file) {
+            (Some(argv), None, None) => {
+                Server::Stdio { argv: self.argv(argv, &trail.to("command"), Moment::Start)? }
             }
-            (None, Some(url)) => Some(Server::Http {
+            (None, Some(url), None) => Server::Http {
                 url: self.text(url, &trail.to("url"), Moment::Start)?,
-                headers: self.table(&fields.headers, &trail.to("headers"), Moment::Start),
-            }),
-            _ => self.checker.refuse(trail, "an MCP server has either `command` or `url`"),
-        }
+                headers: self.table(headers, &trail.to("headers"), Moment::Start),
+            },
+            (None, None, Some(file)) => {
+                Server::Listed { file: file.into(), name: server.as_deref().unwrap_or(name).into() }
+            }
+            _ => {
+                return self
+                    .checker
+                    .refuse(trail, "an MCP server has one of `command`, `url` and `file`");
+            }
+        })
     }
 
     fn forbid_stray_fields(&mut self, kind: &AgentKind, fields: &AgentFields, trail: &Trail) {
@@ -332,8 +321,10 @@ impl Compiler<'_> {
         let swarm = matches!(kind, AgentKind::Swarm(_));
         let harness = matches!(kind, AgentKind::Harness(_));
         let bridge = matches!(kind, AgentKind::Bridge(_));
-        let process =
-            command || worker || harness || matches!(kind, AgentKind::Mcp(Server::Stdio { .. }));
+        let process = command
+            || worker
+            || harness
+            || matches!(kind, AgentKind::Mcp(Server::Stdio { .. } | Server::Listed { .. }));
         let stray = [
             ("output", fields.output.is_some() && !command),
             ("idle", fields.idle.is_some() && !worker),
@@ -348,30 +339,5 @@ impl Compiler<'_> {
             ("allow_edits", fields.allow_edits && !harness),
         ];
         self.checker.forbid(trail, "for this kind of agent", &stray);
-    }
-
-    /// A caller keeps its slot while it waits, so agents that called each other could deadlock.
-    fn check_tools(&mut self, agents: &IndexMap<String, Agent>) {
-        let trail = |name: &str| Trail::default().to("agents").to(name).to("tools");
-        let mut edges = Vec::new();
-        for (caller, agent) in agents.values().enumerate() {
-            for (at, tool) in agent.tools.iter().enumerate() {
-                let fault = match agents.get_full(&tool.agent) {
-                    Some((callee, _, declared)) => {
-                        edges.push((caller, callee));
-                        tool.tool.as_ref().and_then(|name| declared.tool_schema(name).err())
-                    }
-                    None if self.file.agents.contains_key(&tool.agent) => None,
-                    None => Some(unknown("agent", &tool.agent, self.file.agents.keys())),
-                };
-                let Some(fault) = fault else { continue };
-                self.checker.report(&trail(&agent.name).to(at), fault);
-            }
-        }
-        if let Some(cycle) = find_cycle(agents.len(), edges) {
-            let names: Vec<_> = cycle.iter().map(|&at| agents[at].name.as_str()).collect();
-            let why = format!("these agents' `tools` form a cycle: {}", names.join(", "));
-            self.checker.report(&trail(names[0]), why);
-        }
     }
 }

@@ -3,10 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
-use skep_protocol::{text, value};
+use skep_protocol::{Place, text, value};
 
 use crate::problem::{MAX_PROBLEMS, Trail};
-use crate::{Problem, Problems, Read, Template, unknown};
+use crate::{Glob, Problem, Problems, Read, Template, unknown};
 
 /// A method that returns `None` has reported why.
 #[derive(Default)]
@@ -74,6 +74,21 @@ impl Checker {
             Segment::Enum { .. } | Segment::Unknown => trail,
         });
         self.refuse(&trail, reword(&error.inner().to_string()))
+    }
+
+    pub(super) fn glob(&mut self, pattern: &str, trail: &Trail) -> Option<Glob> {
+        if pattern.contains("${{") {
+            return self.refuse(trail, "a glob is written out: it cannot hold `${{ }}`");
+        }
+        self.accept(trail, pattern.parse::<Place>()).map(|_| Glob::new(pattern))
+    }
+
+    pub(super) fn globs(&mut self, patterns: &[String], trail: &Trail) -> Vec<Glob> {
+        patterns
+            .iter()
+            .enumerate()
+            .filter_map(|(at, text)| self.glob(text, &trail.to(at)))
+            .collect()
     }
 
     pub(super) fn template(

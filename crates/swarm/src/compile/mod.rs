@@ -3,7 +3,10 @@
 mod agents;
 mod bridges;
 mod checker;
+mod models;
+mod permissions;
 mod steps;
+mod tools;
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,12 +14,14 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use skep_protocol::{Key, find_credential};
 
+pub(crate) use self::agents::KINDS;
 use self::checker::{Checker, is_identifier};
+use self::permissions::Flow;
 use self::steps::Surroundings;
 use crate::bundle::{self, SourceFile};
 use crate::file::{PlanFields, SwarmFile};
 use crate::problem::Trail;
-use crate::{Inputs, Plan, Problems, Schema, Step, Swarm, schema};
+use crate::{Agent, Embeddings, Inputs, Plan, Problems, Schema, Step, Swarm, schema};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -33,23 +38,40 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             return checker.refuse(&top.to("version"), why);
         }
         refuse_credentials(checker, &file.document, &mut top.clone());
+        for (name, manifest) in &file.imports {
+            refuse_credentials(checker, &manifest.fields, &mut top.to("agents").to(name));
+        }
         if checker.has_problems() {
             return None; // Other messages quote the file, and so would show the credential.
         }
-        let fields: SwarmFile = checker.fields(&file.document, &top)?;
+        let mut fields: SwarmFile = checker.fields(&file.document, &top)?;
+        fields.agents.extend(file.imports.values().map(|it| (it.name.clone(), it.fields.clone())));
+        let folder = bundle::folder(&file.path, fields.folder.as_deref());
         if fields.name.as_ref().is_some_and(|name| name.parse::<Key>().is_err()) {
             checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
         }
         let inputs = inputs(checker, &fields.inputs);
         let mut variables = agents::Variables::default();
-        let (models, agents) = agents::compile(checker, &fields, &file.children, &mut variables);
+        let (models, agents) = agents::compile(checker, &fields, file, &mut variables);
+        let embeddings = (fields.embeddings.as_ref())
+            .and_then(|json| models::embeddings(checker, json, &folder, &top.to("embeddings")));
+        if let Some(Embeddings::Api { key_env, .. }) = &embeddings {
+            variables.secret.extend(key_env.clone());
+        }
+        let faulty = fields.agents.keys().filter(|name| !agents.contains_key(*name));
         let surroundings = Surroundings {
             inputs: fields.inputs.keys().map(String::as_str).collect(),
-            agents: fields.agents.keys().map(|name| (name.as_str(), agents.get(name))).collect(),
+            agents: nameable(&agents).chain(faulty.map(|name| (name.as_str(), None))).collect(),
             swarms: earlier,
             steps: fields.steps.keys().map(String::as_str).collect(),
         };
         let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
+        let flow = check_permissions(checker, &plan, &[], &agents);
+        let is_summed_up_outside = fields.summary.is_some()
+            && models.get(Swarm::DEFAULT_MODEL).is_some_and(|it| it.external);
+        if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
+            checker.report(&top.to("summary"), taint.refusal("models.default"));
+        }
         let summary = fields.summary.as_ref().and_then(|text| {
             if !fields.models.contains_key(Swarm::DEFAULT_MODEL) {
                 checker.report(&top.to("summary"), agents::NO_DEFAULT_MODEL);
@@ -60,7 +82,8 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
             description: fields.description,
             path: file.path.clone(),
-            folder: bundle::folder(&file.path, fields.folder.as_deref()),
+            folder,
+            embeddings,
             inputs,
             models,
             agents,
@@ -88,15 +111,37 @@ pub(crate) fn plan(
                 checker.report(&Trail::default().to("steps").to(&step.name), why);
             }
         }
-        let finished = finished.iter().map(|step| &step.name);
+        for (name, _) in fields.steps.iter().filter(|(_, step)| step.get("files").is_some()) {
+            checker.report(&Trail::default().to("steps").to(name), "a plan cannot name `files`");
+        }
+        let kept = finished.iter().map(|step| &step.name);
         let surroundings = Surroundings {
             inputs: swarm.inputs.names().collect(),
-            agents: swarm.agents.iter().map(|(name, agent)| (name.as_str(), Some(agent))).collect(),
+            agents: nameable(&swarm.agents).collect(),
             swarms,
-            steps: finished.chain(fields.steps.keys()).map(String::as_str).collect(),
+            steps: kept.chain(fields.steps.keys()).map(String::as_str).collect(),
         };
-        Some(surroundings.plan(checker, &fields.steps, fields.result.as_ref()))
+        let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
+        check_permissions(checker, &plan, finished, &swarm.agents);
+        Some(plan)
     })
+}
+
+fn nameable(agents: &IndexMap<String, Agent>) -> impl Iterator<Item = (&str, Option<&Agent>)> {
+    agents.values().filter(|it| it.is_nameable()).map(|agent| (agent.name.as_str(), Some(agent)))
+}
+
+fn check_permissions<'a>(
+    checker: &mut Checker,
+    plan: &'a Plan,
+    finished: &'a [Arc<Step>],
+    agents: &IndexMap<String, Agent>,
+) -> Flow<'a> {
+    permissions::check_caps(checker, &plan.steps, agents);
+    let flow =
+        Flow::of(&Vec::from_iter(finished.iter().chain(&plan.steps).map(|it| &**it)), agents);
+    flow.check(checker, &plan.steps, agents);
+    flow
 }
 
 fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {

@@ -11,7 +11,7 @@ use crate::file::{FallbackFields, StepFields};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
 use crate::{
-    Action, Agent, AgentKind, CallTemplate, Fallback, Glob, Mode, Name, Plan, Read, Step, Swarm,
+    Action, Agent, AgentKind, CallTemplate, Fallback, Mode, Name, Plan, Read, Step, Swarm,
     Template, Wait, unknown,
 };
 
@@ -108,6 +108,9 @@ impl Surroundings<'_> {
             (AgentKind::Swarm(child), None) => {
                 call.check_names(&self.swarms[*child].inputs.json_schema())
             }
+            (AgentKind::Memory, None) => {
+                return Err(("agent", format!("write `{name}.search` or `{name}.remember`")));
+            }
             (AgentKind::Bridge(_), None) => {
                 return Err(("agent", format!("`{name}` is a bridge: write `{name}.OPERATION`")));
             }
@@ -180,8 +183,9 @@ impl<'a> StepCompiler<'a> {
             waits,
             when,
             save,
-            reads: self.globs(&fields.reads, "reads"),
-            writes: self.globs(&fields.writes, "writes"),
+            reads: self.checker.globs(&fields.reads, &trail.to("reads")),
+            writes: self.checker.globs(&fields.writes, &trail.to("writes")),
+            memory: fields.memory.clone(),
             timeout: fields.timeout.map(|period| period.0),
             retry: fields.retry,
             fallback,
@@ -239,7 +243,7 @@ impl<'a> StepCompiler<'a> {
             }
             (None, Some(pattern), None) => {
                 self.locals = vec![Name::Change];
-                let glob = self.glob(pattern, &trail.to("watch"))?;
+                let glob = self.checker.glob(pattern, &trail.to("watch"))?;
                 if glob.space() == Space::Shared {
                     return self
                         .checker
@@ -272,7 +276,8 @@ impl<'a> StepCompiler<'a> {
         let action = match (&fields.agent, &fields.value, &fields.ask) {
             (Some(agent), None, None) => {
                 let call = self.call(agent, fields.args.as_ref(), fields.task.as_deref(), &trail);
-                return call.map(Action::Call);
+                let files = self.files(fields);
+                return call.map(|call| Action::Call(CallTemplate { files, ..call }));
             }
             (None, Some(json), None) => self.template(json, &trail.to("value")).map(Action::Value),
             (None, None, Some(question)) => {
@@ -287,6 +292,8 @@ impl<'a> StepCompiler<'a> {
         let for_agents = [
             ("args", fields.args.is_some()),
             ("task", fields.task.is_some()),
+            ("files", fields.files.is_some()),
+            ("memory", fields.memory.is_some()),
             ("retry", fields.retry > 0),
             ("timeout", fields.timeout.is_some()),
             ("cache", fields.cache.is_some()),
@@ -307,11 +314,15 @@ impl<'a> StepCompiler<'a> {
         let args = self.template(args.unwrap_or(&json!({})), &trail.to("args"));
         let sound = args.is_some();
         let args = args.unwrap_or_else(|| Template::literal(Value::Null));
-        let call = CallTemplate { agent: agent.to_owned().into(), args, task };
+        let call = CallTemplate { agent: agent.to_owned().into(), args, task, files: None };
         if let Err((field, why)) = self.surroundings.check_call(&call) {
             self.checker.report(&trail.to(field), why);
         }
         sound.then_some(call)
+    }
+
+    fn files(&mut self, fields: &StepFields) -> Option<Template> {
+        self.template(fields.files.as_ref()?, &self.trail.to("files"))
     }
 
     fn fallback(
@@ -324,7 +335,8 @@ impl<'a> StepCompiler<'a> {
             (Some(agent), false, None) => {
                 let args = fields.args.as_ref().or(step.args.as_ref());
                 let task = fields.task.as_deref().or(step.task.as_deref());
-                return self.call(agent, args, task, trail).map(Fallback::Call);
+                let (call, files) = (self.call(agent, args, task, trail)?, self.files(step));
+                return Some(Fallback::Call(CallTemplate { files, ..call }));
             }
             (None, true, None) => Some(Fallback::Cached),
             (None, false, Some(json)) => {
@@ -372,21 +384,5 @@ impl<'a> StepCompiler<'a> {
         if fields.retry > MAX_RETRIES {
             self.checker.report(&trail, format!("`retry` is at most {MAX_RETRIES}"));
         }
-    }
-
-    fn glob(&mut self, pattern: &str, trail: &Trail) -> Option<Glob> {
-        if pattern.contains("${{") {
-            return self.checker.refuse(trail, "a glob is written out: it cannot hold `${{ }}`");
-        }
-        self.checker.accept(trail, pattern.parse::<Place>()).map(|_| Glob::new(pattern))
-    }
-
-    fn globs(&mut self, patterns: &[String], field: &str) -> Vec<Glob> {
-        let trail = self.trail.to(field);
-        patterns
-            .iter()
-            .enumerate()
-            .filter_map(|(at, text)| self.glob(text, &trail.to(at)))
-            .collect()
     }
 }

@@ -46,7 +46,7 @@ impl Template {
         Node::parse(value, trail, check).map(Self)
     }
 
-    pub(crate) fn literal(value: Value) -> Self {
+    pub fn literal(value: Value) -> Self {
         Self(Node::literal(value))
     }
 

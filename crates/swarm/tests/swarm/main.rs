@@ -18,5 +18,5 @@ impl Files for Text<'_> {
 }
 
 fn load(text: &str) -> Result<Bundle, Problems> {
-    Bundle::load("swarm.yaml".as_ref(), &Text(text), None)
+    Bundle::load("swarm.yaml".as_ref(), &Text(text), None, skep_swarm::Reach::Named)
 }

@@ -109,7 +109,10 @@ impl Source {
         Ok(self
             .runs
             .store()
-            .write(space, Write { updates: vec![update], writer: writer.into(), lease: None })
+            .write(
+                space,
+                Write { updates: vec![update], writer: writer.into(), private: None, lease: None },
+            )
             .await??)
     }
 

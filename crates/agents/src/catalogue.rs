@@ -1,0 +1,193 @@
+//! Everything that a planner or an agent can call, and the few of those that fit a need.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use heck::ToTitleCase;
+use indexmap::IndexMap;
+use skep_memory::{Balance, Cut, Note, Scope, Search};
+use skep_protocol::{Failure, Target, text, value};
+use skep_store::Filter;
+use skep_swarm::{Agent, Period, Swarm};
+use tokio::sync::OnceCell;
+
+use crate::roster::Seat;
+use crate::{Offer, Roster};
+
+/// A catalogue of up to so many tools is shown whole.
+const SMALL: usize = 24;
+/// How many tools of a larger one are shown, and how many bytes they may take.
+const BEST: usize = 12;
+const BEST_BYTES: usize = 12 << 10;
+/// How many servers are asked for their tools at once.
+const LISTINGS: usize = 8;
+/// How long a server may take to list its tools. `npx` may have to fetch it first.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of a tool's description it is found by.
+const INDEXED_BYTES: usize = 2000;
+
+pub struct Catalogue<'a> {
+    roster: &'a Roster,
+    swarm: usize,
+    /// The agent whose `tools` these are.
+    agent: Option<&'a str>,
+    offers: IndexMap<Target, Offer>,
+    /// Why each server that is missing from them could not be asked.
+    pub absent: Vec<String>,
+    indexed: OnceCell<()>,
+}
+
+impl<'a> Catalogue<'a> {
+    /// All the agents of the main swarm. A server starts only if its tools are not known yet.
+    pub async fn of_swarm(roster: &'a Roster) -> Self {
+        let agents = roster.bundle().main().agents.values().filter(|agent| agent.is_nameable());
+        let targets = Vec::from_iter(agents.map(|agent| Target::from(agent.name.clone())));
+        Self::gather(roster, roster.bundle().main_index(), None, &targets).await.0
+    }
+
+    /// An agent's `tools`. A few must all be there; of many, some may be out of order.
+    pub(crate) async fn of_agent(seat: Seat<'a>) -> Result<Self, Failure> {
+        match Self::gather(seat.roster, seat.swarm, Some(&seat.agent.name), &seat.agent.tools).await
+        {
+            (catalogue, Some(failure)) if !catalogue.is_large() => Err(failure),
+            (catalogue, _) => Ok(catalogue),
+        }
+    }
+
+    /// With the first failure.
+    async fn gather(
+        roster: &'a Roster,
+        swarm: usize,
+        agent: Option<&'a str>,
+        targets: &[Target],
+    ) -> (Self, Option<Failure>) {
+        let list = async |target: Target| {
+            let late = |_| {
+                Failure::passing(format!(
+                    "`{target}` listed no tools in {}",
+                    Period(LISTING_TIMEOUT)
+                ))
+            };
+            tokio::time::timeout(LISTING_TIMEOUT, roster.offers(swarm, &target))
+                .await
+                .map_err(late)?
+        };
+        let listings = Vec::from_iter(targets.iter().cloned().map(list));
+        let (mut offers, mut failures) = (IndexMap::new(), Vec::new());
+        for listing in stream::iter(listings).buffered(LISTINGS).collect::<Vec<_>>().await {
+            match listing {
+                Ok(listed) => offers.extend(listed.into_iter().map(|it| (it.target.clone(), it))),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        let absent = failures.iter().map(|it| roster.mask().text(&it.message)).collect();
+        (
+            Self { roster, swarm, agent, offers, absent, indexed: OnceCell::new() },
+            failures.into_iter().next(),
+        )
+    }
+
+    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
+        self.offers.values()
+    }
+
+    pub fn get(&self, target: &Target) -> Option<&Offer> {
+        self.offers.get(target)
+    }
+
+    /// The private and the external agents among some offers, if there are both.
+    pub fn marks(&self, offers: &[&Offer]) -> Option<(String, String)> {
+        let agents = IndexMap::<_, _>::from_iter(
+            offers.iter().filter_map(|it| self.swarm().agents.get_key_value(&it.target.agent)),
+        );
+        let names = |has: fn(&Agent) -> bool| {
+            let marked =
+                agents.iter().filter(|(_, agent)| has(agent)).map(|(name, _)| name.as_str());
+            Some(Vec::from_iter(marked).join(", ")).filter(|names| !names.is_empty())
+        };
+        names(|agent| agent.private).zip(names(|agent| agent.external))
+    }
+
+    /// Whether a model is shown only a part, and must search for the rest.
+    pub fn is_large(&self) -> bool {
+        self.offers.len() > SMALL
+    }
+
+    /// What a model is shown at first: all of a small catalogue, or the best few of a large one.
+    pub async fn best(&self, need: &str, is_private: bool) -> Result<Vec<&Offer>, Failure> {
+        if !self.is_large() {
+            return Ok(self.offers().collect());
+        }
+        let (mut best, mut bytes) = (self.search(need, is_private, BEST).await?, 0);
+        best.retain(|offer| {
+            let is_first = bytes == 0;
+            bytes += value::size(&value::json(offer));
+            is_first || bytes <= BEST_BYTES
+        });
+        Ok(best)
+    }
+
+    /// Best first. `is_private` keeps the query from an external embedding model.
+    pub async fn search(
+        &self,
+        query: &str,
+        is_private: bool,
+        limit: usize,
+    ) -> Result<Vec<&Offer>, Failure> {
+        self.indexed.get_or_try_init(|| self.index()).await?;
+        let search =
+            Search { query, is_private, filter: self.filter(), balance: Balance::TOOLS, limit };
+        let hits = self.roster.library(self.swarm).search(search).await?;
+        Ok(hits.into_iter().filter_map(|hit| self.get(&hit.key?.into())).collect())
+    }
+
+    fn swarm(&self) -> &'a Swarm {
+        &self.roster.bundle().swarms()[self.swarm]
+    }
+
+    fn scope(&self) -> Scope<'a> {
+        Scope::Catalogue { swarm: &self.swarm().name, agent: self.agent }
+    }
+
+    fn filter(&self) -> Filter {
+        Filter { scopes: vec![self.scope().to_string()], ..Filter::default() }
+    }
+
+    /// Brings the index in step with the offers. It writes nothing if none has changed.
+    async fn index(&self) -> Result<(), Failure> {
+        let library = self.roster.library(self.swarm);
+        let mut new = HashMap::<_, _>::from_iter(
+            self.offers().map(|it| (it.target.to_string(), self.describe(it))),
+        );
+        let mut stale = HashSet::new();
+        for known in library.list(&self.filter()).await? {
+            match known.label.key.filter(|key| new.get(key) == known.passages.first()) {
+                Some(key) => _ = new.remove(&key),
+                None => _ = stale.insert(known.label.id),
+            }
+        }
+        if !stale.is_empty() {
+            library.store().forget(stale.into_iter().collect()).await?;
+        }
+        // In reverse, so that of equals the one that is declared first is found first.
+        let note = |target: &Target| {
+            let (key, text) = new.remove_entry(&target.to_string())?;
+            Some(Note { text, key: Some(key), cut: Cut::Whole, ..Note::default() })
+        };
+        match Vec::from_iter(self.offers.keys().rev().filter_map(note)) {
+            notes if notes.is_empty() => Ok(()),
+            notes => library.remember(self.scope(), notes).await.map(drop),
+        }
+    }
+
+    /// The text that a tool is found by: its name in words, what it does, and what its agent is for.
+    fn describe(&self, offer: &Offer) -> String {
+        let agent = &self.swarm().agents[&offer.target.agent];
+        let own = offer.description.as_deref().unwrap_or_default();
+        let about = agent.description.iter().filter(|it| !own.contains(*it)).chain(&agent.tags);
+        let name = offer.target.to_string().to_title_case();
+        let words = [name.as_str(), ":", own].into_iter().chain(about.map(String::as_str));
+        text::head(&Vec::from_iter(words.flat_map(str::split_whitespace)).join(" "), INDEXED_BYTES)
+    }
+}

@@ -1,0 +1,62 @@
+//! Each server's last list of tools, so that the server starts only when it is called.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use skep_protocol::{Failure, value};
+use skep_swarm::Server;
+
+use super::listed::Listing;
+use crate::Offer;
+use crate::roster::Seat;
+
+/// The cache's space. No swarm has this name.
+const SPACE: &str = "";
+/// A server that was never called in this time is asked again.
+const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// It changes with the server's command or address, and with each file that its command names.
+fn name(server: &Server, seat: Seat<'_>) -> Result<String, Failure> {
+    let environment = &seat.roster.host.environment;
+    let render = |template| environment.render(template, None);
+    let mut words: Vec<String> = match server {
+        Server::Stdio { argv } => argv.iter().map(render).collect::<Result<_, _>>()?,
+        Server::Http { url, .. } => vec![render(url)?],
+        Server::Listed { file, name } => {
+            let Listing { command, args, url, .. } =
+                Listing::read(&seat.folder.join(file), name, environment)?;
+            command.into_iter().chain(args).chain(url).collect()
+        }
+    };
+    words.extend(seat.agent.env.values().filter_map(|it| render(it).ok()));
+    let changed = |word: &String| -> Option<SystemTime> {
+        seat.folder.join(word).metadata().ok().filter(|it| it.is_file())?.modified().ok()
+    };
+    let files = Vec::from_iter(words.iter().map(|word| format!("{:?}", changed(word))));
+    Ok(format!(
+        "tools/{}",
+        value::digest((&seat.agent.name, seat.folder.to_string_lossy(), words, files))
+    ))
+}
+
+pub(super) async fn recall(
+    server: &Server,
+    seat: Seat<'_>,
+) -> Result<Option<Arc<[Offer]>>, Failure> {
+    let kept = seat.roster.host.stores.store.recall(SPACE, &name(server, seat)?).await?;
+    let kept = kept.filter(|it| Timestamp::now() < it.at + SHELF_LIFE && !seat.roster.asks_afresh);
+    Ok(kept.and_then(|it| Vec::<Offer>::deserialize(&*it.value).ok()).map(Into::into))
+}
+
+/// Writes only what is news.
+pub(super) async fn keep(server: &Server, seat: Seat<'_>, tools: &[Offer]) -> Result<(), Failure> {
+    if recall(server, seat).await?.is_some_and(|known| *known == *tools) {
+        return Ok(());
+    }
+    let mut tools: Arc<Value> = value::json(tools).into();
+    seat.roster.mask.data(&mut tools);
+    Ok(seat.roster.host.stores.store.keep(SPACE, &name(server, seat)?, tools, None).await?)
+}

@@ -1,0 +1,117 @@
+//! `memory`: the agent that searches long-term memory and adds to it, within a task's clearance.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::json;
+use skep_memory::{Balance, Note, Scope, Search};
+use skep_protocol::{Failure, Target, value};
+use skep_store::{Filter, RunId, Source};
+use skep_swarm::Period;
+use skep_swarm::file::MemoryScope;
+use skep_swarm::memory::{OPERATIONS, SEARCH};
+use skep_workspace::Workspace;
+
+use crate::roster::{Performer, Seat};
+use crate::{Link, Offer, Output, Task};
+
+const DEFAULT_HITS: usize = 5;
+
+pub(crate) struct Memory;
+
+/// Of either operation. Each one's schema says which it takes.
+#[derive(Deserialize)]
+struct Args {
+    #[serde(alias = "query")]
+    text: String,
+    #[serde(default)]
+    tags: Vec<String>,
+    scope: Option<MemoryScope>,
+    limit: Option<usize>,
+    private: Option<bool>,
+    key: Option<String>,
+    expires: Option<Period>,
+}
+
+#[async_trait]
+impl Performer for Memory {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+        let target = &task.call.agent;
+        let operation = OPERATIONS.iter().find(|it| Some(it.name) == target.tool.as_deref());
+        let operation =
+            operation.ok_or_else(|| Failure::lasting("memory has `search` and `remember`"))?;
+        let args = operation.input.check(&task.call.args);
+        let args =
+            args.and_then(|()| Args::deserialize(&*task.call.args).map_err(|why| why.to_string()));
+        let args =
+            args.map_err(|why| Failure::lasting(format!("bad arguments for `{target}`: {why}")))?;
+
+        let (swarm, clearance) = (&seat.roster.bundle().swarms()[task.swarm], &task.clearance);
+        let granted = Vec::from_iter(
+            clearance.scopes.iter().filter(|it| args.scope.is_none_or(|only| only == **it)),
+        );
+        let project = granted
+            .contains(&&MemoryScope::Project)
+            .then(|| Workspace::around(&swarm.folder).space());
+        let scope = |kind: &MemoryScope| match kind {
+            MemoryScope::User => Some(Scope::User),
+            MemoryScope::Project => project.as_deref().map(Scope::Project),
+            MemoryScope::Swarm => Some(Scope::Swarm(&swarm.name)),
+            MemoryScope::Agent => {
+                Some(Scope::Agent { swarm: &swarm.name, agent: clearance.caller.as_deref()? })
+            }
+        };
+        let scopes = Vec::from_iter(granted.into_iter().filter_map(scope));
+        let usual = scopes.iter().find(|it| matches!(it, Scope::Swarm(_))).or(scopes.first());
+        let usual = *usual
+            .ok_or_else(|| Failure::lasting("the `agent` scope is for an agent's own requests"))?;
+
+        let (library, run) =
+            (seat.roster.library(task.swarm), task.run.parse::<RunId>().map_err(Failure::lasting)?);
+        if operation.name == SEARCH {
+            let hits = library.search(Search {
+                query: &args.text,
+                is_private: clearance.private.is_some(),
+                filter: Filter {
+                    scopes: scopes.iter().map(Scope::to_string).collect(),
+                    tags: args.tags,
+                    with_private: args.private != Some(false) && !clearance.is_exposed,
+                    ..Filter::default()
+                },
+                balance: Balance::NOTES,
+                limit: args.limit.unwrap_or(DEFAULT_HITS),
+            });
+            let hits = hits.await?;
+            library.store().lend(&run, hits.iter().map(|hit| hit.id.clone()).collect()).await?;
+            let private =
+                hits.iter().find_map(|hit| hit.private.as_ref()).map(|it| it.via("memory"));
+            return Ok(Output { private, ..Output::new(json!({ "entries": hits })) });
+        }
+        let note = Note {
+            text: args.text,
+            key: args.key,
+            tags: args.tags,
+            lifetime: args.expires.map(|period| period.0),
+            source: Source {
+                run: Some(run),
+                step: Some(task.step.clone()),
+                agent: clearance.caller.clone(),
+                file: None,
+            },
+            private: clearance.private.clone(),
+            ..Note::default()
+        };
+        Ok(Output::new(value::json(library.remember(usual, vec![note]).await?.first())))
+    }
+
+    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let offers = OPERATIONS.iter().map(|operation| Offer {
+            target: Target { agent: seat.agent.name.clone(), tool: Some(operation.name.into()) },
+            description: Some(operation.description.into()),
+            input_schema: Some(operation.input.json().clone()),
+            output_schema: None,
+        });
+        Ok(Some(offers.collect()))
+    }
+}

@@ -1,0 +1,54 @@
+//! What the planner recalls for a goal, and what a run leaves in memory when it ends.
+
+use skep_agents::Roster;
+use skep_memory::{Balance, Cut, Hit, Note, Scope, Search};
+use skep_protocol::{Failure, value};
+use skep_store::{Filter, RunId, Source, Status};
+use skep_workspace::Workspace;
+
+use crate::Run;
+
+const PLAN_TAG: &str = "plan";
+const RECALLED: usize = 5;
+/// A longer plan would crowd the prompts that recall it.
+const MAX_PLAN_BYTES: usize = 6 << 10;
+
+/// What bears on a goal in the swarm's, the project's and the user's memory. Nothing private does.
+pub(crate) async fn for_goal(
+    roster: &Roster,
+    goal: &str,
+    run: Option<&RunId>,
+) -> Result<Vec<Hit>, Failure> {
+    let (swarm, library) = (roster.bundle().main(), roster.library(roster.bundle().main_index()));
+    let project = Workspace::around(&swarm.folder).space();
+    let scopes = [Scope::Swarm(&swarm.name), Scope::Project(&project), Scope::User];
+    let filter = Filter { scopes: scopes.map(|it| it.to_string()).into(), ..Filter::default() };
+    let search =
+        Search { query: goal, is_private: false, filter, balance: Balance::NOTES, limit: RECALLED };
+    let hits = library.search(search).await?;
+    if let Some(run) = run.filter(|_| !hits.is_empty()) {
+        library.store().lend(run, hits.iter().map(|hit| hit.id.clone()).collect()).await?;
+    }
+    Ok(hits)
+}
+
+/// Keeps the run's turn of its thread, and its plan if that worked. Doing so twice changes nothing.
+pub(crate) async fn learn(roster: &Roster, run: &Run) -> Result<(), Failure> {
+    crate::thread::add_turn(roster, run).await?;
+    let Some((goal, plan)) = run.opening().goal.as_ref().zip(run.plan()) else { return Ok(()) };
+    let text = format!("This plan reached the goal {goal:?}: {plan}");
+    if run.status() != Status::Succeeded || text.len() > MAX_PLAN_BYTES {
+        return Ok(());
+    }
+    let note = Note {
+        text,
+        cut: Cut::Whole,
+        key: Some(format!("plan/{}", &value::hash(goal)[..12])),
+        tags: vec![PLAN_TAG.into()],
+        source: Source { run: Some(run.id().clone()), ..Source::default() },
+        private: run.plan_privacy(),
+        lifetime: None,
+    };
+    let (swarm, library) = (roster.bundle().main(), roster.library(roster.bundle().main_index()));
+    library.remember(Scope::Swarm(&swarm.name), vec![note]).await.map(drop)
+}

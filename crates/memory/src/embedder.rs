@@ -1,0 +1,122 @@
+//! Turns texts into vectors, with a provider's model or one on this machine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use skep_models::{Client, Settings};
+use skep_protocol::{Failure, text};
+use skep_store::Store;
+use skep_swarm::Embeddings;
+use tokio::sync::OnceCell;
+
+use crate::hub;
+use crate::local::Bert;
+
+/// A model is known by the vector that it gives for this. Changing it would embed everything anew.
+const PROBE: &str = "The quick brown fox jumps over the lazy dog.";
+/// How much of a text a provider is sent. The smallest of their limits is 2,048 tokens.
+const MAX_BYTES: usize = 4096;
+
+/// An embedding model, which is fetched and loaded when it is first needed.
+pub struct Embedder {
+    embeddings: Embeddings,
+    /// Where a fetched model is kept.
+    cache: PathBuf,
+    means: OnceCell<Means>,
+    number: OnceCell<i64>,
+}
+
+enum Means {
+    Local(Arc<Bert>),
+    Api(Box<Client>),
+}
+
+impl Embedder {
+    pub fn new(embeddings: Embeddings, cache: PathBuf) -> Option<Self> {
+        let is_on = embeddings != Embeddings::None;
+        is_on.then(|| Self { embeddings, cache, means: OnceCell::new(), number: OnceCell::new() })
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        matches!(self.embeddings, Embeddings::Api { external: true, .. })
+    }
+
+    /// The store's number for this model.
+    pub(crate) async fn number(&self, store: &dyn Store) -> Result<i64, Failure> {
+        let identify = async || Ok(store.embedder(self.probe().await?).await?);
+        self.number.get_or_try_init(identify).await.copied()
+    }
+
+    /// Shows that the model works, by a vector of its own.
+    pub async fn probe(&self) -> Result<Vec<f32>, Failure> {
+        Ok(self.embed(vec![PROBE.into()]).await?.concat())
+    }
+
+    /// A vector of length 1 for each text.
+    pub(crate) async fn embed(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Failure> {
+        let mut vectors = match self.means.get_or_try_init(|| self.open()).await? {
+            _ if texts.is_empty() => Vec::new(),
+            Means::Api(client) => {
+                client
+                    .embed(&Vec::from_iter(texts.iter().map(|it| text::head(it, MAX_BYTES))))
+                    .await?
+            }
+            Means::Local(model) => {
+                let model = model.clone();
+                blocking(move || {
+                    model.embed(&texts).map_err(|why| format!("the embedding model failed: {why}"))
+                })
+                .await?
+            }
+        };
+        for vector in &mut vectors {
+            let length = vector.iter().map(|it| it * it).sum::<f32>().sqrt();
+            if !length.is_normal() {
+                return Err(Failure::passing(
+                    "the embedding model gave a vector without a direction",
+                ));
+            }
+            vector.iter_mut().for_each(|it| *it /= length);
+        }
+        Ok(vectors)
+    }
+
+    async fn open(&self) -> Result<Means, Failure> {
+        let folder = match self.embeddings.clone() {
+            Embeddings::Api { provider, name, base_url, key_env, .. } => {
+                let key = key_env.map(|variable| {
+                    let key = std::env::var(&variable).ok().filter(|key| !key.trim().is_empty());
+                    let unset = || {
+                        format!("the embedding model needs its key in {variable}, which is not set")
+                    };
+                    key.map(|key| key.trim().to_owned()).ok_or_else(|| Failure::lasting(unset()))
+                });
+                let (key, effort) = (key.transpose()?, None);
+                let settings = Settings {
+                    provider,
+                    name,
+                    base_url,
+                    key,
+                    effort,
+                    temperature: None,
+                    max_tokens: None,
+                };
+                return Ok(Means::Api(Client::new(settings)?.into()));
+            }
+            Embeddings::Local(Some(folder)) => folder,
+            Embeddings::Local(None) | Embeddings::None => hub::fetch(&self.cache).await?,
+        };
+        let load = move || {
+            Bert::load(&folder).map_err(|why| {
+                format!("cannot load the embedding model in {}: {why}", folder.display())
+            })
+        };
+        Ok(Means::Local(blocking(load).await?.into()))
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(Failure::passing)?.map_err(Failure::lasting)
+}

@@ -1,0 +1,74 @@
+//! Fetches all-MiniLM-L6-v2 from the model hub, once.
+
+use std::error::Error;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use skep_models::{download_client, root_cause};
+use skep_protocol::Failure;
+use tempfile::NamedTempFile;
+
+/// The hub's own clients take a mirror from this variable too.
+const MIRROR_VARIABLE: &str = "HF_ENDPOINT";
+const HUB: &str = "https://huggingface.co";
+const MODEL: &str = "all-MiniLM-L6-v2";
+const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";
+/// Each with its size and its SHA-256.
+const FILES: [(&str, u64, &str); 3] = [
+    ("config.json", 612, "953f9c0d463486b10a6871cc2fd59f223b2c70184f49815e7efbcab5d8908b41"),
+    ("tokenizer.json", 466_247, "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037"),
+    (
+        "model.safetensors",
+        90_868_376,
+        "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+    ),
+];
+
+/// The model's folder below `cache`. A file is there whole or not at all.
+pub(crate) async fn fetch(cache: &Path) -> Result<PathBuf, Failure> {
+    let folder = cache.join(MODEL);
+    let hub = std::env::var(MIRROR_VARIABLE).ok().filter(|it| !it.is_empty()).unwrap_or(HUB.into());
+    for (name, size, digest) in FILES.into_iter().filter(|(name, ..)| !folder.join(name).exists()) {
+        let url = format!(
+            "{}/sentence-transformers/{MODEL}/resolve/{REVISION}/{name}",
+            hub.trim_end_matches('/')
+        );
+        let file = download(&url, size, digest, &folder).await;
+        file.and_then(|file| Ok(file.persist(folder.join(name))?)).map_err(|why| {
+            Failure::passing(format!(
+                "cannot fetch {url}: {}. Try again, name a mirror in {MIRROR_VARIABLE}, or give the \
+                 embeddings a folder that holds the model",
+                root_cause(&*why)
+            ))
+        })?;
+    }
+    Ok(folder)
+}
+
+async fn download(
+    url: &str,
+    size: u64,
+    digest: &str,
+    folder: &Path,
+) -> Result<NamedTempFile, Box<dyn Error + Send + Sync>> {
+    let mut response = download_client(url)?.get(url).send().await?;
+    if !response.status().is_success() {
+        return Err(response.status().to_string().into());
+    }
+    std::fs::create_dir_all(folder)?;
+    let (mut file, mut hasher) = (NamedTempFile::new_in(folder)?, Sha256::new());
+    let bar = crate::progress("Fetching all-MiniLM-L6-v2", size, "{bytes}/{total_bytes}");
+    while bar.position() <= size
+        && let Some(chunk) = response.chunk().await?
+    {
+        file.write_all(&chunk)?;
+        hasher.update(&chunk);
+        bar.inc(chunk.len() as u64);
+    }
+    if hex::encode(hasher.finalize()) != digest {
+        return Err("what came is not the file that was published".into());
+    }
+    file.as_file().sync_data()?;
+    Ok(file)
+}

@@ -1,0 +1,193 @@
+//! `skep agents add` and `remove`.
+
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use skep_protocol::{text, value};
+use skep_swarm::{Problems, Swarm, unknown};
+use skep_workspace::ledger;
+
+use super::powers;
+use crate::catalogue::{self, Added};
+use crate::exit::usage;
+use crate::style::count;
+use crate::{home, print};
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "A repository stays at the commit that was added, and a manifest as it was shown. \
+    Add the same source again to update it."
+)]
+pub(crate) struct Args {
+    /// A manifest, a folder of them, a file with mcpServers, or a git URL with an optional #REVISION
+    #[arg(value_name = "PATH | GIT_URL")]
+    source: String,
+    /// Add only the agents of these names
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+/// Where the manifests are, and what they came from.
+struct Source {
+    path: PathBuf,
+    origin: String,
+    commit: Option<String>,
+}
+
+fn plugins() -> Result<PathBuf> {
+    Ok(std::path::absolute(home::folder()?.join("plugins"))?)
+}
+
+impl Args {
+    pub(super) fn execute(self) -> Result<()> {
+        home::require_person("adding an agent")?;
+        let added = self.fetch().and_then(|source| self.add(&source));
+        sweep().and(added)
+    }
+
+    fn fetch(&self) -> Result<Source> {
+        let (url, revision) =
+            self.source.split_once('#').map_or((&*self.source, None), |(url, at)| (url, Some(at)));
+        if !(url.contains("://") || url.starts_with("git@") || url.ends_with(".git")) {
+            let path = Path::new(&self.source)
+                .canonicalize()
+                .map_err(|why| usage(format!("{}: {why}", self.source)))?;
+            return Ok(Source { origin: path.display().to_string(), path, commit: None });
+        }
+        let origin = match url.split_once("://") {
+            Some((scheme, rest)) if scheme.starts_with("http") => {
+                format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest))
+            }
+            _ => url.to_owned(),
+        };
+        fs::create_dir_all(plugins()?)?;
+        let scratch = tempfile::tempdir_in(plugins()?)?;
+        let commit = skep_workspace::export(url, revision, scratch.path())
+            .with_context(|| format!("cannot fetch {origin}"))?;
+        // A manifest without a name is named after its folder.
+        let name = origin
+            .trim_end_matches('/')
+            .trim_end_matches(".git")
+            .rsplit(['/', ':'])
+            .next()
+            .unwrap_or_default();
+        let folder = plugins()?.join(&value::hash(&format!("{origin}#{commit}"))[..16]);
+        let path = folder.join(name.replace('.', "_"));
+        if !path.exists() {
+            fs::create_dir_all(&folder).and_then(|()| fs::rename(scratch.path(), &path))?;
+        }
+        Ok(Source { path, origin, commit: Some(commit) })
+    }
+
+    fn add(&self, Source { path, origin, commit }: &Source) -> Result<()> {
+        let mut manifests = catalogue::manifests(path).map_err(Problems::from)?;
+        let names = || manifests.iter().map(|it| &it.name);
+        if let Some(name) = self.only.iter().find(|name| !names().any(|it| it == *name)) {
+            return Err(usage(unknown("agent", name, names())));
+        }
+        manifests.retain(|it| self.only.is_empty() || self.only.contains(&it.name));
+        if manifests.is_empty() {
+            return Err(usage(format!("{origin} has no manifest: write one as agent.yaml")));
+        }
+        let before = catalogue::added()?;
+        let is_replaced = |old: &Added| {
+            old.origin == *origin
+                && (self.only.is_empty() || self.only.contains(&old.manifest.name))
+        };
+        let mut all = Vec::from_iter(before.iter().filter(|old| !is_replaced(old)).cloned());
+        for manifest in &manifests {
+            let name = &manifest.name;
+            if let Some(other) = all.iter().find(|it| it.manifest.name == *name) {
+                let file = other.manifest.file.display();
+                return Err(usage(format!(
+                    "there is an agent `{name}` already, from {file}; `skep agents remove {name}` makes room"
+                )));
+            }
+            if manifest.fields["model"].as_str().is_some_and(|model| model != Swarm::DEFAULT_MODEL)
+            {
+                return Err(usage(format!(
+                    "`{name}` names a model of its own; an added agent has each swarm's `model: default`"
+                )));
+            }
+            all.push(Added {
+                origin: origin.clone(),
+                commit: commit.clone(),
+                manifest: manifest.clone(),
+            });
+        }
+        let bundle = catalogue::of_added(&all)?;
+        for manifest in &manifests {
+            print::line(
+                powers::describe(&bundle.main().agents[&manifest.name], &manifest.fields) + "\n",
+            )?;
+        }
+        let at = commit.as_ref().map(|commit| format!(" at {commit}")).unwrap_or_default();
+        let what = format!(
+            "{} from {}{at}",
+            count(manifests.len() as u64, "agent"),
+            text::printable(origin)
+        );
+        self.confirm(&what)?;
+        replace(&before, all)?;
+        print::line(format_args!("Added {what}."))
+    }
+
+    fn confirm(&self, what: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() {
+            return Err(usage(
+                "nothing was added, as there is no terminal to ask at; if you agree, pass --yes",
+            ));
+        }
+        print::note(format_args!("Add {what}? [y/N]"));
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was added");
+        Ok(())
+    }
+}
+
+pub(super) fn remove(names: &[String]) -> Result<()> {
+    home::require_person("removing an agent")?;
+    let before = catalogue::added()?;
+    let known = || before.iter().map(|it| &it.manifest.name);
+    if let Some(name) = names.iter().find(|name| !known().any(|it| it == *name)) {
+        return Err(usage(unknown("added agent", name, known())));
+    }
+    let left =
+        Vec::from_iter(before.iter().filter(|it| !names.contains(&it.manifest.name)).cloned());
+    if let (Ok(_), Err(why)) = (catalogue::of_added(&before), catalogue::of_added(&left)) {
+        return Err(usage(format!(
+            "nothing was removed, since another added agent needs it: {why}"
+        )));
+    }
+    replace(&before, left)?;
+    sweep()?;
+    print::text(&format!("Removed {}.", names.join(", ")))
+}
+
+fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
+    let swap = |stored: &mut Vec<Added>| (stored == before).then(|| *stored = after);
+    ledger::update(&catalogue::added_file()?, swap)?
+        .context("the added agents changed meanwhile; try again")
+}
+
+/// Deletes the copies of repositories that no added agent is in.
+fn sweep() -> Result<()> {
+    let (added, Ok(folder)) = (catalogue::added()?, plugins()?.canonicalize()) else {
+        return Ok(());
+    };
+    let copies = fs::read_dir(folder)?
+        .flatten()
+        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut unused = copies
+        .map(|it| it.path())
+        .filter(|copy| !added.iter().any(|it| it.manifest.file.starts_with(copy)));
+    Ok(unused.try_for_each(fs::remove_dir_all)?)
+}

@@ -1,0 +1,211 @@
+//! `skep memory add`.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::Value;
+use skep_memory::{Cut, Note};
+use skep_protocol::{Taint, text};
+use skep_store::{Filter, Source};
+use skep_swarm::Period;
+
+use crate::exit::usage;
+use crate::memory::{Runner, Whose};
+use crate::style::{HEED, count};
+use crate::{disk, print};
+
+const MAX_FILES: usize = 100_000;
+/// How much text goes into one transaction.
+const BATCH_BYTES: usize = 1 << 20;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Adding a file or a key again makes a new version, if it has changed. In a folder, \
+    hidden files and those that git ignores are passed over."
+)]
+pub(crate) struct Args {
+    /// One text in quotes, files and folders, or - for standard input
+    #[arg(value_name = "TEXT | PATH", required = true)]
+    things: Vec<String>,
+    /// Take it as text, even if it looks like a path
+    #[arg(long)]
+    text: bool,
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Name the entry, so that it can get new versions [default: a file's path]
+    #[arg(long)]
+    key: Option<String>,
+    /// Find it no longer after this time, such as 30d
+    #[arg(long, value_name = "TIME")]
+    expires: Option<Period>,
+    /// Keep it from external agents and models, and from the planner
+    #[arg(long)]
+    private: bool,
+    /// Make each line a passage, as suits a chat or a log
+    #[arg(long)]
+    lines: bool,
+    /// Print each entry's id and version as a JSON list
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+enum Thing {
+    Text(String),
+    /// One that was only found in a folder may turn out to be no text.
+    File {
+        path: PathBuf,
+        is_named: bool,
+    },
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        let things = self.things()?;
+        if self.key.is_some() && things.len() > 1 {
+            return Err(usage("--key names one entry, and these are several"));
+        }
+        let mut notes = things.into_iter().filter_map(|thing| self.note(thing).transpose());
+        if let Some(runner) = Runner::find(&self.whose)? {
+            if self.private || self.lines {
+                return Err(usage("--private and --lines do not work from inside a task"));
+            }
+            let stored = notes.map(|note| runner.remember(note?, &self.whose));
+            return print::json(&stored.collect::<Result<Vec<Value>>>()?);
+        }
+        let (shelves, mut stored) = (self.whose.open(".".as_ref(), true)?, Vec::new());
+        while let batch = batch(&mut notes)?
+            && !batch.is_empty()
+        {
+            stored.extend(shelves.library.remember(shelves.home(), batch).await.map_err(refusal)?);
+        }
+        let (place, new) =
+            (text::printable(&shelves.title()), stored.iter().filter(|it| it.is_new).count());
+        match &stored[..] {
+            [] => Err(usage("there is no text file to remember")),
+            _ if self.json => print::json(&stored),
+            [one] if new == 0 => {
+                print::line(format_args!("It is in {place} already, as {}.", one.id))
+            }
+            [one] if one.version > 1 => print::line(format_args!(
+                "Remembered as version {} of {}, in {place}.",
+                one.version, one.id
+            )),
+            [one] => print::line(format_args!("Remembered as {}, in {place}.", one.id)),
+            all => print::line(format_args!(
+                "Remembered {} in {place}; {new} new or changed.",
+                count(all.len() as u64, "file")
+            )),
+        }?;
+        let filter = Filter {
+            scopes: vec![shelves.home().to_string()],
+            with_private: true,
+            ..Filter::default()
+        };
+        if let Err(why) = shelves.library.embed(&filter).await {
+            let why = text::printable(&why.message);
+            print::note(format_args!(
+                "{HEED}not embedded yet:{HEED:#} {why}. The next search tries again."
+            ));
+        }
+        Ok(())
+    }
+
+    fn things(&self) -> Result<Vec<Thing>> {
+        let looks_like_path = |word: &str| {
+            !word.contains(char::is_whitespace)
+                && (word.contains('/')
+                    || Path::new(word).extension().is_some_and(|it| !it.is_empty()))
+        };
+        match &self.things[..] {
+            words if self.text => return Ok(vec![Thing::Text(words.join(" "))]),
+            [dash] if dash == "-" => {
+                let text = disk::read_text(io::stdin())
+                    .map_err(|why| usage(format!("standard input: {why}")))?;
+                return Ok(vec![Thing::Text(text)]);
+            }
+            [text] if !Path::new(text).exists() && !looks_like_path(text) => {
+                return Ok(vec![Thing::Text(text.clone())]);
+            }
+            _ => {}
+        }
+        let mut things = Vec::new();
+        for name in &self.things {
+            let missing =
+                |why| usage(format!("{name}: {why}. If this is the text to remember, pass --text"));
+            let top = Path::new(name).canonicalize().map_err(missing)?;
+            for entry in ignore::WalkBuilder::new(&top)
+                .require_git(false)
+                .sort_by_file_name(Ord::cmp)
+                .build()
+            {
+                let entry = entry.map_err(usage)?;
+                let (is_named, kind) = (entry.depth() == 0, entry.file_type());
+                if kind.is_some_and(|it| it.is_file() || (is_named && !it.is_dir())) {
+                    things.push(Thing::File { path: entry.into_path(), is_named });
+                }
+                if things.len() > MAX_FILES {
+                    return Err(usage("one command adds at most 100,000 files"));
+                }
+            }
+        }
+        Ok(things)
+    }
+
+    fn note(&self, thing: Thing) -> Result<Option<Note>> {
+        let (text, file) = match thing {
+            Thing::Text(text) => (text, None),
+            Thing::File { path, is_named } => match read(&path)
+                .map_err(|why| format!("{}: {why}", disk::shorten(&path).display()))
+            {
+                Ok(text) => (text, Some(path.display().to_string())),
+                Err(why) if is_named => return Err(usage(why)),
+                Err(why) => {
+                    print::note(format_args!(
+                        "{HEED}passed over{HEED:#} {}",
+                        text::printable(&why)
+                    ));
+                    return Ok(None);
+                }
+            },
+        };
+        Ok(Some(Note {
+            text,
+            cut: if self.lines { Cut::Lines } else { Cut::Prose },
+            key: self.key.clone().or(file.clone()),
+            tags: self.tags.clone(),
+            lifetime: self.expires.map(|period| period.0),
+            source: Source { file, ..Source::default() },
+            private: self.private.then(|| Taint::new("a private entry")),
+        }))
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    match disk::read_text(File::open(path)?)? {
+        text if text.contains('\0') => Err(io::Error::other("it is not UTF-8 text")),
+        text if text.trim_start_matches('\u{feff}').trim().is_empty() => {
+            Err(io::Error::other("it is empty"))
+        }
+        text => Ok(text),
+    }
+}
+
+fn batch(notes: &mut impl Iterator<Item = Result<Note>>) -> Result<Vec<Note>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < BATCH_BYTES
+        && let Some(note) = notes.next().transpose()?
+    {
+        bytes += note.text.len();
+        batch.push(note);
+    }
+    Ok(batch)
+}
+
+/// A note that breaks a limit is the user's to mend.
+fn refusal(failure: skep_protocol::Failure) -> anyhow::Error {
+    if failure.retryable { failure.into() } else { usage(failure) }
+}

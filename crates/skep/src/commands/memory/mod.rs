@@ -1,0 +1,217 @@
+//! `skep memory`.
+
+mod add;
+mod embeddings;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use serde_json::Value;
+use skep_memory::Hit;
+use skep_protocol::{text, value};
+use skep_store::{Filter, Memory};
+use skep_swarm::memory::MAX_HITS;
+
+use crate::exit::usage;
+use crate::memory::{Runner, Shelves, Whose};
+use crate::style::{self, FAINT, STRONG, count};
+use crate::{disk, home, print, relay};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Remember a text, or the text in files and folders
+    Add(add::Args),
+    /// Find the passages that fit a query, best first
+    Search {
+        #[arg(required = true)]
+        query: Vec<String>,
+        #[arg(long, value_name = "N", default_value_t = 5, value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_HITS as u64))]
+        limit: usize,
+        #[command(flatten)]
+        view: View,
+    },
+    /// List the entries, oldest first, or show one in all its versions
+    List {
+        id: Option<String>,
+        #[command(flatten)]
+        view: View,
+    },
+    /// Erase entries in all their versions, also from the runs that wrote or recalled them
+    Forget(Forget),
+    /// Choose the model that lets searches go by meaning
+    Embeddings(embeddings::Args),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct View {
+    /// Only entries that have this tag
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// Print a JSON list
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).args(["entries", "tags", "all"]))]
+pub(super) struct Forget {
+    /// An entry's id or key, or a file or folder that was added
+    #[arg(value_name = "ID | KEY | PATH")]
+    entries: Vec<String>,
+    /// Those that have this tag
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// All in one memory, which is the project's unless another is named
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+/// A coding agent's shell is shown nothing private: its model is not skep's to choose.
+fn sees_private() -> Result<bool> {
+    Ok(!relay::is_below_agent()?)
+}
+
+impl Command {
+    pub(super) async fn execute(self) -> Result<()> {
+        match self {
+            Self::Add(args) => args.execute().await,
+            Self::Search { query, limit, view } => view.search(&query.join(" "), limit).await,
+            Self::List { id, view } => view.list(id).await,
+            Self::Forget(forget) => forget.execute().await,
+            Self::Embeddings(args) => args.execute().await,
+        }
+    }
+}
+
+impl View {
+    async fn search(&self, query: &str, limit: usize) -> Result<()> {
+        if query.trim().is_empty() {
+            return Err(usage("the query is empty"));
+        }
+        let hits = match Runner::find(&self.whose)? {
+            Some(runner) => runner.search(query, &self.whose, &self.tags, limit)?,
+            None => {
+                let shelves = self.whose.open(".".as_ref(), true)?;
+                shelves.search(query, shelves.filter(&self.tags, sees_private()?), limit).await?
+            }
+        };
+        self.show(&hits, "Nothing was found. `skep memory list` shows what there is.")
+    }
+
+    async fn list(&self, id: Option<String>) -> Result<()> {
+        let shelves = self.whose.open(".".as_ref(), true)?;
+        let mut filter = shelves.filter(&self.tags, sees_private()?);
+        if let Some(id) = &id {
+            filter =
+                Filter { ids: vec![id.clone()], scopes: Vec::new(), with_past: true, ..filter };
+        }
+        let entries =
+            Vec::from_iter(shelves.library.list(&filter).await?.into_iter().map(Hit::from));
+        if let Some(id) = id.as_ref().filter(|_| entries.is_empty()) {
+            return Err(usage(format!("there is no entry `{id}`")));
+        }
+        if self.json || id.is_some() || entries.is_empty() {
+            let entries = Vec::from_iter(entries.iter().map(value::json));
+            return self
+                .show(&entries, "Nothing is remembered here. Start with `skep memory add TEXT`.");
+        }
+        let row = |Hit { id, scope, at, tags, text, source, .. }| {
+            let what =
+                source.file.map_or(text, |file| disk::shorten(file.as_ref()).display().to_string());
+            [id, scope, style::time(at), tags.join(", "), what]
+        };
+        print::table(["ID", "SCOPE", "ADDED", "TAGS", "TEXT OR FILE"], entries.into_iter().map(row))
+    }
+
+    fn show(&self, hits: &[Value], if_none: &str) -> Result<()> {
+        match hits {
+            _ if self.json => print::json(&hits),
+            [] => {
+                print::note(if_none);
+                Ok(())
+            }
+            _ => print::line(Vec::from_iter(hits.iter().map(card)).join("\n\n")),
+        }
+    }
+}
+
+/// A line on where a passage is from, and then its text.
+fn card(hit: &Value) -> String {
+    let (source, word) = (&hit["source"], |it: &Value| it.as_str().map(str::to_owned));
+    let time = |it: &Value| Some(style::time(it.as_str()?.parse().ok()?));
+    let tags = hit["tags"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|tag| Some(format!("#{}", value::as_text(tag))));
+    let facts = [
+        word(&hit["scope"]),
+        time(&hit["at"]),
+        word(&source["file"]).map(|file| disk::shorten(file.as_ref()).display().to_string()),
+        hit["part"].as_u64().filter(|part| *part > 1).map(|part| format!("part {part}")),
+        hit["version"]
+            .as_u64()
+            .filter(|version| *version > 1)
+            .map(|version| format!("version {version}")),
+        word(&source["run"]).map(|run| format!("from the run {run}")),
+        word(&source["agent"]).map(|agent| format!("by {agent}")),
+        time(&hit["expires"]).map(|time| format!("until {time}")),
+        word(&hit["private"]).map(|_| "private".into()),
+    ];
+    let facts =
+        text::one_line(&Vec::from_iter(facts.into_iter().chain(tags).flatten()).join(", "), 500);
+    let body = text::printable(&value::as_text(&hit["text"])).replace('\n', "\n  ");
+    format!("{STRONG}{}{STRONG:#}  {FAINT}{facts}{FAINT:#}\n  {body}", value::as_text(&hit["id"]))
+}
+
+impl Forget {
+    async fn execute(self) -> Result<()> {
+        let shelves = self.whose.open(".".as_ref(), true)?;
+        let mut filter = Filter { with_past: true, ..shelves.filter(&self.tags, true) };
+        if self.all {
+            home::require_person("forgetting everything")?;
+            filter.scopes = vec![shelves.home().to_string()];
+        }
+        let mut entries =
+            if self.entries.is_empty() { shelves.library.list(&filter).await? } else { Vec::new() };
+        for name in &self.entries {
+            entries.extend(named(&shelves, &filter, name).await?);
+        }
+        let runs = match shelves.forget(&entries).await?.len() as u64 {
+            0 => String::new(),
+            runs => format!(", and erased the text from {}", count(runs, "run")),
+        };
+        match HashSet::<_>::from_iter(entries.iter().map(|it| &it.label.id)).len() {
+            0 => print::line("There was nothing to forget."),
+            1 => print::line(format_args!("Forgot 1 entry{runs}.")),
+            many => print::line(format_args!("Forgot {many} entries{runs}.")),
+        }
+    }
+}
+
+/// An id counts in any scope. A path need not exist any more.
+async fn named(shelves: &Shelves<'_>, filter: &Filter, name: &str) -> Result<Vec<Memory>> {
+    let ids =
+        shelves.scopes().into_iter().map(|scope| scope.id(name)).chain([name.to_owned()]).collect();
+    let mut found =
+        shelves.library.list(&Filter { ids, scopes: Vec::new(), ..filter.clone() }).await?;
+    if found.is_empty() && !name.is_empty() {
+        let path = Path::new(name).canonicalize().or_else(|_| std::path::absolute(name))?;
+        found = shelves.library.list(filter).await?;
+        found.retain(|it| {
+            it.label.source.file.as_ref().is_some_and(|file| Path::new(file).starts_with(&path))
+        });
+    }
+    if found.is_empty() {
+        return Err(usage(format!(
+            "there is no entry `{name}`, so nothing was forgotten; `skep memory list` shows the ids"
+        )));
+    }
+    Ok(found)
+}

@@ -1,0 +1,170 @@
+//! `skep mcp --tools`: a whole catalogue as two tools. Each call is a run of one step, so it has
+//! its agent's checks, its approval and a trace. The agents themselves stay between calls.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::{Value, json};
+use skep_agents::{Catalogue, Host, Offer, Roster};
+use skep_engine::journal::Line;
+use skep_engine::{Observer, Order, Run, Runs};
+use skep_protocol::{Target, value};
+use skep_store::{RunId, Status};
+use skep_swarm::{AgentKind, unknown};
+use tokio_util::sync::CancellationToken;
+
+use super::tool::Kind::{Count, Object, Text};
+use super::tool::{self, Tool};
+use crate::relay::word;
+use crate::{catalogue, home};
+
+const MAX_FOUND: u64 = 20;
+const TOOLS: [Tool<()>; 2] = [
+    Tool {
+        name: "search",
+        about: "Find the tools for a need among many. Gives their names and the schemas of their arguments.",
+        needs: &[("query", Text)],
+        takes: &[("limit", Count)],
+        call: (),
+    },
+    Tool {
+        name: "call",
+        about: "Call a tool that search gave. `task` is for one that takes a task in words.",
+        needs: &[("name", Text)],
+        takes: &[("args", Object), ("task", Text)],
+        call: (),
+    },
+];
+
+struct Server {
+    runs: Runs,
+    host: Arc<Host>,
+    roster: Arc<Roster>,
+    allows_private: bool,
+}
+
+pub(super) async fn serve(path: &Path, allows_private: bool) -> Result<()> {
+    let (bundle, runs) = (catalogue::at(path)?, home::runs()?);
+    let host = home::host(&runs, false)?;
+    let roster = Arc::new(Roster::new(host.clone(), bundle));
+    let server = Server { runs, host: host.clone(), roster: roster.clone(), allows_private };
+    let served = async {
+        let running =
+            server.serve(rmcp::transport::stdio()).await.context("an MCP client starts this")?;
+        Ok(running.waiting().await.map(drop)?)
+    };
+    let served = served.await;
+    roster.dismiss().await;
+    host.close().await;
+    served
+}
+
+/// Leaves a run that needs a person waiting.
+struct Unattended;
+
+impl Observer for Unattended {
+    fn observe(&mut self, _: &Run, _: &[Line]) {}
+
+    fn attends(&self) -> bool {
+        false
+    }
+}
+
+impl Server {
+    /// A coding agent needs a run that is on the relay.
+    fn offers(&self, target: &Target) -> bool {
+        let agent = self.roster.bundle().main().agents.get(&target.agent);
+        agent.is_some_and(|it| {
+            (self.allows_private || !it.private) && !matches!(it.kind, AgentKind::Harness(_))
+        })
+    }
+
+    async fn search(&self, args: &Value) -> Result<String> {
+        let catalogue = Catalogue::of_swarm(&self.roster).await;
+        let withheld = catalogue.offers().filter(|it| !self.offers(&it.target)).count();
+        let limit = args["limit"].as_u64().unwrap_or(5).clamp(1, MAX_FOUND) as usize;
+        let found = catalogue.search(&word(&args["query"]), false, limit + withheld).await?;
+        let tool = |it: &Offer| json!({ "name": it.target, "description": it.description, "args": it.input_schema });
+        Ok(Value::from_iter(
+            found.into_iter().filter(|it| self.offers(&it.target)).take(limit).map(tool),
+        )
+        .to_string())
+    }
+
+    async fn call(&self, args: &Value, cancelled: CancellationToken) -> Result<String> {
+        let (target, bundle) = (Target::from(word(&args["name"])), self.roster.bundle());
+        if !self.offers(&target) {
+            let known =
+                bundle.main().agents.keys().filter(|name| self.offers(&(*name).clone().into()));
+            bail!("{}. Use search", unknown("tool", &target.agent, known));
+        }
+        let one = bundle
+            .for_call(&target, args["task"].is_string())
+            .map_err(|why| anyhow!("{}", why.0[0].message))?;
+        let inputs =
+            json!({ "args": args.get("args").unwrap_or(&json!({})), "task": args["task"] });
+        value::measure(&inputs)?;
+        let session = self
+            .runs
+            .start(RunId::fresh(), Order::new(one.into(), inputs.into()), self.host.clone())
+            .await?;
+        let run = session
+            .sharing(self.roster.clone())
+            .drive(&mut Unattended, cancelled.cancelled())
+            .await?;
+        if let Some(taint) = run.privacy().filter(|_| !self.allows_private) {
+            bail!("{}", taint.refusal("this client"));
+        }
+        let (id, report) = (run.id(), run.report());
+        match report.status {
+            Status::Succeeded | Status::Partial => Ok(value::as_text(&report.result)),
+            Status::Waiting => bail!(
+                "a person must approve this call, with `skep approve {id}` and then `skep runs resume {id}`"
+            ),
+            status => bail!(
+                "{}",
+                report
+                    .steps
+                    .values()
+                    .find_map(|it| it.error.clone())
+                    .or(report.error)
+                    .unwrap_or(status.to_string())
+            ),
+        }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("skep-tools", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(Tool::describe).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = tool::named(&request.name, TOOLS.iter())?;
+        Ok(tool::response(match tool.check(request.arguments.unwrap_or_default()) {
+            Ok(args) if tool.name == "search" => self.search(&args).await,
+            Ok(args) => self.call(&args, context.ct).await,
+            Err(why) => Err(why),
+        }))
+    }
+}

@@ -1,0 +1,214 @@
+//! Long-term memory as a command or a coding agent reaches it: in the store, or from inside a task
+//! through its runner, within its step's grants.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use skep_agents::TaskClient;
+use skep_memory::{Balance, Library, Note, Scope, Search};
+use skep_protocol::{Kind, value};
+use skep_store::{Filter, Memory, RunId};
+use skep_swarm::Period;
+use skep_swarm::file::MemoryScope;
+use skep_workspace::Workspace;
+
+use crate::exit::usage;
+use crate::{disk, home};
+
+// Whose memory a command means.
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Whose memory")]
+pub(crate) struct Whose {
+    /// user, project, swarm or agent [default: add to the project; search it, the user and the swarm here]
+    #[arg(long, value_parser = scope_named)]
+    pub(crate) scope: Option<MemoryScope>,
+    /// A swarm's, by its path or its name
+    #[arg(long, value_name = "PATH | NAME")]
+    swarm: Option<String>,
+    /// One agent's, in that swarm
+    #[arg(long, value_name = "NAME", conflicts_with = "scope")]
+    agent: Option<String>,
+    /// A thread's turns, in that swarm
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["scope", "agent"])]
+    thread: Option<String>,
+}
+
+pub(crate) fn scope_named(name: &str) -> Result<MemoryScope, &'static str> {
+    serde_json::from_value(name.to_lowercase().into())
+        .map_err(|_| "it is user, project, swarm or agent")
+}
+
+/// The store's memory, and the parts of it that were meant.
+pub(crate) struct Shelves<'a> {
+    pub(crate) library: Library,
+    whose: &'a Whose,
+    workspace: Workspace,
+    project: String,
+    swarm: Option<String>,
+}
+
+impl Whose {
+    pub(crate) fn of(scope: Option<MemoryScope>) -> Self {
+        Self { scope, ..Self::default() }
+    }
+
+    /// Without `swarms`, no file in the folder has a say.
+    pub(crate) fn open(&self, here: &Path, swarms: bool) -> Result<Shelves<'_>> {
+        home::refuse_task("this")?;
+        let named = self.swarm.as_deref().map(Path::new);
+        let path = named
+            .filter(|it| it.exists())
+            .or(Some(here).filter(|it| named.is_none() && swarms && disk::has_swarm(it)));
+        if let Some(name) = self
+            .swarm
+            .as_ref()
+            .filter(|name| path.is_none() && name.contains(['/', '.']) && !name.starts_with('/'))
+        {
+            return Err(usage(format!("there is no swarm at `{name}`")));
+        }
+        let bundle = path.map(|path| disk::load_swarm(path, None)).transpose()?;
+        let swarm = bundle.as_ref().map(|it| it.main());
+        if let Some((swarm, agent)) =
+            swarm.zip(self.agent.as_ref()).filter(|(swarm, it)| !swarm.agents.contains_key(*it))
+        {
+            return Err(usage(skep_swarm::unknown("agent", agent, swarm.agents.keys())));
+        }
+        let workspace = Workspace::around(swarm.map_or(here, |it| &it.folder));
+        let shelves = Shelves {
+            library: home::stores(&home::runs()?)?
+                .library(swarm.and_then(|it| it.embeddings.as_ref())),
+            whose: self,
+            project: workspace.space(),
+            workspace,
+            swarm: swarm.map(|it| it.name.clone()).or(self.swarm.clone()),
+        };
+        shelves.chosen().map(drop).map(|()| shelves)
+    }
+}
+
+impl Shelves<'_> {
+    /// The one scope that the flags name, if they do.
+    fn chosen(&self) -> Result<Option<Scope<'_>>> {
+        let swarm = || {
+            self.swarm
+                .as_deref()
+                .ok_or_else(|| usage("there is no swarm here; name one with --swarm"))
+        };
+        Ok(Some(match self.whose {
+            Whose { thread: Some(name), .. } => Scope::Thread { swarm: swarm()?, name },
+            Whose { agent: Some(agent), .. } => Scope::Agent { swarm: swarm()?, agent },
+            Whose { scope: Some(MemoryScope::Agent), .. } => {
+                return Err(usage("name the agent with --agent"));
+            }
+            Whose { scope: Some(MemoryScope::Swarm), .. } => Scope::Swarm(swarm()?),
+            Whose { scope: Some(MemoryScope::Project), .. } => Scope::Project(&self.project),
+            Whose { scope: Some(MemoryScope::User), .. } => Scope::User,
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Where a change goes.
+    pub(crate) fn home(&self) -> Scope<'_> {
+        let named = self.swarm.as_deref().filter(|_| self.whose.swarm.is_some()).map(Scope::Swarm);
+        self.chosen().ok().flatten().or(named).unwrap_or(Scope::Project(&self.project))
+    }
+
+    /// The same, in words.
+    pub(crate) fn title(&self) -> String {
+        let short = |name: &str| disk::shorten(name.as_ref()).display().to_string();
+        match self.home() {
+            Scope::User => "your own memory".into(),
+            Scope::Agent { agent, .. } => format!("the memory of the agent {agent}"),
+            Scope::Thread { name, .. } => format!("the thread {name}"),
+            Scope::Swarm(swarm) | Scope::Catalogue { swarm, .. } => {
+                format!("the memory of the swarm {}", short(swarm))
+            }
+            Scope::Project(_) => {
+                format!("the memory of the project {}", self.workspace.top.display())
+            }
+        }
+    }
+
+    /// Where to look.
+    pub(crate) fn scopes(&self) -> Vec<Scope<'_>> {
+        let usual = [Scope::Project(&self.project), Scope::User]
+            .into_iter()
+            .chain(self.swarm.as_deref().map(Scope::Swarm));
+        self.chosen().ok().flatten().map_or_else(|| usual.collect(), |scope| vec![scope])
+    }
+
+    pub(crate) fn filter(&self, tags: &[String], with_private: bool) -> Filter {
+        let scopes = self.scopes().iter().map(Scope::to_string).collect();
+        Filter { scopes, tags: tags.to_vec(), with_private, ..Filter::default() }
+    }
+
+    pub(crate) async fn search(
+        &self,
+        query: &str,
+        filter: Filter,
+        limit: usize,
+    ) -> Result<Vec<Value>> {
+        let search = Search { query, is_private: false, filter, balance: Balance::NOTES, limit };
+        Ok(self.library.search(search).await?.iter().map(value::json).collect())
+    }
+
+    /// Forgets these entries in all their versions, and the summary of any thread that had one as a
+    /// turn. Returns the runs that held their text.
+    pub(crate) async fn forget(&self, entries: &[Memory]) -> Result<Vec<RunId>> {
+        let summaries = entries.iter().filter_map(|it| Scope::summary_beside(&it.label.scope));
+        let ids = Vec::from_iter(entries.iter().map(|it| it.label.id.clone()).chain(summaries));
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let versions = self
+            .library
+            .list(&Filter { ids, with_private: true, with_past: true, ..Filter::default() })
+            .await?;
+        Ok(skep_engine::forget(self.library.store(), &versions).await?)
+    }
+}
+
+/// The runner of the task that this process serves.
+pub(crate) struct Runner(TaskClient);
+
+impl Runner {
+    pub(crate) fn find(whose: &Whose) -> Result<Option<Self>> {
+        let names_another =
+            whose.swarm.is_some() || whose.agent.is_some() || whose.thread.is_some();
+        match TaskClient::from_environment() {
+            Some(_) if names_another => {
+                Err(usage("inside a task, only --scope chooses the memory"))
+            }
+            client => Ok(client.map(Self)),
+        }
+    }
+
+    fn ask(&self, kind: Kind, mut payload: Value) -> Result<Value> {
+        payload.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
+        Ok(Value::clone(
+            &*self.0.request(kind, payload).context("cannot reach the task's runner")??,
+        ))
+    }
+
+    pub(crate) fn search(
+        &self,
+        query: &str,
+        whose: &Whose,
+        tags: &[String],
+        limit: usize,
+    ) -> Result<Vec<Value>> {
+        let payload =
+            json!({ "search": query, "scope": whose.scope, "tags": tags, "limit": limit });
+        Ok(serde_json::from_value(self.ask(Kind::MemoryQuery, payload)?["entries"].take())?)
+    }
+
+    pub(crate) fn remember(
+        &self,
+        Note { text, key, tags, lifetime, .. }: Note,
+        whose: &Whose,
+    ) -> Result<Value> {
+        let expires = lifetime.map(|it| Period(it).to_string());
+        self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": whose.scope, "key": key, "tags": tags, "expires": expires }))
+    }
+}

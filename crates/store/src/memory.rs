@@ -1,0 +1,151 @@
+//! Long-term memory, as the store knows it: entries, their passages, and two indexes over those.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use skep_protocol::Taint;
+
+use crate::{Result, RunId};
+
+/// How many versions of an entry are kept.
+pub(crate) const MAX_VERSIONS: u64 = 10;
+
+/// Holds entries and scores their passages. Cutting, embedding and ranking are the caller's.
+#[async_trait]
+pub trait Memories: Send + Sync {
+    /// Stores each draft as its entry's next version, unless it says what the current one does.
+    async fn remember(&self, drafts: Vec<Draft>) -> Result<Vec<Remembered>>;
+
+    /// A page of the versions numbered above `after`, oldest first.
+    async fn memories(&self, filter: &Filter, after: i64) -> Result<Vec<Memory>>;
+
+    async fn has_any(&self, filter: &Filter) -> Result<bool>;
+
+    /// Scores every passage, in the order of its entry. A term is a word or a phrase.
+    async fn scores(
+        &self,
+        filter: &Filter,
+        terms: Vec<String>,
+        meaning: Option<Probe>,
+    ) -> Result<Vec<Score>>;
+
+    /// Those of the passages that still exist, each with its entry.
+    async fn passages(&self, numbers: Vec<i64>) -> Result<Vec<Passage>>;
+
+    /// The number of the embedding model that gives this vector for one fixed text. A name would
+    /// not do: a server may put another model behind it.
+    async fn embedder(&self, probe: Vec<f32>) -> Result<i64>;
+
+    /// The passages for which an embedder has no vector.
+    async fn unembedded(&self, filter: &Filter, embedder: i64) -> Result<Vec<i64>>;
+
+    /// Keeps a vector for each text, which serves every passage that has it.
+    async fn embed(&self, embedder: i64, vectors: Vec<(String, Vec<f32>)>) -> Result<()>;
+
+    /// Notes that a run's journal may come to hold these entries.
+    async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()>;
+
+    /// The entries that were lent to a run.
+    async fn lent(&self, run: &RunId) -> Result<Vec<String>>;
+
+    /// The runs to which any of these entries was lent.
+    async fn holders(&self, ids: Vec<String>) -> Result<Vec<RunId>>;
+
+    /// Deletes entries with all their versions, words and vectors.
+    async fn forget(&self, ids: Vec<String>) -> Result<()>;
+
+    /// Leaves nothing in the store's files of what was deleted. It rewrites them.
+    async fn purge(&self) -> Result<()>;
+}
+
+/// What an entry says of itself.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Label {
+    pub id: String,
+    pub scope: String,
+    /// The name under which it gets new versions.
+    pub key: Option<String>,
+    pub tags: Vec<String>,
+    pub source: Source,
+    pub private: Option<Taint>,
+    pub expires: Option<Timestamp>,
+}
+
+/// Who or what an entry came from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+/// An entry that is to be stored.
+#[derive(Debug, Clone)]
+pub struct Draft {
+    pub label: Label,
+    /// Each with the words by which it is found, between spaces.
+    pub passages: Vec<(String, String)>,
+}
+
+/// What became of a draft.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Remembered {
+    pub id: String,
+    pub version: u64,
+    #[serde(skip)]
+    pub is_new: bool,
+}
+
+/// One version of an entry.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Memory {
+    pub number: i64,
+    pub label: Label,
+    pub version: u64,
+    pub at: Timestamp,
+    pub passages: Vec<String>,
+}
+
+/// One passage, which is the only one that its `memory` has here.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Passage {
+    pub number: i64,
+    /// From 1.
+    pub part: u32,
+    pub memory: Memory,
+}
+
+/// Which entries to look at. An empty list allows any.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Filter {
+    pub scopes: Vec<String>,
+    pub ids: Vec<String>,
+    /// An entry must have all of them.
+    pub tags: Vec<String>,
+    pub with_private: bool,
+    /// Earlier versions, and entries that have expired.
+    pub with_past: bool,
+}
+
+/// What a query means, by one embedder.
+#[derive(Debug, Clone)]
+pub struct Probe {
+    pub embedder: i64,
+    pub vector: Vec<f32>,
+}
+
+/// How well a passage fits a query.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Score {
+    pub passage: i64,
+    pub memory: i64,
+    /// BM25. Zero if it has none of the terms.
+    pub words: f32,
+    /// The cosine, if it has a vector.
+    pub meaning: Option<f32>,
+}

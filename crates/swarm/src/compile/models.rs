@@ -1,0 +1,118 @@
+//! Checks `models` and `embeddings`.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::agents::{Compiler, Moment};
+use super::checker::{Checker, is_identifier};
+use crate::file::{Backend, EmbeddingFields, EmbeddingProvider, ModelFields, Provider};
+use crate::problem::Trail;
+use crate::{Embeddings, Model, Problems};
+
+const DEFAULT_BUDGET: u32 = 64_000;
+const SMALLEST_BUDGET: u32 = 1000;
+
+impl Compiler<'_> {
+    pub(super) fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
+        let trail = Trail::default().to("models").to(name);
+        let fields: ModelFields = self.checker.fields(json, &trail)?;
+        let usual_key = match fields.provider {
+            Backend::Api(_) if fields.name.is_none() => {
+                return self.checker.refuse(&trail, "missing field `name`");
+            }
+            Backend::Api(provider) => provider.key_variable().filter(|_| fields.base_url.is_none()),
+            Backend::Harness(_) => {
+                let stray = [
+                    ("base_url", fields.base_url.is_some()),
+                    ("key_env", fields.key_env.is_some()),
+                    ("temperature", fields.temperature.is_some()),
+                    ("max_tokens", fields.max_tokens.is_some()),
+                ];
+                self.checker.forbid(&trail, "for a harness, which has its own settings", &stray);
+                None
+            }
+        };
+        let key_env = fields.key_env.or(usual_key.map(str::to_owned));
+        check_key(self.checker, key_env.as_ref(), &trail);
+        let budget = fields.budget.unwrap_or(DEFAULT_BUDGET);
+        if budget < SMALLEST_BUDGET {
+            self.checker
+                .report(&trail.to("budget"), format!("`budget` is at least {SMALLEST_BUDGET}"));
+        }
+        self.variables.secret.extend(key_env.clone());
+        self.variables.needed.extend(key_env.clone());
+        Some(Model {
+            provider: fields.provider,
+            name: fields.name.and_then(|name| self.text(&name, &trail.to("name"), Moment::Start)),
+            base_url: fields
+                .base_url
+                .and_then(|u| self.text(&u, &trail.to("base_url"), Moment::Start)),
+            key_env,
+            temperature: fields.temperature,
+            max_tokens: fields.max_tokens,
+            budget: budget as usize,
+            external: fields.external,
+        })
+    }
+}
+
+fn check_key(checker: &mut Checker, variable: Option<&String>, trail: &Trail) {
+    if variable.is_some_and(|name| is_identifier(name).is_err()) {
+        let why = "`key_env` is the name of a variable, such as OPENAI_API_KEY";
+        checker.report(&trail.to("key_env"), why);
+    }
+}
+
+impl Embeddings {
+    /// Reads what may stand under `embeddings` in a file that is in `folder`.
+    pub fn read(json: &Value, folder: &Path) -> Result<Self, Problems> {
+        Checker::run(|checker| embeddings(checker, json, folder, &Trail::default()))
+    }
+}
+
+pub(super) fn embeddings(
+    checker: &mut Checker,
+    json: &Value,
+    here: &Path,
+    trail: &Trail,
+) -> Option<Embeddings> {
+    if json.to_string().contains("${{") {
+        return checker.refuse(trail, "this is written out: it cannot hold `${{ }}`");
+    }
+    let spelled = if json.is_string() { &json!({ "provider": json }) } else { json };
+    let EmbeddingFields { provider, folder, name, base_url, key_env, external } =
+        checker.fields(spelled, trail)?;
+    let is_local = provider == EmbeddingProvider::Local;
+    checker.forbid(
+        trail,
+        "unless the provider is `local`",
+        &[("folder", folder.is_some() && !is_local)],
+    );
+    let provider = match provider {
+        EmbeddingProvider::Openai => Provider::Openai,
+        EmbeddingProvider::Gemini => Provider::Gemini,
+        EmbeddingProvider::Ollama => Provider::Ollama,
+        EmbeddingProvider::None | EmbeddingProvider::Local => {
+            let for_servers = [
+                ("name", name.is_some()),
+                ("base_url", base_url.is_some()),
+                ("key_env", key_env.is_some()),
+                ("external", external),
+            ];
+            checker.forbid(trail, "without a server", &for_servers);
+            let local = || Embeddings::Local(folder.map(|it| here.join(it)));
+            return Some(is_local.then(local).unwrap_or_default());
+        }
+    };
+    check_key(checker, key_env.as_ref(), trail);
+    let usual_key = provider.key_variable().filter(|_| base_url.is_none());
+    let name = checker.accept(trail, name.ok_or("missing field `name`"))?;
+    Some(Embeddings::Api {
+        provider,
+        name,
+        base_url,
+        key_env: key_env.or(usual_key.map(Into::into)),
+        external,
+    })
+}

@@ -1,0 +1,64 @@
+//! Checks which agents may call which.
+
+use indexmap::IndexMap;
+use skep_protocol::{Taint, Target};
+
+use super::agents::Compiler;
+use crate::graph::find_cycle;
+use crate::manifest::EVERY_TOOL;
+use crate::problem::Trail;
+use crate::{Agent, unknown};
+
+/// A call carries data both ways, so it may not join a private agent and an external one.
+fn leak(caller: &Agent, callee: &Agent) -> Option<String> {
+    let pairs = [(caller, callee), (callee, caller)];
+    let (from, to) = pairs.into_iter().find(|(from, to)| from.private && to.external)?;
+    Some(Taint::new(&from.name).refusal(&to.name))
+}
+
+/// Puts in the place of `*` every agent that calls no other, and that the caller may exchange data with.
+pub(super) fn expand(agents: &mut IndexMap<String, Agent>) {
+    for at in 0..agents.len() {
+        let caller = &agents[at];
+        if caller.tools.iter().any(|tool| tool.agent == EVERY_TOOL) {
+            let named = caller.tools.iter().filter(|tool| tool.agent != EVERY_TOOL).cloned();
+            let fits = |it: &&Agent| {
+                it.tools.is_empty()
+                    && it.is_nameable()
+                    && it.name != caller.name
+                    && leak(caller, it).is_none()
+            };
+            let others = agents.values().filter(fits).map(|it| Target::from(it.name.clone()));
+            agents[at].tools = named.chain(others).collect();
+        }
+    }
+}
+
+impl Compiler<'_> {
+    /// A caller keeps its slot while it waits, so agents that called each other could deadlock.
+    pub(super) fn check_tools(&mut self, agents: &IndexMap<String, Agent>) {
+        let trail = |name: &str| Trail::default().to("agents").to(name).to("tools");
+        let mut edges = Vec::new();
+        for (caller, agent) in agents.values().enumerate() {
+            for (at, tool) in agent.tools.iter().enumerate() {
+                let fault = match agents.get_full(&tool.agent) {
+                    Some((callee, _, declared)) => {
+                        edges.push((caller, callee));
+                        let missing =
+                            tool.tool.as_ref().and_then(|name| declared.tool_schema(name).err());
+                        missing.or_else(|| leak(agent, declared))
+                    }
+                    None if self.file.agents.contains_key(&tool.agent) => None,
+                    None => Some(unknown("agent", &tool.agent, agents.keys())),
+                };
+                let Some(fault) = fault else { continue };
+                self.checker.report(&trail(&agent.name).to(at), fault);
+            }
+        }
+        if let Some(cycle) = find_cycle(agents.len(), edges) {
+            let names: Vec<_> = cycle.iter().map(|&at| agents[at].name.as_str()).collect();
+            let why = format!("these agents' `tools` form a cycle: {}", names.join(", "));
+            self.checker.report(&trail(names[0]), why);
+        }
+    }
+}

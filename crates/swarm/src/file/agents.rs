@@ -1,0 +1,136 @@
+//! An agent's manifest, as it is written.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{HttpFields, OpenApiFields, SqlFields};
+use crate::Period;
+
+/// Whose long-term memory an entry is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum MemoryScope {
+    /// One agent of one swarm.
+    Agent,
+    /// Every run of the swarm.
+    Swarm,
+    /// Everything in the git repository, or else in the folder.
+    Project,
+    /// Everything that this user runs.
+    User,
+}
+
+/// How a command's standard output is read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Output {
+    /// One JSON value; nothing means null.
+    #[default]
+    Json,
+    /// Text, without its last line break.
+    Text,
+}
+
+/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model`, `harness`, `http`, `openapi`,
+/// `sql` and `swarm`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AgentFields {
+    /// What the agent does. The planner chooses by it.
+    pub(crate) description: Option<String>,
+    pub(crate) tags: Vec<String>,
+    /// A JSON Schema that `args` must fit.
+    pub(crate) input_schema: Option<Value>,
+    /// A JSON Schema that the result must fit.
+    pub(crate) output_schema: Option<Value>,
+    /// How many tasks it takes at once. Default: 16.
+    pub(crate) concurrency: Option<u32>,
+    /// Variables for its process.
+    pub(crate) env: IndexMap<String, Value>,
+    /// The other agents that it may call: `name`, `server`, `server.tool`, or `*` for the catalogue.
+    pub(crate) tools: Vec<String>,
+    /// The most that any step may let it read. Default: no cap.
+    pub(crate) reads: Option<Vec<String>>,
+    /// The most that any step may let it write. Default: no cap.
+    pub(crate) writes: Option<Vec<String>>,
+    /// The memory that it has, and the most that a step may give it. Default: its own and the swarm's.
+    pub(crate) memory: Option<Vec<MemoryScope>>,
+    /// Whatever derives from it never reaches an `external` agent or model.
+    pub(crate) private: bool,
+    /// Nothing that derives from a `private` agent reaches it.
+    pub(crate) external: bool,
+    /// A question that a person must approve before every call, or `true` for a plain one.
+    pub(crate) approval: Option<Value>,
+    /// Confines its process's files and network: `true`, or what it may use besides the usual.
+    #[schemars(with = "Option<SandboxSetting>")]
+    pub(crate) sandbox: Option<Value>,
+    /// A program and its arguments, started once for each task.
+    pub(crate) command: Option<Vec<Value>>,
+    /// How a command's standard output is read. Default: `json`.
+    pub(crate) output: Option<Output>,
+    /// A long-lived program that speaks stable-context/1 on standard input and output.
+    pub(crate) worker: Option<Vec<Value>>,
+    /// How long a worker may have no task before it is ended. Default: 1m.
+    pub(crate) idle: Option<Period>,
+    /// How long a busy worker may ignore `PING` before it is restarted.
+    pub(crate) heartbeat: Option<Period>,
+    pub(crate) mcp: Option<McpFields>,
+    /// The name of one of the `models`.
+    pub(crate) model: Option<String>,
+    /// A model's system prompt, or what a coding agent is told before each task.
+    pub(crate) instructions: Option<String>,
+    /// How often one task may call its model. Default: 200.
+    pub(crate) max_turns: Option<u32>,
+    /// A coding agent: claude, codex, gemini, opencode, qwen or copilot. A list adds its flags.
+    pub(crate) harness: Option<Value>,
+    /// Where a coding agent works. Default: the swarm's folder.
+    pub(crate) folder: Option<String>,
+    /// Gives each of a coding agent's tasks a git worktree of its own.
+    pub(crate) worktree: bool,
+    /// Lets a coding agent edit the files in its folder.
+    pub(crate) allow_edits: bool,
+    pub(crate) http: Option<HttpFields>,
+    pub(crate) openapi: Option<OpenApiFields>,
+    pub(crate) sql: Option<SqlFields>,
+    /// The path of another swarm, to run as a child.
+    pub(crate) swarm: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum SandboxSetting {
+    Switch(bool),
+    Fields(SandboxFields),
+}
+
+/// A confined process reads the system's programs and the swarm's folder, and writes its own TMPDIR.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SandboxFields {
+    /// More files and folders that it may read and run.
+    pub(crate) read: Vec<String>,
+    /// Files and folders that it may also change.
+    pub(crate) write: Vec<String>,
+    /// The TCP ports that it may connect to, on any host.
+    pub(crate) connect: Vec<u16>,
+}
+
+/// An MCP server, with one of `command`, `url` and `file`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct McpFields {
+    /// The program to start, which speaks MCP on standard input and output.
+    pub(crate) command: Option<Vec<Value>>,
+    /// The address of a streamable HTTP server.
+    pub(crate) url: Option<String>,
+    /// Headers for every request to `url`.
+    pub(crate) headers: IndexMap<String, Value>,
+    /// A file with `mcpServers`, which is read whenever the server starts.
+    pub(crate) file: Option<String>,
+    /// The server's name in `file`. Default: the agent's.
+    pub(crate) server: Option<String>,
+}

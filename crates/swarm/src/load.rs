@@ -1,0 +1,197 @@
+//! Reads a swarm file with its catalogue and its children, and says where each fault stands.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::bundle::{SourceFile, folder};
+use crate::document::{Lines, keep_spellings};
+use crate::manifest::{EVERY_TOOL, mentions};
+use crate::problem::Trail;
+use crate::{
+    Bundle, Manifest, ModelChoice, Problem, Problems, Source, Swarm, compile, parse_document,
+};
+
+const MAX_NESTED_SWARMS: usize = 16;
+const MAX_IMPORTS: usize = 50_000;
+
+/// Where swarm files come from.
+pub trait Files {
+    /// The text of the swarm at `path`, a file or its folder, and the file's one true path.
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, String)>;
+
+    /// The manifests in a file or a folder that a `catalogue` names.
+    fn manifests(&self, _: &Path) -> Result<Vec<Manifest>, Problem> {
+        Ok(Vec::new())
+    }
+
+    /// The agents that the user has added for all swarms.
+    fn added(&self) -> Result<Vec<Manifest>, Problem> {
+        Ok(Vec::new())
+    }
+}
+
+/// Which of the user's added agents the main swarm takes in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Those that it names; all, if it has no steps.
+    Named,
+    /// All of them, as a goal needs.
+    All,
+}
+
+impl Bundle {
+    /// Reads and checks the swarm at `path`, with its children.
+    pub fn load(
+        path: &Path,
+        files: &dyn Files,
+        model: Option<ModelChoice>,
+        reach: Reach,
+    ) -> Result<Self, Problems> {
+        let source = Source { files: Vec::new(), model };
+        let mut loader = Loader { files, reach, source, swarms: Vec::new(), open: Vec::new() };
+        let (path, text) = files.read(path).map_err(|why| Problem::in_file(path, why))?;
+        loader.load(path, &text)?;
+        Ok(Self { source: loader.source.into(), swarms: loader.swarms })
+    }
+}
+
+struct Loader<'a> {
+    files: &'a dyn Files,
+    reach: Reach,
+    source: Source,
+    swarms: Vec<Swarm>,
+    /// The files whose children are being loaded, outermost first.
+    open: Vec<PathBuf>,
+}
+
+impl Loader<'_> {
+    fn load(&mut self, path: PathBuf, text: &str) -> Result<usize, Problems> {
+        if let Some(known) = self.swarms.iter().position(|swarm| swarm.path == path) {
+            return Ok(known);
+        }
+        self.open.push(path.clone());
+        let loaded = self.add(path.clone(), text);
+        self.open.pop();
+        loaded.map_err(|Problems(mut problems)| {
+            let lines = Lines::of(text);
+            for problem in problems.iter_mut().filter(|problem| problem.file.is_none()) {
+                problem.file = Some(path.clone());
+                problem.line = problem.line.or_else(|| lines.find(&problem.trail.0));
+            }
+            problems.sort_by_key(|problem| problem.line);
+            Problems(problems)
+        })
+    }
+
+    fn add(&mut self, path: PathBuf, text: &str) -> Result<usize, Problems> {
+        let mut document = parse_document(text)?;
+        keep_spellings(&mut document, text);
+        if let Some(model) = &self.source.model {
+            model.impose_on(&mut document);
+        }
+        let folder = folder(&path, document["folder"].as_str());
+        let imports = self.imports(&document, &folder)?;
+        let own = document["agents"].as_object().into_iter().flatten();
+        let declared = own.map(|(name, fields)| (name, fields, &*folder));
+        let mut children = IndexMap::new();
+        for (name, agent, folder) in
+            declared.chain(imports.values().map(|it| (&it.name, &it.fields, it.folder())))
+        {
+            if let Some(child) = agent["swarm"].as_str() {
+                let trail = Trail::default().to("agents").to(name).to("swarm");
+                children.insert(name.clone(), self.child(&folder.join(child), trail)?);
+            }
+        }
+        let file = SourceFile { path, document, children, imports };
+        let swarm = compile::swarm(&file, &self.swarms).map_err(|mut problems| {
+            problems.0.iter_mut().for_each(|problem| self.trace_to_manifest(problem, &file));
+            problems
+        })?;
+        self.swarms.push(swarm);
+        self.source.files.push(file);
+        Ok(self.swarms.len() - 1)
+    }
+
+    /// The file's own agents go before its catalogue's, and those before the user's.
+    fn imports(
+        &self,
+        document: &Value,
+        folder: &Path,
+    ) -> Result<IndexMap<String, Manifest>, Problem> {
+        let is_free = |it: &Manifest| document["agents"].get(&it.name).is_none();
+        let mut imports = IndexMap::<_, Manifest>::new();
+        for (at, path) in document["catalogue"].as_array().into_iter().flatten().enumerate() {
+            let Some(path) = path.as_str() else { continue };
+            let trail = Trail::default().to("catalogue").to(at);
+            let path = if path.starts_with("~/") { path.into() } else { folder.join(path) };
+            for manifest in self.files.manifests(&path)?.into_iter().filter(is_free) {
+                if let Some(first) = imports.get(&manifest.name).filter(|first| **first != manifest)
+                {
+                    let (name, first, second) =
+                        (&first.name, first.file.display(), manifest.file.display());
+                    return Err(Problem::new(
+                        trail,
+                        format!("`{name}` is declared in both {first} and {second}"),
+                    ));
+                }
+                imports.insert(manifest.name.clone(), manifest);
+            }
+            if imports.len() > MAX_IMPORTS {
+                return Err(Problem::new(
+                    trail,
+                    format!("a catalogue has at most {MAX_IMPORTS} agents"),
+                ));
+            }
+        }
+        let mut added = self.files.added()?;
+        let has_model = |it: &Manifest| {
+            it.fields["model"].as_str().is_none_or(|name| document["models"].get(name).is_some())
+        };
+        added.retain(|it| is_free(it) && !imports.contains_key(&it.name) && has_model(it));
+        let takes_all =
+            self.open.len() == 1 && (self.reach == Reach::All || document.get("steps").is_none());
+        // An added agent may itself name another.
+        loop {
+            let mut named = HashSet::new();
+            let parts = imports.values().map(|it| &it.fields).chain([document]);
+            parts.for_each(|part| mentions(part, &mut named));
+            let is_wanted = |it: &mut Manifest| {
+                takes_all || named.contains(EVERY_TOOL) || named.contains(&*it.name)
+            };
+            let wanted = Vec::from_iter(added.extract_if(.., is_wanted));
+            if wanted.is_empty() {
+                return Ok(imports);
+            }
+            imports.extend(wanted.into_iter().map(|it| (it.name.clone(), it)));
+        }
+    }
+
+    /// A fault in an imported agent stands in its manifest, not in the swarm's file.
+    fn trace_to_manifest(&self, problem: &mut Problem, file: &SourceFile) {
+        let [field, name, rest @ ..] = &problem.trail.0[..] else { return };
+        let Some(manifest) = file.imports.get(name).filter(|_| field == "agents") else { return };
+        let lines =
+            self.files.read(&manifest.file).map(|(_, text)| Lines::of(&text)).unwrap_or_default();
+        problem.line = lines.find(&problem.trail.0).or_else(|| lines.find(rest));
+        problem.file = Some(manifest.file.clone());
+        problem.trail.0.remove(0);
+    }
+
+    fn child(&mut self, path: &Path, trail: Trail) -> Result<usize, Problems> {
+        let fault = match self.files.read(path) {
+            Err(why) => format!("cannot read {}: {why}", path.display()),
+            Ok((path, _)) if self.open.contains(&path) => {
+                format!("{} would run itself, which makes a cycle", path.display())
+            }
+            Ok(_) if self.open.len() == MAX_NESTED_SWARMS => {
+                format!("swarms may be nested at most {MAX_NESTED_SWARMS} deep")
+            }
+            Ok((path, text)) => return self.load(path, &text),
+        };
+        Err(Problem::new(trail, fault).into())
+    }
+}

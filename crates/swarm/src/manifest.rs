@@ -1,0 +1,91 @@
+//! Agents that are declared outside a swarm file.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::compile::KINDS;
+use crate::document::keep_spellings;
+use crate::problem::Trail;
+use crate::{Problem, parse_document};
+
+/// In `tools`, it stands for the whole catalogue.
+pub(crate) const EVERY_TOOL: &str = "*";
+/// The file stem of a manifest that is named after its folder.
+pub const MANIFEST_STEM: &str = "agent";
+
+/// One agent's declaration, which starts in the folder of its file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub name: String,
+    pub file: PathBuf,
+    pub fields: Value,
+}
+
+impl Manifest {
+    pub fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
+    }
+
+    /// The agents in a file: its own, those under `agents`, or a reference to each of its
+    /// `mcpServers`. A file that is about something else has none.
+    pub fn read(file: &Path, text: &str) -> Result<Vec<Self>, Problem> {
+        let blame = |problem| Problem { file: Some(file.to_owned()), ..problem };
+        let manifest = |(name, fields)| Self { name, file: file.to_owned(), fields };
+        if let Ok(servers) = mcp_servers(text) {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+            let on = servers.iter().filter(|(_, server)| server["disabled"] != true);
+            let reference = |(name, _): (&String, _)| {
+                (
+                    name.replace(|c| !is_plain(c), "_"),
+                    json!({ "mcp": { "file": file, "server": name } }),
+                )
+            };
+            return Ok(on.map(reference).map(manifest).collect());
+        }
+        let mut document = parse_document(text).map_err(blame)?;
+        keep_spellings(&mut document, text);
+        let Value::Object(mut fields) = document else { return Ok(Vec::new()) };
+        if let Some(Value::Object(agents)) = fields.shift_remove("agents") {
+            return Ok(agents.into_iter().map(manifest).collect());
+        }
+        let is_by_folder = file.file_stem().is_some_and(|stem| stem == MANIFEST_STEM);
+        if !is_by_folder && !KINDS.iter().any(|kind| fields.contains_key(*kind)) {
+            return Ok(Vec::new());
+        }
+        let usual =
+            if is_by_folder { file.parent().and_then(Path::file_name) } else { file.file_stem() };
+        let name = match fields.shift_remove("name") {
+            Some(Value::String(name)) => name,
+            Some(_) => {
+                return Err(blame(Problem::new(Trail::default().to("name"), "a name is text")));
+            }
+            None => usual.unwrap_or_default().to_string_lossy().into_owned(),
+        };
+        Ok(vec![manifest((name, fields.into()))])
+    }
+}
+
+/// The servers in a settings file of Claude, Cursor, Gemini or VS Code, which may have comments.
+pub fn mcp_servers(text: &str) -> Result<Map<String, Value>, String> {
+    let parsed = jsonc_parser::parse_to_serde_value::<Value>(
+        text.trim_start_matches('\u{feff}'),
+        &Default::default(),
+    );
+    let mut settings = parsed.map_err(|why| why.to_string())?;
+    let mut take = |field: &str| settings.get_mut(field)?.as_object_mut().map(std::mem::take);
+    take("mcpServers").or_else(|| take("servers")).ok_or_else(|| "it has no `mcpServers`".into())
+}
+
+/// Adds the agents that a part of a file calls or has as `tools`.
+pub(crate) fn mentions<'a>(part: &'a Value, names: &mut HashSet<&'a str>) {
+    let tools = part["tools"].as_array().into_iter().flatten();
+    let targets = tools.chain([&part["agent"]]).filter_map(Value::as_str);
+    names.extend(targets.filter_map(|target| target.split('.').next()));
+    let members = ["agents", "steps"].into_iter().filter_map(|field| part[field].as_object());
+    let fallbacks = part["fallback"].as_array().into_iter().flatten();
+    let inner = members.flat_map(Map::values).chain(fallbacks).chain(part.get("undo"));
+    inner.for_each(|part| mentions(part, names));
+}

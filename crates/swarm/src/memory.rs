@@ -1,0 +1,87 @@
+//! The `memory` agent, which every swarm has without declaring it.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::{Agent, AgentKind, Caps, Schema, unknown};
+
+const NAME: &str = "memory";
+/// Its name in a swarm that has taken the usual one. No step can spell it.
+const ALIAS: &str = "(memory)";
+
+pub const SEARCH: &str = "search";
+pub const REMEMBER: &str = "remember";
+/// The most passages that one search gives.
+pub const MAX_HITS: usize = 100;
+
+/// One of the agent's two tools.
+pub struct Operation {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub input: Schema,
+}
+
+pub static OPERATIONS: LazyLock<[Operation; 2]> = LazyLock::new(|| {
+    let schema = |required: &str, mut properties: Value| {
+        properties["tags"] = json!({ "type": "array", "items": { "type": "string" } });
+        properties["scope"] =
+            json!({ "type": "string", "enum": ["agent", "swarm", "project", "user"] });
+        let schema = json!({
+            "type": "object", "properties": properties, "required": [required], "additionalProperties": false,
+        });
+        Schema::new(schema).expect("the schema is sound")
+    };
+    let text = json!({ "type": "string" });
+    let limit = json!({ "type": "integer", "minimum": 1, "maximum": MAX_HITS });
+    [
+        Operation {
+            name: SEARCH,
+            description: "Searches long-term memory. Gives {entries: [{text, tags, at, source}]}, best first. \
+                          `private: false` leaves private ones out.",
+            input: schema(
+                "query",
+                json!({ "query": text, "limit": limit, "private": { "type": "boolean" } }),
+            ),
+        },
+        Operation {
+            name: REMEMBER,
+            description: "Keeps a text in long-term memory, for later runs. It replaces one with the same \
+                          `key`. `expires` is such as 30d.",
+            input: schema("text", json!({ "text": text, "key": text, "expires": text })),
+        },
+    ]
+});
+
+pub(crate) fn operation(name: &str) -> Result<&'static Operation, String> {
+    let found = OPERATIONS.iter().find(|it| it.name == name);
+    found.ok_or_else(|| unknown("operation", name, OPERATIONS.iter().map(|it| it.name)))
+}
+
+/// `is_taken` says whether the swarm declares an agent of that name.
+pub(crate) fn agent(is_taken: impl Fn(&str) -> bool) -> Agent {
+    Agent {
+        name: if is_taken(NAME) { ALIAS } else { NAME }.into(),
+        description: None,
+        tags: Vec::new(),
+        input_schema: None,
+        output_schema: None,
+        concurrency: 16,
+        env: Default::default(),
+        tools: Vec::new(),
+        caps: Caps::default(),
+        private: false,
+        external: false,
+        folder: None,
+        approval: None,
+        sandbox: None,
+        kind: AgentKind::Memory,
+    }
+}
+
+impl Agent {
+    /// Whether steps and `tools` can name it.
+    pub fn is_nameable(&self) -> bool {
+        self.name != ALIAS
+    }
+}
