@@ -38,7 +38,7 @@ class Model(BaseHTTPRequestHandler):
 
 
 def declare(skep: Skep, servers: list[dict[str, Any]], count: int) -> int:
-    """Go round LiveMCPBench's servers until there are so many tools. Returns the servers' number."""
+    """Go round the servers until there are so many tools. Return how many servers that took."""
     agents = {}
     for number, server in enumerate(itertools.cycle(servers)):
         tools = server["tools"][:count]
