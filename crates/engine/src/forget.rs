@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::Value;
+use skep_memory::Scope;
 use skep_models::Part;
 use skep_protocol::{Data, Failure, Update};
 use skep_store::{Memory, RunId, Store};
@@ -22,7 +23,7 @@ pub async fn forget(store: &dyn Store, versions: &[Memory]) -> Result<Vec<RunId>
         Vec::from_iter(HashSet::<_>::from_iter(versions.iter().map(|it| it.label.id.clone())));
     let holders = store.holders(ids.clone()).await?;
     if !holders.is_empty() {
-        let eraser = Eraser::of(versions.iter().flat_map(|it| &it.passages))?;
+        let eraser = Eraser::of(versions)?;
         let edit = Arc::new(move |text: String| match serde_json::from_str::<Line>(&text) {
             Ok(mut line) => {
                 eraser.record(&mut line.1);
@@ -43,18 +44,21 @@ pub async fn forget(store: &dyn Store, versions: &[Memory]) -> Result<Vec<RunId>
 struct Eraser {
     whole: HashSet<String>,
     within: AhoCorasick,
+    /// Whether a part of a thread is being forgotten.
+    has_turns: bool,
 }
 
 impl Eraser {
-    fn of<'a>(passages: impl Iterator<Item = &'a String>) -> Result<Self, Failure> {
-        let whole = HashSet::<_>::from_iter(passages.cloned());
+    fn of(versions: &[Memory]) -> Result<Self, Failure> {
+        let whole = HashSet::<_>::from_iter(versions.iter().flat_map(|it| it.passages.clone()));
+        let has_turns = versions.iter().any(|it| Scope::summary_beside(&it.label.scope).is_some());
         // A value that is put into a longer text is spelled as JSON there.
         let spellings = whole.iter().filter(|it| it.len() >= DISTINCT_BYTES).flat_map(|text| {
             let quoted = Value::from(text.as_str()).to_string();
             [quoted[1..quoted.len() - 1].to_owned(), text.replace('\n', "\r\n"), text.clone()]
         });
         let within = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings);
-        Ok(Self { within: within.map_err(Failure::lasting)?, whole })
+        Ok(Self { within: within.map_err(Failure::lasting)?, whole, has_turns })
     }
 
     fn text(&self, text: &mut String) {
@@ -132,10 +136,9 @@ impl Eraser {
                 let opening = Arc::make_mut(opening);
                 self.data(&mut opening.inputs);
                 self.texts(&mut opening.goal);
-                if let Some(said) = opening.thread.as_mut().and_then(|it| it.said.as_mut()) {
-                    let mut text = said.to_string();
-                    self.text(&mut text);
-                    *said = text.into();
+                // Turns stand there cut short or summed up, where no search would find them.
+                if let Some(thread) = opening.thread.as_mut().filter(|_| self.has_turns) {
+                    thread.said = thread.said.take().map(|_| FORGOTTEN.into());
                 }
             }
             Record::Planned { plan } => self.plan(plan),

@@ -1,11 +1,13 @@
 //! The examples, as `skep init` writes them.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::kit::{Project, assert_has, repository};
+use crate::kit::{Project, Started, assert_has, repository};
 use crate::relay::Relay;
 use crate::server::{Server, says};
 
@@ -85,4 +87,26 @@ fn travel_takes_two_model_calls() {
         json!([2, trip, "Three days in Portland."])
     );
     assert_has(&result["days"], &["Portland"]);
+}
+
+#[test]
+fn research_is_partial_without_its_patent_service_and_draws_on_the_run_before() {
+    let project = example("research");
+    let mut command = project.command("python3");
+    command.args(["patent_service.py", "0"]).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut service = Started(command.spawn().unwrap());
+    let url = BufReader::new(service.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let project = project.with("PATENTS_URL", &url);
+    let first = project.run(&[], 0);
+    assert_has(
+        json!([first["status"], first["result"]]),
+        &["succeeded", "pursue halide: 1150 cycles"],
+    );
+    drop(service);
+    let second = project.skep(&["run", "--json"]).expect(0).json();
+    assert_eq!(second["status"], "partial");
+    assert_has(
+        &second["result"],
+        &["Missing: the patent search", "patents: unknown", "From the run r: ", "pursue halide"],
+    );
 }

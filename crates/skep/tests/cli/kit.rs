@@ -173,6 +173,19 @@ impl Project {
         )
     }
 
+    /// Whether any of the store's files has these bytes.
+    pub(crate) fn stores(&self, text: &str) -> bool {
+        self.execute("grep", &["-rqaF", text, "state"]).code == Some(0)
+    }
+
+    /// One field of each entry that a command lists.
+    #[track_caller]
+    pub(crate) fn column(&self, args: &[&str], field: &str) -> Vec<String> {
+        let listed = self.skep(&[args, &["--json"]].concat()).expect(0).json();
+        let rows = listed.as_array().expect("a list").iter();
+        rows.map(|row| skep_protocol::value::as_text(&row[field])).collect()
+    }
+
     /// The size of the store's files.
     pub(crate) fn stored_bytes(&self) -> u64 {
         let files = fs::read_dir(self.path("state")).expect("there is a store").flatten();

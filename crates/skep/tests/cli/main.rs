@@ -1,6 +1,8 @@
 //! The `skep` binary, as its users meet it. The agents are shell commands and Python scripts.
 
 mod bridges;
+mod budgets;
+mod catalogue;
 mod commands;
 mod context;
 mod examples;
@@ -9,9 +11,13 @@ mod harness;
 mod kit;
 mod lifecycle;
 mod mcp;
+mod meaning;
+mod memory;
 mod models;
 mod outside;
+mod permissions;
 mod planner;
+mod privacy;
 mod processes;
 mod programs;
 mod providers;

@@ -33,6 +33,15 @@ pub(crate) fn calls(tool: &str, args: &str) -> Answer {
     chat(json!({ "role": "assistant", "content": null, "tool_calls": [call] }), "tool_calls")
 }
 
+/// An OpenAI reply with a vector for each of a request's texts.
+pub(crate) fn embeds(request: &Request, vector: impl Fn(&str) -> Vec<f32>) -> Answer {
+    let texts = request.body["input"].as_array().expect("a list").iter().flat_map(Value::as_str);
+    let data =
+        texts.enumerate().map(|(index, it)| json!({ "index": index, "embedding": vector(it) }));
+    let usage = json!({ "prompt_tokens": 1, "total_tokens": 1 });
+    Answer::Body(json!({ "data": Value::from_iter(data), "model": "e", "usage": usage }))
+}
+
 fn chat(message: Value, finish: &str) -> Answer {
     let usage = json!({ "prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15 });
     Answer::Body(
@@ -82,6 +91,16 @@ impl Server {
 
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.requests.lock().expect("no panic").clone()
+    }
+
+    /// All that it was sent, as one text.
+    pub(crate) fn heard(&self) -> String {
+        self.requests().iter().map(|request| request.body.to_string()).collect()
+    }
+
+    /// Like [`Self::models`], with more fields.
+    pub(crate) fn models_with(&self, fields: &str) -> String {
+        self.models().replace("name: m", &format!("name: m, {fields}"))
     }
 
     /// The line of a swarm file that makes this server its default model.

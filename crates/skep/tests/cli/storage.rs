@@ -50,7 +50,8 @@ fn a_full_disk_is_named_and_what_was_committed_stays() {
 
 #[test]
 fn a_run_of_the_first_format_goes_on() {
-    let project = Project::new("steps: { sure: { ask: Go on? }, n: { value: '${{ steps.sure.note }}' } }");
+    let project =
+        Project::new("steps: { sure: { ask: Go on? }, n: { value: '${{ steps.sure.note }}' } }");
     project.run(&[], 3);
     let script = r#"import sqlite3; sqlite3.connect('state/skep.db').executescript("""
         UPDATE journal SET record = replace(record, '"format":2', '"format":1')""")"#;

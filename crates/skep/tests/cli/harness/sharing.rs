@@ -94,3 +94,22 @@ fn a_lease_lapses_with_its_time() {
     });
     assert_has(desk.by("bob", &["lease", "../up"]).expect(1).stderr, &["it is outside"]);
 }
+
+#[test]
+fn coding_agents_share_the_projects_memory_but_see_nothing_private() {
+    let desk = Desk::new();
+    let mut alice = desk.sit("claude", "alice");
+    alice.serve(&["claude"]);
+    desk.skep(&["memory", "add", "--private", "The build key is in the safe"]).expect(0);
+    let added = alice.call("memory_add", json!({ "text": "The build needs Java" }));
+    let id = added.trim_start_matches("Remembered as ").trim_end_matches('.');
+    for found in [
+        alice.call("memory_search", json!({ "query": "build" })),
+        alice.shell("skep memory search build").stdout,
+    ] {
+        assert!(found.contains(id) && found.contains("Java") && !found.contains("safe"), "{found}");
+    }
+    assert_has(desk.skep(&["memory", "search", "java"]).stdout, &["by me/alice"]);
+    alice.call("memory_forget", json!({ "id": id }));
+    assert_eq!(desk.column(&["memory", "list"], "text"), ["The build key is in the safe"]);
+}

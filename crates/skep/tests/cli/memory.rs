@@ -1,0 +1,161 @@
+//! Long-term memory: the commands, the `memory` agent, the planner's recall, and forgetting.
+
+use serde_json::json;
+
+use crate::kit::{Project, assert_has, eventually};
+use crate::server::{Server, says};
+
+fn add(project: &Project, args: &[&str]) -> String {
+    project.column(&[&["memory", "add"], args].concat(), "id").concat()
+}
+
+fn found(project: &Project, args: &[&str]) -> Vec<String> {
+    project.column(&[&["memory", "search"], args].concat(), "text")
+}
+
+#[test]
+fn quotes_hyphens_operators_and_chinese_are_only_text() {
+    let project = Project::empty();
+    let texts = [
+        "The e-mail gateway retries twice",
+        "C++ AND Rust, NOT Go",
+        "固态电池的寿命很长",
+        "水池里有电线",
+        "Crème brûlée",
+    ];
+    texts.iter().for_each(|text| _ = add(&project, &[text]));
+    for (query, at) in [
+        ("\"e-mail", 0),
+        ("retrying gateways?", 0),
+        ("NEAR(rust* ^x) OR -y:z", 1),
+        ("NOT", 1),
+        ("电池", 2),
+        ("creme", 4),
+    ] {
+        assert_eq!(found(&project, &["--limit", "1", query]), [texts[at]], "{query}");
+    }
+    assert_eq!(found(&project, &["\"*()\""]), [""; 0]);
+}
+
+#[test]
+fn an_entry_has_versions_tags_and_an_end() {
+    let project = Project::empty();
+    let id = add(&project, &["The port is 80", "--key", "port", "--tag", "ops"]);
+    for _ in 0..2 {
+        assert_eq!(add(&project, &["The port is 443", "--key", "port", "--tag", "ops"]), id);
+    }
+    add(&project, &["The port is closed", "--expires", "1s"]);
+    assert_eq!(found(&project, &["port", "--tag", "ops"]), ["The port is 443"]);
+    assert_eq!(project.column(&["memory", "list", &id], "version"), ["1", "2"]);
+    eventually("an entry to expire", || (found(&project, &["port"]).len() == 1).then_some(()));
+    project.skep(&["runs", "prune"]).expect(0);
+    assert_eq!(project.skep(&["memory", "forget", "--all"]).expect(0).stdout, "Forgot 1 entry.\n");
+}
+
+#[test]
+fn a_folder_is_cut_into_passages_however_its_files_were_saved() {
+    let project = Project::empty();
+    let filler = "Nothing happens in this sentence. ".repeat(25);
+    let text = format!("{filler}\n\n{filler}\nThe valve sticks.\nOil it.\n");
+    project.write("docs/plain.md", &text);
+    project.write("docs/windows.md", &format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    for (name, text) in [
+        (".hidden", "valve"),
+        (".gitignore", "*.log"),
+        ("a.log", "valve"),
+        ("logo.png", "valve\0"),
+        ("empty", ""),
+    ] {
+        project.write(&format!("docs/{name}"), text);
+    }
+    let added = project.skep(&["memory", "add", "docs"]).expect(0);
+    assert_has(added.stdout + &added.stderr, &["2 files", "logo.png: it is not UTF-8 text"]);
+    let passage = format!("{filler}\nThe valve sticks.\nOil it.");
+    assert_eq!(found(&project, &["valve"]), [&*passage; 2]);
+    assert_has(project.skep(&["memory", "add", "docs/plian.md"]).expect(2).stderr, &["--text"]);
+    std::fs::remove_dir_all(project.path("docs")).unwrap();
+    assert_eq!(project.skep(&["memory", "forget", "docs"]).expect(0).stdout, "Forgot 2 entries.\n");
+}
+
+#[test]
+fn each_scope_is_seen_only_from_where_it_belongs() {
+    let project = Project::new("agents: { a: { command: [cat] } }");
+    project.write("other/swarm.yaml", "name: other");
+    for flags in
+        [&["--scope", "user"][..], &["--scope", "project"], &["--swarm", "."], &["--agent", "a"]]
+    {
+        add(&project, &[&["a note"], flags].concat());
+    }
+    let scopes = |flags: &[&str]| project.column(&[&["memory", "list"], flags].concat(), "scope");
+    assert_eq!(scopes(&[]), ["user", "project", "swarm"]);
+    assert_eq!(scopes(&["--swarm", "other"]), ["user"]);
+    assert_eq!(scopes(&["--agent", "a"]), ["agent"]);
+}
+
+#[test]
+fn workers_and_commands_use_memory_even_where_its_name_is_taken() {
+    let project = Project::new(
+        "
+agents:
+  w: { worker: [python3, AGENTS/worker.py] }
+  memory: { command: [sh, -c, '$SKEP_BIN memory search --json tide'] }
+steps:
+  keep:
+    agent: w
+    args:
+      do:
+        - [MEMORY_UPDATE, { remember: High tide is at six, tags: [sea] }]
+        - [MEMORY_UPDATE, { remember: { text: My own tide table, scope: agent } }]
+        - [MEMORY_QUERY, { search: table }]
+  find: { agent: memory, needs: [keep] }",
+    );
+    let result = project.run(&[], 0)["result"].take();
+    assert_eq!(result["keep"][2][1]["entries"][0]["text"], "My own tide table");
+    let [hit] = &result["find"].as_array().unwrap()[..] else { panic!("{result}") };
+    assert_eq!(
+        json!([hit["text"], hit["tags"], hit["source"]]),
+        json!(["High tide is at six", ["sea"], { "run": "r", "step": "keep", "agent": "w" }])
+    );
+}
+
+#[test]
+fn forgetting_leaves_nothing_in_the_store_and_the_run_can_go_on() {
+    let project = Project::new(
+        "
+agents: { echo: { command: [cat] } }
+steps:
+  known: { agent: memory.search, args: { query: door } }
+  used: { agent: echo, args: { long: 'So: ${{ steps.known }} ${{ \"x\" * 3000 }}' }, save: note }
+  sure: { ask: 'Use ${{ steps.known.entries[0].text }}?', needs: [used] }
+result: ${{ steps.known.entries[0].text }}",
+    );
+    add(&project, &["The old door code was xylophone", "--key", "door"]);
+    add(&project, &["The \"door\" code\nis quixotic", "--key", "door"]);
+    add(&project, &["The window has no code"]);
+    project.run(&[], 3);
+    project.skep(&["runs", "fork", "r", "--from", "sure"]).expect(3);
+    assert!(project.stores("quixot") && project.stores("xylophon"));
+    assert_eq!(
+        project.skep(&["memory", "forget", "door"]).expect(0).stdout,
+        "Forgot 1 entry, and erased the text from 2 runs.\n"
+    );
+    assert!(!project.stores("quixot") && !project.stores("xylophon"));
+    assert_eq!(found(&project, &["code"]), ["The window has no code"]);
+    project.skep(&["approve", "r"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"], "[forgotten]");
+}
+
+#[test]
+fn the_planner_recalls_notes_and_plans_that_worked_but_nothing_private() {
+    let plan = says(json!({ "steps": { "first_try": { "value": 1 } } }));
+    let server = Server::playing([plan.clone(), says("Done."), plan, says("Done.")]);
+    let project = Project::new(&server.models());
+    add(&project, &["Invoices go out on Mondays"]);
+    add(&project, &["Invoices hide the margin", "--private"]);
+    add(&project, &["The cat is grey"]);
+    for goal in ["Send the invoices", "Send one invoice"] {
+        project.skep(&["run", "--goal", goal]).expect(0);
+    }
+    assert_has(&server.requests()[2].body, &["on Mondays", "Send the invoices", "first_try"]);
+    assert!(!server.heard().contains("margin") && !server.heard().contains("grey"));
+}
