@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use heck::ToTitleCase;
 use indexmap::IndexMap;
 use skep_memory::{Balance, Cut, Note, Scope, Search};
+use skep_models::estimate;
 use skep_protocol::{Failure, Target, text, value};
 use skep_store::Filter;
 use skep_swarm::{Agent, Period, Swarm};
@@ -17,9 +18,10 @@ use crate::{Offer, Roster};
 
 /// A catalogue of up to so many tools is shown whole.
 const SMALL: usize = 24;
-/// How many tools of a larger one are shown, and how many bytes they may take.
+/// How many tools of a larger one are shown, with how many that are named, in how many tokens.
 const BEST: usize = 12;
-const BEST_BYTES: usize = 12 << 10;
+const CHOSEN: usize = 6;
+const BEST_TOKENS: usize = 4000;
 /// How many servers are asked for their tools at once.
 const LISTINGS: usize = 8;
 /// How long a server may take to list its tools. `npx` may have to fetch it first.
@@ -35,7 +37,13 @@ pub struct Catalogue<'a> {
     offers: IndexMap<Target, Offer>,
     /// Why each server that is missing from them could not be asked.
     pub absent: Vec<String>,
+    /// How many tokens of a prompt they may take.
+    room: usize,
     indexed: OnceCell<()>,
+}
+
+fn tokens(offer: &Offer) -> usize {
+    estimate(&value::json(offer).to_string())
 }
 
 impl<'a> Catalogue<'a> {
@@ -47,11 +55,11 @@ impl<'a> Catalogue<'a> {
     }
 
     /// An agent's `tools`. A few must all be there; of many, some may be out of order.
-    pub(crate) async fn of_agent(seat: Seat<'a>) -> Result<Self, Failure> {
+    pub(crate) async fn of_agent(seat: Seat<'a>, budget: usize) -> Result<Self, Failure> {
         match Self::gather(seat.roster, seat.swarm, Some(&seat.agent.name), &seat.agent.tools).await
         {
             (catalogue, Some(failure)) if !catalogue.is_large() => Err(failure),
-            (catalogue, _) => Ok(catalogue),
+            (catalogue, _) => Ok(catalogue.for_budget(budget)),
         }
     }
 
@@ -83,7 +91,15 @@ impl<'a> Catalogue<'a> {
         }
         let absent = failures.iter().map(|it| roster.mask().text(&it.message)).collect();
         (
-            Self { roster, swarm, agent, offers, absent, indexed: OnceCell::new() },
+            Self {
+                roster,
+                swarm,
+                agent,
+                offers,
+                absent,
+                room: usize::MAX,
+                indexed: OnceCell::new(),
+            },
             failures.into_iter().next(),
         )
     }
@@ -109,9 +125,31 @@ impl<'a> Catalogue<'a> {
         names(|agent| agent.private).zip(names(|agent| agent.external))
     }
 
+    /// For a model with this budget, of which its tools may take a quarter.
+    pub fn for_budget(self, budget: usize) -> Self {
+        Self { room: budget / 4, ..self }
+    }
+
+    /// Whether these are too many, or too long, to be shown together.
+    pub(crate) fn crowds<'o>(&self, offers: impl Iterator<Item = &'o Offer>) -> bool {
+        let offers = Vec::from_iter(offers.take(SMALL + 1));
+        offers.len() > SMALL || offers.into_iter().map(tokens).sum::<usize>() > self.room
+    }
+
     /// Whether a model is shown only a part, and must search for the rest.
     pub fn is_large(&self) -> bool {
-        self.offers.len() > SMALL
+        self.crowds(self.offers())
+    }
+
+    /// The first of these, and as many of the next as a prompt has room for.
+    pub fn fit<'o>(&self, offers: impl IntoIterator<Item = &'o Offer>) -> Vec<&'o Offer> {
+        let (mut seen, mut taken) = (HashSet::new(), 0);
+        let fits = |offer: &&Offer| {
+            let is_first = taken == 0;
+            taken += tokens(offer);
+            is_first || taken <= self.room.min(BEST_TOKENS)
+        };
+        offers.into_iter().filter(|it| seen.insert(&it.target)).take_while(fits).collect()
     }
 
     /// What a model is shown at first: all of a small catalogue, or the best few of a large one.
@@ -119,13 +157,31 @@ impl<'a> Catalogue<'a> {
         if !self.is_large() {
             return Ok(self.offers().collect());
         }
-        let (mut best, mut bytes) = (self.search(need, is_private, BEST).await?, 0);
-        best.retain(|offer| {
-            let is_first = bytes == 0;
-            bytes += value::size(&value::json(offer));
-            is_first || bytes <= BEST_BYTES
-        });
-        Ok(best)
+        let found = self.search(need, is_private, BEST).await?;
+        let (first, rest) = found.split_at(found.len().min(BEST / 4));
+        Ok(self.fit(first.iter().copied().chain(self.chosen()).chain(rest.iter().copied())))
+    }
+
+    /// The few that the file names one by one. They are there for any need, as a writer is.
+    fn chosen(&self) -> impl Iterator<Item = &Offer> {
+        let named: Vec<Target> = match self.agent {
+            Some(agent) => {
+                let tools = self.roster.bundle().declaration(self.swarm, agent)["tools"].as_array();
+                tools.into_iter().flatten().map(|it| value::as_text(it).into()).collect()
+            }
+            None => self
+                .swarm()
+                .agents
+                .values()
+                .filter(|it| it.folder.is_none())
+                .map(|it| it.name.clone().into())
+                .collect(),
+        };
+        let covered =
+            |target: &Target| Vec::from_iter(self.offers().filter(|it| target.covers(&it.target)));
+        let is_few = named.len() <= SMALL;
+        let lists = Vec::from_iter(named.iter().filter(|_| is_few).map(covered));
+        lists.into_iter().filter(|list| list.len() <= 2).flatten().take(CHOSEN)
     }
 
     /// Best first. `is_private` keeps the query from an external embedding model.

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ use crate::process::{Launch, restrict};
 
 /// The hidden command that takes a [`Confinement`] as JSON, and then a program with its arguments.
 pub const CONFINE_COMMAND: &str = "confine";
+
+/// Stands before the agent's variables until it is confined. `LD_PRELOAD` would act before that.
+const HELD_BACK: &str = "SKEP_CONFINED_";
 
 /// Those of them that exist. Of `/proc`, the kernel keeps other processes' variables and memory by itself.
 const SYSTEM: [&str; 13] = [
@@ -66,7 +69,23 @@ pub(crate) fn wrap(
         // An empty one would be the whole folder.
         let found =
             if text.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { path.canonicalize() };
-        found.map_err(|why| Failure::lasting(format!("its sandbox cannot allow `{text}`: {why}")))
+        let refuse = |why| Failure::lasting(format!("its sandbox cannot allow `{text}`: {why}"));
+        // Whoever approved `out` did not approve of where a link of that name may lead.
+        let looks_inside = in_home.is_none()
+            && Path::new(&text)
+                .components()
+                .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+        match found.map_err(|why| refuse(why.to_string()))? {
+            path if looks_inside
+                && !launch.folder.canonicalize().is_ok_and(|it| path.starts_with(it)) =>
+            {
+                Err(refuse(format!(
+                    "it is a link out of the folder; name {} itself",
+                    path.display()
+                )))
+            }
+            path => Ok(path),
+        }
     };
     let places = |paths: &[Template]| paths.iter().map(place).collect::<Result<Vec<_>, _>>();
     let (mut read, mut write) = (places(&sandbox.read)?, places(&sandbox.write)?);
@@ -85,6 +104,8 @@ pub(crate) fn wrap(
         "--".into(),
     ];
     launch.argv.splice(..0, words);
+    let variables = std::mem::take(&mut launch.env).into_iter();
+    launch.env.extend(variables.map(|(name, value)| (format!("{HELD_BACK}{name}"), value)));
     Ok(())
 }
 
@@ -97,7 +118,13 @@ pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
             "a sandbox needs Landlock, in Linux 6.7 or later, so `{program}` was not started: {why}"
         ));
     }
-    let why = Command::new(program).args(args).exec();
+    let mut command = Command::new(program);
+    for (held, value) in std::env::vars_os() {
+        if let Some(name) = held.to_str().and_then(|it| it.strip_prefix(HELD_BACK)) {
+            command.env_remove(&held).env(name, value);
+        }
+    }
+    let why = command.args(args).exec();
     let advice = match why.kind() {
         io::ErrorKind::PermissionDenied => {
             "; name the folder that it is installed in under `sandbox.read`"

@@ -189,6 +189,8 @@ pub enum Holder {
     Step(StepId),
     /// Its result or its error.
     Scope(ScopeId),
+    /// The text of the plan that a fork takes over.
+    Plan,
 }
 
 /// A conversation that goes on over several runs.

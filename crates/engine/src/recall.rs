@@ -37,7 +37,11 @@ pub(crate) async fn learn(roster: &Roster, run: &Run) -> Result<(), Failure> {
     crate::thread::add_turn(roster, run).await?;
     let Some((goal, plan)) = run.opening().goal.as_ref().zip(run.plan()) else { return Ok(()) };
     let text = format!("This plan reached the goal {goal:?}: {plan}");
-    if run.status() != Status::Succeeded || text.len() > MAX_PLAN_BYTES {
+    // A goal in a thread means little by itself, and goes when the thread does.
+    if run.status() != Status::Succeeded
+        || run.opening().thread.is_some()
+        || text.len() > MAX_PLAN_BYTES
+    {
         return Ok(());
     }
     let note = Note {
@@ -46,7 +50,7 @@ pub(crate) async fn learn(roster: &Roster, run: &Run) -> Result<(), Failure> {
         key: Some(format!("plan/{}", &value::hash(goal)[..12])),
         tags: vec![PLAN_TAG.into()],
         source: Source { run: Some(run.id().clone()), ..Source::default() },
-        private: run.plan_privacy(),
+        private: run.plan_privacy().cloned(),
         lifetime: None,
     };
     let (swarm, library) = (roster.bundle().main(), roster.library(roster.bundle().main_index()));

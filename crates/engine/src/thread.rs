@@ -1,7 +1,7 @@
 //! A conversation over several runs. Each run is one turn, which is an entry of memory.
 //!
 //! When the turns outgrow their budget, a model sums up the oldest. The summary is one more entry,
-//! whose tag is the number of the last turn that it covers. The turns themselves stay as they are.
+//! whose tag has the number of the last turn that it covers. The turns themselves stay as they are.
 
 use skep_agents::{Chat, Roster};
 use skep_memory::{Cut, Library, Note, Scope};
@@ -16,6 +16,7 @@ use crate::scheduler::PLANNER_TIMEOUT;
 
 /// A thread's budget in a swarm without models.
 const PLAIN_BUDGET: usize = 16_000;
+const COVERS: &str = "sums-up-to-";
 const MAX_PART_BYTES: usize = 64 << 10;
 
 fn library(roster: &Roster) -> &Library {
@@ -55,7 +56,10 @@ pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
         .list(&Filter { scopes: vec![scope.to_string()], ..Filter::default() })
         .await?;
     let stored = turns.extract_if(.., |it| it.label.key.as_deref() == Some(Scope::SUMMARY)).last();
-    let covered = stored.as_ref().and_then(|it| it.label.tags.first()?.parse().ok()).unwrap_or(0);
+    let covered = stored
+        .as_ref()
+        .and_then(|it| it.label.tags.first()?.strip_prefix(COVERS)?.parse().ok())
+        .unwrap_or(0);
     let mut summary = stored.map(|it| it.passages.concat());
     turns.retain(|turn| turn.number > covered);
 
@@ -72,7 +76,8 @@ pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
             let model = roster.model(roster.bundle().main_index(), model)?;
             let text = roster.mask().text(&sum_up(&model, summary, &old).await?);
             let text = fitting(&text, budget / 2).to_owned();
-            let (key, tags) = (Some(Scope::SUMMARY.into()), vec![last.number.to_string()]);
+            let (key, tags) =
+                (Some(Scope::SUMMARY.into()), vec![format!("{COVERS}{}", last.number)]);
             let note = Note { text: text.clone(), cut: Cut::Whole, key, tags, ..Note::default() };
             library(roster).remember(scope, vec![note]).await?;
             summary = Some(text);

@@ -57,9 +57,14 @@ impl Embedder {
         let mut vectors = match self.means.get_or_try_init(|| self.open()).await? {
             _ if texts.is_empty() => Vec::new(),
             Means::Api(client) => {
-                client
-                    .embed(&Vec::from_iter(texts.iter().map(|it| text::head(it, MAX_BYTES))))
-                    .await?
+                let texts = Vec::from_iter(texts.iter().map(|it| text::head(it, MAX_BYTES)));
+                let advice = |why: Failure| Failure {
+                    message: format!(
+                        "{why}; with the embeddings set to `none`, searches go by words"
+                    ),
+                    ..why
+                };
+                client.embed(&texts).await.map_err(advice)?
             }
             Means::Local(model) => {
                 let model = model.clone();

@@ -69,7 +69,7 @@ pub(crate) fn manifests(path: &Path) -> Result<Vec<Manifest>, Problem> {
     if manifests.is_empty() && !path.is_dir() {
         return Err(Problem::in_file(
             path,
-            "it is no manifest, and has neither `agents` nor `mcpServers`",
+            "it is no manifest, and has nothing under `agents` or `mcpServers`",
         ));
     }
     Ok(manifests)

@@ -23,7 +23,7 @@ pub(crate) struct Whose {
     /// user, project, swarm or agent [default: add to the project; search it, the user and the swarm here]
     #[arg(long, value_parser = scope_named)]
     pub(crate) scope: Option<MemoryScope>,
-    /// A swarm's, by its path or its name
+    /// A swarm's, by its path; or, but for `add`, by its name
     #[arg(long, value_name = "PATH | NAME")]
     swarm: Option<String>,
     /// One agent's, in that swarm
@@ -51,6 +51,16 @@ pub(crate) struct Shelves<'a> {
 impl Whose {
     pub(crate) fn of(scope: Option<MemoryScope>) -> Self {
         Self { scope, ..Self::default() }
+    }
+
+    /// A misspelt name would start a memory that no run reads.
+    pub(crate) fn require_path(&self) -> Result<()> {
+        match &self.swarm {
+            Some(path) if !Path::new(path).exists() => {
+                Err(usage(format!("there is no swarm at `{path}`")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Without `swarms`, no file in the folder has a say.
@@ -153,19 +163,12 @@ impl Shelves<'_> {
         Ok(self.library.search(search).await?.iter().map(value::json).collect())
     }
 
-    /// Forgets these entries in all their versions, and the summary of any thread that had one as a
-    /// turn. Returns the runs that held their text.
+    /// Returns the runs that held their text.
     pub(crate) async fn forget(&self, entries: &[Memory]) -> Result<Vec<RunId>> {
-        let summaries = entries.iter().filter_map(|it| Scope::summary_beside(&it.label.scope));
-        let ids = Vec::from_iter(entries.iter().map(|it| it.label.id.clone()).chain(summaries));
-        if ids.is_empty() {
-            return Ok(Vec::new());
+        match Vec::from_iter(entries.iter().map(|it| it.label.id.clone())) {
+            ids if ids.is_empty() => Ok(Vec::new()),
+            ids => Ok(skep_engine::forget(&self.library, ids).await?),
         }
-        let versions = self
-            .library
-            .list(&Filter { ids, with_private: true, with_past: true, ..Filter::default() })
-            .await?;
-        Ok(skep_engine::forget(self.library.store(), &versions).await?)
     }
 }
 

@@ -7,13 +7,14 @@ use skep_protocol::Taint;
 
 use crate::{Result, RunId};
 
-/// How many versions of an entry are kept.
+/// How many versions of an entry are kept, once no run holds it.
 pub(crate) const MAX_VERSIONS: u64 = 10;
 
 /// Holds entries and scores their passages. Cutting, embedding and ranking are the caller's.
 #[async_trait]
 pub trait Memories: Send + Sync {
     /// Stores each draft as its entry's next version, unless it says what the current one does.
+    /// An entry that is private stays so.
     async fn remember(&self, drafts: Vec<Draft>) -> Result<Vec<Remembered>>;
 
     /// A page of the versions numbered above `after`, oldest first.
@@ -127,6 +128,8 @@ pub struct Filter {
     pub ids: Vec<String>,
     /// An entry must have all of them.
     pub tags: Vec<String>,
+    /// Only those that a run left by itself, and no step asked for.
+    pub only_automatic: bool,
     pub with_private: bool,
     /// Earlier versions, and entries that have expired.
     pub with_past: bool,

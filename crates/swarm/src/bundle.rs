@@ -118,6 +118,7 @@ impl FromStr for ModelChoice {
 
 impl ModelChoice {
     /// The file's server and key are kept only for the same provider: a key goes nowhere else.
+    /// What it says of privacy and of the budget holds for any.
     pub(crate) fn impose_on(&self, document: &mut Value) {
         let Some(file) = document.as_object_mut() else { return };
         let Some(models) = file.entry("models").or_insert(json!({})).as_object_mut() else {
@@ -125,7 +126,11 @@ impl ModelChoice {
         };
         let model = models.entry(Swarm::DEFAULT_MODEL).or_insert(Value::Null);
         if model["provider"] != *self.provider {
-            *model = json!({ "provider": self.provider });
+            let mut other = json!({ "provider": self.provider });
+            for field in ["external", "budget"] {
+                model.get(field).into_iter().for_each(|it| other[field] = it.clone());
+            }
+            *model = other;
         }
         model["name"] = json!(Some(&self.name).filter(|name| !name.is_empty()));
         if let Some(url) = &self.base_url {

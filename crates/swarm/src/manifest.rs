@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use skep_protocol::value;
 
 use crate::compile::KINDS;
 use crate::document::keep_spellings;
 use crate::problem::Trail;
-use crate::{Problem, parse_document};
+use crate::{Problem, memory, parse_document};
 
 /// In `tools`, it stands for the whole catalogue.
 pub(crate) const EVERY_TOOL: &str = "*";
@@ -35,13 +36,9 @@ impl Manifest {
         let blame = |problem| Problem { file: Some(file.to_owned()), ..problem };
         let manifest = |(name, fields)| Self { name, file: file.to_owned(), fields };
         if let Ok(servers) = mcp_servers(text) {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
             let on = servers.iter().filter(|(_, server)| server["disabled"] != true);
             let reference = |(name, _): (&String, _)| {
-                (
-                    name.replace(|c| !is_plain(c), "_"),
-                    json!({ "mcp": { "file": file, "server": name } }),
-                )
+                (agent_name(name), json!({ "mcp": { "file": file, "server": name } }))
             };
             return Ok(on.map(reference).map(manifest).collect());
         }
@@ -52,7 +49,14 @@ impl Manifest {
             return Ok(agents.into_iter().map(manifest).collect());
         }
         let is_by_folder = file.file_stem().is_some_and(|stem| stem == MANIFEST_STEM);
-        if !is_by_folder && !KINDS.iter().any(|kind| fields.contains_key(*kind)) {
+        // A misspelt kind makes a manifest too, so that it is reported.
+        let is_kind = |field: &String| {
+            let is_near = |kind: &&str| {
+                kind.len() > 4 && !field.ends_with('s') && strsim::osa_distance(field, kind) == 1
+            };
+            KINDS.contains(&&**field) || KINDS.iter().any(is_near)
+        };
+        if !is_by_folder && !fields.keys().any(is_kind) {
             return Ok(Vec::new());
         }
         let usual =
@@ -65,6 +69,17 @@ impl Manifest {
             None => usual.unwrap_or_default().to_string_lossy().into_owned(),
         };
         Ok(vec![manifest((name, fields.into()))])
+    }
+}
+
+/// A name for a server that is a valid one, and leaves skep's own `memory` in reach.
+fn agent_name(server: &str) -> String {
+    match server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_") {
+        name if name == memory::NAME => format!("{name}_server"),
+        name if !server.is_ascii() => {
+            format!("{}server_{}", name.trim_start_matches('_'), &value::hash(server)[..6])
+        }
+        name => name,
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{Agent, AgentKind, Caps, Schema, unknown};
 
-const NAME: &str = "memory";
+pub const NAME: &str = "memory";
 /// Its name in a swarm that has taken the usual one. No step can spell it.
 const ALIAS: &str = "(memory)";
 

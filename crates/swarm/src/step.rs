@@ -132,6 +132,11 @@ impl CallTemplate {
 impl Step {
     /// Every call that the step may make: its own, its fallbacks and its undo.
     pub fn calls(&self) -> impl Iterator<Item = &CallTemplate> {
+        self.attempts().chain(&self.undo)
+    }
+
+    /// Those of them that its result may come from.
+    pub(crate) fn attempts(&self) -> impl Iterator<Item = &CallTemplate> {
         let own = match &self.action {
             Action::Call(call) => Some(call),
             _ => None,
@@ -140,7 +145,7 @@ impl Step {
             Fallback::Call(call) => Some(call),
             _ => None,
         });
-        own.into_iter().chain(fallbacks).chain(&self.undo)
+        own.into_iter().chain(fallbacks)
     }
 
     pub fn reads_input(&self, name: &str) -> bool {

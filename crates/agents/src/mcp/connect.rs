@@ -18,7 +18,7 @@ use skep_swarm::{Period, Server, Template};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
-use super::listed::Listing;
+use super::listed::Listed;
 use super::session::{Listener, Peer, Session};
 use crate::process::{Launch, Process};
 use crate::roster::Seat;
@@ -56,21 +56,20 @@ impl Way {
             }
             Server::Listed { file, name } => (seat.folder.join(file), name),
         };
-        match Listing::read(&file, name, environment)? {
-            Listing { command: Some(program), args, env, cwd, .. } => {
-                let argv = Vec::from_iter(
-                    [program].into_iter().chain(args).map(|it| Template::literal(it.into())),
-                );
-                let mut launch = host.launch(
-                    seat.agent,
+        match Listed::read(&file, name, environment)? {
+            Listed { command: Some(program), args, env, cwd, .. } => {
+                let literal = |text: String| Template::literal(text.into());
+                let argv = Vec::from_iter([program].into_iter().chain(args).map(literal));
+                let mut agent = seat.agent.clone();
+                agent.env.extend(env.into_iter().map(|(name, value)| (name, literal(value))));
+                Ok(Self::Stdio(host.launch(
+                    &agent,
                     &argv,
                     &seat.folder.join(cwd.unwrap_or_default()),
                     None,
-                )?;
-                launch.env.extend(env);
-                Ok(Self::Stdio(launch))
+                )?))
             }
-            Listing { url: Some(url), headers, .. } => {
+            Listed { url: Some(url), headers, .. } => {
                 Ok(Self::Http { url, headers: headers.into_iter().collect() })
             }
             _ => Err(Failure::lasting(format!(

@@ -9,7 +9,7 @@ use serde_json::Value;
 use skep_protocol::{Failure, value};
 use skep_swarm::Server;
 
-use super::listed::Listing;
+use super::listed::Listed;
 use crate::Offer;
 use crate::roster::Seat;
 
@@ -26,9 +26,9 @@ fn name(server: &Server, seat: Seat<'_>) -> Result<String, Failure> {
         Server::Stdio { argv } => argv.iter().map(render).collect::<Result<_, _>>()?,
         Server::Http { url, .. } => vec![render(url)?],
         Server::Listed { file, name } => {
-            let Listing { command, args, url, .. } =
-                Listing::read(&seat.folder.join(file), name, environment)?;
-            command.into_iter().chain(args).chain(url).collect()
+            let Listed { command, args, url, env, .. } =
+                Listed::read(&seat.folder.join(file), name, environment)?;
+            command.into_iter().chain(args).chain(url).chain(env.into_values()).collect()
         }
     };
     words.extend(seat.agent.env.values().filter_map(|it| render(it).ok()));

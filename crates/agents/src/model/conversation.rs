@@ -55,7 +55,7 @@ impl<'a> Conversation<'a> {
 
     /// If the prompt is over the budget, puts a summary after `preface` in the place of the oldest
     /// turns, and returns those as text.
-    pub(super) async fn make_room(&mut self, preface: &str) -> Result<Option<String>, Failure> {
+    pub async fn make_room(&mut self, preface: &str) -> Result<Option<String>, Failure> {
         // The journal decides for a replay, whose tools may be described in other words by now.
         let count = self.journaled.first().map_or_else(|| self.excess(), |next| next.sums_up);
         let Some(count) = count else { return Ok(None) };

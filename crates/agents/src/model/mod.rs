@@ -39,7 +39,7 @@ impl Performer for ModelAgent {
         let asked =
             refs.question(&task.call, &seat.roster.bundle().swarms()[task.swarm].folder).await?;
         let is_private = task.clearance.private.is_some() || seat.agent.private;
-        let mut toolbox = Toolbox::gather(seat, &asked, is_private).await?;
+        let mut toolbox = Toolbox::gather(seat, &asked, client.budget, is_private).await?;
         let shown = refs.shown();
         if shown.is_some() && !client.calls_tools() {
             return Err(Failure::lasting(

@@ -14,9 +14,8 @@ use crate::{Catalogue, Link, Query};
 /// The strictest provider's limit on a function's name.
 const MAX_NAME: usize = 64;
 const FIND: &str = "find_tools";
-/// How many tools one search adds, and how many a prompt has before the oldest give way.
+/// How many tools one search adds. In a crowded prompt, the oldest give way.
 const FOUND: usize = 5;
-const MAX_SHOWN: usize = 40;
 
 pub(super) struct Toolbox<'a> {
     catalogue: Catalogue<'a>,
@@ -28,7 +27,7 @@ pub(super) struct Toolbox<'a> {
 }
 
 /// What one of a reply's calls comes to.
-enum Errand {
+enum Intent {
     Call(Call),
     Told(String),
     /// It cannot be made as written.
@@ -40,9 +39,10 @@ impl<'a> Toolbox<'a> {
     pub(super) async fn gather(
         seat: Seat<'a>,
         need: &str,
+        budget: usize,
         is_private: bool,
     ) -> Result<Self, Failure> {
-        let catalogue = Catalogue::of_agent(seat).await?;
+        let catalogue = Catalogue::of_agent(seat, budget).await?;
         let mut names = IndexMap::<String, Target>::new();
         for offer in catalogue.offers() {
             let target = offer.target.to_string();
@@ -88,28 +88,28 @@ impl<'a> Toolbox<'a> {
         refs: &mut Refs,
         link: &Link,
     ) -> Result<(Vec<(ToolCall, String)>, Option<String>), Failure> {
-        let (room, mut errands) = (refs.room / reply.calls().count(), Vec::new());
+        let (room, mut intents) = (refs.room / reply.calls().count(), Vec::new());
         for wanted in reply.calls() {
-            errands.push(self.errand(wanted, refs, room).await?);
+            intents.push(self.intent(wanted, refs, room).await?);
         }
-        let slip = match errands.first() {
-            Some(Errand::Slip(why)) if errands.iter().all(|it| matches!(it, Errand::Slip(_))) => {
+        let slip = match intents.first() {
+            Some(Intent::Slip(why)) if intents.iter().all(|it| matches!(it, Intent::Slip(_))) => {
                 Some(why.clone())
             }
             _ => None,
         };
         // Whatever a tool gave may be private; only the scheduler knows.
-        self.is_private |= errands.iter().any(|errand| matches!(errand, Errand::Call(_)));
-        let outcomes = errands.into_iter().enumerate().map(async |(at, errand)| match errand {
-            Errand::Call(call) => {
+        self.is_private |= intents.iter().any(|intent| matches!(intent, Intent::Call(_)));
+        let outcomes = intents.into_iter().enumerate().map(async |(at, intent)| match intent {
+            Intent::Call(call) => {
                 match link.ask(Query::Tool { place: format!("{turn}.{at}"), call }).await {
                     Ok(Response::Value(result)) => Ok(result),
                     Ok(_) => Err("Error: there was no result".into()),
                     Err(refusal) => Err(format!("Error: {refusal}")),
                 }
             }
-            Errand::Told(words) => Err(words),
-            Errand::Slip(why) => Err(format!("Error: {why}")),
+            Intent::Told(words) => Err(words),
+            Intent::Slip(why) => Err(format!("Error: {why}")),
         });
         let outcomes: Vec<Result<Data, String>> = join_all(Vec::from_iter(outcomes)).await;
         let told = reply.calls().zip(outcomes).enumerate().map(|(at, (wanted, outcome))| {
@@ -123,34 +123,38 @@ impl<'a> Toolbox<'a> {
         Ok((told.collect(), slip))
     }
 
-    async fn errand(
+    async fn intent(
         &mut self,
         wanted: &ToolCall,
         refs: &Refs,
         room: usize,
-    ) -> Result<Errand, Failure> {
+    ) -> Result<Intent, Failure> {
         let ToolCall { name, args, .. } = wanted;
         let outcome = match self.names.get(name) {
-            Some(target) => self.check(name, target, args).map(Errand::Call),
+            Some(target) => self.check(name, target, args).map(Intent::Call),
             None if name == FIND => match args["query"].as_str().filter(|it| !it.trim().is_empty())
             {
-                Some(query) => Ok(Errand::Told(self.find(query).await?)),
+                Some(query) => Ok(Intent::Told(self.find(query).await?)),
                 None => Err(format!("`{FIND}` needs a `query`")),
             },
             None => match refs.call(name, args, room) {
-                Some(answer) => answer.map(Errand::Told),
+                Some(answer) => answer.map(Intent::Told),
                 None => Err(unknown("tool", name, self.names.keys())),
             },
         };
-        Ok(outcome.unwrap_or_else(Errand::Slip))
+        Ok(outcome.unwrap_or_else(Intent::Slip))
     }
 
     async fn find(&mut self, query: &str) -> Result<String, Failure> {
-        let found = self.catalogue.search(query, self.is_private, FOUND).await?;
+        let found = self.catalogue.fit(self.catalogue.search(query, self.is_private, FOUND).await?);
         let found = IndexSet::<_>::from_iter(found.into_iter().map(|it| it.target.clone()));
         self.shown.retain(|target| !found.contains(target));
         self.shown.extend(found.iter().cloned());
-        self.shown.drain(..self.shown.len().saturating_sub(MAX_SHOWN));
+        while self.shown.len() > found.len()
+            && self.catalogue.crowds(self.shown.iter().filter_map(|it| self.catalogue.get(it)))
+        {
+            self.shown.shift_remove_index(0);
+        }
         let names = self
             .names
             .iter()

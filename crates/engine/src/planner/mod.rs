@@ -4,7 +4,6 @@ mod prompt;
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Conversation, Link, Offer, Output, Query, Roster, Signal};
 use skep_models::{Reply, Turn};
@@ -47,7 +46,7 @@ pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result
     let client = roster.model(roster.bundle().main_index(), Swarm::DEFAULT_MODEL)?;
     let catalogue = match brief.purpose {
         Purpose::Summary { may_replan: false, .. } => None,
-        _ => Some(Catalogue::of_swarm(roster).await),
+        _ => Some(Catalogue::of_swarm(roster).await.for_budget(client.budget)),
     };
     let goal = brief.goal.as_deref().unwrap_or_default();
     let shelf = match &catalogue {
@@ -65,10 +64,13 @@ pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result
         ))
         .await;
     }
-    let prompt = prompt::prompt(brief, shelf.as_ref(), &recalled);
+    let prompt = prompt::prompt(brief, shelf.as_ref(), &recalled, client.budget);
     let mut conversation = Conversation::new(client, prompt, &brief.replies, link);
     let (mut faults, mut searches) = (0, 0);
     loop {
+        conversation
+            .make_room("A summary of your earlier replies, and of what you were told:")
+            .await?;
         let fault = match read(&*conversation.reply().await?, roster, brief, catalogue.as_ref()) {
             Ok(value) => return Ok(Output::new(value)),
             Err(Flaw::Impossible(why)) => {
@@ -108,17 +110,13 @@ async fn search<'a>(
     queries: &[String],
     is_private: bool,
 ) -> Result<Vec<&'a Offer>, Failure> {
-    let mut found = IndexMap::new();
+    let mut found = Vec::new();
     for query in queries.iter().filter(|it| !it.trim().is_empty()).take(QUERIES) {
-        found.extend(
-            catalogue
-                .search(query, is_private, FOUND)
-                .await?
-                .into_iter()
-                .map(|it| (&it.target, it)),
-        );
+        found.extend(catalogue.search(query, is_private, FOUND).await?.into_iter().enumerate());
     }
-    Ok(found.into_values().collect())
+    // Each query's best goes before any other's second best.
+    found.sort_by_key(|(rank, _)| *rank);
+    Ok(catalogue.fit(found.into_iter().map(|(_, offer)| offer)))
 }
 
 fn read(

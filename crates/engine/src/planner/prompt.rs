@@ -32,6 +32,9 @@ const RECALLED: &str = "From memory. It may be out of date or beside the point, 
 const RESULT_BYTES: usize = 32 << 10;
 const STEPS_BYTES: usize = 48 << 10;
 const INPUT_BYTES: usize = 2 << 10;
+const MEMORY_BYTES: usize = 8 << 10;
+const LEAST_BYTES: usize = 100;
+const MAX_HALVINGS: u32 = 9;
 const MAX_STEPS: usize = 200;
 const MAX_ABSENT: usize = 5;
 
@@ -42,26 +45,49 @@ pub(super) struct Shelf<'a> {
 }
 
 /// The catalogue is absent when the reply can only be a summary.
-pub(super) fn prompt(brief: &Brief, catalogue: Option<&Shelf<'_>>, recalled: &[Hit]) -> Prompt {
+pub(super) fn prompt(
+    brief: &Brief,
+    catalogue: Option<&Shelf<'_>>,
+    recalled: &[Hit],
+    budget: usize,
+) -> Prompt {
+    let cut = |halvings| compose(brief, catalogue, recalled, halvings);
+    // An eighth is left for a search or a repair.
+    let fits = |prompt: &Prompt| prompt.tokens() <= budget - budget / 8;
+    (0..MAX_HALVINGS).map(cut).find(fits).unwrap_or_else(|| cut(MAX_HALVINGS))
+}
+
+/// Each value and each memory gets its usual room, halved so many times.
+fn compose(
+    brief: &Brief,
+    catalogue: Option<&Shelf<'_>>,
+    recalled: &[Hit],
+    halvings: u32,
+) -> Prompt {
+    let room = |bytes: usize| (bytes >> halvings).max(LEAST_BYTES);
     let mut parts = Vec::from_iter(
         brief.thread.iter().map(|said| format!("# The conversation so far\n\n{said}")),
     );
     if !recalled.is_empty() {
-        let lines = recalled
-            .iter()
-            .map(|hit| format!("- {}: {}", hit.at.strftime("%F"), hit.text.replace('\n', " ")));
+        let lines = recalled.iter().map(|hit| {
+            format!(
+                "- {}: {}",
+                hit.at.strftime("%F"),
+                text::head(&hit.text, room(MEMORY_BYTES)).replace('\n', " ")
+            )
+        });
         parts.push(section("Remembered", [RECALLED.to_owned()].into_iter().chain(lines)));
     }
     parts.extend(brief.goal.iter().map(|goal| format!("# Goal\n\n{goal}")));
     if let Some(inputs) = brief.inputs.as_object().filter(|inputs| !inputs.is_empty()) {
         let lines = inputs
             .iter()
-            .map(|(name, value)| format!("inputs.{name} = {}", clip(value, INPUT_BYTES)));
+            .map(|(name, value)| format!("inputs.{name} = {}", clip(value, room(INPUT_BYTES))));
         parts.push(section("Inputs", lines));
     }
     if !brief.steps.is_empty() {
         let shown = &brief.steps[brief.steps.len().saturating_sub(MAX_STEPS)..];
-        let room = STEPS_BYTES / shown.len();
+        let room = room(STEPS_BYTES / shown.len());
         parts.push(section(
             "Steps so far",
             shown.iter().map(|past| describe(past, catalogue.is_some(), room)),
@@ -73,7 +99,7 @@ pub(super) fn prompt(brief: &Brief, catalogue: Option<&Shelf<'_>>, recalled: &[H
             parts.push(format!("# What went wrong\n\n{fault}\n\nPlan what remains in a way that avoids this. {KEEP_FINISHED}"));
         }
         Purpose::Summary { instructions, result, .. } => {
-            parts.push(format!("# Result\n\n{}", clip(result, RESULT_BYTES)));
+            parts.push(format!("# Result\n\n{}", clip(result, room(RESULT_BYTES))));
             parts.extend(
                 catalogue.map(|_| format!("# Now\n\n{MAY_CONTINUE} {KEEP_FINISHED}\n\n{SUM_UP}")),
             );

@@ -26,6 +26,7 @@ impl Run {
         if let Some(plan) = old.plan().map(Into::into) {
             self.check_plan(&plan)?;
             self.emit(Record::Planned { plan });
+            self.taint(Holder::Plan, old.private_plan.clone());
         }
         let steps: Vec<StepId> = self[MAIN].steps.values().copied().collect();
         for &step in steps.iter().filter(|_| old.opening.goal.is_some()) {

@@ -26,6 +26,11 @@ impl Run {
             .filter_map(|task| self.agent(task))
     }
 
+    /// The same, and on through the agents that are the swarms around it.
+    fn lineage(&self, task: TaskId) -> impl Iterator<Item = &Agent> {
+        [task].into_iter().chain(self.ancestors(task)).filter_map(|task| self.agent(task))
+    }
+
     pub(super) fn keys(&self, task: TaskId, access: Access) -> Vec<Glob> {
         let granted = self.rules(task).map_or_else(Vec::new, |step| match access {
             Access::Read => step.reads.clone(),
@@ -72,7 +77,7 @@ impl Run {
         };
         let mut scopes =
             self.rules(task).and_then(|step| step.memory.clone()).unwrap_or_else(usual);
-        for cap in self.chain(task).filter_map(|agent| agent.caps.memory.as_ref()) {
+        for cap in self.lineage(task).filter_map(|agent| agent.caps.memory.as_ref()) {
             scopes.retain(|scope| cap.contains(scope));
         }
         scopes
@@ -102,7 +107,7 @@ impl Run {
             scopes: self.memory_scopes(task),
             caller: self.chain(task).nth(1).map(|agent| agent.name.clone()),
             private: self.given(task).cloned(),
-            is_exposed: self.chain(task).any(|agent| agent.external),
+            is_exposed: self.lineage(task).any(|agent| agent.external),
         }
     }
 }

@@ -79,6 +79,8 @@ pub struct Run {
     active: BTreeSet<TaskId>,
     /// Every plan that was adopted.
     pub(crate) plans: Vec<Data>,
+    /// Set if one of them was written with private results in view.
+    private_plan: Option<Taint>,
     /// The results of steps that a new plan replaced, by the digest of their call.
     salvage: HashMap<String, VecDeque<(Data, Option<Taint>)>>,
     /// What went wrong without stopping anything: an undo, or a summary.
@@ -105,6 +107,7 @@ impl Run {
             asking: BTreeSet::new(),
             active: BTreeSet::new(),
             plans: Vec::new(),
+            private_plan: None,
             salvage: HashMap::new(),
             mishaps: Vec::new(),
             errands: HashMap::new(),

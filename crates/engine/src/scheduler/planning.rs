@@ -85,6 +85,7 @@ impl Run {
         for step in &mut self.steps[first..] {
             (step.given, step.private) = (private.clone(), private.clone());
         }
+        self.private_plan = self.private_plan.take().or(private);
         self.agenda.insert(Subject::Scope(MAIN));
         Ok(())
     }

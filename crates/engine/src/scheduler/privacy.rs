@@ -3,7 +3,7 @@
 //! A job is as private as the values in it, and a task as anything that it was given or has read.
 //! What a task writes or returns carries the task's mark. Whether and when a task runs does not.
 
-use skep_protocol::{Code, Entry, Refusal, Taint};
+use skep_protocol::{Code, Entry, Refusal, Space, Taint};
 use skep_swarm::{Agent, Name, Swarm};
 
 use super::Run;
@@ -19,6 +19,7 @@ impl Run {
             Holder::Task(task) => self[task].private.is_some(),
             Holder::Step(step) => self[step].given.is_some(),
             Holder::Scope(scope) => self[scope].private.is_some(),
+            Holder::Plan => self.private_plan.is_some(),
         };
         if let Some(taint) = taint.filter(|_| !has_one) {
             self.emit(Record::Tainted { holder, taint });
@@ -32,6 +33,7 @@ impl Run {
             Holder::Task(task) => self[task].private = taint,
             Holder::Step(step) => (self[step].given, self[step].private) = (taint.clone(), taint),
             Holder::Scope(scope) => self[scope].private = taint,
+            Holder::Plan => self.private_plan = taint,
         }
     }
 
@@ -44,6 +46,13 @@ impl Run {
     pub(super) fn passed_on(&self, task: TaskId) -> Option<Taint> {
         let taint = self[task].private.as_ref()?;
         Some(self.agent(task).map_or_else(|| taint.clone(), |agent| taint.via(&agent.name)))
+    }
+
+    /// The mark on what a running task asks for. An external agent has been told nothing private,
+    /// even if it stands in for one that was.
+    pub(super) fn asked_with(&self, task: TaskId) -> Option<Taint> {
+        self.passed_on(task)
+            .filter(|_| self.agent(task).is_none_or(|it| it.private || !it.external))
     }
 
     /// Refuses a private job for an external agent.
@@ -76,7 +85,10 @@ impl Run {
 
     /// Lets a running task have these keys, and their mark with them.
     pub(super) fn disclose(&mut self, task: TaskId, entries: &[Entry]) -> Result<(), Refusal> {
-        let taint = entries.iter().find_map(|entry| Some(entry.private.as_ref()?.via(&entry.key)));
+        // Not the key's name, which may itself be made of private data.
+        let stop =
+            |entry: &Entry| if entry.key.space == Space::Run { "a key" } else { "a shared key" };
+        let taint = entries.iter().find_map(|entry| Some(entry.private.as_ref()?.via(stop(entry))));
         self.check_reader(task, taint.as_ref())?;
         self.taint(Holder::Task(task), taint);
         Ok(())
@@ -119,7 +131,7 @@ impl Run {
     }
 
     /// The same for its plans.
-    pub(crate) fn plan_privacy(&self) -> Option<Taint> {
-        self[ScopeId::MAIN].steps.values().find_map(|step| self[*step].given.clone())
+    pub fn plan_privacy(&self) -> Option<&Taint> {
+        self.private_plan.as_ref()
     }
 }

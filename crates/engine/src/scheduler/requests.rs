@@ -249,7 +249,7 @@ impl Run {
         });
         // A replayed request was made before its caller read what it has by now.
         if known.is_none() {
-            job.private = self.passed_on(parent);
+            job.private = self.asked_with(parent);
             self.check_exposure(self[parent].scope, &job)
                 .map_err(|why| Code::Forbidden.because(why))?;
         }

@@ -102,9 +102,10 @@ impl Run {
         let result = match self[id].result_template.clone() {
             Some(template) => {
                 // A plan that was made with private data may have it in its `result`.
-                let planner =
-                    self[id].chores.iter().rev().find_map(|task| self[*task].private.clone());
-                self.taint(Holder::Scope(id), planner);
+                self.taint(
+                    Holder::Scope(id),
+                    self.private_plan.clone().filter(|_| id == ScopeId::MAIN),
+                );
                 self.evaluate(id, "result", &template)
             }
             None => {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
 use skep_engine::view::saved_swarm;
@@ -70,6 +70,11 @@ impl Args {
         }
         let run = self.run(order.clone()).await?;
         let exit = follow::tell(&run, self.manner)?;
+        if let Some(taint) = run.plan_privacy().filter(|_| target.is_some()) {
+            bail!(
+                "the plan was not saved: it may hold private data, and a file would lose the mark ({taint})"
+            );
+        }
         target.zip(run.plan()).map_or(Ok(()), |(target, plan)| target.write(&plan))?;
         Ok(exit)
     }

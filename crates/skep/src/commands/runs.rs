@@ -83,6 +83,9 @@ pub(super) struct Fork {
 
 impl Command {
     pub(super) async fn execute(self) -> Result<Exit> {
+        if matches!(self, Self::Show { .. } | Self::Trace { .. }) {
+            home::refuse_task("reading a run")?;
+        }
         match self {
             Self::Resume { id, manner } => return resume(&id, manner).await,
             Self::Cancel { id } => return cancel(&id).await,

@@ -17,6 +17,7 @@ use skep_engine::journal::Line;
 use skep_engine::{Observer, Order, Run, Runs};
 use skep_protocol::{Target, value};
 use skep_store::{RunId, Status};
+use skep_swarm::memory::SEARCH;
 use skep_swarm::{AgentKind, unknown};
 use tokio_util::sync::CancellationToken;
 
@@ -108,8 +109,11 @@ impl Server {
         let one = bundle
             .for_call(&target, args["task"].is_string())
             .map_err(|why| anyhow!("{}", why.0[0].message))?;
-        let inputs =
+        let mut inputs =
             json!({ "args": args.get("args").unwrap_or(&json!({})), "task": args["task"] });
+        if target == bundle.main().memory(SEARCH) && !self.allows_private {
+            inputs["args"]["private"] = false.into();
+        }
         value::measure(&inputs)?;
         let session = self
             .runs

@@ -165,3 +165,27 @@ steps:
         &[&format!("file:{}", project.path("notes.txt").canonicalize().unwrap().display())],
     );
 }
+
+#[test]
+fn a_plan_and_its_summary_stay_within_the_budget() {
+    let server =
+        Server::playing([says(json!({ "steps": { "s": { "agent": "a0" } } })), says("Done.")]);
+    let agent = |n| {
+        (
+            format!("a{n}"),
+            json!({ "description": "Counts. ".repeat(60), "command": ["seq", "20000"], "output": "text" }),
+        )
+    };
+    let project = Project::new(&format!(
+        "{}\nagents: {}",
+        server.models_with("budget: 4000"),
+        Value::from_iter((0..20).map(agent))
+    ));
+    project.skep(&["memory", "add", &"Count it all. ".repeat(500)]).expect(0);
+    project.run(&["--goal", "Count"], 0);
+    for request in server.requests() {
+        let messages = request.body["messages"].as_array().unwrap();
+        let bytes: usize = messages.iter().map(|it| it["content"].as_str().unwrap().len()).sum();
+        assert!((6000..=3 * 4000).contains(&bytes), "{bytes}");
+    }
+}

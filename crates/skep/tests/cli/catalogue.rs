@@ -44,10 +44,11 @@ steps: { a: { agent: tide }, b: { agent: twin }, c: { agent: named } }",
     project.write("plugins/package.json", r#"{"name": "no manifest"}"#);
     assert_eq!(project.run(&[], 0)["result"], json!({ "a": 7, "b": 1, "c": "3.10" }));
     assert_eq!(names(&project, &["search", "oceans"]), ["tide"]);
+    project.write("plugins/slip.yaml", "comand: [cat]");
     project.write("plugins/tide/agent.yaml", "command: [cat]\nconcurency: 2");
     assert_has(
         project.skep(&["check"]).expect(2).stderr,
-        &["plugins/tide/agent.yaml:2", "`concurrency`"],
+        &["plugins/tide/agent.yaml:2", "`concurrency`", "plugins/slip.yaml:1"],
     );
 }
 
@@ -89,7 +90,7 @@ fn a_listed_servers_key_is_used_and_never_copied() {
         "mcp.json",
         r#"{ // Mine.
           "mcpServers": {
-            "my.mail": { "command": "python3", "args": ["AGENTS/many_tools.py", "${NONE:-mail}"], "env": { "API_KEY": "hunter2-${TAIL}" } },
+            "my.mail": { "command": "python3", "args": ["AGENTS/many_tools.py", "${NONE:-mail}"], "env": { "API_KEY": "hunter2-${TAIL}", "KEYWORD": "mail" } },
             "off": { "command": "absent", "disabled": true }, } }"#,
     );
     let added = project.skep(&["agents", "add", "--yes", "mcp.json"]).expect(0).stdout;
@@ -125,15 +126,19 @@ fn the_planner_and_a_model_agent_search_for_what_they_were_not_shown() {
         says("Got it."),
         says("Done."),
     ]);
-    let agents = "agents: { helper: { model: default, tools: ['*'] } }";
-    let project = Project::new(&format!("{}\ncatalogue: [servers]\n{agents}", server.models()));
+    let project = Project::new(&format!("{}\ncatalogue: [servers]", server.models()));
+    project.write("servers/helper.yaml", "{ model: default, tools: [memory.search, '*'] }");
     servers(&project, 2);
     assert_eq!(project.run(&["--goal", "topic00"], 0)["result"]["s"], "Got it.");
     let sent = Vec::from_iter(server.requests().into_iter().map(|it| it.body));
     let has = |at: usize, text: &str| sent[at].to_string().contains(text);
     assert_eq!([has(0, "helper"), has(1, r#"agent\":\"helper"#)], [false, true]);
     assert_eq!([has(2, "s01__t00"), has(3, r#""name":"s01__t00""#)], [false, true]);
-    assert_eq!(sent[2]["tools"].as_array().unwrap().len(), 13);
+    assert_eq!(
+        sent[2]["tools"].as_array().unwrap().len(),
+        14,
+        "the best 12, the one named, and the search"
+    );
     assert_has(&sent[4], &[r#"subject\":\"topic01"#]);
 }
 
@@ -193,11 +198,11 @@ agents:
         call("call", json!({ "name": "echo", "args": { "a": "${{ 1 }}" } })).1,
         r#"{"a":"${{ 1 }}"}"#
     );
-    for (name, why) in
-        [("vault", "unknown tool"), ("launch", "skep approve"), ("memory.search", "private data")]
-    {
+    for (name, why) in [("vault", "unknown tool"), ("launch", "skep approve")] {
         let (is_error, text) = call("call", json!({ "name": name, "args": { "query": "vault" } }));
         assert!(is_error && text.contains(why), "{text}");
     }
+    let recalled = call("call", json!({ "name": "memory.search", "args": { "query": "vault" } }));
+    assert_eq!(recalled.1, r#"{"entries":[]}"#);
     assert!(!project.path("launched").exists());
 }

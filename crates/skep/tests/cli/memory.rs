@@ -119,7 +119,7 @@ steps:
 }
 
 #[test]
-fn forgetting_leaves_nothing_in_the_store_and_the_run_can_go_on() {
+fn forgetting_waits_for_runs_to_end_and_leaves_nothing_in_the_store() {
     let project = Project::new(
         "
 agents: { echo: { command: [cat] } }
@@ -132,8 +132,18 @@ result: ${{ steps.known.entries[0].text }}",
     add(&project, &["The old door code was xylophone", "--key", "door"]);
     add(&project, &["The \"door\" code\nis quixotic", "--key", "door"]);
     add(&project, &["The window has no code"]);
-    project.run(&[], 3);
-    project.skep(&["runs", "fork", "r", "--from", "sure"]).expect(3);
+    project.run(&["--thread", "t"], 3);
+    assert_has(
+        project.skep(&["memory", "forget", "door"]).expect(1).stderr,
+        &["skep runs cancel r"],
+    );
+    project.skep(&["approve", "r"]).expect(0);
+    project.run(&["--thread", "t"], 0);
+    project.skep(&["runs", "fork", "r", "--from", "used", "--id", "f"]).expect(3);
+    project.skep(&["runs", "cancel", "f"]);
+    for version in 0..12 {
+        add(&project, &[&format!("Door number {version}"), "--key", "door"]);
+    }
     assert!(project.stores("quixot") && project.stores("xylophon"));
     assert_eq!(
         project.skep(&["memory", "forget", "door"]).expect(0).stdout,
@@ -141,8 +151,7 @@ result: ${{ steps.known.entries[0].text }}",
     );
     assert!(!project.stores("quixot") && !project.stores("xylophon"));
     assert_eq!(found(&project, &["code"]), ["The window has no code"]);
-    project.skep(&["approve", "r"]).expect(0);
-    assert_eq!(project.run(&[], 0)["result"], "[forgotten]");
+    assert_eq!(project.run(&["--thread", "t"], 0)["result"], "[forgotten]");
 }
 
 #[test]
@@ -152,6 +161,7 @@ fn the_planner_recalls_notes_and_plans_that_worked_but_nothing_private() {
     let project = Project::new(&server.models());
     add(&project, &["Invoices go out on Mondays"]);
     add(&project, &["Invoices hide the margin", "--private"]);
+    add(&project, &["Invoices hide the margin", "--tag", "again"]);
     add(&project, &["The cat is grey"]);
     for goal in ["Send the invoices", "Send one invoice"] {
         project.skep(&["run", "--goal", goal]).expect(0);

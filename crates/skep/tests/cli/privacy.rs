@@ -60,10 +60,12 @@ fn order_and_conditions_carry_nothing() {
 steps:
   a: { agent: lab, save: k }
   b: { agent: out, when: '${{ steps.a is string }}', args: 1 }
-  c: { agent: leaky, args: 2, needs: [b], fallback: [{ agent: out }] }",
+  c: { agent: leaky, args: 2, needs: [b], fallback: [{ agent: out }] }
+  d: { agent: echo, args: 3, undo: { agent: lab } }
+  e: { agent: out, args: '${{ steps.d }}', needs: [c] }",
     );
     project.run(&[], 0);
-    assert_eq!(project.lines("sent"), ["1", "2"]);
+    assert_eq!(project.lines("sent"), ["1", "2", "3"]);
 }
 
 #[test]
@@ -148,7 +150,7 @@ steps:
     let answers = project.run(&[], 0)["result"]["s"].take();
     assert_eq!(answers.to_string().matches("forbidden").count(), 5);
     assert_eq!(answers[5][1], json!({ "entries": [] }));
-    assert_refused(&project, &answers[4], "lab → k → asker → outsider");
+    assert_refused(&project, &answers[4], "lab → a key → asker → outsider");
     let trace = project.skep(&["runs", "trace", "r", "--json"]).json_lines();
     assert_eq!(trace.iter().filter(|it| it["payload"]["code"] == "forbidden").count(), 5);
 }
@@ -216,7 +218,9 @@ fn an_external_model_plans_sums_up_and_follows_a_thread_without_what_is_private(
             server.models_with("external: true")
         ),
     );
-    assert_has(project.skep(&["check"]).expect(2).stderr, &["lab → steps.a → models.default"]);
+    for flags in [&["check"][..], &["check", "--model", "anthropic/other"]] {
+        assert_has(project.skep(flags).expect(2).stderr, &["lab → steps.a → models.default"]);
+    }
 }
 
 #[test]
@@ -227,4 +231,31 @@ fn a_plan_that_was_written_with_private_results_in_view_is_private() {
     ]);
     let project = project(&server.models());
     assert_refused(&project, &project.run(&["--goal", "Go"], 1), "lab → steps.a → the plan → out");
+}
+
+#[test]
+fn a_private_plan_is_neither_saved_nor_remembered_as_public() {
+    let first = json!({ "a": { "agent": "lab" }, "b": { "agent": "leaky" } });
+    let second = json!({ "steps": { "a": first["a"] }, "result": "SECRET" });
+    let server = Server::playing([says(json!({ "steps": first })), says(second), says("Done.")]);
+    let project = project(&server.models());
+    let refused = project.skep(&["run", "--goal", "Go", "--save-plan", "plan.yaml"]).expect(1);
+    assert_has(refused.stderr, &["the plan was not saved"]);
+    assert!(!project.path("plan.yaml").exists());
+    assert_eq!(project.column(&["memory", "list"], "private"), ["lab → steps.a → the plan"]);
+}
+
+#[test]
+fn an_external_child_swarm_finds_nothing_private_and_no_task_reads_a_trace() {
+    let project = project(
+        "
+  child: { swarm: child.yaml, external: true }
+  spy: { command: [sh, -c, 'SKEP_HOME=state $SKEP_BIN runs trace r'], external: true }
+steps: { s: { agent: child }, t: { agent: spy, optional: true } }",
+    );
+    project.write("child.yaml", "steps: { s: { agent: memory.search, args: { query: secret } } }");
+    project.skep(&["memory", "add", "--private", "A secret"]).expect(0);
+    let outcome = project.run(&[], 0);
+    assert_eq!(outcome["result"]["s"]["s"], json!({ "entries": [] }));
+    assert_has(&outcome["steps"]["t"]["error"], &["inside a task"]);
 }

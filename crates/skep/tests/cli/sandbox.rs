@@ -106,3 +106,24 @@ fn where_it_cannot_be_confined_a_program_is_not_started() {
     assert_has(ended.expect(1).stderr, &["a sandbox needs Landlock", "`touch` was not started"]);
     assert!(!project.path("ran").exists());
 }
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_is_escaped_neither_by_the_loaders_variables_nor_by_a_link() {
+    let project = Project::apart();
+    std::os::unix::fs::symlink("../home", project.path("out")).unwrap();
+    project.write(
+        "swarm.yaml",
+        "
+agents:
+  loud: { command: [sh, -c, 'echo $LD_DEBUG'], output: text, sandbox: true, env: { LD_DEBUG: libs, LD_DEBUG_OUTPUT: ../home/log } }
+  linked: { command: ['true'], sandbox: { write: [out] } }
+steps: { a: { agent: loud }, b: { agent: linked, optional: true } }",
+    );
+    let outcome = project.run(&[], 0);
+    assert_has(
+        json!([outcome["result"]["a"], outcome["steps"]["b"]["error"]]),
+        &["libs", "a link out of the folder"],
+    );
+    assert_eq!(project.execute("ls", &["../home"]).stdout, "");
+}

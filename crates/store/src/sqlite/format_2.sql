@@ -32,10 +32,8 @@ CREATE TABLE passages (
 CREATE INDEX passages_by_memory ON passages (memory, part, hash);
 CREATE INDEX passages_by_hash ON passages (hash);
 
--- The passages of current versions, by their numbers. Without `secure-delete`, the words of a
--- deleted row stay in the index until it is merged.
+-- The passages of current versions, by their numbers.
 CREATE VIRTUAL TABLE words USING fts5 (terms, tokenize = 'porter unicode61 remove_diacritics 2');
-INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
 
 -- Vectors are little-endian 32-bit floats, of length 1.
 CREATE TABLE embedders (

@@ -3,7 +3,7 @@
 use rusqlite::{Row, params};
 use skep_protocol::{Taint, value};
 
-use super::open::{Attempt, Db, now, text, time};
+use super::open::{Attempt, Db, now, taint, text, time};
 use crate::memory::MAX_VERSIONS;
 use crate::{Draft, Filter, Label, Memory, Passage, Remembered, RunId};
 
@@ -19,6 +19,7 @@ impl Filter {
                 "NOT EXISTS (SELECT value FROM json_each(?1, '$.tags')
                              EXCEPT SELECT value FROM json_each(m.tags))",
             ),
+            (self.only_automatic, "m.source ->> 'run' NOTNULL AND m.source ->> 'step' ISNULL"),
             (!self.with_private, "m.private ISNULL"),
             (!self.with_past, "m.is_current AND (m.expires ISNULL OR m.expires > ?2)"),
         ];
@@ -34,10 +35,15 @@ impl Filter {
 impl Db {
     pub(super) fn remember(&self, Draft { label, passages }: &Draft) -> Attempt<Remembered> {
         let (id, expires) = (label.id.clone(), label.expires.map(|at| at.as_microsecond()));
-        let digest = value::digest((passages, &label.tags, label.private.is_some()));
-        let newest = "SELECT number, version, digest FROM memories WHERE id = ?1 AND is_current";
+        let newest = "SELECT * FROM memories WHERE id = ?1 AND is_current";
+        let private = label.private.clone().or(self.first(newest, [&id], taint)?.flatten());
+        let digest = value::digest((passages, &label.tags, private.is_some()));
         let current = self.first(newest, [&id], |row| {
-            Ok((row.get::<_, i64>(0)?, row.get::<_, u64>(1)?, text(row, "digest")? == digest))
+            Ok((
+                row.get::<_, i64>("number")?,
+                row.get::<_, u64>("version")?,
+                text(row, "digest")? == digest,
+            ))
         })?;
         label.source.run.iter().try_for_each(|run| self.lend(run, &id))?;
         if let Some((number, version, true)) = current {
@@ -49,7 +55,9 @@ impl Db {
         if let Some((number, ..)) = current {
             self.unindex(number)?;
             self.execute("UPDATE memories SET is_current = 0 WHERE number = ?1", [number])?;
-            let old = "SELECT number FROM memories WHERE id = ?1 AND version <= ?2";
+            // Forgetting needs an old version's text, to erase it from the runs that have it.
+            let old = "SELECT number FROM memories WHERE id = ?1 AND version <= ?2
+                       AND NOT EXISTS (SELECT 1 FROM holders WHERE id = ?1)";
             self.erase(old, params![id, version.saturating_sub(MAX_VERSIONS)])?;
         }
         self.execute(
@@ -62,7 +70,7 @@ impl Db {
                 digest,
                 serde_json::to_string(&label.tags)?,
                 serde_json::to_string(&label.source)?,
-                label.private.as_ref().map(Taint::as_str),
+                private.as_ref().map(Taint::as_str),
                 now(),
                 expires
             ],
@@ -104,7 +112,8 @@ impl Db {
     }
 
     pub(super) fn forget_expired(&self) -> Attempt<()> {
-        let expired = "SELECT id FROM memories WHERE expires <= ?1 AND is_current";
+        let expired = "SELECT id FROM memories WHERE expires <= ?1 AND is_current
+                       AND id NOT IN (SELECT id FROM holders)";
         let ids = self.all(expired, [now()], |row| Ok(row.get::<_, String>(0)?))?;
         ids.iter().try_for_each(|id| self.forget(id))
     }
@@ -167,7 +176,7 @@ fn memory(row: &Row<'_>, passages: Vec<String>) -> Attempt<Memory> {
         key: row.get("key")?,
         tags: serde_json::from_str(text(row, "tags")?)?,
         source: serde_json::from_str(text(row, "source")?)?,
-        private: super::open::taint(row)?,
+        private: taint(row)?,
         expires: expires.map(jiff::Timestamp::from_microsecond).transpose()?,
     };
     Ok(Memory {

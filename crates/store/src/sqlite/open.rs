@@ -148,7 +148,8 @@ impl Db {
 
     /// Not `secure_delete`, which leaves the copies that moving rows between pages has made.
     pub(super) fn purge(&self) -> Attempt<()> {
-        self.sql.execute_batch("VACUUM")?;
+        // The words of a deleted row stay in the index until that is merged.
+        self.sql.execute_batch("INSERT INTO words (words) VALUES ('optimize'); VACUUM")?;
         match self.sql.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
             true => Err(Fault::Broken("another process keeps its log from being emptied".into())),
             false => Ok(()),

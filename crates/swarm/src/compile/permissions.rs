@@ -54,7 +54,7 @@ impl<'a> Flow<'a> {
     pub(super) fn of(steps: &[&'a Step], agents: &Agents) -> Self {
         let mut flow = Self { steps: IndexMap::new(), keys: Vec::new() };
         let private = |step: &Step| {
-            let mut callees = step.calls().filter_map(|call| agents.get(&call.agent.agent));
+            let mut callees = step.attempts().filter_map(|call| agents.get(&call.agent.agent));
             callees.find(|agent| agent.private).map(|agent| Taint::new(&agent.name))
         };
         let mut due =

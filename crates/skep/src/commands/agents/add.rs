@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use skep_protocol::{text, value};
-use skep_swarm::{Problems, Swarm, unknown};
+use skep_swarm::{Problems, Swarm, memory, unknown};
 use skep_workspace::ledger;
 
 use super::powers;
@@ -107,6 +107,11 @@ impl Args {
                 return Err(usage(format!(
                     "there is an agent `{name}` already, from {file}; `skep agents remove {name}` makes room"
                 )));
+            }
+            if name == memory::NAME {
+                return Err(usage(
+                    "every swarm has an agent `memory` already; give this one another `name`",
+                ));
             }
             if manifest.fields["model"].as_str().is_some_and(|model| model != Swarm::DEFAULT_MODEL)
             {

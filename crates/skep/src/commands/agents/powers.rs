@@ -1,7 +1,7 @@
 //! What an agent may do, in words for the person who is about to add it.
 
 use serde_json::Value;
-use skep_protocol::{text, value};
+use skep_protocol::{redact, text, value};
 use skep_swarm::{Agent, AgentKind, Server, mcp_servers};
 
 use crate::style::{HEED, STRONG};
@@ -37,12 +37,21 @@ pub(super) fn describe(agent: &Agent, fields: &Value) -> String {
     if let AgentKind::Mcp(Server::Listed { file, name }) = &agent.kind {
         let file = agent.folder.clone().unwrap_or_default().join(file);
         let servers = std::fs::read_to_string(file).ok().and_then(|text| mcp_servers(&text).ok());
-        let program =
-            servers.and_then(|servers| Some(servers.get(name)?.get("command")?.to_string()));
-        is_process = program.is_some();
-        powers.extend(program.map(|program| {
-            format!("runs: {program}, with the arguments and the keys in that file")
-        }));
+        let server = servers.and_then(|mut servers| servers.remove(name)).unwrap_or_default();
+        let argv = server
+            .get("command")
+            .into_iter()
+            .chain(server["args"].as_array().into_iter().flatten());
+        let argv = Vec::from_iter(argv.cloned());
+        is_process = !argv.is_empty();
+        powers.extend(
+            is_process.then(|| format!("runs: {}", redact(&Value::from(argv).to_string()))),
+        );
+        powers.extend(
+            server["url"]
+                .as_str()
+                .and_then(|url| Some(format!("calls: {}", url.split('?').next()?))),
+        );
     }
     let granted = |field: &str, usual: &str| {
         Some(&fields[field]).filter(|it| !it.is_null()).map_or(usual.into(), Value::to_string)

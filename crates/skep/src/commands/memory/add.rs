@@ -76,6 +76,7 @@ impl Args {
             let stored = notes.map(|note| runner.remember(note?, &self.whose));
             return print::json(&stored.collect::<Result<Vec<Value>>>()?);
         }
+        self.whose.require_path()?;
         let (shelves, mut stored) = (self.whose.open(".".as_ref(), true)?, Vec::new());
         while let batch = batch(&mut notes)?
             && !batch.is_empty()

@@ -57,7 +57,7 @@ pub(super) struct View {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("which").required(true).args(["entries", "tags", "all"]))]
+#[command(group = clap::ArgGroup::new("which").required(true).args(["entries", "tags", "all", "purge"]))]
 pub(super) struct Forget {
     /// An entry's id or key, or a file or folder that was added
     #[arg(value_name = "ID | KEY | PATH")]
@@ -68,6 +68,9 @@ pub(super) struct Forget {
     /// All in one memory, which is the project's unless another is named
     #[arg(long)]
     all: bool,
+    /// Only rewrite the store's files, after a forget that could not
+    #[arg(long)]
+    purge: bool,
     #[command(flatten)]
     whose: Whose,
 }
@@ -121,10 +124,16 @@ impl View {
             return self
                 .show(&entries, "Nothing is remembered here. Start with `skep memory add TEXT`.");
         }
-        let row = |Hit { id, scope, at, tags, text, source, .. }| {
+        let row = |Hit { id, scope, at, tags, text, source, private, .. }| {
             let what =
                 source.file.map_or(text, |file| disk::shorten(file.as_ref()).display().to_string());
-            [id, scope, style::time(at), tags.join(", "), what]
+            [
+                id,
+                scope + private.map_or("", |_| ", private"),
+                style::time(at),
+                tags.join(", "),
+                what,
+            ]
         };
         print::table(["ID", "SCOPE", "ADDED", "TAGS", "TEXT OR FILE"], entries.into_iter().map(row))
     }
@@ -173,6 +182,10 @@ fn card(hit: &Value) -> String {
 impl Forget {
     async fn execute(self) -> Result<()> {
         let shelves = self.whose.open(".".as_ref(), true)?;
+        if self.purge {
+            shelves.library.store().purge().await?;
+            return print::line("The store's files hold nothing that was deleted.");
+        }
         let mut filter = Filter { with_past: true, ..shelves.filter(&self.tags, true) };
         if self.all {
             home::require_person("forgetting everything")?;
@@ -188,7 +201,11 @@ impl Forget {
             runs => format!(", and erased the text from {}", count(runs, "run")),
         };
         match HashSet::<_>::from_iter(entries.iter().map(|it| &it.label.id)).len() {
-            0 => print::line("There was nothing to forget."),
+            0 if self.all => print::text(&format!(
+                "There was nothing in {}. --scope names another.",
+                shelves.title()
+            )),
+            0 => print::line("No entry has these tags."),
             1 => print::line(format_args!("Forgot 1 entry{runs}.")),
             many => print::line(format_args!("Forgot {many} entries{runs}.")),
         }

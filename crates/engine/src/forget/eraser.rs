@@ -1,77 +1,68 @@
-//! Forgets entries of memory, and erases their text from the runs that wrote or recalled them.
+//! Takes passages out of a journal's records.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::Value;
 use skep_memory::Scope;
 use skep_models::Part;
-use skep_protocol::{Data, Failure, Update};
-use skep_store::{Memory, RunId, Store};
+use skep_protocol::{Data, Update};
+use skep_store::Memory;
 
-use crate::journal::{Ending, Job, Line, Origin, Record, Work};
+use crate::journal::{Ending, Job, Origin, Record, Work};
 
 const FORGOTTEN: &str = "[forgotten]";
 /// A shorter passage may stand in another text by chance, so it is erased only where it is all of one.
 const DISTINCT_BYTES: usize = 12;
 
-/// Takes every version of the entries. Returns the runs that were edited. The entries go last, so
-/// that a second try finishes what a crash has left.
-pub async fn forget(store: &dyn Store, versions: &[Memory]) -> Result<Vec<RunId>, Failure> {
-    let ids =
-        Vec::from_iter(HashSet::<_>::from_iter(versions.iter().map(|it| it.label.id.clone())));
-    let holders = store.holders(ids.clone()).await?;
-    if !holders.is_empty() {
-        let eraser = Eraser::of(versions)?;
-        let edit = Arc::new(move |text: String| match serde_json::from_str::<Line>(&text) {
-            Ok(mut line) => {
-                eraser.record(&mut line.1);
-                line.to_json()
-            }
-            Err(_) => text,
-        });
-        for run in &holders {
-            store.rewrite(run, edit.clone()).await?;
-        }
-    }
-    store.forget(ids).await?;
-    store.purge().await?;
-    Ok(holders)
-}
-
 /// Edits users' values and words, and nothing that the run's structure rests on.
-struct Eraser {
-    whole: HashSet<String>,
-    within: AhoCorasick,
+pub(super) struct Eraser {
+    spellings: HashSet<String>,
+    /// The lengths of the spellings that start so. An automaton over a folder of documents would
+    /// take gigabytes.
+    starts: HashMap<[u8; DISTINCT_BYTES], BTreeSet<usize>>,
     /// Whether a part of a thread is being forgotten.
     has_turns: bool,
 }
 
 impl Eraser {
-    fn of(versions: &[Memory]) -> Result<Self, Failure> {
-        let whole = HashSet::<_>::from_iter(versions.iter().flat_map(|it| it.passages.clone()));
-        let has_turns = versions.iter().any(|it| Scope::summary_beside(&it.label.scope).is_some());
+    pub(super) fn of(versions: &[Memory]) -> Self {
         // A value that is put into a longer text is spelled as JSON there.
-        let spellings = whole.iter().filter(|it| it.len() >= DISTINCT_BYTES).flat_map(|text| {
+        let spell = |text: &String| {
             let quoted = Value::from(text.as_str()).to_string();
             [quoted[1..quoted.len() - 1].to_owned(), text.replace('\n', "\r\n"), text.clone()]
-        });
-        let within = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings);
-        Ok(Self { within: within.map_err(Failure::lasting)?, whole, has_turns })
+        };
+        let spellings =
+            HashSet::from_iter(versions.iter().flat_map(|it| &it.passages).flat_map(spell));
+        let mut starts = HashMap::<_, BTreeSet<_>>::new();
+        for (start, text) in
+            spellings.iter().filter_map(|it: &String| Some((it.as_bytes().first_chunk()?, it)))
+        {
+            starts.entry(*start).or_default().insert(text.len());
+        }
+        let has_turns = versions.iter().any(|it| Scope::summary_beside(&it.label.scope).is_some());
+        Self { spellings, starts, has_turns }
+    }
+
+    /// The first passage within a text, and of those the longest.
+    pub(super) fn find(&self, text: &str) -> Option<Range<usize>> {
+        text.as_bytes().windows(DISTINCT_BYTES).enumerate().find_map(|(at, start)| {
+            let mut spans = self.starts.get(start)?.iter().rev().map(|length| at..at + length);
+            spans.find(|span| text.get(span.clone()).is_some_and(|it| self.spellings.contains(it)))
+        })
     }
 
     fn text(&self, text: &mut String) {
-        if self.whole.contains(text.trim()) {
-            *text = FORGOTTEN.into();
-        } else if self.within.is_match(text.as_str()) {
-            let mut erased = String::new();
-            self.within.replace_all_with(text, &mut erased, |_, _, erased| {
-                erased.push_str(FORGOTTEN);
-                true
-            });
-            *text = erased;
+        if self.spellings.contains(text.trim()) {
+            return FORGOTTEN.clone_into(text);
         }
+        let (mut erased, mut rest) = (String::new(), text.as_str());
+        while let Some(span) = self.find(rest) {
+            erased.extend([&rest[..span.start], FORGOTTEN]);
+            rest = &rest[span.end..];
+        }
+        *text = erased + rest;
     }
 
     fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
@@ -129,7 +120,7 @@ impl Eraser {
         values.for_each(|(_, value)| literals(self, value));
     }
 
-    fn record(&self, record: &mut Record) {
+    pub(super) fn record(&self, record: &mut Record) {
         let update = |update: &mut Update| self.data(update.change.operand_mut());
         match record {
             Record::Begun(opening) => {
