@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,11 @@ class Skep:
     binary: Path
     folder: Path
 
-    def start(self, *args: str) -> subprocess.Popen[str]:
+    def start(self, *args: str, under: Sequence[str] = ()) -> subprocess.Popen[str]:
         self.folder.mkdir(parents=True, exist_ok=True)
         homes = {name: str(self.folder / ".home" / name) for name in ("SKEP_HOME", "SCP_DIR")}
         return subprocess.Popen(
-            [self.binary, *args],
+            [*under, self.binary, *args],
             cwd=self.folder,
             env=os.environ | homes,
             stdin=subprocess.PIPE,
@@ -35,22 +35,18 @@ class Skep:
             text=True,
         )
 
-    def run(self, *args: str) -> str:
-        process = self.start(*args)
+    def run(self, *args: str, under: Sequence[str] = ()) -> str:
+        process = self.start(*args, under=under)
         output, _ = process.communicate()
         if process.returncode:
             raise SystemExit(f"skep {' '.join(args[:2])} exited with {process.returncode}")
         return output
 
     def time(self, *args: str) -> Timed:
+        """GNU time reads the peak: a child of this process would start with this one's."""
         begun = time.perf_counter()
-        with self.start(*args) as process:
-            assert process.stdout
-            process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"skep {' '.join(args[:2])} failed")
-        return Timed(time.perf_counter() - begun, usage.ru_maxrss * 1024)
+        self.run(*args, under=["time", "--format=%M", "--output=.peak"])
+        return Timed(time.perf_counter() - begun, int((self.folder / ".peak").read_text()) * 1024)
 
     def write(self, name: str, text: str) -> None:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
