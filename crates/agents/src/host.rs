@@ -25,7 +25,7 @@ pub struct Host {
     pub log: Option<fn(&str, &str)>,
     /// The run on the relay. Coding agents need it.
     pub parent: OnceLock<Parent>,
-    pub(crate) binary: PathBuf,
+    pub binary: PathBuf,
     pub(crate) stores: Stores,
     started: Mutex<Started>,
 }

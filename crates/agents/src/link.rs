@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 /// One attempt at a task, as its agent is given it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
-    /// The `message_id` of this attempt's request.
+    /// Names this attempt within its run.
     pub id: String,
     pub run: String,
     pub step: String,

@@ -14,6 +14,7 @@ use skep_models::{Client, Settings};
 use skep_protocol::{Failure, Target};
 use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
+use tokio::sync::Semaphore;
 
 use crate::command::Command;
 use crate::harness::Coder;
@@ -70,6 +71,8 @@ pub struct Roster {
     bundle: Arc<Bundle>,
     /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
     performers: Vec<HashMap<String, Box<dyn Performer>>>,
+    /// Likewise. A run keeps to an agent's `concurrency` by itself; these hold it across runs.
+    seats: Vec<HashMap<String, Semaphore>>,
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
     /// By the swarm's position.
     libraries: Vec<OnceLock<Library>>,
@@ -81,7 +84,15 @@ impl Roster {
             let agents = swarm.agents.values();
             agents.filter_map(|agent| Some((agent.name.clone(), performer(agent)?))).collect()
         };
+        let seats = |swarm: &Swarm| {
+            swarm
+                .agents
+                .values()
+                .map(|it| (it.name.clone(), Semaphore::new(it.concurrency as usize)))
+                .collect()
+        };
         Self {
+            seats: bundle.swarms().iter().map(seats).collect(),
             mask: host.environment.mask(&bundle).into(),
             host,
             asks_afresh: false,
@@ -119,6 +130,7 @@ impl Roster {
         let performer = self.performers[task.swarm].get(&seat.agent.name);
         let performer =
             performer.ok_or_else(|| Failure::lasting("only a run can start a child swarm"))?;
+        let _seat = self.seats[task.swarm][&seat.agent.name].acquire().await;
         performer.perform(seat, task, link).await
     }
 

@@ -191,6 +191,8 @@ pub enum Holder {
     Scope(ScopeId),
     /// The text of the plan that a fork takes over.
     Plan,
+    /// The run's own inputs.
+    Inputs,
 }
 
 /// A conversation that goes on over several runs.

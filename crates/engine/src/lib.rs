@@ -13,9 +13,9 @@ pub mod scheduler;
 mod thread;
 pub mod view;
 
-pub use driver::{Observer, Session};
+pub use driver::{Observer, Session, Unattended};
 pub use forget::forget;
 pub use planner::draft;
-pub use runs::{Error, Order, Reader, Runs};
+pub use runs::{Cause, Error, Order, Reader, Runs};
 pub use scheduler::Run;
 pub use thread::take_up;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
-use skep_protocol::{Answer, Data, Failure};
+use skep_protocol::{Answer, Data, Failure, Taint};
 use skep_store::{Commit, RunId, Status, Store};
 use skep_swarm::Bundle;
 
@@ -49,12 +49,23 @@ pub struct Order {
     pub inputs: Data,
     pub goal: Option<String>,
     pub thread: Option<Thread>,
+    pub cause: Cause,
+}
+
+/// The queued events that a run is for, if any.
+#[derive(Clone, Default)]
+pub struct Cause {
+    pub events: Vec<i64>,
+    /// Set if the inputs were made of private data.
+    pub private: Option<Taint>,
+    /// Why no inputs could be made of them. The run then fails at once, which keeps them in sight.
+    pub fault: Option<String>,
 }
 
 impl Order {
     /// For the file's own steps, and in no thread.
     pub fn new(bundle: Arc<Bundle>, inputs: Data) -> Self {
-        Self { bundle, inputs, goal: None, thread: None }
+        Self { bundle, inputs, goal: None, thread: None, cause: Cause::default() }
     }
 
     /// The part in which this order differs from the one that started the run, if any does.
@@ -74,6 +85,11 @@ impl Order {
         parts.into_iter().find_map(|(part, same)| (!same).then_some(part))
     }
 
+    /// Whether it is the same request, though the file may have been edited since.
+    pub fn asks_the_same(&self, run: &Run) -> bool {
+        Self { bundle: run.bundle().clone(), ..self.clone() }.difference(run).is_none()
+    }
+
     /// The run, before anything has been decided in it.
     pub fn begin(
         self,
@@ -83,7 +99,7 @@ impl Order {
         environment: &Environment,
         now: Timestamp,
     ) -> Run {
-        let Self { bundle, inputs, goal, thread } = self;
+        let Self { bundle, inputs, goal, thread, cause } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         let opening = Opening {
@@ -96,7 +112,9 @@ impl Order {
             forked_from,
             variables,
         };
-        Run::begin(id, bundle, opening.into(), now)
+        let mut run = Run::begin(id, bundle, opening.into(), now);
+        run.admit(cause.private, cause.fault);
+        run
     }
 }
 
@@ -132,7 +150,13 @@ impl Runs {
 
     /// Stores a new run, which this process then owns.
     pub async fn start(&self, id: RunId, order: Order, host: Arc<Host>) -> Result<Session, Error> {
-        self.create(order.begin(id, None, nonce(), &host.environment, Timestamp::now()), host).await
+        let events = order.cause.events.clone();
+        self.create(
+            order.begin(id, None, nonce(), &host.environment, Timestamp::now()),
+            events,
+            host,
+        )
+        .await
     }
 
     /// Like [`Self::start`], but the new run keeps what `old` finished before the step `from`.
@@ -147,15 +171,20 @@ impl Runs {
         let mut run =
             order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
         run.inherit(old, from)?;
-        let session = self.create(run, host).await?;
+        let session = self.create(run, Vec::new(), host).await?;
         self.store.lend(session.run().id(), self.store.lent(old.id()).await?).await?;
         Ok(session)
     }
 
-    async fn create(&self, mut run: Run, host: Arc<Host>) -> Result<Session, Error> {
+    async fn create(
+        &self,
+        mut run: Run,
+        events: Vec<i64>,
+        host: Arc<Host>,
+    ) -> Result<Session, Error> {
         let records = run.take_output().lines.iter().map(Line::to_json).collect();
         let first = Commit { records, status: run.status() };
-        let lease = self.store.create(run.id(), &run.bundle().main().name, first).await?;
+        let lease = self.store.create(run.id(), &run.bundle().main().name, first, events).await?;
         if let Some(thread) = &run.opening().thread {
             self.store.lend(run.id(), thread.sources.clone()).await?;
         }

@@ -22,6 +22,11 @@ pub enum Error {
     Fenced(RunId),
     #[error("the run already has a note on this topic")]
     AlreadyPosted,
+    /// Try again when some of its events have started.
+    #[error("the queue of the trigger `{trigger}` is full, at {capacity} events")]
+    QueueFull { trigger: String, capacity: u64 },
+    #[error("another process has started a run for this event")]
+    EventTaken,
     #[error(
         "{} was written by a newer skep (format {found}; this one reads up to {known}). \
          Upgrade skep, or set SKEP_HOME to another folder",

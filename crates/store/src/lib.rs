@@ -6,6 +6,7 @@
 mod error;
 mod memory;
 mod run;
+mod service;
 mod space;
 mod sqlite;
 
@@ -20,6 +21,7 @@ pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
 pub use self::run::{Commit, Lease, Note, RunFilter, RunId, RunInfo, Status};
+pub use self::service::{Backlog, Delivery, Event, Queue, Queued, Role, Service, Token};
 pub use self::space::{Cached, Version, Write};
 pub use self::sqlite::Sqlite;
 
@@ -33,9 +35,16 @@ pub type Edit = dyn Fn(String) -> String + Send + Sync;
 ///
 /// A method that returns a page is called again, from the page's end, until the page is empty.
 #[async_trait]
-pub trait Store: Memories {
-    /// Adds a run with its first records, owned by this process.
-    async fn create(&self, id: &RunId, swarm: &str, first: Commit) -> Result<Lease>;
+pub trait Store: Memories + Service {
+    /// Adds a run with its first records, owned by this process. It takes the queued `events`
+    /// that it is for.
+    async fn create(
+        &self,
+        id: &RunId,
+        swarm: &str,
+        first: Commit,
+        events: Vec<i64>,
+    ) -> Result<Lease>;
 
     /// Takes a run over, unless another process is alive and renewing its lease. The store renews
     /// the new lease until it is released.

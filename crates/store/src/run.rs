@@ -111,8 +111,12 @@ pub struct RunInfo {
 }
 
 /// Which runs to list.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Default)]
 pub struct RunFilter {
+    /// By name. An empty list allows any.
+    pub swarms: Vec<String>,
+    /// Only those that are older than this one.
+    pub before: Option<RunId>,
     pub status: Option<Status>,
     pub limit: usize,
 }

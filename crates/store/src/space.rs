@@ -30,6 +30,8 @@ pub struct Version {
     pub change: Change,
     pub writer: String,
     pub at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<Taint>,
 }
 
 /// A result from an earlier task.

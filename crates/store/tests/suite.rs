@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_protocol::{Code, Key, Refusal};
-use skep_store::{Commit, Error, Lease, RunFilter, RunId, Sqlite, Status, Store, Write};
+use skep_store::{
+    Commit, Delivery, Error, Event, Lease, Queue, RunFilter, RunId, Sqlite, Status, Store, Write,
+};
 use tempfile::TempDir;
 
 fn open(home: &TempDir) -> Arc<dyn Store> {
@@ -32,7 +34,10 @@ fn commit(records: &[Value], status: Status) -> Commit {
 }
 
 async fn create(store: &dyn Store, name: &str, status: Status) -> Lease {
-    store.create(&id(name), "swarm", commit(&[json!(0)], status)).await.expect("the run is new")
+    store
+        .create(&id(name), "swarm", commit(&[json!(0)], status), Vec::new())
+        .await
+        .expect("the run is new")
 }
 
 async fn journal(store: &dyn Store, name: &str) -> Vec<Value> {
@@ -107,12 +112,14 @@ async fn a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once() {
         Err(Error::Owned { run: id("r"), pid: std::process::id() })
     );
     assert_eq!(
-        second.create(&id("r"), "swarm", commit(&[], Status::Running)).await,
+        second.create(&id("r"), "swarm", commit(&[], Status::Running), Vec::new()).await,
         Err(Error::RunExists(id("r")))
     );
     drop(first);
-    let interrupted =
-        second.runs(RunFilter { status: Some(Status::Interrupted), limit: 9 }).await.unwrap();
+    let interrupted = second
+        .runs(RunFilter { status: Some(Status::Interrupted), limit: 9, ..RunFilter::default() })
+        .await
+        .unwrap();
     assert_eq!(interrupted.len(), 1);
     second.claim(&id("r")).await.unwrap();
     assert_eq!(second.run(&id("r")).await.unwrap().status, Status::Running);
@@ -225,4 +232,41 @@ async fn one_refused_change_takes_the_others_of_its_write_with_it() {
         .await;
     assert!(refused.unwrap().is_err());
     assert_eq!(store.history("swarm", None, 0).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn an_event_starts_one_run_by_priority_and_in_the_order_of_its_key() {
+    let (_home, store) = fresh();
+    let queue = Queue { swarm: "swarm".into(), trigger: "t".into() };
+    let send = async |events: &[(&str, Option<&str>, i64)]| {
+        let event = |&(id, key, priority): &(&str, Option<&str>, i64)| Event {
+            id: id.into(),
+            key: key.map(Into::into),
+            priority,
+            data: json!(id).into(),
+            private: None,
+        };
+        let events = events.iter().map(event).collect();
+        store
+            .enqueue(vec![Delivery { queue: queue.clone(), capacity: 4, events, cursor: None }])
+            .await
+    };
+    let ready = async || store.ready(&queue, 9).await.unwrap();
+    let ids = async || Vec::from_iter(ready().await.into_iter().map(|it| it.event.id));
+    let first = [("a1", Some("a"), 0), ("a2", Some("a"), 9), ("b", None, 5), ("a1", None, 0)];
+    assert_eq!(send(&first).await, Ok(vec![vec![true, true, true, false]]));
+    assert!(matches!(send(&[("c", None, 0), ("d", None, 0)]).await, Err(Error::QueueFull { .. })));
+    assert_eq!(ids().await, ["b", "a1"]);
+
+    let taken = vec![ready().await[1].number];
+    let start = async |name| {
+        store.create(&id(name), "swarm", commit(&[], Status::Running), taken.clone()).await
+    };
+    let lease = start("r").await.unwrap();
+    assert_eq!(start("twice").await, Err(Error::EventTaken));
+    assert_eq!(ids().await, ["b"]);
+    store.commit(&lease, commit(&[], Status::Failed)).await.unwrap();
+    assert_eq!(ids().await, ["a2", "b"]);
+    assert_eq!(store.run_of(&queue, "a1").await, Ok(Some(Some(id("r")))));
+    assert_eq!(send(&[("a1", None, 0), ("c", None, 0)]).await, Ok(vec![vec![false, true]]));
 }

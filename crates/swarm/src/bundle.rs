@@ -15,7 +15,7 @@ use crate::file::{Backend, Limits};
 use crate::problem::Trail;
 use crate::{
     Agent, AgentKind, Embeddings, Inputs, Manifest, Model, Plan, Problem, Problems, Step, Template,
-    compile,
+    Trigger, compile,
 };
 
 /// One checked swarm file.
@@ -34,6 +34,7 @@ pub struct Swarm {
     /// Its own, then its catalogue's, and last the one for memory.
     pub agents: IndexMap<String, Agent>,
     pub plan: Plan,
+    pub triggers: Vec<Trigger>,
     pub summary: Option<Template>,
     pub limits: Limits,
     /// The environment variables whose values must never be stored.
@@ -47,6 +48,20 @@ pub struct Swarm {
 impl Swarm {
     /// The model that plans and sums up.
     pub const DEFAULT_MODEL: &str = "default";
+
+    /// Whether a run can start with this goal, or without one.
+    pub fn check_goal(&self, goal: Option<&str>) -> Result<(), &'static str> {
+        match goal {
+            None if self.plan.steps.is_empty() && self.plan.result.is_none() => Err(
+                "the swarm has no `steps`; write some, or have a model plan them with `--goal TEXT`",
+            ),
+            Some(goal) if goal.trim().is_empty() => Err("the goal is empty"),
+            Some(_) if !self.models.contains_key(Self::DEFAULT_MODEL) => Err(
+                "a goal needs a model: declare `models.default`, or pass `--model provider/name`",
+            ),
+            _ => Ok(()),
+        }
+    }
 
     /// A tool of the agent for long-term memory.
     pub fn memory(&self, operation: &str) -> Target {
@@ -207,6 +222,7 @@ impl Bundle {
             agents.retain(|name, _| needed.contains(name));
         }
         let task = has_task.then_some("${{ inputs.task }}");
+        document["triggers"] = json!({});
         document["inputs"] = json!({ "args": {}, "task": {} });
         document["steps"] =
             json!({ "call": { "agent": target, "args": "${{ inputs.args }}", "task": task } });

@@ -20,6 +20,7 @@ pub mod memory;
 mod problem;
 mod schema;
 mod step;
+mod trigger;
 
 pub use agent::{Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server};
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
@@ -34,3 +35,4 @@ pub use manifest::{MANIFEST_STEM, Manifest, mcp_servers};
 pub use problem::{Problem, Problems, unknown};
 pub use schema::Schema;
 pub use step::{Action, CallTemplate, Fallback, Mode, Plan, Step, Wait};
+pub use trigger::{EventSource, Schedule, Trigger};

@@ -63,7 +63,8 @@ impl Drop for CancelOnDrop<'_> {
 #[async_trait]
 impl Performer for Worker {
     async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let id = MessageId::from(task.id.clone());
+        // Under a server, one worker has the tasks of many runs.
+        let id = MessageId::from(format!("{}/{}", task.run, task.id));
         let mut declined = None;
         loop {
             let orders = self.session(seat, declined.as_ref())?;

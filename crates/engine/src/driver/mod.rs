@@ -33,6 +33,17 @@ pub trait Observer: Send {
     fn attends(&self) -> bool;
 }
 
+/// Shows nothing, and leaves a run that needs a person waiting.
+pub struct Unattended;
+
+impl Observer for Unattended {
+    fn observe(&mut self, _: &Run, _: &[Line]) {}
+
+    fn attends(&self) -> bool {
+        false
+    }
+}
+
 /// A run that this process owns.
 pub struct Session {
     run: Run,
@@ -70,6 +81,11 @@ impl Session {
     /// Has the run use agents that outlive it. Their roster must have every agent of its bundle.
     pub fn sharing(self, roster: Arc<Roster>) -> Self {
         Self { roster, owns_roster: false, ..self }
+    }
+
+    /// Lets go of the run, for another process to drive.
+    pub async fn leave(self) -> Result<(), Error> {
+        Ok(self.store.release(&self.lease).await?)
     }
 
     pub fn run(&self) -> &Run {

@@ -40,7 +40,7 @@ pub(crate) struct Author {
     pub(crate) writer: String,
     pub(super) step: Option<StepId>,
     pub(super) hops: u32,
-    pub(super) private: Option<Taint>,
+    pub(crate) private: Option<Taint>,
 }
 
 impl Author {

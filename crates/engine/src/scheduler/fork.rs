@@ -23,6 +23,7 @@ impl Run {
     /// again if it is `from`, was edited, reads an input that changed, did not finish or was
     /// undone, or depends on such a step.
     pub fn inherit(&mut self, old: &Self, from: &str) -> Result<(), ForkError> {
+        self.taint(Holder::Inputs, old[MAIN].given.clone());
         if let Some(plan) = old.plan().map(Into::into) {
             self.check_plan(&plan)?;
             self.emit(Record::Planned { plan });

@@ -45,7 +45,7 @@ pub use self::io::{
 pub(crate) use self::requests::Listing;
 use self::seats::Seats;
 use self::state::{Phase, Scope, StepRun, Task};
-use crate::journal::{Line, Opening, Record, ScopeId, StepId, TaskId};
+use crate::journal::{Holder, Line, Opening, Record, ScopeId, StepId, TaskId};
 
 /// How many decisions one call to [`Run::advance`] makes, so that a commit stays small and a
 /// signal is heard.
@@ -116,6 +116,12 @@ impl Run {
         };
         run.emit(Record::Begun(opening));
         run
+    }
+
+    /// Tells a new run what its [`Cause`](crate::Cause) knows of its inputs.
+    pub(crate) fn admit(&mut self, private: Option<Taint>, fault: Option<String>) {
+        self.taint(Holder::Inputs, private);
+        fault.into_iter().for_each(|why| self.stop(ScopeId::MAIN, Some(why)));
     }
 
     /// A stored run as it stood after its first record. [`Self::replay`] takes the rest.

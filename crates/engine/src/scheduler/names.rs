@@ -56,7 +56,12 @@ impl Names<'_> {
                 Name::Result => &task?.private,
                 // These are as private as all that the step gives its tasks.
                 Name::Item | Name::Index => &None,
-                Name::Args | Name::Task | Name::Env(_) | Name::Secret(_) => &None,
+                Name::Args
+                | Name::Task
+                | Name::Env(_)
+                | Name::Secret(_)
+                | Name::Event
+                | Name::Events => &None,
             };
             Some(taint.as_ref()?.via(name))
         })
@@ -109,7 +114,12 @@ impl Lookup for Names<'_> {
                 None => Data::default(),
             },
             Name::Result => task?.value.clone(),
-            Name::Args | Name::Task | Name::Env(_) | Name::Secret(_) => return None,
+            Name::Args
+            | Name::Task
+            | Name::Env(_)
+            | Name::Secret(_)
+            | Name::Event
+            | Name::Events => return None,
         })
     }
 }

@@ -150,7 +150,7 @@ impl Run {
             run: Some(self.id.clone()),
             goal: self.opening.goal.clone(),
             thread: self.said(),
-            inputs: main.inputs.clone(),
+            inputs: if withholds(&main.given) { Data::default() } else { main.inputs.clone() },
             purpose,
             steps: main.steps.values().map(past).collect(),
             replies: self[task].ledger.replies.clone(),

@@ -20,6 +20,7 @@ impl Run {
             Holder::Step(step) => self[step].given.is_some(),
             Holder::Scope(scope) => self[scope].private.is_some(),
             Holder::Plan => self.private_plan.is_some(),
+            Holder::Inputs => self[ScopeId::MAIN].given.is_some(),
         };
         if let Some(taint) = taint.filter(|_| !has_one) {
             self.emit(Record::Tainted { holder, taint });
@@ -34,6 +35,7 @@ impl Run {
             Holder::Step(step) => (self[step].given, self[step].private) = (taint.clone(), taint),
             Holder::Scope(scope) => self[scope].private = taint,
             Holder::Plan => self.private_plan = taint,
+            Holder::Inputs => self[ScopeId::MAIN].given = taint,
         }
     }
 
@@ -94,13 +96,13 @@ impl Run {
         Ok(())
     }
 
-    /// The mark on any of a scope's steps, present or replaced, or on its result.
+    /// The mark on any of a scope's steps, present or replaced, or on its result or its inputs.
     pub(super) fn taint_within(&self, scope: ScopeId) -> Option<Taint> {
         let mut steps =
             self[scope].steps.values().chain(&self[scope].replaced).map(|step| &self[*step]);
         let of_step = steps
             .find_map(|step| Some(step.private.as_ref()?.via(Name::Step(step.def.name.clone()))));
-        of_step.or_else(|| self[scope].private.clone())
+        of_step.or_else(|| self[scope].private.clone()).or_else(|| self[scope].given.clone())
     }
 
     pub(super) fn has_external_planner(&self) -> bool {

@@ -25,6 +25,7 @@ impl Run {
             change: write.change.clone(),
             writer: write.by.writer.clone(),
             at: write.at,
+            private: write.by.private.clone(),
         })
     }
 }

@@ -39,7 +39,9 @@ impl Run {
 /// A swarm file, to be kept in `folder`, that carries out `plan` on these inputs without planning.
 pub fn saved_swarm(bundle: &Bundle, inputs: &Value, plan: &Value, folder: &Path) -> Value {
     let mut file = bundle.document().as_object().cloned().unwrap_or_default();
-    file.retain(|field, _| !matches!(field.as_str(), "steps" | "result" | "summary" | "folder"));
+    file.retain(|field, _| {
+        !matches!(field.as_str(), "steps" | "result" | "summary" | "folder" | "triggers")
+    });
     // The name is what gives it the same shared space and cache.
     file.insert("name".into(), bundle.main().name.clone().into());
     if folder != bundle.main().folder {

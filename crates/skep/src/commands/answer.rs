@@ -31,6 +31,9 @@ impl Args {
         runs.answer(id, question.id, Answer { approved, note: self.note }).await?;
         let next = match runs.store().run(id).await? {
             info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
+            info if runs.store().is_served(&info.swarm).await? => {
+                "The server goes on with it.".to_owned()
+            }
             _ => format!("Go on with `skep runs resume {id}`."),
         };
         print::line(format_args!(

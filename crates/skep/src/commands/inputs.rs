@@ -27,7 +27,21 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 impl InputArgs {
     /// The flags, over the file, over `given`, over the swarm's defaults.
-    pub(super) fn resolve(&self, swarm: &Swarm, mut given: Map<String, Value>) -> Result<Data> {
+    pub(super) fn resolve(&self, swarm: &Swarm, given: Map<String, Value>) -> Result<Data> {
+        swarm.inputs.resolve(&self.over(swarm, given)?.into()).map(Data::new).map_err(|error| {
+            match &error {
+                InputError::Missing(name) => usage(format!("{error}; pass `--input {name}=VALUE`")),
+                _ => error.into(),
+            }
+        })
+    }
+
+    /// The same, unchecked and without the defaults.
+    pub(super) fn over(
+        &self,
+        swarm: &Swarm,
+        mut given: Map<String, Value>,
+    ) -> Result<Map<String, Value>> {
         if let Some(path) = &self.input_file {
             match disk::load_document(path)? {
                 Value::Object(inputs) => given.extend(inputs),
@@ -48,10 +62,7 @@ impl InputArgs {
             }
             given.insert(name.clone(), swarm.inputs.read(name, text)?);
         }
-        swarm.inputs.resolve(&given.into()).map(Data::new).map_err(|error| match &error {
-            InputError::Missing(name) => usage(format!("{error}; pass `--input {name}=VALUE`")),
-            _ => error.into(),
-        })
+        Ok(given)
     }
 }
 

@@ -4,13 +4,16 @@ mod agents;
 mod answer;
 mod check;
 pub(crate) mod context;
+mod each;
 mod hooks;
 mod init;
 mod inputs;
 mod memory;
-pub(crate) mod run;
+mod run;
 mod runs;
+mod serve;
 mod show;
+mod tokens;
 pub(crate) mod trust;
 
 use anyhow::Result;
@@ -46,6 +49,11 @@ enum Command {
     Check(check::Args),
     /// Run a swarm's steps, or have a model plan a goal
     Run(run::Args),
+    /// Keep swarms running: schedules, events and an HTTP API
+    Serve(serve::Args),
+    /// Make, list and revoke the tokens that a server accepts
+    #[command(subcommand)]
+    Tokens(tokens::Command),
     /// List, show, resume, cancel, fork and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
@@ -73,7 +81,11 @@ enum Command {
     #[command(flatten)]
     Relay(relay::Command),
     /// Print the JSON Schema of swarm files, for editors
-    Schema,
+    Schema {
+        /// Print the OpenAPI document of `skep serve` instead
+        #[arg(long)]
+        api: bool,
+    },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// What a harness runs at a turn boundary, with its payload on standard input
@@ -101,6 +113,8 @@ impl Cli {
             Command::Relay(command) => return command.execute(self.acting),
             Command::Hooks(command) => return command.execute(),
             Command::Doctor(harnesses) => return hooks::doctor(&harnesses),
+            Command::Serve(args) => block_on(args.execute()),
+            Command::Tokens(command) => block_on(command.execute()),
             Command::Trust(args) => args.execute(),
             Command::Mcp(args) => block_on(args.serve()),
             Command::Confine { confinement, program, args } => {
@@ -117,7 +131,10 @@ impl Cli {
             Command::Context(args) => block_on(args.execute(self.acting)),
             Command::Memory(command) => block_on(command.execute()),
             Command::Agents(command) => block_on(command.execute()),
-            Command::Schema => print::value(&skep_swarm::file::json_schema()),
+            Command::Schema { api: true } => {
+                print::value(&skep_protocol::value::json(skep_server::openapi()))
+            }
+            Command::Schema { api: false } => print::value(&skep_swarm::file::json_schema()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "skep", &mut script);

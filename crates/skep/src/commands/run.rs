@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
 use skep_engine::view::saved_swarm;
-use skep_engine::{Order, Run, take_up};
+use skep_engine::{Order, Run, Runs, take_up};
 use skep_protocol::Key;
 use skep_store::RunId;
-use skep_swarm::{Swarm, to_yaml};
+use skep_swarm::to_yaml;
 
 use super::inputs::{InputArgs, ModelArgs};
 use crate::exit::{Exit, usage};
@@ -40,17 +40,34 @@ pub(super) struct Args {
     /// Print the plan, and run no step
     #[arg(long, conflicts_with = "id")]
     dry_run: bool,
+    /// Hand the run to the `skep serve` that has this swarm, and print its id
+    #[arg(long, conflicts_with_all = ["dry_run", "save_plan", "wait", "guarded"])]
+    detach: bool,
     #[command(flatten)]
     manner: Manner,
     /// An agent asks, from what may be a sandbox: wait for a person, unless the swarm is trusted
     #[arg(long, hide = true, conflicts_with_all = ["dry_run", "save_plan"])]
     guarded: bool,
+    #[command(flatten)]
+    many: super::each::Args,
 }
 
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
         let bundle = disk::load_for(self.goal.as_ref(), &self.path, self.model.choice())?;
-        check_goal(self.goal.as_deref(), bundle.main())?;
+        if let Some(file) = &self.many.each {
+            let common = self.inputs.over(bundle.main(), Map::new())?;
+            let job = self.many.job(
+                file,
+                bundle,
+                common,
+                self.goal.as_ref(),
+                self.id.as_ref(),
+                self.manner,
+            )?;
+            return job.execute(self.manner).await;
+        }
+        bundle.main().check_goal(self.goal.as_deref()).map_err(usage)?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
         let mut order = Order { goal: self.goal.clone(), ..Order::new(bundle, inputs) };
         let target =
@@ -68,6 +85,9 @@ impl Args {
             if self.manner.json { print::json(&plan) } else { print::text(&to_yaml(&plan)) }?;
             return Ok(Exit::Success);
         }
+        if self.detach {
+            return self.hand_over(order).await.map(|()| Exit::Success);
+        }
         let run = self.run(order.clone()).await?;
         let exit = follow::tell(&run, self.manner)?;
         if let Some(taint) = run.plan_privacy().filter(|_| target.is_some()) {
@@ -77,6 +97,26 @@ impl Args {
         }
         target.zip(run.plan()).map_or(Ok(()), |(target, plan)| target.write(&plan))?;
         Ok(exit)
+    }
+
+    /// A server takes over any run of its swarms that has no owner.
+    async fn hand_over(&self, order: Order) -> Result<()> {
+        // The server has its user's variables and reach, which an agent's shell may lack.
+        home::require_person("handing a run to a server")?;
+        let (runs, id) = (home::runs()?, self.id.clone().unwrap_or_else(RunId::fresh));
+        if !runs.store().is_served(&order.bundle.main().name).await? {
+            return Err(usage(format!(
+                "no server has this swarm; start one with `skep serve {}`",
+                self.path.display()
+            )));
+        }
+        match runs.start(id.clone(), order.clone(), home::host(&runs, false)?).await {
+            Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
+                drop(same_run(&runs, &id, &order).await?);
+            }
+            started => started?.leave().await?,
+        }
+        if self.manner.json { print::json(&json!({ "run": id })) } else { print::line(id) }
     }
 
     async fn run(&self, order: Order) -> Result<Run> {
@@ -89,13 +129,7 @@ impl Args {
         let session = match runner.runs.start(id.clone(), order.clone(), runner.host.clone()).await
         {
             Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
-                let stored = runner.runs.load(&id).await?;
-                if let Some(part) = order.difference(&stored) {
-                    return Err(usage(format!(
-                        "the run `{id}` was started with another {part}. `skep runs resume {id}` goes on with what it \
-                         stored, `skep runs fork {id} --from STEP` takes the change, and another --id starts afresh"
-                    )));
-                }
+                let stored = same_run(&runner.runs, &id, &order).await?;
                 if stored.status().is_final() {
                     return Ok(stored);
                 }
@@ -107,17 +141,16 @@ impl Args {
     }
 }
 
-pub(crate) fn check_goal(goal: Option<&str>, swarm: &Swarm) -> Result<()> {
-    Err(usage(match goal {
-        None if swarm.plan.steps.is_empty() && swarm.plan.result.is_none() => {
-            "the swarm has no `steps`; write some, or have a model plan them with `--goal TEXT`"
-        }
-        Some(goal) if goal.trim().is_empty() => "the goal is empty",
-        Some(_) if !swarm.models.contains_key(Swarm::DEFAULT_MODEL) => {
-            "a goal needs a model: declare `models.default`, or pass `--model provider/name`"
-        }
-        _ => return Ok(()),
-    }))
+/// The run that has this id already, if the order is the one that started it.
+async fn same_run(runs: &Runs, id: &RunId, order: &Order) -> Result<Run> {
+    let stored = runs.load(id).await?;
+    match order.difference(&stored) {
+        Some(part) => Err(usage(format!(
+            "the run `{id}` was started with another {part}. `skep runs resume {id}` goes on with what it \
+             stored, `skep runs fork {id} --from STEP` takes the change, and another --id starts afresh"
+        ))),
+        None => Ok(stored),
+    }
 }
 
 /// What would run: the model's plan for the goal, or else the file's steps.

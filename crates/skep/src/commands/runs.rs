@@ -90,7 +90,9 @@ impl Command {
             Self::Resume { id, manner } => return resume(&id, manner).await,
             Self::Cancel { id } => return cancel(&id).await,
             Self::Fork(fork) => return fork.execute().await,
-            Self::List { status, limit, json } => list(RunFilter { status, limit }, json).await,
+            Self::List { status, limit, json } => {
+                list(RunFilter { status, limit, ..RunFilter::default() }, json).await
+            }
             Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
             Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
             Self::Prune { older_than } => {
@@ -182,6 +184,7 @@ impl Fork {
             bundle,
             goal: opening.goal.clone(),
             thread: opening.thread.clone(),
+            cause: Default::default(),
         })
     }
 }

@@ -49,12 +49,29 @@ pub(crate) struct Runner {
     pub(crate) is_guarded: bool,
     manner: Manner,
     presence: Presence,
-    signals: [Signal; 2],
+    signals: Signals,
+}
+
+/// Ctrl-C and SIGTERM.
+pub(crate) struct Signals([Signal; 2]);
+
+impl Signals {
+    pub(crate) fn listen() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
 }
 
 impl Runner {
     pub(crate) fn new(manner: Manner) -> Result<Self> {
-        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+        let signals = Signals::listen()?;
         let runs = home::runs()?;
         let host = home::host(&runs, manner.verbose)?;
         Ok(Self { runs, host, is_guarded: false, manner, presence: Presence::default(), signals })
@@ -62,11 +79,7 @@ impl Runner {
 
     /// Ctrl-C or SIGTERM.
     pub(crate) async fn interrupt(&mut self) {
-        let [interrupt, terminate] = &mut self.signals;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        self.signals.next().await;
     }
 
     /// Drives the run as far as it goes. No process that it started is left.

@@ -13,8 +13,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Host, Offer, Roster};
-use skep_engine::journal::Line;
-use skep_engine::{Observer, Order, Run, Runs};
+use skep_engine::{Order, Runs, Unattended};
 use skep_protocol::{Target, value};
 use skep_store::{RunId, Status};
 use skep_swarm::memory::SEARCH;
@@ -65,17 +64,6 @@ pub(super) async fn serve(path: &Path, allows_private: bool) -> Result<()> {
     roster.dismiss().await;
     host.close().await;
     served
-}
-
-/// Leaves a run that needs a person waiting.
-struct Unattended;
-
-impl Observer for Unattended {
-    fn observe(&mut self, _: &Run, _: &[Line]) {}
-
-    fn attends(&self) -> bool {
-        false
-    }
 }
 
 impl Server {

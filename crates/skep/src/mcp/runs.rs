@@ -15,7 +15,6 @@ use super::mail::wait;
 use super::tool::Kind::{Count, Object, Text};
 use super::tool::{Tool, text};
 use super::workers::how_it_returns;
-use crate::commands::run::check_goal;
 use crate::commands::trust::{gate_of, needs_approval};
 use crate::relay::word;
 use crate::trust::Subject;
@@ -45,7 +44,7 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
     home::refuse_task("starting a run")?;
     let (folder, goal) = (caller.folder()?, text(&args, "goal"));
     let bundle = disk::load_swarm(&folder.join(word(&args["path"])), None)?;
-    check_goal(goal.as_deref(), bundle.main())?;
+    bundle.main().check_goal(goal.as_deref()).map_err(anyhow::Error::msg)?;
     let given = Some(&args["inputs"]).filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
     let inputs = Data::new(bundle.main().inputs.resolve(&given)?);
     let (id, path) = (RunId::fresh(), bundle.main().path.display().to_string());

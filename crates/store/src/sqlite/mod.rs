@@ -7,8 +7,10 @@ mod notes;
 mod open;
 mod owner;
 mod pack;
+mod queues;
 mod runs;
 mod search;
+mod servers;
 mod spaces;
 mod thread;
 
@@ -23,8 +25,9 @@ use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 use self::open::Db;
 use self::thread::{Access, Thread};
 use crate::{
-    Cached, Commit, Draft, Edit, Filter, Lease, Memories, Memory, Note, Passage, Probe, Remembered,
-    Result, RunFilter, RunId, RunInfo, Score, Store, Version, Write,
+    Backlog, Cached, Commit, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, Note, Passage,
+    Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service, Store,
+    Token, Version, Write,
 };
 
 /// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
@@ -44,9 +47,15 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn create(&self, id: &RunId, swarm: &str, first: Commit) -> Result<Lease> {
+    async fn create(
+        &self,
+        id: &RunId,
+        swarm: &str,
+        first: Commit,
+        events: Vec<i64>,
+    ) -> Result<Lease> {
         let (id, swarm) = (id.clone(), swarm.to_owned());
-        self.0.call(Access::Write, move |db| db.create(id, &swarm, &first)).await
+        self.0.call(Access::Write, move |db| db.create(id, &swarm, &first, &events)).await
     }
 
     async fn claim(&self, id: &RunId) -> Result<Lease> {
@@ -222,5 +231,55 @@ impl Memories for Sqlite {
 
     async fn purge(&self) -> Result<()> {
         self.0.call(Access::Alone, |db| db.purge()).await
+    }
+}
+
+#[async_trait]
+impl Service for Sqlite {
+    async fn enqueue(&self, deliveries: Vec<Delivery>) -> Result<Vec<Vec<bool>>> {
+        self.0.call(Access::Write, move |db| db.enqueue(&deliveries)).await
+    }
+
+    async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {
+        let queue = queue.clone();
+        self.0.call(Access::Read, move |db| db.ready(&queue, limit)).await
+    }
+
+    async fn backlog(&self, queue: &Queue) -> Result<Backlog> {
+        let queue = queue.clone();
+        self.0.call(Access::Read, move |db| db.backlog(&queue)).await
+    }
+
+    async fn run_of(&self, queue: &Queue, id: &str) -> Result<Option<Option<RunId>>> {
+        let (queue, id) = (queue.clone(), id.to_owned());
+        self.0.call(Access::Read, move |db| db.run_of(&queue, &id)).await
+    }
+
+    async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>> {
+        let swarm = swarm.to_owned();
+        self.0.call(Access::Read, move |db| db.orphans(&swarm)).await
+    }
+
+    async fn serve(&self, swarm: &str) -> Result<()> {
+        let swarm = swarm.to_owned();
+        self.0.call(Access::Write, move |db| db.serve(&swarm)).await
+    }
+
+    async fn is_served(&self, swarm: &str) -> Result<bool> {
+        let swarm = swarm.to_owned();
+        self.0.call(Access::Read, move |db| db.is_served(&swarm)).await
+    }
+
+    async fn add_token(&self, token: Token, hash: String) -> Result<bool> {
+        self.0.call(Access::Write, move |db| db.add_token(&token, &hash)).await
+    }
+
+    async fn tokens(&self, hash: Option<String>) -> Result<Vec<Token>> {
+        self.0.call(Access::Read, move |db| db.tokens(hash.as_deref())).await
+    }
+
+    async fn revoke_token(&self, name: &str) -> Result<bool> {
+        let name = name.to_owned();
+        self.0.call(Access::Write, move |db| db.revoke_token(&name)).await
     }
 }

@@ -12,7 +12,9 @@ impl Db {
                       ON CONFLICT DO NOTHING";
         match self.execute(insert, params![self.number(id)?, topic, body])? {
             0 => Err(Fault::Refused(Error::AlreadyPosted)),
-            _ => Ok(()),
+            _ => {
+                self.execute("UPDATE runs SET has_news = 1 WHERE id = ?1", [id.as_str()]).map(drop)
+            }
         }
     }
 

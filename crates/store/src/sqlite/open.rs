@@ -15,8 +15,11 @@ use super::{PAGE_BYTES, PAGE_ROWS};
 use crate::Error;
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 2] =
-    [M::up(include_str!("format_1.sql")), M::up(include_str!("format_2.sql"))];
+const FORMATS: [M<'static>; 3] = [
+    M::up(include_str!("format_1.sql")),
+    M::up(include_str!("format_2.sql")),
+    M::up(include_str!("format_3.sql")),
+];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -75,7 +78,7 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     turn.lock()?;
     let mut sql = Connection::open(path)?;
     sql.busy_timeout(BUSY_TIMEOUT)?;
-    sql.set_prepared_statement_cache_capacity(64);
+    sql.set_prepared_statement_cache_capacity(128);
     let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = FORMATS.len() as u32;
     if found > known {
@@ -222,7 +225,7 @@ mod tests {
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();
-        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 2 }));
+        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 3 }));
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

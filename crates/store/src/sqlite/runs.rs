@@ -8,13 +8,21 @@ use super::open::{Attempt, Db, Fault, now, text, time};
 use crate::{Commit, Error, Lease, RunFilter, RunId, RunInfo, Status};
 
 impl Db {
-    pub(super) fn create(&self, run: RunId, swarm: &str, first: &Commit) -> Attempt<Lease> {
+    pub(super) fn create(
+        &self,
+        run: RunId,
+        swarm: &str,
+        first: &Commit,
+        events: &[i64],
+    ) -> Attempt<Lease> {
+        self.check_ready(events)?;
         let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch)
                       VALUES (?1, ?2, ?3, ?4, ?4, 0) ON CONFLICT DO NOTHING";
         if self.execute(insert, params![run.0, swarm, first.status.to_string(), now()])? == 0 {
             return Err(Fault::Refused(Error::RunExists(run)));
         }
         let lease = self.claim(run)?;
+        events.iter().try_for_each(|event| self.hand_over(*event, lease.number))?;
         self.commit(&lease, first)?;
         Ok(lease)
     }
@@ -23,7 +31,8 @@ impl Db {
         if let Some(pid) = self.run(&run)?.owner {
             return Err(Fault::Refused(Error::Owned { run, pid }));
         }
-        let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1 WHERE id = ?1";
+        let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1, has_news = 0
+                    WHERE id = ?1";
         self.execute(take, params![run.0, self.owners.enrol()?, self.lease_end()])?;
         self.with_run(&run, |row| {
             Ok(Lease { run: run.clone(), number: row.get("number")?, epoch: row.get("epoch")? })
@@ -41,6 +50,9 @@ impl Db {
         if self.fence(lease)? != commit.status {
             let update = "UPDATE runs SET status = ?2, updated = ?3 WHERE number = ?1";
             self.execute(update, params![lease.number, commit.status.to_string(), now()])?;
+            if commit.status.is_final() {
+                self.retire(lease.number)?;
+            }
         }
         self.append(lease.number, &commit.records)
     }
@@ -76,15 +88,18 @@ impl Db {
     }
 
     pub(super) fn runs(&self, filter: RunFilter) -> Attempt<Vec<RunInfo>> {
-        let condition = match filter.status {
+        let status = match filter.status {
             None => String::new(),
-            Some(Status::Interrupted) => "WHERE status IN ('running', 'interrupted')".to_owned(),
-            Some(status) => format!("WHERE status = '{status}'"),
+            Some(Status::Interrupted) => "AND status IN ('running', 'interrupted')".to_owned(),
+            Some(status) => format!("AND status = '{status}'"),
         };
-        let mut statement = self
-            .sql
-            .prepare_cached(&format!("SELECT * FROM runs {condition} ORDER BY number DESC"))?;
-        let mut rows = statement.query([])?;
+        let query = format!(
+            "SELECT * FROM runs WHERE number < ?1 AND (?2 = '[]' OR swarm IN (SELECT value FROM json_each(?2)))
+             {status} ORDER BY number DESC"
+        );
+        let before = filter.before.as_ref().map_or(Ok(i64::MAX), |id| self.number(id))?;
+        let mut statement = self.sql.prepare_cached(&query)?;
+        let mut rows = statement.query(params![before, serde_json::to_string(&filter.swarms)?])?;
         let mut runs = Vec::new();
         while runs.len() < filter.limit
             && let Some(row) = rows.next()?
@@ -95,7 +110,7 @@ impl Db {
         Ok(runs)
     }
 
-    fn info(&self, row: &Row<'_>) -> Attempt<RunInfo> {
+    pub(super) fn info(&self, row: &Row<'_>) -> Attempt<RunInfo> {
         let renewed = row.get::<_, Option<i64>>("lease_until")? > Some(now());
         let owner = row.get::<_, Option<String>>("owner")?;
         let owner = owner.and_then(|name| self.owners.pid_if_alive(&name)).filter(|_| renewed);
@@ -122,6 +137,7 @@ impl Db {
             self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
             self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
             self.execute("DELETE FROM holders WHERE run = ?1", [run])?;
+            self.execute("DELETE FROM seen WHERE run = ?1", [run])?;
             self.execute("DELETE FROM notes WHERE run = ?1", [run])?;
             self.execute("DELETE FROM runs WHERE number = ?1", [run])?;
         }

@@ -167,6 +167,7 @@ fn version(row: &Row<'_>) -> Attempt<(Version, usize)> {
         change: serde_json::from_str(change)?,
         writer: row.get("writer")?,
         at: time(row, "at")?,
+        private: taint(row)?,
     };
     Ok((version, change.len()))
 }

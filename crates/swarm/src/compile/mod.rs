@@ -7,6 +7,7 @@ mod models;
 mod permissions;
 mod steps;
 mod tools;
+mod triggers;
 
 use std::sync::{Arc, OnceLock};
 
@@ -78,7 +79,13 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             }
             surroundings.closing(checker, &text.as_str().into(), &top.to("summary"))
         });
+        let triggers = fields
+            .triggers
+            .iter()
+            .filter_map(|(name, json)| triggers::trigger(checker, &fields, name, json));
+        let triggers = Vec::from_iter(triggers);
         Some(Swarm {
+            triggers,
             name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
             description: fields.description,
             path: file.path.clone(),

@@ -86,6 +86,7 @@ impl Surroundings<'_> {
             (Name::Change, _) => only("in a step with `watch`"),
             (Name::Previous, _) => only("in a step with `repeat`"),
             (Name::Result, _) => only("in `repeat.until` and `undo`"),
+            (Name::Event | Name::Events, _) => only("in a trigger, which can pass it as an input"),
             (Name::Args | Name::Task, _) => only("in an agent's declaration"),
             (Name::Env(_) | Name::Secret(_), _) => only("inside `agents` and `models`"),
         }

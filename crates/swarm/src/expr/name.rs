@@ -19,15 +19,17 @@ pub enum Name {
     Change,
     Previous,
     Result,
+    Event,
+    Events,
     Args,
     Task,
     Env(String),
     Secret(String),
 }
 
-const ROOTS: [&str; 14] = [
+const ROOTS: [&str; 16] = [
     "inputs", "steps", "errors", "context", "shared", "item", "index", "change", "previous",
-    "result", "args", "task", "env", "secrets",
+    "result", "event", "events", "args", "task", "env", "secrets",
 ];
 
 impl Name {
@@ -45,6 +47,8 @@ impl Name {
             ("change", _) => Self::Change,
             ("previous", _) => Self::Previous,
             ("result", _) => Self::Result,
+            ("event", _) => Self::Event,
+            ("events", _) => Self::Events,
             ("args", _) => Self::Args,
             ("task", _) => Self::Task,
             ("steps", Some(name)) => Self::Step(name.to_owned()),
@@ -77,6 +81,8 @@ impl fmt::Display for Name {
             Self::Change => f.write_str("change"),
             Self::Previous => f.write_str("previous"),
             Self::Result => f.write_str("result"),
+            Self::Event => f.write_str("event"),
+            Self::Events => f.write_str("events"),
             Self::Args => f.write_str("args"),
             Self::Task => f.write_str("task"),
             Self::Env(name) => write!(f, "env.{name}"),

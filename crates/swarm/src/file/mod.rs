@@ -3,6 +3,7 @@
 mod agents;
 mod bridges;
 mod models;
+mod triggers;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -15,6 +16,8 @@ pub use self::bridges::Method;
 pub(crate) use self::bridges::{HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
 pub use self::models::{Backend, Provider};
 pub(crate) use self::models::{EmbeddingFields, EmbeddingProvider, ModelFields};
+pub use self::triggers::Batch;
+pub(crate) use self::triggers::TriggerFields;
 use crate::Period;
 
 /// The JSON Schema of a swarm file, for editors.
@@ -55,6 +58,9 @@ pub(crate) struct SwarmFile {
     /// Steps by name. Each starts when the values that it reads exist.
     #[schemars(with = "IndexMap<String, StepFields>")]
     pub(crate) steps: IndexMap<String, Value>,
+    /// What starts runs under `skep serve`, by name.
+    #[schemars(with = "IndexMap<String, TriggerFields>")]
+    pub(crate) triggers: IndexMap<String, Value>,
     /// The run's output. Default: an object of all step results.
     #[serde(deserialize_with = "even_null")]
     pub(crate) result: Option<Value>,

@@ -1,0 +1,122 @@
+//! How a request is refused: always as `{code, message}`.
+
+use axum::Json;
+use axum::http::header::{
+    CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use skep_protocol::{Failure, Refusal};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Code {
+    Invalid,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    Conflict,
+    TooLarge,
+    /// Try again after `Retry-After`.
+    Busy,
+    /// The store, or a service behind the server, has failed.
+    Unavailable,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(super) struct Problem {
+    code: Code,
+    message: String,
+}
+
+impl Code {
+    pub(super) fn because(self, message: impl ToString) -> Problem {
+        Problem { code: self, message: message.to_string() }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        match self.code {
+            Code::Invalid => (StatusCode::UNPROCESSABLE_ENTITY, Json(self)).into_response(),
+            Code::Unauthorized => {
+                (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], Json(self))
+                    .into_response()
+            }
+            Code::Forbidden => (StatusCode::FORBIDDEN, Json(self)).into_response(),
+            Code::NotFound => (StatusCode::NOT_FOUND, Json(self)).into_response(),
+            Code::Conflict => (StatusCode::CONFLICT, Json(self)).into_response(),
+            Code::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, Json(self)).into_response(),
+            Code::Busy => {
+                (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], Json(self)).into_response()
+            }
+            Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Json(self)).into_response(),
+        }
+    }
+}
+
+/// Puts axum's own refusals, which are plain text, in the same form.
+pub(super) async fn as_problem(mut response: Response) -> Response {
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    if !response.status().is_client_error() || is_json {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let said = axum::body::to_bytes(body, 64 << 10).await.unwrap_or_default();
+    let problem = match head.status {
+        StatusCode::NOT_FOUND => {
+            Code::NotFound.because("there is no such route; /v1/openapi.json lists them")
+        }
+        StatusCode::METHOD_NOT_ALLOWED => {
+            Code::Invalid.because("this route does not take that method")
+        }
+        StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because("a request is at most 16 MiB"),
+        _ => Code::Invalid.because(String::from_utf8_lossy(&said)),
+    };
+    for stale in [CONTENT_TYPE, CONTENT_LENGTH] {
+        head.headers.remove(stale);
+    }
+    (head, Json(problem)).into_response()
+}
+
+impl From<skep_store::Error> for Problem {
+    fn from(error: skep_store::Error) -> Self {
+        match &error {
+            skep_store::Error::NoSuchRun(id) => {
+                Code::NotFound.because(format!("there is no run `{id}`"))
+            }
+            skep_store::Error::QueueFull { .. } => Code::Busy.because(error),
+            _ => Code::Unavailable.because(error),
+        }
+    }
+}
+
+impl From<skep_engine::Error> for Problem {
+    fn from(error: skep_engine::Error) -> Self {
+        match error {
+            skep_engine::Error::Store(error) => error.into(),
+            skep_engine::Error::AlreadyAnswered => Code::Conflict.because(error),
+            _ => Code::Unavailable.because(error),
+        }
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        if failure.retryable { Code::Unavailable } else { Code::Invalid }.because(failure)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.code {
+            skep_protocol::Code::Conflict => Code::Conflict,
+            skep_protocol::Code::TooLarge => Code::TooLarge,
+            _ => Code::Invalid,
+        }
+        .because(refusal)
+    }
+}

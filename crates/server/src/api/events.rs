@@ -1,0 +1,188 @@
+//! Events from outside: on a topic, or to a webhook.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skep_store::{Delivery, Role};
+use skep_swarm::{EventSource, Trigger, unknown};
+use utoipa::ToSchema;
+
+use super::error::{Code, Problem};
+use super::guard::Caller;
+use super::{State, signature};
+use crate::events::{Arrival, delivery, queue};
+use crate::{Served, Server};
+
+const MAX_EVENTS: usize = 1000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Published {
+    topic: String,
+    #[schema(max_items = 1000)]
+    events: Vec<Given>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Given {
+    /// With one, sending the event again starts no second run.
+    id: Option<String>,
+    data: Value,
+}
+
+/// What one trigger made of one event.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Receipt {
+    swarm: String,
+    trigger: String,
+    id: String,
+    /// False if an event with this id came before.
+    new: bool,
+}
+
+impl Server {
+    /// Queues every event for every trigger, or none for any.
+    async fn accept(
+        &self,
+        takers: &[(&Arc<Served>, &Trigger)],
+        arrivals: &[Arrival],
+    ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
+        let count = |(served, trigger): &(&Arc<Served>, &Trigger), outcome, count| {
+            self.dispatcher.metrics.heard(&served.handle, &trigger.name, outcome, count);
+        };
+        let deliver = |(served, trigger): &(&Arc<Served>, &Trigger)| {
+            if arrivals.len() as u64 > trigger.capacity {
+                return Err(Code::TooLarge.because(format!(
+                    "the queue of `{}` takes {} events",
+                    trigger.name, trigger.capacity
+                )));
+            }
+            let check = |(at, arrival): (usize, &Arrival)| {
+                let blame = |why| {
+                    Code::Invalid
+                        .because(format!("event {at}, for the trigger `{}`: {why}", trigger.name))
+                };
+                arrival.check(served.swarm(), trigger).map_err(blame)
+            };
+            Ok(delivery(
+                served.swarm(),
+                trigger,
+                arrivals.iter().enumerate().map(check).collect::<Result<_, _>>()?,
+            ))
+        };
+        let queued = async {
+            let deliveries: Vec<Delivery> = takers.iter().map(deliver).collect::<Result<_, _>>()?;
+            Ok::<_, Problem>((self.runs().store().enqueue(deliveries.clone()).await?, deliveries))
+        };
+        let refused =
+            |_: &Problem| takers.iter().for_each(|taker| count(taker, "refused", arrivals.len()));
+        let (are_new, deliveries) = queued.await.inspect_err(refused)?;
+        self.dispatcher.wake();
+        let mut receipts = Vec::new();
+        for (taker @ (served, trigger), (delivery, are_new)) in
+            takers.iter().zip(deliveries.into_iter().zip(are_new))
+        {
+            let new = are_new.iter().filter(|it| **it).count();
+            count(taker, "accepted", new);
+            count(taker, "repeated", are_new.len() - new);
+            let receipt = |(id, new)| Receipt {
+                swarm: served.handle.clone(),
+                trigger: trigger.name.clone(),
+                id,
+                new,
+            };
+            receipts.extend(delivery.events.into_iter().map(|it| it.id).zip(are_new).map(receipt));
+        }
+        Ok((StatusCode::ACCEPTED, Json(receipts)))
+    }
+}
+
+/// Publishes events to each trigger on a topic. All are durable when this answers, or none was taken. Role: submit.
+#[utoipa::path(post, path = "/v1/events", responses((status = ACCEPTED, body = [Receipt])))]
+pub(super) async fn publish(
+    server: State,
+    caller: Extension<Caller>,
+    Json(Published { topic, events }): Json<Published>,
+) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
+    caller.require(&[Role::Submit])?;
+    if events.len() > MAX_EVENTS {
+        return Err(Code::TooLarge.because("one request has at most 1,000 events"));
+    }
+    let swarms = server.swarms();
+    let triggers =
+        swarms.iter().flat_map(|served| served.swarm().triggers.iter().map(move |it| (served, it)));
+    let topics = Vec::from_iter(triggers.filter_map(|taker| match &taker.1.source {
+        EventSource::Topic(name) => Some((name, taker)),
+        _ => None,
+    }));
+    let takers =
+        Vec::from_iter(topics.iter().filter(|(name, _)| **name == topic).map(|(_, taker)| *taker));
+    if takers.is_empty() {
+        return Err(Code::NotFound.because(unknown(
+            "topic",
+            &topic,
+            topics.iter().map(|(name, _)| name),
+        )));
+    }
+    let arrival = |Given { id, data }| Arrival {
+        id: id.unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string()),
+        data: data.into(),
+        private: None,
+    };
+    server.accept(&takers, &Vec::from_iter(events.into_iter().map(arrival))).await
+}
+
+/// Takes one event, whose signature stands in for a token.
+#[utoipa::path(post, path = "/v1/webhooks/{swarm}/{trigger}", security(()), request_body = Value, responses((status = ACCEPTED, body = [Receipt])))]
+pub(super) async fn webhook(
+    server: State,
+    Path((swarm, trigger)): Path<(String, String)>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
+    // Whoever has not signed is not told which names there are.
+    let missing = || Code::NotFound.because("there is no such webhook");
+    let served = server.named(&swarm).map_err(|_| missing())?;
+    let trigger =
+        served.swarm().triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
+    let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };
+    let secret = server.dispatcher.host.environment.get(variable).ok_or_else(missing)?;
+    let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
+        .map_err(|why| Code::Unauthorized.because(why))?;
+    let data = serde_json::from_slice(&body)
+        .map_err(|why| Code::Invalid.because(format!("the body is not JSON: {why}")))?;
+    server.accept(&[(&served, trigger)], &[Arrival { id, data, private: None }]).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Fate {
+    /// Null while the event waits in its queue.
+    run: Option<String>,
+}
+
+/// The run that an event started. Role: submit or read.
+#[utoipa::path(get, path = "/v1/events/{swarm}/{trigger}/{id}", operation_id = "find_event", responses((status = OK, body = Fate)))]
+pub(super) async fn find(
+    server: State,
+    caller: Extension<Caller>,
+    Path((swarm, trigger, id)): Path<(String, String, String)>,
+) -> Result<Json<Fate>, Problem> {
+    caller.require(&[Role::Submit, Role::Read])?;
+    let served = server.named(&swarm)?;
+    let triggers = &served.swarm().triggers;
+    let missing =
+        || Code::NotFound.because(unknown("trigger", &trigger, triggers.iter().map(|it| &it.name)));
+    let trigger = triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
+    let run = server.runs().store().run_of(&queue(served.swarm(), trigger), &id).await?;
+    let run = run.ok_or_else(|| {
+        Code::NotFound.because("no event has this id, or its run has been pruned")
+    })?;
+    Ok(Json(Fate { run: run.map(|it| it.to_string()) }))
+}

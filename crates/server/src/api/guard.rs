@@ -1,0 +1,104 @@
+//! Who may ask: the checks of Host, Origin and the bearer token.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, header::AsHeaderName};
+use axum::middleware::Next;
+use axum::response::Response;
+use jiff::Timestamp;
+use skep_protocol::value;
+use skep_store::Role;
+
+use super::error::{Code, Problem};
+use crate::{Server, tokens};
+
+pub(super) struct Guard {
+    /// The names, besides `localhost` and addresses, under which it may be reached.
+    pub(super) hosts: Vec<String>,
+    /// Of `$SKEP_TOKEN`.
+    pub(super) admin_hash: Option<String>,
+}
+
+/// The bearer of a valid token.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) name: String,
+    roles: Vec<Role>,
+}
+
+impl Caller {
+    /// Any one of the roles will do.
+    pub(super) fn require(&self, roles: &[Role]) -> Result<(), Problem> {
+        let allows = self.roles.iter().any(|role| *role == Role::Admin || roles.contains(role));
+        let needed =
+            || Vec::from_iter(roles.iter().map(|it| value::as_text(&value::json(it)))).join(" or ");
+        allows.then_some(()).ok_or_else(|| {
+            Code::Forbidden.because(format!("this takes a token with the role {}", needed()))
+        })
+    }
+}
+
+pub(super) fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// A page on another site can make a browser send requests here, also under a name of its own that
+/// it has pointed at this address.
+pub(super) async fn place(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let named = request
+        .uri()
+        .authority()
+        .cloned()
+        .or_else(|| header(request.headers(), HOST)?.parse().ok());
+    let authority: Authority =
+        named.ok_or_else(|| Code::Forbidden.because("the request names no host"))?;
+    let host = authority.host();
+    let mut names = guard.hosts.iter().map(String::as_str).chain(["localhost"]);
+    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
+        && !names.any(|it| it.eq_ignore_ascii_case(host))
+    {
+        return Err(Code::Forbidden
+            .because(format!("this server is not `{host}`, unless it is started with --host")));
+    }
+    let origin = header(request.headers(), ORIGIN).and_then(|it| it.split_once("://"));
+    if request.headers().contains_key(ORIGIN) && origin.is_none_or(|(_, it)| authority != it) {
+        return Err(Code::Forbidden.because("a page of another origin may not call this server"));
+    }
+    Ok(next.run(request).await)
+}
+
+/// Runs before a body is read.
+pub(super) async fn bearer(
+    State((server, guard)): State<(Arc<Server>, Arc<Guard>)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let given = header(request.headers(), AUTHORIZATION).and_then(|it| it.split_once(' '));
+    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let (_, token) = given.ok_or_else(|| {
+        Code::Unauthorized
+            .because("send `Authorization: Bearer TOKEN`; `skep tokens create` makes one")
+    })?;
+    // Hashes are compared, so the time that this takes tells nothing of a token.
+    let hash = Some(tokens::hash(token.trim()));
+    let caller = if hash == guard.admin_hash {
+        Caller { name: "SKEP_TOKEN".into(), roles: vec![Role::Admin] }
+    } else {
+        let token = server.runs().store().tokens(hash).await?.pop();
+        let token = token.filter(|it| it.expires.is_none_or(|end| end > Timestamp::now()));
+        let token = token.ok_or_else(|| {
+            Code::Unauthorized.because("the token is unknown, revoked or expired")
+        })?;
+        Caller { name: token.name, roles: token.roles }
+    };
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,44 @@
+//! What a server says of itself.
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use skep_store::{Role, RunFilter};
+
+use super::State;
+use super::error::{Code, Problem};
+use super::guard::Caller;
+use crate::events::queue;
+
+/// Whether the server is up, and can read its store.
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String, description = "ok")))]
+pub(super) async fn healthz(server: State) -> Result<&'static str, Problem> {
+    let read = server.runs().store().runs(RunFilter { limit: 1, ..RunFilter::default() }).await;
+    read.map(|_| "ok").map_err(|_| Code::Unavailable.because("the store does not answer"))
+}
+
+/// Counts for Prometheus. Role: read.
+#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
+pub(super) async fn metrics(
+    server: State,
+    caller: Extension<Caller>,
+) -> Result<impl IntoResponse, Problem> {
+    caller.require(&[Role::Read])?;
+    let metrics = &server.dispatcher.metrics;
+    for served in server.swarms() {
+        for trigger in &served.swarm().triggers {
+            let backlog = server.runs().store().backlog(&queue(served.swarm(), trigger)).await?;
+            metrics.queued(&served.handle, &trigger.name, backlog.depth);
+        }
+    }
+    Ok((
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        metrics.encode(),
+    ))
+}
+
+/// This document. Any role.
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, body = Object)))]
+pub(super) async fn document() -> impl IntoResponse {
+    Json(super::openapi())
+}

@@ -1,0 +1,102 @@
+//! The HTTP API. Its OpenAPI document is made from the handlers.
+
+mod error;
+mod events;
+mod guard;
+mod health;
+mod listener;
+mod questions;
+mod runs;
+mod signature;
+mod stores;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::middleware::{from_fn_with_state, map_response};
+use skep_protocol::value::MAX_BYTES;
+use skep_swarm::unknown;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use self::error::{Code, Problem};
+use self::guard::Guard;
+pub use self::listener::Listener;
+use crate::{Served, Server};
+
+type State = axum::extract::State<Arc<Server>>;
+type Routes = OpenApiRouter<Arc<Server>>;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "skep", description = "Starts, follows and answers the runs of the swarms that a server has."),
+    security(("token" = [])),
+    components(schemas(Problem))
+)]
+struct Document;
+
+/// The routes that need a token, and those that are open or signed.
+fn routes() -> (Routes, Routes) {
+    let guarded = Routes::new()
+        .routes(routes!(runs::start, runs::list))
+        .routes(routes!(runs::show))
+        .routes(routes!(runs::cancel))
+        .routes(routes!(runs::trace))
+        .routes(routes!(runs::context))
+        .routes(routes!(questions::list))
+        .routes(routes!(questions::answer))
+        .routes(routes!(events::publish))
+        .routes(routes!(events::find))
+        .routes(routes!(stores::swarms))
+        .routes(routes!(stores::agents))
+        .routes(routes!(stores::keys, stores::write))
+        .routes(routes!(stores::search, stores::remember))
+        .routes(routes!(stores::forget))
+        .routes(routes!(health::metrics))
+        .routes(routes!(health::document));
+    (guarded, Routes::new().routes(routes!(health::healthz)).routes(routes!(events::webhook)))
+}
+
+pub fn openapi() -> OpenApi {
+    let (guarded, open) = routes();
+    let mut document = Routes::with_openapi(<Document as utoipa::OpenApi>::openapi())
+        .merge(guarded)
+        .merge(open)
+        .into_openapi();
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", scheme);
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let refusal = ResponseBuilder::new()
+        .description("Why it was refused")
+        .content("application/json", problem)
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    document
+}
+
+fn router(server: Arc<Server>, guard: Guard) -> Router {
+    let ((guarded, open), guard) = (routes(), Arc::new(guard));
+    let guarded = Router::from(guarded)
+        .route_layer(from_fn_with_state((server.clone(), guard.clone()), guard::bearer));
+    (guarded.merge(Router::from(open)))
+        .layer(DefaultBodyLimit::max(MAX_BYTES))
+        .layer(from_fn_with_state(guard, guard::place))
+        .layer(map_response(error::as_problem))
+        .with_state(server)
+}
+
+impl Server {
+    fn named(&self, handle: &str) -> Result<Arc<Served>, Problem> {
+        let all = self.swarms();
+        let missing =
+            || Code::NotFound.because(unknown("swarm", handle, all.iter().map(|it| &it.handle)));
+        all.iter().find(|it| it.handle == handle).cloned().ok_or_else(missing)
+    }
+}

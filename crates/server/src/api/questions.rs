@@ -1,0 +1,92 @@
+//! What waits for a person, and their answers.
+
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use serde::{Deserialize, Serialize};
+use skep_protocol::{Answer, Call};
+use skep_store::{Role, Status};
+use skep_swarm::unknown;
+use utoipa::ToSchema;
+
+use super::State;
+use super::error::{Code, Problem};
+use super::guard::Caller;
+use super::runs::Selection;
+
+const MAX_NOTE_BYTES: usize = 64 << 10;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Asked {
+    run: String,
+    swarm: String,
+    /// The address of the task that asks.
+    task: String,
+    question: String,
+    /// The call that a yes would allow.
+    #[schema(value_type = Option<Object>)]
+    call: Option<Call>,
+}
+
+/// The open questions of a page of the runs that wait, or with `status` of others. Role: approve or read.
+#[utoipa::path(get, path = "/v1/questions", operation_id = "list_questions", params(Selection), responses((status = OK, body = [Asked])))]
+pub(super) async fn list(
+    server: State,
+    caller: Extension<Caller>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<Vec<Asked>>, Problem> {
+    caller.require(&[Role::Approve, Role::Read])?;
+    let mut asked = Vec::new();
+    for info in selection.runs(&server, Some(Status::Waiting)).await? {
+        for it in server.runs().unanswered(&server.runs().load(&info.id).await?).await? {
+            let (run, swarm) = (info.id.to_string(), info.swarm.clone());
+            asked.push(Asked { run, swarm, task: it.task, question: it.question, call: it.call });
+        }
+    }
+    Ok(Json(asked))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reply {
+    /// The task that asks. It may be left out if only one does.
+    task: Option<String>,
+    approved: bool,
+    note: Option<String>,
+}
+
+/// Answers a question, once. Role: approve.
+#[utoipa::path(post, path = "/v1/runs/{id}/answers", operation_id = "answer", responses((status = ACCEPTED)))]
+pub(super) async fn answer(
+    server: State,
+    caller: Extension<Caller>,
+    Path(id): Path<String>,
+    Json(reply): Json<Reply>,
+) -> Result<StatusCode, Problem> {
+    caller.require(&[Role::Approve])?;
+    let Reply { task, approved, note } = reply;
+    if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+        return Err(Code::TooLarge.because("a note is at most 64 KiB"));
+    }
+    let id = server.own_run(&id).await?;
+    let open = server.runs().unanswered(&server.runs().load(&id).await?).await?;
+    let question =
+        match (task, &open[..]) {
+            (_, []) => Err(Code::Conflict.because("the run has no unanswered question")),
+            (None, [only]) => Ok(only),
+            (None, _) => Err(Code::Invalid
+                .because(format!("{} questions are open; name the `task`", open.len()))),
+            (Some(task), _) => {
+                let missing = || {
+                    Code::NotFound.because(unknown(
+                        "asking task",
+                        &task,
+                        open.iter().map(|it| &it.task),
+                    ))
+                };
+                open.iter().find(|it| it.task == task).ok_or_else(missing)
+            }
+        }?;
+    server.runs().answer(&id, question.id, Answer { approved, note }).await?;
+    Ok(StatusCode::ACCEPTED)
+}

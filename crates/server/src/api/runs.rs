@@ -1,0 +1,328 @@
+//! `/v1/runs`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::extract::{Path, Query};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::{Extension, Json};
+use futures::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skep_engine::journal::Line;
+use skep_engine::view::Report;
+use skep_engine::{Order, Run, take_up};
+use skep_protocol::{Entry, Key, value};
+use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
+use tokio::time::{Instant, sleep};
+use utoipa::{IntoParams, ToSchema};
+
+use super::State;
+use super::error::{Code, Problem};
+use super::guard::{Caller, header};
+use crate::Server;
+
+const MAX_WAIT_SECONDS: u64 = 300;
+const MAX_LISTED: usize = 1000;
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const POLL: Duration = Duration::from_millis(100);
+
+/// A run to start. It names a swarm, and so cannot declare an agent.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRun {
+    /// May be left out if the server has one swarm.
+    swarm: Option<String>,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    inputs: Map<String, Value>,
+    /// Has the default model plan the steps. For a swarm that has steps of its own, it takes the role admin.
+    goal: Option<String>,
+    /// The same request with the same id starts no second run.
+    #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$")]
+    id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    thread: Option<Key>,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Wait {
+    /// How many seconds to wait for the run to end, or to need a person.
+    #[param(maximum = 300)]
+    wait: Option<u64>,
+}
+
+/// What `skep run --json` prints: `run`, `status`, `result`, `summary`, `error`, `steps`, `questions` and more.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Outcome(Report);
+
+/// `run`, `swarm`, `status`, `started` and `updated`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Listed(RunInfo);
+
+/// `key`, `value` and `version`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Keyed(pub(super) Entry);
+
+impl Server {
+    /// A run of another swarm in the same store is not this server's to show.
+    pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
+        let missing = || Code::NotFound.because(format!("there is no run `{id}`"));
+        let info = self.runs().store().run(&id.parse().map_err(|_| missing())?).await?;
+        self.swarms()
+            .iter()
+            .any(|it| it.swarm().name == info.swarm)
+            .then_some(info.id)
+            .ok_or_else(missing)
+    }
+
+    async fn outcome(&self, id: &RunId, Wait { wait }: Wait) -> Result<Json<Outcome>, Problem> {
+        let deadline =
+            Instant::now() + Duration::from_secs(wait.unwrap_or(0).min(MAX_WAIT_SECONDS));
+        let mut pause = FIRST_POLL;
+        loop {
+            let is_last = Instant::now() >= deadline || self.stopping.is_cancelled();
+            if is_last
+                || !matches!(
+                    self.runs().store().run(id).await?.status,
+                    Status::Running | Status::Interrupted
+                )
+            {
+                let run = self.runs().load(id).await?;
+                let questions = self.runs().unanswered(&run).await?;
+                // One that has been answered is about to go on.
+                if is_last
+                    || run.status().is_final()
+                    || (run.status() == Status::Waiting && !questions.is_empty())
+                {
+                    return Ok(Json(Outcome(Report { questions, ..run.report() })));
+                }
+            }
+            sleep(pause).await;
+            pause = POLL.min(pause * 2);
+        }
+    }
+}
+
+/// Starts a run, which is durable when this answers. Role: submit.
+#[utoipa::path(post, path = "/v1/runs", operation_id = "start_run", params(Wait), responses(
+    (status = CREATED, body = Outcome),
+    (status = OK, body = Outcome, description = "A run with this id and this request exists"),
+))]
+pub(super) async fn start(
+    server: State,
+    caller: Extension<Caller>,
+    Query(wait): Query<Wait>,
+    Json(new): Json<NewRun>,
+) -> Result<(StatusCode, Json<Outcome>), Problem> {
+    caller.require(&[Role::Submit])?;
+    let served = match (&new.swarm, &server.swarms()[..]) {
+        (None, [only]) => only.clone(),
+        (None, _) => return Err(Code::Invalid.because("name the `swarm`; /v1/swarms lists them")),
+        (Some(handle), _) => server.named(handle)?,
+    };
+    let swarm = served.swarm();
+    // A goal has a model call the agents as it likes, in the place of steps that a person wrote.
+    if new.goal.is_some() && !swarm.plan.steps.is_empty() {
+        caller.require(&[Role::Admin])?;
+    }
+    swarm.check_goal(new.goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
+    let inputs =
+        swarm.inputs.resolve(&new.inputs.into()).map_err(|why| Code::Invalid.because(why))?;
+    let id = new
+        .id
+        .map_or_else(|| Ok(RunId::fresh()), |id| id.parse())
+        .map_err(|why| Code::Invalid.because(why))?;
+    if id.as_str().starts_with(crate::events::RUN_MARK) {
+        return Err(Code::Invalid.because("ids that start with `on:` are for triggers"));
+    }
+    let mut order = Order { goal: new.goal, ..Order::new(served.bundle().clone(), inputs.into()) };
+    if let Some(name) = &new.thread {
+        order.thread = Some(take_up(&served.roster, name.as_str()).await?);
+    }
+    let is_new = match server.dispatcher.start(&served, id.clone(), order.clone(), None).await {
+        Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => false,
+        started => started?,
+    };
+    if !is_new {
+        match server.runs().load(&id).await {
+            Ok(stored)
+                if stored.bundle().main().name == swarm.name && order.asks_the_same(&stored) => {}
+            Ok(_) => {
+                return Err(Code::Conflict
+                    .because(format!("the run `{id}` was started with another request")));
+            }
+            Err(_) => {
+                return Err(Code::Busy.because(format!(
+                    "the server drives up to {} runs at once",
+                    server.dispatcher.limit
+                )));
+            }
+        }
+    }
+    Ok((
+        if is_new { StatusCode::CREATED } else { StatusCode::OK },
+        server.outcome(&id, wait).await?,
+    ))
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Selection {
+    swarm: Option<String>,
+    #[param(value_type = Option<String>, example = "failed")]
+    status: Option<Status>,
+    /// The last run of the page before.
+    before: Option<String>,
+    /// Default: 100.
+    #[param(maximum = 1000)]
+    limit: Option<usize>,
+}
+
+impl Selection {
+    pub(super) async fn runs(
+        self,
+        server: &Server,
+        status: Option<Status>,
+    ) -> Result<Vec<RunInfo>, Problem> {
+        let swarms = self
+            .swarm
+            .map_or_else(|| Ok(server.swarms()), |it| server.named(&it).map(|it| vec![it]))?;
+        let before = match self.before {
+            Some(id) => Some(server.own_run(&id).await?),
+            None => None,
+        };
+        let (names, limit) = (
+            swarms.iter().map(|it| it.swarm().name.clone()).collect(),
+            self.limit.unwrap_or(100).min(MAX_LISTED),
+        );
+        let mut runs = server
+            .runs()
+            .store()
+            .runs(RunFilter { swarms: names, before, status: self.status.or(status), limit })
+            .await?;
+        for (run, served) in runs.iter_mut().filter_map(|run| {
+            swarms.iter().find(|it| it.swarm().name == run.swarm).map(|it| (run, it))
+        }) {
+            run.swarm.clone_from(&served.handle);
+        }
+        Ok(runs)
+    }
+}
+
+/// Lists runs, newest first. Role: read.
+#[utoipa::path(get, path = "/v1/runs", operation_id = "list_runs", params(Selection), responses((status = OK, body = [Listed])))]
+pub(super) async fn list(
+    server: State,
+    caller: Extension<Caller>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<Vec<Listed>>, Problem> {
+    caller.require(&[Role::Read])?;
+    Ok(Json(selection.runs(&server, None).await?.into_iter().map(Listed).collect()))
+}
+
+/// Where a run stands. Role: read.
+#[utoipa::path(get, path = "/v1/runs/{id}", operation_id = "show_run", params(("id" = String, Path), Wait), responses((status = OK, body = Outcome)))]
+pub(super) async fn show(
+    server: State,
+    caller: Extension<Caller>,
+    Path(id): Path<String>,
+    Query(wait): Query<Wait>,
+) -> Result<Json<Outcome>, Problem> {
+    caller.require(&[Role::Read])?;
+    server.outcome(&server.own_run(&id).await?, wait).await
+}
+
+/// Has a run end and undo its work. Role: admin.
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", operation_id = "cancel_run", responses((status = ACCEPTED)))]
+pub(super) async fn cancel(
+    server: State,
+    caller: Extension<Caller>,
+    Path(id): Path<String>,
+) -> Result<StatusCode, Problem> {
+    caller.require(&[Role::Admin])?;
+    let id = server.own_run(&id).await?;
+    match server.runs().store().run(&id).await?.status {
+        ended if ended.is_final() && ended != Status::Cancelled => {
+            Err(Code::Conflict.because(format!("the run has ended as {ended}")))
+        }
+        _ => Ok(server.runs().cancel(&id).await.map(|()| StatusCode::ACCEPTED)?),
+    }
+}
+
+/// The keys of a run's own context. Role: read.
+#[utoipa::path(get, path = "/v1/runs/{id}/context", operation_id = "run_context", params(("id" = String, Path), super::stores::Prefix), responses((status = OK, body = [Keyed])))]
+pub(super) async fn context(
+    server: State,
+    caller: Extension<Caller>,
+    Path(id): Path<String>,
+    Query(keys): Query<super::stores::Prefix>,
+) -> Result<Json<Vec<Keyed>>, Problem> {
+    caller.require(&[Role::Read])?;
+    let run = server.runs().load(&server.own_run(&id).await?).await?;
+    let is_later = |entry: &Entry| keys.after.as_ref().is_none_or(|after| entry.key.key > *after);
+    Ok(Json(
+        run.context_entries(&keys.prefix).filter(is_later).take(MAX_LISTED).map(Keyed).collect(),
+    ))
+}
+
+/// Numbers a run's messages from 1, and keeps those after one that the client has.
+struct Tape {
+    count: u64,
+    after: u64,
+    events: Vec<Event>,
+}
+
+impl Tape {
+    fn record(&mut self, run: &Run, line: &Line) {
+        for message in run.trace(line) {
+            self.count += 1;
+            if self.count > self.after {
+                self.events.push(
+                    Event::default()
+                        .id(self.count.to_string())
+                        .data(value::json(message).to_string()),
+                );
+            }
+        }
+    }
+}
+
+/// A run's messages as server-sent events, until an `end` event. Role: read.
+#[utoipa::path(get, path = "/v1/runs/{id}/trace", operation_id = "follow_run",
+    params(("id" = String, Path), ("Last-Event-ID" = Option<u64>, Header, nullable = false, description = "Goes on after this event")),
+    responses((status = OK, content_type = "text/event-stream")))]
+pub(super) async fn trace(
+    server: State,
+    caller: Extension<Caller>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, Problem> {
+    caller.require(&[Role::Read])?;
+    let after = header(&headers, "last-event-id").map_or(Ok(0), str::parse);
+    let after = after
+        .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
+    let mut tape = Tape { count: 0, after, events: Vec::new() };
+    let reader =
+        server.runs().read(&server.own_run(&id).await?, |run, line| tape.record(run, line)).await?;
+    let stopping = server.stopping.clone().cancelled_owned();
+    let pages = stream::unfold(Some((server.0, reader, tape)), async |state| {
+        let (server, mut reader, mut tape) = state?;
+        while tape.events.is_empty() && !reader.run.status().is_final() {
+            sleep(POLL).await;
+            server.runs().catch_up(&mut reader, |run, line| tape.record(run, line)).await.ok()?;
+        }
+        let mut events = std::mem::take(&mut tape.events);
+        let ending = Some(reader.run.status()).filter(|status| status.is_final());
+        events.extend(
+            ending
+                .map(|status| Event::default().event("end").data(value::json(status).to_string())),
+        );
+        Some((events, ending.is_none().then_some((server, reader, tape))))
+    });
+    Ok(Sse::new(pages.flat_map(stream::iter).map(Ok).take_until(stopping))
+        .keep_alive(KeepAlive::default()))
+}

@@ -1,0 +1,262 @@
+//! Starts runs for queued events, takes over those without an owner, and drives them all.
+
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use rustix::process::{Pid, Signal, kill_process};
+use skep_agents::Host;
+use skep_engine::{Error, Order, Runs, Session, Unattended};
+use skep_protocol::text;
+use skep_store::{Queue, Queued, RunId, Status};
+use skep_swarm::{AgentKind, Trigger};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::metrics::Metrics;
+use crate::swarms::lock;
+use crate::{Log, Served, events};
+
+/// How often the store is looked at for what other processes have done.
+const POLL: Duration = Duration::from_millis(100);
+/// How long a run that could not go on is left alone.
+const REST: Duration = Duration::from_secs(30);
+
+pub struct Dispatcher {
+    pub(crate) runs: Runs,
+    pub(crate) host: Arc<Host>,
+    pub(crate) metrics: Metrics,
+    log: Log,
+    /// How many runs it drives at once.
+    pub(crate) limit: usize,
+    /// The runs that it drives, each with the queue that it came from.
+    active: Mutex<HashMap<RunId, Option<Queue>>>,
+    /// Until when each run that failed to go on is passed over.
+    resting: Mutex<HashMap<RunId, Instant>>,
+    tasks: TaskTracker,
+    interrupt: CancellationToken,
+    news: Notify,
+}
+
+/// A place among the active runs, which is free again when this is dropped.
+struct Place(Arc<Dispatcher>, RunId);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        lock(&self.0.active).remove(&self.1);
+        self.0.metrics.active.dec();
+        self.0.wake();
+    }
+}
+
+impl Dispatcher {
+    pub fn new(runs: Runs, host: Arc<Host>, limit: usize, log: Log) -> Arc<Self> {
+        let (active, resting, tasks, interrupt, news) = Default::default();
+        Arc::new(Self {
+            runs,
+            host,
+            metrics: Metrics::new(),
+            log,
+            limit,
+            active,
+            resting,
+            tasks,
+            interrupt,
+            news,
+        })
+    }
+
+    pub fn active(&self) -> usize {
+        lock(&self.active).len()
+    }
+
+    /// Says that there may be something to start.
+    pub(crate) fn wake(&self) {
+        self.news.notify_one();
+    }
+
+    /// Returns when there may be.
+    pub async fn pause(&self) {
+        let _ = timeout(POLL, self.news.notified()).await;
+    }
+
+    /// `None` if it is full, or has the run already.
+    fn place(self: &Arc<Self>, id: &RunId, queue: Option<Queue>) -> Option<Place> {
+        let mut active = lock(&self.active);
+        (active.len() < self.limit && !active.contains_key(id)).then(|| {
+            active.insert(id.clone(), queue);
+            self.metrics.active.inc();
+            Place(self.clone(), id.clone())
+        })
+    }
+
+    /// Stores a run and drives it. False if there is no room for it.
+    pub(crate) async fn start(
+        self: &Arc<Self>,
+        served: &Arc<Served>,
+        id: RunId,
+        order: Order,
+        queue: Option<Queue>,
+    ) -> Result<bool, Error> {
+        let Some(place) = self.place(&id, queue) else { return Ok(false) };
+        let (this, served) = (self.clone(), served.clone());
+        // In a task of its own: a caller that hangs up must not leave a run owned and undriven.
+        let starting = self.tasks.spawn(async move {
+            let session = this.runs.start(id, order, this.host.clone()).await?;
+            this.launch(served, session, place);
+            Ok(true)
+        });
+        starting.await.unwrap_or(Ok(false))
+    }
+
+    /// Starts as many of a trigger's events as may start now. Says whether any is ready.
+    pub async fn feed(
+        self: &Arc<Self>,
+        served: &Arc<Served>,
+        trigger: &Trigger,
+    ) -> Result<bool, Error> {
+        let queue = events::queue(served.swarm(), trigger);
+        let own = lock(&self.active).values().filter(|it| it.as_ref() == Some(&queue)).count();
+        let free =
+            trigger.concurrency.saturating_sub(own).min(self.limit.saturating_sub(self.active()));
+        let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
+        let ready = self.runs.store().ready(&queue, (free * size).max(1)).await?;
+        let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
+        let due =
+            ready.chunks(size).filter(|batch| batch.len() == size || batch.iter().any(has_waited));
+        let start = |batch: &[Queued]| {
+            let (id, order) =
+                (events::run_id(&queue, &batch[0].event), events::order(served, trigger, batch));
+            self.start(served, id, order, Some(queue.clone()))
+        };
+        for started in join_all(Vec::from_iter(due.take(free).map(start))).await {
+            match started {
+                Ok(_) | Err(Error::Store(skep_store::Error::EventTaken)) => {}
+                Err(why) => return Err(why),
+            }
+        }
+        Ok(!ready.is_empty())
+    }
+
+    /// Takes over the swarm's runs that were cut off or have been answered: all, or one trigger's.
+    pub async fn adopt(
+        self: &Arc<Self>,
+        served: &Arc<Served>,
+        only: Option<&str>,
+    ) -> Result<(), Error> {
+        let swarm = &served.swarm().name;
+        lock(&self.resting).retain(|_, until| *until > Instant::now());
+        for (id, trigger) in self.runs.store().orphans(swarm).await? {
+            if only.is_some_and(|it| trigger.as_deref() != Some(it))
+                || lock(&self.resting).contains_key(&id)
+            {
+                continue;
+            }
+            let queue = trigger.map(|trigger| Queue { swarm: swarm.clone(), trigger });
+            let Some(place) = self.place(&id, queue) else { continue };
+            match self.runs.resume(&id, self.host.clone()).await {
+                Ok(session) => self.launch(served.clone(), session, place),
+                Err(Error::Store(skep_store::Error::Owned { .. })) => {}
+                Err(why) => self.give_up(&id, why),
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, id: &RunId, why: impl std::fmt::Display) {
+        (self.log)(&format!(
+            "{id} cannot go on, and is tried again in {} s: {why}",
+            REST.as_secs()
+        ));
+        lock(&self.resting).insert(id.clone(), Instant::now() + REST);
+    }
+
+    fn launch(self: &Arc<Self>, served: Arc<Served>, session: Session, place: Place) {
+        self.tasks.spawn(async move {
+            let Place(this, id) = &place;
+            let mut agents =
+                session.run().bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
+            let has_coders = agents.any(|agent| matches!(agent.kind, AgentKind::Harness(_)));
+            let driven = match has_coders {
+                true => this.drive_apart(session).await,
+                false => this.drive(&served, session).await.map_err(|why| why.to_string()),
+            };
+            match driven {
+                Ok(run) => this.report(&served, &run),
+                Err(why) => this.give_up(id, why),
+            }
+        });
+    }
+
+    /// A run keeps the file that it began with, so one from before an edit has agents of its own.
+    async fn drive(
+        &self,
+        served: &Served,
+        mut session: Session,
+    ) -> Result<skep_engine::Run, Error> {
+        if session.run().bundle().source() == served.bundle().source() {
+            session = session.sharing(served.roster.clone());
+        }
+        session.drive(&mut Unattended, self.interrupt.cancelled()).await
+    }
+
+    /// The relay knows a run by its process, so one with coding agents gets a process of its own.
+    async fn drive_apart(&self, session: Session) -> Result<skep_engine::Run, String> {
+        let id = session.run().id().clone();
+        session.leave().await.map_err(|why| why.to_string())?;
+        let mut command = tokio::process::Command::new(&self.host.binary);
+        command.args(["runs", "resume", "--quiet", id.as_str()]).process_group(0);
+        let child =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let child = child.map_err(|why| why.to_string())?;
+        let pid = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+        let mut ending = std::pin::pin!(child.wait_with_output());
+        let ended = match self.interrupt.run_until_cancelled(&mut ending).await {
+            Some(ended) => ended,
+            None => {
+                let _ = pid.map(|pid| kill_process(pid, Signal::TERM));
+                ending.await
+            }
+        };
+        let run = self.runs.load(&id).await.map_err(|why| why.to_string())?;
+        match ended.map_err(|why| why.to_string())? {
+            ended if run.status() == Status::Interrupted && !self.interrupt.is_cancelled() => {
+                Err(String::from_utf8_lossy(&ended.stderr).trim().into())
+            }
+            _ => Ok(run),
+        }
+    }
+
+    /// A run that goes well is only counted: there may be thousands in a second.
+    fn report(&self, served: &Served, run: &skep_engine::Run) {
+        let (id, status) = (run.id(), run.status());
+        if status.is_final() {
+            self.metrics.ended(&served.handle, run);
+        }
+        match status {
+            Status::Failed => (self.log)(&format!(
+                "{id} failed: {}",
+                text::one_line(&run.report().error.unwrap_or_default(), 500)
+            )),
+            Status::Waiting => {
+                (self.log)(&format!("{id} waits for a person: `skep runs show {id}`"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Lets the runs go on until `patience` ends, and then interrupts them.
+    pub async fn drain(&self, patience: impl Future<Output = ()>) {
+        self.tasks.close();
+        tokio::select! {
+            () = self.tasks.wait() => {}
+            () = patience => self.interrupt.cancel(),
+        }
+        self.tasks.wait().await;
+    }
+}

@@ -1,0 +1,124 @@
+//! What a trigger makes of an event: first an entry of its queue, and later a run.
+
+use serde_json::{Value, json};
+use skep_engine::{Cause, Order};
+use skep_protocol::{Data, Taint, value};
+use skep_store::{Delivery, Event, Queue, Queued, RunId};
+use skep_swarm::{Name, Swarm, Template, Trigger};
+
+use crate::Served;
+
+/// How the id of a trigger's run starts.
+pub(crate) const RUN_MARK: &str = "on:";
+const MAX_ID_BYTES: usize = 512;
+/// How much of an event's id its run's id shows.
+const SHOWN_ID_BYTES: usize = 40;
+
+/// An event as it came.
+#[derive(Debug, Clone)]
+pub struct Arrival {
+    /// Counts unless the trigger takes one from the data.
+    pub id: String,
+    pub data: Data,
+    pub private: Option<Taint>,
+}
+
+pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
+    Queue { swarm: swarm.name.clone(), trigger: trigger.name.clone() }
+}
+
+pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Delivery {
+    Delivery { queue: queue(swarm, trigger), capacity: trigger.capacity, events, cursor: None }
+}
+
+fn render(field: &str, template: &Option<Template>, data: &Data) -> Result<Option<Data>, String> {
+    // A trigger reads one name: `event`, or `events`.
+    let rendered = template.as_ref().map(|it| it.render(&|_: &Name| Some(data.clone())));
+    rendered.transpose().map_err(|why| format!("`{field}`: {why}"))
+}
+
+/// The inputs and the goal of a run, from an event or from a list of them.
+fn plan(swarm: &Swarm, trigger: &Trigger, data: &Data) -> Result<(Data, Option<String>), String> {
+    let given = render("inputs", &trigger.inputs, data)?.unwrap_or_else(|| data.clone());
+    let inputs = swarm.inputs.resolve(&given).map_err(|why| why.to_string())?;
+    Ok((inputs.into(), render("goal", &trigger.goal, data)?.map(|goal| value::as_text(&goal))))
+}
+
+impl Arrival {
+    /// Refuses an event that no run could be made of, so that its sender hears why.
+    pub fn check(&self, swarm: &Swarm, trigger: &Trigger) -> Result<Event, String> {
+        value::measure(&self.data).map_err(|why| why.to_string())?;
+        let alone =
+            if trigger.batch.is_some() { Data::new(json!([self.data])) } else { self.data.clone() };
+        plan(swarm, trigger, &alone)?;
+        self.label(trigger)
+    }
+
+    fn label(&self, trigger: &Trigger) -> Result<Event, String> {
+        let word = |field, template| match render(field, template, &self.data)?.as_deref() {
+            None => Ok(None),
+            Some(word @ (Value::String(_) | Value::Number(_))) => Ok(Some(value::as_text(word))),
+            Some(other) => {
+                Err(format!("`{field}` must be text or a number, but is {}", value::kind(other)))
+            }
+        };
+        let (id, key) = (
+            word("id", &trigger.id)?.unwrap_or_else(|| self.id.clone()),
+            word("key", &trigger.key)?,
+        );
+        if id.is_empty() || id.len().max(key.as_ref().map_or(0, String::len)) > MAX_ID_BYTES {
+            return Err(format!("an event's id and key are 1 to {MAX_ID_BYTES} bytes"));
+        }
+        let priority = word("priority", &trigger.priority)?.map(|it| it.parse());
+        let priority =
+            priority.transpose().map_err(|_| "`priority` must be a whole number")?.unwrap_or(0);
+        Ok(Event { id, key, priority, data: self.data.clone(), private: self.private.clone() })
+    }
+
+    /// For an event that has no sender to refuse it to. If it is at fault, its run will say so.
+    pub(crate) fn admit(self, trigger: &Trigger) -> Event {
+        self.label(trigger).unwrap_or(Event {
+            id: self.id,
+            key: None,
+            priority: 0,
+            data: self.data,
+            private: self.private,
+        })
+    }
+}
+
+/// The id of the run that an event starts, or of the batch that it heads.
+pub(crate) fn run_id(Queue { swarm, trigger }: &Queue, event: &Event) -> RunId {
+    let is_plain = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
+    let shown =
+        event.id.chars().filter(|it| is_plain(it) && event.private.is_none()).take(SHOWN_ID_BYTES);
+    let name = format!(
+        "{}{}.{}",
+        run_prefix(trigger),
+        String::from_iter(shown),
+        &value::digest((swarm, trigger, &event.id))[..12]
+    );
+    name.parse().expect("it is short and plain")
+}
+
+pub(crate) fn run_prefix(trigger: &str) -> String {
+    format!("{RUN_MARK}{trigger}:")
+}
+
+/// `batch` is never empty. The file may have changed since its events were checked.
+pub(crate) fn order(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Order {
+    let all = || Data::new(batch.iter().map(|it| Value::clone(&it.event.data)).collect());
+    let data = if trigger.batch.is_some() { all() } else { batch[0].event.data.clone() };
+    let private = batch.iter().find_map(|it| it.event.private.clone());
+    let planned =
+        plan(served.swarm(), trigger, &data).and_then(|planned| match (&private, &planned) {
+            (Some(taint), (_, Some(_))) => {
+                Err(format!("a private event cannot start a goal: {taint}"))
+            }
+            _ => Ok(planned),
+        });
+    let fault = planned.as_ref().err().map(|why| format!("the trigger `{}`: {why}", trigger.name));
+    let (inputs, goal) = planned.unwrap_or_else(|_| (json!({ "event": data }).into(), None));
+    let cause = Cause { events: batch.iter().map(|it| it.number).collect(), private, fault };
+    Order { goal, cause, ..Order::new(served.bundle().clone(), inputs) }
+}

@@ -1,0 +1,23 @@
+//! Keeps swarms running.
+//!
+//! An event is in the store before it is acknowledged, and the [`Dispatcher`] starts runs from the
+//! store alone. So the API, the schedules and `--each` only ever add to a queue, and a server that
+//! is killed has nothing to lose.
+
+mod api;
+mod dispatch;
+mod events;
+mod metrics;
+mod server;
+mod sources;
+mod swarms;
+pub mod tokens;
+
+pub use api::{Listener, openapi};
+pub use dispatch::Dispatcher;
+pub use events::{Arrival, delivery, queue};
+pub use server::{Server, Settings};
+pub use swarms::{Loader, Served};
+
+/// Is given each line that a server has to say.
+pub type Log = fn(&str);

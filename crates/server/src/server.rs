@@ -1,0 +1,161 @@
+//! A server's life: it listens, dispatches, reloads and prunes until it is told to stop, and drains.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use skep_agents::Host;
+use skep_engine::{Error, Runs};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::swarms::Swarms;
+use crate::{Dispatcher, Listener, Loader, Log, Served, sources};
+
+const RELOAD_PERIOD: Duration = Duration::from_millis(500);
+const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
+/// How often it looks for what only other processes and the clock can bring about.
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// How long it pauses after the store has failed.
+const BACKOFF: Duration = Duration::from_secs(1);
+
+pub struct Settings {
+    pub paths: Vec<PathBuf>,
+    pub load: Loader,
+    /// The file of the user's added agents, which is watched too.
+    pub added: PathBuf,
+    pub max_runs: usize,
+    /// For how long a run is kept after its end.
+    pub retention: Option<Duration>,
+    /// How long runs may go on once it is told to stop.
+    pub drain: Duration,
+    pub log: Log,
+}
+
+pub struct Server {
+    pub(crate) dispatcher: Arc<Dispatcher>,
+    pub(crate) swarms: Swarms,
+    pub(crate) stopping: CancellationToken,
+    settings: Settings,
+}
+
+impl Server {
+    pub fn new(runs: Runs, host: Arc<Host>, settings: Settings) -> Result<Arc<Self>, String> {
+        Ok(Arc::new(Self {
+            swarms: Swarms::open(
+                &settings.paths,
+                settings.load,
+                settings.added.clone(),
+                host.clone(),
+            )?,
+            dispatcher: Dispatcher::new(runs, host, settings.max_runs, settings.log),
+            stopping: CancellationToken::new(),
+            settings,
+        }))
+    }
+
+    pub fn swarms(&self) -> Vec<Arc<Served>> {
+        self.swarms.all()
+    }
+
+    pub(crate) fn runs(&self) -> &Runs {
+        &self.dispatcher.runs
+    }
+
+    /// Lets `--detach` know of it, and has each trigger count from now if it never has before.
+    pub async fn announce(&self) -> Result<(), Error> {
+        for served in self.swarms() {
+            self.runs().store().serve(&served.swarm().name).await?;
+            self.look(&served).await?;
+        }
+        Ok(())
+    }
+
+    /// The first signal has it drain, and a second one cuts that short.
+    pub async fn run(
+        self: Arc<Self>,
+        listener: Listener,
+        signals: impl Stream<Item = ()>,
+    ) -> std::io::Result<()> {
+        let mut signals = std::pin::pin!(signals);
+        let stop = async {
+            self.stopping.run_until_cancelled(signals.next()).await;
+            self.stopping.cancel();
+            (self.settings.log)(&format!("draining; active runs: {}", self.dispatcher.active()));
+        };
+        let listen = async {
+            let _stop_with_it = self.stopping.drop_guard_ref();
+            listener.serve(self.clone()).await
+        };
+        let tend =
+            self.stopping.run_until_cancelled(async { tokio::join!(self.reload(), self.prune()) });
+        let (listened, ..) = tokio::join!(listen, stop, self.dispatch(), tend);
+        let patience = tokio::time::timeout(self.settings.drain, signals.next());
+        self.dispatcher.drain(async { drop(patience.await) }).await;
+        self.swarms.dismiss().await;
+        self.dispatcher.host.close().await;
+        listened
+    }
+
+    async fn dispatch(&self) {
+        let (mut next_look, mut last_fault) = (Instant::now(), None);
+        while !self.stopping.is_cancelled() {
+            let looks = Instant::now() >= next_look;
+            if looks {
+                next_look = Instant::now() + LOOK_PERIOD;
+            }
+            match self.round(looks).await {
+                Ok(()) => last_fault = None,
+                Err(why) => {
+                    if last_fault.replace(why.to_string()) != last_fault {
+                        (self.settings.log)(&format!("no run can start for now: {why}"));
+                    }
+                    sleep(BACKOFF).await;
+                }
+            }
+            self.dispatcher.pause().await;
+        }
+    }
+
+    async fn round(&self, looks: bool) -> Result<(), Error> {
+        for served in self.swarms() {
+            if looks {
+                self.dispatcher.adopt(&served, None).await?;
+                self.look(&served).await?;
+            }
+            for trigger in &served.swarm().triggers {
+                self.dispatcher.feed(&served, trigger).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn look(&self, served: &Served) -> Result<(), Error> {
+        for trigger in &served.swarm().triggers {
+            if let found @ 1.. = sources::poll(self.runs().store(), served.swarm(), trigger).await?
+            {
+                self.dispatcher.metrics.heard(&served.handle, &trigger.name, "accepted", found);
+            }
+        }
+        Ok(())
+    }
+
+    async fn reload(&self) {
+        loop {
+            sleep(RELOAD_PERIOD).await;
+            self.swarms.reload(self.settings.log).await;
+        }
+    }
+
+    async fn prune(&self) {
+        let Some(retention) = self.settings.retention else { return };
+        loop {
+            if let Err(why) = self.runs().store().prune(Timestamp::now() - retention).await {
+                (self.settings.log)(&format!("cannot prune: {why}"));
+            }
+            sleep(retention.clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;
+        }
+    }
+}

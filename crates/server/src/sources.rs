@@ -1,0 +1,67 @@
+//! The events that a server finds by itself: a schedule's slots, and changes to a shared space.
+//!
+//! Each source has a cursor in its queue, which moves in the transaction that adds its events. So
+//! nothing is missed across a restart, and two servers add nothing twice.
+
+use jiff::Timestamp;
+use serde_json::json;
+use skep_protocol::{Place, Space, value};
+use skep_store::{Delivery, Error, Store, Version};
+use skep_swarm::{EventSource, Glob, Schedule, Swarm, Trigger};
+
+use crate::events::{self, Arrival};
+
+/// Queues what has happened since the last look, and returns how many events that was.
+pub(crate) async fn poll(
+    store: &dyn Store,
+    swarm: &Swarm,
+    trigger: &Trigger,
+) -> Result<usize, Error> {
+    let backlog = async || store.backlog(&events::queue(swarm, trigger)).await;
+    let (arrivals, cursor) = match &trigger.source {
+        EventSource::Webhook(_) | EventSource::Topic(_) => return Ok(0),
+        EventSource::Cron(schedule) => slot(schedule, backlog().await?.cursor, Timestamp::now()),
+        EventSource::Shared(glob) => match backlog().await? {
+            skep_store::Backlog { cursor: Some(cursor), depth } => {
+                let mut changes = store.history(&swarm.name, None, cursor as u64).await?;
+                changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
+                let cursor = changes.last().map(|change| change.position as i64);
+                (changes.into_iter().filter_map(|it| change(glob, trigger, it)).collect(), cursor)
+            }
+            _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
+        },
+    };
+    if cursor.is_none() {
+        return Ok(0);
+    }
+    let events = arrivals.into_iter().map(|it| it.admit(trigger)).collect();
+    match store.enqueue(vec![Delivery { cursor, ..events::delivery(swarm, trigger, events) }]).await
+    {
+        Err(Error::QueueFull { .. }) => Ok(0),
+        outcome => Ok(outcome?.concat().into_iter().filter(|is_new| *is_new).count()),
+    }
+}
+
+/// Of the slots that were missed, only the latest is made up for.
+fn slot(schedule: &Schedule, cursor: Option<i64>, now: Timestamp) -> (Vec<Arrival>, Option<i64>) {
+    let Some(cursor) = cursor else { return (Vec::new(), Some(now.as_second())) };
+    let first = Timestamp::from_second(cursor).ok().and_then(|it| schedule.next(it));
+    let Some(first) = first.filter(|slot| *slot <= now) else { return (Vec::new(), None) };
+    let is_last = schedule.next(first).is_none_or(|next| next > now);
+    let slot = if is_last { first } else { schedule.latest(now).unwrap_or(first).max(first) };
+    let (id, data) =
+        (slot.strftime("%Y%m%dT%H%M%SZ").to_string(), json!({ "at": schedule.spell(slot) }));
+    (vec![Arrival { id, data: data.into(), private: None }], Some(slot.as_second()))
+}
+
+/// What a trigger's own runs write does not set it off again.
+fn change(glob: &Glob, trigger: &Trigger, mut change: Version) -> Option<Arrival> {
+    let is_own = change.writer.starts_with(&events::run_prefix(&trigger.name));
+    let is_watched = glob.matches(&Place { space: Space::Shared, key: change.key.clone() });
+    let private = change.private.take().map(|taint| taint.via("a shared key"));
+    (is_watched && !is_own).then(|| Arrival {
+        id: change.position.to_string(),
+        data: value::json(change).into(),
+        private,
+    })
+}

@@ -1,0 +1,176 @@
+//! The swarms that a server has, as their files were when they were last sound.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use skep_agents::{Host, Roster};
+use skep_swarm::{Bundle, EventSource, Swarm};
+
+use crate::Log;
+
+/// Reads and checks the swarm at a path.
+pub type Loader = fn(&Path) -> Result<Arc<Bundle>, String>;
+
+/// One version of a swarm, with the agents that its runs share.
+pub struct Served {
+    /// Its name in an address.
+    pub handle: String,
+    pub(crate) roster: Arc<Roster>,
+}
+
+impl Served {
+    pub fn new(bundle: Arc<Bundle>, host: Arc<Host>) -> Self {
+        let path = &bundle.main().path;
+        let by_file = path
+            .file_stem()
+            .filter(|stem| *stem != "swarm")
+            .or(path.parent().and_then(Path::file_name));
+        let handle = bundle.document()["name"]
+            .as_str()
+            .map_or_else(|| by_file.unwrap_or_default().to_string_lossy(), Into::into);
+        Self { handle: handle.into_owned(), roster: Roster::new(host, bundle.clone()).into() }
+    }
+
+    pub fn bundle(&self) -> &Arc<Bundle> {
+        self.roster.bundle()
+    }
+
+    pub fn swarm(&self) -> &Swarm {
+        self.bundle().main()
+    }
+
+    pub async fn dismiss(&self) {
+        self.roster.dismiss().await;
+    }
+
+    /// When each file and folder that it was made from was changed, and how long it is.
+    fn stamp(&self, more: &Path) -> Stamp {
+        let (bundle, swarm) = (self.bundle(), self.swarm());
+        let manifests = swarm.agents.keys().map(|name| bundle.origin(name).to_owned());
+        let listed = bundle.document()["catalogue"].as_array().into_iter().flatten();
+        let listed = listed.filter_map(|it| Some(swarm.folder.join(it.as_str()?)));
+        let files = bundle.swarms().iter().map(|it| it.path.clone());
+        let about = |path: PathBuf| {
+            path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())))
+        };
+        BTreeSet::from_iter(files.chain(manifests).chain(listed).chain([more.into()]))
+            .into_iter()
+            .map(about)
+            .collect()
+    }
+}
+
+type Stamp = Vec<Option<(SystemTime, u64)>>;
+
+struct Slot {
+    served: Arc<Served>,
+    stamp: Stamp,
+    /// The last fault that was reported. While there is one, the mend may be in any file.
+    fault: Option<String>,
+}
+
+pub(crate) struct Swarms {
+    slots: Mutex<Vec<Slot>>,
+    /// Replaced versions, until their last runs have let go of them.
+    retired: Mutex<Vec<Arc<Served>>>,
+    load: Loader,
+    /// Where the user's added agents are.
+    added: PathBuf,
+    host: Arc<Host>,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Swarms {
+    pub(crate) fn open(
+        paths: &[PathBuf],
+        load: Loader,
+        added: PathBuf,
+        host: Arc<Host>,
+    ) -> Result<Self, String> {
+        let swarms = Self { slots: Mutex::default(), retired: Mutex::default(), load, added, host };
+        for path in paths {
+            let served = swarms.read(path)?;
+            let is_twin = |it: &&Arc<Served>| {
+                it.handle == served.handle || it.swarm().name == served.swarm().name
+            };
+            if let Some(twin) = swarms.all().iter().find(is_twin) {
+                let (first, second) = (twin.swarm().path.display(), served.swarm().path.display());
+                return Err(format!(
+                    "{first} and {second} are both `{}`; give one another `name`",
+                    served.handle
+                ));
+            }
+            lock(&swarms.slots).push(Slot {
+                stamp: served.stamp(&swarms.added),
+                served: served.into(),
+                fault: None,
+            });
+        }
+        Ok(swarms)
+    }
+
+    fn read(&self, path: &Path) -> Result<Served, String> {
+        let served = Served::new((self.load)(path)?, self.host.clone());
+        for trigger in &served.swarm().triggers {
+            if let EventSource::Webhook(variable) = &trigger.source
+                && self.host.environment.get(variable).is_none_or(|it| it.trim().is_empty())
+            {
+                return Err(format!(
+                    "the webhook `{}` needs its secret in {variable}, which is not set",
+                    trigger.name
+                ));
+            }
+        }
+        Ok(served)
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Served>> {
+        lock(&self.slots).iter().map(|slot| slot.served.clone()).collect()
+    }
+
+    /// Takes in the files that have changed, and ends the agents of versions that no run has any more.
+    pub(crate) async fn reload(&self, log: Log) {
+        for slot in lock(&self.slots).iter_mut() {
+            let stamp = slot.served.stamp(&self.added);
+            if std::mem::replace(&mut slot.stamp, stamp) != slot.stamp || slot.fault.is_some() {
+                self.renew(slot, log);
+            }
+        }
+        let idle =
+            Vec::from_iter(lock(&self.retired).extract_if(.., |it| Arc::strong_count(it) == 1));
+        for served in idle {
+            served.dismiss().await;
+        }
+    }
+
+    fn renew(&self, slot: &mut Slot, log: Log) {
+        let (old, handle) = (slot.served.clone(), slot.served.handle.clone());
+        let read = self.read(&old.swarm().path).and_then(|new| match new.swarm().name == old.swarm().name {
+            true => Ok(new),
+            false => Err("its `name` has changed, and its runs and queues go by that; restart the server".into()),
+        });
+        match read {
+            Ok(new) if new.bundle().source() == old.bundle().source() && slot.fault.is_none() => {}
+            Ok(new) => {
+                *slot = Slot { stamp: new.stamp(&self.added), served: new.into(), fault: None };
+                lock(&self.retired).push(old);
+                log(&format!("{handle}: reloaded"));
+            }
+            Err(why) if slot.fault.as_ref() == Some(&why) => {}
+            Err(why) => log(&format!(
+                "{handle}: the version before this edit stays: {}",
+                slot.fault.insert(why)
+            )),
+        }
+    }
+
+    pub(crate) async fn dismiss(&self) {
+        let all = [self.all(), std::mem::take(&mut *lock(&self.retired))].concat();
+        futures::future::join_all(all.iter().map(|served| served.dismiss())).await;
+    }
+}

@@ -1,0 +1,219 @@
+//! `skep run --each`: a file's rows go through a queue, as a server's events do.
+
+mod rows;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Map, Value, json};
+use skep_engine::Runs;
+use skep_protocol::{text, value};
+use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
+use skep_store::{Event, RunId, Status};
+use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
+
+use crate::exit::{Exit, usage};
+use crate::follow::{Manner, Signals};
+use crate::style::count;
+use crate::{home, print};
+
+/// How many rows go into the queue at a time.
+const CHUNK: usize = 1000;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Many runs")]
+#[group(skip)]
+pub(super) struct Args {
+    /// Start a run for each row of a JSON Lines or CSV file. The same command goes on where it stopped
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dry_run", "save_plan", "thread", "detach", "guarded", "wait"])]
+    pub(super) each: Option<PathBuf>,
+    /// Give each row to this trigger as an event, in place of taking it as the inputs
+    #[arg(long, value_name = "NAME", requires = "each", conflicts_with_all = ["goal", "id", "inputs", "input_file"])]
+    trigger: Option<String>,
+    /// How many runs go at once [default: 16, or the trigger's]
+    #[arg(long, value_name = "N", requires = "each", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
+    concurrency: Option<usize>,
+}
+
+/// One file on its way through a trigger.
+pub(super) struct Job<'a> {
+    file: &'a Path,
+    served: Arc<Served>,
+    trigger: Trigger,
+    /// The inputs that every row has, unless the rows are a declared trigger's events.
+    common: Option<Map<String, Value>>,
+    runs: Runs,
+    dispatcher: Arc<Dispatcher>,
+    host: Arc<skep_agents::Host>,
+}
+
+impl Args {
+    /// A row is known by its file, its content, the goal and the name `id`.
+    pub(super) fn job<'a>(
+        &self,
+        file: &'a Path,
+        bundle: Arc<Bundle>,
+        common: Map<String, Value>,
+        goal: Option<&String>,
+        id: Option<&RunId>,
+        manner: Manner,
+    ) -> Result<Job<'a>> {
+        let triggers = &bundle.main().triggers;
+        let mut trigger = match &self.trigger {
+            Some(name) => {
+                let missing =
+                    || usage(unknown("trigger", name, triggers.iter().map(|it| &it.name)));
+                triggers.iter().find(|it| it.name == *name).ok_or_else(missing)?.clone()
+            }
+            None => {
+                bundle.main().check_goal(goal.map(String::as_str)).map_err(usage)?;
+                let whole = file
+                    .canonicalize()
+                    .map_err(|why| usage(format!("{}: {why}", file.display())))?;
+                let name =
+                    format!("each-{}", &value::digest((whole.to_string_lossy(), goal, id))[..8]);
+                let goal = goal.map(|it| Template::literal(it.as_str().into()));
+                Trigger { goal, ..Trigger::plain(name.clone(), EventSource::Topic(name)) }
+            }
+        };
+        trigger.concurrency = self.concurrency.unwrap_or(trigger.concurrency);
+        let runs = home::runs()?;
+        let host = home::host(&runs, manner.verbose)?;
+        let log: skep_server::Log =
+            if manner.quiet { |_| {} } else { |line| print::note(text::printable(line)) };
+        Ok(Job {
+            file,
+            served: Served::new(bundle, host.clone()).into(),
+            dispatcher: Dispatcher::new(runs.clone(), host.clone(), trigger.concurrency, log),
+            trigger,
+            common: self.trigger.is_none().then_some(common),
+            runs,
+            host,
+        })
+    }
+}
+
+impl Job<'_> {
+    /// Each row's line and event. Equal rows are told apart by how many came before.
+    fn events(&self) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
+        let (swarm, name) = (self.served.swarm(), self.file.display());
+        let rows = rows::read(self.file, self.common.as_ref().map(|_| &swarm.inputs));
+        let mut seen = HashMap::<String, u32>::new();
+        Ok(rows.map_err(|why| usage(format!("{name}: {why}")))?.map(move |(line, row)| {
+            let event = row.and_then(|row| {
+                let data = match (row, &self.common) {
+                    (Value::Object(own), Some(common)) => {
+                        common.clone().into_iter().chain(own).collect()
+                    }
+                    (row, _) => row,
+                };
+                let digest = value::digest(&data)[..16].to_owned();
+                let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
+                Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
+                    .check(swarm, &self.trigger)
+            });
+            event.map(|it| (line, it)).map_err(|why| usage(format!("{name}:{line}: {why}")))
+        }))
+    }
+
+    pub(super) async fn execute(self, manner: Manner) -> Result<Exit> {
+        let total = self.events()?.try_fold(0, |total, event| event.map(|_| total + 1))?;
+        let bar = if manner.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
+        bar.set_style(ProgressStyle::with_template(
+            "{wide_bar} {pos}/{len} rows started, {eta} left",
+        )?);
+        let mut signals = Signals::listen()?;
+        let worked = tokio::select! {
+            worked = self.work(&bar) => Some(worked),
+            () = signals.next() => None,
+        };
+        self.dispatcher.drain(async {}).await;
+        self.served.dismiss().await;
+        self.host.close().await;
+        bar.finish_and_clear();
+        match worked.transpose()? {
+            Some(()) => self.report(manner).await,
+            None => {
+                print::note("Interrupted. The same command goes on from here.");
+                Ok(Exit::Interrupted)
+            }
+        }
+    }
+
+    /// Until nothing is left that could start.
+    async fn work(&self, bar: &ProgressBar) -> Result<()> {
+        let (swarm, store) = (self.served.swarm(), self.runs.store());
+        let (mut events, mut queued) = (self.events()?.peekable(), 0);
+        self.dispatcher.adopt(&self.served, Some(&self.trigger.name)).await?;
+        loop {
+            // Looked at first: a run that ends later may make another event ready.
+            let was_idle = self.dispatcher.active() == 0;
+            let is_any_ready = self.dispatcher.feed(&self.served, &self.trigger).await?;
+            let depth = store.backlog(&queue(swarm, &self.trigger)).await?.depth;
+            bar.set_position(u64::saturating_sub(queued, depth));
+            let is_stuck = was_idle && !is_any_ready;
+            if events.peek().is_some() && (depth < CHUNK as u64 || is_stuck) {
+                let chunk: Vec<_> =
+                    events.by_ref().take(CHUNK).map(|it| Ok(it?.1)).collect::<Result<_>>()?;
+                queued += chunk.len() as u64;
+                // A file cannot be told to come back later.
+                store
+                    .enqueue(vec![skep_store::Delivery {
+                        capacity: u64::MAX,
+                        ..delivery(swarm, &self.trigger, chunk)
+                    }])
+                    .await?;
+            } else if is_stuck {
+                return Ok(());
+            } else {
+                self.dispatcher.pause().await;
+            }
+        }
+    }
+
+    /// One line for each run, in the file's order.
+    async fn report(&self, manner: Manner) -> Result<Exit> {
+        let queue = queue(self.served.swarm(), &self.trigger);
+        let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
+        for event in self.events()? {
+            let (line, event) = event?;
+            let outcome = match self.runs.store().run_of(&queue, &event.id).await?.flatten() {
+                None => {
+                    json!({ "line": line, "run": null, "status": "queued", "result": null, "error": null })
+                }
+                Some(run) if !told.insert(run.clone()) => continue,
+                Some(run) => {
+                    let it = self.runs.load(&run).await?.report();
+                    json!({ "line": line, "run": run, "status": it.status, "result": it.result, "error": it.error })
+                }
+            };
+            *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;
+            print::json(&outcome)?;
+        }
+        if !manner.quiet {
+            let mut parts =
+                Vec::from_iter(counts.iter().map(|(status, count)| format!("{count} {status}")));
+            parts.sort();
+            print::note(format_args!(
+                "{}: {}",
+                count(counts.values().sum(), "run"),
+                parts.join(", ")
+            ));
+        }
+        let worst = [
+            Status::Failed,
+            Status::Cancelled,
+            Status::Waiting,
+            Status::Running,
+            Status::Interrupted,
+        ];
+        Ok(worst
+            .into_iter()
+            .find(|it| counts.contains_key(&it.to_string()))
+            .map_or(Exit::Success, Exit::from))
+    }
+}

@@ -1,0 +1,154 @@
+//! `skep serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+use jiff::Timestamp;
+use skep_protocol::text;
+use skep_server::{Listener, Served, Server, Settings};
+use skep_swarm::{Bundle, EventSource, Period, Trigger};
+
+use crate::exit::usage;
+use crate::follow::Signals;
+use crate::style::{self, FAINT};
+use crate::{catalogue, disk, home, print};
+
+const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
+const SHORTEST_TOKEN: usize = 8;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Requests need a bearer token: $SKEP_TOKEN, or one from `skep tokens create`. \
+    SIGTERM or Ctrl-C lets the runs end first; a second one interrupts them."
+)]
+pub(super) struct Args {
+    /// Swarm files, or their folders
+    #[arg(value_name = "PATH", default_value = ".")]
+    paths: Vec<PathBuf>,
+    /// The address and port; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7537", value_parser = address)]
+    listen: SocketAddr,
+    /// A name under which clients reach the server, besides localhost and its addresses
+    #[arg(long = "host", value_name = "NAME")]
+    hosts: Vec<String>,
+    /// Serve HTTPS with this chain of certificates, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve plain HTTP beyond loopback, as behind a proxy that has the TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    plain_http: bool,
+    /// Prune what is older than this, such as 30d, from the whole store [default: keep everything]
+    #[arg(long, value_name = "TIME")]
+    retention: Option<Period>,
+    /// How many runs it drives at once
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    max_runs: usize,
+    /// How long runs may go on after SIGTERM, before they are interrupted
+    #[arg(long, value_name = "TIME", default_value = "30s")]
+    drain: Period,
+    /// Also show what agents write to standard error
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.to_socket_addrs()
+        .ok()
+        .and_then(|mut all| all.next())
+        .ok_or("write it as HOST:PORT, such as 127.0.0.1:8000")
+}
+
+fn load(path: &Path) -> Result<Arc<Bundle>, String> {
+    disk::load_swarm(path, None).map_err(|problems| problems.to_string())
+}
+
+fn log(line: &str) {
+    print::note(format_args!(
+        "{FAINT}{}{FAINT:#} {}",
+        style::time(Timestamp::now()),
+        text::printable(line)
+    ));
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        // Its tokens answer questions, which an agent may not.
+        home::require_person("serving")?;
+        let (mut signals, runs) = (Signals::listen()?, home::runs()?);
+        let host = home::host(&runs, self.verbose)?;
+        let admin = host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
+        let listener = self.listen(admin).await?;
+        let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
+        let settings = Settings {
+            paths: self.paths,
+            load,
+            added: catalogue::added_file()?,
+            max_runs: self.max_runs,
+            retention: self.retention.map(|it| it.0),
+            drain: self.drain.0,
+            log,
+        };
+        let server = Server::new(runs, host, settings).map_err(usage)?;
+        server.announce().await?;
+        let url = listener.url()?;
+        for served in server.swarms() {
+            log(&format!("{}: {}", served.handle, disk::shorten(&served.swarm().path).display()));
+            served
+                .swarm()
+                .triggers
+                .iter()
+                .for_each(|it| log(&format!("  {}: {}", it.name, describe(&served, it, &url))));
+        }
+        if is_shut {
+            log(
+                "there is no token yet, so the API refuses everyone; run `skep tokens create NAME --role admin`",
+            );
+        }
+        print::line(format_args!("Listening on {url}"))?;
+        let signals = futures::stream::unfold(&mut signals, async |signals| {
+            Some((signals.next().await, signals))
+        });
+        server.run(listener, signals).await.context("the listener failed")
+    }
+
+    async fn listen(&self, admin: Option<&str>) -> Result<Listener> {
+        let (address, tls) = (self.listen, self.tls_cert.as_ref().zip(self.tls_key.as_ref()));
+        if admin.is_some_and(|token| token.len() < SHORTEST_TOKEN) {
+            return Err(usage(format!(
+                "{TOKEN_VARIABLE} has fewer than {SHORTEST_TOKEN} characters, and could be guessed"
+            )));
+        }
+        if !address.ip().is_loopback() && tls.is_none() && !self.plain_http {
+            return Err(usage(format!(
+                "on {address}, tokens would cross the network in the clear; pass --tls-cert and --tls-key, or --plain-http"
+            )));
+        }
+        let listener = Listener::bind(address, self.hosts.clone(), admin);
+        let listener = listener.map_err(|why| {
+            usage(format!("cannot listen on {address}: {why}; choose another with --listen"))
+        })?;
+        let Some((chain, key)) = tls else { return Ok(listener) };
+        let unusable = |why| {
+            usage(format!("cannot use {} and {} for TLS: {why}", chain.display(), key.display()))
+        };
+        listener.with_tls(chain, key).await.map_err(unusable)
+    }
+}
+
+fn describe(served: &Served, trigger: &Trigger, url: &str) -> String {
+    match &trigger.source {
+        EventSource::Cron(schedule) => match schedule.next(Timestamp::now()) {
+            Some(slot) => format!("next at {}", schedule.spell(slot)),
+            None => "has no slot left".into(),
+        },
+        EventSource::Webhook(_) => format!("{url}/v1/webhooks/{}/{}", served.handle, trigger.name),
+        EventSource::Topic(topic) => format!("the topic {topic}"),
+        EventSource::Shared(glob) => format!("changes to {glob}"),
+    }
+}

@@ -1,0 +1,85 @@
+//! `skep tokens`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use skep_protocol::{Key, value};
+use skep_server::tokens;
+use skep_store::{Role, Service, Token};
+use skep_swarm::{Period, unknown};
+
+use crate::exit::usage;
+use crate::{home, print, style};
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Command {
+    /// Make a token, and print it. Only its hash is kept
+    Create {
+        /// Who or what it is for
+        name: Key,
+        /// admin: everything; submit: start runs and send events; approve: answer questions; read: look
+        #[arg(long = "role", value_name = "ROLE", required = true, value_delimiter = ',', value_parser = role)]
+        roles: Vec<Role>,
+        /// Let it end after this time, such as 90d
+        #[arg(long, value_name = "TIME")]
+        expires: Option<Period>,
+    },
+    /// List the tokens
+    List {
+        /// Print a JSON list
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a token at once
+    Revoke { name: String },
+}
+
+fn role(name: &str) -> Result<Role, &'static str> {
+    serde_json::from_value(name.into()).map_err(|_| "it is admin, submit, approve or read")
+}
+
+impl Command {
+    pub(super) async fn execute(self) -> Result<()> {
+        home::require_person("managing tokens")?;
+        let store = home::store()?;
+        match self {
+            Self::Create { name, roles, expires } => {
+                let (secret, created) = (tokens::fresh(), Timestamp::now());
+                let token = Token {
+                    name: name.to_string(),
+                    roles,
+                    created,
+                    expires: expires.map(|it| created + it.0),
+                };
+                if !store.add_token(token, tokens::hash(&secret)).await? {
+                    return Err(usage(format!(
+                        "there is a token `{name}`; revoke it, or choose another name"
+                    )));
+                }
+                print::note("This is the only time that it is shown.");
+                print::line(secret)
+            }
+            Self::List { json: true } => print::json(&store.tokens(None).await?),
+            Self::List { json: false } => list(store.tokens(None).await?),
+            Self::Revoke { name } if store.revoke_token(&name).await? => {
+                print::text(&format!("Revoked {name}."))
+            }
+            Self::Revoke { name } => Err(usage(unknown(
+                "token",
+                &name,
+                store.tokens(None).await?.iter().map(|it| &it.name),
+            ))),
+        }
+    }
+}
+
+fn list(tokens: Vec<Token>) -> Result<()> {
+    if tokens.is_empty() {
+        print::note("No tokens. Make one with `skep tokens create NAME --role ROLE`.");
+        return Ok(());
+    }
+    let row = |Token { name, roles, created, expires }| {
+        let roles = Vec::from_iter(roles.iter().map(|it| value::as_text(&value::json(it))));
+        [name, roles.join(", "), style::time(created), expires.map_or("never".into(), style::time)]
+    };
+    print::table(["NAME", "ROLES", "MADE", "EXPIRES"], tokens.into_iter().map(row))
+}

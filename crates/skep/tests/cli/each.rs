@@ -1,0 +1,79 @@
+//! `skep run --each`.
+
+use serde_json::{Value, json};
+
+use crate::kit::{Ended, Project, assert_has};
+
+const SWARM: &str = "
+inputs: { zip_code: { type: string }, n: { type: integer, default: 7 } }
+agents:
+  note: { command: [sh, -c, 'echo $0 >> log; [ $0 != 13 ] && until [ $0 != 2 -o ! -e hold ]; do sleep 0.02; done', '${{ args.n }}'] }
+steps: { s: { agent: note, args: { n: '${{ inputs.n }}' } } }
+result: ['${{ inputs.zip_code }}', '${{ inputs.n }}']
+triggers:
+  sum: { topic: t, batch: { size: 2 }, inputs: { zip_code: all, n: '${{ events | map(attribute=\"v\") | map(\"int\") | sum }}' } }
+";
+
+fn field(ended: Ended, name: &str) -> Value {
+    ended.json_lines().iter().map(|line| line[name].clone()).collect()
+}
+
+#[test]
+fn a_file_gives_the_same_runs_however_it_was_saved() {
+    for text in [
+        "{\"zip_code\": \"02134\", \"n\": 1}\n{\"zip_code\": \"a,b\"}\n{\"zip_code\": \"a,b\"}\n",
+        "\u{feff}{\"zip_code\": \"02134\", \"n\": 1}\r\n\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"a,b\"}",
+        "zip_code,n\n02134,1\n\"a,b\",\n\"a,b\"\n",
+        "\u{feff}Zip Code;N;\r\n02134;1;\r\n;;\r\na,b;;\r\na,b;;\r\n",
+        "Orders, May\n\nn\tZIP-CODE\n1\t02134\n\ta,b\n\ta,b\n",
+    ] {
+        let project = Project::new(SWARM);
+        project.write("rows", text);
+        let results = field(project.skep(&["run", "--each", "rows"]).expect(0), "result");
+        assert_eq!(results, json!([["02134", 1], ["a,b", 7], ["a,b", 7]]), "{text}");
+        assert_eq!(project.lines("log").len(), 3);
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_before_anything_starts() {
+    for (text, why) in [
+        ("zip_code,n\na,1\nb,many\n", "rows:3: the input `n` is not valid"),
+        ("zip_code,n\na,1,2\n", "rows:2: it has 3 cells"),
+        ("zip_cod,n\na,1\n", "did you mean `zip_code`"),
+        ("{\"zip_code\": \"a\"}\n{\"zip_code\":\n", "rows:2: a line must be one whole JSON value"),
+        ("", "it is empty"),
+    ] {
+        let project = Project::new(SWARM);
+        project.write("rows", text);
+        assert_has(project.skep(&["run", "--each", "rows"]).expect(2).stderr, &[why]);
+        assert_eq!(project.lines("log"), [""; 0]);
+    }
+}
+
+#[test]
+fn it_goes_on_where_it_was_killed_and_one_failure_stops_no_other_row() {
+    let project = Project::new(SWARM);
+    project.write("rows", "n\n1\n2\n13\n4\n");
+    project.write("hold", "");
+    let command = ["run", "--each", "rows", "--concurrency", "1", "--input", "zip_code=x"];
+    let runner = project.start(&command);
+    project.await_lines("log", 2);
+    drop(runner);
+    std::fs::remove_file(project.path("hold")).unwrap();
+    for _ in 0..2 {
+        assert_eq!(
+            field(project.skep(&command).expect(1), "status"),
+            json!(["succeeded", "succeeded", "failed", "succeeded"])
+        );
+        assert_eq!(project.lines("log"), ["1", "2", "2", "13", "4"]);
+    }
+}
+
+#[test]
+fn rows_go_through_a_trigger_as_its_events() {
+    let project = Project::new(SWARM);
+    project.write("rows", "v\n10\n20\n40\n");
+    let ended = project.skep(&["run", "--each", "rows", "--trigger", "sum"]).expect(0);
+    assert_eq!(field(ended, "result"), json!([["all", 30], ["all", 40]]));
+}

@@ -1,0 +1,119 @@
+//! Triggers, checked.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::file::Batch;
+use crate::{Glob, Template};
+
+/// Turns events into runs.
+#[derive(Debug, Clone)]
+pub struct Trigger {
+    pub name: String,
+    pub source: EventSource,
+    /// Without them, the event is the inputs.
+    pub inputs: Option<Template>,
+    pub goal: Option<Template>,
+    pub id: Option<Template>,
+    pub key: Option<Template>,
+    pub priority: Option<Template>,
+    pub batch: Option<Batch>,
+    pub concurrency: usize,
+    /// How many events may wait.
+    pub capacity: u64,
+}
+
+impl Trigger {
+    pub const DEFAULT_CONCURRENCY: u32 = 16;
+    pub const DEFAULT_CAPACITY: u32 = 10_000;
+
+    /// One whose events are each the inputs of a run.
+    pub fn plain(name: String, source: EventSource) -> Self {
+        Self {
+            name,
+            source,
+            inputs: None,
+            goal: None,
+            id: None,
+            key: None,
+            priority: None,
+            batch: None,
+            concurrency: Self::DEFAULT_CONCURRENCY as usize,
+            capacity: Self::DEFAULT_CAPACITY.into(),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum EventSource {
+    Cron(Box<Schedule>),
+    /// With the variable that holds its secret.
+    Webhook(String),
+    Topic(String),
+    Shared(Glob),
+}
+
+/// A cron pattern in a time zone.
+#[derive(Debug, Clone)]
+pub struct Schedule {
+    pattern: croner::Cron,
+    zone: TimeZone,
+}
+
+impl Schedule {
+    pub(crate) fn new(pattern: &str, zone: TimeZone) -> Result<Self, String> {
+        let pattern = pattern
+            .parse()
+            .map_err(|why| format!("this is no schedule such as `0 9 * * MON-FRI`: {why}"))?;
+        let schedule = Self { pattern, zone };
+        schedule
+            .next(Timestamp::UNIX_EPOCH)
+            .map(|_| schedule)
+            .ok_or_else(|| "no day fits this schedule".into())
+    }
+
+    /// The first slot after a time.
+    pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
+        Some(
+            self.pattern
+                .find_next_occurrence(&after.to_zoned(self.zone.clone()), false)
+                .ok()?
+                .timestamp(),
+        )
+    }
+
+    /// The last slot up to a time.
+    pub fn latest(&self, until: Timestamp) -> Option<Timestamp> {
+        let until = Timestamp::from_second(until.as_second()).ok()?.to_zoned(self.zone.clone());
+        Some(self.pattern.find_previous_occurrence(&until, true).ok()?.timestamp())
+    }
+
+    /// As the clocks there show it.
+    pub fn spell(&self, slot: Timestamp) -> String {
+        slot.display_with_offset(self.zone.to_offset(slot)).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slots(pattern: &str, from: &str) -> Vec<String> {
+        let schedule =
+            Schedule::new(pattern, TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()).unwrap();
+        let slots = std::iter::successors(from.parse().ok(), |slot| schedule.next(*slot));
+        slots.skip(1).take(2).map(|slot| schedule.spell(slot)).collect()
+    }
+
+    #[test]
+    fn a_daily_slot_comes_once_on_the_days_that_the_clocks_change() {
+        assert_eq!(
+            slots("30 2 * * *", "2027-03-27T12:00Z"),
+            ["2027-03-28T03:00:00+02:00", "2027-03-29T02:30:00+02:00"]
+        );
+        assert_eq!(
+            slots("30 2 * * *", "2027-10-30T12:00Z"),
+            ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"]
+        );
+    }
+}
