@@ -7,6 +7,7 @@ use serde_json::Value;
 use skep_protocol::Failure;
 use skep_protocol::value::MAX_BYTES;
 use skep_swarm::{Template, file};
+use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,7 +28,10 @@ pub(crate) struct Command {
 impl Performer for Command {
     async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
         let (host, mask) = (&seat.roster.host, &seat.roster.mask);
-        let mut launch = host.launch(seat.agent, &self.argv, seat.folder, Some(&task.call))?;
+        let scratch = seat.agent.sandbox.as_ref().map(|_| host.scratch()).transpose()?;
+        let own = scratch.as_ref().map_or("".as_ref(), TempDir::path);
+        let mut launch =
+            host.launch_with(seat.agent, &self.argv, seat.folder, Some(&task.call), own)?;
         let _grant = entrust(host, &mut launch, task, link)?;
         let (input, name) = (format!("{}\n", task.call.args), format!("`{}`", seat.agent.name));
         let output = exchange(host.spawn(seat, launch)?, input, &name, mask).await?;

@@ -80,6 +80,24 @@ impl Host {
         folder: &Path,
         call: Option<&Call>,
     ) -> Result<Launch, Failure> {
+        let own = value::hash(&format!("{}/{}", folder.display(), agent.name));
+        self.launch_with(agent, argv, folder, call, own.as_ref())
+    }
+
+    /// A folder for one confined process, which goes when this is dropped.
+    pub(crate) fn scratch(&self) -> Result<TempDir, Failure> {
+        self.with_socket(|_, own| TempDir::new_in(own))?.map_err(Failure::passing)
+    }
+
+    /// `scratch` is its `TMPDIR` if it is confined: a name, or a folder from [`Self::scratch`].
+    pub(crate) fn launch_with(
+        &self,
+        agent: &Agent,
+        argv: &[Template],
+        folder: &Path,
+        call: Option<&Call>,
+        scratch: &Path,
+    ) -> Result<Launch, Failure> {
         let render = |template| self.environment.render(template, call);
         let mut env: BTreeMap<_, _> = self.environment.inherited();
         for (name, template) in &agent.env {
@@ -91,7 +109,7 @@ impl Host {
         let mut launch = Launch { argv, env, folder: folder.to_owned() };
         if let Some(sandbox) = &agent.sandbox {
             let own = self.with_socket(|_, own| own.to_owned())?;
-            let scratch = own.join(value::hash(&format!("{}/{}", folder.display(), agent.name)));
+            let scratch = own.join(scratch);
             let provided = Provided { binary: &self.binary, socket: own.join(SOCKET), scratch };
             sandbox::wrap(&mut launch, sandbox, &self.environment, provided)?;
         }

@@ -194,15 +194,24 @@ impl Runs {
     /// Takes a run over, unless a live process owns it.
     pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
         let lease = self.store.claim(id).await?;
+        match self.revive(id, &host.environment).await {
+            Ok(run) => Ok(Session::new(run, self.store.clone(), lease, host)),
+            Err(why) => {
+                self.store.release(&lease, 0).await.map_or_else(|it| Err(it.into()), |()| Err(why))
+            }
+        }
+    }
+
+    async fn revive(&self, id: &RunId, environment: &Environment) -> Result<Run, Error> {
         let mut run = self.read(id, |_, _| {}).await?.run;
         // Going on without a key would fail the run for good, and its undos with it.
-        let unset = |name: &&String| host.environment.get(name).is_none();
-        if let Some(name) = run.opening().variables.iter().find(unset) {
-            self.store.release(&lease).await?;
+        if let Some(name) =
+            run.opening().variables.iter().find(|name| environment.get(name).is_none())
+        {
             return Err(Error::Unset { run: id.clone(), name: name.clone() });
         }
         run.handle(Event::Resumed, Timestamp::now());
-        Ok(Session::new(run, self.store.clone(), lease, host))
+        Ok(run)
     }
 
     /// The run as it stands, to be looked at.

@@ -1,6 +1,6 @@
 //! Starts runs for queued events, takes over those without an owner, and drives them all.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -38,6 +38,10 @@ pub struct Dispatcher {
     active: Mutex<HashMap<RunId, Option<Queue>>>,
     /// Until when each run that failed to go on is passed over.
     resting: Mutex<HashMap<RunId, Instant>>,
+    /// The queues with runs that wait for room to be taken over.
+    crowded: Mutex<HashSet<Queue>>,
+    /// The agents of files as they were before an edit, for the runs that began with those.
+    older: Mutex<Vec<Arc<Served>>>,
     tasks: TaskTracker,
     interrupt: CancellationToken,
     news: Notify,
@@ -56,7 +60,7 @@ impl Drop for Place {
 
 impl Dispatcher {
     pub fn new(runs: Runs, host: Arc<Host>, limit: usize, log: Log) -> Arc<Self> {
-        let (active, resting, tasks, interrupt, news) = Default::default();
+        let (active, resting, crowded, older, tasks, interrupt, news) = Default::default();
         Arc::new(Self {
             runs,
             host,
@@ -65,6 +69,8 @@ impl Dispatcher {
             limit,
             active,
             resting,
+            crowded,
+            older,
             tasks,
             interrupt,
             news,
@@ -114,6 +120,13 @@ impl Dispatcher {
         starting.await.unwrap_or(Ok(false))
     }
 
+    /// How many more of a trigger's runs may go now.
+    fn free(&self, queue: &Queue, trigger: &Trigger) -> usize {
+        let active = lock(&self.active);
+        let own = active.values().filter(|it| it.as_ref() == Some(queue)).count();
+        trigger.concurrency.saturating_sub(own).min(self.limit.saturating_sub(active.len()))
+    }
+
     /// Starts as many of a trigger's events as may start now. Says whether any is ready.
     pub async fn feed(
         self: &Arc<Self>,
@@ -121,20 +134,17 @@ impl Dispatcher {
         trigger: &Trigger,
     ) -> Result<bool, Error> {
         let queue = events::queue(served.swarm(), trigger);
-        let own = lock(&self.active).values().filter(|it| it.as_ref() == Some(&queue)).count();
+        // A run that has begun goes before one that has not.
         let free =
-            trigger.concurrency.saturating_sub(own).min(self.limit.saturating_sub(self.active()));
+            if lock(&self.crowded).contains(&queue) { 0 } else { self.free(&queue, trigger) };
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
         let ready = self.runs.store().ready(&queue, (free * size).max(1)).await?;
         let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
         let due =
             ready.chunks(size).filter(|batch| batch.len() == size || batch.iter().any(has_waited));
-        let start = |batch: &[Queued]| {
-            let (id, order) =
-                (events::run_id(&queue, &batch[0].event), events::order(served, trigger, batch));
-            self.start(served, id, order, Some(queue.clone()))
-        };
-        for started in join_all(Vec::from_iter(due.take(free).map(start))).await {
+        let orders = due.take(free).flat_map(|batch| events::orders(served, trigger, batch));
+        let start = |(id, order)| self.start(served, id, order, Some(queue.clone()));
+        for started in join_all(Vec::from_iter(orders.map(start))).await {
             match started {
                 Ok(_) | Err(Error::Store(skep_store::Error::EventTaken)) => {}
                 Err(why) => return Err(why),
@@ -147,17 +157,29 @@ impl Dispatcher {
     pub async fn adopt(
         self: &Arc<Self>,
         served: &Arc<Served>,
-        only: Option<&str>,
+        only: Option<&Trigger>,
     ) -> Result<(), Error> {
         let swarm = &served.swarm().name;
         lock(&self.resting).retain(|_, until| *until > Instant::now());
-        for (id, trigger) in self.runs.store().orphans(swarm).await? {
-            if only.is_some_and(|it| trigger.as_deref() != Some(it))
+        let orphans = self.runs.store().orphans(swarm).await?;
+        lock(&self.crowded).retain(|queue| queue.swarm != *swarm);
+        for (id, name) in orphans {
+            let trigger = only
+                .into_iter()
+                .chain(&served.swarm().triggers)
+                .find(|it| Some(&it.name) == name.as_ref());
+            if only.is_some_and(|it| name.as_ref() != Some(&it.name))
                 || lock(&self.resting).contains_key(&id)
             {
                 continue;
             }
-            let queue = trigger.map(|trigger| Queue { swarm: swarm.clone(), trigger });
+            let queue = name.map(|trigger| Queue { swarm: swarm.clone(), trigger });
+            if let Some((queue, _)) =
+                queue.as_ref().zip(trigger).filter(|(queue, it)| self.free(queue, it) == 0)
+            {
+                lock(&self.crowded).insert(queue.clone());
+                continue;
+            }
             let Some(place) = self.place(&id, queue) else { continue };
             match self.runs.resume(&id, self.host.clone()).await {
                 Ok(session) => self.launch(served.clone(), session, place),
@@ -193,16 +215,32 @@ impl Dispatcher {
         });
     }
 
-    /// A run keeps the file that it began with, so one from before an edit has agents of its own.
+    /// A run keeps the file that it began with, and shares its agents with the others that did.
     async fn drive(
         &self,
-        served: &Served,
-        mut session: Session,
+        served: &Arc<Served>,
+        session: Session,
     ) -> Result<skep_engine::Run, Error> {
-        if session.run().bundle().source() == served.bundle().source() {
-            session = session.sharing(served.roster.clone());
-        }
-        session.drive(&mut Unattended, self.interrupt.cancelled()).await
+        let bundle = session.run().bundle();
+        let version = {
+            let mut older = lock(&self.older);
+            let known = [served]
+                .into_iter()
+                .chain(&*older)
+                .find(|it| it.bundle().source() == bundle.source());
+            known.cloned().unwrap_or_else(|| {
+                older.push_mut(Served::new(bundle.clone(), self.host.clone()).into()).clone()
+            })
+        };
+        let driven = session
+            .sharing(version.roster.clone())
+            .drive(&mut Unattended, self.interrupt.cancelled())
+            .await;
+        drop(version);
+        let unused =
+            Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
+        join_all(unused.iter().map(|it| it.dismiss())).await;
+        driven
     }
 
     /// The relay knows a run by its process, so one with coding agents gets a process of its own.
@@ -246,6 +284,7 @@ impl Dispatcher {
             Status::Waiting => {
                 (self.log)(&format!("{id} waits for a person: `skep runs show {id}`"));
             }
+            Status::Interrupted => (self.log)(&format!("{id} is interrupted, and can be resumed")),
             _ => {}
         }
     }

@@ -88,16 +88,11 @@ impl Arrival {
 }
 
 /// The id of the run that an event starts, or of the batch that it heads.
-pub(crate) fn run_id(Queue { swarm, trigger }: &Queue, event: &Event) -> RunId {
+fn run_id(trigger: &str, Queued { number, event, .. }: &Queued) -> RunId {
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
     let shown =
         event.id.chars().filter(|it| is_plain(it) && event.private.is_none()).take(SHOWN_ID_BYTES);
-    let name = format!(
-        "{}{}.{}",
-        run_prefix(trigger),
-        String::from_iter(shown),
-        &value::digest((swarm, trigger, &event.id))[..12]
-    );
+    let name = format!("{}{}.{number}", run_prefix(trigger), String::from_iter(shown));
     name.parse().expect("it is short and plain")
 }
 
@@ -105,20 +100,43 @@ pub(crate) fn run_prefix(trigger: &str) -> String {
     format!("{RUN_MARK}{trigger}:")
 }
 
-/// `batch` is never empty. The file may have changed since its events were checked.
-pub(crate) fn order(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Order {
+/// One run for a batch, and one that fails for each of its events that is unfit. The file may have
+/// changed since they were checked.
+pub(crate) fn orders(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Vec<(RunId, Order)> {
+    let (mut orders, mut fit) = (Vec::new(), Vec::new());
+    for queued in batch {
+        let Event { id, data, .. } = queued.event.clone();
+        match (Arrival { id, data, private: None }).check(served.swarm(), trigger) {
+            Ok(_) => fit.push(queued),
+            Err(why) => orders.extend(order(served, trigger, &[queued], Some(why))),
+        }
+    }
+    orders.extend(order(served, trigger, &fit, None));
+    orders
+}
+
+fn order(
+    served: &Served,
+    trigger: &Trigger,
+    batch: &[&Queued],
+    fault: Option<String>,
+) -> Option<(RunId, Order)> {
+    let first = batch.first()?;
     let all = || Data::new(batch.iter().map(|it| Value::clone(&it.event.data)).collect());
-    let data = if trigger.batch.is_some() { all() } else { batch[0].event.data.clone() };
+    let data = if trigger.batch.is_some() { all() } else { first.event.data.clone() };
     let private = batch.iter().find_map(|it| it.event.private.clone());
-    let planned =
-        plan(served.swarm(), trigger, &data).and_then(|planned| match (&private, &planned) {
-            (Some(taint), (_, Some(_))) => {
-                Err(format!("a private event cannot start a goal: {taint}"))
-            }
-            _ => Ok(planned),
-        });
+    let planned = match (fault, &private) {
+        (Some(why), _) => Err(why),
+        (_, Some(taint)) if trigger.goal.is_some() => {
+            Err(format!("a private event cannot start a goal: {taint}"))
+        }
+        _ => plan(served.swarm(), trigger, &data),
+    };
     let fault = planned.as_ref().err().map(|why| format!("the trigger `{}`: {why}", trigger.name));
     let (inputs, goal) = planned.unwrap_or_else(|_| (json!({ "event": data }).into(), None));
     let cause = Cause { events: batch.iter().map(|it| it.number).collect(), private, fault };
-    Order { goal, cause, ..Order::new(served.bundle().clone(), inputs) }
+    Some((
+        run_id(&trigger.name, first),
+        Order { goal, cause, ..Order::new(served.bundle().clone(), inputs) },
+    ))
 }

@@ -37,6 +37,9 @@ pub struct Settings {
 pub struct Server {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) swarms: Swarms,
+    /// No run starts any more.
+    pub(crate) draining: CancellationToken,
+    /// No request is answered any more.
     pub(crate) stopping: CancellationToken,
     settings: Settings,
 }
@@ -51,6 +54,7 @@ impl Server {
                 host.clone(),
             )?,
             dispatcher: Dispatcher::new(runs, host, settings.max_runs, settings.log),
+            draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             settings,
         }))
@@ -80,20 +84,25 @@ impl Server {
         signals: impl Stream<Item = ()>,
     ) -> std::io::Result<()> {
         let mut signals = std::pin::pin!(signals);
-        let stop = async {
-            self.stopping.run_until_cancelled(signals.next()).await;
-            self.stopping.cancel();
+        let work = async {
+            let told = async {
+                self.stopping.run_until_cancelled(signals.next()).await;
+                self.draining.cancel();
+            };
+            let tend = self
+                .draining
+                .run_until_cancelled(async { tokio::join!(self.reload(), self.prune()) });
+            tokio::join!(told, self.dispatch(), tend);
             (self.settings.log)(&format!("draining; active runs: {}", self.dispatcher.active()));
+            let patience = tokio::time::timeout(self.settings.drain, signals.next());
+            self.dispatcher.drain(async { drop(patience.await) }).await;
+            self.stopping.cancel();
         };
         let listen = async {
             let _stop_with_it = self.stopping.drop_guard_ref();
             listener.serve(self.clone()).await
         };
-        let tend =
-            self.stopping.run_until_cancelled(async { tokio::join!(self.reload(), self.prune()) });
-        let (listened, ..) = tokio::join!(listen, stop, self.dispatch(), tend);
-        let patience = tokio::time::timeout(self.settings.drain, signals.next());
-        self.dispatcher.drain(async { drop(patience.await) }).await;
+        let (listened, ()) = tokio::join!(listen, work);
         self.swarms.dismiss().await;
         self.dispatcher.host.close().await;
         listened
@@ -101,7 +110,7 @@ impl Server {
 
     async fn dispatch(&self) {
         let (mut next_look, mut last_fault) = (Instant::now(), None);
-        while !self.stopping.is_cancelled() {
+        while !self.draining.is_cancelled() {
             let looks = Instant::now() >= next_look;
             if looks {
                 next_look = Instant::now() + LOOK_PERIOD;
@@ -119,17 +128,20 @@ impl Server {
         }
     }
 
+    /// What fails for one swarm or trigger does not keep the others from their turns.
     async fn round(&self, looks: bool) -> Result<(), Error> {
+        let mut outcome = Ok(());
         for served in self.swarms() {
             if looks {
-                self.dispatcher.adopt(&served, None).await?;
-                self.look(&served).await?;
+                outcome = outcome
+                    .and(self.dispatcher.adopt(&served, None).await)
+                    .and(self.look(&served).await);
             }
             for trigger in &served.swarm().triggers {
-                self.dispatcher.feed(&served, trigger).await?;
+                outcome = outcome.and(self.dispatcher.feed(&served, trigger).await.map(drop));
             }
         }
-        Ok(())
+        outcome
     }
 
     async fn look(&self, served: &Served) -> Result<(), Error> {

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 use skep_protocol::{Place, Space, value};
-use skep_store::{Delivery, Error, Store, Version};
+use skep_store::{Backlog, Cursor, Delivery, Error, Store, Version};
 use skep_swarm::{EventSource, Glob, Schedule, Swarm, Trigger};
 
 use crate::events::{self, Arrival};
@@ -17,20 +17,24 @@ pub(crate) async fn poll(
     swarm: &Swarm,
     trigger: &Trigger,
 ) -> Result<usize, Error> {
-    let backlog = async || store.backlog(&events::queue(swarm, trigger)).await;
-    let (arrivals, cursor) = match &trigger.source {
+    let source = match trigger.source {
         EventSource::Webhook(_) | EventSource::Topic(_) => return Ok(0),
-        EventSource::Cron(schedule) => slot(schedule, backlog().await?.cursor, Timestamp::now()),
-        EventSource::Shared(glob) => match backlog().await? {
-            skep_store::Backlog { cursor: Some(cursor), depth } => {
-                let mut changes = store.history(&swarm.name, None, cursor as u64).await?;
+        EventSource::Cron(_) => "cron",
+        EventSource::Shared(_) => "shared",
+    };
+    let Backlog { depth, cursor } = store.backlog(&events::queue(swarm, trigger)).await?;
+    let (arrivals, at) =
+        match (&trigger.source, cursor.filter(|it| it.source == source).map(|it| it.at)) {
+            (EventSource::Cron(schedule), at) => slot(schedule, at, Timestamp::now()),
+            (EventSource::Shared(glob), Some(at)) => {
+                let mut changes = store.history(&swarm.name, None, at as u64).await?;
                 changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
-                let cursor = changes.last().map(|change| change.position as i64);
-                (changes.into_iter().filter_map(|it| change(glob, trigger, it)).collect(), cursor)
+                let at = changes.last().map(|change| change.position as i64);
+                (changes.into_iter().filter_map(|it| change(glob, trigger, it)).collect(), at)
             }
             _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
-        },
-    };
+        };
+    let cursor = at.map(|at| Cursor { source: source.into(), at });
     if cursor.is_none() {
         return Ok(0);
     }

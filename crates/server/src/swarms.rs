@@ -155,7 +155,6 @@ impl Swarms {
             false => Err("its `name` has changed, and its runs and queues go by that; restart the server".into()),
         });
         match read {
-            Ok(new) if new.bundle().source() == old.bundle().source() && slot.fault.is_none() => {}
             Ok(new) => {
                 *slot = Slot { stamp: new.stamp(&self.added), served: new.into(), fault: None };
                 lock(&self.retired).push(old);

@@ -21,7 +21,7 @@ pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
 pub use self::run::{Commit, Lease, Note, RunFilter, RunId, RunInfo, Status};
-pub use self::service::{Backlog, Delivery, Event, Queue, Queued, Role, Service, Token};
+pub use self::service::{Backlog, Cursor, Delivery, Event, Queue, Queued, Role, Service, Token};
 pub use self::space::{Cached, Version, Write};
 pub use self::sqlite::Sqlite;
 
@@ -56,8 +56,9 @@ pub trait Store: Memories + Service {
     /// Appends to the journal, all or nothing. Commits that wait at one moment share one flush.
     async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()>;
 
-    /// Lets go of a run, so that any process may claim it at once.
-    async fn release(&self, lease: &Lease) -> Result<()>;
+    /// Lets go of a run, so that any process may claim it at once. Its journal has the
+    /// effects of its notes up to the number `heard`.
+    async fn release(&self, lease: &Lease, heard: u64) -> Result<()>;
 
     async fn run(&self, id: &RunId) -> Result<RunInfo>;
 

@@ -16,6 +16,9 @@ pub trait Service: Send + Sync {
     /// The events that may start now: the highest priority first, and then the oldest.
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>>;
 
+    /// Forgets the events that have no run yet, and if so told the ids of those whose run failed.
+    async fn withdraw(&self, queue: &Queue, with_failed: bool) -> Result<()>;
+
     async fn backlog(&self, queue: &Queue) -> Result<Backlog>;
 
     /// `None` for an id that the queue has not seen, and `Some(None)` for one that still waits.
@@ -53,8 +56,14 @@ pub struct Delivery {
     /// How many may wait in it.
     pub capacity: u64,
     pub events: Vec<Event>,
-    /// How far its source has been read. It never moves back.
-    pub cursor: Option<i64>,
+    pub cursor: Option<Cursor>,
+}
+
+/// How far a queue's source has been read. For one kind of source, it never moves back.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cursor {
+    pub source: String,
+    pub at: i64,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -74,11 +83,11 @@ pub struct Queued {
     pub event: Event,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Backlog {
     /// How many events have no run yet.
     pub depth: u64,
-    pub cursor: Option<i64>,
+    pub cursor: Option<Cursor>,
 }
 
 /// What a token lets its bearer do.

@@ -129,7 +129,7 @@ async fn a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once() {
 async fn an_earlier_lease_can_write_nothing() {
     let (home, first) = fresh();
     let (stale, second) = (create(&*first, "r", Status::Running).await, open(&home));
-    first.release(&stale).await.unwrap();
+    first.release(&stale, 0).await.unwrap();
     let lease = second.claim(&id("r")).await.unwrap();
     let fenced = Error::Fenced(id("r"));
     assert_eq!(first.verify(&stale).await, Err(fenced.clone()));
@@ -141,7 +141,7 @@ async fn an_earlier_lease_can_write_nothing() {
         write(&*first, json!({ "key": "k", "value": 1 }), Some(stale.clone())).await,
         Err(fenced)
     );
-    first.release(&stale).await.unwrap();
+    first.release(&stale, 0).await.unwrap();
     assert_eq!(second.verify(&lease).await, Ok(()));
     assert_eq!(journal(&*second, "r").await, [json!(0)]);
 }

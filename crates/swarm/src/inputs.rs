@@ -31,18 +31,9 @@ impl Inputs {
     /// Reads text from a command line by the input's declared type, so that `02134` stays a string
     /// where a string will do.
     pub fn read(&self, name: &str, text: &str) -> Result<Value, InputError> {
-        let schema = self.declared(name)?;
-        let parsed = serde_json::from_str(text).or_else(|_| parse_document(text));
-        let as_string = Value::from(text);
-        let typed = ["type", "enum", "const"].iter().any(|word| schema.json().get(word).is_some());
-        let wants_string = if typed {
-            let types = &schema.json()["type"];
-            types == "string" || schema.check(&as_string).is_ok()
-        } else {
-            schema.json()["default"].is_string() || serde_json::from_str::<Value>(text).is_err()
-        };
-        match parsed {
-            _ if wants_string => Ok(as_string),
+        self.declared(name)?;
+        match serde_json::from_str(text).or_else(|_| parse_document(text)) {
+            _ if self.takes_text(name, text) => Ok(text.into()),
             Ok(value) => Ok(value),
             Err(why) => Err(InputError::Invalid {
                 name: name.to_owned(),
@@ -52,6 +43,16 @@ impl Inputs {
                     why.message
                 ),
             }),
+        }
+    }
+
+    /// Whether an input takes this text as it is.
+    pub fn takes_text(&self, name: &str, text: &str) -> bool {
+        let Some(schema) = self.0.get(name) else { return false };
+        if ["type", "enum", "const"].iter().any(|word| schema.json().get(word).is_some()) {
+            schema.json()["type"] == "string" || schema.check(&text.into()).is_ok()
+        } else {
+            schema.json()["default"].is_string() || serde_json::from_str::<Value>(text).is_err()
         }
     }
 

@@ -85,7 +85,7 @@ impl Session {
 
     /// Lets go of the run, for another process to drive.
     pub async fn leave(self) -> Result<(), Error> {
-        Ok(self.store.release(&self.lease).await?)
+        Ok(self.store.release(&self.lease, 0).await?)
     }
 
     pub fn run(&self) -> &Run {
@@ -109,7 +109,8 @@ impl Session {
         if self.owns_roster {
             self.roster.dismiss().await;
         }
-        let released = self.store.release(&self.lease).await;
+        let heard = if driven.is_ok() { self.heard } else { 0 };
+        let released = self.store.release(&self.lease, heard).await;
         driven.and(released.map_err(Error::from)).map(|()| self.run)
     }
 

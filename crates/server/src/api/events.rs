@@ -156,8 +156,10 @@ pub(super) async fn webhook(
     let secret = server.dispatcher.host.environment.get(variable).ok_or_else(missing)?;
     let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
         .map_err(|why| Code::Unauthorized.because(why))?;
-    let data = serde_json::from_slice(&body)
-        .map_err(|why| Code::Invalid.because(format!("the body is not JSON: {why}")))?;
+    let data = serde_json::from_slice(&body).map_err(|why| {
+        Code::Invalid
+            .because(format!("the body is not JSON ({why}); have it sent as application/json"))
+    })?;
     server.accept(&[(&served, trigger)], &[Arrival { id, data, private: None }]).await
 }
 

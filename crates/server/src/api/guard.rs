@@ -31,6 +31,15 @@ pub(super) struct Caller {
 }
 
 impl Caller {
+    /// The caller's thread of this name. Joining another's would tell what was said in it.
+    pub(super) fn own(&self, thread: impl std::fmt::Display) -> String {
+        if self.roles.contains(&Role::Admin) {
+            thread.to_string()
+        } else {
+            format!("{:?}/{thread}", self.name)
+        }
+    }
+
     /// Any one of the roles will do.
     pub(super) fn require(&self, roles: &[Role]) -> Result<(), Problem> {
         let allows = self.roles.iter().any(|role| *role == Role::Admin || roles.contains(role));

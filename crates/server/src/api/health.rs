@@ -10,9 +10,10 @@ use super::error::{Code, Problem};
 use super::guard::Caller;
 use crate::events::queue;
 
-/// Whether the server is up, and can read its store.
+/// Whether the server takes runs, and can read its store.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String, description = "ok")))]
 pub(super) async fn healthz(server: State) -> Result<&'static str, Problem> {
+    server.check_open()?;
     let read = server.runs().store().runs(RunFilter { limit: 1, ..RunFilter::default() }).await;
     read.map(|_| "ok").map_err(|_| Code::Unavailable.because("the store does not answer"))
 }

@@ -93,6 +93,13 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
 }
 
 impl Server {
+    fn check_open(&self) -> Result<(), Problem> {
+        let is_open = !self.draining.is_cancelled();
+        is_open
+            .then_some(())
+            .ok_or_else(|| Code::Unavailable.because("the server is about to stop"))
+    }
+
     fn named(&self, handle: &str) -> Result<Arc<Served>, Problem> {
         let all = self.swarms();
         let missing =

@@ -42,6 +42,7 @@ pub(super) struct NewRun {
     /// The same request with the same id starts no second run.
     #[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$")]
     id: Option<String>,
+    /// A conversation to carry on. Each token but an admin's has threads of its own.
     #[schema(value_type = Option<String>)]
     thread: Option<Key>,
 }
@@ -142,8 +143,9 @@ pub(super) async fn start(
     }
     let mut order = Order { goal: new.goal, ..Order::new(served.bundle().clone(), inputs.into()) };
     if let Some(name) = &new.thread {
-        order.thread = Some(take_up(&served.roster, name.as_str()).await?);
+        order.thread = Some(take_up(&served.roster, &caller.own(name)).await?);
     }
+    server.check_open()?;
     let is_new = match server.dispatcher.start(&served, id.clone(), order.clone(), None).await {
         Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => false,
         started => started?,

@@ -23,7 +23,7 @@ fn a_file_gives_the_same_runs_however_it_was_saved() {
     for text in [
         "{\"zip_code\": \"02134\", \"n\": 1}\n{\"zip_code\": \"a,b\"}\n{\"zip_code\": \"a,b\"}\n",
         "\u{feff}{\"zip_code\": \"02134\", \"n\": 1}\r\n\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"a,b\"}",
-        "zip_code,n\n02134,1\n\"a,b\",\n\"a,b\"\n",
+        "zip_code, n\n 02134, 01\n\"a,b\",\n\"a,b\"\n",
         "\u{feff}Zip Code;N;\r\n02134;1;\r\n;;\r\na,b;;\r\na,b;;\r\n",
         "Orders, May\n\nn\tZIP-CODE\n1\t02134\n\ta,b\n\ta,b\n",
     ] {
@@ -43,6 +43,9 @@ fn a_bad_row_is_named_before_anything_starts() {
         ("zip_cod,n\na,1\n", "did you mean `zip_code`"),
         ("{\"zip_code\": \"a\"}\n{\"zip_code\":\n", "rows:2: a line must be one whole JSON value"),
         ("", "it is empty"),
+        ("n,zip_code\n1,\"a\n2,b\n", "rows:2: a quote that opens here"),
+        ("zip_code,n\na,12 #3\n", "`12 #3` is no number"),
+        ("zip_code;n\na;1.234\n", "group thousands"),
     ] {
         let project = Project::new(SWARM);
         project.write("rows", text);
@@ -61,13 +64,16 @@ fn it_goes_on_where_it_was_killed_and_one_failure_stops_no_other_row() {
     project.await_lines("log", 2);
     drop(runner);
     std::fs::remove_file(project.path("hold")).unwrap();
+    project.write("rows", "n\n1\n2\n13\n5\n");
     for _ in 0..2 {
         assert_eq!(
             field(project.skep(&command).expect(1), "status"),
             json!(["succeeded", "succeeded", "failed", "succeeded"])
         );
-        assert_eq!(project.lines("log"), ["1", "2", "2", "13", "4"]);
+        assert_eq!(project.lines("log"), ["1", "2", "2", "13", "5"]);
     }
+    project.skep(&[&command[..], &["--retry-failed"]].concat()).expect(1);
+    assert_eq!(project.lines("log")[5..], ["13"]);
 }
 
 #[test]
@@ -76,4 +82,23 @@ fn rows_go_through_a_trigger_as_its_events() {
     project.write("rows", "v\n10\n20\n40\n");
     let ended = project.skep(&["run", "--each", "rows", "--trigger", "sum"]).expect(0);
     assert_eq!(field(ended, "result"), json!([["all", 30], ["all", 40]]));
+}
+
+#[test]
+fn all_answered_rows_go_on_and_a_repeated_id_is_named() {
+    let project = Project::new(
+        "
+inputs: { n: { type: integer } }
+steps: { sure: { ask: Go? } }
+triggers: { t: { topic: t, id: '${{ event.n }}', concurrency: 1 } }",
+    );
+    project.write("rows", "n\n1\n2\n3\n1\n");
+    let each = |code| project.skep(&["run", "--each", "rows", "--trigger", "t"]).expect(code);
+    for line in &each(3).json_lines()[..3] {
+        project.skep(&["approve", line["run"].as_str().unwrap()]).expect(0);
+    }
+    assert_eq!(
+        field(each(0), "status"),
+        json!(["succeeded", "succeeded", "succeeded", "duplicate"])
+    );
 }

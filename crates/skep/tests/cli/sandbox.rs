@@ -127,3 +127,16 @@ steps: { a: { agent: loud }, b: { agent: linked, optional: true } }",
     );
     assert_eq!(project.execute("ls", &["../home"]).stdout, "");
 }
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_gives_each_task_a_tmpdir_of_its_own() {
+    let project = Project::apart();
+    project.write(
+        "swarm.yaml",
+        "
+agents: { a: { command: [sh, -c, 'ls $TMPDIR; touch $TMPDIR/left'], output: text, sandbox: true } }
+steps: { first: { agent: a }, second: { agent: a, needs: [first] } }",
+    );
+    assert_eq!(project.run(&[], 0)["result"], json!({ "first": "", "second": "" }));
+}

@@ -1,6 +1,7 @@
--- Set by a note, and cleared by the next claim: whoever serves a waiting run should look at it.
+-- Set while an unfinished run has a note that no owner has acted on.
 ALTER TABLE runs ADD COLUMN has_news INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX runs_with_news ON runs (swarm) WHERE has_news;
+CREATE INDEX runs_by_swarm ON runs (swarm);
 
 -- One for each trigger of each swarm. `depth` counts its events that have no run yet.
 CREATE TABLE queues (
@@ -8,6 +9,7 @@ CREATE TABLE queues (
     swarm   TEXT NOT NULL,
     trigger TEXT NOT NULL,
     depth   INTEGER NOT NULL,
+    source  TEXT,
     cursor  INTEGER,
     UNIQUE (swarm, trigger)
 ) STRICT;

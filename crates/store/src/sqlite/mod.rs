@@ -73,9 +73,9 @@ impl Store for Sqlite {
         self.0.call(Access::Write, move |db| db.commit(&lease, &commit)).await
     }
 
-    async fn release(&self, lease: &Lease) -> Result<()> {
+    async fn release(&self, lease: &Lease, heard: u64) -> Result<()> {
         let lease = lease.clone();
-        self.0.call(Access::Write, move |db| db.release(&lease)).await
+        self.0.call(Access::Write, move |db| db.release(&lease, heard)).await
     }
 
     async fn run(&self, id: &RunId) -> Result<RunInfo> {
@@ -84,7 +84,7 @@ impl Store for Sqlite {
     }
 
     async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>> {
-        self.0.call(Access::Read, move |db| db.runs(filter)).await
+        self.0.call(Access::Read, move |db| db.runs(&filter)).await
     }
 
     async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>> {
@@ -243,6 +243,11 @@ impl Service for Sqlite {
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {
         let queue = queue.clone();
         self.0.call(Access::Read, move |db| db.ready(&queue, limit)).await
+    }
+
+    async fn withdraw(&self, queue: &Queue, with_failed: bool) -> Result<()> {
+        let queue = queue.clone();
+        self.0.call(Access::Write, move |db| db.withdraw(&queue, with_failed)).await
     }
 
     async fn backlog(&self, queue: &Queue) -> Result<Backlog> {

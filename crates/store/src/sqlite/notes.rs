@@ -13,7 +13,8 @@ impl Db {
         match self.execute(insert, params![self.number(id)?, topic, body])? {
             0 => Err(Fault::Refused(Error::AlreadyPosted)),
             _ => {
-                self.execute("UPDATE runs SET has_news = 1 WHERE id = ?1", [id.as_str()]).map(drop)
+                let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE id = ?1";
+                self.execute(flag, [id.as_str()]).map(drop)
             }
         }
     }

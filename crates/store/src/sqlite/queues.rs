@@ -4,7 +4,7 @@ use rusqlite::{Row, params};
 use skep_protocol::Taint;
 
 use super::open::{Attempt, Db, Fault, now, taint, text, time};
-use crate::{Backlog, Delivery, Error, Event, Queue, Queued, RunId};
+use crate::{Backlog, Cursor, Delivery, Error, Event, Queue, Queued, RunId};
 
 impl Db {
     fn queue<T>(
@@ -24,8 +24,13 @@ impl Db {
     }
 
     pub(super) fn backlog(&self, queue: &Queue) -> Attempt<Backlog> {
-        let read =
-            |row: &Row<'_>| Ok(Backlog { depth: row.get("depth")?, cursor: row.get("cursor")? });
+        let read = |row: &Row<'_>| {
+            let cursor = Option::zip(row.get("source")?, row.get("cursor")?);
+            Ok(Backlog {
+                depth: row.get("depth")?,
+                cursor: cursor.map(|(source, at)| Cursor { source, at }),
+            })
+        };
         Ok(self.queue(queue, read)?.unwrap_or_default())
     }
 
@@ -69,10 +74,23 @@ impl Db {
                 capacity: *capacity,
             }));
         }
-        let update =
-            "UPDATE queues SET depth = depth + ?2, cursor = coalesce(max(cursor, ?3), cursor, ?3)
-                      WHERE number = ?1";
-        self.execute(update, params![number, added, cursor]).map(|_| are_new)
+        if let Some(Cursor { source, at }) = cursor {
+            let advance =
+                "UPDATE queues SET cursor = iif(source IS ?2, max(cursor, ?3), ?3), source = ?2
+                           WHERE number = ?1";
+            self.execute(advance, params![number, source, at])?;
+        }
+        let deepen = "UPDATE queues SET depth = depth + ?2 WHERE number = ?1";
+        self.execute(deepen, params![number, added]).map(|_| are_new)
+    }
+
+    pub(super) fn withdraw(&self, queue: &Queue, with_failed: bool) -> Attempt<()> {
+        let number = self.queue_number(queue)?;
+        let unsee = "DELETE FROM seen WHERE queue = ?1 AND (run ISNULL
+                     OR ?2 AND (SELECT status FROM runs WHERE number = seen.run) = 'failed')";
+        self.execute(unsee, params![number, with_failed])?;
+        self.execute("DELETE FROM events WHERE queue = ?1 AND run ISNULL", [number])?;
+        self.execute("UPDATE queues SET depth = 0 WHERE number = ?1", [number]).map(drop)
     }
 
     pub(super) fn ready(&self, queue: &Queue, limit: usize) -> Attempt<Vec<Queued>> {

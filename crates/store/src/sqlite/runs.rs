@@ -31,8 +31,7 @@ impl Db {
         if let Some(pid) = self.run(&run)?.owner {
             return Err(Fault::Refused(Error::Owned { run, pid }));
         }
-        let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1, has_news = 0
-                    WHERE id = ?1";
+        let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1 WHERE id = ?1";
         self.execute(take, params![run.0, self.owners.enrol()?, self.lease_end()])?;
         self.with_run(&run, |row| {
             Ok(Lease { run: run.clone(), number: row.get("number")?, epoch: row.get("epoch")? })
@@ -48,8 +47,12 @@ impl Db {
 
     pub(super) fn commit(&self, lease: &Lease, commit: &Commit) -> Attempt<()> {
         if self.fence(lease)? != commit.status {
-            let update = "UPDATE runs SET status = ?2, updated = ?3 WHERE number = ?1";
-            self.execute(update, params![lease.number, commit.status.to_string(), now()])?;
+            let update = "UPDATE runs SET status = ?2, updated = ?3, has_news = has_news AND NOT ?4
+                          WHERE number = ?1";
+            self.execute(
+                update,
+                params![lease.number, commit.status.to_string(), now(), commit.status.is_final()],
+            )?;
             if commit.status.is_final() {
                 self.retire(lease.number)?;
             }
@@ -57,9 +60,11 @@ impl Db {
         self.append(lease.number, &commit.records)
     }
 
-    pub(super) fn release(&self, lease: &Lease) -> Attempt<()> {
-        let update = "UPDATE runs SET owner = NULL WHERE number = ?1 AND epoch = ?2";
-        self.execute(update, [lease.number, lease.epoch]).map(drop)
+    pub(super) fn release(&self, lease: &Lease, heard: u64) -> Attempt<()> {
+        let update = "UPDATE runs SET owner = NULL,
+                      has_news = has_news AND EXISTS (SELECT 1 FROM notes WHERE run = ?1 AND number > ?3)
+                      WHERE number = ?1 AND epoch = ?2";
+        self.execute(update, params![lease.number, lease.epoch, heard]).map(drop)
     }
 
     pub(super) fn renew(&self) -> Attempt<()> {
@@ -87,25 +92,38 @@ impl Db {
         self.with_run(id, |row| self.info(row))
     }
 
-    pub(super) fn runs(&self, filter: RunFilter) -> Attempt<Vec<RunInfo>> {
-        let status = match filter.status {
-            None => String::new(),
-            Some(Status::Interrupted) => "AND status IN ('running', 'interrupted')".to_owned(),
-            Some(status) => format!("AND status = '{status}'"),
+    pub(super) fn runs(&self, filter: &RunFilter) -> Attempt<Vec<RunInfo>> {
+        let mut runs =
+            if filter.swarms.is_empty() { self.runs_of(None, filter)? } else { Vec::new() };
+        for swarm in &filter.swarms {
+            runs.extend(self.runs_of(Some(swarm), filter)?);
+        }
+        runs.sort_by_key(|(number, _)| std::cmp::Reverse(*number));
+        Ok(runs.into_iter().take(filter.limit).map(|(_, run)| run).collect())
+    }
+
+    /// One swarm at a time, so that an index gives them in order.
+    fn runs_of(&self, swarm: Option<&str>, filter: &RunFilter) -> Attempt<Vec<(i64, RunInfo)>> {
+        let condition = match (filter.status, swarm) {
+            (None, None) => "?2 ISNULL".to_owned(),
+            (None, Some(_)) => "swarm = ?2".to_owned(),
+            (Some(Status::Interrupted), _) => {
+                "status IN ('running', 'interrupted') AND coalesce(swarm = ?2, 1)".to_owned()
+            }
+            (Some(status), _) => format!("status = '{status}' AND coalesce(swarm = ?2, 1)"),
         };
-        let query = format!(
-            "SELECT * FROM runs WHERE number < ?1 AND (?2 = '[]' OR swarm IN (SELECT value FROM json_each(?2)))
-             {status} ORDER BY number DESC"
-        );
+        let query =
+            format!("SELECT * FROM runs WHERE number < ?1 AND {condition} ORDER BY number DESC");
         let before = filter.before.as_ref().map_or(Ok(i64::MAX), |id| self.number(id))?;
         let mut statement = self.sql.prepare_cached(&query)?;
-        let mut rows = statement.query(params![before, serde_json::to_string(&filter.swarms)?])?;
-        let mut runs = Vec::new();
+        let (mut rows, mut runs) = (statement.query(params![before, swarm])?, Vec::new());
         while runs.len() < filter.limit
             && let Some(row) = rows.next()?
         {
-            let info = self.info(row)?;
-            runs.extend(filter.status.is_none_or(|status| status == info.status).then_some(info));
+            let (number, info) = (row.get("number")?, self.info(row)?);
+            runs.extend(
+                filter.status.is_none_or(|status| status == info.status).then_some((number, info)),
+            );
         }
         Ok(runs)
     }

@@ -40,9 +40,13 @@ pub(super) fn trigger(
     for (trail, _, most) in bounds.iter().filter(|(_, given, most)| !(1..=*most).contains(given)) {
         checker.report(trail, format!("this is from 1 to {most}"));
     }
+    let is_cron = matches!(source, EventSource::Cron(_));
     let for_run = if fields.batch.is_some() { Name::Events } else { Name::Event };
     let mut template = |field: &str, json: Option<Value>, only: &Name| {
         checker.template(&json?, &trail.to(field), |read| match &read.name {
+            Name::Event if is_cron && read.field.as_ref().is_some_and(|it| it != "at") => {
+                Err("a schedule's event has only `at`".into())
+            }
             name if name == only => Ok(()),
             name => Err(format!("`{name}` cannot be read here; `{only}` can")),
         })

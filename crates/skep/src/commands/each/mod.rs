@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use skep_engine::Runs;
 use skep_protocol::{text, value};
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
-use skep_store::{Event, RunId, Status};
+use skep_store::{Delivery, Event, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
 use crate::exit::{Exit, usage};
@@ -32,11 +32,14 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["dry_run", "save_plan", "thread", "detach", "guarded", "wait"])]
     pub(super) each: Option<PathBuf>,
     /// Give each row to this trigger as an event, in place of taking it as the inputs
-    #[arg(long, value_name = "NAME", requires = "each", conflicts_with_all = ["goal", "id", "inputs", "input_file"])]
+    #[arg(long, value_name = "NAME", requires = "each", conflicts_with_all = ["goal", "inputs", "input_file"])]
     trigger: Option<String>,
     /// How many runs go at once [default: 16, or the trigger's]
     #[arg(long, value_name = "N", requires = "each", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     concurrency: Option<usize>,
+    /// Run the rows that failed once more
+    #[arg(long, requires = "each")]
+    retry_failed: bool,
 }
 
 /// One file on its way through a trigger.
@@ -44,15 +47,16 @@ pub(super) struct Job<'a> {
     file: &'a Path,
     served: Arc<Served>,
     trigger: Trigger,
-    /// The inputs that every row has, unless the rows are a declared trigger's events.
-    common: Option<Map<String, Value>>,
+    /// The inputs that every row has.
+    common: Map<String, Value>,
+    retries: bool,
     runs: Runs,
     dispatcher: Arc<Dispatcher>,
     host: Arc<skep_agents::Host>,
 }
 
 impl Args {
-    /// A row is known by its file, its content, the goal and the name `id`.
+    /// The file has a queue of its own for each trigger, goal and `id`.
     pub(super) fn job<'a>(
         &self,
         file: &'a Path,
@@ -63,19 +67,23 @@ impl Args {
         manner: Manner,
     ) -> Result<Job<'a>> {
         let triggers = &bundle.main().triggers;
+        let whole =
+            file.canonicalize().map_err(|why| usage(format!("{}: {why}", file.display())))?;
+        let name = format!(
+            "each-{}",
+            &value::digest((whole.to_string_lossy(), &self.trigger, goal, id))[..8]
+        );
         let mut trigger = match &self.trigger {
-            Some(name) => {
+            Some(declared) => {
                 let missing =
-                    || usage(unknown("trigger", name, triggers.iter().map(|it| &it.name)));
-                triggers.iter().find(|it| it.name == *name).ok_or_else(missing)?.clone()
+                    || usage(unknown("trigger", declared, triggers.iter().map(|it| &it.name)));
+                Trigger {
+                    name,
+                    ..triggers.iter().find(|it| it.name == *declared).ok_or_else(missing)?.clone()
+                }
             }
             None => {
                 bundle.main().check_goal(goal.map(String::as_str)).map_err(usage)?;
-                let whole = file
-                    .canonicalize()
-                    .map_err(|why| usage(format!("{}: {why}", file.display())))?;
-                let name =
-                    format!("each-{}", &value::digest((whole.to_string_lossy(), goal, id))[..8]);
                 let goal = goal.map(|it| Template::literal(it.as_str().into()));
                 Trigger { goal, ..Trigger::plain(name.clone(), EventSource::Topic(name)) }
             }
@@ -90,7 +98,8 @@ impl Args {
             served: Served::new(bundle, host.clone()).into(),
             dispatcher: Dispatcher::new(runs.clone(), host.clone(), trigger.concurrency, log),
             trigger,
-            common: self.trigger.is_none().then_some(common),
+            common,
+            retries: self.retry_failed,
             runs,
             host,
         })
@@ -101,15 +110,13 @@ impl Job<'_> {
     /// Each row's line and event. Equal rows are told apart by how many came before.
     fn events(&self) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
         let (swarm, name) = (self.served.swarm(), self.file.display());
-        let rows = rows::read(self.file, self.common.as_ref().map(|_| &swarm.inputs));
+        let rows = rows::read(self.file, self.trigger.inputs.is_none().then_some(&swarm.inputs));
         let mut seen = HashMap::<String, u32>::new();
         Ok(rows.map_err(|why| usage(format!("{name}: {why}")))?.map(move |(line, row)| {
             let event = row.and_then(|row| {
-                let data = match (row, &self.common) {
-                    (Value::Object(own), Some(common)) => {
-                        common.clone().into_iter().chain(own).collect()
-                    }
-                    (row, _) => row,
+                let data = match row {
+                    Value::Object(own) => self.common.clone().into_iter().chain(own).collect(),
+                    other => other,
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
@@ -136,7 +143,15 @@ impl Job<'_> {
         self.host.close().await;
         bar.finish_and_clear();
         match worked.transpose()? {
-            Some(()) => self.report(manner).await,
+            Some(known) => {
+                if known > 0 && !manner.quiet {
+                    print::note(format_args!(
+                        "Not started again: {}. See --retry-failed and --id.",
+                        count(known, "row")
+                    ));
+                }
+                self.report(manner).await
+            }
             None => {
                 print::note("Interrupted. The same command goes on from here.");
                 Ok(Exit::Interrupted)
@@ -144,14 +159,18 @@ impl Job<'_> {
         }
     }
 
-    /// Until nothing is left that could start.
-    async fn work(&self, bar: &ProgressBar) -> Result<()> {
+    /// Until nothing is left that could start. Returns how many rows had been seen before.
+    async fn work(&self, bar: &ProgressBar) -> Result<u64> {
         let (swarm, store) = (self.served.swarm(), self.runs.store());
         let (mut events, mut queued) = (self.events()?.peekable(), 0);
-        self.dispatcher.adopt(&self.served, Some(&self.trigger.name)).await?;
+        // The file may have been corrected since they were queued.
+        store.withdraw(&queue(swarm, &self.trigger), self.retries).await?;
+        let mut known = 0;
         loop {
+            let had_none = self.dispatcher.active() == 0;
+            self.dispatcher.adopt(&self.served, Some(&self.trigger)).await?;
             // Looked at first: a run that ends later may make another event ready.
-            let was_idle = self.dispatcher.active() == 0;
+            let was_idle = had_none && self.dispatcher.active() == 0;
             let is_any_ready = self.dispatcher.feed(&self.served, &self.trigger).await?;
             let depth = store.backlog(&queue(swarm, &self.trigger)).await?.depth;
             bar.set_position(u64::saturating_sub(queued, depth));
@@ -161,14 +180,16 @@ impl Job<'_> {
                     events.by_ref().take(CHUNK).map(|it| Ok(it?.1)).collect::<Result<_>>()?;
                 queued += chunk.len() as u64;
                 // A file cannot be told to come back later.
-                store
-                    .enqueue(vec![skep_store::Delivery {
-                        capacity: u64::MAX,
-                        ..delivery(swarm, &self.trigger, chunk)
-                    }])
-                    .await?;
+                let all = Delivery { capacity: u64::MAX, ..delivery(swarm, &self.trigger, chunk) };
+                known += store
+                    .enqueue(vec![all])
+                    .await?
+                    .concat()
+                    .iter()
+                    .filter(|is_new| !**is_new)
+                    .count() as u64;
             } else if is_stuck {
-                return Ok(());
+                return Ok(known);
             } else {
                 self.dispatcher.pause().await;
             }
@@ -179,11 +200,15 @@ impl Job<'_> {
     async fn report(&self, manner: Manner) -> Result<Exit> {
         let queue = queue(self.served.swarm(), &self.trigger);
         let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
+        let mut ids = HashSet::new();
         for event in self.events()? {
             let (line, event) = event?;
             let outcome = match self.runs.store().run_of(&queue, &event.id).await?.flatten() {
                 None => {
                     json!({ "line": line, "run": null, "status": "queued", "result": null, "error": null })
+                }
+                run if !ids.insert(event.id) => {
+                    json!({ "line": line, "run": run, "status": "duplicate", "result": null, "error": null })
                 }
                 Some(run) if !told.insert(run.clone()) => continue,
                 Some(run) => {

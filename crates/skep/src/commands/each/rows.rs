@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use csv::{ReaderBuilder, StringRecord};
+use csv::{ReaderBuilder, StringRecord, Trim};
 use serde_json::{Map, Value};
+use skep_protocol::text;
 use skep_protocol::value::MAX_BYTES;
 use skep_swarm::Inputs;
 
@@ -68,6 +70,7 @@ fn records<R: Read>(source: R, separator: u8) -> impl Iterator<Item = csv::Resul
         .delimiter(separator)
         .has_headers(false)
         .flexible(true)
+        .trim(Trim::All)
         .from_reader(source);
     reader.into_records().filter(|record| !record.as_ref().is_ok_and(|it| width(it) == 0))
 }
@@ -104,7 +107,8 @@ fn layout(sample: &[u8], inputs: Option<&Inputs>) -> (u8, usize) {
 
 fn table<'a>(file: File, sample: &[u8], inputs: Option<&'a Inputs>) -> Result<Rows<'a>, String> {
     let (separator, above) = layout(sample, inputs);
-    let mut records = records(file, separator).skip(above);
+    let ends_in_quote = ends_in_quote(&file).map_err(|why| why.to_string())?;
+    let mut records = records(file, separator).skip(above).peekable();
     let header = records
         .next()
         .ok_or("it has no header")?
@@ -125,15 +129,56 @@ fn table<'a>(file: File, sample: &[u8], inputs: Option<&'a Inputs>) -> Result<Ro
     {
         return Err(format!("its header has the column `{twice}` twice"));
     }
-    Ok(Box::new(records.map(move |record| match record {
-        Ok(record) => {
-            (record.position().map_or(0, csv::Position::line), row(&columns, &record, inputs))
-        }
-        Err(why) => (
-            why.position().map_or(0, csv::Position::line),
-            Err(format!("save it as UTF-8 text: {why}")),
-        ),
+    Ok(Box::new(std::iter::from_fn(move || {
+        let line = |position: Option<&csv::Position>| position.map_or(0, csv::Position::line);
+        Some(match records.next()? {
+            // The reader lets an open quote run to the end of the file.
+            Ok(last)
+                if records.peek().is_none()
+                    && !ends_in_quote
+                    && last.iter().next_back()?.contains('\n') =>
+            {
+                (line(last.position()), Err("a quote that opens here is never closed".into()))
+            }
+            Ok(record) => (line(record.position()), row(&columns, &record, inputs, separator)),
+            Err(why) => (line(why.position()), Err(format!("save it as UTF-8 text: {why}"))),
+        })
     })))
+}
+
+fn ends_in_quote(file: &File) -> std::io::Result<bool> {
+    let length = file.metadata()?.len();
+    let mut tail = vec![0; length.min(SAMPLE_BYTES) as usize];
+    let start = length - tail.len() as u64;
+    file.read_exact_at(&mut tail, start)?;
+    Ok(tail.iter().rfind(|it| !it.is_ascii_whitespace() && !SEPARATORS.contains(it)) == Some(&b'"'))
+}
+
+/// A cell that is not to be text is a number, `true`, `false` or JSON, and nothing looser.
+fn typed(name: &str, cell: &str, inputs: &Inputs, separator: u8) -> Result<Value, String> {
+    if inputs.takes_text(name, cell) {
+        return Ok(cell.into());
+    }
+    // Where semicolons separate, a point often groups thousands.
+    let groups = |(whole, rest): (&str, &str)| {
+        (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3
+    };
+    if separator == b';'
+        && cell.parse::<f64>().is_ok()
+        && cell.trim_start_matches('-').split_once('.').is_some_and(groups)
+    {
+        return Err(format!(
+            "`{name}` is `{cell}`, whose point may be a decimal one or group thousands; drop it, or add a 0"
+        ));
+    }
+    let word = cell
+        .parse::<i64>()
+        .map(Value::from)
+        .ok()
+        .or_else(|| cell.to_lowercase().parse::<bool>().map(Value::from).ok());
+    word.or_else(|| serde_json::from_str(cell).ok()).ok_or_else(|| {
+        format!("the input `{name}` is not valid: `{}` is no number (with a decimal point), true, false or JSON", text::head(cell, 80))
+    })
 }
 
 /// An empty cell leaves its input at the default.
@@ -141,6 +186,7 @@ fn row(
     columns: &[String],
     record: &StringRecord,
     inputs: Option<&Inputs>,
+    separator: u8,
 ) -> Result<Value, String> {
     if width(record) > columns.len() {
         return Err(format!("it has {} cells, and the header {}", width(record), columns.len()));
@@ -149,7 +195,7 @@ fn row(
     for (name, cell) in columns.iter().zip(record.iter().chain(std::iter::repeat(""))) {
         let value = match inputs {
             Some(_) if cell.is_empty() => continue,
-            Some(inputs) => inputs.read(name, cell).map_err(|why| why.to_string())?,
+            Some(inputs) => typed(name, cell, inputs, separator)?,
             None => cell.into(),
         };
         fields.insert(name.clone(), value);

@@ -58,6 +58,8 @@ fn sigterm_lets_runs_end_and_a_second_one_interrupts_them() {
         site.await_lines("log", 1);
         site.process.signal(Signal::TERM);
         site.await_log("draining");
+        site.post("/v1/runs", json!({})).expect(503);
+        assert_eq!(site.get("/v1/runs/r")["status"], "running");
         if signals == 2 {
             site.process.signal(Signal::TERM);
         } else {
@@ -140,4 +142,34 @@ fn two_servers_on_one_store_start_each_event_once() {
     site.publish((0..40).map(|n| json!({ "n": n }))).expect(202);
     site.await_runs("succeeded", 40);
     assert_eq!(site.lines("log").len(), 40);
+}
+
+#[test]
+fn an_answer_is_not_lost_on_a_server_that_cannot_act_on_it() {
+    let swarm = "name: s\nagents: { a: { command: [echo, '${{ env.NEEDED }}'], approval: true } }\nsteps: { s: { agent: a } }";
+    let project = Project::new(swarm);
+    project.execute("env", &["NEEDED=1", crate::kit::SKEP, "run", "--id", "r"]).expect(3);
+    project.skep(&["approve", "r"]).expect(0);
+    let site = Site::at(project, &[]);
+    site.await_log("NEEDED");
+    drop(site.process);
+    Site::at(site.project.with("NEEDED", "1"), &[]).await_runs("succeeded", 1);
+}
+
+#[test]
+fn answered_runs_of_an_older_file_keep_to_its_agents_concurrency() {
+    let swarm = "
+agents: { one: { command: [sh, -c, 'mkdir lock && sleep 0.05 && rmdir lock'], concurrency: 1, approval: true } }
+steps: { s: { agent: one } }
+triggers: { t: { topic: t } }";
+    let mut site = Site::new(swarm, &[]);
+    site.publish(vec![json!({}); 4]).expect(202);
+    let waiting = site.await_runs("waiting", 4);
+    site.restart(|project| {
+        project.write("swarm.yaml", &format!("name: s\ndescription: Edited{swarm}"));
+        waiting.iter().for_each(|run| {
+            drop(project.skep(&["approve", run["run"].as_str().unwrap()]).expect(0));
+        });
+    });
+    site.await_runs("succeeded", 4);
 }

@@ -23,6 +23,7 @@ fn check_names_what_is_wrong_with_a_trigger() {
         ("webhook: { secret: hunter2 }", "${{ secrets.NAME }}"),
         ("topic: a, inputs: { m: 1 }", "unknown input `m`"),
         ("topic: a, batch: { size: 5 }, inputs: { n: '${{ event }}' }", "`events` can"),
+        ("cron: '0 2 * * *', inputs: { n: '${{ event.time }}' }", "only `at`"),
         ("topic: a, concurrency: 0", "from 1 to"),
     ] {
         assert_has(
@@ -211,4 +212,18 @@ triggers: { t: { shared: k, inputs: { n: '${{ event.value }}' } } }",
     );
     site.run(&[], 0);
     assert_has(&site.await_runs("failed", 1)[0]["error"], &["lab → a shared key → inputs → out"]);
+}
+
+#[test]
+fn a_trigger_can_change_its_source_and_an_unfit_change_spares_its_batch() {
+    let mut site = Site::new(&with_trigger("cron: '0 0 1 1 *'"), &[]);
+    let shared = "shared: '*', priority: '${{ event.value }}', batch: { size: 3, wait: 1h }, inputs: { n: '${{ events | length }}' }";
+    site.restart(|project| {
+        project.write("swarm.yaml", &format!("name: s{}", with_trigger(shared)));
+    });
+    for (key, value) in [("a", json!(1)), ("b", json!("high")), ("c", json!(1))] {
+        site.post("/v1/swarms/s/context", json!({ "key": key, "value": value })).expect(200);
+    }
+    assert_eq!(results(site.await_runs("succeeded", 1)), json!([2]));
+    assert_has(&site.await_runs("failed", 1)[0]["error"], &["`priority` must be a whole number"]);
 }
