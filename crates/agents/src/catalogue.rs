@@ -10,6 +10,7 @@ use skep_memory::{Balance, Cut, Note, Scope, Search};
 use skep_models::estimate;
 use skep_protocol::{Failure, Target, text, value};
 use skep_store::Filter;
+use skep_swarm::memory::SEARCH;
 use skep_swarm::{Agent, Period, Swarm};
 use tokio::sync::OnceCell;
 
@@ -155,7 +156,11 @@ impl<'a> Catalogue<'a> {
     /// What a model is shown at first: all of a small catalogue, or the best few of a large one.
     pub async fn best(&self, need: &str, is_private: bool) -> Result<Vec<&Offer>, Failure> {
         if !self.is_large() {
-            return Ok(self.offers().collect());
+            // The swarm's own stand last, nearest to the need: a small model loses sight of the rest.
+            let memory = self.swarm().memory(SEARCH).agent;
+            let mut all = Vec::from_iter(self.offers());
+            all.sort_by_key(|offer| offer.target.agent != memory);
+            return Ok(all);
         }
         let found = self.search(need, is_private, BEST).await?;
         let (first, rest) = found.split_at(found.len().min(BEST / 4));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{NOTE, Site, release};
-use crate::kit::{Project, assert_has};
+use crate::kit::{Project, assert_has, eventually};
 
 fn with_trigger(fields: &str) -> String {
     format!("{NOTE}triggers: {{ t: {{ {fields} }} }}")
@@ -163,16 +163,14 @@ fn a_schedule_fires_in_its_zone_and_makes_up_for_one_missed_slot() {
     );
     assert_has(&site.await_runs("succeeded", 1)[0]["result"], &["+05:30"]);
     site.restart(|project| {
-        project.write("swarm.yaml", &format!("name: s{}", with_trigger("cron: '0 0 1 1 *', inputs: { n: missed }")));
+        project.write("swarm.yaml", &format!("name: s{}", with_trigger("cron: '0 0 1 1 *', inputs: { n: '${{ event.at }}' }")));
         let script = "import sqlite3; sqlite3.connect('state/skep.db').executescript('UPDATE queues SET cursor = 0')";
         project.execute("python3", &["-c", script]).expect(0);
     });
-    crate::kit::eventually("the missed slot", || {
-        site.lines("log").contains(&"missed".into()).then_some(())
-    });
-    let year = jiff::Timestamp::now().strftime("on:t:%Y0101T").to_string();
-    assert_has(&site.get("/v1/runs")[0]["run"], &[&year]);
-    assert_eq!(site.lines("log").iter().filter(|it| *it == "missed").count(), 1);
+    let made_up =
+        || Vec::from_iter(site.lines("log").into_iter().filter(|it| it.ends_with("+00:00")));
+    let slots = eventually("the missed slot", || Some(made_up()).filter(|it| !it.is_empty()));
+    assert_eq!(slots, [jiff::Timestamp::now().strftime("%Y-01-01T00:00:00+00:00").to_string()]);
 }
 
 #[test]
