@@ -60,6 +60,7 @@ fn a_secret_reaches_its_agent_and_is_never_stored() {
 const WORKER: &str = "
     agents:
       w: { worker: [python3, AGENTS/worker.py], tools: [double], heartbeat: 5s }
+      unhurried: { worker: [python3, AGENTS/worker.py] }
       double: { command: [python3, -c, 'print(2 * int(input()))'] }
       other: { command: ['true'] }
 ";
@@ -109,8 +110,9 @@ fn a_worker_that_dies_freezes_or_babbles_is_replaced() {
       refuses: {{ agent: w, needs: [dies], args: {{ error: {{ code: quota, message: used up, retryable: false }} }}, retry: 9, optional: true }}
       freezes: {{ agent: w, needs: [refuses], args: {{ freeze: true }}, optional: true }}
       babbles: {{ agent: w, needs: [freezes], args: {{ raw: \"log line\\n\" }}, optional: true }}
-      floods: {{ agent: w, needs: [babbles], args: {{ raw: xxxxxxxxxxxxxxxx }}, optional: true }}
-      works: {{ agent: w, needs: [floods] }}"));
+      floods: {{ agent: unhurried, needs: [babbles], args: {{ raw: xxxxxxxxxxxxxxxx }}, optional: true }}
+      works: {{ agent: w, needs: [floods] }}
+      works_too: {{ agent: unhurried, needs: [floods] }}"));
     insta::assert_snapshot!(format!("{:#}", errors(&project)));
     assert_eq!(project.run(&[], 0)["steps"]["refuses"]["attempts"], 1);
 }

@@ -81,7 +81,11 @@ fn a_full_disk_is_named_and_what_was_acknowledged_stays() {
     let mut sends = (0..100).map(|n| (n, relay.by("ann", &["send", "bob", &body(n)])));
     let (acknowledged, failed) = sends.find(|(_, ended)| ended.code != Some(0)).unwrap();
     drop(broker);
-    assert!(acknowledged > 0 && relay.read("bob") == Vec::from_iter((0..acknowledged).map(body)));
+    // They may be more than one page of the inbox.
+    let pages = std::iter::repeat_with(|| relay.read("bob")).take_while(|page| !page.is_empty());
+    let kept = Vec::from_iter(pages.flatten());
+    let is_whole = acknowledged > 0 && kept == Vec::from_iter((0..acknowledged).map(body));
+    assert!(is_whole, "{} of {acknowledged} were kept; then {failed:?}", kept.len());
     assert_has(failed.expect(1).stderr, &["store", "full"]);
 }
 
