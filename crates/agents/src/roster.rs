@@ -117,6 +117,11 @@ impl Roster {
         self.libraries[swarm].get_or_init(|| self.host.stores.library(own))
     }
 
+    /// Long-term memory, with the main swarm's embeddings.
+    pub fn main_library(&self) -> &Library {
+        self.library(self.bundle.main_index())
+    }
+
     fn seat(&self, at: usize, name: &str) -> Result<Seat<'_>, Failure> {
         let swarm = &self.bundle.swarms()[at];
         let missing = || Failure::lasting(unknown("agent", name, swarm.agents.keys()));

@@ -19,7 +19,7 @@ pub(crate) async fn for_goal(
     goal: &str,
     run: Option<&RunId>,
 ) -> Result<Vec<Hit>, Failure> {
-    let (swarm, library) = (roster.bundle().main(), roster.library(roster.bundle().main_index()));
+    let (swarm, library) = (roster.bundle().main(), roster.main_library());
     let project = Workspace::around(&swarm.folder).space();
     let scopes = [Scope::Swarm(&swarm.name), Scope::Project(&project), Scope::User];
     let filter = Filter { scopes: scopes.map(|it| it.to_string()).into(), ..Filter::default() };
@@ -53,6 +53,6 @@ pub(crate) async fn learn(roster: &Roster, run: &Run) -> Result<(), Failure> {
         private: run.plan_privacy().cloned(),
         lifetime: None,
     };
-    let (swarm, library) = (roster.bundle().main(), roster.library(roster.bundle().main_index()));
+    let (swarm, library) = (roster.bundle().main(), roster.main_library());
     library.remember(Scope::Swarm(&swarm.name), vec![note]).await.map(drop)
 }

@@ -4,7 +4,7 @@
 //! whose tag has the number of the last turn that it covers. The turns themselves stay as they are.
 
 use skep_agents::{Chat, Roster};
-use skep_memory::{Cut, Library, Note, Scope};
+use skep_memory::{Cut, Note, Scope};
 use skep_models::{estimate, fitting};
 use skep_protocol::{Failure, text, value};
 use skep_store::{Filter, Memory, Source};
@@ -18,10 +18,6 @@ use crate::scheduler::PLANNER_TIMEOUT;
 const PLAIN_BUDGET: usize = 16_000;
 const COVERS: &str = "sums-up-to-";
 const MAX_PART_BYTES: usize = 64 << 10;
-
-fn library(roster: &Roster) -> &Library {
-    roster.library(roster.bundle().main_index())
-}
 
 pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> {
     let (opening, swarm) = (run.opening(), run.bundle().main());
@@ -45,14 +41,19 @@ pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> 
         source: Source { run: Some(run.id().clone()), ..Source::default() },
         ..Note::default()
     };
-    library(roster).remember(Scope::Thread { swarm: &swarm.name, name }, vec![note]).await.map(drop)
+    roster
+        .main_library()
+        .remember(Scope::Thread { swarm: &swarm.name, name }, vec![note])
+        .await
+        .map(drop)
 }
 
 /// The thread as a new run is given it: within a quarter of the smallest budget of the swarm's models.
 pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
     let swarm = roster.bundle().main();
     let scope = Scope::Thread { swarm: &swarm.name, name };
-    let mut turns = library(roster)
+    let mut turns = roster
+        .main_library()
         .list(&Filter { scopes: vec![scope.to_string()], ..Filter::default() })
         .await?;
     let stored = turns.extract_if(.., |it| it.label.key.as_deref() == Some(Scope::SUMMARY)).last();
@@ -79,7 +80,7 @@ pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
             let (key, tags) =
                 (Some(Scope::SUMMARY.into()), vec![format!("{COVERS}{}", last.number)]);
             let note = Note { text: text.clone(), cut: Cut::Whole, key, tags, ..Note::default() };
-            library(roster).remember(scope, vec![note]).await?;
+            roster.main_library().remember(scope, vec![note]).await?;
             summary = Some(text);
         }
     }

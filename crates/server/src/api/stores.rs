@@ -136,7 +136,7 @@ pub(super) async fn write(
 
 impl Served {
     fn library(&self) -> &Library {
-        self.roster.library(self.bundle().main_index())
+        self.roster.main_library()
     }
 
     /// A token reaches the swarm's own memory, and not that of the project or of the server's user.
