@@ -14,7 +14,7 @@ use crate::process::{Keeper, Launch, Log, Process};
 use crate::roster::Seat;
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
-use crate::{AGENT_VARIABLE, Environment, Link, Mask, Parent};
+use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent};
 
 const SOCKET: &str = "socket";
 
@@ -26,6 +26,7 @@ pub struct Host {
     /// The run on the relay. Coding agents need it.
     pub parent: OnceLock<Parent>,
     pub binary: PathBuf,
+    pub fabric: Arc<Fabric>,
     pub(crate) stores: Stores,
     started: Mutex<Started>,
 }
@@ -54,7 +55,7 @@ struct Started {
 }
 
 /// Locks a mutex whose contents stay sound whatever panics.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -67,6 +68,7 @@ impl Host {
             log: None,
             parent: OnceLock::new(),
             binary,
+            fabric: Fabric::new(stores.store.clone()).into(),
             stores,
             started: Mutex::default(),
         }

@@ -68,6 +68,8 @@ pub enum Query {
     Tool { place: String, call: Call },
     /// Asks whether the run's limits allow one more model call, and counts it.
     MayCallModel,
+    /// Asks how what the task passes on is private. The answer is text, or null if it is not.
+    Mark,
     /// Journals a model's reply.
     Replied(Arc<Reply>),
 }
@@ -78,6 +80,8 @@ pub enum Signal {
     Query(Query, oneshot::Sender<Result<Response, Refusal>>),
     Progress(Data),
     Finished(Result<Output, Failure>),
+    /// Its remote worker has gone, in this way.
+    Lost(String),
 }
 
 /// A signal, with the number that the runner gave to the link that it came through.
@@ -116,6 +120,13 @@ impl Link {
 
     pub(crate) async fn ask(&self, query: Query) -> Result<Response, Refusal> {
         self.submit(query).await.await
+    }
+
+    pub(crate) async fn mark(&self) -> Result<Option<Taint>, Refusal> {
+        Ok(match self.ask(Query::Mark).await? {
+            Response::Value(path) => path.as_str().map(Taint::new),
+            _ => None,
+        })
     }
 }
 

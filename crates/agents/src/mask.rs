@@ -72,14 +72,18 @@ impl Mask {
                 self.data(data);
             }
             Signal::Finished(outcome) => self.outcome(outcome),
-            Signal::Query(Query::Request(Request::Ask(question)), _) => self.string(question),
+            Signal::Lost(text) | Signal::Query(Query::Request(Request::Ask(text)), _) => {
+                self.string(text);
+            }
             Signal::Query(Query::Request(Request::Update(update)), _) => self.update(update),
             Signal::Query(Query::Request(Request::Call(call)) | Query::Tool { call, .. }, _) => {
                 self.call(call);
             }
             Signal::Query(Query::Replied(reply), _) => self.reply(Arc::make_mut(reply)),
             Signal::Query(
-                Query::Request(Request::Get(_) | Request::List(_)) | Query::MayCallModel,
+                Query::Request(Request::Get(_) | Request::List(_))
+                | Query::MayCallModel
+                | Query::Mark,
                 _,
             ) => {}
         }

@@ -11,6 +11,7 @@ use serde_json::Value;
 use skep_harness::Harness;
 use skep_memory::Library;
 use skep_models::{Client, Settings};
+use skep_protocol::fabric::Manifest;
 use skep_protocol::{Failure, Target};
 use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
@@ -22,8 +23,8 @@ use crate::host::lock;
 use crate::mcp::Mcp;
 use crate::memory::Memory;
 use crate::model::{Means, ModelAgent};
-use crate::worker::Worker;
-use crate::{Chat, Host, Link, Mask, Output, Task};
+use crate::worker::{Pool, Remote};
+use crate::{Chat, Host, Link, Mask, Output, Post, Task};
 
 /// One kind of agent.
 #[async_trait]
@@ -47,6 +48,13 @@ pub(crate) struct Seat<'a> {
     pub(crate) swarm: usize,
     pub(crate) agent: &'a Agent,
     pub(crate) folder: &'a Path,
+}
+
+impl Seat<'_> {
+    /// The name of the swarm's shared space.
+    pub(crate) fn space(&self) -> &str {
+        &self.roster.bundle.swarms()[self.swarm].name
+    }
 }
 
 /// Something that can be called, as a model is told of it.
@@ -139,6 +147,21 @@ impl Roster {
         performer.perform(seat, task, link).await
     }
 
+    /// The remote agents that a worker fits, among those that it `may_fill`.
+    pub fn posts(&self, worker: &Manifest, may_fill: impl Fn(&str) -> bool) -> Vec<Post> {
+        let has = |tag: &String| worker.tags.iter().any(|it| it.as_str() == tag);
+        let fits = |agent: &Agent| match &agent.kind {
+            AgentKind::Remote { tags, .. } if tags.is_empty() => agent.name == worker.name.as_str(),
+            AgentKind::Remote { tags, .. } => tags.iter().all(has),
+            _ => false,
+        };
+        let swarms = self.bundle.swarms().iter();
+        let agents =
+            swarms.flat_map(|swarm| swarm.agents.values().map(move |agent| (swarm, agent)));
+        let filled = agents.filter(|(_, agent)| fits(agent) && may_fill(&agent.name));
+        filled.map(|(swarm, agent)| Post::new(&swarm.name, agent, &self.mask)).collect()
+    }
+
     /// What `target` covers: an agent, one tool of a server, or all of a server's tools.
     pub async fn offers(&self, swarm: usize, target: &Target) -> Result<Vec<Offer>, Failure> {
         let seat = self.seat(swarm, &target.agent)?;
@@ -211,7 +234,10 @@ impl Roster {
 fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
     Some(match agent.kind.clone() {
         AgentKind::Command { argv, output } => Box::new(Command { argv, output }),
-        AgentKind::Worker { argv, idle, heartbeat } => Box::new(Worker::new(argv, idle, heartbeat)),
+        AgentKind::Worker { argv, idle, heartbeat, pool } => {
+            Box::new(Pool::new(argv, idle, heartbeat, pool))
+        }
+        AgentKind::Remote { .. } => Box::new(Remote),
         AgentKind::Mcp(server) => Box::new(Mcp::new(server)),
         AgentKind::Model { model, instructions, max_turns } => {
             Box::new(ModelAgent { model, instructions, max_turns })

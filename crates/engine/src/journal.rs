@@ -13,7 +13,7 @@ use skep_store::RunId;
 use skep_swarm::Source;
 
 /// The version of the records below. A change that an older skep would misread raises it.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// The main swarm, or one run of a child swarm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -144,6 +144,11 @@ pub enum Record {
         task: TaskId,
         error: String,
         retry: bool,
+    },
+    /// An attempt's remote worker has gone. It is taken up again as after a crash.
+    Lost {
+        task: TaskId,
+        why: String,
     },
     /// The task has its result. It ends here, unless it still has to write to the shared space.
     Succeeded {

@@ -4,6 +4,7 @@
 
 mod context;
 mod credential;
+pub mod fabric;
 mod message;
 mod request;
 pub mod scp;

@@ -33,6 +33,15 @@ pub enum Kind {
     Ping,
     Pong,
     Terminate,
+    RegisterAgent,
+    RegisterTool,
+    Publish,
+    Subscribe,
+    Unsubscribe,
+    Event,
+    Message,
+    SaveState,
+    Ack,
     /// A type from a later revision of the protocol.
     #[default]
     #[serde(other)]
@@ -189,6 +198,8 @@ pub enum Code {
     /// The request makes no sense as written.
     Invalid,
     TooLarge,
+    /// A queue is full. Try again later.
+    Busy,
     /// The agent that was called failed.
     Failed,
 }

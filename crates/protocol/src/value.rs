@@ -98,6 +98,19 @@ pub fn kind(value: &Value) -> &'static str {
     }
 }
 
+/// Undoes what Protocol Buffers do to JSON, which have only one kind of number: 2.0 becomes 2.
+pub fn with_integers(value: Value) -> Value {
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    match value {
+        Value::Array(items) => items.into_iter().map(with_integers).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(k, v)| (k, with_integers(v))).collect(),
+        _ => match value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < EXACT) {
+            Some(whole) => (whole as i64).into(),
+            None => value,
+        },
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
-use skep_agents::Host;
+use skep_agents::{Host, lock};
 use skep_engine::{Error, Order, Runs, Session, Unattended};
 use skep_protocol::text;
 use skep_store::{Queue, Queued, RunId, Status};
@@ -19,8 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::metrics::Metrics;
-use crate::swarms::lock;
-use crate::{Log, Served, events};
+use crate::{Log, Served, Telemetry, events};
 
 /// How often the store is looked at for what other processes have done.
 const POLL: Duration = Duration::from_millis(100);
@@ -31,6 +30,7 @@ pub struct Dispatcher {
     pub(crate) runs: Runs,
     pub(crate) host: Arc<Host>,
     pub(crate) metrics: Metrics,
+    telemetry: Telemetry,
     log: Log,
     /// How many runs it drives at once.
     pub(crate) limit: usize,
@@ -63,6 +63,7 @@ impl Dispatcher {
         let (active, resting, crowded, older, tasks, interrupt, news) = Default::default();
         Arc::new(Self {
             runs,
+            telemetry: Telemetry::new(&host.environment, log),
             host,
             metrics: Metrics::new(),
             log,
@@ -240,7 +241,7 @@ impl Dispatcher {
         let unused =
             Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
         join_all(unused.iter().map(|it| it.dismiss())).await;
-        driven
+        driven.inspect(|run| self.telemetry.record(run))
     }
 
     /// The relay knows a run by its process, so one with coding agents gets a process of its own.
@@ -297,5 +298,6 @@ impl Dispatcher {
             () = patience => self.interrupt.cancel(),
         }
         self.tasks.wait().await;
+        self.telemetry.flush();
     }
 }

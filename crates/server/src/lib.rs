@@ -11,6 +11,7 @@ mod metrics;
 mod server;
 mod sources;
 mod swarms;
+mod telemetry;
 pub mod tokens;
 
 pub use api::{Listener, openapi};
@@ -18,6 +19,7 @@ pub use dispatch::Dispatcher;
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
 pub use swarms::{Loader, Served};
+pub use telemetry::Telemetry;
 
 /// Is given each line that a server has to say.
 pub type Log = fn(&str);

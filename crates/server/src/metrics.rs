@@ -18,6 +18,7 @@ pub(crate) struct Metrics {
     events: Family<Labels, Counter>,
     depth: Family<Labels, Gauge>,
     pub(crate) active: Gauge,
+    pub(crate) workers: Gauge,
 }
 
 /// The encoder leaves escaping to its caller.
@@ -38,6 +39,7 @@ impl Metrics {
             events: Family::default(),
             depth: Family::default(),
             active: Gauge::default(),
+            workers: Gauge::default(),
         };
         it.registry.register("runs", "Runs that have ended here", it.runs.clone());
         it.registry.register("run_seconds", "The working time of those runs", it.seconds.clone());
@@ -49,6 +51,7 @@ impl Metrics {
         );
         it.registry.register("queued_events", "Events that have no run yet", it.depth.clone());
         it.registry.register("active_runs", "Runs that this server drives now", it.active.clone());
+        it.registry.register("workers", "Remote workers that take tasks", it.workers.clone());
         it
     }
 

@@ -10,7 +10,9 @@ use skep_agents::Host;
 use skep_engine::{Error, Runs};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+use crate::api::Triggers;
 use crate::swarms::Swarms;
 use crate::{Dispatcher, Listener, Loader, Log, Served, sources};
 
@@ -41,23 +43,32 @@ pub struct Server {
     pub(crate) draining: CancellationToken,
     /// No request is answered any more.
     pub(crate) stopping: CancellationToken,
+    /// The connections of remote workers.
+    pub(crate) workers: TaskTracker,
     settings: Settings,
 }
 
 impl Server {
     pub fn new(runs: Runs, host: Arc<Host>, settings: Settings) -> Result<Arc<Self>, String> {
-        Ok(Arc::new(Self {
+        let server = Arc::new(Self {
             swarms: Swarms::open(
                 &settings.paths,
                 settings.load,
                 settings.added.clone(),
                 host.clone(),
             )?,
-            dispatcher: Dispatcher::new(runs, host, settings.max_runs, settings.log),
+            dispatcher: Dispatcher::new(runs, host.clone(), settings.max_runs, settings.log),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
+            workers: TaskTracker::new(),
             settings,
-        }))
+        });
+        host.fabric.outlet.get_or_init(|| Box::new(Triggers(Arc::downgrade(&server))));
+        Ok(server)
+    }
+
+    pub(crate) fn log(&self, line: &str) {
+        (self.settings.log)(line);
     }
 
     pub fn swarms(&self) -> Vec<Arc<Served>> {
@@ -93,7 +104,7 @@ impl Server {
                 .draining
                 .run_until_cancelled(async { tokio::join!(self.reload(), self.prune()) });
             tokio::join!(told, self.dispatch(), tend);
-            (self.settings.log)(&format!("draining; active runs: {}", self.dispatcher.active()));
+            self.log(&format!("draining; active runs: {}", self.dispatcher.active()));
             let patience = tokio::time::timeout(self.settings.drain, signals.next());
             self.dispatcher.drain(async { drop(patience.await) }).await;
             self.stopping.cancel();
@@ -103,7 +114,8 @@ impl Server {
             listener.serve(self.clone()).await
         };
         let (listened, ()) = tokio::join!(listen, work);
-        self.swarms.dismiss().await;
+        self.workers.close();
+        tokio::join!(self.swarms.dismiss(), self.workers.wait());
         self.dispatcher.host.close().await;
         listened
     }
@@ -119,7 +131,7 @@ impl Server {
                 Ok(()) => last_fault = None,
                 Err(why) => {
                     if last_fault.replace(why.to_string()) != last_fault {
-                        (self.settings.log)(&format!("no run can start for now: {why}"));
+                        self.log(&format!("no run can start for now: {why}"));
                     }
                     sleep(BACKOFF).await;
                 }
@@ -165,7 +177,7 @@ impl Server {
         let Some(retention) = self.settings.retention else { return };
         loop {
             if let Err(why) = self.runs().store().prune(Timestamp::now() - retention).await {
-                (self.settings.log)(&format!("cannot prune: {why}"));
+                self.log(&format!("cannot prune: {why}"));
             }
             sleep(retention.clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;
         }

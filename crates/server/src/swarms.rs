@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use skep_agents::{Host, Roster};
+use skep_agents::{Host, Roster, lock};
 use skep_swarm::{Bundle, EventSource, Swarm};
 
 use crate::Log;
@@ -79,10 +79,6 @@ pub(crate) struct Swarms {
     /// Where the user's added agents are.
     added: PathBuf,
     host: Arc<Host>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Swarms {

@@ -102,6 +102,8 @@ pub enum Role {
     Approve,
     /// Look at everything.
     Read,
+    /// Join as a worker of the token's `agents`.
+    Worker,
 }
 
 /// A token, without its secret.
@@ -109,6 +111,8 @@ pub enum Role {
 pub struct Token {
     pub name: String,
     pub roles: Vec<Role>,
+    /// The remote agents whose tasks a worker may take.
+    pub agents: Vec<String>,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
 }

@@ -23,6 +23,7 @@ pub struct Agent {
     /// The other agents that it may call. No agent reaches itself through these.
     pub tools: Vec<Target>,
     pub caps: Caps,
+    pub talk: Talk,
     pub private: bool,
     /// It is marked so, or its model is.
     pub external: bool,
@@ -41,6 +42,18 @@ pub struct Caps {
     pub memory: Option<Vec<MemoryScope>>,
 }
 
+/// Whom an agent's workers may talk to. By default, nobody.
+#[derive(Debug, Clone, Default)]
+pub struct Talk {
+    pub publishes: Vec<Topics>,
+    pub subscribes: Vec<Topics>,
+    /// The names of agents of the same swarm.
+    pub messages: Vec<String>,
+}
+
+/// A pattern over topics.
+pub type Topics = wildmatch::WildMatch;
+
 /// What a confined process may use besides the usual. Its paths read only the environment.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
@@ -53,7 +66,7 @@ impl Agent {
     /// The schema of the arguments of one of its tools or operations, if the file gives one.
     pub(crate) fn tool_schema(&self, tool: &str) -> Result<Option<&Schema>, String> {
         match &self.kind {
-            AgentKind::Mcp(_) => Ok(None),
+            AgentKind::Mcp(_) | AgentKind::Remote { .. } => Ok(None),
             AgentKind::Bridge(bridge) => bridge.input_schema(tool),
             AgentKind::Memory => crate::memory::operation(tool).map(|it| Some(&it.input)),
             _ => Err(format!(
@@ -75,6 +88,13 @@ pub enum AgentKind {
         argv: Vec<Template>,
         idle: Duration,
         heartbeat: Option<Duration>,
+        /// The most processes that it has at once.
+        pool: usize,
+    },
+    /// Workers that join a server. Without `tags`, those that have the agent's name.
+    Remote {
+        tags: Vec<String>,
+        heartbeat: Duration,
     },
     Mcp(Server),
     Model {

@@ -16,6 +16,8 @@ pub enum Bridge {
     /// With the document's path or address, and the operations to take from it, or none for all.
     OpenApi(Service, Template, Vec<String>),
     Sql(Database, Operations<Statement>),
+    /// It has no operations: it is called as any agent is.
+    A2a(Service),
 }
 
 pub type Operations<T> = IndexMap<String, Operation<T>>;
@@ -54,6 +56,7 @@ impl Bridge {
                 Ok(None)
             }
             Self::OpenApi(_, _, only) => Err(unknown("operation", name, only)),
+            Self::A2a(_) => Err(format!("an A2A agent has no operations; leave out `.{name}`")),
         }
     }
 }

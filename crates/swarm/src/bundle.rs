@@ -37,6 +37,8 @@ pub struct Swarm {
     pub triggers: Vec<Trigger>,
     pub summary: Option<Template>,
     pub limits: Limits,
+    /// The fields that are kept out of traces.
+    pub(crate) redact: Vec<wildmatch::WildMatch>,
     /// The environment variables whose values must never be stored.
     pub secrets: BTreeSet<String>,
     /// The environment variables that some agent or model cannot do without.
@@ -61,6 +63,15 @@ impl Swarm {
             ),
             _ => Ok(()),
         }
+    }
+
+    pub fn redacts_any(&self) -> bool {
+        !self.redact.is_empty()
+    }
+
+    /// Whether a field of this name is kept out of traces.
+    pub fn redacts(&self, field: &str) -> bool {
+        self.redact.iter().any(|pattern| pattern.matches(field))
     }
 
     /// A tool of the agent for long-term memory.

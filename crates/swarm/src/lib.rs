@@ -22,7 +22,9 @@ mod schema;
 mod step;
 mod trigger;
 
-pub use agent::{Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server};
+pub use agent::{
+    Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server, Talk, Topics,
+};
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;

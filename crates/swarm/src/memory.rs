@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::{Agent, AgentKind, Caps, Schema, unknown};
+use crate::{Agent, AgentKind, Caps, Schema, Talk, unknown};
 
 pub const NAME: &str = "memory";
 /// Its name in a swarm that has taken the usual one. No step can spell it.
@@ -70,6 +70,7 @@ pub(crate) fn agent(is_taken: impl Fn(&str) -> bool) -> Agent {
         env: Default::default(),
         tools: Vec::new(),
         caps: Caps::default(),
+        talk: Talk::default(),
         private: false,
         external: false,
         folder: None,

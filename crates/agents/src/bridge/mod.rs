@@ -1,6 +1,7 @@
-//! Bridges to HTTP services and databases. They hold the credentials, and a task gives only the
+//! Bridges to HTTP services, databases and A2A agents. They hold the credentials, and a task gives only the
 //! name of an operation and its arguments.
 
+mod a2a;
 mod database;
 mod http;
 mod openapi;
@@ -14,6 +15,7 @@ use skep_protocol::{Call, Failure, Target, value};
 use skep_swarm::Schema;
 use skep_swarm::bridge::Bridge;
 
+use self::a2a::A2a;
 use self::database::Sql;
 use self::http::{Http, Source};
 use crate::Offer;
@@ -25,6 +27,7 @@ pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
         Bridge::OpenApi(service, place, only) => {
             Box::new(Http::new(service, Source::Document { place, only }))
         }
+        Bridge::A2a(service) => Box::new(A2a::new(service)),
         Bridge::Sql(database, queries) => Box::new(Sql::new(database, queries)),
     }
 }

@@ -1,4 +1,4 @@
-//! The conversation with one worker process, from its start to its end.
+//! The conversation with one worker, from its start to its end.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::json;
-use skep_protocol::{Failure, Kind, Message, MessageId, PROTOCOL};
+use skep_protocol::fabric::Welcome;
+use skep_protocol::{Failure, Kind, Message, MessageId, PROTOCOL, value};
 use skep_swarm::Period;
-use tokio::io::{AsyncWriteExt, BufWriter};
-use tokio::net::unix::pipe;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-use crate::process::{Handle, Lines, Process};
-use crate::{Link, Mask, Output, Signal, socket};
+use super::requests::Requests;
+use super::{Fate, Outbox};
+use crate::fabric::{Member, Post};
+use crate::process::Lines;
+use crate::{Link, Output, Signal};
 
 /// How long a new process may take to send `AGENT_READY`.
 const STARTUP: Duration = Duration::from_secs(120);
@@ -24,24 +26,28 @@ const PROBE: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const PING_PERIOD: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(100);
-/// The worker's output is not read while this many of its requests are unanswered.
-const MAX_REQUESTS: usize = 1024;
+/// How long a `stateful` worker has after `TERMINATE`.
+const SAVING: Duration = Duration::from_secs(10);
 
-pub(super) enum Order {
+pub(crate) enum Order {
     /// With the line of its `TASK_REQUEST`.
     Start(MessageId, Vec<u8>, Assignment),
     Cancel(MessageId),
+    Reassign(Vec<Post>),
+    /// Its tasks go to another.
+    Dismiss,
 }
 
-pub(super) struct Assignment {
+pub(crate) struct Assignment {
     pub(super) link: Link,
     /// Dropped unanswered only if the worker never saw the task.
-    pub(super) done: oneshot::Sender<Result<Output, Failure>>,
+    pub(super) done: oneshot::Sender<Fate>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Patience {
-    pub(super) idle: Duration,
+    /// `None` for a remote worker, which stays without work, and is watched meanwhile too.
+    pub(super) idle: Option<Duration>,
     pub(super) heartbeat: Option<Duration>,
 }
 
@@ -51,22 +57,21 @@ enum State {
     Ready,
     /// A task was cancelled at this time. The worker may be stuck on it, so new tasks wait for a `PONG`.
     Probing(Instant),
-    /// It did not answer. It takes no new task, and ends when those that it has are over.
+    /// It did not answer, or it wants to leave. It takes no new task, and ends when those that it has are over.
     Retired,
 }
 
-/// A line for the worker. An answer holds its request's permit until it has been written.
-type Outgoing = (Vec<u8>, Option<OwnedSemaphorePermit>);
-
 pub(super) struct Session {
+    /// Held while it ends, and while it reads what its forerunner saved.
+    pub(super) handover: Arc<Mutex<()>>,
     name: String,
-    handle: Handle,
+    member: Arc<Member>,
     lines: Lines,
-    outbox: mpsc::UnboundedSender<Outgoing>,
-    requests: Arc<Semaphore>,
-    mask: Arc<Mask>,
+    outbox: Outbox,
+    requests: Requests,
     patience: Patience,
     state: State,
+    is_stateful: bool,
     held: Vec<(MessageId, Vec<u8>, Assignment)>,
     running: HashMap<MessageId, Assignment>,
     /// When it last spoke, or was last given work after having none.
@@ -76,20 +81,24 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(name: String, process: Process, patience: Patience, mask: Arc<Mask>) -> Self {
-        let Process { stdin, stdout, handle } = process;
-        let (outbox, outgoing) = mpsc::unbounded_channel();
-        tokio::spawn(write(stdin, outgoing));
-        let now = Instant::now();
+    pub(super) fn new(
+        name: String,
+        member: Member,
+        lines: Lines,
+        outbox: Outbox,
+        patience: Patience,
+    ) -> Self {
+        let (member, now) = (Arc::new(member), Instant::now());
         Self {
+            handover: Arc::default(),
             name,
-            lines: handle.lines(stdout),
-            handle,
+            requests: Requests::new(member.clone(), outbox.clone()),
+            member,
+            lines,
             outbox,
-            requests: Semaphore::new(MAX_REQUESTS).into(),
-            mask,
             patience,
             state: State::Starting,
+            is_stateful: false,
             held: Vec::new(),
             running: HashMap::new(),
             heard: now,
@@ -98,55 +107,72 @@ impl Session {
         }
     }
 
-    pub(super) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
-        let ending = self.converse(&mut orders).await;
-        orders.close();
-        let Err(failure) = ending else {
-            drop(orders);
-            self.send(Kind::Terminate, None);
-            drop(self.outbox);
-            self.handle.ended_soon().await;
-            return;
+    /// `gone` says why, if the worker closes its end.
+    pub(super) async fn run(
+        mut self,
+        mut orders: mpsc::UnboundedReceiver<Order>,
+        gone: impl Future<Output = Failure>,
+    ) -> Result<(), Failure> {
+        let ending = match self.converse(&mut orders).await {
+            Ok(()) => Ok(()),
+            Err(Some(failure)) => Err(failure),
+            Err(None) => Err(gone.await),
         };
+        self.member.withdraw();
+        orders.close();
         // Tasks that a worker never saw go to the next one, unless it would fail in the same way.
-        let mut lost: Vec<_> = self.running.into_values().collect();
-        if self.state == State::Starting {
-            lost.extend(self.held.into_iter().map(|(.., assignment)| assignment));
-            while let Ok(order) = orders.try_recv() {
-                if let Order::Start(.., assignment) = order {
-                    lost.push(assignment);
-                }
+        let unseen =
+            std::iter::from_fn(|| orders.try_recv().ok()).filter_map(|order| match order {
+                Order::Start(.., assignment) => Some(assignment),
+                _ => None,
+            });
+        let unseen = self.held.drain(..).map(|(.., assignment)| assignment).chain(unseen);
+        let mut lost = Vec::from_iter(unseen.filter(|_| self.state == State::Starting));
+        lost.extend(self.running.drain().map(|(_, assignment)| assignment));
+        let why = ending.clone().err().unwrap_or_else(|| self.fault("was dismissed"));
+        lost.into_iter().for_each(|assignment| _ = assignment.done.send(Fate::Lost(why.clone())));
+
+        let _handover = self.handover.clone().lock_owned().await;
+        if ending.is_ok() {
+            self.send(Kind::Terminate, None);
+            if self.is_stateful {
+                let _ = timeout(SAVING, self.hear_out()).await;
             }
         }
-        lost.into_iter().for_each(|assignment| _ = assignment.done.send(Err(failure.clone())));
+        self.requests.finish().await;
+        ending
     }
 
-    /// Returns when the worker is no longer needed, or with what it did wrong.
+    async fn hear_out(&mut self) -> Option<()> {
+        loop {
+            self.requests.room().await;
+            let line = self.lines.next().await?.ok()?;
+            self.hear(&line).await.ok()?;
+        }
+    }
+
+    /// Returns when the worker is no longer needed, with what it did wrong, or with `None` if it has gone.
     async fn converse(
         &mut self,
         orders: &mut mpsc::UnboundedReceiver<Order>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Option<Failure>> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let has_room = self.requests.available_permits() > 0;
+            let has_room = self.requests.has_room();
             tokio::select! {
                 biased;
                 order = orders.recv() => match order {
+                    None | Some(Order::Dismiss) => return Ok(()),
                     Some(order) => self.obey(order),
-                    None => return Ok(()),
                 },
                 _ = ticks.tick() => if !self.is_needed()? {
                     return Ok(());
                 },
-                line = self.lines.next(), if has_room => match line {
-                    Some(line) => self.hear(&line.map_err(|why| self.fault(why))?).await?,
-                    None => return Err(match self.handle.ended_soon().await {
-                        Some(ended) => ended.failure(&self.name, &self.mask),
-                        None => self.fault("closed its standard output"),
-                    }),
-                },
-                _ = self.requests.clone().acquire_owned(), if !has_room => self.heard = Instant::now(),
+                line = self.lines.next(), if has_room => {
+                    self.hear(&line.ok_or(None)?.map_err(|why| self.fault(why))?).await?;
+                }
+                () = self.requests.room(), if !has_room => self.heard = Instant::now(),
             }
         }
     }
@@ -155,30 +181,63 @@ impl Session {
         Failure::passing(format!("{} {what}", self.name))
     }
 
+    fn excerpt(&self, line: &[u8]) -> String {
+        self.member.posts()[0].mask.excerpt(line)
+    }
+
+    fn is_remote(&self) -> bool {
+        self.patience.idle.is_none()
+    }
+
     fn send(&self, kind: Kind, about: Option<MessageId>) {
         let message_id = (kind == Kind::Ping).then(|| "ping".to_owned().into());
         let message =
             Message { message_id, task_id: about.clone(), ..Message::new(kind, json!({})) };
-        let _ = self.outbox.send((message.answering(about).to_line(), None));
+        self.outbox.send(message.answering(about).to_line(), None);
+    }
+
+    /// Takes in its first message. A local worker is answered only if it gave that an id.
+    pub(super) async fn greet(&mut self, hello: &Message) -> Result<(), Failure> {
+        self.is_stateful = hello.payload["stateful"] == true;
+        if hello.message_id.is_some() || self.is_remote() {
+            let mut welcome = Welcome {
+                protocol: PROTOCOL,
+                id: self.member.id.clone(),
+                agents: self.member.posts().into_iter().map(|post| post.agent).collect(),
+                heartbeat_ms: self.patience.heartbeat.map(|limit| limit.as_millis()),
+                state: Default::default(),
+            };
+            if self.is_stateful {
+                let _handover = self.handover.lock().await;
+                let saved = self.member.saved().await;
+                welcome.state =
+                    saved.map_err(|why| self.fault(format!("cannot be given its state: {why}")))?;
+            }
+            let answer = Message::new(Kind::Ack, value::json(welcome));
+            self.outbox.send(answer.answering(hello.message_id.clone()).to_line(), None);
+        }
+        self.become_ready();
+        Ok(())
     }
 
     fn obey(&mut self, order: Order) {
         self.busy = Instant::now();
         match (order, self.state) {
             (Order::Start(id, line, assignment), State::Ready) => {
-                if self.running.is_empty() {
+                if self.running.is_empty() && !self.is_remote() {
                     (self.heard, self.pinged) = (self.busy, self.busy);
                 }
                 self.running.insert(id, assignment);
-                let _ = self.outbox.send((line, None));
+                self.outbox.send(line, None);
             }
-            (Order::Start(..), State::Retired) => {}
+            (Order::Start(..), State::Retired) | (Order::Dismiss, _) => {}
+            (Order::Reassign(posts), _) => self.member.reassign(posts),
             (Order::Start(id, line, assignment), _) => self.held.push((id, line, assignment)),
             (Order::Cancel(id), state) => {
                 self.held.retain(|(held, ..)| *held != id);
                 if self.running.remove(&id).is_some() {
                     self.send(Kind::TaskCancel, Some(id));
-                    if state == State::Ready {
+                    if state == State::Ready && !self.is_remote() {
                         self.send(Kind::Ping, None);
                         self.state = State::Probing(self.busy);
                     }
@@ -194,27 +253,36 @@ impl Session {
         }
     }
 
+    fn retire(&mut self) {
+        self.state = State::Retired;
+        self.member.withdraw();
+        self.held.clear();
+    }
+
     /// Looks at the clock. It is an error for the worker to have been silent too long.
     fn is_needed(&mut self) -> Result<bool, Failure> {
         match self.state {
             State::Starting if self.heard.elapsed() > STARTUP => {
                 return Err(self.fault(format!("sent no AGENT_READY in {}", Period(STARTUP))));
             }
-            State::Probing(since) if since.elapsed() > PROBE => {
-                self.state = State::Retired;
-                self.held.clear();
-            }
+            State::Probing(since) if since.elapsed() > PROBE => self.retire(),
             _ => {}
         }
         if self.running.is_empty() {
-            let idle = self.held.is_empty() && self.busy.elapsed() > self.patience.idle;
-            return Ok(!idle && self.state != State::Retired);
+            if self.state == State::Retired {
+                return Ok(false);
+            } else if let Some(idle) = self.patience.idle {
+                return Ok(!self.held.is_empty() || self.busy.elapsed() <= idle);
+            }
         }
         let heartbeat = self.patience.heartbeat;
         if let Some(limit) = heartbeat.filter(|limit| self.heard.elapsed() > *limit) {
             return Err(
                 self.fault(format!("sent no heartbeat for {}, and was ended", Period(limit)))
             );
+        }
+        if self.is_remote() && self.outbox.is_closed() {
+            return Err(self.fault("no longer reads what it is sent"));
         }
         // One at a time, so that they do not pile up for a worker that is not reading.
         if self.heard >= self.pinged
@@ -229,7 +297,7 @@ impl Session {
     async fn hear(&mut self, line: &[u8]) -> Result<(), Failure> {
         self.heard = Instant::now();
         let message: Message = serde_json::from_slice(line).map_err(|why| {
-            let start = self.mask.excerpt(line);
+            let start = self.excerpt(line);
             self.fault(format!(
                 "wrote a line that is no message ({why}); logs belong on standard error: {start}"
             ))
@@ -237,23 +305,26 @@ impl Session {
         let about = message.correlation_id.as_ref().or(message.task_id.as_ref());
         match (message.kind, self.state) {
             (Kind::AgentReady, State::Starting) if message.payload["protocol"] == PROTOCOL => {
-                self.become_ready();
+                self.greet(&message).await?;
             }
             (_, State::Starting) => {
                 let expected =
                     json!({ "type": Kind::AgentReady, "payload": { "protocol": PROTOCOL } });
-                let start = self.mask.excerpt(line);
+                let start = self.excerpt(line);
                 return Err(self.fault(format!("must first write {expected}, but wrote {start}")));
             }
             (Kind::TaskResult | Kind::Error, _) => {
                 let id = about.ok_or_else(|| {
-                    self.fault(format!("gave no `correlation_id` in {}", self.mask.excerpt(line)))
+                    self.fault(format!("gave no `correlation_id` in {}", self.excerpt(line)))
                 })?;
                 let outcome = match message.kind {
                     Kind::Error => Err(Failure::from_payload(&message.payload)),
                     _ => Ok(Output::new(message.payload.clone())),
                 };
-                let _ = self.running.remove(id).map(|assignment| assignment.done.send(outcome));
+                let _ = self
+                    .running
+                    .remove(id)
+                    .map(|assignment| assignment.done.send(Fate::Answered(outcome)));
             }
             (Kind::TaskProgress, _) => {
                 if let Some(assignment) = about.and_then(|id| self.running.get(id)) {
@@ -261,35 +332,15 @@ impl Session {
                 }
             }
             (Kind::Pong, State::Probing(_)) => self.become_ready(),
+            (Kind::Terminate, _) => self.retire(),
             (Kind::Heartbeat, _) => _ = self.patience.heartbeat.get_or_insert(HEARTBEAT),
             (Kind::Pong | Kind::Status | Kind::AgentReady, _) => {}
             (Kind::Unknown, _) if message.message_id.is_none() => {}
-            _ => self.pass_on(&message).await,
+            _ => {
+                let task = message.task_id.as_ref().and_then(|id| self.running.get(id));
+                self.requests.take(message, task.map(|it| &it.link)).await;
+            }
         }
         Ok(())
     }
-
-    async fn pass_on(&mut self, request: &Message) {
-        let permit = self.requests.clone().try_acquire_owned().ok();
-        let link = request.task_id.as_ref().and_then(|id| self.running.get(id)).map(|a| &a.link);
-        let answer = socket::submit(link, request).await;
-        let outbox = self.outbox.clone();
-        tokio::spawn(async move { _ = outbox.send((answer.await.to_line(), permit)) });
-    }
-}
-
-/// Writes apart from the reading, so that a worker which is itself blocked on writing cannot
-/// deadlock with its runner. Lines that are ready together go out together.
-async fn write(
-    stdin: pipe::Sender,
-    mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
-) -> std::io::Result<()> {
-    let mut stdin = BufWriter::new(stdin);
-    while let Some((line, _permit)) = outgoing.recv().await {
-        stdin.write_all(&line).await?;
-        if outgoing.is_empty() {
-            stdin.flush().await?;
-        }
-    }
-    Ok(())
 }

@@ -178,6 +178,7 @@ impl Session {
         let event = match signal {
             Signal::Progress(progress) => Event::Progress { from, progress },
             Signal::Finished(outcome) => Event::Finished { from, outcome },
+            Signal::Lost(why) => Event::Lost { from, why },
             Signal::Query(query, answer) => {
                 self.issued += 1;
                 self.tickets.insert(Ticket(self.issued), answer);

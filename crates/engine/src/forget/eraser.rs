@@ -155,6 +155,7 @@ impl Eraser {
             | Record::Progress { progress: data, .. }
             | Record::Concluded { result: data, .. } => self.data(data),
             Record::Wrote { update: write, .. } => update(write),
+            Record::Lost { why, .. } => self.text(why),
             Record::Refused { refusal, .. } => self.text(&mut refusal.message),
             Record::Replied { reply, .. } => {
                 for part in &mut Arc::make_mut(reply).parts {

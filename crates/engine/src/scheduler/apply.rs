@@ -63,6 +63,10 @@ impl Run {
                 self[*task].ledger.replies.push(reply.clone());
             }
             Record::Failed { task, error, retry } => self.failed(*task, error, *retry),
+            Record::Lost { task, .. } => {
+                self[*task].ledger.losses += 1;
+                self.cut_off(*task);
+            }
             Record::Succeeded { task, value, via, writes } => {
                 self.succeeded(*task, value, *via, writes);
             }
@@ -79,12 +83,14 @@ impl Run {
     }
 
     fn resumed(&mut self) {
-        for task in self.active.clone() {
-            let once = self.is_once(task);
-            self.mark_scopes(task, |scope| scope.vetoed |= once);
-            self.set_state(task, if once { State::Lost } else { State::Ready });
-        }
+        self.active.clone().into_iter().for_each(|task| self.cut_off(task));
         self.wind_all();
+    }
+
+    fn cut_off(&mut self, task: TaskId) {
+        let once = self.is_once(task);
+        self.mark_scopes(task, |scope| scope.vetoed |= once);
+        self.set_state(task, if once { State::Lost } else { State::Ready });
     }
 
     fn add_scope(&mut self, swarm: usize, parent: Option<TaskId>, inputs: &Data) -> ScopeId {

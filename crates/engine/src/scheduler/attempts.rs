@@ -11,6 +11,8 @@ use crate::journal::{Holder, Origin, Record, TaskId, Via};
 const MAX_PROGRESS_BYTES: usize = 4096;
 /// After this many reports, a task's progress is journaled once a second.
 const FREE_REPORTS: u32 = 20;
+/// A task that outlives more workers than this may be what ends them.
+const FREE_LOSSES: u32 = 3;
 
 impl Run {
     /// The task, if this is the attempt that it waits for.
@@ -39,6 +41,18 @@ impl Run {
             (None, _) => {}
             (Some(task), Ok(output)) => self.accept(task, output),
             (Some(task), Err(failure)) => self.fail(task, failure),
+        }
+    }
+
+    pub(super) fn hear_loss(&mut self, from: AttemptId, why: &str) {
+        let Some(task) = self.current(from) else { return };
+        if self[task].ledger.losses < FREE_LOSSES {
+            self.emit(Record::Lost { task, why: text::head(why, MAX_ERROR_BYTES) });
+        } else {
+            self.fail(
+                task,
+                Failure::passing(format!("{why}, as {FREE_LOSSES} before it did with this task")),
+            );
         }
     }
 

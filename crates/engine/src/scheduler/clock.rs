@@ -20,6 +20,7 @@ const FIRST_REST: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 
 pub(crate) struct Clock {
+    pub(crate) began: Timestamp,
     pub(crate) now: Timestamp,
     /// The time of the latest record.
     pub(crate) last: Timestamp,
@@ -39,7 +40,7 @@ fn later(time: Timestamp, by: Duration) -> Timestamp {
 impl Clock {
     pub(super) fn new(now: Timestamp) -> Self {
         let (timers, limits) = Default::default();
-        Self { now, last: now, worked: Duration::ZERO, pause: None, timers, limits }
+        Self { began: now, now, last: now, worked: Duration::ZERO, pause: None, timers, limits }
     }
 
     /// Moves on to a record that is made now.

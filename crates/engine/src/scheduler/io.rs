@@ -93,6 +93,11 @@ pub enum Event {
         from: AttemptId,
         outcome: Result<skep_agents::Output, Failure>,
     },
+    /// The attempt's remote worker has gone.
+    Lost {
+        from: AttemptId,
+        why: String,
+    },
     Receipt {
         errand: ErrandId,
         receipt: Receipt,

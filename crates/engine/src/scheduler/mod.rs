@@ -152,6 +152,7 @@ impl Run {
             Event::Note(Note::Answer { question, answer }) => self.hear_answer(question, answer),
             Event::Progress { from, progress } => self.hear_progress(from, progress),
             Event::Finished { from, outcome } => self.hear_outcome(from, outcome),
+            Event::Lost { from, why } => self.hear_loss(from, &why),
             Event::Receipt { errand, receipt } => self.hear_receipt(errand, receipt),
         }
     }

@@ -97,7 +97,7 @@ impl Run {
     }
 
     /// The mark on any of a scope's steps, present or replaced, or on its result or its inputs.
-    pub(super) fn taint_within(&self, scope: ScopeId) -> Option<Taint> {
+    pub(crate) fn taint_within(&self, scope: ScopeId) -> Option<Taint> {
         let mut steps =
             self[scope].steps.values().chain(&self[scope].replaced).map(|step| &self[*step]);
         let of_step = steps

@@ -138,6 +138,7 @@ impl Run {
                 done()
             }
             Query::MayCallModel => Err(over()),
+            Query::Mark => Ok(Some(Response::Value(value::json(self.asked_with(task)).into()))),
             Query::Replied(reply) => self.note_reply(task, reply),
         }
     }

@@ -159,7 +159,7 @@ pub struct Task {
     pub(crate) error: Option<String>,
     pub(crate) value: Data,
     /// Of anything that it has been given or has read, in any attempt.
-    pub(super) private: Option<Taint>,
+    pub(crate) private: Option<Taint>,
     pub(super) seat: Seat,
     /// When its attempt times out, or its rest ends.
     pub(super) timer: Option<Timestamp>,
@@ -188,6 +188,8 @@ pub(super) struct Ledger {
     pub(super) repeats: BTreeMap<String, u32>,
     /// How many of its failures have been followed by another attempt.
     pub(super) retries: u32,
+    /// How many remote workers have gone while they had it.
+    pub(super) losses: u32,
     /// How much progress has been journaled, and when last.
     pub(super) reports: (u32, Timestamp),
 }

@@ -12,8 +12,8 @@ use super::state::{Phase, State};
 use super::{Assignment, AttemptId, Effect, QuestionId, Run};
 use crate::journal::{Ending, Holder, Origin, Record, ScopeId, TaskId, Via, Work};
 
-const LOST: &str = "it is marked `once`, and its runner stopped while it ran, so its outcome is \
-                    unknown; check what it did before you run it again";
+const LOST: &str = "it is marked `once`, and its runner or worker stopped while it ran, so its \
+                    outcome is unknown; check what it did before you run it again";
 
 impl Run {
     pub(super) fn advance_task(&mut self, id: TaskId) {

@@ -2,10 +2,14 @@
 
 mod context;
 mod plan;
+mod redact;
 mod report;
+mod spans;
 mod trace;
 mod tree;
 
 pub use self::plan::saved_swarm;
+pub use self::redact::Redactor;
 pub use self::report::{Question, Report, Standing, StepReport};
+pub use self::spans::Span;
 pub use self::tree::{News, Node};

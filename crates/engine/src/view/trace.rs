@@ -20,7 +20,8 @@ fn status(payload: Value) -> Message {
 }
 
 impl Run {
-    /// The messages for the line that this run took in last.
+    /// The messages for the line that this run took in last. A [`Redactor`](super::Redactor)
+    /// gives them as they may be shown.
     pub fn trace(&self, Line(at, record): &Line) -> Vec<Message> {
         let mut messages = self.messages(record);
         for message in &mut messages {
@@ -84,6 +85,10 @@ impl Run {
                 Kind::Error,
                 json!({ "code": "failed", "message": error, "retryable": retry }),
             ),
+            Record::Lost { task, why } => {
+                let payload = json!({ "code": "lost", "message": why, "retryable": true });
+                Message { sender: Some(RUNTIME.into()), ..self.reply(*task, Kind::Error, payload) }
+            }
             Record::Succeeded { task, value, via, writes } => {
                 let saved = self[*task]
                     .save

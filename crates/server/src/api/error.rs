@@ -27,8 +27,8 @@ pub(super) enum Code {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub(super) struct Problem {
-    code: Code,
-    message: String,
+    pub(super) code: Code,
+    pub(super) message: String,
 }
 
 impl Code {
@@ -118,5 +118,17 @@ impl From<Refusal> for Problem {
             _ => Code::Invalid,
         }
         .because(refusal)
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        match problem.code {
+            Code::Busy => skep_protocol::Code::Busy,
+            Code::TooLarge => skep_protocol::Code::TooLarge,
+            Code::Unavailable => skep_protocol::Code::Failed,
+            _ => skep_protocol::Code::Invalid,
+        }
+        .because(problem.message)
     }
 }

@@ -1,7 +1,8 @@
 //! Events from outside: on a topic, or to a webhook.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use async_trait::async_trait;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
@@ -9,6 +10,9 @@ use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skep_agents::Outlet;
+use skep_protocol::fabric::Publication;
+use skep_protocol::{Key, Refusal, Taint};
 use skep_store::{Delivery, Role};
 use skep_swarm::{EventSource, Trigger, unknown};
 use utoipa::ToSchema;
@@ -24,7 +28,8 @@ const MAX_EVENTS: usize = 1000;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Published {
-    topic: String,
+    #[schema(value_type = String)]
+    topic: Key,
     #[schema(max_items = 1000)]
     events: Vec<Given>,
 }
@@ -104,7 +109,44 @@ impl Server {
     }
 }
 
-/// Publishes events to each trigger on a topic. All are durable when this answers, or none was taken. Role: submit.
+/// Each trigger that listens to a topic, after that topic.
+fn topics(swarms: &[Arc<Served>]) -> impl Iterator<Item = (&String, (&Arc<Served>, &Trigger))> {
+    let triggers =
+        swarms.iter().flat_map(|served| served.swarm().triggers.iter().map(move |it| (served, it)));
+    triggers.filter_map(|taker| match &taker.1.source {
+        EventSource::Topic(name) => Some((name, taker)),
+        _ => None,
+    })
+}
+
+fn takers<'a>(swarms: &'a [Arc<Served>], topic: &Key) -> Vec<(&'a Arc<Served>, &'a Trigger)> {
+    topics(swarms).filter(|(name, _)| *name == topic.as_str()).map(|(_, taker)| taker).collect()
+}
+
+fn fresh_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Where the events that workers publish go in.
+pub(crate) struct Triggers(pub(crate) Weak<Server>);
+
+#[async_trait]
+impl Outlet for Triggers {
+    async fn queue(&self, event: &Publication, private: Option<Taint>) -> Result<usize, Refusal> {
+        let Some(server) = self.0.upgrade() else { return Ok(0) };
+        let swarms = server.swarms();
+        let takers = takers(&swarms, &event.topic);
+        if !takers.is_empty() {
+            let id = event.id.clone().unwrap_or_else(fresh_id);
+            let _ = server
+                .accept(&takers, &[Arrival { id, data: event.data.clone(), private }])
+                .await?;
+        }
+        Ok(takers.len())
+    }
+}
+
+/// Publishes events to each trigger on a topic, and to the workers that subscribe to it. All are durable when this answers, or none was taken. Role: submit.
 #[utoipa::path(post, path = "/v1/events", responses((status = ACCEPTED, body = [Receipt])))]
 pub(super) async fn publish(
     server: State,
@@ -116,27 +158,27 @@ pub(super) async fn publish(
         return Err(Code::TooLarge.because("one request has at most 1,000 events"));
     }
     let swarms = server.swarms();
-    let triggers =
-        swarms.iter().flat_map(|served| served.swarm().triggers.iter().map(move |it| (served, it)));
-    let topics = Vec::from_iter(triggers.filter_map(|taker| match &taker.1.source {
-        EventSource::Topic(name) => Some((name, taker)),
-        _ => None,
-    }));
-    let takers =
-        Vec::from_iter(topics.iter().filter(|(name, _)| **name == topic).map(|(_, taker)| *taker));
-    if takers.is_empty() {
-        return Err(Code::NotFound.because(unknown(
-            "topic",
-            &topic,
-            topics.iter().map(|(name, _)| name),
-        )));
+    let takers = takers(&swarms, &topic);
+    let mut agents =
+        swarms.iter().flat_map(|it| it.bundle().swarms()).flat_map(|it| it.agents.values());
+    if takers.is_empty()
+        && !agents.any(|agent| agent.talk.subscribes.iter().any(|it| it.matches(topic.as_str())))
+    {
+        let known = topics(&swarms).map(|(name, _)| name);
+        return Err(Code::NotFound.because(unknown("topic", topic.as_str(), known)));
     }
     let arrival = |Given { id, data }| Arrival {
-        id: id.unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string()),
+        id: id.unwrap_or_else(fresh_id),
         data: data.into(),
         private: None,
     };
-    server.accept(&takers, &Vec::from_iter(events.into_iter().map(arrival))).await
+    let arrivals = Vec::from_iter(events.into_iter().map(arrival));
+    let receipts = server.accept(&takers, &arrivals).await?;
+    for Arrival { id, data, .. } in arrivals {
+        let event = Publication { topic: topic.clone(), id: Some(id), data };
+        server.dispatcher.host.fabric.announce("skep", &event, None);
+    }
+    Ok(receipts)
 }
 
 /// Takes one event, whose signature stands in for a token.

@@ -21,16 +21,46 @@ pub(super) struct Guard {
     pub(super) hosts: Vec<String>,
     /// Of `$SKEP_TOKEN`.
     pub(super) admin_hash: Option<String>,
+    pub(super) has_tls: bool,
 }
+
+/// The scheme and authority under which a request reached the server.
+#[derive(Clone)]
+pub(super) struct Origin(pub(super) String);
 
 /// The bearer of a valid token.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) name: String,
     roles: Vec<Role>,
+    agents: Vec<String>,
+    /// Of a stored token.
+    hash: Option<String>,
 }
 
 impl Caller {
+    async fn of(server: &Server, hash: String) -> Result<Option<Self>, skep_store::Error> {
+        let token = server.runs().store().tokens(Some(hash.clone())).await?.pop();
+        let token = token.filter(|it| it.expires.is_none_or(|end| end > Timestamp::now()));
+        Ok(token.map(|it| Self {
+            name: it.name,
+            roles: it.roles,
+            agents: it.agents,
+            hash: Some(hash),
+        }))
+    }
+
+    /// Whether its token has been revoked or has expired since it was checked.
+    pub(super) async fn has_lapsed(&self, server: &Server) -> bool {
+        let Some(hash) = self.hash.clone() else { return false };
+        matches!(Self::of(server, hash).await, Ok(None))
+    }
+
+    /// Whether it may take the tasks of this remote agent.
+    pub(super) fn may_fill(&self, agent: &str) -> bool {
+        self.roles.contains(&Role::Admin) || self.agents.iter().any(|it| it == agent)
+    }
+
     /// The caller's thread of this name. Joining another's would tell what was said in it.
     pub(super) fn own(&self, thread: impl std::fmt::Display) -> String {
         if self.roles.contains(&Role::Admin) {
@@ -59,7 +89,7 @@ pub(super) fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&st
 /// it has pointed at this address.
 pub(super) async fn place(
     State(guard): State<Arc<Guard>>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     let named = request
@@ -81,6 +111,10 @@ pub(super) async fn place(
     if request.headers().contains_key(ORIGIN) && origin.is_none_or(|(_, it)| authority != it) {
         return Err(Code::Forbidden.because("a page of another origin may not call this server"));
     }
+    let is_secure =
+        guard.has_tls || header(request.headers(), "x-forwarded-proto") == Some("https");
+    let scheme = if is_secure { "https" } else { "http" };
+    request.extensions_mut().insert(Origin(format!("{scheme}://{authority}")));
     Ok(next.run(request).await)
 }
 
@@ -97,16 +131,17 @@ pub(super) async fn bearer(
             .because("send `Authorization: Bearer TOKEN`; `skep tokens create` makes one")
     })?;
     // Hashes are compared, so the time that this takes tells nothing of a token.
-    let hash = Some(tokens::hash(token.trim()));
-    let caller = if hash == guard.admin_hash {
-        Caller { name: "SKEP_TOKEN".into(), roles: vec![Role::Admin] }
+    let hash = tokens::hash(token.trim());
+    let caller = if guard.admin_hash.as_ref() == Some(&hash) {
+        Caller {
+            name: "SKEP_TOKEN".into(),
+            roles: vec![Role::Admin],
+            agents: Vec::new(),
+            hash: None,
+        }
     } else {
-        let token = server.runs().store().tokens(hash).await?.pop();
-        let token = token.filter(|it| it.expires.is_none_or(|end| end > Timestamp::now()));
-        let token = token.ok_or_else(|| {
-            Code::Unauthorized.because("the token is unknown, revoked or expired")
-        })?;
-        Caller { name: token.name, roles: token.roles }
+        let unknown = || Code::Unauthorized.because("the token is unknown, revoked or expired");
+        Caller::of(&server, hash).await?.ok_or_else(unknown)?
     };
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)

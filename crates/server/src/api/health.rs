@@ -26,6 +26,7 @@ pub(super) async fn metrics(
 ) -> Result<impl IntoResponse, Problem> {
     caller.require(&[Role::Read])?;
     let metrics = &server.dispatcher.metrics;
+    metrics.workers.set(server.dispatcher.host.fabric.workers().len() as i64);
     for served in server.swarms() {
         for trigger in &served.swarm().triggers {
             let backlog = server.runs().store().backlog(&queue(served.swarm(), trigger)).await?;

@@ -29,13 +29,18 @@ impl Listener {
     pub fn bind(address: SocketAddr, hosts: Vec<String>, admin: Option<&str>) -> io::Result<Self> {
         let socket = TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, tls: None, guard: Guard { hosts, admin_hash: admin.map(tokens::hash) } })
+        Ok(Self {
+            socket,
+            tls: None,
+            guard: Guard { hosts, admin_hash: admin.map(tokens::hash), has_tls: false },
+        })
     }
 
     /// Both files are PEM.
     pub async fn with_tls(self, certificates: &Path, key: &Path) -> io::Result<Self> {
         let _ = skep_models::cryptography().install_default();
-        Ok(Self { tls: Some(RustlsConfig::from_pem_chain_file(certificates, key).await?), ..self })
+        let tls = Some(RustlsConfig::from_pem_chain_file(certificates, key).await?);
+        Ok(Self { tls, guard: Guard { has_tls: true, ..self.guard }, ..self })
     }
 
     pub fn url(&self) -> io::Result<String> {

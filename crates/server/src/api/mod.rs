@@ -1,20 +1,25 @@
 //! The HTTP API. Its OpenAPI document is made from the handlers.
 
+mod a2a;
 mod error;
 mod events;
 mod guard;
 mod health;
 mod listener;
+mod mcp;
 mod questions;
 mod runs;
 mod signature;
 mod stores;
+mod submit;
+mod workers;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{get, post};
 use skep_protocol::value::MAX_BYTES;
 use skep_swarm::unknown;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -23,6 +28,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::error::{Code, Problem};
+pub(crate) use self::events::Triggers;
 use self::guard::Guard;
 pub use self::listener::Listener;
 use crate::{Served, Server};
@@ -55,6 +61,8 @@ fn routes() -> (Routes, Routes) {
         .routes(routes!(stores::keys, stores::write))
         .routes(routes!(stores::search, stores::remember))
         .routes(routes!(stores::forget))
+        .routes(routes!(workers::list))
+        .routes(routes!(workers::connect))
         .routes(routes!(health::metrics))
         .routes(routes!(health::document));
     (guarded, Routes::new().routes(routes!(health::healthz)).routes(routes!(events::webhook)))
@@ -83,7 +91,11 @@ pub fn openapi() -> OpenApi {
 
 fn router(server: Arc<Server>, guard: Guard) -> Router {
     let ((guarded, open), guard) = (routes(), Arc::new(guard));
+    // MCP and A2A have specifications of their own, and so are not in the document.
     let guarded = Router::from(guarded)
+        .route_service("/mcp", mcp::service(server.clone()))
+        .route("/a2a/{swarm}", post(a2a::call))
+        .route("/a2a/{swarm}/.well-known/agent-card.json", get(a2a::card))
         .route_layer(from_fn_with_state((server.clone(), guard.clone()), guard::bearer));
     (guarded.merge(Router::from(open)))
         .layer(DefaultBodyLimit::max(MAX_BYTES))

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Answer, Call};
-use skep_store::{Role, Status};
+use skep_store::{Role, RunId, Status};
 use skep_swarm::unknown;
 use utoipa::ToSchema;
 
@@ -13,6 +13,7 @@ use super::State;
 use super::error::{Code, Problem};
 use super::guard::Caller;
 use super::runs::Selection;
+use crate::Server;
 
 const MAX_NOTE_BYTES: usize = 64 << 10;
 
@@ -50,9 +51,9 @@ pub(super) async fn list(
 #[serde(deny_unknown_fields)]
 pub(super) struct Reply {
     /// The task that asks. It may be left out if only one does.
-    task: Option<String>,
-    approved: bool,
-    note: Option<String>,
+    pub(super) task: Option<String>,
+    pub(super) approved: bool,
+    pub(super) note: Option<String>,
 }
 
 /// Answers a question, once. Role: approve.
@@ -64,14 +65,21 @@ pub(super) async fn answer(
     Json(reply): Json<Reply>,
 ) -> Result<StatusCode, Problem> {
     caller.require(&[Role::Approve])?;
-    let Reply { task, approved, note } = reply;
-    if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
-        return Err(Code::TooLarge.because("a note is at most 64 KiB"));
-    }
-    let id = server.own_run(&id).await?;
-    let open = server.runs().unanswered(&server.runs().load(&id).await?).await?;
-    let question =
-        match (task, &open[..]) {
+    server.answer(&server.own_run(&id).await?, reply).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+impl Server {
+    pub(super) async fn answer(
+        &self,
+        id: &RunId,
+        Reply { task, approved, note }: Reply,
+    ) -> Result<(), Problem> {
+        if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+            return Err(Code::TooLarge.because("a note is at most 64 KiB"));
+        }
+        let open = self.runs().unanswered(&self.runs().load(id).await?).await?;
+        let question = match (task, &open[..]) {
             (_, []) => Err(Code::Conflict.because("the run has no unanswered question")),
             (None, [only]) => Ok(only),
             (None, _) => Err(Code::Invalid
@@ -87,6 +95,6 @@ pub(super) async fn answer(
                 open.iter().find(|it| it.task == task).ok_or_else(missing)
             }
         }?;
-    server.runs().answer(&id, question.id, Answer { approved, note }).await?;
-    Ok(StatusCode::ACCEPTED)
+        Ok(self.runs().answer(id, question.id, Answer { approved, note }).await?)
+    }
 }

@@ -10,23 +10,23 @@ use axum::{Extension, Json};
 use futures::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use skep_engine::Run;
 use skep_engine::journal::Line;
-use skep_engine::view::Report;
-use skep_engine::{Order, Run, take_up};
+use skep_engine::view::{Redactor, Report};
 use skep_protocol::{Entry, Key, value};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::{Code, Problem};
 use super::guard::{Caller, header};
+use super::submit::{OWNED_MARK, POLL, Submission};
 use crate::Server;
+use crate::events::RUN_MARK;
 
 const MAX_WAIT_SECONDS: u64 = 300;
 const MAX_LISTED: usize = 1000;
-const FIRST_POLL: Duration = Duration::from_millis(2);
-const POLL: Duration = Duration::from_millis(100);
 
 /// A run to start. It names a swarm, and so cannot declare an agent.
 #[derive(Deserialize, ToSchema)]
@@ -70,42 +70,9 @@ pub(super) struct Listed(RunInfo);
 pub(super) struct Keyed(pub(super) Entry);
 
 impl Server {
-    /// A run of another swarm in the same store is not this server's to show.
-    pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
-        let missing = || Code::NotFound.because(format!("there is no run `{id}`"));
-        let info = self.runs().store().run(&id.parse().map_err(|_| missing())?).await?;
-        self.swarms()
-            .iter()
-            .any(|it| it.swarm().name == info.swarm)
-            .then_some(info.id)
-            .ok_or_else(missing)
-    }
-
     async fn outcome(&self, id: &RunId, Wait { wait }: Wait) -> Result<Json<Outcome>, Problem> {
-        let deadline =
-            Instant::now() + Duration::from_secs(wait.unwrap_or(0).min(MAX_WAIT_SECONDS));
-        let mut pause = FIRST_POLL;
-        loop {
-            let is_last = Instant::now() >= deadline || self.stopping.is_cancelled();
-            if is_last
-                || !matches!(
-                    self.runs().store().run(id).await?.status,
-                    Status::Running | Status::Interrupted
-                )
-            {
-                let run = self.runs().load(id).await?;
-                let questions = self.runs().unanswered(&run).await?;
-                // One that has been answered is about to go on.
-                if is_last
-                    || run.status().is_final()
-                    || (run.status() == Status::Waiting && !questions.is_empty())
-                {
-                    return Ok(Json(Outcome(Report { questions, ..run.report() })));
-                }
-            }
-            sleep(pause).await;
-            pause = POLL.min(pause * 2);
-        }
+        let patience = Duration::from_secs(wait.unwrap_or(0).min(MAX_WAIT_SECONDS));
+        Ok(Json(Outcome(self.settled(id, patience).await?.1)))
     }
 }
 
@@ -126,46 +93,18 @@ pub(super) async fn start(
         (None, _) => return Err(Code::Invalid.because("name the `swarm`; /v1/swarms lists them")),
         (Some(handle), _) => server.named(handle)?,
     };
-    let swarm = served.swarm();
-    // A goal has a model call the agents as it likes, in the place of steps that a person wrote.
-    if new.goal.is_some() && !swarm.plan.steps.is_empty() {
-        caller.require(&[Role::Admin])?;
-    }
-    swarm.check_goal(new.goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
-    let inputs =
-        swarm.inputs.resolve(&new.inputs.into()).map_err(|why| Code::Invalid.because(why))?;
     let id = new
         .id
         .map_or_else(|| Ok(RunId::fresh()), |id| id.parse())
         .map_err(|why| Code::Invalid.because(why))?;
-    if id.as_str().starts_with(crate::events::RUN_MARK) {
-        return Err(Code::Invalid.because("ids that start with `on:` are for triggers"));
+    if [RUN_MARK, OWNED_MARK].iter().any(|mark| id.as_str().starts_with(mark)) {
+        return Err(
+            Code::Invalid.because("ids that start with `on:` or `by:` are the server's to give")
+        );
     }
-    let mut order = Order { goal: new.goal, ..Order::new(served.bundle().clone(), inputs.into()) };
-    if let Some(name) = &new.thread {
-        order.thread = Some(take_up(&served.roster, &caller.own(name)).await?);
-    }
-    server.check_open()?;
-    let is_new = match server.dispatcher.start(&served, id.clone(), order.clone(), None).await {
-        Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => false,
-        started => started?,
-    };
-    if !is_new {
-        match server.runs().load(&id).await {
-            Ok(stored)
-                if stored.bundle().main().name == swarm.name && order.asks_the_same(&stored) => {}
-            Ok(_) => {
-                return Err(Code::Conflict
-                    .because(format!("the run `{id}` was started with another request")));
-            }
-            Err(_) => {
-                return Err(Code::Busy.because(format!(
-                    "the server drives up to {} runs at once",
-                    server.dispatcher.limit
-                )));
-            }
-        }
-    }
+    let thread = new.thread.map(|name| caller.own(name));
+    let request = Submission { id: id.clone(), inputs: new.inputs.into(), goal: new.goal, thread };
+    let is_new = server.submit(&caller, &served, request).await?;
     Ok((
         if is_new { StatusCode::CREATED } else { StatusCode::OK },
         server.outcome(&id, wait).await?,
@@ -246,13 +185,8 @@ pub(super) async fn cancel(
     Path(id): Path<String>,
 ) -> Result<StatusCode, Problem> {
     caller.require(&[Role::Admin])?;
-    let id = server.own_run(&id).await?;
-    match server.runs().store().run(&id).await?.status {
-        ended if ended.is_final() && ended != Status::Cancelled => {
-            Err(Code::Conflict.because(format!("the run has ended as {ended}")))
-        }
-        _ => Ok(server.runs().cancel(&id).await.map(|()| StatusCode::ACCEPTED)?),
-    }
+    server.cancel(&server.own_run(&id).await?).await?;
+    Ok(StatusCode::ACCEPTED)
 }
 
 /// The keys of a run's own context. Role: read.
@@ -276,11 +210,12 @@ struct Tape {
     count: u64,
     after: u64,
     events: Vec<Event>,
+    redactor: Redactor,
 }
 
 impl Tape {
     fn record(&mut self, run: &Run, line: &Line) {
-        for message in run.trace(line) {
+        for message in self.redactor.trace(run, line) {
             self.count += 1;
             if self.count > self.after {
                 self.events.push(
@@ -307,7 +242,7 @@ pub(super) async fn trace(
     let after = header(&headers, "last-event-id").map_or(Ok(0), str::parse);
     let after = after
         .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
-    let mut tape = Tape { count: 0, after, events: Vec::new() };
+    let mut tape = Tape { count: 0, after, events: Vec::new(), redactor: Redactor::default() };
     let reader =
         server.runs().read(&server.own_run(&id).await?, |run, line| tape.record(run, line)).await?;
     let stopping = server.stopping.clone().cancelled_owned();

@@ -30,11 +30,21 @@ enum Template {
     Review,
     /// Papers, private tests and patents make a report, which is remembered
     Research,
+    /// Checks for each transaction of a stream, and alerts that a person answers
+    Compliance,
+    /// A draft for each region, revised by a person's feedback, on a schedule
+    Marketing,
 }
 
 macro_rules! example {
     ($folder:literal: $($file:literal),*) => {
         &[$(($file, include_str!(concat!("../../../../examples/", $folder, "/", $file)))),*]
+    };
+    ($folder:literal with the SDK: $($file:literal),*) => {
+        example!($folder: $($file),*,
+            "skep_worker/__init__.py", "skep_worker/_channel.py", "skep_worker/_task.py",
+            "skep_worker/_wires.py", "skep_worker/_worker.py", "skep_worker/py.typed"
+        )
     };
 }
 
@@ -47,6 +57,13 @@ impl Template {
                 "swarm.yaml", "README.md", "literature.py", "load_lab.py", "market.py", "mcp_server.py",
                 "patent_service.py", "report.py", "tables.py", "data/market.csv", "data/papers.csv",
                 "data/patents.csv", "data/tests.csv"
+            ),
+            Self::Compliance => example!("compliance" with the SDK:
+                "swarm.yaml", "README.md", "checks.py", "rules.py", "data/sanctions.csv",
+                "data/transactions.jsonl", "data/unverified.csv"
+            ),
+            Self::Marketing => example!("marketing" with the SDK:
+                "swarm.yaml", "README.md", "editor.py", "source.py", "writer.py"
             ),
             Self::Wedding => example!("wedding":
                 "swarm.yaml", "README.md", "arrivals.py", "check.py", "clock.py", "context.py",

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use skep_engine::view::{Node, Report, Standing};
+use skep_engine::view::{Node, Redactor, Report, Standing};
 use skep_engine::{Run, Runs};
 use skep_protocol::{Message, text};
 use skep_store::{RunId, Status};
@@ -77,14 +77,14 @@ fn branch(lines: &mut Vec<String>, node: &Node, (own, below): (&str, &str), all:
 }
 
 pub(super) async fn trace(runs: &Runs, id: &RunId, json: bool) -> Result<()> {
-    let (mut printed, mut start) = (Ok(()), None);
+    let (mut printed, mut start, mut redactor) = (Ok(()), None, Redactor::default());
     let visit = |run: &Run, line: &skep_engine::journal::Line| {
         let elapsed = line.0.duration_since(*start.get_or_insert(line.0)).as_secs_f64();
         if printed.is_ok() {
             let print = |message: &Message| {
                 if json { print::json(message) } else { print::line(describe(message, elapsed)) }
             };
-            printed = run.trace(line).iter().try_for_each(print);
+            printed = redactor.trace(run, line).iter().try_for_each(print);
         }
     };
     runs.read(id, visit).await?;

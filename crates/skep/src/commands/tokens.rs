@@ -16,9 +16,12 @@ pub(super) enum Command {
     Create {
         /// Who or what it is for
         name: Key,
-        /// admin: everything; submit: start runs and send events; approve: answer questions; read: look
+        /// admin: everything; submit: start runs and send events; approve: answer questions; read: look; worker: take the tasks of each --agent
         #[arg(long = "role", value_name = "ROLE", required = true, value_delimiter = ',', value_parser = role)]
         roles: Vec<Role>,
+        /// A remote agent whose tasks a worker may take
+        #[arg(long = "agent", value_name = "NAME", value_delimiter = ',')]
+        agents: Vec<String>,
         /// Let it end after this time, such as 90d
         #[arg(long, value_name = "TIME")]
         expires: Option<Period>,
@@ -34,7 +37,7 @@ pub(super) enum Command {
 }
 
 fn role(name: &str) -> Result<Role, &'static str> {
-    serde_json::from_value(name.into()).map_err(|_| "it is admin, submit, approve or read")
+    serde_json::from_value(name.into()).map_err(|_| "it is admin, submit, approve, read or worker")
 }
 
 impl Command {
@@ -42,11 +45,15 @@ impl Command {
         home::require_person("managing tokens")?;
         let store = home::store()?;
         match self {
-            Self::Create { name, roles, expires } => {
+            Self::Create { name, roles, agents, expires } => {
+                if roles.contains(&Role::Worker) == agents.is_empty() {
+                    return Err(usage("--role worker and --agent NAME go together"));
+                }
                 let (secret, created) = (tokens::fresh(), Timestamp::now());
                 let token = Token {
                     name: name.to_string(),
                     roles,
+                    agents,
                     created,
                     expires: expires.map(|it| created + it.0),
                 };
@@ -77,8 +84,11 @@ fn list(tokens: Vec<Token>) -> Result<()> {
         print::note("No tokens. Make one with `skep tokens create NAME --role ROLE`.");
         return Ok(());
     }
-    let row = |Token { name, roles, created, expires }| {
-        let roles = Vec::from_iter(roles.iter().map(|it| value::as_text(&value::json(it))));
+    let row = |Token { name, roles, agents, created, expires }| {
+        let roles = Vec::from_iter(roles.iter().map(|role| match role {
+            Role::Worker => format!("worker of {}", agents.join(" and ")),
+            role => value::as_text(&value::json(role)),
+        }));
         [name, roles.join(", "), style::time(created), expires.map_or("never".into(), style::time)]
     };
     print::table(["NAME", "ROLES", "MADE", "EXPIRES"], tokens.into_iter().map(row))

@@ -14,6 +14,7 @@ use skep_engine::journal::Line;
 use skep_engine::view::News;
 use skep_engine::{Observer, Run, Runs, Session};
 use skep_protocol::text;
+use skep_server::Telemetry;
 use skep_store::Status;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -105,6 +106,9 @@ impl Runner {
                 || self.runs.unanswered(&run).await?.len() == run.questions().count()
             {
                 self.presence = screen.presence;
+                let telemetry = Telemetry::new(&self.host.environment, |line| print::note(line));
+                telemetry.record(&run);
+                telemetry.flush();
                 return Ok(run);
             }
             session = self.runs.resume(run.id(), self.host.clone()).await?;

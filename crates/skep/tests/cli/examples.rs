@@ -110,3 +110,60 @@ fn research_is_partial_without_its_patent_service_and_draws_on_the_run_before() 
         &["Missing: the patent search", "patents: unknown", "From the run r: ", "pursue halide"],
     );
 }
+
+#[test]
+fn compliance_analyses_only_what_is_flagged_and_says_why() {
+    let project = example("compliance");
+    let screen = |code| {
+        let each = ["run", "--each", "data/transactions.jsonl", "--trigger", "transactions"];
+        project.skep(&each).expect(code).json_lines()
+    };
+    let why =
+        |id: &str| project.skep(&["context", "get", &format!("shared:why/{id}")]).expect(0).json();
+    let rows = screen(3);
+    let waiting = Vec::from_iter(rows.iter().filter(|row| row["status"] == "waiting"));
+    assert_eq!(
+        json!([rows.len(), waiting.len(), why("tx-1"), why("tx-8")["risk"]]),
+        json!([12, 2, null, 30])
+    );
+    assert_eq!(why("tx-9")["reasons"], json!(["pattern: 3 just under 10,000"]));
+    for (row, verb) in waiting.iter().zip(["approve", "reject"]) {
+        project.skep(&[verb, row["run"].as_str().unwrap()]).expect(0);
+    }
+    let rows = screen(0);
+    assert_eq!(
+        [&rows[8]["result"]["decision"], &rows[9]["result"]["decision"]],
+        ["cleared", "blocked"]
+    );
+    let trace = project
+        .skep(&["runs", "trace", rows[9]["run"].as_str().unwrap(), "--json"])
+        .expect(0)
+        .stdout;
+    assert!(trace.contains("DEMO-1") && !trace.contains("Shell"), "{trace}");
+}
+
+#[test]
+fn marketing_revises_on_feedback_and_falls_back_on_cached_trends() {
+    let project = example("marketing");
+    assert_eq!(project.run(&[], 3)["questions"].as_array().unwrap().len(), 2);
+    project.skep(&["approve", "r", "drafts[0]/request[1]"]).expect(0);
+    project.skep(&["reject", "r", "drafts[1]/request[1]", "--note", "shorter"]).expect(0);
+    let revision = "Trail Bottle, made for winter commutes.";
+    assert_eq!(
+        project.run(&[], 3)["questions"][0]["question"],
+        format!("Publish in Nordics? {revision}")
+    );
+    project.skep(&["approve", "r"]).expect(0);
+    let first = project.run(&[], 0)["result"].clone();
+    assert_eq!(
+        first["campaign"][1],
+        json!({ "region": "Nordics", "text": revision, "revisions": 1 })
+    );
+
+    // The quota starts afresh at midnight, so of two more runs at least one is over it.
+    let fetched = || {
+        project.skep(&["run", "--json", "--input", "regions=[]"]).expect(0).json()["result"]["trends_from"].clone()
+    };
+    let second = fetched();
+    assert!(second == first["trends_from"] || second == fetched());
+}

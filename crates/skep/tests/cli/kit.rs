@@ -16,6 +16,11 @@ pub(crate) fn repository(path: &str) -> String {
     format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A Python that has the packages which others wrote.
+pub(crate) fn python() -> String {
+    std::env::var("SKEP_TEST_PYTHON").expect("`source .ci/tools` sets this")
+}
+
 pub(crate) struct Project {
     _scratch: TempDir,
     folder: PathBuf,

@@ -28,3 +28,4 @@ mod sandbox;
 mod serve;
 mod server;
 mod storage;
+mod traces;

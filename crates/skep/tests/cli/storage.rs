@@ -69,8 +69,8 @@ fn a_store_from_a_newer_skep_or_no_store_at_all_is_refused() {
             "import sqlite3, sys; sqlite3.connect('state/skep.db').executescript(sys.argv[1])";
         project.execute("python3", &["-c", script, sql]).expect(0);
     };
-    edit(r#"UPDATE journal SET record = replace(record, '"format":2', '"format":3')"#);
-    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 3"]);
+    edit(r#"UPDATE journal SET record = replace(record, '"format":3', '"format":4')"#);
+    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 4"]);
     edit("PRAGMA user_version = 7");
     assert_has(project.skep(&["run"]).expect(1).stderr, &["newer skep", "format 7"]);
     fs::write(project.path("state/skep.db"), "junk ".repeat(1000)).unwrap();

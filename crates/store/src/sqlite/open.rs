@@ -15,10 +15,11 @@ use super::{PAGE_BYTES, PAGE_ROWS};
 use crate::Error;
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 3] = [
+const FORMATS: [M<'static>; 4] = [
     M::up(include_str!("format_1.sql")),
     M::up(include_str!("format_2.sql")),
     M::up(include_str!("format_3.sql")),
+    M::up(include_str!("format_4.sql")),
 ];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -225,7 +226,7 @@ mod tests {
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();
-        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 3 }));
+        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 4 }));
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

@@ -44,10 +44,11 @@ impl Db {
     pub(super) fn add_token(&self, token: &Token, hash: &str) -> Attempt<bool> {
         let (roles, expires) =
             (serde_json::to_string(&token.roles)?, token.expires.map(|at| at.as_microsecond()));
-        let insert = "INSERT OR IGNORE INTO tokens VALUES (?1, ?2, ?3, ?4, ?5)";
+        let agents = serde_json::to_string(&token.agents)?;
+        let insert = "INSERT OR IGNORE INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
         Ok(self.execute(
             insert,
-            params![token.name, hash, roles, token.created.as_microsecond(), expires],
+            params![token.name, hash, roles, token.created.as_microsecond(), expires, agents],
         )? == 1)
     }
 
@@ -60,6 +61,7 @@ impl Db {
             Ok(Token {
                 name: row.get("name")?,
                 roles: serde_json::from_str(text(row, "roles")?)?,
+                agents: serde_json::from_str(text(row, "agents")?)?,
                 created: time(row, "created")?,
                 expires: row
                     .get::<_, Option<i64>>("expires")?

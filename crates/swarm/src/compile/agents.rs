@@ -1,7 +1,6 @@
 //! Checks `models` and `agents`.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -21,12 +20,15 @@ pub(super) const NO_DEFAULT_MODEL: &str =
     "this needs a model: declare `models.default`, or pass `--model provider/name`";
 
 /// The fields of which an agent has exactly one.
-pub(crate) const KINDS: [&str; 9] =
-    ["command", "worker", "mcp", "model", "harness", "http", "openapi", "sql", "swarm"];
+pub(crate) const KINDS: [&str; 11] = [
+    "command", "worker", "remote", "mcp", "model", "harness", "http", "openapi", "sql", "a2a",
+    "swarm",
+];
 
 const DEFAULT_CONCURRENCY: u32 = 16;
+/// Each remote worker has a limit of its own.
+const DEFAULT_REMOTE_CONCURRENCY: u32 = 1000;
 const MAX_CONCURRENCY: u32 = 10_000;
-const DEFAULT_IDLE: Duration = Duration::from_secs(60);
 const DEFAULT_MAX_TURNS: u32 = 200;
 
 /// The environment variables that declarations read.
@@ -107,7 +109,12 @@ impl Compiler<'_> {
         self.template(&text.into(), trail, moment)
     }
 
-    fn argv(&mut self, argv: &[Value], trail: &Trail, moment: Moment) -> Option<Vec<Template>> {
+    pub(super) fn argv(
+        &mut self,
+        argv: &[Value],
+        trail: &Trail,
+        moment: Moment,
+    ) -> Option<Vec<Template>> {
         if argv.is_empty() {
             return self.checker.refuse(trail, "name the program, as in `[python3, agent.py]`");
         }
@@ -140,7 +147,11 @@ impl Compiler<'_> {
         let fields: AgentFields = self.checker.fields(json, &trail)?;
         let kind = self.kind(name, json, &fields, &trail)?;
         self.forbid_stray_fields(&kind, &fields, &trail);
-        let concurrency = fields.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        let talk = self.talk(&fields, &trail);
+        let concurrency = fields.concurrency.unwrap_or(match kind {
+            AgentKind::Remote { .. } => DEFAULT_REMOTE_CONCURRENCY,
+            _ => DEFAULT_CONCURRENCY,
+        });
         if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
             let why = format!("`concurrency` is from 1 to {MAX_CONCURRENCY}");
             self.checker.report(&trail.to("concurrency"), why);
@@ -169,6 +180,7 @@ impl Compiler<'_> {
         let model = fields.model.and_then(|model| self.file.models.get(&model));
         Some(Agent {
             caps,
+            talk,
             private: fields.private,
             external: fields.external || model.is_some_and(|model| model["external"] == true),
             folder: self.source.imports.get(name).map(|manifest| manifest.folder().to_owned()),
@@ -207,7 +219,7 @@ impl Compiler<'_> {
         fields: &AgentFields,
         trail: &Trail,
     ) -> Option<AgentKind> {
-        let AgentFields { command, worker, mcp, model, harness, http, openapi, sql, .. } = fields;
+        let AgentFields { command, mcp, model, harness, http, openapi, sql, .. } = fields;
         let [kind] = Vec::from_iter(KINDS.iter().filter(|kind| !json[kind].is_null()))[..] else {
             let names = KINDS.map(|name| format!("`{name}`")).join(", ");
             return self.checker.refuse(trail, format!("an agent has exactly one of {names}"));
@@ -218,17 +230,15 @@ impl Compiler<'_> {
                 argv: self.argv(command.as_ref()?, &at, Moment::Task)?,
                 output: fields.output.unwrap_or_default(),
             },
-            "worker" => AgentKind::Worker {
-                argv: self.argv(worker.as_ref()?, &at, Moment::Start)?,
-                idle: fields.idle.map_or(DEFAULT_IDLE, |period| period.0),
-                heartbeat: fields.heartbeat.map(|period| period.0),
-            },
+            "worker" => self.worker(fields, trail)?,
+            "remote" => self.remote(fields, &at)?,
             "mcp" => AgentKind::Mcp(self.server(name, mcp.as_ref()?, &at)?),
             "model" => self.model_agent(model.as_ref()?, fields, trail),
             "harness" => AgentKind::Harness(self.coding_agent(harness.as_ref()?, fields, trail)?),
             "http" => AgentKind::Bridge(self.http(http.as_ref()?, &at)?.into()),
             "openapi" => AgentKind::Bridge(self.openapi(openapi.as_ref()?, &at)?.into()),
             "sql" => AgentKind::Bridge(self.sql(sql.as_ref()?, &at)?.into()),
+            "a2a" => AgentKind::Bridge(self.a2a(fields.a2a.as_ref()?, &at)?.into()),
             _ => match self.source.children.get(name) {
                 Some(child) => AgentKind::Swarm(*child),
                 None => return self.checker.refuse(trail, "its swarm was not loaded"),
@@ -317,6 +327,7 @@ impl Compiler<'_> {
     fn forbid_stray_fields(&mut self, kind: &AgentKind, fields: &AgentFields, trail: &Trail) {
         let command = matches!(kind, AgentKind::Command { .. });
         let worker = matches!(kind, AgentKind::Worker { .. });
+        let talks = worker || matches!(kind, AgentKind::Remote { .. });
         let model = matches!(kind, AgentKind::Model { .. });
         let swarm = matches!(kind, AgentKind::Swarm(_));
         let harness = matches!(kind, AgentKind::Harness(_));
@@ -328,7 +339,11 @@ impl Compiler<'_> {
         let stray = [
             ("output", fields.output.is_some() && !command),
             ("idle", fields.idle.is_some() && !worker),
-            ("heartbeat", fields.heartbeat.is_some() && !worker),
+            ("pool", fields.pool.is_some() && !worker),
+            ("heartbeat", fields.heartbeat.is_some() && !talks),
+            ("publishes", !fields.publishes.is_empty() && !talks),
+            ("subscribes", !fields.subscribes.is_empty() && !talks),
+            ("messages", !fields.messages.is_empty() && !talks),
             ("instructions", fields.instructions.is_some() && !model && !harness),
             ("max_turns", fields.max_turns.is_some() && !model),
             ("env", !fields.env.is_empty() && !process),

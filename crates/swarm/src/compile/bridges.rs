@@ -1,4 +1,4 @@
-//! Checks `http`, `openapi` and `sql`.
+//! Checks `http`, `openapi`, `sql` and `a2a`.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use skep_protocol::value::MAX_BYTES;
 
 use super::agents::{Compiler, Moment, is_plain_name};
 use crate::bridge::{Bridge, Database, Operation, Operations, Route, Service, Statement};
-use crate::file::{HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
+use crate::file::{A2aFields, HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
 use crate::problem::Trail;
 use crate::{Period, Schema};
 
-/// What `http` and `openapi` share.
+/// What `http`, `openapi` and `a2a` share.
 struct ServiceFields<'a> {
     base_url: Option<&'a String>,
     headers: &'a IndexMap<String, Value>,
@@ -78,6 +78,15 @@ impl Compiler<'_> {
         }
         let document = self.text(document, &trail.to("document"), Moment::Start)?;
         Some(Bridge::OpenApi(service?, document, operations.clone().unwrap_or_default()))
+    }
+
+    pub(super) fn a2a(&mut self, json: &Value, trail: &Trail) -> Option<Bridge> {
+        let json = if json.is_string() { &json!({ "url": json }) } else { json };
+        let A2aFields { url, headers, rate } = self.checker.fields(json, trail)?;
+        let (headers, query, rate) = (&headers, &IndexMap::new(), rate.as_ref());
+        let fields = ServiceFields { base_url: None, headers, query, rate, max_bytes: None };
+        let base_url = Some(self.text(&url, &trail.to("url"), Moment::Start)?);
+        Some(Bridge::A2a(Service { base_url, ..self.service(fields, trail)? }))
     }
 
     pub(super) fn sql(&mut self, fields: &SqlFields, trail: &Trail) -> Option<Bridge> {

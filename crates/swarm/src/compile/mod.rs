@@ -8,6 +8,7 @@ mod permissions;
 mod steps;
 mod tools;
 mod triggers;
+mod workers;
 
 use std::sync::{Arc, OnceLock};
 
@@ -86,6 +87,11 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
         let triggers = Vec::from_iter(triggers);
         Some(Swarm {
             triggers,
+            redact: fields
+                .redact
+                .iter()
+                .map(|it| wildmatch::WildMatch::new_case_insensitive(it))
+                .collect(),
             name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
             description: fields.description,
             path: file.path.clone(),

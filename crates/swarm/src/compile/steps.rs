@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use skep_protocol::{Key, Place, Space, Target, value};
 
 use super::checker::{Checker, is_identifier};
+use crate::bridge::Bridge;
 use crate::file::{FallbackFields, StepFields};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
@@ -112,7 +113,7 @@ impl Surroundings<'_> {
             (AgentKind::Memory, None) => {
                 return Err(("agent", format!("write `{name}.search` or `{name}.remember`")));
             }
-            (AgentKind::Bridge(_), None) => {
+            (AgentKind::Bridge(bridge), None) if !matches!(**bridge, Bridge::A2a(_)) => {
                 return Err(("agent", format!("`{name}` is a bridge: write `{name}.OPERATION`")));
             }
             (_, tool) => {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{HttpFields, OpenApiFields, SqlFields};
+use super::{A2aFields, HttpFields, OpenApiFields, SqlFields};
 use crate::Period;
 
 /// Whose long-term memory an entry is in.
@@ -34,8 +34,8 @@ pub enum Output {
     Text,
 }
 
-/// An agent's manifest, with one of `command`, `worker`, `mcp`, `model`, `harness`, `http`, `openapi`,
-/// `sql` and `swarm`.
+/// An agent's manifest, with one of `command`, `worker`, `remote`, `mcp`, `model`, `harness`, `http`,
+/// `openapi`, `sql`, `a2a` and `swarm`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentFields {
@@ -46,7 +46,7 @@ pub(crate) struct AgentFields {
     pub(crate) input_schema: Option<Value>,
     /// A JSON Schema that the result must fit.
     pub(crate) output_schema: Option<Value>,
-    /// How many tasks it takes at once. Default: 16.
+    /// How many tasks it takes at once. Default: 16, or 1000 if it is `remote`.
     pub(crate) concurrency: Option<u32>,
     /// Variables for its process.
     pub(crate) env: IndexMap<String, Value>,
@@ -75,8 +75,19 @@ pub(crate) struct AgentFields {
     pub(crate) worker: Option<Vec<Value>>,
     /// How long a worker may have no task before it is ended. Default: 1m.
     pub(crate) idle: Option<Period>,
-    /// How long a busy worker may ignore `PING` before it is restarted.
+    /// How many processes a worker may have. Another starts while all are busy. Default: 1.
+    pub(crate) pool: Option<u32>,
+    /// Workers that join a server over WebSocket: `true` for those of its name, or their `tags`.
+    #[schemars(with = "Option<RemoteSetting>")]
+    pub(crate) remote: Option<Value>,
+    /// How long a worker may ignore `PING` before it counts as lost. Default if it is `remote`: 15s.
     pub(crate) heartbeat: Option<Period>,
+    /// The topics that its workers may publish to. `*` matches any text.
+    pub(crate) publishes: Vec<String>,
+    /// The topics that its workers may subscribe to. `*` matches any text.
+    pub(crate) subscribes: Vec<String>,
+    /// The agents whose workers its own may send messages to.
+    pub(crate) messages: Vec<String>,
     pub(crate) mcp: Option<McpFields>,
     /// The name of one of the `models`.
     pub(crate) model: Option<String>,
@@ -95,6 +106,9 @@ pub(crate) struct AgentFields {
     pub(crate) http: Option<HttpFields>,
     pub(crate) openapi: Option<OpenApiFields>,
     pub(crate) sql: Option<SqlFields>,
+    /// An agent elsewhere that speaks A2A: its address, or that and more.
+    #[schemars(with = "Option<A2aSetting>")]
+    pub(crate) a2a: Option<Value>,
     /// The path of another swarm, to run as a child.
     pub(crate) swarm: Option<String>,
 }
@@ -105,6 +119,29 @@ pub(crate) struct AgentFields {
 enum SandboxSetting {
     Switch(bool),
     Fields(SandboxFields),
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum RemoteSetting {
+    Switch(bool),
+    Fields(RemoteFields),
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum A2aSetting {
+    Address(String),
+    Fields(A2aFields),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RemoteFields {
+    /// A worker of any name takes its tasks, if it has all of these.
+    pub(crate) tags: Vec<String>,
 }
 
 /// A confined process reads the system's programs and the swarm's folder, and writes its own TMPDIR.

@@ -97,3 +97,16 @@ pub(crate) struct QueryFields {
     pub(crate) description: Option<String>,
     pub(crate) input_schema: Option<Value>,
 }
+
+/// An agent that speaks A2A 1.0 over JSON-RPC.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct A2aFields {
+    /// Its address, under which `/.well-known/agent-card.json` is, or that of the card itself.
+    pub(crate) url: String,
+    /// Headers for every request, such as Authorization.
+    #[serde(default)]
+    pub(crate) headers: IndexMap<String, Value>,
+    /// The most requests in a time, such as 5/s.
+    pub(crate) rate: Option<String>,
+}

@@ -10,10 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-pub(crate) use self::agents::{AgentFields, McpFields, SandboxFields};
+pub(crate) use self::agents::{AgentFields, McpFields, RemoteFields, SandboxFields};
 pub use self::agents::{MemoryScope, Output};
 pub use self::bridges::Method;
-pub(crate) use self::bridges::{HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields};
+pub(crate) use self::bridges::{
+    A2aFields, HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields,
+};
 pub use self::models::{Backend, Provider};
 pub(crate) use self::models::{EmbeddingFields, EmbeddingProvider, ModelFields};
 pub use self::triggers::Batch;
@@ -66,6 +68,8 @@ pub(crate) struct SwarmFile {
     pub(crate) result: Option<Value>,
     /// Has the default model sum the results up, with these instructions.
     pub(crate) summary: Option<String>,
+    /// The names of fields whose values are kept out of traces. `*` matches any text.
+    pub(crate) redact: Vec<String>,
     #[schemars(with = "Option<Limits>")]
     pub(crate) limits: Limits,
 }

@@ -8,10 +8,12 @@ use crate::style::{HEED, STRONG};
 
 /// The fields that decide what it does, each after what it means. They are shown whole and as
 /// written, so that every variable which they read is seen.
-const FIELDS: [(&str, &str); 14] = [
+const FIELDS: [(&str, &str); 19] = [
     ("runs", "command"),
     ("keeps running", "worker"),
+    ("gives its tasks to remote workers", "remote"),
     ("is the MCP server", "mcp"),
+    ("calls the agent", "a2a"),
     ("asks the model", "model"),
     ("starts the coding agent", "harness"),
     ("calls the service", "http"),
@@ -23,6 +25,9 @@ const FIELDS: [(&str, &str); 14] = [
     ("works in", "folder"),
     ("may edit files", "allow_edits"),
     ("may call", "tools"),
+    ("may publish to", "publishes"),
+    ("may subscribe to", "subscribes"),
+    ("may send messages to", "messages"),
 ];
 
 pub(super) fn describe(agent: &Agent, fields: &Value) -> String {
@@ -32,7 +37,10 @@ pub(super) fn describe(agent: &Agent, fields: &Value) -> String {
     );
     let mut is_process = !matches!(
         agent.kind,
-        AgentKind::Model { .. } | AgentKind::Bridge(_) | AgentKind::Mcp(Server::Http { .. })
+        AgentKind::Model { .. }
+            | AgentKind::Remote { .. }
+            | AgentKind::Bridge(_)
+            | AgentKind::Mcp(Server::Http { .. })
     );
     if let AgentKind::Mcp(Server::Listed { file, name }) = &agent.kind {
         let file = agent.folder.clone().unwrap_or_default().join(file);

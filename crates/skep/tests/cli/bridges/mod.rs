@@ -1,5 +1,6 @@
 //! Bridges, against servers and databases that each test starts.
 
+mod a2a;
 mod http;
 mod openapi;
 mod sql;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use crate::kit::{Project, Started, repository};
 
 /// Starts one of the tests' servers, and returns its address.
-fn serve(project: &Project, python: &str, script: &str) -> (Started, String) {
+pub(crate) fn serve(project: &Project, python: &str, script: &str) -> (Started, String) {
     let mut command = project.command(python);
     command.arg(repository(&format!("crates/skep/tests/agents/{script}")));
     let mut server =

@@ -121,7 +121,7 @@ fn a_fetched_document_neither_gets_the_key_of_another_host_nor_sends_it_to_one()
 #[ignore = "needs FastAPI: .ci/run installs it"]
 fn fastapi_is_called_and_planned_for_by_its_own_document() {
     let project = Project::empty().with("KEY", "open-sesame");
-    let python = std::env::var("SKEP_TEST_FASTAPI_PYTHON").expect("`source .ci/tools` sets this");
+    let python = crate::kit::python();
     let (_server, url) = serve(&project, &python, "shop_api.py");
     let bridge = format!(
         "openapi: {{ document: '{url}/openapi.json', headers: {{ Authorization: 'Bearer ${{{{ secrets.KEY }}}}' }} }}"

@@ -2,14 +2,8 @@
 
 use serde_json::json;
 
-use super::{ADMIN, NOTE, Site};
+use super::{ADMIN, NOTE, Site, token};
 use crate::kit::{Project, assert_has, eventually};
-
-fn token(site: &Site, name: &str, flags: &[&str]) -> String {
-    let made = site.skep(&[&["tokens", "create", name], flags].concat()).expect(0).stdout;
-    assert!(!site.stores(made.trim()));
-    format!("Bearer {}", made.trim())
-}
 
 #[test]
 fn every_route_but_two_needs_a_token() {

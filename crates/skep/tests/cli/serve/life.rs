@@ -138,7 +138,7 @@ fn soak_a_server_that_is_killed_at_random() {
 #[test]
 fn two_servers_on_one_store_start_each_event_once() {
     let site = Site::new(&format!("{NOTE}triggers: {{ t: {{ topic: t, concurrency: 2 }} }}"), &[]);
-    let _second = launch(&site, &[]);
+    let _second = launch(&site, "127.0.0.1:0", &[]);
     site.publish((0..40).map(|n| json!({ "n": n }))).expect(202);
     site.await_runs("succeeded", 40);
     assert_eq!(site.lines("log").len(), 40);

@@ -1,8 +1,12 @@
 //! `skep serve`.
 
 mod api;
+mod clients;
 mod guards;
 mod life;
+mod remote;
+mod sdks;
+mod talk;
 mod triggers;
 
 use std::fs::File;
@@ -47,10 +51,10 @@ impl Reply {
     }
 }
 
-fn launch(project: &Project, flags: &[&str]) -> (Started, String) {
+fn launch(project: &Project, address: &str, flags: &[&str]) -> (Started, String) {
     let log = File::options().create(true).append(true).open(project.path("server.log"));
     let mut command = project.command(SKEP);
-    command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).env("SKEP_TOKEN", ADMIN);
+    command.args(["serve", "--listen", address]).args(flags).env("SKEP_TOKEN", ADMIN);
     let mut process = Started(
         command.stdout(Stdio::piped()).stderr(log.expect("a log")).spawn().expect("skep starts"),
     );
@@ -90,7 +94,7 @@ impl Site {
     }
 
     fn at(project: Project, flags: &[&str]) -> Self {
-        let (process, url) = launch(&project, flags);
+        let (process, url) = launch(&project, "127.0.0.1:0", flags);
         Self { process, project, url }
     }
 
@@ -99,7 +103,14 @@ impl Site {
         let _ = self.process.0.kill();
         self.process.wait();
         meanwhile(&self.project);
-        (self.process, self.url) = launch(&self.project, &[]);
+        (self.process, self.url) = launch(&self.project, "127.0.0.1:0", &[]);
+    }
+
+    /// Kills the server, and starts another at its address.
+    fn restart_in_place(&mut self) {
+        let _ = self.process.0.kill();
+        self.process.wait();
+        (self.process, _) = launch(&self.project, self.url.trim_start_matches("http://"), &[]);
     }
 
     fn ask(&self, route: &str, headers: &[(&str, &str)], body: &str) -> Reply {
@@ -136,6 +147,13 @@ impl Site {
     fn await_log(&self, words: &str) {
         eventually(words, || self.lines("server.log").concat().contains(words).then_some(()));
     }
+}
+
+/// Makes a token, and gives it as an Authorization.
+fn token(site: &Site, name: &str, flags: &[&str]) -> String {
+    let made = site.skep(&[&["tokens", "create", name], flags].concat()).expect(0).stdout;
+    assert!(!site.stores(made.trim()));
+    format!("Bearer {}", made.trim())
 }
 
 /// `note` logs its `n`, and goes on once there is no file `hold`.

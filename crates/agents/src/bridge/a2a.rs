@@ -1,0 +1,235 @@
+//! `a2a`: an agent elsewhere, called over A2A 1.0's JSON-RPC binding.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use a2a::{
+    AgentInterface, JsonRpcRequest, JsonRpcResponse, Message, Part, PartContent, Role,
+    SendMessageResponse, TaskState, error_code, methods,
+};
+use async_trait::async_trait;
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use skep_protocol::{Answer, Failure, Response, value};
+use skep_swarm::bridge;
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+use url::Url;
+
+use super::blame;
+use super::request::{JSON, Request};
+use super::service::{Service, address};
+use crate::roster::{Performer, Seat};
+use crate::{Link, Mask, Output, Query, Signal, Task};
+
+const CARD: &str = ".well-known/agent-card.json";
+const FIRST_POLL: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_secs(2);
+
+pub(super) struct A2a {
+    declared: bridge::Service,
+    /// If its card cannot be read, the next task tries again.
+    client: OnceCell<Arc<Client>>,
+}
+
+/// All that is needed of an agent's card. The official SDK serves cards without their required fields.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Card {
+    #[serde(default)]
+    supported_interfaces: Vec<AgentInterface>,
+}
+
+struct Client {
+    service: Service,
+    endpoint: Url,
+    tenant: Option<String>,
+    mask: Arc<Mask>,
+}
+
+/// Asks for a task to be cancelled if it is left unfinished.
+struct Unfinished(Arc<Client>, Option<String>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        let (client, Some(id)) = (self.0.clone(), self.1.take()) else { return };
+        tokio::spawn(async move {
+            client.call::<Value>(methods::CANCEL_TASK, json!({ "id": id })).await
+        });
+    }
+}
+
+fn unfit(what: &str) -> impl Fn(serde_json::Error) -> Failure {
+    move |why| Failure::lasting(format!("{what} is not as A2A {} has it: {why}", a2a::VERSION))
+}
+
+impl Client {
+    async fn open(declared: &bridge::Service, seat: Seat<'_>) -> Result<Self, Failure> {
+        let (environment, mask) = (&seat.roster.host.environment, seat.roster.mask.clone());
+        let given = declared.base_url.as_ref().map(|url| environment.render(url, None));
+        let mut url = address(&given.transpose()?.unwrap_or_default())?;
+        if !url.path().ends_with(".json") {
+            url.set_path(&format!("{}/{CARD}", url.path().trim_end_matches('/')));
+        }
+        let service = Service::new(declared, url.clone(), environment)?;
+        let card = service.send(Request::get(url.clone()), &mask).await;
+        let card = card.map_err(|why| blame(&url.path(), why))?;
+        let card: Card = serde_json::from_slice(&card.bytes).map_err(unfit("its card"))?;
+        let interface = card.supported_interfaces.into_iter().find(|it| {
+            it.protocol_binding == a2a::TRANSPORT_PROTOCOL_JSONRPC
+                && it.protocol_version.starts_with("1.")
+        });
+        let interface =
+            interface.ok_or_else(|| Failure::lasting("its card offers no JSONRPC 1.x"))?;
+        let endpoint = address(&interface.url)?;
+        if endpoint.origin() != url.origin() {
+            let other = endpoint.origin().ascii_serialization();
+            return Err(Failure::lasting(format!(
+                "its card names {other}, and a bridge goes to no other host"
+            )));
+        }
+        Ok(Self { service, endpoint, tenant: interface.tenant, mask })
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        mut params: Value,
+    ) -> Result<T, Failure> {
+        if let Some(tenant) = &self.tenant {
+            params["tenant"] = tenant.as_str().into();
+        }
+        let headers = HeaderMap::from_iter([
+            (CONTENT_TYPE, HeaderValue::from_static(JSON)),
+            (HeaderName::from_static("a2a-version"), HeaderValue::from_static(a2a::VERSION)),
+        ]);
+        let body =
+            Some(value::json(JsonRpcRequest::new(1.into(), method, Some(params))).to_string());
+        let request = Request { method: Method::POST, url: self.endpoint.clone(), headers, body };
+        let answer = self.service.send(request, &self.mask).await?;
+        let JsonRpcResponse { result, error, .. } =
+            serde_json::from_slice(&answer.bytes).map_err(unfit("its answer"))?;
+        match error {
+            Some(error) => Err(Failure {
+                message: error.message,
+                retryable: error.code == error_code::INTERNAL_ERROR,
+            }),
+            None => serde_json::from_value(result.unwrap_or_default()).map_err(unfit("its result")),
+        }
+    }
+
+    async fn send(&self, message: Message) -> Result<SendMessageResponse, Failure> {
+        let params = json!({ "message": message, "configuration": { "returnImmediately": true } });
+        self.call(methods::SEND_MESSAGE, params).await
+    }
+}
+
+/// The step's `task` as text, and its `args` as data.
+fn request(task: &Task) -> Message {
+    let words = task.call.task.as_ref().or(task.capsule.task_description.as_ref());
+    let has_args = words.is_none() || *task.call.args != json!({});
+    let data = has_args.then(|| Part::data(Value::clone(&task.call.args)));
+    Message {
+        message_id: format!("{}.{}", task.capsule.idempotency_key, task.attempt),
+        ..Message::new(Role::User, words.map(Part::text).into_iter().chain(data).collect())
+    }
+}
+
+/// Text if all of it is, the value of a single part, or else a list.
+fn read(parts: Vec<Part>) -> Value {
+    let texts: Option<String> = parts.iter().map(Part::as_text).collect();
+    let content = |part: Part| match part.content {
+        PartContent::Text(text) => text.into(),
+        PartContent::Data(data) => value::with_integers(data),
+        _ => value::json(part),
+    };
+    match (texts, Vec::from_iter(parts.into_iter().map(content))) {
+        (_, values) if values.len() <= 1 => values.into_iter().next().unwrap_or_default(),
+        (Some(text), _) => text.into(),
+        (None, values) => values.into(),
+    }
+}
+
+/// Puts the agent's question to a person, and makes a message of what they say.
+async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Message, Failure> {
+    let answer = match link.ask(Query::Request(skep_protocol::Request::Ask(question))).await? {
+        Response::Value(answer) => serde_json::from_value::<Answer>(Value::clone(&answer)).ok(),
+        _ => None,
+    };
+    let answer = answer.filter(|it| it.approved);
+    let answer = answer.ok_or_else(|| Failure::lasting("a person rejected its question"))?;
+    let parts =
+        vec![Part::text(answer.note.as_deref().unwrap_or("yes")), Part::data(value::json(&answer))];
+    let (task_id, context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
+    Ok(Message { task_id, context_id, ..Message::new(Role::User, parts) })
+}
+
+impl A2a {
+    pub(super) fn new(declared: bridge::Service) -> Self {
+        Self { declared, client: OnceCell::new() }
+    }
+
+    async fn converse(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
+        let open = async || Client::open(&self.declared, seat).await.map(Arc::new);
+        let client = self.client.get_or_try_init(open).await?;
+        let mut unfinished = Unfinished(client.clone(), None);
+        let mut response = client.send(request(task)).await?;
+        let (mut pause, mut told, mut answered) = (FIRST_POLL, Value::Null, None);
+        loop {
+            let theirs = match response {
+                SendMessageResponse::Message(message) => return Ok(read(message.parts)),
+                SendMessageResponse::Task(task) => task,
+            };
+            unfinished.1 = Some(theirs.id.clone()).filter(|_| !theirs.status.state.is_terminal());
+            let said = read(theirs.status.message.clone().map(|it| it.parts).unwrap_or_default());
+            let words = Some(value::as_text(&said)).filter(|_| !said.is_null());
+            let because =
+                |what: &str| Vec::from_iter([what].into_iter().chain(words.as_deref())).join(": ");
+            match theirs.status.state {
+                TaskState::Completed => {
+                    let parts = theirs.artifacts.into_iter().flatten().flat_map(|it| it.parts);
+                    return Ok(Some(read(parts.collect()))
+                        .filter(|it| !it.is_null())
+                        .unwrap_or(said));
+                }
+                TaskState::Failed => return Err(Failure::passing(because("its task failed"))),
+                TaskState::Canceled => {
+                    return Err(Failure::lasting(because("its task was cancelled")));
+                }
+                TaskState::Rejected => {
+                    return Err(Failure::lasting(because("it rejected the task")));
+                }
+                TaskState::AuthRequired => {
+                    return Err(Failure::lasting(because("it asks for credentials")));
+                }
+                // Until it has taken an answer in, it still shows the question.
+                TaskState::InputRequired if answered.as_ref() != Some(&theirs.status) => {
+                    let question = because(&format!("`{}` asks", seat.agent.name));
+                    response = client.send(answer(&theirs, question, link).await?).await?;
+                    (pause, answered) = (FIRST_POLL, Some(theirs.status));
+                    continue;
+                }
+                _ if said != told && !said.is_null() => {
+                    link.send(Signal::Progress(said.clone().into())).await;
+                }
+                _ => {}
+            }
+            sleep(pause).await;
+            (pause, told) = (POLL.min(pause * 2), said);
+            let latest =
+                client.call(methods::GET_TASK, json!({ "id": theirs.id, "historyLength": 0 }));
+            response = SendMessageResponse::Task(latest.await?);
+        }
+    }
+}
+
+#[async_trait]
+impl Performer for A2a {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+        let outcome = self.converse(seat, task, link).await;
+        outcome.map(Output::new).map_err(|why| blame(&seat.agent.name, why))
+    }
+}

@@ -1,0 +1,144 @@
+//! The workers of one runner as a whole: which are there, who gets a task, and what they tell each other.
+
+mod bus;
+mod router;
+mod state;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skep_protocol::fabric::Publication;
+use skep_protocol::{Refusal, Taint};
+use skep_store::Store;
+use skep_swarm::{Agent, AgentKind, Talk, Topics};
+use tokio::sync::Semaphore;
+
+pub use self::router::Joined;
+pub(crate) use self::router::{Line, Router};
+use crate::worker::Outbox;
+use crate::{Mask, lock};
+
+/// How many bytes of events and messages may wait for one worker. It misses those beyond.
+const BACKLOG_BYTES: usize = 32 << 20;
+
+/// A server's triggers.
+#[async_trait]
+pub trait Outlet: Send + Sync {
+    /// Makes the event durable for each trigger on its topic, and says how many those are.
+    async fn queue(&self, event: &Publication, private: Option<Taint>) -> Result<usize, Refusal>;
+}
+
+/// A declared agent, as a worker fills it. The worker has the rights of its posts, and no others.
+#[derive(Clone)]
+pub struct Post {
+    /// The swarm's name.
+    pub(crate) space: String,
+    pub(crate) agent: String,
+    /// Set for a remote agent.
+    pub(crate) heartbeat: Option<Duration>,
+    tags: Vec<String>,
+    talk: Talk,
+    is_private: bool,
+    pub(crate) mask: Arc<Mask>,
+}
+
+impl Post {
+    pub(crate) fn new(space: &str, agent: &Agent, mask: &Arc<Mask>) -> Self {
+        Self {
+            space: space.into(),
+            agent: agent.name.clone(),
+            heartbeat: match agent.kind {
+                AgentKind::Remote { heartbeat, .. } => Some(heartbeat),
+                _ => None,
+            },
+            tags: agent.tags.clone(),
+            talk: agent.talk.clone(),
+            is_private: agent.private,
+            mask: mask.clone(),
+        }
+    }
+}
+
+/// A worker, local or remote, as the others can reach it.
+struct Peer {
+    posts: Vec<Post>,
+    /// Those that it named itself.
+    tags: Vec<String>,
+    subscriptions: BTreeMap<String, Topics>,
+    outbox: Outbox,
+    backlog: Arc<Semaphore>,
+}
+
+pub struct Fabric {
+    /// Only a server sets it.
+    pub outlet: OnceLock<Box<dyn Outlet>>,
+    pub(crate) router: Arc<Router>,
+    store: Arc<dyn Store>,
+    /// By id.
+    peers: Mutex<BTreeMap<String, Peer>>,
+    count: AtomicU64,
+}
+
+impl Fabric {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        let (outlet, router, peers, count) = Default::default();
+        Self { outlet, router, store, peers, count }
+    }
+
+    /// The remote workers that take tasks.
+    pub fn workers(&self) -> Vec<Joined> {
+        self.router.joined()
+    }
+
+    /// `posts` is never empty.
+    pub(crate) fn enter(
+        self: &Arc<Self>,
+        name: &str,
+        tags: Vec<String>,
+        posts: Vec<Post>,
+        outbox: Outbox,
+    ) -> Member {
+        let id = format!("{name}#{}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
+        let backlog = Semaphore::new(BACKLOG_BYTES).into();
+        let peer = Peer { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
+        lock(&self.peers).insert(id.clone(), peer);
+        Member { id, fabric: self.clone() }
+    }
+}
+
+/// One worker's part in the fabric, which ends when this is dropped.
+pub(crate) struct Member {
+    pub(crate) id: String,
+    fabric: Arc<Fabric>,
+}
+
+impl Member {
+    fn with_peer<T>(&self, look: impl FnOnce(&mut Peer) -> T) -> T {
+        look(lock(&self.fabric.peers).get_mut(&self.id).expect("a member has its peer"))
+    }
+
+    pub(crate) fn posts(&self) -> Vec<Post> {
+        self.with_peer(|peer| peer.posts.clone())
+    }
+
+    /// Follows a change to the declarations. `posts` is never empty.
+    pub(crate) fn reassign(&self, posts: Vec<Post>) {
+        self.fabric.router.reassign(&self.id, &posts);
+        self.with_peer(|peer| peer.posts = posts);
+    }
+
+    /// It is routed no more tasks.
+    pub(crate) fn withdraw(&self) {
+        self.fabric.router.remove(&self.id);
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.withdraw();
+        lock(&self.fabric.peers).remove(&self.id);
+    }
+}

@@ -1,0 +1,198 @@
+//! Gives each task of a remote agent to the least busy worker that can take it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use skep_protocol::Target;
+use skep_protocol::fabric::Manifest;
+use tokio::sync::oneshot;
+
+use super::Post;
+use crate::worker::Orders;
+use crate::{Offer, lock};
+
+/// What tasks wait in line for: an agent of a swarm, or one of its tools.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    pub(crate) space: String,
+    pub(crate) target: Target,
+}
+
+/// A place in a line: by priority, and then by arrival.
+type Rank = (Reverse<i32>, u64);
+
+/// A remote worker, as it is listed.
+#[derive(Serialize)]
+pub struct Joined {
+    pub id: String,
+    pub tags: Vec<String>,
+    /// The agents and tools whose tasks it gets.
+    pub serves: Vec<String>,
+    pub running: u32,
+    pub concurrency: u32,
+}
+
+struct Candidate {
+    manifest: Manifest,
+    lines: Vec<Line>,
+    orders: Orders,
+    running: u32,
+    /// The turn at which it last got a task, so that equals take turns.
+    served: u64,
+}
+
+#[derive(Default)]
+struct Board {
+    workers: BTreeMap<Arc<str>, Candidate>,
+    waiting: HashMap<Line, BTreeMap<Rank, oneshot::Sender<Slot>>>,
+    turn: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Router(Mutex<Board>);
+
+/// Room for one task at a worker. Dropping it passes the room on.
+pub(crate) struct Slot {
+    pub(crate) orders: Orders,
+    worker: Arc<str>,
+    router: Arc<Router>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.router.change(&self.worker, |worker| worker.running -= 1);
+    }
+}
+
+/// Takes a task out of its line when it stops waiting.
+struct Waiting<'a>(&'a Router, &'a Line, Rank);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut board = lock(&self.0.0);
+        if let Some(line) = board.waiting.get_mut(self.1) {
+            line.remove(&self.2);
+            if line.is_empty() {
+                board.waiting.remove(self.1);
+            }
+        }
+    }
+}
+
+fn lines(manifest: &Manifest, posts: &[Post]) -> Vec<Line> {
+    let tools = manifest.tools.iter().map(|tool| Some(tool.name.to_string()));
+    let tools = Vec::from_iter(tools.chain(manifest.tools.is_empty().then_some(None)));
+    let line = |post: &Post, tool: &Option<String>| Line {
+        space: post.space.clone(),
+        target: Target { agent: post.agent.clone(), tool: tool.clone() },
+    };
+    posts.iter().flat_map(|post| tools.iter().map(move |tool| line(post, tool))).collect()
+}
+
+impl Candidate {
+    fn has_room(&self) -> bool {
+        self.running < self.manifest.concurrency
+    }
+
+    fn occupy(&mut self, id: &Arc<str>, turn: u64, router: &Arc<Router>) -> Slot {
+        (self.running, self.served) = (self.running + 1, turn);
+        Slot { orders: self.orders.clone(), worker: id.clone(), router: router.clone() }
+    }
+}
+
+impl Router {
+    pub(crate) fn add(
+        self: &Arc<Self>,
+        id: &str,
+        manifest: Manifest,
+        posts: &[Post],
+        orders: Orders,
+    ) {
+        let worker = Candidate { manifest, lines: Vec::new(), orders, running: 0, served: 0 };
+        lock(&self.0).workers.insert(id.into(), worker);
+        self.reassign(id, posts);
+    }
+
+    pub(super) fn reassign(self: &Arc<Self>, id: &str, posts: &[Post]) {
+        self.change(&id.into(), |worker| worker.lines = lines(&worker.manifest, posts));
+    }
+
+    pub(super) fn remove(&self, id: &str) {
+        lock(&self.0).workers.remove(id);
+    }
+
+    /// Changes a worker, and fills the room that it then has with the first tasks of its lines.
+    fn change(self: &Arc<Self>, id: &Arc<str>, change: impl FnOnce(&mut Candidate)) {
+        let mut board = lock(&self.0);
+        let Board { workers, waiting, turn } = &mut *board;
+        let Some(worker) = workers.get_mut(id) else { return };
+        change(worker);
+        let mut granted = Vec::new();
+        while worker.has_room() && !waiting.is_empty() {
+            let heads =
+                worker.lines.iter().filter_map(|it| Some((*waiting.get(it)?.keys().next()?, it)));
+            let first = heads.min_by_key(|(rank, _)| *rank);
+            let Some(task) = first.and_then(|(rank, it)| waiting.get_mut(it)?.remove(&rank)) else {
+                break;
+            };
+            granted.push((task, worker.occupy(id, *turn, self)));
+        }
+        // A slot that nobody takes comes back here.
+        drop(board);
+        granted.into_iter().for_each(|(task, slot)| drop(task.send(slot)));
+    }
+
+    pub(crate) fn has_worker(&self, line: &Line) -> bool {
+        lock(&self.0).workers.values().any(|worker| worker.lines.contains(line))
+    }
+
+    /// Waits until a worker has room.
+    pub(crate) async fn claim(self: &Arc<Self>, line: &Line, priority: i32) -> Slot {
+        let (grant, granted) = oneshot::channel();
+        let _waiting = {
+            let mut board = lock(&self.0);
+            board.turn += 1;
+            let turn = board.turn;
+            let able =
+                board.workers.iter_mut().filter(|(_, it)| it.has_room() && it.lines.contains(line));
+            let load =
+                |it: &Candidate| (u64::from(it.running) << 32) / u64::from(it.manifest.concurrency);
+            if let Some((id, worker)) = able.min_by_key(|(_, it)| (load(it), it.served)) {
+                return worker.occupy(id, turn, self);
+            }
+            let rank = (Reverse(priority), turn);
+            board.waiting.entry(line.clone()).or_default().insert(rank, grant);
+            Waiting(self, line, rank)
+        };
+        granted.await.expect("a task leaves its line only with a slot")
+    }
+
+    /// The tools that an agent's workers have registered.
+    pub(crate) fn tools(&self, space: &str, agent: &str) -> Vec<Offer> {
+        let board = lock(&self.0);
+        let fills = |it: &&Candidate| {
+            it.lines.iter().any(|it| it.space == space && it.target.agent == agent)
+        };
+        let tools = board.workers.values().filter(fills).flat_map(|it| &it.manifest.tools);
+        let offer = |tool: &skep_protocol::fabric::Tool| Offer {
+            target: Target { agent: agent.into(), tool: Some(tool.name.to_string()) },
+            description: tool.description.clone(),
+            input_schema: tool.input_schema.clone(),
+            output_schema: tool.output_schema.clone(),
+        };
+        BTreeMap::from_iter(tools.map(|tool| (&tool.name, tool))).into_values().map(offer).collect()
+    }
+
+    pub(super) fn joined(&self) -> Vec<Joined> {
+        let listed = |(id, worker): (&Arc<str>, &Candidate)| Joined {
+            id: id.to_string(),
+            tags: worker.manifest.tags.iter().map(ToString::to_string).collect(),
+            serves: worker.lines.iter().map(|line| line.target.to_string()).collect(),
+            running: worker.running,
+            concurrency: worker.manifest.concurrency,
+        };
+        lock(&self.0).workers.iter().map(listed).collect()
+    }
+}

@@ -1,0 +1,41 @@
+//! What a worker keeps from one of its lives to the next: the shared key `state/AGENT`.
+
+use serde_json::{Value, json};
+use skep_protocol::{Change, Code, Data, Key, Place, Refusal, Space, Taint, Update};
+use skep_store::Write;
+
+use super::{Member, Post};
+
+impl Post {
+    fn state_key(&self) -> Result<Key, Refusal> {
+        format!("state/{}", self.agent).parse()
+    }
+}
+
+fn unavailable(why: skep_store::Error) -> Refusal {
+    Code::Failed.because(why)
+}
+
+impl Member {
+    /// A worker with several posts keeps its state with the first.
+    fn home(&self) -> Post {
+        self.with_peer(|peer| peer.posts[0].clone())
+    }
+
+    pub(super) async fn save(&self, state: Data, private: Option<Taint>) -> Result<Value, Refusal> {
+        let post = self.home();
+        let key = Place { space: Space::Shared, key: post.state_key()? };
+        let updates = vec![Update::new(key, Change::Value(state))];
+        let write = Write { updates, writer: self.id.clone(), private, lease: None };
+        let version = self.fabric.store.write(&post.space, write).await.map_err(unavailable)??;
+        Ok(json!({ "version": version }))
+    }
+
+    /// Null if nothing was saved, or if that is private and the agent is not.
+    pub(crate) async fn saved(&self) -> Result<Data, Refusal> {
+        let post = self.home();
+        let entry = self.fabric.store.get(&post.space, &post.state_key()?).await;
+        let entry = entry.map_err(unavailable)?;
+        Ok(if entry.private.is_none() || post.is_private { entry.value } else { Data::default() })
+    }
+}

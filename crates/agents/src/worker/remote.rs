@@ -1,0 +1,134 @@
+//! `remote`: workers that have joined a server over the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{SinkExt, Stream, StreamExt};
+use skep_protocol::fabric::Manifest;
+use skep_protocol::{Code, Data, Failure, Message, Refusal};
+use skep_swarm::Period;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::session::{Order, Patience, Session};
+use super::{Fate, Outbox, Wire, assign};
+use crate::fabric::{Fabric, Line, Post};
+use crate::roster::{Performer, Seat};
+use crate::{Link, Offer, Output, Signal, Task};
+
+/// How long a new connection may take to say who it is.
+const HELLO: Duration = Duration::from_secs(10);
+
+pub(crate) struct Remote;
+
+#[async_trait]
+impl Performer for Remote {
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+        let (fabric, target) = (&seat.roster.host.fabric, &task.call.agent);
+        if fabric.outlet.get().is_none() {
+            return Err(Failure::lasting(format!(
+                "`{target}` is remote, and its workers join a server: start `skep serve`, and run \
+                 this with --detach"
+            )));
+        }
+        let line = Line { space: seat.space().into(), target: target.clone() };
+        loop {
+            if !fabric.router.has_worker(&line) {
+                let note = format!("waiting for a worker of `{target}` to join");
+                link.send(Signal::Progress(Data::new(note.into()))).await;
+            }
+            let slot = fabric.router.claim(&line, task.priority).await;
+            match assign(&slot.orders, task, link).await {
+                Fate::Answered(outcome) => return outcome,
+                Fate::Declined => {}
+                Fate::Lost(failure) => {
+                    // The runner ends this attempt, and knows whether there may be another.
+                    link.send(Signal::Lost(failure.message)).await;
+                    return std::future::pending().await;
+                }
+            }
+        }
+    }
+
+    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let tools = seat.roster.host.fabric.router.tools(seat.space(), &seat.agent.name);
+        Ok((!tools.is_empty()).then(|| tools.into()))
+    }
+}
+
+/// A connection that has said who it is.
+pub struct Applicant {
+    pub manifest: Manifest,
+    hello: Message,
+    wire: Wire,
+}
+
+impl Wire {
+    async fn refuse(mut self, answer: Message) {
+        let _ = timeout(HELLO, async {
+            self.outgoing.send(answer.to_line().into()).await?;
+            self.outgoing.close().await
+        })
+        .await;
+    }
+}
+
+impl Applicant {
+    /// Reads a connection's first message. If that will not do, the worker is told why.
+    pub async fn hear(mut wire: Wire) -> Result<Self, Refusal> {
+        let hello = match timeout(HELLO, wire.incoming.next()).await {
+            Ok(Some(Ok(line))) => serde_json::from_slice::<Message>(&line)
+                .map_err(|why| format!("a frame holds one message as JSON: {why}")),
+            Ok(Some(Err(why))) => Err(format!("it {why}")),
+            _ => Err(format!("a worker registers within {}", Period(HELLO))),
+        };
+        let id = hello.as_ref().ok().and_then(|hello| hello.message_id.clone());
+        let read = hello.map_err(|why| Code::Invalid.because(why));
+        match read.and_then(|hello| Ok((Manifest::try_from(&hello)?, hello))) {
+            Ok((manifest, hello)) => Ok(Self { manifest, hello, wire }),
+            Err(refusal) => {
+                wire.refuse(Message::from(refusal.clone()).answering(id)).await;
+                Err(refusal)
+            }
+        }
+    }
+
+    pub async fn refuse(self, refusal: Refusal) {
+        self.wire.refuse(Message::from(refusal).answering(self.hello.message_id)).await;
+    }
+
+    /// Has it work until it leaves or is lost. `posts` and each of the `changes` to them has at
+    /// least one; when those end, it finishes its tasks and is dismissed.
+    pub async fn employ(
+        self,
+        fabric: &Arc<Fabric>,
+        posts: Vec<Post>,
+        changes: impl Stream<Item = Vec<Post>>,
+    ) -> Result<(), Failure> {
+        let Self { manifest, hello, wire } = self;
+        let heartbeat = posts.iter().filter_map(|post| post.heartbeat).min();
+        let (outbox, writer) = Outbox::open(wire.outgoing, heartbeat.unwrap_or(HELLO));
+        let tags = manifest.tags.iter().map(ToString::to_string).collect();
+        let member = fabric.enter(manifest.name.as_str(), tags, posts.clone(), outbox.clone());
+        let (id, patience) = (member.id.clone(), Patience { idle: None, heartbeat });
+        let name = format!("the worker `{id}`");
+        let mut session = Session::new(name.clone(), member, wire.incoming, outbox, patience);
+        session.greet(&hello).await?;
+        let (orders, inbox) = mpsc::unbounded_channel();
+        fabric.router.add(&id, manifest, &posts, orders.clone());
+        let follow = async {
+            let changes =
+                changes.map(Order::Reassign).chain(futures::stream::iter([Order::Dismiss]));
+            changes.for_each(async |order| _ = orders.send(order)).await;
+            std::future::pending().await
+        };
+        let gone = async { Failure::passing(format!("{name} lost its connection")) };
+        let ending = tokio::select! {
+            ending = session.run(inbox, gone) => ending,
+            never = follow => never,
+        };
+        writer.close().await;
+        ending
+    }
+}

@@ -1,0 +1,96 @@
+//! A run that has ended as a tree of spans: one for itself, and one for each task.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use skep_models::Tokens;
+use skep_store::Status;
+
+use super::{Redactor, Standing};
+use crate::Run;
+use crate::journal::{Ending, Origin, ScopeId, TaskId};
+use crate::scheduler::state::State;
+
+pub struct Span {
+    /// The run's own is 0.
+    pub number: u64,
+    pub parent: Option<u64>,
+    /// The step's name, or the swarm's.
+    pub name: String,
+    pub address: Option<String>,
+    pub agent: Option<String>,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub status: String,
+    pub has_failed: bool,
+    pub attempts: u32,
+    pub tokens: Tokens,
+    /// Its `input`, `output` and `error`, if they were asked for and are not private.
+    pub contents: Vec<(&'static str, Value)>,
+}
+
+fn number(task: TaskId) -> u64 {
+    u64::from(task.0) + 1
+}
+
+impl Run {
+    pub fn spans(&self, with_contents: bool) -> Vec<Span> {
+        let report = self.report();
+        let redactor = with_contents.then(|| Redactor::knowing(self));
+        let contents =
+            |input: Option<&Value>, output: &Value, error: &Option<String>, is_private: bool| {
+                let Some(redactor) = redactor.as_ref().filter(|_| !is_private) else {
+                    return Vec::new();
+                };
+                let error = error.clone().map(Value::from);
+                let all = [("input", input), ("output", Some(output)), ("error", error.as_ref())];
+                let shown = all
+                    .into_iter()
+                    .filter_map(|(name, it)| Some((name, it.filter(|it| !it.is_null())?)));
+                shown.map(|(name, value)| (name, redactor.mask(&self.bundle, value))).collect()
+            };
+        let is_private = self.privacy().or_else(|| self.taint_within(ScopeId::MAIN)).is_some();
+        let mut spans = vec![Span {
+            number: 0,
+            parent: None,
+            name: self.bundle.main().name.clone(),
+            address: None,
+            agent: None,
+            start: self.clock.began,
+            end: self.clock.last,
+            status: report.status.to_string(),
+            has_failed: report.status == Status::Failed,
+            attempts: 1,
+            tokens: report.tokens,
+            contents: contents(
+                Some(&self.opening.inputs),
+                &report.result,
+                &report.error,
+                is_private,
+            ),
+        }];
+        for (id, task) in (0..).map(TaskId).zip(&self.tasks) {
+            let (State::Ended(ending), Some(end)) = (&task.state, task.ended) else { continue };
+            let name = match (&task.origin, task.own_step()) {
+                (_, Some(step)) => self[step].def.name.clone(),
+                (Origin::Request { .. }, _) => self.doer(id).unwrap_or_default(),
+                _ => task.address.clone(),
+            };
+            let input = task.call().map(|call| &*call.args);
+            spans.push(Span {
+                number: number(id),
+                parent: Some(self.caller(id).or(self[task.scope].parent).map_or(0, number)),
+                name,
+                address: Some(task.address.clone()),
+                agent: self.doer(id),
+                start: task.started.unwrap_or(end),
+                end,
+                status: Standing::from(ending).to_string(),
+                has_failed: matches!(ending, Ending::Failed(_)),
+                attempts: task.attempts,
+                tokens: task.tokens,
+                contents: contents(input, &task.value, &task.error, task.private.is_some()),
+            });
+        }
+        spans
+    }
+}

@@ -1,0 +1,164 @@
+//! Starting a run for a caller and waiting for it, whichever protocol they speak.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use skep_engine::view::{Question, Report};
+use skep_engine::{Order, Run, take_up};
+use skep_protocol::value;
+use skep_store::{Role, RunId, Status};
+use tokio::time::{Instant, sleep};
+
+use super::error::{Code, Problem};
+use super::guard::Caller;
+use crate::{Served, Server};
+
+/// How the id of a run starts that its submitter may follow.
+pub(super) const OWNED_MARK: &str = "by:";
+const FIRST_POLL: Duration = Duration::from_millis(2);
+pub(super) const POLL: Duration = Duration::from_millis(100);
+
+pub(super) struct Submission {
+    pub(super) id: RunId,
+    pub(super) inputs: Value,
+    pub(super) goal: Option<String>,
+    pub(super) thread: Option<String>,
+}
+
+impl Caller {
+    pub(super) fn mark(&self) -> String {
+        format!("{OWNED_MARK}{}:", &value::hash(&self.name)[..16])
+    }
+
+    /// The id of its run for a request. The same `request` gives the same id.
+    pub(super) fn run_id(&self, request: &str) -> RunId {
+        format!("{}{}", self.mark(), &value::hash(request)[..16])
+            .parse()
+            .expect("it is short and plain")
+    }
+
+    pub(super) fn owns(&self, id: &RunId) -> bool {
+        id.as_str().starts_with(&self.mark())
+    }
+}
+
+impl Served {
+    /// Whether it has a model plan its steps.
+    pub(super) fn takes_goal(&self) -> bool {
+        self.swarm().check_goal(None).is_err()
+    }
+
+    pub(super) fn description(&self) -> String {
+        let plain = || format!("Runs the swarm {}.", self.handle);
+        self.swarm().description.clone().unwrap_or_else(plain)
+    }
+}
+
+/// A run as another agent may see it. That agent counts as external.
+pub(super) fn for_agents(run: &Run, report: Report) -> Report {
+    let Some(taint) = run.privacy() else { return report };
+    let withheld = taint.refusal("this client");
+    let hide = |it| Question { question: withheld.clone(), call: None, ..it };
+    Report {
+        result: Default::default(),
+        summary: None,
+        steps: Default::default(),
+        questions: report.questions.into_iter().map(hide).collect(),
+        error: report.status.is_final().then_some(withheld),
+        ..report
+    }
+}
+
+fn missing(id: &str) -> Problem {
+    Code::NotFound.because(format!("there is no run `{id}`"))
+}
+
+impl Server {
+    /// A run of another swarm in the same store is not this server's to show.
+    pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
+        let info = self.runs().store().run(&id.parse().map_err(|_| missing(id))?).await?;
+        let is_served = self.swarms().iter().any(|it| it.swarm().name == info.swarm);
+        is_served.then_some(info.id).ok_or_else(|| missing(id))
+    }
+
+    /// One that the caller started, or any for the role read.
+    pub(super) async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunId, Problem> {
+        let is_visible = |id: &RunId| caller.owns(id) || caller.require(&[Role::Read]).is_ok();
+        Some(self.own_run(id).await?).filter(is_visible).ok_or_else(|| missing(id))
+    }
+
+    /// Makes the run durable and drives it. False if the same request has done that before.
+    pub(super) async fn submit(
+        &self,
+        caller: &Caller,
+        served: &Arc<Served>,
+        Submission { id, inputs, goal, thread }: Submission,
+    ) -> Result<bool, Problem> {
+        caller.require(&[Role::Submit])?;
+        let swarm = served.swarm();
+        // A goal has a model call the agents as it likes, in the place of steps that a person wrote.
+        if goal.is_some() && !swarm.plan.steps.is_empty() {
+            caller.require(&[Role::Admin])?;
+        }
+        swarm.check_goal(goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
+        let inputs = swarm.inputs.resolve(&inputs).map_err(|why| Code::Invalid.because(why))?;
+        let mut order = Order { goal, ..Order::new(served.bundle().clone(), inputs.into()) };
+        if let Some(name) = &thread {
+            order.thread = Some(take_up(&served.roster, name).await?);
+        }
+        self.check_open()?;
+        match self.dispatcher.start(served, id.clone(), order.clone(), None).await {
+            Ok(true) => return Ok(true),
+            Ok(false) | Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {}
+            Err(why) => return Err(why.into()),
+        }
+        let limit = self.dispatcher.limit;
+        match self.runs().load(&id).await {
+            Ok(run) if run.bundle().main().name == swarm.name && order.asks_the_same(&run) => {
+                Ok(false)
+            }
+            Ok(_) => {
+                Err(Code::Conflict
+                    .because(format!("the run `{id}` was started with another request")))
+            }
+            Err(_) => {
+                Err(Code::Busy.because(format!("the server drives up to {limit} runs at once")))
+            }
+        }
+    }
+
+    /// The run once it has ended or needs a person, or as it stands when `patience` is over.
+    pub(super) async fn settled(
+        &self,
+        id: &RunId,
+        patience: Duration,
+    ) -> Result<(Run, Report), Problem> {
+        let (began, mut pause) = (Instant::now(), FIRST_POLL);
+        loop {
+            let is_last = began.elapsed() >= patience || self.stopping.is_cancelled();
+            let is_busy = |status| matches!(status, Status::Running | Status::Interrupted);
+            if is_last || !is_busy(self.runs().store().run(id).await?.status) {
+                let run = self.runs().load(id).await?;
+                let questions = self.runs().unanswered(&run).await?;
+                // One that has been answered is about to go on.
+                let needs_person = run.status() == Status::Waiting && !questions.is_empty();
+                if is_last || run.status().is_final() || needs_person {
+                    let report = Report { questions, ..run.report() };
+                    return Ok((run, report));
+                }
+            }
+            sleep(pause).await;
+            pause = POLL.min(pause * 2);
+        }
+    }
+
+    pub(super) async fn cancel(&self, id: &RunId) -> Result<(), Problem> {
+        match self.runs().store().run(id).await?.status {
+            ended if ended.is_final() && ended != Status::Cancelled => {
+                Err(Code::Conflict.because(format!("the run has ended as {ended}")))
+            }
+            _ => Ok(self.runs().cancel(id).await?),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+"""A worker written with the Python SDK. Its argument `do` says what it does."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[4] / "sdk/python"))
+from skep_worker import Failure, Refused, Worker
+
+heard = []
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.01)
+
+
+def tally(task):
+    print("this is no message")
+    do = task.args.get("do")
+    if do == "meet":
+        Path(f"pid-{os.getpid()}").touch()
+        wait_until(lambda: len(list(Path().glob("pid-*"))) >= task.args["n"])
+        return os.getpid()
+    if do == "hold":
+        Path("held").write_text("yes\n")
+        wait_until(lambda: not Path("hold").exists())
+    if do == "ask":
+        task.progress("asking")
+        task.set("k", task.call("echo", {"a": 1}))
+        task.publish("news", "hello")
+        wait_until(lambda: heard)
+        try:
+            task.get("other")
+        except Refused as refusal:
+            return [task.get("k"), heard[0].data, refusal.code]
+    if do == "fail":
+        raise Failure("it cannot be done", retryable=False)
+    if do == "crash":
+        return {}["missing"]
+    if do == "unfit":
+        return float("nan")
+    task.state["total"] = task.state.get("total", 0) + task.args["n"]
+    return task.state["total"]
+
+
+Worker(tally, stateful=True, topics=sys.argv[1:], listen=heard.append).run()

@@ -1,0 +1,18 @@
+"""An agent for skep as one function.
+
+    from skep_worker import Task, serve
+
+    def double(task: Task) -> int:
+        return task.args["n"] * 2
+
+    serve(double)
+
+Started by skep, it speaks on standard input and output and needs only the standard library.
+Started with SKEP_URL and SKEP_TOKEN, it joins that server.
+"""
+
+from ._channel import Refused
+from ._task import Answer, Entry, Failure, Task
+from ._worker import Notice, Worker, serve
+
+__all__ = ["Answer", "Entry", "Failure", "Notice", "Refused", "Task", "Worker", "serve"]

@@ -1,0 +1,63 @@
+"""One connection's messages, and the requests that wait for their answers."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from ._wires import Wire
+
+Message = dict[str, Any]
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_GONE: Message = {"type": "ERROR", "payload": {"code": "failed", "message": "skep has gone"}}
+
+
+class Refused(Exception):
+    """A request was not carried out. `code` is such as "forbidden" or "conflict"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Channel:
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, SimpleQueue[Message]] = {}
+        self._is_open = True
+
+    def __iter__(self) -> Iterator[Message]:
+        """The messages that are not the answer to a `request`."""
+        for line in self._wire:
+            message = json.loads(line)
+            asker = self._waiting.pop(message.get("correlation_id"), None)
+            if asker is None:
+                yield message
+            else:
+                asker.put(message)
+
+    def send(self, kind: str, payload: Any = None, **envelope: Any) -> None:
+        self._wire.send(_encode({"type": kind, "payload": payload, **envelope}))
+
+    def request(self, kind: str, payload: Any, task: str | None = None) -> Any:
+        number = next(self._numbers)
+        answers = self._waiting[number] = SimpleQueue[Message]()
+        try:
+            self.send(kind, payload, message_id=number, task_id=task)
+            answer = answers.get() if self._is_open else _GONE
+        finally:
+            self._waiting.pop(number, None)
+        if answer["type"] == "ERROR":
+            raise Refused(answer["payload"]["code"], answer["payload"]["message"])
+        return answer["payload"]
+
+    def close(self) -> None:
+        self._is_open = False
+        for asker in list(self._waiting.values()):
+            asker.put(_GONE)
+        self._wire.close()

@@ -1,0 +1,86 @@
+"""What an agent's function is given."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ._channel import Channel, Message
+
+
+class Failure(Exception):
+    """Fails the task with just this message. Any other exception fails it too, as retryable."""
+
+    def __init__(self, message: str, *, retryable: bool = True) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+class Entry(NamedTuple):
+    """An absent key has the value None and the version 0."""
+
+    value: Any
+    version: int
+
+
+class Answer(NamedTuple):
+    approved: bool
+    note: str | None
+
+
+class Speaker:
+    """Talks to other workers, within the agent's `publishes` and `messages`."""
+
+    def request(self, kind: str, payload: Any) -> Any:
+        """Makes any request of stable-context/1. Raises Refused."""
+        raise NotImplementedError
+
+    def publish(self, topic: str, data: Any, *, id: str | None = None) -> None:
+        """Returns once the topic's triggers have it durably. One `id` starts one run."""
+        self.request("PUBLISH", {"topic": topic, "data": data, "id": id})
+
+    def send(self, data: Any, *, to: str | None = None, tag: str | None = None) -> int:
+        """Messages a worker by its id, or all with a tag or an agent's name. Gives how many."""
+        return int(self.request("MESSAGE", {"to": to, "tag": tag, "data": data})["delivered"])
+
+
+class Task(Speaker):
+    """One attempt at a task. A key is the run's own, or else `shared:KEY`."""
+
+    def __init__(self, channel: Channel, request: Message, state: dict[str, Any]) -> None:
+        capsule = request["context_capsule"]
+        self._channel = channel
+        self.id: str = request["message_id"]
+        self.run: str = request["trace_id"]
+        self.args: Any = request["payload"]
+        #: The step's `task`, in words.
+        self.description: str | None = capsule["task_description"]
+        #: The same on every attempt of this task. Give it to whatever must happen once.
+        self.idempotency_key: str = capsule["idempotency_key"]
+        #: The worker's state, which all of its tasks share.
+        self.state = state
+        #: Set when the result is no longer wanted.
+        self.is_cancelled = False
+
+    def request(self, kind: str, payload: Any) -> Any:
+        return self._channel.request(kind, payload, self.id)
+
+    def progress(self, progress: Any) -> None:
+        self._channel.send("TASK_PROGRESS", progress, correlation_id=self.id)
+
+    def get(self, key: str) -> Entry:
+        entry = self.request("MEMORY_QUERY", {"key": key})
+        return Entry(entry["value"], entry["version"])
+
+    def set(self, key: str, value: Any, *, if_version: int | None = None) -> int:
+        """Returns the new version, once the write is durable."""
+        update = {"key": key, "value": value, "if_version": if_version}
+        return int(self.request("MEMORY_UPDATE", update)["version"])
+
+    def call(self, agent: str, args: Any = None) -> Any:
+        """Calls one of the agent's `tools`."""
+        return self.request("IO_REQUEST", {"tool": agent, "args": {} if args is None else args})
+
+    def ask(self, question: str) -> Answer:
+        """Waits for a person."""
+        answer = self.request("APPROVAL", {"question": question})
+        return Answer(answer["approved"], answer.get("note"))

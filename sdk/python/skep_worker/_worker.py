@@ -1,0 +1,188 @@
+"""A worker's life: it says who it is, takes tasks, and leaves in good order."""
+
+from __future__ import annotations
+
+import os
+import random
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable, NamedTuple
+
+from ._channel import Channel, Message, Refused
+from ._task import Failure, Speaker, Task
+from ._wires import Socket, Stdio
+
+PROTOCOL = "stable-context/1"
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
+
+Agent = Callable[[Task], Any]
+
+
+class Notice(NamedTuple):
+    """An event on a topic, or a message, which has no topic."""
+
+    sender: str
+    topic: str | None
+    data: Any
+
+
+def _log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Worker(Speaker):
+    """Runs `agent` for each task, on up to `concurrency` threads.
+
+    `agent` may be a mapping of names to functions, which makes them the tools of a remote agent.
+    `name` and `tags` say which remote agents it fills. `listen` hears each message, and each event
+    on the `topics`, in order. If it is `stateful`, then `state` is kept from one life to the next.
+    """
+
+    def __init__(
+        self,
+        agent: Agent | Mapping[str, Agent],
+        *,
+        name: str | None = None,
+        tags: Sequence[str] = (),
+        concurrency: int = 16,
+        topics: Sequence[str] = (),
+        listen: Callable[[Notice], object] = lambda _: None,
+        stateful: bool = False,
+    ) -> None:
+        tools = agent if isinstance(agent, Mapping) else {}
+        self._agent, self._topics, self._listen = agent, topics, listen
+        self._manifest = {
+            "protocol": PROTOCOL,
+            "name": name or getattr(agent, "__name__", "worker"),
+            "tags": list(tags),
+            "concurrency": concurrency,
+            "stateful": stateful,
+            "tools": [{"name": it, "description": tools[it].__doc__} for it in tools],
+        }
+        self._threads, self._listener = ThreadPoolExecutor(concurrency), ThreadPoolExecutor(1)
+        self._tasks: dict[str, Task] = {}
+        self._channel: Channel | None = None
+        self._leaving = threading.Event()
+        #: What other workers address it by, once it has joined.
+        self.id: str | None = None
+        self.state: dict[str, Any] = {}
+
+    def request(self, kind: str, payload: Any) -> Any:
+        if self._channel is None:
+            raise Refused("failed", "the worker is not connected")
+        return self._channel.request(kind, payload)
+
+    def save(self) -> None:
+        """Makes `state` durable now. It is also saved when the worker ends in good order."""
+        self.request("SAVE_STATE", self.state)
+
+    def run(self) -> None:
+        """Works until skep ends it, or on the network until SIGTERM or Ctrl-C."""
+        url = None if "SKEP_AGENT" in os.environ else os.environ.get("SKEP_URL")
+        if url:
+            self._stay_with(url, os.environ.get("SKEP_TOKEN", "").strip())
+        elif sys.stdin.isatty():
+            raise SystemExit("have skep start this as a `worker`, or set SKEP_URL and SKEP_TOKEN")
+        else:
+            self._converse(Channel(Stdio()), "AGENT_READY")
+
+    def leave(self) -> None:
+        """Takes no more tasks. `run` returns when those that it has are over."""
+        self._leaving.set()
+        if self._channel is not None:
+            self._channel.send("TERMINATE")
+
+    def _on_signal(self, number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # The thread that was interrupted may be in the middle of sending.
+        threading.Thread(target=self.leave).start()
+
+    def _stay_with(self, url: str, token: str) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._on_signal)
+        hello = "REGISTER_TOOL" if self._manifest["tools"] else "REGISTER_AGENT"
+        pause = FIRST_PAUSE
+        while not self._leaving.is_set():
+            try:
+                self._converse(Channel(Socket(url, token)), hello)
+                pause = FIRST_PAUSE
+            except ConnectionError as error:
+                if pause == FIRST_PAUSE:
+                    _log(f"cannot reach {url}, and keeps trying: {error}")
+                pause = min(pause * 2, LONGEST_PAUSE)
+            self._leaving.wait(pause * random.uniform(0.5, 1))
+
+    def _converse(self, channel: Channel, hello: str) -> None:
+        try:
+            channel.send(hello, self._manifest, message_id="hello")
+            for topic in self._topics:
+                channel.send("SUBSCRIBE", {"topic": topic}, message_id="subscribe")
+            for message in channel:
+                if message["type"] == "TERMINATE":
+                    if self._manifest["stateful"]:
+                        channel.send("SAVE_STATE", self.state)
+                    return
+                self._hear(channel, message)
+        finally:
+            self._channel = None
+            for task in list(self._tasks.values()):
+                task.is_cancelled = True
+            channel.close()
+
+    def _hear(self, channel: Channel, message: Message) -> None:
+        kind, payload, about = message["type"], message["payload"], message.get("correlation_id")
+        if kind == "TASK_REQUEST":
+            task = self._tasks[message["message_id"]] = Task(channel, message, self.state)
+            self._threads.submit(self._perform, channel, task, message["recipient"])
+        elif kind == "TASK_CANCEL" and (unwanted := self._tasks.get(about or "")):
+            unwanted.is_cancelled = True
+        elif kind == "PING":
+            channel.send("PONG")
+        elif kind in ("EVENT", "MESSAGE"):
+            notice = Notice(message["sender"], payload.get("topic"), payload["data"])
+            self._listener.submit(self._notify, notice)
+        elif kind == "ACK" and about == "hello":
+            self._welcome(channel, payload)
+        elif kind == "ERROR" and about in ("hello", "subscribe"):
+            raise SystemExit(f"skep refused this worker: {payload['message']}")
+
+    def _welcome(self, channel: Channel, welcome: Message) -> None:
+        # After a lost connection, what it has itself is newer than what was saved.
+        if self.id is None:
+            self.state.update(welcome["state"] or {})
+        self.id, self._channel = welcome["id"], channel
+        _log(f"joined as {self.id}, for {', '.join(welcome['agents'])}")
+        if self._leaving.is_set():
+            self.leave()
+
+    def _notify(self, notice: Notice) -> None:
+        try:
+            self._listen(notice)
+        except Exception:
+            traceback.print_exc()
+
+    def _perform(self, channel: Channel, task: Task, recipient: str) -> None:
+        try:
+            agent = self._agent
+            function = agent[recipient.partition(".")[2]] if isinstance(agent, Mapping) else agent
+            if not task.is_cancelled:
+                channel.send("TASK_RESULT", function(task), correlation_id=task.id)
+        except Failure as failure:
+            error = {"message": str(failure), "retryable": failure.retryable}
+            channel.send("ERROR", error, correlation_id=task.id)
+        except BaseException as fault:
+            traceback.print_exc()
+            error = {"code": type(fault).__name__, "message": str(fault)}
+            channel.send("ERROR", error, correlation_id=task.id)
+        finally:
+            self._tasks.pop(task.id, None)
+
+
+def serve(agent: Agent, *, name: str | None = None, tags: Sequence[str] = ()) -> None:
+    """Runs a function as a worker. `Worker` has more settings."""
+    Worker(agent, name=name, tags=tags).run()
