@@ -122,11 +122,17 @@ impl Link {
         self.submit(query).await.await
     }
 
-    pub(crate) async fn mark(&self) -> Result<Option<Taint>, Refusal> {
-        Ok(match self.ask(Query::Mark).await? {
-            Response::Value(path) => path.as_str().map(Taint::new),
-            _ => None,
-        })
+    /// Puts the question of the task's mark in line. The future that it returns is the answer.
+    pub(crate) async fn mark(
+        &self,
+    ) -> impl Future<Output = Result<Option<Taint>, Refusal>> + use<> {
+        let answer = self.submit(Query::Mark).await;
+        async {
+            Ok(match answer.await? {
+                Response::Value(path) => path.as_str().map(Taint::new),
+                _ => None,
+            })
+        }
     }
 }
 

@@ -24,21 +24,9 @@ impl Mask {
     pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
         // An agent may quote the value as JSON or for a URL, or lose its last line break.
         let spellings = |value: &str| {
-            let quoted = Value::from(value.trim()).to_string();
-            let quoted = &quoted[1..quoted.len() - 1];
-            let ascii = quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
-                Ok(byte @ ..0x80) => char::from(byte).to_string(),
-                _ => format!("\\u{unit:04x}"),
-            });
             let form =
                 String::from_iter(url::form_urlencoded::byte_serialize(value.trim().as_bytes()));
-            [
-                value.trim().to_owned(),
-                quoted.to_owned(),
-                ascii.collect(),
-                form.replace('+', "%20"),
-                form,
-            ]
+            text::json_spellings(value.trim()).into_iter().chain([form.replace('+', "%20"), form])
         };
         let mut secrets: Vec<_> = values.into_iter().flat_map(spellings).collect();
         secrets.retain(|secret| secret.len() >= SHORTEST);

@@ -54,6 +54,17 @@ fn escape(text: &str, keep: impl Fn(char) -> bool, spell: impl Fn(char) -> Strin
     escaped
 }
 
+/// A text as it is, and as it stands within a JSON string, with and without `\u` for what is not ASCII.
+pub fn json_spellings(text: &str) -> [String; 3] {
+    let quoted = serde_json::Value::from(text).to_string();
+    let quoted = &quoted[1..quoted.len() - 1];
+    let ascii = quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
+        Ok(byte @ ..0x80) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    });
+    [text.to_owned(), quoted.to_owned(), ascii.collect()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

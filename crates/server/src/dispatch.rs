@@ -82,6 +82,10 @@ impl Dispatcher {
         lock(&self.active).len()
     }
 
+    pub(crate) fn older(&self) -> Vec<Arc<Served>> {
+        lock(&self.older).clone()
+    }
+
     /// Says that there may be something to start.
     pub(crate) fn wake(&self) {
         self.news.notify_one();

@@ -129,6 +129,10 @@ impl Swarms {
         lock(&self.slots).iter().map(|slot| slot.served.clone()).collect()
     }
 
+    pub(crate) fn retired(&self) -> Vec<Arc<Served>> {
+        lock(&self.retired).clone()
+    }
+
     /// Takes in the files that have changed, and ends the agents of versions that no run has any more.
     pub(crate) async fn reload(&self, log: Log) {
         for slot in lock(&self.slots).iter_mut() {

@@ -44,7 +44,10 @@ impl SpanExporter for Watched {
         if let (false, Err(why)) =
             (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome)
         {
-            (self.log)(&format!("cannot export traces: {}", text::one_line(&why.to_string(), 300)));
+            (self.log)(&format!(
+                "cannot export traces to the collector that OTEL_EXPORTER_OTLP_ENDPOINT names: {}",
+                text::one_line(&why.to_string(), 300)
+            ));
         }
         outcome
     }

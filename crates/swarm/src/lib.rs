@@ -26,6 +26,7 @@ pub use agent::{
     Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server, Talk, Topics,
 };
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
+pub use compile::agents::is_plain_name;
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;
 pub use expr::{EvalError, Lookup, Name, Read, Template};

@@ -9,15 +9,19 @@ import sys
 import threading
 import traceback
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from types import CoroutineType
 from typing import Any, Callable, NamedTuple
 
 from ._channel import Channel, Message, Refused
 from ._task import Failure, Speaker, Task
+from ._threads import Threads
 from ._wires import Socket, Stdio
 
 PROTOCOL = "stable-context/1"
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 10.0
+#: How many notices may wait for `listen`. It misses those beyond.
+BACKLOG = 10_000
 
 Agent = Callable[[Task], Any]
 
@@ -35,7 +39,7 @@ def _log(text: str) -> None:
 
 
 class Worker(Speaker):
-    """Runs `agent` for each task, on up to `concurrency` threads.
+    """Runs `agent` for each task, each on a thread. A server gives it `concurrency` at once.
 
     `agent` may be a mapping of names to functions, which makes them the tools of a remote agent.
     `name` and `tags` say which remote agents it fills. `listen` hears each message, and each event
@@ -63,7 +67,8 @@ class Worker(Speaker):
             "stateful": stateful,
             "tools": [{"name": it, "description": tools[it].__doc__} for it in tools],
         }
-        self._threads, self._listener = ThreadPoolExecutor(concurrency), ThreadPoolExecutor(1)
+        self._threads = Threads()
+        self._notices: SimpleQueue[Notice] = SimpleQueue()
         self._tasks: dict[str, Task] = {}
         self._channel: Channel | None = None
         self._leaving = threading.Event()
@@ -82,6 +87,7 @@ class Worker(Speaker):
 
     def run(self) -> None:
         """Works until skep ends it, or on the network until SIGTERM or Ctrl-C."""
+        self._threads.run(self._notify)
         url = None if "SKEP_AGENT" in os.environ else os.environ.get("SKEP_URL")
         if url:
             self._stay_with(url, os.environ.get("SKEP_TOKEN", "").strip())
@@ -113,7 +119,7 @@ class Worker(Speaker):
                 pause = FIRST_PAUSE
             except ConnectionError as error:
                 if pause == FIRST_PAUSE:
-                    _log(f"cannot reach {url}, and keeps trying: {error}")
+                    _log(f"cannot join {url}, and keeps trying: {error}")
                 pause = min(pause * 2, LONGEST_PAUSE)
             self._leaving.wait(pause * random.uniform(0.5, 1))
 
@@ -138,16 +144,18 @@ class Worker(Speaker):
         kind, payload, about = message["type"], message["payload"], message.get("correlation_id")
         if kind == "TASK_REQUEST":
             task = self._tasks[message["message_id"]] = Task(channel, message, self.state)
-            self._threads.submit(self._perform, channel, task, message["recipient"])
+            self._threads.run(lambda: self._perform(channel, task, message["recipient"]))
         elif kind == "TASK_CANCEL" and (unwanted := self._tasks.get(about or "")):
             unwanted.is_cancelled = True
         elif kind == "PING":
             channel.send("PONG")
-        elif kind in ("EVENT", "MESSAGE"):
-            notice = Notice(message["sender"], payload.get("topic"), payload["data"])
-            self._listener.submit(self._notify, notice)
+        elif kind in ("EVENT", "MESSAGE") and self._notices.qsize() < BACKLOG:
+            self._notices.put(Notice(message["sender"], payload.get("topic"), payload["data"]))
         elif kind == "ACK" and about == "hello":
             self._welcome(channel, payload)
+        elif kind == "ERROR" and about == "hello" and self.id is not None:
+            # It did fit before, so an edit may bring its agent back.
+            raise ConnectionError(payload["message"])
         elif kind == "ERROR" and about in ("hello", "subscribe"):
             raise SystemExit(f"skep refused this worker: {payload['message']}")
 
@@ -160,18 +168,23 @@ class Worker(Speaker):
         if self._leaving.is_set():
             self.leave()
 
-    def _notify(self, notice: Notice) -> None:
-        try:
-            self._listen(notice)
-        except Exception:
-            traceback.print_exc()
+    def _notify(self) -> None:
+        while True:
+            try:
+                self._listen(self._notices.get())
+            except Exception:
+                traceback.print_exc()
 
     def _perform(self, channel: Channel, task: Task, recipient: str) -> None:
         try:
             agent = self._agent
             function = agent[recipient.partition(".")[2]] if isinstance(agent, Mapping) else agent
-            if not task.is_cancelled:
-                channel.send("TASK_RESULT", function(task), correlation_id=task.id)
+            result = function(task)
+            if isinstance(result, CoroutineType):
+                import asyncio  # It is slow to load, and most agents do without.
+
+                result = asyncio.run(result)
+            channel.send("TASK_RESULT", result, correlation_id=task.id)
         except Failure as failure:
             error = {"message": str(failure), "retryable": failure.retryable}
             channel.send("ERROR", error, correlation_id=task.id)

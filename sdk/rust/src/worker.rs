@@ -129,18 +129,18 @@ impl Worker {
         let mut pause = FIRST_PAUSE;
         while !self.leaving.is_cancelled() {
             let connected = timeout(GREETING, Wire::socket(url, token)).await;
-            match connected.unwrap_or_else(|late| Ok(Err(late.to_string())))? {
-                Ok(wire) => {
-                    self.converse(wire, "REGISTER_AGENT").await?;
-                    pause = FIRST_PAUSE;
-                }
-                Err(why) => {
-                    if pause == FIRST_PAUSE {
-                        eprintln!("cannot reach {url}, and keeps trying: {why}");
-                    }
-                    pause = LONGEST_PAUSE.min(pause * 2);
-                }
+            let fault = match connected.unwrap_or_else(|late| Ok(Err(late.to_string())))? {
+                Ok(wire) => match self.converse(wire, "REGISTER_AGENT").await {
+                    // It did fit before, so an edit may bring its agent back.
+                    Err(Error::Refused(why)) if self.has_joined => Some(why),
+                    ending => ending.map(|()| None)?,
+                },
+                Err(why) => Some(why),
+            };
+            if let Some(why) = fault.as_ref().filter(|_| pause == FIRST_PAUSE) {
+                eprintln!("cannot join {url}, and keeps trying: {why}");
             }
+            pause = if fault.is_some() { LONGEST_PAUSE.min(pause * 2) } else { FIRST_PAUSE };
             self.leaving
                 .run_until_cancelled(sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)))
                 .await;
@@ -187,7 +187,8 @@ impl Worker {
                     }
                     break Ok(());
                 }
-                ("ERROR", Some("hello" | "subscribe")) => {
+                ("ERROR", Some(request @ ("hello" | "subscribe"))) => {
+                    self.has_joined &= request == "hello";
                     break Err(Error::Refused(
                         message.payload["message"].as_str().unwrap_or_default().into(),
                     ));

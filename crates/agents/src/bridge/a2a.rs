@@ -219,9 +219,12 @@ impl A2a {
             }
             sleep(pause).await;
             (pause, told) = (POLL.min(pause * 2), said);
-            let latest =
-                client.call(methods::GET_TASK, json!({ "id": theirs.id, "historyLength": 0 }));
-            response = SendMessageResponse::Task(latest.await?);
+            let poll = json!({ "id": theirs.id, "historyLength": 0 });
+            // Its task goes on through an outage, which the step's `timeout` bounds.
+            response = match client.call(methods::GET_TASK, poll).await {
+                Err(why) if why.retryable => SendMessageResponse::Task(theirs),
+                latest => SendMessageResponse::Task(latest?),
+            };
         }
     }
 }

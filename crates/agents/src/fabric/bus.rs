@@ -6,7 +6,7 @@ use skep_protocol::{Code, Data, Kind, Message, Refusal, Taint, value};
 use skep_swarm::Topics;
 
 use super::{Fabric, Member, Peer, Post};
-use crate::{Link, lock};
+use crate::lock;
 
 const MAX_SUBSCRIPTIONS: usize = 256;
 
@@ -37,7 +37,7 @@ impl Peer {
 
     /// Private data goes only where all that is made of it stays marked.
     fn deliver(&self, line: &[u8], private: Option<&Taint>) -> bool {
-        let is_cleared = private.is_none() || self.posts.iter().all(|post| post.is_private);
+        let is_cleared = private.is_none() || self.posts.iter().all(|post| post.is_cleared);
         let room = self.backlog.clone().try_acquire_many_owned(line.len() as u32);
         is_cleared && room.is_ok_and(|room| self.outbox.send(line.to_vec(), Some(room)))
     }
@@ -59,18 +59,16 @@ impl Fabric {
 }
 
 impl Member {
-    /// Carries out a request that needs no task, and gives the payload of its `ACK`. `link` is the
-    /// task that it names, if it names one.
+    /// Carries out a request that needs no task, and gives the payload of its `ACK`. `mark` is that
+    /// of the task that it names.
     pub(crate) async fn serve(
         &self,
         request: &Message,
-        link: Option<&Link>,
+        mark: Option<Taint>,
     ) -> Result<Value, Refusal> {
         let posts = self.posts();
-        let mut private = posts.iter().find(|it| it.is_private).map(|it| Taint::new(&it.agent));
-        if let Some(link) = link.filter(|_| private.is_none()) {
-            private = link.mark().await?;
-        }
+        let private =
+            posts.iter().find(|it| it.is_private).map(|it| Taint::new(&it.agent)).or(mark);
         let masked = |mut data: Data| {
             posts.iter().for_each(|post| post.mask.data(&mut data));
             data
@@ -100,12 +98,14 @@ impl Member {
             return Err(forbidden("publishes", &format!("`{}`", event.topic)));
         }
         let private = private.map(|taint| taint.via("a topic"));
-        let triggers = match self.fabric.outlet.get() {
+        let are_new = match self.fabric.outlet.get() {
             Some(outlet) => outlet.queue(&event, private.clone()).await?,
-            None => 0,
+            None => Vec::new(),
         };
-        let delivered = self.fabric.announce(&self.id, &event, private.as_ref());
-        Ok(json!({ "delivered": delivered, "triggers": triggers }))
+        let is_new = are_new.is_empty() || are_new.contains(&true);
+        let delivered =
+            if is_new { self.fabric.announce(&self.id, &event, private.as_ref()) } else { 0 };
+        Ok(json!({ "delivered": delivered, "triggers": are_new.len() }))
     }
 
     fn subscribe(

@@ -4,7 +4,7 @@ mod bus;
 mod router;
 mod state;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -24,11 +24,17 @@ use crate::{Mask, lock};
 /// How many bytes of events and messages may wait for one worker. It misses those beyond.
 const BACKLOG_BYTES: usize = 32 << 20;
 
-/// A server's triggers.
+/// The server around a fabric.
 #[async_trait]
 pub trait Outlet: Send + Sync {
-    /// Makes the event durable for each trigger on its topic, and says how many those are.
-    async fn queue(&self, event: &Publication, private: Option<Taint>) -> Result<usize, Refusal>;
+    /// Makes the event durable for each trigger on its topic, and says for each whether it is new.
+    async fn queue(
+        &self,
+        event: &Publication,
+        private: Option<Taint>,
+    ) -> Result<Vec<bool>, Refusal>;
+
+    fn log(&self, line: &str);
 }
 
 /// A declared agent, as a worker fills it. The worker has the rights of its posts, and no others.
@@ -42,6 +48,8 @@ pub struct Post {
     tags: Vec<String>,
     talk: Talk,
     is_private: bool,
+    /// Whether private data may reach it, and stays marked there.
+    is_cleared: bool,
     pub(crate) mask: Arc<Mask>,
 }
 
@@ -57,8 +65,14 @@ impl Post {
             tags: agent.tags.clone(),
             talk: agent.talk.clone(),
             is_private: agent.private,
+            is_cleared: agent.private && !agent.external,
             mask: mask.clone(),
         }
+    }
+
+    /// Whether the two are one agent, in whichever version of its file.
+    pub fn is_same_agent(&self, other: &Self) -> bool {
+        self.space == other.space && self.agent == other.agent
     }
 }
 
@@ -72,6 +86,8 @@ struct Peer {
     backlog: Arc<Semaphore>,
 }
 
+type Handover = Arc<tokio::sync::Mutex<()>>;
+
 pub struct Fabric {
     /// Only a server sets it.
     pub outlet: OnceLock<Box<dyn Outlet>>,
@@ -79,13 +95,15 @@ pub struct Fabric {
     store: Arc<dyn Store>,
     /// By id.
     peers: Mutex<BTreeMap<String, Peer>>,
+    /// By swarm and agent.
+    handovers: Mutex<HashMap<(String, String), Handover>>,
     count: AtomicU64,
 }
 
 impl Fabric {
     pub(crate) fn new(store: Arc<dyn Store>) -> Self {
-        let (outlet, router, peers, count) = Default::default();
-        Self { outlet, router, store, peers, count }
+        let (outlet, router, peers, handovers, count) = Default::default();
+        Self { outlet, router, store, peers, handovers, count }
     }
 
     /// The remote workers that take tasks.
@@ -128,6 +146,18 @@ impl Member {
     pub(crate) fn reassign(&self, posts: Vec<Post>) {
         self.fabric.router.reassign(&self.id, &posts);
         self.with_peer(|peer| peer.posts = posts);
+    }
+
+    /// It may no longer publish, hear or message.
+    pub(crate) fn silence(&self) {
+        self.with_peer(|peer| {
+            peer.posts.iter_mut().for_each(|post| post.talk = Talk::default());
+            peer.backlog.close();
+        });
+    }
+
+    pub(crate) fn warn(&self, line: &str) {
+        self.fabric.outlet.get().inspect(|outlet| outlet.log(line));
     }
 
     /// It is routed no more tasks.

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 use skep_protocol::{Change, Code, Data, Key, Place, Refusal, Space, Taint, Update};
 use skep_store::Write;
+use tokio::sync::OwnedMutexGuard;
 
 use super::{Member, Post};
+use crate::lock;
 
 impl Post {
     fn state_key(&self) -> Result<Key, Refusal> {
@@ -36,6 +38,14 @@ impl Member {
         let post = self.home();
         let entry = self.fabric.store.get(&post.space, &post.state_key()?).await;
         let entry = entry.map_err(unavailable)?;
-        Ok(if entry.private.is_none() || post.is_private { entry.value } else { Data::default() })
+        let is_cleared = self.with_peer(|peer| peer.posts.iter().any(|post| post.is_private));
+        Ok(if entry.private.is_none() || is_cleared { entry.value } else { Data::default() })
+    }
+
+    /// Held by a worker that is ending, so that the next one reads the state only once it is saved.
+    pub(crate) async fn handover(&self) -> OwnedMutexGuard<()> {
+        let Post { space, agent, .. } = self.home();
+        let turn = lock(&self.fabric.handovers).entry((space, agent)).or_default().clone();
+        turn.lock_owned().await
     }
 }

@@ -23,8 +23,6 @@ pub(crate) struct Pool {
     size: usize,
     /// The processes that take new tasks, oldest first. Each task in flight holds its own.
     processes: Mutex<Vec<Arc<Orders>>>,
-    /// Lets a new process read the state only after one that is ending has saved it.
-    handover: Arc<tokio::sync::Mutex<()>>,
     sessions: TaskTracker,
 }
 
@@ -35,9 +33,9 @@ impl Pool {
         heartbeat: Option<Duration>,
         size: usize,
     ) -> Self {
-        let (processes, handover, sessions) = Default::default();
+        let (processes, sessions) = Default::default();
         let patience = Patience { idle: Some(idle), heartbeat };
-        Self { argv, patience, size, processes, handover, sessions }
+        Self { argv, patience, size, processes, sessions }
     }
 
     /// The least busy process. Among equals it is the oldest, so that the others can fall idle.
@@ -62,9 +60,8 @@ impl Pool {
         let posts = vec![Post::new(seat.space(), agent, &mask)];
         let member = host.fabric.enter(&agent.name, Vec::new(), posts, outbox.clone());
         let name = format!("the worker `{}`", agent.name);
-        let mut session =
+        let session =
             Session::new(name.clone(), member, handle.lines(stdout), outbox, self.patience);
-        session.handover = self.handover.clone();
         let (orders, inbox) = mpsc::unbounded_channel();
         self.sessions.spawn(async move {
             let gone = async {

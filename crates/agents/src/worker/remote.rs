@@ -28,17 +28,25 @@ impl Performer for Remote {
         let (fabric, target) = (&seat.roster.host.fabric, &task.call.agent);
         if fabric.outlet.get().is_none() {
             return Err(Failure::lasting(format!(
-                "`{target}` is remote, and its workers join a server: start `skep serve`, and run \
-                 this with --detach"
+                "`{target}` is remote, and its workers join a server: start `skep serve`, and hand it \
+                 the run with `skep run --detach`, or the events through /v1/events"
             )));
         }
         let line = Line { space: seat.space().into(), target: target.clone() };
         loop {
-            if !fabric.router.has_worker(&line) {
-                let note = format!("waiting for a worker of `{target}` to join");
-                link.send(Signal::Progress(Data::new(note.into()))).await;
+            let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
+            let is_vacant = !fabric.router.has_worker(&line);
+            if is_vacant {
+                let tools = fabric.router.tools(&line.space, &target.agent);
+                let tools = String::from_iter(
+                    tools.iter().take(5).map(|it| format!("; `{}` is there", it.target)),
+                );
+                tell(format!("waiting for a worker of `{target}` to join{tools}")).await;
             }
             let slot = fabric.router.claim(&line, task.priority).await;
+            if is_vacant {
+                tell("a worker has joined".into()).await;
+            }
             match assign(&slot.orders, task, link).await {
                 Fate::Answered(outcome) => return outcome,
                 Fate::Declined => {}
@@ -99,13 +107,14 @@ impl Applicant {
     }
 
     /// Has it work until it leaves or is lost. `posts` and each of the `changes` to them has at
-    /// least one; when those end, it finishes its tasks and is dismissed.
+    /// least one; when those end, it is dismissed, and its tasks go to another.
     pub async fn employ(
         self,
         fabric: &Arc<Fabric>,
+        token: &str,
         posts: Vec<Post>,
         changes: impl Stream<Item = Vec<Post>>,
-    ) -> Result<(), Failure> {
+    ) {
         let Self { manifest, hello, wire } = self;
         let heartbeat = posts.iter().filter_map(|post| post.heartbeat).min();
         let (outbox, writer) = Outbox::open(wire.outgoing, heartbeat.unwrap_or(HELLO));
@@ -114,7 +123,11 @@ impl Applicant {
         let (id, patience) = (member.id.clone(), Patience { idle: None, heartbeat });
         let name = format!("the worker `{id}`");
         let mut session = Session::new(name.clone(), member, wire.incoming, outbox, patience);
-        session.greet(&hello).await?;
+        let log = |line: &str| _ = fabric.outlet.get().inspect(|outlet| outlet.log(line));
+        if let Err(failure) = session.greet(&hello).await {
+            return log(&failure.message);
+        }
+        log(&format!("{name} has joined, with the token `{token}`"));
         let (orders, inbox) = mpsc::unbounded_channel();
         fabric.router.add(&id, manifest, &posts, orders.clone());
         let follow = async {
@@ -128,7 +141,10 @@ impl Applicant {
             ending = session.run(inbox, gone) => ending,
             never = follow => never,
         };
+        log(&ending.map_or_else(
+            |failure| failure.message,
+            |()| format!("{name} has left, or was dismissed"),
+        ));
         writer.close().await;
-        ending
     }
 }

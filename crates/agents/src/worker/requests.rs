@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use skep_protocol::{Kind, Message};
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use skep_protocol::{Kind, Message, Refusal, Taint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
@@ -14,7 +16,9 @@ use crate::{Link, socket};
 /// A worker is not read from while this many of its requests are unanswered.
 const MAX_REQUESTS: usize = 1024;
 
-type Errand = (Message, Option<Link>, Option<OwnedSemaphorePermit>);
+/// With the mark of its task, which is asked for at once: the task may have ended by its turn.
+type Errand =
+    (Message, BoxFuture<'static, Result<Option<Taint>, Refusal>>, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Requests {
     room: Arc<Semaphore>,
@@ -48,7 +52,12 @@ impl Requests {
         | Kind::Message
         | Kind::SaveState = request.kind
         {
-            let _ = self.errands.send((request, link.cloned(), permit));
+            let mark = match (link, &request.task_id) {
+                (Some(link), _) => link.mark().await.boxed(),
+                (None, Some(_)) => ready(Err(task_is_over())).boxed(),
+                (None, None) => ready(Ok(None)).boxed(),
+            };
+            let _ = self.errands.send((request, mark, permit));
         } else {
             let (answer, outbox) = (socket::submit(link, &request).await, self.outbox.clone());
             tokio::spawn(async move { outbox.send(answer.await.to_line(), permit) });
@@ -67,11 +76,8 @@ async fn run_errands(
     mut queue: mpsc::UnboundedReceiver<Errand>,
     outbox: Outbox,
 ) {
-    while let Some((request, link, permit)) = queue.recv().await {
-        let outcome = match (&request.task_id, link) {
-            (Some(_), None) => Err(task_is_over()),
-            (_, link) => member.serve(&request, link.as_ref()).await,
-        };
+    while let Some((request, mark, permit)) = queue.recv().await {
+        let outcome = async { member.serve(&request, mark.await?).await }.await;
         let answer = outcome.map_or_else(Message::from, |done| Message::new(Kind::Ack, done));
         outbox.send(answer.answering(request.message_id).to_line(), permit);
     }

@@ -7,6 +7,7 @@ use skep_protocol::{Data, Failure, Space, Taint, text, value};
 use super::lifecycle::MAX_ERROR_BYTES;
 use super::{AttemptId, Run};
 use crate::journal::{Holder, Origin, Record, TaskId, Via};
+use crate::view::Redactor;
 
 const MAX_PROGRESS_BYTES: usize = 4096;
 /// After this many reports, a task's progress is journaled once a second.
@@ -24,7 +25,10 @@ impl Run {
         let Some(task) = self.current(from) else { return };
         let progress = match value::measure(&progress) {
             Ok(..=MAX_PROGRESS_BYTES) => progress,
-            _ => Data::new(text::head(&value::as_text(&progress), MAX_PROGRESS_BYTES).into()),
+            _ => {
+                let whole = value::as_text(&Redactor::alone(&self.bundle, &progress));
+                Data::new(text::head(&whole, MAX_PROGRESS_BYTES).into())
+            }
         };
         let (reports, last) = self[task].ledger.reports;
         if reports < FREE_REPORTS

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use skep_protocol::Failure;
+use skep_protocol::{Failure, text};
 use skep_store::Status;
 use skep_swarm::{AgentKind, Period};
 
@@ -120,7 +120,10 @@ impl Run {
                 let who = self[task]
                     .call()
                     .map_or("the model".into(), |call| format!("`{}`", call.agent));
-                format!("{who} timed out after {}", Period(self.timeout(task).unwrap_or_default()))
+                let last = self[task].progress.as_deref().and_then(|progress| progress.as_str());
+                let last = last.map(|words| format!(" (last: {})", text::one_line(words, 200)));
+                let limit = Period(self.timeout(task).unwrap_or_default());
+                format!("{who} timed out after {limit}{}", last.unwrap_or_default())
             };
             match self[task].state {
                 State::Resting => self.set_state(task, State::Ready),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
-use skep_protocol::{Kind, Message, Space};
+use skep_protocol::{Kind, Message, Space, text, value};
 use skep_swarm::{Bundle, Swarm};
 
 use crate::Run;
@@ -32,7 +32,7 @@ fn is_listed_key(bundle: &Bundle, key: &str) -> bool {
 }
 
 impl Redactor {
-    /// One that has seen the run's inputs, and all that its tasks were given and gave.
+    /// One that has seen the run's inputs, and all that its tasks were given, gave and wrote.
     pub(super) fn knowing(run: &Run) -> Self {
         let (mut it, bundle) = (Self::default(), run.bundle());
         it.learn(bundle, &run.opening.inputs, false);
@@ -42,7 +42,21 @@ impl Redactor {
                 task.save.as_ref().is_some_and(|to| is_listed_key(bundle, to.key.as_str()));
             it.learn(bundle, &task.value, is_hidden);
         }
+        for write in run.scopes.iter().flat_map(|scope| &scope.context.history) {
+            it.learn(
+                bundle,
+                &value::json(&write.change),
+                is_listed_key(bundle, write.key.as_str()),
+            );
+        }
         it
+    }
+
+    /// A value with its own listed fields masked, for where it will lose its structure.
+    pub(crate) fn alone(bundle: &Bundle, value: &Value) -> Value {
+        let mut it = Self::default();
+        it.learn(bundle, value, false);
+        it.mask(bundle, value)
     }
 
     /// The messages for the line that the run took in last.
@@ -99,10 +113,9 @@ impl Redactor {
             }
             Value::Number(number) if is_hidden => self.note(number.to_string()),
             Value::String(text) if is_hidden => {
-                // An error or a model's reply may hold it as JSON.
-                let quoted = value.to_string();
-                self.note(quoted[1..quoted.len() - 1].into());
-                self.note(text.clone());
+                // An error or a model's reply may hold it as JSON, even within JSON.
+                let once = text::json_spellings(text);
+                once.iter().flat_map(|it| text::json_spellings(it)).for_each(|it| self.note(it));
             }
             _ => {}
         }

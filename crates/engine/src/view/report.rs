@@ -6,7 +6,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::Serialize;
 use skep_models::Tokens;
-use skep_protocol::{Call, Data, value};
+use skep_protocol::{Call, Data, Taint, value};
 use skep_store::{RunId, Status};
 
 use crate::Run;
@@ -81,6 +81,8 @@ pub struct Question {
     /// The call that a yes would allow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<Call>,
+    #[serde(skip)]
+    pub private: Option<Taint>,
 }
 
 impl Run {
@@ -127,6 +129,7 @@ impl Run {
                 task: task.address.clone(),
                 question: task.job.as_ref()?.question.clone()?,
                 call: task.call().cloned(),
+                private: task.private.clone(),
             })
         })
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_agents::Outlet;
 use skep_protocol::fabric::Publication;
-use skep_protocol::{Key, Refusal, Taint};
+use skep_protocol::{Key, Refusal, Taint, text};
 use skep_store::{Delivery, Role};
 use skep_swarm::{EventSource, Trigger, unknown};
 use utoipa::ToSchema;
@@ -59,6 +59,9 @@ impl Server {
         takers: &[(&Arc<Served>, &Trigger)],
         arrivals: &[Arrival],
     ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
+        if takers.is_empty() {
+            return Ok((StatusCode::ACCEPTED, Json(Vec::new())));
+        }
         let count = |(served, trigger): &(&Arc<Served>, &Trigger), outcome, count| {
             self.dispatcher.metrics.heard(&served.handle, &trigger.name, outcome, count);
         };
@@ -132,17 +135,24 @@ pub(crate) struct Triggers(pub(crate) Weak<Server>);
 
 #[async_trait]
 impl Outlet for Triggers {
-    async fn queue(&self, event: &Publication, private: Option<Taint>) -> Result<usize, Refusal> {
-        let Some(server) = self.0.upgrade() else { return Ok(0) };
+    async fn queue(
+        &self,
+        event: &Publication,
+        private: Option<Taint>,
+    ) -> Result<Vec<bool>, Refusal> {
+        let Some(server) = self.0.upgrade() else { return Ok(Vec::new()) };
         let swarms = server.swarms();
-        let takers = takers(&swarms, &event.topic);
-        if !takers.is_empty() {
-            let id = event.id.clone().unwrap_or_else(fresh_id);
-            let _ = server
-                .accept(&takers, &[Arrival { id, data: event.data.clone(), private }])
-                .await?;
-        }
-        Ok(takers.len())
+        let arrival = Arrival {
+            id: event.id.clone().unwrap_or_else(fresh_id),
+            data: event.data.clone(),
+            private,
+        };
+        let (_, Json(receipts)) = server.accept(&takers(&swarms, &event.topic), &[arrival]).await?;
+        Ok(receipts.iter().map(|it| it.new).collect())
+    }
+
+    fn log(&self, line: &str) {
+        self.0.upgrade().inspect(|server| server.log(&text::one_line(line, 500)));
     }
 }
 
@@ -174,7 +184,11 @@ pub(super) async fn publish(
     };
     let arrivals = Vec::from_iter(events.into_iter().map(arrival));
     let receipts = server.accept(&takers, &arrivals).await?;
-    for Arrival { id, data, .. } in arrivals {
+    // Each trigger has one receipt for each event, in order.
+    let count = arrivals.len();
+    let is_new =
+        |at: &usize| takers.is_empty() || receipts.1[*at..].iter().step_by(count).any(|it| it.new);
+    for (_, Arrival { id, data, .. }) in (0..).zip(arrivals).filter(|(at, _)| is_new(at)) {
         let event = Publication { topic: topic.clone(), id: Some(id), data };
         server.dispatcher.host.fabric.announce("skep", &event, None);
     }

@@ -45,8 +45,11 @@ fn object(schema: Value) -> Map<String, Value> {
 }
 
 fn caller(context: &RequestContext<RoleServer>) -> Result<&Caller, ErrorData> {
-    let caller = context.extensions.get::<Parts>().and_then(|head| head.extensions.get());
-    caller.ok_or_else(|| ErrorData::internal_error("the request has no token", None))
+    let caller = context.extensions.get::<Parts>().and_then(|head| head.extensions.get::<Caller>());
+    let caller =
+        caller.ok_or_else(|| ErrorData::internal_error("the request has no token", None))?;
+    let allowed = caller.require(&[Role::Submit, Role::Read]);
+    allowed.map(|()| caller).map_err(|problem| ErrorData::invalid_request(problem.message, None))
 }
 
 impl Tools {
@@ -118,8 +121,7 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let allowed = caller(&context)?.require(&[Role::Submit, Role::Read]);
-        allowed.map_err(|problem| ErrorData::invalid_request(problem.message, None))?;
+        caller(&context)?;
         let about = "Waits again for a run whose status was running, or waiting for a person.";
         let schema = json!({ "type": "object", "properties": { "run": { "type": "string" } }, "required": ["run"] });
         let status = Tool::new(STATUS_TOOL, about, object(schema));

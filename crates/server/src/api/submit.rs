@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use skep_engine::view::{Question, Report};
+use skep_engine::view::Report;
 use skep_engine::{Order, Run, take_up};
 use skep_protocol::value;
 use skep_store::{Role, RunId, Status};
@@ -56,16 +56,18 @@ impl Served {
 }
 
 /// A run as another agent may see it. That agent counts as external.
-pub(super) fn for_agents(run: &Run, report: Report) -> Report {
+pub(super) fn for_agents(run: &Run, mut report: Report) -> Report {
+    for question in &mut report.questions {
+        if let Some(taint) = &question.private {
+            (question.question, question.call) = (taint.refusal("this client"), None);
+        }
+    }
     let Some(taint) = run.privacy() else { return report };
-    let withheld = taint.refusal("this client");
-    let hide = |it| Question { question: withheld.clone(), call: None, ..it };
     Report {
         result: Default::default(),
         summary: None,
         steps: Default::default(),
-        questions: report.questions.into_iter().map(hide).collect(),
-        error: report.status.is_final().then_some(withheld),
+        error: report.status.is_final().then(|| taint.refusal("this client")),
         ..report
     }
 }

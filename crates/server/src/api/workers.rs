@@ -16,7 +16,9 @@ use skep_protocol::fabric::Manifest;
 use skep_protocol::value::MAX_LINE_BYTES;
 use skep_protocol::{Refusal, text};
 use skep_store::Role;
+use skep_swarm::AgentKind;
 use tokio::time::sleep;
+use tokio_tungstenite::tungstenite;
 use utoipa::ToSchema;
 
 use super::State;
@@ -60,7 +62,7 @@ pub(super) async fn connect(
     let upgrade = upgrade.max_message_size(MAX_LINE_BYTES).max_frame_size(MAX_LINE_BYTES);
     Ok(upgrade.read_buffer_size(READ_BUFFER).on_upgrade(async move |socket| {
         if let Err(why) = server.employ(&caller, wire(socket)).await {
-            server.log(&text::one_line(&why, 500));
+            server.log(&text::one_line(&format!("a worker was refused: {why}"), 500));
         }
         drop(place);
     }))
@@ -73,9 +75,12 @@ fn wire(socket: WebSocket) -> Wire {
         ready(match frame {
             Ok(data @ (Message::Text(_) | Message::Binary(_))) => Some(Ok(data.into_data())),
             Ok(_) => None,
-            Err(_) => {
-                Some(Err("lost its connection, or sent a frame too long for a value of 16 MiB"))
-            }
+            Err(why) => Some(Err(match why.into_inner().downcast_ref() {
+                Some(tungstenite::Error::Capacity(_)) => {
+                    "sent a frame too long for a value of at most 16 MiB"
+                }
+                _ => "lost its connection",
+            })),
         })
     };
     Wire {
@@ -86,38 +91,58 @@ fn wire(socket: WebSocket) -> Wire {
 
 impl Server {
     /// A worker declares nothing: it only fills what a swarm has declared and its token names.
-    fn posts(&self, caller: &Caller, worker: &Manifest) -> Result<Vec<Post>, Refusal> {
-        let swarms = self.swarms();
-        let posts =
-            swarms.iter().flat_map(|it| it.roster.posts(worker, |agent| caller.may_fill(agent)));
-        Some(Vec::from_iter(posts)).filter(|posts| !posts.is_empty()).ok_or_else(|| {
-            skep_protocol::Code::Forbidden.because(format!(
-                "no `remote` agent that the token `{}` is for has the name `{}`, or asks for this \
-                 worker's tags",
-                caller.name, worker.name
-            ))
-        })
+    /// An agent that an edit has removed counts for as long as runs of the older file go on.
+    fn posts(&self, caller: &Caller, worker: &Manifest) -> Vec<Post> {
+        let mut posts = Vec::<Post>::new();
+        for served in [self.swarms(), self.swarms.retired(), self.dispatcher.older()].concat() {
+            for post in served.roster.posts(worker, |agent| caller.may_fill(agent)) {
+                if !posts.iter().any(|known| known.is_same_agent(&post)) {
+                    posts.push(post);
+                }
+            }
+        }
+        posts
     }
 
-    async fn employ(&self, caller: &Caller, wire: Wire) -> Result<(), String> {
-        let refused = |why: &Refusal| format!("a worker was refused: {why}");
-        let applicant = Applicant::hear(wire).await.map_err(|why| refused(&why))?;
-        let manifest = applicant.manifest.clone();
-        let posts = match self.posts(caller, &manifest) {
-            Ok(posts) => posts,
-            Err(refusal) => {
-                applicant.refuse(refusal.clone()).await;
-                return Err(refused(&refusal));
+    /// Says what the agents that the token is for ask of a worker.
+    fn mismatch(&self, caller: &Caller) -> Refusal {
+        let swarms = self.swarms();
+        let agents =
+            swarms.iter().flat_map(|it| it.bundle().swarms()).flat_map(|it| it.agents.values());
+        let needs = agents.filter(|it| caller.may_fill(&it.name)).filter_map(|it| match &it.kind {
+            AgentKind::Remote { tags, .. } if tags.is_empty() => {
+                Some(format!("`{}` takes workers of that name", it.name))
             }
-        };
+            AgentKind::Remote { tags, .. } => {
+                Some(format!("`{}` takes those with the tags {}", it.name, tags.join(", ")))
+            }
+            _ => None,
+        });
+        let needs = Some(Vec::from_iter(needs.take(10)).join("; ")).filter(|it| !it.is_empty());
+        skep_protocol::Code::Forbidden.because(format!(
+            "it fits no `remote` agent that the token `{}` is for: {}",
+            caller.name,
+            needs.as_deref().unwrap_or("this server has none")
+        ))
+    }
+
+    async fn employ(&self, caller: &Caller, wire: Wire) -> Result<(), Refusal> {
+        let applicant = Applicant::hear(wire).await?;
+        let manifest = applicant.manifest.clone();
+        let posts = self.posts(caller, &manifest);
+        if posts.is_empty() {
+            let refusal = self.mismatch(caller);
+            applicant.refuse(refusal.clone()).await;
+            return Err(refusal);
+        }
         let recheck = async |()| {
             sleep(RECHECK).await;
-            let is_valid = !caller.has_lapsed(self).await;
-            Some((self.posts(caller, &manifest).ok().filter(|_| is_valid)?, ()))
+            let (has_lapsed, posts) =
+                (caller.has_lapsed(self).await, self.posts(caller, &manifest));
+            (!has_lapsed && !posts.is_empty()).then_some((posts, ()))
         };
         let changes = stream::unfold((), recheck).take_until(self.stopping.cancelled());
-        self.log(&format!("a worker `{}` has joined", text::one_line(manifest.name.as_str(), 100)));
-        let ending = applicant.employ(&self.dispatcher.host.fabric, posts, changes).await;
-        ending.map_err(|failure| failure.message)
+        applicant.employ(&self.dispatcher.host.fabric, &caller.name, posts, changes).await;
+        Ok(())
     }
 }

@@ -20,7 +20,7 @@ pub(super) enum Command {
         #[arg(long = "role", value_name = "ROLE", required = true, value_delimiter = ',', value_parser = role)]
         roles: Vec<Role>,
         /// A remote agent whose tasks a worker may take
-        #[arg(long = "agent", value_name = "NAME", value_delimiter = ',')]
+        #[arg(long = "agent", value_name = "NAME", value_delimiter = ',', value_parser = agent)]
         agents: Vec<String>,
         /// Let it end after this time, such as 90d
         #[arg(long, value_name = "TIME")]
@@ -38,6 +38,11 @@ pub(super) enum Command {
 
 fn role(name: &str) -> Result<Role, &'static str> {
     serde_json::from_value(name.into()).map_err(|_| "it is admin, submit, approve, read or worker")
+}
+
+fn agent(name: &str) -> Result<String, &'static str> {
+    let rule = "name each agent in full: up to 64 letters, digits, `_` and `-`";
+    skep_swarm::is_plain_name(name).then(|| name.into()).ok_or(rule)
 }
 
 impl Command {

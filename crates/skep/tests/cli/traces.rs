@@ -46,6 +46,24 @@ fn listed_fields_and_their_values_stay_out_of_the_trace_but_reach_the_agents() {
 }
 
 #[test]
+fn a_value_is_masked_as_json_spells_it_and_a_path_is_refused() {
+    let agent =
+        "[python3, -c, 'import json, sys; sys.exit(json.dumps(json.dumps(json.load(sys.stdin))))']";
+    let swarm = |field| {
+        format!(
+            "redact: [{field}]\nagents: {{ a: {{ command: {agent} }} }}\nsteps: {{ s: {{ agent: a, args: {{ holder: José Müller }} }} }}"
+        )
+    };
+    let project = Project::new(&swarm("holder"));
+    assert_has(&project.run(&[], 1)["error"], &["ller"]);
+    assert!(!project.skep(&["runs", "trace", "r", "--json"]).expect(0).stdout.contains("ller"));
+    assert_has(
+        Project::new(&swarm("user.holder")).skep(&["check"]).expect(2).stderr,
+        &["`ssn` for `user.ssn`"],
+    );
+}
+
+#[test]
 #[ignore = "needs OpenTelemetry's definitions: .ci/run installs them"]
 fn python_collector_gets_spans_with_contents_only_if_asked() {
     for contents in ["", "1"] {

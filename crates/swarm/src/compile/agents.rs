@@ -25,7 +25,7 @@ pub(crate) const KINDS: [&str; 11] = [
     "swarm",
 ];
 
-const DEFAULT_CONCURRENCY: u32 = 16;
+pub(super) const DEFAULT_CONCURRENCY: u32 = 16;
 /// Each remote worker has a limit of its own.
 const DEFAULT_REMOTE_CONCURRENCY: u32 = 1000;
 const MAX_CONCURRENCY: u32 = 10_000;
@@ -59,7 +59,8 @@ pub(super) fn compile(
     (models, agents)
 }
 
-pub(super) fn is_plain_name(name: &str) -> bool {
+/// Whether an agent may have this name.
+pub fn is_plain_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
 }

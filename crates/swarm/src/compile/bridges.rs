@@ -83,6 +83,9 @@ impl Compiler<'_> {
     pub(super) fn a2a(&mut self, json: &Value, trail: &Trail) -> Option<Bridge> {
         let json = if json.is_string() { &json!({ "url": json }) } else { json };
         let A2aFields { url, headers, rate } = self.checker.fields(json, trail)?;
+        if !["http://", "https://", "${{"].iter().any(|it| url.starts_with(it)) {
+            self.checker.report(trail, "its address starts with http:// or https://");
+        }
         let (headers, query, rate) = (&headers, &IndexMap::new(), rate.as_ref());
         let fields = ServiceFields { base_url: None, headers, query, rate, max_bytes: None };
         let base_url = Some(self.text(&url, &trail.to("url"), Moment::Start)?);

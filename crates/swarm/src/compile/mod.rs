@@ -1,6 +1,6 @@
 //! From a parsed document to a checked swarm. It reports as many faults at once as it can.
 
-mod agents;
+pub(crate) mod agents;
 mod bridges;
 mod checker;
 mod models;
@@ -73,6 +73,12 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             && models.get(Swarm::DEFAULT_MODEL).is_some_and(|it| it.external);
         if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
             checker.report(&top.to("summary"), taint.refusal("models.default"));
+        }
+        for (at, _) in
+            fields.redact.iter().enumerate().filter(|(_, it)| it.is_empty() || it.contains('.'))
+        {
+            let why = "write a field's own name, such as `ssn` for `user.ssn`; `?` matches a dot in a name";
+            checker.report(&top.to("redact").to(at), why);
         }
         let summary = fields.summary.as_ref().and_then(|text| {
             if !fields.models.contains_key(Swarm::DEFAULT_MODEL) {

@@ -92,6 +92,9 @@ fn source(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) -> Optio
                 _ => return checker.refuse(&trail, "write it as `${{ secrets.NAME }}`"),
             }
         }
+        (None, None, Some(topic), None) if topic.contains('*') => {
+            return checker.refuse(&trail.to("topic"), "a trigger has one topic, and no pattern");
+        }
         (None, None, Some(topic), None) => EventSource::Topic(topic.clone()),
         (None, None, None, Some(pattern)) => {
             let pattern = format!("{}{}", Space::Shared.marker(), Space::split(pattern).1);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::agents::{Compiler, Moment};
+use super::agents::{Compiler, DEFAULT_CONCURRENCY, Moment};
 use crate::file::{AgentFields, RemoteFields};
 use crate::problem::Trail;
 use crate::{AgentKind, Talk, Topics, unknown};
@@ -18,6 +18,11 @@ impl Compiler<'_> {
         let pool = fields.pool.unwrap_or(1);
         if !(1..=MAX_POOL).contains(&pool) {
             self.checker.report(&trail.to("pool"), format!("`pool` is from 1 to {MAX_POOL}"));
+        } else if pool > fields.concurrency.unwrap_or(DEFAULT_CONCURRENCY).max(1) {
+            self.checker.report(
+                &trail.to("pool"),
+                format!("{pool} processes need a `concurrency` of at least {pool}"),
+            );
         }
         Some(AgentKind::Worker {
             argv: self.argv(fields.worker.as_ref()?, &trail.to("worker"), Moment::Start)?,

@@ -152,6 +152,12 @@ impl Agent {
             return Ok(id);
         };
         let id = self.server.visible_run(&self.caller, task).await?;
+        // A message that comes again must not answer the question after the one that it was for.
+        let (store, space) = (self.server.runs().store(), &self.served.swarm().name);
+        let name = format!("a2a/{}", value::digest((&id, &message.message_id)));
+        if store.recall(space, &name).await.map_err(Problem::from)?.is_some() {
+            return Ok(id);
+        }
         if self.task(&id, Duration::ZERO).await?.status.state.is_terminal() {
             return Err(A2AError::unsupported_operation(
                 "the task has ended, and takes no message",
@@ -159,6 +165,7 @@ impl Agent {
         }
         self.caller.require(&[Role::Approve])?;
         self.server.answer(&id, translate::reply(&message)?).await?;
+        store.keep(space, &name, Default::default(), None).await.map_err(Problem::from)?;
         Ok(id)
     }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::remote::Peer;
 use super::{ADMIN, Site, token};
 use crate::kit::{Project, assert_has, python, repository};
 
@@ -149,4 +150,27 @@ fn python_a2a_sdk_calls_a_swarm() {
     let results = json!([{ "twice": 4.0, "note": null }, { "twice": 200.0, "note": "go" }]);
     let seen = json!({ "states": states, "question": "Double 100?", "results": results });
     assert_eq!(seen_by("a2a", "submit,approve"), json!([seen, seen]));
+}
+
+#[test]
+fn a_private_question_is_withheld_and_a_repeated_answer_counts_once() {
+    let site = Site::new(
+        "agents: { lab: { remote: true, private: true } }\nsteps: { s: { agent: lab } }",
+        &[],
+    );
+    let (admin, mut lab) = (format!("Bearer {ADMIN}"), Peer::join(&site, json!({ "name": "lab" })));
+    site.begin("r", json!({}));
+    let task = lab.expect("TASK_REQUEST");
+    lab.send(json!({ "type": "APPROVAL", "task_id": task["message_id"], "payload": { "question": "Tell them?" } }));
+    let outcome = site.tool(&admin, "skep_run_status", json!({ "run": "r" }));
+    assert_has(
+        &outcome["structuredContent"]["questions"][0]["question"],
+        &["private data may not reach"],
+    );
+
+    let site = Site::new("steps: { a: { ask: First? }, b: { ask: Second?, needs: [a] } }", &[]);
+    let task = site.tell(&admin, "m", &Value::Null, "go")["result"]["task"]["id"].take();
+    for _ in 0..2 {
+        assert_has(site.tell(&admin, "n", &task, "yes"), &["INPUT_REQUIRED", "Second?"]);
+    }
 }

@@ -295,3 +295,41 @@ fn a_remote_agent_needs_a_server() {
         &["skep serve", "--detach"],
     );
 }
+
+#[test]
+fn a_run_keeps_its_worker_when_an_edit_removes_the_agent() {
+    let site = Site::new(&swarm("remote: true", "once: true"), &[]);
+    let mut peer = Peer::join(&site, json!({ "name": "far" }));
+    site.begin("r", json!({}));
+    let task = peer.expect("TASK_REQUEST");
+    site.write("swarm.yaml", &format!("name: s\n{}", swarm("command: [date]", "")));
+    site.await_log("reloaded");
+    assert_eq!(Peer::join(&site, json!({ "name": "far" })).welcome["agents"], json!(["far"]));
+    peer.finish(&task, json!(1));
+    assert_eq!(site.ending("r")["result"], 1);
+}
+
+#[test]
+fn an_unreadable_result_fails_only_its_own_task() {
+    let site = Site::new(&swarm("remote: true", ""), &[]);
+    let mut peer = Peer::join(&site, json!({ "name": "far" }));
+    let [bad, good] = ["bad", "good"].map(|id| {
+        site.begin(id, json!({}));
+        peer.expect("TASK_REQUEST")
+    });
+    let line = format!(
+        r#"{{"type":"TASK_RESULT","payload":"a\udc80","correlation_id":{}}}"#,
+        bad["message_id"]
+    );
+    peer.socket.send(Message::text(line)).unwrap();
+    assert_has(&site.ending("bad")["error"], &["a TASK_RESULT that cannot be read"]);
+    peer.finish(&good, json!(1));
+    assert_eq!(site.ending("good")["result"], 1);
+}
+
+#[test]
+fn a_timeout_says_that_no_worker_joined() {
+    let site = Site::new(&swarm("remote: true", "timeout: 1s"), &[]);
+    site.begin("r", json!({}));
+    assert_has(&site.ending("r")["error"], &["timed out", "waiting for a worker of `far`"]);
+}

@@ -116,3 +116,24 @@ steps: { a: { agent: lab }, b: { agent: feed, args: { n: '${{ steps.a }}' } } }"
     assert_eq!(feed.ask_for(&task, "MESSAGE", json!({ "tag": "feed" }))["delivered"], 0);
     assert_eq!(feed.ask("MESSAGE", json!({ "tag": "feed" }))["delivered"], 1);
 }
+
+#[test]
+fn an_event_just_before_its_tasks_result_counts_and_is_heard_once() {
+    let site = Site::new(
+        "inputs: { n: { default: 0 } }
+agents: { feed: { remote: true, publishes: [t] }, desk: { remote: true, subscribes: [t] } }
+steps: { s: { agent: feed, when: '${{ inputs.n == 0 }}' } }
+triggers: { t: { topic: t } }",
+        &[],
+    );
+    let [mut feed, mut desk] = join(&site, ["feed", "desk"]);
+    desk.ask("SUBSCRIBE", json!({ "topic": "t" }));
+    site.begin("r", json!({}));
+    let task = feed.expect("TASK_REQUEST");
+    for id in ["a", "a", "b"] {
+        let event = json!({ "topic": "t", "id": id, "data": { "n": 1 } });
+        feed.send(json!({ "type": "PUBLISH", "task_id": task["message_id"], "payload": event }));
+    }
+    feed.finish(&task, json!(null));
+    assert_eq!([(); 2].map(|()| desk.expect("EVENT")["payload"]["id"].take()), ["a", "b"]);
+}

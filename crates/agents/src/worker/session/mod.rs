@@ -1,5 +1,7 @@
 //! The conversation with one worker, from its start to its end.
 
+mod hearing;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,21 +11,19 @@ use serde_json::json;
 use skep_protocol::fabric::Welcome;
 use skep_protocol::{Failure, Kind, Message, MessageId, PROTOCOL, value};
 use skep_swarm::Period;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::requests::Requests;
 use super::{Fate, Outbox};
+use crate::Link;
 use crate::fabric::{Member, Post};
 use crate::process::Lines;
-use crate::{Link, Output, Signal};
 
 /// How long a new process may take to send `AGENT_READY`.
 const STARTUP: Duration = Duration::from_secs(120);
 /// How long a worker may take to answer the `PING` that follows a cancelled task.
 const PROBE: Duration = Duration::from_secs(1);
-/// The silence allowed to a worker that sends heartbeats though its manifest names no period.
-const HEARTBEAT: Duration = Duration::from_secs(30);
 const PING_PERIOD: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(100);
 /// How long a `stateful` worker has after `TERMINATE`.
@@ -62,8 +62,6 @@ enum State {
 }
 
 pub(super) struct Session {
-    /// Held while it ends, and while it reads what its forerunner saved.
-    pub(super) handover: Arc<Mutex<()>>,
     name: String,
     member: Arc<Member>,
     lines: Lines,
@@ -72,6 +70,7 @@ pub(super) struct Session {
     patience: Patience,
     state: State,
     is_stateful: bool,
+    has_saved: bool,
     held: Vec<(MessageId, Vec<u8>, Assignment)>,
     running: HashMap<MessageId, Assignment>,
     /// When it last spoke, or was last given work after having none.
@@ -90,7 +89,6 @@ impl Session {
     ) -> Self {
         let (member, now) = (Arc::new(member), Instant::now());
         Self {
-            handover: Arc::default(),
             name,
             requests: Requests::new(member.clone(), outbox.clone()),
             member,
@@ -99,6 +97,7 @@ impl Session {
             patience,
             state: State::Starting,
             is_stateful: false,
+            has_saved: false,
             held: Vec::new(),
             running: HashMap::new(),
             heard: now,
@@ -132,11 +131,17 @@ impl Session {
         let why = ending.clone().err().unwrap_or_else(|| self.fault("was dismissed"));
         lost.into_iter().for_each(|assignment| _ = assignment.done.send(Fate::Lost(why.clone())));
 
-        let _handover = self.handover.clone().lock_owned().await;
+        let _handover = if self.is_stateful { Some(self.member.handover().await) } else { None };
+        let member = self.member.clone();
         if ending.is_ok() {
             self.send(Kind::Terminate, None);
             if self.is_stateful {
+                member.silence();
+                self.has_saved = false;
                 let _ = timeout(SAVING, self.hear_out()).await;
+                if !self.has_saved {
+                    member.warn(&self.fault("ended without saving its state").message);
+                }
             }
         }
         self.requests.finish().await;
@@ -181,10 +186,6 @@ impl Session {
         Failure::passing(format!("{} {what}", self.name))
     }
 
-    fn excerpt(&self, line: &[u8]) -> String {
-        self.member.posts()[0].mask.excerpt(line)
-    }
-
     fn is_remote(&self) -> bool {
         self.patience.idle.is_none()
     }
@@ -208,7 +209,7 @@ impl Session {
                 state: Default::default(),
             };
             if self.is_stateful {
-                let _handover = self.handover.lock().await;
+                let _handover = self.member.handover().await;
                 let saved = self.member.saved().await;
                 welcome.state =
                     saved.map_err(|why| self.fault(format!("cannot be given its state: {why}")))?;
@@ -284,63 +285,17 @@ impl Session {
         if self.is_remote() && self.outbox.is_closed() {
             return Err(self.fault("no longer reads what it is sent"));
         }
-        // One at a time, so that they do not pile up for a worker that is not reading.
-        if self.heard >= self.pinged
-            && self.heard.elapsed() > heartbeat.map_or(PING_PERIOD, |h| h / 3)
-        {
+        // A remote worker learns from these that its server is there. A local one gets one at a
+        // time, so that they do not pile up while it is not reading.
+        let period = heartbeat.map_or(PING_PERIOD, |limit| limit / 3);
+        let is_due = match self.is_remote() {
+            true => self.pinged.elapsed() > period,
+            false => self.heard >= self.pinged && self.heard.elapsed() > period,
+        };
+        if is_due {
             self.pinged = Instant::now();
             self.send(Kind::Ping, None);
         }
         Ok(true)
-    }
-
-    async fn hear(&mut self, line: &[u8]) -> Result<(), Failure> {
-        self.heard = Instant::now();
-        let message: Message = serde_json::from_slice(line).map_err(|why| {
-            let start = self.excerpt(line);
-            self.fault(format!(
-                "wrote a line that is no message ({why}); logs belong on standard error: {start}"
-            ))
-        })?;
-        let about = message.correlation_id.as_ref().or(message.task_id.as_ref());
-        match (message.kind, self.state) {
-            (Kind::AgentReady, State::Starting) if message.payload["protocol"] == PROTOCOL => {
-                self.greet(&message).await?;
-            }
-            (_, State::Starting) => {
-                let expected =
-                    json!({ "type": Kind::AgentReady, "payload": { "protocol": PROTOCOL } });
-                let start = self.excerpt(line);
-                return Err(self.fault(format!("must first write {expected}, but wrote {start}")));
-            }
-            (Kind::TaskResult | Kind::Error, _) => {
-                let id = about.ok_or_else(|| {
-                    self.fault(format!("gave no `correlation_id` in {}", self.excerpt(line)))
-                })?;
-                let outcome = match message.kind {
-                    Kind::Error => Err(Failure::from_payload(&message.payload)),
-                    _ => Ok(Output::new(message.payload.clone())),
-                };
-                let _ = self
-                    .running
-                    .remove(id)
-                    .map(|assignment| assignment.done.send(Fate::Answered(outcome)));
-            }
-            (Kind::TaskProgress, _) => {
-                if let Some(assignment) = about.and_then(|id| self.running.get(id)) {
-                    assignment.link.send(Signal::Progress(message.payload.clone())).await;
-                }
-            }
-            (Kind::Pong, State::Probing(_)) => self.become_ready(),
-            (Kind::Terminate, _) => self.retire(),
-            (Kind::Heartbeat, _) => _ = self.patience.heartbeat.get_or_insert(HEARTBEAT),
-            (Kind::Pong | Kind::Status | Kind::AgentReady, _) => {}
-            (Kind::Unknown, _) if message.message_id.is_none() => {}
-            _ => {
-                let task = message.task_id.as_ref().and_then(|id| self.running.get(id));
-                self.requests.take(message, task.map(|it| &it.link)).await;
-            }
-        }
-        Ok(())
     }
 }
