@@ -16,12 +16,13 @@ STORE = "peer.db"
 
 
 class Job:
-    """The workload on the command line: SHAPE STEPS RESULT_BYTES."""
+    """The workload on the command line: SHAPE STEPS RESULT_BYTES [RUNS]."""
 
     def __init__(self) -> None:
         self.fans_out = sys.argv[1] == "fan"
         self.steps = int(sys.argv[2])
         self.result_bytes = int(sys.argv[3])
+        self.runs = int(sys.argv[4]) if sys.argv[4:] else 1
         self.body_times: list[float] = []
         self.durability: set[tuple[str, int]] = set()
 

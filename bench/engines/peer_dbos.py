@@ -87,7 +87,11 @@ def main() -> None:
     DBOS.launch()
 
     began = time.perf_counter()
-    result = workflow()
+    if job.runs == 1:
+        result = workflow()
+    else:
+        handles = [DBOS.start_workflow(workflow) for _ in range(job.runs)]
+        result = sum(handle.get_result() for handle in handles)
     seconds = time.perf_counter() - began
 
     for connection in connections.copy():

@@ -3,6 +3,7 @@
 import operator
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Optional, TypedDict
 
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -46,21 +47,29 @@ def fan(job: Job) -> Any:
     return graph.add_conditional_edges(START, scatter).add_edge("spread", "gather")
 
 
-def main() -> None:
-    job = Job()
+def open_saver() -> tuple[sqlite3.Connection, Any]:
     connection = sqlite3.connect(STORE, check_same_thread=False)
     connection.execute("PRAGMA synchronous=FULL")
     saver = SqliteSaver(connection)
     saver.setup()
+    return connection, saver
+
+
+def main() -> None:
+    job = Job()
+    connection, saver = open_saver()
     workflow = (fan(job) if job.fans_out else chain(job)).compile(checkpointer=saver)
-    config = {"configurable": {"thread_id": "bench"}, "recursion_limit": job.steps + 10}
+
+    def run(number: int) -> int:
+        config = {"configurable": {"thread_id": str(number)}, "recursion_limit": job.steps + 10}
+        return int(workflow.invoke({"done": 0, "results": []}, config, durability="sync")["done"])
 
     began = time.perf_counter()
-    state = workflow.invoke({"done": 0, "results": []}, config, durability="sync")
+    done = run(0) if job.runs == 1 else sum(ThreadPoolExecutor(job.runs).map(run, range(job.runs)))
     seconds = time.perf_counter() - began
 
     job.inspect(connection)
-    job.finish(state["done"], seconds)
+    job.finish(done, seconds)
 
 
 if __name__ == "__main__":

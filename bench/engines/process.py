@@ -24,9 +24,13 @@ class Finished:
     seconds: float
 
 
-def run(argv: list[str], folder: Path, settings: dict[str, str] | None = None) -> Finished:
+def environment(settings: dict[str, str] | None) -> dict[str, str]:
     env = {key: value for key, value in os.environ.items() if not key.startswith(ENGINE_SETTINGS)}
-    env.update(settings or {})
+    return env | (settings or {})
+
+
+def run(argv: list[str], folder: Path, settings: dict[str, str] | None = None) -> Finished:
+    env = environment(settings)
     spawned_at, began = time.time(), time.perf_counter()
     try:
         done = subprocess.run(

@@ -31,6 +31,8 @@ agents:
   pattern:
     description: Compares a transaction with its account's history.
     worker: [python3, checks.py, pattern]
+    # Its tasks mostly wait for the disk.
+    concurrency: 128
   sanctions:
     description: Looks the counterparty and its country up in the sanctions list.
     worker: [python3, checks.py, sanctions]

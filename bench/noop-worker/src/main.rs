@@ -5,6 +5,7 @@
 //! |-------------------|------------------------------------------------|
 //! | `{"bytes": N}`    | N characters of text, different for every task |
 //! | `{"clock": true}` | The wall-clock time, in seconds since 1970     |
+//! | `{"gather": N}`   | null, once N such tasks are in flight together |
 //! | anything else     | null                                           |
 
 use std::hash::{BuildHasher, RandomState};
@@ -21,7 +22,7 @@ fn main() -> io::Result<()> {
     let ready = json!({"type": "AGENT_READY", "payload": {"protocol": "stable-context/1"}});
     send(&mut output, &ready)?;
 
-    let mut line = String::new();
+    let (mut line, mut gathered) = (String::new(), Vec::new());
     loop {
         // Answers to a burst of tasks share a write, but none waits behind a read that may block.
         if !input.buffer().contains(&b'\n') {
@@ -35,6 +36,13 @@ fn main() -> io::Result<()> {
             continue;
         }
         let message: Value = serde_json::from_str(&line)?;
+        if let Some(count) = message["payload"]["gather"].as_u64() {
+            gathered.push(json!({"type": "TASK_RESULT", "correlation_id": message["message_id"]}));
+            if gathered.len() as u64 == count {
+                gathered.drain(..).try_for_each(|answer| send(&mut output, &answer))?;
+            }
+            continue;
+        }
         let (kind, payload) = match message["type"].as_str() {
             Some("TASK_REQUEST") => ("TASK_RESULT", result(&message["payload"])),
             Some("PING") => ("PONG", Value::Null),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
-use skep_protocol::{Answer, Data, Failure, Taint};
-use skep_store::{Commit, RunId, Status, Store};
-use skep_swarm::Bundle;
+use skep_protocol::{Answer, Data, Failure, Taint, value};
+use skep_store::{Commit, Common, RunId, Status, Store};
+use skep_swarm::{Bundle, Source};
 
 use crate::journal::{FORMAT, Line, Opening, Record, Thread};
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
@@ -129,6 +129,8 @@ pub struct Reader {
 #[derive(Clone)]
 pub struct Runs {
     store: Arc<dyn Store>,
+    /// Each session holds it, so that they know how many they are.
+    pub(crate) sessions: Arc<()>,
 }
 
 fn nonce() -> String {
@@ -137,7 +139,7 @@ fn nonce() -> String {
 
 impl Runs {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store }
+        Self { store, sessions: Arc::default() }
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -182,20 +184,38 @@ impl Runs {
         events: Vec<i64>,
         host: Arc<Host>,
     ) -> Result<Session, Error> {
-        let records = run.take_output().lines.iter().map(Line::to_json).collect();
-        let first = Commit { records, status: run.status() };
-        let lease = self.store.create(run.id(), &run.bundle().main().name, first, events).await?;
+        let (digest, json) = run.bundle().stored().clone();
+        let stand_in = |line: &Line| match &line.1 {
+            Record::Begun(opening) => {
+                let source = Arc::<Source>::default();
+                let (blank, opening) = (
+                    value::json(&source).to_string(),
+                    Opening { source, ..Opening::clone(opening) },
+                );
+                Line(line.0, Record::Begun(opening.into())).to_json().replacen(
+                    &blank,
+                    &format!("\"{digest}\""),
+                    1,
+                )
+            }
+            _ => line.to_json(),
+        };
+        let records = run.take_output().lines.iter().map(stand_in).collect();
+        let (first, common) =
+            (Commit { records, status: run.status() }, Some(Common { digest, json }));
+        let lease =
+            self.store.create(run.id(), &run.bundle().main().name, first, common, events).await?;
         if let Some(thread) = &run.opening().thread {
             self.store.lend(run.id(), thread.sources.clone()).await?;
         }
-        Ok(Session::new(run, self.store.clone(), lease, host))
+        Ok(Session::new(run, self, lease, host))
     }
 
     /// Takes a run over, unless a live process owns it.
     pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
         let lease = self.store.claim(id).await?;
         match self.revive(id, &host.environment).await {
-            Ok(run) => Ok(Session::new(run, self.store.clone(), lease, host)),
+            Ok(run) => Ok(Session::new(run, self, lease, host)),
             Err(why) => {
                 self.store.release(&lease, 0).await.map_or_else(|it| Err(it.into()), |()| Err(why))
             }
@@ -295,7 +315,7 @@ impl Runs {
     }
 
     async fn post(&self, id: &RunId, topic: &str, note: &Note) -> skep_store::Result<()> {
-        self.store.post(id, topic, skep_protocol::value::json(note).to_string()).await
+        self.store.post(id, topic, value::json(note).to_string()).await
     }
 }
 

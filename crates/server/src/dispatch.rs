@@ -232,7 +232,7 @@ impl Dispatcher {
             let known = [served]
                 .into_iter()
                 .chain(&*older)
-                .find(|it| it.bundle().source() == bundle.source());
+                .find(|it| it.bundle().stored().0 == bundle.stored().0);
             known.cloned().unwrap_or_else(|| {
                 older.push_mut(Served::new(bundle.clone(), self.host.clone()).into()).clone()
             })

@@ -20,7 +20,7 @@ pub use self::error::Error;
 pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
-pub use self::run::{Commit, Lease, Note, RunFilter, RunId, RunInfo, Status};
+pub use self::run::{Commit, Common, Lease, Note, RunFilter, RunId, RunInfo, Status};
 pub use self::service::{Backlog, Cursor, Delivery, Event, Queue, Queued, Role, Service, Token};
 pub use self::space::{Cached, Version, Write};
 pub use self::sqlite::Sqlite;
@@ -43,6 +43,7 @@ pub trait Store: Memories + Service {
         id: &RunId,
         swarm: &str,
         first: Commit,
+        common: Option<Common>,
         events: Vec<i64>,
     ) -> Result<Lease>;
 

@@ -95,6 +95,13 @@ pub struct Commit {
     pub status: Status,
 }
 
+impl Lease {
+    /// Whether the run has had another owner.
+    pub fn is_takeover(&self) -> bool {
+        self.epoch > 1
+    }
+}
+
 /// What can be said of a run without reading its journal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct RunInfo {
@@ -108,6 +115,14 @@ pub struct RunInfo {
     pub updated: Timestamp,
     /// The process that is running it now.
     pub owner: Option<u32>,
+}
+
+/// A JSON value that many runs begin with, and that is stored once for all of them.
+#[derive(Debug, Clone)]
+pub struct Common {
+    /// As a JSON string, this stands in the first record where the value does when it is read.
+    pub digest: String,
+    pub json: std::sync::Arc<str>,
 }
 
 /// Which runs to list.

@@ -35,7 +35,7 @@ fn commit(records: &[Value], status: Status) -> Commit {
 
 async fn create(store: &dyn Store, name: &str, status: Status) -> Lease {
     store
-        .create(&id(name), "swarm", commit(&[json!(0)], status), Vec::new())
+        .create(&id(name), "swarm", commit(&[json!(0)], status), None, Vec::new())
         .await
         .expect("the run is new")
 }
@@ -112,7 +112,7 @@ async fn a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once() {
         Err(Error::Owned { run: id("r"), pid: std::process::id() })
     );
     assert_eq!(
-        second.create(&id("r"), "swarm", commit(&[], Status::Running), Vec::new()).await,
+        second.create(&id("r"), "swarm", commit(&[], Status::Running), None, Vec::new()).await,
         Err(Error::RunExists(id("r")))
     );
     drop(first);
@@ -260,7 +260,7 @@ async fn an_event_starts_one_run_by_priority_and_in_the_order_of_its_key() {
 
     let taken = vec![ready().await[1].number];
     let start = async |name| {
-        store.create(&id(name), "swarm", commit(&[], Status::Running), taken.clone()).await
+        store.create(&id(name), "swarm", commit(&[], Status::Running), None, taken.clone()).await
     };
     let lease = start("r").await.unwrap();
     assert_eq!(start("twice").await, Err(Error::EventTaken));

@@ -94,7 +94,7 @@ pub(crate) fn folder(path: &Path, field: Option<&str>) -> PathBuf {
 
 /// The parsed documents of a [`Bundle`], as a run stores them. Children stand before their
 /// parents, so the main file is the last.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub(crate) files: Vec<SourceFile>,
     /// The model that replaced each file's default.
@@ -170,9 +170,19 @@ impl ModelChoice {
 pub struct Bundle {
     pub(crate) source: Arc<Source>,
     pub(crate) swarms: Vec<Swarm>,
+    /// The source as JSON, after its digest, once that has been needed.
+    pub(crate) stored: OnceLock<(String, Arc<str>)>,
 }
 
 impl Bundle {
+    /// The digest of its source, and that source as JSON.
+    pub fn stored(&self) -> &(String, Arc<str>) {
+        self.stored.get_or_init(|| {
+            let json = skep_protocol::value::json(&self.source).to_string();
+            (skep_protocol::value::hash(&json), json.into())
+        })
+    }
+
     /// Rebuilds the bundle that a run stored.
     pub fn restore(source: Arc<Source>) -> Result<Self, Problems> {
         let mut swarms = Vec::new();
@@ -182,7 +192,7 @@ impl Bundle {
         if swarms.is_empty() {
             return Err(Problem::new(Trail::default(), "no swarm was stored").into());
         }
-        Ok(Self { source, swarms })
+        Ok(Self { source, swarms, stored: OnceLock::new() })
     }
 
     pub fn source(&self) -> &Arc<Source> {

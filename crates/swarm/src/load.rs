@@ -55,7 +55,7 @@ impl Bundle {
         let mut loader = Loader { files, reach, source, swarms: Vec::new(), open: Vec::new() };
         let (path, text) = files.read(path).map_err(|why| Problem::in_file(path, why))?;
         loader.load(path, &text)?;
-        Ok(Self { source: loader.source.into(), swarms: loader.swarms })
+        Ok(Self { source: loader.source.into(), swarms: loader.swarms, stored: Default::default() })
     }
 }
 

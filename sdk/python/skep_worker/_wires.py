@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
+from queue import SimpleQueue
 from typing import Protocol
 
 MAX_FRAME_BYTES = 64 << 20
@@ -27,8 +28,9 @@ class Stdio:
     """Takes standard output for itself, so that `print` goes to standard error."""
 
     def __init__(self) -> None:
-        self._output = os.fdopen(os.dup(1), "wb")
-        self._lock = threading.Lock()
+        self._lines: SimpleQueue[str] = SimpleQueue()
+        self._writer = threading.Thread(target=self._write, args=[os.dup(1)], daemon=True)
+        self._writer.start()
         os.dup2(2, 1)
         sys.stdout = sys.stderr
 
@@ -36,13 +38,19 @@ class Stdio:
         return iter(sys.stdin.buffer)
 
     def send(self, text: str) -> None:
-        with self._lock, contextlib.suppress(OSError, ValueError):
-            self._output.write(text.encode() + b"\n")
-            self._output.flush()
+        self._lines.put(text)
 
     def close(self) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            self._output.close()
+        self._lines.put("")
+        self._writer.join()
+
+    def _write(self, descriptor: int) -> None:
+        """Lines that are ready together go out together."""
+        with contextlib.suppress(OSError), os.fdopen(descriptor, "wb") as output:
+            while line := self._lines.get():
+                output.write(line.encode() + b"\n")
+                if self._lines.empty():
+                    output.flush()
 
 
 class Socket:

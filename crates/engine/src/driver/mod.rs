@@ -3,7 +3,7 @@
 mod errands;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -12,15 +12,17 @@ use skep_agents::{Host, Letter, Link, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
 use skep_store::{Commit, Lease, Status, Store};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::journal::Line;
 use crate::scheduler::{Assignment, AttemptId, Effect, Event, Output, Ticket};
-use crate::{Error, Run, planner};
+use crate::{Error, Run, Runs, planner};
 
 /// How often the owner looks for answers and cancellations, and checks that it still is the owner.
 const POLL: Duration = Duration::from_millis(100);
+/// With many runs in one process, each looks less often, so that together they leave this gap.
+const POLL_GAP: Duration = Duration::from_millis(1);
 /// How many letters may wait. When that many do, agents wait for the runner.
 const MAILBOX: usize = 1024;
 
@@ -49,8 +51,11 @@ pub struct Session {
     run: Run,
     store: Arc<dyn Store>,
     lease: Lease,
-    roster: Arc<Roster>,
+    host: Arc<Host>,
+    /// Set if it shares one, and else made when it is needed.
+    roster: OnceLock<Arc<Roster>>,
     owns_roster: bool,
+    siblings: Arc<()>,
     /// The wall clock is read once, so that setting it moves no timeout.
     epoch: (Timestamp, Instant),
     attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
@@ -62,12 +67,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(run: Run, store: Arc<dyn Store>, lease: Lease, host: Arc<Host>) -> Self {
+    pub(crate) fn new(run: Run, runs: &Runs, lease: Lease, host: Arc<Host>) -> Self {
         Self {
-            roster: Roster::new(host, run.bundle().clone()).into(),
+            host,
+            roster: OnceLock::new(),
             owns_roster: true,
+            siblings: runs.sessions.clone(),
             run,
-            store,
+            store: runs.shared_store(),
             lease,
             epoch: (Timestamp::now(), Instant::now()),
             attempts: HashMap::new(),
@@ -80,7 +87,15 @@ impl Session {
 
     /// Has the run use agents that outlive it. Their roster must have every agent of its bundle.
     pub fn sharing(self, roster: Arc<Roster>) -> Self {
-        Self { roster, owns_roster: false, ..self }
+        Self { roster: roster.into(), owns_roster: false, ..self }
+    }
+
+    fn roster(&self) -> &Arc<Roster> {
+        self.roster.get_or_init(|| Roster::new(self.host.clone(), self.run.bundle().clone()).into())
+    }
+
+    fn next_poll(&self) -> Instant {
+        Instant::now() + POLL.max(POLL_GAP * Arc::strong_count(&self.siblings) as u32)
     }
 
     /// Lets go of the run, for another process to drive.
@@ -107,7 +122,7 @@ impl Session {
         }
         self.mailbox.1.close();
         if self.owns_roster {
-            self.roster.dismiss().await;
+            self.roster().dismiss().await;
         }
         let heard = if driven.is_ok() { self.heard } else { 0 };
         let released = self.store.release(&self.lease, heard).await;
@@ -120,10 +135,11 @@ impl Session {
         interrupt: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         tokio::pin!(interrupt);
-        let mut polls = interval_at(Instant::now() + POLL, POLL);
-        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut poll = std::pin::pin!(sleep_until(self.next_poll()));
         let mut letters = Vec::new();
-        self.hear_notes().await?;
+        if self.lease.is_takeover() {
+            self.hear_notes().await?;
+        }
         loop {
             self.run.advance(self.now());
             self.flush(observer).await?;
@@ -140,10 +156,11 @@ impl Session {
                     self.run.handle(Event::Interrupted, self.now());
                     return self.flush(observer).await;
                 }
-                _ = polls.tick() => {
+                () = &mut poll => {
                     self.store.verify(&self.lease).await?;
                     self.hear_notes().await?;
                     observer.observe(&self.run, &[]);
+                    poll.as_mut().reset(self.next_poll());
                 }
                 _ = self.mailbox.1.recv_many(&mut letters, MAILBOX) => {
                     letters.drain(..).for_each(|letter| self.hear(letter));
@@ -173,7 +190,7 @@ impl Session {
     }
 
     fn hear(&mut self, Letter { from, mut signal }: Letter) {
-        self.roster.mask().signal(&mut signal);
+        self.roster().mask().signal(&mut signal);
         let from = from.into();
         let event = match signal {
             Signal::Progress(progress) => Event::Progress { from, progress },
@@ -194,7 +211,7 @@ impl Session {
         if !lines.is_empty() {
             // Before the last commit: after it, nothing would make up for a crash.
             if self.run.status().is_final() {
-                crate::recall::learn(&self.roster, &self.run).await.map_err(Error::Memory)?;
+                crate::recall::learn(self.roster(), &self.run).await.map_err(Error::Memory)?;
             }
             let records = lines.iter().map(Line::to_json).collect();
             self.store.commit(&self.lease, Commit { records, status: self.run.status() }).await?;
@@ -228,7 +245,7 @@ impl Session {
 
     fn start(&mut self, attempt: AttemptId, assignment: Box<Assignment>) {
         let (roster, link) =
-            (self.roster.clone(), Link::new(attempt.into(), self.mailbox.0.clone()));
+            (self.roster().clone(), Link::new(attempt.into(), self.mailbox.0.clone()));
         let work = async move {
             let performing = async {
                 match &*assignment {

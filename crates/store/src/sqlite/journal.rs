@@ -1,6 +1,6 @@
 //! The records of each run.
 
-use rusqlite::params;
+use rusqlite::{Row, params};
 
 use super::open::{Attempt, Db, Fault, text};
 use super::pack;
@@ -41,7 +41,17 @@ impl Db {
         }
         self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
         self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
+        self.execute("UPDATE runs SET common = NULL WHERE number = ?1", [run])?;
         self.append(run, &records)
+    }
+
+    fn with_common(&self, run: i64, record: String) -> Attempt<String> {
+        let query =
+            "SELECT digest, text FROM runs JOIN commons ON digest = common WHERE number = ?1";
+        let whole = |row: &Row<'_>| {
+            Ok(record.replacen(&format!("\"{}\"", text(row, "digest")?), text(row, "text")?, 1))
+        };
+        Ok(self.first(query, [run], whole)?.unwrap_or(record))
     }
 
     pub(super) fn journal(&self, id: &RunId, from: u64) -> Attempt<Vec<String>> {
@@ -58,6 +68,11 @@ impl Db {
             let stored = text(row, "record")?;
             let record =
                 if row.get("packed")? { pack::unpack(stored, &blob)? } else { stored.into() };
+            let record = if row.get::<_, i64>("position")? == first {
+                self.with_common(run, record)?
+            } else {
+                record
+            };
             let bytes = record.len();
             Ok((record, bytes))
         })

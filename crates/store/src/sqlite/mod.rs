@@ -25,9 +25,9 @@ use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 use self::open::Db;
 use self::thread::{Access, Thread};
 use crate::{
-    Backlog, Cached, Commit, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, Note, Passage,
-    Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service, Store,
-    Token, Version, Write,
+    Backlog, Cached, Commit, Common, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, Note,
+    Passage, Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service,
+    Store, Token, Version, Write,
 };
 
 /// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
@@ -52,10 +52,13 @@ impl Store for Sqlite {
         id: &RunId,
         swarm: &str,
         first: Commit,
+        common: Option<Common>,
         events: Vec<i64>,
     ) -> Result<Lease> {
         let (id, swarm) = (id.clone(), swarm.to_owned());
-        self.0.call(Access::Write, move |db| db.create(id, &swarm, &first, &events)).await
+        self.0
+            .call(Access::Write, move |db| db.create(id, &swarm, &first, common.as_ref(), &events))
+            .await
     }
 
     async fn claim(&self, id: &RunId) -> Result<Lease> {
@@ -113,6 +116,9 @@ impl Store for Sqlite {
         while let pruned @ 1.. = self.0.call(Access::Write, move |db| db.prune_some(before)).await?
         {
             total += pruned;
+        }
+        if total > 0 {
+            self.0.call(Access::Write, |db| db.drop_commons()).await?;
         }
         self.0.call(Access::Write, move |db| db.drop_cached(before)).await?;
         self.0.call(Access::Write, |db| db.forget_expired()).await?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Params, Row};
 use rusqlite_migration::{M, Migrations};
 use skep_protocol::Taint;
@@ -21,6 +22,11 @@ const FORMATS: [M<'static>; 4] = [
     M::up(include_str!("format_3.sql")),
     M::up(include_str!("format_4.sql")),
 ];
+
+/// In pages. A short log is soon overwritten in place, which flushes twice as fast as a growing file.
+pub(super) const SHORT_LOG: u32 = 48;
+/// But one large commit fills that, and every page would be written and flushed twice.
+pub(super) const LONG_LOG: u32 = 4000;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -87,8 +93,10 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     }
     // Without `fullfsync`, macOS leaves a commit in the drive's cache.
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
-    // A short log is soon overwritten in place, and that flushes twice as fast as a growing file.
-    sql.execute_batch("PRAGMA wal_autocheckpoint = 48")?;
+    // Otherwise SQLite plans a statement anew whenever its parameters change.
+    sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    sql.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192")?;
+    sql.pragma_update(None, "wal_autocheckpoint", SHORT_LOG)?;
     if found < known {
         sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
         Migrations::from_slice(&FORMATS).to_latest(&mut sql).map_err(|error| match error {

@@ -5,7 +5,7 @@ use rusqlite::{Row, params};
 
 use super::journal::span;
 use super::open::{Attempt, Db, Fault, now, text, time};
-use crate::{Commit, Error, Lease, RunFilter, RunId, RunInfo, Status};
+use crate::{Commit, Common, Error, Lease, RunFilter, RunId, RunInfo, Status};
 
 impl Db {
     pub(super) fn create(
@@ -13,15 +13,29 @@ impl Db {
         run: RunId,
         swarm: &str,
         first: &Commit,
+        common: Option<&Common>,
         events: &[i64],
     ) -> Attempt<Lease> {
         self.check_ready(events)?;
-        let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch)
-                      VALUES (?1, ?2, ?3, ?4, ?4, 0) ON CONFLICT DO NOTHING";
-        if self.execute(insert, params![run.0, swarm, first.status.to_string(), now()])? == 0 {
+        let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch, owner, lease_until, common)
+                      VALUES (?1, ?2, ?3, ?4, ?4, 1, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+        let (status, owner, digest) =
+            (first.status.to_string(), self.owners.enrol()?, common.map(|it| &it.digest));
+        if self.execute(
+            insert,
+            params![run.0, swarm, status, now(), owner, self.lease_end(), digest],
+        )? == 0
+        {
             return Err(Fault::Refused(Error::RunExists(run)));
         }
-        let lease = self.claim(run)?;
+        let lease = Lease { run, number: self.sql.last_insert_rowid(), epoch: 1 };
+        if let Some(Common { digest, json }) = common
+            && self
+                .first("SELECT 1 FROM commons WHERE digest = ?1", [digest], |_| Ok(()))?
+                .is_none()
+        {
+            self.execute("INSERT INTO commons VALUES (?1, ?2)", params![digest, &**json])?;
+        }
         events.iter().try_for_each(|event| self.hand_over(*event, lease.number))?;
         self.commit(&lease, first)?;
         Ok(lease)
@@ -144,6 +158,10 @@ impl Db {
             updated: time(row, "updated")?,
             owner,
         })
+    }
+
+    pub(super) fn drop_commons(&self) -> Attempt<()> {
+        self.execute("DELETE FROM commons WHERE digest NOT IN (SELECT DISTINCT common FROM runs WHERE common NOTNULL)", []).map(drop)
     }
 
     /// Deletes some of the runs that ended before the given time, and says how many.

@@ -8,10 +8,12 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::open::{Attempt, Db, Fault};
+use super::open::{Attempt, Db, Fault, LONG_LOG};
 use crate::{Error, Result};
 
 const MAX_GROUP: usize = 1024;
+/// A process that commits this many calls at once is busy enough for a long log.
+const BUSY_GROUP: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -95,7 +97,7 @@ impl Drop for Thread {
 
 fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn Job>)>) {
     let period = db.lease / 3;
-    let mut renewed = Instant::now();
+    let (mut renewed, mut is_busy) = (Instant::now(), false);
     loop {
         if renewed.elapsed() >= period {
             // If this fails, the lease may lapse, and fencing keeps that safe.
@@ -114,6 +116,9 @@ fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn Job>)>) {
                 Access::Read => run_group(db, Some("BEGIN"), vec![job]),
                 Access::Alone => run_group(db, None, vec![job]),
             }
+        }
+        if !is_busy && writes.len() >= BUSY_GROUP {
+            is_busy = db.sql.pragma_update(None, "wal_autocheckpoint", LONG_LOG).is_ok();
         }
         if !writes.is_empty() {
             run_group(db, Some("BEGIN IMMEDIATE"), writes);

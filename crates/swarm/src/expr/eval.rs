@@ -1,5 +1,8 @@
 //! Evaluates a translated expression, within a budget.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use minijinja::value::{Kwargs, Rest, StringInput, ValueKind, ValueOrKwargs};
@@ -81,6 +84,22 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja
 });
 
+/// Compiling costs more than evaluating, but the result is too large to keep for each of 50,000 steps.
+fn compiled(code: &str) -> Result<Rc<minijinja::Expression<'static, 'static>>, Error> {
+    const KEPT: usize = 256;
+    thread_local!(static RECENT: RefCell<HashMap<String, Rc<minijinja::Expression<'static, 'static>>>> = RefCell::default());
+    RECENT.with_borrow_mut(|recent| {
+        if let Some(known) = recent.get(code) {
+            return Ok(known.clone());
+        }
+        if recent.len() == KEPT {
+            recent.clear();
+        }
+        let fresh = JINJA.compile_expression_owned(code.to_owned())?;
+        Ok(recent.entry(code.into()).or_insert(fresh.into()).clone())
+    })
+}
+
 /// Why a template has no value. Evaluating it again would fail again.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EvalError {
@@ -106,8 +125,7 @@ impl Expression {
             Slot::Read(read) => lookup.get(&read.name).map_or(Value::UNDEFINED, json::view),
         });
         let fault = |why: String| EvalError::Expression { expression: self.source.clone(), why };
-        let value = JINJA
-            .compile_expression(&self.code)
+        let value = compiled(&self.code)
             .and_then(|compiled| compiled.eval(context! { slot => slots.collect::<Value>() }))
             .map_err(|error| fault(explain(&error)))?;
         json::extract(&value, room).map_err(|error| match error {
