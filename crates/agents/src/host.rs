@@ -27,7 +27,7 @@ pub struct Host {
     pub parent: OnceLock<Parent>,
     pub binary: PathBuf,
     pub fabric: Arc<Fabric>,
-    pub(crate) stores: Stores,
+    pub stores: Stores,
     started: Mutex<Started>,
 }
 

@@ -90,6 +90,26 @@ impl Order {
         Self { bundle: run.bundle().clone(), ..self.clone() }.difference(run).is_none()
     }
 
+    /// The inputs that a fork of `old` is given. One that it left at its default takes the default
+    /// that `bundle` has now.
+    pub fn inherited_inputs(
+        old: &Run,
+        bundle: &Bundle,
+    ) -> serde_json::Map<String, serde_json::Value> {
+        let mut given = old.opening().inputs.as_object().cloned().unwrap_or_default();
+        given.retain(|name, value| {
+            bundle.main().inputs.names().any(|known| known == name)
+                && old.bundle().document()["inputs"][name].get("default") != Some(value)
+        });
+        given
+    }
+
+    /// What a fork of `old` is to do.
+    pub fn after(old: &Run, bundle: Arc<Bundle>, inputs: Data) -> Self {
+        let Opening { goal, thread, .. } = old.opening();
+        Self { goal: goal.clone(), thread: thread.clone(), ..Self::new(bundle, inputs) }
+    }
+
     /// The run, before anything has been decided in it.
     pub fn begin(
         self,
@@ -284,13 +304,23 @@ impl Runs {
 
     /// The run's open questions, less those whose answer waits in the store for its owner.
     pub async fn unanswered(&self, run: &Run) -> Result<Vec<Question>, Error> {
+        self.still_open(run.id(), run.questions().collect()).await
+    }
+
+    /// Those of a run's questions whose answer does not wait in the store.
+    pub async fn still_open(
+        &self,
+        id: &RunId,
+        mut questions: Vec<Question>,
+    ) -> Result<Vec<Question>, Error> {
         let mut answered = HashSet::new();
-        for note in self.store.notes(run.id(), 0).await? {
-            if let Note::Answer { question, .. } = read_note(run.id(), &note)? {
+        for note in self.store.notes(id, 0).await? {
+            if let Note::Answer { question, .. } = read_note(id, &note)? {
                 answered.insert(question);
             }
         }
-        Ok(run.questions().filter(|question| !answered.contains(&question.id)).collect())
+        questions.retain(|question| !answered.contains(&question.id));
+        Ok(questions)
     }
 
     /// Leaves an answer for the run's owner, now or later. A question takes only one.

@@ -107,22 +107,33 @@ impl Dispatcher {
     }
 
     /// Stores a run and drives it. False if there is no room for it.
-    pub(crate) async fn start(
+    async fn start(
         self: &Arc<Self>,
         served: &Arc<Served>,
         id: RunId,
         order: Order,
         queue: Option<Queue>,
     ) -> Result<bool, Error> {
-        let Some(place) = self.place(&id, queue) else { return Ok(false) };
+        let (runs, host, own) = (self.runs.clone(), self.host.clone(), id.clone());
+        self.take(served, &id, queue, async move { runs.start(own, order, host).await }).await
+    }
+
+    /// Drives the run that `open` comes to own. False if there is no room, or it has the run already.
+    pub(crate) async fn take(
+        self: &Arc<Self>,
+        served: &Arc<Served>,
+        id: &RunId,
+        queue: Option<Queue>,
+        open: impl Future<Output = Result<Session, Error>> + Send + 'static,
+    ) -> Result<bool, Error> {
+        let Some(place) = self.place(id, queue) else { return Ok(false) };
         let (this, served) = (self.clone(), served.clone());
         // In a task of its own: a caller that hangs up must not leave a run owned and undriven.
-        let starting = self.tasks.spawn(async move {
-            let session = this.runs.start(id, order, this.host.clone()).await?;
-            this.launch(served, session, place);
+        let opening = self.tasks.spawn(async move {
+            this.launch(served, open.await?, place);
             Ok(true)
         });
-        starting.await.unwrap_or(Ok(false))
+        opening.await.unwrap_or(Ok(false))
     }
 
     /// How many more of a trigger's runs may go now.
@@ -245,7 +256,9 @@ impl Dispatcher {
         let unused =
             Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
         join_all(unused.iter().map(|it| it.dismiss())).await;
-        driven.inspect(|run| self.telemetry.record(run))
+        let run = driven?;
+        self.telemetry.record(&self.runs, &run).await;
+        Ok(run)
     }
 
     /// The relay knows a run by its process, so one with coding agents gets a process of its own.

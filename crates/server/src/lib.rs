@@ -14,7 +14,7 @@ mod swarms;
 mod telemetry;
 pub mod tokens;
 
-pub use api::{Listener, openapi};
+pub use api::{Desk, Errand, Listener, openapi};
 pub use dispatch::Dispatcher;
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};

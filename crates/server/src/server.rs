@@ -7,14 +7,15 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use skep_agents::Host;
-use skep_engine::{Error, Runs};
+use skep_engine::{Error, Run, Runs};
+use skep_swarm::Bundle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::Triggers;
+use crate::api::{Dashboard, Triggers};
 use crate::swarms::Swarms;
-use crate::{Dispatcher, Listener, Loader, Log, Served, sources};
+use crate::{Desk, Dispatcher, Listener, Loader, Log, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -26,6 +27,11 @@ const BACKOFF: Duration = Duration::from_secs(1);
 pub struct Settings {
     pub paths: Vec<PathBuf>,
     pub load: Loader,
+    /// Reads a run's swarm as its file is now, for a fork.
+    pub load_again: fn(&Run) -> Result<Arc<Bundle>, String>,
+    /// If not, it only shows the dashboard: it starts no run unasked, and sees the whole store.
+    pub serves: bool,
+    pub desk: Desk,
     /// The file of the user's added agents, which is watched too.
     pub added: PathBuf,
     pub max_runs: usize,
@@ -45,7 +51,8 @@ pub struct Server {
     pub(crate) stopping: CancellationToken,
     /// The connections of remote workers.
     pub(crate) workers: TaskTracker,
-    settings: Settings,
+    pub(crate) dashboard: Dashboard,
+    pub(crate) settings: Settings,
 }
 
 impl Server {
@@ -61,9 +68,12 @@ impl Server {
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
+            dashboard: Dashboard::default(),
             settings,
         });
-        host.fabric.outlet.get_or_init(|| Box::new(Triggers(Arc::downgrade(&server))));
+        if server.settings.serves {
+            host.fabric.outlet.get_or_init(|| Box::new(Triggers(Arc::downgrade(&server))));
+        }
         Ok(server)
     }
 
@@ -122,7 +132,7 @@ impl Server {
 
     async fn dispatch(&self) {
         let (mut next_look, mut last_fault) = (Instant::now(), None);
-        while !self.draining.is_cancelled() {
+        while self.settings.serves && !self.draining.is_cancelled() {
             let looks = Instant::now() >= next_look;
             if looks {
                 next_look = Instant::now() + LOOK_PERIOD;
@@ -170,6 +180,7 @@ impl Server {
         loop {
             sleep(RELOAD_PERIOD).await;
             self.swarms.reload(self.settings.log).await;
+            self.dashboard.tidy();
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use skep_agents::{Host, Roster, lock};
-use skep_swarm::{Bundle, EventSource, Swarm};
+use skep_swarm::{Bundle, Swarm};
 
 use crate::Log;
 
@@ -20,17 +20,17 @@ pub struct Served {
     pub(crate) roster: Arc<Roster>,
 }
 
+/// A swarm without a name goes by its file's, or if that is the usual one by its folder's.
+pub(crate) fn handle_of(path: &Path) -> String {
+    let own = path.file_stem().filter(|stem| *stem != "swarm");
+    own.or(path.parent().and_then(Path::file_name)).unwrap_or_default().to_string_lossy().into()
+}
+
 impl Served {
     pub fn new(bundle: Arc<Bundle>, host: Arc<Host>) -> Self {
-        let path = &bundle.main().path;
-        let by_file = path
-            .file_stem()
-            .filter(|stem| *stem != "swarm")
-            .or(path.parent().and_then(Path::file_name));
-        let handle = bundle.document()["name"]
-            .as_str()
-            .map_or_else(|| by_file.unwrap_or_default().to_string_lossy(), Into::into);
-        Self { handle: handle.into_owned(), roster: Roster::new(host, bundle.clone()).into() }
+        let named = bundle.document()["name"].as_str().map(Into::into);
+        let handle = named.unwrap_or_else(|| handle_of(&bundle.main().path));
+        Self { handle, roster: Roster::new(host, bundle).into() }
     }
 
     pub fn bundle(&self) -> &Arc<Bundle> {
@@ -111,18 +111,7 @@ impl Swarms {
     }
 
     fn read(&self, path: &Path) -> Result<Served, String> {
-        let served = Served::new((self.load)(path)?, self.host.clone());
-        for trigger in &served.swarm().triggers {
-            if let EventSource::Webhook(variable) = &trigger.source
-                && self.host.environment.get(variable).is_none_or(|it| it.trim().is_empty())
-            {
-                return Err(format!(
-                    "the webhook `{}` needs its secret in {variable}, which is not set",
-                    trigger.name
-                ));
-            }
-        }
-        Ok(served)
+        Ok(Served::new((self.load)(path)?, self.host.clone()))
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Served>> {

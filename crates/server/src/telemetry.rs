@@ -13,8 +13,8 @@ use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor,
 };
 use skep_agents::Environment;
-use skep_engine::Run;
-use skep_engine::view::Span;
+use skep_engine::view::board::{Board, Span};
+use skep_engine::{Run, Runs};
 use skep_protocol::{text, value};
 
 use crate::Log;
@@ -89,13 +89,17 @@ impl Telemetry {
     }
 
     /// Does nothing for a run that has not ended.
-    pub fn record(&self, run: &Run) {
+    pub async fn record(&self, runs: &Runs, run: &Run) {
         let Some(processor) = self.processor.as_ref().filter(|_| run.status().is_final()) else {
             return;
         };
         let trace =
             TraceId::from_hex(&value::hash(&run.opening().nonce)[..32]).unwrap_or(TraceId::INVALID);
-        run.spans(self.with_contents)
+        // A run lets go of a task's arguments when that ends, so they come from its journal.
+        let mut board = Board::default();
+        let is_read = self.with_contents
+            && runs.read(run.id(), |run, line| board.take(run, line)).await.is_ok();
+        run.spans(is_read.then_some(&board))
             .into_iter()
             .for_each(|span| processor.on_end(data(run, trace, span)));
     }

@@ -77,6 +77,12 @@ pub(crate) fn load_for(
     load(path, &Disk, model, if goal.is_some() { Reach::All } else { Reach::Named })
 }
 
+/// A run's swarm, as its file is now.
+pub(crate) fn load_again(run: &skep_engine::Run) -> Result<Arc<Bundle>, Problems> {
+    let opening = run.opening();
+    load_for(opening.goal.as_ref(), &run.bundle().main().path, opening.source.model.clone())
+}
+
 pub(crate) fn load(
     path: &Path,
     files: &dyn Files,

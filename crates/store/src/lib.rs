@@ -94,6 +94,18 @@ pub trait Store: Memories + Service {
     /// A page of the changes, to one key or to any, whose position is above `after`.
     async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>>;
 
+    /// Up to `limit` changes to a key from before a position, newest first.
+    async fn latest(
+        &self,
+        space: &str,
+        key: &Key,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Version>>;
+
+    /// A page of the names of the spaces that have keys.
+    async fn spaces(&self) -> Result<Vec<String>>;
+
     /// The position of the space's newest change, from which to watch its history.
     async fn position(&self, space: &str) -> Result<u64>;
 

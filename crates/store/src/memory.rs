@@ -22,6 +22,9 @@ pub trait Memories: Send + Sync {
 
     async fn has_any(&self, filter: &Filter) -> Result<bool>;
 
+    /// A page of the scopes that have entries.
+    async fn scopes(&self) -> Result<Vec<String>>;
+
     /// Scores every passage, in the order of its entry. A term is a word or a phrase.
     async fn scores(
         &self,

@@ -133,6 +133,8 @@ pub struct RunFilter {
     /// Only those that are older than this one.
     pub before: Option<RunId>,
     pub status: Option<Status>,
+    /// Only those with this text in their id or their swarm's name, in either case.
+    pub containing: Option<String>,
     pub limit: usize,
 }
 

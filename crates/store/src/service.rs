@@ -104,6 +104,9 @@ pub enum Role {
     Read,
     /// Join as a worker of the token's `agents`.
     Worker,
+    /// Speak on the relay as the human at a terminal. Only a link that was printed at one gives
+    /// this, and an admin does not have it.
+    Terminal,
 }
 
 /// A token, without its secret.

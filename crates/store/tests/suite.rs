@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_protocol::{Code, Key, Refusal};
 use skep_store::{
-    Commit, Delivery, Error, Event, Lease, Queue, RunFilter, RunId, Sqlite, Status, Store, Write,
+    Commit, Common, Delivery, Error, Event, Lease, Queue, RunFilter, RunId, Sqlite, Status, Store,
+    Write,
 };
 use tempfile::TempDir;
 
@@ -269,4 +270,21 @@ async fn an_event_starts_one_run_by_priority_and_in_the_order_of_its_key() {
     assert_eq!(ids().await, ["a2", "b"]);
     assert_eq!(store.run_of(&queue, "a1").await, Ok(Some(Some(id("r")))));
     assert_eq!(send(&[("a1", None, 0), ("c", None, 0)]).await, Ok(vec![vec![false, true]]));
+}
+
+#[tokio::test]
+async fn what_runs_have_in_common_comes_back_in_each_and_outlives_all_but_the_last() {
+    let (_home, store) = fresh();
+    let common = Common { digest: "d1".into(), json: r#"{"a":1}"#.into() };
+    for (name, status) in
+        [("old", Status::Succeeded), ("edited", Status::Running), ("new", Status::Running)]
+    {
+        let first = commit(&[json!(["d1", "d1"]), json!("d1")], status);
+        store.create(&id(name), "swarm", first, Some(common.clone()), Vec::new()).await.unwrap();
+    }
+    store.rewrite(&id("edited"), Arc::new(|record| record)).await.unwrap();
+    assert_eq!(store.prune(Timestamp::MAX).await, Ok(1));
+    for name in ["edited", "new"] {
+        assert_eq!(journal(&*store, name).await, [json!([{ "a": 1 }, "d1"]), json!("d1")]);
+    }
 }

@@ -61,6 +61,13 @@ impl<'a> Graph<'a> {
         order.into_iter().map(NodeIndex::index).collect()
     }
 
+    /// The positions of the steps whose results or writes this one may use.
+    pub fn before(&self, position: usize) -> impl Iterator<Item = usize> {
+        self.flow
+            .neighbors_directed(NodeIndex::new(position), petgraph::Incoming)
+            .map(NodeIndex::index)
+    }
+
     /// The positions in `from`, and every one that they may affect.
     pub fn downstream(&self, from: impl IntoIterator<Item = usize>) -> HashSet<usize> {
         let mut search = Dfs::empty(&self.flow);

@@ -103,9 +103,16 @@ impl Leases {
         Self { file: state.join("leases.json"), workspace, here: here.to_owned() }
     }
 
+    /// Those of every repository.
+    pub fn everywhere(&self, relay: &[EndpointView]) -> io::Result<Vec<Lease>> {
+        let mut leases = ledger::read::<Vec<Lease>>(&self.file)?;
+        leases.retain_mut(|lease| lease.holds(relay));
+        Ok(leases)
+    }
+
     pub fn in_force(&self, relay: &[EndpointView]) -> io::Result<Vec<Lease>> {
-        let (mut leases, space) = (ledger::read::<Vec<Lease>>(&self.file)?, self.workspace.space());
-        leases.retain_mut(|lease| lease.space == space && lease.holds(relay));
+        let (mut leases, space) = (self.everywhere(relay)?, self.workspace.space());
+        leases.retain(|lease| lease.space == space);
         Ok(leases)
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Write {
 pub(crate) struct Author {
     /// A task's address.
     pub(crate) writer: String,
-    pub(super) step: Option<StepId>,
+    pub(crate) step: Option<StepId>,
     pub(super) hops: u32,
     pub(crate) private: Option<Taint>,
 }

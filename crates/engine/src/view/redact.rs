@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
-use skep_protocol::{Kind, Message, Space, text, value};
+use skep_protocol::{Kind, Message, Space, text};
 use skep_swarm::{Bundle, Swarm};
 
 use crate::Run;
@@ -32,26 +32,6 @@ fn is_listed_key(bundle: &Bundle, key: &str) -> bool {
 }
 
 impl Redactor {
-    /// One that has seen the run's inputs, and all that its tasks were given, gave and wrote.
-    pub(super) fn knowing(run: &Run) -> Self {
-        let (mut it, bundle) = (Self::default(), run.bundle());
-        it.learn(bundle, &run.opening.inputs, false);
-        for task in &run.tasks {
-            task.call().into_iter().for_each(|call| it.learn(bundle, &call.args, false));
-            let is_hidden =
-                task.save.as_ref().is_some_and(|to| is_listed_key(bundle, to.key.as_str()));
-            it.learn(bundle, &task.value, is_hidden);
-        }
-        for write in run.scopes.iter().flat_map(|scope| &scope.context.history) {
-            it.learn(
-                bundle,
-                &value::json(&write.change),
-                is_listed_key(bundle, write.key.as_str()),
-            );
-        }
-        it
-    }
-
     /// A value with its own listed fields masked, for where it will lose its structure.
     pub(crate) fn alone(bundle: &Bundle, value: &Value) -> Value {
         let mut it = Self::default();
@@ -142,7 +122,7 @@ impl Redactor {
         }
     }
 
-    fn text(&self, mut text: &str) -> String {
+    pub(super) fn text(&self, mut text: &str) -> String {
         let mut masked = String::with_capacity(text.len());
         while let Some(next) = text.chars().next() {
             let lengths = text.as_bytes().first_chunk().and_then(|start| self.lengths.get(start));

@@ -39,18 +39,18 @@ pub struct StepReport {
 }
 
 /// Where a step or a task stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Standing {
-    Pending,
-    /// Only while a process is running the run.
-    Running,
-    /// For a person.
-    Waiting,
     Succeeded,
     Skipped,
     Failed,
     Cancelled,
+    /// Only while a process is running the run.
+    Running,
+    /// For a person.
+    Waiting,
+    Pending,
 }
 
 impl fmt::Display for Standing {

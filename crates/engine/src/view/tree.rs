@@ -93,7 +93,7 @@ impl Run {
             .collect()
     }
 
-    fn step_node(&self, id: StepId, waiting: &HashSet<StepId>, depth: usize) -> Node {
+    pub(super) fn step_node(&self, id: StepId, waiting: &HashSet<StepId>, depth: usize) -> Node {
         let step = &self[id];
         let doer = match &step.def.action {
             Action::Call(call) => call.agent.to_string(),
@@ -142,7 +142,18 @@ impl Run {
         }
     }
 
-    fn task_node(
+    pub(super) fn task_standing(&self, id: TaskId) -> Standing {
+        match &self[id].state {
+            State::Ended(ending) => ending.into(),
+            State::Asking => Standing::Waiting,
+            _ if self.waits_for_person(id) => Standing::Waiting,
+            State::New | State::Ready | State::Lost => Standing::Pending,
+            _ if self.status() == Status::Running => Standing::Running,
+            _ => Standing::Pending,
+        }
+    }
+
+    pub(super) fn task_node(
         &self,
         id: TaskId,
         within: ScopeId,
@@ -150,18 +161,12 @@ impl Run {
         depth: usize,
     ) -> Node {
         let task = &self[id];
-        let (standing, remark) = match &task.state {
-            State::Ended(Ending::Failed(error)) => (Standing::Failed, Some(error.clone())),
-            State::Ended(ending) => {
-                (ending.into(), task.error.clone().map(|error| format!("after: {error}")))
-            }
-            State::Asking => {
-                (Standing::Waiting, task.job.as_ref().and_then(|job| job.question.clone()))
-            }
-            _ if self.waits_for_person(id) => (Standing::Waiting, None),
-            State::New | State::Ready | State::Lost => (Standing::Pending, task.error.clone()),
-            _ if self.status() == Status::Running => (Standing::Running, task.error.clone()),
-            _ => (Standing::Pending, task.error.clone()),
+        let standing = self.task_standing(id);
+        let remark = match &task.state {
+            State::Ended(Ending::Failed(error)) => Some(error.clone()),
+            State::Ended(_) => task.error.clone().map(|error| format!("after: {error}")),
+            State::Asking => task.job.as_ref().and_then(|job| job.question.clone()),
+            _ => task.error.clone().filter(|_| standing != Standing::Waiting),
         };
         let mut children = Vec::new();
         if let Some(depth) = depth.checked_sub(1) {

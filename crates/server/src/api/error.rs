@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::http::header::{
-    CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE,
+    X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -60,6 +61,7 @@ impl IntoResponse for Problem {
 /// Puts axum's own refusals, which are plain text, in the same form.
 pub(super) async fn as_problem(mut response: Response) -> Response {
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
     if !response.status().is_client_error() || is_json {
         return response;
@@ -98,7 +100,10 @@ impl From<skep_engine::Error> for Problem {
     fn from(error: skep_engine::Error) -> Self {
         match error {
             skep_engine::Error::Store(error) => error.into(),
-            skep_engine::Error::AlreadyAnswered => Code::Conflict.because(error),
+            skep_engine::Error::AlreadyAnswered | skep_engine::Error::Unset { .. } => {
+                Code::Conflict.because(error)
+            }
+            skep_engine::Error::Fork(_) => Code::Invalid.because(error),
             _ => Code::Unavailable.because(error),
         }
     }

@@ -56,6 +56,10 @@ impl Caller {
         matches!(Self::of(server, hash).await, Ok(None))
     }
 
+    pub(super) fn is_at_terminal(&self) -> bool {
+        self.roles.contains(&Role::Terminal)
+    }
+
     /// Whether it may take the tasks of this remote agent.
     pub(super) fn may_fill(&self, agent: &str) -> bool {
         self.roles.contains(&Role::Admin) || self.agents.iter().any(|it| it == agent)

@@ -12,6 +12,7 @@ mod runs;
 mod signature;
 mod stores;
 mod submit;
+mod ui;
 mod workers;
 
 use std::sync::Arc;
@@ -31,6 +32,8 @@ use self::error::{Code, Problem};
 pub(crate) use self::events::Triggers;
 use self::guard::Guard;
 pub use self::listener::Listener;
+pub(crate) use self::ui::Dashboard;
+pub use self::ui::{Desk, Errand};
 use crate::{Served, Server};
 
 type State = axum::extract::State<Arc<Server>>;
@@ -91,13 +94,15 @@ pub fn openapi() -> OpenApi {
 
 fn router(server: Arc<Server>, guard: Guard) -> Router {
     let ((guarded, open), guard) = (routes(), Arc::new(guard));
-    // MCP and A2A have specifications of their own, and so are not in the document.
+    // MCP and A2A have specifications of their own, and the dashboard's routes are promised to
+    // nobody. So these are not in the document.
     let guarded = Router::from(guarded)
+        .nest("/ui/api", ui::guarded())
         .route_service("/mcp", mcp::service(server.clone()))
         .route("/a2a/{swarm}", post(a2a::call))
         .route("/a2a/{swarm}/.well-known/agent-card.json", get(a2a::card))
         .route_layer(from_fn_with_state((server.clone(), guard.clone()), guard::bearer));
-    (guarded.merge(Router::from(open)))
+    (guarded.merge(Router::from(open)).merge(ui::open()))
         .layer(DefaultBodyLimit::max(MAX_BYTES))
         .layer(from_fn_with_state(guard, guard::place))
         .layer(map_response(error::as_problem))

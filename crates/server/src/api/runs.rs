@@ -143,7 +143,13 @@ impl Selection {
         let mut runs = server
             .runs()
             .store()
-            .runs(RunFilter { swarms: names, before, status: self.status.or(status), limit })
+            .runs(RunFilter {
+                swarms: names,
+                before,
+                status: self.status.or(status),
+                containing: None,
+                limit,
+            })
             .await?;
         for (run, served) in runs.iter_mut().filter_map(|run| {
             swarms.iter().find(|it| it.swarm().name == run.swarm).map(|it| (run, it))

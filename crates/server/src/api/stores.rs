@@ -27,6 +27,8 @@ pub(super) struct Described {
     description: Option<String>,
     /// A JSON Schema for a run's `inputs`.
     inputs: Value,
+    /// It has no steps, so a run needs a `goal`.
+    takes_goal: bool,
     triggers: Vec<String>,
 }
 
@@ -41,6 +43,7 @@ pub(super) async fn swarms(
         name: served.handle.clone(),
         description: served.swarm().description.clone(),
         inputs: served.swarm().inputs.json_schema(),
+        takes_goal: served.takes_goal(),
         triggers: served.swarm().triggers.iter().map(|it| it.name.clone()).collect(),
     };
     Ok(Json(server.swarms().iter().map(|it| describe(it)).collect()))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use skep_engine::view::Report;
-use skep_engine::{Order, Run, take_up};
+use skep_engine::{Order, Run, Session, take_up};
 use skep_protocol::value;
 use skep_store::{Role, RunId, Status};
 use tokio::time::{Instant, sleep};
@@ -77,10 +77,11 @@ fn missing(id: &str) -> Problem {
 }
 
 impl Server {
-    /// A run of another swarm in the same store is not this server's to show.
+    /// A run of another swarm in the same store is not a server's to show.
     pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
         let info = self.runs().store().run(&id.parse().map_err(|_| missing(id))?).await?;
-        let is_served = self.swarms().iter().any(|it| it.swarm().name == info.swarm);
+        let is_served =
+            !self.settings.serves || self.swarms().iter().any(|it| it.swarm().name == info.swarm);
         is_served.then_some(info.id).ok_or_else(|| missing(id))
     }
 
@@ -110,7 +111,9 @@ impl Server {
             order.thread = Some(take_up(&served.roster, name).await?);
         }
         self.check_open()?;
-        match self.dispatcher.start(served, id.clone(), order.clone(), None).await {
+        let (runs, host, own, new) =
+            (self.runs().clone(), self.dispatcher.host.clone(), id.clone(), order.clone());
+        match self.carry(served, &id, async move { runs.start(own, new, host).await }).await {
             Ok(true) => return Ok(true),
             Ok(false) | Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {}
             Err(why) => return Err(why.into()),
@@ -127,6 +130,24 @@ impl Server {
             Err(_) => {
                 Err(Code::Busy.because(format!("the server drives up to {limit} runs at once")))
             }
+        }
+    }
+
+    /// Whether this only shows the dashboard, and a server would take the swarm's runs over.
+    pub(super) async fn defers(&self, swarm: &str) -> Result<bool, skep_store::Error> {
+        Ok(!self.settings.serves && self.runs().store().is_served(swarm).await?)
+    }
+
+    /// Drives the run that `open` stores, or leaves it to its server. False if there is no room.
+    pub(super) async fn carry(
+        &self,
+        served: &Arc<Served>,
+        id: &RunId,
+        open: impl Future<Output = Result<Session, skep_engine::Error>> + Send + 'static,
+    ) -> Result<bool, skep_engine::Error> {
+        match self.defers(&served.swarm().name).await? {
+            true => open.await?.leave().await.map(|()| true),
+            false => self.dispatcher.take(served, id, None, open).await,
         }
     }
 

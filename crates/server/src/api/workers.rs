@@ -55,6 +55,9 @@ pub(super) async fn connect(
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
     caller.require(&[Role::Worker])?;
+    if !server.settings.serves {
+        return Err(Code::Forbidden.because("this is `skep ui`; workers join `skep serve`"));
+    }
     if server.workers.len() >= MAX_WORKERS {
         return Err(Code::Busy.because(format!("a server has up to {MAX_WORKERS} workers")));
     }

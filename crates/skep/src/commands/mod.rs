@@ -15,6 +15,7 @@ mod serve;
 mod show;
 mod tokens;
 pub(crate) mod trust;
+mod ui;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -51,6 +52,8 @@ enum Command {
     Run(run::Args),
     /// Keep swarms running: schedules, events and an HTTP API
     Serve(serve::Args),
+    /// Open the dashboard: see runs and agents, and answer them
+    Ui(ui::Args),
     /// Make, list and revoke the tokens that a server accepts
     #[command(subcommand)]
     Tokens(tokens::Command),
@@ -114,6 +117,7 @@ impl Cli {
             Command::Hooks(command) => return command.execute(),
             Command::Doctor(harnesses) => return hooks::doctor(&harnesses),
             Command::Serve(args) => block_on(args.execute()),
+            Command::Ui(args) => block_on(args.execute()),
             Command::Tokens(command) => block_on(command.execute()),
             Command::Trust(args) => args.execute(),
             Command::Mcp(args) => block_on(args.serve()),

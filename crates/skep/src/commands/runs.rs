@@ -169,22 +169,9 @@ impl Fork {
         follow::tell(&runner.follow(session).await?, self.manner)
     }
 
-    /// An input that the old run left at its default takes the default that the file has now.
     fn order(&self, old: &Run) -> Result<Order> {
-        let (opening, was) = (old.opening(), old.bundle());
-        let bundle =
-            disk::load_for(opening.goal.as_ref(), &was.main().path, opening.source.model.clone())?;
-        let mut given = opening.inputs.as_object().cloned().unwrap_or_default();
-        given.retain(|name, value| {
-            bundle.main().inputs.names().any(|known| known == name)
-                && was.document()["inputs"][name].get("default") != Some(value)
-        });
-        Ok(Order {
-            inputs: self.inputs.resolve(bundle.main(), given)?,
-            bundle,
-            goal: opening.goal.clone(),
-            thread: opening.thread.clone(),
-            cause: Default::default(),
-        })
+        let bundle = disk::load_again(old)?;
+        let inputs = self.inputs.resolve(bundle.main(), Order::inherited_inputs(old, &bundle))?;
+        Ok(Order::after(old, bundle, inputs))
     }
 }

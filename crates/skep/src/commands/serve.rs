@@ -1,8 +1,10 @@
 //! `skep serve`.
 
+use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
@@ -14,10 +16,11 @@ use skep_swarm::{Bundle, EventSource, Period, Trigger};
 use crate::exit::usage;
 use crate::follow::Signals;
 use crate::style::{self, FAINT};
-use crate::{catalogue, disk, home, print};
+use crate::{catalogue, disk, home, print, relay};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
 const SHORTEST_TOKEN: usize = 8;
+const MAX_RUNS: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -47,7 +50,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIME")]
     retention: Option<Period>,
     /// How many runs it drives at once
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    #[arg(long, value_name = "N", default_value_t = MAX_RUNS, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     max_runs: usize,
     /// How long runs may go on after SIGTERM, before they are interrupted
     #[arg(long, value_name = "TIME", default_value = "30s")]
@@ -57,7 +60,7 @@ pub(super) struct Args {
     verbose: bool,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     text.to_socket_addrs()
         .ok()
         .and_then(|mut all| all.next())
@@ -66,6 +69,49 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 fn load(path: &Path) -> Result<Arc<Bundle>, String> {
     disk::load_swarm(path, None).map_err(|problems| problems.to_string())
+}
+
+/// Also checks that each webhook has its secret.
+fn load_to_serve(path: &Path) -> Result<Arc<Bundle>, String> {
+    let bundle = load(path)?;
+    for trigger in &bundle.main().triggers {
+        if let EventSource::Webhook(variable) = &trigger.source
+            && std::env::var(variable).unwrap_or_default().trim().is_empty()
+        {
+            let name = &trigger.name;
+            return Err(format!(
+                "the webhook `{name}` needs its secret in {variable}, which is not set"
+            ));
+        }
+    }
+    Ok(bundle)
+}
+
+/// Those of a process that only shows the dashboard.
+pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
+    Ok(Settings {
+        paths,
+        load,
+        load_again: |run| disk::load_again(run).map_err(|problems| problems.to_string()),
+        serves: false,
+        desk: relay::attend,
+        added: catalogue::added_file()?,
+        max_runs: MAX_RUNS,
+        retention: None,
+        drain: Duration::ZERO,
+        log,
+    })
+}
+
+pub(super) async fn run(
+    server: Arc<Server>,
+    listener: Listener,
+    mut signals: Signals,
+) -> Result<()> {
+    let signals = futures::stream::unfold(&mut signals, async |signals| {
+        Some((signals.next().await, signals))
+    });
+    server.run(listener, signals).await.context("the listener failed")
 }
 
 fn log(line: &str) {
@@ -80,19 +126,18 @@ impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         // Its tokens answer questions, which an agent may not.
         home::require_person("serving")?;
-        let (mut signals, runs) = (Signals::listen()?, home::runs()?);
+        let (signals, runs) = (Signals::listen()?, home::runs()?);
         let host = home::host(&runs, self.verbose)?;
         let admin = host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
         let listener = self.listen(admin).await?;
         let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
         let settings = Settings {
-            paths: self.paths,
-            load,
-            added: catalogue::added_file()?,
+            load: load_to_serve,
+            serves: true,
             max_runs: self.max_runs,
             retention: self.retention.map(|it| it.0),
             drain: self.drain.0,
-            log,
+            ..settings(self.paths)?
         };
         let server = Server::new(runs, host, settings).map_err(usage)?;
         server.announce().await?;
@@ -105,16 +150,20 @@ impl Args {
                 .iter()
                 .for_each(|it| log(&format!("  {}: {}", it.name, describe(&served, it, &url))));
         }
+        // A log that is kept must not hold a way in.
+        if std::io::stderr().is_terminal() {
+            log(&format!(
+                "the dashboard, by a link that works once: {}",
+                server.invite(&url, true)
+            ));
+        }
         if is_shut {
             log(
                 "there is no token yet, so the API refuses everyone; run `skep tokens create NAME --role admin`",
             );
         }
         print::line(format_args!("Listening on {url}"))?;
-        let signals = futures::stream::unfold(&mut signals, async |signals| {
-            Some((signals.next().await, signals))
-        });
-        server.run(listener, signals).await.context("the listener failed")
+        run(server, listener, signals).await
     }
 
     async fn listen(&self, admin: Option<&str>) -> Result<Listener> {

@@ -37,7 +37,8 @@ pub(super) enum Command {
 }
 
 fn role(name: &str) -> Result<Role, &'static str> {
-    serde_json::from_value(name.into()).map_err(|_| "it is admin, submit, approve, read or worker")
+    let role = serde_json::from_value(name.into()).ok().filter(|it| *it != Role::Terminal);
+    role.ok_or("it is admin, submit, approve, read or worker")
 }
 
 fn agent(name: &str) -> Result<String, &'static str> {

@@ -107,7 +107,7 @@ impl Runner {
             {
                 self.presence = screen.presence;
                 let telemetry = Telemetry::new(&self.host.environment, |line| print::note(line));
-                telemetry.record(&run);
+                telemetry.record(&self.runs, &run).await;
                 telemetry.flush();
                 return Ok(run);
             }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod daemon;
+mod desk;
 mod holds;
 mod identity;
 mod inbox;
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 use skep_relay::CallError;
 
 pub(crate) use self::daemon::start_on_demand;
+pub(crate) use self::desk::attend;
 pub(crate) use self::inbox::fate;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::send::describe;

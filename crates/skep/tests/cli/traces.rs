@@ -86,7 +86,7 @@ fn python_collector_gets_spans_with_contents_only_if_asked() {
             json!([run["id"], "echo", 2])
         );
         let all = lines.concat();
-        assert_eq!(all.contains("amount"), contents == "1");
+        assert_eq!(charge["skep.input"].to_string().contains("amount"), contents == "1");
         assert!(["4111-1111", "of the lab", "kept-42"].iter().all(|it| !all.contains(it)), "{all}");
     }
 }

@@ -146,6 +146,21 @@ impl Store for Sqlite {
         self.0.call(Access::Read, move |db| db.history(&space, key.as_ref(), after)).await
     }
 
+    async fn latest(
+        &self,
+        space: &str,
+        key: &Key,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Version>> {
+        let (space, key) = (space.to_owned(), key.clone());
+        self.0.call(Access::Read, move |db| db.latest(&space, &key, before, limit)).await
+    }
+
+    async fn spaces(&self) -> Result<Vec<String>> {
+        self.0.call(Access::Read, |db| db.distinct("snapshots", "space")).await
+    }
+
     async fn position(&self, space: &str) -> Result<u64> {
         let space = space.to_owned();
         self.0.call(Access::Read, move |db| db.position(&space)).await
@@ -184,6 +199,10 @@ impl Memories for Sqlite {
     async fn has_any(&self, filter: &Filter) -> Result<bool> {
         let filter = filter.clone();
         self.0.call(Access::Read, move |db| db.has_any(&filter)).await
+    }
+
+    async fn scopes(&self) -> Result<Vec<String>> {
+        self.0.call(Access::Read, |db| db.distinct("memories", "scope")).await
     }
 
     async fn scores(

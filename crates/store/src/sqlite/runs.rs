@@ -127,10 +127,16 @@ impl Db {
             (Some(status), _) => format!("status = '{status}' AND coalesce(swarm = ?2, 1)"),
         };
         let query =
-            format!("SELECT * FROM runs WHERE number < ?1 AND {condition} ORDER BY number DESC");
+            format!(
+            "SELECT * FROM runs WHERE number < ?1 AND {condition}
+             AND (?3 ISNULL OR id LIKE ?3 ESCAPE '\\' OR swarm LIKE ?3 ESCAPE '\\') ORDER BY number DESC"
+        );
+        let escape =
+            |text: &String| text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
+        let pattern = filter.containing.as_ref().map(|text| format!("%{}%", escape(text)));
         let before = filter.before.as_ref().map_or(Ok(i64::MAX), |id| self.number(id))?;
         let mut statement = self.sql.prepare_cached(&query)?;
-        let (mut rows, mut runs) = (statement.query(params![before, swarm])?, Vec::new());
+        let (mut rows, mut runs) = (statement.query(params![before, swarm, pattern])?, Vec::new());
         while runs.len() < filter.limit
             && let Some(row) = rows.next()?
         {

@@ -152,6 +152,29 @@ impl Db {
         }
     }
 
+    pub(super) fn latest(
+        &self,
+        space: &str,
+        key: &Key,
+        before: u64,
+        limit: usize,
+    ) -> Attempt<Vec<Version>> {
+        let query = "SELECT * FROM changes WHERE space = ?1 AND key = ?2 AND position < ?3
+                     ORDER BY position DESC LIMIT ?4";
+        self.page(query, params![space, key.as_str(), before.min(i64::MAX as u64), limit], version)
+    }
+
+    /// A page of an indexed column's values. It steps from each to the next, and reads no row between.
+    pub(super) fn distinct(&self, table: &str, column: &str) -> Attempt<Vec<String>> {
+        let query = format!(
+            "WITH RECURSIVE found(it) AS (
+                 SELECT min({column}) FROM {table} UNION ALL
+                 SELECT (SELECT min({column}) FROM {table} WHERE {column} > it) FROM found WHERE it NOTNULL)
+             SELECT it FROM found WHERE it NOTNULL"
+        );
+        self.page(&query, [], |row| Ok((row.get(0)?, 0)))
+    }
+
     pub(super) fn position(&self, space: &str) -> Attempt<u64> {
         let query = "SELECT position FROM changes WHERE space = ?1 ORDER BY position DESC LIMIT 1";
         Ok(self.first(query, [space], |row| Ok(row.get(0)?))?.unwrap_or(0))

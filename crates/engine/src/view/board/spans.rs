@@ -5,10 +5,11 @@ use serde_json::Value;
 use skep_models::Tokens;
 use skep_store::Status;
 
-use super::{Redactor, Standing};
+use super::Board;
 use crate::Run;
 use crate::journal::{Ending, Origin, ScopeId, TaskId};
 use crate::scheduler::state::State;
+use crate::view::Standing;
 
 pub struct Span {
     /// The run's own is 0.
@@ -33,12 +34,12 @@ fn number(task: TaskId) -> u64 {
 }
 
 impl Run {
-    pub fn spans(&self, with_contents: bool) -> Vec<Span> {
+    /// They have contents only with a board that has taken in the whole journal.
+    pub fn spans(&self, board: Option<&Board>) -> Vec<Span> {
         let report = self.report();
-        let redactor = with_contents.then(|| Redactor::knowing(self));
         let contents =
             |input: Option<&Value>, output: &Value, error: &Option<String>, is_private: bool| {
-                let Some(redactor) = redactor.as_ref().filter(|_| !is_private) else {
+                let Some(Board { redactor, .. }) = board.filter(|_| !is_private) else {
                     return Vec::new();
                 };
                 let error = error.clone().map(Value::from);
@@ -75,7 +76,7 @@ impl Run {
                 (Origin::Request { .. }, _) => self.doer(id).unwrap_or_default(),
                 _ => task.address.clone(),
             };
-            let input = task.call().map(|call| &*call.args);
+            let input = board.and_then(|it| it.args.get(&id)).map(|args| &**args);
             spans.push(Span {
                 number: number(id),
                 parent: Some(self.caller(id).or(self[task.scope].parent).map_or(0, number)),

@@ -1,0 +1,178 @@
+//! A run as the dashboard shows it, in views that are small whatever its size, and as spans.
+
+mod overview;
+mod shown;
+mod spans;
+mod tally;
+mod task;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use skep_protocol::Data;
+use skep_swarm::Swarm;
+
+pub use self::overview::Overview;
+pub use self::shown::Shown;
+pub use self::spans::Span;
+pub use self::tally::Tally;
+pub use self::task::{Detail, Only, Page};
+use super::{Node, Redactor, Standing};
+use crate::Run;
+use crate::journal::{Job, Line, Record, StepId, TaskId, Work};
+use crate::scheduler::state::State;
+
+/// What a run's state does not keep, gathered from its journal.
+#[derive(Default)]
+pub struct Board {
+    /// The run's process has gone without saying so, and so nothing in it runs.
+    pub is_orphaned: bool,
+    redactor: Redactor,
+    args: HashMap<TaskId, Data>,
+    /// The last that each task reported.
+    progress: HashMap<TaskId, Data>,
+    tries: HashMap<TaskId, Vec<Try>>,
+    /// The tasks whose last try has not ended.
+    open: BTreeSet<TaskId>,
+}
+
+/// One attempt.
+#[derive(Clone, Serialize)]
+struct Try {
+    #[serde(skip)]
+    agent: Option<String>,
+    started: Timestamp,
+    ended: Option<Timestamp>,
+    standing: Standing,
+    error: Option<String>,
+}
+
+/// A step, a task, or a step that is one task.
+#[derive(Serialize)]
+struct Piece {
+    step: Option<StepId>,
+    task: Option<TaskId>,
+    name: String,
+    doer: String,
+    standing: Standing,
+    started: Option<Timestamp>,
+    ended: Option<Timestamp>,
+    attempts: u64,
+    /// How many tasks stand where, if it may have several.
+    counts: Option<BTreeMap<Standing, usize>>,
+    remark: Option<String>,
+    /// The positions of the pieces whose values it reads.
+    after: Vec<usize>,
+    is_critical: bool,
+}
+
+fn redacts(run: &Run) -> bool {
+    run.bundle().swarms().iter().any(Swarm::redacts_any)
+}
+
+impl Board {
+    /// Takes in the line that the run took in last.
+    pub fn take(&mut self, run: &Run, line: &Line) {
+        if redacts(run) {
+            self.redactor.trace(run, line);
+        }
+        let Line(at, record) = line;
+        match record {
+            Record::Created { job: Some(job), .. } => {
+                self.note(TaskId(run.tasks.len() as u32 - 1), job);
+            }
+            Record::Prepared { task, job } => self.note(*task, job),
+            Record::Progress { task, progress } => {
+                self.progress.insert(*task, progress.clone());
+            }
+            Record::Started { task } | Record::Entered { task, .. } => {
+                let agent = run[*task].call().map(|call| call.agent.agent.clone());
+                let begun = Try {
+                    agent,
+                    started: *at,
+                    ended: None,
+                    standing: Standing::Running,
+                    error: None,
+                };
+                self.tries.entry(*task).or_default().push(begun);
+                self.open.insert(*task);
+            }
+            Record::Failed { task, error, .. } | Record::Lost { task, why: error } => {
+                self.close(*task, *at, Standing::Failed, Some(error));
+            }
+            Record::Succeeded { task, .. } => self.close(*task, *at, Standing::Succeeded, None),
+            Record::Ended { task, ending } => self.close(*task, *at, ending.into(), None),
+            Record::Resumed => {
+                let cut_off =
+                    self.open.iter().filter(|it| !matches!(run[**it].state, State::Nested(_)));
+                for task in Vec::from_iter(cut_off.copied()) {
+                    self.close(
+                        task,
+                        *at,
+                        Standing::Cancelled,
+                        Some("its runner stopped, or left it waiting"),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, task: TaskId, job: &Job) {
+        if let Work::Call(call) = &job.work {
+            self.args.insert(task, call.args.clone());
+        }
+    }
+
+    fn close(&mut self, task: TaskId, at: Timestamp, standing: Standing, error: Option<&str>) {
+        let last = self.tries.get_mut(&task).and_then(|tries| tries.last_mut());
+        if let Some(last) = last.filter(|_| self.open.remove(&task)) {
+            (last.ended, last.standing, last.error) = (Some(at), standing, error.map(Into::into));
+        }
+    }
+
+    /// A value of the run's, without the fields that it keeps out of traces.
+    fn show(&self, run: &Run, value: &Value) -> Shown {
+        match redacts(run) {
+            true => Shown::of(&self.redactor.mask(run.bundle(), value)),
+            false => Shown::of(value),
+        }
+    }
+
+    /// `None` for null, and for an object without fields.
+    fn show_if_any(&self, run: &Run, value: &Value) -> Option<Shown> {
+        let is_blank = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
+        (!is_blank).then(|| self.show(run, value))
+    }
+
+    fn words(&self, text: Option<&String>) -> Option<String> {
+        text.map(|text| self.redactor.text(text))
+    }
+
+    fn now(&self, standing: Standing) -> Standing {
+        if self.is_orphaned && standing == Standing::Running { Standing::Pending } else { standing }
+    }
+
+    fn piece(&self, node: Node, step: Option<StepId>, task: Option<TaskId>) -> Piece {
+        Piece {
+            step,
+            task,
+            remark: self.words(node.remark.as_ref()),
+            name: node.name,
+            doer: node.doer,
+            standing: self.now(node.standing),
+            started: node.started,
+            ended: node.ended,
+            attempts: node.attempts,
+            counts: None,
+            after: Vec::new(),
+            is_critical: false,
+        }
+    }
+
+    fn task_piece(&self, run: &Run, id: TaskId) -> Piece {
+        self.piece(run.task_node(id, run[id].scope, &Default::default(), 0), None, Some(id))
+    }
+}

@@ -1,0 +1,158 @@
+//! One swarm of a run: its steps, what each reads, and the chain of them that its end waited for.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use skep_models::Tokens;
+use skep_store::{RunId, Status};
+use skep_swarm::{Graph, Mode};
+
+use super::{Board, Piece, Shown};
+use crate::Run;
+use crate::journal::{Origin, ScopeId, StepId, TaskId};
+use crate::view::Standing;
+
+/// How many are sent at once.
+const PIECES: usize = 200;
+
+#[derive(Serialize)]
+pub struct Overview {
+    /// The present, or the time of its last record if nothing runs.
+    now: Timestamp,
+    worked_ms: f64,
+    goal: Option<String>,
+    forked_from: Option<RunId>,
+    /// The task that this swarm is an attempt at.
+    parent: Option<Parent>,
+    inputs: Option<Shown>,
+    result: Option<Shown>,
+    summary: Option<String>,
+    error: Option<String>,
+    tokens: Tokens,
+    pieces: Vec<Piece>,
+    total: usize,
+}
+
+#[derive(Serialize)]
+struct Parent {
+    task: TaskId,
+    scope: ScopeId,
+    address: String,
+}
+
+/// From the piece that ended last, back through whichever each waited for longest.
+fn mark_critical(pieces: &mut [Piece]) {
+    let last = |pieces: &[Piece], among: &mut dyn Iterator<Item = usize>| {
+        let begun = among.filter(|at| pieces[*at].started.is_some() && !pieces[*at].is_critical);
+        begun.max_by_key(|at| (pieces[*at].ended.unwrap_or(Timestamp::MAX), pieces[*at].started))
+    };
+    let mut next = last(pieces, &mut (0..pieces.len()));
+    while let Some(at) = next {
+        pieces[at].is_critical = true;
+        next = last(pieces, &mut pieces[at].after.iter().copied());
+    }
+}
+
+impl Board {
+    /// `scope` is 0 for the main swarm. The pieces are a page of them, `from` a position.
+    pub fn overview(&self, run: &Run, scope: u32, from: usize, now: Timestamp) -> Option<Overview> {
+        let (id, scope) = (ScopeId(scope), run.scopes.get(scope as usize)?);
+        let mut pieces = self.pieces(run, id);
+        mark_critical(&mut pieces);
+        let total = pieces.len();
+        let mut pieces = Vec::from_iter(pieces.into_iter().skip(from).take(PIECES));
+        for piece in &mut pieces {
+            piece.after = piece
+                .after
+                .iter()
+                .filter_map(|at| at.checked_sub(from).filter(|at| *at < PIECES))
+                .collect();
+        }
+        let is_going =
+            !self.is_orphaned && matches!(run.status(), Status::Running | Status::Waiting);
+        let parent = |task: TaskId| Parent {
+            task,
+            scope: run[task].scope,
+            address: run[task].address.clone(),
+        };
+        let error = if id == ScopeId::MAIN { run.report().error } else { scope.error.clone() };
+        Some(Overview {
+            now: if is_going { now } else { run.clock.last },
+            worked_ms: run.working_time().as_secs_f64() * 1000.0,
+            goal: self.words(run.opening.goal.as_ref()),
+            forked_from: run.opening.forked_from.clone(),
+            parent: scope.parent.map(parent),
+            inputs: self.show_if_any(run, &scope.inputs),
+            result: scope.result.as_ref().and_then(|it| self.show_if_any(run, it)),
+            summary: self.words(scope.summary.as_ref()),
+            error: self.words(error.as_ref()),
+            tokens: scope.usage.tokens,
+            pieces,
+            total,
+        })
+    }
+
+    /// The steps that were tried under earlier plans, the present ones, and then the chores.
+    fn pieces(&self, run: &Run, id: ScopeId) -> Vec<Piece> {
+        let (scope, waiting) = (&run[id], run.waiting_steps());
+        let tried = scope
+            .replaced
+            .iter()
+            .filter(|it| run[**it].opened.is_some() || run[**it].error.is_some());
+        let steps = Vec::from_iter(tried.chain(scope.steps.values()).copied());
+        let graph = Graph::new(steps.iter().map(|it| &*run[*it].def));
+        let mut pieces = Vec::from_iter(steps.iter().enumerate().map(|(at, step)| {
+            let after = BTreeSet::from_iter(graph.before(at).filter(|it| *it != at));
+            Piece { after: after.into_iter().collect(), ..self.step_piece(run, *step, &waiting) }
+        }));
+        let (mut plans, read) =
+            (0, HashSet::<_>::from_iter(pieces.iter().flat_map(|it| it.after.clone())));
+        for &task in &scope.chores {
+            let (mut piece, own) = (self.task_piece(run, task), pieces.len());
+            let is_earlier =
+                |at: &usize| pieces[*at].ended.is_some_and(|end| Some(end) <= piece.started);
+            // It follows the chore or the step that ended last before it, and a summary every last step.
+            piece.after = match run[task].origin {
+                Origin::Summary { .. } => {
+                    (0..steps.len()).filter(|at| !read.contains(at)).collect()
+                }
+                Origin::Undo { .. } if own > steps.len() => vec![own - 1],
+                _ => (0..own)
+                    .filter(is_earlier)
+                    .max_by_key(|at| pieces[*at].ended)
+                    .into_iter()
+                    .collect(),
+            };
+            if matches!(run[task].origin, Origin::Plan { .. })
+                && piece.standing == Standing::Succeeded
+            {
+                plans += 1;
+                let roots = pieces
+                    .iter_mut()
+                    .zip(&steps)
+                    .filter(|(it, step)| it.after.is_empty() && run[**step].plan == plans);
+                roots.for_each(|(root, _)| root.after.push(own));
+            }
+            pieces.push(piece);
+        }
+        pieces
+    }
+
+    fn step_piece(&self, run: &Run, id: StepId, waiting: &HashSet<StepId>) -> Piece {
+        let (step, node) = (&run[id], run.step_node(id, waiting, 0));
+        if matches!(step.def.mode, Mode::Single) {
+            return self.piece(node, Some(id), step.tasks.first().copied());
+        }
+        let mut counts = BTreeMap::new();
+        for task in &step.tasks {
+            *counts.entry(self.now(run.task_standing(*task))).or_default() += 1;
+        }
+        if let unmade @ 1.. = step.items().len().saturating_sub(step.tasks.len()) {
+            let standing =
+                if step.closed.is_some() { Standing::Cancelled } else { Standing::Pending };
+            *counts.entry(standing).or_default() += unmade;
+        }
+        Piece { counts: step.opened.map(|_| counts), ..self.piece(node, Some(id), None) }
+    }
+}

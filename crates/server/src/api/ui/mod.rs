@@ -1,0 +1,78 @@
+//! The dashboard: its files, and the routes that only it uses.
+
+mod entry;
+mod files;
+mod health;
+mod relay;
+mod runs;
+mod stores;
+mod waiting;
+mod watched;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::routing::{get, post};
+
+pub use self::relay::{Desk, Errand};
+use super::error::Problem;
+use crate::Server;
+use crate::swarms::handle_of;
+
+type Answer<T> = Result<axum::Json<T>, Problem>;
+
+/// How many rows a page has.
+const ROWS: usize = 50;
+
+/// What a server keeps for its dashboard.
+#[derive(Default)]
+pub(crate) struct Dashboard {
+    invitation: Mutex<Option<entry::Invitation>>,
+    watched: watched::Watched,
+    tallies: health::Tallies,
+}
+
+impl Dashboard {
+    /// Lets go of the runs that nobody looks at any more.
+    pub(crate) fn tidy(&self) {
+        self.watched.tidy();
+    }
+}
+
+pub(super) fn guarded() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/shell", get(waiting::shell))
+        .route("/waiting", get(waiting::list))
+        .route("/runs", get(runs::list).post(runs::start))
+        .route("/runs/{id}", get(runs::show))
+        .route("/runs/{id}/steps/{step}", get(runs::step))
+        .route("/runs/{id}/tasks/{task}", get(runs::task))
+        .route("/runs/{id}/answer", post(runs::answer))
+        .route("/runs/{id}/cancel", post(runs::cancel))
+        .route("/runs/{id}/resume", post(runs::resume))
+        .route("/runs/{id}/fork", post(runs::fork))
+        .route("/relay", get(relay::look).post(relay::act))
+        .route("/spaces", get(stores::spaces))
+        .route("/keys", get(stores::keys))
+        .route("/history", get(stores::history))
+        .route("/scopes", get(stores::scopes))
+        .route("/memories", get(stores::memories))
+        .route("/health", get(health::agents))
+}
+
+/// The page's own files hold nothing of a user's.
+pub(super) fn open() -> Router<Arc<Server>> {
+    files::routes().route("/ui/api/enter", post(entry::enter))
+}
+
+/// A swarm's name, or a space's, as a person knows it.
+fn label(name: &str) -> String {
+    if name.starts_with('/') { handle_of(Path::new(name)) } else { name.into() }
+}
+
+/// Cuts a list to a page, and says whether there was more.
+fn page<T>(rows: impl IntoIterator<Item = T>, most: usize) -> (Vec<T>, bool) {
+    let mut rows = rows.into_iter();
+    (rows.by_ref().take(most).collect(), rows.next().is_some())
+}

@@ -1,0 +1,67 @@
+//! The human's desk on the relay. The page can ask for these errands, and for no other method.
+
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::Value;
+use skep_store::Role;
+
+use super::Answer;
+use crate::Server;
+use crate::api::State;
+use crate::api::error::{Code, Problem};
+use crate::api::guard::Caller;
+
+/// Runs an errand as the human, who is at a terminal if the flag is set. It may block.
+pub type Desk = fn(Errand, bool) -> Result<Value, String>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    /// `{holds, unread}`.
+    Count,
+    /// The messages that are held, with their bodies for someone who may decide.
+    Holds,
+    /// `{endpoints, unread, leases, flow, inbox}`.
+    Look,
+    Send {
+        to: String,
+        body: String,
+    },
+    Reply {
+        id: String,
+        body: String,
+    },
+    Read {
+        seq: u64,
+    },
+    Release {
+        id: String,
+        redacted: bool,
+    },
+    Refuse {
+        id: String,
+        reason: String,
+    },
+}
+
+impl Server {
+    pub(super) async fn at_desk(&self, caller: &Caller, errand: Errand) -> Result<Value, Problem> {
+        caller.require(&[Role::Admin])?;
+        let (desk, is_at_terminal) = (self.settings.desk, caller.is_at_terminal());
+        let done = tokio::task::spawn_blocking(move || desk(errand, is_at_terminal)).await;
+        done.map_err(|why| Code::Unavailable.because(why))?
+            .map_err(|why| Code::Conflict.because(why))
+    }
+}
+
+pub(super) async fn look(server: State, caller: Extension<Caller>) -> Answer<Value> {
+    server.at_desk(&caller, Errand::Look).await.map(Json)
+}
+
+pub(super) async fn act(
+    server: State,
+    caller: Extension<Caller>,
+    Json(errand): Json<Errand>,
+) -> Answer<Value> {
+    server.at_desk(&caller, errand).await.map(Json)
+}

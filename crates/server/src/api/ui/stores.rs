@@ -1,0 +1,254 @@
+//! Keys with their histories, and long-term memory.
+
+use std::path::Path;
+
+use axum::extract::Query;
+use axum::{Extension, Json};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use skep_engine::view::board::Shown;
+use skep_memory::{Balance, Hit, Search};
+use skep_protocol::{Change, Entry, Key, text};
+use skep_store::{Filter, Role, Version};
+
+use super::{Answer, ROWS, label, page};
+use crate::Server;
+use crate::api::State;
+use crate::api::error::{Code, Problem};
+use crate::api::guard::Caller;
+
+const VERSIONS: usize = 20;
+const TEXT_BYTES: usize = 2000;
+const WORKSPACE_MARK: &str = "workspace:";
+
+/// A space, or a scope of memory.
+#[derive(Serialize)]
+pub(super) struct Place {
+    id: String,
+    kind: String,
+    label: String,
+}
+
+fn owner(space: &str) -> String {
+    match space.strip_prefix(WORKSPACE_MARK) {
+        Some(folder) => Path::new(folder.trim_end_matches("/.git")).display().to_string(),
+        None => label(space),
+    }
+}
+
+impl Server {
+    fn may_show(&self, space: &str) -> bool {
+        !self.settings.serves || self.swarms().iter().any(|it| it.swarm().name == space)
+    }
+
+    /// As in the API, a server shows only its swarms' own memory. A catalogue's index is no memory.
+    fn may_recall(&self, scope: &str) -> bool {
+        match scope.split_once('\n') {
+            Some(("catalogue", _)) => false,
+            Some(("swarm", name)) => self.may_show(name),
+            _ => !self.settings.serves,
+        }
+    }
+}
+
+pub(super) async fn spaces(server: State, caller: Extension<Caller>) -> Answer<Vec<Place>> {
+    caller.require(&[Role::Read])?;
+    let place = |id: String| {
+        let kind = if id.starts_with(WORKSPACE_MARK) { "repository" } else { "swarm" };
+        Place { kind: kind.into(), label: owner(&id), id }
+    };
+    let all = server.runs().store().spaces().await?;
+    Ok(Json(all.into_iter().filter(|it| server.may_show(it)).map(place).collect()))
+}
+
+/// With one of `run` and `space`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Which {
+    run: Option<String>,
+    space: String,
+    prefix: String,
+    after: Option<Key>,
+    key: Option<Key>,
+    before: Option<u64>,
+}
+
+impl Which {
+    fn space(&self, server: &Server, caller: &Caller) -> Result<&str, Problem> {
+        caller.require(&[Role::Read])?;
+        let missing = || Code::NotFound.because("there is no such space");
+        server.may_show(&self.space).then_some(&*self.space).ok_or_else(missing)
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Keys {
+    keys: Vec<Keyed>,
+    has_more: bool,
+}
+
+#[derive(Serialize)]
+struct Keyed {
+    key: Key,
+    version: u64,
+    value: Shown,
+}
+
+pub(super) async fn keys(
+    server: State,
+    caller: Extension<Caller>,
+    Query(which): Query<Which>,
+) -> Answer<Keys> {
+    let entries = match &which.run {
+        Some(id) => {
+            let is_later =
+                |it: &Entry| which.after.as_ref().is_none_or(|after| it.key.key > *after);
+            let info = server.info(&caller, Role::Read, id).await?;
+            server
+                .watch(&info, |run, _| {
+                    run.context_entries(&which.prefix).filter(is_later).take(ROWS + 1).collect()
+                })
+                .await?
+        }
+        None => {
+            server
+                .runs()
+                .store()
+                .list(which.space(&server, &caller)?, &which.prefix, which.after.as_ref())
+                .await?
+        }
+    };
+    let keyed =
+        |it: Entry| Keyed { key: it.key.key, version: it.version, value: Shown::brief(&it.value) };
+    let (keys, has_more) = page(entries.into_iter().map(keyed), ROWS);
+    Ok(Json(Keys { keys, has_more }))
+}
+
+#[derive(Serialize)]
+pub(super) struct History {
+    versions: Vec<Written>,
+    has_more: bool,
+}
+
+#[derive(Serialize)]
+struct Written {
+    position: u64,
+    version: u64,
+    how: &'static str,
+    value: Shown,
+    writer: String,
+    at: Timestamp,
+}
+
+impl From<Version> for Written {
+    fn from(Version { position, version, change, writer, at, .. }: Version) -> Self {
+        let how = match change {
+            Change::Value(_) => "set",
+            Change::Merge(_) => "merged",
+            Change::Append(_) => "appended",
+        };
+        Self { position, version, how, value: Shown::of(change.operand()), writer, at }
+    }
+}
+
+pub(super) async fn history(
+    server: State,
+    caller: Extension<Caller>,
+    Query(which): Query<Which>,
+) -> Answer<History> {
+    let key = which.key.as_ref().ok_or_else(|| Code::Invalid.because("name the `key`"))?;
+    let before = which.before.unwrap_or(u64::MAX);
+    let newest_first = match &which.run {
+        Some(id) => {
+            let (info, is_meant) = (server.info(&caller, Role::Read, id).await?, |it: &Version| {
+                it.key == *key && it.position < before
+            });
+            let all = server
+                .watch(&info, |run, _| Vec::from_iter(run.context_history(0).filter(is_meant)));
+            all.await?.into_iter().rev().collect()
+        }
+        None => {
+            server
+                .runs()
+                .store()
+                .latest(which.space(&server, &caller)?, key, before, VERSIONS)
+                .await?
+        }
+    };
+    let (versions, _) = page(newest_first.into_iter().map(Written::from), VERSIONS);
+    Ok(Json(History { has_more: versions.last().is_some_and(|it| it.version > 1), versions }))
+}
+
+pub(super) async fn scopes(server: State, caller: Extension<Caller>) -> Answer<Vec<Place>> {
+    caller.require(&[Role::Read])?;
+    let place = |id: String| {
+        let mut parts = id.lines();
+        let kind = parts.next().unwrap_or_default().into();
+        Place { kind, label: Vec::from_iter(parts.map(owner)).join(" · "), id }
+    };
+    let all = server.runs().store().scopes().await?;
+    Ok(Json(all.into_iter().filter(|it| server.may_recall(it)).map(place).collect()))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Recall {
+    scope: String,
+    query: Option<String>,
+    #[serde(default)]
+    after: i64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Memories {
+    entries: Vec<Numbered>,
+    has_more: bool,
+}
+
+#[derive(Serialize)]
+struct Numbered {
+    /// Where the next page goes on, unless this was searched for.
+    number: Option<i64>,
+    #[serde(flatten)]
+    hit: Hit,
+}
+
+pub(super) async fn memories(
+    server: State,
+    caller: Extension<Caller>,
+    Query(recall): Query<Recall>,
+) -> Answer<Memories> {
+    caller.require(&[Role::Read])?;
+    let Recall { scope, query, after } = recall;
+    if !server.may_recall(&scope) {
+        return Err(Code::NotFound.because("there is no such memory"));
+    }
+    let own = server.swarms().into_iter().find(|it| scope.lines().nth(1) == Some(&it.swarm().name));
+    let filter = Filter { scopes: vec![scope], with_private: true, ..Filter::default() };
+    let found: Vec<(Option<i64>, Hit)> = match query.as_deref().filter(|it| !it.trim().is_empty()) {
+        Some(query) => {
+            let library = server
+                .dispatcher
+                .host
+                .stores
+                .library(own.as_ref().and_then(|it| it.swarm().embeddings.as_ref()));
+            let search = Search {
+                query,
+                is_private: false,
+                filter,
+                balance: Balance::NOTES,
+                limit: VERSIONS,
+            };
+            library.search(search).await?.into_iter().map(|hit| (None, hit)).collect()
+        }
+        None => {
+            let listed = server.runs().store().memories(&filter, after).await?;
+            listed.into_iter().take(ROWS + 1).map(|it| (Some(it.number), it.into())).collect()
+        }
+    };
+    let cut = |(number, hit): (_, Hit)| Numbered {
+        number,
+        hit: Hit { text: text::head(&hit.text, TEXT_BYTES), ..hit },
+    };
+    let (entries, has_more) = page(found.into_iter().map(cut), ROWS);
+    Ok(Json(Memories { entries, has_more }))
+}

@@ -1,0 +1,203 @@
+// The frame around every view: signing in, the navigation, and keeping what is shown up to date.
+
+import { api, Refusal, token } from "./api.js";
+import { h, morph } from "./dom.js";
+import { empty, form, heading } from "./parts.js";
+import { current, to } from "./route.js";
+import { agents } from "./views/agents.js";
+import { context } from "./views/context.js";
+import { memory } from "./views/memory.js";
+import { run } from "./views/run.js";
+import { runs } from "./views/runs.js";
+import { start } from "./views/start.js";
+import { swarm } from "./views/swarm.js";
+import { waiting } from "./views/waiting.js";
+
+const NAVIGATION = {
+  runs: "Runs",
+  waiting: "Waiting",
+  swarm: "Swarm",
+  context: "Context",
+  memory: "Memory",
+  agents: "Agents",
+};
+/** @type {Map<string, View<any>>} */
+const VIEWS = new Map(Object.entries({ runs, start, waiting, swarm, context, memory, agents }));
+const PERIOD_MS = 2000;
+const NOTICE_MS = 6000;
+
+const page = {
+  /** @type {Shell | null} */
+  shell: null,
+  /** What was last loaded. It is made anew for each drawing. @type {() => Child} */
+  content: () => null,
+  place: "",
+  isCutOff: false,
+  /** @type {{text: string, isBad: boolean} | null} */
+  notice: null,
+  turn: 0,
+  timer: 0,
+};
+
+function navigation() {
+  const here = current().path[0]?.replace("start", "runs") ?? "runs";
+  /** @type {Record<string, number | undefined>} */
+  const counts = { waiting: page.shell?.waiting, swarm: page.shell?.unread };
+  const link = (/** @type {string[]} */ [name, label]) => {
+    const count = counts[name] ?? 0;
+    return h(
+      "a",
+      { href: to([name]), "aria-current": name === here && "page" },
+      label,
+      count > 0 && h("span.count", {}, count > 99 ? "99+" : count),
+    );
+  };
+  const leave = () => (token.drop(), update());
+  return h(
+    "nav",
+    { "aria-label": "Views" },
+    h("span.brand", {}, h("img", { src: "ui/icon.svg", alt: "" }), "skep"),
+    Object.entries(NAVIGATION).map(link),
+    h("button.leave", { onclick: leave }, "Sign out"),
+  );
+}
+
+function signIn() {
+  const enter = async (/** @type {Record<string, string>} */ fields) => {
+    token.set(fields.token.trim());
+    await api.get(["shell"]).catch((error) => (token.drop(), Promise.reject(error)));
+    return "Signed in.";
+  };
+  return h(
+    "div.entrance",
+    {},
+    h("img", { src: "ui/icon.svg", alt: "" }),
+    heading("Sign in to skep"),
+    empty("Open a fresh link", "This prints one. It works once.", "skep ui"),
+    form(
+      "form.row",
+      enter,
+      h("input", {
+        name: "token",
+        type: "password",
+        required: true,
+        pattern: "[ -~]+",
+        placeholder: "Or paste a server’s token",
+        "aria-label": "Token",
+      }),
+      h("button.primary", {}, "Sign in"),
+    ),
+  );
+}
+
+function draw() {
+  const { shell, notice, isCutOff } = page;
+  const fresh = h(
+    "div",
+    {},
+    shell && navigation(),
+    h(
+      "main",
+      {},
+      isCutOff &&
+        h(
+          "p.cut-off",
+          { role: "alert" },
+          "The connection to skep is lost, so this may be out of date. Trying again…",
+        ),
+      h("div", { key: page.place }, page.content()),
+    ),
+    h(
+      "div.notices",
+      { key: "notices", role: "status" },
+      notice && h(`p.${notice.isBad ? "bad" : "good"}`, {}, notice.text),
+    ),
+  );
+  morph(/** @type {Element} */ (document.getElementById("app")), fresh);
+}
+
+/** @param {Route} route @returns {Promise<{title: string, content: () => Child, period: number}>} */
+async function load(route) {
+  const [name = "runs", id] = route.path;
+  const view = name === "runs" && id ? run : VIEWS.get(name);
+  try {
+    if (!token.get()) throw new Refusal(401, "");
+    const shell = (page.shell = await api.get(["shell"]));
+    if (!view) throw new Refusal(404, "there is no such view");
+    const data = await view.load(route);
+    return {
+      title: view.title(route),
+      content: () => view.render(data, route, shell),
+      period: view.period?.(data) ?? PERIOD_MS,
+    };
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    if (error.status === 401) {
+      page.shell = null;
+      return { title: "Sign in", content: signIn, period: PERIOD_MS };
+    }
+    const content = () => [heading("This cannot be shown"), h("p.callout.bad", {}, error.message)];
+    return { title: "Error", content, period: PERIOD_MS };
+  }
+}
+
+async function update() {
+  clearTimeout(page.timer);
+  const [turn, route] = [++page.turn, current()];
+  const loaded = await load(route).catch(() => null);
+  if (turn !== page.turn) return;
+  const place = route.path.join("/");
+  const hasMoved = loaded && place !== page.place;
+  page.isCutOff = !loaded;
+  if (loaded) {
+    Object.assign(page, { content: loaded.content, place });
+    document.title = `${page.shell?.waiting ? `(${page.shell.waiting}) ` : ""}${loaded.title} · skep`;
+  }
+  page.timer = setTimeout(() => document.hidden || update(), loaded?.period ?? PERIOD_MS / 2);
+  draw();
+  if (hasMoved) {
+    scrollTo(0, 0);
+    document.querySelector("h1")?.focus({ preventScroll: true });
+  }
+}
+
+/** @param {{text: string, isBad: boolean}} notice */
+function notify(notice) {
+  page.notice = notice;
+  draw();
+  setTimeout(
+    () => page.notice === notice && ((page.notice = null), draw()),
+    notice.isBad ? 2 * NOTICE_MS : NOTICE_MS,
+  );
+}
+
+/** A link from `skep ui` holds a code, which is traded for a token and leaves the address. */
+async function arrive() {
+  const [name, code] = current().path;
+  if (name === "enter") {
+    history.replaceState(null, "", to(["runs"]));
+    await api
+      .post(["enter"], { code })
+      .then(token.set, (error) => token.get() || notify({ text: error.message, isBad: true }));
+  }
+  await update();
+}
+
+addEventListener("hashchange", arrive);
+addEventListener("refresh", update);
+addEventListener("announce", (event) => notify(/** @type {CustomEvent} */ (event).detail));
+document.addEventListener("visibilitychange", () => document.hidden || update());
+addEventListener("keydown", (event) => {
+  const field = document.querySelector("input[type=search]");
+  if (
+    event.key === "/" &&
+    field instanceof HTMLElement &&
+    !document.activeElement?.matches("input, textarea, select")
+  ) {
+    event.preventDefault();
+    field.focus();
+  } else if (event.key === "Escape") {
+    document.querySelector("details.unfold[open]")?.removeAttribute("open");
+  }
+});
+arrive();

@@ -1,0 +1,80 @@
+// Builds elements, and brings the page in line with new ones. Text only ever becomes a text node.
+
+const SVG_TAGS = new Set(["svg", "path", "rect", "title"]);
+const HANDLERS = /** @type {const} */ (["onclick", "onsubmit", "oninput", "onchange", "onkeydown"]);
+
+/**
+ * @param {string} name A tag, with any classes after dots.
+ * @param {Record<string, any>} attributes With `key` for one that keeps its state among its siblings.
+ * @param {Child[]} children
+ */
+export function h(name, attributes = {}, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  for (const [attribute, value] of Object.entries(attributes)) {
+    if (attribute === "style") Object.assign(element.style, value);
+    else if (attribute.startsWith("on")) Object.assign(element, { [attribute]: value });
+    else if (value !== false && value != null)
+      element.setAttribute(attribute, value === true ? "" : value);
+  }
+  element.append(...flatten(children));
+  return element;
+}
+
+/** @param {Child} child @returns {(Node | string)[]} */
+function flatten(child) {
+  if (Array.isArray(child)) return child.flatMap(flatten);
+  if (child === false || child == null || child === "") return [];
+  return [child instanceof Node ? child : String(child)];
+}
+
+/** @param {Node} node */
+const identity = (node) =>
+  `${node.nodeName} ${node instanceof Element ? node.getAttribute("key") : null}`;
+
+/**
+ * Gives `old` the children of `fresh`, and keeps the nodes that it can: with them stay the focus, the
+ * scroll position and what has been typed.
+ * @param {Element} old @param {Element} fresh
+ */
+export function morph(old, fresh) {
+  /** @type {Map<string, ChildNode[]>} */
+  const spare = new Map();
+  for (const node of old.childNodes) {
+    const like = spare.get(identity(node)) ?? [];
+    spare.set(identity(node), like).get(identity(node))?.push(node);
+  }
+  const wanted = [...fresh.childNodes].map((node) => {
+    const kept = spare.get(identity(node))?.shift();
+    return kept ? patch(kept, node) : node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else old.insertBefore(node, next);
+  }
+}
+
+/** @param {ChildNode} old @param {ChildNode} fresh */
+function patch(old, fresh) {
+  if (!(old instanceof HTMLElement || old instanceof SVGElement)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return old;
+  }
+  const model = /** @type {HTMLElement} */ (fresh);
+  for (const name of new Set([...old.getAttributeNames(), ...model.getAttributeNames()])) {
+    const value = model.getAttribute(name);
+    // Whether something is unfolded is the reader's to say.
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (name === "style") old.style.cssText = model.style.cssText;
+    else if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  for (const handler of HANDLERS) Object.assign(old, { [handler]: model[handler] });
+  morph(old, model);
+  return old;
+}

@@ -1,0 +1,232 @@
+// What the server sends, and what a view is. Only the type checker reads this.
+
+type Child = Node | string | number | false | null | undefined | Child[];
+type Time = string;
+
+interface Route {
+  /** The segments after `#/`. */
+  path: string[];
+  query: Record<string, string>;
+}
+
+interface View<Data> {
+  title(route: Route): string;
+  load(route: Route): Promise<Data>;
+  render(data: Data, route: Route, shell: Shell): Child;
+  /** How many milliseconds pass before it is loaded again. Default: 2000. */
+  period?(data: Data): number;
+}
+
+interface Shell {
+  serves: boolean;
+  roles: string[];
+  waiting: number;
+  unread: number;
+}
+
+/** A value as indented JSON, or as itself if it is text. */
+interface Shown {
+  text: string;
+  is_cut: boolean;
+}
+
+interface Tokens {
+  input: number;
+  output: number;
+}
+
+interface Listed {
+  run: string;
+  swarm: string;
+  status: string;
+  started: Time;
+  updated: Time;
+}
+
+/** A step, a task, or a step that is one task. */
+interface Piece {
+  step: number | null;
+  task: number | null;
+  name: string;
+  doer: string;
+  standing: string;
+  started: Time | null;
+  ended: Time | null;
+  attempts: number;
+  counts: Record<string, number> | null;
+  remark: string | null;
+  after: number[];
+  is_critical: boolean;
+}
+
+interface Asked {
+  run: string;
+  swarm: string;
+  task: string;
+  question: string;
+  agent: string | null;
+  args: Shown | null;
+}
+
+interface Overview extends Listed {
+  has_owner: boolean;
+  questions: Asked[];
+  now: Time;
+  worked_ms: number;
+  goal: string | null;
+  forked_from: string | null;
+  parent: { task: number; scope: number; address: string } | null;
+  inputs: Shown | null;
+  result: Shown | null;
+  summary: string | null;
+  error: string | null;
+  tokens: Tokens;
+  pieces: Piece[];
+  total: number;
+}
+
+interface Page {
+  tasks: Piece[];
+  total: number;
+}
+
+interface Source {
+  name: string;
+  by: string | null;
+  scope: number;
+  step: number | null;
+  task: number | null;
+  key: string | null;
+  space: string | null;
+}
+
+interface Detail extends Piece {
+  address: string;
+  description: string | null;
+  idempotency_key: string;
+  constraints: { timeout_ms: number | null; reads: string[]; writes: string[] };
+  args: Shown | null;
+  result: Shown | null;
+  progress: Shown | null;
+  is_private: boolean;
+  tokens: Tokens;
+  tries: { started: Time; ended: Time | null; standing: string; error: string | null }[];
+  sources: Source[];
+  requests: Piece[];
+  child: number | null;
+}
+
+interface Schema {
+  type?: string | string[];
+  enum?: unknown[];
+  default?: unknown;
+  description?: string;
+}
+
+interface Swarm {
+  name: string;
+  description: string | null;
+  inputs: { properties: Record<string, Schema>; required: string[] };
+  takes_goal: boolean;
+}
+
+interface Endpoint {
+  id: string;
+  address: string;
+  kind: string;
+  harness: string | null;
+  title: string | null;
+  presence: string;
+  status: { state: string; note: string | null } | null;
+  parent: string | null;
+  depth?: number;
+}
+
+interface Mail {
+  seq: number;
+  id: string;
+  kind: string;
+  from: { address: string };
+  body: { text: string };
+  created_at: Time;
+}
+
+interface Hold {
+  id: string;
+  from: string;
+  to: string[];
+  categories: string[];
+  reason: string;
+  redaction_kinds: string[];
+  created_at: Time;
+  body?: string;
+}
+
+interface Relay {
+  endpoints: Endpoint[];
+  unread: Record<string, number>;
+  leases: { glob: string; holder: { id: string }; until: Time }[];
+  flow: {
+    id: number;
+    at: Time;
+    endpoint: string;
+    detail: { to: string[]; kind: string; bytes: number };
+  }[];
+  inbox: Mail[];
+  holds: Hold[];
+}
+
+interface Place {
+  id: string;
+  kind: string;
+  label: string;
+}
+
+interface Keyed {
+  key: string;
+  version: number;
+  value: Shown;
+}
+
+interface Written {
+  position: number;
+  version: number;
+  how: string;
+  value: Shown;
+  writer: string;
+  at: Time;
+}
+
+interface Remembered {
+  number: number | null;
+  id: string;
+  text: string;
+  key?: string;
+  tags: string[];
+  at: Time;
+  private?: string;
+  source: { run?: string; agent?: string; file?: string };
+}
+
+interface Tally {
+  at: Time;
+  tasks: number;
+  failed: number;
+  running: number;
+  queued: number;
+  total_ms: number;
+  slowest_ms: number;
+}
+
+interface Health {
+  runs: number;
+  agents: { swarm: string; agent: string; tallies: Tally[] }[];
+}
+
+interface Joined {
+  id: string;
+  tags: string[];
+  serves: string[];
+  running: number;
+  concurrency: number;
+}

@@ -1,0 +1,171 @@
+// One run: where it stands, its steps, and whichever of them is chosen.
+
+import { api } from "../api.js";
+import { h } from "../dom.js";
+import { count, duration, hasEnded, spent, took } from "../format.js";
+import {
+  badge,
+  empty,
+  facts,
+  form,
+  heading,
+  pager,
+  section,
+  shown,
+  tabs,
+  unfold,
+  when,
+} from "../parts.js";
+import { to, vary } from "../route.js";
+import { graph } from "./graph.js";
+import { stepPanel, taskPanel } from "./task.js";
+import { timeline } from "./timeline.js";
+import { question } from "./waiting.js";
+
+/** As many as the server sends at once. */
+const PIECES = 200;
+
+/** @param {Overview} it */
+function actions(it) {
+  const post = (/** @type {string} */ verb, body = {}) => api.post(["runs", it.run, verb], body);
+  const steps = it.parent ? [] : it.pieces.filter((piece) => piece.step !== null);
+  const failed = steps.find((step) => step.standing === "failed");
+  const fork = async (/** @type {Record<string, string>} */ { from }) => {
+    location.hash = to(["runs", await post("fork", { from })]);
+    return `Forked from ${from}.`;
+  };
+  const canResume =
+    !it.has_owner &&
+    (it.status === "interrupted" || (it.status === "waiting" && !it.questions.length));
+  return h(
+    "div.row",
+    {},
+    canResume &&
+      form("form", () => post("resume").then(() => "Resumed."), h("button.primary", {}, "Resume")),
+    steps.length > 0 &&
+      unfold(
+        "Fork",
+        form(
+          "form.stack",
+          fork,
+          h(
+            "p",
+            {},
+            "Starts a new run from the file as it is now, and keeps the results before this step.",
+          ),
+          h(
+            "select",
+            { name: "from", "aria-label": "The step to run again" },
+            steps.map((step) =>
+              h("option", { value: step.name, selected: step === failed }, step.name),
+            ),
+          ),
+          h("button.primary", {}, "Start the fork"),
+        ),
+      ),
+    !hasEnded(it.status) &&
+      unfold(
+        "Cancel",
+        form(
+          "form.stack",
+          () => post("cancel").then(() => "Cancelling."),
+          h("p", {}, "Ends its tasks, and runs the undos of those that succeeded."),
+          h("button.danger", {}, "Cancel this run"),
+        ),
+      ),
+  );
+}
+
+/** @param {Overview} it @param {Route} route */
+function steps(it, route) {
+  const { task, step, view } = route.query;
+  const from = Number(route.query.from ?? 0);
+  /** @param {Piece} piece */
+  const link = (piece) => ({
+    href: vary(route, {
+      task: piece.task,
+      step: piece.task === null ? piece.step : null,
+      only: null,
+      skip: null,
+    }),
+    "aria-current":
+      (piece.task === null ? String(piece.step) === step : String(piece.task) === task) && "true",
+  });
+  if (!it.pieces.length) return empty("No steps", "This run only works out its result.");
+  return [
+    view === "timeline" ? timeline(it, link) : graph(it.pieces, link),
+    it.total > PIECES &&
+      h(
+        "p.faint",
+        {},
+        `Steps ${from + 1} to ${from + it.pieces.length} of ${count(it.total, "step")}`,
+      ),
+    pager({
+      "Earlier steps": from > 0 && vary(route, { from: Math.max(0, from - PIECES) }),
+      "Later steps": from + PIECES < it.total && vary(route, { from: from + PIECES }),
+    }),
+  ];
+}
+
+/** @type {View<[Overview, Page | null, Detail | null]>} */
+export const run = {
+  title: ({ path }) => path[1],
+  load: ({ path, query: { scope, from, step, task, only, skip } }) =>
+    Promise.all([
+      api.get(path.slice(0, 2), { scope, from }),
+      step && !task ? api.get([...path.slice(0, 2), "steps", step], { only, skip }) : null,
+      task ? api.get([...path.slice(0, 2), "tasks", task]) : null,
+    ]),
+  period: ([it]) => (hasEnded(it.status) ? 5000 : 500),
+  render([it, page, detail], route, shell) {
+    const chosen = it.pieces.find((piece) => String(piece.step) === route.query.step);
+    const panel = detail ? taskPanel(detail, route) : page && stepPanel(chosen, page, route);
+    const back =
+      it.parent && to(route.path, { scope: it.parent.scope || null, task: it.parent.task });
+    return [
+      h(
+        "a.back",
+        { href: back ?? to(["runs"]) },
+        it.parent ? `← Inside ${it.parent.address}` : "← Runs",
+      ),
+      heading(
+        it.run,
+        badge(it.status),
+        h("span.gap"),
+        shell.roles.includes("admin") && actions(it),
+      ),
+      facts({
+        Swarm: it.swarm,
+        Started: when(it.started),
+        Took:
+          it.status !== "interrupted" &&
+          took({ started: it.started, ended: hasEnded(it.status) ? it.updated : null }),
+        Worked: hasEnded(it.status) && duration(it.worked_ms),
+        Tokens: spent(it.tokens),
+        "Fork of": it.forked_from && h("a", { href: to(["runs", it.forked_from]) }, it.forked_from),
+        Context: h("a", { href: to(["context"], { run: it.run }) }, "Its keys"),
+      }),
+      h(
+        `div.split.${panel ? "open" : ""}`,
+        {},
+        h(
+          "div",
+          {},
+          it.goal && h("p.callout", { key: "goal" }, h("strong", {}, "Goal "), it.goal),
+          it.error && h("p.callout.bad", { key: "error" }, it.error),
+          it.questions.map((asked) => question(asked, shell)),
+          h("div.row.filters", {}, tabs(route, "view", { "": "Graph", timeline: "Timeline" })),
+          steps(it, route),
+          h(
+            "div.pair",
+            {},
+            it.inputs && section("Inputs", shown(it.inputs)),
+            it.result && section("Result", shown(it.result)),
+            it.summary && section("Summary", h("p.prose", {}, it.summary)),
+          ),
+        ),
+        panel,
+      ),
+    ];
+  },
+};
