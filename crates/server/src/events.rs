@@ -103,15 +103,11 @@ pub(crate) fn run_prefix(trigger: &str) -> String {
 /// One run for a batch, and one that fails for each of its events that is unfit. The file may have
 /// changed since they were checked.
 pub(crate) fn orders(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Vec<(RunId, Order)> {
-    let has_label = |it: &Queued| {
-        Arrival { id: it.event.id.clone(), data: it.event.data.clone(), private: None }
-            .label(trigger)
-            .is_ok()
-    };
-    let whole =
-        batch.iter().all(has_label).then(|| order(served, trigger, &Vec::from_iter(batch), None));
-    if let Some(sound) = whole.flatten().filter(|(_, order)| order.cause.fault.is_none()) {
-        return vec![sound];
+    // A single event is checked by making its run.
+    if let (None, [only]) = (trigger.batch, batch) {
+        let Event { id, data, .. } = only.event.clone();
+        let fault = (Arrival { id, data, private: None }).label(trigger).err();
+        return order(served, trigger, &[only], fault).into_iter().collect();
     }
     let (mut orders, mut fit) = (Vec::new(), Vec::new());
     for queued in batch {

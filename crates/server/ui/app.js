@@ -2,6 +2,7 @@
 
 import { api, Refusal, token } from "./api.js";
 import { h, morph } from "./dom.js";
+import { guide } from "./focus.js";
 import { empty, form, heading } from "./parts.js";
 import { current, to } from "./route.js";
 import { agents } from "./views/agents.js";
@@ -35,6 +36,8 @@ const page = {
   isCutOff: false,
   /** @type {{text: string, isBad: boolean} | null} */
   notice: null,
+  /** When the counts were last loaded. */
+  counted: 0,
   turn: 0,
   timer: 0,
 };
@@ -52,14 +55,19 @@ function navigation() {
       count > 0 && h("span.count", {}, count > 99 ? "99+" : count),
     );
   };
-  const leave = () => (token.drop(), update());
   return h(
     "nav",
     { "aria-label": "Views" },
     h("span.brand", {}, h("img", { src: "ui/icon.svg", alt: "" }), "skep"),
     Object.entries(NAVIGATION).map(link),
-    h("button.leave", { onclick: leave }, "Sign out"),
   );
+}
+
+async function signOut() {
+  const trouble = "skep was not reached, so the token still holds. `skep tokens` revokes it.";
+  await api.post(["leave"]).catch(() => notify({ text: trouble, isBad: true }));
+  token.drop();
+  await update();
 }
 
 function signIn() {
@@ -106,6 +114,7 @@ function draw() {
           "The connection to skep is lost, so this may be out of date. Trying again…",
         ),
       h("div", { key: page.place }, page.content()),
+      shell && h("button.leave", { key: "leave", onclick: signOut }, "Sign out"),
     ),
     h(
       "div.notices",
@@ -122,13 +131,16 @@ async function load(route) {
   const view = name === "runs" && id ? run : VIEWS.get(name);
   try {
     if (!token.get()) throw new Refusal(401, "");
-    const shell = (page.shell = await api.get(["shell"]));
+    if (!page.shell || Date.now() - page.counted >= PERIOD_MS) {
+      [page.shell, page.counted] = [await api.get(["shell"]), Date.now()];
+    }
+    const shell = /** @type {Shell} */ (page.shell);
     if (!view) throw new Refusal(404, "there is no such view");
     const data = await view.load(route);
     return {
       title: view.title(route),
       content: () => view.render(data, route, shell),
-      period: view.period?.(data) ?? PERIOD_MS,
+      period: view.period?.(data, route) ?? PERIOD_MS,
     };
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
@@ -136,7 +148,13 @@ async function load(route) {
       page.shell = null;
       return { title: "Sign in", content: signIn, period: PERIOD_MS };
     }
-    const content = () => [heading("This cannot be shown"), h("p.callout.bad", {}, error.message)];
+    const isGarbled = /^(Failed to deserialize|Cannot parse|Invalid URL)/.test(error.message);
+    const above = Object.keys(route.query).length ? route.path : route.path.slice(0, -1);
+    const content = () => [
+      heading("This cannot be shown"),
+      h("p.callout.bad", {}, isGarbled ? "a part of this address makes no sense" : error.message),
+      h("a.button", { href: to(above) }, "Go back"),
+    ];
     return { title: "Error", content, period: PERIOD_MS };
   }
 }
@@ -154,11 +172,10 @@ async function update() {
     document.title = `${page.shell?.waiting ? `(${page.shell.waiting}) ` : ""}${loaded.title} · skep`;
   }
   page.timer = setTimeout(() => document.hidden || update(), loaded?.period ?? PERIOD_MS / 2);
+  const [hadFocus, wasOpen] = [document.activeElement, document.querySelector(".panel")];
   draw();
-  if (hasMoved) {
-    scrollTo(0, 0);
-    document.querySelector("h1")?.focus({ preventScroll: true });
-  }
+  if (hasMoved) scrollTo(0, 0);
+  if (loaded) guide(!!hasMoved, hadFocus, wasOpen);
 }
 
 /** @param {{text: string, isBad: boolean}} notice */
@@ -184,7 +201,7 @@ async function arrive() {
 }
 
 addEventListener("hashchange", arrive);
-addEventListener("refresh", update);
+addEventListener("refresh", () => ((page.counted = 0), update()));
 addEventListener("announce", (event) => notify(/** @type {CustomEvent} */ (event).detail));
 document.addEventListener("visibilitychange", () => document.hidden || update());
 addEventListener("keydown", (event) => {
@@ -197,7 +214,11 @@ addEventListener("keydown", (event) => {
     event.preventDefault();
     field.focus();
   } else if (event.key === "Escape") {
-    document.querySelector("details.unfold[open]")?.removeAttribute("open");
+    const [unfolded, close] = ["details.unfold[open]", ".panel .close"].map((it) =>
+      document.querySelector(it),
+    );
+    if (unfolded) unfolded.removeAttribute("open");
+    else if (close instanceof HTMLElement) close.click();
   }
 });
 arrive();

@@ -1,6 +1,9 @@
 // Builds elements, and brings the page in line with new ones. Text only ever becomes a text node.
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "title"]);
+/** These could make a text read as another than it is. */
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
+const spell = (/** @type {string} */ mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
 const HANDLERS = /** @type {const} */ (["onclick", "onsubmit", "oninput", "onchange", "onkeydown"]);
 
 /**
@@ -28,7 +31,7 @@ export function h(name, attributes = {}, ...children) {
 function flatten(child) {
   if (Array.isArray(child)) return child.flatMap(flatten);
   if (child === false || child == null || child === "") return [];
-  return [child instanceof Node ? child : String(child)];
+  return [child instanceof Node ? child : String(child).replace(REORDERING, spell)];
 }
 
 /** @param {Node} node */

@@ -22,6 +22,8 @@ const STANDINGS = {
   failing: ["bad", "✕"],
   lost: ["bad", "✕"],
   blocked: ["bad", "!"],
+  "fell back": ["heed", "↩"],
+  undone: ["faint", "↩"],
   cancelled: ["faint", "⊘"],
   skipped: ["faint", "–"],
 };
@@ -181,6 +183,7 @@ export function form(name, act, ...content) {
       announce(await act(fields, event.submitter?.value ?? ""));
       element.reset();
     } catch (error) {
+      blame(element, /** @type {Error} */ (error).message);
       const isOurs = error instanceof Refusal || error instanceof RangeError;
       announce(
         isOurs
@@ -192,7 +195,20 @@ export function form(name, act, ...content) {
     sending.delete(element);
     refresh();
   };
-  return h(name, { onsubmit }, content);
+  // The second click of a double-click must not answer the question that moves up under the pointer.
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    if (event.detail > 1 && event.target instanceof HTMLButtonElement) event.preventDefault();
+  };
+  return h(name, { onsubmit, onclick }, content);
+}
+
+/** Shows a refusal at the input that it names. @param {HTMLFormElement} form @param {string} message */
+function blame(form, message) {
+  const field = form.elements.namedItem(`input ${/^the input `(\w+)`/.exec(message)?.[1]}`);
+  if (!(field instanceof HTMLInputElement || field instanceof HTMLTextAreaElement)) return;
+  field.setCustomValidity(message.replaceAll("`", ""));
+  field.reportValidity();
+  field.addEventListener("input", () => field.setCustomValidity(""), { once: true });
 }
 
 /** @type {WeakSet<HTMLFormElement>} */

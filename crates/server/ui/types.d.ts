@@ -14,7 +14,7 @@ interface View<Data> {
   load(route: Route): Promise<Data>;
   render(data: Data, route: Route, shell: Shell): Child;
   /** How many milliseconds pass before it is loaded again. Default: 2000. */
-  period?(data: Data): number;
+  period?(data: Data, route: Route): number;
 }
 
 interface Shell {
@@ -54,6 +54,8 @@ interface Piece {
   ended: Time | null;
   attempts: number;
   counts: Record<string, number> | null;
+  busy: [Time, Time][];
+  note: string | null;
   remark: string | null;
   after: number[];
   is_critical: boolean;
@@ -62,6 +64,7 @@ interface Piece {
 interface Asked {
   run: string;
   swarm: string;
+  id: string;
   task: string;
   question: string;
   agent: string | null;
@@ -75,7 +78,7 @@ interface Overview extends Listed {
   worked_ms: number;
   goal: string | null;
   forked_from: string | null;
-  parent: { task: number; scope: number; address: string } | null;
+  parent: { task: number; scope: number; address: string; agent: string } | null;
   inputs: Shown | null;
   result: Shown | null;
   summary: string | null;
@@ -121,6 +124,8 @@ interface Schema {
   enum?: unknown[];
   default?: unknown;
   description?: string;
+  minimum?: number;
+  maximum?: number;
 }
 
 interface Swarm {

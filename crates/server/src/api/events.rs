@@ -205,7 +205,8 @@ pub(super) async fn webhook(
 ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
     // Whoever has not signed is not told which names there are.
     let missing = || Code::NotFound.because("there is no such webhook");
-    let served = server.named(&swarm).map_err(|_| missing())?;
+    let served =
+        server.named(&swarm).ok().filter(|_| server.settings.serves).ok_or_else(missing)?;
     let trigger =
         served.swarm().triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
     let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };

@@ -21,6 +21,8 @@ const MAX_NOTE_BYTES: usize = 64 << 10;
 pub(super) struct Asked {
     run: String,
     swarm: String,
+    /// Unlike an address, it names no other question of the run.
+    id: String,
     /// The address of the task that asks.
     task: String,
     question: String,
@@ -41,7 +43,14 @@ pub(super) async fn list(
     for info in selection.runs(&server, Some(Status::Waiting)).await? {
         for it in server.runs().unanswered(&server.runs().load(&info.id).await?).await? {
             let (run, swarm) = (info.id.to_string(), info.swarm.clone());
-            asked.push(Asked { run, swarm, task: it.task, question: it.question, call: it.call });
+            asked.push(Asked {
+                run,
+                swarm,
+                id: it.id.to_string(),
+                task: it.task,
+                question: it.question,
+                call: it.call,
+            });
         }
     }
     Ok(Json(asked))
@@ -52,6 +61,8 @@ pub(super) async fn list(
 pub(super) struct Reply {
     /// The task that asks. It may be left out if only one does.
     pub(super) task: Option<String>,
+    /// With the `id` of a question, the answer goes to no later one of the same task.
+    pub(super) id: Option<String>,
     pub(super) approved: bool,
     pub(super) note: Option<String>,
 }
@@ -73,13 +84,17 @@ impl Server {
     pub(super) async fn answer(
         &self,
         id: &RunId,
-        Reply { task, approved, note }: Reply,
+        Reply { task, id: meant, approved, note }: Reply,
     ) -> Result<(), Problem> {
         if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
             return Err(Code::TooLarge.because("a note is at most 64 KiB"));
         }
-        let open = self.runs().unanswered(&self.runs().load(id).await?).await?;
+        let mut open = self.runs().unanswered(&self.runs().load(id).await?).await?;
+        open.retain(|it| meant.as_ref().is_none_or(|meant| *meant == it.id.to_string()));
         let question = match (task, &open[..]) {
+            (_, []) if meant.is_some() => {
+                Err(Code::Conflict.because("that question is no longer open"))
+            }
             (_, []) => Err(Code::Conflict.because("the run has no unanswered question")),
             (None, [only]) => Ok(only),
             (None, _) => Err(Code::Invalid

@@ -15,14 +15,21 @@ export function chooser(route, name, places, chosen) {
       { value: it.id, selected: it.id === chosen },
       [it.kind, it.label].filter(Boolean).join(": "),
     );
-  return h("select", { key: chosen, "aria-label": "Whose", onchange }, places.map(option));
+  const stranger = places.some((it) => it.id === chosen)
+    ? []
+    : [{ id: chosen, kind: "", label: chosen }];
+  return h(
+    "select",
+    { key: chosen, "aria-label": "Whose", onchange },
+    [...stranger, ...places].map(option),
+  );
 }
 
 /** @param {string} key @param {{versions: Written[], has_more: boolean}} history @param {Route} route */
 const panel = (key, { versions, has_more }, route) =>
   h(
     "aside.card.panel",
-    { key, "aria-label": key },
+    { key, "aria-label": key, tabindex: -1 },
     h(
       "header.row",
       {},

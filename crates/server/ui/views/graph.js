@@ -1,7 +1,7 @@
 // A run's steps from left to right, each after those whose values it reads.
 
 import { h } from "../dom.js";
-import { took } from "../format.js";
+import { hasEnded, took } from "../format.js";
 import { mark, outcome, tone } from "../parts.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [160, 62, 38, 16, 18];
@@ -86,16 +86,18 @@ export const shares = (counts) =>
     ),
   );
 
-/** @param {Piece} piece */
-function caption({ counts, doer, attempts }) {
-  if (!counts) return attempts > 1 ? `${doer} · ${attempts} tries` : doer;
+/** @param {Piece} piece @param {boolean} isOver */
+function caption({ counts, doer, attempts, note, standing }, isOver) {
+  if (isOver && standing === "pending") return "never started";
+  if (!counts)
+    return [doer, note ?? (attempts > 1 && `${attempts} tries`)].filter(Boolean).join(" · ");
   const { succeeded = 0, skipped = 0, failed = 0 } = counts;
   const all = Object.values(counts).reduce((sum, count) => sum + count, 0);
   return `${(succeeded + skipped).toLocaleString()} of ${all.toLocaleString()}${failed ? `, ${failed.toLocaleString()} failed` : ""}`;
 }
 
-/** @param {Piece[]} pieces @param {(piece: Piece) => object} link */
-export function graph(pieces, link) {
+/** @param {Overview} run @param {(piece: Piece) => object} link */
+export function graph({ pieces, status }, link) {
   const { spots, all, width, height } = layout(pieces);
   const node = (/** @type {Piece} */ piece, /** @type {number} */ at) => {
     const style = {
@@ -106,12 +108,12 @@ export function graph(pieces, link) {
     };
     return h(
       `a.node.${piece.standing}.${piece.counts ? "many" : ""}`,
-      { ...link(piece), style, title: piece.remark ?? piece.name },
+      { ...link(piece), style, title: [piece.name, piece.remark].filter(Boolean).join(": ") },
       h("span.line", {}, mark(outcome(piece)), h("strong", {}, piece.name)),
       h(
         "span.line.faint",
         {},
-        h("span", {}, caption(piece)),
+        h("span", {}, caption(piece, hasEnded(status))),
         !piece.counts?.failed && h("span.took", {}, took(piece)),
       ),
       piece.counts && shares(piece.counts),

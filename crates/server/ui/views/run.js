@@ -20,7 +20,7 @@ import { to, vary } from "../route.js";
 import { graph } from "./graph.js";
 import { stepPanel, taskPanel } from "./task.js";
 import { timeline } from "./timeline.js";
-import { question } from "./waiting.js";
+import { question, stalled } from "./waiting.js";
 
 /** As many as the server sends at once. */
 const PIECES = 200;
@@ -34,9 +34,7 @@ function actions(it) {
     location.hash = to(["runs", await post("fork", { from })]);
     return `Forked from ${from}.`;
   };
-  const canResume =
-    !it.has_owner &&
-    (it.status === "interrupted" || (it.status === "waiting" && !it.questions.length));
+  const canResume = !it.has_owner && it.status === "interrupted";
   return h(
     "div.row",
     {},
@@ -93,7 +91,7 @@ function steps(it, route) {
   });
   if (!it.pieces.length) return empty("No steps", "This run only works out its result.");
   return [
-    view === "timeline" ? timeline(it, link) : graph(it.pieces, link),
+    view === "timeline" ? timeline(it, link) : graph(it, link),
     it.total > PIECES &&
       h(
         "p.faint",
@@ -123,28 +121,26 @@ export const run = {
     const back =
       it.parent && to(route.path, { scope: it.parent.scope || null, task: it.parent.task });
     return [
-      h(
-        "a.back",
-        { href: back ?? to(["runs"]) },
-        it.parent ? `← Inside ${it.parent.address}` : "← Runs",
-      ),
+      h("a.back", { href: back ?? to(["runs"]) }, it.parent ? `← ${it.run}` : "← Runs"),
       heading(
-        it.run,
-        badge(it.status),
+        it.parent ? `${it.parent.address} (${it.parent.agent})` : it.run,
+        !it.parent && badge(it.status),
         h("span.gap"),
         shell.roles.includes("admin") && actions(it),
       ),
-      facts({
-        Swarm: it.swarm,
-        Started: when(it.started),
-        Took:
-          it.status !== "interrupted" &&
-          took({ started: it.started, ended: hasEnded(it.status) ? it.updated : null }),
-        Worked: hasEnded(it.status) && duration(it.worked_ms),
-        Tokens: spent(it.tokens),
-        "Fork of": it.forked_from && h("a", { href: to(["runs", it.forked_from]) }, it.forked_from),
-        Context: h("a", { href: to(["context"], { run: it.run }) }, "Its keys"),
-      }),
+      !it.parent &&
+        facts({
+          Swarm: it.swarm,
+          Started: when(it.started),
+          Took:
+            it.status !== "interrupted" &&
+            took({ started: it.started, ended: hasEnded(it.status) ? it.updated : null }),
+          Worked: hasEnded(it.status) && duration(it.worked_ms),
+          Tokens: spent(it.tokens),
+          "Fork of":
+            it.forked_from && h("a", { href: to(["runs", it.forked_from]) }, it.forked_from),
+          Context: h("a", { href: to(["context"], { run: it.run }) }, "Its keys"),
+        }),
       h(
         `div.split.${panel ? "open" : ""}`,
         {},
@@ -154,6 +150,10 @@ export const run = {
           it.goal && h("p.callout", { key: "goal" }, h("strong", {}, "Goal "), it.goal),
           it.error && h("p.callout.bad", { key: "error" }, it.error),
           it.questions.map((asked) => question(asked, shell)),
+          it.status === "waiting" &&
+            !it.questions.length &&
+            !it.has_owner &&
+            stalled(it.run, shell),
           h("div.row.filters", {}, tabs(route, "view", { "": "Graph", timeline: "Timeline" })),
           steps(it, route),
           h(

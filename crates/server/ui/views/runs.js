@@ -32,6 +32,8 @@ export const runs = {
   title: () => "Runs",
   load: ({ query }) =>
     api.get(["runs"], { status: query.status, search: query.q, before: query.before }),
+  // A search may read the whole store.
+  period: (_, { query }) => (query.q ? 30_000 : 2000),
   render({ runs, has_more }, route, shell) {
     const { status, q, before } = route.query;
     const none =

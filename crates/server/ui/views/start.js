@@ -1,6 +1,6 @@
 // A form, made from a swarm's inputs, that starts a run.
 
-import { api, v1 } from "../api.js";
+import { api, Refusal, v1 } from "../api.js";
 import { h } from "../dom.js";
 import { empty, form, heading } from "../parts.js";
 import { to } from "../route.js";
@@ -47,6 +47,8 @@ function field(name, schema, required) {
       ...own,
       type: "number",
       step: type === "integer" ? 1 : "any",
+      min: schema.minimum,
+      max: schema.maximum,
       value: text,
     });
   }
@@ -66,16 +68,25 @@ function field(name, schema, required) {
   );
 }
 
+/** Refuses a whole number that this page would round. @param {string} _ @param {unknown} value */
+function exact(_, value) {
+  if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
+  throw new RangeError("a number of 16 digits or more would be rounded here; use skep run --input");
+}
+
 /** An empty field leaves its input at the default. @param {Swarm} swarm @param {Record<string, string>} fields */
 function inputs(swarm, fields) {
   const read = (/** @type {string} */ name, /** @type {Schema} */ schema) => {
     const text = fields[`input ${name}`];
+    if (!text.trim()) return undefined;
     if (kind(schema) === "string" && !choices(schema)) return text;
     try {
-      return text.trim() ? JSON.parse(text) : undefined;
+      return JSON.parse(text, exact);
     } catch (error) {
-      if (kind(schema) === "any") return text;
-      throw new RangeError(`${name} is not JSON: ${/** @type {Error} */ (error).message}`);
+      if (kind(schema) === "any" && error instanceof SyntaxError) return text;
+      throw new RangeError(
+        `the input \`${name}\` cannot be read: ${/** @type {Error} */ (error).message}`,
+      );
     }
   };
   return Object.fromEntries(
@@ -86,7 +97,13 @@ function inputs(swarm, fields) {
 /** @type {View<Swarm[]>} */
 export const start = {
   title: () => "Start a run",
-  load: () => v1.get(["swarms"]),
+  async load({ path }) {
+    /** @type {Swarm[]} */
+    const swarms = await v1.get(["swarms"]);
+    if (path[1] && !swarms.some((it) => it.name === path[1]))
+      throw new Refusal(404, `there is no swarm ${path[1]}`);
+    return swarms;
+  },
   render(swarms, { path }) {
     const swarm = swarms.find((it) => it.name === path[1]) ?? swarms[0];
     const top = [h("a.back", { href: to(["runs"]) }, "← Runs"), heading("Start a run")];

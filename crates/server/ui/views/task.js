@@ -13,12 +13,13 @@ const TASKS = 50;
 const panel = (title, piece, close, ...content) =>
   h(
     "aside.card.panel",
-    { key: title, "aria-label": title },
+    { key: title, "aria-label": title, tabindex: -1 },
     h(
       "header.row",
       {},
       h("h2", {}, title),
       piece && badge(outcome(piece)),
+      piece?.note && badge(piece.note),
       h("span.gap"),
       h("a.close", { href: close, "aria-label": "Close" }, "✕"),
     ),
@@ -69,7 +70,7 @@ export function stepPanel(step, { tasks, total }, route) {
       ),
     tasks.length
       ? list(tasks, route)
-      : h("p.faint", {}, route.query.only ? "There are none." : "It has no task so far."),
+      : h("p.faint", {}, route.query.only ? "There are none." : "No task of it has begun."),
     total > TASKS &&
       h("p.faint", {}, `${skip + 1} to ${skip + tasks.length} of ${count(total, "task")}`),
     pager({

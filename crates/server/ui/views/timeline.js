@@ -1,7 +1,7 @@
 // A run's steps over time. The critical path is the chain that its end waited for.
 
 import { h } from "../dom.js";
-import { duration, took } from "../format.js";
+import { duration } from "../format.js";
 import { mark, outcome, tone } from "../parts.js";
 
 /** @param {Overview} run @param {(piece: Piece) => object} link */
@@ -12,9 +12,19 @@ export function timeline({ pieces, now }, link) {
   const first = Math.min(Date.parse(now), ...began.map(start));
   const span = Math.max(1, ...began.map((it) => end(it) - first));
   const share = (/** @type {number} */ ms) => `${(100 * ms) / span}%`;
-  const [longest] = began
-    .filter((it) => it.is_critical)
-    .sort((a, b) => end(b) - start(b) - (end(a) - start(a)));
+  /** When it had work. One that still has is busy until now. @param {Piece} it */
+  const stretches = (it) =>
+    it.busy.length
+      ? it.busy.map(([from, until], at) => [
+          Date.parse(from),
+          at + 1 < it.busy.length || it.ended ? Date.parse(until) : end(it),
+        ])
+      : it.started
+        ? [[start(it), end(it)]]
+        : [];
+  const worked = (/** @type {Piece} */ it) =>
+    stretches(it).reduce((sum, [from, until]) => sum + until - from, 0);
+  const [longest] = began.filter((it) => it.is_critical).sort((a, b) => worked(b) - worked(a));
   const lane = (/** @type {Piece} */ it) =>
     h(
       `a.lane.${it.is_critical ? "critical" : ""}`,
@@ -29,14 +39,15 @@ export function timeline({ pieces, now }, link) {
       h(
         "span.track",
         {},
-        it.started &&
+        stretches(it).map(([from, until]) =>
           h(`span.bar.${tone(outcome(it))}`, {
-            style: { left: share(start(it) - first), width: share(end(it) - start(it)) },
+            style: { left: share(from - first), width: share(until - from) },
           }),
+        ),
       ),
-      h("span.took", {}, took(it)),
+      h("span.took", {}, it.started && duration(worked(it))),
     );
-  const part = longest && Math.round((100 * (end(longest) - start(longest))) / span);
+  const part = longest && Math.round((100 * worked(longest)) / span);
   return h(
     "div.card.timeline",
     {},

@@ -18,15 +18,15 @@ export function question(it, shell) {
   ) => {
     const approved = button === "yes";
     await api.post(["runs", it.run, "answer"], {
-      task: it.task,
+      id: it.id,
       approved,
       note: fields.note || null,
     });
-    return approved ? "Approved." : "Rejected.";
+    return `${approved ? "Approved" : "Rejected"} ${it.task} of ${it.run}.`;
   };
   return h(
     "article.card.asks.stack",
-    { key: `${it.run} ${it.task} ${it.question}` },
+    { key: `${it.run} ${it.id}` },
     h(
       "p.line.faint",
       {},
@@ -46,7 +46,9 @@ export function question(it, shell) {
           "form.row",
           answer,
           note("A note to send back"),
-          h("button.primary", { value: "yes" }, "Approve"),
+          it.args?.is_cut
+            ? h("span.faint", {}, "Too long to approve here: read it with skep runs show.")
+            : h("button.primary", { value: "yes" }, "Approve"),
           h("button.danger", { value: "no" }, "Reject"),
         )
       : h("p.faint", {}, "Answering takes a token with the role approve."),
@@ -109,16 +111,39 @@ function hold(it) {
   );
 }
 
-/** @type {View<{questions: Asked[], more_before: string | null, holds: Hold[]}>} */
+/** A run that was answered elsewhere, and that no process has taken up. @param {string} run @param {Shell} shell */
+export const stalled = (run, shell) =>
+  h(
+    "article.card.asks.row",
+    { key: run },
+    mark("waiting"),
+    h(
+      "span.prose",
+      {},
+      h("a", { href: to(["runs", run]) }, run),
+      " has its answer, and goes on when it is resumed.",
+    ),
+    h("span.gap"),
+    shell.roles.includes("admin") &&
+      form(
+        "form",
+        () => api.post(["runs", run, "resume"]).then(() => `Resumed ${run}.`),
+        h("button.primary", {}, "Resume"),
+      ),
+  );
+
+/** @type {View<{questions: Asked[], answered: string[], problems: string[], more_before: string | null, holds: Hold[]}>} */
 export const waiting = {
   title: () => "Waiting for you",
   load: ({ query }) => api.get(["waiting"], { before: query.before }),
-  render: ({ questions, more_before, holds }, route, shell) => [
+  render: ({ questions, answered, problems, more_before, holds }, route, shell) => [
     heading("Waiting for you"),
+    problems.map((it) => h("p.callout.heed", {}, it)),
     holds.map(hold),
     questions.map((it) => question(it, shell)),
-    !holds.length &&
-      !questions.length &&
+    answered.map((it) => stalled(it, shell)),
+    !(holds.length + questions.length + answered.length) &&
+      !more_before &&
       empty(
         "Nothing waits for you",
         "Held messages come here, and so does a step with a question, such as:",

@@ -61,6 +61,10 @@ def test_a_link_works_once(user, page, browser):
         expect(second.get_by_role("heading", name="Sign in to skep")).to_be_visible()
         for route in ["shell", "runs", "waiting", "relay", "spaces", "scopes", "health"]:
             assert second.request.get(f"{user.url}/ui/api/{route}").status == 401
+    assert "dashboard-" in user.skep("tokens", "list")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in to skep")).to_be_visible()
+    assert "dashboard-" not in user.skep("tokens", "list")
 
 
 def test_another_site_can_neither_read_nor_post(user, page):

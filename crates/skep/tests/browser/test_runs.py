@@ -172,3 +172,37 @@ steps: { s: { agent: flaky, retry: 1, optional: true }, t: { value: 1, save: "sh
     expect(page.locator("tbody td").nth(4)).to_have_text("2")
     page.get_by_role("link", name="Catalogue").click()
     expect(page.get_by_text("Often fails.")).to_be_visible()
+
+
+def test_an_answer_goes_only_to_the_question_that_was_shown(user, page):
+    user.write("swarm.yaml", "steps: { a: { ask: First? }, b: { ask: Second? } }")
+    user.skep("run", "--id", "r", code=3)
+    page.goto(user.ui())
+    page.get_by_role("link", name="Waiting 2").click()
+    with page.expect_request("**/answer") as sent:
+        page.get_by_role("button", name="Approve").first.click()
+    expect(page.locator("article")).to_have_text([re.compile("Second?")])
+    # The rest of a double-click, now on the next question's button.
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    first = sent.value
+    again = page.request.post(first.url, headers=first.headers, data=first.post_data)
+    assert (again.status, again.json()["message"]) == (409, "that question is no longer open")
+
+    user.server.kill()
+    user.server.wait()
+    user.skep("approve", "r", "b")
+    user.ui(listen=user.url.removeprefix("http://"))
+    page.get_by_role("link", name="r", exact=True).click()
+    page.get_by_role("button", name="Resume").click()
+    expect_status(page, "succeeded")
+
+
+def test_a_form_refuses_a_number_that_it_would_round(user, page):
+    user.write("swarm.yaml", "inputs: { id: { type: integer } }\nsteps: { s: { value: 1 } }")
+    page.goto(user.ui())
+    page.get_by_role("link", name="Start a run").click()
+    page.get_by_label("id").fill("9007199254740993")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("would be rounded")
+    assert "No runs" in user.skep("runs", "list")

@@ -1,9 +1,2 @@
 -- The remote agents that a worker's token is for, as a JSON list.
 ALTER TABLE tokens ADD COLUMN agents TEXT NOT NULL DEFAULT '[]';
-
--- A part of its first record that a run has in common with others. The record has the digest in its place.
-CREATE TABLE commons (
-    digest TEXT PRIMARY KEY,
-    text   TEXT NOT NULL
-) STRICT;
-ALTER TABLE runs ADD COLUMN common TEXT;

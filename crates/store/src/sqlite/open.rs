@@ -16,11 +16,12 @@ use super::{PAGE_BYTES, PAGE_ROWS};
 use crate::Error;
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 4] = [
+const FORMATS: [M<'static>; 5] = [
     M::up(include_str!("format_1.sql")),
     M::up(include_str!("format_2.sql")),
     M::up(include_str!("format_3.sql")),
     M::up(include_str!("format_4.sql")),
+    M::up(include_str!("format_5.sql")),
 ];
 
 /// In pages. A short log is soon overwritten in place, which flushes twice as fast as a growing file.
@@ -234,7 +235,7 @@ mod tests {
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();
-        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 4 }));
+        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 5 }));
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

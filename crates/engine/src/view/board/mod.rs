@@ -21,7 +21,7 @@ pub use self::tally::Tally;
 pub use self::task::{Detail, Only, Page};
 use super::{Node, Redactor, Standing};
 use crate::Run;
-use crate::journal::{Job, Line, Record, StepId, TaskId, Work};
+use crate::journal::{Job, Line, Origin, Record, StepId, TaskId, Work};
 use crate::scheduler::state::State;
 
 /// What a run's state does not keep, gathered from its journal.
@@ -34,6 +34,8 @@ pub struct Board {
     /// The last that each task reported.
     progress: HashMap<TaskId, Data>,
     tries: HashMap<TaskId, Vec<Try>>,
+    /// The task that undoes each.
+    undos: HashMap<TaskId, TaskId>,
     /// The tasks whose last try has not ended.
     open: BTreeSet<TaskId>,
 }
@@ -62,6 +64,10 @@ struct Piece {
     attempts: u64,
     /// How many tasks stand where, if it may have several.
     counts: Option<BTreeMap<Standing, usize>>,
+    /// When tasks ran, if it may have several.
+    busy: Vec<(Timestamp, Timestamp)>,
+    /// What its standing does not tell, such as that it fell back.
+    note: Option<&'static str>,
     remark: Option<String>,
     /// The positions of the pieces whose values it reads.
     after: Vec<usize>,
@@ -80,10 +86,14 @@ impl Board {
         }
         let Line(at, record) = line;
         match record {
-            Record::Created { job: Some(job), .. } => {
-                self.note(TaskId(run.tasks.len() as u32 - 1), job);
+            Record::Created { origin, job } => {
+                let task = TaskId(run.tasks.len() as u32 - 1);
+                job.iter().for_each(|job| self.keep_args(task, job));
+                if let Origin::Undo { of, .. } = origin {
+                    self.undos.insert(*of, task);
+                }
             }
-            Record::Prepared { task, job } => self.note(*task, job),
+            Record::Prepared { task, job } => self.keep_args(*task, job),
             Record::Progress { task, progress } => {
                 self.progress.insert(*task, progress.clone());
             }
@@ -120,7 +130,7 @@ impl Board {
         }
     }
 
-    fn note(&mut self, task: TaskId, job: &Job) {
+    fn keep_args(&mut self, task: TaskId, job: &Job) {
         if let Work::Call(call) = &job.work {
             self.args.insert(task, call.args.clone());
         }
@@ -155,7 +165,7 @@ impl Board {
         if self.is_orphaned && standing == Standing::Running { Standing::Pending } else { standing }
     }
 
-    fn piece(&self, node: Node, step: Option<StepId>, task: Option<TaskId>) -> Piece {
+    fn piece(&self, run: &Run, node: Node, step: Option<StepId>, task: Option<TaskId>) -> Piece {
         Piece {
             step,
             task,
@@ -167,12 +177,22 @@ impl Board {
             ended: node.ended,
             attempts: node.attempts,
             counts: None,
+            busy: Vec::new(),
+            note: task.and_then(|task| self.note_on(run, task)),
             after: Vec::new(),
             is_critical: false,
         }
     }
 
+    fn note_on(&self, run: &Run, task: TaskId) -> Option<&'static str> {
+        let is_undone = self
+            .undos
+            .get(&task)
+            .is_some_and(|undo| run.task_standing(*undo) == Standing::Succeeded);
+        is_undone.then_some("undone").or((run[task].stage > 0).then_some("fell back"))
+    }
+
     fn task_piece(&self, run: &Run, id: TaskId) -> Piece {
-        self.piece(run.task_node(id, run[id].scope, &Default::default(), 0), None, Some(id))
+        self.piece(run, run.task_node(id, run[id].scope, &Default::default(), 0), None, Some(id))
     }
 }

@@ -15,6 +15,7 @@ use crate::view::Standing;
 
 /// How many are sent at once.
 const PIECES: usize = 200;
+const STRETCHES: usize = 50;
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -39,6 +40,7 @@ struct Parent {
     task: TaskId,
     scope: ScopeId,
     address: String,
+    agent: Option<String>,
 }
 
 /// From the piece that ended last, back through whichever each waited for longest.
@@ -75,6 +77,7 @@ impl Board {
             task,
             scope: run[task].scope,
             address: run[task].address.clone(),
+            agent: run.doer(task),
         };
         let error = if id == ScopeId::MAIN { run.report().error } else { scope.error.clone() };
         Some(Overview {
@@ -102,10 +105,21 @@ impl Board {
             .filter(|it| run[**it].opened.is_some() || run[**it].error.is_some());
         let steps = Vec::from_iter(tried.chain(scope.steps.values()).copied());
         let graph = Graph::new(steps.iter().map(|it| &*run[*it].def));
-        let mut pieces = Vec::from_iter(steps.iter().enumerate().map(|(at, step)| {
-            let after = BTreeSet::from_iter(graph.before(at).filter(|it| *it != at));
-            Piece { after: after.into_iter().collect(), ..self.step_piece(run, *step, &waiting) }
-        }));
+        let mut pieces =
+            Vec::from_iter(steps.iter().map(|step| self.step_piece(run, *step, &waiting)));
+        for (at, step) in steps.iter().enumerate() {
+            // A key may have many writers. One that had not begun when this step did is not what set it off.
+            let is_cause = |from: &usize| {
+                let came_first = pieces[at]
+                    .started
+                    .is_none_or(|own| pieces[*from].started.is_some_and(|it| it <= own));
+                *from != at
+                    && (came_first
+                        || run[*step].def.after().any(|name| *name == pieces[*from].name))
+            };
+            pieces[at].after =
+                BTreeSet::from_iter(graph.before(at).filter(is_cause)).into_iter().collect();
+        }
         let (mut plans, read) =
             (0, HashSet::<_>::from_iter(pieces.iter().flat_map(|it| it.after.clone())));
         for &task in &scope.chores {
@@ -142,7 +156,7 @@ impl Board {
     fn step_piece(&self, run: &Run, id: StepId, waiting: &HashSet<StepId>) -> Piece {
         let (step, node) = (&run[id], run.step_node(id, waiting, 0));
         if matches!(step.def.mode, Mode::Single) {
-            return self.piece(node, Some(id), step.tasks.first().copied());
+            return self.piece(run, node, Some(id), step.tasks.first().copied());
         }
         let mut counts = BTreeMap::new();
         for task in &step.tasks {
@@ -153,6 +167,28 @@ impl Board {
                 if step.closed.is_some() { Standing::Cancelled } else { Standing::Pending };
             *counts.entry(standing).or_default() += unmade;
         }
-        Piece { counts: step.opened.map(|_| counts), ..self.piece(node, Some(id), None) }
+        let (busy, mut piece) = (busy(run, &step.tasks), self.piece(run, node, Some(id), None));
+        // A reactor is open for as long as its run, and mostly has nothing to do.
+        if matches!(step.def.mode, Mode::Watch(_)) {
+            piece.started = busy.first().map(|(start, _)| *start);
+            piece.ended = busy.last().map(|(_, end)| *end).filter(|_| step.live == 0);
+        }
+        Piece { counts: step.opened.map(|_| counts), busy, ..piece }
     }
+}
+
+/// The stretches of time in which any of the tasks ran. Past [`STRETCHES`], the last takes in the rest.
+fn busy(run: &Run, tasks: &[TaskId]) -> Vec<(Timestamp, Timestamp)> {
+    let span =
+        |task: &TaskId| Some((run[*task].started?, run[*task].ended.unwrap_or(run.clock.last)));
+    let (mut spans, mut joined) = (Vec::from_iter(tasks.iter().filter_map(span)), Vec::new());
+    spans.sort();
+    for (start, end) in spans {
+        let is_full = joined.len() == STRETCHES;
+        match joined.last_mut() {
+            Some((_, until)) if is_full || start <= *until => *until = end.max(*until),
+            _ => joined.push((start, end)),
+        }
+    }
+    joined
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 const MAX_BYTES: usize = 16 << 10;
+const GENEROUS_BYTES: usize = 256 << 10;
 const BRIEF_BYTES: usize = 200;
 
 #[derive(Serialize)]
@@ -15,6 +16,12 @@ pub struct Shown {
 impl Shown {
     pub fn of(value: &Value) -> Self {
         Self::within(MAX_BYTES, value, |room| serde_json::to_writer_pretty(room, value).is_err())
+    }
+
+    /// For what a person is asked to approve.
+    pub fn generous(value: &Value) -> Self {
+        let room = GENEROUS_BYTES.min(MAX_BYTES + 32 * skep_protocol::value::size(value));
+        Self::within(room, value, |room| serde_json::to_writer_pretty(room, value).is_err())
     }
 
     /// For a line of a list.

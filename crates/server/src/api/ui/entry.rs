@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use axum::Json;
+use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Deserialize;
 use skep_agents::lock;
@@ -11,6 +11,7 @@ use skep_store::{Role, Token};
 use super::Answer;
 use crate::api::State;
 use crate::api::error::Code;
+use crate::api::guard::Caller;
 use crate::{Server, tokens};
 
 const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -64,4 +65,12 @@ pub(super) async fn enter(server: State, Json(Entry { code }): Json<Entry>) -> A
     };
     store.add_token(token, tokens::hash(&secret)).await?;
     Ok(Json(secret))
+}
+
+/// Signing out ends a token that came from a link. Any other is its owner's to revoke.
+pub(super) async fn leave(server: State, caller: Extension<Caller>) -> Answer<bool> {
+    Ok(Json(
+        caller.name.starts_with(TOKEN_MARK)
+            && server.runs().store().revoke_token(&caller.name).await?,
+    ))
 }

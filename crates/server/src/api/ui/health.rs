@@ -49,7 +49,7 @@ pub(super) async fn agents(server: State, caller: Extension<Caller>) -> Answer<H
         let key = (info.id.clone(), info.updated);
         let tallies = match known.remove(&key) {
             Some(tallies) => tallies,
-            None => server.watch(info, |run, board| board.tallies(run)).await.unwrap_or_default(),
+            None => server.glance(info, |run, board| board.tallies(run)).await.unwrap_or_default(),
         };
         if !matches!(info.status, Status::Running | Status::Interrupted) {
             lock(&server.dashboard.tallies).insert(key, tallies.clone());

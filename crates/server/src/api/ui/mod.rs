@@ -43,6 +43,7 @@ impl Dashboard {
 pub(super) fn guarded() -> Router<Arc<Server>> {
     Router::new()
         .route("/shell", get(waiting::shell))
+        .route("/leave", post(entry::leave))
         .route("/waiting", get(waiting::list))
         .route("/runs", get(runs::list).post(runs::start))
         .route("/runs/{id}", get(runs::show))

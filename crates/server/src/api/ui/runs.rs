@@ -18,9 +18,10 @@ use crate::api::State;
 use crate::api::error::{Code, Problem};
 use crate::api::guard::Caller;
 use crate::api::questions::Reply;
-use crate::api::submit::Submission;
+use crate::api::submit::{POLL, Submission};
 use crate::{Served, Server};
 
+const TRIES: usize = 20;
 const MAX_SEARCH_BYTES: usize = 512;
 
 impl Server {
@@ -53,11 +54,21 @@ impl Server {
             return Ok(());
         }
         let served = self.agents_for(&self.watch(info, |run, _| run.bundle().clone()).await?);
-        let (runs, host, id) = (self.runs().clone(), self.dispatcher.host.clone(), info.id.clone());
-        match self.carry(&served, &info.id, async move { runs.resume(&id, host).await }).await {
-            Ok(_) | Err(Error::Store(skep_store::Error::Owned { .. })) => Ok(()),
-            Err(why) => Err(why.into()),
+        for _ in 0..TRIES {
+            let (runs, host, id) =
+                (self.runs().clone(), self.dispatcher.host.clone(), info.id.clone());
+            match self.carry(&served, &info.id, async move { runs.resume(&id, host).await }).await {
+                Ok(true) | Err(Error::Store(skep_store::Error::Owned { .. })) => return Ok(()),
+                Err(why) => return Err(why.into()),
+                // This process has it: either at work, or about to leave it waiting.
+                Ok(false) => tokio::time::sleep(POLL).await,
+            }
+            let now = self.runs().store().run(&info.id).await?;
+            if now.status.is_final() || now.owner.is_some() {
+                return Ok(());
+            }
         }
+        Err(Code::Busy.because("there is no room for another run; resume it later"))
     }
 }
 

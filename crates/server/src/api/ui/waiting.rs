@@ -29,6 +29,7 @@ const YOUNG: Duration = Duration::from_secs(1);
 pub(super) struct Asked {
     run: RunId,
     swarm: String,
+    id: String,
     task: String,
     question: String,
     agent: Option<String>,
@@ -41,13 +42,14 @@ impl Server {
     pub(super) async fn asked(&self, info: &RunInfo) -> Result<(Vec<Asked>, usize), Problem> {
         let all = self.watch(info, |run, _| run.questions().collect()).await?;
         let open = self.runs().still_open(&info.id, all).await?;
-        let asked = |Question { task, question, call, .. }| Asked {
+        let asked = |Question { id, task, question, call, .. }| Asked {
+            id: id.to_string(),
             run: info.id.clone(),
             swarm: label(&info.swarm),
             task,
             question,
             agent: call.as_ref().map(|it| it.agent.to_string()),
-            args: call.map(|it| Shown::of(&it.args)),
+            args: call.map(|it| Shown::generous(&it.args)),
         };
         let count = open.len();
         Ok((open.into_iter().take(QUESTIONS).map(asked).collect(), count))
@@ -81,8 +83,16 @@ impl Server {
         let (waiting, has_more) = page(waiting, RUNS);
         askers.more_before = waiting.last().filter(|_| has_more).map(|it| it.id.clone());
         for info in going.iter().chain(&waiting) {
-            // One that cannot be read must not hide the others. Its own page says why.
-            let (questions, count) = self.asked(info).await.unwrap_or_default();
+            // One that cannot be read must not hide the others.
+            let (questions, count) = self.asked(info).await.unwrap_or_else(|why| {
+                askers.problems.push(why.message);
+                Default::default()
+            });
+            let is_stalled = count == 0 && info.status == Status::Waiting && info.owner.is_none();
+            if is_stalled && !self.runs().store().is_served(&info.swarm).await? {
+                askers.answered.push(info.id.clone());
+                askers.count += 1;
+            }
             askers.questions.extend(questions);
             askers.count += count;
         }
@@ -93,6 +103,10 @@ impl Server {
 #[derive(Default, Serialize)]
 pub(super) struct Askers {
     questions: Vec<Asked>,
+    /// The runs that have their answers, and that nothing will resume.
+    answered: Vec<RunId>,
+    /// Why something may be missing.
+    problems: Vec<String>,
     more_before: Option<RunId>,
     #[serde(skip)]
     count: usize,
@@ -110,8 +124,12 @@ pub(super) async fn list(
     Query(Before { before }): Query<Before>,
 ) -> Answer<Askers> {
     caller.require(&[Role::Approve, Role::Read])?;
-    let holds = server.at_desk(&caller, Errand::Holds).await.unwrap_or(json!([]));
-    Ok(Json(Askers { holds, ..server.askers(before).await? }))
+    let mut askers = server.askers(before).await?;
+    askers.holds = server.at_desk(&caller, Errand::Holds).await.unwrap_or_else(|why| {
+        askers.problems.push(format!("Held messages are not shown: {}", why.message));
+        json!([])
+    });
+    Ok(Json(askers))
 }
 
 #[derive(Serialize)]

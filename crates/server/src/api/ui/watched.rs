@@ -1,68 +1,102 @@
 //! The runs that somebody is looking at, kept replayed so that each look reads only what is new.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use skep_agents::lock;
 use skep_engine::view::board::Board;
-use skep_engine::{Error, Reader, Run};
+use skep_engine::{Reader, Run};
 use skep_store::{RunId, RunInfo, Status};
-use tokio::sync::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use crate::Server;
+use crate::api::error::{Code, Problem};
 
-const MOST: usize = 64;
+const MOST: usize = 96;
 const IDLE: Duration = Duration::from_secs(30);
 /// After this long a run is read afresh, so that what has been forgotten in it goes here too.
-const LIFE: Duration = Duration::from_secs(120);
+const LIFE: Duration = Duration::from_secs(300);
 
+/// By id and start, because an id can be used again once its run has been pruned.
 #[derive(Default)]
 pub(super) struct Watched(Mutex<HashMap<(RunId, Timestamp), Kept>>);
 
+type Replay = Arc<tokio::sync::Mutex<Option<(Reader, Board)>>>;
+
 struct Kept {
-    reader: Reader,
-    board: Board,
-    read: Instant,
+    replay: Replay,
+    made: Instant,
     seen: Instant,
 }
 
 impl Watched {
     pub(super) fn tidy(&self) {
-        if let Ok(mut all) = self.0.try_lock() {
-            all.retain(|_, it| it.seen.elapsed() < IDLE && it.read.elapsed() < LIFE);
+        lock(&self.0).retain(|_, it| it.seen.elapsed() < IDLE && it.made.elapsed() < LIFE);
+    }
+
+    /// One that has ended is kept only if it `matters`.
+    fn replay(&self, info: &RunInfo, matters: bool) -> Replay {
+        let (mut all, key, now) = (lock(&self.0), (info.id.clone(), info.started), Instant::now());
+        if !all.contains_key(&key) {
+            if !matters && info.status.is_final() {
+                return Replay::default();
+            }
+            let stalest = all.iter().min_by_key(|(_, it)| it.seen).filter(|_| all.len() >= MOST);
+            if let Some(key) = stalest.map(|(key, _)| key.clone()) {
+                all.remove(&key);
+            }
         }
+        let kept =
+            all.entry(key).or_insert(Kept { replay: Replay::default(), made: now, seen: now });
+        kept.seen = now;
+        kept.replay.clone()
     }
 }
 
 impl Server {
-    /// Looks at a run as it is now.
+    /// Looks at a run as it is now, and will again.
     pub(super) async fn watch<T>(
         &self,
         info: &RunInfo,
         look: impl FnOnce(&Run, &Board) -> T,
-    ) -> Result<T, Error> {
-        // An id can be used again once its run has been pruned.
-        let (mut all, key) =
-            (self.dashboard.watched.0.lock().await, (info.id.clone(), info.started));
-        let mut kept = match all.remove(&key) {
-            Some(mut kept) => {
-                let Kept { reader, board, .. } = &mut kept;
-                self.runs().catch_up(reader, |run, line| board.take(run, line)).await?;
-                kept
-            }
-            None => {
-                let (mut board, now) = (Board::default(), Instant::now());
-                let reader = self.runs().read(&info.id, |run, line| board.take(run, line)).await?;
-                Kept { reader, board, read: now, seen: now }
-            }
-        };
-        (kept.board.is_orphaned, kept.seen) = (info.status == Status::Interrupted, Instant::now());
-        let found = look(&kept.reader.run, &kept.board);
-        let stalest = all.iter().min_by_key(|(_, it)| it.seen).filter(|_| all.len() >= MOST);
-        if let Some(key) = stalest.map(|(key, _)| key.clone()) {
-            all.remove(&key);
-        }
-        all.insert(key, kept);
-        Ok(found)
+    ) -> Result<T, Problem> {
+        self.look_at(self.dashboard.watched.replay(info, true), info, look).await
+    }
+
+    /// The same, for the last time if it has ended.
+    pub(super) async fn glance<T>(
+        &self,
+        info: &RunInfo,
+        look: impl FnOnce(&Run, &Board) -> T,
+    ) -> Result<T, Problem> {
+        self.look_at(self.dashboard.watched.replay(info, false), info, look).await
+    }
+
+    async fn look_at<T>(
+        &self,
+        replay: Replay,
+        info: &RunInfo,
+        look: impl FnOnce(&Run, &Board) -> T,
+    ) -> Result<T, Problem> {
+        let (mut slot, runs, id) =
+            (replay.lock_owned().await, self.runs().clone(), info.id.clone());
+        // In a task of its own, so that a long replay is there for the next request if this one gives up.
+        let reading = tokio::spawn(async move {
+            let (known, mut board) =
+                slot.take().map_or((None, Board::default()), |(it, board)| (Some(it), board));
+            let reader = match known {
+                Some(mut it) => {
+                    runs.catch_up(&mut it, |run, line| board.take(run, line)).await.map(|()| it)
+                }
+                None => runs.read(&id, |run, line| board.take(run, line)).await,
+            };
+            reader.map(|reader| OwnedMutexGuard::map(slot, |slot| slot.insert((reader, board))))
+        });
+        let (reader, board) =
+            &mut *reading.await.map_err(|why| Code::Unavailable.because(why))??;
+        board.is_orphaned = info.status == Status::Interrupted;
+        Ok(look(&reader.run, board))
     }
 }
