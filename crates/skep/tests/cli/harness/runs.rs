@@ -121,3 +121,21 @@ fn a_cancelled_run_leaves_no_empty_worktree() {
     desk.skep(&["runs", "cancel", "r"]).expect(0);
     assert_eq!((run.wait(), desk.execute("git", &["branch"]).stdout), (Some(1), "* main\n".into()));
 }
+
+#[test]
+fn a_server_gives_a_run_with_coding_agents_a_process_of_its_own() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        agents: { a: { harness: claude } }
+        steps: { s: { agent: a, task: 'sh: echo served' } }",
+    );
+    let _server = desk.start(&["serve", "--listen", "127.0.0.1:0"]);
+    let detach = || desk.skep(&["run", "--detach", "--id", "r"]).code == Some(0);
+    eventually("the server", || detach().then_some(()));
+    let outcome = || desk.skep(&["runs", "show", "r", "--json"]).expect(0).json();
+    let outcome =
+        eventually("its end", || Some(outcome()).filter(|it| it["status"] == "succeeded"));
+    assert_has(&outcome["result"]["s"], &["served"]);
+}
