@@ -41,7 +41,7 @@ fn a_question_is_answered_once_and_the_trace_goes_on_after_the_last_event_seen()
     );
     assert_eq!(
         site.get("/v1/questions"),
-        json!([{ "run": "r", "swarm": "s", "task": "sure", "question": "Go?", "call": null }])
+        json!([{ "run": "r", "swarm": "s", "id": "q0.0", "task": "sure", "question": "Go?", "call": null }])
     );
     let follow =
         |after: &str| site.ask("GET /v1/runs/r/trace", &[("Last-Event-ID", after)], "").body;
