@@ -10,11 +10,12 @@ use skep_store::Store;
 use skep_swarm::{Agent, Embeddings, Template};
 use tempfile::TempDir;
 
+use crate::cluster::Seats;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::roster::Seat;
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
-use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent};
+use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent, Slots};
 
 const SOCKET: &str = "socket";
 
@@ -28,6 +29,9 @@ pub struct Host {
     pub binary: PathBuf,
     pub fabric: Arc<Fabric>,
     pub stores: Stores,
+    /// Without them, any number of tasks run at once.
+    pub slots: OnceLock<Slots>,
+    pub(crate) seats: Seats,
     started: Mutex<Started>,
 }
 
@@ -70,6 +74,8 @@ impl Host {
             binary,
             fabric: Fabric::new(stores.store.clone()).into(),
             stores,
+            slots: OnceLock::new(),
+            seats: Seats::default(),
             started: Mutex::default(),
         }
     }

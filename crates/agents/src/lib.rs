@@ -5,6 +5,7 @@
 
 mod bridge;
 mod catalogue;
+mod cluster;
 mod command;
 mod environment;
 mod fabric;
@@ -15,15 +16,18 @@ mod mask;
 mod mcp;
 mod memory;
 mod model;
+mod placement;
 mod process;
 mod roster;
 mod sandbox;
+mod slots;
 mod socket;
 mod worker;
 
 pub use catalogue::Catalogue;
+pub use cluster::{Ability, Listed, Peers, Standing, lacks};
 pub use environment::{AGENT_VARIABLE, Environment};
-pub use fabric::{Fabric, Joined, Outlet, Post};
+pub use fabric::{Fabric, Joined, Outlet, Post, Reach};
 pub use harness::{Assignment, Delivery, HARNESS_COMMAND, Parent};
 pub use host::{Host, Stores, lock};
 pub use link::{Clearance, Letter, Link, Output, Query, Signal, Task};
@@ -32,5 +36,6 @@ pub use model::{Chat, Conversation, read_answer};
 pub use process::{KEEPER_NAME, is_below_keeper, keep};
 pub use roster::{Offer, Roster};
 pub use sandbox::{CONFINE_COMMAND, confine};
+pub use slots::Slots;
 pub use socket::TaskClient;
 pub use worker::{Applicant, Wire};

@@ -1,16 +1,20 @@
 //! What passes between a running task and its runner.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use serde::{Deserialize, Serialize};
 use skep_models::Reply;
 use skep_protocol::{
     Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Taint, Update,
 };
+use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::slots::Slot;
+
 /// One attempt at a task, as its agent is given it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     /// Names this attempt within its run.
     pub id: String,
@@ -31,7 +35,7 @@ pub struct Task {
 }
 
 /// What a task may have of long-term memory.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Clearance {
     pub scopes: Vec<MemoryScope>,
     /// The agent that asked for the task, if one did.
@@ -43,7 +47,7 @@ pub struct Clearance {
 }
 
 /// What a task came to.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     pub value: Data,
     /// Writes that commit with the result.
@@ -59,7 +63,7 @@ impl Output {
 }
 
 /// Something that a task waits to hear about.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Query {
     /// A request of the protocol.
     Request(Request),
@@ -80,7 +84,7 @@ pub enum Signal {
     Query(Query, oneshot::Sender<Result<Response, Refusal>>),
     Progress(Data),
     Finished(Result<Output, Failure>),
-    /// Its remote worker has gone, in this way.
+    /// The remote worker or the node that had it has gone, in this way.
     Lost(String),
 }
 
@@ -96,11 +100,37 @@ pub struct Letter {
 pub struct Link {
     number: u64,
     runner: mpsc::Sender<Letter>,
+    lease: Option<Arc<Lease>>,
+    slot: Weak<Slot>,
 }
 
 impl Link {
     pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
-        Self { number, runner }
+        Self { number, runner, lease: None, slot: Weak::new() }
+    }
+
+    /// For a task that may begin only while its run's lease holds.
+    pub fn under(self, lease: Arc<Lease>) -> Self {
+        Self { lease: Some(lease), ..self }
+    }
+
+    pub(crate) fn holding(&self, slot: Option<&Arc<Slot>>) -> Self {
+        Self { slot: slot.map(Arc::downgrade).unwrap_or_default(), ..self.clone() }
+    }
+
+    /// Never returns if the run was taken over while the task waited: its runner is about to find out.
+    pub(crate) async fn confirm(&self, store: &dyn Store) {
+        if let Some((cluster, lease)) = store.cluster().zip(self.lease.as_ref())
+            && cluster.confirm(lease).await.is_err()
+        {
+            std::future::pending().await
+        }
+    }
+
+    /// Never returns: the runner ends this attempt, and knows whether there may be another.
+    pub(crate) async fn lose<T>(&self, why: String) -> T {
+        self.send(Signal::Lost(why)).await;
+        std::future::pending().await
     }
 
     /// Does nothing if the runner has gone.
@@ -114,8 +144,23 @@ impl Link {
         query: Query,
     ) -> impl Future<Output = Result<Response, Refusal>> + use<> {
         let (answer, answered) = oneshot::channel();
+        let waits = matches!(
+            query,
+            Query::Tool { .. }
+                | Query::Request(
+                    Request::Call(_) | Request::Ask(_) | Request::Search(_) | Request::Remember(_)
+                )
+        );
+        let slot = if waits { self.slot.clone() } else { Weak::new() };
+        slot.upgrade().inspect(|slot| slot.step_aside());
         self.send(Signal::Query(query, answer)).await;
-        async { answered.await.unwrap_or_else(|_| Err(task_is_over())) }
+        async move {
+            let answer = answered.await.map_err(|_| task_is_over())?;
+            if let Some(slot) = slot.upgrade() {
+                slot.come_back().await;
+            }
+            answer
+        }
     }
 
     pub(crate) async fn ask(&self, query: Query) -> Result<Response, Refusal> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -25,6 +26,9 @@ use crate::memory::Memory;
 use crate::model::{Means, ModelAgent};
 use crate::worker::{Pool, Remote};
 use crate::{Chat, Host, Link, Mask, Output, Post, Task};
+
+/// For how long it is taken to hold that the machine has an agent's program, or lacks it.
+const LACK_PERIOD: Duration = Duration::from_secs(2);
 
 /// One kind of agent.
 #[async_trait]
@@ -78,12 +82,14 @@ pub struct Roster {
     pub asks_afresh: bool,
     bundle: Arc<Bundle>,
     /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
-    performers: Vec<HashMap<String, Box<dyn Performer>>>,
+    pub(crate) performers: Vec<HashMap<String, Box<dyn Performer>>>,
     /// Likewise. A run keeps to an agent's `concurrency` by itself; these hold it across runs.
-    seats: Vec<HashMap<String, Semaphore>>,
+    pub(crate) seats: Vec<HashMap<String, Semaphore>>,
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
     /// By the swarm's position.
     libraries: Vec<OnceLock<Library>>,
+    /// With when it was looked for.
+    lack: Mutex<Option<(Instant, Option<String>)>>,
 }
 
 impl Roster {
@@ -108,6 +114,7 @@ impl Roster {
             libraries: bundle.swarms().iter().map(|_| OnceLock::new()).collect(),
             bundle,
             models: Mutex::default(),
+            lack: Mutex::default(),
         }
     }
 
@@ -117,6 +124,14 @@ impl Roster {
 
     pub fn mask(&self) -> &Mask {
         &self.mask
+    }
+
+    /// What its agents need, and this machine does not have.
+    pub fn lacks(&self) -> Option<String> {
+        let mut known = lock(&self.lack);
+        known.take_if(|(at, _)| at.elapsed() > LACK_PERIOD);
+        let look = || (Instant::now(), crate::lacks(&self.bundle, &self.host.environment));
+        known.get_or_insert_with(look).1.clone()
     }
 
     /// Long-term memory, with a swarm's embeddings.
@@ -130,21 +145,11 @@ impl Roster {
         self.library(self.bundle.main_index())
     }
 
-    fn seat(&self, at: usize, name: &str) -> Result<Seat<'_>, Failure> {
+    pub(crate) fn seat(&self, at: usize, name: &str) -> Result<Seat<'_>, Failure> {
         let swarm = &self.bundle.swarms()[at];
         let missing = || Failure::lasting(unknown("agent", name, swarm.agents.keys()));
         let agent = swarm.agents.get(name).ok_or_else(missing)?;
         Ok(Seat { roster: self, swarm: at, agent, folder: swarm.folder_of(agent) })
-    }
-
-    /// Makes one attempt at a task.
-    pub async fn perform(&self, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let seat = self.seat(task.swarm, &task.call.agent.agent)?;
-        let performer = self.performers[task.swarm].get(&seat.agent.name);
-        let performer =
-            performer.ok_or_else(|| Failure::lasting("only a run can start a child swarm"))?;
-        let _seat = self.seats[task.swarm][&seat.agent.name].acquire().await;
-        performer.perform(seat, task, link).await
     }
 
     /// The remote agents that a worker fits, among those that it `may_fill`.

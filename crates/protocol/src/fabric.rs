@@ -96,7 +96,7 @@ pub struct Subscription {
 }
 
 /// The payload of a worker's `MESSAGE`, with one of `to` and `tag`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mail {
     /// A worker's id.
     pub to: Option<String>,

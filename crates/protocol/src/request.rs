@@ -78,7 +78,7 @@ pub struct Answer {
 }
 
 /// A request from a running task.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// `MEMORY_QUERY {key}`.
     Get(Place),
@@ -139,7 +139,7 @@ fn arguments(payload: &Value, verb: &str, main: &str) -> Data {
 }
 
 /// What a request came to.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Response {
     Entry(Entry),
     Entries(Vec<Entry>),

@@ -153,6 +153,8 @@ impl Dispatcher {
         // A run that has begun goes before one that has not.
         let free =
             if lock(&self.crowded).contains(&queue) { 0 } else { self.free(&queue, trigger) };
+        // What it has no slot for is left to another node.
+        let free = self.host.slots.get().map_or(free, |slots| free.min(slots.free()));
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
         let ready = self.runs.store().ready(&queue, (free * size).max(1)).await?;
         let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
@@ -198,12 +200,26 @@ impl Dispatcher {
             }
             let Some(place) = self.place(&id, queue) else { continue };
             match self.runs.resume(&id, self.host.clone()).await {
-                Ok(session) => self.launch(served.clone(), session, place),
+                Ok(session) => match self.lacks(served, &session) {
+                    None => self.launch(served.clone(), session, place),
+                    Some(what) => {
+                        session.leave().await?;
+                        self.give_up(&id, format!("this node lacks {what}"));
+                    }
+                },
                 Err(Error::Store(skep_store::Error::Owned { .. })) => {}
                 Err(why) => self.give_up(&id, why),
             }
         }
         Ok(())
+    }
+
+    /// For a run of another version of the file than this node has.
+    fn lacks(&self, served: &Served, session: &Session) -> Option<String> {
+        self.host.fabric.peers.get()?;
+        let other =
+            Some(session.run().bundle()).filter(|it| it.stored().0 != served.bundle().stored().0);
+        skep_agents::lacks(other?, &self.host.environment)
     }
 
     fn give_up(&self, id: &RunId, why: impl std::fmt::Display) {

@@ -8,6 +8,7 @@ mod api;
 mod dispatch;
 mod events;
 mod metrics;
+mod node;
 mod server;
 mod sources;
 mod swarms;
@@ -18,7 +19,7 @@ pub use api::{Desk, Errand, Listener, openapi};
 pub use dispatch::Dispatcher;
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
-pub use swarms::{Loader, Served};
+pub use swarms::{ADDED_SETTING, Loader, Served};
 pub use telemetry::Telemetry;
 
 /// Is given each line that a server has to say.

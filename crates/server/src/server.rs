@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
-use skep_agents::Host;
+use skep_agents::{Host, Peers, Slots};
 use skep_engine::{Error, Run, Runs};
 use skep_swarm::Bundle;
 use tokio::time::{Instant, sleep};
@@ -35,6 +35,8 @@ pub struct Settings {
     /// The file of the user's added agents, which is watched too.
     pub added: PathBuf,
     pub max_runs: usize,
+    /// How many tasks it carries out at once, if there is a limit.
+    pub slots: Option<usize>,
     /// For how long a run is kept after its end.
     pub retention: Option<Duration>,
     /// How long runs may go on once it is told to stop.
@@ -73,6 +75,8 @@ impl Server {
         });
         if server.settings.serves {
             host.fabric.outlet.get_or_init(|| Box::new(Triggers(Arc::downgrade(&server))));
+            server.settings.slots.map(|slots| host.slots.set(Slots::new(slots)));
+            Peers::new(host.stores.store.clone()).map(|peers| host.fabric.peers.set(peers));
         }
         Ok(server)
     }
@@ -89,8 +93,9 @@ impl Server {
         &self.dispatcher.runs
     }
 
-    /// Lets `--detach` know of it, and has each trigger count from now if it never has before.
-    pub async fn announce(&self) -> Result<(), Error> {
+    /// Lets `--detach` and the other nodes know of it, and has each trigger count from now if it never has before.
+    pub async fn announce(&self, url: &str) -> Result<(), Error> {
+        self.advertise(url).await?;
         for served in self.swarms() {
             self.runs().store().serve(&served.swarm().name).await?;
             self.look(&served).await?;
@@ -104,7 +109,7 @@ impl Server {
         listener: Listener,
         signals: impl Stream<Item = ()>,
     ) -> std::io::Result<()> {
-        let mut signals = std::pin::pin!(signals);
+        let (mut signals, url) = (std::pin::pin!(signals), listener.url()?);
         let work = async {
             let told = async {
                 self.stopping.run_until_cancelled(signals.next()).await;
@@ -116,14 +121,18 @@ impl Server {
             tokio::join!(told, self.dispatch(), tend);
             self.log(&format!("draining; active runs: {}", self.dispatcher.active()));
             let patience = tokio::time::timeout(self.settings.drain, signals.next());
-            self.dispatcher.drain(async { drop(patience.await) }).await;
+            let patience = patience.map(drop).shared();
+            self.dispatcher.drain(patience.clone()).await;
+            if let Some(peers) = self.peers() {
+                futures::future::select(std::pin::pin!(peers.drained()), patience).await;
+            }
             self.stopping.cancel();
         };
         let listen = async {
             let _stop_with_it = self.stopping.drop_guard_ref();
             listener.serve(self.clone()).await
         };
-        let (listened, ()) = tokio::join!(listen, work);
+        let (listened, (), ()) = tokio::join!(listen, work, self.take_part(&url));
         self.workers.close();
         tokio::join!(self.swarms.dismiss(), self.workers.wait());
         self.dispatcher.host.close().await;
@@ -155,9 +164,13 @@ impl Server {
         let mut outcome = Ok(());
         for served in self.swarms() {
             if looks {
-                outcome = outcome
-                    .and(self.dispatcher.adopt(&served, None).await)
-                    .and(self.look(&served).await);
+                outcome = outcome.and(self.look(&served).await);
+            }
+            if self.lacks(&served).is_some() {
+                continue;
+            }
+            if looks {
+                outcome = outcome.and(self.dispatcher.adopt(&served, None).await);
             }
             for trigger in &served.swarm().triggers {
                 outcome = outcome.and(self.dispatcher.feed(&served, trigger).await.map(drop));

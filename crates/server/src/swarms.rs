@@ -10,6 +10,9 @@ use skep_swarm::{Bundle, Swarm};
 
 use crate::Log;
 
+/// Under which a cluster's store has the added agents.
+pub const ADDED_SETTING: &str = "agents";
+
 /// Reads and checks the swarm at a path.
 pub type Loader = fn(&Path) -> Result<Arc<Bundle>, String>;
 
@@ -78,6 +81,8 @@ pub(crate) struct Swarms {
     load: Loader,
     /// Where the user's added agents are.
     added: PathBuf,
+    /// What a cluster has in their place, as it was last read.
+    setting: Mutex<Option<Option<String>>>,
     host: Arc<Host>,
 }
 
@@ -88,7 +93,8 @@ impl Swarms {
         added: PathBuf,
         host: Arc<Host>,
     ) -> Result<Self, String> {
-        let swarms = Self { slots: Mutex::default(), retired: Mutex::default(), load, added, host };
+        let (slots, retired, setting) = Default::default();
+        let swarms = Self { slots, retired, load, added, setting, host };
         for path in paths {
             let served = swarms.read(path)?;
             let is_twin = |it: &&Arc<Served>| {
@@ -124,26 +130,40 @@ impl Swarms {
 
     /// Takes in the files that have changed, and ends the agents of versions that no run has any more.
     pub(crate) async fn reload(&self, log: Log) {
+        let has_others = self.has_other_agents().await;
         for slot in lock(&self.slots).iter_mut() {
             let stamp = slot.served.stamp(&self.added);
             if std::mem::replace(&mut slot.stamp, stamp) != slot.stamp || slot.fault.is_some() {
-                self.renew(slot, log);
+                self.renew(slot, true, log);
+            } else if has_others {
+                self.renew(slot, false, log);
             }
         }
-        let idle =
-            Vec::from_iter(lock(&self.retired).extract_if(.., |it| Arc::strong_count(it) == 1));
+        // Another node's task holds only the roster.
+        let is_idle =
+            |it: &mut Arc<Served>| Arc::strong_count(it) + Arc::strong_count(&it.roster) == 2;
+        let idle = Vec::from_iter(lock(&self.retired).extract_if(.., is_idle));
         for served in idle {
             served.dismiss().await;
         }
     }
 
-    fn renew(&self, slot: &mut Slot, log: Log) {
+    /// Whether a cluster's added agents may have changed.
+    async fn has_other_agents(&self) -> bool {
+        let Some(cluster) = self.host.stores.store.cluster() else { return false };
+        let Ok(setting) = cluster.setting(ADDED_SETTING).await else { return false };
+        lock(&self.setting).replace(setting.clone()) != Some(setting)
+    }
+
+    /// Unless it `is_edited`, a swarm that comes out the same is left as it is.
+    fn renew(&self, slot: &mut Slot, is_edited: bool, log: Log) {
         let (old, handle) = (slot.served.clone(), slot.served.handle.clone());
         let read = self.read(&old.swarm().path).and_then(|new| match new.swarm().name == old.swarm().name {
             true => Ok(new),
             false => Err("its `name` has changed, and its runs and queues go by that; restart the server".into()),
         });
         match read {
+            Ok(new) if !is_edited && new.bundle().stored().0 == old.bundle().stored().0 => {}
             Ok(new) => {
                 *slot = Slot { stamp: new.stamp(&self.added), served: new.into(), fault: None };
                 lock(&self.retired).push(old);

@@ -9,6 +9,7 @@ import { agents } from "./views/agents.js";
 import { context } from "./views/context.js";
 import { memory } from "./views/memory.js";
 import { run } from "./views/run.js";
+import { nodes } from "./views/nodes.js";
 import { runs } from "./views/runs.js";
 import { start } from "./views/start.js";
 import { swarm } from "./views/swarm.js";
@@ -21,9 +22,10 @@ const NAVIGATION = {
   context: "Context",
   memory: "Memory",
   agents: "Agents",
+  nodes: "Nodes",
 };
 /** @type {Map<string, View<any>>} */
-const VIEWS = new Map(Object.entries({ runs, start, waiting, swarm, context, memory, agents }));
+const VIEWS = new Map(Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }));
 const PERIOD_MS = 2000;
 const NOTICE_MS = 6000;
 

@@ -228,6 +228,21 @@ interface Health {
   agents: { swarm: string; agent: string; tallies: Tally[] }[];
 }
 
+interface ClusterNode {
+  id: string;
+  state: string;
+  host: string;
+  pid: number;
+  url: string;
+  version: string;
+  heard: Time;
+  slots: number;
+  free: number;
+  runs: number;
+  swarms: { name: string; lacks: string | null }[];
+  workers: Joined[];
+}
+
 interface Joined {
   id: string;
   tags: string[];

@@ -5,9 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use skep_server::ADDED_SETTING;
+use skep_store::Cluster;
 use skep_swarm::{Bundle, Files, MANIFEST_STEM, Manifest, Problem, Reach, mcp_servers};
 use skep_workspace::ledger;
 
@@ -29,9 +31,35 @@ pub(crate) fn added_file() -> Result<PathBuf> {
     Ok(home::folder()?.join("agents.json"))
 }
 
-/// None, for a user without a home.
-pub(crate) fn added() -> io::Result<Vec<Added>> {
-    added_file().map_or(Ok(Vec::new()), |file| ledger::read(&file))
+/// A cluster keeps them in its store. None, for a user without a home.
+pub(crate) fn added() -> Result<Vec<Added>> {
+    if home::database()?.is_none() {
+        return Ok(added_file().map_or(Ok(Vec::new()), |file| ledger::read(&file))?);
+    }
+    Ok(with_cluster(async |cluster| cluster.setting(ADDED_SETTING).await)?
+        .map_or(Ok(Vec::new()), |json| serde_json::from_str(&json))?)
+}
+
+/// Fails if they are no longer as they were `before`.
+pub(crate) fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
+    let is_replaced = if home::database()?.is_some() {
+        let (before, after) = (serde_json::to_string(before)?, serde_json::to_string(&after)?);
+        with_cluster(async |cluster| {
+            cluster.swap_setting(ADDED_SETTING, Some(&before), &after).await
+        })?
+    } else {
+        let swap = |stored: &mut Vec<Added>| (stored == before).then(|| *stored = after);
+        ledger::update(&added_file()?, swap)?.is_some()
+    };
+    ensure!(is_replaced, "the added agents changed meanwhile; try again");
+    Ok(())
+}
+
+/// Blocks, on a connection of its own: those of a server may all be with tasks of this thread.
+fn with_cluster<T>(call: impl AsyncFnOnce(&dyn Cluster) -> skep_store::Result<T>) -> Result<T> {
+    let store = home::store()?;
+    let cluster = store.cluster().context("the store is not a cluster's")?;
+    Ok(futures::executor::block_on(tokio::task::unconstrained(call(cluster)))?)
 }
 
 fn own_manifest(folder: &Path) -> Option<PathBuf> {

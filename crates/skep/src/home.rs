@@ -11,7 +11,8 @@ use serde_json::Value;
 use skep_agents::{AGENT_VARIABLE, Environment, Host, Stores};
 use skep_engine::Runs;
 use skep_protocol::text;
-use skep_store::Sqlite;
+use skep_store::postgres::Address;
+use skep_store::{Postgres, Sqlite, Store};
 use skep_swarm::{Embeddings, Period};
 use skep_workspace::ledger;
 
@@ -51,16 +52,34 @@ fn lease() -> Result<Duration> {
 }
 
 pub(crate) fn runs() -> Result<Runs> {
-    Ok(Runs::new(Arc::new(store()?)))
+    Ok(Runs::new(store()?.into()))
 }
 
-pub(crate) fn store() -> Result<Sqlite> {
-    if variable("SKEP_STORE").is_some() {
+/// Where the store is, if it is not under [`folder`].
+pub(crate) fn database() -> Result<Option<Address>> {
+    let Some(url) = variable("SKEP_STORE") else { return Ok(None) };
+    let url = url.to_string_lossy();
+    if !url.trim().starts_with("postgres") {
         return Err(usage(
-            "SKEP_STORE is set, but this skep has only the SQLite store under SKEP_HOME; unset it",
+            "SKEP_STORE is not postgres://USER:PASSWORD@HOST/DATABASE; unset it for the SQLite store under SKEP_HOME",
         ));
     }
-    Ok(Sqlite::open(&folder()?, lease()?)?)
+    url.trim().parse().map(Some).map_err(|why| usage(format!("SKEP_STORE {why}")))
+}
+
+pub(crate) fn store() -> Result<Box<dyn Store>> {
+    Ok(match database()? {
+        Some(address) => Box::new(Postgres::open(address, lease()?, print::log)?),
+        None => Box::new(Sqlite::open(&folder()?, lease()?)?),
+    })
+}
+
+/// The store's address or folder, for a person to read.
+pub(crate) fn store_name() -> Result<String> {
+    Ok(match database()? {
+        Some(address) => address.to_string(),
+        None => folder()?.display().to_string(),
+    })
 }
 
 /// Holds what may stand under `embeddings` in a swarm file.

@@ -28,18 +28,24 @@ pub enum Error {
     #[error("another process has started a run for this event")]
     EventTaken,
     #[error(
-        "{} was written by a newer skep (format {found}; this one reads up to {known}). \
-         Upgrade skep, or set SKEP_HOME to another folder",
-        path.display()
+        "{store} was written by a newer skep (format {found}; this one reads up to {known}). Upgrade skep"
     )]
-    Newer { path: PathBuf, found: u32, known: u32 },
+    Newer { store: String, found: u32, known: u32 },
     #[error(
         "the disk that holds {} is full. What was committed is safe: free some space and try again",
         .0.display()
     )]
     Full(PathBuf),
-    #[error("cannot use the store {}: {why}", path.display())]
-    Unavailable { path: PathBuf, why: String },
+    #[error("cannot use the store {store}: {why}")]
+    Unavailable { store: String, why: String },
+    /// An export cannot be written or read.
+    #[error("{0}")]
+    Archive(String),
+    #[error(
+        "the store already has {0}, and an import goes only into an empty one. \
+         Point SKEP_STORE at a new database, or SKEP_HOME at a new folder"
+    )]
+    NotEmpty(&'static str),
 }
 
 impl From<Error> for Failure {

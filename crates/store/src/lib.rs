@@ -3,8 +3,12 @@
 //! [`Store`] is the whole interface. It treats journal records and notes as opaque JSON, and holds
 //! no scheduling logic. Any number of processes may use one store at once.
 
+mod archive;
+mod cluster;
 mod error;
 mod memory;
+mod pack;
+pub mod postgres;
 mod run;
 mod service;
 mod space;
@@ -16,14 +20,21 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 
+pub use self::archive::{Archive, Reader, Writer};
+pub use self::cluster::{Cluster, Log, Node, Seating};
 pub use self::error::Error;
 pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
+pub use self::postgres::Postgres;
 pub use self::run::{Commit, Common, Lease, Note, RunFilter, RunId, RunInfo, Status};
 pub use self::service::{Backlog, Cursor, Delivery, Event, Queue, Queued, Role, Service, Token};
 pub use self::space::{Cached, Version, Write};
 pub use self::sqlite::Sqlite;
+
+/// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
+const PAGE_ROWS: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
 
 /// The result of a call to the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,7 +46,12 @@ pub type Edit = dyn Fn(String) -> String + Send + Sync;
 ///
 /// A method that returns a page is called again, from the page's end, until the page is empty.
 #[async_trait]
-pub trait Store: Memories + Service {
+pub trait Store: Archive + Memories + Service {
+    /// `None` for a store that one machine has to itself.
+    fn cluster(&self) -> Option<&dyn Cluster> {
+        None
+    }
+
     /// Adds a run with its first records, owned by this process. It takes the queued `events`
     /// that it is for.
     async fn create(

@@ -10,6 +10,14 @@ use crate::{Result, RunId};
 /// How many versions of an entry are kept, once no run holds it.
 pub(crate) const MAX_VERSIONS: u64 = 10;
 
+/// Two runs of one model differ by rounding, and two models by far more.
+pub(crate) const SAME_MODEL: f32 = 0.995;
+
+/// Of two vectors of length 1, or `None` if they differ in size.
+pub(crate) fn cosine(one: &[f32], other: impl ExactSizeIterator<Item = f32>) -> Option<f32> {
+    (one.len() == other.len()).then(|| one.iter().zip(other).map(|(a, b)| a * b).sum())
+}
+
 /// Holds entries and scores their passages. Cutting, embedding and ranking are the caller's.
 #[async_trait]
 pub trait Memories: Send + Sync {
@@ -58,7 +66,7 @@ pub trait Memories: Send + Sync {
     /// Deletes entries with all their versions, words and vectors.
     async fn forget(&self, ids: Vec<String>) -> Result<()>;
 
-    /// Leaves nothing in the store's files of what was deleted. It rewrites them.
+    /// Clears what was deleted out of the store's files, as far as the store can.
     async fn purge(&self) -> Result<()>;
 }
 

@@ -84,6 +84,8 @@ pub struct Lease {
     pub run: RunId,
     pub(crate) number: i64,
     pub(crate) epoch: i64,
+    /// In a cluster, the owner's [`life`](crate::Node::life) when it took the run.
+    pub(crate) life: u64,
 }
 
 /// What one commit adds to a run.
@@ -96,6 +98,10 @@ pub struct Commit {
 }
 
 impl Lease {
+    pub(crate) fn new(run: RunId, number: i64, epoch: i64) -> Self {
+        Self { run, number, epoch, life: 0 }
+    }
+
     /// Whether the run has had another owner.
     pub fn is_takeover(&self) -> bool {
         self.epoch > 1
@@ -123,6 +129,18 @@ pub struct Common {
     /// As a JSON string, this stands in the first record where the value does when it is read.
     pub digest: String,
     pub json: std::sync::Arc<str>,
+}
+
+impl Common {
+    /// A run's first record, with the value in the place of its digest.
+    pub(crate) fn restore(record: &str, digest: &str, json: &str) -> String {
+        record.replacen(&format!("\"{digest}\""), json, 1)
+    }
+}
+
+/// The first and the last position that the records of the run with this number can have.
+pub(crate) fn span(run: i64) -> [i64; 2] {
+    [run << 32, (run << 32) + i64::from(u32::MAX)]
 }
 
 /// Which runs to list.

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use skep_protocol::{Change, Data, Key, Taint, Update};
+use skep_protocol::value::{self, MAX_BYTES};
+use skep_protocol::{Cell, Change, Data, Key, Refusal, Taint, Update};
 
 use crate::Lease;
 
@@ -40,4 +41,31 @@ pub struct Cached {
     pub value: Data,
     pub at: Timestamp,
     pub private: Option<Taint>,
+}
+
+/// What the newest change to a key says of it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Head {
+    pub(crate) version: u64,
+    /// No less than the size of its value, if that is a list.
+    pub(crate) list_bytes: Option<usize>,
+}
+
+impl Head {
+    /// The next head, if this is an append that is sure to be allowed. It needs no new snapshot.
+    pub(crate) fn appended(self, update: &Update) -> Option<Self> {
+        let Change::Append(item) = &update.change else { return None };
+        let bytes = self.list_bytes? + value::measure(item).ok()?;
+        (bytes < MAX_BYTES && update.check_version(self.version).is_ok())
+            .then_some(Self { version: self.version + 1, list_bytes: Some(bytes + 1) })
+    }
+
+    /// The head after any change, with the new snapshot.
+    pub(crate) fn changed(mut cell: Cell, update: &Update) -> Result<(Self, String), Refusal> {
+        cell.check(update)?;
+        cell.apply(&update.change);
+        let json = cell.value.to_string();
+        let list_bytes = cell.value.is_array().then_some(json.len());
+        Ok((Self { version: cell.version, list_bytes }, json))
+    }
 }

@@ -19,6 +19,8 @@ pub struct Agent {
     pub input_schema: Option<Schema>,
     pub output_schema: Option<Schema>,
     pub concurrency: u32,
+    /// Whether the file gives its `concurrency`, which then holds across a cluster.
+    pub declares_concurrency: bool,
     pub env: IndexMap<String, Template>,
     /// The other agents that it may call. No agent reaches itself through these.
     pub tools: Vec<Target>,

@@ -67,6 +67,7 @@ pub(crate) fn agent(is_taken: impl Fn(&str) -> bool) -> Agent {
         input_schema: None,
         output_schema: None,
         concurrency: 16,
+        declares_concurrency: false,
         env: Default::default(),
         tools: Vec::new(),
         caps: Caps::default(),

@@ -74,7 +74,7 @@ impl Client {
         if !url.path().ends_with(".json") {
             url.set_path(&format!("{}/{CARD}", url.path().trim_end_matches('/')));
         }
-        let service = Service::new(declared, url.clone(), environment)?;
+        let service = Service::new(declared, url.clone(), seat)?;
         let card = service.send(Request::get(url.clone()), &mask).await;
         let card = card.map_err(|why| blame(&url.path(), why))?;
         let card: Card = serde_json::from_slice(&card.bytes).map_err(unfit("its card"))?;

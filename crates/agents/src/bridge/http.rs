@@ -56,10 +56,7 @@ impl Http {
             }
         };
         let lost = "give it a `base_url`: its document names no server, or one on another host than itself";
-        Ok((
-            Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, environment)?,
-            api,
-        ))
+        Ok((Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, seat)?, api))
     }
 
     /// The service's credentials go with the request for its document only if that is on its host.
@@ -88,7 +85,7 @@ impl Http {
                 if base.is_some_and(|base| base.origin() != url.origin()) {
                     (declared.headers, declared.query) = Default::default();
                 }
-                let service = Service::new(&declared, url.clone(), &seat.roster.host.environment)?;
+                let service = Service::new(&declared, url.clone(), seat)?;
                 service.send(Request::get(url.clone()), &seat.roster.mask).await?.bytes
             }
         };

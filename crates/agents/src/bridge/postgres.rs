@@ -6,15 +6,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use rustls_platform_verifier::BuilderVerifierExt;
 use serde_json::Value;
-use skep_models::{cryptography, root_cause};
 use skep_protocol::Failure;
 use skep_protocol::value::as_text;
-use tokio_postgres::config::SslMode;
+use skep_store::postgres::{Address, explain};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
-use tokio_postgres::{CancelToken, Client, Config, NoTls};
+use tokio_postgres::{CancelToken, Client};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::bytes::BytesMut;
 use tokio_util::task::TaskTracker;
@@ -24,7 +22,6 @@ use crate::host::lock;
 
 const NO_SUBQUERY: &str = "a bridge reads rows only from SELECT, or from RETURNING, with no write \
     inside a WITH; put anything else into a function, and select from that";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a run's end waits for the server to hear of its cancelled queries.
 const FAREWELL: Duration = Duration::from_secs(1);
 
@@ -37,20 +34,16 @@ pub(super) struct Postgres {
 
 struct Link {
     client: Client,
-    tls: Option<MakeRustlsConnect>,
+    tls: MakeRustlsConnect,
 }
 
 /// Has the server end the query of a task that is cancelled.
-struct Canceller<'a>(Option<(CancelToken, Option<MakeRustlsConnect>)>, &'a TaskTracker);
+struct Canceller<'a>(Option<(CancelToken, MakeRustlsConnect)>, &'a TaskTracker);
 
 impl Drop for Canceller<'_> {
     fn drop(&mut self) {
-        match self.0.take() {
-            Some((token, Some(tls))) => {
-                _ = self.1.spawn(async move { token.cancel_query(tls).await });
-            }
-            Some((token, None)) => _ = self.1.spawn(async move { token.cancel_query(NoTls).await }),
-            None => {}
+        if let Some((token, tls)) = self.0.take() {
+            self.1.spawn(async move { token.cancel_query(tls).await });
         }
     }
 }
@@ -62,61 +55,29 @@ fn failure(error: tokio_postgres::Error) -> Failure {
         }
         // The classes for a connection, a conflict, a lack of resources, and a shutdown.
         Some(said) => Failure {
-            message: Vec::from_iter(
-                [Some(said.message()), said.detail(), said.hint()].into_iter().flatten(),
-            )
-            .join(". "),
+            message: explain(&error),
             retryable: ["08", "40", "53", "57"]
                 .iter()
                 .any(|class| said.code().code().starts_with(class)),
         },
-        None => Failure::passing(root_cause(&error)),
+        None => Failure::passing(explain(&error)),
     }
 }
 
 async fn connect(url: &str) -> Result<Link, Failure> {
-    let misread = |why| {
-        Failure::lasting(format!(
-            "its `url` is not postgres://USER:PASSWORD@HOST/DATABASE: {}",
-            root_cause(&why)
-        ))
-    };
-    // Whenever TLS is used here, the server is verified.
-    let url = url
-        .replace("sslmode=verify-full", "sslmode=require")
-        .replace("sslmode=verify-ca", "sslmode=require");
-    let config: Config = url.parse().map_err(misread)?;
-    // The driver's own limit ends with the TCP handshake.
-    let patience = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+    let address: Address =
+        url.parse().map_err(|why| Failure::lasting(format!("its `url` {why}")))?;
+    let patience = address.patience();
     let silent =
         |_| Failure::passing(format!("the database did not answer in {} s", patience.as_secs()));
-    tokio::time::timeout(patience, connect_by(config)).await.map_err(silent)?
-}
-
-async fn connect_by(config: Config) -> Result<Link, Failure> {
     let unreachable = |error| {
         let Failure { message, retryable } = failure(error);
-        let advice = if message.contains("certificate") {
-            "; name its authority in SSL_CERT_FILE, or add ?sslmode=disable"
-        } else {
-            ""
-        };
-        Failure { message: format!("cannot connect to the database: {message}{advice}"), retryable }
+        Failure { message: format!("cannot connect to the database: {message}"), retryable }
     };
-    if config.get_ssl_mode() == SslMode::Disable {
-        let (client, connection) = config.connect(NoTls).await.map_err(unreachable)?;
-        tokio::spawn(connection);
-        return Ok(Link { client, tls: None });
-    }
-    let builder = rustls::ClientConfig::builder_with_provider(cryptography().into());
-    let verifying =
-        builder.with_safe_default_protocol_versions().and_then(|it| it.with_platform_verifier());
-    let verifying =
-        verifying.map_err(|why| Failure::lasting(format!("cannot verify a certificate: {why}")))?;
-    let tls = MakeRustlsConnect::new(verifying.with_no_client_auth());
-    let (client, connection) = config.connect(tls.clone()).await.map_err(unreachable)?;
+    let connected = tokio::time::timeout(patience, address.connect()).await.map_err(silent)?;
+    let (client, connection) = connected.map_err(unreachable)?;
     tokio::spawn(connection);
-    Ok(Link { client, tls: Some(tls) })
+    Ok(Link { client, tls: address.tls })
 }
 
 impl Postgres {

@@ -1,5 +1,6 @@
 //! Talking to one HTTP service: at its pace, within a size, and never to another host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
@@ -7,13 +8,15 @@ use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
 use skep_models::{Backoff, LONGEST_PAUSE, http_client, retry_after, root_cause};
 use skep_protocol::Failure;
+use skep_store::Store;
 use skep_swarm::bridge;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use url::Url;
 
 use super::request::{FORM, Request, header};
-use crate::{Environment, Mask};
+use crate::Mask;
+use crate::roster::Seat;
 
 const MAX_REDIRECTS: u32 = 5;
 const TRIES_WHEN_BUSY: u32 = 6;
@@ -31,6 +34,9 @@ pub(super) struct Service {
     /// When the next request may go. Tasks queue for the lock, so one that is cancelled costs no turn.
     next: Mutex<Instant>,
     backoff: Backoff,
+    /// In a cluster, it has the turns of all nodes under this `name`.
+    store: Arc<dyn Store>,
+    name: String,
 }
 
 pub(super) struct Answer {
@@ -71,8 +77,9 @@ impl Service {
     pub(super) fn new(
         declared: &bridge::Service,
         base: Url,
-        environment: &Environment,
+        seat: Seat<'_>,
     ) -> Result<Self, Failure> {
+        let environment = &seat.roster.host.environment;
         let render =
             |(name, text): (&String, _)| Ok((name.clone(), environment.render(text, None)?));
         let mut headers = HeaderMap::new();
@@ -97,6 +104,8 @@ impl Service {
             gap: declared.gap,
             next: Mutex::new(Instant::now()),
             backoff: Backoff::default(),
+            store: seat.roster.host.stores.store.clone(),
+            name: format!("{} of {}", seat.agent.name, seat.space()),
         })
     }
 
@@ -104,13 +113,21 @@ impl Service {
         self.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM.as_bytes()))
     }
 
-    async fn await_turn(&self) {
+    async fn await_turn(&self) -> Result<(), Failure> {
         let mut next = self.next.lock().await;
         if *next > Instant::now() {
             sleep_until(*next).await;
         }
         self.backoff.wait().await;
+        if let Some(cluster) = self.store.cluster().filter(|_| !self.gap.is_zero()) {
+            while let wait = cluster.turn(&self.name, self.gap).await?
+                && !wait.is_zero()
+            {
+                sleep(wait).await;
+            }
+        }
         *next = Instant::now() + self.gap;
+        Ok(())
     }
 
     /// The service's own headers and parameters take the place of any of the same name.
@@ -128,7 +145,7 @@ impl Service {
         if let Some(body) = &request.body {
             builder = builder.body(body.clone());
         }
-        self.await_turn().await;
+        self.await_turn().await?;
         let host = self.base.origin().ascii_serialization();
         builder
             .send()

@@ -1,5 +1,8 @@
 //! Topics and messages between workers. They reach those that are there now, at most once.
 
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_protocol::fabric::{Mail, Publication, Subscription};
 use skep_protocol::{Code, Data, Kind, Message, Refusal, Taint, value};
@@ -9,6 +12,28 @@ use super::{Fabric, Member, Peer, Post};
 use crate::lock;
 
 const MAX_SUBSCRIPTIONS: usize = 256;
+
+/// A worker's message, on its way.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Dispatch {
+    sender: String,
+    /// The agents that the sender may message, each after its swarm's name.
+    allowed: Vec<(String, String)>,
+    pub(crate) mail: Mail,
+    private: Option<Taint>,
+}
+
+/// How far an event or a message got.
+#[derive(Default, Serialize)]
+pub struct Reach {
+    /// To how many workers here.
+    delivered: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    triggers: Option<usize>,
+    /// To how many other nodes, in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forwarded: Option<usize>,
+}
 
 fn covers(patterns: &[Topics], topic: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(topic))
@@ -28,11 +53,10 @@ impl Peer {
             || self.posts.iter().any(|post| post.agent == *tag || post.tags.contains(tag))
     }
 
-    fn may_be_told_by(&self, senders: &[Post]) -> bool {
-        let allows = |from: &Post, to: &Post| {
-            from.space == to.space && from.talk.messages.contains(&to.agent)
-        };
-        senders.iter().any(|from| self.posts.iter().any(|to| allows(from, to)))
+    fn is_any_of(&self, agents: &[(String, String)]) -> bool {
+        agents.iter().any(|(space, agent)| {
+            self.posts.iter().any(|it| it.space == *space && it.agent == *agent)
+        })
     }
 
     /// Private data goes only where all that is made of it stays marked.
@@ -44,9 +68,48 @@ impl Peer {
 }
 
 impl Fabric {
-    /// Tells a topic's subscribers, and says how many were told.
-    pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> usize {
-        let (peers, topic) = (lock(&self.peers), event.topic.as_str());
+    /// Patterns for all the topics that the workers here may hear.
+    pub(crate) fn topics(&self) -> Vec<String> {
+        let members = lock(&self.members);
+        let patterns = members.values().flat_map(|it| &it.posts).flat_map(|it| &it.talk.subscribes);
+        BTreeSet::from_iter(patterns.map(ToString::to_string)).into_iter().collect()
+    }
+
+    /// Tells a topic's subscribers, at every node.
+    pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> Reach {
+        let forwarded = self.peers.get().map(|it| it.announce(sender, event, private));
+        Reach { delivered: self.announce_here(sender, event, private), forwarded, triggers: None }
+    }
+
+    /// Says to how many.
+    pub(crate) fn deliver_here(&self, dispatch: &Dispatch) -> Result<usize, Refusal> {
+        let (members, Dispatch { sender, allowed, mail, private }) =
+            (lock(&self.members), dispatch);
+        let named = match (&mail.to, &mail.tag) {
+            (Some(id), None) => Vec::from_iter(members.get(id)),
+            (None, Some(tag)) => {
+                let others = members.iter().filter(|(id, _)| *id != sender).map(|(_, peer)| peer);
+                others.filter(|peer| peer.has_tag(tag)).collect()
+            }
+            _ => return Err(Code::Invalid.because("a MESSAGE has one of `to` and `tag`")),
+        };
+        let allowed = Vec::from_iter(named.iter().filter(|peer| peer.is_any_of(allowed)));
+        if allowed.is_empty() && !named.is_empty() {
+            return Err(forbidden("messages", "the agent of that worker"));
+        }
+        let message = Message::new(Kind::Message, json!({ "data": mail.data }));
+        let line = Message { sender: Some(sender.clone()), ..message }.to_line();
+        Ok(allowed.iter().filter(|peer| peer.deliver(&line, private.as_ref())).count())
+    }
+
+    /// Says how many were told.
+    pub(crate) fn announce_here(
+        &self,
+        sender: &str,
+        event: &Publication,
+        private: Option<&Taint>,
+    ) -> usize {
+        let (peers, topic) = (lock(&self.members), event.topic.as_str());
         let line = std::cell::LazyCell::new(|| {
             Message { sender: Some(sender.into()), ..Message::new(Kind::Event, value::json(event)) }
                 .to_line()
@@ -81,7 +144,7 @@ impl Member {
             }
             Kind::Message => {
                 let mail: Mail = request.read()?;
-                self.mail(&posts, &Mail { data: masked(mail.data), ..mail }, private.as_ref())
+                self.mail(&posts, Mail { data: masked(mail.data), ..mail }, private)
             }
             Kind::SaveState => self.save(masked(request.read()?), private).await,
             kind => self.subscribe(&request.read()?, kind == Kind::Subscribe),
@@ -103,9 +166,8 @@ impl Member {
             None => Vec::new(),
         };
         let is_new = are_new.is_empty() || are_new.contains(&true);
-        let delivered =
-            if is_new { self.fabric.announce(&self.id, &event, private.as_ref()) } else { 0 };
-        Ok(json!({ "delivered": delivered, "triggers": are_new.len() }))
+        let reach = is_new.then(|| self.fabric.announce(&self.id, &event, private.as_ref()));
+        Ok(value::json(Reach { triggers: Some(are_new.len()), ..reach.unwrap_or_default() }))
     }
 
     fn subscribe(
@@ -128,23 +190,15 @@ impl Member {
         })
     }
 
-    fn mail(&self, posts: &[Post], mail: &Mail, private: Option<&Taint>) -> Result<Value, Refusal> {
-        let peers = lock(&self.fabric.peers);
-        let named = match (&mail.to, &mail.tag) {
-            (Some(id), None) => Vec::from_iter(peers.get(id)),
-            (None, Some(tag)) => {
-                let others = peers.iter().filter(|(id, _)| **id != self.id).map(|(_, peer)| peer);
-                others.filter(|peer| peer.has_tag(tag)).collect()
-            }
-            _ => return Err(Code::Invalid.because("a MESSAGE has one of `to` and `tag`")),
-        };
-        let allowed = Vec::from_iter(named.iter().filter(|peer| peer.may_be_told_by(posts)));
-        if allowed.is_empty() && !named.is_empty() {
-            return Err(forbidden("messages", "the agent of that worker"));
-        }
-        let message = Message::new(Kind::Message, json!({ "data": mail.data }));
-        let line = Message { sender: Some(self.id.clone()), ..message }.to_line();
-        let delivered = allowed.iter().filter(|peer| peer.deliver(&line, private)).count();
-        Ok(json!({ "delivered": delivered }))
+    fn mail(&self, posts: &[Post], mail: Mail, private: Option<Taint>) -> Result<Value, Refusal> {
+        let allowed = posts
+            .iter()
+            .flat_map(|post| post.talk.messages.iter().map(|to| (post.space.clone(), to.clone())));
+        let dispatch =
+            Dispatch { sender: self.id.clone(), allowed: allowed.collect(), mail, private };
+        let delivered = self.fabric.deliver_here(&dispatch)?;
+        let peers = self.fabric.peers.get().filter(|_| !dispatch.allowed.is_empty());
+        let forwarded = peers.map(|it| it.forward(&dispatch));
+        Ok(value::json(Reach { delivered, forwarded, triggers: None }))
     }
 }

@@ -16,10 +16,12 @@ use skep_store::Store;
 use skep_swarm::{Agent, AgentKind, Talk, Topics};
 use tokio::sync::Semaphore;
 
+pub(crate) use self::bus::Dispatch;
+pub use self::bus::Reach;
 pub use self::router::Joined;
 pub(crate) use self::router::{Line, Router};
 use crate::worker::Outbox;
-use crate::{Mask, lock};
+use crate::{Mask, Offer, Peers, lock};
 
 /// How many bytes of events and messages may wait for one worker. It misses those beyond.
 const BACKLOG_BYTES: usize = 32 << 20;
@@ -91,10 +93,12 @@ type Handover = Arc<tokio::sync::Mutex<()>>;
 pub struct Fabric {
     /// Only a server sets it.
     pub outlet: OnceLock<Box<dyn Outlet>>,
+    /// Only a node of a cluster sets it.
+    pub peers: OnceLock<Arc<Peers>>,
     pub(crate) router: Arc<Router>,
     store: Arc<dyn Store>,
     /// By id.
-    peers: Mutex<BTreeMap<String, Peer>>,
+    members: Mutex<BTreeMap<String, Peer>>,
     /// By swarm and agent.
     handovers: Mutex<HashMap<(String, String), Handover>>,
     count: AtomicU64,
@@ -102,13 +106,30 @@ pub struct Fabric {
 
 impl Fabric {
     pub(crate) fn new(store: Arc<dyn Store>) -> Self {
-        let (outlet, router, peers, handovers, count) = Default::default();
-        Self { outlet, router, store, peers, handovers, count }
+        let (outlet, peers, router, members, handovers, count) = Default::default();
+        Self { outlet, peers, router, store, members, handovers, count }
     }
 
-    /// The remote workers that take tasks.
-    pub fn workers(&self) -> Vec<Joined> {
+    /// The remote workers that take tasks here.
+    pub fn own_workers(&self) -> Vec<Joined> {
         self.router.joined()
+    }
+
+    /// With those of the other nodes.
+    pub fn workers(&self) -> Vec<Joined> {
+        [self.own_workers(), self.peers.get().map(|it| it.workers()).unwrap_or_default()].concat()
+    }
+
+    /// The tools that an agent's workers have registered, at any node.
+    pub(crate) fn tools(&self, space: &str, agent: &str) -> Vec<Offer> {
+        let all =
+            self.peers.get().into_iter().flat_map(|it| it.tools()).chain(self.router.all_tools());
+        let own = all.filter(|(swarm, offer)| swarm == space && offer.target.agent == agent);
+        BTreeMap::from_iter(own.map(|(_, it)| (it.target.tool.clone(), it))).into_values().collect()
+    }
+
+    pub(crate) fn warn(&self, line: &str) {
+        self.outlet.get().inspect(|outlet| outlet.log(line));
     }
 
     /// `posts` is never empty.
@@ -119,10 +140,11 @@ impl Fabric {
         posts: Vec<Post>,
         outbox: Outbox,
     ) -> Member {
-        let id = format!("{name}#{}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
+        let node = self.peers.get().map(|it| format!("@{}", it.cluster().me())).unwrap_or_default();
+        let id = format!("{name}#{}{node}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
         let backlog = Semaphore::new(BACKLOG_BYTES).into();
         let peer = Peer { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
-        lock(&self.peers).insert(id.clone(), peer);
+        lock(&self.members).insert(id.clone(), peer);
         Member { id, fabric: self.clone() }
     }
 }
@@ -135,7 +157,7 @@ pub(crate) struct Member {
 
 impl Member {
     fn with_peer<T>(&self, look: impl FnOnce(&mut Peer) -> T) -> T {
-        look(lock(&self.fabric.peers).get_mut(&self.id).expect("a member has its peer"))
+        look(lock(&self.fabric.members).get_mut(&self.id).expect("a member has its peer"))
     }
 
     pub(crate) fn posts(&self) -> Vec<Post> {
@@ -157,7 +179,7 @@ impl Member {
     }
 
     pub(crate) fn warn(&self, line: &str) {
-        self.fabric.outlet.get().inspect(|outlet| outlet.log(line));
+        self.fabric.warn(line);
     }
 
     /// It is routed no more tasks.
@@ -169,6 +191,6 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         self.withdraw();
-        lock(&self.fabric.peers).remove(&self.id);
+        lock(&self.fabric.members).remove(&self.id);
     }
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use skep_protocol::Target;
-use skep_protocol::fabric::Manifest;
+use skep_protocol::fabric::{Manifest, Tool};
 use tokio::sync::oneshot;
 
 use super::Post;
+use crate::cluster::Need;
 use crate::worker::Orders;
 use crate::{Offer, lock};
 
@@ -20,11 +21,17 @@ pub(crate) struct Line {
     pub(crate) target: Target,
 }
 
+impl Line {
+    pub(crate) fn need(&self) -> Need {
+        Need::Worker { space: self.space.clone(), target: self.target.to_string() }
+    }
+}
+
 /// A place in a line: by priority, and then by arrival.
 type Rank = (Reverse<i32>, u64);
 
 /// A remote worker, as it is listed.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Joined {
     pub id: String,
     pub tags: Vec<String>,
@@ -169,23 +176,39 @@ impl Router {
         granted.await.expect("a task leaves its line only with a slot")
     }
 
-    /// The tools that an agent's workers have registered.
-    pub(crate) fn tools(&self, space: &str, agent: &str) -> Vec<Offer> {
-        let board = lock(&self.0);
-        let fills = |it: &&Candidate| {
-            it.lines.iter().any(|it| it.space == space && it.target.agent == agent)
+    /// The tools that its workers have registered, each after its swarm's name.
+    pub(crate) fn all_tools(&self) -> Vec<(String, Offer)> {
+        let (board, mut tools) = (lock(&self.0), HashMap::new());
+        for Candidate { manifest, lines, .. } in board.workers.values() {
+            for line in lines {
+                let named = |tool: &&Tool| line.target.tool.as_deref() == Some(tool.name.as_str());
+                tools.extend(manifest.tools.iter().find(named).map(|tool| (line, tool)));
+            }
+        }
+        let offer = |(line, tool): (&Line, &Tool)| {
+            let offer = Offer {
+                target: line.target.clone(),
+                description: tool.description.clone(),
+                input_schema: tool.input_schema.clone(),
+                output_schema: tool.output_schema.clone(),
+            };
+            (line.space.clone(), offer)
         };
-        let tools = board.workers.values().filter(fills).flat_map(|it| &it.manifest.tools);
-        let offer = |tool: &skep_protocol::fabric::Tool| Offer {
-            target: Target { agent: agent.into(), tool: Some(tool.name.to_string()) },
-            description: tool.description.clone(),
-            input_schema: tool.input_schema.clone(),
-            output_schema: tool.output_schema.clone(),
-        };
-        BTreeMap::from_iter(tools.map(|tool| (&tool.name, tool))).into_values().map(offer).collect()
+        tools.into_iter().map(offer).collect()
     }
 
-    pub(super) fn joined(&self) -> Vec<Joined> {
+    /// How many tasks of each line its workers take at once.
+    pub(crate) fn capacities(&self) -> Vec<(Need, usize)> {
+        let (board, mut capacities) = (lock(&self.0), HashMap::<_, usize>::new());
+        for worker in board.workers.values() {
+            for line in &worker.lines {
+                *capacities.entry(line).or_default() += worker.manifest.concurrency as usize;
+            }
+        }
+        capacities.into_iter().map(|(line, capacity)| (line.need(), capacity)).collect()
+    }
+
+    pub(crate) fn joined(&self) -> Vec<Joined> {
         let listed = |(id, worker): (&Arc<str>, &Candidate)| Joined {
             id: id.to_string(),
             tags: worker.manifest.tags.iter().map(ToString::to_string).collect(),

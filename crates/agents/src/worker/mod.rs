@@ -38,7 +38,7 @@ impl Drop for CancelOnDrop<'_> {
     }
 }
 
-async fn assign(orders: &Orders, task: &Task, link: &Link) -> Fate {
+pub(crate) async fn assign(orders: &Orders, task: &Task, link: &Link) -> Fate {
     // Under a server, one worker has the tasks of many runs.
     let id = MessageId::from(format!("{}/{}", task.run, task.id));
     let line = Message {

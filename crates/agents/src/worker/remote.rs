@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::{Either, OptionFuture};
 use futures::{SinkExt, Stream, StreamExt};
 use skep_protocol::fabric::Manifest;
 use skep_protocol::{Code, Data, Failure, Message, Refusal};
@@ -33,34 +34,44 @@ impl Performer for Remote {
             )));
         }
         let line = Line { space: seat.space().into(), target: target.clone() };
+        let (peers, need) = (fabric.peers.get(), line.need());
         loop {
             let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
-            let is_vacant = !fabric.router.has_worker(&line);
+            let is_vacant =
+                !fabric.router.has_worker(&line) && !peers.is_some_and(|it| it.has_worker(&need));
             if is_vacant {
-                let tools = fabric.router.tools(&line.space, &target.agent);
+                let tools = fabric.tools(&line.space, &target.agent);
                 let tools = String::from_iter(
                     tools.iter().take(5).map(|it| format!("; `{}` is there", it.target)),
                 );
                 tell(format!("waiting for a worker of `{target}` to join{tools}")).await;
             }
-            let slot = fabric.router.claim(&line, task.priority).await;
+            let elsewhere = OptionFuture::from(peers.map(|it| Box::pin(it.loan(&need))));
+            let place = tokio::select! {
+                biased;
+                slot = fabric.router.claim(&line, task.priority) => Either::Left(slot),
+                Some(loan) = elsewhere => Either::Right(loan),
+            };
             if is_vacant {
                 tell("a worker has joined".into()).await;
             }
-            match assign(&slot.orders, task, link).await {
+            link.confirm(&*seat.roster.host.stores.store).await;
+            let fate = match place {
+                Either::Left(slot) => assign(&slot.orders, task, link).await,
+                Either::Right(loan) => {
+                    Box::pin(loan.perform(task, link)).await.map_or(Fate::Declined, Fate::Answered)
+                }
+            };
+            match fate {
                 Fate::Answered(outcome) => return outcome,
                 Fate::Declined => {}
-                Fate::Lost(failure) => {
-                    // The runner ends this attempt, and knows whether there may be another.
-                    link.send(Signal::Lost(failure.message)).await;
-                    return std::future::pending().await;
-                }
+                Fate::Lost(failure) => return link.lose(failure.message).await,
             }
         }
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let tools = seat.roster.host.fabric.router.tools(seat.space(), &seat.agent.name);
+        let tools = seat.roster.host.fabric.tools(seat.space(), &seat.agent.name);
         Ok((!tools.is_empty()).then(|| tools.into()))
     }
 }
@@ -123,7 +134,7 @@ impl Applicant {
         let (id, patience) = (member.id.clone(), Patience { idle: None, heartbeat });
         let name = format!("the worker `{id}`");
         let mut session = Session::new(name.clone(), member, wire.incoming, outbox, patience);
-        let log = |line: &str| _ = fabric.outlet.get().inspect(|outlet| outlet.log(line));
+        let log = |line: &str| fabric.warn(line);
         if let Err(failure) = session.greet(&hello).await {
             return log(&failure.message);
         }

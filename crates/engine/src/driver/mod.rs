@@ -12,7 +12,8 @@ use skep_agents::{Host, Letter, Link, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
 use skep_store::{Commit, Lease, Status, Store};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::journal::Line;
@@ -50,7 +51,7 @@ impl Observer for Unattended {
 pub struct Session {
     run: Run,
     store: Arc<dyn Store>,
-    lease: Lease,
+    lease: Arc<Lease>,
     host: Arc<Host>,
     /// Set if it shares one, and else made when it is needed.
     roster: OnceLock<Arc<Roster>>,
@@ -75,7 +76,7 @@ impl Session {
             siblings: runs.sessions.clone(),
             run,
             store: runs.shared_store(),
-            lease,
+            lease: lease.into(),
             epoch: (Timestamp::now(), Instant::now()),
             attempts: HashMap::new(),
             tickets: HashMap::new(),
@@ -94,8 +95,11 @@ impl Session {
         self.roster.get_or_init(|| Roster::new(self.host.clone(), self.run.bundle().clone()).into())
     }
 
+    /// On a tick that all runs share, so that a store can answer them together.
     fn next_poll(&self) -> Instant {
-        Instant::now() + POLL.max(POLL_GAP * Arc::strong_count(&self.siblings) as u32)
+        let late = (POLL_GAP * Arc::strong_count(&self.siblings) as u32).saturating_sub(POLL);
+        let past_tick = (self.now() + late).as_duration().as_nanos() as u128 % POLL.as_nanos();
+        Instant::now() + late + POLL - Duration::from_nanos(past_tick as u64)
     }
 
     /// Lets go of the run, for another process to drive.
@@ -114,7 +118,22 @@ impl Session {
         observer: &mut dyn Observer,
         interrupt: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
-        let driven = self.work(observer, interrupt).await;
+        let (store, interrupted) = (self.store.clone(), CancellationToken::new());
+        // Whoever interrupts does not want to wait out an outage of the database.
+        let watch = async {
+            interrupt.await;
+            interrupted.cancel();
+            while let Some(cluster) = store.cluster() {
+                cluster.outage().inspect(|_| cluster.give_up());
+                sleep(POLL).await;
+            }
+            std::future::pending().await
+        };
+        let driven = tokio::select! {
+            biased;
+            never = watch => never,
+            driven = self.work(observer, interrupted.cancelled()) => driven,
+        };
         for (_, attempt) in
             self.attempts.drain().inspect(|(_, attempt)| attempt.abort()).collect::<Vec<_>>()
         {
@@ -244,8 +263,8 @@ impl Session {
     }
 
     fn start(&mut self, attempt: AttemptId, assignment: Box<Assignment>) {
-        let (roster, link) =
-            (self.roster().clone(), Link::new(attempt.into(), self.mailbox.0.clone()));
+        let link = Link::new(attempt.into(), self.mailbox.0.clone()).under(self.lease.clone());
+        let roster = self.roster().clone();
         let work = async move {
             let performing = async {
                 match &*assignment {

@@ -134,6 +134,7 @@ pub(super) async fn bearer(
         Code::Unauthorized
             .because("send `Authorization: Bearer TOKEN`; `skep tokens create` makes one")
     })?;
+    server.check_store()?;
     // Hashes are compared, so the time that this takes tells nothing of a token.
     let hash = tokens::hash(token.trim());
     let caller = if guard.admin_hash.as_ref() == Some(&hash) {

@@ -3,7 +3,10 @@
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use serde::Serialize;
+use skep_agents::Listed;
 use skep_store::{Role, RunFilter};
+use utoipa::ToSchema;
 
 use super::State;
 use super::error::{Code, Problem};
@@ -18,6 +21,23 @@ pub(super) async fn healthz(server: State) -> Result<&'static str, Problem> {
     read.map(|_| "ok").map_err(|_| Code::Unavailable.because("the store does not answer"))
 }
 
+/// `id`, `state` (`up`, `draining` or `lost`), `host`, `pid`, `url`, `version`, `started`, `heard`,
+/// `slots`, `free`, `runs`, `swarms` and `workers`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = Object)]
+pub(super) struct Node(Listed);
+
+/// The nodes of the cluster. There are none without PostgreSQL. Role: read.
+#[utoipa::path(get, path = "/v1/nodes", operation_id = "list_nodes", responses((status = OK, body = [Node])))]
+pub(super) async fn nodes(
+    server: State,
+    caller: Extension<Caller>,
+) -> Result<Json<Vec<Node>>, Problem> {
+    caller.require(&[Role::Read])?;
+    let Some(cluster) = server.runs().store().cluster() else { return Ok(Json(Vec::new())) };
+    Ok(Json(cluster.nodes().await?.into_iter().map(|it| Node(it.into())).collect()))
+}
+
 /// Counts for Prometheus. Role: read.
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(
@@ -26,7 +46,7 @@ pub(super) async fn metrics(
 ) -> Result<impl IntoResponse, Problem> {
     caller.require(&[Role::Read])?;
     let metrics = &server.dispatcher.metrics;
-    metrics.workers.set(server.dispatcher.host.fabric.workers().len() as i64);
+    metrics.workers.set(server.dispatcher.host.fabric.own_workers().len() as i64);
     for served in server.swarms() {
         for trigger in &served.swarm().triggers {
             let backlog = server.runs().store().backlog(&queue(served.swarm(), trigger)).await?;

@@ -66,6 +66,7 @@ fn routes() -> (Routes, Routes) {
         .routes(routes!(stores::forget))
         .routes(routes!(workers::list))
         .routes(routes!(workers::connect))
+        .routes(routes!(health::nodes))
         .routes(routes!(health::metrics))
         .routes(routes!(health::document));
     (guarded, Routes::new().routes(routes!(health::healthz)).routes(routes!(events::webhook)))
@@ -110,7 +111,16 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
 }
 
 impl Server {
+    /// A request would wait until the database is back.
+    fn check_store(&self) -> Result<(), Problem> {
+        let outage = self.runs().store().cluster().and_then(|it| it.outage());
+        outage.map_or(Ok(()), |_| {
+            Err(Code::Unavailable.because("the database is out of reach; try again"))
+        })
+    }
+
     fn check_open(&self) -> Result<(), Problem> {
+        self.check_store()?;
         let is_open = !self.draining.is_cancelled();
         is_open
             .then_some(())

@@ -111,6 +111,13 @@ impl Server {
             order.thread = Some(take_up(&served.roster, name).await?);
         }
         self.check_open()?;
+        if let Some(what) =
+            self.lacks(served).filter(|_| !self.peers().is_some_and(|it| it.serves(&swarm.name)))
+        {
+            return Err(
+                Code::Unavailable.because(format!("no node can run it; this one lacks {what}"))
+            );
+        }
         let (runs, host, own, new) =
             (self.runs().clone(), self.dispatcher.host.clone(), id.clone(), order.clone());
         match self.carry(served, &id, async move { runs.start(own, new, host).await }).await {
@@ -145,7 +152,7 @@ impl Server {
         id: &RunId,
         open: impl Future<Output = Result<Session, skep_engine::Error>> + Send + 'static,
     ) -> Result<bool, skep_engine::Error> {
-        match self.defers(&served.swarm().name).await? {
+        match self.lacks(served).is_some() || self.defers(&served.swarm().name).await? {
             true => open.await?.leave().await.map(|()| true),
             false => self.dispatcher.take(served, id, None, open).await,
         }

@@ -37,7 +37,7 @@ const READ_BUFFER: usize = 16 << 10;
 #[schema(value_type = Object)]
 pub(super) struct Worker(Joined);
 
-/// The remote workers that have joined. Role: read.
+/// The remote workers that have joined, at any node. Role: read.
 #[utoipa::path(get, path = "/v1/workers", operation_id = "list_workers", responses((status = OK, body = [Worker])))]
 pub(super) async fn list(
     server: State,

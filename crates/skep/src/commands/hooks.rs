@@ -175,7 +175,7 @@ fn examine_relay() -> Vec<Finding> {
         anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))
     };
     let store = home::runs()
-        .and_then(|_| Ok(format!("runs and context are kept in {}", home::folder()?.display())));
+        .and_then(|_| Ok(format!("runs and context are kept in {}", home::store_name()?)));
     let finding = |it: Result<String>| {
         it.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
     };

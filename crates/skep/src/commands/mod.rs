@@ -9,10 +9,12 @@ mod hooks;
 mod init;
 mod inputs;
 mod memory;
+mod nodes;
 mod run;
 mod runs;
 mod serve;
 mod show;
+mod store;
 mod tokens;
 pub(crate) mod trust;
 mod ui;
@@ -25,7 +27,7 @@ use crate::{block_on, mcp, print, relay, worker};
 
 const AFTER_HELP: &str = "\
 Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
-Runs are kept under $SKEP_HOME, and messages under $SCP_DIR.
+Runs are kept under $SKEP_HOME or in the PostgreSQL at $SKEP_STORE, and messages under $SCP_DIR.
 
 Exit codes: 0 succeeded or partial, 1 failed or cancelled, 2 bad usage or a bad file, 3 waiting \
 for a person or a reply, 4 another process owns the run, 130 interrupted.";
@@ -57,6 +59,11 @@ enum Command {
     /// Make, list and revoke the tokens that a server accepts
     #[command(subcommand)]
     Tokens(tokens::Command),
+    /// List the servers of a cluster
+    Nodes(nodes::Args),
+    /// Back the store up, or move it to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// List, show, resume, cancel, fork and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
@@ -119,6 +126,8 @@ impl Cli {
             Command::Serve(args) => block_on(args.execute()),
             Command::Ui(args) => block_on(args.execute()),
             Command::Tokens(command) => block_on(command.execute()),
+            Command::Nodes(args) => block_on(args.execute()),
+            Command::Store(command) => block_on(command.execute()),
             Command::Trust(args) => args.execute(),
             Command::Mcp(args) => block_on(args.serve()),
             Command::Confine { confinement, program, args } => {

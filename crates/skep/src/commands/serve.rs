@@ -9,23 +9,24 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
-use skep_protocol::text;
 use skep_server::{Listener, Served, Server, Settings};
 use skep_swarm::{Bundle, EventSource, Period, Trigger};
 
 use crate::exit::usage;
 use crate::follow::Signals;
-use crate::style::{self, FAINT};
+use crate::print::log;
 use crate::{catalogue, disk, home, print, relay};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
 const SHORTEST_TOKEN: usize = 8;
 const MAX_RUNS: usize = 1000;
+const NODE_SLOTS: usize = 128;
 
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Requests need a bearer token: $SKEP_TOKEN, or one from `skep tokens create`. \
-    SIGTERM or Ctrl-C lets the runs end first; a second one interrupts them."
+    SIGTERM or Ctrl-C lets the runs end first; a second one interrupts them. \
+    Servers whose SKEP_STORE names the same PostgreSQL database are one cluster."
 )]
 pub(super) struct Args {
     /// Swarm files, or their folders
@@ -52,6 +53,9 @@ pub(super) struct Args {
     /// How many runs it drives at once
     #[arg(long, value_name = "N", default_value_t = MAX_RUNS, value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     max_runs: usize,
+    /// How many tasks it carries out at once [default: 128 in a cluster, else any number]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    slots: Option<usize>,
     /// How long runs may go on after SIGTERM, before they are interrupted
     #[arg(long, value_name = "TIME", default_value = "30s")]
     drain: Period,
@@ -97,6 +101,7 @@ pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
         desk: relay::attend,
         added: catalogue::added_file()?,
         max_runs: MAX_RUNS,
+        slots: None,
         retention: None,
         drain: Duration::ZERO,
         log,
@@ -114,14 +119,6 @@ pub(super) async fn run(
     server.run(listener, signals).await.context("the listener failed")
 }
 
-fn log(line: &str) {
-    print::note(format_args!(
-        "{FAINT}{}{FAINT:#} {}",
-        style::time(Timestamp::now()),
-        text::printable(line)
-    ));
-}
-
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         // Its tokens answer questions, which an agent may not.
@@ -131,17 +128,22 @@ impl Args {
         let admin = host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
         let listener = self.listen(admin).await?;
         let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
+        let node = runs.store().cluster().map(|it| it.me().to_owned());
         let settings = Settings {
             load: load_to_serve,
             serves: true,
             max_runs: self.max_runs,
+            slots: self.slots.or(node.is_some().then_some(NODE_SLOTS)),
             retention: self.retention.map(|it| it.0),
             drain: self.drain.0,
             ..settings(self.paths)?
         };
         let server = Server::new(runs, host, settings).map_err(usage)?;
-        server.announce().await?;
         let url = listener.url()?;
+        server.announce(&url).await?;
+        if let Some(node) = node {
+            log(&format!("this is the node {node} of the cluster at {}", home::store_name()?));
+        }
         for served in server.swarms() {
             log(&format!("{}: {}", served.handle, disk::shorten(&served.swarm().path).display()));
             served

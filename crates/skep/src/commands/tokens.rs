@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use skep_protocol::{Key, value};
 use skep_server::tokens;
-use skep_store::{Role, Service, Token};
+use skep_store::{Role, Token};
 use skep_swarm::{Period, unknown};
 
 use crate::exit::usage;

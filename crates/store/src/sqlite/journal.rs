@@ -3,13 +3,8 @@
 use rusqlite::{Row, params};
 
 use super::open::{Attempt, Db, Fault, text};
-use super::pack;
-use crate::{Edit, RunId};
-
-/// The first and the last position that a run's records can have.
-pub(super) fn span(run: i64) -> [i64; 2] {
-    [run << 32, (run << 32) + i64::from(u32::MAX)]
-}
+use crate::run::span;
+use crate::{Common, Edit, RunId, pack};
 
 impl Db {
     pub(super) fn append(&self, run: i64, records: &[String]) -> Attempt<()> {
@@ -48,9 +43,8 @@ impl Db {
     fn with_common(&self, run: i64, record: String) -> Attempt<String> {
         let query =
             "SELECT digest, text FROM runs JOIN commons ON digest = common WHERE number = ?1";
-        let whole = |row: &Row<'_>| {
-            Ok(record.replacen(&format!("\"{}\"", text(row, "digest")?), text(row, "text")?, 1))
-        };
+        let whole =
+            |row: &Row<'_>| Ok(Common::restore(&record, text(row, "digest")?, text(row, "text")?));
         Ok(self.first(query, [run], whole)?.unwrap_or(record))
     }
 

@@ -1,12 +1,12 @@
 //! The store in one SQLite file, for the processes of one machine.
 
+mod archive;
 mod cache;
 mod journal;
 mod memories;
 mod notes;
 mod open;
 mod owner;
-mod pack;
 mod queues;
 mod runs;
 mod search;
@@ -29,10 +29,6 @@ use crate::{
     Passage, Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service,
     Store, Token, Version, Write,
 };
-
-/// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
-const PAGE_ROWS: usize = 1000;
-const PAGE_BYTES: usize = 8 << 20;
 
 /// A [`Store`] on SQLite, in WAL mode at `synchronous=FULL`.
 pub struct Sqlite(Thread);

@@ -12,8 +12,7 @@ use rusqlite_migration::{M, Migrations};
 use skep_protocol::Taint;
 
 use super::owner::Owners;
-use super::{PAGE_BYTES, PAGE_ROWS};
-use crate::Error;
+use crate::{Error, PAGE_BYTES, PAGE_ROWS};
 
 /// Each format is the one before it plus one script. A released script never changes.
 const FORMATS: [M<'static>; 5] = [
@@ -69,7 +68,7 @@ impl Fault {
             Some(ErrorCode::SystemIoFailure) => format!("{cause}; the disk may be full"),
             _ => cause.to_string(),
         };
-        Error::Unavailable { path: path.to_owned(), why }
+        Error::Unavailable { store: path.display().to_string(), why }
     }
 }
 
@@ -90,7 +89,11 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = FORMATS.len() as u32;
     if found > known {
-        return Err(Fault::Refused(Error::Newer { path: path.to_owned(), found, known }));
+        return Err(Fault::Refused(Error::Newer {
+            store: path.display().to_string(),
+            found,
+            known,
+        }));
     }
     // Without `fullfsync`, macOS leaves a commit in the drive's cache.
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
@@ -235,7 +238,10 @@ mod tests {
         let path = home.path().join("skep.db");
         let before = std::fs::read(&path).unwrap();
         let refusal = database(home.path(), Duration::ZERO).err();
-        assert_eq!(refusal, Some(Error::Newer { path: path.clone(), found: 9, known: 5 }));
+        assert_eq!(
+            refusal,
+            Some(Error::Newer { store: path.display().to_string(), found: 9, known: 5 })
+        );
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

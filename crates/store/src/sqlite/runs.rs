@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use rusqlite::{Row, params};
 
-use super::journal::span;
 use super::open::{Attempt, Db, Fault, now, text, time};
+use crate::run::span;
 use crate::{Commit, Common, Error, Lease, RunFilter, RunId, RunInfo, Status};
 
 impl Db {
@@ -28,7 +28,7 @@ impl Db {
         {
             return Err(Fault::Refused(Error::RunExists(run)));
         }
-        let lease = Lease { run, number: self.sql.last_insert_rowid(), epoch: 1 };
+        let lease = Lease::new(run, self.sql.last_insert_rowid(), 1);
         if let Some(Common { digest, json }) = common
             && self
                 .first("SELECT 1 FROM commons WHERE digest = ?1", [digest], |_| Ok(()))?
@@ -48,7 +48,7 @@ impl Db {
         let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1 WHERE id = ?1";
         self.execute(take, params![run.0, self.owners.enrol()?, self.lease_end()])?;
         self.with_run(&run, |row| {
-            Ok(Lease { run: run.clone(), number: row.get("number")?, epoch: row.get("epoch")? })
+            Ok(Lease::new(run.clone(), row.get("number")?, row.get("epoch")?))
         })
     }
 

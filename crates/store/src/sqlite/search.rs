@@ -6,23 +6,18 @@ use rusqlite::params;
 use skep_protocol::value;
 
 use super::open::{Attempt, Db, now};
+use crate::memory::{SAME_MODEL, cosine};
 use crate::{Filter, Probe, Score};
-
-/// Two runs of one model differ by rounding, and two models by far more.
-const SAME_MODEL: f32 = 0.995;
 
 const PASSAGES: &str = "memories m CROSS JOIN passages p ON p.memory = m.number
                         LEFT JOIN vectors v ON v.hash = p.hash AND v.embedder = ?3";
 
-fn bytes(vector: &[f32]) -> Vec<u8> {
+pub(super) fn bytes(vector: &[f32]) -> Vec<u8> {
     vector.iter().flat_map(|it| it.to_le_bytes()).collect()
 }
 
-/// Of two vectors of length 1, or `None` if they differ in size.
-fn cosine(vector: &[f32], stored: &[u8]) -> Option<f32> {
-    let (stored, _) = stored.as_chunks();
-    let products = vector.iter().zip(stored).map(|(a, b)| a * f32::from_le_bytes(*b));
-    (vector.len() == stored.len()).then(|| products.sum())
+pub(super) fn floats(bytes: &[u8]) -> impl ExactSizeIterator<Item = f32> {
+    bytes.as_chunks().0.iter().map(|it| f32::from_le_bytes(*it))
 }
 
 impl Db {
@@ -44,7 +39,7 @@ impl Db {
                 words: words.get(&passage).copied().unwrap_or(0.0),
                 meaning: meaning
                     .zip(stored)
-                    .and_then(|(probe, stored)| cosine(&probe.vector, stored)),
+                    .and_then(|(probe, stored)| cosine(&probe.vector, floats(stored))),
             })
         })?;
         scores.sort_by_key(|score| score.passage);
@@ -64,7 +59,7 @@ impl Db {
 
     pub(super) fn embedder(&self, probe: &[f32]) -> Attempt<i64> {
         let known = self.all("SELECT number, probe FROM embedders", [], |row| {
-            Ok((row.get(0)?, cosine(probe, row.get_ref(1)?.as_blob()?)))
+            Ok((row.get(0)?, cosine(probe, floats(row.get_ref(1)?.as_blob()?))))
         })?;
         if let Some((number, _)) =
             known.into_iter().find(|(_, likeness)| *likeness >= Some(SAME_MODEL))

@@ -4,10 +4,11 @@
 //! with the list.
 
 use rusqlite::{Row, params};
-use skep_protocol::value::{self, MAX_BYTES};
+use skep_protocol::value;
 use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Taint, Update};
 
 use super::open::{Attempt, Db, now, taint, text, time};
+use crate::space::Head;
 use crate::{Version, Write};
 
 impl Db {
@@ -77,18 +78,19 @@ impl Db {
             return Ok(Ok(version));
         }
         let (key, position) = (&update.key.key, self.position(space)? + 1);
-        let (version, list_bytes) = if let Some(grown) = self.plain_append(space, update)? {
-            grown
-        } else {
-            let mut cell = self.cell(space, key)?;
-            if let Err(refusal) = cell.check(update) {
-                return Ok(Err(refusal));
-            }
-            cell.apply(&update.change);
-            let json = cell.value.to_string();
-            let replace = "REPLACE INTO snapshots VALUES (?1, ?2, ?3, ?4, ?5)";
-            self.execute(replace, params![space, key.as_str(), position, cell.version, json])?;
-            (cell.version, cell.value.is_array().then_some(json.len()))
+        let Head { version, list_bytes } = match self.head(space, key)?.appended(update) {
+            Some(grown) => grown,
+            None => match Head::changed(self.cell(space, key)?, update) {
+                Ok((head, json)) => {
+                    let replace = "REPLACE INTO snapshots VALUES (?1, ?2, ?3, ?4, ?5)";
+                    self.execute(
+                        replace,
+                        params![space, key.as_str(), position, head.version, json],
+                    )?;
+                    head
+                }
+                Err(refusal) => return Ok(Err(refusal)),
+            },
         };
         let private = match (&write.private, &update.change) {
             (None, Change::Merge(_) | Change::Append(_)) => self.taint(space, key)?,
@@ -113,22 +115,11 @@ impl Db {
         Ok(Ok(version))
     }
 
-    /// The new version and size, if this is an append that is sure to be allowed.
-    fn plain_append(&self, space: &str, update: &Update) -> Attempt<Option<(u64, Option<usize>)>> {
-        let Change::Append(item) = &update.change else { return Ok(None) };
+    fn head(&self, space: &str, key: &Key) -> Attempt<Head> {
         let newest = "SELECT version, list_bytes FROM changes WHERE space = ?1 AND key = ?2
                       ORDER BY position DESC LIMIT 1";
-        let head = self.first(newest, [space, update.key.key.as_str()], |row| {
-            Ok((row.get::<_, u64>(0)?, row.get::<_, Option<usize>>(1)?))
-        })?;
-        Ok(match (head, value::measure(item)) {
-            (Some((version, Some(bytes))), Ok(added))
-                if bytes + added < MAX_BYTES && update.check_version(version).is_ok() =>
-            {
-                Some((version + 1, Some(bytes + added + 1)))
-            }
-            _ => None,
-        })
+        let read = |row: &Row<'_>| Ok(Head { version: row.get(0)?, list_bytes: row.get(1)? });
+        Ok(self.first(newest, [space, key.as_str()], read)?.unwrap_or_default())
     }
 
     pub(super) fn history(

@@ -81,8 +81,10 @@ impl Thread {
         if let Some(jobs) = &self.jobs {
             let _ = jobs.send((access, Box::new(Call { work: Some(work), outcome: None, caller })));
         }
-        let gone =
-            || Error::Unavailable { path: self.path.clone(), why: "its thread ended".into() };
+        let gone = || Error::Unavailable {
+            store: self.path.display().to_string(),
+            why: "its thread ended".into(),
+        };
         answer.await.map_err(|_| gone())?
     }
 }

@@ -180,6 +180,7 @@ impl Compiler<'_> {
         };
         let model = fields.model.and_then(|model| self.file.models.get(&model));
         Some(Agent {
+            declares_concurrency: fields.concurrency.is_some(),
             caps,
             talk,
             private: fields.private,

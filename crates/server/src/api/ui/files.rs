@@ -24,7 +24,7 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         "image/svg+xml": ["icon.svg"],
         "text/css; charset=utf-8": ["base.css", "parts.css", "views.css"],
         "text/javascript; charset=utf-8": [
-            "api.js", "app.js", "dom.js", "focus.js", "format.js", "parts.js", "route.js", "views/agents.js",
+            "api.js", "app.js", "dom.js", "focus.js", "format.js", "parts.js", "route.js", "views/agents.js", "views/nodes.js",
             "views/context.js", "views/graph.js", "views/memory.js", "views/run.js", "views/runs.js",
             "views/start.js", "views/swarm.js", "views/task.js", "views/timeline.js", "views/waiting.js"
         ]

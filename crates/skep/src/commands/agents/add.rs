@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use skep_protocol::{text, value};
 use skep_swarm::{Problems, Swarm, memory, unknown};
-use skep_workspace::ledger;
 
 use super::powers;
 use crate::catalogue::{self, Added};
@@ -138,7 +137,7 @@ impl Args {
             text::printable(origin)
         );
         self.confirm(&what)?;
-        replace(&before, all)?;
+        catalogue::replace(&before, all)?;
         print::line(format_args!("Added {what}."))
     }
 
@@ -172,15 +171,9 @@ pub(super) fn remove(names: &[String]) -> Result<()> {
             "nothing was removed, since another added agent needs it: {why}"
         )));
     }
-    replace(&before, left)?;
+    catalogue::replace(&before, left)?;
     sweep()?;
     print::text(&format!("Removed {}.", names.join(", ")))
-}
-
-fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
-    let swap = |stored: &mut Vec<Added>| (stored == before).then(|| *stored = after);
-    ledger::update(&catalogue::added_file()?, swap)?
-        .context("the added agents changed meanwhile; try again")
 }
 
 /// Deletes the copies of repositories that no added agent is in.

@@ -7,16 +7,14 @@
 use serde_json::{Value, json};
 use skep_protocol::value;
 
-use super::open::Attempt;
-
 const LARGE: usize = 2048;
 const MARK: &str = "$";
 
 /// The record with its large parts handed to `keep`, or `None` if it is small.
-pub(super) fn pack(
+pub(crate) fn pack<E: From<serde_json::Error>>(
     record: &str,
-    keep: &mut dyn FnMut(&str, &str) -> Attempt<()>,
-) -> Attempt<Option<String>> {
+    keep: &mut dyn FnMut(&str, &str) -> Result<(), E>,
+) -> Result<Option<String>, E> {
     if record.len() < LARGE {
         return Ok(None);
     }
@@ -26,17 +24,20 @@ pub(super) fn pack(
 }
 
 /// Returns roughly the size of what is left of `part`.
-fn shrink(part: &mut Value, keep: &mut dyn FnMut(&str, &str) -> Attempt<()>) -> Attempt<usize> {
+fn shrink<E: From<serde_json::Error>>(
+    part: &mut Value,
+    keep: &mut dyn FnMut(&str, &str) -> Result<(), E>,
+) -> Result<usize, E> {
     let bytes = match part {
         Value::Array(items) => {
-            items.iter_mut().map(|v| Ok(shrink(v, keep)? + 1)).sum::<Attempt<_>>()?
+            items.iter_mut().map(|v| Ok(shrink(v, keep)? + 1)).sum::<Result<_, E>>()?
         }
         Value::Object(entries) => {
             rename(entries, |key| format!("{MARK}{key}"));
             entries
                 .iter_mut()
                 .map(|(k, v)| Ok(k.len() + shrink(v, keep)? + 4))
-                .sum::<Attempt<_>>()?
+                .sum::<Result<_, E>>()?
         }
         Value::String(text) => text.len() + 2,
         _ => 6,
@@ -51,14 +52,26 @@ fn shrink(part: &mut Value, keep: &mut dyn FnMut(&str, &str) -> Attempt<()>) -> 
     Ok(value::size(part))
 }
 
+/// The hashes of the blobs that a packed record, or a blob, refers to. Inside a JSON string, the
+/// quotes that this looks for would have backslashes.
+pub(crate) fn references(stored: &str) -> impl Iterator<Item = String> {
+    stored.split(r#"{"$":""#).skip(1).filter_map(|rest| Some(rest.split_once('"')?.0.into()))
+}
+
 /// The record as it was before [`pack`].
-pub(super) fn unpack(stored: &str, blob: &dyn Fn(&str) -> Attempt<String>) -> Attempt<String> {
+pub(crate) fn unpack<E: From<serde_json::Error>>(
+    stored: &str,
+    blob: &dyn Fn(&str) -> Result<String, E>,
+) -> Result<String, E> {
     let mut tree = serde_json::from_str(stored)?;
     expand(&mut tree, blob)?;
     Ok(tree.to_string())
 }
 
-fn expand(part: &mut Value, blob: &dyn Fn(&str) -> Attempt<String>) -> Attempt<()> {
+fn expand<E: From<serde_json::Error>>(
+    part: &mut Value,
+    blob: &dyn Fn(&str) -> Result<String, E>,
+) -> Result<(), E> {
     if let Some(hash) = part.get(MARK).and_then(Value::as_str) {
         *part = serde_json::from_str(&blob(hash)?)?;
     }

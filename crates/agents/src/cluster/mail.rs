@@ -1,0 +1,66 @@
+//! What nodes send each other through the store.
+
+use serde::{Deserialize, Serialize};
+use skep_protocol::fabric::Publication;
+use skep_protocol::{Data, Failure, Refusal, Response, Taint};
+
+use crate::fabric::Dispatch;
+use crate::{Output, Query, Task};
+
+/// A node, for as long as it keeps its lease. What was agreed with an earlier life is void.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Life {
+    pub(super) node: String,
+    pub(super) number: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Envelope {
+    pub(super) from: Life,
+    pub(super) to: Life,
+    pub(super) mail: Mail,
+}
+
+/// A loan is one attempt at a task, on another node than its run's. The run's node numbers it.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Mail {
+    Take { loan: u64, need: Need, task: Box<Task> },
+    Answer { loan: u64, ticket: u64, answer: Result<Response, Refusal> },
+    Stop { loan: u64 },
+    Report { loan: u64, report: Report },
+    Event { sender: String, event: Publication, private: Option<Taint> },
+    Message(Dispatch),
+}
+
+/// What it takes to carry a task out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Need {
+    /// A worker for this agent or tool, of the swarm of this name.
+    Worker { space: String, target: String },
+    /// A slot, and this version of the swarm's file.
+    Slot { digest: String, swarm: usize, agent: String },
+}
+
+impl Need {
+    /// Tasks with the same need wait in one line.
+    pub(crate) fn line(&self) -> String {
+        match self {
+            Self::Worker { space, target } => format!("{target} of {space}"),
+            Self::Slot { digest, swarm, agent } => format!("{agent} in {digest}/{swarm}"),
+        }
+    }
+}
+
+/// A [`Signal`](crate::Signal) of a task that was lent.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    /// It has not begun, and will not.
+    Declined,
+    Query {
+        ticket: u64,
+        query: Query,
+    },
+    Progress(Data),
+    Finished(Result<Output, Failure>),
+    Lost(String),
+}

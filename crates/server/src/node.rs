@@ -1,0 +1,65 @@
+//! A server as a node of a cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skep_agents::{Peers, Standing};
+use tokio::time::sleep;
+
+use crate::{Served, Server};
+
+/// How often it brings up to date what the others are told of it.
+const ADVERT_PERIOD: Duration = Duration::from_millis(100);
+
+impl Server {
+    pub(crate) fn peers(&self) -> Option<&Arc<Peers>> {
+        self.dispatcher.host.fabric.peers.get()
+    }
+
+    /// What keeps this node from taking the swarm's runs. A server that is alone takes them anyway.
+    pub(crate) fn lacks(&self, served: &Served) -> Option<String> {
+        self.peers().and_then(|_| served.roster.lacks())
+    }
+
+    pub(crate) async fn advertise(&self, url: &str) -> skep_store::Result<()> {
+        let Some(peers) = self.peers() else { return Ok(()) };
+        let standing = Standing {
+            url: url.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_draining: self.draining.is_cancelled(),
+            runs: self.dispatcher.active(),
+            ..Standing::default()
+        };
+        let rosters = self.swarms().iter().map(|it| it.roster.clone()).collect();
+        peers.advertise(&self.dispatcher.host, rosters, standing).await
+    }
+
+    /// Goes on until the server stops.
+    pub(crate) async fn take_part(&self, url: &str) {
+        let Some(peers) = self.peers() else { return };
+        let tell = async {
+            let mut known = HashMap::new();
+            loop {
+                // It only fails before the first one has been heard.
+                let _ = self.advertise(url).await;
+                for served in self.swarms() {
+                    let (handle, lacks) = (&served.handle, self.lacks(&served));
+                    if known.insert(handle.clone(), lacks.clone()).flatten() != lacks {
+                        self.log(&lacks.map_or(format!("{handle}: this node takes its runs now"), |what| {
+                            format!("{handle}: this node leaves its runs to others, as it lacks {what}")
+                        }));
+                    }
+                }
+                // Its runs are safe in the store, and it has been told to go.
+                if self.draining.is_cancelled() && peers.cluster().outage().is_some() {
+                    peers.cluster().give_up();
+                }
+                sleep(ADVERT_PERIOD).await;
+            }
+        };
+        let both = async { tokio::join!(tell, peers.run(&self.dispatcher.host)) };
+        self.stopping.run_until_cancelled(both).await;
+        peers.leave().await;
+    }
+}

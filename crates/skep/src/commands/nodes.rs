@@ -1,0 +1,58 @@
+//! `skep nodes`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use skep_agents::{Ability, Listed};
+
+use crate::exit::usage;
+use crate::{disk, home, print, style};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "A node is a `skep serve` whose SKEP_STORE names a PostgreSQL database. \
+    One that was lost is listed for an hour; its runs have gone to the others.")]
+pub(super) struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        let store = home::store()?;
+        let cluster = store.cluster().ok_or_else(|| {
+            usage("there is no cluster, as SKEP_STORE is not set; set it to postgres://USER:PASSWORD@HOST/DATABASE")
+        })?;
+        let nodes = Vec::from_iter(cluster.nodes().await?.into_iter().map(Listed::from));
+        if self.json {
+            return print::json(&nodes);
+        }
+        if nodes.is_empty() {
+            print::note("No nodes. Start one with `skep serve`.");
+            return Ok(());
+        }
+        let columns = [
+            "NODE", "STATE", "HOST", "PID", "URL", "VERSION", "RUNS", "TASKS", "WORKERS", "SWARMS",
+        ];
+        print::table(columns, nodes.into_iter().map(row))
+    }
+}
+
+fn row(Listed { id, state, host, pid, heard, standing: it, .. }: Listed) -> [String; 10] {
+    let swarm = |Ability { name, lacks, .. }: &Ability| {
+        let name = disk::shorten(Path::new(name)).display();
+        lacks.as_ref().map_or(name.to_string(), |what| format!("{name} (lacks {what})"))
+    };
+    [
+        id,
+        if state == "lost" { format!("lost {}", style::time(heard)) } else { state.into() },
+        host,
+        pid.to_string(),
+        it.url,
+        it.version,
+        it.runs.to_string(),
+        format!("{}/{}", it.slots.saturating_sub(it.free), it.slots),
+        it.workers.len().to_string(),
+        Vec::from_iter(it.swarms.iter().map(swarm)).join(", "),
+    ]
+}

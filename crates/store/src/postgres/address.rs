@@ -1,0 +1,92 @@
+//! Where a PostgreSQL server is, and how it is reached.
+
+use std::error::Error;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Connection, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+type Secured = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+
+/// A `postgres://` URL. It is shown without its password. Whenever TLS is used, the server is verified.
+#[derive(Clone)]
+pub struct Address {
+    pub(super) config: Config,
+    pub tls: MakeRustlsConnect,
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(url: &str) -> Result<Self, String> {
+        let url = url
+            .replace("sslmode=verify-full", "sslmode=require")
+            .replace("sslmode=verify-ca", "sslmode=require");
+        let config: Config = url.parse().map_err(|why| {
+            format!("is not postgres://USER:PASSWORD@HOST/DATABASE: {}", root_cause(&why))
+        })?;
+        #[expect(deprecated, reason = "the other provider, aws-lc, needs CMake to build")]
+        let provider = rustls::crypto::ring::default_provider();
+        let builder = rustls::ClientConfig::builder_with_provider(provider.into());
+        let builder = builder.with_safe_default_protocol_versions();
+        let verifying = builder.and_then(|it| match config.get_ssl_mode() {
+            SslMode::Disable => Ok(it.with_root_certificates(rustls::RootCertStore::empty())),
+            _ => it.with_platform_verifier(),
+        });
+        let verifying = verifying
+            .map_err(|why| format!("needs certificates to verify the server by: {why}"))?;
+        Ok(Self { config, tls: MakeRustlsConnect::new(verifying.with_no_client_auth()) })
+    }
+}
+
+impl Address {
+    /// The driver's own limit ends with the TCP handshake, so whoever connects keeps to this.
+    pub fn patience(&self) -> Duration {
+        self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT)
+    }
+
+    pub async fn connect(
+        &self,
+    ) -> Result<(Client, Connection<Socket, Secured>), tokio_postgres::Error> {
+        self.config.connect(self.tls.clone()).await
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = |host: &Host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(path) => path.display().to_string(),
+        };
+        let hosts = Vec::from_iter(self.config.get_hosts().iter().map(host)).join(",");
+        let port = self.config.get_ports().first().unwrap_or(&5432);
+        let name = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        write!(f, "postgres://{hosts}:{port}/{name}")
+    }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// What went wrong, in the server's words if it had any.
+pub fn explain(error: &tokio_postgres::Error) -> String {
+    let Some(said) = error.as_db_error() else {
+        let cause = root_cause(error);
+        return match cause.contains("certificate") {
+            true => {
+                format!("{cause}; name its authority in SSL_CERT_FILE, or add ?sslmode=disable")
+            }
+            false => cause,
+        };
+    };
+    Vec::from_iter([Some(said.message()), said.detail(), said.hint()].into_iter().flatten())
+        .join(". ")
+}

@@ -1,0 +1,193 @@
+//! Reads and transactions, which outlast a lost connection and take effect once.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::fault::{Attempt, Fault};
+use super::sql::{Connections, Dialler, Sql};
+use super::wire::params;
+use crate::{Error, Result};
+
+const CONNECTIONS: usize = 8;
+const RETRY: Duration = Duration::from_millis(200);
+const MAX_BATCH: usize = 1024;
+/// The server takes no message of a gigabyte.
+const BATCH_BYTES: usize = 32 << 20;
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) struct Db {
+    /// The address, as errors name it.
+    pub(super) name: String,
+    /// This process's id.
+    pub(super) me: String,
+    pub(super) runtime: Handle,
+    pub(super) connections: Connections,
+    /// Set once the process has something to lose. Until it is cancelled, calls wait out an outage.
+    pub(super) patience: std::sync::OnceLock<CancellationToken>,
+    /// Whether each lane is in use.
+    lanes: Mutex<Vec<bool>>,
+    serial: AtomicI64,
+}
+
+/// A row of `receipts`, which one transaction at a time has.
+struct Lane<'a>(&'a Db, usize);
+
+impl Drop for Lane<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.lanes)[self.1] = false;
+    }
+}
+
+impl Db {
+    pub(super) fn new(name: String, me: String, dialler: &Dialler, runtime: Handle) -> Self {
+        let (patience, lanes, serial) = Default::default();
+        Self { name, me, runtime, connections: dialler.pool(CONNECTIONS), patience, lanes, serial }
+    }
+
+    pub(super) fn unavailable(&self, why: impl ToString) -> Error {
+        Error::Unavailable { store: self.name.clone(), why: why.to_string() }
+    }
+
+    /// Returns when it is time to try again.
+    async fn recover(&self, fault: Fault) -> Result<()> {
+        match fault {
+            Fault::Conflict => Ok(()),
+            Fault::Outage(_) if self.patience.get().is_some_and(|it| !it.is_cancelled()) => {
+                let pause = self.runtime.spawn(async { tokio::time::sleep(RETRY).await });
+                pause.await.map_err(|why| self.unavailable(why))
+            }
+            fault => Err(fault.explain(&self.name)),
+        }
+    }
+
+    /// Also for a statement that may take effect twice.
+    pub(super) async fn read<T, F>(&self, work: impl Fn(Sql) -> F) -> Result<T>
+    where
+        F: Future<Output = Attempt<T>>,
+    {
+        loop {
+            let fault = match async { work(self.connections.get().await?).await }.await {
+                Ok(value) => return Ok(value),
+                Err(fault) => fault,
+            };
+            self.recover(fault).await?;
+        }
+    }
+
+    /// One transaction. If the answer to its `COMMIT` is lost, its receipt tells what became of it.
+    pub(super) async fn write<T, F>(&self, work: impl Fn(Sql) -> F) -> Result<T>
+    where
+        F: Future<Output = Attempt<T>>,
+    {
+        let lane = self.lane();
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        let mut in_doubt = None;
+        loop {
+            let attempt = async {
+                let sql = self.connections.get().await?;
+                sql.spoil(true);
+                let sign = "INSERT INTO receipts VALUES ($1, $2, $3) ON CONFLICT (process, lane)
+                            DO UPDATE SET serial = $3 WHERE receipts.serial < $3";
+                let signing = async { sql.change(sign, params![self.me, lane.1, serial]).await };
+                let (begun, signed, outcome) = match in_doubt.is_some() {
+                    false => {
+                        tokio::join!(biased; sql.batch_execute("BEGIN"), signing, work(sql.clone()))
+                    }
+                    // Signing waits for the earlier try to end.
+                    true => {
+                        (sql.batch_execute("BEGIN").await, signing.await, work(sql.clone()).await)
+                    }
+                };
+                begun?;
+                let (end, outcome) = match (outcome, signed) {
+                    (_, Ok(0)) => ("ROLLBACK", Ok(())),
+                    (Ok(value), Ok(_)) => ("COMMIT", Ok(in_doubt = Some(value))),
+                    (Err(Fault::Refused(error)), Ok(_)) => ("ROLLBACK", Err(Fault::Refused(error))),
+                    // One that fails makes the other fail too, with less to say.
+                    (Err(Fault::Broken(_)), Err(fault @ (Fault::Outage(_) | Fault::Conflict)))
+                    | (Ok(_), Err(fault))
+                    | (Err(fault), _) => return Err(fault),
+                };
+                sql.batch_execute(end).await?;
+                sql.spoil(false);
+                outcome
+            };
+            match attempt.await {
+                Ok(()) => return in_doubt.ok_or_else(|| self.unavailable("a receipt is wrong")),
+                Err(fault) => self.recover(fault).await?,
+            }
+        }
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        !lock(&self.lanes).is_empty()
+    }
+
+    fn lane(&self) -> Lane<'_> {
+        let mut lanes = lock(&self.lanes);
+        let free = lanes.iter().position(|is_used| !is_used).unwrap_or_else(|| {
+            lanes.push(false);
+            lanes.len() - 1
+        });
+        lanes[free] = true;
+        Lane(self, free)
+    }
+}
+
+type Call<I, O> = (I, usize, oneshot::Sender<Result<O>>);
+
+/// Makes all the calls of one kind that are waiting into one. Each caller waits for its answer, so
+/// the queue is no longer than the number of callers.
+pub(super) struct Batcher<I, O>(mpsc::UnboundedSender<Call<I, O>>, Arc<Db>);
+
+impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
+    /// `serve` gives an answer for each input, in their order.
+    pub(super) fn new<F>(
+        db: &Arc<Db>,
+        serve: impl Fn(Arc<Db>, Vec<I>) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Vec<Result<O>>>> + Send,
+    {
+        let (calls, mut waiting) = mpsc::unbounded_channel::<Call<I, O>>();
+        let own = db.clone();
+        db.runtime.spawn(async move {
+            while let Some(first) = waiting.recv().await {
+                let (mut inputs, mut callers, mut bytes) = (Vec::new(), Vec::new(), 0);
+                let rest = std::iter::from_fn(|| waiting.try_recv().ok());
+                for (input, size, caller) in std::iter::once(first).chain(rest).take(MAX_BATCH) {
+                    inputs.push(input);
+                    callers.push(caller);
+                    bytes += size;
+                    if bytes > BATCH_BYTES {
+                        break;
+                    }
+                }
+                match serve(own.clone(), inputs).await {
+                    Ok(answers) => {
+                        callers.into_iter().zip(answers).for_each(|(to, it)| _ = to.send(it));
+                    }
+                    Err(error) => {
+                        callers.into_iter().for_each(|to| _ = to.send(Err(error.clone())))
+                    }
+                }
+            }
+        });
+        Self(calls, db.clone())
+    }
+
+    /// `bytes` is about how large the input is, if that may be much.
+    pub(super) async fn call(&self, input: I, bytes: usize) -> Result<O> {
+        let (caller, answer) = oneshot::channel();
+        let _ = self.0.send((input, bytes, caller));
+        answer.await.map_err(|_| self.1.unavailable("its thread ended"))?
+    }
+}

@@ -1,0 +1,144 @@
+//! The records of each run.
+
+use std::collections::HashMap;
+
+use tokio_postgres::Row;
+
+use super::fault::{Attempt, Fault};
+use super::sql::Sql;
+use super::wire::{Fields, column, params};
+use crate::run::span;
+use crate::{Common, Edit, PAGE_BYTES, PAGE_ROWS, RunId, pack};
+
+/// Is shared while a run that has something in common is created.
+const COMMONS_LOCK: &str = "hashtext('skep commons'), 0";
+
+impl Sql {
+    /// Adds records to runs that are locked.
+    pub(super) async fn append(&self, additions: &[(i64, &[String])]) -> Attempt<()> {
+        let (mut owners, mut offsets, mut packed) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut lengths, mut blobs) = (HashMap::<i64, i64>::new(), HashMap::new());
+        for (owner, (run, records)) in (1_i64..).zip(additions) {
+            let length = lengths.entry(*run).or_default();
+            for record in *records {
+                packed.push(pack::pack(record, &mut |hash, value| {
+                    blobs.entry((*run, hash.to_owned())).or_insert_with(|| value.to_owned());
+                    Ok::<_, Fault>(())
+                })?);
+                owners.push(owner);
+                offsets.push(*length);
+                *length += 1;
+            }
+        }
+        let records = additions.iter().flat_map(|(_, records)| *records);
+        let texts =
+            Vec::from_iter(packed.iter().zip(records).map(|(it, raw)| it.as_ref().unwrap_or(raw)));
+        let insert = "WITH ends AS MATERIALIZED (SELECT ARRAY(
+                          SELECT (SELECT coalesce(max(position) + 1, run << 32) FROM journal
+                                  WHERE position >= run << 32 AND position < (run + 1) << 32)
+                          FROM unnest($1::bigint[]) run) AS next)
+                      INSERT INTO journal SELECT next[owner] + place, packed, record
+                      FROM ends, unnest($2::bigint[], $3::bigint[], $4::boolean[], $5::text[]) AS r (owner, place, packed, record)";
+        let (runs, are_packed) = (column(additions, |it| it.0), column(&packed, Option::is_some));
+        self.change(insert, params![runs, owners, offsets, are_packed, texts]).await?;
+        if !blobs.is_empty() {
+            let keep =
+                "INSERT INTO blobs SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[])
+                        ON CONFLICT DO NOTHING";
+            let ((runs, hashes), values): ((Vec<_>, Vec<_>), Vec<_>) = blobs.into_iter().unzip();
+            self.change(keep, params![runs, hashes, values]).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn share(&self, commons: &[&Common]) -> Attempt<()> {
+        let distinct: HashMap<_, _> = commons.iter().map(|it| (&it.digest, &*it.json)).collect();
+        for (digest, json) in distinct {
+            self.change(&format!("SELECT pg_advisory_xact_lock_shared({COMMONS_LOCK})"), &[])
+                .await?;
+            let insert = "INSERT INTO commons VALUES ($1::text, $2) ON CONFLICT DO NOTHING";
+            self.change(insert, params![digest, json]).await?;
+        }
+        Ok(())
+    }
+
+    /// Looks first without the lock, which keeps every node from starting runs.
+    pub(super) async fn drop_commons(&self) -> Attempt<()> {
+        let unused = "FROM commons WHERE digest <> ALL (ARRAY(SELECT DISTINCT common FROM runs WHERE common NOTNULL))";
+        if self.change(&format!("SELECT {unused} LIMIT 1"), &[]).await? > 0 {
+            self.change(&format!("SELECT pg_advisory_xact_lock({COMMONS_LOCK})"), &[]).await?;
+            self.change(&format!("DELETE {unused}"), &[]).await?;
+        }
+        Ok(())
+    }
+
+    /// Records are packed anew, so that no blob outlives the last record that held it.
+    pub(super) async fn rewrite(&self, id: &RunId, edit: &Edit) -> Attempt<()> {
+        let (run, mut records) = (self.lock_run(id).await?, Vec::new());
+        while let page = self.journal(id, records.len() as u64).await?
+            && !page.is_empty()
+        {
+            records.extend(page.into_iter().map(edit));
+        }
+        let [first, last] = span(run);
+        let clear = "WITH j AS (DELETE FROM journal WHERE position BETWEEN $2 AND $3),
+                          b AS (DELETE FROM blobs WHERE run = $1)
+                     UPDATE runs SET common = NULL WHERE number = $1";
+        self.change(clear, params![run, first, last]).await?;
+        self.append(&[(run, &records)]).await
+    }
+
+    pub(super) async fn journal(&self, id: &RunId, from: u64) -> Attempt<Vec<String>> {
+        let run = self.number(id).await?;
+        let [first, last] = span(run);
+        let query =
+            "SELECT * FROM journal WHERE position BETWEEN $1 AND $2 ORDER BY position LIMIT $3";
+        let read = |row: &Row| Ok((row.field::<bool>("packed")?, row.field::<String>("record")?));
+        let start = first.saturating_add_unsigned(from);
+        let rows = self.all(query, params![start, last, PAGE_ROWS], read).await?;
+        let (mut page, mut bytes, mut blobs) = (Vec::new(), 0, HashMap::new());
+        for (is_packed, stored) in rows {
+            let record =
+                if is_packed { self.unpack(run, &stored, &mut blobs).await? } else { stored };
+            bytes += record.len();
+            page.push(record);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        if let Some(record) = page.first_mut().filter(|_| from == 0) {
+            let query =
+                "SELECT digest, text FROM runs JOIN commons ON digest = common WHERE number = $1";
+            let read =
+                |row: &Row| Ok((row.field::<String>("digest")?, row.field::<String>("text")?));
+            if let Some((digest, text)) = self.first(query, params![run], read).await? {
+                *record = Common::restore(record, &digest, &text);
+            }
+        }
+        Ok(page)
+    }
+
+    /// `blobs` has those that were fetched before.
+    async fn unpack(
+        &self,
+        run: i64,
+        stored: &str,
+        blobs: &mut HashMap<String, String>,
+    ) -> Attempt<String> {
+        let mut wanted = Vec::from_iter(pack::references(stored));
+        loop {
+            wanted.retain(|hash| !blobs.contains_key(hash));
+            if wanted.is_empty() {
+                break;
+            }
+            let query = "SELECT hash, value FROM blobs WHERE run = $1 AND hash = ANY($2::text[])";
+            let read =
+                |row: &Row| Ok((row.field::<String>("hash")?, row.field::<String>("value")?));
+            let found = self.all(query, params![run, wanted], read).await?;
+            wanted = found.iter().flat_map(|(_, value)| pack::references(value)).collect();
+            blobs.extend(found);
+        }
+        let missing = || Fault::Broken("a value of the run is missing".into());
+        pack::unpack(stored, &|hash| blobs.get(hash).cloned().ok_or_else(missing))
+    }
+}

@@ -1,0 +1,63 @@
+//! Brings the database to this skep's format, however many processes start at once.
+
+use super::fault::{Attempt, Fault};
+use super::sql::Sql;
+use super::wire::{Fields, params};
+use crate::Error;
+
+/// Each format is the one before it plus one script. A released script never changes.
+const FORMATS: [&str; 1] = [include_str!("format_1.sql")];
+const OLDEST_SERVER: i64 = 14;
+
+impl Sql {
+    async fn format(&self, store: &str) -> Attempt<usize> {
+        // Not `to_regclass`, whose cache does not hear of what was made while this waited for a lock.
+        let exists = "SELECT FROM pg_tables WHERE schemaname = 'skep' AND tablename = 'format'";
+        if self.query(exists, &[]).await?.is_empty() {
+            return Ok(0);
+        }
+        let found: u32 =
+            self.query_one("SELECT version FROM skep.format", &[]).await?.field("version")?;
+        let known = FORMATS.len() as u32;
+        match found > known {
+            true => Err(Fault::Refused(Error::Newer { store: store.into(), found, known })),
+            false => Ok(found as usize),
+        }
+    }
+
+    pub(super) async fn migrate(&self, store: &str) -> Attempt<()> {
+        if self.format(store).await? == FORMATS.len() {
+            return Ok(());
+        }
+        self.check_server().await?;
+        self.spoil(true);
+        self.batch_execute("BEGIN").await?;
+        self.lock("format", &[""]).await?;
+        let found = self.format(store).await?;
+        if found == 0 {
+            // `IF NOT EXISTS` would need the right to create it even if it is there.
+            if self.query("SELECT FROM pg_namespace WHERE nspname = 'skep'", &[]).await?.is_empty()
+            {
+                self.batch_execute("CREATE SCHEMA skep").await?;
+            }
+            self.batch_execute("CREATE TABLE skep.format AS SELECT 0::bigint AS version").await?;
+        }
+        self.batch_execute(&FORMATS[found..].concat()).await?;
+        self.execute("UPDATE skep.format SET version = $1", params![FORMATS.len()]).await?;
+        Ok(self.batch_execute("COMMIT").await?)
+    }
+
+    async fn check_server(&self) -> Attempt<()> {
+        let query = "SELECT current_setting('server_version_num')::bigint / 10000 AS version,
+                            current_setting('server_encoding') AS encoding";
+        let row = self.query_one(query, &[]).await?;
+        let (version, encoding): (i64, String) = (row.field("version")?, row.field("encoding")?);
+        Err(Fault::Broken(if version < OLDEST_SERVER {
+            format!("it is PostgreSQL {version}, and skep needs {OLDEST_SERVER} or later")
+        } else if encoding != "UTF8" {
+            format!("its encoding is {encoding}; create the database with ENCODING 'UTF8'")
+        } else {
+            return Ok(());
+        }))
+    }
+}

@@ -1,0 +1,237 @@
+//! This process among the others: it renews its lease, sees who else is there, and buries the dead.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{OnceCell, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio_postgres::Row;
+
+use super::db::{Db, lock};
+use super::fault::{Attempt, Fault};
+use super::sql::{Connections, Sql};
+use super::wire::{Fields, params};
+use crate::{Error, Log, Node, Result};
+
+const BEAT: Duration = Duration::from_millis(200);
+/// How long a process must be seen dead before its runs are taken: it may only be reconnecting.
+const GRACE: Duration = Duration::from_secs(1);
+/// How long a process that ends tries to say so.
+const FAREWELL: Duration = Duration::from_secs(1);
+/// For how long a process that was lost is still listed, in microseconds.
+const MOURNING: i64 = 3_600_000_000;
+
+pub(super) const NODES: &str = "WITH alive AS MATERIALIZED (SELECT id FROM living)
+    SELECT *, id IN (SELECT id FROM alive) AS is_alive FROM processes";
+
+pub(super) fn node(row: &Row) -> Attempt<Node> {
+    Ok(Node {
+        id: row.field("id")?,
+        host: row.field("host")?,
+        pid: row.field("pid")?,
+        started: row.field("started")?,
+        heard: row.field("heard")?,
+        life: row.field("life")?,
+        is_alive: row.field("is_alive")?,
+        about: row.field("about")?,
+    })
+}
+
+/// The last renewal of the lease.
+#[derive(Clone, Copy)]
+struct Pulse {
+    sent: Instant,
+    life: u64,
+}
+
+pub(super) struct Presence {
+    db: Arc<Db>,
+    /// Of its own, so that no other work keeps it waiting.
+    connection: Connections,
+    lease: Duration,
+    log: Log,
+    /// The task that renews the lease.
+    enrolled: OnceCell<JoinHandle<()>>,
+    pub(super) swarms: Mutex<Vec<String>>,
+    pub(super) about: Mutex<Option<String>>,
+    pulse: watch::Sender<Option<Pulse>>,
+    /// Why the last renewal failed, if it did.
+    outage: Mutex<Option<Error>>,
+    /// The processes that have not been buried, as of the last renewal.
+    pub(super) roll: watch::Sender<Arc<[Node]>>,
+}
+
+impl Presence {
+    pub(super) fn new(db: Arc<Db>, connection: Connections, lease: Duration, log: Log) -> Self {
+        let (enrolled, swarms, about, pulse, outage, roll) = Default::default();
+        Self { db, connection, lease, log, enrolled, swarms, about, pulse, outage, roll }
+    }
+
+    /// Has the process hold a lease from now on. Returns the life that it is in.
+    pub(super) async fn enrol(self: &Arc<Self>) -> Result<u64> {
+        let begin = async {
+            let sql = self.attach().await?;
+            // What an earlier command left is free at once.
+            for dead in self.beat(&sql).await?.iter().filter(|it| !it.is_alive) {
+                sql.bury(&dead.id).await?;
+            }
+            sql.sweep().await?;
+            self.db.patience.get_or_init(Default::default);
+            Ok(self.db.runtime.spawn(self.clone().live(sql)))
+        };
+        let begun = self.enrolled.get_or_try_init(|| begin).await;
+        begun.map_err(|fault: Fault| fault.explain(&self.db.name))?;
+        Ok(self.pulse.borrow().map_or(0, |it| it.life))
+    }
+
+    /// Leaves no trace of a process that ends in good order.
+    pub(super) async fn leave(self: Arc<Self>) {
+        self.enrolled.get().inspect(|beating| beating.abort());
+        if !self.enrolled.initialized() && !self.db.has_written() {
+            return;
+        }
+        let leave = "WITH r AS (UPDATE runs SET owner = NULL WHERE owner = $1),
+                          s AS (DELETE FROM seats WHERE process = $1),
+                          m AS (DELETE FROM mail WHERE recipient = $1),
+                          c AS (DELETE FROM receipts WHERE process = $1)
+                     DELETE FROM processes WHERE id = $1";
+        let leave =
+            async { self.db.connections.get().await?.change(leave, params![self.db.me]).await };
+        let _ = timeout(FAREWELL, leave).await;
+    }
+
+    /// Waits until no one can have buried this process since it last heard, and returns its life.
+    pub(super) async fn steady(&self) -> u64 {
+        let is_fresh =
+            |it: &Option<Pulse>| it.is_some_and(|it| it.sent.elapsed() < self.lease.min(GRACE));
+        let mut pulses = self.pulse.subscribe();
+        let fresh = pulses.wait_for(is_fresh).await.ok().and_then(|it| *it);
+        fresh.map_or(0, |it| it.life)
+    }
+
+    pub(super) fn outage(&self) -> Option<Error> {
+        let silence = self.pulse.borrow().map(|it| it.sent.elapsed()).filter(|it| *it > 5 * GRACE);
+        let silent = |it: Duration| {
+            self.db.unavailable(format!("it has not answered for {} s", it.as_secs()))
+        };
+        lock(&self.outage).clone().or(silence.map(silent))
+    }
+
+    async fn attach(&self) -> Attempt<Sql> {
+        let sql = self.connection.get().await?;
+        sql.spoil(true);
+        // A renewal need not wait for the disk: after a crash, every lease starts anew.
+        let listen = format!("SET synchronous_commit = off; LISTEN skep_{}", self.db.me);
+        sql.batch_execute(&listen).await?;
+        Ok(sql)
+    }
+
+    /// Renews the lease, and gives the life that the process is in.
+    pub(super) async fn renew(&self, sql: &Sql) -> Attempt<u64> {
+        let renew = "INSERT INTO processes (id, host, pid, started, heard, lease, swarms, about)
+                     VALUES ($1::text, $2, $3, micros(), micros(), $4, $5, $6)
+                     ON CONFLICT (id) DO UPDATE SET heard = micros(), is_gone = false, swarms = $5, about = $6
+                     RETURNING life";
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let (swarms, about) = (lock(&self.swarms).clone(), lock(&self.about).clone());
+        let (me, pid, lease) = (&self.db.me, std::process::id(), self.lease.as_micros() as u64);
+        sql.one(renew, params![me, host, pid, lease, swarms, about], |row| row.field("life")).await
+    }
+
+    async fn beat(&self, sql: &Sql) -> Attempt<Arc<[Node]>> {
+        let (sent, life) = (Instant::now(), self.renew(sql).await?);
+        let roll: Arc<[_]> =
+            sql.all(&format!("{NODES} WHERE NOT is_gone"), &[], node).await?.into();
+        self.roll.send_replace(roll.clone());
+        if self.pulse.send_replace(Some(Pulse { sent, life })).is_some_and(|it| it.life != life) {
+            (self.log)("this process was taken for dead, and others have its runs; it goes on");
+        }
+        Ok(roll)
+    }
+
+    async fn live(self: Arc<Self>, sql: Sql) {
+        let mut ticks = tokio::time::interval(BEAT.min(self.lease / 3));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut sql, mut watch) = (Some(sql), Watch::default());
+        loop {
+            ticks.tick().await;
+            let round = async {
+                let attached = match sql.take() {
+                    Some(sql) => sql,
+                    None => self.attach().await?,
+                };
+                let roll = self.beat(&attached).await?;
+                watch.tend(&attached, &roll, self.lease).await?;
+                sql = Some(attached);
+                Ok(())
+            };
+            let silent = |_| Err(Fault::Outage("it does not answer".into()));
+            let outcome = timeout(self.lease.max(5 * GRACE), round).await.unwrap_or_else(silent);
+            let outage = outcome.err().map(|fault| fault.explain(&self.db.name));
+            match (std::mem::replace(&mut *lock(&self.outage), outage.clone()), outage) {
+                (None, Some(why)) => (self.log)(&format!("waiting for the database: {why}")),
+                (Some(_), None) => (self.log)("the database is back"),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Decides when another process is to be buried.
+#[derive(Default)]
+struct Watch {
+    last: Option<Instant>,
+    /// After a gap in its own beats, the others may have been cut off as well.
+    truce: Option<Instant>,
+    /// Since when each has seemed dead.
+    suspects: HashMap<String, Instant>,
+    swept: Option<Instant>,
+}
+
+impl Watch {
+    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration) -> Attempt<()> {
+        let now = Instant::now();
+        if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
+            self.truce = Some(now + lease);
+        }
+        self.suspects.retain(|id, _| roll.iter().any(|it| it.id == *id && !it.is_alive));
+        for dead in roll.iter().filter(|it| !it.is_alive) {
+            let since = *self.suspects.entry(dead.id.clone()).or_insert(now);
+            if now - since >= GRACE && self.truce.is_none_or(|until| now >= until) {
+                sql.bury(&dead.id).await?;
+                self.swept = None;
+            }
+        }
+        if self.swept.is_none_or(|it| now - it >= GRACE) {
+            self.swept = Some(now);
+            sql.sweep().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sql {
+    /// Ends a process's lease unless it is alive, and its connections with whatever they have locked.
+    pub(super) async fn bury(&self, process: &str) -> Attempt<()> {
+        let bury = "WITH dead AS (UPDATE processes SET is_gone = true, life = life + 1
+                                  WHERE id = $1 AND NOT is_gone AND id NOT IN (SELECT id FROM living) RETURNING id),
+                    freed AS (DELETE FROM seats WHERE process IN (SELECT id FROM dead))
+                    SELECT pg_terminate_backend(pid) FROM dead, pg_stat_activity
+                    WHERE application_name = 'skep:' || id AND usename = current_user AND pid <> pg_backend_pid()";
+        self.change(bury, params![process]).await.map(drop)
+    }
+
+    /// Frees what is held in an earlier life. It never waits, and finds next time what is locked now.
+    async fn sweep(&self) -> Attempt<()> {
+        let sweep = "WITH gone AS MATERIALIZED (SELECT id, heard FROM processes WHERE is_gone FOR UPDATE SKIP LOCKED),
+            r AS (UPDATE runs SET owner = NULL WHERE number = ANY(ARRAY(
+                      SELECT number FROM runs WHERE owner = ANY(ARRAY(SELECT id FROM gone)) FOR UPDATE SKIP LOCKED))),
+            s AS (DELETE FROM seats USING gone WHERE process = id),
+            m AS (DELETE FROM mail USING gone WHERE recipient = id),
+            p AS (DELETE FROM processes USING gone WHERE processes.id = gone.id AND gone.heard < micros() - $1)
+            DELETE FROM receipts USING gone WHERE process = id AND heard < micros() - $1";
+        self.change(sweep, params![MOURNING]).await.map(drop)
+    }
+}

@@ -1,0 +1,264 @@
+//! Runs, their leases and their notes. Whoever writes to a run holds the lock on its row.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::fault::{Attempt, Fault};
+use super::sql::Sql;
+use super::wire::{Fields, column, params};
+use crate::{Commit, Common, Error, Lease, Note, Result, RunFilter, RunId, RunInfo, Status};
+
+/// Each run, with its owner's process id if that is alive.
+const INFO: &str = "WITH alive AS MATERIALIZED (SELECT id, pid FROM living)
+                    SELECT *, (SELECT pid FROM alive WHERE alive.id = owner) FROM runs";
+
+/// A run that is to be created.
+pub(super) struct Birth {
+    pub(super) id: RunId,
+    pub(super) swarm: String,
+    pub(super) first: Commit,
+    pub(super) common: Option<Common>,
+    pub(super) events: Vec<i64>,
+}
+
+/// The epoch and the status of runs that have an owner, by their numbers.
+pub(super) struct Holds(HashMap<i64, (i64, Status)>);
+
+impl Holds {
+    /// The run's stored status, if the lease still holds.
+    pub(super) fn fence(&self, lease: &Lease) -> Result<Status> {
+        let held = self.0.get(&lease.number).filter(|(epoch, _)| *epoch == lease.epoch);
+        held.map(|(_, status)| *status).ok_or_else(|| Error::Fenced(lease.run.clone()))
+    }
+}
+
+fn info(row: &Row) -> Attempt<RunInfo> {
+    let owner: Option<u32> = row.field("pid")?;
+    let status = match row.field("status")? {
+        Status::Running if owner.is_none() => Status::Interrupted,
+        status => status,
+    };
+    Ok(RunInfo {
+        id: row.field("id")?,
+        swarm: row.field("swarm")?,
+        status,
+        started: row.field("started")?,
+        updated: row.field("updated")?,
+        owner,
+    })
+}
+
+fn no_such(id: &RunId) -> Fault {
+    Fault::Refused(Error::NoSuchRun(id.clone()))
+}
+
+impl Sql {
+    pub(super) async fn create(&self, me: &str, births: &[Birth]) -> Attempt<Vec<Result<Lease>>> {
+        let mut ready =
+            self.seize(&Vec::from_iter(births.iter().flat_map(|it| &it.events))).await?;
+        let mut may_start = |birth: &Birth| {
+            let is_free = birth.events.iter().all(|event| ready.contains(event));
+            is_free && birth.events.iter().all(|event| ready.remove(event))
+        };
+        let may = Vec::from_iter(births.iter().map(&mut may_start));
+        let due = Vec::from_iter(births.iter().zip(&may).filter(|it| *it.1).map(|it| it.0));
+        let insert = "INSERT INTO runs (id, swarm, status, common, started, updated, epoch, owner)
+                      SELECT *, micros(), micros(), 1, $5::text FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+                      ON CONFLICT DO NOTHING RETURNING id, number";
+        let (ids, swarms) = (column(&due, |it| &it.id), column(&due, |it| &it.swarm));
+        let statuses = column(&due, |it| it.first.status);
+        let digests = column(&due, |it| it.common.as_ref().map(|it| &it.digest));
+        let read = |row: &Row| Ok((row.field::<RunId>("id")?, row.field::<i64>("number")?));
+        let made = self.all(insert, params![ids, swarms, statuses, digests, me], read).await?;
+        let mut made: HashMap<_, _> = made.into_iter().collect();
+
+        let (mut leases, mut born) = (Vec::new(), Vec::new());
+        for (birth, may) in births.iter().zip(may) {
+            let number = match may {
+                true => made.remove(&birth.id).ok_or_else(|| Error::RunExists(birth.id.clone())),
+                false => Err(Error::EventTaken),
+            };
+            born.extend(number.iter().map(|number| (*number, birth)));
+            leases.push(number.map(|number| Lease::new(birth.id.clone(), number, 1)));
+        }
+        let commons = Vec::from_iter(born.iter().filter_map(|(_, it)| it.common.as_ref()));
+        let records = column(&born, |(run, it)| (*run, &it.first.records[..]));
+        let events = born.iter().flat_map(|(run, it)| it.events.iter().map(|event| (*event, *run)));
+        let events = Vec::from_iter(events);
+        tokio::try_join!(self.share(&commons), self.append(&records), self.hand_over(&events))?;
+        let ended = born.iter().filter(|(_, it)| it.first.status.is_final()).map(|(run, _)| *run);
+        self.retire(&Vec::from_iter(ended)).await.map(|()| leases)
+    }
+
+    /// A dead owner loses all that it had, so that it knows of it if it comes back.
+    pub(super) async fn claim(&self, me: &str, run: &RunId) -> Attempt<Lease> {
+        let number = self.lock_run(run).await?;
+        let read = |row: &Row| Ok((row.field("owner")?, row.field("pid")?));
+        match self.one(&format!("{INFO} WHERE id = $1"), params![run], read).await? {
+            (_, Some(pid)) => return Err(Fault::Refused(Error::Owned { run: run.clone(), pid })),
+            (Some::<String>(owner), None) => self.bury(&owner).await?,
+            (None, None) => {}
+        }
+        let take =
+            "UPDATE runs SET owner = $2, epoch = epoch + 1 WHERE number = $1 RETURNING epoch";
+        let epoch = self.one(take, params![number, me], |row| row.field("epoch")).await?;
+        Ok(Lease::new(run.clone(), number, epoch))
+    }
+
+    /// With `locks`, none of the runs can be taken over until the transaction ends.
+    pub(super) async fn holds(&self, runs: &[i64], locks: bool) -> Attempt<Holds> {
+        let query = format!(
+            "SELECT number, epoch, status, owner NOTNULL AS is_owned FROM runs
+             WHERE number = ANY($1) ORDER BY number {}",
+            if locks { "FOR UPDATE" } else { "" }
+        );
+        let read = |row: &Row| {
+            let hold = (row.field("number")?, (row.field("epoch")?, row.field("status")?));
+            Ok(row.field::<bool>("is_owned")?.then_some(hold))
+        };
+        Ok(Holds(self.all(&query, params![runs], read).await?.into_iter().flatten().collect()))
+    }
+
+    pub(super) async fn verify(&self, leases: &[Lease]) -> Attempt<Vec<Result<()>>> {
+        let holds = self.holds(&column(leases, |it| it.number), false).await?;
+        Ok(column(leases, |lease| holds.fence(lease).map(drop)))
+    }
+
+    pub(super) async fn commit(&self, commits: &[(Lease, Commit)]) -> Attempt<Vec<Result<()>>> {
+        let holds = self.holds(&column(commits, |(lease, _)| lease.number), true).await?;
+        let valid = Vec::from_iter(commits.iter().filter(|(lease, _)| holds.fence(lease).is_ok()));
+        let moved = valid.iter().filter(|(lease, commit)| holds.fence(lease) != Ok(commit.status));
+        let moved = Vec::from_iter(moved.map(|(lease, commit)| (lease.number, commit.status)));
+        let ended = Vec::from_iter(moved.iter().filter(|it| it.1.is_final()).map(|it| it.0));
+        let records = column(&valid, |(lease, commit)| (lease.number, &commit.records[..]));
+        tokio::try_join!(self.append(&records), self.set_statuses(&moved), self.retire(&ended))?;
+        Ok(column(commits, |(lease, _)| holds.fence(lease).map(drop)))
+    }
+
+    async fn set_statuses(&self, moved: &[(i64, Status)]) -> Attempt<()> {
+        if moved.is_empty() {
+            return Ok(());
+        }
+        let update = "UPDATE runs SET status = moved.status, updated = micros(), has_news = has_news AND NOT is_final
+                      FROM unnest($1::bigint[], $2::text[], $3::boolean[]) AS moved (run, status, is_final)
+                      WHERE number = run";
+        let (runs, statuses) = (column(moved, |it| it.0), column(moved, |it| it.1));
+        let are_final = column(moved, |it| it.1.is_final());
+        self.change(update, params![runs, statuses, are_final]).await.map(drop)
+    }
+
+    /// Each lease comes with the number of the last note that its run has heard.
+    pub(super) async fn release(&self, leases: &[(Lease, u64)]) -> Attempt<Vec<Result<()>>> {
+        let runs = column(leases, |(lease, _)| lease.number);
+        // First, so that the next statement sees a note that was being posted.
+        self.holds(&runs, true).await?;
+        let update = "UPDATE runs SET owner = NULL, has_news = has_news AND EXISTS
+                          (SELECT FROM notes WHERE notes.run = held.run AND notes.number > heard)
+                      FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS held (run, epoch, heard)
+                      WHERE number = held.run AND runs.epoch = held.epoch";
+        let (epochs, heard) = (column(leases, |it| it.0.epoch), column(leases, |it| it.1));
+        self.change(update, params![runs, epochs, heard]).await?;
+        Ok(column(leases, |_| Ok(())))
+    }
+
+    pub(super) async fn number(&self, id: &RunId) -> Attempt<i64> {
+        let query = "SELECT number FROM runs WHERE id = $1";
+        self.first(query, params![id], |row| row.field("number")).await?.ok_or_else(|| no_such(id))
+    }
+
+    pub(super) async fn lock_run(&self, id: &RunId) -> Attempt<i64> {
+        let query = "SELECT number FROM runs WHERE id = $1 FOR UPDATE";
+        self.first(query, params![id], |row| row.field("number")).await?.ok_or_else(|| no_such(id))
+    }
+
+    pub(super) async fn run(&self, id: &RunId) -> Attempt<RunInfo> {
+        let query = format!("{INFO} WHERE id = $1");
+        self.first(&query, params![id], info).await?.ok_or_else(|| no_such(id))
+    }
+
+    pub(super) async fn runs(&self, filter: &RunFilter) -> Attempt<Vec<RunInfo>> {
+        let is_owned = "EXISTS (SELECT FROM alive WHERE alive.id = owner)";
+        let status = match filter.status {
+            None => "true".into(),
+            Some(Status::Running) => format!("status = 'running' AND {is_owned}"),
+            Some(Status::Interrupted) => format!(
+                "status IN ('running', 'interrupted') AND (status = 'interrupted' OR NOT {is_owned})"
+            ),
+            Some(status) => format!("status = '{status}'"),
+        };
+        // One swarm at a time, so that an index gives them in order.
+        let swarm = if filter.swarms.is_empty() { "true" } else { "swarm = wanted" };
+        let query = format!(
+            "SELECT found.* FROM unnest($1::text[]) wanted, LATERAL (
+                 {INFO} WHERE number < $2 AND {status} AND {swarm}
+                 AND (strpos(lower(id), lower($3)) > 0 OR strpos(lower(swarm), lower($3)) > 0)
+                 ORDER BY number DESC LIMIT $4) found
+             ORDER BY number DESC LIMIT $4"
+        );
+        let swarms: HashSet<_> = filter.swarms.iter().map(String::as_str).collect();
+        let swarms = if swarms.is_empty() { vec![""] } else { Vec::from_iter(swarms) };
+        let before = match &filter.before {
+            Some(id) => self.number(id).await?,
+            None => i64::MAX,
+        };
+        let text = filter.containing.as_deref().unwrap_or_default();
+        self.all(&query, params![swarms, before, text, filter.limit], info).await
+    }
+
+    /// A dead owner's runs are among them once it has been buried.
+    pub(super) async fn orphans(&self, swarm: &str) -> Attempt<Vec<(RunId, Option<String>)>> {
+        let query = "SELECT id, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue
+                                 WHERE e.run = runs.number LIMIT 1)
+                     FROM runs WHERE swarm = $1
+                     AND owner ISNULL AND (status IN ('running', 'interrupted') OR has_news) ORDER BY number";
+        self.all(query, params![swarm], |row| Ok((row.field("id")?, row.field("trigger")?))).await
+    }
+
+    pub(super) async fn post(&self, id: &RunId, topic: &str, body: &str) -> Attempt<()> {
+        let run = self.lock_run(id).await?;
+        let insert =
+            "INSERT INTO notes SELECT $1, coalesce(max(number), 0) + 1, $2::text, $3 FROM notes
+                      WHERE run = $1 HAVING bool_or(topic = $2::text) IS NOT true";
+        if self.change(insert, params![run, topic, body]).await? == 0 {
+            return Err(Fault::Refused(Error::AlreadyPosted));
+        }
+        let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE number = $1";
+        self.change(flag, params![run]).await.map(drop)
+    }
+
+    /// For each run, its notes with a number above the given one.
+    pub(super) async fn notes(&self, asked: &[(RunId, u64)]) -> Attempt<Vec<Result<Vec<Note>>>> {
+        let query = "SELECT place, n.number, body
+                     FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS asked (id, after, place)
+                     JOIN runs r ON r.id = asked.id LEFT JOIN notes n ON n.run = r.number AND n.number > after
+                     ORDER BY place, n.number";
+        let mut answers = column(asked, |(id, _)| Err(Error::NoSuchRun(id.clone())));
+        let read = |row: &Row| {
+            let answer = &mut answers[row.field::<usize>("place")? - 1];
+            let mut notes = std::mem::replace(answer, Ok(Vec::new())).unwrap_or_default();
+            if let Some(number) = row.field("number")? {
+                notes.push(Note { number, body: row.field("body")? });
+            }
+            *answer = Ok(notes);
+            Ok(())
+        };
+        self.all(query, params![column(asked, |it| &it.0), column(asked, |it| it.1)], read).await?;
+        Ok(answers)
+    }
+
+    /// Deletes some of the runs that ended before the given time, and says how many.
+    pub(super) async fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
+        let prune = "WITH ended AS (SELECT number AS run FROM runs WHERE updated < $1
+                                    AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
+                                    LIMIT 500 FOR UPDATE SKIP LOCKED),
+                     j AS (DELETE FROM journal USING ended WHERE position >= run << 32 AND position < (run + 1) << 32),
+                     b AS (DELETE FROM blobs USING ended WHERE blobs.run = ended.run),
+                     h AS (DELETE FROM holders USING ended WHERE holders.run = ended.run),
+                     s AS (DELETE FROM seen USING ended WHERE seen.run = ended.run),
+                     n AS (DELETE FROM notes USING ended WHERE notes.run = ended.run)
+                     DELETE FROM runs USING ended WHERE number = run";
+        self.change(prune, params![before]).await
+    }
+}

@@ -1,0 +1,196 @@
+//! Connections: how they are made, and the statements that go over one.
+
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool};
+use futures::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio_postgres::{AsyncMessage, Client, Config, Row};
+
+use super::Address;
+use super::fault::{Attempt, Fault};
+use super::wire::{Params, params};
+use crate::{PAGE_BYTES, PAGE_ROWS};
+
+/// A link that carries nothing for this long is taken to be cut, at either end.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// Every statement here has an index to go by, but a plan that was made while a table was small
+/// would go on scanning it when it is large.
+const PLANNING: &str = "SET search_path = skep; SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off";
+
+/// Whatever the database's defaults: transactions see others' commits, and their own are flushed.
+const SAFETY: &str = "SET default_transaction_isolation = 'read committed';
+    SET statement_timeout = 0; SET lock_timeout = 0;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Makes connections on the store's own thread, whoever asks for them.
+#[derive(Clone)]
+pub(super) struct Dialler {
+    address: Address,
+    settings: String,
+    runtime: Handle,
+    /// Is rung for each notification.
+    pub(super) bell: Arc<Notify>,
+}
+
+impl Dialler {
+    pub(super) fn new(
+        mut address: Address,
+        process: &str,
+        lease: Duration,
+        runtime: Handle,
+    ) -> Self {
+        let config = &mut address.config;
+        config.application_name(format!("skep:{process}")).tcp_user_timeout(SILENCE);
+        config.keepalives_idle(SILENCE / 2).keepalives_interval(Duration::from_secs(1));
+        // A frozen process must not keep its locks.
+        let idle = lease.max(SILENCE).as_millis().min(i32::MAX as u128);
+        let settings = format!(
+            "{PLANNING}; {SAFETY}; SET idle_in_transaction_session_timeout = {idle};
+             SET tcp_keepalives_idle = {}; SET tcp_keepalives_interval = 1",
+            SILENCE.as_secs()
+        );
+        Self { address, settings, runtime, bell: Arc::default() }
+    }
+
+    pub(super) fn pool(&self, size: usize) -> Connections {
+        let manager = Manager::from_connect(Config::new(), self.clone(), ManagerConfig::default());
+        Connections(Pool::builder(manager).max_size(size).build().expect("it has no timeouts"))
+    }
+
+    async fn dial(self) -> Result<(Client, JoinHandle<()>), tokio_postgres::Error> {
+        let (client, mut connection) = self.address.connect().await?;
+        let carrier = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if matches!(message, AsyncMessage::Notification(_)) {
+                    self.bell.notify_one();
+                }
+            }
+        });
+        client.batch_execute(&self.settings).await.map(|()| (client, carrier))
+    }
+}
+
+impl Connect for Dialler {
+    fn connect(
+        &self,
+        _: &Config,
+    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
+        let (dialling, patience) = (self.clone().dial(), self.address.patience());
+        let dialled =
+            self.runtime.spawn(async move { tokio::time::timeout(patience, dialling).await });
+        Box::pin(async move {
+            match dialled.await {
+                Ok(Ok(outcome)) => outcome,
+                _ => Err(tokio_postgres::Error::__private_api_timeout()),
+            }
+        })
+    }
+}
+
+pub(super) struct Connections(Pool);
+
+impl Connections {
+    pub(super) async fn get(&self) -> Attempt<Sql> {
+        Ok(Sql(Arc::new(Borrowed { object: Some(self.0.get().await?), is_spoilt: false.into() })))
+    }
+}
+
+struct Borrowed {
+    object: Option<Object>,
+    /// Such as by a transaction that has not ended. The connection is then closed, not reused.
+    is_spoilt: AtomicBool,
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        drop(self.object.take_if(|_| *self.is_spoilt.get_mut()).map(Object::take));
+    }
+}
+
+/// One connection. Statements that are awaited together share a round trip, in no fixed order.
+#[derive(Clone)]
+pub(super) struct Sql(Arc<Borrowed>);
+
+impl Deref for Sql {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        self.0.object.as_ref().expect("it is there until the drop")
+    }
+}
+
+impl Sql {
+    pub(super) fn spoil(&self, is_spoilt: bool) {
+        self.0.is_spoilt.store(is_spoilt, Ordering::Relaxed);
+    }
+
+    /// Says how many rows it changed.
+    pub(super) async fn change(&self, statement: &str, params: Params<'_>) -> Attempt<u64> {
+        Ok(self.execute(&self.prepare_cached(statement).await?, params).await?)
+    }
+
+    pub(super) async fn all<T>(
+        &self,
+        query: &str,
+        params: Params<'_>,
+        read: impl FnMut(&Row) -> Attempt<T>,
+    ) -> Attempt<Vec<T>> {
+        self.query(&self.prepare_cached(query).await?, params).await?.iter().map(read).collect()
+    }
+
+    /// The row of a query that has at most one.
+    pub(super) async fn first<T>(
+        &self,
+        query: &str,
+        params: Params<'_>,
+        read: impl FnMut(&Row) -> Attempt<T>,
+    ) -> Attempt<Option<T>> {
+        Ok(self.all(query, params, read).await?.pop())
+    }
+
+    /// The row of a query that always has one.
+    pub(super) async fn one<T>(
+        &self,
+        query: &str,
+        params: Params<'_>,
+        read: impl FnMut(&Row) -> Attempt<T>,
+    ) -> Attempt<T> {
+        let missing = || Fault::Broken("a row is missing".into());
+        self.first(query, params, read).await?.ok_or_else(missing)
+    }
+
+    /// A page of the rows of a query, which says in `bytes` how large each is.
+    pub(super) async fn page<T>(
+        &self,
+        query: &str,
+        order: &str,
+        params: Params<'_>,
+        read: impl FnMut(&Row) -> Attempt<T>,
+    ) -> Attempt<Vec<T>> {
+        self.all(&Self::paged(query, order), params, read).await
+    }
+
+    pub(super) fn paged(query: &str, order: &str) -> String {
+        format!(
+            "SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY {order}) - bytes AS before
+                            FROM (SELECT * FROM ({query}) q ORDER BY {order} LIMIT {PAGE_ROWS}) q) q
+             WHERE before < {PAGE_BYTES} ORDER BY {order}"
+        )
+    }
+
+    /// Waits until no other transaction has any of these names, and keeps them until this one ends.
+    pub(super) async fn lock(&self, kind: &str, names: &[&str]) -> Attempt<()> {
+        let lock = "SELECT pg_advisory_xact_lock(hashtext('skep ' || $1), name)
+                    FROM (SELECT DISTINCT hashtext(it) AS name FROM unnest($2::text[]) it ORDER BY 1) q";
+        self.change(lock, params![kind, names]).await.map(drop)
+    }
+}
