@@ -1,8 +1,9 @@
-"""One workload on DBOS, with its system database on SQLite in WAL mode."""
+"""One workload on DBOS, with its system database on SQLite in WAL mode or at $PEER_POSTGRES."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -70,15 +71,17 @@ def watch_connections(job: Job) -> set[sqlite3.Connection]:
 
 def main() -> None:
     job = Job()
-    # DBOS does not choose a journal mode, and WAL, the faster one, is a property of the file.
-    with closing(sqlite3.connect(STORE)) as database:
-        database.execute("PRAGMA journal_mode=WAL")
-    connections = watch_connections(job)
+    url, connections = os.environ.get("PEER_POSTGRES"), set[sqlite3.Connection]()
+    if not url:
+        # DBOS does not choose a journal mode, and WAL, the faster one, is a property of the file.
+        with closing(sqlite3.connect(STORE)) as database:
+            database.execute("PRAGMA journal_mode=WAL")
+        url, connections = f"sqlite:///{STORE}", watch_connections(job)
     DBOS(
         config={
             "name": "engines",
             "application_version": "bench",
-            "system_database_url": f"sqlite:///{STORE}",
+            "system_database_url": url,
             "enable_otlp": False,
             "log_level": "ERROR",
         }

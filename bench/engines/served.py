@@ -73,11 +73,16 @@ class Server:
 
 
 @contextmanager
-def serve(binary: Path, swarm: Path, folder: Path) -> Iterator[Server]:
+def serve(
+    binary: Path, swarm: Path, folder: Path, *flags: str, store: str = ""
+) -> Iterator[Server]:
     argv = [str(binary), "serve", str(swarm), "--listen", "127.0.0.1:0", "--max-runs", "10000"]
-    env = process.environment({"SKEP_HOME": str(folder / "home"), "SKEP_TOKEN": TOKEN})
-    with (folder / "log").open("w") as log:
-        child = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=log, text=True)
+    settings = {"SKEP_HOME": str(folder / "home"), "SKEP_TOKEN": TOKEN, "SKEP_STORE": store}
+    env = process.environment(settings)
+    with (folder / "log").open("a") as log:
+        child = subprocess.Popen(
+            [*argv, *flags], env=env, stdout=subprocess.PIPE, stderr=log, text=True
+        )
     try:
         line = child.stdout.readline() if child.stdout else ""
         if not line:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import machine
 import memory
@@ -63,10 +63,10 @@ class Bench:
     scratch: Path
     reps: int
 
-    def peer(self, name: str, *args: object) -> Any:
+    def peer(self, name: str, *args: object, **settings: str) -> Any:
         argv = [sys.executable, str(Path(__file__).resolve().with_name(f"peer_{name}.py"))]
         with TemporaryDirectory(dir=self.scratch) as folder:
-            said = process.run([*argv, *map(str, args)], Path(folder)).stdout
+            said = process.run([*argv, *map(str, args)], Path(folder), settings).stdout
         return json.loads(said.splitlines()[-1])
 
     @contextmanager
@@ -183,26 +183,29 @@ CASES: dict[str, Callable[[Bench], Iterator[str]]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+Kind = TypeVar("Kind", bound=Bench)
+
+
+def main(about: str, kind: type[Kind], cases: dict[str, Callable[[Kind], Iterator[str]]]) -> None:
+    parser = argparse.ArgumentParser(description=about)
     add = parser.add_argument
     add("--skep", type=Path, default=TARGET / "release/skep", help="default: the release build")
     add("--worker", type=Path, default=TARGET / "release/skep-noop-worker", help="likewise")
     add("--reps", type=int, default=5, help="repetitions of each rate (default: %(default)s)")
-    add("--cases", type=some_of(CASES), default=list(CASES), help=f"some of {','.join(CASES)}")
+    add("--cases", type=some_of(cases), default=list(cases), help=f"some of {','.join(cases)}")
     add("--dir", type=Path, default=TARGET / "bench", help="a folder on the disk to measure")
     args = parser.parse_args()
     args.dir.mkdir(parents=True, exist_ok=True)
-    bench = Bench(args.skep.resolve(), args.worker.resolve(), args.dir.resolve(), args.reps)
+    bench = kind(args.skep.resolve(), args.worker.resolve(), args.dir.resolve(), args.reps)
     print(machine.hardware(bench.scratch), machine.python_version(), sep="; ")
-    for case in args.cases:
-        print(f"\n{case}")
-        for line in CASES[case](bench):
-            print(f"  {line}", flush=True)
+    try:
+        for case in args.cases:
+            print(f"\n{case}")
+            for line in cases[case](bench):
+                print(f"  {line}", flush=True)
+    except BenchError as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchError as error:
-        sys.exit(f"error: {error}")
+    main(__doc__, Bench, CASES)

@@ -2,6 +2,7 @@
 
 mod api;
 mod clients;
+mod cluster;
 mod guards;
 mod life;
 mod remote;
