@@ -87,11 +87,15 @@ impl Roster {
     }
 }
 
-/// Files, a repository and an `mcpServers` file are this machine's. A remote agent finds its own way.
+/// Files, a repository and an `mcpServers` file are this machine's. A remote agent finds its own way,
+/// and memory is written by the run's owner.
 fn may_travel(seat: Seat<'_>, task: &Task) -> bool {
     let stays = matches!(
         seat.agent.kind,
-        AgentKind::Remote { .. } | AgentKind::Harness(_) | AgentKind::Mcp(Server::Listed { .. })
+        AgentKind::Remote { .. }
+            | AgentKind::Harness(_)
+            | AgentKind::Mcp(Server::Listed { .. })
+            | AgentKind::Memory
     );
     !stays && task.call.files.is_empty()
 }

@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_server::ADDED_SETTING;
-use skep_store::Cluster;
+use skep_store::{Cluster, Store};
 use skep_swarm::{Bundle, Files, MANIFEST_STEM, Manifest, Problem, Reach, mcp_servers};
 use skep_workspace::ledger;
 
@@ -36,7 +36,13 @@ pub(crate) fn added() -> Result<Vec<Added>> {
     if home::database()?.is_none() {
         return Ok(added_file().map_or(Ok(Vec::new()), |file| ledger::read(&file))?);
     }
-    Ok(with_cluster(async |cluster| cluster.setting(ADDED_SETTING).await)?
+    // A server asks again and again while a swarm file is broken.
+    static READER: OnceLock<Box<dyn Store>> = OnceLock::new();
+    let store = match READER.get() {
+        Some(store) => store,
+        None => home::store().map(|store| READER.get_or_init(|| store))?,
+    };
+    Ok(with_cluster(&**store, async |cluster| cluster.setting(ADDED_SETTING).await)?
         .map_or(Ok(Vec::new()), |json| serde_json::from_str(&json))?)
 }
 
@@ -44,7 +50,7 @@ pub(crate) fn added() -> Result<Vec<Added>> {
 pub(crate) fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
     let is_replaced = if home::database()?.is_some() {
         let (before, after) = (serde_json::to_string(before)?, serde_json::to_string(&after)?);
-        with_cluster(async |cluster| {
+        with_cluster(&*home::store()?, async |cluster| {
             cluster.swap_setting(ADDED_SETTING, Some(&before), &after).await
         })?
     } else {
@@ -55,9 +61,11 @@ pub(crate) fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
     Ok(())
 }
 
-/// Blocks, on a connection of its own: those of a server may all be with tasks of this thread.
-fn with_cluster<T>(call: impl AsyncFnOnce(&dyn Cluster) -> skep_store::Result<T>) -> Result<T> {
-    let store = home::store()?;
+/// Blocks, so the store is not a server's own, whose connections may all be with tasks of this thread.
+fn with_cluster<T>(
+    store: &dyn Store,
+    call: impl AsyncFnOnce(&dyn Cluster) -> skep_store::Result<T>,
+) -> Result<T> {
     let cluster = store.cluster().context("the store is not a cluster's")?;
     Ok(futures::executor::block_on(tokio::task::unconstrained(call(cluster)))?)
 }

@@ -68,7 +68,16 @@ pub(crate) fn database() -> Result<Option<Address>> {
 }
 
 pub(crate) fn store() -> Result<Box<dyn Store>> {
-    Ok(match database()? {
+    open(database()?)
+}
+
+/// A hook does not wait for a database that is out of reach.
+pub(crate) fn store_for_hook() -> Result<Box<dyn Store>> {
+    open(database()?.map(|it| it.with_patience(Duration::from_secs(1))))
+}
+
+fn open(database: Option<Address>) -> Result<Box<dyn Store>> {
+    Ok(match database {
         Some(address) => Box::new(Postgres::open(address, lease()?, print::log)?),
         None => Box::new(Sqlite::open(&folder()?, lease()?)?),
     })

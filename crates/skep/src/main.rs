@@ -47,7 +47,7 @@ fn hook() -> ExitCode {
     let around = Surroundings {
         state,
         start_broker: || relay::start_on_demand().is_ok(),
-        open_store: || home::store().ok(),
+        open_store: || home::store_for_hook().ok(),
     };
     skep_harness::hook::run(&args, &around).into()
 }

@@ -13,17 +13,28 @@ pub fn lacks(bundle: &Bundle, environment: &Environment) -> Option<String> {
         if let Some(name) = swarm.variables.iter().find(|it| environment.get(it).is_none()) {
             return Some(format!("the variable {name}"));
         }
-        for agent in swarm.agents.values() {
+        // Of a catalogue, which may hold what one machine added, only what a step names is needed.
+        let calls = swarm.plan.steps.iter().flat_map(|step| step.calls());
+        let named: HashSet<_> = calls.map(|call| &call.agent.agent).collect();
+        for agent in
+            swarm.agents.values().filter(|it| it.folder.is_none() || named.contains(&it.name))
+        {
             let program = match &agent.kind {
                 AgentKind::Command { argv, .. }
                 | AgentKind::Worker { argv, .. }
                 | AgentKind::Mcp(Server::Stdio { argv }) => argv.first(),
+                AgentKind::Harness(coder) => coder.argv.first(),
+                AgentKind::Mcp(Server::Listed { file, .. }) if !file.exists() => {
+                    return Some(format!("the file {} of `{}`", file.display(), agent.name));
+                }
                 _ => continue,
             };
             // One that depends on the task is not known yet.
             let program = program.and_then(|it| {
                 environment.render(it, None).ok().filter(|_| it.as_literal().is_some())
             });
+            // One in the swarm's own folder may be what an earlier step builds.
+            let program = program.filter(|it| it.starts_with('/') || !it.contains('/'));
             let path = agent.env.get("PATH").and_then(|it| environment.render(it, None).ok());
             let (path, folder) =
                 (path.or(environment.get("PATH").map(Into::into)), swarm.folder_of(agent));

@@ -12,8 +12,7 @@ use skep_agents::{Host, Letter, Link, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
 use skep_store::{Commit, Lease, Status, Store};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::journal::Line;
@@ -24,6 +23,8 @@ use crate::{Error, Run, Runs, planner};
 const POLL: Duration = Duration::from_millis(100);
 /// With many runs in one process, each looks less often, so that together they leave this gap.
 const POLL_GAP: Duration = Duration::from_millis(1);
+/// A cluster's store that takes this long was out of reach.
+const STALL: Duration = Duration::from_secs(1);
 /// How many letters may wait. When that many do, agents wait for the runner.
 const MAILBOX: usize = 1024;
 
@@ -118,22 +119,7 @@ impl Session {
         observer: &mut dyn Observer,
         interrupt: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
-        let (store, interrupted) = (self.store.clone(), CancellationToken::new());
-        // Whoever interrupts does not want to wait out an outage of the database.
-        let watch = async {
-            interrupt.await;
-            interrupted.cancel();
-            while let Some(cluster) = store.cluster() {
-                cluster.outage().inspect(|_| cluster.give_up());
-                sleep(POLL).await;
-            }
-            std::future::pending().await
-        };
-        let driven = tokio::select! {
-            biased;
-            never = watch => never,
-            driven = self.work(observer, interrupted.cancelled()) => driven,
-        };
+        let driven = self.work(observer, interrupt).await;
         for (_, attempt) in
             self.attempts.drain().inspect(|(_, attempt)| attempt.abort()).collect::<Vec<_>>()
         {
@@ -161,7 +147,9 @@ impl Session {
         }
         loop {
             self.run.advance(self.now());
+            let asked = Instant::now();
             self.flush(observer).await?;
+            self.allow_for_outage(asked);
             let status = self.run.status();
             let parks = status == Status::Waiting && !observer.attends() && !self.run.must_stay();
             if status.is_final() || (parks && !self.hear_notes().await?) {
@@ -176,16 +164,31 @@ impl Session {
                     return self.flush(observer).await;
                 }
                 () = &mut poll => {
+                    let asked = Instant::now();
                     self.store.verify(&self.lease).await?;
                     self.hear_notes().await?;
+                    self.allow_for_outage(asked);
                     observer.observe(&self.run, &[]);
                     poll.as_mut().reset(self.next_poll());
                 }
                 _ = self.mailbox.1.recv_many(&mut letters, MAILBOX) => {
                     letters.drain(..).for_each(|letter| self.hear(letter));
                 }
-                () = wake_at(alarm) => {}
+                () = wake_at(alarm) => {
+                    if self.store.cluster().is_some_and(|it| it.outage().is_some()) {
+                        let asked = Instant::now();
+                        self.store.verify(&self.lease).await?;
+                        self.allow_for_outage(asked);
+                    }
+                }
             }
+        }
+    }
+
+    /// No result is heard while the database is away, so that time counts towards no timeout.
+    fn allow_for_outage(&mut self, asked: Instant) {
+        if self.store.cluster().is_some() && asked.elapsed() >= STALL {
+            self.run.postpone_timeouts(asked.elapsed() + STALL);
         }
     }
 

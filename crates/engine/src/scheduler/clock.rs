@@ -107,6 +107,14 @@ impl Run {
         std::mem::take(&mut self.clock.timers).into_iter().for_each(|(_, task)| self.wind(task));
     }
 
+    pub(crate) fn postpone_timeouts(&mut self, by: Duration) {
+        for (at, task) in std::mem::take(&mut self.clock.timers) {
+            let at = if matches!(self[task].state, State::Resting) { at } else { later(at, by) };
+            self[task].timer = Some(at);
+            self.clock.timers.insert((at, task));
+        }
+    }
+
     /// Acts on the timers that are due.
     pub(super) fn expire(&mut self) {
         let now = self.clock.now;

@@ -13,11 +13,13 @@ use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,
 /// and say which worker or task this is.
-const PASSED: [&str; 11] = [
+const PASSED: [&str; 13] = [
     "SCP_DIR",
     "SCP_GRANT",
     "SCP_NAME",
     "SKEP_HOME",
+    "SKEP_STORE",
+    "SSL_CERT_FILE",
     SPAWN_VARIABLE,
     NO_EDITS_VARIABLE,
     crate::hook::OFF_VARIABLE,

@@ -17,6 +17,7 @@ use skep_protocol::text;
 use skep_server::Telemetry;
 use skep_store::Status;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
 pub(crate) use self::outcome::{headline, questions, tell};
@@ -81,6 +82,8 @@ impl Runner {
     /// Ctrl-C or SIGTERM.
     pub(crate) async fn interrupt(&mut self) {
         self.signals.next().await;
+        // Whoever interrupts does not want to wait out an outage of the database.
+        self.runs.store().cluster().inspect(|cluster| cluster.give_up());
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
@@ -96,7 +99,18 @@ impl Runner {
         let mut screen = Screen::new(self.runs.clone(), manner, std::mem::take(&mut self.presence));
         screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
         loop {
-            let driven = session.drive(&mut screen, self.interrupt()).await;
+            // The driver may be waiting for the store, and then does not look for its interrupt.
+            let interrupted = CancellationToken::new();
+            let listen = async {
+                self.interrupt().await;
+                interrupted.cancel();
+                std::future::pending().await
+            };
+            let driven = tokio::select! {
+                biased;
+                never = listen => never,
+                driven = session.drive(&mut screen, interrupted.cancelled()) => driven,
+            };
             screen.prompt.iter_mut().for_each(Prompt::withdraw);
             screen.clear();
             self.host.close().await;

@@ -32,6 +32,13 @@ impl FromStr for Address {
         let config: Config = url.parse().map_err(|why| {
             format!("is not postgres://USER:PASSWORD@HOST/DATABASE: {}", root_cause(&why))
         })?;
+        // The rest of a password that holds `@` or `/` would be shown as the host or the database.
+        let is_torn = |host: &Host| matches!(host, Host::Tcp(name) if name.contains('@'));
+        if config.get_hosts().iter().any(is_torn)
+            || config.get_dbname().is_some_and(|it| it.contains('@'))
+        {
+            return Err("has more than one `@`; in a password, write it as %40".into());
+        }
         #[expect(deprecated, reason = "the other provider, aws-lc, needs CMake to build")]
         let provider = rustls::crypto::ring::default_provider();
         let builder = rustls::ClientConfig::builder_with_provider(provider.into());
@@ -47,6 +54,11 @@ impl FromStr for Address {
 }
 
 impl Address {
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.config.connect_timeout(patience);
+        self
+    }
+
     /// The driver's own limit ends with the TCP handshake, so whoever connects keeps to this.
     pub fn patience(&self) -> Duration {
         self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT)

@@ -73,8 +73,9 @@ impl Presence {
     pub(super) async fn enrol(self: &Arc<Self>) -> Result<u64> {
         let begin = async {
             let sql = self.attach().await?;
-            // What an earlier command left is free at once.
-            for dead in self.beat(&sql).await?.iter().filter(|it| !it.is_alive) {
+            // What an earlier command left is free at once. A node may only be reconnecting.
+            let is_over = |it: &&Node| !it.is_alive && it.about.is_none();
+            for dead in self.beat(&sql).await?.iter().filter(is_over) {
                 sql.bury(&dead.id).await?;
             }
             sql.sweep().await?;

@@ -9,8 +9,8 @@ use rustix::process::Signal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::super::{Site, request};
-use super::{Cluster, variable};
+use super::super::{Site, release, request};
+use super::{Cluster, holding, variable};
 use crate::kit::eventually;
 
 const WIDTH: usize = 4;
@@ -65,6 +65,25 @@ impl Link {
         let open = std::mem::replace(&mut *self.0.lock().expect("no panic"), is_up.then(Vec::new));
         open.into_iter().flatten().for_each(|it| _ = it.shutdown(Shutdown::Both));
     }
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_a_task_that_ends_during_an_outage_does_not_time_out() {
+    let cluster =
+        Cluster::new(&holding("", "steps: { s: { agent: work, args: { n: 7 }, timeout: 4s } }"));
+    let (link, through_link) = Link::to(&cluster.database);
+    let node = cluster.start_on(cluster.machine("a").with("SKEP_STORE", &through_link), &[]);
+    cluster.write("hold", "");
+    node.begin("r", json!({}));
+    cluster.await_log(1);
+    link.set(false);
+    node.await_log("waiting for the database");
+    release(&cluster);
+    std::thread::sleep(Duration::from_secs(5));
+    link.set(true);
+    node.await_log("the database is back");
+    assert_eq!(node.ending("r")["result"], 7);
 }
 
 /// One attempt, as its agent logs it, gives it as its result, and appends it to `shared:trail`.
