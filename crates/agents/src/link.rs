@@ -123,7 +123,7 @@ impl Link {
         if let Some((cluster, lease)) = store.cluster().zip(self.lease.as_ref())
             && cluster.confirm(lease).await.is_err()
         {
-            std::future::pending().await
+            std::future::pending::<()>().await;
         }
     }
 

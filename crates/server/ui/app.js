@@ -25,7 +25,9 @@ const NAVIGATION = {
   nodes: "Nodes",
 };
 /** @type {Map<string, View<any>>} */
-const VIEWS = new Map(Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }));
+const VIEWS = new Map(
+  Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }),
+);
 const PERIOD_MS = 2000;
 const NOTICE_MS = 6000;
 

@@ -74,7 +74,7 @@ impl Peers {
                     Some(last) => link.send(last).await,
                     None => return this.report(&own, Report::Declined).await,
                 }
-                std::future::pending().await
+                std::future::pending::<()>().await;
             };
             let relay = async {
                 for ticket in 1.. {

@@ -25,7 +25,9 @@ pub(super) struct Lent {
 
 impl Lent {
     pub(super) fn hear(&self, loan: u64, report: Report) {
-        let _ = self.reports.get(&loan).map(|(_, to)| to.send(report));
+        if let Some((_, to)) = self.reports.get(&loan) {
+            let _ = to.send(report);
+        }
     }
 
     pub(super) fn retain(&mut self, is_there: impl Fn(&Life) -> bool) {
@@ -161,7 +163,7 @@ impl Drop for Loan<'_> {
         lent.reports.remove(&self.number);
         match peers.get_mut(&self.taker.node) {
             Some(peer) if self.stage == Stage::Declined => {
-                _ = peer.advert.room.insert(line.clone(), 0)
+                peer.advert.room.insert(line.clone(), 0);
             }
             Some(peer) => peer.adjust(self.need, &line, 1),
             None => {}

@@ -128,7 +128,7 @@ impl Usher {
                 self.seat();
             }
             Err(why) => {
-                self.waiting.drain(..).for_each(|(it, _)| _ = it.send(Err(why.clone().into())))
+                self.waiting.drain(..).for_each(|(it, _)| _ = it.send(Err(why.clone().into())));
             }
         }
     }

@@ -109,7 +109,10 @@ impl Db {
                 begun?;
                 let (end, outcome) = match (outcome, signed) {
                     (_, Ok(0)) => ("ROLLBACK", Ok(())),
-                    (Ok(value), Ok(_)) => ("COMMIT", Ok(in_doubt = Some(value))),
+                    (Ok(value), Ok(_)) => {
+                        in_doubt = Some(value);
+                        ("COMMIT", Ok(()))
+                    }
                     (Err(Fault::Refused(error)), Ok(_)) => ("ROLLBACK", Err(Fault::Refused(error))),
                     // One that fails makes the other fail too, with less to say.
                     (Err(Fault::Broken(_)), Err(fault @ (Fault::Outage(_) | Fault::Conflict)))
@@ -176,7 +179,7 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
                         callers.into_iter().zip(answers).for_each(|(to, it)| _ = to.send(it));
                     }
                     Err(error) => {
-                        callers.into_iter().for_each(|to| _ = to.send(Err(error.clone())))
+                        callers.into_iter().for_each(|to| _ = to.send(Err(error.clone())));
                     }
                 }
             }

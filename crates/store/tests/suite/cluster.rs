@@ -62,7 +62,8 @@ async fn relay(client: TcpStream, server: String, is_armed: Arc<AtomicBool>, arr
         while let Ok(size @ 1..) = asks.read(&mut buffer).await {
             let cuts =
                 buffer[..size].ends_with(b"COMMIT\0") && is_armed.swap(false, Ordering::SeqCst);
-            if (arrives || !cuts) && asked.write_all(&buffer[..size]).await.is_err() || cuts {
+            let has_failed = (arrives || !cuts) && asked.write_all(&buffer[..size]).await.is_err();
+            if has_failed || cuts {
                 break;
             }
         }
