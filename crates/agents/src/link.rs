@@ -25,6 +25,8 @@ pub struct Task {
     /// From 1.
     pub attempt: u32,
     pub priority: i32,
+    /// It is never started twice.
+    pub once: bool,
     /// The position, in the bundle, of the swarm that declares the agent.
     pub swarm: usize,
     pub call: Call,

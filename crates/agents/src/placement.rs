@@ -24,8 +24,9 @@ impl Roster {
         };
         let room = || async {
             let permit = self.seats[task.swarm][&agent.name].acquire().await;
-            let slots =
-                host.slots.get().filter(|_| !matches!(agent.kind, AgentKind::Remote { .. }));
+            // The journal has a `once` task as started, so a crash while it waited would fail it.
+            let needs_slot = !task.once && !matches!(agent.kind, AgentKind::Remote { .. });
+            let slots = host.slots.get().filter(|_| needs_slot);
             (permit, futures::future::OptionFuture::from(slots.map(|it| it.take())).await)
         };
         let (_permit, slot) = match host.fabric.peers.get().filter(|_| may_travel(seat, task)) {

@@ -238,7 +238,12 @@ impl Dispatcher {
             let has_coders = agents.any(|agent| matches!(agent.kind, AgentKind::Harness(_)));
             let driven = match has_coders {
                 true => this.drive_apart(session).await,
-                false => this.drive(&served, session).await.map_err(|why| why.to_string()),
+                false => match this.drive(&served, session).await {
+                    Err(Error::Store(skep_store::Error::Fenced(_))) => {
+                        return (this.log)(&format!("{id}: another process has taken it over"));
+                    }
+                    driven => driven.map_err(|why| why.to_string()),
+                },
             };
             match driven {
                 Ok(run) => this.report(&served, &run),

@@ -59,7 +59,7 @@ pub(crate) fn runs() -> Result<Runs> {
 pub(crate) fn database() -> Result<Option<Address>> {
     let Some(url) = variable("SKEP_STORE") else { return Ok(None) };
     let url = url.to_string_lossy();
-    if !url.trim().starts_with("postgres") {
+    if !["postgres://", "postgresql://"].iter().any(|it| url.trim().starts_with(it)) {
         return Err(usage(
             "SKEP_STORE is not postgres://USER:PASSWORD@HOST/DATABASE; unset it for the SQLite store under SKEP_HOME",
         ));

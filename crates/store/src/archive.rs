@@ -192,8 +192,9 @@ impl Reader {
             return Ok(None);
         }
         let line = self.line()?.ok_or_else(|| self.damaged("it was cut off"))?;
-        let (name, cells): (String, Value) =
-            serde_json::from_str(&line).map_err(|why| self.damaged(why))?;
+        let (name, cells): (String, Value) = serde_json::from_str(&line).map_err(|why| {
+            if why.is_eof() { self.damaged("it was cut off") } else { self.damaged(why) }
+        })?;
         if name == END {
             self.has_ended = true;
             return match (cells == self.rows, self.line()?) {

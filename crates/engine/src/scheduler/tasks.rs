@@ -91,6 +91,7 @@ impl Run {
             address: task.address.clone(),
             attempt: task.attempts,
             priority: self.priority(id),
+            once: self.is_once(id),
             swarm: self[task.scope].swarm,
             call,
             capsule: self.capsule(id),

@@ -1,5 +1,6 @@
 //! `skep nodes`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -34,7 +35,22 @@ impl Args {
         let columns = [
             "NODE", "STATE", "HOST", "PID", "URL", "VERSION", "RUNS", "TASKS", "WORKERS", "SWARMS",
         ];
-        print::table(columns, nodes.into_iter().map(row))
+        let served =
+            nodes.iter().filter(|it| it.state != "lost").flat_map(|it| &it.standing.swarms);
+        let versions =
+            BTreeSet::from_iter(served.map(|it| (it.name.to_string(), it.digest.to_string())));
+        print::table(columns, nodes.into_iter().map(row))?;
+        for same in Vec::from_iter(versions)
+            .chunk_by(|one, other| one.0 == other.0)
+            .filter(|it| it.len() > 1)
+        {
+            print::note(format_args!(
+                "The nodes have `{}` in {} versions or paths. Tasks are lent only within one.",
+                same[0].0,
+                same.len()
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use skep_protocol::value;
 use skep_store::{Error, Reader, Writer};
 use tempfile::NamedTempFile;
@@ -44,17 +44,42 @@ impl Command {
 }
 
 async fn export(file: &Path) -> Result<()> {
+    let own = home::folder()?.join("skep.db");
+    if home::database()?.is_none() && !own.exists() {
+        return Err(usage(format!(
+            "there is no store at {}; is SKEP_STORE or SKEP_HOME set?",
+            own.display()
+        )));
+    }
     let (store, agents) = (home::store()?, value::json(catalogue::added()?));
+    let unwritable =
+        |why: io::Error| usage(format!("cannot write {}: {}", file.display(), why.kind()));
+    let target = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     let rows = if file == "-" {
         store.export(Writer::new(BufWriter::new(io::stdout()), agents)?).await?
+    } else if target.exists() && !target.is_file() {
+        store
+            .export(Writer::new(
+                BufWriter::new(File::create(&target).map_err(unwritable)?),
+                agents,
+            )?)
+            .await?
     } else {
+        let is_other = |old: File| {
+            old.metadata().is_ok_and(|it| it.len() > 0) && Reader::new(BufReader::new(old)).is_err()
+        };
+        ensure!(
+            !File::open(&target).is_ok_and(is_other),
+            usage(format!("{} is there, and is not an export; name another file", file.display()))
+        );
         // An earlier backup stays until this one is whole and on the disk.
-        let unwritable = |why| usage(format!("cannot write {}: {why}", file.display()));
-        let folder = std::path::absolute(file)?.parent().context("name a file")?.to_owned();
-        let draft = NamedTempFile::new_in(folder).map_err(|why| unwritable(why.kind()))?;
+        let folder = target.parent().filter(|it| it.is_dir());
+        let folder = folder
+            .ok_or_else(|| usage(format!("the folder of {} does not exist", file.display())))?;
+        let draft = NamedTempFile::new_in(folder).map_err(unwritable)?;
         let rows = store.export(Writer::new(BufWriter::new(draft.reopen()?), agents)?).await?;
         draft.as_file().sync_all()?;
-        draft.persist(file).map_err(|why| unwritable(why.error.kind()))?;
+        draft.persist(&target).map_err(|why| unwritable(why.error))?;
         rows
     };
     print::note(format_args!("Exported {rows} rows from {}.", home::store_name()?));

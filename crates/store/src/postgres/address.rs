@@ -26,6 +26,9 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(url: &str) -> Result<Self, String> {
+        if url.contains("sslrootcert=") {
+            return Err("cannot have `sslrootcert`; name that file in SSL_CERT_FILE".into());
+        }
         let url = url
             .replace("sslmode=verify-full", "sslmode=require")
             .replace("sslmode=verify-ca", "sslmode=require");
@@ -92,13 +95,18 @@ fn root_cause(error: &dyn Error) -> String {
 pub fn explain(error: &tokio_postgres::Error) -> String {
     let Some(said) = error.as_db_error() else {
         let cause = root_cause(error);
-        return match cause.contains("certificate") {
-            true => {
-                format!("{cause}; name its authority in SSL_CERT_FILE, or add ?sslmode=disable")
-            }
-            false => cause,
-        };
+        let remedies = [
+            ("not valid for name", "use a host name that its certificate has"),
+            (
+                "certificate",
+                "name its authority in SSL_CERT_FILE, a file that exists, or add ?sslmode=disable",
+            ),
+            ("password missing", "put it in the URL, as postgres://USER:PASSWORD@HOST/DATABASE"),
+        ];
+        let remedy = remedies.iter().find(|(sign, _)| cause.contains(sign));
+        return remedy.map_or(cause.clone(), |(_, remedy)| format!("{cause}; {remedy}"));
     };
-    Vec::from_iter([Some(said.message()), said.detail(), said.hint()].into_iter().flatten())
-        .join(". ")
+    let grant = said.message().starts_with("permission denied for database");
+    let hint = said.hint().or(grant.then_some("GRANT CREATE ON DATABASE to this user"));
+    Vec::from_iter([Some(said.message()), said.detail(), hint].into_iter().flatten()).join(". ")
 }

@@ -164,7 +164,7 @@ impl Presence {
                     None => self.attach().await?,
                 };
                 let roll = self.beat(&attached).await?;
-                watch.tend(&attached, &roll, self.lease).await?;
+                watch.tend(&attached, &roll, self.lease, self.log).await?;
                 sql = Some(attached);
                 Ok(())
             };
@@ -192,7 +192,7 @@ struct Watch {
 }
 
 impl Watch {
-    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration) -> Attempt<()> {
+    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration, log: Log) -> Attempt<()> {
         let now = Instant::now();
         if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
             self.truce = Some(now + lease);
@@ -203,6 +203,12 @@ impl Watch {
             if now - since >= GRACE && self.truce.is_none_or(|until| now >= until) {
                 sql.bury(&dead.id).await?;
                 self.swept = None;
+                if dead.about.is_some() {
+                    log(&format!(
+                        "the node {} on {} is lost; the others take its runs over",
+                        dead.id, dead.host
+                    ));
+                }
             }
         }
         if self.swept.is_none_or(|it| now - it >= GRACE) {

@@ -55,3 +55,23 @@ fn postgres_takes_over_from_sqlite_with_everything_kept() {
     project.skep(&["store", "export", "backup"]).expect(0);
     goes_on_from_the_export(&project.on(&database()));
 }
+
+#[test]
+fn an_export_replaces_only_an_export_and_only_with_a_store_that_is_there() {
+    let project = lived_in();
+    let refused =
+        |project: &Project, file: &str| project.skep(&["store", "export", file]).expect(2).stderr;
+    assert!(refused(&project, "state/skep.db").contains("is not an export"));
+    assert!(refused(&project, "swarm.yaml").contains("is not an export"));
+    assert!(refused(&project, "absent/backup").contains("does not exist"));
+    project.write("volume/backup", "");
+    std::os::unix::fs::symlink("volume/backup", project.path("link")).expect("a link");
+    (0..2).for_each(|_| drop(project.skep(&["store", "export", "link"]).expect(0)));
+    let rows = project.lines("volume/backup");
+    assert!(rows.len() > 2);
+    assert!(
+        refused(&Project::empty(), &project.path("link").to_string_lossy())
+            .contains("there is no store")
+    );
+    assert_eq!(project.lines("volume/backup"), rows);
+}

@@ -53,3 +53,16 @@ fn postgres_a_draining_node_ends_its_tasks_takes_no_more_and_leaves() {
     assert_eq!(a.ending("r")["result"], numbers(6));
     assert_eq!(cluster.await_log(6), ["a", "a", "a", "a", "a", "b"]);
 }
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_a_once_task_never_waits_for_a_slot() {
+    let steps = FAN_OUT.replace("agent: work,", "agent: work, once: true,");
+    let cluster = Cluster::new(&holding("", &steps));
+    cluster.write("hold", "");
+    let [a] = cluster.start(["a"], &["--slots", "1"]);
+    a.begin("r", json!({ "n": numbers(3) }));
+    assert_eq!(cluster.await_log(3), ["a"; 3]);
+    release(&cluster);
+    assert_eq!(a.ending("r")["result"], numbers(3));
+}
