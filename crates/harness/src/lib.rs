@@ -13,6 +13,7 @@ mod kinds;
 mod outcome;
 pub mod page;
 mod seat;
+pub mod tools;
 mod worker;
 
 pub use harness::Harness;

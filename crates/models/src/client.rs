@@ -160,8 +160,16 @@ impl Client {
     }
 }
 
+/// Whether the provider was there, and the fault lies with this one request or its answer.
+pub fn is_rejection(failure: &Failure) -> bool {
+    let said = failure.message.split_once("/: ").map_or("", |(_, said)| said);
+    ["400 ", "413 ", "422 ", NOT_A_REPLY].iter().any(|start| said.starts_with(start))
+}
+
+const NOT_A_REPLY: &str = "the answer is not a model's reply";
+
 fn not_a_reply(body: &str) -> Setback {
-    let why = format!("the answer is not a model's reply; check `base_url`: {}", complaint(body));
+    let why = format!("{NOT_A_REPLY}; check `base_url`: {}", complaint(body));
     Setback::GiveUp(Failure::passing(why))
 }
 

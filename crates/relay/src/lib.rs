@@ -3,12 +3,14 @@
 //!
 //! [`Broker`] makes every decision. It is handed events, the time, a [`Store`] and a [`Host`], and
 //! gives back effects. [`daemon`] puts it behind a Unix socket, and [`Client`] talks to that.
+//! In another [`Role`] the same broker is a hub's, so scopes, guards and the judge exist once.
 
 mod broker;
 mod client;
 pub mod daemon;
 mod digest;
 mod judge;
+mod login;
 mod model;
 mod parse;
 mod policy;
@@ -17,12 +19,14 @@ mod store;
 pub mod unix;
 
 pub use broker::{
-    Broker, ConnectionId, Descent, Effect, Event, Host, Settings, WakeOutcome, WakeRun,
+    Broker, Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, Letterhead, PeerCall,
+    Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
 };
 pub use client::{CallError, Client, without_nulls};
 pub use judge::{Answered, JudgeModel, Question};
+pub use login::Login;
 pub use model::Time;
-pub use parse::limits;
+pub use parse::{hub_url, limits, sha256};
 pub use policy::{Policy, PolicyFile};
 pub use store::{Store, StoreError};
 

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use skep_protocol::scp::{Code, Limit, Limits};
 use skep_protocol::{find_credential, redact, refuse, require, text};
 use skep_swarm::unknown;
+use url::{Host, Url};
 
 use crate::Result;
 
@@ -54,7 +55,7 @@ pub(crate) fn quote(words: &str) -> String {
     text::one_line(&redact(&text::head(words, 1000)), 130)
 }
 
-pub(crate) fn sha256(text: &str) -> String {
+pub fn sha256(text: &str) -> String {
     hex::encode(Sha256::digest(text))
 }
 
@@ -71,4 +72,43 @@ pub fn limits(overrides: &Value) -> Result<Limits, String> {
         return Err("`ttlDefaultS` is at most `ttlMaxS`".into());
     }
     Ok(limits)
+}
+
+/// The address of a hub or a webhook. Nothing goes beyond loopback without TLS.
+pub fn safe_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let Some(url) = url.filter(|_| text.len() <= 2048) else {
+        refuse!(InvalidParams, "an address starts with https://, and has at most 2048 characters")
+    };
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    require!(
+        url.scheme() == "https" || is_loopback,
+        InvalidParams,
+        "plain http:// is only for this machine's loopback; use https://"
+    );
+    require!(
+        url.username().is_empty() && url.password().is_none(),
+        InvalidParams,
+        "an address holds no user and no password"
+    );
+    Ok(url)
+}
+
+/// The same, in the form to which a hub's paths are added.
+pub fn hub_url(text: &str) -> Result<String> {
+    let mut url = safe_url(text.trim())?;
+    url.set_query(None);
+    url.set_fragment(None);
+    Ok(url.as_str().trim_end_matches('/').into())
+}
+
+/// What a person compares to be sure of a key.
+pub(crate) fn fingerprint(text: &str) -> String {
+    let digest = Sha256::digest(text);
+    Vec::from_iter(digest[..12].chunks(2).map(hex::encode)).join("-")
 }

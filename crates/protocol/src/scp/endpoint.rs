@@ -83,6 +83,11 @@ pub struct EndpointView {
     pub revivable: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub peekable: bool,
+    /// The hub has called its machine's waker (19.3).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waking: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
     /// skep's addition: its hooks say that it is between two turns.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub resting: bool,
@@ -217,6 +222,16 @@ pub fn as_handle(name: &str) -> String {
         .to_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     name.trim_start_matches(['.', '_', '-']).chars().take(57).collect()
+}
+
+/// The rule for the names of machines (14.1), which skep has for accounts too.
+pub fn check_place(what: &str, name: &str) -> Result<(), Refusal> {
+    require!(
+        is_name(name, 32, "-") && !matches!(name, "me" | "local"),
+        InvalidParams,
+        "{what}'s name is up to 32 lower-case letters, digits and `-`, and not `me` or `local`"
+    );
+    Ok(())
 }
 
 /// The rule for handles (6.2).

@@ -36,7 +36,11 @@ pub fn messages(envelopes: &[Envelope]) -> String {
 /// One message and the line that says what its sender expects.
 pub fn block(envelope: &Envelope) -> String {
     let Envelope { from, for_subagent, .. } = envelope;
-    let address = if from.human { format!("{}me", from.address) } else { from.address.clone() };
+    let address = format!(
+        "{}{}",
+        from.address,
+        if from.human && from.address.ends_with('/') { "me" } else { "" }
+    );
     let when = |condition: bool, word: &str| condition.then(|| word.to_owned());
     let mut text = open_tag(
         "relay-message",

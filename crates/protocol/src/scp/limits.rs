@@ -2,23 +2,34 @@
 
 use std::ops::Index;
 
-use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 macro_rules! limits {
-    (guards { $($guard:ident = $rate:expr,)* } settings { $($setting:ident = $value:expr,)* }) => {
+    (
+        guards { $($guard:ident = $rate:expr,)* }
+        settings { $($setting:ident = $value:expr,)* }
+        hub_guards { $($hub_guard:ident = $hub_rate:expr,)* }
+        hub_settings { $($hub_setting:ident = $hub_value:expr,)* }
+    ) => {
         /// A limit. It is displayed by its name on the wire.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
         #[strum(serialize_all = "camelCase")]
-        pub enum Limit { $($guard,)* $($setting,)* }
+        pub enum Limit { $($guard,)* $($setting,)* $($hub_guard,)* $($hub_setting,)* }
 
-        const DEFAULTS: &[(Limit, u64)] =
-            &[$((Limit::$guard, $rate),)* $((Limit::$setting, $value),)*];
+        const DEFAULTS: &[(Limit, u64)] = &[
+            $((Limit::$guard, $rate),)* $((Limit::$setting, $value),)*
+            $((Limit::$hub_guard, $hub_rate),)* $((Limit::$hub_setting, $hub_value),)*
+        ];
 
         impl Limit {
             /// Whether `null` may lift it.
             fn is_guard(self) -> bool {
-                matches!(self, $(Self::$guard)|*)
+                matches!(self, $(Self::$guard)|* $(| Self::$hub_guard)*)
+            }
+
+            /// Whether only a hub has it.
+            pub fn is_hubs(self) -> bool {
+                matches!(self, $(Self::$hub_guard)|* $(| Self::$hub_setting)*)
             }
         }
     };
@@ -49,6 +60,15 @@ limits! {
         LineageMax = 16, DepthMax = 32, GrantTtlS = 7 * DAY, GroupIdleS = DAY,
         PolicyLoadsKept = 8, TitleRefreshTurns = 5,
         WakeDebounceS = 60, WakeBackoffMaxS = 900, WakeRefChars = 512, WakeEtaMaxS = 3600,
+    }
+    hub_guards {
+        Machines = 16, Endpoints = 512, Sockets = 64, FrameBytes = 262_144, StoredBytes = 256 << 20,
+        CallsPerMinute = 120, BridgeCallsPerMinute = 600, AccountCallsPerMinute = 1200,
+        AcksPerMinute = 1200, AccountAcksPerMinute = 4800, RefusalsPerMinute = 10,
+        ContactPerMinute = 10, ContactPerHour = 100, ContactPerDay = 200, ContactWakesPerHour = 0,
+    }
+    hub_settings {
+        ClientMachineIdleS = 14 * DAY, HttpWaitS = 25, McpWaitS = 50, DeniedS = 3600,
     }
 }
 
@@ -106,11 +126,11 @@ impl Limits {
     pub fn cite(&self, limit: Limit) -> String {
         format!("the limit `{limit}` is {}", self[limit])
     }
-}
 
-impl Serialize for Limits {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    /// As `hello` reports them.
+    pub fn report(&self, at_hub: bool) -> Value {
         let value = |limit| (!self.is_lifted(limit)).then_some(self[limit]);
-        serializer.collect_map(Self::all().map(|limit| (limit.to_string(), value(limit))))
+        let reported = Self::all().filter(|limit| at_hub || !limit.is_hubs());
+        reported.map(|limit| (limit.to_string(), value(limit))).collect()
     }
 }

@@ -71,6 +71,7 @@ pub struct Sender {
     pub auth: String,
     pub claims: Claims,
     pub rel: Option<String>,
+    pub machine: Option<String>,
     pub account: Option<String>,
     /// The human of another machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -219,6 +220,9 @@ pub struct Receipt {
     /// skep's addition: it can no longer be read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expired: bool,
+    /// skep's addition: it went to another machine, which does not report reads.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forwarded: bool,
 }
 
 /// A message's short id (6.11).

@@ -11,7 +11,7 @@ mod views;
 
 pub use endpoint::{
     Claim, EndpointKind, EndpointView, Greeting, Hello, Instance, Join, Labels, Presence, State,
-    Status, Subagent, as_handle, check_handle, is_name,
+    Status, Subagent, as_handle, check_handle, check_place, is_name,
 };
 pub use limits::{Limit, Limits, MAX_COUNT};
 pub use message::{

@@ -43,6 +43,16 @@ impl From<Refusal> for RpcError {
     }
 }
 
+/// Another relay's own failure may pass.
+impl From<RpcError> for Refusal {
+    fn from(RpcError { message, data, .. }: RpcError) -> Self {
+        match data {
+            Some(detail) => Self { message, detail },
+            None => Code::Unavailable.because(message),
+        }
+    }
+}
+
 impl RpcError {
     pub fn internal(message: impl ToString) -> Self {
         Self { code: -32603, message: message.to_string(), data: None }
@@ -52,14 +62,14 @@ impl RpcError {
 impl Request {
     /// Reads one line. The error is the answer that a line which is no request gets.
     pub fn parse(line: &[u8]) -> Result<Self, Box<Response>> {
+        Self::read(serde_json::from_slice(line).map_err(|_| Response::unparsed())?)
+    }
+
+    /// The same for one element of a batch.
+    pub fn read(frame: Value) -> Result<Self, Box<Response>> {
         let malformed = |id, why| Response::malformed(id, Code::InvalidParams.because(why)).into();
-        let mut frame = match serde_json::from_slice(line) {
-            Ok(Value::Object(frame)) => frame,
-            Ok(_) => return Err(malformed(Value::Null, "a request is a JSON object")),
-            Err(_) => {
-                let error = RpcError { code: -32700, message: "parse error".into(), data: None };
-                return Err(Response { id: Value::Null, outcome: Err(error) }.into());
-            }
+        let Value::Object(mut frame) = frame else {
+            return Err(malformed(Value::Null, "a request is a JSON object"));
         };
         let id = frame.remove("id");
         if matches!(id, Some(Value::Bool(_) | Value::Array(_) | Value::Object(_))) {
@@ -76,6 +86,12 @@ impl Request {
 }
 
 impl Response {
+    /// The answer to what is not JSON.
+    pub fn unparsed() -> Self {
+        let error = RpcError { code: -32700, message: "parse error".into(), data: None };
+        Self { id: Value::Null, outcome: Err(error) }
+    }
+
     /// The answer to a line that is no request.
     pub fn malformed(id: Value, refusal: Refusal) -> Self {
         Self { id, outcome: Err(RpcError { code: -32600, ..refusal.into() }) }

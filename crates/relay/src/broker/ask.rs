@@ -71,7 +71,8 @@ impl Broker {
 
     fn gone(&mut self, delivery: &Delivery, request: &Message) -> Option<Ended> {
         let row = self.store.endpoint(&delivery.endpoint).filter(|it| it.is_agent())?;
-        let row = self.refresh(&row);
+        // A machine that is cut off looks the same as one whose agent has gone.
+        let row = Some(self.refresh(&row)).filter(|it| it.mirrored.is_none() || it.is_done())?;
         let has_ended = row.is_done() || row.hook_ended.is_some_and(|at| at >= request.created);
         let state = if row.is_done() { Outlook::Ended } else { Outlook::Offline };
         (row.presence == Presence::Offline && (has_ended || self.is_away(&row)))

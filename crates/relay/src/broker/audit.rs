@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{AuditRow, Refusal};
+use skep_protocol::scp::{AuditRow, Limit, Refusal};
 
 use super::caller::{Auth, Caller};
 use super::{Broker, ConnectionId};
@@ -57,7 +57,9 @@ impl Broker {
     /// For what a client can cause without limit.
     pub(super) fn audit_sparingly(&self, event: &str, about: &[&Endpoint], detail: Value) {
         let key = format!("{event} {}", about.first().map(|it| it.id.clone()).unwrap_or_default());
-        if self.excess(&key, REFUSALS_PER_MINUTE, 60, 1).is_none() {
+        let most =
+            if self.is_hub() { self.limit(Limit::RefusalsPerMinute) } else { REFUSALS_PER_MINUTE };
+        if self.excess(&key, most, 60, 1).is_none() {
             self.store.tick(&key, self.now, 60, "");
             self.audit(event, about, None, detail);
         }

@@ -2,12 +2,11 @@
 
 use std::rc::Rc;
 
-use skep_protocol::scp::Code;
 use skep_protocol::{refuse, require};
 
 use super::{Broker, ConnectionId};
+use crate::Result;
 use crate::model::{Endpoint, EndpointId, Time};
-use crate::{Result, parse};
 
 #[derive(Debug, Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
@@ -92,6 +91,11 @@ pub(super) struct Caller {
 }
 
 impl Caller {
+    /// For what the broker does in an endpoint's name.
+    pub(super) fn standing_for(me: Rc<Endpoint>) -> Self {
+        Self { connection: ConnectionId::NONE, me, auth: Auth::Session }
+    }
+
     /// The human at a terminal, or an observer: both see everything.
     pub(super) fn sees_all(&self) -> bool {
         matches!(self.auth, Auth::Tty | Auth::Observer)
@@ -136,14 +140,6 @@ impl Caller {
     }
 }
 
-/// The same words whether the endpoint is absent or hidden (10.8).
-pub(super) fn no_endpoint(address: &str) -> skep_protocol::scp::Refusal {
-    Code::NotFound.because(format_args!(
-        "there is no endpoint `{}` that you can reach",
-        parse::quote(address)
-    ))
-}
-
 impl Broker {
     pub(super) fn binding(&self, connection: ConnectionId) -> Option<&Binding> {
         self.connections.get(&connection)?.binding.as_ref()
@@ -178,49 +174,5 @@ impl Broker {
         let named =
             if id.is_human() { Some("the human".into()) } else { self.address_for(caller, id) };
         named.unwrap_or_else(|| "an ancestor or admin".into())
-    }
-
-    /// The endpoint at an address, whoever asks (6.3).
-    pub(super) fn resolve(&self, address: &str) -> Option<Rc<Endpoint>> {
-        match local_handle(address)? {
-            "" => Some(self.human()),
-            handle if handle.starts_with('_') => None,
-            handle => self.store.by_handle(handle),
-        }
-    }
-
-    /// The endpoint at an address, if the caller sees or governs it.
-    pub(super) fn find(&self, caller: &Caller, address: &str) -> Result<Rc<Endpoint>> {
-        let is_known =
-            |it: &Rc<Endpoint>| self.sees(caller, it) || self.reach().governs(&caller.me, it);
-        self.resolve(address).filter(is_known).ok_or_else(|| no_endpoint(address))
-    }
-
-    /// The agent at an address, or else the caller.
-    pub(super) fn find_agent(
-        &self,
-        caller: &Caller,
-        address: Option<&str>,
-    ) -> Result<Rc<Endpoint>> {
-        let Some(address) = address else {
-            require!(
-                caller.me.is_agent(),
-                InvalidParams,
-                "name the agent; the human has no rules, place or session"
-            );
-            return Ok(self.store.latest(&caller.me));
-        };
-        let found = self.find(caller, address)?;
-        require!(found.is_agent(), InvalidParams, "{} is not an agent", found.address());
-        Ok(found)
-    }
-}
-
-/// The handle in an address of this machine, which is empty for the human.
-pub(super) fn local_handle(address: &str) -> Option<&str> {
-    match address.split_once('/') {
-        None => Some(address).filter(|handle| !handle.is_empty()),
-        Some(("me" | "local", handle)) if !handle.contains('/') => Some(handle),
-        Some(_) => None,
     }
 }

@@ -6,11 +6,11 @@ use serde_json::json;
 use skep_protocol::scp::{Claim, Labels, Limit, Presence, check_handle, clean, is_name};
 use skep_protocol::{refuse, require};
 
-use super::caller::{Auth, Caller};
+use super::Broker;
+use super::caller::Caller;
 use super::occupy::Entry;
 use super::redeem::Redeemed;
-use super::{Broker, ConnectionId};
-use crate::model::{BROKER_WAKE, Endpoint, Grant, HELD_WAKE};
+use crate::model::{BROKER_WAKE, Endpoint, Grant, HELD_WAKE, Place};
 use crate::scope::ScopeRequest;
 use crate::{Result, parse};
 
@@ -30,6 +30,7 @@ pub(super) struct Claimed {
 pub(super) struct Claimant<'a> {
     pub(super) claim: &'a Claim,
     pub(super) manner: Manner,
+    pub(super) machine: Option<&'a str>,
     pub(super) harness: &'a str,
     /// Where a new endpoint would go.
     pub(super) parent: Option<Rc<Endpoint>>,
@@ -81,12 +82,19 @@ impl Claimant<'_> {
 }
 
 impl Broker {
-    pub(super) fn claim(&mut self, claim: &Claim, manner: Manner) -> Result<Claimed> {
+    /// A hub's client names its `machine`.
+    pub(super) fn claim(
+        &mut self,
+        claim: &Claim,
+        manner: Manner,
+        machine: Option<&str>,
+    ) -> Result<Claimed> {
         self.check_claim(claim)?;
         let harness = claim.harness.as_deref().unwrap_or("cli");
         let mut claimant = Claimant {
             claim,
             manner,
+            machine,
             harness,
             parent: self.place(&claim.lineage, None),
             grant: None,
@@ -97,7 +105,7 @@ impl Broker {
         let (endpoint, entry) = self.choose(&mut claimant)?;
         let is_holder = endpoint.is_held_by(claim.process.as_ref()) || !claimant.is_hook();
         let created = entry == Entry::New;
-        let me = Caller { connection: ConnectionId(0), me: endpoint, auth: Auth::Session };
+        let me = Caller::standing_for(endpoint);
         let rules: ScopeRequest = parse::typed(claim.rules.clone().into())?;
         if !rules.is_empty() && (created || !claimant.is_hook()) {
             self.set_own_rules(&me, &rules)?;
@@ -105,7 +113,10 @@ impl Broker {
         for name in claim.groups.iter().filter(|_| created) {
             self.join_group(&me, name)?;
         }
-        if let Some(under) = claim.under.as_ref().filter(|_| is_holder && me.me.parent.is_none())
+        if let Some(under) = claim
+            .under
+            .as_ref()
+            .filter(|_| is_holder && me.me.parent.is_none() && me.me.above.is_none())
             && let Err(refusal) = self.atomically(|broker| broker.join_under(&me, under))
         {
             let detail = json!({ "target": me.me.address(), "under": parse::quote(under), "code": refusal.code() });
@@ -194,6 +205,7 @@ impl Broker {
         let wanted =
             granted.or_else(|| claim.handle.clone()).unwrap_or_else(|| claimant.harness.into());
         check_handle(&wanted)?;
+        let wanted = Place { account: None, machine: claimant.machine, name: &wanted }.handle();
         let vacancy = if claim.exact {
             self.exactly(&wanted, claimant)?
         } else if let Some(row) = self.resumed(claimant) {

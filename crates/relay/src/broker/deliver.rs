@@ -5,9 +5,23 @@ use std::rc::Rc;
 use skep_protocol::scp::{Claims, DeliveryView, Envelope, Limit, MessageKind, Outlook, Presence};
 
 use super::Broker;
-use crate::model::{Delivery, Endpoint, EndpointId, Message, MessageId, Owed};
+use crate::model::{Delivery, Endpoint, EndpointId, Message, MessageId, Origin, Owed};
+
+fn origin(sender: &Endpoint) -> Origin {
+    let auth = match sender.mirrored {
+        _ if sender.is_contact() => "contact",
+        Some(_) => "account+bridge",
+        None => "account",
+    };
+    Origin { handle: sender.handle.clone(), auth: auth.into(), id: None }
+}
 
 impl Broker {
+    /// Whether its inbox is past a hub from here, so that a delivery to it is only a record.
+    pub(super) fn is_elsewhere(&self, row: &Endpoint) -> bool {
+        row.is_contact() || !(row.is_local() || self.is_hub())
+    }
+
     /// A plain message that is sent now. Without a sender, it is the relay's.
     pub(super) fn letter(&self, from: Option<&Endpoint>, thread: String, body: String) -> Message {
         let claims = from.map(|it| Claims {
@@ -21,6 +35,7 @@ impl Broker {
             sender: from.map_or_else(EndpointId::system, |it| it.id.clone()),
             life: from.map_or(0, |it| it.life),
             from: from.map_or_else(|| "me/relay".into(), Endpoint::address),
+            origin: from.filter(|it| !it.is_local()).map(origin),
             claims: claims.unwrap_or_default(),
             created: self.now,
             expires: self.now.plus(self.limit(Limit::TtlDefaultS)),
@@ -35,10 +50,14 @@ impl Broker {
         let owed = if message.require_reply { Owed::Required } else { Owed::Welcome };
         let mut seqs = Vec::new();
         for to in recipients {
+            let is_elsewhere = self.is_elsewhere(to);
+            let machine = to.place().machine.filter(|_| to.mirrored.is_some() && !is_elsewhere);
             seqs.push(self.store.add_delivery(&Delivery {
                 endpoint: to.id.clone(),
                 life: to.life,
                 to: to.address(),
+                machine: machine.map(Into::into),
+                acked: is_elsewhere.then_some(self.now),
                 present: self.presence(to) != Presence::Offline,
                 message: message.id.clone(),
                 sender: message.sender.clone(),
@@ -49,12 +68,16 @@ impl Broker {
             self.got_mail(to);
         }
         self.tell_message(message, recipients);
+        self.report_locally_sent(message, recipients);
         seqs
     }
 
     fn got_mail(&mut self, row: &Endpoint) {
         let now = self.now.whole_second();
         let row = self.store.edit(row, |row| row.mailed = Some(now));
+        if row.mirrored.is_some() {
+            return self.hand_on(&row);
+        }
         self.stir(&row.id);
         self.waking_root(&row).filter(|_| row.is_done()).inspect(|root| self.stir(&root.id));
         self.wake_if_due(&row);
@@ -91,7 +114,15 @@ impl Broker {
 
     /// Records that an endpoint has been handed messages (12.1).
     pub(super) fn receive(&self, row: &Endpoint, envelopes: &[Envelope]) {
-        let Some(highest) = envelopes.iter().map(|it| it.hop).max() else { return };
+        envelopes
+            .iter()
+            .map(|it| it.hop)
+            .max()
+            .into_iter()
+            .for_each(|hop| self.receive_at(row, hop));
+    }
+
+    pub(super) fn receive_at(&self, row: &Endpoint, highest: u64) {
         let (row, now) = (self.store.latest(row), self.now);
         let hop = highest.max(self.causal_hop(&row).saturating_sub(1));
         self.store

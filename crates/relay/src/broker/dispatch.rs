@@ -2,15 +2,17 @@
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use skep_protocol::scp::Request;
 use skep_protocol::{refuse, require, value};
 
+use super::bridge::Call;
 use super::caller::{Auth, Caller};
 use super::gate::Pending;
+use super::hub::Mission;
 use super::io::Ticket;
 use super::waits::Wait;
-use super::{Broker, ConnectionId};
+use super::{Broker, ConnectionId, PeerCall};
 use crate::{Result, parse};
 
 /// The parameters of a method that has none.
@@ -23,6 +25,10 @@ pub(super) enum Step {
     Wait(Wait, f64),
     /// Until the judge's model has answered.
     Judge(Box<Pending>),
+    /// Until the hub has.
+    Hub(Call),
+    /// Until other hubs have.
+    Peers(Mission, Vec<PeerCall>),
 }
 
 impl<T: Serialize> From<T> for Step {
@@ -54,7 +60,7 @@ enum Undo {
 
 type Handler = fn(&mut Broker, &Caller, Map<String, Value>) -> Result<Step>;
 
-fn call<P: DeserializeOwned, R: Into<Step>>(
+pub(super) fn call<P: DeserializeOwned, R: Into<Step>>(
     params: Map<String, Value>,
     handler: impl FnOnce(P) -> Result<R>,
 ) -> Result<Step> {
@@ -106,11 +112,10 @@ fn admit(open: Open, caller: &Caller) -> Result<()> {
 }
 
 impl Broker {
-    pub(super) fn serve(
-        &mut self,
-        connection: ConnectionId,
-        Request { id, method, params }: Request,
-    ) {
+    pub(super) fn serve(&mut self, connection: ConnectionId, request: Request) {
+        let Some(Request { id, method, params }) = self.unless_early(connection, request) else {
+            return;
+        };
         if self.connections.contains_key(&connection) {
             let step = self.perform(connection, &method, params);
             self.conclude(Ticket { connection, id }, step);
@@ -124,9 +129,19 @@ impl Broker {
         params: Map<String, Value>,
     ) -> Result<Step> {
         require!(!self.stopping, Unauthorized, "the relay broker is stopping");
-        if name == "hello" {
-            return self.hello(connection, params).map(Step::Done);
+        match name {
+            _ if self.is_hub() => self.perform_at_hub(connection, name, params),
+            "hello" => self.hello(connection, params).map(Step::Done),
+            _ => self.perform_bound(connection, name, params),
         }
+    }
+
+    pub(super) fn perform_bound(
+        &mut self,
+        connection: ConnectionId,
+        name: &str,
+        params: Map<String, Value>,
+    ) -> Result<Step> {
         let mut caller = self.caller(connection)?;
         let found = method(name);
         admit(found.map_or(Open::Bound, |(open, ..)| open), &caller)?;
@@ -146,23 +161,12 @@ impl Broker {
             Ok(Step::Done(result)) => self.respond(ticket, Ok(result)),
             Ok(Step::Wait(wait, seconds)) => self.park(ticket, wait, seconds),
             Ok(Step::Judge(pending)) => self.refer(ticket, *pending),
+            Ok(Step::Hub(call)) => self.call_hub(Some(ticket), call),
+            Ok(Step::Peers(mission, calls)) => self.call_peers(Some(ticket), mission, calls),
             Err(refusal) => {
                 self.audit_refusal(ticket.connection, &refusal);
                 self.respond(ticket, Err(refusal));
             }
         }
-    }
-
-    fn cloud_status(&mut self, _: &Caller, _: Nothing) -> Result<Value> {
-        Ok(json!({ "enabled": false }))
-    }
-
-    fn bridge_relink(&mut self, caller: &Caller, nothing: Nothing) -> Result<Value> {
-        self.cloud_status(caller, nothing)
-    }
-
-    fn machine_wake(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
-        require!(caller.me.id.is_human(), Unauthorized, "only the human sets a machine's waker");
-        refuse!(Unavailable, "this broker is not linked to a hub")
     }
 }

@@ -3,7 +3,7 @@
 use skep_protocol::scp::{Body, Envelope, Link, Relation, Sender};
 
 use super::Broker;
-use crate::model::{Delivery, Endpoint, Message};
+use crate::model::{Delivery, Endpoint, Message, Place};
 
 impl Broker {
     pub(super) fn envelope(&self, delivery: &Delivery) -> Option<Envelope> {
@@ -15,6 +15,8 @@ impl Broker {
         let (relation, parent_key) =
             pair.and_then(|(from, to)| self.relation(from, to, &message)).unzip();
         let address = sender.as_ref().map_or(message.from, |it| it.address());
+        let place = message.origin.as_ref().map(|it| Place::of(&it.handle));
+        let account = place.and_then(|it| it.account);
         Some(Envelope {
             seq: Some(delivery.seq),
             id: message.id.to_string(),
@@ -25,13 +27,15 @@ impl Broker {
             from: Sender {
                 address,
                 endpoint: message.sender.to_string(),
-                user: "me".into(),
-                auth: "local-uid".into(),
+                user: account.unwrap_or(if place.is_some() { self.account() } else { "me" }).into(),
+                auth: message.origin.as_ref().map_or("local-uid", |it| &it.auth).into(),
+                machine: place.and_then(|it| it.machine).map(Into::into),
+                account: account.map(Into::into),
+                human: place.is_some_and(|it| it.name.is_empty()),
                 rel: pair.and_then(|(from, to)| {
                     self.reach().kinship(from, message.claims.tty == Some(true), to)
                 }),
                 claims: message.claims,
-                ..Sender::default()
             },
             to: delivery.to.clone(),
             body: Body {

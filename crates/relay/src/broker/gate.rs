@@ -6,14 +6,14 @@ use skep_protocol::scp::{Code, Held, Redacted};
 use super::caller::Caller;
 use super::dispatch::Step;
 use super::io::Ticket;
-use super::route::Route;
+use super::route::{Leg, Route};
 use super::send::Purpose;
 use super::{Broker, Effect};
-use crate::judge::{self, Boundary, Fail, JudgeSettings, Mode, Ruling, Verdict};
+use crate::judge::{self, Boundary, Fail, Mode, Ruling, Side, Verdict};
 use crate::model::{Draft, Endpoint};
-use crate::{Answered, Question, Result, parse};
+use crate::{Answered, JudgeModel, Question, Result, parse};
 
-const UNAVAILABLE: &str = "judge_unavailable";
+pub(super) const UNAVAILABLE: &str = "judge_unavailable";
 
 /// What the gate makes of a send.
 pub(super) enum Gated {
@@ -23,6 +23,20 @@ pub(super) enum Gated {
     /// The model has to be asked first.
     Refer(Referral),
 }
+
+/// How one send is to be judged.
+pub(super) struct Review {
+    pub(super) mode: Mode,
+    pub(super) model: Option<JudgeModel>,
+    pub(super) timeout_s: u64,
+    pub(super) boundaries: Vec<String>,
+    pub(super) budgets: Vec<Budget>,
+    /// What a reason ends with if the pre-filter decides alone.
+    pub(super) remark: &'static str,
+}
+
+/// What it is counted under, its name, and how many calls it has in a minute and in an hour.
+pub(super) type Budget = (String, &'static str, [u64; 2]);
 
 pub(super) struct Referral {
     question: Question,
@@ -49,6 +63,13 @@ pub(super) enum Case {
 }
 
 impl Case {
+    fn body(&self) -> &str {
+        match self {
+            Self::Enforced(_, pending) => &pending.draft.body,
+            Self::Shadow { body, .. } => body,
+        }
+    }
+
     pub(super) fn into_ticket(self) -> Option<Ticket> {
         if let Self::Enforced(ticket, _) = self { Some(ticket) } else { None }
     }
@@ -69,33 +90,36 @@ impl Broker {
         route: &Route,
         ruling: Option<Ruling>,
     ) -> Result<Gated> {
+        let side = match route.leg {
+            Leg::Home | Leg::Bridge => Side::Local,
+            Leg::Egress(_) => Side::Egress,
+            Leg::Ingress(_) => Side::Ingress,
+        };
         if let Some(ruling) = ruling {
-            return self.enforce(caller, draft, ruling);
+            return self.enforce(caller, draft, ruling, side);
         }
-        let Some(judge) = self.policy.judge.as_ref().filter(|it| it.mode != Mode::Off) else {
+        let review = match &route.leg {
+            Leg::Home | Leg::Bridge => self.local_review(&caller.me, route),
+            Leg::Egress(contact) | Leg::Ingress(contact) => {
+                self.hosted_review(&caller.me, contact, side)?
+            }
+        };
+        let Some(review) = review.filter(|it| it.mode != Mode::Off) else {
             return Ok(Gated::Pass(None));
         };
-        let crossed = route
-            .recipients
-            .iter()
-            .filter_map(|to| judge.boundaries.iter().find(|it| self.crosses(it, &caller.me, to)));
-        let boundaries =
-            Vec::from_iter(crossed.map(|it| format!("{} to {}", it.from.sel, it.to.sel)));
-        if boundaries.is_empty() {
-            return Ok(Gated::Pass(None));
-        }
-        let filtered = judge::prefilter(&draft.body);
-        let question = judge.model.clone().map(|model| {
-            self.spend_budget(judge, &caller.me)?;
+        let mut filtered = judge::prefilter(&draft.body);
+        filtered.reason += review.remark;
+        let question = review.model.map(|model| -> Result<_> {
+            self.spend_budget(&review.budgets)?;
             let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
-            let facts = json!({ "side": "local", "boundary": boundaries, "from": caller.me.address(), "to": to, "flags": filtered.categories });
-            Ok(Question { model, timeout_s: judge.timeout_s, user: Question::ask(&facts, &draft.body, &self.random_hex::<12>()) })
+            let facts = json!({ "side": side, "boundary": review.boundaries, "from": caller.me.address(), "to": to, "flags": filtered.categories });
+            Ok(Question { model, timeout_s: review.timeout_s, user: Question::ask(&facts, &draft.body, &self.random_hex::<12>()) })
         });
-        match (judge.mode, question) {
+        match (review.mode, question) {
             (Mode::Enforce, Some(question)) => {
                 return Ok(Gated::Refer(Referral { question: question?, filtered }));
             }
-            (Mode::Enforce, None) => return self.enforce(caller, draft, filtered),
+            (Mode::Enforce, None) => return self.enforce(caller, draft, filtered, side),
             (_, Some(Ok(question))) => self.open_case(
                 Case::Shadow { caller: caller.clone(), body: draft.body.clone(), filtered },
                 question,
@@ -108,24 +132,45 @@ impl Broker {
         Ok(Gated::Pass(None))
     }
 
+    fn local_review(&self, sender: &Endpoint, route: &Route) -> Option<Review> {
+        let judge = self.policy.judge.as_ref()?;
+        if judge.mode == Mode::Enforce && route.recipients.iter().any(|to| to.is_contact()) {
+            self.audit_sparingly("judge_skipped", &[sender], json!({ "side": Side::Egress }));
+        }
+        let crossed = route
+            .recipients
+            .iter()
+            .filter_map(|to| judge.boundaries.iter().find(|it| self.crosses(it, sender, to)));
+        let boundaries =
+            Vec::from_iter(crossed.map(|it| format!("{} to {}", it.from.sel, it.to.sel)));
+        (!boundaries.is_empty()).then(|| Review {
+            mode: judge.mode,
+            model: judge.model.clone(),
+            timeout_s: judge.timeout_s,
+            boundaries,
+            budgets: vec![
+                (
+                    "judge".into(),
+                    "`judge.budget` of the policy",
+                    [judge.budget.per_minute, judge.budget.per_hour],
+                ),
+                (format!("judge {}", sender.id), "budget for one sender", [30, 300]),
+                (format!("judge tree {}", sender.tree), "budget for one tree", [60, 600]),
+            ],
+            remark: "",
+        })
+    }
+
     fn crosses(&self, boundary: &Boundary, from: &Endpoint, to: &Endpoint) -> bool {
         let reach = self.reach();
-        (!boundary.across || from.tree != to.tree)
+        !to.is_contact()
+            && (!boundary.across || from.tree != to.tree)
             && reach.matches(&boundary.from, from, from)
             && reach.matches(&boundary.to, from, to)
     }
 
-    fn spend_budget(&self, judge: &JudgeSettings, sender: &Endpoint) -> Result<()> {
-        let budgets = [
-            (
-                "judge".to_owned(),
-                "`judge.budget` of the policy",
-                [judge.budget.per_minute, judge.budget.per_hour],
-            ),
-            (format!("judge {}", sender.id), "budget for one sender", [30, 300]),
-            (format!("judge tree {}", sender.tree), "budget for one tree", [60, 600]),
-        ];
-        for (key, name, most) in &budgets {
+    fn spend_budget(&self, budgets: &[Budget]) -> Result<()> {
+        for (key, name, most) in budgets {
             if let Some(seconds) = most
                 .iter()
                 .zip([60, 3600])
@@ -141,20 +186,26 @@ impl Broker {
         Ok(())
     }
 
-    fn enforce(&mut self, caller: &Caller, draft: &Draft, ruling: Ruling) -> Result<Gated> {
+    fn enforce(
+        &mut self,
+        caller: &Caller,
+        draft: &Draft,
+        ruling: Ruling,
+        side: Side,
+    ) -> Result<Gated> {
         let gated = match ruling.verdict {
             Verdict::Pass => return Ok(Gated::Pass(None)),
             Verdict::Redact => Ok(Gated::Pass(Some(ruling.redact(&draft.body)))),
-            Verdict::Hold => Ok(Gated::Held(self.hold(caller, draft, &ruling)?)),
+            Verdict::Hold => Ok(Gated::Held(self.hold(caller, draft, &ruling, side)?)),
             Verdict::Refuse => {
                 let mut refusal = Code::JudgeRefused.because(format_args!(
                     "the judge refused it ({})",
                     ruling.category_names().join(", ")
                 ));
                 let data = [
-                    ("side", json!("local")),
+                    ("side", json!(side)),
                     ("categories", json!(ruling.categories)),
-                    ("reason", json!(ruling.reason)),
+                    ("reason", json!((side == Side::Local).then_some(&ruling.reason))),
                 ];
                 refusal.detail.ruling.extend(data.map(|(name, value)| (name.to_owned(), value)));
                 Err(refusal)
@@ -182,7 +233,11 @@ impl Broker {
     }
 
     pub(super) fn hear_judge(&mut self, case: u64, answer: Answered) {
-        match self.cases.remove(&case) {
+        let case = self.cases.remove(&case);
+        if let Some(case) = case.as_ref().filter(|_| self.is_hub()) {
+            self.hub.breaker.hear(&answer, case.body(), self.now);
+        }
+        match case {
             None => {}
             Some(Case::Shadow { caller, body, filtered }) => {
                 self.audit_ruling(
@@ -214,11 +269,12 @@ impl Broker {
                     self.audit_sparingly("judge_malformed", &[], json!({ "why": why }));
                 })
                 .ok(),
-            Answered::Nothing => None,
+            Answered::Nothing | Answered::Rejected => None,
         };
         read.unwrap_or_else(|| {
             let unjudged = Ruling { reason: UNAVAILABLE.into(), ..filtered.leniently() };
-            let closed = self.policy.judge.as_ref().is_some_and(|it| it.fail == Fail::Closed);
+            let closed = self.is_hub()
+                || self.policy.judge.as_ref().is_some_and(|it| it.fail == Fail::Closed);
             if closed { Ruling { verdict: Verdict::Hold, ..unjudged } } else { unjudged }
         })
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Instance, Labels, Limit, check_handle, clean};
 use skep_protocol::{redact, refuse, require};
 
-use super::caller::{Caller, local_handle};
+use super::caller::Caller;
 use super::status::checked_title;
 use super::{Broker, base_36};
 use crate::model::{Endpoint, EndpointId, Grant, GrantId, HELD_WAKE, Spawn};
@@ -32,6 +32,8 @@ pub(super) struct GrantParams {
     spawn: bool,
     /// skep's addition: `bind_process` only runs the worker and reports its exit.
     supervised: bool,
+    /// skep's addition: a runner asks, for this endpoint of another machine (19.4).
+    on_behalf_of: Option<String>,
     no_push: bool,
     prompt: Option<String>,
     peek: Option<PeekLevel>,
@@ -57,7 +59,12 @@ pub(super) struct EndParams {
 
 impl Broker {
     pub(super) fn grant(&mut self, caller: &Caller, params: GrantParams) -> Result<Value> {
-        caller.require_terminal_if_human("start a worker")?;
+        let issuer = match &params.on_behalf_of {
+            Some(address) => self.spawner_afar(caller, address, &params)?,
+            None => {
+                caller.require_terminal_if_human("start a worker").map(|()| caller.me.clone())?
+            }
+        };
         let ttl = params.ttl_s.unwrap_or(self.limit(Limit::GrantTtlS));
         require!(
             (1..=self.limit(Limit::GrantTtlS)).contains(&ttl),
@@ -81,11 +88,15 @@ impl Broker {
         })?;
         self.check_labels(&params.labels)?;
         require!(
-            self.store.pending_count(&caller.me.id) < MAX_PENDING,
+            self.store.pending_count(&issuer.id) < MAX_PENDING,
             RateLimited,
             "{MAX_PENDING} of your grants are unspent or have a running worker; end some first"
         );
-        let parent = self.parent_for(caller, params.under.as_deref())?;
+        let parent = if issuer.is_local() {
+            self.parent_for(caller, params.under.as_deref())?
+        } else {
+            None
+        };
         let supervised = params.spawn && params.supervised && params.bind_process.is_some();
         if let Some(name) = params.name.as_ref().filter(|_| supervised) {
             self.check_name_is_free(name, parent.as_deref())?;
@@ -106,7 +117,7 @@ impl Broker {
         let (token, hash) = self.new_token("krt");
         let grant = Grant {
             id: GrantId::new(hash),
-            issuer: caller.me.id.clone(),
+            issuer: issuer.id.clone(),
             under: parent.as_ref().map(|parent| parent.id.clone()),
             created: self.now,
             expires: self.now.plus(ttl),
@@ -140,9 +151,38 @@ impl Broker {
         let mut result = json!({ "token": token, "env": { "SCP_GRANT": token } });
         grant.name.iter().for_each(|name| result["env"]["SCP_NAME"] = json!(name));
         grant.spawn.iter().for_each(|spawn| {
-            result["steer"] = json!({ "key": spawn.key, "parent": caller.me.address() });
+            result["steer"] = json!({ "key": spawn.key, "parent": issuer.address() });
         });
         Ok(result)
+    }
+
+    /// A runner has no terminal, so its worker gets no more than any root has that joins under another.
+    fn spawner_afar(
+        &self,
+        caller: &Caller,
+        address: &str,
+        params: &GrantParams,
+    ) -> Result<Rc<Endpoint>> {
+        require!(caller.me.id.is_human(), Unauthorized, "a runner does not run below an agent");
+        require!(
+            params.lists.is_empty() && params.groups.is_empty() && params.under.is_none(),
+            InvalidParams,
+            "no caps, groups or parent reach across machines"
+        );
+        self.require_hub()?;
+        let root =
+            Endpoint { handle: params.name.clone().unwrap_or_default(), ..Endpoint::default() };
+        let is_fit = |it: &Rc<Endpoint>| {
+            !it.is_local() && !it.is_contact() && self.reach().may_message(&root, false, it)
+        };
+        let Some(spawner) = self.resolve(&caller.me, address).filter(is_fit) else {
+            refuse!(
+                NotFound,
+                "a root of this machine cannot reach `{}`, so it could not hand back",
+                parse::quote(address)
+            )
+        };
+        Ok(spawner)
     }
 
     /// The human may name themselves, which makes the worker a root.
@@ -221,7 +261,7 @@ impl Broker {
 
     /// The spawns that are starting for an address, newest first.
     fn starting_as(&self, address: &str) -> impl Iterator<Item = Grant> {
-        let named = local_handle(address).map(|name| self.store.pending_named(name));
+        let named = self.local_handle(address).map(|name| self.store.pending_named(&name));
         named.into_iter().flatten().filter(|grant| self.is_starting(grant))
     }
 

@@ -6,13 +6,13 @@ use skep_protocol::scp::{Code, Limit, MessageKind};
 
 use super::Broker;
 use super::caller::Caller;
-use super::route::Route;
+use super::route::{Leg, Route};
 use crate::Result;
-use crate::model::{Draft, Endpoint, EndpointId, Time};
+use crate::model::{Draft, Endpoint, EndpointId, Message, Time};
 
-const MINUTE: u64 = 60;
-const HOUR: u64 = 3600;
-const DAY: u64 = 86_400;
+pub(super) const MINUTE: u64 = 60;
+pub(super) const HOUR: u64 = 3600;
+pub(super) const DAY: u64 = 86_400;
 
 /// The key under which something about a pair is counted, whichever way it went.
 pub(super) fn pair_key(what: &str, one: &EndpointId, other: &EndpointId) -> String {
@@ -72,20 +72,38 @@ impl Broker {
     }
 
     pub(super) fn guard(&mut self, caller: &Caller, draft: &Draft, route: &Route) -> Result<()> {
-        require!(
-            route.hop <= self.limit(Limit::HopMax),
-            LoopGuard,
-            "this chain of messages is too long: {}",
-            self.cite(Limit::HopMax)
-        );
-        if let Some(thread) =
-            route.thread.as_ref().filter(|thread| self.store.thread_exists(thread))
+        if let Some(thread) = route
+            .thread
+            .as_ref()
+            .filter(|it| !caller.me.is_contact() && self.store.thread_exists(it))
         {
             require!(
                 self.store.in_thread(&caller.me.id, thread),
                 NotFound,
                 "you are not in the thread `{thread}`"
             );
+        }
+        match &route.leg {
+            Leg::Home => self.guard_at_home(caller, draft, route),
+            // The rest is the hub's to guard.
+            Leg::Bridge => {
+                route.recipients.iter().try_for_each(|to| self.check_policy(&caller.me, to))
+            }
+            Leg::Egress(contact) | Leg::Ingress(contact) => {
+                self.guard_abroad(&caller.me, contact, draft, route)
+            }
+        }
+    }
+
+    fn guard_at_home(&mut self, caller: &Caller, draft: &Draft, route: &Route) -> Result<()> {
+        self.check_storage()?;
+        require!(
+            route.hop <= self.limit(Limit::HopMax),
+            LoopGuard,
+            "this chain of messages is too long: {}",
+            self.cite(Limit::HopMax)
+        );
+        if let Some(thread) = &route.thread {
             let is_full = !self.settings.limits.is_lifted(Limit::ThreadMax)
                 && self.store.thread_length(thread) >= self.limit(Limit::ThreadMax);
             require!(!is_full, LoopGuard, "the thread is full: {}", self.cite(Limit::ThreadMax));
@@ -139,11 +157,22 @@ impl Broker {
             })?;
         }
         self.check_policy(from, to)?;
+        self.check_room(
+            from,
+            to,
+            route.parent.as_ref().filter(|_| draft.kind == MessageKind::Reply),
+        )
+    }
+
+    /// A full inbox still takes the first reply to what it asked, which is `answers`.
+    pub(super) fn check_room(
+        &self,
+        from: &Endpoint,
+        to: &Endpoint,
+        answers: Option<&Message>,
+    ) -> Result<()> {
         let is_first_reply = || {
-            let asked = route
-                .parent
-                .as_ref()
-                .filter(|it| draft.kind == MessageKind::Reply && it.sender == to.id);
+            let asked = answers.filter(|it| it.sender == to.id);
             asked.is_some_and(|asked| {
                 self.store.replies(asked, &to.id).iter().all(|it| it.sender != from.id)
             })
@@ -192,7 +221,7 @@ impl Broker {
             None,
             json!({ "limit": limit.to_string(), "until": self.now.plus(seconds).stamp() }),
         );
-        for told in [self.human(), root.clone()] {
+        for told in [self.keeper(&root), root.clone()] {
             self.notify(&told, None, format!("The tree of {} {why}.", root.address()));
         }
         Err(Code::LoopGuard.because(format_args!("your tree {why}")).retry_after(seconds))
@@ -256,6 +285,6 @@ impl Broker {
         self.audit("loop_guard", &[from, to], None, json!({ "to": to.address(), "limit": most, "window_s": window, "until": self.now.plus(seconds).stamp() }));
         let (one, other, limit) =
             (from.address(), to.address(), self.cite(Limit::PingPongAlternations));
-        self.notify(&self.human(), None, format!("{one} and {other} went back and forth too often, and are paused for {seconds} s: {limit}."));
+        self.notify(&self.keeper(from), None, format!("{one} and {other} went back and forth too often, and are paused for {seconds} s: {limit}."));
     }
 }

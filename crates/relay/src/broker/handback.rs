@@ -1,14 +1,19 @@
 //! `spawn_exit`: what a spawner is told when its worker has exited (9.3).
 
+use std::rc::Rc;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Limit, State, Status, clean};
 use skep_protocol::{redact, require};
 
 use super::caller::Caller;
+use super::claim::Vacancy;
 use super::{Broker, base_36};
 use crate::Result;
-use crate::model::{Delivery, Endpoint, Grant, HELD_WAKE, Message, MessageId, Spawn, Time};
+use crate::model::{
+    Delivery, Endpoint, EndpointId, Grant, HELD_WAKE, Message, MessageId, Spawn, Time,
+};
 
 #[derive(Deserialize)]
 pub(super) struct ExitParams {
@@ -93,6 +98,10 @@ impl Broker {
             return None;
         }
         let lost = self.store.drop_deliveries(&spawn.mailbox);
+        let late = (worker.is_none() && exit.started != Some(false))
+            .then(|| self.join_late(&mut grant))
+            .flatten();
+        let worker = worker.or(late.as_deref());
         let message = self
             .handback(&grant, &spawn, worker, exit, lost)
             .filter(|_| exit.started != Some(false));
@@ -107,7 +116,10 @@ impl Broker {
             if worker.is_some() {
                 self.count_for_the_day();
             }
-            self.post(&message, std::slice::from_ref(issuer));
+            match issuer.is_local() {
+                true => drop(self.post(&message, std::slice::from_ref(issuer))),
+                false => self.dispatch_later(message, issuer),
+            }
         }
         if let Some(worker) = worker {
             self.take_back(worker, &grant);
@@ -122,6 +134,27 @@ impl Broker {
         );
         issuer.inspect(|issuer| self.stir(&issuer.id));
         id
+    }
+
+    /// Only an endpoint can hand back to another machine, so a worker that never joined gets one.
+    fn join_late(&mut self, grant: &mut Grant) -> Option<Rc<Endpoint>> {
+        self.reach().living(&grant.issuer).filter(|issuer| !issuer.is_local())?;
+        let Ok(Vacancy::Free(handle)) = self.search(grant.name.as_deref()?, |_, _| false) else {
+            return None;
+        };
+        let (id, now) = (EndpointId::new(self.new_id("ep")), self.now);
+        let row = Endpoint {
+            tree: id.clone(),
+            id,
+            handle,
+            created: now,
+            seen: now,
+            ..Endpoint::default()
+        };
+        let row = self.store.add_endpoint(row);
+        self.spend(&row, grant.clone(), true).ok()?;
+        grant.spender = Some(row.id.clone());
+        Some(self.store.latest(&row))
     }
 
     /// A supervisor lends its held worker to the harness of each later run, until that exits.

@@ -12,12 +12,13 @@ use super::{Broker, ConnectionId, Descent};
 use crate::model::{Endpoint, Grant, GrantId};
 use crate::{Result, parse};
 
+/// A hub has the first three.
 const CAPABILITIES: [&str; 7] = ["inbox.wait", "ask", "scopes", "groups", "peek", "judge", "holds"];
 
 /// A binding, and what the greeting says of it besides.
-type Bound = (Binding, Value);
+pub(super) type Bound = (Binding, Value);
 
-fn brief(endpoint: &Endpoint, auth: Auth) -> Bound {
+pub(super) fn brief(endpoint: &Endpoint, auth: Auth) -> Bound {
     (Binding::brief(endpoint, auth), json!({}))
 }
 
@@ -27,6 +28,21 @@ impl Broker {
         connection: ConnectionId,
         params: Map<String, Value>,
     ) -> Result<Value> {
+        self.check_hello(connection, &params)?;
+        let hello: Hello = parse::typed(params.into())?;
+        self.check_keys("lineage", &hello.lineage)?;
+        self.check_keys("self", &hello.attested)?;
+        hello.cwd.iter().try_for_each(|cwd| parse::at_most("cwd", cwd, 4096))?;
+        let (binding, greeting) = self.atomically(|broker| broker.bind(connection, &hello))?;
+        let binding = Binding { cwd: hello.cwd, counts: binding.counts && !hello.brief, ..binding };
+        self.greet(connection, (binding, greeting))
+    }
+
+    pub(super) fn check_hello(
+        &self,
+        connection: ConnectionId,
+        params: &Map<String, Value>,
+    ) -> Result<()> {
         require!(
             self.binding(connection).is_none(),
             InvalidParams,
@@ -37,20 +53,22 @@ impl Broker {
             InvalidParams,
             "this relay speaks {PROTOCOL}"
         );
-        let hello: Hello = parse::typed(params.into())?;
-        self.check_keys("lineage", &hello.lineage)?;
-        self.check_keys("self", &hello.attested)?;
-        hello.cwd.iter().try_for_each(|cwd| parse::at_most("cwd", cwd, 4096))?;
-        let (binding, mut greeting) = self.atomically(|broker| broker.bind(connection, &hello))?;
-        let binding = Binding { cwd: hello.cwd, counts: binding.counts && !hello.brief, ..binding };
+        Ok(())
+    }
+
+    pub(super) fn greet(
+        &mut self,
+        connection: ConnectionId,
+        (binding, mut greeting): Bound,
+    ) -> Result<Value> {
         self.connections.entry(connection).and_modify(|it| it.binding = Some(binding));
         let mut caller = self.caller(connection)?;
         caller.me = self.touch(&caller);
         let is_bound = !matches!(caller.auth, Auth::Observer | Auth::Onlooker);
         greeting["endpoint"] = json!(is_bound.then(|| self.view(&caller, &caller.me)));
-        greeting["capabilities"] = json!(CAPABILITIES);
+        greeting["capabilities"] = json!(CAPABILITIES[..if self.is_hub() { 3 } else { 7 }]);
         greeting["server_time"] = json!(self.now.stamp());
-        greeting["limits"] = json!(self.settings.limits);
+        greeting["limits"] = self.settings.limits.report(self.is_hub());
         greeting["preamble"] = frame::PREAMBLE.into();
         greeting["broker"] = self.about();
         Ok(greeting)
@@ -99,15 +117,7 @@ impl Broker {
             return Ok(brief(&agent, if is_own { Auth::Attested } else { Auth::Lineage }));
         }
         if let Some(token) = &hello.resume {
-            let found = self.store.by_token(&parse::sha256(token)).filter(|it| !it.is_gone());
-            let Some(agent) = found else {
-                refuse!(Unauthorized, "this resume token is not known")
-            };
-            self.audit("resume", &[&agent], None, json!({}));
-            return Ok((
-                Binding { counts: true, ..Binding::brief(&agent, Auth::Session) },
-                json!({}),
-            ));
+            return self.bind_resumed(token, None);
         }
         if hello.human {
             return self.bind_human(connection, hello);
@@ -115,7 +125,21 @@ impl Broker {
         let Some(claim) = &hello.claim else {
             refuse!(InvalidParams, "hello needs one of `claim`, `resume`, `human` and `observe`")
         };
-        let claimed = self.claim(claim, Manner::Connecting)?;
+        self.bind_claim(claim, None)
+    }
+
+    /// At a hub, the endpoint has to be on `machine`.
+    pub(super) fn bind_resumed(&self, token: &str, machine: Option<&str>) -> Result<Bound> {
+        let found = self.store.by_token(&parse::sha256(token));
+        let Some(agent) = found.filter(|it| !it.is_gone() && it.place().machine == machine) else {
+            refuse!(Unauthorized, "this resume token is not known")
+        };
+        self.audit("resume", &[&agent], None, json!({}));
+        Ok((Binding { counts: true, ..Binding::brief(&agent, Auth::Session) }, json!({})))
+    }
+
+    pub(super) fn bind_claim(&mut self, claim: &Claim, machine: Option<&str>) -> Result<Bound> {
+        let claimed = self.claim(claim, Manner::Connecting, machine)?;
         let vouched = claim.grant.is_some() || claim.ticket.is_some();
         let binding =
             Binding { counts: true, vouched, ..Binding::brief(&claimed.endpoint, Auth::Session) };
@@ -128,7 +152,7 @@ impl Broker {
         claim: &Claim,
         hello: &Hello,
     ) -> Result<Bound> {
-        let claimed = self.claim(claim, Manner::Hook)?;
+        let claimed = self.claim(claim, Manner::Hook, None)?;
         let is_holder = claimed.endpoint.is_held_by(claim.process.as_ref());
         if let Some(join) = &hello.join {
             require!(

@@ -10,7 +10,7 @@ use skep_protocol::{refuse, require};
 use super::Broker;
 use super::caller::Caller;
 use super::claim::fits_harness;
-use super::dispatch::Nothing;
+use super::dispatch::{Nothing, Step};
 use crate::model::{Endpoint, Hibernation, WakeLog};
 use crate::{Result, parse};
 
@@ -37,7 +37,7 @@ impl Broker {
         parse::no_credential("ref", reference)
     }
 
-    pub(super) fn hibernate(&mut self, caller: &Caller, params: HibernateParams) -> Result<Value> {
+    pub(super) fn hibernate(&mut self, caller: &Caller, params: HibernateParams) -> Result<Step> {
         let HibernateParams { endpoint, all, wake, r#ref, eta_s } = params;
         require!(is_name(&wake, 32, "-"), InvalidParams, "`wake` is a provider's name, or `none`");
         require!(
@@ -64,7 +64,7 @@ impl Broker {
                 self.store
                     .present()
                     .into_iter()
-                    .filter(|row| row.is_agent() && row.subagent.is_none())
+                    .filter(|row| row.is_agent() && row.is_local() && row.subagent.is_none())
                     .filter(is_meant)
                     .collect()
             }
@@ -100,11 +100,11 @@ impl Broker {
             }
             views.push(self.view(caller, &self.store.latest(row)));
         }
-        Ok(if all {
-            json!({ "endpoints": views, "mirrored": false })
+        Ok(self.once_mirrored(if all {
+            json!({ "endpoints": views })
         } else {
-            json!({ "endpoint": views.first(), "mirrored": false })
-        })
+            json!({ "endpoint": views.first() })
+        }))
     }
 
     fn put_to_sleep(&mut self, row: &Endpoint, sleep: Hibernation, by: &str) {
@@ -214,7 +214,7 @@ impl Broker {
             })
         };
         Ok(
-            json!({ "agents": Vec::from_iter(self.store.all_agents().iter().filter(|it| it.subagent.is_none()).map(facts)) }),
+            json!({ "agents": Vec::from_iter(self.store.local_agents().iter().filter(|it| it.subagent.is_none()).map(facts)) }),
         )
     }
 }

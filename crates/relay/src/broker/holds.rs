@@ -12,7 +12,7 @@ use super::caller::{Auth, Caller};
 use super::dispatch::Step;
 use super::link::Reference;
 use super::send::Purpose;
-use crate::judge::Ruling;
+use crate::judge::{Ruling, Side};
 use crate::model::{Draft, Endpoint, EndpointId, Hold};
 use crate::{Result, parse};
 
@@ -41,7 +41,7 @@ fn view(hold: &Hold) -> HoldView {
     HoldView {
         id: hold.id.clone(),
         state: hold.state,
-        side: "local".into(),
+        side: hold.side.to_string(),
         from: hold.from.clone(),
         to: hold.draft.to.clone(),
         categories: hold.ruling.category_names(),
@@ -62,7 +62,16 @@ fn require_reviewer(caller: &Caller) -> Result<()> {
 }
 
 impl Broker {
-    pub(super) fn hold(&mut self, caller: &Caller, draft: &Draft, ruling: &Ruling) -> Result<Held> {
+    pub(super) fn hold(
+        &mut self,
+        caller: &Caller,
+        draft: &Draft,
+        ruling: &Ruling,
+        side: Side,
+    ) -> Result<Held> {
+        if side != Side::Local {
+            self.check_room_to_hold(&caller.me, draft)?;
+        }
         let waiting = self.store.waiting_holds(&caller.me.id);
         if waiting >= MAX_WAITING {
             let why =
@@ -72,6 +81,7 @@ impl Broker {
         let hold = Hold {
             id: self.new_id("hold"),
             state: HoldState::Held,
+            side,
             sender: caller.me.id.clone(),
             life: caller.me.life,
             from: caller.me.address(),
@@ -84,14 +94,16 @@ impl Broker {
             until: self.now.plus(draft.ttl_s),
         };
         self.store.put_hold(&hold);
-        if waiting == 0 && caller.me.is_agent() {
+        if side != Side::Local {
+            self.call_reviewers();
+        } else if waiting == 0 && caller.me.is_agent() {
             let text = format!(
                 "The judge holds a message from {}. Review it with `skep holds`.",
                 hold.from
             );
             self.notify(&self.human(), None, text);
         }
-        Ok(Held { hold_id: hold.id, side: "local".into() })
+        Ok(Held { hold_id: hold.id, side: side.to_string() })
     }
 
     /// A message's sender, unless another has taken its endpoint since.
@@ -172,18 +184,16 @@ impl Broker {
             Auth::Unverified
         };
         let ruling = if redacted { hold.ruling.clone().leniently() } else { Ruling::default() };
-        let sent = self.submit(
+        // With a `client_id`, one that goes on to a hub is delivered once, however often it is released.
+        let client_id = hold.draft.client_id.clone().or_else(|| Some(hold.id.clone()));
+        let draft = Draft { client_id, ..hold.draft.clone() };
+        let fate = if redacted { "was released with redactions" } else { "was released" };
+        self.submit(
             &Caller { me, auth, ..*caller },
-            hold.draft.clone(),
-            Purpose::Release,
+            draft,
+            Purpose::Release(hold.into(), fate),
             Some(ruling),
-        )?;
-        self.resolve_hold(
-            hold,
-            HoldState::Released,
-            if redacted { "was released with redactions" } else { "was released" },
-        );
-        Ok(sent)
+        )
     }
 
     pub(super) fn hold_refuse(
@@ -201,13 +211,37 @@ impl Broker {
         Ok(self.resolve_hold(hold, HoldState::Refused, &format!("was refused: {reason}")))
     }
 
+    /// Those to or from an account that is no longer a contact.
+    pub(super) fn refuse_holds_with(&mut self, account: &str) {
+        let is_theirs = |address: &String| {
+            address.split('/').count() == 3 && address.split('/').next() == Some(account)
+        };
+        for hold in self
+            .store
+            .holds(HoldState::Held)
+            .into_iter()
+            .filter(|it| it.draft.to.iter().chain([&it.from]).any(is_theirs))
+        {
+            self.resolve_hold(
+                hold,
+                HoldState::Refused,
+                "was dropped, as that account is no longer a contact",
+            );
+        }
+    }
+
     pub(super) fn expire_holds(&mut self) {
         for hold in self.store.expired_holds(self.now) {
             self.resolve_hold(hold, HoldState::Expired, "expired unreviewed");
         }
     }
 
-    fn resolve_hold(&mut self, mut hold: Hold, state: HoldState, fate: &str) -> HoldView {
+    pub(super) fn resolve_hold(
+        &mut self,
+        mut hold: Hold,
+        state: HoldState,
+        fate: &str,
+    ) -> HoldView {
         (hold.state, hold.until, hold.draft.body) =
             (state, self.now.plus(KEPT_SECONDS), String::new());
         self.store.put_hold(&hold);

@@ -51,18 +51,36 @@ impl Broker {
             InvalidParams,
             "only an agent sits under an agent"
         );
-        if child.parent.as_ref() != Some(&parent.id) {
+        require!(
+            !parent.is_contact(),
+            InvalidParams,
+            "an agent does not sit under another account's"
+        );
+        if child.parent.as_ref() != Some(&parent.id) && child.above.as_ref() != Some(&parent.handle)
+        {
             require!(
-                child.parent.is_none(),
+                child.parent.is_none() && child.above.is_none(),
                 ScopeRefused,
                 "{} already sits under another agent; the human frees it with `skep unlink {}`",
                 child.address(),
                 child.handle
             );
-            self.graft(&child, Some(parent))?;
-            self.store
-                .edit(&child, |row| (row.linked, row.scope.freed) = (true, Default::default()));
-            self.apply_child_default(&child);
+            require!(
+                !self.reach().would_cycle(&child.id, parent),
+                ScopeRefused,
+                "{} cannot sit under itself or its own descendant",
+                child.address()
+            );
+            if parent.is_local() {
+                self.graft(&child, Some(parent))?;
+                self.store
+                    .edit(&child, |row| (row.linked, row.scope.freed) = (true, Default::default()));
+                self.apply_child_default(&child);
+            } else {
+                self.store.edit(&child, |row| {
+                    (row.linked, row.above) = (true, Some(parent.handle.clone()))
+                });
+            }
             let mut detail = link_detail(by, &child, parent);
             request.iter().for_each(|id| detail["request"] = json!(id));
             self.audit("adopt", &[&child, parent, &by.me], None, detail);
@@ -92,24 +110,22 @@ impl Broker {
     pub(super) fn adopt(&mut self, caller: &Caller, params: AdoptParams) -> Result<Step> {
         caller.require_terminal_if_human("link agents")?;
         require!(
-            super::caller::local_handle(&params.endpoint).is_some(),
+            self.local_handle(&params.endpoint).is_some(),
             InvalidParams,
             "only an agent of this machine is adopted"
         );
         if caller.is_tty() {
-            require!(
-                params.parent.is_some(),
-                InvalidParams,
-                "name the parent that it is to sit under"
-            );
+            let Some(parent) = &params.parent else {
+                refuse!(InvalidParams, "name the parent that it is to sit under")
+            };
             let child = self.find_agent(caller, Some(&params.endpoint))?;
-            let parent = self.find_agent(caller, params.parent.as_deref())?;
+            let parent = self.find_anywhere(caller, parent)?;
             return self
                 .atomically(|broker| broker.link(caller, &child, &parent, None))
                 .map(Step::Done);
         }
         let me = &caller.me;
-        let is_me = |address: &String| self.resolve(address).is_some_and(|it| it.id == me.id);
+        let is_me = |address: &String| self.resolve(me, address).is_some_and(|it| it.id == me.id);
         require!(
             params.parent.iter().all(is_me),
             ScopeRefused,
@@ -124,7 +140,7 @@ impl Broker {
             "an agent adopts neither itself, nor one above it, nor a subagent"
         );
         self.check_policy(me, &child)?;
-        if child.parent.as_ref().is_none_or(|parent| *parent == me.id) {
+        if child.above.is_none() && child.parent.as_ref().is_none_or(|parent| *parent == me.id) {
             return self.atomically(|broker| broker.link(caller, &child, me, None)).map(Step::Done);
         }
         caller.require_full_powers("ask another's worker to move")?;
@@ -171,12 +187,15 @@ impl Broker {
             "unlinking widens an agent's reach, so the human does it: `skep unlink {}`",
             child.handle
         );
-        let Some(parent) = child.parent.as_ref().and_then(|id| self.store.endpoint(id)) else {
+        let afar = || child.above.as_ref().map(|handle| self.row_afar(handle));
+        let Some(parent) =
+            child.parent.as_ref().and_then(|id| self.store.endpoint(id)).or_else(afar)
+        else {
             refuse!(InvalidParams, "{} is a root already", child.address())
         };
         self.graft(&child, None)?;
         let child = self.store.edit(&child, |row| {
-            row.linked = false;
+            (row.linked, row.above) = (false, None);
             row.scope.caps.retain(|cap| cap.by != Setter::Policy);
         });
         self.audit(

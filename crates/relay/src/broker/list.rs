@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::require;
 use skep_protocol::scp::{EndpointKind, EndpointView, Limit, PeerView, Presence, Snapshot};
 
 use super::caller::Caller;
+use super::dispatch::Step;
 use super::turns::activity_view;
 use super::{Broker, ConnectionId, Effect};
 use crate::Result;
@@ -30,7 +30,12 @@ pub(super) struct ListParams {
 impl Broker {
     pub(super) fn view(&self, viewer: &Caller, row: &Endpoint) -> EndpointView {
         let agent = row.is_agent().then_some(row);
-        let parent = row.parent.as_ref().map(|id| self.address_for(viewer, id));
+        let above = row.above.as_ref().and_then(|handle| self.store.by_handle(handle));
+        let parent = row
+            .parent
+            .as_ref()
+            .or(above.as_ref().map(|it| &it.id))
+            .map(|id| self.address_for(viewer, id));
         EndpointView {
             id: row.id.to_string(),
             address: row.address(),
@@ -52,6 +57,8 @@ impl Broker {
             wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
             historic: self.is_historic(row),
             resting: row.counts.resting && row.hooked.is_some(),
+            waking: self.is_waking(row),
+            machine: row.place().machine.map(Into::into),
             revivable: row.is_revivable(),
             peekable: self.may_peek(viewer, row),
         }
@@ -75,7 +82,7 @@ impl Broker {
                 || self.within(row.seen, Limit::ListOfflineWithinS);
             params.all || (is_recent && (params.historic || !self.is_historic(row)))
         });
-        agents.insert(0, self.human());
+        agents.splice(..0, (!self.is_hub()).then(|| self.human()));
         agents
     }
 
@@ -90,14 +97,15 @@ impl Broker {
         rows
     }
 
-    pub(super) fn list(&mut self, caller: &Caller, params: ListParams) -> Result<Value> {
-        require!(
-            !params.contacts,
-            Unavailable,
-            "contacts need a hub, and this broker is not linked to one"
-        );
+    pub(super) fn list(&mut self, caller: &Caller, params: ListParams) -> Result<Step> {
+        match params.contacts {
+            true if self.is_hub() => return Ok(self.canvass()),
+            true => return self.pass_on("list", json!({ "contacts": true })),
+            false => {}
+        }
         let rows = self.visible(caller, &params);
-        Ok(json!({ "endpoints": Vec::from_iter(rows.iter().map(|row| self.view(caller, row))) }))
+        Ok(json!({ "endpoints": Vec::from_iter(rows.iter().map(|row| self.view(caller, row))) })
+            .into())
     }
 
     pub(super) fn snapshot(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
@@ -171,7 +179,7 @@ impl Broker {
     }
 
     /// Sends each watcher the event that `make` makes for it, if any.
-    fn broadcast(&mut self, kind: &str, make: impl Fn(&Self, &Caller) -> Option<Value>) {
+    pub(super) fn broadcast(&mut self, kind: &str, make: impl Fn(&Self, &Caller) -> Option<Value>) {
         let watchers = self
             .connections
             .iter()
@@ -199,6 +207,12 @@ impl Broker {
     }
 
     pub(super) fn tell_message(&mut self, message: &Message, recipients: &[Rc<Endpoint>]) {
+        if self.is_hub() {
+            self.hub.note_flow(json!({
+                "at": self.now.stamp(), "kind": message.kind, "from": message.from,
+                "to": Vec::from_iter(recipients.iter().map(|it| it.address())),
+            }));
+        }
         self.broadcast("message", |broker, watcher| {
             let seen = recipients.iter().filter(|it| broker.sees(watcher, it));
             let to = Some(Vec::from_iter(seen.map(|it| it.address()))).filter(|to| !to.is_empty())?;

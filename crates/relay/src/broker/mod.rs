@@ -5,9 +5,11 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod address;
 mod admins;
 mod ask;
 mod audit;
+mod bridge;
 mod caller;
 mod claim;
 mod deliver;
@@ -21,11 +23,13 @@ mod handback;
 mod hello;
 mod hibernate;
 mod holds;
+mod hub;
 mod inbox;
 mod inject;
 mod io;
 mod link;
 mod list;
+mod mirror;
 mod notices;
 mod occupy;
 mod peek;
@@ -33,6 +37,7 @@ mod presence;
 mod push;
 mod redeem;
 mod references;
+mod reflect;
 mod rename;
 mod rest;
 mod route;
@@ -48,21 +53,26 @@ mod wakes;
 mod why;
 mod widen;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
 use serde_json::Value;
 use skep_protocol::scp::{EndpointKind, Limit, Response, RpcError};
 
+use self::bridge::Bridge;
 use self::caller::Connection;
 use self::gate::Case;
+use self::hub::Hub;
 use self::io::Ticket;
-pub use self::io::{ConnectionId, Descent, Effect, Event, Host, Settings, WakeOutcome, WakeRun};
+pub use self::io::{
+    Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, Letterhead, PeerCall,
+    Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
+};
 use self::waits::Parked;
 use self::wakes::Waking;
-use crate::model::{Endpoint, EndpointId, Time};
+use crate::model::{Endpoint, EndpointId, Mirror, Time};
 use crate::scope::Reach;
-use crate::{Policy, PolicyFile, Store, StoreError, parse};
+use crate::{Login, Policy, PolicyFile, Store, StoreError, parse};
 
 /// So that one client that leaks connections leaves room for the others.
 const CONNECTIONS_PER_PROCESS: usize = 450;
@@ -87,6 +97,11 @@ pub struct Broker {
     errands: u64,
     /// Titles for subagents that have no endpoint yet: the root, the subagent's id, the title.
     titles: VecDeque<(EndpointId, String, String)>,
+    /// Each row as the hub, or at a hub the bridges, last heard of it.
+    mirrors: HashMap<EndpointId, Mirror>,
+    /// Only the one that its [`Role`] calls for is used.
+    bridge: Bridge,
+    hub: Hub,
     next_check: Time,
     next_sweep: Time,
     effects: Vec<Effect>,
@@ -109,6 +124,9 @@ impl Broker {
             waking: BTreeMap::new(),
             errands: 0,
             titles: VecDeque::new(),
+            mirrors: HashMap::new(),
+            bridge: Bridge::new(now),
+            hub: Hub::default(),
             next_check: now,
             next_sweep: now,
             effects: Vec::new(),
@@ -132,6 +150,12 @@ impl Broker {
                 broker.store.add_endpoint(row);
             }
         }
+        match broker.settings.role {
+            Role::Alone => {
+                broker.store.afar("").iter().for_each(|row| broker.store.delete_endpoint(&row.id))
+            }
+            Role::Linked(_) | Role::Hub(_) => broker.lose_sight_of(None),
+        }
         broker.outlive_restart();
         broker.keep_house();
         broker
@@ -154,6 +178,9 @@ impl Broker {
             Event::Unsubscribed(connection) => self.unwatch(connection),
             Event::Policy(file) => self.load_policy(file),
             Event::Judged { case, answer } => self.hear_judge(case, answer),
+            Event::Woke { run, outcome } if self.is_hub() => self.hear_machine_waker(run, outcome),
+            Event::Hub(event) => self.hear_hub(event),
+            Event::Answered { errand, answers } => self.hear_peers(errand, answers),
             Event::Woke { run, outcome } => self.hear_waker(run, outcome),
             Event::Timer => self.keep_house(),
             Event::Stopping => {
@@ -169,9 +196,16 @@ impl Broker {
     /// If it cannot be stored, none of it happened. Whoever was to hear of it gets the error
     /// instead, and loses the connection, which may be bound to an endpoint that is not there.
     pub fn commit(&mut self) -> (Vec<Effect>, Result<(), StoreError>) {
+        match self.settings.role {
+            Role::Alone => drop(self.store.take_changes()),
+            Role::Linked(_) => self.tend_bridge(),
+            Role::Hub(_) => self.tend_uplinks(),
+        }
         let effects = std::mem::take(&mut self.effects);
         let Err(error) = self.store.commit() else { return (effects, Ok(())) };
-        let (mut answers, mut closes) = (Vec::new(), Vec::new());
+        // What a bridge and its hub think that the other has is put right when they meet again.
+        let (mut answers, mut closes) = (Vec::new(), self.abandon_bridge());
+        closes.extend(self.hub.uplinks().map(Effect::Close));
         for effect in effects {
             match effect {
                 Effect::Respond(connection, Response { id, .. }) => {
@@ -180,13 +214,18 @@ impl Broker {
                     answers.push(Effect::Respond(connection, Response { id, outcome }));
                     closes.push(Effect::Close(connection));
                 }
-                Effect::Close(_) => closes.push(effect),
+                Effect::Close(_) | Effect::Dismiss(..) | Effect::Restart => closes.push(effect),
+                Effect::Call { errand, .. } => {
+                    closes.extend(self.hub.abandon(errand).map(Effect::Close))
+                }
+                Effect::Webhook { run, .. } => self.hub.abandon_wake(run),
+                Effect::Acquainted(_) => self.hub.reintroduce(),
                 Effect::Judge { case, .. } => {
                     let ticket = self.cases.remove(&case).and_then(Case::into_ticket);
                     closes.extend(ticket.map(|ticket| Effect::Close(ticket.connection)));
                 }
                 Effect::Wake { run, .. } => drop(self.waking.remove(&run)),
-                Effect::Notify(..) | Effect::Mark { .. } => {}
+                Effect::Notify(..) | Effect::Mark { .. } | Effect::Hub(_) | Effect::Push(..) => {}
             }
         }
         answers.append(&mut closes);
@@ -200,7 +239,11 @@ impl Broker {
 
     /// When to send [`Event::Timer`], if nothing comes first.
     pub fn deadline(&self) -> Time {
-        self.parked.iter().map(Parked::due).fold(self.next_check.min(self.next_sweep), Time::min)
+        self.parked
+            .iter()
+            .map(Parked::due)
+            .chain(self.bridge.deadline())
+            .fold(self.next_check.min(self.next_sweep), Time::min)
     }
 
     /// Whether a model or a waker has yet to answer.
@@ -213,6 +256,7 @@ impl Broker {
         if now < self.now {
             self.parked.iter_mut().for_each(|parked| parked.shift(now.0 - self.now.0));
             (self.next_check, self.next_sweep) = (now, now);
+            self.bridge.shift(now.0 - self.now.0);
         }
         self.now = now;
     }
@@ -229,10 +273,30 @@ impl Broker {
             }
         }
         self.policy_file = file;
+        self.store.reshape();
     }
 
     fn reach(&self) -> Reach<'_> {
-        Reach { store: &self.store, policy: &self.policy }
+        Reach {
+            store: &self.store,
+            policy: &self.policy,
+            machine: self.login().map(|it| &*it.machine),
+        }
+    }
+
+    fn is_hub(&self) -> bool {
+        matches!(self.settings.role, Role::Hub(_))
+    }
+
+    fn login(&self) -> Option<&Login> {
+        if let Role::Linked(login) = &self.settings.role { Some(login) } else { None }
+    }
+
+    fn account(&self) -> &str {
+        match &self.settings.role {
+            Role::Alone => "me",
+            Role::Linked(Login { account, .. }) | Role::Hub(Card { account, .. }) => account,
+        }
     }
 
     fn limit(&self, limit: Limit) -> u64 {
@@ -261,6 +325,14 @@ impl Broker {
         self.store.latest(&Endpoint { id: EndpointId::human(), ..Endpoint::default() })
     }
 
+    /// The person to tell about an endpoint. At a hub, that is the human of its machine.
+    fn keeper(&self, row: &Endpoint) -> Rc<Endpoint> {
+        let machine = row.place().machine.filter(|_| self.is_hub());
+        machine
+            .and_then(|name| self.store.by_handle(&format!("{name}/")))
+            .unwrap_or_else(|| self.human())
+    }
+
     fn random_hex<const BYTES: usize>(&self) -> String {
         let mut bytes = [0; BYTES];
         self.host.random(&mut bytes);
@@ -280,7 +352,9 @@ impl Broker {
     }
 
     fn respond(&mut self, ticket: Ticket, outcome: crate::Result<Value>) {
-        if let Some(id) = ticket.id {
+        if ticket.connection == ConnectionId::NONE {
+            self.settle_parcel(ticket.id, &outcome);
+        } else if let Some(id) = ticket.id {
             let response = Response { id, outcome: outcome.map_err(Into::into) };
             self.effects.push(Effect::Respond(ticket.connection, response));
         }

@@ -13,6 +13,10 @@ const LISTED: usize = 20;
 impl Broker {
     /// `about` is the message that it concerns.
     pub(super) fn notify(&mut self, to: &Rc<Endpoint>, about: Option<&Message>, text: String) {
+        // Only a hub has a way to another machine's inbox for words of its own.
+        if self.is_elsewhere(to) {
+            return;
+        }
         let thread = about.map_or_else(|| self.new_id("thr"), |it| it.thread.clone());
         let notice = Message {
             kind: MessageKind::Status,
@@ -34,6 +38,7 @@ impl Broker {
             return;
         }
         self.store.edit_delivery(&mut request, |it| it.owed = Some(Owed::GivenUp));
+        let asked = self.reach().living(&request.endpoint).filter(|it| it.is_local());
         if let Some((asker, message)) =
             self.reach().living(&request.sender).zip(self.store.message(&request.message))
         {
@@ -42,7 +47,20 @@ impl Broker {
                 request.to,
                 message.id.short()
             );
-            self.notify(&asker, Some(&message), text);
+            match asked.filter(|_| !asker.is_local() && self.now < message.expires) {
+                None if asker.mirrored.is_some() => {}
+                None => self.notify(&asker, Some(&message), text),
+                Some(asked) => {
+                    let text = format!(
+                        "[relay] This agent has not given the reply that your request requires: {because}."
+                    );
+                    let notice = self.letter(Some(&asked), message.thread, text);
+                    self.dispatch_later(
+                        Message { kind: MessageKind::Status, reply_to: Some(message.id), ..notice },
+                        &asker,
+                    );
+                }
+            }
         }
     }
 
@@ -71,7 +89,15 @@ impl Broker {
         let mut text =
             format!("Your context was compacted. On the relay you are {}.", row.address());
         for (label, items) in [
-            ("Your parent", Vec::from_iter(row.parent.as_ref().and_then(address))),
+            (
+                "Your parent",
+                Vec::from_iter(
+                    row.parent
+                        .as_ref()
+                        .and_then(address)
+                        .or(row.above.as_ref().map(|it| format!("me/{it}"))),
+                ),
+            ),
             ("Your running workers", workers.collect()),
             ("Questions that wait for your reply", owed.collect()),
             ("Your questions that have no reply yet", asked.collect()),

@@ -78,7 +78,7 @@ impl Broker {
         };
         let places = claimant.grant.is_some() && (reborn || is_unplaced());
         if places {
-            self.store.edit(&row, |row| row.linked = false);
+            self.store.edit(&row, |row| (row.linked, row.above) = (false, None));
             self.graft(&row, claimant.parent.as_deref())?;
         }
         if !claimant.is_hook() {

@@ -6,7 +6,8 @@ use skep_protocol::require;
 use skep_protocol::scp::{Code, Peek, PeekTurn, Role};
 
 use super::Broker;
-use super::caller::{Auth, Caller, no_endpoint};
+use super::address::no_endpoint;
+use super::caller::{Auth, Caller};
 use super::link::Target;
 use crate::model::{Endpoint, Time, Turn};
 use crate::{Result, digest};
@@ -85,6 +86,7 @@ impl Broker {
         let is_allowed =
             || reach.may_message(me, false, row) || (me.is_agent() && reach.governs(me, row));
         row.is_agent()
+            && row.is_local()
             && viewer.auth != Auth::Observer
             && (viewer.is_tty() || me.id == row.id || (row.peek && is_allowed()))
     }
@@ -92,7 +94,7 @@ impl Broker {
     pub(super) fn peek(&mut self, caller: &Caller, params: PeekParams) -> Result<Peek> {
         let wanted = params.turns.unwrap_or(3);
         require!((1..=10).contains(&wanted), InvalidParams, "`turns` is from 1 to 10");
-        let row = self.resolve(&params.endpoint).filter(|it| self.may_peek(caller, it));
+        let row = self.resolve(&caller.me, &params.endpoint).filter(|it| self.may_peek(caller, it));
         let row = row.ok_or_else(|| {
             Code::NotFound.because(format_args!("{}, with peek on", no_endpoint(&params.endpoint)))
         })?;

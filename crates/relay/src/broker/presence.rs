@@ -41,7 +41,9 @@ impl Broker {
     /// By its connections and hooks alone.
     pub(super) fn own_presence(&self, row: &Endpoint) -> Presence {
         let hooked = |limit| row.hooked.is_some_and(|at| self.within(at, limit));
-        if row.left {
+        if let Some(mirrored) = &row.mirrored {
+            mirrored.presence
+        } else if row.left {
             Presence::Offline
         } else if self.is_connected(&row.id) || row.grace.is_some_and(|until| self.now <= until) {
             if self.within(row.seen, Limit::OnlineWithinS) {
@@ -154,6 +156,7 @@ impl Broker {
 
     pub(super) fn close(&mut self, id: ConnectionId) {
         self.give_up_waits(|ticket| ticket.connection == id);
+        self.see_off(id);
         let Some(connection) = self.connections.remove(&id) else { return };
         self.withdraw_offer(&connection);
         // Those who are cut off by a stopping broker get their grace from the next one.
@@ -187,7 +190,7 @@ impl Broker {
     /// The clients of the last broker get a while to come back (5.1).
     pub(super) fn outlive_restart(&mut self) {
         let until = self.now.plus(self.limit(Limit::RestartGraceS));
-        for row in self.store.present() {
+        for row in self.store.present().into_iter().filter(|it| it.mirrored.is_none()) {
             let row = self.store.edit(&row, |row| {
                 row.grace = (row.connected && row.is_agent()).then_some(until).or(row.grace);
                 row.waker_grace = row.wake.as_ref().map(|_| until);

@@ -159,6 +159,9 @@ impl Broker {
         });
         self.check_labels(&row.labels)?;
         let issuer = self.reach().living(&grant.issuer);
+        if let Some(afar) = issuer.as_ref().filter(|it| !it.is_local() && it.is_agent()) {
+            self.store.edit(&row, |row| row.above = Some(afar.handle.clone()));
+        }
         for group in &grant.groups {
             let widener = issuer
                 .as_deref()

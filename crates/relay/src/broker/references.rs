@@ -108,12 +108,22 @@ impl Broker {
         let Some(message) = only(&id, sent, |it| &it.id)? else {
             refuse!(NotFound, "you sent no message `{}`", parse::quote(&id))
         };
-        let receipt = |it: Delivery| Receipt {
-            address: self.reach().living(&it.endpoint).map_or(it.to, |to| to.address()),
-            read_at: it.acked.filter(|_| it.deferred.is_none()).map(|at| at.stamp()),
-            delivered_at: it.deferred.map(|at| at.stamp()),
-            shown_at: it.shown.map(|at| at.stamp()),
-            expired: it.acked.is_none() && it.expires <= self.now,
+        let receipt = |it: Delivery| {
+            let to = self.reach().living(&it.endpoint);
+            let forwarded = it.acked.is_some()
+                && to.as_ref().is_none_or(|to| to.mirrored.is_some())
+                && it.to.matches('/').count() > 1;
+            Receipt {
+                address: to.map_or(it.to, |to| to.address()),
+                read_at: it
+                    .acked
+                    .filter(|_| it.deferred.is_none() && !forwarded)
+                    .map(|at| at.stamp()),
+                delivered_at: it.deferred.map(|at| at.stamp()),
+                shown_at: it.shown.map(|at| at.stamp()),
+                expired: it.acked.is_none() && it.expires <= self.now,
+                forwarded,
+            }
         };
         let recipients = self.store.deliveries_of(&message.id).into_iter().map(receipt).collect();
         Ok(Receipts { id: message.id.to_string(), thread: message.thread, recipients })

@@ -118,6 +118,9 @@ impl Broker {
             self.graft(row, above.as_deref())?;
             self.store.edit(row, |row| row.linked = old.linked);
         }
+        self.store.edit(row, |row| {
+            row.above = row.above.take().or(old.above.clone().filter(|_| row.parent.is_none()));
+        });
         let children = self.store.children(&old.id);
         children.iter().try_for_each(|child| self.graft(child, Some(row)))?;
         self.move_mail(&old.id, row);
@@ -150,7 +153,10 @@ impl Broker {
         let renamed = self.store.edit(row, |row| handle.clone_into(&mut row.handle));
         let follow =
             |entry: &mut Entry| entry.sel.rename(&old.handle, handle, old.parent.is_none());
-        for other in self.store.scoped() {
+        for child in self.store.linked_under(&old.handle) {
+            self.store.edit(&child, |child| child.above = Some(handle.into()));
+        }
+        for other in self.store.scoped().into_iter().filter(|it| it.is_local()) {
             self.store.edit(&other, |other| other.scope.entries_mut().for_each(follow));
         }
         for mut group in self.store.groups() {

@@ -7,13 +7,29 @@ use skep_protocol::scp::{Limit, MessageKind, Presence, clean};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
-use super::caller::{Caller, local_handle, no_endpoint};
-use crate::model::{Draft, Endpoint, EndpointId, GroupId, Message, MessageId};
+use super::address::no_endpoint;
+use super::caller::Caller;
+use crate::model::{Contact, Draft, Endpoint, EndpointId, GroupId, Message, MessageId};
 use crate::scope::Dir;
 use crate::{Result, parse};
 
+/// The stretch of a message's way that begins here.
+#[derive(Default)]
+pub(super) enum Leg {
+    /// Into inboxes, or a hub's queues, within the account.
+    #[default]
+    Home,
+    /// From a broker to its hub.
+    Bridge,
+    /// From a hub to a contact's.
+    Egress(Contact),
+    /// From a contact's hub into a queue.
+    Ingress(Contact),
+}
+
 #[derive(Default)]
 pub(super) struct Route {
+    pub(super) leg: Leg,
     pub(super) recipients: Vec<Rc<Endpoint>>,
     /// Those of them that stand in for a spawn that has not joined.
     starting: Vec<EndpointId>,
@@ -41,13 +57,7 @@ impl Broker {
             NotFound,
             "`reply_to` names no message in a thread of yours"
         );
-        let is_local = |target: &String| local_handle(target).is_some();
-        require!(
-            draft.to.iter().all(is_local) || !draft.to.iter().any(is_local),
-            InvalidParams,
-            "one send goes to this machine or to others, not to both"
-        );
-        let mut route = Route::default();
+        let mut route = Route { leg: self.leg(me, draft)?, ..Route::default() };
         for target in &draft.to {
             let found = self.expand(
                 caller,
@@ -58,7 +68,11 @@ impl Broker {
             let is_new = |it: &Rc<Endpoint>| route.recipients.iter().all(|known| known.id != it.id);
             route.recipients.extend(Vec::from_iter(found.into_iter().filter(is_new)));
         }
-        for to in route.recipients.iter().filter(|it| draft.live && !route.is_starting(it)) {
+        for to in route
+            .recipients
+            .iter()
+            .filter(|it| draft.live && !route.is_starting(it) && !it.is_contact())
+        {
             require!(self.is_live(to), NotLive, "no live session holds {}", to.address());
         }
         require!(
@@ -74,8 +88,33 @@ impl Broker {
             }
         };
         let follows = parent.as_ref().map_or(0, |parent| parent.hop + 1);
+        let follows = follows.max(draft.abroad.as_ref().map_or(0, |it| it.hop));
         route.hop = if caller.is_tty() { 0 } else { follows.max(self.causal_hop(me)) };
         Ok(Route { parent, ..route })
+    }
+
+    fn leg(&self, from: &Endpoint, draft: &Draft) -> Result<Leg> {
+        let places = Vec::from_iter(draft.to.iter().map(|address| self.locate(from, address)));
+        let account = places.iter().find_map(|place| place.as_ref()?.account);
+        if account.is_some() || from.is_contact() {
+            self.check_fit_to_cross(draft)?;
+        }
+        if self.is_hub() {
+            return self.leg_at_hub(from, account, draft);
+        }
+        let afar = places.iter().flatten().filter(|place| place.machine.is_some()).count();
+        if afar == 0 {
+            return Ok(Leg::Home);
+        }
+        require!(
+            afar == places.len(),
+            InvalidParams,
+            "one send goes to this machine or to others, not to both"
+        );
+        match self.login() {
+            Some(_) => self.check_forward(from, draft).map(|()| Leg::Bridge),
+            None => Err(no_endpoint(&draft.to[0])),
+        }
     }
 
     fn expand(
@@ -104,7 +143,7 @@ impl Broker {
             }
             None if target == "tree:children" => self.store.children(&me.id),
             None => {
-                let held = self.resolve(target).map(|row| self.refresh(&row));
+                let held = self.resolve(me, target).map(|row| self.refresh(&row));
                 let is_over =
                     held.is_none_or(|row| row.is_done() || row.presence == Presence::Offline);
                 let Some(grant) = is_over.then(|| self.starting(me, target)).flatten() else {
@@ -135,7 +174,7 @@ impl Broker {
         if *id != GroupId::policy() {
             return self.store.members(id);
         }
-        let everyone = self.store.all_agents().into_iter().chain([self.human()]);
+        let everyone = self.store.local_agents().into_iter().chain([self.human()]);
         everyone.filter(|it| self.reach().in_policy_group(name, it)).collect()
     }
 
@@ -153,7 +192,7 @@ impl Broker {
         address: &str,
         answers: Option<&Message>,
     ) -> Result<Rc<Endpoint>> {
-        let Some(to) = self.resolve(address) else {
+        let Some(to) = self.resolve(&caller.me, address) else {
             // A row that the caller cannot see, as for a hidden one: the log's ids tell nothing.
             let (nobody, detail) =
                 (Endpoint::default(), json!({ "to": parse::quote(address), "absent": true }));

@@ -1,7 +1,11 @@
 //! `send`: the checks of 7.3, in their order, and then the delivery.
 
+use std::rc::Rc;
+
 use serde_json::{Map, Value, json};
-use skep_protocol::scp::{Attachment, Claims, Limit, MessageKind, Sent};
+use skep_protocol::scp::{
+    Attachment, Claims, EndpointKind, HoldState, Limit, MessageKind, Redacted, Sent,
+};
 use skep_protocol::{refuse, require, value};
 
 use super::Broker;
@@ -9,10 +13,10 @@ use super::caller::Caller;
 use super::dispatch::Step;
 use super::gate::Gated;
 use super::link::link_detail;
-use super::route::Route;
+use super::route::{Leg, Route};
 use super::waits::Wait;
 use crate::judge::Ruling;
-use crate::model::{Draft, Message, MessageId, Receipt};
+use crate::model::{Draft, Endpoint, Hold, Message, MessageId, Origin, Receipt};
 use crate::{Result, parse};
 
 const SERVER_ONLY: [&str; 9] =
@@ -25,8 +29,21 @@ pub(super) enum Purpose {
     Ask(f64),
     /// A request to link, with what its result says besides.
     Adopt(Value),
-    /// The human let a held message go.
-    Release,
+    /// The human let a held message go, which is then told in these words.
+    Release(Box<Hold>, &'static str),
+    /// Another account's hub asks, and learns next to nothing.
+    Peer,
+}
+
+/// A send that has passed every check here.
+pub(super) struct Cleared {
+    pub(super) caller: Caller,
+    pub(super) draft: Draft,
+    pub(super) route: Route,
+    purpose: Purpose,
+    /// Its `client_id`, and what makes it the same send.
+    key: Option<(String, String)>,
+    redacted: Option<Redacted>,
 }
 
 impl Broker {
@@ -43,7 +60,7 @@ impl Broker {
     }
 
     /// Checks 1 to 11.
-    fn draft(&self, caller: &Caller, mut params: Map<String, Value>) -> Result<Draft> {
+    pub(super) fn draft(&self, caller: &Caller, mut params: Map<String, Value>) -> Result<Draft> {
         if let Some(name) = SERVER_ONLY.iter().find(|name| params.contains_key(**name)) {
             refuse!(InvalidParams, "`{name}` is set by the relay, never by a sender");
         }
@@ -120,6 +137,7 @@ impl Broker {
             require_reply,
             live,
             link: false,
+            abroad: None,
         })
     }
 
@@ -134,6 +152,7 @@ impl Broker {
             InvalidParams,
             "the attachment `{shown}` is not an absolute path"
         );
+        require!(!self.is_hub(), DataClassRefused, "an attachment is a path, and a hub takes none");
         let Some(real) = self.host.real_path(path) else {
             refuse!(NotFound, "the attachment `{shown}` does not exist")
         };
@@ -161,14 +180,21 @@ impl Broker {
     ) -> Result<Step> {
         self.check_policy_loaded()?;
         let route = self.route(caller, &draft)?;
-        let keyed = draft.client_id.clone().map(|id| (id, digest(&draft, &route)));
-        if let Some((id, digest)) = keyed.as_ref().filter(|_| !matches!(purpose, Purpose::Release))
+        let key = draft.client_id.clone().map(|id| (id, digest(&draft, &route)));
+        if let Some((id, digest)) =
+            key.as_ref().filter(|_| !matches!(purpose, Purpose::Release(..)))
             && let Some(earlier) = self.store.receipt(&caller.me.id, id, self.now)
         {
             require!(
                 earlier.digest == *digest,
                 InvalidParams,
                 "this `client_id` (the name of `--once`) was used for another message"
+            );
+            let hold = earlier.sent.held.as_ref().and_then(|it| self.store.hold(&it.hold_id));
+            require!(
+                hold.is_none_or(|it| it.state != HoldState::Refused),
+                JudgeRefused,
+                "it was held, and its reviewer refused it"
             );
             return Ok(self.answer_send(
                 caller,
@@ -178,16 +204,50 @@ impl Broker {
             ));
         }
         self.guard(caller, &draft, &route)?;
-        let sent = match self.gate(caller, &draft, &route, ruling)? {
+        let (held, redacted) = match self.gate(caller, &draft, &route, ruling)? {
             Gated::Refer(question) => return Ok(question.pending(caller, draft, purpose)),
-            Gated::Held(held) => Sent { held: Some(held), ..Sent::default() },
+            Gated::Held(held) => (Some(held), None),
             Gated::Pass(redaction) => {
                 let (body, redacted) = redaction.unzip();
                 draft.body = body.unwrap_or(draft.body);
-                Sent { redacted, ..self.dispatch(caller, draft, &route) }
+                (None, redacted)
             }
         };
-        if let Some((id, digest)) = keyed {
+        let mut cleared = Cleared { caller: caller.clone(), draft, route, purpose, key, redacted };
+        let sent = match cleared.route.leg {
+            _ if held.is_some() => Sent { held, ..Sent::default() },
+            Leg::Bridge => return Ok(self.forward(cleared)),
+            Leg::Egress(_) => return Ok(self.export(cleared)),
+            Leg::Home | Leg::Ingress(_) => {
+                let message = self.compose(&mut cleared);
+                self.dispatch(&cleared, message)
+            }
+        };
+        Ok(self.finish(cleared, sent))
+    }
+
+    /// Keeps a record of a message that a hub has taken, so that replies join its thread.
+    pub(super) fn sent_afar(&mut self, mut cleared: Cleared, mut sent: Sent) -> Step {
+        match sent.id.as_ref().map(MessageId::new).zip(sent.thread.clone()) {
+            Some((id, thread)) if self.store.message(&id).is_none() => {
+                cleared.route.recipients.iter_mut().for_each(|to| *to = self.row_afar(&to.handle));
+                let message = Message { id, thread, hop: sent.hop, ..self.compose(&mut cleared) };
+                self.dispatch(&cleared, message);
+            }
+            Some(_) => {}
+            // Only the hub that holds it knows what becomes of it.
+            None => cleared.key = None,
+        }
+        if !cleared.draft.attachments.is_empty() {
+            sent.warnings.push("attachments stay on this machine".into());
+        }
+        self.finish(cleared, sent)
+    }
+
+    fn finish(&mut self, cleared: Cleared, sent: Sent) -> Step {
+        let Cleared { caller, route, purpose, key, redacted, .. } = cleared;
+        let sent = Sent { redacted: redacted.or(sent.redacted), ..sent };
+        if let Some((id, digest)) = key {
             let expires = self.now.plus(self.limit(Limit::IdempotencyS));
             self.store.put_receipt(
                 &caller.me.id,
@@ -195,10 +255,16 @@ impl Broker {
                 &Receipt { digest, expires, sent: sent.clone() },
             );
         }
-        Ok(self.answer_send(caller, &route, sent, purpose))
+        self.answer_send(&caller, &route, sent, purpose)
     }
 
-    fn answer_send(&self, caller: &Caller, route: &Route, sent: Sent, purpose: Purpose) -> Step {
+    fn answer_send(
+        &mut self,
+        caller: &Caller,
+        route: &Route,
+        sent: Sent,
+        purpose: Purpose,
+    ) -> Step {
         match (purpose, sent.id.clone()) {
             (Purpose::Ask(seconds), Some(id)) => {
                 Step::Wait(Wait::Ask(MessageId::new(id), value::json(&sent)), seconds)
@@ -219,41 +285,62 @@ impl Broker {
                 result["requested"] = id.into();
                 Step::Done(result)
             }
+            (Purpose::Release(hold, fate), _) => {
+                self.resolve_hold(*hold, HoldState::Released, fate);
+                sent.into()
+            }
+            (Purpose::Peer, _) => {
+                let offline = sent.deliveries.first().is_none_or(|it| it.queued);
+                json!({ "offline": offline, "duplicate": sent.duplicate }).into()
+            }
             _ => sent.into(),
         }
     }
 
-    fn dispatch(&mut self, caller: &Caller, draft: Draft, route: &Route) -> Sent {
-        let me = &caller.me;
-        let message = Message {
-            reply_to: draft.reply_to,
+    fn compose(&self, Cleared { caller, draft, route, .. }: &mut Cleared) -> Message {
+        let (me, abroad) = (&caller.me, draft.abroad.take());
+        let thread = route.thread.clone().unwrap_or_else(|| self.new_id("thr"));
+        let letter = self.letter(Some(me), thread, std::mem::take(&mut draft.body));
+        let tty = abroad.as_ref().map_or(caller.is_tty(), |it| it.tty);
+        Message {
+            reply_to: draft.reply_to.clone(),
             kind: draft.kind,
             claims: Claims {
-                harness: me.harness.clone(),
-                model: me.model.clone(),
-                tty: me.id.is_human().then(|| caller.is_tty()),
+                tty: (me.kind == EndpointKind::Human).then_some(tty),
+                ..letter.claims
             },
+            origin: letter.origin.map(|origin| Origin { id: abroad.map(|it| it.id), ..origin }),
             hop: route.hop,
             expires: self.now.plus(draft.ttl_s),
             data_class: draft.data_class,
-            mime: draft.mime,
-            attachments: draft.attachments,
+            mime: draft.mime.clone(),
+            attachments: draft.attachments.clone(),
             require_reply: draft.require_reply,
             link: draft.link,
-            ..self.letter(
-                Some(me),
-                route.thread.clone().unwrap_or_else(|| self.new_id("thr")),
-                draft.body,
-            )
-        };
-        let answered = message.reply_to.as_ref().and_then(|id| self.store.delivery_to(&me.id, id));
+            ..letter
+        }
+    }
+
+    /// Marks the request that a message answers, in its sender's own inbox.
+    pub(super) fn settle_request(&self, message: &Message, recipients: &[Rc<Endpoint>]) {
+        let answered =
+            message.reply_to.as_ref().and_then(|id| self.store.delivery_to(&message.sender, id));
         if let Some(mut answered) = answered {
-            let reaches_asker = route.recipients.iter().any(|it| it.id == answered.sender);
+            let reaches_asker = recipients.iter().any(|it| it.id == answered.sender);
             answered.owed.take_if(|_| message.kind == MessageKind::Reply && reaches_asker);
             self.acknowledge(&mut answered);
         }
+    }
+
+    fn dispatch(&mut self, Cleared { caller, route, .. }: &Cleared, message: Message) -> Sent {
+        let me = &caller.me;
+        self.settle_request(&message, &route.recipients);
         let seqs = self.post(&message, &route.recipients);
-        self.count(caller, route);
+        match &route.leg {
+            Leg::Home => self.count(caller, route),
+            Leg::Ingress(contact) => self.count_abroad(me, contact, route),
+            Leg::Bridge | Leg::Egress(_) => {}
+        }
         let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
         let about = Vec::from_iter([me].into_iter().chain(&route.recipients).map(|it| &**it));
         let (id, Message { thread, kind, hop, data_class, body, .. }) =
@@ -284,7 +371,7 @@ impl Broker {
 fn digest(draft: &Draft, route: &Route) -> String {
     // A worker that was starting has another id once it has joined, so it counts by its name.
     let mut to = Vec::from_iter(route.recipients.iter().map(|it| {
-        match it.grant.is_some() || route.is_starting(it) {
+        match it.grant.is_some() || route.is_starting(it) || !it.is_local() {
             true => it.handle.clone(),
             false => it.id.to_string(),
         }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use skep_protocol::scp::Limit;
 
-use super::{Broker, Effect};
+use super::{Broker, Effect, Role};
 use crate::model::EndpointId;
 
 const CHECK_SECONDS: u64 = 10;
@@ -39,6 +39,11 @@ impl Broker {
                 _ => {}
             }
         }
+        match self.settings.role {
+            Role::Alone => {}
+            Role::Linked(_) => self.send_parcel(),
+            Role::Hub(_) => self.check_hub(),
+        }
         self.report_lost_spawns();
         self.expire_holds();
         for request in self.store.overdue(self.now) {
@@ -48,7 +53,15 @@ impl Broker {
 
     /// Returns whether more may be left to do.
     fn sweep(&mut self) -> bool {
-        for row in self.store.busy_but_offline(self.ago(Limit::HandleBoundS)) {
+        if self.is_hub() {
+            self.sweep_hub();
+        }
+        for row in self
+            .store
+            .busy_but_offline(self.ago(Limit::HandleBoundS))
+            .into_iter()
+            .filter(|it| it.mirrored.is_none())
+        {
             self.set_status(&row, None);
         }
         for group in self.store.groups().iter().filter(|it| !it.pinned) {
@@ -76,7 +89,7 @@ impl Broker {
             }
         }
         for row in self.store.stale(self.ago(Limit::HandleBoundS)) {
-            self.retire(&row);
+            if row.is_local() { self.retire(&row) } else { self.store.delete_endpoint(&row.id) }
         }
         let (before, most) =
             (self.ago(Limit::EndpointRetireS), self.limit(Limit::EndpointRetireMax));

@@ -1,7 +1,6 @@
 //! Requests that wait. Each is looked at again when its endpoint is stirred, or its time comes.
 
 use serde_json::Value;
-use skep_protocol::scp::Limit;
 
 use super::Broker;
 use super::caller::Caller;
@@ -53,7 +52,7 @@ impl Parked {
 
 impl Broker {
     pub(super) fn park(&mut self, ticket: Ticket, wait: Wait, seconds: f64) {
-        let seconds = seconds.clamp(0.0, self.limit(Limit::WaitMaxS) as f64);
+        let seconds = seconds.clamp(0.0, self.longest_wait(ticket.connection) as f64);
         // Nobody would hear the answer to a notification, and nothing bounds how many there are.
         let until =
             self.now.plus_ms(if ticket.id.is_some() { (seconds * 1000.0) as u64 } else { 0 });

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use serde_json::json;
-use skep_protocol::scp::{Limit, clean, is_name};
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, Limit, clean, is_name};
 
 use super::{Broker, Effect, WakeOutcome, WakeRun};
-use crate::model::{BROKER_WAKE, Endpoint, EndpointId, Time};
+use crate::model::{BROKER_WAKE, Endpoint, EndpointId, Time, WakeLog};
 use crate::parse;
 
 /// How many runs' tickets stay good for a revivable agent: the newest, and 16 before it.
@@ -24,6 +24,31 @@ pub(super) struct Waking {
     ticket: Option<String>,
 }
 
+/// All that a waker learns of a message.
+pub(super) fn headline(it: &Envelope) -> Value {
+    json!({ "id": it.id, "from": it.from.address, "kind": it.kind, "thread": it.thread, "created_at": it.created_at })
+}
+
+impl WakeLog {
+    /// Takes in how a run for `sender`'s message went, and adds that to its audit row's detail.
+    pub(super) fn record(&mut self, outcome: WakeOutcome, sender: EndpointId, detail: &mut Value) {
+        (self.failed, self.declined) = (None, None);
+        match outcome {
+            WakeOutcome::Resumed => self.failures = 0,
+            WakeOutcome::Declined(reason) => {
+                let is_token = is_name(&reason, 32, "_-") && reason.starts_with(char::is_lowercase);
+                let reason = if is_token { reason } else { "declined".into() };
+                (detail["declined"], self.declined) = (json!(reason), Some((reason, sender)));
+            }
+            WakeOutcome::Failed { code, error } => {
+                let error = clean::summary(&clean::output(&error), 200);
+                (detail["code"], detail["error"]) = (json!(code), json!(error));
+                (self.failures, self.failed) = (self.failures + 1, Some(error));
+            }
+        }
+    }
+}
+
 impl Broker {
     pub(super) fn wake_if_due(&mut self, row: &Endpoint) {
         let (provider, reference) = match &row.hibernation {
@@ -33,12 +58,10 @@ impl Broker {
             }
             None => return,
         };
-        let debounce = self.limit(Limit::WakeDebounceS);
-        let backoff = debounce
-            .saturating_mul(2_u64.saturating_pow(row.wakes.failures))
-            .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
-        let is_early = row.wakes.last.is_some_and(|last| self.now < last.plus(backoff));
-        if is_early || !self.settings.wakers.contains(&provider) || self.is_being_woken(row) {
+        if self.is_early(&row.wakes)
+            || !self.settings.wakers.contains(&provider)
+            || self.is_being_woken(row)
+        {
             return;
         }
         // What a broker wake has handed to the harness is still unread, but needs no second run.
@@ -65,13 +88,9 @@ impl Broker {
                 sleep.tickets.drain(..sleep.tickets.len().saturating_sub(kept));
             }
         });
-        let message = json!({
-            "id": envelope.id, "from": envelope.from.address, "kind": envelope.kind, "thread": envelope.thread,
-            "created_at": envelope.created_at,
-        });
         let request = json!({
-            "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": null,
-            "message": message, "unread": self.unread_count(&row.id),
+            "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": self.login().map(|it| &it.machine),
+            "message": headline(&envelope), "unread": self.unread_count(&row.id),
         });
         self.errands += 1;
         let binds = hash.filter(|_| row.hibernation.is_none());
@@ -86,6 +105,15 @@ impl Broker {
         self.waking.insert(self.errands, waking);
         self.effects
             .push(Effect::Wake { run: self.errands, waker: WakeRun { provider, request, ticket } });
+    }
+
+    /// Whether the debounce, or the backoff after failures, has yet to pass.
+    pub(super) fn is_early(&self, log: &WakeLog) -> bool {
+        let debounce = self.limit(Limit::WakeDebounceS);
+        let backoff = debounce
+            .saturating_mul(2_u64.saturating_pow(log.failures))
+            .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
+        log.last.is_some_and(|last| self.now < last.plus(backoff))
     }
 
     pub(super) fn is_being_woken(&self, row: &Endpoint) -> bool {
@@ -110,22 +138,9 @@ impl Broker {
             "ms": self.now.0 - waking.started.0,
         });
         let mut log = row.wakes.clone();
-        (log.failed, log.declined) = (None, None);
-        match outcome {
-            WakeOutcome::Resumed => {
-                (log.failures, log.last) = (0, log.last.filter(|_| waking.ticket.is_none()));
-            }
-            WakeOutcome::Declined(reason) => {
-                let is_token = is_name(&reason, 32, "_-") && reason.starts_with(char::is_lowercase);
-                let reason = if is_token { reason } else { "declined".into() };
-                (detail["declined"], log.declined) = (json!(reason), Some((reason, waking.sender)));
-            }
-            WakeOutcome::Failed { code, error } => {
-                let error = clean::summary(&clean::output(&error), 200);
-                (detail["code"], detail["error"]) = (json!(code), json!(error));
-                (log.failures, log.failed) = (log.failures + 1, Some(error));
-            }
-        }
+        // A broker wake that succeeds leaves the next one due at once.
+        log.last.take_if(|_| outcome == WakeOutcome::Resumed && waking.ticket.is_some());
+        log.record(outcome, waking.sender, &mut detail);
         self.audit("wake", &[&row], None, detail);
         if row.hibernation.is_some() || row.has_wake(BROKER_WAKE) {
             let row = self.store.edit(&row, |row| row.wakes = log);

@@ -23,7 +23,8 @@ pub(super) struct PairParams {
 
 impl Broker {
     fn pair(&self, caller: &Caller, params: &PairParams) -> Result<[Rc<Endpoint>; 2]> {
-        let pair = [self.find(caller, &params.from)?, self.find(caller, &params.to)?];
+        let pair =
+            [self.find_anywhere(caller, &params.from)?, self.find_anywhere(caller, &params.to)?];
         let is_own = |side: &Rc<Endpoint>| self.reach().is_or_governs(&caller.me, side);
         require!(
             pair.iter().any(is_own),

@@ -69,7 +69,7 @@ impl Broker {
         let mut named = match &entry.sel {
             _ if actor.id.is_human() => return false,
             Selector::Endpoint(handle) => Vec::from_iter(self.store.by_handle(handle)),
-            _ => self.store.all_agents(),
+            _ => self.store.local_agents(),
         };
         named.retain(|it| self.reach().matches(entry, target, it));
         !named.is_empty() && !named.iter().any(|it| self.reach().could_reach(actor, dir, it))

@@ -3,32 +3,26 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use skep_models::{Client, Prompt, Settings, Turn};
 use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::Options;
 use super::connection::Inbound;
-use crate::unix::{IDENTITY_VARIABLES, variable};
-use crate::{Answered, Event, JudgeModel, Question, WakeOutcome, WakeRun};
+use super::{Judge, Options};
+use crate::unix::IDENTITY_VARIABLES;
+use crate::{Event, Question, WakeOutcome, WakeRun};
 
 const WAKER_TIME: Duration = Duration::from_secs(300);
 const WAKER_OUTPUT_BYTES: u64 = 4096;
-
-type KeyedModel = (JudgeModel, Option<String>);
 
 pub(super) struct Errands {
     daemon: mpsc::Sender<Inbound>,
     wakers: BTreeMap<String, Vec<String>>,
     relay: PathBuf,
-    log: fn(&str),
-    /// The last model that judged. Its calls share a connection and a back-off.
-    judge: Option<(KeyedModel, Arc<Client>)>,
+    judge: Judge,
 }
 
 impl Errands {
@@ -37,8 +31,7 @@ impl Errands {
             daemon,
             wakers: options.wakers.clone(),
             relay: options.dir.path.clone(),
-            log: options.log,
-            judge: None,
+            judge: Judge::new(options.log),
         }
     }
 
@@ -47,53 +40,9 @@ impl Errands {
         tokio::spawn(async move { daemon.send(Inbound::Event(event.await)).await.is_ok() });
     }
 
-    pub(super) fn judge(&mut self, case: u64, Question { model, timeout_s, user }: Question) {
-        let (client, log) = (self.client(model), self.log);
-        let prompt = Prompt {
-            system: Some(Question::SYSTEM.into()),
-            turns: vec![Turn::User(user)],
-            schema: Some(Question::schema()),
-            ..Prompt::default()
-        };
-        let ask = async move {
-            let Some(client) = client? else { return Ok(Answered::NoKey) };
-            let reply = timeout(Duration::from_secs(timeout_s), client.chat(&prompt)).await;
-            let reply = reply
-                .map_err(|_| format!("no answer in {timeout_s} s"))?
-                .map_err(|why| why.message)?;
-            Ok::<_, String>(Answered::Text(reply.json_text()))
-        };
-        self.report(async move {
-            let answer =
-                ask.await.inspect_err(|why| log(&format!("the judge's model failed: {why}")));
-            Event::Judged { case, answer: answer.unwrap_or(Answered::Nothing) }
-        });
-    }
-
-    /// `None` if the model needs a key that is not there.
-    fn client(&mut self, model: JudgeModel) -> Result<Option<Arc<Client>>, String> {
-        let usual = model.provider.key_variable().filter(|_| model.base_url.is_none());
-        let key = match (&model.key_file, model.key_env.as_deref().or(usual)) {
-            (Some(file), _) => {
-                Some(std::fs::read_to_string(file).ok().map(|key| key.trim().to_owned()))
-            }
-            (None, name) => name.map(variable),
-        };
-        if key == Some(None) {
-            (self.log)("the judge's key is missing, so the pre-filter decides alone");
-            return Ok(None);
-        }
-        let wanted = (model, key.flatten());
-        if let Some((_, client)) = self.judge.as_ref().filter(|(current, _)| *current == wanted) {
-            return Ok(Some(client.clone()));
-        }
-        let (JudgeModel { provider, name, base_url, effort, .. }, key) = wanted.clone();
-        // A model that reasons takes no temperature.
-        let temperature = effort.is_none().then_some(0.0);
-        let settings =
-            Settings { provider, name, base_url, key, effort, temperature, max_tokens: None };
-        let client = Arc::new(Client::new(settings).map_err(|why| why.message)?);
-        Ok(Some(self.judge.insert((wanted, client)).1.clone()))
+    pub(super) fn judge(&mut self, case: u64, question: Question) {
+        let answer = self.judge.ask(question);
+        self.report(async move { Event::Judged { case, answer: answer.await } });
     }
 
     pub(super) fn wake(&self, run: u64, waker: WakeRun) {

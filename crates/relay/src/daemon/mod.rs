@@ -1,8 +1,10 @@
 //! The broker behind its socket: it hears, lets the broker decide, commits, and only then answers.
 
+mod bridge;
 mod connection;
 mod errands;
 mod files;
+mod judge;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -21,8 +23,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use self::connection::{Connection, Inbound};
 use self::errands::Errands;
 use self::files::Watched;
+pub use self::judge::Judge;
 use crate::unix::{Lock, Machine, RelayDir};
-use crate::{Broker, ConnectionId, Effect, Event, Settings, Store, StoreError, Time};
+use crate::{
+    Broker, ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, Time, ToHub,
+};
 
 const MAX_CONNECTIONS: usize = 900;
 /// How many requests share a commit, and how many more may wait before clients are held back.
@@ -40,7 +45,7 @@ pub struct Options {
     pub policy: PathBuf,
     /// The command that wakes each provider's sessions.
     pub wakers: BTreeMap<String, Vec<String>>,
-    /// Exit after this long without a connection.
+    /// Exit after this long without a connection, unless it is linked to a hub.
     pub idle_exit: Option<Duration>,
     /// The running program. The broker ends when that file is replaced or removed.
     pub binary: PathBuf,
@@ -58,7 +63,7 @@ pub enum Ending {
     Idle,
     /// Its socket or its lock is no longer its own.
     Displaced,
-    /// The lock is kept, for the new binary to take over in this same process.
+    /// The lock is kept, for a new binary or a new login to take over in this same process.
     Upgraded,
     Uninstalled,
 }
@@ -70,6 +75,8 @@ pub enum StartError {
     Directory(PathBuf, io::Error),
     #[error("cannot use {}: {}", .0.display(), .1)]
     Store(PathBuf, StoreError),
+    #[error("cannot use {0}; mend it, or delete it and run `skep login` again")]
+    Login(String),
 }
 
 struct Daemon {
@@ -80,6 +87,9 @@ struct Daemon {
     binary: Watched,
     policy: Watched,
     errands: Errands,
+    /// The bridge's task, if there is a hub.
+    hub: Option<mpsc::UnboundedSender<ToHub>>,
+    must_restart: bool,
     connections: HashMap<ConnectionId, Connection>,
     opened: u64,
     inbox: mpsc::Sender<Inbound>,
@@ -101,12 +111,15 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
     dir.prepare().map_err(in_directory)?;
     let Some(lock) = Lock::take(&dir).map_err(in_directory)? else { return Ok(Ending::Redundant) };
     let about = json!({ "socket": dir.socket.to_string_lossy(), "dir": dir.path.to_string_lossy(), "pid": std::process::id(), "skep": env!("CARGO_PKG_VERSION") });
+    let login = Login::read(&dir).map_err(StartError::Login)?;
+    let is_linked = login.is_some();
     let settings = Settings {
+        role: login.map_or(Role::Alone, Role::Linked),
         limits: options.limits.clone(),
         wakers: options.wakers.keys().cloned().collect(),
         about: about.as_object().cloned().unwrap_or_default(),
     };
-    let host = Box::new(Machine { task_parent: options.task_parent });
+    let host = Box::new(Machine { task_parent: options.task_parent, relay: Some(dir.clone()) });
     let mut broker =
         Broker::start(Store::open(&database).map_err(in_store)?, host, settings, now());
     let policy = Watched::new(&options.policy);
@@ -118,7 +131,14 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
     let (signals, listener) =
         (signals.map_err(in_directory)?, files::listen(&dir.socket).map_err(in_directory)?);
     let (inbox, inbound) = mpsc::channel(BATCH);
+    let hub = is_linked.then(|| {
+        let (hub, orders) = mpsc::unbounded_channel();
+        tokio::spawn(bridge::keep_up(dir.clone(), orders, inbox.clone()));
+        hub
+    });
     let daemon = Daemon {
+        hub,
+        must_restart: false,
         errands: Errands::new(&options, inbox.clone()),
         socket: Watched::new(&dir.socket),
         binary: Watched::new(&options.binary),
@@ -148,6 +168,9 @@ impl Daemon {
         };
         let ending = loop {
             self.commit();
+            if self.must_restart {
+                break Ending::Upgraded;
+            }
             let due = Instant::now()
                 + Duration::from_millis(
                     self.broker.deadline().0.saturating_sub(now().0).max(0).unsigned_abs(),
@@ -209,7 +232,7 @@ impl Daemon {
     }
 
     fn idle_at(&self) -> Option<Instant> {
-        let is_idle = self.connections.is_empty() && !self.broker.is_busy();
+        let is_idle = self.connections.is_empty() && !self.broker.is_busy() && self.hub.is_none();
         self.options.idle_exit.filter(|_| is_idle).map(|idle| self.quiet_since + idle)
     }
 
@@ -286,6 +309,15 @@ impl Daemon {
             }
             Effect::Judge { case, question } => self.errands.judge(case, question),
             Effect::Wake { run, waker } => self.errands.wake(run, waker),
+            Effect::Hub(order) => drop(self.hub.as_ref().map(|hub| hub.send(order))),
+            Effect::Restart => self.must_restart = true,
+            Effect::Push(..)
+            | Effect::Dismiss(..)
+            | Effect::Call { .. }
+            | Effect::Webhook { .. }
+            | Effect::Acquainted(_) => {
+                unreachable!("only a hub has these")
+            }
         }
     }
 

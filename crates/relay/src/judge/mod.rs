@@ -10,6 +10,6 @@ mod settings;
 pub(crate) use model::read_answer;
 pub use model::{Answered, Question};
 pub(crate) use prefilter::prefilter;
-pub(crate) use ruling::{Ruling, Verdict};
+pub(crate) use ruling::{Ruling, Side, Verdict};
 pub use settings::JudgeModel;
-pub(crate) use settings::{Boundary, Fail, JudgeFields, JudgeSettings, Mode};
+pub(crate) use settings::{Boundary, Fail, HostedJudge, JudgeFields, JudgeSettings, Mode};

@@ -30,6 +30,8 @@ pub enum Answered {
     Text(String),
     /// The call failed, or took too long.
     Nothing,
+    /// The provider was there, and would not take this request.
+    Rejected,
     /// The model's key is not there, so the pre-filter decides.
     NoKey,
 }

@@ -7,6 +7,17 @@ use serde::{Deserialize, Serialize};
 use skep_protocol::scp::Redacted;
 use skep_protocol::text;
 
+/// Where a message is judged (15.1).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Side {
+    #[default]
+    Local,
+    Egress,
+    Ingress,
+}
+
 /// From the mildest to the strictest.
 #[derive(
     Debug,

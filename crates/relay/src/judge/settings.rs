@@ -1,15 +1,17 @@
-//! The policy's `judge` section (15.6).
+//! The policy's `judge` section, and a hub's judge (15.6).
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use skep_protocol::require;
 use skep_swarm::file::Provider;
 
 use crate::scope::{Entry, Selector};
 use crate::{Result, parse};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+const TIMEOUT_SECONDS: u64 = 12;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Mode {
     Off,
@@ -113,7 +115,7 @@ impl JudgeFields {
         bind: &dyn Fn(Selector, Selector, bool) -> Result<Boundary>,
     ) -> Result<JudgeSettings> {
         let Self { mode, fail, timeout_s, model, budget, boundaries } = self;
-        let timeout_s = timeout_s.unwrap_or(12);
+        let timeout_s = timeout_s.unwrap_or(TIMEOUT_SECONDS);
         for (name, value, most) in [
             ("`judge.timeout_s`", timeout_s, 30),
             ("`judge.budget.per_minute`", budget.per_minute, 10_000),
@@ -152,5 +154,38 @@ impl ModelFields {
         );
         let provider = parse::typed(provider.into())?;
         Ok(JudgeModel { provider, name: name.into(), base_url, effort, key_env, key_file })
+    }
+}
+
+/// The judge at a hub's gates, as the console sets it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct HostedJudge {
+    pub(crate) mode: Mode,
+    model: Option<String>,
+    base_url: Option<String>,
+    effort: Option<String>,
+    key_env: Option<String>,
+    pub(crate) timeout_s: u64,
+}
+
+impl Default for HostedJudge {
+    fn default() -> Self {
+        let (model, base_url, effort, key_env) = Default::default();
+        Self { mode: Mode::Off, model, base_url, effort, key_env, timeout_s: TIMEOUT_SECONDS }
+    }
+}
+
+impl HostedJudge {
+    /// Checks it, and gives its model.
+    pub(crate) fn check(&self) -> Result<Option<JudgeModel>> {
+        let Self { model, base_url, effort, key_env, timeout_s, .. } = self.clone();
+        require!((1..=30).contains(&timeout_s), InvalidParams, "`timeout_s` is from 1 to 30");
+        for text in [&model, &base_url, &key_env].into_iter().flatten() {
+            parse::free_text("judge's setting", text, 512)?;
+        }
+        model
+            .map(|id| ModelFields { id, base_url, effort, key_env, key_file: None }.check())
+            .transpose()
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_with::skip_serializing_none;
 use skep_protocol::scp::{EndpointKind, Instance, Labels, Presence, State, Status, is_name};
 
-use super::{EndpointId, GrantId, Time};
+use super::{EndpointId, GrantId, Mirrored, Place, Time};
 use crate::scope::Scope;
 
 /// The wake that the broker delivers itself (11.1).
@@ -20,6 +20,7 @@ pub(crate) const HELD_WAKE: &str = "spawn-resume";
 #[serde(default)]
 pub(crate) struct Endpoint {
     pub(crate) id: EndpointId,
+    /// For one that is not this machine's, a [`Place`].
     pub(crate) handle: String,
     pub(crate) kind: EndpointKind,
     pub(crate) created: Time,
@@ -53,6 +54,8 @@ pub(crate) struct Endpoint {
 
     pub(crate) tree: EndpointId,
     pub(crate) parent: Option<EndpointId>,
+    /// The handle of its parent on another machine (6.12).
+    pub(crate) above: Option<String>,
     pub(crate) depth: u64,
     pub(crate) named: bool,
     pub(crate) linked: bool,
@@ -85,6 +88,9 @@ pub(crate) struct Endpoint {
     pub(crate) durable: Option<String>,
     pub(crate) hibernation: Option<Hibernation>,
     pub(crate) wakes: WakeLog,
+
+    /// Set if another broker has the real row.
+    pub(crate) mirrored: Option<Mirrored>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -159,10 +165,29 @@ impl Hibernation {
 impl Endpoint {
     pub(crate) fn address(&self) -> String {
         match self.kind {
+            _ if !self.is_local() => self.place().address(),
             EndpointKind::Agent => format!("me/{}", self.handle),
             EndpointKind::Human => "me/".to_owned(),
             EndpointKind::System => "me/relay".to_owned(),
         }
+    }
+
+    pub(crate) fn place(&self) -> Place<'_> {
+        Place::of(&self.handle)
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        !self.handle.contains('/')
+    }
+
+    /// It is of another account.
+    pub(crate) fn is_contact(&self) -> bool {
+        self.place().account.is_some()
+    }
+
+    /// Its depth in its own machine's tree, unless that has not been mirrored.
+    pub(crate) fn known_depth(&self) -> Option<u64> {
+        self.mirrored.as_ref().is_none_or(|it| it.is_placed).then_some(self.depth)
     }
 
     /// How a command line names it.

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use skep_protocol::scp::{Attachment, Claims, DataClass, HoldState, MessageKind, Sent};
 
-use super::{EndpointId, MessageId, Time};
-use crate::judge::Ruling;
+use super::{EndpointId, MessageId, Rates, Time};
+use crate::judge::{Ruling, Side};
 
 /// What a sender asked for, checked as far as it can be without looking at the recipients.
 #[skip_serializing_none]
@@ -25,6 +25,36 @@ pub(crate) struct Draft {
     pub(crate) live: bool,
     /// It asks the recipient to sit under the sender.
     pub(crate) link: bool,
+    pub(crate) abroad: Option<Abroad>,
+}
+
+/// What another account's hub said of a message, besides what any sender says.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Abroad {
+    /// Its id at that hub.
+    pub(crate) id: String,
+    pub(crate) hop: u64,
+    pub(crate) tty: bool,
+    pub(crate) limits: Rates,
+}
+
+/// Where a message from another machine was sent.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The sender's handle here.
+    pub(crate) handle: String,
+    pub(crate) auth: String,
+    /// The id by which another account's hub knows it.
+    pub(crate) id: Option<String>,
+}
+
+/// A message for another machine that has no caller to try again, such as a handback.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub(crate) sender: EndpointId,
+    pub(crate) draft: Draft,
+    pub(crate) expires: Time,
 }
 
 #[skip_serializing_none]
@@ -39,6 +69,7 @@ pub(crate) struct Message {
     /// The sender's incarnation and address when it sent this.
     pub(crate) life: u32,
     pub(crate) from: String,
+    pub(crate) origin: Option<Origin>,
     pub(crate) claims: Claims,
     pub(crate) hop: u64,
     pub(crate) created: Time,
@@ -64,6 +95,8 @@ pub(crate) struct Delivery {
     /// The recipient's incarnation and address when it got this.
     pub(crate) life: u32,
     pub(crate) to: String,
+    /// At a hub, the machine whose bridge is to fetch it.
+    pub(crate) machine: Option<String>,
     /// Whether the recipient was there then.
     pub(crate) present: bool,
     pub(crate) message: MessageId,
@@ -119,6 +152,8 @@ pub(crate) struct Receipt {
 pub(crate) struct Hold {
     pub(crate) id: String,
     pub(crate) state: HoldState,
+    #[serde(default)]
+    pub(crate) side: Side,
     pub(crate) sender: EndpointId,
     pub(crate) life: u32,
     pub(crate) from: String,

@@ -60,8 +60,11 @@ impl Reach<'_> {
         name: Naming<'_>,
     ) -> String {
         let me = owner.name();
-        let wanted =
-            if other.is_agent() { format!("ep:{}", other.handle) } else { "kind:human".into() };
+        let wanted = match other.place().account {
+            Some(account) => format!("acct:{account}"),
+            None if other.is_agent() => format!("ep:{}", other.place().name),
+            None => "kind:human".into(),
+        };
         let widen = format!("`skep rules widen {me} --{dir} {wanted}`");
         let holds = spell(list.entries.iter().map(|entry| &entry.sel));
         match &list.source {
@@ -120,6 +123,9 @@ impl Reach<'_> {
 
     /// The sender as seen from the recipient: an envelope's `from.rel` (7.2).
     pub(crate) fn kinship(self, from: &Endpoint, tty: bool, to: &Endpoint) -> Option<String> {
+        if let Some(account) = from.place().account {
+            return Some(format!("contact:{account}"));
+        }
         if !from.is_agent() {
             return from
                 .id
@@ -127,8 +133,14 @@ impl Reach<'_> {
                 .then(|| if tty { "human" } else { "human, no terminal" }.into());
         }
         let kin = [
-            ("parent", to.parent.as_ref() == Some(&from.id)),
-            ("child", from.parent.as_ref() == Some(&to.id)),
+            (
+                "parent",
+                to.parent.as_ref() == Some(&from.id) || to.above.as_ref() == Some(&from.handle),
+            ),
+            (
+                "child",
+                from.parent.as_ref() == Some(&to.id) || from.above.as_ref() == Some(&to.handle),
+            ),
             ("ancestor", self.is_above(&from.id, to)),
             ("descendant", self.is_above(&to.id, from)),
             ("sibling", from.parent.is_some() && from.parent == to.parent),

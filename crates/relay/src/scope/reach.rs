@@ -16,6 +16,8 @@ use crate::{Policy, Store};
 pub(crate) struct Reach<'a> {
     pub(crate) store: &'a Store,
     pub(crate) policy: &'a Policy,
+    /// The name under which the broker is linked to a hub.
+    pub(crate) machine: Option<&'a str>,
 }
 
 /// Where a list comes from.
@@ -27,6 +29,18 @@ pub(crate) enum Source {
     /// A rule's `scope`, or a policy group's rules.
     Policy(String),
     Inherited,
+}
+
+impl Source {
+    /// Whether the human or the policy set the list, which may then lead past the default reach.
+    pub(crate) fn is_trusted(&self) -> bool {
+        match self {
+            Self::Cap(_, Setter::Endpoint(by)) => by.is_human(),
+            Self::Cap(_, Setter::Policy) | Self::Policy(_) => true,
+            Self::Group(group) => group.owner.is_human() && group.tree.is_none(),
+            Self::Own | Self::Inherited => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -58,6 +72,17 @@ impl Reach<'_> {
         self.ancestors(below).any(|ancestor| ancestor.id == *above)
     }
 
+    /// Whether an agent is `parent` or above it, counting the links between machines (6.12).
+    pub(crate) fn would_cycle(self, agent: &EndpointId, parent: &Endpoint) -> bool {
+        let up = |of: &Rc<Endpoint>| match &of.parent {
+            Some(id) => self.store.endpoint(id),
+            None => self.store.by_handle(of.above.as_ref()?),
+        };
+        std::iter::successors(Some(self.store.latest(parent)), up)
+            .take(1024)
+            .any(|it| it.id == *agent)
+    }
+
     /// The endpoint, if it is still in use.
     pub(crate) fn living(self, id: &EndpointId) -> Option<Rc<Endpoint>> {
         self.store.endpoint(id).filter(|endpoint| !endpoint.is_gone())
@@ -73,11 +98,16 @@ impl Reach<'_> {
 
     /// Whether an entry of `owner`'s names `other`.
     pub(crate) fn matches(self, entry: &Entry, owner: &Endpoint, other: &Endpoint) -> bool {
-        let agent = other.is_agent();
+        let (agent, place) = (other.is_agent(), other.place());
+        let names =
+            |wanted: &str, it: Option<&str>| it.is_some_and(|it| wanted == "*" || wanted == it);
         match &entry.sel {
+            Selector::Account(name) => names(name, place.account),
+            _ if place.account.is_some() => false,
             Selector::Any => true,
-            Selector::Endpoint(handle) => agent && other.handle == *handle,
-            Selector::Handle(glob) => agent && WildMatch::new(glob).matches(&other.handle),
+            Selector::Machine(name) => names(name, place.machine.or(self.machine)),
+            Selector::Endpoint(handle) => agent && place.name == handle,
+            Selector::Handle(glob) => agent && WildMatch::new(glob).matches(place.name),
             Selector::Harness(name) => other.harness.as_ref() == Some(name),
             Selector::Kind(kind) => other.kind == *kind,
             Selector::Label(key, value) => other.labels.get(key) == Some(value),
@@ -86,19 +116,22 @@ impl Reach<'_> {
                 id => id.as_ref().is_some_and(|id| other.scope.groups.contains(id)),
             },
             Selector::Fleet(root) => {
-                let is_root = |found: Rc<Endpoint>| found.handle == *root;
-                agent && (root == "*" || self.store.endpoint(&other.tree).is_some_and(is_root))
+                let is_root = |found: Rc<Endpoint>| found.place().name == root;
+                agent
+                    && place.machine == owner.place().machine
+                    && (root == "*" || self.store.endpoint(&other.tree).is_some_and(is_root))
             }
             Selector::Tree(kin) => {
                 agent && other.tree == owner.tree && self.is_kin(*kin, owner, other)
             }
-            Selector::Remote(_) => false,
+            Selector::Reserved(_) => false,
         }
     }
 
     pub(crate) fn in_policy_group(self, name: &str, endpoint: &Endpoint) -> bool {
         let members = self.policy.group(name).into_iter().flat_map(|group| &group.members);
-        members.into_iter().any(|entry| self.matches(entry, endpoint, endpoint))
+        endpoint.is_local()
+            && members.into_iter().any(|entry| self.matches(entry, endpoint, endpoint))
     }
 
     fn is_kin(self, kin: Kin, owner: &Endpoint, other: &Endpoint) -> bool {
@@ -144,7 +177,7 @@ impl Reach<'_> {
                 lists.push(List { source: Source::Group(group), entries });
             }
         }
-        for cap in self.policy.caps.iter().filter(|_| endpoint.is_agent()) {
+        for cap in self.policy.caps.iter().filter(|_| endpoint.is_agent() && endpoint.is_local()) {
             if let Some(entries) = &cap.rules[dir]
                 && self.matches(&cap.applies_to, endpoint, endpoint)
             {
@@ -159,7 +192,11 @@ impl Reach<'_> {
 
     /// Whether a limited parent passes its limits on to the endpoint.
     pub(crate) fn inherits(self, endpoint: &Endpoint, dir: Dir) -> bool {
-        if self.policy.defaults.child_default.is_some() || endpoint.scope.freed[dir] {
+        // What a mirrored row inherits came among its caps.
+        if self.policy.defaults.child_default.is_some()
+            || endpoint.scope.freed[dir]
+            || !endpoint.is_local()
+        {
             return false;
         }
         let is_freed = |above: &Endpoint| above.scope.freed.r#in && above.scope.freed.out;
@@ -195,8 +232,14 @@ impl Reach<'_> {
         other: &Endpoint,
         asked: &mut Asked,
     ) -> Result<Vec<Selector>, Box<Denial>> {
-        let cross = owner.is_agent() && other.is_agent() && owner.tree != other.tree;
-        let beyond = cross && dir == Dir::Out && other.parent.is_some();
+        if owner.is_contact() {
+            return Ok(Vec::new());
+        }
+        let cross = owner.is_agent()
+            && (other.is_agent() || other.is_contact())
+            && owner.tree != other.tree;
+        let beyond =
+            cross && dir == Dir::Out && !other.is_contact() && other.known_depth() != Some(0);
         let lists = self.lists(owner, dir);
         if lists.is_empty() {
             let denied = beyond || (cross && !self.lists(owner, dir.opposite()).is_empty());
@@ -204,12 +247,7 @@ impl Reach<'_> {
         }
         let mut selectors = Vec::new();
         for list in lists {
-            let trusted = match &list.source {
-                Source::Cap(_, Setter::Endpoint(by)) => by.is_human(),
-                Source::Cap(_, Setter::Policy) | Source::Policy(_) => true,
-                Source::Group(group) => group.owner.is_human() && group.tree.is_none(),
-                Source::Own | Source::Inherited => false,
-            };
+            let trusted = list.source.is_trusted();
             // One entry has to do it all: a widening must not lend its force to a neighbour.
             let hit = list.entries.iter().find(|entry| {
                 self.matches(entry, owner, other)
@@ -279,6 +317,9 @@ impl Reach<'_> {
             Some("the relay itself is exempt")
         } else if human && self.policy.defaults.human_always {
             Some("the human is exempt")
+        } else if from.above.as_ref() == Some(&to.handle) || to.above.as_ref() == Some(&from.handle)
+        {
+            Some("a parent and its child on another machine reach each other")
         } else {
             self.is_above(&from.id, to).then_some("an ancestor reaches its descendants")
         }
@@ -303,7 +344,8 @@ impl Reach<'_> {
     pub(crate) fn policy_refusal(self, from: &Endpoint, to: &Endpoint) -> Option<String> {
         self.policy.filters.iter().find_map(|filter| {
             let (owner, other) = if filter.dir == Dir::Out { (from, to) } else { (to, from) };
-            let refuses = self.matches(&filter.applies_to, owner, owner)
+            let refuses = owner.is_local()
+                && self.matches(&filter.applies_to, owner, owner)
                 && !filter.entries.iter().any(|entry| self.matches(entry, owner, other));
             refuses.then(|| format!("{} does not name {}", filter.name, other.address()))
         })

@@ -20,8 +20,12 @@ pub(crate) enum Selector {
     /// A root's handle, or `*`.
     Fleet(String),
     Tree(Kin),
-    /// Names other machines, accounts or organisations, and so nothing on this one.
-    Remote(String),
+    /// A name, or `*`.
+    Machine(String),
+    /// A contact's name, or `*`.
+    Account(String),
+    /// Names an organisation or its group, and so no endpoint.
+    Reserved(String),
 }
 
 /// A relation to a list's owner.
@@ -56,7 +60,10 @@ const BARE_WORDS: [(&str, &str); 12] = [
 impl Selector {
     /// Whether it can admit an endpoint of another tree, leaving `group:` aside.
     pub(super) fn leaves(&self) -> bool {
-        matches!(self, Self::Any | Self::Endpoint(_) | Self::Fleet(_) | Self::Remote(_))
+        matches!(
+            self,
+            Self::Any | Self::Endpoint(_) | Self::Fleet(_) | Self::Machine(_) | Self::Account(_)
+        )
     }
 
     /// Follows a renamed agent.
@@ -103,8 +110,10 @@ fn selector(text: &str) -> Option<Selector> {
         ("group", name) if is_handle(name) => Selector::Group(name.into()),
         ("fleet", root) if root == "*" || is_handle(root) => Selector::Fleet(root.into()),
         ("tree", relation) => Selector::Tree(kin(relation)?),
-        ("machine" | "acct" | "org", name) if is_remote(name) => Selector::Remote(text.into()),
-        ("group", name) if name.contains('/') && is_remote(name) => Selector::Remote(text.into()),
+        ("machine", name) if is_remote(name) => Selector::Machine(name.into()),
+        ("acct", name) if is_remote(name) => Selector::Account(name.into()),
+        ("org", name) if is_remote(name) => Selector::Reserved(text.into()),
+        ("group", name) if name.contains('/') && is_remote(name) => Selector::Reserved(text.into()),
         _ => return None,
     })
 }
@@ -145,7 +154,9 @@ impl fmt::Display for Selector {
             Self::Tree(Kin::Children) => f.write_str("tree:children"),
             Self::Tree(Kin::Ancestors(levels)) => write!(f, "tree:ancestors{}", within(levels)),
             Self::Tree(Kin::Descendants(levels)) => write!(f, "tree:descendants{}", within(levels)),
-            Self::Remote(text) => f.write_str(text),
+            Self::Machine(name) => write!(f, "machine:{name}"),
+            Self::Account(name) => write!(f, "acct:{name}"),
+            Self::Reserved(text) => f.write_str(text),
         }
     }
 }

@@ -36,6 +36,7 @@ impl Store {
 
     pub(crate) fn add_endpoint(&self, endpoint: Endpoint) -> Rc<Endpoint> {
         self.run("INSERT INTO endpoints VALUES (?1, ?2)", params![endpoint.id, json(&endpoint)]);
+        self.changes.borrow_mut().rows.push(endpoint.id.clone());
         self.remember(endpoint)
     }
 
@@ -55,6 +56,12 @@ impl Store {
         change(&mut new);
         if new == *old {
             return old;
+        }
+        self.changes.borrow_mut().rows.push(new.id.clone());
+        if new.is_local()
+            && (&new.scope, &new.parent, &new.handle) != (&old.scope, &old.parent, &old.handle)
+        {
+            self.reshape();
         }
         match self.run("UPDATE endpoints SET doc = ?2 WHERE id = ?1", params![new.id, json(&new)]) {
             0 => new.into(),
@@ -103,17 +110,18 @@ impl Store {
         self.endpoints("SELECT id FROM endpoints WHERE scoped", [])
     }
 
-    /// The agents in use that are present or have been active since then, oldest first.
+    /// The agents in use, and other machines' humans, that are present or have been active since
+    /// then. Oldest first.
     pub(crate) fn agents(&self, since: Time) -> Vec<Rc<Endpoint>> {
         let query = "SELECT id FROM endpoints WHERE rowid IN (
                          SELECT rowid FROM endpoints WHERE active >= ?1
                          UNION ALL SELECT rowid FROM endpoints WHERE present
-                     ) AND substr(handle, 1, 1) != '_' ORDER BY rowid";
+                     ) AND substr(handle, 1, 1) != '_' AND handle NOT GLOB '*/*/*' ORDER BY rowid";
         self.endpoints(query, [since])
     }
 
-    pub(crate) fn all_agents(&self) -> Vec<Rc<Endpoint>> {
-        self.agents(Time(i64::MIN))
+    pub(crate) fn local_agents(&self) -> Vec<Rc<Endpoint>> {
+        self.agents(Time(i64::MIN)).into_iter().filter(|row| row.is_local()).collect()
     }
 
     pub(crate) fn tree_activity(&self, root: &EndpointId) -> Option<Time> {
@@ -141,9 +149,11 @@ impl Store {
 
     pub(crate) fn put_group(&self, group: &Group) {
         self.run("REPLACE INTO groups VALUES (?1, ?2)", params![group.id, json(group)]);
+        self.reshape();
     }
 
     pub(crate) fn delete_group(&self, id: &GroupId) {
         self.run("DELETE FROM groups WHERE id = ?1", [id]);
+        self.reshape();
     }
 }

@@ -29,6 +29,13 @@ impl Store {
         self.value(query, params![key, since]).unwrap_or(0)
     }
 
+    /// Takes the newest event back.
+    pub(crate) fn untick(&self, key: &str) {
+        let delete = "DELETE FROM ticks WHERE key = ?1
+                      AND number = (SELECT max(number) FROM ticks WHERE key = ?1)";
+        self.run(delete, [key]);
+    }
+
     pub(crate) fn clear_ticks(&self, key: &str) {
         self.run("DELETE FROM ticks WHERE key = ?1", [key]);
     }

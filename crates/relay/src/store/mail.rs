@@ -15,10 +15,11 @@ impl Delivery {
 }
 
 impl Store {
+    /// One from the hub comes once for each of its recipients.
     pub(crate) fn add_message(&self, message: &Message) {
         let Message { id, thread, sender, expires, .. } = message;
         let row = params![id, thread, sender, expires, json(message)];
-        self.run("INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5)", row);
+        self.run("INSERT OR IGNORE INTO messages VALUES (?1, ?2, ?3, ?4, ?5)", row);
     }
 
     pub(crate) fn message(&self, id: &MessageId) -> Option<Message> {
@@ -61,16 +62,16 @@ impl Store {
         self.deliveries(query, params![request.thread, request.id, endpoint])
     }
 
-    fn deliveries(&self, query: &str, params: impl Params) -> Vec<Delivery> {
+    pub(super) fn deliveries(&self, query: &str, params: impl Params) -> Vec<Delivery> {
         self.rows(query, params, |row| Ok(Delivery { seq: row.get(1)?, ..doc(row)? }))
     }
 
     pub(crate) fn add_delivery(&self, delivery: &Delivery) -> u64 {
-        let (Delivery { endpoint, message, sender, expires, .. }, (lingers, required)) =
+        let (Delivery { endpoint, message, sender, expires, acked, .. }, (lingers, required)) =
             (delivery, delivery.flags());
         self.insert(
-            "INSERT INTO deliveries VALUES (NULL, ?1, ?2, ?3, ?4, NULL, ?5, ?6, ?7)",
-            params![endpoint, message, sender, expires, lingers, required, json(delivery)],
+            "INSERT INTO deliveries VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+            params![endpoint, message, sender, expires, acked, lingers, required, json(delivery)],
         )
     }
 
@@ -195,6 +196,10 @@ impl Store {
     pub(crate) fn put_hold(&self, hold: &Hold) {
         let put = "INSERT INTO holds VALUES (?1, ?2) ON CONFLICT DO UPDATE SET doc = ?2";
         self.run(put, params![hold.id, json(hold)]);
+    }
+
+    pub(crate) fn hold(&self, id: &str) -> Option<Hold> {
+        self.docs("SELECT doc FROM holds WHERE id = ?1", [id]).pop()
     }
 
     /// The holds whose id ends in `suffix`.

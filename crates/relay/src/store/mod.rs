@@ -3,6 +3,7 @@
 //! Decisions read and write as if nothing could fail. The first failure is kept, and it fails the
 //! next [`Store::commit`], so nothing that was decided on a failed read is stored or told.
 
+mod afar;
 mod endpoints;
 mod grants;
 mod logs;
@@ -22,10 +23,12 @@ use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::afar::Changes;
 use crate::model::{Endpoint, EndpointId};
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 1] = [M::up(include_str!("format_1.sql"))];
+const FORMATS: [M<'static>; 2] =
+    [M::up(include_str!("format_1.sql")), M::up(include_str!("format_2.sql"))];
 
 /// Why the store could not be opened, or a commit was lost.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +63,7 @@ pub struct Store {
     fault: RefCell<Option<StoreError>>,
     /// The endpoints that were read or written lately.
     endpoints: RefCell<HashMap<EndpointId, Rc<Endpoint>>>,
+    changes: RefCell<Changes>,
 }
 
 impl Store {
@@ -88,7 +92,8 @@ impl Store {
              PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;",
         )?;
         Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
-        Ok(Self { sql, fault: RefCell::default(), endpoints: RefCell::default() })
+        let (fault, endpoints, changes) = Default::default();
+        Ok(Self { sql, fault, endpoints, changes })
     }
 
     pub(crate) fn begin(&self) {

@@ -97,5 +97,6 @@ impl Store {
         self.run("DELETE FROM receipts WHERE id >= ?1 AND id < ?1 || x'ff'", [id]);
         self.run("DELETE FROM endpoints WHERE id = ?1", [id]);
         self.endpoints.borrow_mut().remove(id);
+        self.changes.borrow_mut().rows.push(id.clone());
     }
 }

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
 
-use super::{Process, time_zone};
-use crate::{Descent, Host};
+use super::{Process, RelayDir, time_zone};
+use crate::{Descent, Host, Login};
 
-pub(crate) struct Machine {
+#[derive(Default)]
+pub struct Machine {
     /// The `argv[0]` of the process below which a run's tasks stand.
     pub(crate) task_parent: &'static str,
+    pub(crate) relay: Option<RelayDir>,
 }
 
 impl Host for Machine {
@@ -39,5 +41,9 @@ impl Host for Machine {
 
     fn time_zone(&self) -> TimeZone {
         time_zone()
+    }
+
+    fn login(&self) -> Result<Option<Login>, String> {
+        self.relay.as_ref().map_or(Ok(None), Login::read)
     }
 }

@@ -9,7 +9,7 @@ mod process;
 pub use attest::{Attestation, LINEAGE_MAX};
 pub use directory::RelayDir;
 pub(crate) use lock::Lock;
-pub(crate) use machine::Machine;
+pub use machine::Machine;
 pub use process::{Process, time_zone};
 
 /// The variables that say who an agent is. A launcher passes none of them on (E.5).

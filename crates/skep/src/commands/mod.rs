@@ -6,8 +6,10 @@ mod check;
 pub(crate) mod context;
 mod each;
 mod hooks;
+mod hub;
 mod init;
 mod inputs;
+mod listen;
 mod memory;
 mod nodes;
 mod run;
@@ -90,6 +92,8 @@ enum Command {
     Mcp(mcp::Args),
     #[command(flatten)]
     Relay(relay::Command),
+    #[command(flatten)]
+    Hub(hub::Command),
     /// Print the JSON Schema of swarm files, for editors
     Schema {
         /// Print the OpenAPI document of `skep serve` instead
@@ -107,6 +111,9 @@ enum Command {
     /// The broker's waker for durable workers
     #[command(hide = true, name = worker::REVIVE_COMMAND)]
     Revive,
+    /// Starts the worker that `skep spawn --via` asks for on standard input
+    #[command(hide = true)]
+    Runner,
     /// Supervises a coding agent for a run
     #[command(hide = true, name = skep_agents::HARNESS_COMMAND)]
     HarnessTask,
@@ -133,6 +140,8 @@ impl Cli {
             Command::Confine { confinement, program, args } => {
                 Err(skep_agents::confine(&confinement, &program, &args).into())
             }
+            Command::Hub(command) => block_on(command.execute()),
+            Command::Runner => relay::run_for_another_machine(),
             Command::Revive => worker::revive(),
             Command::HarnessTask => block_on(worker::perform()),
             // `main` has taken every hook.

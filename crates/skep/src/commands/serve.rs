@@ -1,7 +1,7 @@
 //! `skep serve`.
 
 use std::io::IsTerminal;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use skep_server::{Listener, Served, Server, Settings};
 use skep_swarm::{Bundle, EventSource, Period, Trigger};
 
+use super::listen::{Transport, address};
 use crate::exit::usage;
 use crate::follow::Signals;
 use crate::print::log;
@@ -38,15 +39,8 @@ pub(super) struct Args {
     /// A name under which clients reach the server, besides localhost and its addresses
     #[arg(long = "host", value_name = "NAME")]
     hosts: Vec<String>,
-    /// Serve HTTPS with this chain of certificates, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// The certificate's key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// Serve plain HTTP beyond loopback, as behind a proxy that has the TLS
-    #[arg(long, conflicts_with = "tls_cert")]
-    plain_http: bool,
+    #[command(flatten)]
+    transport: Transport,
     /// Prune what is older than this, such as 30d, from the whole store [default: keep everything]
     #[arg(long, value_name = "TIME")]
     retention: Option<Period>,
@@ -62,13 +56,6 @@ pub(super) struct Args {
     /// Also show what agents write to standard error
     #[arg(long, short)]
     verbose: bool,
-}
-
-pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.to_socket_addrs()
-        .ok()
-        .and_then(|mut all| all.next())
-        .ok_or("write it as HOST:PORT, such as 127.0.0.1:8000")
 }
 
 fn load(path: &Path) -> Result<Arc<Bundle>, String> {
@@ -169,26 +156,12 @@ impl Args {
     }
 
     async fn listen(&self, admin: Option<&str>) -> Result<Listener> {
-        let (address, tls) = (self.listen, self.tls_cert.as_ref().zip(self.tls_key.as_ref()));
         if admin.is_some_and(|token| token.len() < SHORTEST_TOKEN) {
             return Err(usage(format!(
                 "{TOKEN_VARIABLE} has fewer than {SHORTEST_TOKEN} characters, and could be guessed"
             )));
         }
-        if !address.ip().is_loopback() && tls.is_none() && !self.plain_http {
-            return Err(usage(format!(
-                "on {address}, tokens would cross the network in the clear; pass --tls-cert and --tls-key, or --plain-http"
-            )));
-        }
-        let listener = Listener::bind(address, self.hosts.clone(), admin);
-        let listener = listener.map_err(|why| {
-            usage(format!("cannot listen on {address}: {why}; choose another with --listen"))
-        })?;
-        let Some((chain, key)) = tls else { return Ok(listener) };
-        let unusable = |why| {
-            usage(format!("cannot use {} and {} for TLS: {why}", chain.display(), key.display()))
-        };
-        listener.with_tls(chain, key).await.map_err(unusable)
+        Ok(Listener::new(self.transport.bind(self.listen).await?, self.hosts.clone(), admin))
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Args {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The address and port, on loopback; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7538", value_parser = serve::address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7538", value_parser = super::listen::address)]
     listen: SocketAddr,
     /// Only print the link, and open no browser
     #[arg(long)]
@@ -47,9 +47,10 @@ impl Args {
             }
         }
         let (signals, runs) = (Signals::listen()?, home::runs()?);
-        let listener = Listener::bind(listen, Vec::new(), None).map_err(|why| {
+        let socket = skep_web::Socket::bind(listen).map_err(|why| {
             usage(format!("cannot listen on {listen}: {why}; if the dashboard is not there already, choose another with --listen"))
         })?;
+        let listener = Listener::new(socket, Vec::new(), None);
         let host = home::host(&runs, false)?;
         let server = Server::new(runs, host, serve::settings(paths)?).map_err(usage)?;
         let is_at_terminal = std::io::stdout().is_terminal();

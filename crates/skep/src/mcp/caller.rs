@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skep_harness::Seat;
-use skep_protocol::scp::{Claim, EndpointView, Hello, Join, frame};
-use skep_protocol::text;
+use skep_harness::tools::Relay;
+use skep_protocol::scp::{Claim, EndpointView, Hello, Join};
 use skep_relay::CallError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -83,23 +83,15 @@ impl Caller {
     pub(super) fn folder(&mut self) -> Result<PathBuf> {
         Ok(self.me()?.cwd.map_or_else(std::env::current_dir, |path| Ok(path.into()))?)
     }
+}
 
-    /// How long a result may be.
-    pub(super) fn room(&self) -> usize {
-        self.client.harness.map_or(USUAL_BYTES, |it| it.long_bytes) - 500
+impl Relay for Caller {
+    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+        self.relay()?.call(method, params)
     }
 
-    /// Text that other agents had a hand in, framed, and cut to the room that there is.
-    pub(super) fn data(&self, words: &str) -> String {
-        let escapes = 3 * text::head(words, self.room()).matches('<').count();
-        let room = self.room().saturating_sub(escapes).max(self.room() / 4);
-        let cut =
-            (words.len() > room).then(|| format!("\n[cut at {room} of {} bytes]", words.len()));
-        frame::data(&text::head(words, room)) + &cut.unwrap_or_default()
-    }
-
-    /// Calls a method that waits. If the harness gives the call up, so does the broker.
-    pub(super) fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+    /// If the harness gives the call up, so does the broker.
+    fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
         let cancelled = self.cancelled.clone();
         let client = self.relay()?.client()?;
         let hang_up = client.hang_up()?;
@@ -116,27 +108,11 @@ impl Caller {
         }
     }
 
-    /// Calls a method, and returns its result as data.
-    pub(super) fn pass(&mut self, method: &str, params: Value) -> Result<String> {
-        let mut result: Value = self.relay()?.call(method, params)?;
-        prune(&mut result);
-        Ok(self.data(&result.to_string()))
+    fn room(&self) -> usize {
+        self.client.harness.map_or(USUAL_BYTES, |it| it.long_bytes) - 500
     }
-}
 
-/// Drops what tells a model nothing.
-pub(super) fn prune(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(prune),
-        Value::Object(fields) => {
-            let is_endpoint = fields.contains_key("presence");
-            fields.retain(|name, value| {
-                prune(value);
-                let is_detail =
-                    is_endpoint && ["id", "last_seen", "active_at", "depth"].contains(&&**name);
-                !is_detail && !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
-            });
-        }
-        _ => {}
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.is_cancelled()
     }
 }

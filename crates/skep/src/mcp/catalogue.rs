@@ -144,7 +144,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(Tool::describe).collect()))
+        Ok(ListToolsResult::with_all_items(TOOLS.iter().map(tool::describe).collect()))
     }
 
     async fn call_tool(
@@ -152,7 +152,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = tool::named(&request.name, TOOLS.iter())?;
+        let tool = tool::named(&request.name, &TOOLS)?;
         Ok(tool::response(match tool.check(request.arguments.unwrap_or_default()) {
             Ok(args) if tool.name == "search" => self.search(&args).await,
             Ok(args) => self.call(&args, context.ct).await,

@@ -7,6 +7,7 @@ use futures::executor::block_on;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::TaskClient;
+use skep_harness::tools::Relay;
 use skep_protocol::{Change, Data, Entry, Kind, Place, Space, Update, value};
 use skep_swarm::Period;
 

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use skep_harness::tools::Relay;
 use skep_memory::Note;
 use skep_protocol::value;
 use skep_store::{Filter, Source};

@@ -6,7 +6,6 @@
 mod caller;
 mod catalogue;
 mod context;
-mod mail;
 mod memory;
 mod runs;
 mod swarm;
@@ -26,6 +25,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use skep_harness::hook::OFF_VARIABLE;
+use skep_harness::tools::Relay;
 use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
 use skep_protocol::HARNESSES;
 use skep_relay::unix::{Process, variable};
@@ -66,11 +66,16 @@ struct Client {
 
 struct Server(Arc<Client>);
 
-fn tools() -> impl Iterator<Item = &'static Tool> + Clone {
-    let all =
-        [mail::TOOLS, swarm::TOOLS, workers::TOOLS, context::TOOLS, memory::TOOLS, runs::TOOLS];
-    let is_on = variable(OFF_VARIABLE).is_none();
-    all.into_iter().flatten().filter(move |_| is_on)
+fn tools() -> Vec<Tool> {
+    let all = [
+        &skep_harness::tools::shared(),
+        swarm::TOOLS,
+        workers::TOOLS,
+        context::TOOLS,
+        memory::TOOLS,
+        runs::TOOLS,
+    ];
+    if variable(OFF_VARIABLE).is_none() { all.concat() } else { Vec::new() }
 }
 
 impl Args {
@@ -123,7 +128,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(tools().map(Tool::describe).collect()))
+        Ok(ListToolsResult::with_all_items(tools().iter().map(tool::describe).collect()))
     }
 
     async fn call_tool(
@@ -131,7 +136,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let tool = tool::named(&request.name, tools())?;
+        let tool = tool::named(&request.name, &tools())?;
         // One process may serve several of Codex's threads, and each call names its own.
         let thread = context.meta.get("sessionId").and_then(|id| Some(id.as_str()?.to_owned()));
         let mut caller = Caller::new(self.0.clone(), thread, context.ct);

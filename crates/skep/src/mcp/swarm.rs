@@ -1,44 +1,16 @@
-//! The tools that say who is on the relay, and who may reach whom.
+//! The tools that place an agent on this machine's relay, and say who may reach whom.
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use skep_harness::tools::Relay;
 use skep_protocol::scp::{Join, Peek, frame};
 
 use super::Caller;
-use super::caller::prune;
 use super::tool::Kind::{Count, Flag, OneOf, Text, Texts};
 use super::tool::{Tool, text};
 use crate::relay::word;
 
 pub(super) const TOOLS: &[Tool] = &[
-    Tool {
-        name: "relay_whoami",
-        about: "Your address, parent and status.",
-        needs: &[],
-        takes: &[],
-        call: |caller, args| caller.pass("whoami", args),
-    },
-    Tool {
-        name: "relay_list",
-        about: "The agents, and what they do. One that is resting and has no wake reads mail at its next turn.",
-        needs: &[],
-        takes: &[("all", Flag)],
-        call: |caller, args| {
-            rows(
-                caller,
-                "snapshot",
-                json!({ "all": args["all"], "activity": 0 }),
-                &["endpoints", "starting"],
-            )
-        },
-    },
-    Tool {
-        name: "relay_peers",
-        about: "Whom you may message.",
-        needs: &[],
-        takes: &[("all", Flag)],
-        call: |caller, args| rows(caller, "peers", args, &["peers"]),
-    },
     Tool {
         name: "relay_join",
         about: "Take a name, sit under another agent, or come back.",
@@ -56,39 +28,11 @@ pub(super) const TOOLS: &[Tool] = &[
         },
     },
     Tool {
-        name: "relay_leave",
-        about: "Leave the relay.",
-        needs: &[],
-        takes: &[],
-        call: |caller, args| done(caller, "leave", args),
-    },
-    Tool {
         name: "relay_link_accept",
         about: "Accept a request to become its sender's worker.",
         needs: &[("id", Text)],
         takes: &[],
         call: |caller, args| caller.pass("link_accept", args),
-    },
-    Tool {
-        name: "relay_set_status",
-        about: "Set your state.",
-        needs: &[("state", OneOf(&["working", "waiting", "blocked", "done"]))],
-        takes: &[("note", Text)],
-        call: |caller, args| done(caller, "status", args),
-    },
-    Tool {
-        name: "relay_set_now",
-        about: "Say in a line what you do now.",
-        needs: &[("now", Text)],
-        takes: &[],
-        call: |caller, args| done(caller, "status", json!({ "note": args["now"] })),
-    },
-    Tool {
-        name: "relay_set_title",
-        about: "Name your task.",
-        needs: &[("title", Text)],
-        takes: &[],
-        call: |caller, args| done(caller, "title", json!({ "text": args["title"] })),
     },
     Tool {
         name: "relay_rules",
@@ -137,26 +81,11 @@ pub(super) const TOOLS: &[Tool] = &[
         needs: &[("on", Flag)],
         takes: &[],
         call: |caller, args| {
-            done(
-                caller,
-                "peek_set",
-                json!({ "level": if args["on"] == true { "on" } else { "off" } }),
-            )
+            caller
+                .done("peek_set", json!({ "level": if args["on"] == true { "on" } else { "off" } }))
         },
     },
 ];
-
-fn done(caller: &mut Caller, method: &str, params: Value) -> Result<String> {
-    caller.relay()?.call::<Value>(method, params).map(|_| "Done.".into())
-}
-
-/// One line for each item of the result's lists.
-fn rows(caller: &mut Caller, method: &str, params: Value, lists: &[&str]) -> Result<String> {
-    let mut result: Value = caller.relay()?.call(method, params)?;
-    prune(&mut result);
-    let rows = lists.iter().filter_map(|name| result[name].as_array()).flatten();
-    Ok(caller.data(&Vec::from_iter(rows.map(Value::to_string)).join("\n")))
-}
 
 /// The oldest turns go, until the frame fits whole.
 fn peek(caller: &mut Caller, args: Value) -> Result<String> {

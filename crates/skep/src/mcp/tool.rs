@@ -1,117 +1,24 @@
-//! A tool, as data. Every word here is paid for in each of a model's requests.
+//! Tools, as rmcp has them.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use rmcp::ErrorData;
 use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock};
-use serde_json::{Map, Value, json};
+use skep_harness::tools::{self, Handler};
+pub(super) use skep_harness::tools::{Kind, text};
 use skep_swarm::unknown;
 
 use super::Caller;
 
-pub(super) struct Tool<Call = fn(&mut Caller, Value) -> Result<String>> {
-    pub(super) name: &'static str,
-    pub(super) about: &'static str,
-    /// The required ones, and the others.
-    pub(super) needs: Params,
-    pub(super) takes: Params,
-    /// Is given an object that fits them.
-    pub(super) call: Call,
+pub(super) type Tool<Call = Handler<Caller>> = tools::Tool<Call>;
+
+pub(super) fn describe<Call>(tool: &Tool<Call>) -> rmcp::model::Tool {
+    rmcp::model::Tool::new(tool.name, tool.about, tool.schema())
 }
 
-type Params = &'static [(&'static str, Kind)];
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Text,
-    /// Text, since not every harness takes a parameter without a type. Any value passes for its JSON.
-    Json,
-    Texts,
-    Flag,
-    Count,
-    Object,
-    OneOf(&'static [&'static str]),
-}
-
-impl Kind {
-    fn schema(self) -> Value {
-        match self {
-            Self::Text | Self::Json => json!({ "type": "string" }),
-            Self::Texts => json!({ "type": "array", "items": { "type": "string" } }),
-            Self::Flag => json!({ "type": "boolean" }),
-            Self::Count => json!({ "type": "integer" }),
-            Self::Object => json!({ "type": "object" }),
-            Self::OneOf(words) => json!({ "type": "string", "enum": words }),
-        }
-    }
-
-    /// The value, or what it should have been.
-    fn accept(self, value: Value) -> Result<Value, String> {
-        Err(match (self, &value) {
-            (Self::Json, _) => return Ok(value),
-            (Self::Texts, Value::String(_)) => return Ok(json!([value])),
-            (Self::Text, Value::String(_))
-            | (Self::Flag, Value::Bool(_))
-            | (Self::Object, Value::Object(_)) => return Ok(value),
-            (Self::Texts, Value::Array(items)) if items.iter().all(Value::is_string) => {
-                return Ok(value);
-            }
-            (Self::Count, _) if value.is_u64() => return Ok(value),
-            (Self::OneOf(words), _) if words.iter().any(|it| value == *it) => return Ok(value),
-            (Self::Text, _) => "a string".into(),
-            (Self::Texts, _) => "a list of strings".into(),
-            (Self::Flag, _) => "true or false".into(),
-            (Self::Count, _) => "a whole number, from 0".into(),
-            (Self::Object, _) => "an object".into(),
-            (Self::OneOf(words), _) => format!("one of {}", words.join(", ")),
-        })
-    }
-}
-
-impl<Call> Tool<Call> {
-    fn params(&self) -> impl Iterator<Item = &(&'static str, Kind)> {
-        self.needs.iter().chain(self.takes)
-    }
-
-    pub(super) fn describe(&self) -> rmcp::model::Tool {
-        let properties = Value::Object(
-            self.params().map(|(name, kind)| ((*name).into(), kind.schema())).collect(),
-        );
-        let mut schema =
-            Map::from_iter([("type".into(), "object".into()), ("properties".into(), properties)]);
-        if !self.needs.is_empty() {
-            schema.insert("required".into(), self.needs.iter().map(|(name, _)| *name).collect());
-        }
-        rmcp::model::Tool::new(self.name, self.about, schema)
-    }
-
-    /// A null counts as left out.
-    pub(super) fn check(&self, given: Map<String, Value>) -> Result<Value> {
-        let mut args = Map::new();
-        for (name, value) in given.into_iter().filter(|(_, value)| !value.is_null()) {
-            match self
-                .params()
-                .find(|(known, _)| *known == name)
-                .map(|(_, kind)| kind.accept(value))
-            {
-                Some(Ok(value)) => args.insert(name, value),
-                Some(Err(expected)) => bail!("`{name}` must be {expected}"),
-                None => bail!(unknown("parameter", &name, self.params().map(|(name, _)| *name))),
-            };
-        }
-        match self.needs.iter().find(|(name, _)| !args.contains_key(*name)) {
-            Some((name, _)) => bail!("`{name}` is required"),
-            None => Ok(args.into()),
-        }
-    }
-}
-
-pub(super) fn named<'a, Call>(
-    name: &str,
-    tools: impl Iterator<Item = &'a Tool<Call>> + Clone,
-) -> Result<&'a Tool<Call>, ErrorData> {
+pub(super) fn named<Call: Copy>(name: &str, tools: &[Tool<Call>]) -> Result<Tool<Call>, ErrorData> {
     let missing =
-        || ErrorData::invalid_params(unknown("tool", name, tools.clone().map(|it| it.name)), None);
-    tools.clone().find(|it| it.name == name).ok_or_else(missing)
+        || ErrorData::invalid_params(unknown("tool", name, tools.iter().map(|it| it.name)), None);
+    tools.iter().find(|it| it.name == name).copied().ok_or_else(missing)
 }
 
 /// A failure is a result too, so that the model reads it.
@@ -121,9 +28,4 @@ pub(super) fn response(outcome: Result<String>) -> CallToolResponse {
         Err(why) => CallToolResult::error(vec![ContentBlock::text(format!("{why:#}"))]),
     }
     .into()
-}
-
-/// An argument that is text, if it was given.
-pub(super) fn text(args: &Value, name: &str) -> Option<String> {
-    args[name].as_str().map(Into::into)
 }

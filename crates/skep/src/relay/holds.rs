@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use serde_json::json;
+use skep_harness::tools::describe;
 use skep_protocol::scp::{HoldView, frame, short};
 
 use super::list::name;
-use super::send::describe;
 use super::{Act, Session, say};
 use crate::exit::Exit;
 use crate::{print, style};

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use skep_harness::tools::fate;
 use skep_protocol::scp::{self, Envelope, MessageKind, Receipt, Receipts, frame, short};
 use skep_swarm::Period;
 
@@ -103,21 +104,6 @@ impl Act for Show {
         })?;
         relay.tell(result, |_: Value| print_messages(&[message]))
     }
-}
-
-pub(crate) fn fate(receipt: &Receipt, message: &str) -> String {
-    let fate = match *receipt {
-        Receipt { read_at: Some(at), .. } => format!("read {message} at {}", style::time(at)),
-        Receipt { delivered_at: Some(at), .. } => {
-            format!("was handed {message} at {}, for its next request", style::time(at))
-        }
-        Receipt { expired: true, .. } => format!("did not read {message} before it expired"),
-        Receipt { shown_at: Some(at), .. } => {
-            format!("has not read {message}, but was told of it at {}", style::time(at))
-        }
-        _ => format!("has not read {message}"),
-    };
-    format!("{} {fate}.", receipt.address)
 }
 
 impl Act for Status {

@@ -23,6 +23,9 @@ pub(crate) struct List {
     /// Also those that have done nothing for an hour
     #[arg(long)]
     all: bool,
+    /// Show the agents that your contacts let you reach instead
+    #[arg(long, conflicts_with_all = ["tree", "all"])]
+    contacts: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -148,7 +151,11 @@ fn branches<'a>(rows: &[&'a EndpointView]) -> Vec<(String, &'a EndpointView)> {
     let listed: HashSet<_> = rows.iter().map(|it| &it.address).collect();
     let mut below = HashMap::<_, Vec<_>>::new();
     for row in rows {
-        let parent = row.parent.as_ref().filter(|it| row.depth > Some(0) && listed.contains(it));
+        // A root's `parent` is only a label, unless it is on another machine.
+        let is_below = |it: &String| {
+            row.depth > Some(0) || it.matches('/').count() > 1 || row.machine.is_some()
+        };
+        let parent = row.parent.as_ref().filter(|it| is_below(it) && listed.contains(it));
         below.entry(parent).or_default().push(*row);
     }
     let roots = below.remove(&None).unwrap_or_default().into_iter().rev();
@@ -163,6 +170,8 @@ fn branches<'a>(rows: &[&'a EndpointView]) -> Vec<(String, &'a EndpointView)> {
             rest.push((format!("{trunk}{twig}"), format!("{trunk}{stem}"), child));
         }
     }
+    // Labels can make a ring, which has no root.
+    ordered.extend(below.into_values().flatten().map(|row| (String::new(), row)));
     ordered
 }
 
@@ -193,8 +202,32 @@ pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> R
     Ok(())
 }
 
+fn print_contacts(result: Value) -> Result<()> {
+    let contacts = Vec::from_iter(result["contacts"].as_array().into_iter().flatten());
+    for contact in contacts.iter().filter(|it| !it["error"].is_null()) {
+        print::note(text::printable(&format!(
+            "The hub of {} did not answer ({}).",
+            contact["account"],
+            word(&contact["error"])
+        )));
+    }
+    let listed = contacts.iter().filter_map(|it| it["endpoints"].as_array()).flatten();
+    let cell = |it: &Value| text::one_line(it.as_str().unwrap_or_default(), 130);
+    let rows = Vec::from_iter(
+        listed.map(|it| ["address", "presence", "harness"].map(|name| cell(&it[name]))),
+    );
+    if rows.is_empty() {
+        print::note("No contact has an agent for you to reach. `skep contacts` lists them.");
+        return Ok(());
+    }
+    print::table(["NAME", "STATE", "HARNESS"], rows)
+}
+
 impl Act for List {
     fn act(self, relay: &mut Session) -> Result<Exit> {
+        if self.contacts {
+            return relay.show("list", json!({ "contacts": true }), print_contacts);
+        }
         let me = relay.me()?.id;
         relay.show("snapshot", json!({ "all": self.all, "activity": 0 }), |snapshot| {
             print_snapshot(&snapshot, &me, self.tree)

@@ -9,6 +9,7 @@ mod inbox;
 mod lease;
 mod list;
 mod rules;
+mod runner;
 mod send;
 mod session;
 mod spawn;
@@ -21,9 +22,8 @@ use skep_relay::CallError;
 
 pub(crate) use self::daemon::start_on_demand;
 pub(crate) use self::desk::attend;
-pub(crate) use self::inbox::fate;
 pub(crate) use self::lease::Lease;
-pub(crate) use self::send::describe;
+pub(crate) use self::runner::run_for_another_machine;
 pub(crate) use self::session::{Session, agent, cwd, is_below_agent, is_refusal};
 pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use skep_protocol::scp::{Asked, DeliveryView, LINE_BYTES, Outlook, Sent, frame, short};
+use skep_harness::tools::{as_reply, describe};
+use skep_protocol::scp::{Asked, LINE_BYTES, Sent, frame};
 use skep_swarm::Period;
 
 use super::inbox::seconds;
@@ -127,50 +128,6 @@ impl Letter {
     }
 }
 
-/// When a recipient will see a message.
-fn outlook(to: &DeliveryView, is_notice: bool) -> String {
-    let when = match (to.state, to.wake.as_deref()) {
-        (None, _) => "has it in their inbox",
-        _ if is_notice && (to.idle || to.hibernated) => "is idle, and sees it at its next turn",
-        (_, Some("declined")) => "is hibernated, and its provider declines to wake it",
-        _ if to.hibernated => "is hibernated, and is being woken",
-        (Some(Outlook::Starting), _) => "is starting, and gets it if it joins the relay",
-        (Some(Outlook::Ended), _) => "has ended, and sees it only if it is started again",
-        (Some(Outlook::Offline), _) => "is offline, and sees it when it next reads its inbox",
-        (Some(Outlook::Running), Some("spawn-resume")) if to.idle => {
-            "has finished, and is being resumed"
-        }
-        (Some(Outlook::Running), Some(_)) if to.idle => "is idle, and is being woken",
-        (Some(Outlook::Running), None) if to.idle => {
-            "is idle and cannot be woken; it sees it at its next turn"
-        }
-        (Some(Outlook::Running), _) => "sees it at its next turn boundary or inbox read",
-    };
-    format!("{} {when}", to.address)
-}
-
-pub(crate) fn describe(sent: &Sent, is_notice: bool) -> String {
-    if let Some(held) = &sent.held {
-        let hold = short(&held.hold_id);
-        return format!(
-            "The judge holds it ({hold}) for the human's review. Your inbox gets the outcome."
-        );
-    }
-    let verb = if sent.duplicate { "Already sent" } else { "Sent" };
-    let redacted = sent
-        .redacted
-        .as_ref()
-        .map(|it| format!(", with {} redacted", it.kinds.join(" and ")))
-        .unwrap_or_default();
-    let separator = if sent.deliveries.len() == 1 { " " } else { "\n  " };
-    let outlooks: String = sent
-        .deliveries
-        .iter()
-        .map(|to| format!("{separator}{}.", outlook(to, is_notice)))
-        .collect();
-    format!("{verb} {}{redacted}:{outlooks}", short(sent.id.as_deref().unwrap_or_default()))
-}
-
 impl Act for Send {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         let mut params = self.letter.params()?;
@@ -181,18 +138,9 @@ impl Act for Send {
 
 impl Session {
     /// Sends a reply to the message that `reference` names.
-    pub(crate) fn reply(&mut self, reference: &str, mut params: Value) -> Result<Value> {
+    pub(crate) fn reply(&mut self, reference: &str, params: Value) -> Result<Value> {
         let found: Value = self.call("message", json!({ "id": reference, "member": true }))?;
-        let original = &found["message"];
-        if original.is_null() {
-            bail!("you have no message `{reference}`; its short id is the `short` in its frame");
-        }
-        if original["from"]["address"] == "me/relay" {
-            bail!("that message is from the relay itself, which takes no reply");
-        }
-        (params["to"], params["reply_to"], params["kind"]) =
-            (original["from"]["address"].clone(), original["id"].clone(), "reply".into());
-        self.call("send", params)
+        self.call("send", as_reply(reference, &found, params)?)
     }
 }
 

@@ -90,6 +90,10 @@ impl Session {
         Ok(Self { hello: Some(hello), ..Self::new(None, false)? })
     }
 
+    pub(crate) fn observing() -> Result<Self> {
+        Self::saying(Hello { observe: true, ..Hello::default() })
+    }
+
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
     pub(crate) fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
         let (params, mut tries) = (without_nulls(params), 0);

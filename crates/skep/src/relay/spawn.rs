@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with::{As, DisplayFromStr};
 use skep_harness::{Latitude, Worker};
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::{Instance, Presence, Snapshot};
@@ -29,30 +31,14 @@ const ENDING: Duration = Duration::from_secs(15);
     without a terminal, on the task among its words:\n\n  \
     skep spawn --name parser --allow-edits -- codex \"Fix the parser tests\"")]
 pub(crate) struct Spawn {
-    /// The worker's handle [default: the program's name, and five random characters]
-    #[arg(long)]
-    name: Option<String>,
-    /// What `skep list` says it does [default: the prompt's first line, or the command]
-    #[arg(long)]
-    title: Option<String>,
-    /// A task to give it on standard input, or `-` to pass yours on. It ends with a note on who steers it
-    #[arg(long, value_name = "TEXT")]
-    prompt: Option<String>,
+    #[command(flatten)]
+    work: Work,
+    /// Start it on another machine, by this runner of runners.json in the config folder
+    #[arg(long, value_name = "RUNNER", conflicts_with_all = ["wait", "under", "Lists", "group", "peek", "no_push"])]
+    via: Option<String>,
     /// Stay, show its output, pass signals on, and exit with its code
     #[arg(long)]
     wait: bool,
-    /// Let a coding agent edit the files in its folder, by its harness's own setting
-    #[arg(long)]
-    allow_edits: bool,
-    /// Give it a git worktree of its own, .skep/worktrees/NAME, on the branch skep/NAME
-    #[arg(long)]
-    worktree: bool,
-    /// For how long a message resumes a coding agent that has answered [default: 30m]
-    #[arg(long, value_name = "TIME", conflicts_with = "wait")]
-    hold: Option<Period>,
-    /// Keep it resumable after that, and after a restart, until `skep end`
-    #[arg(long, conflicts_with = "wait")]
-    durable: bool,
     /// Put it under this agent [default: you]
     #[arg(long, value_name = "PARENT")]
     under: Option<String>,
@@ -61,15 +47,42 @@ pub(crate) struct Spawn {
     /// Put it into a group of yours
     #[arg(long, value_name = "NAME")]
     group: Vec<String>,
-    /// Give it a label, for selectors
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
-    label: Vec<(String, String)>,
     /// Let those who may message it peek at its turns
     #[arg(long)]
     peek: bool,
     /// Do not wait for it when your session stops
     #[arg(long)]
     no_push: bool,
+}
+
+// What can be asked of another machine too.
+#[derive(Debug, clap::Args, Serialize, Deserialize)]
+pub(super) struct Work {
+    /// The worker's handle [default: the program's name, and five random characters]
+    #[arg(long)]
+    name: Option<String>,
+    /// What `skep list` says it does [default: the prompt's first line, or the command]
+    #[arg(long)]
+    title: Option<String>,
+    /// A task to give it on standard input, or `-` to pass yours on. It ends with a note on who steers it
+    #[arg(long, value_name = "TEXT")]
+    pub(super) prompt: Option<String>,
+    /// Let a coding agent edit the files in its folder, by its harness's own setting
+    #[arg(long)]
+    allow_edits: bool,
+    /// Give it a git worktree of its own, .skep/worktrees/NAME, on the branch skep/NAME
+    #[arg(long)]
+    worktree: bool,
+    /// For how long a message resumes a coding agent that has answered [default: 30m]
+    #[arg(long, value_name = "TIME", conflicts_with = "wait")]
+    #[serde(default, with = "As::<Option<DisplayFromStr>>")]
+    hold: Option<Period>,
+    /// Keep it resumable after that, and after a restart, until `skep end`
+    #[arg(long, conflicts_with = "wait")]
+    durable: bool,
+    /// Give it a label, for selectors
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
     /// The program and its arguments, which go through no shell
     #[arg(required = true, last = true)]
     command: Vec<String>,
@@ -86,16 +99,18 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as KEY=VALUE")
 }
 
-impl Spawn {
-    fn order(self) -> Result<Order> {
-        let prompt = self.prompt.map(text_or_input).transpose()?;
+impl Work {
+    /// `terms` are more of the parameters of `grant`.
+    pub(super) fn order(self, waits: bool, mut terms: Value) -> Result<Order> {
+        let prompt = self.prompt;
+        anyhow::ensure!(!self.command.is_empty(), usage("there is no command"));
         let latitude = if self.allow_edits { Latitude::Edits } else { Latitude::Configured };
         let idle = self.hold.map_or(HELD_FOR, |it| it.0);
         let (program, task, stay) = match Worker::read(&self.command, prompt.is_none(), latitude) {
             Some((worker, task)) => {
                 let stay = match self.durable {
                     true => Stay::Durable(idle),
-                    false if self.wait || idle.is_zero() => Stay::Not,
+                    false if waits || idle.is_zero() => Stay::Not,
                     false => Stay::Held(idle),
                 };
                 (Program::Harness(worker), prompt.or(task), stay)
@@ -106,24 +121,28 @@ impl Spawn {
             }
             None => (Program::Plain(self.command), prompt, Stay::Not),
         };
-        let terms = self.lists.added_to(json!({
-            "title": self.title, "under": self.under, "groups": self.group, "no_push": self.no_push,
-            "labels": Value::from_iter(self.label), "peek": self.peek.then_some("local"),
-        }));
+        (terms["title"], terms["labels"]) = (json!(self.title), Value::from_iter(self.label));
         let (name, worktree, folder) = (self.name, self.worktree, std::env::current_dir()?);
         Ok(Order { program, task, name, folder, worktree, stay, guard: None, terms })
     }
 }
 
 impl Act for Spawn {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(mut self, relay: &mut Session) -> Result<Exit> {
+        self.work.prompt = self.work.prompt.map(text_or_input).transpose()?;
+        if let Some(runner) = &self.via {
+            return super::runner::spawn_via(relay, runner, self.work);
+        }
+        let order = self.work.order(self.wait, self.lists.added_to(json!({
+            "under": self.under, "groups": self.group, "no_push": self.no_push, "peek": self.peek.then_some("local"),
+        })))?;
         if self.wait {
             let shows = !relay.json;
-            let (name, code) = block_on(self.order()?.run(relay, shows))?;
+            let (name, code) = block_on(order.run(relay, shows))?;
             relay.tell(json!({ "name": name, "code": code }), |_: Value| Ok(()))?;
             return Ok(Exit::Code(code));
         }
-        let started = self.order()?.start(relay)?;
+        let started = order.start(relay)?;
         let (name, remarks) = (started.name, started.remarks);
         relay.tell(json!({ "name": name, "address": format!("me/{name}") }), |_: Value| {
             say(format!("Started {name}. Its result comes to `skep inbox`, and `skep end {name}` ends it.{remarks}"))

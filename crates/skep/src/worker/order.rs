@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use skep_protocol::scp::{EndpointKind, Instance, as_handle, check_handle, clean, frame};
+use skep_protocol::scp::{
+    Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
+};
 use skep_relay::unix::Process;
 use skep_workspace::{Workspace, Worktree};
 
@@ -12,7 +14,7 @@ use super::job::{Job, Program, Stay};
 use super::process::Signals;
 use super::supervisor::{Brief, Supervisor};
 use crate::exit::usage;
-use crate::relay::{Session, word};
+use crate::relay::{Session, cwd, word};
 use crate::trust::Guard;
 
 /// Without it, a model has no reason to heed a person who messages it.
@@ -39,6 +41,7 @@ pub(crate) struct Started {
     pub(crate) name: String,
     /// What its spawner might not expect, as sentences that each start with a space.
     pub(crate) remarks: String,
+    pub(crate) has_joined: bool,
 }
 
 pub(super) fn own_key() -> Result<Instance> {
@@ -82,7 +85,8 @@ impl Order {
         let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
         let (name, me) = (name.unwrap_or_else(random), relay.me()?);
         check_handle(&name)?;
-        let is_agent = me.kind == EndpointKind::Agent;
+        let afar = terms["on_behalf_of"].as_str();
+        let is_agent = afar.map_or(me.kind == EndpointKind::Agent, |it| !it.ends_with('/'));
         let title = Some(clean::summary(clean::head(&doing, 4096), 64))
             .filter(|it| skep_protocol::find_credential(it).is_none());
         let shown = task.as_deref().filter(|_| !terms["peek"].is_null());
@@ -92,7 +96,7 @@ impl Order {
             ("bind_process", json!(supervisor)),
             ("name", json!(name)),
             ("title", json!(title)),
-            ("under", json!((!is_agent).then_some(me.address))),
+            ("under", json!((!is_agent && afar.is_none()).then_some(me.address))),
             ("prompt", json!(shown.map(|it| clean::head(it, 16_000)))),
         ];
         for (field, value) in usual {
@@ -141,7 +145,24 @@ impl Order {
     pub(crate) fn start(self, relay: &mut Session) -> Result<Started> {
         // The grant names the supervisor's process, so that starts first and waits for its job.
         let supervisor = Supervisor::start(&[])?;
+        // Another machine cannot address a worker that has not joined, and a plain program may never.
+        let has_joined = !self.terms["on_behalf_of"].is_null() && self.program.harness().is_none();
         let brief = self.brief(relay, supervisor.key.clone())?;
+        if has_joined {
+            let (grant, key) = (Some(brief.job.grant.clone()), supervisor.key.clone());
+            let claim = Claim {
+                grant,
+                session: Some(key.to_string()),
+                process: Some(key),
+                cwd: cwd(),
+                ..Claim::default()
+            };
+            relay.greet(&Hello {
+                transient: true,
+                claim: Some(claim.into()),
+                ..Hello::default()
+            })?;
+        }
         let lacks_hooks = supervisor.instruct(&brief)?;
         let mut remarks =
             brief.job.worktree.map(|it| format!(" It works in {it}.")).unwrap_or_default();
@@ -149,7 +170,7 @@ impl Order {
             remarks += " A message reaches it only once it has finished, until a person runs \
                         `skep hooks install`.";
         }
-        Ok(Started { name: brief.job.name, remarks })
+        Ok(Started { name: brief.job.name, remarks, has_joined })
     }
 
     /// Runs it from this process, and returns its name and its exit code.

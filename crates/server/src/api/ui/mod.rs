@@ -1,7 +1,6 @@
 //! The dashboard: its files, and the routes that only it uses.
 
 mod entry;
-mod files;
 mod health;
 mod relay;
 mod runs;
@@ -64,7 +63,7 @@ pub(super) fn guarded() -> Router<Arc<Server>> {
 
 /// The page's own files hold nothing of a user's.
 pub(super) fn open() -> Router<Arc<Server>> {
-    files::routes().route("/ui/api/enter", post(entry::enter))
+    skep_web::page::dashboard().route("/ui/api/enter", post(entry::enter))
 }
 
 /// A swarm's name, or a space's, as a person knows it.

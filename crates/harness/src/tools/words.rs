@@ -1,0 +1,78 @@
+//! What became of a message, in words for a model or a person.
+
+use jiff::Timestamp;
+use skep_protocol::scp::{DeliveryView, Outlook, Receipt, Sent, short};
+use skep_relay::unix::time_zone;
+
+fn time(time: Timestamp) -> String {
+    time.to_zoned(time_zone()).strftime("%F %T").to_string()
+}
+
+/// When a recipient will see a message.
+fn outlook(to: &DeliveryView, is_notice: bool) -> String {
+    let when = match (to.state, to.wake.as_deref()) {
+        _ if !to.address.starts_with("me/") && to.offline => {
+            "is offline, or its hub holds the message for review"
+        }
+        _ if !to.address.starts_with("me/") => "gets it from its own hub",
+        (None, _) => "has it in their inbox",
+        _ if is_notice && (to.idle || to.hibernated) => "is idle, and sees it at its next turn",
+        (_, Some("declined")) => "is hibernated, and its provider declines to wake it",
+        _ if to.hibernated => "is hibernated, and is being woken",
+        (Some(Outlook::Starting), _) => "is starting, and gets it if it joins the relay",
+        (Some(Outlook::Ended), _) => "has ended, and sees it only if it is started again",
+        (Some(Outlook::Offline), _) => "is offline, and sees it when it next reads its inbox",
+        (Some(Outlook::Running), Some("spawn-resume")) if to.idle => {
+            "has finished, and is being resumed"
+        }
+        (Some(Outlook::Running), Some(_)) if to.idle => "is idle, and is being woken",
+        (Some(Outlook::Running), None) if to.idle => {
+            "is idle and cannot be woken; it sees it at its next turn"
+        }
+        (Some(Outlook::Running), _) => "sees it at its next turn boundary or inbox read",
+    };
+    format!("{} {when}", to.address)
+}
+
+pub fn describe(sent: &Sent, is_notice: bool) -> String {
+    if let Some(held) = &sent.held {
+        let hold = short(&held.hold_id);
+        let whose = if held.side == "local" { "The" } else { "The hub's" };
+        return format!(
+            "{whose} judge holds it ({hold}) for the human's review. Your inbox gets the outcome."
+        );
+    }
+    let verb = if sent.duplicate { "Already sent" } else { "Sent" };
+    let redacted = sent
+        .redacted
+        .as_ref()
+        .map(|it| format!(", with {} redacted", it.kinds.join(" and ")))
+        .unwrap_or_default();
+    let separator = if sent.deliveries.len() == 1 { " " } else { "\n  " };
+    let outlooks: String = sent
+        .deliveries
+        .iter()
+        .map(|to| format!("{separator}{}.", outlook(to, is_notice)))
+        .collect();
+    let left = sent.warnings.iter().any(|it| it.starts_with("attachments"));
+    let left = if left { " Its attachments stay on this machine." } else { "" };
+    format!("{verb} {}{redacted}:{outlooks}{left}", short(sent.id.as_deref().unwrap_or_default()))
+}
+
+pub fn fate(receipt: &Receipt, message: &str) -> String {
+    let fate = match *receipt {
+        Receipt { forwarded: true, .. } => {
+            format!("is on another machine, which does not say whether {message} was read")
+        }
+        Receipt { read_at: Some(at), .. } => format!("read {message} at {}", time(at)),
+        Receipt { delivered_at: Some(at), .. } => {
+            format!("was handed {message} at {}, for its next request", time(at))
+        }
+        Receipt { expired: true, .. } => format!("did not read {message} before it expired"),
+        Receipt { shown_at: Some(at), .. } => {
+            format!("has not read {message}, but was told of it at {}", time(at))
+        }
+        _ => format!("has not read {message}"),
+    };
+    format!("{} {fate}.", receipt.address)
+}

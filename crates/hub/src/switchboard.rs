@@ -1,0 +1,281 @@
+//! The broker at the centre of a hub, and the lines that lead to it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};
+use skep_relay::daemon::Judge;
+use skep_relay::unix::Machine;
+use skep_relay::{
+    Broker, ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError, Time,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::peering::Signer;
+use crate::webhook;
+
+/// How many requests share a commit, and how many more may wait before their senders are held back.
+const BATCH: usize = 64;
+/// How long a commit may wait to be put on the disk.
+const FLUSH: Duration = Duration::from_secs(1);
+/// How much a socket may leave unread, besides answers and deliveries, which have their own bounds.
+const UNREAD_BYTES: usize = 8 << 20;
+
+enum Command {
+    Admit(Door, oneshot::Sender<Result<Line, Rejection>>),
+    Event(Event),
+}
+
+/// What the broker has for a connection.
+pub(crate) enum Output {
+    Answer(Response),
+    /// A notification, and how many bytes it counts for.
+    Note(String, usize),
+    Close(u16, &'static str),
+}
+
+/// The way to a [`Line`].
+#[derive(Clone)]
+pub(crate) struct Exchange {
+    commands: mpsc::Sender<Command>,
+    acquaintances: watch::Receiver<BTreeSet<String>>,
+}
+
+/// One connection to the broker, which ends when this is dropped.
+pub(crate) struct Line {
+    id: ConnectionId,
+    commands: mpsc::Sender<Command>,
+    outputs: mpsc::UnboundedReceiver<Output>,
+    unread: Arc<AtomicUsize>,
+}
+
+pub(crate) struct Switchboard {
+    broker: Broker,
+    commands: mpsc::Receiver<Command>,
+    sender: mpsc::Sender<Command>,
+    lines: HashMap<ConnectionId, (mpsc::UnboundedSender<Output>, Arc<AtomicUsize>)>,
+    opened: u64,
+    acquaintances: watch::Sender<BTreeSet<String>>,
+    signer: Signer,
+    judge: Judge,
+    log: fn(&str),
+}
+
+fn now() -> Time {
+    Timestamp::now().into()
+}
+
+impl Exchange {
+    /// Whether this is the hash of a credential, or a contact's key. It costs the broker nothing.
+    pub(crate) fn knows(&self, hash_or_key: &str) -> bool {
+        self.acquaintances.borrow().contains(hash_or_key)
+    }
+
+    pub(crate) async fn open(&self, door: Door) -> Result<Line, Rejection> {
+        let (reply, line) = oneshot::channel();
+        let _ = self.commands.send(Command::Admit(door, reply)).await;
+        line.await.unwrap_or(Err(Rejection::Busy))
+    }
+}
+
+impl Line {
+    pub(crate) async fn send(&self, request: Request) {
+        let _ = self.commands.send(Command::Event(Event::Request(self.id, request))).await;
+    }
+
+    pub(crate) async fn next(&mut self) -> Output {
+        let output =
+            self.outputs.recv().await.unwrap_or(Output::Close(1001, "the hub is stopping"));
+        if let Output::Note(_, bytes) = output {
+            self.unread.fetch_sub(bytes, Ordering::Relaxed);
+        }
+        output
+    }
+
+    pub(crate) fn has_more(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+
+    /// For a request with an id, when no other is under way.
+    pub(crate) async fn ask(&mut self, request: Request) -> Response {
+        let id = request.id.clone().unwrap_or_default();
+        self.send(request).await;
+        loop {
+            match self.next().await {
+                Output::Answer(response) => return response,
+                Output::Note(..) => {}
+                Output::Close(_, why) => {
+                    return Response { id, outcome: Err(Code::Unavailable.because(why).into()) };
+                }
+            }
+        }
+    }
+
+    pub(crate) async fn call(&mut self, method: &str, params: Value) -> Result<Value, Refusal> {
+        let Value::Object(params) = params else {
+            return Err(Code::InvalidParams.because("the parameters are an object"));
+        };
+        Ok(self.ask(Request { id: Some(0.into()), method: method.into(), params }).await.outcome?)
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        let (commands, closed) = (self.commands.clone(), Command::Event(Event::Closed(self.id)));
+        if let Err(mpsc::error::TrySendError::Full(closed)) = commands.try_send(closed) {
+            tokio::spawn(async move { commands.send(closed).await.is_ok() });
+        }
+    }
+}
+
+impl Switchboard {
+    pub(crate) fn start(
+        database: &Path,
+        signer: Signer,
+        limits: Limits,
+        log: fn(&str),
+    ) -> Result<(Self, Exchange), StoreError> {
+        let about = [("skep".into(), env!("CARGO_PKG_VERSION").into())].into_iter().collect();
+        let settings = Settings {
+            limits,
+            about,
+            role: Role::Hub(signer.card().clone()),
+            ..Settings::default()
+        };
+        let broker =
+            Broker::start(Store::open(database)?, Box::<Machine>::default(), settings, now());
+        let ((sender, commands), acquaintances) = (mpsc::channel(BATCH), watch::Sender::default());
+        let exchange =
+            Exchange { commands: sender.clone(), acquaintances: acquaintances.subscribe() };
+        let (lines, judge) = (HashMap::new(), Judge::new(log));
+        let mut switchboard =
+            Self { broker, commands, sender, lines, opened: 0, acquaintances, signer, judge, log };
+        switchboard.commit();
+        Ok((switchboard, exchange))
+    }
+
+    pub(crate) async fn run(mut self, stopping: &CancellationToken) {
+        let (mut batch, mut flush_at) = (Vec::new(), None);
+        loop {
+            let wait = self.broker.deadline().0.saturating_sub(now().0).max(0).unsigned_abs();
+            let due = flush_at
+                .into_iter()
+                .fold(Instant::now() + Duration::from_millis(wait), Instant::min);
+            tokio::select! {
+                () = stopping.cancelled() => break,
+                _ = self.commands.recv_many(&mut batch, BATCH) => {
+                    flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+                    batch.drain(..).for_each(|command| self.hear(command));
+                }
+                () = sleep_until(due) => {
+                    flush_at.take_if(|at| *at <= Instant::now()).inspect(|_| self.flush());
+                    self.broker.handle(Event::Timer, now());
+                }
+            }
+            self.commit();
+        }
+        self.broker.handle(Event::Stopping, now());
+        self.commit();
+        self.flush();
+    }
+
+    fn flush(&self) {
+        self.broker
+            .flush()
+            .unwrap_or_else(|why| (self.log)(&format!("cannot flush the store: {why}")));
+    }
+
+    fn hear(&mut self, command: Command) {
+        match command {
+            Command::Admit(door, reply) => {
+                self.opened += 1;
+                let id = ConnectionId(self.opened);
+                let line = self.broker.admit(id, door, now()).map(|()| {
+                    let ((sender, outputs), unread) =
+                        (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+                    self.lines.insert(id, (sender, unread.clone()));
+                    Line { id, commands: self.sender.clone(), outputs, unread }
+                });
+                let _ = reply.send(line);
+            }
+            Command::Event(event) => {
+                if let Event::Closed(id) = &event {
+                    self.lines.remove(id);
+                }
+                self.broker.handle(event, now());
+            }
+        }
+    }
+
+    /// Commits, and acts. Acting may close a connection, which is again something to commit.
+    fn commit(&mut self) {
+        loop {
+            let (effects, stored) = self.broker.commit();
+            stored.unwrap_or_else(|why| (self.log)(&format!("the store failed: {why}")));
+            if effects.is_empty() {
+                return;
+            }
+            effects.into_iter().for_each(|effect| self.apply(effect));
+        }
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::Respond(id, response) => self.output(id, Output::Answer(response)),
+            Effect::Notify(id, event) => self.notify(id, "fleet", &event),
+            Effect::Push(id, method, params) => self.notify(id, method, &params),
+            Effect::Close(id) => self.close(id, 1000, "the hub has closed the connection"),
+            Effect::Dismiss(id, code, reason) => self.close(id, code, reason),
+            Effect::Acquainted(known) => drop(self.acquaintances.send_replace(known)),
+            Effect::Judge { case, question } => {
+                let answer = self.judge.ask(question);
+                self.report(async move { Event::Judged { case, answer: answer.await } });
+            }
+            Effect::Call { errand, calls } => {
+                let answers = join_all(
+                    calls.into_iter().map(|call| self.signer.clone().call(call, self.log)),
+                );
+                self.report(async move { Event::Answered { errand, answers: answers.await } });
+            }
+            Effect::Webhook { run, webhook } => self
+                .report(async move { Event::Woke { run, outcome: webhook::call(webhook).await } }),
+            // These are for the harnesses and the hub of a machine's broker.
+            Effect::Mark { .. } | Effect::Wake { .. } | Effect::Hub(_) | Effect::Restart => {}
+        }
+    }
+
+    fn report(&self, event: impl Future<Output = Event> + Send + 'static) {
+        let sender = self.sender.clone();
+        tokio::spawn(async move { sender.send(Command::Event(event.await)).await.is_ok() });
+    }
+
+    fn output(&self, id: ConnectionId, output: Output) {
+        if let Some((line, _)) = self.lines.get(&id) {
+            let _ = line.send(output);
+        }
+    }
+
+    fn notify(&mut self, id: ConnectionId, method: &str, params: &Value) {
+        let text = json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string();
+        let bytes = if method == "deliver" { 0 } else { text.len() };
+        match self.lines.get(&id).map(|(_, unread)| unread.fetch_add(bytes, Ordering::Relaxed)) {
+            Some(unread) if unread > UNREAD_BYTES => self.close(id, 1013, "too much is unread"),
+            _ => self.output(id, Output::Note(text, bytes)),
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId, code: u16, reason: &'static str) {
+        self.output(id, Output::Close(code, reason));
+        if self.lines.remove(&id).is_some() {
+            self.broker.handle(Event::Closed(id), now());
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! From an address to the row that it names (6.3).
+
+use std::rc::Rc;
+
+use skep_protocol::require;
+use skep_protocol::scp::{Code, EndpointKind, Refusal, check_handle, check_place};
+
+use super::caller::Caller;
+use super::{Broker, Role};
+use crate::model::{Endpoint, EndpointId, Mirrored, Place};
+use crate::{Result, parse};
+
+/// The same words whether the endpoint is absent or hidden (10.8).
+pub(super) fn no_endpoint(address: &str) -> Refusal {
+    Code::NotFound.because(format_args!(
+        "there is no endpoint `{}` that you can reach",
+        parse::quote(address)
+    ))
+}
+
+/// Another machine's or account's endpoint, of which nothing is known but its handle.
+pub(super) fn stranger(id: EndpointId, handle: String) -> Endpoint {
+    let kind = if handle.ends_with('/') { EndpointKind::Human } else { EndpointKind::Agent };
+    Endpoint {
+        tree: id.clone(),
+        id,
+        handle,
+        kind,
+        mirrored: Some(Mirrored::default()),
+        ..Endpoint::default()
+    }
+}
+
+impl Broker {
+    /// Where an address leads from `from`'s machine.
+    pub(super) fn locate<'a>(&self, from: &'a Endpoint, address: &'a str) -> Option<Place<'a>> {
+        let is_ours = |name| ["me", "local", self.account()].contains(&name);
+        let here = from.place().machine;
+        let (account, machine, name) = match *Vec::from_iter(address.splitn(4, '/')) {
+            [""] => return None,
+            [name] => return Some(Place { account: None, machine: here, name }),
+            [user, name] if is_ours(user) => {
+                return Some(Place { account: None, machine: here, name });
+            }
+            [machine, name] => (None, machine, name),
+            [user, machine, name] => (Some(user).filter(|user| !is_ours(user)), machine, name),
+            _ => return None,
+        };
+        let name = if name == "me" { "" } else { name };
+        let is_own = account.is_none() && self.login().is_some_and(|it| it.machine == machine);
+        let is_sound = account.iter().chain([&machine]).all(|it| check_place("", it).is_ok())
+            && (name.is_empty() || check_handle(name).is_ok());
+        is_sound.then_some(Place { account, machine: (!is_own).then_some(machine), name })
+    }
+
+    /// The handle in an address of this machine, which is empty for the human.
+    pub(super) fn local_handle(&self, address: &str) -> Option<String> {
+        let human = self.human();
+        self.locate(&human, address).filter(|it| it.machine.is_none()).map(Place::handle)
+    }
+
+    /// The endpoint at an address, whoever asks. Only its own hub knows whether another account has
+    /// one, so that is taken to be there.
+    pub(super) fn resolve(&self, from: &Endpoint, address: &str) -> Option<Rc<Endpoint>> {
+        let place = self.locate(from, address)?;
+        let handle = place.handle();
+        match place {
+            Place { machine: None, name: "", .. } => Some(self.human()),
+            Place { name, .. } if name.starts_with('_') => None,
+            Place { account: Some(_), .. } if !matches!(self.settings.role, Role::Alone) => self
+                .store
+                .by_handle(&handle)
+                .or_else(|| Some(stranger(EndpointId::new(&handle), handle).into())),
+            _ => self.store.by_handle(&handle),
+        }
+    }
+
+    /// The row with a handle that is not local, which is made if need be.
+    pub(super) fn row_afar(&self, handle: &str) -> Rc<Endpoint> {
+        self.store.by_handle(handle).unwrap_or_else(|| {
+            let row = stranger(EndpointId::new(self.new_id("ep")), handle.into());
+            self.store.add_endpoint(Endpoint { created: self.now, seen: self.now, ..row })
+        })
+    }
+
+    /// The endpoint at an address, if the caller sees or governs it.
+    pub(super) fn find_anywhere(&self, caller: &Caller, address: &str) -> Result<Rc<Endpoint>> {
+        let is_known =
+            |it: &Rc<Endpoint>| self.sees(caller, it) || self.reach().governs(&caller.me, it);
+        self.resolve(&caller.me, address).filter(is_known).ok_or_else(|| no_endpoint(address))
+    }
+
+    /// The same, for something that is done to it.
+    pub(super) fn find(&self, caller: &Caller, address: &str) -> Result<Rc<Endpoint>> {
+        let found = self.find_anywhere(caller, address)?;
+        require!(
+            found.is_local(),
+            InvalidParams,
+            "{} is on another machine; do this there",
+            found.address()
+        );
+        Ok(found)
+    }
+
+    /// The agent at an address, or else the caller.
+    pub(super) fn find_agent(
+        &self,
+        caller: &Caller,
+        address: Option<&str>,
+    ) -> Result<Rc<Endpoint>> {
+        let Some(address) = address else {
+            require!(
+                caller.me.is_agent(),
+                InvalidParams,
+                "name the agent; the human has no rules, place or session"
+            );
+            return Ok(self.store.latest(&caller.me));
+        };
+        let found = self.find(caller, address)?;
+        require!(found.is_agent(), InvalidParams, "{} is not an agent", found.address());
+        Ok(found)
+    }
+}

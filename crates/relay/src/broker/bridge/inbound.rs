@@ -1,0 +1,175 @@
+//! What the hub sends a bridge: messages, and other machines' endpoints (14.2).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Envelope, Limit, MessageKind, Sender, check_place, is_name};
+use skep_protocol::{refuse, require};
+
+use crate::broker::Broker;
+use crate::model::{Endpoint, EndpointId, Message, MessageId, Mirror, Origin, Place};
+use crate::scope::Dir;
+use crate::{Result, parse};
+
+#[derive(Deserialize)]
+struct Deliver {
+    endpoint: String,
+    message: Envelope,
+}
+
+#[derive(Deserialize)]
+struct Endpoints {
+    machine: String,
+    #[serde(default)]
+    endpoints: Value,
+    #[serde(default)]
+    full: bool,
+    #[serde(default)]
+    released: bool,
+}
+
+/// One that cannot be read must not hide the others.
+fn readable(views: Value) -> Vec<Mirror> {
+    let views: Vec<Value> = parse::typed(views).unwrap_or_default();
+    views.into_iter().filter_map(|view| parse::typed(view).ok()).collect()
+}
+
+impl Broker {
+    pub(super) fn hear_push(&mut self, method: &str, params: Value) {
+        match (method, params["seq"].as_u64()) {
+            ("deliver", Some(seq)) => match parse::typed(params).and_then(|it| self.take_in(it)) {
+                Ok(()) => self.bridge.reports.acks.push(seq),
+                Err(why) => {
+                    self.audit_sparingly(
+                        "refuse",
+                        &[],
+                        json!({ "code": why.code(), "message": why.message }),
+                    );
+                    self.report("reject", json!({ "seq": seq, "code": why.code() }));
+                }
+            },
+            ("endpoints", _) => match parse::typed(params) {
+                Ok(Endpoints { machine, released: true, .. }) => self.forget_machine(&machine),
+                Ok(Endpoints { machine, endpoints, full, .. }) => {
+                    self.hear_of(&machine, &readable(endpoints), full)
+                }
+                Err(why) => {
+                    self.bridge.trouble =
+                        Some(format!("the hub's `endpoints` cannot be read: {why}"))
+                }
+            },
+            _ => {}
+        }
+    }
+
+    /// Every other machine's endpoints, from the hub's greeting.
+    pub(super) fn hear_everyone(&mut self, views: Value) {
+        let mut machines: BTreeMap<String, Vec<Mirror>> = BTreeMap::new();
+        for mirror in readable(views) {
+            machines.entry(mirror.machine.clone().unwrap_or_default()).or_default().push(mirror);
+        }
+        machines.retain(|machine, _| self.is_other_machine(machine));
+        let known = self.store.of_machine(None);
+        for machine in BTreeSet::from_iter(known.iter().filter_map(|row| row.place().machine)) {
+            if !machines.contains_key(machine) {
+                self.forget_machine(machine);
+            }
+        }
+        machines.iter().for_each(|(machine, mirrors)| self.hear_of(machine, mirrors, true));
+    }
+
+    fn is_other_machine(&self, name: &str) -> bool {
+        check_place("", name).is_ok() && self.login().is_some_and(|it| it.machine != name)
+    }
+
+    fn hear_of(&mut self, machine: &str, mirrors: &[Mirror], is_full: bool) {
+        if self.is_other_machine(machine) {
+            let (heard, _) = self.reflect(machine, mirrors);
+            if is_full {
+                self.set_rest_offline(machine, &heard);
+            }
+        }
+    }
+
+    /// The sender's side, and the rates, were checked when the hub accepted it.
+    fn take_in(&mut self, Deliver { endpoint, message: envelope }: Deliver) -> Result<()> {
+        let to = self.resolve(&self.human(), &endpoint).filter(|it| self.is_mirrored(it));
+        let Some(to) = to else {
+            refuse!(
+                NotFound,
+                "the hub delivered to `{}`, which is not mirrored",
+                parse::quote(&endpoint)
+            )
+        };
+        require!(is_name(&envelope.id, 64, "_"), InvalidParams, "the hub's message has no id");
+        let id = MessageId::new(&envelope.id);
+        if self.store.delivery_to(&to.id, &id).is_some() {
+            return Ok(());
+        }
+        require!(
+            envelope.body.text.len() <= self.most(Limit::BodyBytes),
+            TooLarge,
+            "{}",
+            self.cite(Limit::BodyBytes)
+        );
+        let from = self.sender_afar(&envelope.from)?;
+        let (reply_to, kind, sender) =
+            (envelope.reply_to.map(MessageId::new), envelope.kind, envelope.from);
+        let parent = reply_to.as_ref().and_then(|id| self.store.message(id));
+        if !from.is_local() {
+            let (reach, answers) =
+                (self.reach(), parent.as_ref().filter(|_| kind == MessageKind::Reply));
+            let passes = reach.exemption(&from, false, &to).is_some()
+                || reach.admits(&to, Dir::In, &from).is_ok()
+                || answers.is_some_and(|it| reach.grants_reply(&from, &to, it));
+            require!(passes, NotFound, "{} does not accept from {}", to.address(), from.address());
+            self.check_policy(&from, &to)?;
+            self.check_room(&from, &to, answers)?;
+        }
+        let letter = self.letter(Some(&from), envelope.thread, envelope.body.text);
+        let message = Message {
+            id,
+            reply_to,
+            kind,
+            origin: letter
+                .origin
+                .map(|origin| Origin { auth: parse::quote(&sender.auth), ..origin }),
+            claims: sender.claims,
+            hop: envelope.hop,
+            created: envelope.created_at.into(),
+            expires: envelope.expires_at.into(),
+            data_class: envelope.data_class,
+            mime: Some(envelope.body.mime),
+            require_reply: envelope.require_reply,
+            ..letter
+        };
+        self.settle_request(&message, std::slice::from_ref(&to));
+        self.post(&message, std::slice::from_ref(&to));
+        let Message { id, thread, hop, data_class, body, .. } = message;
+        let detail = json!({ "to": [to.address()], "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
+        self.audit("send", &[&from, &to], Some(id.to_string()), detail);
+        Ok(())
+    }
+
+    /// The hub's own notices are the relay's. Nothing else that it sends is from this machine.
+    fn sender_afar(&self, from: &Sender) -> Result<Rc<Endpoint>> {
+        let human = self.human();
+        let place = match (from.account.as_deref(), self.locate(&human, &from.address)) {
+            (None, Some(Place { machine: None, name: "relay", .. })) => {
+                return Ok(self
+                    .store
+                    .latest(&Endpoint { id: EndpointId::system(), ..Endpoint::default() }));
+            }
+            (account @ Some(name), _) if from.address.strip_suffix("/me") == Some(name) => {
+                Some(Place { account, machine: from.machine.as_deref(), name: "" })
+            }
+            (_, place) => place,
+        };
+        match place.filter(|it| it.machine.is_some() && it.account == from.account.as_deref()) {
+            Some(place) => Ok(self.row_afar(&place.handle())),
+            None => refuse!(InvalidParams, "the hub named a sender that is not of another machine"),
+        }
+    }
+}

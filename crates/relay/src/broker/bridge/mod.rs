@@ -1,0 +1,372 @@
+//! A broker's side of its link to a hub (14.2): the handshake, and the calls that are under way.
+
+mod forward;
+mod inbound;
+mod report;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use skep_protocol::scp::{Code, PROTOCOL, Refusal, Request, RpcError};
+use skep_protocol::{refuse, require};
+
+use self::report::Reports;
+use super::caller::Caller;
+use super::dispatch::{Nothing, Step};
+use super::io::Ticket;
+use super::send::Cleared;
+use super::{Broker, ConnectionId, Effect, FromHub, ToHub};
+use crate::model::Time;
+use crate::{Result, parse};
+
+/// How long a call waits for a link that has dropped, or a hub that is unavailable.
+const PATIENCE_SECONDS: u64 = 30;
+/// How long `hibernate` waits to have been mirrored (19.1).
+const BARRIER_SECONDS: u64 = 10;
+/// How long what needs the hub waits for a new broker's first try at it.
+const FIRST_TRY_SECONDS: u64 = 3;
+
+/// A request to the hub.
+pub(super) struct Call {
+    method: &'static str,
+    params: Value,
+    aim: Aim,
+}
+
+/// What is done with the answer.
+enum Aim {
+    Hello,
+    Forward(Box<Cleared>),
+    /// It is the caller's.
+    Pass,
+    /// The caller gets this, and whether the hub has taken the mirror in.
+    Barrier(Value),
+    /// Nobody waits for it. It is lost with the link, since the next handshake makes up for it.
+    Report,
+}
+
+struct Underway {
+    call: Call,
+    ticket: Option<Ticket>,
+    until: Time,
+    /// When to send it again, and how often that has been.
+    again: Option<Time>,
+    tries: u32,
+}
+
+#[derive(PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+enum State {
+    Connecting,
+    Connected,
+    /// It is not dialled again until `bridge_relink`.
+    Stopped,
+}
+
+pub(super) struct Bridge {
+    state: State,
+    /// The last thing that went wrong.
+    trouble: Option<String>,
+    /// By their ids, which rise.
+    calls: BTreeMap<u64, Underway>,
+    serial: u64,
+    /// Until when, and what, requests wait for the first try.
+    early: Option<(Time, Vec<(ConnectionId, Request)>)>,
+    reports: Reports,
+    /// A parcel is on its way.
+    is_posting: bool,
+}
+
+impl Bridge {
+    pub(super) fn new(now: Time) -> Self {
+        let (trouble, calls, serial, reports, is_posting) = Default::default();
+        let early = Some((now.plus(FIRST_TRY_SECONDS), Vec::new()));
+        Self { state: State::Connecting, trouble, calls, serial, early, reports, is_posting }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Time> {
+        let calls =
+            self.calls.values().map(|it| it.again.map_or(it.until, |again| again.min(it.until)));
+        let early =
+            self.early.iter().filter(|(_, waiting)| !waiting.is_empty()).map(|(until, _)| *until);
+        calls.chain(early).chain(self.reports.deadline()).min()
+    }
+
+    pub(super) fn shift(&mut self, milliseconds: i64) {
+        let times =
+            self.calls.values_mut().flat_map(|it| it.again.iter_mut().chain([&mut it.until]));
+        let times =
+            times.chain(self.early.iter_mut().map(|(until, _)| until)).chain(self.reports.times());
+        times.for_each(|time| time.0 += milliseconds);
+    }
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    id: Option<u64>,
+    method: Option<String>,
+    #[serde(default)]
+    params: Value,
+    #[serde(default)]
+    result: Value,
+    error: Option<RpcError>,
+}
+
+impl Broker {
+    pub(super) fn require_hub(&self) -> Result<()> {
+        let Some(login) = self.login() else {
+            refuse!(Unavailable, "this machine is not linked to a hub; `skep login URL` links it")
+        };
+        let why = self.bridge.trouble.as_deref().unwrap_or("it has not answered yet");
+        match self.bridge.state {
+            State::Connected => Ok(()),
+            State::Stopped => refuse!(
+                Unavailable,
+                "the link to the hub has stopped: {why}. Run `skep login {}`",
+                login.url
+            ),
+            State::Connecting => Err(Code::Unavailable
+                .because(format_args!("the hub is out of reach: {why}"))
+                .retry_after(5)),
+        }
+    }
+
+    /// A broker starts on demand, and the command that started it may be about another machine.
+    pub(super) fn unless_early(
+        &mut self,
+        connection: ConnectionId,
+        request: Request,
+    ) -> Option<Request> {
+        const METHODS: [&str; 9] = [
+            "send",
+            "ask",
+            "list",
+            "snapshot",
+            "peers",
+            "why",
+            "grant",
+            "machine_wake",
+            "cloud_status",
+        ];
+        let waits = self.bridge.early.is_some()
+            && self.login().is_some()
+            && METHODS.contains(&&*request.method);
+        let Some((_, waiting)) = self.bridge.early.as_mut().filter(|_| waits) else {
+            return Some(request);
+        };
+        waiting.push((connection, request));
+        None
+    }
+
+    fn serve_early(&mut self) {
+        for (connection, request) in
+            self.bridge.early.take().into_iter().flat_map(|(_, waiting)| waiting)
+        {
+            self.serve(connection, request);
+        }
+    }
+
+    pub(super) fn pass_on(&self, method: &'static str, params: Value) -> Result<Step> {
+        self.require_hub().map(|()| Step::Hub(Call { method, params, aim: Aim::Pass }))
+    }
+
+    /// A result that says whether the hub has heard of what was just done.
+    pub(super) fn once_mirrored(&self, mut result: Value) -> Step {
+        result["mirrored"] = false.into();
+        let params = json!({ "endpoints": [], "full": false });
+        match self.require_hub() {
+            Ok(()) => Step::Hub(Call { method: "mirror", params, aim: Aim::Barrier(result) }),
+            Err(_) => Step::Done(result),
+        }
+    }
+
+    pub(super) fn call_hub(&mut self, ticket: Option<Ticket>, call: Call) {
+        // The hub decides by its mirror, so that is brought up to date first.
+        if ticket.is_some() {
+            self.report_mirrors(true);
+        }
+        let seconds =
+            if matches!(call.aim, Aim::Barrier(_)) { BARRIER_SECONDS } else { PATIENCE_SECONDS };
+        self.transmit(Underway {
+            call,
+            ticket,
+            until: self.now.plus(seconds),
+            again: None,
+            tries: 0,
+        });
+    }
+
+    fn transmit(&mut self, underway: Underway) {
+        self.bridge.serial += 1;
+        let (id, Call { method, params, .. }) = (self.bridge.serial, &underway.call);
+        let frame = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
+        self.effects.push(Effect::Hub(ToHub::Frame(frame)));
+        self.bridge.calls.insert(id, Underway { again: None, ..underway });
+    }
+
+    pub(super) fn hear_hub(&mut self, event: FromHub) {
+        match event {
+            FromHub::Connected => {
+                let machine = self.login().map(|it| &it.machine);
+                let params = json!({ "protocol": PROTOCOL, "bridge": true, "machine": machine });
+                self.call_hub(None, Call { method: "hello", params, aim: Aim::Hello });
+            }
+            FromHub::Lost { why, for_good } => self.lose_hub(why, for_good),
+            FromHub::Frame(frame) => match parse::typed(frame) {
+                Ok(Frame { method: Some(method), params, .. }) => self.hear_push(&method, params),
+                Ok(Frame { id, result, error, .. }) => {
+                    if let Some(underway) = id.and_then(|id| self.bridge.calls.remove(&id)) {
+                        self.hear_answer(
+                            underway,
+                            error.map_or(Ok(result), |error| Err(error.into())),
+                        );
+                    }
+                }
+                Err(why) => {
+                    self.bridge.trouble = Some(format!("the hub does not speak {PROTOCOL}: {why}"))
+                }
+            },
+        }
+    }
+
+    fn lose_hub(&mut self, why: String, for_good: bool) {
+        let bridge = &mut self.bridge;
+        bridge.calls.retain(|_, it| it.ticket.is_some());
+        bridge.calls.values_mut().for_each(|it| it.again = None);
+        (bridge.trouble, bridge.reports) = (Some(why), Reports::default());
+        let was = std::mem::replace(
+            &mut bridge.state,
+            if for_good { State::Stopped } else { State::Connecting },
+        );
+        if was == State::Connected {
+            self.lose_sight_of(None);
+        }
+        self.serve_early();
+    }
+
+    /// After a commit that failed.
+    pub(super) fn abandon_bridge(&mut self) -> Vec<Effect> {
+        self.bridge.reports = Reports::default();
+        let why = "this broker's store failed".into();
+        Vec::from_iter(self.login().map(|_| Effect::Hub(ToHub::HangUp { why, for_good: false })))
+    }
+
+    fn hear_answer(&mut self, mut underway: Underway, answer: Result<Value>) {
+        let pause = answer.as_ref().err().and_then(|why| match (&underway.call.aim, why.code()) {
+            (Aim::Forward(_), Code::Unavailable) => Some(250 << underway.tries.min(8)),
+            _ => None,
+        });
+        if let Some(again) =
+            pause.map(|ms| self.now.plus_ms(ms)).filter(|again| *again < underway.until)
+        {
+            (underway.again, underway.tries) = (Some(again), underway.tries + 1);
+            self.bridge.serial += 1;
+            self.bridge.calls.insert(self.bridge.serial, underway);
+            return;
+        }
+        self.end_call(underway, answer);
+    }
+
+    fn end_call(&mut self, Underway { call, ticket, .. }: Underway, answer: Result<Value>) {
+        let step = match (call.aim, answer) {
+            (Aim::Hello, Ok(greeting)) => return self.join_hub(greeting),
+            (Aim::Hello, Err(why)) => {
+                let for_good = matches!(why.code(), Code::Unauthorized | Code::InvalidParams);
+                return self.hang_up(&why, for_good);
+            }
+            (Aim::Report, Ok(_)) => return,
+            (Aim::Report, Err(why)) => return self.hear_refused_report(call.method, &why),
+            (Aim::Barrier(mut result), answer) => {
+                result["mirrored"] = answer.is_ok().into();
+                Ok(Step::Done(result))
+            }
+            (Aim::Forward(cleared), answer) => {
+                answer.and_then(parse::typed).map(|sent| self.sent_afar(*cleared, sent))
+            }
+            (Aim::Pass, answer) => {
+                answer.map(|result| self.within_reach(ticket.as_ref(), result).into())
+            }
+        };
+        if let Some(ticket) = ticket {
+            self.conclude(ticket, step);
+        }
+    }
+
+    fn hang_up(&mut self, why: &Refusal, for_good: bool) {
+        self.effects.push(Effect::Hub(ToHub::HangUp { why: parse::quote(&why.message), for_good }));
+    }
+
+    /// What was under way goes out again, in its order, before anything new can.
+    fn join_hub(&mut self, mut greeting: Value) {
+        (self.bridge.state, self.bridge.trouble) = (State::Connected, None);
+        self.hear_everyone(greeting["endpoints"].take());
+        let waiting = std::mem::take(&mut self.bridge.calls);
+        self.report_everything();
+        waiting.into_values().for_each(|underway| self.transmit(underway));
+        // Without a cursor the hub sends all that is unacknowledged, and `deliver` knows what it has.
+        self.report("subscribe", json!({ "after": 0 }));
+        self.send_parcel();
+        self.serve_early();
+    }
+
+    /// Does what is due, before each commit.
+    pub(super) fn tend_bridge(&mut self) {
+        let now = self.now;
+        if self.bridge.deadline().is_some_and(|due| due <= now) {
+            self.store.begin();
+            if self.bridge.early.as_ref().is_some_and(|(until, _)| *until <= now) {
+                self.serve_early();
+            }
+            let is_due = |_: &u64, it: &mut Underway| {
+                it.until <= now || it.again.is_some_and(|at| at <= now)
+            };
+            for (_, underway) in Vec::from_iter(self.bridge.calls.extract_if(.., is_due)) {
+                match now < underway.until {
+                    true => self.transmit(underway),
+                    false => self.end_call(underway, Err(silence())),
+                }
+            }
+            self.poll_waits();
+        }
+        self.send_reports();
+    }
+
+    pub(super) fn cloud_status(&mut self, _: &Caller, _: Nothing) -> Result<Value> {
+        let Bridge { state, trouble, .. } = &self.bridge;
+        Ok(self.login().map_or(json!({ "enabled": false }), |it| {
+            json!({ "enabled": true, "url": it.url, "account": it.account, "machine": it.machine, "state": state.to_string(), "error": trouble })
+        }))
+    }
+
+    pub(super) fn bridge_relink(&mut self, caller: &Caller, nothing: Nothing) -> Result<Value> {
+        let login = self.host.login().map_err(|why| Code::InvalidParams.because(why))?;
+        match (self.login(), login) {
+            (None, None) => {}
+            (Some(old), Some(new)) if old.differs_only_in_credential(&new) => {
+                self.lose_hub("it is being linked again".into(), false);
+                self.bridge.early = Some((self.now.plus(FIRST_TRY_SECONDS), Vec::new()));
+                self.effects.push(Effect::Hub(ToHub::Relink));
+            }
+            _ => {
+                self.effects.push(Effect::Restart);
+                return Ok(json!({ "enabled": false, "restarting": true }));
+            }
+        }
+        self.cloud_status(caller, nothing)
+    }
+
+    pub(super) fn machine_wake(
+        &mut self,
+        caller: &Caller,
+        params: Map<String, Value>,
+    ) -> Result<Step> {
+        require!(caller.me.id.is_human(), Unauthorized, "only the human sets a machine's waker");
+        self.pass_on("machine_wake", params.into())
+    }
+}
+
+fn silence() -> Refusal {
+    let why = "the hub has not answered; it may have taken this, so try again with the same `client_id` (`--once`)";
+    Code::Unavailable.because(why).retry_after(5)
+}

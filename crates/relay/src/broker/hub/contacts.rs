@@ -1,0 +1,343 @@
+//! This side of a contact's life (14.3). The other side's is in [`super::peers`].
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, check_place, clean};
+use skep_protocol::{refuse, require, value};
+
+use super::Mission;
+use crate::broker::dispatch::{Nothing, Step};
+use crate::broker::guards::DAY;
+use crate::broker::{Broker, Card, PeerCall};
+use crate::model::{Allow, Contact, Credential, Direction, Power, Rates, Standing};
+use crate::{Result, parse};
+
+const ACTIVE: usize = 50;
+const INVITES_A_DAY: u64 = 20;
+const ENTRIES: usize = 32;
+const NOTE_CHARS: usize = 280;
+
+#[derive(Deserialize)]
+pub(in crate::broker) struct Invite {
+    pub(super) url: String,
+    #[serde(default)]
+    pub(super) note: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named {
+    account: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Accept {
+    account: String,
+    /// Of the key that the person was shown.
+    fingerprint: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Update {
+    account: String,
+    allow: Option<Vec<Allow>>,
+    #[serde(default)]
+    add: Vec<Allow>,
+    #[serde(default)]
+    remove: Vec<Allow>,
+    direction: Option<Direction>,
+    limits: Option<Rates>,
+}
+
+impl Contact {
+    pub(super) fn call(&self, method: &'static str, params: Value) -> PeerCall {
+        let to =
+            Card { account: self.account.clone(), url: self.url.clone(), key: self.key.clone() };
+        PeerCall::Signed { to, method, params }
+    }
+
+    pub(super) fn view(&self) -> Value {
+        let Self { account, url, state, note, allow, direction, limits, .. } = self;
+        json!({
+            "account": account, "url": url, "fingerprint": parse::fingerprint(&self.key), "state": state, "note": note,
+            "allow": allow, "direction": direction, "limits": limits, "created_at": self.created.stamp(),
+        })
+    }
+}
+
+impl Invite {
+    pub(super) fn checked(self) -> Result<Self> {
+        parse::free_text("note", &self.note, NOTE_CHARS)?;
+        Ok(Self { url: parse::hub_url(&self.url)?, note: clean::line(&self.note) })
+    }
+}
+
+impl Broker {
+    pub(super) fn contacts(&mut self, _: &Credential, _: Nothing) -> Result<Value> {
+        let view = |it: &Contact| {
+            let mut view = it.view();
+            view["rates"] = value::json(&self.rates(it.limits));
+            view
+        };
+        Ok(json!({ "contacts": Vec::from_iter(self.store.records().iter().map(view)) }))
+    }
+
+    fn contact(&self, account: &str) -> Result<Contact> {
+        self.store.record(account).ok_or_else(|| {
+            Code::NotFound.because(format_args!("`{}` is no contact", parse::quote(account)))
+        })
+    }
+
+    pub(super) fn new_contact(
+        &self,
+        Card { account, url, key }: Card,
+        state: Standing,
+        note: String,
+    ) -> Result<Contact> {
+        check_place("an account", &account)?;
+        require!(
+            account != self.account(),
+            InvalidParams,
+            "that hub's account is called `{account}` too, so no address could tell them apart"
+        );
+        require!(
+            key.len() == 64 && hex::decode(&key).is_ok(),
+            InvalidParams,
+            "that hub has no key"
+        );
+        let (allow, direction, limits) =
+            (vec![Allow::every_root()], Direction::Both, Rates::default());
+        Ok(Contact { account, url, key, state, note, allow, direction, limits, created: self.now })
+    }
+
+    /// Stores a change, or with `None` the end of a contact. What it no longer admits is not delivered.
+    pub(super) fn set_contact(&mut self, account: &str, contact: Option<&Contact>) {
+        match contact {
+            Some(contact) => self.store.put_record(account, contact),
+            None => self.store.delete_record::<Contact>(account),
+        }
+        for delivery in self.store.queued_from(account) {
+            let to = self.store.endpoint(&delivery.endpoint);
+            if !contact.zip(to).is_some_and(|(contact, to)| contact.lets(Direction::In, &to)) {
+                self.store.delete_delivery(delivery.seq);
+                self.store.spare_body(&delivery.message);
+            }
+        }
+        // Whoever has the name next must not inherit its threads, its grants or its held messages.
+        if contact.is_none_or(|it| it.state != Standing::Active) {
+            self.refuse_holds_with(account);
+            self.store
+                .afar(&format!("{account}/"))
+                .iter()
+                .filter(|it| it.is_contact())
+                .for_each(|it| self.store.delete_endpoint(&it.id));
+        }
+        self.hub.reintroduce();
+        self.audit(
+            "contact",
+            &[],
+            None,
+            json!({ "account": account, "state": contact.map(|it| it.state) }),
+        );
+    }
+
+    pub(super) fn activate(&mut self, contact: Contact) -> Result<Value> {
+        self.check_room_for_contact(&contact)?;
+        let contact = Contact { state: Standing::Active, ..contact };
+        self.set_contact(&contact.account, Some(&contact));
+        Ok(contact.view())
+    }
+
+    fn check_room_for_contact(&self, contact: &Contact) -> Result<()> {
+        let all = self.store.records::<Contact>();
+        let others =
+            all.iter().filter(|it| it.state == Standing::Active && it.account != contact.account);
+        require!(others.count() < ACTIVE, TooLarge, "an account has at most {ACTIVE} contacts");
+        Ok(())
+    }
+
+    /// `way` is `in` or `out`.
+    pub(super) fn count_invite(&self, way: &str) -> Result<()> {
+        let key = format!("invites {way}");
+        if let Some(seconds) = self.excess(&key, INVITES_A_DAY, DAY, 1) {
+            return Err(Code::RateLimited
+                .because(format_args!("the limit is {INVITES_A_DAY} invitations a day"))
+                .retry_after(seconds));
+        }
+        self.store.tick(&key, self.now, DAY, "");
+        Ok(())
+    }
+
+    pub(super) fn contact_invite(&mut self, _: &Credential, invite: Invite) -> Result<Step> {
+        let invite = invite.checked()?;
+        self.count_invite("out")?;
+        let call = PeerCall::Card(invite.url.clone());
+        Ok(Step::Peers(Mission::Meet(invite), vec![call]))
+    }
+
+    /// The key of the hub that the person named is pinned here.
+    pub(super) fn invite(&mut self, Invite { url, note }: Invite, card: Card) -> Result<Step> {
+        let mut contact = self.new_contact(Card { url, ..card }, Standing::PendingOut, note)?;
+        match self.store.record::<Contact>(&contact.account) {
+            Some(Contact { state: Standing::Blocked, account, .. }) => {
+                refuse!(InvalidParams, "`{account}` is blocked")
+            }
+            Some(known) if known.key == contact.key && known.is_heard() => {
+                contact = Contact { url: contact.url, ..known }
+            }
+            Some(known) if known.is_heard() => {
+                refuse!(
+                    InvalidParams,
+                    "`{}` is the name of a contact with another key; revoke that first",
+                    known.account
+                )
+            }
+            _ => {}
+        }
+        self.check_room_for_contact(&contact)?;
+        self.set_contact(&contact.account, Some(&contact));
+        let call = contact.call("invite", json!({ "url": self.card().url, "note": contact.note }));
+        Ok(Step::Peers(Mission::Consent(contact), vec![call]))
+    }
+
+    /// It holds once the hub at the invitation's address has shown that it has the invitation's key.
+    pub(super) fn contact_accept(
+        &mut self,
+        _: &Credential,
+        Accept { account, fingerprint }: Accept,
+    ) -> Result<Step> {
+        let contact = self.contact(&account)?;
+        require!(
+            contact.state == Standing::PendingIn,
+            InvalidParams,
+            "`{account}` has no invitation waiting: it is {}",
+            contact.state
+        );
+        require!(
+            fingerprint == parse::fingerprint(&contact.key),
+            InvalidParams,
+            "the invitation of `{account}` has another key than the one that you were shown"
+        );
+        self.check_room_for_contact(&contact)?;
+        let call = contact.call("accept", json!({}));
+        Ok(Step::Peers(Mission::Consent(contact), vec![call]))
+    }
+
+    /// The other hub has answered an invitation or an acceptance.
+    pub(super) fn hear_consent(&mut self, asked: &Contact, answer: Result<Value>) -> Result<Value> {
+        let account = &asked.account;
+        let contact = self.contact(account)?;
+        require!(
+            contact.key == asked.key && contact.state != Standing::Blocked,
+            NotFound,
+            "`{account}` has changed meanwhile"
+        );
+        match (answer, contact.state) {
+            (Ok(answer), _) if answer["active"] == true => self.activate(contact),
+            (Err(why), _) if why.code() == Code::NotFound => {
+                refuse!(NotFound, "`{account}` has withdrawn the invitation")
+            }
+            (Err(why), _) => Err(why),
+            // It has no such contact any more, so this one is an invitation again.
+            (Ok(_), Standing::Active) => {
+                let contact = Contact { state: Standing::PendingOut, ..contact };
+                self.set_contact(account, Some(&contact));
+                Ok(contact.view())
+            }
+            (Ok(_), _) => Ok(contact.view()),
+        }
+    }
+
+    pub(super) fn contact_decline(
+        &mut self,
+        _: &Credential,
+        Named { account }: Named,
+    ) -> Result<Value> {
+        let state = self.contact(&account)?.state;
+        require!(
+            state == Standing::PendingIn,
+            InvalidParams,
+            "`{account}` has no invitation waiting: it is {state}"
+        );
+        self.set_contact(&account, None);
+        Ok(json!({ "account": account }))
+    }
+
+    pub(super) fn contact_revoke(
+        &mut self,
+        _: &Credential,
+        Named { account }: Named,
+    ) -> Result<Step> {
+        let contact = self.contact(&account)?;
+        require!(
+            contact.state != Standing::Blocked,
+            InvalidParams,
+            "`{account}` is blocked, which is for good"
+        );
+        self.set_contact(&account, None);
+        Ok(Step::Peers(Mission::Part(account), vec![contact.call("revoke", json!({}))]))
+    }
+
+    pub(super) fn contact_block(
+        &mut self,
+        _: &Credential,
+        Named { account }: Named,
+    ) -> Result<Step> {
+        let contact = self.contact(&account)?;
+        // A stranger's address is only its own word, so nothing is sent there.
+        let calls = Vec::from_iter(contact.is_heard().then(|| contact.call("revoke", json!({}))));
+        self.set_contact(
+            &account,
+            Some(&Contact { state: Standing::Blocked, allow: Vec::new(), ..contact }),
+        );
+        Ok(Step::Peers(Mission::Part(account), calls))
+    }
+
+    pub(super) fn contact_update(&mut self, by: &Credential, update: Update) -> Result<Value> {
+        let Update { account, allow, add, remove, direction, limits } = update;
+        let old = self.contact(&account)?;
+        require!(
+            old.state != Standing::Blocked,
+            InvalidParams,
+            "`{account}` is blocked, which is for good"
+        );
+        let mut allow = allow.unwrap_or_else(|| old.allow.clone());
+        let is_same =
+            |one: &Allow, other: &Allow| (&one.machine, &one.sel) == (&other.machine, &other.sel);
+        if let Some(absent) = remove.iter().find(|it| !allow.iter().any(|entry| is_same(entry, it)))
+        {
+            refuse!(
+                NotFound,
+                "the allowlist has no entry {} on {}",
+                parse::quote(&absent.sel),
+                parse::quote(&absent.machine)
+            );
+        }
+        allow.retain(|entry| !remove.iter().chain(&add).any(|it| is_same(entry, it)));
+        allow.extend(add);
+        require!(allow.len() <= ENTRIES, TooLarge, "an allowlist has at most {ENTRIES} entries");
+        allow.iter().try_for_each(Allow::check)?;
+        let (direction, limits) =
+            (direction.unwrap_or(old.direction), limits.unwrap_or(old.limits));
+        require!(
+            limits.all().iter().flatten().all(|it| (1..=10_000).contains(it)),
+            InvalidParams,
+            "a limit is from 1 to 10000"
+        );
+        let mut rates = self.rates(limits).into_iter().zip(self.rates(old.limits));
+        let widens = !allow.iter().all(|new| old.allow.iter().any(|old| new.is_within(old)))
+            || ![direction, Direction::Both].contains(&old.direction)
+            || rates.any(|(new, old)| new > old)
+            || limits
+                .all()
+                .into_iter()
+                .zip(old.limits.all())
+                .any(|(new, old)| old.is_some_and(|old| new.is_none_or(|new| new > old)));
+        if widens && by.power != Power::Console {
+            return Err(self.confirm_in_console("widening a contact"));
+        }
+        let contact = Contact { allow, direction, limits, ..old };
+        self.set_contact(&account, Some(&contact));
+        Ok(contact.view())
+    }
+}

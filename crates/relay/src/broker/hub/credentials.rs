@@ -1,0 +1,186 @@
+//! Issuing and revoking the account's credentials (14.1). Only their hashes are kept.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::scp::{Labels, Limit, clean};
+use skep_protocol::{refuse, require};
+
+use crate::broker::Broker;
+use crate::broker::dispatch::Nothing;
+use crate::broker::guards::DAY;
+use crate::broker::link::Reference;
+use crate::model::{Credential, Machine, Power};
+use crate::{Result, parse};
+
+const MOST: usize = 256;
+const LONGEST_DAYS: u64 = 3650;
+/// For how long one that has expired is still listed.
+const LISTED_SECONDS: u64 = 30 * DAY;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Order {
+    name: String,
+    pub(super) power: Power,
+    days: Option<u64>,
+    #[serde(default)]
+    labels: Labels,
+    /// Of a secret that `skep login` made, and that the hub never sees but as a bearer's.
+    hash: Option<String>,
+}
+
+impl Broker {
+    pub(super) fn credentials(&mut self, by: &Credential, _: Nothing) -> Result<Value> {
+        let mut all = self.store.records::<Credential>();
+        all.retain(|it| it.revoked.is_none());
+        all.sort_by_key(|it| it.created);
+        let view = |it: &Credential| {
+            json!({
+                "id": it.id(), "name": it.name, "power": it.power, "labels": it.labels, "own": it.hash == by.hash,
+                "created_at": it.created.stamp(), "expires_at": it.expires.stamp(),
+            })
+        };
+        Ok(json!({ "credentials": Vec::from_iter(all.iter().map(view)) }))
+    }
+
+    pub(super) fn credential_create(&mut self, _: &Credential, order: Order) -> Result<Value> {
+        require!(
+            order.power != Power::Console,
+            InvalidParams,
+            "only `skep hub console` signs a browser in"
+        );
+        self.issue(order)
+    }
+
+    pub(super) fn issue(
+        &mut self,
+        Order { name, power, days, labels, hash }: Order,
+    ) -> Result<Value> {
+        require!(
+            (1..=64).contains(&name.chars().count()) && clean::line(&name) == name,
+            InvalidParams,
+            "a credential's name is one line of 1 to 64 characters"
+        );
+        parse::no_credential("name", &name)?;
+        self.check_labels(&labels)?;
+        let days = days.unwrap_or(match power {
+            Power::Machine => 365,
+            Power::Api | Power::Mcp => 90,
+            Power::Console => 7,
+        });
+        require!(
+            (1..=LONGEST_DAYS).contains(&days),
+            InvalidParams,
+            "a credential lasts from 1 to {LONGEST_DAYS} days"
+        );
+        let valid = self
+            .store
+            .records::<Credential>()
+            .into_iter()
+            .filter(|it| self.valid(&it.hash).is_ok());
+        require!(
+            power == Power::Console || valid.count() < MOST,
+            TooLarge,
+            "the account has {MOST} credentials; revoke some"
+        );
+        let (secret, hash) = match hash {
+            Some(hash) => {
+                let is_hash = hash.len() == 64
+                    && hash.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+                require!(
+                    is_hash,
+                    InvalidParams,
+                    "this link is cut short; copy all of what `skep login` printed"
+                );
+                require!(
+                    self.store.record::<Credential>(&hash).is_none(),
+                    InvalidParams,
+                    "this link has been used"
+                );
+                (None, hash)
+            }
+            None => {
+                let (secret, hash) =
+                    self.new_token(if power == Power::Machine { "scp_d" } else { "scp_t" });
+                (Some(secret), hash)
+            }
+        };
+        let (created, expires) = (self.now, self.now.plus(days * DAY));
+        let credential = Credential { hash, name, power, labels, created, expires, revoked: None };
+        if power == Power::Machine {
+            self.bind_bridged_machine(&credential)?;
+        }
+        self.store.put_record(&credential.hash, &credential);
+        self.hub.reintroduce();
+        self.audit(
+            "credential",
+            &[],
+            Some(credential.id().into()),
+            json!({ "name": credential.name, "power": power }),
+        );
+        Ok(json!({ "id": credential.id(), "secret": secret, "expires_at": expires.stamp() }))
+    }
+
+    /// A machine that logs in again keeps its endpoints, and what waits for them.
+    fn bind_bridged_machine(&mut self, credential: &Credential) -> Result<()> {
+        let name = &credential.name;
+        self.check_machine_name(name)?;
+        let Some(machine) = self.store.record::<Machine>(name) else {
+            return self.add_machine(name, credential, true);
+        };
+        require!(
+            machine.is_bridged,
+            InvalidParams,
+            "`{name}` is the machine of an API client; release it first"
+        );
+        self.revoke(&machine.credential);
+        self.edit_machine(name, |it, _| it.credential.clone_from(&credential.hash));
+        Ok(())
+    }
+
+    pub(super) fn credential_revoke(
+        &mut self,
+        _: &Credential,
+        Reference { id }: Reference,
+    ) -> Result<Value> {
+        let Some(credential) =
+            self.store.records::<Credential>().into_iter().find(|it| it.id() == id)
+        else {
+            refuse!(NotFound, "there is no credential `{}`", parse::quote(&id))
+        };
+        self.revoke(&credential.hash);
+        self.sweep_machines();
+        Ok(json!({ "revoked": id }))
+    }
+
+    pub(super) fn sign_out(&mut self, by: &Credential, _: Nothing) -> Result<Value> {
+        self.revoke(&by.hash);
+        Ok(json!({}))
+    }
+
+    pub(super) fn revoke(&mut self, hash: &str) {
+        if let Some(credential) =
+            self.store.record::<Credential>(hash).filter(|it| it.revoked.is_none())
+        {
+            self.audit(
+                "credential_revoke",
+                &[],
+                Some(credential.id().into()),
+                json!({ "name": credential.name }),
+            );
+            self.store.put_record(hash, &Credential { revoked: Some(self.now), ..credential });
+            self.revalidate();
+        }
+    }
+
+    pub(super) fn sweep_credentials(&mut self) {
+        for it in self.store.records::<Credential>() {
+            if it.revoked.is_some_and(|at| !self.within(at, Limit::DeniedS))
+                || it.expires.plus(LISTED_SECONDS) < self.now
+            {
+                self.store.delete_record::<Credential>(&it.hash);
+                self.hub.reintroduce();
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The judge at a hub's two gates (15.5, 15.6).
+
+use serde_json::{Value, json};
+use skep_protocol::scp::{Code, HoldState};
+
+use crate::broker::Broker;
+use crate::broker::dispatch::Nothing;
+use crate::broker::gate::Review;
+use crate::judge::{HostedJudge, Side};
+use crate::model::{Contact, Credential, Draft, Endpoint, Time};
+use crate::{Answered, Result, parse};
+
+const OUTAGES: usize = 3;
+const OUTAGE_SECONDS: u64 = 60;
+const OPEN_SECONDS: u64 = 30;
+const HOLDS: u64 = 100;
+const HOLDS_WITH_ONE_PEER: u64 = 25;
+
+/// Keeps a model that is down from holding every message.
+#[derive(Default)]
+pub(in crate::broker) struct Breaker {
+    /// When it failed lately, and for which body.
+    failures: Vec<(Time, String)>,
+    open_until: Option<Time>,
+}
+
+impl Breaker {
+    /// Once its time is up, one message tries the model, and the others go on without.
+    fn lets_through(&mut self, now: Time) -> bool {
+        let Some(until) = &mut self.open_until else { return true };
+        (*until <= now).then(|| *until = now.plus(OPEN_SECONDS)).is_some()
+    }
+
+    pub(in crate::broker) fn hear(&mut self, answer: &Answered, body: &str, now: Time) {
+        match answer {
+            Answered::Nothing => {
+                let digest = parse::sha256(body);
+                self.failures
+                    .retain(|(at, other)| now < at.plus(OUTAGE_SECONDS) && *other != digest);
+                self.failures.push((now, digest));
+                if self.failures.len() >= OUTAGES || self.open_until.is_some() {
+                    self.open_until = Some(now.plus(OPEN_SECONDS));
+                }
+            }
+            Answered::Text(_) => *self = Self::default(),
+            Answered::Rejected | Answered::NoKey => {}
+        }
+    }
+}
+
+impl Broker {
+    pub(super) fn judge(&mut self, _: &Credential, _: Nothing) -> Result<HostedJudge> {
+        Ok(self.store.record("").unwrap_or_default())
+    }
+
+    pub(super) fn judge_set(&mut self, _: &Credential, settings: HostedJudge) -> Result<Value> {
+        settings.check()?;
+        self.store.put_record("", &settings);
+        self.hub.breaker = Breaker::default();
+        self.audit("judge_settings", &[], None, json!({ "mode": settings.mode }));
+        Ok(json!(settings))
+    }
+
+    pub(in crate::broker) fn hosted_review(
+        &mut self,
+        sender: &Endpoint,
+        contact: &Contact,
+        side: Side,
+    ) -> Result<Option<Review>> {
+        let Some(settings) = self.store.record::<HostedJudge>("") else { return Ok(None) };
+        let model = settings
+            .check()
+            .map_err(|_| Code::Unavailable.because("the judge's settings cannot be read"))?;
+        let is_down = model.is_some() && !self.hub.breaker.lets_through(self.now);
+        Ok(Some(Review {
+            mode: settings.mode,
+            model: model.filter(|_| !is_down),
+            timeout_s: settings.timeout_s,
+            boundaries: vec![format!("account:{}", contact.account)],
+            budgets: vec![
+                (format!("judge {side} {}", sender.handle), "budget for one sender", [10, 100]),
+                ("judge".into(), "budget for the account", [30, 300]),
+            ],
+            remark: if is_down { " (judge_unavailable)" } else { "" },
+        }))
+    }
+
+    pub(in crate::broker) fn check_room_to_hold(
+        &self,
+        sender: &Endpoint,
+        draft: &Draft,
+    ) -> Result<()> {
+        let to = draft.to.first().and_then(|address| self.locate(sender, address)?.account);
+        let peer = sender.place().account.or(to).unwrap_or_default();
+        if self.store.holds_with("*") >= HOLDS || self.store.holds_with(peer) >= HOLDS_WITH_ONE_PEER
+        {
+            return Err(Code::RateLimited
+                .because("too many messages wait for a person's review")
+                .retry_after(3600));
+        }
+        Ok(())
+    }
+
+    /// Nobody may be looking at the console, so the first hold is told to each machine's human.
+    pub(in crate::broker) fn call_reviewers(&mut self) {
+        if self.store.holds(HoldState::Held).len() == 1 {
+            let text = format!(
+                "The hub's judge holds a message. Review it at {}/#/holds.",
+                self.card().url
+            );
+            for human in self.store.of_machine(None).iter().filter(|it| !it.is_agent()) {
+                self.notify(human, None, text.clone());
+            }
+        }
+    }
+}

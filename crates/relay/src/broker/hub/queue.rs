@@ -1,0 +1,166 @@
+//! What waits at a hub for a machine's bridge, until it is acknowledged or expires (14.2).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::require;
+use skep_protocol::scp::{Envelope, MessageKind};
+
+use crate::Result;
+use crate::broker::{Broker, Effect};
+use crate::model::{Delivery, Endpoint};
+
+/// How many deliveries a bridge has in flight.
+const WINDOW: usize = 200;
+
+#[derive(Deserialize)]
+pub(super) struct Subscribe {
+    #[serde(default)]
+    after: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Ack {
+    seqs: Vec<u64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Reject {
+    seq: u64,
+    code: String,
+}
+
+impl Broker {
+    /// A mirrored row has got mail.
+    pub(in crate::broker) fn hand_on(&mut self, row: &Endpoint) {
+        let Some(machine) = row.place().machine.filter(|_| !self.is_elsewhere(row)) else { return };
+        match self.hub.uplinks.get_mut(machine).filter(|it| it.cursor.is_some()) {
+            Some(uplink) => uplink.is_stirred = true,
+            None => self.wake_machine(row),
+        }
+    }
+
+    /// The rest of a long queue follows as the first pages are acknowledged.
+    pub(super) fn subscribe(
+        &mut self,
+        machine: &str,
+        Subscribe { after }: Subscribe,
+    ) -> Result<Value> {
+        self.hub
+            .uplinks
+            .entry(machine.into())
+            .and_modify(|it| (it.cursor, it.in_flight) = (Some(after), Default::default()));
+        self.relay_mirrors();
+        let replayed = self.push_queue(machine);
+        Ok(
+            json!({ "replayed": replayed, "next": self.hub.uplinks.get(machine).and_then(|it| it.cursor) }),
+        )
+    }
+
+    pub(super) fn push_queues(&mut self) {
+        let stirred = self.hub.uplinks.iter().filter(|(_, it)| it.is_stirred);
+        for machine in Vec::from_iter(stirred.map(|(name, _)| name.clone())) {
+            self.push_queue(&machine);
+        }
+    }
+
+    /// Returns how many it sent.
+    fn push_queue(&mut self, machine: &str) -> usize {
+        let Some((uplink, cursor)) =
+            self.hub.uplinks.get(machine).and_then(|it| Some((it, it.cursor?)))
+        else {
+            return 0;
+        };
+        let page = self.store.queued(
+            machine,
+            cursor,
+            self.now,
+            WINDOW.saturating_sub(uplink.in_flight.len()),
+        );
+        let push = |delivery: &Delivery| {
+            let endpoint = self.store.endpoint(&delivery.endpoint)?.handle.clone();
+            let params = json!({ "seq": delivery.seq, "endpoint": endpoint, "message": self.for_bridge(self.envelope(delivery)?) });
+            Some((delivery.seq, Effect::Push(uplink.connection, "deliver", params)))
+        };
+        let (seqs, pushes): (Vec<_>, Vec<_>) = page.iter().filter_map(push).unzip();
+        self.effects.extend(pushes);
+        self.hub.uplinks.entry(machine.into()).and_modify(|it| {
+            it.in_flight.extend(&seqs);
+            (it.cursor, it.is_stirred) = (Some(page.last().map_or(cursor, |it| it.seq)), false);
+        });
+        seqs.len()
+    }
+
+    /// With its sender's address as 14.2 and 14.5 render it.
+    fn for_bridge(&self, mut envelope: Envelope) -> Envelope {
+        let from = &mut envelope.from;
+        from.address = match (&from.account, from.address.strip_prefix("me/")) {
+            (None, Some(rest)) => format!("{}/{rest}", self.account()),
+            (Some(account), _) if from.claims.tty == Some(true) => format!("{account}/me"),
+            _ => std::mem::take(&mut from.address),
+        };
+        Envelope { seq: None, relation: None, ..envelope }
+    }
+
+    /// Takes a delivery out of a machine's queue, if it is there.
+    fn dequeue(&mut self, machine: &str, seq: u64) -> Option<Delivery> {
+        self.hub
+            .uplinks
+            .entry(machine.into())
+            .and_modify(|it| it.is_stirred |= it.in_flight.remove(&seq));
+        let mut delivery = self
+            .store
+            .delivery(seq)
+            .filter(|it| it.machine.as_deref() == Some(machine) && it.acked.is_none())?;
+        // Whether it is answered is for the brokers at both ends to follow.
+        delivery.owed = None;
+        self.acknowledge(&mut delivery);
+        Some(delivery)
+    }
+
+    pub(super) fn fetched(&mut self, machine: &str, Ack { seqs }: Ack) -> Result<Value> {
+        self.check_seqs(&seqs)?;
+        let fetched = Vec::from_iter(seqs.into_iter().filter_map(|seq| self.dequeue(machine, seq)));
+        for delivery in &fetched {
+            if let Some((row, message)) =
+                self.store.endpoint(&delivery.endpoint).zip(self.store.message(&delivery.message))
+            {
+                self.receive_at(&row, message.hop);
+            }
+            self.store.spare_body(&delivery.message);
+        }
+        Ok(json!({ "acked": fetched.len() }))
+    }
+
+    pub(super) fn reject(&mut self, machine: &str, Reject { seq, code }: Reject) -> Result<Value> {
+        let is_code = (1..=32).contains(&code.len())
+            && code.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+        require!(is_code, InvalidParams, "`code` is 1 to 32 lower-case letters and `_`");
+        if let Some(delivery) = self.dequeue(machine, seq) {
+            self.bounce(&delivery, &format!("its machine refused it ({code})"));
+        }
+        Ok(json!({ "rejected": true }))
+    }
+
+    /// Drops what waits for a row, and tells the senders why.
+    pub(in crate::broker) fn bounce_all(&mut self, row: &Endpoint, because: &str) {
+        for delivery in Vec::from_iter(self.store.unread(&row.id, 0, self.now)) {
+            self.store.delete_delivery(delivery.seq);
+            self.bounce(&delivery, because);
+        }
+    }
+
+    fn bounce(&mut self, delivery: &Delivery, because: &str) {
+        let sender = self.reach().living(&delivery.sender).filter(|it| !it.is_local());
+        let message =
+            self.store.message(&delivery.message).filter(|it| it.kind != MessageKind::Status);
+        if let Some((sender, message)) = sender.zip(message) {
+            let text = format!(
+                "Your message {} did not reach {}: {because}.",
+                message.id.short(),
+                delivery.to
+            );
+            self.notify(&sender, Some(&message), text);
+        }
+        self.store.spare_body(&delivery.message);
+    }
+}

@@ -1,0 +1,135 @@
+//! Waking a machine whose bridge is down, by its webhook (19.3).
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::require;
+use skep_protocol::scp::{Limit, Presence};
+
+use crate::broker::guards::HOUR;
+use crate::broker::wakes::headline;
+use crate::broker::{Broker, Effect, WakeOutcome, Webhook};
+use crate::model::{Endpoint, Machine, WakeLog, Waker};
+use crate::{Result, parse};
+
+#[derive(Deserialize)]
+pub(super) struct WakerParams {
+    url: Option<String>,
+    secret: Option<String>,
+}
+
+impl Broker {
+    pub(super) fn set_waker(
+        &mut self,
+        machine: &str,
+        WakerParams { url, secret }: WakerParams,
+    ) -> Result<Value> {
+        let secret = secret.unwrap_or_default();
+        url.iter()
+            .try_for_each(|url| parse::safe_url(url).and(parse::no_credential("address", url)))?;
+        require!(
+            url.is_none() || (16..=256).contains(&secret.chars().count()),
+            InvalidParams,
+            "the secret has 16 to 256 characters"
+        );
+        let set = url.is_some();
+        self.edit_machine(machine, |it, _| it.waker = url.map(|url| Waker { url, secret }));
+        self.wake_afresh(machine);
+        self.audit("machine_wake_set", &[], None, json!({ "machine": machine, "set": set }));
+        Ok(json!({ "set": set }))
+    }
+
+    pub(in crate::broker) fn wake_afresh(&self, machine: &str) {
+        self.edit_machine(machine, |it, _| (it.wakes, it.waking) = (WakeLog::default(), None));
+    }
+
+    pub(in crate::broker) fn is_waking(&self, row: &Endpoint) -> bool {
+        let machine =
+            row.place().machine.filter(|_| self.is_hub() && row.presence == Presence::Hibernated);
+        let until = machine.and_then(|name| self.store.record::<Machine>(name)?.waking);
+        until.is_some_and(|until| self.now < until) && self.unread_count(&row.id) > 0
+    }
+
+    /// For the newest message that waits for a sleeper.
+    pub(super) fn wake_machine(&mut self, row: &Endpoint) {
+        let machine = row.place().machine.filter(|_| row.presence == Presence::Hibernated);
+        let Some(Machine { name, waker: Some(Waker { url, secret }), wakes, .. }) =
+            machine.and_then(|it| self.store.record(it))
+        else {
+            return;
+        };
+        let newest = self.store.newest(&row.id, self.now, 1).pop().filter(|it| it.acked.is_none());
+        let newest = newest
+            .filter(|it| wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != it.sender));
+        let is_due =
+            !self.is_early(&wakes) && self.hub.waking.values().all(|(machine, _)| *machine != name);
+        let Some((envelope, newest)) =
+            newest.filter(|_| is_due).and_then(|it| Some((self.envelope(&it)?, it)))
+        else {
+            return;
+        };
+        let from_account = envelope.from.account.as_deref();
+        if let Some(account) = from_account {
+            let (keys, most) = (
+                [format!("wakes {account}"), format!("wakes {}", row.id)],
+                self.limit(Limit::ContactWakesPerHour),
+            );
+            if keys.iter().any(|key| self.excess(key, most, HOUR, 1).is_some()) {
+                return;
+            }
+            keys.iter().for_each(|key| self.store.tick(key, self.now, HOUR, ""));
+        }
+        let payload = json!({
+            "scp": 1, "event": "machine_wake", "account": self.account(), "machine": name, "endpoints": [row.address()],
+            "message": headline(&envelope), "from_account": from_account.unwrap_or(self.account()), "same_account": from_account.is_none(),
+        });
+        self.edit_machine(&name, |it, now| it.wakes.last = Some(now));
+        self.errands += 1;
+        self.hub.waking.insert(self.errands, (name, newest.sender));
+        self.effects
+            .push(Effect::Webhook { run: self.errands, webhook: Webhook { url, secret, payload } });
+    }
+
+    pub(in crate::broker) fn hear_machine_waker(&mut self, run: u64, outcome: WakeOutcome) {
+        let Some((machine, sender)) = self.hub.waking.remove(&run) else { return };
+        let (is_ok, debounce) = (outcome == WakeOutcome::Resumed, self.limit(Limit::WakeDebounceS));
+        let mut detail = json!({ "machine": machine, "ok": is_ok });
+        self.edit_machine(&machine, |it, now| {
+            it.wakes.record(outcome, sender, &mut detail);
+            it.waking = is_ok.then(|| now.plus(debounce));
+            it.wakes.last = it.wakes.last.map(|last| if is_ok { now } else { last });
+        });
+        detail.as_object_mut().into_iter().for_each(|it| {
+            it.remove("code").into_iter().for_each(|code| _ = it.insert("status".into(), code))
+        });
+        self.audit("machine_wake", &[], None, detail);
+        self.tell_of_sleepers(&machine);
+    }
+
+    fn tell_of_sleepers(&mut self, machine: &str) {
+        for row in self
+            .store
+            .of_machine(Some(machine))
+            .iter()
+            .filter(|it| it.presence == Presence::Hibernated)
+        {
+            let event = json!({ "presence": row.presence, "waking": self.is_waking(row) });
+            self.tell_watchers("presence", row, || event.clone());
+        }
+    }
+
+    /// Calls again for a message whose call failed, and ends a waking that has come to nothing.
+    pub(super) fn retry_wakers(&mut self) {
+        for machine in self.store.records::<Machine>() {
+            if machine.waking.is_some_and(|until| until <= self.now) {
+                self.edit_machine(&machine.name, |it, _| it.waking = None);
+                self.tell_of_sleepers(&machine.name);
+            }
+            if machine.wakes.failures > 0 && !self.hub.uplinks.contains_key(&machine.name) {
+                self.store
+                    .of_machine(Some(&machine.name))
+                    .iter()
+                    .for_each(|row| self.wake_machine(row));
+            }
+        }
+    }
+}

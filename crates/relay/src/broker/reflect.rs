@@ -1,0 +1,234 @@
+//! Rows that stand for another machine's endpoints (14.2). A hub and a broker keep them alike.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use skep_protocol::scp::{EndpointKind, Limit, Presence, check_handle, is_name};
+use skep_protocol::{require, value};
+
+use super::Broker;
+use crate::model::{CapMirror, Endpoint, EndpointId, EntryMirror, Mirror, Mirrored, Place, Time};
+use crate::scope::{Cap, Dir, Entry, Rules, Selector, Setter};
+use crate::{Result, parse};
+
+const REACH_BYTES: usize = 16 << 10;
+const SELECTORS: usize = 64;
+
+/// The part of an incarnation that says who holds the endpoint.
+fn holder(incarnation: &Option<String>) -> Option<&str> {
+    incarnation.as_ref()?.split('.').next()
+}
+
+impl Broker {
+    /// Takes in every view that is sound. Returns their rows, and what was wrong with one that is not.
+    pub(super) fn reflect(
+        &mut self,
+        machine: &str,
+        mirrors: &[Mirror],
+    ) -> (Vec<EndpointId>, Result<()>) {
+        let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+        for mirror in mirrors {
+            match self.check_mirror(mirror).and_then(|()| self.row_for_mirror(machine, mirror)) {
+                Ok(row) => rows.extend(row.map(|row| (row, mirror))),
+                Err(why) => outcome = outcome.and(Err(why)),
+            }
+        }
+        // Only now is every row there that another may name.
+        rows.iter().for_each(|(row, mirror)| self.copy(machine, row, mirror));
+        (rows.into_iter().map(|(row, _)| row.id.clone()).collect(), outcome)
+    }
+
+    fn check_mirror(&self, mirror: &Mirror) -> Result<()> {
+        require!(
+            mirror.kind != EndpointKind::System,
+            InvalidParams,
+            "the relay's own endpoint is not mirrored"
+        );
+        if mirror.kind == EndpointKind::Agent {
+            check_handle(mirror.name())?;
+        }
+        self.check_labels(&mirror.labels)?;
+        let note = mirror.status.as_ref().and_then(|it| it.note.as_ref());
+        let Mirror { harness, model, cwd, title, wake, parent_addr, .. } = mirror;
+        for text in
+            [harness, model, cwd, title, wake, parent_addr].into_iter().flatten().chain(note)
+        {
+            parse::at_most("view's text", text, self.most(Limit::TextField))?;
+        }
+        require!(
+            mirror.incarnation.iter().all(|it| is_name(
+                &format!("0{}", it.to_ascii_lowercase()),
+                129,
+                "._:-"
+            )),
+            InvalidParams,
+            "`incarnation` is up to 128 letters, digits and `._:-`"
+        );
+        let mut own = mirror.rules.iter().flatten().flat_map(|it| it.r#in.iter().chain(&it.out));
+        require!(
+            own.all(|list| list.len() <= SELECTORS),
+            InvalidParams,
+            "a list has at most {SELECTORS} selectors"
+        );
+        let reach = value::json(&(&mirror.rules, &mirror.caps)).to_string();
+        require!(
+            reach.len() <= REACH_BYTES,
+            TooLarge,
+            "the rules and caps of {} are over 16 KiB",
+            mirror.name()
+        );
+        parse::no_credential("view", &value::json(mirror).to_string())
+    }
+
+    /// `None` if it is offline, and a hub has no room for it.
+    fn row_for_mirror(&mut self, machine: &str, mirror: &Mirror) -> Result<Option<Rc<Endpoint>>> {
+        let handle = format!("{machine}/{}", mirror.name());
+        let earlier =
+            mirror.was.as_ref().and_then(|was| self.store.by_handle(&format!("{machine}/{was}")));
+        match (
+            earlier.filter(|it| it.is_agent() && it.handle != handle),
+            self.store.by_handle(&handle),
+        ) {
+            (Some(renamed), taken) if mirror.kind == EndpointKind::Agent => {
+                if let Some(taken) = taken {
+                    self.move_mail(&taken.id, &renamed);
+                    self.store.delete_endpoint(&taken.id);
+                }
+                self.change_handle(&renamed, &handle);
+            }
+            (_, None) if self.is_hub() => match self.keep_to_room(None) {
+                Err(_) if mirror.presence == Presence::Offline => return Ok(None),
+                room => room?,
+            },
+            _ => {}
+        }
+        Ok(Some(self.row_afar(&handle)))
+    }
+
+    fn copy(&mut self, machine: &str, row: &Endpoint, mirror: &Mirror) {
+        let (old, now) = (self.store.latest(row), self.now);
+        let before = old.mirrored.clone().unwrap_or_default();
+        let id =
+            |name: &String| Some(self.store.by_handle(&format!("{machine}/{name}"))?.id.clone());
+        let is_reborn = holder(&before.incarnation)
+            .zip(holder(&mirror.incarnation))
+            .is_some_and(|(old, new)| old != new);
+        let starts_afresh =
+            mirror.incarnation.is_some() && mirror.incarnation != before.incarnation;
+        let parent = mirror
+            .parent_ep
+            .as_ref()
+            .and_then(id)
+            .filter(|it| self.is_no_cycle(&old, self.store.endpoint(it)));
+        let above = mirror.parent_addr.as_ref().and_then(|address| self.locate(&old, address));
+        let above =
+            above.filter(|it| it.account.is_none() && !it.name.is_empty()).map(Place::handle);
+        let above = above.filter(|handle| self.is_no_cycle(&old, self.store.by_handle(handle)));
+        let past =
+            |time: Option<_>, known: Time| time.map_or(known, |time| Time::from(time).min(now));
+        let row = self.store.edit(&old, |row| {
+            let Mirror { harness, model, cwd, labels, status, title, wake, .. } = mirror.clone();
+            (row.harness, row.model, row.cwd, row.labels) = (harness, model, cwd, labels);
+            (row.status, row.title, row.wake, row.above) = (status, title, wake, above);
+            (row.seen, row.worked) =
+                (past(mirror.last_seen, row.seen), past(mirror.active_at, row.worked));
+            row.life += u32::from(is_reborn);
+            if starts_afresh {
+                row.scope = Default::default();
+            }
+            if let Some(depth) = mirror.depth {
+                // One that names a parent is no root, whatever its depth.
+                (row.depth, row.parent) = (depth.max(mirror.parent_ep.is_some().into()), parent);
+                row.tree = mirror.tree.as_ref().and_then(id).unwrap_or(row.id.clone());
+            }
+            if let Some(rules) = mirror.rules.clone().map(Option::unwrap_or_default) {
+                let entries = |list: Option<Vec<Selector>>| {
+                    list.map(|it| it.into_iter().map(Into::into).collect())
+                };
+                row.scope.rules = Rules::new(|dir| {
+                    entries(if dir == Dir::In { &rules.r#in } else { &rules.out }.clone())
+                });
+            }
+            if let Some(caps) = &mirror.caps {
+                row.scope.caps =
+                    caps.iter().flat_map(|it| &it.caps).map(|it| self.cap(machine, it)).collect();
+            }
+            row.mirrored = Some(Mirrored {
+                presence: mirror.presence,
+                is_placed: mirror.depth.is_some() || (before.is_placed && !starts_afresh),
+                incarnation: mirror.incarnation.clone().or(before.incarnation.clone()),
+            });
+        });
+        if is_reborn {
+            self.bounce_all(&row, "another holder has its endpoint now");
+        }
+        if row.status != old.status {
+            self.tell_watchers("status", &row, || serde_json::json!({ "status": row.status }));
+        }
+        if self.is_hub()
+            && mirror.presence == Presence::Hibernated
+            && before.presence != Presence::Hibernated
+        {
+            self.wake_afresh(machine);
+        }
+        self.announce(&row);
+    }
+
+    fn is_no_cycle(&self, row: &Endpoint, parent: Option<Rc<Endpoint>>) -> bool {
+        parent.is_none_or(|parent| !self.reach().would_cycle(&row.id, &parent))
+    }
+
+    fn cap(&self, machine: &str, CapMirror { id, dir, by, sels }: &CapMirror) -> Cap {
+        let who = |name: &String| match name.strip_prefix("ep:") {
+            None if name == "human" => EndpointId::human(),
+            named => {
+                let row = named.and_then(|name| self.store.by_handle(&format!("{machine}/{name}")));
+                row.filter(|it| it.is_agent()).map(|it| it.id.clone()).unwrap_or_default()
+            }
+        };
+        let entry = |it: &EntryMirror| Entry {
+            via: it.via.as_ref().map(who),
+            base: it.base,
+            ..it.sel.clone().into()
+        };
+        let by = if by == "policy" { Setter::Policy } else { Setter::Endpoint(who(by)) };
+        Cap { id: id.clone(), dir: *dir, by, entries: sels.iter().map(entry).collect() }
+    }
+
+    /// Those that a full mirror left out.
+    pub(super) fn set_rest_offline(&mut self, machine: &str, heard: &[EndpointId]) {
+        let heard = BTreeSet::from_iter(heard);
+        for row in
+            self.store.of_machine(Some(machine)).iter().filter(|row| !heard.contains(&row.id))
+        {
+            self.set_offline(row);
+        }
+    }
+
+    fn set_offline(&mut self, row: &Endpoint) {
+        self.store.edit(row, |row| {
+            row.mirrored.iter_mut().for_each(|it| it.presence = Presence::Offline)
+        });
+        self.announce(row);
+    }
+
+    /// A machine, or every one, is out of reach. Its sleepers can still be woken (19.3).
+    pub(super) fn lose_sight_of(&mut self, machine: Option<&str>) {
+        for row in
+            self.store.of_machine(machine).iter().filter(|it| it.presence != Presence::Hibernated)
+        {
+            self.set_offline(row);
+        }
+    }
+
+    /// Forgets a machine's endpoints, and what waited for them.
+    pub(super) fn forget_machine(&mut self, machine: &str) {
+        for row in self.store.of_machine(Some(machine)) {
+            self.set_offline(&row);
+            self.bounce_all(&row, "its machine has left the account");
+            self.disconnect(&row.id, |_| true);
+            self.mirrors.remove(&row.id);
+            self.store.delete_endpoint(&row.id);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Asking the judge's model, for a broker or a hub.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skep_models::{Client, Prompt, Settings, Turn, is_rejection};
+use skep_protocol::Failure;
+use tokio::time::timeout;
+
+use crate::unix::variable;
+use crate::{Answered, JudgeModel, Question};
+
+type KeyedModel = (JudgeModel, Option<String>);
+
+pub struct Judge {
+    log: fn(&str),
+    /// The last model that judged. Its calls share a connection and a back-off.
+    last: Option<(KeyedModel, Arc<Client>)>,
+}
+
+impl Judge {
+    pub fn new(log: fn(&str)) -> Self {
+        Self { log, last: None }
+    }
+
+    pub fn ask(
+        &mut self,
+        Question { model, timeout_s, user }: Question,
+    ) -> impl Future<Output = Answered> + Send + use<> {
+        let (client, log) = (self.client(model), self.log);
+        let prompt = Prompt {
+            system: Some(Question::SYSTEM.into()),
+            turns: vec![Turn::User(user)],
+            schema: Some(Question::schema()),
+            ..Prompt::default()
+        };
+        let ask = async move {
+            let Some(client) = client? else { return Ok(Answered::NoKey) };
+            let reply = timeout(Duration::from_secs(timeout_s), client.chat(&prompt)).await;
+            let reply =
+                reply.map_err(|_| Failure::passing(format!("no answer in {timeout_s} s")))??;
+            Ok(Answered::Text(reply.json_text()))
+        };
+        async move {
+            ask.await.unwrap_or_else(|why: Failure| {
+                log(&format!("the judge's model failed: {why}"));
+                if is_rejection(&why) { Answered::Rejected } else { Answered::Nothing }
+            })
+        }
+    }
+
+    /// `None` if the model needs a key that is not there.
+    fn client(&mut self, model: JudgeModel) -> Result<Option<Arc<Client>>, Failure> {
+        let usual = model.provider.key_variable().filter(|_| model.base_url.is_none());
+        let key = match (&model.key_file, model.key_env.as_deref().or(usual)) {
+            (Some(file), _) => {
+                Some(std::fs::read_to_string(file).ok().map(|key| key.trim().to_owned()))
+            }
+            (None, name) => name.map(variable),
+        };
+        if key == Some(None) {
+            (self.log)("the judge's key is missing, so the pre-filter decides alone");
+            return Ok(None);
+        }
+        let wanted = (model, key.flatten());
+        if let Some((_, client)) = self.last.as_ref().filter(|(current, _)| *current == wanted) {
+            return Ok(Some(client.clone()));
+        }
+        let (JudgeModel { provider, name, base_url, effort, .. }, key) = wanted.clone();
+        // A model that reasons takes no temperature.
+        let temperature = effort.is_none().then_some(0.0);
+        let settings =
+            Settings { provider, name, base_url, key, effort, temperature, max_tokens: None };
+        let client = Arc::new(Client::new(settings)?);
+        Ok(Some(self.last.insert((wanted, client)).1.clone()))
+    }
+}

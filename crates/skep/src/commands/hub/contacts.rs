@@ -1,0 +1,170 @@
+//! `skep contacts`. It only narrows: whatever widens takes a person in the hub's console.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use skep_hub::Account;
+use skep_protocol::text;
+use skep_relay::without_nulls;
+
+use super::linked;
+use crate::print;
+use crate::relay::word;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Inviting, accepting and every other widening are done in the hub's console. \
+    `skep list --contacts` shows whom your agents can reach."
+)]
+pub(in crate::commands) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List them
+    #[command(alias = "ls")]
+    List,
+    /// Print the link at which you invite another person's hub
+    Invite { url: String },
+    /// Print the link at which you accept an invitation
+    Accept { account: String },
+    /// Turn an invitation down, without a word to its sender
+    Decline { account: String },
+    /// End a contact, for both sides
+    Revoke { account: String },
+    /// End it, and drop its invitations for good
+    Block { account: String },
+    /// Take entries off a contact's allowlist, or lower its direction or limits
+    Narrow(Narrow),
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+struct Narrow {
+    account: String,
+    /// An entry as the list shows it: roots, MACHINE/roots or MACHINE/NAME
+    #[arg(long, value_name = "ENTRY", group = "change")]
+    remove: Vec<String>,
+    /// Only they write (in), or only you do (out)
+    #[arg(long, value_parser = ["in", "out", "both"], group = "change")]
+    direction: Option<String>,
+    /// Messages between two agents in a minute
+    #[arg(long, value_name = "N", group = "change")]
+    per_minute: Option<u64>,
+    /// The same, in an hour
+    #[arg(long, value_name = "N", group = "change")]
+    per_hour: Option<u64>,
+    /// All messages, each way, in a day
+    #[arg(long, value_name = "N", group = "change")]
+    per_day: Option<u64>,
+}
+
+fn spell(entry: &Value) -> String {
+    match (word(&entry["sel"]).strip_prefix("ep:"), &*word(&entry["machine"])) {
+        (Some(agent), _) => agent.into(),
+        (None, "*") => "roots".into(),
+        (None, machine) => format!("{machine}/roots"),
+    }
+}
+
+fn entries(contact: &Value) -> impl Iterator<Item = &Value> {
+    contact["allow"].as_array().into_iter().flatten()
+}
+
+async fn list(hub: &Account) -> Result<Vec<Value>> {
+    Ok(serde_json::from_value(hub.call("contacts", json!({})).await?["contacts"].take())?)
+}
+
+impl Narrow {
+    async fn params(self, hub: &Account) -> Result<Value> {
+        let mut contact = list(hub)
+            .await?
+            .into_iter()
+            .find(|it| it["account"] == self.account)
+            .unwrap_or_default();
+        let find = |name: &String| {
+            let missing = || skep_swarm::unknown("entry", name, entries(&contact).map(spell));
+            entries(&contact)
+                .find(|it| spell(it) == *name)
+                .cloned()
+                .ok_or_else(|| crate::exit::usage(missing()))
+        };
+        let remove = self
+            .remove
+            .iter()
+            .filter(|_| !contact.is_null())
+            .map(find)
+            .collect::<Result<Vec<_>>>()?;
+        for (name, value) in [
+            ("per_minute", self.per_minute),
+            ("per_hour", self.per_hour),
+            ("per_day", self.per_day),
+        ] {
+            value.into_iter().for_each(|value| contact["limits"][name] = value.into());
+        }
+        Ok(without_nulls(
+            json!({ "account": self.account, "remove": remove, "direction": self.direction, "limits": contact["limits"] }),
+        ))
+    }
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        let (login, hub) = linked()?;
+        let to_console = |query: &[(&str, &str)]| {
+            let query =
+                url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+            let link = format!("{}/#/contacts?{query}", login.url);
+            print::note("This takes a person. Confirm it in the hub's console:");
+            if self.json { print::json(&json!({ "link": link })) } else { print::line(link) }
+        };
+        let (method, params, done) = match self.action.unwrap_or(Action::List) {
+            Action::List if self.json => {
+                return print::json(&json!({ "contacts": list(&hub).await? }));
+            }
+            Action::List => return print_list(&list(&hub).await?),
+            Action::Invite { url } => return to_console(&[("invite", &url)]),
+            Action::Accept { account } => return to_console(&[("account", &account)]),
+            Action::Decline { account } => {
+                ("contact_decline", json!({ "account": account }), "Declined.")
+            }
+            Action::Revoke { account } => (
+                "contact_revoke",
+                json!({ "account": account }),
+                "Revoked. Nothing more passes either way.",
+            ),
+            Action::Block { account } => {
+                ("contact_block", json!({ "account": account }), "Blocked.")
+            }
+            Action::Narrow(narrow) => ("contact_update", narrow.params(&hub).await?, "Narrowed."),
+        };
+        let result = hub.call(method, params).await?;
+        if self.json { print::json(&result) } else { print::line(done) }
+    }
+}
+
+fn print_list(contacts: &[Value]) -> Result<()> {
+    if contacts.is_empty() {
+        print::note("There are none. `skep contacts invite URL` invites another person's hub.");
+        return Ok(());
+    }
+    let row = |it: &Value| {
+        let state = match &*word(&it["state"]) {
+            "pending_in" => "invites you".into(),
+            "pending_out" => "invited".into(),
+            state => state.to_owned(),
+        };
+        let allowed = Vec::from_iter(entries(it).map(spell)).join(", ");
+        let rates = format!("{}/min, {}/h, {}/day", it["rates"][0], it["rates"][1], it["rates"][2]);
+        [word(&it["account"]), state, word(&it["direction"]), allowed, rates, word(&it["url"])]
+            .map(|it| text::one_line(&it, 200))
+    };
+    print::table(
+        ["ACCOUNT", "STATE", "DIRECTION", "ALLOWED", "LIMITS", "HUB"],
+        contacts.iter().map(row),
+    )
+}

@@ -1,0 +1,167 @@
+//! `skep login` and `skep logout`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use skep_hub::{Account, AccountError};
+use skep_protocol::scp::check_place;
+use skep_relay::{Login, hub_url, sha256};
+
+use super::{as_place, linked};
+use crate::exit::usage;
+use crate::relay::{Session, word};
+use crate::{disk, home, print};
+
+const POLL: Duration = Duration::from_secs(1);
+const APPROVAL_TIME: Duration = Duration::from_secs(15 * 60);
+const LINKING_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "It prints a link, at which you approve this machine in the hub's console. From then on this \
+    machine's broker stays running, and its agents reach those of your other machines as MACHINE/NAME."
+)]
+pub(in crate::commands) struct Args {
+    /// The hub's address, such as https://hub.example
+    url: String,
+    /// What other machines call this one [default: its last name, or its host's]
+    #[arg(long, value_name = "NAME")]
+    machine: Option<String>,
+    /// Read a machine's credential, which the console made, from standard input instead
+    #[arg(long, conflicts_with = "machine")]
+    with_credential: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(in crate::commands) struct Logout {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        home::require_person("linking a machine")?;
+        let mut relay = Session::observing()?;
+        let url = hub_url(&if self.url.contains("://") {
+            self.url.clone()
+        } else {
+            format!("https://{}", self.url)
+        })
+        .map_err(usage)?;
+        let earlier = Login::read(&relay.dir).map_err(usage)?;
+        if let Some(other) = earlier.as_ref().filter(|it| {
+            it.url != url || self.machine.as_ref().is_some_and(|name| *name != it.machine)
+        }) {
+            return Err(usage(format!(
+                "this machine is linked to {} as `{}`; run `skep logout` first",
+                other.url, other.machine
+            )));
+        }
+        let credential = match self.with_credential {
+            true => disk::read_text(std::io::stdin())?.trim().to_owned(),
+            false => Account::new_credential(),
+        };
+        ensure!(
+            !credential.is_empty() && credential.bytes().all(|it| it.is_ascii_graphic()),
+            usage("standard input holds no credential")
+        );
+        let account = Account::new(&url, &credential)?;
+        let overview = match self.with_credential {
+            true => account.call("overview", json!({})).await?,
+            false => {
+                let host = || as_place(&rustix::system::uname().nodename().to_string_lossy());
+                let machine = self
+                    .machine
+                    .or(earlier.as_ref().map(|it| it.machine.clone()))
+                    .unwrap_or_else(host);
+                approval(&account, &url, &machine, &sha256(&credential)).await?
+            }
+        };
+        ensure!(overview["power"] == "machine", usage("that credential is not a machine's"));
+        let login =
+            Login::new(url, word(&overview["account"]), word(&overview["name"]), credential);
+        earlier.into_iter().fold(login.clone(), Login::keeping).write(&relay.dir)?;
+        let status = relink(&mut relay, |status| status["state"] == "connected")?;
+        match self.json {
+            true => print::json(&status),
+            false => print::line(format_args!(
+                "This is the machine `{}` of the account `{}`.",
+                login.machine, login.account
+            )),
+        }
+    }
+}
+
+/// Only the hash of the credential travels with the person.
+async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Result<Value> {
+    let card = account.card().await?;
+    check_place("a machine", machine)
+        .map_err(|why| usage(format!("{why}; give one with --machine")))?;
+    ensure!(
+        machine != card.account,
+        usage(format!("the account is called `{machine}` too; give another name with --machine"))
+    );
+    print::note(format_args!(
+        "Open this link where you are signed in to the hub's console, and approve `{machine}` with the code {}-{}.\n\n  \
+         {url}/#/machines?link={machine}&hash={hash}\n",
+        &hash[..4],
+        &hash[4..8]
+    ));
+    let start = Instant::now();
+    while start.elapsed() < APPROVAL_TIME {
+        tokio::time::sleep(POLL).await;
+        match account.call("overview", json!({})).await {
+            Err(AccountError::Rejected(_) | AccountError::Unreached { .. }) => {}
+            answer => return Ok(answer?),
+        }
+    }
+    bail!("nobody approved this machine in 15 minutes")
+}
+
+/// Has the broker take up its login as it is now, and waits until its status `is_done`.
+fn relink(relay: &mut Session, is_done: impl Fn(&Value) -> bool) -> Result<Value> {
+    let start = Instant::now();
+    relay.call::<Value>("bridge_relink", json!({}))?;
+    loop {
+        let status: Value = relay.call("cloud_status", json!({}))?;
+        if is_done(&status) {
+            return Ok(status);
+        }
+        if start.elapsed() > LINKING_TIME || status["state"] == "stopped" {
+            bail!(
+                "the login is stored, but the broker has not reached the hub: {}. If the broker lacks a variable such \
+                 as SSL_CERT_FILE, run `skep daemon stop`, and the next command starts it with yours",
+                word(&status["error"])
+            );
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Logout {
+    pub(super) async fn execute(self) -> Result<()> {
+        home::require_person("taking a machine off its hub")?;
+        let (mut relay, (login, account)) = (Session::observing()?, linked()?);
+        let released = account.call("machine_release", json!({ "machine": login.machine })).await;
+        std::fs::remove_file(Login::path(&relay.dir))?;
+        relink(&mut relay, |status| status["enabled"] == false)?;
+        if let Err(why @ AccountError::Unreached { .. }) = &released {
+            print::note(format_args!(
+                "{why}. Release `{}` in its console, or its credential stays valid.",
+                login.machine
+            ));
+        }
+        match self.json {
+            true => print::json(&json!({ "machine": login.machine, "released": released.is_ok() })),
+            false => print::line(format_args!(
+                "`{}` is no longer linked to {}.",
+                login.machine, login.url
+            )),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `skep machines`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skep_protocol::text;
+
+use super::linked;
+use crate::relay::{Session, word};
+use crate::{disk, print, style};
+
+#[derive(Debug, clap::Args)]
+pub(in crate::commands) struct Args {
+    #[command(subcommand)]
+    wake: Option<Wake>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Wake {
+    /// Have the hub call a webhook when mail waits for this machine's hibernated agents
+    ///
+    /// The secret that signs each call is read from standard input, and has 16 to 256 characters.
+    Wake {
+        /// The webhook's address
+        #[arg(required_unless_present = "off")]
+        url: Option<String>,
+        /// Call it no more
+        #[arg(long, conflicts_with = "url")]
+        off: bool,
+    },
+}
+
+#[derive(Deserialize)]
+struct Machine {
+    name: String,
+    state: String,
+    last_seen: Option<Timestamp>,
+    agents: u64,
+    present: u64,
+    queued: u64,
+    wake: bool,
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        let (login, account) = linked()?;
+        if let Some(Wake::Wake { url, .. }) = self.wake {
+            let secret = url.as_ref().map(|_| disk::read_text(std::io::stdin())).transpose()?;
+            let params = json!({ "url": url, "secret": secret.as_deref().map(str::trim) });
+            let result: Value = Session::new(None, self.json)?.call("machine_wake", params)?;
+            let words = if url.is_some() {
+                "The hub will call it to wake this machine."
+            } else {
+                "The hub wakes this machine no more."
+            };
+            return if self.json { print::json(&result) } else { print::line(words) };
+        }
+        let link: Value = Session::observing()?.call("cloud_status", json!({}))?;
+        let mut result = account.call("machines", json!({})).await?;
+        if self.json {
+            result["link"] = link;
+            return print::json(&result);
+        }
+        let row = |it: Machine| {
+            let since = it
+                .last_seen
+                .filter(|_| it.state == "offline")
+                .map(|at| format!(" since {}", style::time(at)));
+            [
+                text::one_line(&it.name, 32)
+                    + if it.name == login.machine { " (this)" } else { "" },
+                text::one_line(&it.state, 16) + &since.unwrap_or_default(),
+                format!("{} of {}", it.present, it.agents),
+                Some(it.queued).filter(|it| *it > 0).map(|it| it.to_string()).unwrap_or_default(),
+                if it.wake { "webhook" } else { "" }.into(),
+            ]
+        };
+        let machines: Vec<Machine> = serde_json::from_value(result["machines"].take())?;
+        print::table(
+            ["MACHINE", "STATE", "AGENTS PRESENT", "QUEUED", "WAKER"],
+            machines.into_iter().map(row),
+        )?;
+        if !link["error"].is_null() {
+            print::note(format_args!(
+                "This machine's link is {}: {}",
+                word(&link["state"]),
+                text::printable(&word(&link["error"]))
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! `skep spawn --via`, and `skep runner` at its other end (19.4).
+//!
+//! A runner is any command that gets a line of JSON to `skep runner` on another machine, and its
+//! answer back. So nothing that a user wrote passes through a shell, not even ssh's.
+
+use std::collections::BTreeMap;
+use std::io::{self, Seek};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use skep_protocol::scp::Listing;
+use skep_protocol::{find_credential, value};
+use skep_relay::unix::IDENTITY_VARIABLES;
+use skep_swarm::unknown;
+
+use super::list::name;
+use super::spawn::Work;
+use super::{Session, say, word};
+use crate::exit::{Exit, usage};
+use crate::{disk, home, print};
+
+const VERSION: u64 = 1;
+/// How long a worker that has joined its machine may take to be known on this one.
+const MIRRORING: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    version: u64,
+    account: String,
+    /// The spawner's address, as another machine has it.
+    spawner: String,
+    #[serde(flatten)]
+    work: Work,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    name: String,
+    address: String,
+    joined: bool,
+    remarks: String,
+}
+
+fn command(runner: &str) -> Result<Vec<String>> {
+    let path = home::config("runners.json").context("there is no config folder")?;
+    let example = r#"{"build": ["ssh", "build.example", "skep", "runner"]}"#;
+    ensure!(
+        path.exists(),
+        usage(format!(
+            "there is no {}; it gives each runner's command, as in {example}",
+            path.display()
+        ))
+    );
+    let faulty = |why| usage(format!("{}: {why}", path.display()));
+    let runners: BTreeMap<String, Vec<String>> =
+        serde_json::from_value(disk::load_document(&path)?)
+            .map_err(|why| faulty(format!("each runner has a command, as in {example}: {why}")))?;
+    runners
+        .get(runner)
+        .filter(|argv| !argv.is_empty())
+        .cloned()
+        .ok_or_else(|| faulty(unknown("runner", runner, runners.keys())))
+}
+
+/// The broker's link, which has to be up.
+fn link(relay: &mut Session) -> Result<Value> {
+    let link: Value = relay.call("cloud_status", json!({}))?;
+    ensure!(
+        link["enabled"] == true,
+        "this machine is not linked to a hub; `skep login URL` links it"
+    );
+    ensure!(link["state"] == "connected", "the hub is out of reach: {}", word(&link["error"]));
+    Ok(link)
+}
+
+pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result<Exit> {
+    let (argv, me, link) = (command(runner)?, relay.me()?, link(relay)?);
+    let spawner = me.address.replacen("me/", &format!("me/{}/", word(&link["machine"])), 1);
+    let request =
+        value::json(&Request { version: VERSION, account: word(&link["account"]), spawner, work })
+            .to_string();
+    if let Some(kind) = find_credential(&request) {
+        return Err(usage(format!(
+            "the command or its task holds a credential ({kind}); a runner provides those itself"
+        )));
+    }
+    let mut input = tempfile::tempfile()?;
+    io::Write::write_all(&mut input, format!("{request}\n").as_bytes())
+        .and_then(|()| input.rewind())?;
+    let mut command = Command::new(&argv[0]);
+    IDENTITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+    let ran = command.args(&argv[1..]).stdin(input).stderr(Stdio::inherit()).output();
+    let ran = ran.with_context(|| format!("cannot start `{}`, the runner `{runner}`", argv[0]))?;
+    ensure!(ran.status.success(), "the runner `{runner}` failed ({})", ran.status);
+    // A login shell may have had its say before.
+    let last = ran.stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    let reply: Reply = serde_json::from_slice(last).ok().with_context(|| {
+        format!("the runner `{runner}` did not end with the answer of `skep runner`")
+    })?;
+    let start = Instant::now();
+    while reply.joined
+        && start.elapsed() < MIRRORING
+        && !relay
+            .call::<Listing>("list", json!({}))?
+            .endpoints
+            .iter()
+            .any(|it| it.address == reply.address)
+    {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    relay.tell(json!({ "name": reply.name, "address": reply.address }), |_: Value| {
+        say(format!(
+            "Started {}. Its result comes to `skep inbox`.{}",
+            name(&reply.address),
+            reply.remarks
+        ))
+    })
+}
+
+/// Starts the worker in this process's folder.
+pub(crate) fn run_for_another_machine() -> Result<()> {
+    let unreadable = |why| {
+        usage(format!(
+            "`skep runner` reads the request of `skep spawn --via` on standard input: {why}"
+        ))
+    };
+    let request: Value =
+        serde_json::from_str(&disk::read_text(io::stdin())?).map_err(unreadable)?;
+    ensure!(
+        request["version"].as_u64() <= Some(VERSION),
+        usage("this request is from a newer skep. Upgrade skep on this machine")
+    );
+    let Request { account, spawner, work, .. } =
+        serde_json::from_value(request).map_err(unreadable)?;
+    let mut relay = Session::new(None, true)?;
+    let link = link(&mut relay).context("on the runner's machine")?;
+    let here = format!("me/{}/", word(&link["machine"]));
+    ensure!(
+        link["account"] == account,
+        "the runner's machine is of the account {}, not `{account}`",
+        link["account"]
+    );
+    ensure!(
+        !spawner.starts_with(&here),
+        "the runner leads to the spawner's own machine; leave --via out"
+    );
+    let started = work.order(false, json!({ "on_behalf_of": spawner }))?.start(&mut relay)?;
+    print::json(&Reply {
+        address: here + &started.name,
+        name: started.name,
+        joined: started.has_joined,
+        remarks: started.remarks,
+    })
+}
