@@ -75,7 +75,7 @@ pub fn limits(overrides: &Value) -> Result<Limits, String> {
 }
 
 /// The address of a hub or a webhook. Nothing goes beyond loopback without TLS.
-pub fn safe_url(text: &str) -> Result<Url> {
+pub(crate) fn safe_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let Some(url) = url.filter(|_| text.len() <= 2048) else {
         refuse!(InvalidParams, "an address starts with https://, and has at most 2048 characters")

@@ -13,12 +13,23 @@ const VIEWS = new Map(Object.entries({ machines, swarm, contacts, holds, judge, 
 
 show({
   name: "skep hub",
-  navigation: { machines: "Machines", swarm: "Swarm", contacts: "Contacts", holds: "Held", judge: "Judge", credentials: "Credentials" },
+  navigation: {
+    machines: "Machines",
+    swarm: "Swarm",
+    contacts: "Contacts",
+    holds: "Held",
+    judge: "Judge",
+    credentials: "Credentials",
+  },
   locate: ({ path: [name = "machines"] }) => ({ section: name, view: VIEWS.get(name) }),
   shell: () => /** @type {Promise<Overview>} */ (hub("overview")),
   counts: (shell) => ({ contacts: shell.invitations, holds: shell.holds }),
   waiting: (shell) => shell.invitations + shell.holds,
-  entrance: { advice: "This prints one, where the hub runs. It works once.", command: "skep hub console", takesTokens: false },
+  entrance: {
+    advice: "This prints one, where the hub runs. It works once.",
+    command: "skep hub console",
+    takesTokens: false,
+  },
   enter: (code) => hub("enter", { code }),
   leave: () => hub("sign_out"),
 });

@@ -13,11 +13,21 @@ import { swarm } from "./views/swarm.js";
 import { waiting } from "./views/waiting.js";
 
 /** @type {Map<string, View<any>>} */
-const VIEWS = new Map(Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }));
+const VIEWS = new Map(
+  Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }),
+);
 
 show({
   name: "skep",
-  navigation: { runs: "Runs", waiting: "Waiting", swarm: "Swarm", context: "Context", memory: "Memory", agents: "Agents", nodes: "Nodes" },
+  navigation: {
+    runs: "Runs",
+    waiting: "Waiting",
+    swarm: "Swarm",
+    context: "Context",
+    memory: "Memory",
+    agents: "Agents",
+    nodes: "Nodes",
+  },
   locate: ({ path: [name = "runs", id] }) => ({
     section: name === "start" ? "runs" : name,
     view: name === "runs" && id ? run : VIEWS.get(name),

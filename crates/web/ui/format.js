@@ -33,7 +33,8 @@ export const spent = ({ input, output }) =>
   input + output > 0 && `${input.toLocaleString()} in, ${output.toLocaleString()} out`;
 
 /** An address on the relay, as a person says it. @param {string} address */
-export const handle = (address) => (address === "me/" ? "you" : address.replace(/^me\//, "").replace(/\/$/, "/me"));
+export const handle = (address) =>
+  address === "me/" ? "you" : address.replace(/^me\//, "").replace(/\/$/, "/me");
 
 /** @param {string} status */
 export const hasEnded = (status) =>

@@ -66,19 +66,20 @@ function signIn() {
     h("img", { src: "ui/icon.svg", alt: "" }),
     heading(`Sign in to ${site.name}`),
     empty("Open a fresh link", site.entrance.advice, site.entrance.command),
-    site.entrance.takesTokens && form(
-      "form.row",
-      enter,
-      h("input", {
-        name: "token",
-        type: "password",
-        required: true,
-        pattern: "[ -~]+",
-        placeholder: "Or paste a server’s token",
-        "aria-label": "Token",
-      }),
-      h("button.primary", {}, "Sign in"),
-    ),
+    site.entrance.takesTokens &&
+      form(
+        "form.row",
+        enter,
+        h("input", {
+          name: "token",
+          type: "password",
+          required: true,
+          pattern: "[ -~]+",
+          placeholder: "Or paste a server’s token",
+          "aria-label": "Token",
+        }),
+        h("button.primary", {}, "Sign in"),
+      ),
   );
 }
 

@@ -236,4 +236,10 @@ export const field = (label, control, hint) =>
 
 /** @param {string} name @param {Record<string, string>} labels By value. @param {string} [chosen] */
 export const choice = (name, labels, chosen) =>
-  h("select", { name }, Object.entries(labels).map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  h(
+    "select",
+    { name },
+    Object.entries(labels).map(([value, label]) =>
+      h("option", { value, selected: value === chosen }, label),
+    ),
+  );

@@ -20,7 +20,8 @@ export function standing(it) {
  */
 export function tree(agents, row) {
   const isUnder = (/** @type {Endpoint} */ it, /** @type {Endpoint} */ above) =>
-    it.parent === above.address && (it.machine !== above.machine || Number(it.depth) > Number(above.depth));
+    it.parent === above.address &&
+    (it.machine !== above.machine || Number(it.depth) > Number(above.depth));
   /** @type {Set<Endpoint>} */
   const drawn = new Set();
   /** @param {Endpoint} it @returns {Child} */

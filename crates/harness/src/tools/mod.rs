@@ -57,7 +57,7 @@ pub trait Relay {
 }
 
 /// Drops what tells a model nothing.
-fn prune(value: &mut Value) {
+pub fn prune(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(prune),
         Value::Object(fields) => {

@@ -52,7 +52,7 @@ pub(super) async fn call(api: State, request: Parts, body: Body) -> Result<Respo
         }
         _ => Err(code_alone(Code::NotFound.because(""))),
     };
-    let body = value::json(&outcome.map_or_else(|why| Answer::Error(why.into()), Answer::Result))
+    let body = value::json(outcome.map_or_else(|why| Answer::Error(why.into()), Answer::Result))
         .to_string();
     let signature = api.signer.sign(&to_sign(Some(signature), body.as_bytes()));
     Ok(([(CONTENT_TYPE.as_str(), "application/json"), (SIGNATURE, &signature)], body)

@@ -208,7 +208,13 @@ impl Broker {
             return None;
         }
         let (code, output) = (exit.code, clean::output(exit.output.as_deref().unwrap_or_default()));
-        let head = match worker.map(Endpoint::address) {
+        let afar = self
+            .login()
+            .filter(|_| self.reach().living(&grant.issuer).is_some_and(|it| !it.is_local()));
+        let address = |it: &Endpoint| {
+            afar.map_or(it.address(), |login| format!("me/{}/{}", login.machine, it.handle))
+        };
+        let head = match worker.map(address) {
             None => {
                 format!("worker {} finished (exit {code}), not a relay agent", grant.worker_name())
             }
@@ -227,9 +233,9 @@ impl Broker {
             format!("stderr (last {} KB):\n{}", bytes / 1024, clean::tail(&stderr, 2 * bytes))
         });
         let steered = self.steer_lines(&steers, exit).filter(|_| is_first);
-        let held = worker.filter(|it| it.has_wake(HELD_WAKE)).map(|it| {
-            format!("{} stays resumable: message it to resume its session", it.address())
-        });
+        let held = worker
+            .filter(|it| it.has_wake(HELD_WAKE))
+            .map(|it| format!("{} stays resumable: message it to resume its session", address(it)));
         let (before, after): (Vec<_>, Vec<_>) = (
             [Some(head), unsent].into_iter().flatten().collect(),
             [stderr.clone(), steered, held].into_iter().flatten().collect(),

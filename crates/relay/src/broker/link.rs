@@ -78,7 +78,7 @@ impl Broker {
                 self.apply_child_default(&child);
             } else {
                 self.store.edit(&child, |row| {
-                    (row.linked, row.above) = (true, Some(parent.handle.clone()))
+                    (row.linked, row.above) = (true, Some(parent.handle.clone()));
                 });
             }
             let mut detail = link_detail(by, &child, parent);

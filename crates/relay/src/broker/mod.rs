@@ -152,7 +152,7 @@ impl Broker {
         }
         match broker.settings.role {
             Role::Alone => {
-                broker.store.afar("").iter().for_each(|row| broker.store.delete_endpoint(&row.id))
+                broker.store.afar("").iter().for_each(|row| broker.store.delete_endpoint(&row.id));
             }
             Role::Linked(_) | Role::Hub(_) => broker.lose_sight_of(None),
         }
@@ -216,7 +216,7 @@ impl Broker {
                 }
                 Effect::Close(_) | Effect::Dismiss(..) | Effect::Restart => closes.push(effect),
                 Effect::Call { errand, .. } => {
-                    closes.extend(self.hub.abandon(errand).map(Effect::Close))
+                    closes.extend(self.hub.abandon(errand).map(Effect::Close));
                 }
                 Effect::Webhook { run, .. } => self.hub.abandon_wake(run),
                 Effect::Acquainted(_) => self.hub.reintroduce(),

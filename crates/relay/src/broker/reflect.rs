@@ -70,7 +70,7 @@ impl Broker {
             InvalidParams,
             "a list has at most {SELECTORS} selectors"
         );
-        let reach = value::json(&(&mirror.rules, &mirror.caps)).to_string();
+        let reach = value::json((&mirror.rules, &mirror.caps)).to_string();
         require!(
             reach.len() <= REACH_BYTES,
             TooLarge,
@@ -207,7 +207,7 @@ impl Broker {
 
     fn set_offline(&mut self, row: &Endpoint) {
         self.store.edit(row, |row| {
-            row.mirrored.iter_mut().for_each(|it| it.presence = Presence::Offline)
+            row.mirrored.iter_mut().for_each(|it| it.presence = Presence::Offline);
         });
         self.announce(row);
     }

@@ -57,7 +57,7 @@ async fn relinked(orders: &mut mpsc::UnboundedReceiver<ToHub>) {
             return;
         }
     }
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }
 
 async fn converse(

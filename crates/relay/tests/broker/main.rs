@@ -1,10 +1,13 @@
 //! The broker in simulated time, one file for each part of the specification.
 
 mod binding;
+mod bridge;
 mod claims;
 mod discovery;
 mod frames;
 mod guards;
+mod hub;
+mod hub_abroad;
 mod judge;
 mod links;
 mod messages;

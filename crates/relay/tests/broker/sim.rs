@@ -11,7 +11,8 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Instance, Refusal, Request, RpcError};
 use skep_relay::{
-    Broker, ConnectionId, Descent, Effect, Event, Host, PolicyFile, Settings, Store, Time,
+    Broker, ConnectionId, Descent, Door, Effect, Event, Host, PolicyFile, Rejection, Role,
+    Settings, Store, Time,
 };
 use tempfile::TempDir;
 
@@ -124,18 +125,23 @@ impl Sim {
     }
 
     pub(crate) fn with(limits: &str) -> Self {
-        Self::build(limits, None)
+        Self::build(limits, None, Role::Alone)
     }
 
     /// One that can be restarted.
     pub(crate) fn on_disk() -> Self {
-        Self::build("", TempDir::new().ok())
+        Self::build("", TempDir::new().ok(), Role::Alone)
     }
 
-    fn build(limits: &str, folder: Option<TempDir>) -> Self {
+    pub(crate) fn in_role(role: Role, limits: &str) -> Self {
+        Self::build(limits, TempDir::new().ok(), role)
+    }
+
+    fn build(limits: &str, folder: Option<TempDir>, role: Role) -> Self {
         let settings = Settings {
             limits: skep_relay::limits(&yaml(limits)).expect("the limits are valid"),
             wakers: ["vm", "spawn", "codex-queue"].map(Into::into).into(),
+            role,
             ..Settings::default()
         };
         let (machine, answers, closed, effects) = Default::default();
@@ -227,7 +233,7 @@ impl Sim {
         self.event(Event::Timer);
     }
 
-    fn next(&self) -> u64 {
+    pub(crate) fn next(&self) -> u64 {
         self.0.borrow_mut().counter += 1;
         self.0.borrow().counter
     }
@@ -251,6 +257,17 @@ impl Sim {
             claim: Value::Null,
             greeting: Value::Null,
         }
+    }
+
+    /// A connection to a hub.
+    pub(crate) fn enter(&self, door: Door) -> Result<Peer, Rejection> {
+        let (id, now) = (ConnectionId(self.next()), self.now());
+        self.0.borrow_mut().broker.as_mut().expect("it runs").admit(id, door, now)?;
+        Ok(Peer { sim: self.clone(), id, claim: Value::Null, greeting: Value::Null })
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.0.borrow().now
     }
 
     pub(crate) fn hello(&self, params: &str) -> Result<Peer, Refusal> {

@@ -6,12 +6,11 @@ use anyhow::{Result, anyhow, bail};
 use futures::executor::block_on;
 use serde_json::{Value, json};
 use skep_engine::Runs;
-use skep_harness::tools::{Relay, wait};
+use skep_harness::tools::{Relay, prune, wait};
 use skep_protocol::{Data, value};
 use skep_store::{RunId, Status};
 
 use super::Caller;
-use super::caller::prune;
 use super::tool::Kind::{Count, Object, Text};
 use super::tool::{Tool, text};
 use super::workers::how_it_returns;

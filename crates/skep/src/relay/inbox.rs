@@ -5,12 +5,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_harness::tools::fate;
-use skep_protocol::scp::{self, Envelope, MessageKind, Receipt, Receipts, frame, short};
+use skep_protocol::scp::{self, Envelope, MessageKind, Receipts, frame, short};
 use skep_swarm::Period;
 
 use super::{Act, Session, say};
 use crate::exit::Exit;
-use crate::{print, style};
+use crate::print;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Inbox {

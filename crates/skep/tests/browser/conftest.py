@@ -1,22 +1,17 @@
-"""A user with a home of their own, and their browser."""
+"""A user with a home of their own."""
 
 import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 SKEP = str(Path(__file__).parents[4] / "target/debug/skep")
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-expect.set_options(timeout=30_000)
 
 
 class User:
@@ -85,22 +80,3 @@ def user(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("u"))
     yield user
     user.leave()
-
-
-@pytest.fixture(scope="session")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=QUIET, chromium_sandbox=os.geteuid() != 0
-        )
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script throws, or the content security policy has to step in."""
-    with browser.new_context() as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
-        yield page
-        assert faults == []

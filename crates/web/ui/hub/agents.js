@@ -11,7 +11,15 @@ const member = (it, queued) =>
   h(
     "div.member.plain",
     {},
-    h("span.row", {}, h("strong", {}, handle(it.address)), badge(standing(it)), h("span.faint", {}, it.harness), h("span.gap"), queued > 0 && h("span.count", {}, `${queued} queued`)),
+    h(
+      "span.row",
+      {},
+      h("strong", {}, handle(it.address)),
+      badge(standing(it)),
+      h("span.faint", {}, it.harness),
+      h("span.gap"),
+      queued > 0 && h("span.count", {}, `${queued} queued`),
+    ),
     h("span.prose", {}, [it.title, it.status?.note].filter(Boolean).join(" · ")),
   );
 
@@ -38,13 +46,21 @@ export const swarm = {
         "Agents",
         endpoints.length
           ? tree(endpoints, (it) => member(it, unread[it.id]))
-          : empty("No agent is here", "On a linked machine, coding agents join by themselves once their hooks are in.", "skep hooks install"),
+          : empty(
+              "No agent is here",
+              "On a linked machine, coding agents join by themselves once their hooks are in.",
+              "skep hooks install",
+            ),
       ),
       section(
         "Messages as they flow",
         flow.length
           ? h("div.card", {}, h("ul.list", {}, flow.map(passage)))
-          : empty("None since the hub started", "Who wrote to whom shows here, and never what they wrote.", 'skep send MACHINE/NAME "Hello"'),
+          : empty(
+              "None since the hub started",
+              "Who wrote to whom shows here, and never what they wrote.",
+              'skep send MACHINE/NAME "Hello"',
+            ),
       ),
     ),
   ],

@@ -13,9 +13,17 @@ addEventListener("hashchange", () => (fresh = null));
 
 /** @param {Record<string, string>} fields */
 async function create({ name, power, days, labels }) {
-  const pairs = labels.split(",").filter((it) => it.trim()).map((it) => it.split(/=(.*)/s, 2).map((part) => part.trim()));
+  const pairs = labels
+    .split(",")
+    .filter((it) => it.trim())
+    .map((it) => it.split(/=(.*)/s, 2).map((part) => part.trim()));
   if (pairs.some((it) => it.length < 2)) throw new RangeError("Write each label as KEY=VALUE.");
-  const order = { name: name.trim(), power, days: days ? Number(days) : null, labels: Object.fromEntries(pairs) };
+  const order = {
+    name: name.trim(),
+    power,
+    days: days ? Number(days) : null,
+    labels: Object.fromEntries(pairs),
+  };
   fresh = { name, secret: (await hub("credential_create", order)).secret };
   return "Made it.";
 }
@@ -25,10 +33,17 @@ const row = (it) => [
   [h("strong.name", {}, it.name), it.own && h("span.faint", {}, " (this one)")],
   POWERS[it.power] ?? "The console",
   Object.entries(it.labels).map((pair) => [h("code", {}, pair.join("=")), " "]),
-  Date.parse(it.expires_at) < Date.now() ? badge("expired") : new Date(it.expires_at).toLocaleDateString(undefined, { dateStyle: "medium" }),
+  Date.parse(it.expires_at) < Date.now()
+    ? badge("expired")
+    : new Date(it.expires_at).toLocaleDateString(undefined, { dateStyle: "medium" }),
   unfold(
     "Revoke",
-    form("form.stack", () => hub("credential_revoke", { id: it.id }).then(() => `Revoked ${it.name}.`), h("p", {}, "Whoever has it is cut off at once."), h("button.danger", {}, `Revoke ${it.name}`)),
+    form(
+      "form.stack",
+      () => hub("credential_revoke", { id: it.id }).then(() => `Revoked ${it.name}.`),
+      h("p", {}, "Whoever has it is cut off at once."),
+      h("button.danger", {}, `Revoke ${it.name}`),
+    ),
   ),
 ];
 
@@ -38,20 +53,43 @@ export const credentials = {
   load: () => hub("credentials"),
   render: ({ credentials }, _, { url }) => [
     heading("Credentials"),
-    fresh && h("article.card.asks.stack", { key: "fresh" }, h("p.lead", {}, `The secret of ${fresh.name}. It is shown only now.`), shown({ text: fresh.secret, is_cut: false })),
+    fresh &&
+      h(
+        "article.card.asks.stack",
+        { key: "fresh" },
+        h("p.lead", {}, `The secret of ${fresh.name}. It is shown only now.`),
+        shown({ text: fresh.secret, is_cut: false }),
+      ),
     table(["Name", "For", "~Labels", "~Expires", ""], credentials.map(row)),
     section(
       "Make one",
       form(
         "form.card.stack",
         create,
-        h("p", {}, "An MCP client sends it as a bearer token to ", h("code", {}, `${url}/mcp`), ". A machine takes it with ", h("code", {}, "skep login --with-credential"), "."),
+        h(
+          "p",
+          {},
+          "An MCP client sends it as a bearer token to ",
+          h("code", {}, `${url}/mcp`),
+          ". A machine takes it with ",
+          h("code", {}, "skep login --with-credential"),
+          ".",
+        ),
         h(
           "div.row.fields",
           {},
           field("Name", h("input", { name: "name", required: true, maxlength: 64 })),
           field("For", choice("power", POWERS)),
-          field("Days", h("input", { name: "days", type: "number", min: 1, max: 3650, placeholder: "90; a machine 365" })),
+          field(
+            "Days",
+            h("input", {
+              name: "days",
+              type: "number",
+              min: 1,
+              max: 3650,
+              placeholder: "90; a machine 365",
+            }),
+          ),
           field("Labels", h("input", { name: "labels", placeholder: "KEY=VALUE, …" })),
           h("button.primary", {}, "Make"),
         ),

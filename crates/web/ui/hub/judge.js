@@ -7,7 +7,11 @@ import { hold } from "../relay.js";
 
 /** How many are shown with their bodies at once. */
 const SHOWN = 20;
-const MODES = { off: "Off", shadow: "Shadow: deliver, and log the verdict", enforce: "Enforce: redact, hold or refuse" };
+const MODES = {
+  off: "Off",
+  shadow: "Shadow: deliver, and log the verdict",
+  enforce: "Enforce: redact, hold or refuse",
+};
 const EFFORTS = { "": "None", low: "Low", medium: "Medium", high: "High", xhigh: "Extra high" };
 
 /** @type {View<Hold[], Overview>} */
@@ -21,8 +25,10 @@ export const holds = {
   render: (holds, _, overview) => [
     heading("Held messages"),
     holds.map((it) => hold(it, (verb, params) => hub(`hold_${verb}`, params))),
-    overview.holds > SHOWN && h("p.faint", {}, `${overview.holds - SHOWN} newer ones come after these.`),
-    !holds.length && empty("Nothing is held", "When the judge enforces, what it suspects waits here for you."),
+    overview.holds > SHOWN &&
+      h("p.faint", {}, `${overview.holds - SHOWN} newer ones come after these.`),
+    !holds.length &&
+      empty("Nothing is held", "When the judge enforces, what it suspects waits here for you."),
   ],
 };
 
@@ -44,14 +50,36 @@ export const judge = {
       save,
       h("p", {}, "It reads every message to or from another account before that is delivered."),
       field("Mode", choice("mode", MODES, it.mode)),
-      field("Model", h("input", { name: "model", value: it.model, placeholder: "provider/name" }), "Without one, a fixed filter holds what looks like an injection, and redacts personal data."),
-      field("Its address", h("input", { name: "base_url", type: "url", value: it.base_url }), "For a server other than the provider’s own."),
-      field("Its key’s variable", h("input", { name: "key_env", value: it.key_env }), "The name of a variable in the hub’s environment, if not the provider’s usual one."),
+      field(
+        "Model",
+        h("input", { name: "model", value: it.model, placeholder: "provider/name" }),
+        "Without one, a fixed filter holds what looks like an injection, and redacts personal data.",
+      ),
+      field(
+        "Its address",
+        h("input", { name: "base_url", type: "url", value: it.base_url }),
+        "For a server other than the provider’s own.",
+      ),
+      field(
+        "Its key’s variable",
+        h("input", { name: "key_env", value: it.key_env }),
+        "The name of a variable in the hub’s environment, if not the provider’s usual one.",
+      ),
       h(
         "div.row.fields",
         {},
         field("Reasoning effort", choice("effort", EFFORTS, it.effort ?? "")),
-        field("Seconds to wait", h("input", { name: "timeout_s", type: "number", min: 1, max: 30, required: true, value: it.timeout_s })),
+        field(
+          "Seconds to wait",
+          h("input", {
+            name: "timeout_s",
+            type: "number",
+            min: 1,
+            max: 30,
+            required: true,
+            value: it.timeout_s,
+          }),
+        ),
       ),
       h("div", {}, h("button.primary", {}, "Save")),
     ),

@@ -17,16 +17,37 @@ function request({ link, hash }, machines) {
     "article.card.asks.stack",
     { key: hash },
     h("p.prose.lead", {}, "Link the machine ", h("strong", {}, link), "?"),
-    h("p", {}, "Approve it only if you have just run ", h("code", {}, "skep login"), " there, and it showed the code ", h("code", {}, `${hash.slice(0, 4)}-${hash.slice(4, 8)}`), ". It can then message every agent of yours."),
-    machines.some((it) => it.name === link) && h("p.callout.heed", {}, "A machine has this name already. This one takes its place, and its queued messages."),
-    form("form.row", decide, h("button.primary", { value: "yes" }, "Approve"), h("button", { value: "no" }, "Cancel")),
+    h(
+      "p",
+      {},
+      "Approve it only if you have just run ",
+      h("code", {}, "skep login"),
+      " there, and it showed the code ",
+      h("code", {}, `${hash.slice(0, 4)}-${hash.slice(4, 8)}`),
+      ". It can then message every agent of yours.",
+    ),
+    machines.some((it) => it.name === link) &&
+      h(
+        "p.callout.heed",
+        {},
+        "A machine has this name already. This one takes its place, and its queued messages.",
+      ),
+    form(
+      "form.row",
+      decide,
+      h("button.primary", { value: "yes" }, "Approve"),
+      h("button", { value: "no" }, "Cancel"),
+    ),
   );
 }
 
 /** @param {Machine} it */
 const row = (it) => [
   h("strong.name", {}, it.name),
-  [badge(it.state), it.state === "offline" && it.last_seen && h("div.faint", {}, ago(it.last_seen))],
+  [
+    badge(it.state),
+    it.state === "offline" && it.last_seen && h("div.faint", {}, ago(it.last_seen)),
+  ],
   `${it.present} of ${it.agents}`,
   it.queued.toLocaleString(),
   it.wake && "webhook",
@@ -48,7 +69,12 @@ export const machines = {
   render: ({ machines }, { query }, { account, url }) => [
     heading("Machines", h("span.faint", {}, `of the account ${account}`)),
     query.link && query.hash && request(query, machines),
-    machines.length > 0 && table(["Machine", "State", "Agents present", "~Queued", "~Waker", ""], machines.map(row)),
-    empty(machines.length ? "Link another" : "No machine is linked", "Run this on the machine, and open the link that it prints.", `skep login ${url}`),
+    machines.length > 0 &&
+      table(["Machine", "State", "Agents present", "~Queued", "~Waker", ""], machines.map(row)),
+    empty(
+      machines.length ? "Link another" : "No machine is linked",
+      "Run this on the machine, and open the link that it prints.",
+      `skep login ${url}`,
+    ),
   ],
 };

@@ -16,51 +16,45 @@ function member(it, relay) {
     api
       .post(["relay"], { send: { to: it.address, body } })
       .then(() => `Sent to ${handle(it.address)}.`);
-  return (
+  return h(
+    "details.member",
+    {},
     h(
-      "details.member",
+      "summary",
       {},
       h(
-        "summary",
+        "span.row",
         {},
+        h("strong", {}, handle(it.address)),
+        badge(standing(it)),
+        h("span.faint", {}, it.harness),
+        h("span.gap"),
+        unread > 0 && h("span.count", {}, `${unread} unread`),
+      ),
+      h("span.prose", {}, [it.title, it.status?.note].filter(Boolean).join(" · ")),
+      leases.length > 0 &&
         h(
-          "span.row",
+          "span.faint",
           {},
-          h("strong", {}, handle(it.address)),
-          badge(standing(it)),
-          h("span.faint", {}, it.harness),
-          h("span.gap"),
-          unread > 0 && h("span.count", {}, `${unread} unread`),
+          "Leases ",
+          leases.map((lease) => [
+            h("code", { title: `until ${new Date(lease.until).toLocaleTimeString()}` }, lease.glob),
+            " ",
+          ]),
         ),
-        h("span.prose", {}, [it.title, it.status?.note].filter(Boolean).join(" · ")),
-        leases.length > 0 &&
-          h(
-            "span.faint",
-            {},
-            "Leases ",
-            leases.map((lease) => [
-              h(
-                "code",
-                { title: `until ${new Date(lease.until).toLocaleTimeString()}` },
-                lease.glob,
-              ),
-              " ",
-            ]),
-          ),
-      ),
-      form(
-        "form.row",
-        send,
-        h("textarea", {
-          name: "body",
-          rows: 1,
-          required: true,
-          "aria-label": `Message to ${handle(it.address)}`,
-          placeholder: "A message",
-        }),
-        h("button", {}, "Send"),
-      ),
-    )
+    ),
+    form(
+      "form.row",
+      send,
+      h("textarea", {
+        name: "body",
+        rows: 1,
+        required: true,
+        "aria-label": `Message to ${handle(it.address)}`,
+        placeholder: "A message",
+      }),
+      h("button", {}, "Send"),
+    ),
   );
 }
 
@@ -135,11 +129,7 @@ export const swarm = {
         h(
           "div",
           {},
-          section(
-            "Agents",
-            agents.length ? tree(agents, (it) => member(it, relay))
-              : nobody,
-          ),
+          section("Agents", agents.length ? tree(agents, (it) => member(it, relay)) : nobody),
           section(
             "Messages as they flow",
             relay.flow.length

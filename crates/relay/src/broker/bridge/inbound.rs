@@ -53,11 +53,11 @@ impl Broker {
             ("endpoints", _) => match parse::typed(params) {
                 Ok(Endpoints { machine, released: true, .. }) => self.forget_machine(&machine),
                 Ok(Endpoints { machine, endpoints, full, .. }) => {
-                    self.hear_of(&machine, &readable(endpoints), full)
+                    self.hear_of(&machine, &readable(endpoints), full);
                 }
                 Err(why) => {
                     self.bridge.trouble =
-                        Some(format!("the hub's `endpoints` cannot be read: {why}"))
+                        Some(format!("the hub's `endpoints` cannot be read: {why}"));
                 }
             },
             _ => {}

@@ -224,7 +224,7 @@ impl Broker {
                     }
                 }
                 Err(why) => {
-                    self.bridge.trouble = Some(format!("the hub does not speak {PROTOCOL}: {why}"))
+                    self.bridge.trouble = Some(format!("the hub does not speak {PROTOCOL}: {why}"));
                 }
             },
         }

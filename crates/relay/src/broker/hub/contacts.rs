@@ -76,7 +76,7 @@ impl Broker {
     pub(super) fn contacts(&mut self, _: &Credential, _: Nothing) -> Result<Value> {
         let view = |it: &Contact| {
             let mut view = it.view();
-            view["rates"] = value::json(&self.rates(it.limits));
+            view["rates"] = value::json(self.rates(it.limits));
             view
         };
         Ok(json!({ "contacts": Vec::from_iter(self.store.records().iter().map(view)) }))

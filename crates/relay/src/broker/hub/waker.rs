@@ -99,7 +99,7 @@ impl Broker {
             it.wakes.last = it.wakes.last.map(|last| if is_ok { now } else { last });
         });
         detail.as_object_mut().into_iter().for_each(|it| {
-            it.remove("code").into_iter().for_each(|code| _ = it.insert("status".into(), code))
+            it.remove("code").into_iter().for_each(|code| _ = it.insert("status".into(), code));
         });
         self.audit("machine_wake", &[], None, detail);
         self.tell_of_sleepers(&machine);
