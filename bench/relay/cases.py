@@ -124,7 +124,7 @@ def rate(plan: Plan, case: str, side: str) -> Tally:
         else:
             with ExitStack() as stack:
                 agents = [stack.enter_context(closing(wire.Agent(skep.socket, s))) for s in SENDERS]
-                tally = wire.stream(agents, "b", TEXT, plan.seconds)
+                tally = wire.stream(dict.fromkeys(agents, "b"), TEXT, plan.seconds)
     skep.check_holds(tally.sent)
     return tally
 

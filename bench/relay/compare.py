@@ -31,23 +31,13 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import platform
-import sqlite3
-import subprocess
-import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from cases import CASES, Plan, measure
-from process import PATH, BenchError
+from isolation import TARGET, hardware, print_isolated
 from tables import ENDPOINTS, IDLE_SECONDS, MESSAGES, markdown
-
-SCRIPT = Path(__file__).resolve()
-TARGET = SCRIPT.parents[2] / "target"
-UNSHARE = ("unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
-# The script stands for a harness, and the first process would be taken for the system's.
-INIT = ("sh", "-c", '"$@"; exit', "sh")
 
 
 def some_cases(text: str) -> list[str]:
@@ -86,7 +76,6 @@ def arguments() -> argparse.Namespace:
     ):
         add(flag, type=positive(kind), default=default, help=f"{meaning} (default: {default})")
     add("--dir", type=Path, default=TARGET / "bench", help="a folder on the disk to measure")
-    add("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     for binary in (args.skep, args.hcom):
         if not (binary.is_file() and os.access(binary, os.X_OK)):
@@ -94,35 +83,11 @@ def arguments() -> argparse.Namespace:
     return args
 
 
-def isolate(folder: Path) -> int:
-    """Runs this script again, in new namespaces."""
-    if sys.platform != "linux" or os.geteuid() != 0:
-        raise BenchError("the namespaces need Linux and root")
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder.resolve()) as scratch:
-        argv = [*UNSHARE, *INIT, sys.executable, str(SCRIPT), *sys.argv[1:], "--inside", scratch]
-        env = {"PATH": PATH, "HOME": scratch}
-        return subprocess.call(argv, env=env, stdin=subprocess.DEVNULL)
-
-
-def hardware(folder: Path) -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    disk = subprocess.check_output(["df", "--output=fstype", folder], text=True).split()[-1]
-    return (
-        f"{next(models, platform.machine())}, {os.cpu_count()} cores, {memory / 2**30:.0f} GiB, "
-        f"{disk}, {platform.system()} {platform.release()}"
-    )
-
-
-def report(args: argparse.Namespace) -> str:
-    if os.getppid() != 1:
-        raise BenchError("--inside is for the script's own use")
+def report(args: argparse.Namespace, scratch: Path) -> str:
     plan = Plan(
         skep=args.skep.resolve(),
         hcom=args.hcom.resolve(),
-        scratch=args.inside,
+        scratch=scratch,
         cases=args.cases,
         runs=args.runs,
         wakes=args.wakes,
@@ -133,7 +98,6 @@ def report(args: argparse.Namespace) -> str:
         idle=args.idle,
     )
     os.chdir(plan.scratch)
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)  # hcom wakes over loopback.
     versions = [tool.command("--version") for tool in (plan.new_skep([]), plan.new_hcom(["a"]))]
     setting = [
         f"Load average at the start: {os.getloadavg()[0]:.2f}",
@@ -143,17 +107,6 @@ def report(args: argparse.Namespace) -> str:
     return markdown(plan, measure(plan), setting)
 
 
-def main() -> None:
-    args = arguments()
-    if args.inside is None:
-        sys.exit(isolate(args.dir))
-    print(report(args))
-
-
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError, sqlite3.Error, subprocess.CalledProcessError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    given = arguments()
+    print_isolated(partial(report, given), given.dir)

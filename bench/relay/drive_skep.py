@@ -30,11 +30,21 @@ class Usage(NamedTuple):
     cpu_seconds: float
 
 
+def usage(pid: int) -> Usage:
+    folder = Path("/proc", str(pid))
+    fields = (folder / "stat").read_text().rpartition(")")[2].split()
+    resident = (folder / "smaps_rollup").read_text().partition("Rss:")[2].split()[0]
+    threads = (file.read_text().split()[0] for file in folder.glob("task/*/schedstat"))
+    ticks = int(fields[11]) + int(fields[12])
+    return Usage(int(resident) * 1024, ticks, sum(map(int, threads)) / 1e9)
+
+
 class Skep:
     name = "skep"
 
     def __init__(self, binary: Path, home: Path, handles: Sequence[str]) -> None:
         self.binary, self.home, self.handles = binary, home, handles
+        home.mkdir(exist_ok=True)
         self.socket, self.store = home / "scp/relay.sock", home / "scp/relay.db"
         if len(bytes(self.socket)) > LONGEST_SOCKET_PATH:
             raise BenchError(f"{self.socket} is too long for a socket: choose a shorter --dir")
@@ -86,12 +96,7 @@ class Skep:
             return probe.connect_ex(str(self.socket)) == 0
 
     def usage(self) -> Usage:
-        folder = Path("/proc", str(self.pid))
-        fields = (folder / "stat").read_text().rpartition(")")[2].split()
-        resident = (folder / "smaps_rollup").read_text().partition("Rss:")[2].split()[0]
-        threads = (file.read_text().split()[0] for file in folder.glob("task/*/schedstat"))
-        ticks = int(fields[11]) + int(fields[12])
-        return Usage(int(resident) * 1024, ticks, sum(map(int, threads)) / 1e9)
+        return usage(self.pid)
 
     def fill(self, text: str, messages: int, endpoints: int) -> None:
         with (

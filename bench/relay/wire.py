@@ -1,4 +1,4 @@
-"""As much of scp/1 as it takes to claim an endpoint and to send."""
+"""As much of scp/1 as it takes to claim an endpoint, to send and to read."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import json
 import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from process import PATIENCE_SECONDS, BenchError, Tally
 
@@ -33,25 +34,35 @@ class Agent:
     def close(self) -> None:
         self.socket.close()
 
-    def replies(self) -> int:
-        """Reads once, and counts the requests that were acknowledged. A refusal is an error."""
+    def replies(self) -> list[Any]:
+        """Reads once, and gives the results that have come. A refusal is an error."""
         chunk = self.socket.recv(65536)
         if not chunk:
             raise BenchError("the broker closed a connection")
         *lines, self.partial = (self.partial + chunk).split(b"\n")
-        count = 0
+        results = []
         for line in lines:
             frame = json.loads(line)
             if "error" in frame:
                 raise BenchError(f"the broker refused a request: {frame['error']}")
-            count += "result" in frame
-        return count
+            if "result" in frame:
+                results.append(frame["result"])
+        return results
+
+    def post(self, method: str, **params: object) -> None:
+        self.socket.sendall(request(method, params))
+
+    def result(self) -> Any:
+        """Waits for the answer to the one request that is in flight."""
+        while not (results := self.replies()):
+            pass
+        return results[0]
 
     def call(self, requests: Sequence[bytes]) -> None:
         self.socket.sendall(b"".join(requests))
         awaited = len(requests)
         while awaited:
-            awaited -= self.replies()
+            awaited -= len(self.replies())
 
     def send_many(self, to: str, text: str, count: int) -> None:
         batch = [request("send", {"to": to, "body": text}, n) for n in range(PIPELINED)]
@@ -59,14 +70,14 @@ class Agent:
             self.call(batch[: count - sent])
 
 
-def stream(agents: Sequence[Agent], to: str, text: str, seconds: float) -> Tally:
-    """Keeps one `send` in flight on each connection, and counts those that are acknowledged."""
-    send = request("send", {"to": to, "body": text})
-    busy = {agent.socket.fileno(): agent for agent in agents}
-    for agent in agents:
+def stream(routes: Mapping[Agent, str], text: str, seconds: float) -> Tally:
+    """Keeps one `send` in flight from each agent to its address, and counts the acknowledged."""
+    sends = {agent: request("send", {"to": to, "body": text}) for agent, to in routes.items()}
+    busy = {agent.socket.fileno(): agent for agent in routes}
+    for agent in routes:
         agent.socket.settimeout(None)  # With a timeout, Python polls before each read and write.
     sent, started = 0, time.perf_counter()
-    for agent in agents:
+    for agent, send in sends.items():
         agent.socket.sendall(send)
     while busy:
         ready = select.select(busy, [], [], PATIENCE_SECONDS)[0]
@@ -77,7 +88,7 @@ def stream(agents: Sequence[Agent], to: str, text: str, seconds: float) -> Tally
             if agent.replies():
                 sent += 1
                 if time.perf_counter() - started < seconds:
-                    agent.socket.sendall(send)
+                    agent.socket.sendall(sends[agent])
                 else:
                     del busy[descriptor]
     return Tally(sent, 0, time.perf_counter() - started)
