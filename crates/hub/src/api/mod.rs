@@ -14,6 +14,7 @@ use axum::middleware::{from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use skep_protocol::scp::{Limit, Limits};
+use tokio::sync::Semaphore;
 
 use self::guard::Strangers;
 use crate::Home;
@@ -25,6 +26,8 @@ struct Api {
     home: Home,
     signer: Signer,
     strangers: Strangers,
+    /// For the bodies of peers whose signatures have yet to be checked.
+    unchecked: Semaphore,
     frame_bytes: usize,
 }
 
@@ -36,6 +39,7 @@ pub(crate) fn router(exchange: Exchange, home: Home, signer: Signer, limits: &Li
         home,
         signer,
         strangers: Strangers::default(),
+        unchecked: Semaphore::new(peer::UNCHECKED),
         frame_bytes: limits.count(Limit::FrameBytes),
     };
     let seal = async |response: Response| {

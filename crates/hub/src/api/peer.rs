@@ -8,7 +8,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use skep_protocol::scp::{Code, Detail, Refusal};
 use skep_protocol::value;
-use skep_relay::{Card, Door};
+use skep_relay::{Card, Door, Rejection};
 
 use super::State;
 use super::guard::{Problem, header, read};
@@ -16,6 +16,7 @@ use crate::peering::{Answer, BYTES, KEY, SIGNATURE, Signed, VERSION, to_sign, ve
 
 /// Room for an invitation, which is all that a stranger has to say.
 const STRANGER_BYTES: usize = 8 << 10;
+pub(super) const UNCHECKED: usize = 256;
 
 pub(super) async fn card(api: State, request: Parts) -> Result<Json<Card>, Problem> {
     api.strangers.count(&request).map(|()| Json(api.signer.card().clone()))
@@ -28,7 +29,11 @@ pub(super) async fn call(api: State, request: Parts, body: Body) -> Result<Respo
     if !is_known {
         api.strangers.count(&request)?;
     }
+    // Anyone can name a contact's key.
+    let room =
+        is_known.then(|| api.unchecked.try_acquire()).transpose().map_err(|_| Rejection::Busy)?;
     let body = read(body, BYTES).await?;
+    drop(room);
     let is_signed = verifies(key, &to_sign(None, &body), signature);
     let signed = is_signed.then(|| serde_json::from_slice::<Signed>(&body).ok()).flatten();
     let Some(signed) = signed.filter(|it| it.from.key == key) else {

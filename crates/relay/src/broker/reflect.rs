@@ -83,12 +83,19 @@ impl Broker {
     /// `None` if it is offline, and a hub has no room for it.
     fn row_for_mirror(&mut self, machine: &str, mirror: &Mirror) -> Result<Option<Rc<Endpoint>>> {
         let handle = format!("{machine}/{}", mirror.name());
+        let known = self.store.by_handle(&handle);
+        // The mirror that told of a rename may have been lost.
+        let by_holder = || {
+            let wanted = holder(&mirror.incarnation).filter(|_| known.is_none())?;
+            let mut rows = self.store.of_machine(Some(machine)).into_iter();
+            rows.find(|row| {
+                row.mirrored.as_ref().is_some_and(|it| holder(&it.incarnation) == Some(wanted))
+            })
+        };
         let earlier =
             mirror.was.as_ref().and_then(|was| self.store.by_handle(&format!("{machine}/{was}")));
-        match (
-            earlier.filter(|it| it.is_agent() && it.handle != handle),
-            self.store.by_handle(&handle),
-        ) {
+        match (earlier.or_else(by_holder).filter(|it| it.is_agent() && it.handle != handle), known)
+        {
             (Some(renamed), taken) if mirror.kind == EndpointKind::Agent => {
                 if let Some(taken) = taken {
                     self.move_mail(&taken.id, &renamed);

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
 use skep_protocol::scp::{
-    Attachment, Claims, EndpointKind, HoldState, Limit, MessageKind, Redacted, Sent,
+    Attachment, Claims, DataClass, EndpointKind, HoldState, Limit, MessageKind, Redacted, Sent,
 };
 use skep_protocol::{refuse, require, value};
 
@@ -84,6 +84,11 @@ impl Broker {
         );
         let kind = parse::field(params, "kind")?.unwrap_or_default();
         let data_class = parse::field(params, "data_class")?.unwrap_or_default();
+        require!(
+            data_class == DataClass::Public || !self.is_hub(),
+            DataClassRefused,
+            "a private message stays on one machine, so a hub takes none"
+        );
         let require_reply = parse::field(params, "require_reply")?.unwrap_or(false);
         require!(
             !require_reply || kind == MessageKind::Request,
@@ -332,6 +337,19 @@ impl Broker {
         }
     }
 
+    pub(super) fn audit_send(
+        &mut self,
+        from: &Endpoint,
+        recipients: &[Rc<Endpoint>],
+        message: &Message,
+    ) {
+        let to = Vec::from_iter(recipients.iter().map(|it| it.address()));
+        let about = Vec::from_iter([from].into_iter().chain(recipients.iter().map(|it| &**it)));
+        let Message { id, thread, kind, hop, data_class, body, .. } = message;
+        let detail = json!({ "to": to, "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
+        self.audit("send", &about, Some(id.to_string()), detail);
+    }
+
     fn dispatch(&mut self, Cleared { caller, route, .. }: &Cleared, message: Message) -> Sent {
         let me = &caller.me;
         self.settle_request(&message, &route.recipients);
@@ -341,18 +359,13 @@ impl Broker {
             Leg::Ingress(contact) => self.count_abroad(me, contact, route),
             Leg::Bridge | Leg::Egress(_) => {}
         }
-        let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
-        let about = Vec::from_iter([me].into_iter().chain(&route.recipients).map(|it| &**it));
-        let (id, Message { thread, kind, hop, data_class, body, .. }) =
-            (message.id.to_string(), message);
-        let detail = json!({ "to": to, "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
-        self.audit("send", &about, Some(id.clone()), detail);
+        self.audit_send(me, &route.recipients, &message);
         let unheld =
             route.recipients.iter().filter(|it| !route.is_starting(it) && !self.is_live(it));
         Sent {
-            id: Some(id),
-            thread: Some(thread),
-            hop,
+            id: Some(message.id.to_string()),
+            thread: Some(message.thread),
+            hop: message.hop,
             deliveries: route
                 .recipients
                 .iter()

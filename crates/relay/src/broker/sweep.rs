@@ -41,7 +41,7 @@ impl Broker {
         }
         match self.settings.role {
             Role::Alone => {}
-            Role::Linked(_) => self.send_parcel(),
+            Role::Linked(_) => self.send_parcels(),
             Role::Hub(_) => self.check_hub(),
         }
         self.report_lost_spawns();

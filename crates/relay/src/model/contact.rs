@@ -90,7 +90,7 @@ impl Allow {
     fn admits(&self, row: &Endpoint) -> bool {
         let fits = match (row.is_agent(), self.sel.strip_prefix("ep:"), row.known_depth()) {
             (false, ..) => true,
-            (true, None, depth) => depth == Some(0),
+            (true, None, depth) => depth == Some(0) && row.above.is_none(),
             (true, Some(handle), depth) => {
                 handle == row.handle && depth.is_some_and(|depth| depth < 2 || self.allow_worker)
             }

@@ -58,11 +58,6 @@ impl Store {
         self.rows(query, [T::KIND, prefix], |row| Ok((row.get(1)?, doc(row)?)))
     }
 
-    pub(crate) fn first_record<T: Record>(&self) -> Option<(String, T)> {
-        let query = "SELECT doc, id FROM records WHERE kind = ?1 ORDER BY id LIMIT 1";
-        self.rows(query, [T::KIND], |row| Ok((row.get(1)?, doc(row)?))).pop()
-    }
-
     pub(crate) fn records<T: Record>(&self) -> Vec<T> {
         self.docs("SELECT doc FROM records WHERE kind = ?1 ORDER BY id", [T::KIND])
     }

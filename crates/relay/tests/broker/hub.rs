@@ -16,7 +16,9 @@ pub(crate) fn hub(limits: &str) -> Sim {
 impl Sim {
     /// The hash of a new credential.
     fn issue(&self, order: &str) -> String {
-        let issued = self.enter(Door::Operator).expect("it is let in").ok("issue", order);
+        let operator = self.enter(Door::Operator).expect("it is let in");
+        let issued = operator.ok("issue", order);
+        operator.close();
         sha256(issued["secret"].as_str().expect("a secret"))
     }
 
@@ -239,4 +241,16 @@ fn a_machines_waker_is_debounced_backs_off_and_heeds_a_decline() {
     assert!(laptop.passes("a", "build/z") && sim.webhooks().is_empty());
     assert!(laptop.passes("b", "build/z") && sim.webhooks().len() == 1);
     assert!(!laptop.ok("log", "").to_string().contains("provider"));
+}
+
+#[test]
+fn mail_follows_a_rename_that_the_hub_was_not_told_of_and_a_private_message_is_refused() {
+    let sim = hub("");
+    let laptop = sim.bridge("laptop", &["a"]);
+    sim.bridge("build", &["old, incarnation: h.0"]).close();
+    assert!(laptop.passes("a", "build/old"));
+    let private = laptop.forward("a", "to: build/old, body: x, data_class: private").poll();
+    assert_eq!(private.and_then(Result::err).map(|it| it.code()), Some(Code::DataClassRefused));
+    let build = sim.bridge("build", &["new, incarnation: h.0"]);
+    assert_eq!(column(&sim.pushed(&build, "deliver"), "/endpoint"), ["build/new"]);
 }

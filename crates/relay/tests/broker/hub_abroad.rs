@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Refusal};
-use skep_relay::{Answered, Door, Effect, Event, Letterhead};
+use skep_relay::{Answered, Door, Effect, Event, Letterhead, PeerCall};
 
 use crate::hub::hub;
 use crate::sim::{Call, Peer, Sim, code, column, has, yaml};
@@ -11,16 +11,21 @@ const SEND: &str = "to: south/desk/x, body: hi";
 const PASS: &str = r#"{"verdict": "pass", "categories": [], "reason": "fine"}"#;
 
 impl Sim {
-    /// Gives the request to the other hub that is under way this answer.
+    /// The request to the other hub that is under way.
+    fn errand(&self) -> u64 {
+        let errand = |it| if let Effect::Call { errand, .. } = it { Some(errand) } else { None };
+        self.effects().into_iter().find_map(errand).expect("it was asked")
+    }
+
     fn peer_answers(&self, answer: Result<Value, Refusal>) {
-        let errand = self
-            .effects()
-            .into_iter()
-            .find_map(|it| if let Effect::Call { errand, .. } = it { Some(errand) } else { None });
-        self.event(Event::Answered {
-            errand: errand.expect("it was asked"),
-            answers: vec![answer],
-        });
+        self.event(Event::Answered { errand: self.errand(), answers: vec![answer] });
+    }
+
+    /// For one request of the other hub's.
+    pub(crate) fn south(&self) -> Peer {
+        let (nonce, at) = (self.next().to_string(), self.now().0);
+        let from = Letterhead { account: "south".into(), key: "11".repeat(32), nonce, at };
+        self.enter(Door::Peer(from)).expect("there is room")
     }
 
     fn judge_answers(&self, answer: Answered) -> bool {
@@ -33,9 +38,7 @@ impl Sim {
 
     /// A message of the contact's, with `more` in the place of what is usual.
     fn letter(&self, more: &str) -> Call {
-        let (n, at) = (self.next(), self.now().0);
-        let from =
-            Letterhead { account: "south".into(), key: "11".repeat(32), nonce: n.to_string(), at };
+        let n = self.next();
         let mut letter = yaml(&format!(
             "id: msg_{n}, client_id: c{n}, from: desk/x, to: laptop/a, tty: false, kind: message, body: b{n}, thread: t{n}, \
              require_reply: false, live: false, ttl_s: 60, hop: 0, limits: {{}}"
@@ -45,8 +48,7 @@ impl Sim {
             .into_iter()
             .flatten()
             .for_each(|(name, value)| letter[name] = value.clone());
-        let (peer, letter) =
-            (self.enter(Door::Peer(from)).expect("there is room"), letter.to_string());
+        let (peer, letter) = (self.south(), letter.to_string());
         let call = peer.start("deliver", &letter[1..letter.len() - 1]);
         if !call.waits() {
             peer.close();
@@ -196,4 +198,66 @@ fn holds_are_bounded_lose_their_bodies_when_resolved_and_end_with_their_contact(
     console.start("contact_revoke", "account: south");
     has(&console.ok("holds", ""), "holds: []");
     assert_eq!(sim.pushed(&laptop, "deliver"), json!([]));
+}
+
+#[test]
+fn a_message_that_a_machine_refuses_is_bounced_to_the_contact_and_a_bounce_is_told_once() {
+    let (sim, _, laptop) = befriended("");
+    sim.letter("id: msg_theirs").result();
+    laptop.ok(
+        "reject",
+        &format!("seq: {}, code: inbox_full", sim.pushed(&laptop, "deliver")[0]["seq"]),
+    );
+    let [Effect::Call { calls, .. }] = &sim.effects()[..] else {
+        panic!("the contact is not told")
+    };
+    let [PeerCall::Signed { method: "bounce", params, .. }] = &calls[..] else {
+        panic!("it is no bounce")
+    };
+    has(params, "id: msg_theirs, to: laptop/a");
+
+    let sent = laptop.forward("a", SEND);
+    sim.peer_answers(Ok(json!({})));
+    let id = sent.result()["id"].take();
+    for to in ["desk/other", "desk/x", "desk/x"] {
+        sim.south().ok("bounce", &format!("id: {id}, to: {to}"));
+    }
+    let notices = column(&sim.pushed(&laptop, "deliver"), "/message/body/text");
+    assert!(
+        matches!(&notices[..], [it] if it.contains("did not reach south/desk/x")),
+        "{notices:?}"
+    );
+}
+
+#[test]
+fn a_late_answer_to_a_revoked_invitation_is_no_consent() {
+    let (sim, console, _) = befriended("");
+    let invite = console.start("contact_invite", "url: 'https://south'");
+    sim.peer_answers(Ok(
+        json!({ "account": "south", "url": "https://south", "key": "11".repeat(32) }),
+    ));
+    let late = sim.errand();
+    console.start("contact_revoke", "account: south");
+    sim.pass(1);
+    sim.south().ok("invite", "url: 'https://south'");
+    sim.event(Event::Answered { errand: late, answers: vec![Ok(json!({ "active": true }))] });
+    assert_eq!(outcome(&invite), Some((Code::NotFound, None)));
+    has(&console.ok("contacts", ""), "contacts: [{state: pending_in}]");
+    sim.jump(15 * 86_400);
+    sim.pass(3600);
+    has(&sim.console().ok("contacts", ""), "contacts: []");
+}
+
+#[test]
+fn a_revoked_console_does_not_finish_a_request_and_a_crowd_does_not_shut_one_out() {
+    let sim = hub("sockets: 1");
+    let stolen = sim.console();
+    let console = sim.console();
+    let listed = console.ok("credentials", "");
+    for id in column(&listed["credentials"], "/id") {
+        let _ = console.call("credential_revoke", &format!("id: '{id}'"));
+    }
+    let refusals =
+        [stolen, console].map(|it| code(it.call("credential_create", "name: m, power: api")));
+    assert!(refusals.contains(&Some(Code::Unauthorized)));
 }

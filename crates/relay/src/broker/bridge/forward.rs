@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skep_protocol::require;
-use skep_protocol::scp::{Code, DataClass, Limit};
+use skep_protocol::scp::{Code, DataClass, Limit, MessageKind, frame};
 
 use super::{Aim, Call};
 use crate::broker::caller::Caller;
@@ -80,12 +80,21 @@ impl Broker {
         self.bridge.reports.has_parcel = true;
     }
 
-    /// One at a time, and the oldest first.
-    pub(in crate::broker) fn send_parcel(&mut self) {
+    /// Also tries those again that could not go.
+    pub(in crate::broker) fn send_parcels(&mut self) {
+        self.bridge.stalled.clear();
+        self.send_parcel();
+    }
+
+    /// One at a time, and the oldest first. One that cannot go holds up only its own recipient's.
+    pub(super) fn send_parcel(&mut self) {
         if self.bridge.is_posting || self.require_hub().is_err() {
             return;
         }
-        let Some((id, Parcel { sender, draft, expires })) = self.store.first_record() else {
+        let mut parcels = self.store.records_from::<Parcel>("").into_iter();
+        let Some((id, Parcel { sender, draft, expires })) =
+            parcels.find(|(_, it)| !self.bridge.stalled.contains(&it.draft.to))
+        else {
             return;
         };
         let sender = self.reach().living(&sender).filter(|_| self.now < expires);
@@ -97,15 +106,26 @@ impl Broker {
         self.conclude(Ticket { connection: ConnectionId::NONE, id: Some(id.into()) }, step);
     }
 
+    /// A result that is refused for good goes to this machine's human.
     pub(in crate::broker) fn settle_parcel(&mut self, id: Option<Value>, outcome: &Result<Value>) {
-        self.bridge.is_posting = false;
-        let may_pass = outcome.as_ref().is_err_and(|why| {
-            why.detail.retry_after.is_some()
-                || matches!(why.code(), Code::Unavailable | Code::InboxFull)
-        });
-        if let Some(id) = id.as_ref().and_then(Value::as_str).filter(|_| !may_pass) {
-            self.store.delete_record::<Parcel>(id);
-            self.bridge.reports.has_parcel = true;
+        (self.bridge.is_posting, self.bridge.reports.has_parcel) = (false, true);
+        let id = id.as_ref().and_then(Value::as_str).unwrap_or_default();
+        let Some(Parcel { draft, .. }) = self.store.record(id) else { return };
+        match outcome {
+            Err(why)
+                if why.detail.retry_after.is_some()
+                    || matches!(why.code(), Code::Unavailable | Code::InboxFull) =>
+            {
+                self.bridge.stalled.insert(draft.to);
+                return;
+            }
+            Err(why) if draft.kind != MessageKind::Status => {
+                let text =
+                    format!("A result did not reach {}: {}.", draft.to.join(", "), why.message);
+                self.notify(&self.human(), None, format!("{text}\n{}", frame::data(&draft.body)));
+            }
+            _ => {}
         }
+        self.store.delete_record::<Parcel>(id);
     }
 }

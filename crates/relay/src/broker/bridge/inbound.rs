@@ -147,9 +147,7 @@ impl Broker {
         };
         self.settle_request(&message, std::slice::from_ref(&to));
         self.post(&message, std::slice::from_ref(&to));
-        let Message { id, thread, hop, data_class, body, .. } = message;
-        let detail = json!({ "to": [to.address()], "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
-        self.audit("send", &[&from, &to], Some(id.to_string()), detail);
+        self.audit_send(&from, &[to], &message);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ mod forward;
 mod inbound;
 mod report;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -76,13 +76,24 @@ pub(super) struct Bridge {
     reports: Reports,
     /// A parcel is on its way.
     is_posting: bool,
+    /// The recipients whose parcels wait for the next sweep.
+    stalled: BTreeSet<Vec<String>>,
 }
 
 impl Bridge {
     pub(super) fn new(now: Time) -> Self {
-        let (trouble, calls, serial, reports, is_posting) = Default::default();
+        let (trouble, calls, serial, reports, is_posting, stalled) = Default::default();
         let early = Some((now.plus(FIRST_TRY_SECONDS), Vec::new()));
-        Self { state: State::Connecting, trouble, calls, serial, early, reports, is_posting }
+        Self {
+            state: State::Connecting,
+            trouble,
+            calls,
+            serial,
+            early,
+            reports,
+            is_posting,
+            stalled,
+        }
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
@@ -306,7 +317,7 @@ impl Broker {
         waiting.into_values().for_each(|underway| self.transmit(underway));
         // Without a cursor the hub sends all that is unacknowledged, and `deliver` knows what it has.
         self.report("subscribe", json!({ "after": 0 }));
-        self.send_parcel();
+        self.send_parcels();
         self.serve_early();
     }
 

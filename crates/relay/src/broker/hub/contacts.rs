@@ -183,7 +183,11 @@ impl Broker {
                 refuse!(InvalidParams, "`{account}` is blocked")
             }
             Some(known) if known.key == contact.key && known.is_heard() => {
-                contact = Contact { url: contact.url, ..known }
+                contact = Contact { url: contact.url, ..known };
+            }
+            // Its invitation waits here, and the person may have set its terms already.
+            Some(Contact { key, allow, direction, limits, .. }) if key == contact.key => {
+                contact = Contact { allow, direction, limits, ..contact };
             }
             Some(known) if known.is_heard() => {
                 refuse!(
@@ -228,7 +232,8 @@ impl Broker {
         let account = &asked.account;
         let contact = self.contact(account)?;
         require!(
-            contact.key == asked.key && contact.state != Standing::Blocked,
+            (&contact.key, contact.created) == (&asked.key, asked.created)
+                && contact.state != Standing::Blocked,
             NotFound,
             "`{account}` has changed meanwhile"
         );

@@ -113,11 +113,14 @@ impl Broker {
             _ => true,
         };
         // Sockets and requests have room of their own, so that neither shuts the other out.
+        // The console always gets in, to revoke whoever takes that room.
         let is_alike =
             |it: &&Visitor| std::mem::discriminant(&it.door) == std::mem::discriminant(&door);
+        let is_full =
+            self.hub.visitors.values().filter(is_alike).count() >= self.most(Limit::Sockets);
         if !fits {
             return Err(Rejection::Invalid);
-        } else if self.hub.visitors.values().filter(is_alike).count() >= self.most(Limit::Sockets) {
+        } else if is_full && credential.as_ref().is_none_or(|it| it.power != Power::Console) {
             return Err(Rejection::Busy);
         }
         self.hub.visitors.insert(connection, Visitor { door, credential });
@@ -145,6 +148,9 @@ impl Broker {
         };
         let credential = match (&door, credential) {
             (Door::Peer(letterhead), _) => return self.perform_for_peer(letterhead, name, params),
+            (Door::Account(hash), _) if self.valid(hash).is_err() => {
+                refuse!(Unauthorized, "the credential is no longer valid")
+            }
             (Door::Account(_), credential) | (_, credential @ None) => {
                 return self.manage(connection, credential.as_ref(), name, params);
             }
@@ -225,6 +231,8 @@ impl Broker {
             self.hub.uplinks.remove(&machine);
             self.edit_machine(&machine, |it, now| it.seen = Some(now));
             self.lose_sight_of(Some(&machine));
+            // Mail may have gone to a socket that was dead already.
+            self.wake_sleepers(&machine);
         }
     }
 
@@ -273,6 +281,7 @@ impl Broker {
         self.sweep_credentials();
         self.sweep_machines();
         self.sweep_sessions();
+        self.sweep_invitations();
     }
 
     pub(super) fn check_storage(&self) -> Result<()> {

@@ -10,6 +10,7 @@ use super::abroad::Export;
 use super::contacts::Invite;
 use crate::broker::address::stranger;
 use crate::broker::dispatch::{Step, call};
+use crate::broker::guards::DAY;
 use crate::broker::io::Ticket;
 use crate::broker::{Broker, Card, Effect, Letterhead, PeerCall};
 use crate::model::{Contact, Direction, Endpoint, EndpointId, Standing};
@@ -18,8 +19,9 @@ use crate::{Result, parse};
 /// How far a request's time may be from this hub's clock.
 const SKEW_SECONDS: u64 = 300;
 const CALLS_PER_MINUTE: u64 = 600;
-/// How many invitations may wait for an answer.
+/// How many invitations may wait for an answer, and for how long.
 const WAITING: usize = 50;
+const WAITING_SECONDS: u64 = 14 * DAY;
 
 /// Why other hubs are asked.
 pub(in crate::broker) enum Mission {
@@ -31,6 +33,8 @@ pub(in crate::broker) enum Mission {
     /// For the endpoints of these accounts.
     Canvass(Vec<String>),
     Export(Box<Export>),
+    /// To say that a message which was taken will not arrive.
+    Bounce,
 }
 
 /// All that is said to whoever is not a contact, or names what it may not reach.
@@ -61,6 +65,7 @@ impl Broker {
             Mission::Part(account) => {
                 Ok(json!({ "account": account, "told": only().is_ok() }).into())
             }
+            Mission::Bounce => return,
             Mission::Export(export) => self.hear_import(*export, only()),
             Mission::Canvass(accounts) => {
                 let contacts = accounts
@@ -134,16 +139,18 @@ impl Broker {
                 return Err(Code::RateLimited.because("too many requests").retry_after(seconds));
             }
         } else if name == "invite" {
-            self.count_invite("in")?;
+            return call(params, |invite| self.be_invited(from, &nonce, invite));
         } else if known.is_none() {
             return Err(unknown());
         }
-        self.store.tick(&nonce, self.now, 2 * SKEW_SECONDS + 1, "");
+        self.spend(&nonce);
         match (name, known) {
+            ("invite" | "accept", Some(Contact { state: Standing::Active, .. })) => {
+                Ok(json!({ "active": true }).into())
+            }
             ("invite" | "accept", Some(contact)) if contact.is_heard() => {
                 self.activate(contact).map(|_| json!({ "active": true }).into())
             }
-            ("invite", _) => call(params, |invite| self.be_invited(from, invite)),
             ("revoke", Some(contact)) if contact.state != Standing::Blocked => {
                 self.set_contact(&contact.account, None);
                 Ok(json!({}).into())
@@ -151,6 +158,7 @@ impl Broker {
             ("list", Some(contact)) if contact.state == Standing::Active => {
                 Ok(self.shown_to(&contact).into())
             }
+            ("bounce", Some(contact)) => call(params, |bounce| self.hear_bounce(&contact, bounce)),
             ("deliver", Some(contact)) => call(params, |letter| self.import(&contact, letter)),
             (_, Some(contact)) if contact.state == Standing::Active => {
                 refuse!(MethodNotFound, "there is no such method")
@@ -159,8 +167,22 @@ impl Broker {
         }
     }
 
+    fn spend(&self, nonce: &str) {
+        self.store.tick(nonce, self.now, 2 * SKEW_SECONDS + 1, "");
+    }
+
+    pub(super) fn sweep_invitations(&mut self) {
+        for contact in self.store.records::<Contact>() {
+            if contact.state == Standing::PendingIn
+                && contact.created.plus(WAITING_SECONDS) < self.now
+            {
+                self.set_contact(&contact.account, None);
+            }
+        }
+    }
+
     /// The answer is the same whether it waits for a person now, or is dropped.
-    fn be_invited(&mut self, from: &Letterhead, invite: Invite) -> Result<Value> {
+    fn be_invited(&mut self, from: &Letterhead, nonce: &str, invite: Invite) -> Result<Value> {
         let Invite { url, note } = invite.checked()?;
         let card = Card { account: from.account.clone(), url, key: from.key.clone() };
         let contact = self.new_contact(card, Standing::PendingIn, note)?;
@@ -170,6 +192,8 @@ impl Broker {
                 || (it.key == contact.key && it.state == Standing::Blocked)
         });
         if !is_known && all.iter().filter(|it| it.state == Standing::PendingIn).count() < WAITING {
+            self.count_invite("in")?;
+            self.spend(nonce);
             self.set_contact(&contact.account, Some(&contact));
         }
         Ok(json!({ "active": false }))

@@ -49,6 +49,10 @@ impl Broker {
         until.is_some_and(|until| self.now < until) && self.unread_count(&row.id) > 0
     }
 
+    pub(super) fn wake_sleepers(&mut self, machine: &str) {
+        self.store.of_machine(Some(machine)).iter().for_each(|row| self.wake_machine(row));
+    }
+
     /// For the newest message that waits for a sleeper.
     pub(super) fn wake_machine(&mut self, row: &Endpoint) {
         let machine = row.place().machine.filter(|_| row.presence == Presence::Hibernated);
@@ -125,10 +129,7 @@ impl Broker {
                 self.tell_of_sleepers(&machine.name);
             }
             if machine.wakes.failures > 0 && !self.hub.uplinks.contains_key(&machine.name) {
-                self.store
-                    .of_machine(Some(&machine.name))
-                    .iter()
-                    .for_each(|row| self.wake_machine(row));
+                self.wake_sleepers(&machine.name);
             }
         }
     }

@@ -150,7 +150,7 @@ impl Logout {
         let released = account.call("machine_release", json!({ "machine": login.machine })).await;
         std::fs::remove_file(Login::path(&relay.dir))?;
         relink(&mut relay, |status| status["enabled"] == false)?;
-        if let Err(why @ AccountError::Unreached { .. }) = &released {
+        if let Err(why @ (AccountError::Unreached { .. } | AccountError::Refused(_))) = &released {
             print::note(format_args!(
                 "{why}. Release `{}` in its console, or its credential stays valid.",
                 login.machine
