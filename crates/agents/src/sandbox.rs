@@ -8,12 +8,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use serde::{Deserialize, Serialize};
+use skep_os::{Confinement, restrict};
 use skep_protocol::Failure;
 use skep_swarm::{Sandbox, Template};
 
 use crate::Environment;
-use crate::process::{Launch, restrict};
+use crate::process::Launch;
 
 /// The hidden command that takes a [`Confinement`] as JSON, and then a program with its arguments.
 pub const CONFINE_COMMAND: &str = "confine";
@@ -38,13 +38,6 @@ const SYSTEM: [&str; 13] = [
     "/dev/urandom",
 ];
 const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Confinement {
-    pub(crate) read: Vec<PathBuf>,
-    pub(crate) write: Vec<PathBuf>,
-    pub(crate) connect: Vec<u16>,
-}
 
 /// What the runner provides for a confined process.
 pub(crate) struct Provided<'a> {

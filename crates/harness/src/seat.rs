@@ -3,9 +3,10 @@
 
 use std::os::unix::process::parent_id;
 
+use skep_os::Process;
 use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
 use skep_protocol::value;
-use skep_relay::unix::{LINEAGE_MAX, Process, RelayDir, variable};
+use skep_relay::unix::{LINEAGE_MAX, RelayDir, is_shell, variable};
 use skep_relay::{CallError, Client};
 
 use crate::Harness;
@@ -25,7 +26,7 @@ impl Seat {
     pub fn starter() -> Option<Process> {
         // The first process adopts orphans, but in a container it may be the harness itself.
         let is_named = |word: &String| word.rsplit('/').next().and_then(Harness::named).is_some();
-        let starter = Process::chain(parent_id()).find(|it| !it.is_shell());
+        let starter = Process::chain(parent_id()).find(|it| !is_shell(it));
         starter.filter(|it| it.pid > 1 || it.argv().iter().take(2).any(is_named))
     }
 

@@ -7,8 +7,8 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use serde_json::Value;
 use skep_engine::view::{Node, Standing};
+use skep_os::time_zone;
 use skep_protocol::{text, value};
-use skep_relay::unix::time_zone;
 use skep_store::Status;
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();

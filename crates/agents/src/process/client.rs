@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::orders::{self, Exit, Launch, Notice, Order};
-use super::{Handle, KEEPER_NAME, Log, Process, platform};
+use super::{Handle, KEEPER_NAME, Log, Process};
 use crate::host::lock;
 
 /// Each running process takes three of the runner's descriptors, and the usual limit is 1024.
@@ -41,7 +41,7 @@ impl Keeper {
 
         let (ours, theirs) = UnixStream::pair()?;
         let notices = BufReader::new(ours.try_clone()?);
-        let mut child = Command::new(platform::own_binary(binary))
+        let mut child = Command::new(skep_os::own_binary(binary))
             .arg0(KEEPER_NAME)
             .env_clear()
             .stdin(OwnedFd::from(theirs))

@@ -15,13 +15,12 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 
 use super::orders::{self, Exit, Launch, Notice, Order};
-use super::platform;
 
 /// The keeper's `main`. Its standard input is the socket to the runner.
 pub fn keep() -> io::Result<()> {
     // Out of the runner's session, so that Ctrl-C reaches the runner alone.
     setsid()?;
-    platform::adopt_orphans()?;
+    skep_os::adopt_orphans()?;
     let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     Keeper { runner, running: HashMap::new(), litter: Vec::new() }.serve()
 }
@@ -105,7 +104,7 @@ impl Drop for Keeper {
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => {
                     let killed =
-                        platform::children().filter(|pid| kill_process(*pid, Signal::KILL).is_ok());
+                        skep_os::children().filter(|pid| kill_process(*pid, Signal::KILL).is_ok());
                     if killed.count() == 0 {
                         break;
                     }

@@ -7,15 +7,18 @@
 mod client;
 mod keeper;
 mod orders;
-mod platform;
 mod running;
 
 pub(crate) use self::client::Keeper;
 pub use self::keeper::keep;
 pub(crate) use self::orders::{Exit, Launch};
-pub use self::platform::is_below_keeper;
-pub(crate) use self::platform::restrict;
 pub(crate) use self::running::{Handle, Lines, Log, Process, read_until_exit};
 
 /// The `argv[0]` under which the binary is a keeper.
 pub const KEEPER_NAME: &str = "skep-keeper";
+
+/// Whether a run started this process, however indirectly.
+pub fn is_below_keeper() -> bool {
+    skep_os::Process::chain(std::os::unix::process::parent_id())
+        .any(|it| it.argv() == [KEEPER_NAME])
+}

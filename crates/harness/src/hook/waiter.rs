@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skep_relay::unix::{Process, RelayDir};
+use skep_os::Process;
+use skep_relay::unix::RelayDir;
 use skep_relay::{CallError, Client};
 
 use super::deadline::Deadline;

@@ -1,8 +1,8 @@
 //! What became of a message, in words for a model or a person.
 
 use jiff::Timestamp;
+use skep_os::time_zone;
 use skep_protocol::scp::{DeliveryView, Outlook, Receipt, Sent, short};
-use skep_relay::unix::time_zone;
 
 fn time(time: Timestamp) -> String {
     time.to_zoned(time_zone()).strftime("%F %T").to_string()

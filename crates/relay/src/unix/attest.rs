@@ -3,10 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
+use skep_os::Process;
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::{Instance, check_handle};
 
-use super::{Process, RelayDir, variable};
+use super::{RelayDir, variable};
 
 /// How many keys a lineage has at most (E.4).
 pub const LINEAGE_MAX: usize = 16;
@@ -53,11 +54,9 @@ struct ShimBinding {
     harness: String,
 }
 
-impl Process {
-    /// Whether it is a shell, through which a harness may start its hooks (E.3).
-    pub fn is_shell(&self) -> bool {
-        self.argv().first().is_some_and(|program| among(SHELLS, base_name(program)))
-    }
+/// Whether it is a shell, through which a harness may start its hooks (E.3).
+pub fn is_shell(process: &Process) -> bool {
+    process.argv().first().is_some_and(|program| among(SHELLS, base_name(program)))
 }
 
 impl Attestation {

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use skep_os::Process;
 
-use super::{Process, RelayDir};
+use super::RelayDir;
 
 const CLOCK_SLACK_SECONDS: i64 = 60;
 /// How long a lock may be empty because its maker has yet to write to it.

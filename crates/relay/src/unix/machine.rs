@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
+use skep_os::{Process, time_zone};
 
-use super::{Process, RelayDir, time_zone};
+use super::RelayDir;
 use crate::{Descent, Host, Login};
 
 #[derive(Default)]

@@ -4,13 +4,11 @@ mod attest;
 mod directory;
 mod lock;
 mod machine;
-mod process;
 
-pub use attest::{Attestation, LINEAGE_MAX};
+pub use attest::{Attestation, LINEAGE_MAX, is_shell};
 pub use directory::RelayDir;
 pub(crate) use lock::Lock;
 pub use machine::Machine;
-pub use process::{Process, time_zone};
 
 /// The variables that say who an agent is. A launcher passes none of them on (E.5).
 pub const IDENTITY_VARIABLES: [&str; 10] = [

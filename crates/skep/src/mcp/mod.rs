@@ -27,8 +27,9 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use skep_harness::hook::OFF_VARIABLE;
 use skep_harness::tools::Relay;
 use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
+use skep_os::Process;
 use skep_protocol::HARNESSES;
-use skep_relay::unix::{Process, variable};
+use skep_relay::unix::variable;
 
 use self::caller::Caller;
 use self::tool::Tool;

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use serde_json::{Value, json};
+use skep_os::Process;
 use skep_protocol::scp::Hello;
 use skep_relay::daemon::{Ending, Options, serve};
-use skep_relay::unix::{IDENTITY_VARIABLES, Process, RelayDir};
+use skep_relay::unix::{IDENTITY_VARIABLES, RelayDir};
 use skep_relay::{CallError, Client, Policy};
 use skep_swarm::Period;
 

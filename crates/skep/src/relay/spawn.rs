@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 use skep_harness::{Latitude, Worker};
+use skep_os::Process;
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::{Instance, Presence, Snapshot};
-use skep_relay::unix::Process;
 use skep_swarm::Period;
 
 use super::list::name;

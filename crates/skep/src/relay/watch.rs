@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use skep_os::time_zone;
 use skep_protocol::scp::{AuditRow, short};
 use skep_protocol::text;
 use skep_relay::CallError;
-use skep_relay::unix::time_zone;
 use skep_swarm::Period;
 
 use super::list::{name, print_snapshot};

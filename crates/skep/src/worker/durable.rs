@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_harness::Harness;
+use skep_os::Process;
 use skep_protocol::scp::{Hello, is_name};
-use skep_relay::unix::{Process, RelayDir, variable};
+use skep_relay::unix::{RelayDir, variable};
 use skep_workspace::ledger;
 
 use super::job::Job;

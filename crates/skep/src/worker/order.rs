@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use skep_os::Process;
 use skep_protocol::scp::{
     Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
 };
-use skep_relay::unix::Process;
 use skep_workspace::{Workspace, Worktree};
 
 use super::job::{Job, Program, Stay};

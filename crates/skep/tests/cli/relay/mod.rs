@@ -19,8 +19,9 @@ use jiff::{SignedDuration, Timestamp};
 use regex_lite::Regex;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
+use skep_os::Process;
 use skep_protocol::scp::PROTOCOL;
-use skep_relay::unix::{Process, RelayDir};
+use skep_relay::unix::RelayDir;
 use skep_relay::{CallError, Client};
 
 use crate::kit::{Ended, Project, SKEP, Started, eventually, repository};

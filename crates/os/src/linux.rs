@@ -1,0 +1,115 @@
+//! With `/proc`, subreapers and Landlock.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use jiff::Timestamp;
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
+};
+use rustix::process::{Pid, getpid, set_child_subreaper};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Confinement, Process};
+
+/// The first Landlock that has TCP ports, and the newest that skep knows.
+const NEEDED: ABI = ABI::V4;
+const KNOWN: ABI = ABI::V10;
+const DNS_PORT: u16 = 53;
+
+/// Confines this thread, and whatever it becomes or starts.
+pub fn restrict(to: &Confinement) -> io::Result<()> {
+    let mut ports =
+        Vec::from_iter(to.connect.iter().map(|port| NetPort::new(*port, AccessNet::ConnectTcp)));
+    if !ports.is_empty() {
+        let to_names = AccessNet::ConnectTcp | AccessNet::ConnectSendUdp;
+        ports.extend([NetPort::new(DNS_PORT, to_names), NetPort::new(0, AccessNet::BindUdp)]);
+    }
+    // With its capabilities, root could read the runner's variables, and so its secrets.
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    let restrict = || {
+        Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(AccessFs::from_all(NEEDED))?
+            .handle_access(AccessNet::from_all(NEEDED))?
+            .set_compatibility(CompatLevel::BestEffort)
+            .handle_access(AccessFs::from_all(KNOWN))?
+            .handle_access(AccessNet::from_all(KNOWN))?
+            .scope(Scope::from_all(KNOWN))?
+            .create()?
+            .add_rules(path_beneath_rules(&to.read, AccessFs::from_read(KNOWN)))?
+            .add_rules(path_beneath_rules(
+                &to.write,
+                AccessFs::from_all(KNOWN) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
+            ))?
+            .add_rules(ports.into_iter().map(Ok::<_, RulesetError>))?
+            .set_compatibility(CompatLevel::HardRequirement)
+            .restrict_self()
+    };
+    restrict().map(drop).map_err(|why| match why {
+        RulesetError::HandleAccesses(_) => {
+            io::Error::other("this kernel has none, or an older one")
+        }
+        other => io::Error::other(other),
+    })
+}
+
+/// The running binary, even if its file has been replaced. Its short name is not `skep`, so
+/// `killall -9 skep` leaves the keeper to clean up.
+pub fn own_binary(_: &Path) -> &Path {
+    Path::new("/proc/self/exe")
+}
+
+/// Makes this process the parent of each of its descendants that loses its own.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+pub fn children() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| stat(*pid).is_some_and(|it| it.parent == std::process::id()))
+        .filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
+}
+
+struct Stat {
+    has_exited: bool,
+    parent: u32,
+    /// Its start, in clock ticks since the boot.
+    ticks: u64,
+}
+
+fn stat(pid: u32) -> Option<Stat> {
+    // "pid (name) state ppid …", where the name may hold anything. One read gives it all.
+    let mut stat = [0; 1024];
+    let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+    let fields = stat[..length].rsplit(|byte| *byte == b')').next()?;
+    let mut fields = str::from_utf8(fields).ok()?.split_whitespace();
+    Some(Stat {
+        has_exited: matches!(fields.next()?, "Z" | "X"),
+        parent: fields.next()?.parse().ok()?,
+        ticks: fields.nth(17)?.parse().ok()?,
+    })
+}
+
+pub(crate) fn is_alive(pid: u32) -> bool {
+    stat(pid).is_some_and(|it| !it.has_exited)
+}
+
+pub(crate) fn read(pid: u32) -> Option<Process> {
+    let Stat { parent, ticks, .. } = stat(pid).filter(|it| !it.has_exited)?;
+    // The `btime` of /proc/stat, which is slow to read.
+    let boot = clock_gettime(ClockId::Realtime) - clock_gettime(ClockId::Boottime);
+    let second =
+        boot.tv_sec.checked_add_unsigned(ticks / rustix::param::clock_ticks_per_second())?;
+    Some(Process { pid, parent, started: Timestamp::from_second(second).ok()? })
+}
+
+pub(crate) fn argv(pid: u32) -> Vec<String> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect()
+}

@@ -1,0 +1,53 @@
+//! With `ps` alone, as on macOS. A process that leaves its group is out of reach, and none can be
+//! confined.
+
+use std::io;
+use std::path::Path;
+
+use rustix::process::Pid;
+
+use crate::process::START;
+use crate::{Confinement, Process, time_zone};
+
+pub fn restrict(_: &Confinement) -> io::Result<()> {
+    Err(io::Error::other("this is not Linux"))
+}
+
+pub fn own_binary(binary: &Path) -> &Path {
+    binary
+}
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(())
+}
+
+pub fn children() -> impl Iterator<Item = Pid> {
+    std::iter::empty()
+}
+
+fn words(pid: u32, columns: &str) -> Vec<String> {
+    let mut ps = std::process::Command::new("ps");
+    let output = ps
+        .env("LC_ALL", "C")
+        .args(["-ww", "-p", &pid.to_string()])
+        .args(columns.split(' ').flat_map(|it| ["-o", it]))
+        .output();
+    let output = output.map(|it| it.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&output).split_whitespace().map(Into::into).collect()
+}
+
+pub(crate) fn is_alive(_: u32) -> bool {
+    true
+}
+
+pub(crate) fn read(pid: u32) -> Option<Process> {
+    let words = words(pid, "ppid= lstart=");
+    let (parent, start) = words.split_first()?;
+    let started =
+        jiff::civil::DateTime::strptime(START, start.join("-")).ok()?.to_zoned(time_zone()).ok()?;
+    Some(Process { pid, parent: parent.parse().ok()?, started: started.timestamp() })
+}
+
+pub(crate) fn argv(pid: u32) -> Vec<String> {
+    words(pid, "args=")
+}
