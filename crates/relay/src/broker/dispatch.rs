@@ -164,7 +164,9 @@ impl Broker {
             Ok(Step::Hub(call)) => self.call_hub(Some(ticket), call),
             Ok(Step::Peers(mission, calls)) => self.call_peers(Some(ticket), mission, calls),
             Err(refusal) => {
-                self.audit_refusal(ticket.connection, &refusal);
+                if !self.is_stranger(ticket.connection) {
+                    self.audit_refusal(ticket.connection, &refusal);
+                }
                 self.respond(ticket, Err(refusal));
             }
         }

@@ -67,8 +67,9 @@ impl Judge {
             return Ok(Some(client.clone()));
         }
         let (JudgeModel { provider, name, base_url, effort, .. }, key) = wanted.clone();
-        // A model that reasons takes no temperature.
-        let temperature = effort.is_none().then_some(0.0);
+        // A model that reasons takes no temperature, and a provider's own may reason unasked.
+        let is_own = base_url.is_none() && provider.key_variable().is_some();
+        let temperature = (effort.is_none() && !is_own).then_some(0.0);
         let settings =
             Settings { provider, name, base_url, key, effort, temperature, max_tokens: None };
         let client = Arc::new(Client::new(settings)?);

@@ -101,7 +101,7 @@ class Host:
     def leave(self):
         for process in self.started:
             process.kill()
-            process.communicate()
+            process.wait()
         self.skep("daemon", "stop")
 
 
@@ -173,7 +173,7 @@ class Socket:
 
     def __init__(self, url, credential):
         headers = {"Authorization": f"Bearer {credential}"}
-        self.raw, self.notes = connect(url, additional_headers=headers, proxy=None), []
+        self.raw, self.notes = connect(url, additional_headers=headers, proxy=None, legacy=True), []
 
     def call(self, method, /, **params):
         self.raw.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))

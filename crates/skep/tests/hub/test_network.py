@@ -53,6 +53,8 @@ def net(world):
         hosts[name].link(hosts[hub], name)
     hosts["north"].befriend(hosts["south"])
     yield SimpleNamespace(**hosts)
+    while world.hosts:
+        world.hosts.pop().leave()
     run(" && ".join(f"ip link del to-{name} && ip netns del {name}" for name in NAMES))
 
 

@@ -2,7 +2,10 @@
 
 import json
 import secrets
+import shutil
+import sqlite3
 import time
+from contextlib import closing
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hubkit import FAKE_KEY, eventually, outcome, refusal
@@ -239,9 +242,16 @@ def test_an_invitation_that_borrows_a_real_hubs_address_cannot_be_accepted(world
 def test_strangers_are_limited_store_nothing_and_shut_nobody_out(world):
     hub = world.hub("north")
     forged = Peer("south").signed(hub, "deliver", letter())
-    stored = [it.stat().st_size for it in (hub.folder / "state/hub").glob("hub.db-wal")]
+
+    def stored():
+        """A copy, since the hub keeps its store locked."""
+        copy = shutil.copytree(hub.folder / "state/hub", world.folder / "copy", dirs_exist_ok=True)
+        with closing(sqlite3.connect(copy / "hub.db")) as store:
+            return list(store.iterdump())
+
+    before = stored()
     knocks = [("/v1/relay/rpc", {}, "scp_t_guess"), ("/v1/peer", forged[0], None, None, forged[1])]
     statuses = [hub.request(*knocks[n % 2])[0] for n in range(300)]
     assert statuses.count(429) >= 60
-    assert [it.stat().st_size for it in (hub.folder / "state/hub").glob("hub.db-wal")] == stored
+    assert stored() == before
     assert hub.call("machines") == {"machines": []}

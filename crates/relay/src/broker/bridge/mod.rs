@@ -219,6 +219,8 @@ impl Broker {
     pub(super) fn hear_hub(&mut self, event: FromHub) {
         match event {
             FromHub::Connected => {
+                // A link that was replaced as it came up has left its `hello` behind.
+                self.bridge.calls.retain(|_, it| it.ticket.is_some());
                 let machine = self.login().map(|it| &it.machine);
                 let params = json!({ "protocol": PROTOCOL, "bridge": true, "machine": machine });
                 self.call_hub(None, Call { method: "hello", params, aim: Aim::Hello });

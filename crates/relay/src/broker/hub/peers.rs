@@ -12,7 +12,7 @@ use crate::broker::address::stranger;
 use crate::broker::dispatch::{Step, call};
 use crate::broker::guards::DAY;
 use crate::broker::io::Ticket;
-use crate::broker::{Broker, Card, Effect, Letterhead, PeerCall};
+use crate::broker::{Broker, Card, ConnectionId, Door, Effect, Letterhead, PeerCall};
 use crate::model::{Contact, Direction, Endpoint, EndpointId, Standing};
 use crate::{Result, parse};
 
@@ -143,7 +143,7 @@ impl Broker {
         } else if known.is_none() {
             return Err(unknown());
         }
-        self.spend(&nonce);
+        self.spend_nonce(&nonce);
         match (name, known) {
             ("invite" | "accept", Some(Contact { state: Standing::Active, .. })) => {
                 Ok(json!({ "active": true }).into())
@@ -167,7 +167,17 @@ impl Broker {
         }
     }
 
-    fn spend(&self, nonce: &str) {
+    /// Whether it is a hub that this one has not consented to hear, and so keeps no record of.
+    pub(in crate::broker) fn is_stranger(&self, connection: ConnectionId) -> bool {
+        let Some(Door::Peer(from)) = self.hub.visitors.get(&connection).map(|it| &it.door) else {
+            return false;
+        };
+        self.store
+            .record::<Contact>(&from.account)
+            .is_none_or(|it| it.key != from.key || !it.is_heard())
+    }
+
+    fn spend_nonce(&self, nonce: &str) {
         self.store.tick(nonce, self.now, 2 * SKEW_SECONDS + 1, "");
     }
 
@@ -193,7 +203,7 @@ impl Broker {
         });
         if !is_known && all.iter().filter(|it| it.state == Standing::PendingIn).count() < WAITING {
             self.count_invite("in")?;
-            self.spend(nonce);
+            self.spend_nonce(nonce);
             self.set_contact(&contact.account, Some(&contact));
         }
         Ok(json!({ "active": false }))
