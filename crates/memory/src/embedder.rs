@@ -14,8 +14,9 @@ use crate::local::Bert;
 
 /// A model is known by the vector that it gives for this. Changing it would embed everything anew.
 const PROBE: &str = "The quick brown fox jumps over the lazy dog.";
-/// How much of a text a provider is sent. The smallest of their limits is 2,048 tokens.
+/// How much of a text a provider is sent, at first and at least.
 const MAX_BYTES: usize = 4096;
+const MIN_BYTES: usize = 512;
 
 /// An embedding model, which is fetched and loaded when it is first needed.
 pub struct Embedder {
@@ -64,7 +65,7 @@ impl Embedder {
                     ),
                     ..why
                 };
-                client.embed(&texts).await.map_err(advice)?
+                in_parts(client, texts).await.map_err(advice)?
             }
             Means::Local(model) => {
                 let model = model.clone();
@@ -124,4 +125,22 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, Failure> {
     tokio::task::spawn_blocking(work).await.map_err(Failure::passing)?.map_err(Failure::lasting)
+}
+
+/// Some servers take few texts at once, or only short ones. What is refused is halved.
+async fn in_parts(client: &Client, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Failure> {
+    let (mut vectors, mut parts) = (Vec::new(), vec![texts]);
+    while let Some(mut part) = parts.pop() {
+        match (client.embed(&part).await, &part[..]) {
+            (Ok(given), _) => vectors.extend(given),
+            (Err(why), [_, _, ..]) if skep_models::is_rejection(&why) => {
+                parts.extend([part.split_off(part.len() / 2), part]);
+            }
+            (Err(why), [long]) if skep_models::is_rejection(&why) && long.len() > MIN_BYTES => {
+                parts.push(vec![text::head(long, long.len() / 2)]);
+            }
+            (Err(why), _) => return Err(why),
+        }
+    }
+    Ok(vectors)
 }

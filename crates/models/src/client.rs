@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use genai::adapter::AdapterKind;
-use genai::chat::{ChatOptions, JsonSpec, ReasoningEffort};
+use genai::chat::{ChatOptions, ChatRequest, JsonSpec, ReasoningEffort};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use skep_protocol::Failure;
 use skep_swarm::file::Provider;
 
 use crate::backoff::{Backoff, LONGEST_PAUSE, retry_after};
-use crate::{Prompt, Reply, http_client, root_cause, wire};
+use crate::{Prompt, Reply, http_client, root_cause, schema, wire};
 
 const TRIES_WHEN_BUSY: u32 = 6;
 const TRIES_WHEN_UNREACHABLE: u32 = 3;
@@ -94,23 +94,41 @@ impl Client {
     /// Asks the model once. A busy or unreachable server is tried again a few times. There is no
     /// timeout here: drop the future.
     pub async fn chat(&self, prompt: &Prompt) -> Result<Reply, Failure> {
-        let mut options = self.options.clone();
-        options.response_format = prompt.schema.clone().map(|s| JsonSpec::new("result", s).into());
-        self.persist(|| async {
-            match self
-                .genai
-                .exec_chat(self.target.clone(), wire::request(prompt), Some(&options))
-                .await
-            {
-                Ok(response) => Ok(wire::reply(response)),
-                Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
-                    wire::malformed_call(&response_body)
-                        .ok_or_else(|| not_a_reply(&response_body.to_string()))
-                }
-                Err(error) => Err(error.into()),
+        let (mut target, mut options) = (self.target.clone(), self.options.clone());
+        let mut request = wire::request(prompt);
+        let schema = prompt.schema.clone().filter(schema::lists_every_field);
+        options.response_format = schema.map(|it| JsonSpec::new("result", it).into());
+        loop {
+            let failure = match self.persist(|| self.exchange(&target, &request, &options)).await {
+                Err(failure) if said(&failure).starts_with("400 ") => failure,
+                outcome => return outcome,
+            };
+            // What a model takes varies with its name, so its refusal is the only guide.
+            let (said, model) = (said(&failure), &mut target.model);
+            if said.contains("/v1/responses") && model.adapter_kind == AdapterKind::OpenAI {
+                model.adapter_kind = AdapterKind::OpenAIResp;
+            } else if said.contains("thinking") && wire::drop_thinking(&mut request) {
+                // Anthropic ties it to the tools and turns before it, which have changed.
+            } else if options.response_format.take().is_none() {
+                return Err(failure);
             }
-        })
-        .await
+        }
+    }
+
+    async fn exchange(
+        &self,
+        target: &ServiceTarget,
+        request: &ChatRequest,
+        options: &ChatOptions,
+    ) -> Result<Reply, Setback> {
+        match self.genai.exec_chat(target.clone(), request.clone(), Some(options)).await {
+            Ok(response) => Ok(wire::reply(response)),
+            Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
+                wire::malformed_call(&response_body)
+                    .ok_or_else(|| not_a_reply(&response_body.to_string()))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// A vector for each text, with the same retries.
@@ -162,8 +180,12 @@ impl Client {
 
 /// Whether the provider was there, and the fault lies with this one request or its answer.
 pub fn is_rejection(failure: &Failure) -> bool {
-    let said = failure.message.split_once("/: ").map_or("", |(_, said)| said);
-    ["400 ", "413 ", "422 ", NOT_A_REPLY].iter().any(|start| said.starts_with(start))
+    ["400 ", "413 ", "422 ", NOT_A_REPLY].iter().any(|start| said(failure).starts_with(start))
+}
+
+/// Without the model's name and address.
+fn said(failure: &Failure) -> &str {
+    failure.message.split_once("/: ").map_or("", |(_, said)| said)
 }
 
 const NOT_A_REPLY: &str = "the answer is not a model's reply";
@@ -177,7 +199,7 @@ fn setback(error: webc::Error) -> Setback {
     match error {
         webc::Error::ResponseFailedStatus { status, body, headers } => {
             let why = format!("{status}: {}", complaint(&body));
-            match retry_after(&headers) {
+            match retry_after(&headers).or_else(|| retry_delay(&body)) {
                 _ if !matches!(status.as_u16(), 408 | 429 | 500..) => {
                     Setback::GiveUp(Failure::lasting(why))
                 }
@@ -204,4 +226,12 @@ fn setback(error: webc::Error) -> Setback {
 fn complaint(body: &str) -> String {
     let json = serde_json::from_str::<Value>(body).unwrap_or_default();
     json["error"]["message"].as_str().unwrap_or(body).to_owned()
+}
+
+/// Gemini's stand-in for `Retry-After`, such as `45.8s`.
+fn retry_delay(body: &str) -> Option<Duration> {
+    let json = serde_json::from_str::<Value>(body).ok()?;
+    let delay =
+        json["error"]["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
+    Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
 }

@@ -5,6 +5,7 @@ mod backoff;
 mod chat;
 mod client;
 mod http;
+mod schema;
 mod wire;
 
 pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};

@@ -7,17 +7,32 @@ use genai::chat::{
 use serde_json::Value;
 use skep_protocol::text;
 
-use crate::{Attachment, Part, Prompt, Reply, Tokens, ToolCall, Turn};
+use crate::{Attachment, Part, Prompt, Reply, Tokens, ToolCall, Turn, schema};
 
 pub(crate) fn request(prompt: &Prompt) -> ChatRequest {
     let mut request = ChatRequest::new(prompt.turns.iter().filter_map(message).collect());
     request.system = prompt.system.clone();
     let tools = prompt.tools.iter().map(|tool| {
-        let mut offered = chat::Tool::new(tool.name.clone()).with_schema(tool.schema.clone());
+        let mut offered =
+            chat::Tool::new(tool.name.clone()).with_schema(schema::for_a_tool(&tool.schema));
         offered.description = tool.description.clone();
         offered
     });
     if prompt.tools.is_empty() { request } else { request.with_tools(tools) }
+}
+
+/// Whether there was any.
+pub(crate) fn drop_thinking(request: &mut ChatRequest) -> bool {
+    let mut had_any = false;
+    for message in &mut request.messages {
+        let (thinking, rest): (Vec<_>, Vec<_>) =
+            message.content.parts().iter().cloned().partition(|it| {
+                matches!(it, ContentPart::ReasoningContent(_) | ContentPart::ThoughtSignature(_))
+            });
+        had_any |= !thinking.is_empty();
+        message.content = MessageContent::from_parts(rest);
+    }
+    had_any
 }
 
 fn message(turn: &Turn) -> Option<ChatMessage> {

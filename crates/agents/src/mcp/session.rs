@@ -21,6 +21,8 @@ use crate::roster::Seat;
 use crate::{Link, Mask, Offer, Signal};
 
 const MAX_TOOL_PAGES: usize = 1000;
+/// Before a call is made again with the state that its server handed back.
+const ROUND_GAP: Duration = Duration::from_millis(250);
 
 /// How long a server may take to show that it still answers, or to say goodbye.
 const PROBE: Duration = Duration::from_secs(1);
@@ -181,7 +183,27 @@ impl Session {
     }
 
     /// Makes a `tools/call`. Its parameters and its result are as they are on the wire.
-    pub(super) async fn call(&self, params: Value, link: &Link) -> Result<Value, Failure> {
+    pub(super) async fn call(&self, mut params: Value, link: &Link) -> Result<Value, Failure> {
+        // The task's timeout bounds a server that never has its result.
+        loop {
+            match self.call_once(params.clone(), link).await? {
+                ServerResult::CallToolResult(result) => return Ok(value::json(result)),
+                ServerResult::InputRequiredResult(more)
+                    if more.input_requests.iter().all(|it| it.is_empty()) =>
+                {
+                    params["requestState"] = more.request_state.into();
+                    tokio::time::sleep(ROUND_GAP).await;
+                }
+                _ => {
+                    return Err(self
+                        .peer
+                        .fault("answered with something other than a tool's result"));
+                }
+            }
+        }
+    }
+
+    async fn call_once(&self, params: Value, link: &Link) -> Result<ServerResult, Failure> {
         let request =
             CallToolRequest::new(serde_json::from_value(params).map_err(Failure::lasting)?);
         let mut pending = self.pending();
@@ -193,10 +215,7 @@ impl Session {
             sent.await_response().await
         };
         let outcome = outcome.await;
-        match pending.settle(outcome).await? {
-            ServerResult::CallToolResult(result) => Ok(value::json(result)),
-            _ => Err(self.peer.fault("answered with something other than a tool's result")),
-        }
+        pending.settle(outcome).await
     }
 
     /// Closes the server's input, or its HTTP session, and gives it a moment to end.

@@ -17,7 +17,7 @@ agents:
     input_schema: {{ type: object, properties: {{ n: {{ type: integer }} }}, required: [n] }}
   looper: {{ model: default, tools: [note] }}
   plain: {{ model: default, concurrency: 50 }}
-  typed: {{ model: default, output_schema: {{ type: object, required: [city] }} }}
+  typed: {{ model: default, output_schema: {{ type: object, properties: {{ city: {{}} }}, required: [city] }} }}
 {rest}", server.models()))
 }
 

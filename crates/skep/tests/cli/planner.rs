@@ -55,7 +55,7 @@ fn attempt(goal: &Goal, replies: &[String]) -> Result<String, String> {
             "--goal",
             &goal.goal,
             "--model",
-            "ollama/m",
+            "openai/m",
             "--base-url",
             &server.url,
         ])

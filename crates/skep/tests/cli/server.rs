@@ -20,6 +20,8 @@ pub(crate) enum Answer {
     Body(Value),
     /// With `Retry-After: 1`.
     Status(u16),
+    /// This `error`, with no `Retry-After`.
+    Error(u16, Value),
 }
 
 /// An OpenAI reply with this text.
@@ -70,15 +72,18 @@ impl Server {
             for mut stream in listener.incoming().flatten() {
                 let Some(request) = read(&stream) else { continue };
                 let mut log = log.lock().expect("no panic");
-                let (status, body) = match script(log.len(), &request) {
+                let answer = script(log.len(), &request);
+                let pause =
+                    if matches!(answer, Answer::Status(_)) { "Retry-After: 1\r\n" } else { "" };
+                let (status, body) = match answer {
+                    Answer::Error(status, error) => (status, json!({ "error": error }).to_string()),
                     Answer::Body(body) => (200, body.to_string()),
                     Answer::Status(status) => {
                         (status, json!({ "error": { "message": "scripted refusal" } }).to_string())
                     }
                 };
                 log.push(request);
-                let headers =
-                    "Content-Type: application/json\r\nRetry-After: 1\r\nConnection: close";
+                let headers = format!("Content-Type: application/json\r\n{pause}Connection: close");
                 let _ = write!(
                     stream,
                     "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",

@@ -165,7 +165,10 @@ impl Db {
     /// Not `secure_delete`, which leaves the copies that moving rows between pages has made.
     pub(super) fn purge(&self) -> Attempt<()> {
         // The words of a deleted row stay in the index until that is merged.
-        self.sql.execute_batch("INSERT INTO words (words) VALUES ('optimize'); VACUUM")?;
+        self.sql.execute_batch("INSERT INTO words (words) VALUES ('optimize')")?;
+        // Its copy of the store would otherwise be in memory.
+        let vacuumed = self.sql.execute_batch("PRAGMA temp_store = FILE; VACUUM");
+        self.sql.execute_batch("PRAGMA temp_store = MEMORY").and(vacuumed)?;
         match self.sql.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
             true => Err(Fault::Broken("another process keeps its log from being emptied".into())),
             false => Ok(()),

@@ -11,6 +11,8 @@ use crate::problem::Trail;
 use crate::{Embeddings, Model, Problems};
 
 const DEFAULT_BUDGET: u32 = 64_000;
+/// On most machines, Ollama cuts a prompt to 4,096 tokens without a word.
+const OLLAMA_BUDGET: u32 = 4000;
 const SMALLEST_BUDGET: u32 = 1000;
 
 impl Compiler<'_> {
@@ -35,7 +37,10 @@ impl Compiler<'_> {
         };
         let key_env = fields.key_env.or(usual_key.map(str::to_owned));
         check_key(self.checker, key_env.as_ref(), &trail);
-        let budget = fields.budget.unwrap_or(DEFAULT_BUDGET);
+        let budget = fields.budget.unwrap_or(match fields.provider {
+            Backend::Api(Provider::Ollama) => OLLAMA_BUDGET,
+            _ => DEFAULT_BUDGET,
+        });
         if budget < SMALLEST_BUDGET {
             self.checker
                 .report(&trail.to("budget"), format!("`budget` is at least {SMALLEST_BUDGET}"));
