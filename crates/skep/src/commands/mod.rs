@@ -5,6 +5,7 @@ mod answer;
 mod check;
 pub(crate) mod context;
 mod each;
+mod help;
 mod hooks;
 mod hub;
 mod init;
@@ -21,13 +22,15 @@ mod tokens;
 pub(crate) mod trust;
 mod ui;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
 use crate::{block_on, mcp, print, relay, worker};
 
-const AFTER_HELP: &str = "\
+const FOR_THE_MANUAL: &str = "\
 Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
 Runs are kept under $SKEP_HOME or in the PostgreSQL at $SKEP_STORE, and messages under $SCP_DIR.
 
@@ -36,7 +39,7 @@ for a person or a reply, 4 another process owns the run, 130 interrupted.";
 
 /// Coding agents, MCP tools, models and scripts as one swarm
 #[derive(Debug, Parser)]
-#[command(name = "skep", version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(name = "skep", version, help_template = help::overview(), after_help = FOR_THE_MANUAL, max_term_width = 100)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -102,6 +105,8 @@ enum Command {
     },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder, such as ~/.local/share/man/man1
+    Manual { folder: PathBuf },
     /// What a harness runs at a turn boundary, with its payload on standard input
     ///
     /// `skep hooks install` sets this up. It always exits 0; with SKEP_HOOK_DEBUG=1 it says why it
@@ -157,6 +162,7 @@ impl Cli {
                 print::value(&skep_protocol::value::json(skep_server::openapi()))
             }
             Command::Schema { api: false } => print::value(&skep_swarm::file::json_schema()),
+            Command::Manual { folder } => help::write_manual(&folder),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "skep", &mut script);
