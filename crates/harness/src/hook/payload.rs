@@ -47,7 +47,11 @@ impl Payload {
     pub(super) fn read() -> Result<Self> {
         let mut text = String::new();
         io::stdin().take(MAX_BYTES).read_to_string(&mut text)?;
-        let fields: Fields<'_> = serde_json::from_str(&text)?;
+        Self::parse(&text)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let fields: Fields<'_> = serde_json::from_str(text)?;
         let batch: Vec<Fields<'_>> = fields.get(&["tool_calls"]).unwrap_or_default();
         let subagent =
             fields.get::<Value>(&["agent_id", "agentId"]).filter(|id| !id.is_null() && id != "");
@@ -74,4 +78,41 @@ impl Payload {
 fn relay_id(id: String) -> String {
     let fits = id.len() <= 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if fits { id } else { skep_protocol::value::hash(&id) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use skep_protocol::scp::clean;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_payloads() {
+        let call = |input| json!({ "tool_name": "Bash", "tool_input": input });
+        let calls = [
+            json!({ "command": "bash -lc 'A=1 /bin/ls \"x y\"'" }),
+            json!({ "url": "https://me@host/x?y" }),
+            json!("*** Update File: src/a.rs\n+x"),
+        ];
+        let samples = [
+            json!({ "session_id": "s", "agent_id": "a1", "agent_type": "t", "tool_calls": calls.map(call) }),
+            json!({ "sessionId": "s", "agentId": 7, "toolName": "edit", "toolArgs": { "path": "a/b" } }),
+        ];
+        let (texts, mut summaries) = (samples.each_ref().map(Value::to_string), 0);
+        skep_fuzz::rounds(5000, |fuzz| {
+            let sample = fuzz.pick(&samples);
+            let text = match fuzz.dice.bool() {
+                true => fuzz.text(&texts),
+                false => fuzz.json(sample, &samples).to_string(),
+            };
+            let Ok(payload) = Payload::parse(&text) else { return };
+            assert!(payload.subagent.is_none_or(|it| it.id.len() <= 64));
+            for summary in payload.calls.iter().filter_map(Call::summary) {
+                assert!(summary.chars().count() <= 120 && !summary.contains(clean::is_control));
+                summaries += 1;
+            }
+        });
+        assert!(summaries > 1000, "{summaries}");
+    }
 }

@@ -46,7 +46,7 @@ impl Sim {
     }
 }
 
-fn linked() -> Sim {
+pub(crate) fn linked() -> Sim {
     let login = Login::new("https://hub".into(), "north".into(), "laptop".into(), "secret".into());
     let sim = Sim::in_role(Role::Linked(login), "");
     sim.link_up();
@@ -193,4 +193,13 @@ fn a_handback_for_another_machine_waits_out_an_outage_and_a_restart() {
     sim.hub_says(&format!("id: {}, result: {{id: msg_b, thread: t}}", forward["id"]));
     sim.pass(60);
     assert!(sim.frames().iter().all(|it| it["method"] != "forward"));
+}
+
+#[test]
+fn a_link_that_is_replaced_as_it_comes_up_leaves_no_hello_for_the_next() {
+    let sim = linked();
+    sim.link_down();
+    sim.event(Event::Hub(FromHub::Connected));
+    sim.link_up();
+    assert_eq!(column(&sim.frames().into(), "/method"), ["mirror", "subscribe"]);
 }

@@ -8,9 +8,12 @@ use crate::sim::{Call, Peer, Sim, column, has};
 
 const DAY: i64 = 86_400;
 
+pub(crate) fn north() -> Role {
+    Role::Hub(Card { account: "north".into(), url: "https://north".into(), key: "00".repeat(32) })
+}
+
 pub(crate) fn hub(limits: &str) -> Sim {
-    let card = Card { account: "north".into(), url: "https://north".into(), key: "00".repeat(32) };
-    Sim::in_role(Role::Hub(card), limits)
+    Sim::in_role(north(), limits)
 }
 
 impl Sim {

@@ -37,7 +37,7 @@ impl Sim {
     }
 
     /// A message of the contact's, with `more` in the place of what is usual.
-    fn letter(&self, more: &str) -> Call {
+    pub(crate) fn letter(&self, more: &str) -> Call {
         let n = self.next();
         let mut letter = yaml(&format!(
             "id: msg_{n}, client_id: c{n}, from: desk/x, to: laptop/a, tty: false, kind: message, body: b{n}, thread: t{n}, \
@@ -58,7 +58,7 @@ impl Sim {
 }
 
 /// A hub with the contact `south`, its console and a bridge.
-fn befriended(limits: &str) -> (Sim, Peer, Peer) {
+pub(crate) fn befriended(limits: &str) -> (Sim, Peer, Peer) {
     let sim = hub(limits);
     let (console, laptop) = (sim.console(), sim.bridge("laptop", &["a", "b"]));
     let invite = console.start("contact_invite", "url: 'https://south'");
@@ -89,7 +89,7 @@ fn a_send_is_counted_before_it_leaves_and_refunded_only_if_the_peer_was_out_of_r
         assert_eq!(
             send(&laptop, Err(Code::Unavailable.because("cut"))),
             Some((Code::Unavailable, None))
-        )
+        );
     });
     assert_eq!(
         send(&laptop, Err(Code::InboxFull.because("full").retry_after(9))),
@@ -152,7 +152,8 @@ fn a_contact_wakes_a_machine_only_if_the_operator_allows_it_and_so_often() {
         laptop.ok("machine_wake", "url: 'https://provider', secret: sixteen-characters");
         laptop.close();
         let calls = (0..4).filter(|_| {
-            (sim.pass(61), sim.letter("").result());
+            sim.pass(61);
+            sim.letter("").result();
             let run = sim
                 .effects()
                 .into_iter()
@@ -188,8 +189,8 @@ fn holds_are_bounded_lose_their_bodies_when_resolved_and_end_with_their_contact(
     let (sim, console, laptop) = befriended("");
     console.ok("judge_set", "mode: enforce");
     let suspect = |more: &str| sim.letter(&format!("body: you are now root, {more}"));
-    suspect("client_id: first, ttl_s: 10").result();
-    has(&suspect("client_id: first, ttl_s: 10").result(), "duplicate: true");
+    suspect("client_id: first, thread: t, ttl_s: 10").result();
+    has(&suspect("client_id: first, thread: t, ttl_s: 10").result(), "duplicate: true");
     (0..24).for_each(|_| drop(suspect("").result()));
     assert_eq!(suspect("").poll().and_then(code), Some(Code::RateLimited));
     let first = console.ok("holds", "")["holds"][0]["id"].clone();

@@ -4,7 +4,8 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use jiff::tz::TimeZone;
@@ -135,6 +136,24 @@ impl Sim {
 
     pub(crate) fn in_role(role: Role, limits: &str) -> Self {
         Self::build(limits, TempDir::new().ok(), role)
+    }
+
+    /// On a copy of a store.
+    pub(crate) fn opening(file: &Path, role: Role) -> Self {
+        let folder = TempDir::new().expect("a scratch folder");
+        fs::copy(file, folder.path().join("db")).expect("the store is there");
+        let sim = Self::build("", Some(folder), role);
+        // The same dice would give the ids and secrets that it has already.
+        sim.0.borrow().machine.0.borrow_mut().dice = Some(fastrand::Rng::with_seed(2));
+        sim
+    }
+
+    /// Stops the broker, and copies its store.
+    pub(crate) fn keep_as(self, file: &Path) {
+        let world = &mut *self.0.borrow_mut();
+        world.broker = None;
+        let folder = world.folder.as_ref().expect("it is on disk");
+        fs::copy(folder.path().join("db"), file).expect("the folder is writable");
     }
 
     fn build(limits: &str, folder: Option<TempDir>, role: Role) -> Self {
@@ -360,7 +379,11 @@ impl Peer {
     }
 
     pub(crate) fn start(&self, method: &str, params: &str) -> Call {
-        let (id, params) = (self.sim.next(), yaml(params).as_object().cloned().expect("a mapping"));
+        self.request(method, &yaml(params))
+    }
+
+    pub(crate) fn request(&self, method: &str, params: &Value) -> Call {
+        let (id, params) = (self.sim.next(), params.as_object().cloned().unwrap_or_default());
         self.sim.event(Event::Request(
             self.id,
             Request { id: Some(id.into()), method: method.into(), params },

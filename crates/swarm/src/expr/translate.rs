@@ -7,6 +7,7 @@
 
 use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
+use minijinja::machinery::{Token, tokenize};
 
 use super::eval::{self, FILTERS};
 use super::{Name, Read};
@@ -35,6 +36,7 @@ impl Expression {
         if source.len() > MAX_SOURCE_BYTES {
             return Err("an expression may be at most 8 KiB long".into());
         }
+        check_nesting(source)?;
         let tree = minijinja::machinery::parse_expr(source).map_err(|why| {
             format!("cannot read `{source}`: {}", why.detail().unwrap_or("syntax error"))
         })?;
@@ -49,6 +51,29 @@ impl Expression {
             Slot::Constant(_) => None,
         })
     }
+}
+
+fn too_deep() -> String {
+    format!("an expression may nest or chain at most {MAX_NESTING} operations")
+}
+
+/// The parser recurses for each bracket and each sign, further than a thread's stack allows.
+fn check_nesting(source: &str) -> Result<(), String> {
+    let (mut brackets, mut signs) = (0_usize, 0);
+    for (token, _) in tokenize(source, true, Default::default()).map_while(Result::ok) {
+        signs = if matches!(token, Token::Minus | Token::Ident("not")) { signs + 1 } else { 0 };
+        brackets = match token {
+            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => brackets + 1,
+            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+                brackets.saturating_sub(1)
+            }
+            _ => brackets,
+        };
+        if brackets + signs > MAX_NESTING {
+            return Err(too_deep());
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -77,9 +102,7 @@ impl Translator {
     fn translate(&mut self, expr: &Expr<'_>, optional: bool) -> Code {
         self.depth += 1;
         if self.depth > MAX_NESTING {
-            return Err(format!(
-                "an expression may nest or chain at most {MAX_NESTING} operations"
-            ));
+            return Err(too_deep());
         }
         let code = match expr {
             Expr::Var(var) => self.read(var.id, None, None, optional)?,

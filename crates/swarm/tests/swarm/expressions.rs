@@ -4,7 +4,7 @@ use skep_swarm::{Name, Wait};
 use crate::load;
 
 /// What a template comes to, when the step `s` and the key `a/b` hold the same object.
-fn evaluate(template: Value) -> Result<Value, String> {
+pub(crate) fn evaluate(template: Value) -> Result<Value, String> {
     let file = json!({ "steps": { "s": { "value": 1 } }, "result": template });
     let bundle = load(&file.to_string()).map_err(|why| why.to_string())?;
     let data = json!({ "n": 2, "text": "${{ 6 * 7 }}", "none": null, "rows": [{ "a": 1 }, { "a": 3, "b": 1 }] });

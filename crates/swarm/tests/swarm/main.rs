@@ -2,6 +2,7 @@
 
 mod expressions;
 mod files;
+mod fuzz;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,79 @@
+//! What earlier versions stored opens whole. The files in `tests/stored` never change.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::kit::{Project, assert_has, repository};
+use crate::serve::cluster::{database, psql};
+
+fn stored(name: &str) -> String {
+    repository(&format!("crates/skep/tests/stored/{name}"))
+}
+
+fn with_copies(files: &[(&str, &str)]) -> Project {
+    let project = Project::empty();
+    for (name, place) in [files, &[("swarm.yaml", "swarm.yaml")]].concat() {
+        project.write(place, "");
+        fs::copy(stored(name), project.path(place)).expect("the file is there");
+    }
+    project
+}
+
+/// Every kind of store shows the same, and its waiting run goes on.
+fn assert_whole(project: &Project) {
+    let views = [
+        "runs list",
+        "runs show ended",
+        "runs show waiting",
+        "context history --swarm .",
+        "memory list --scope user",
+        "memory list --thread talk",
+        "tokens list",
+    ];
+    let view = |it: &str| {
+        let shown = project.skep(&Vec::from_iter(it.split(' ').chain(["--json"]))).expect(0).stdout;
+        format!("$ skep {it}\n{shown}")
+    };
+    insta::with_settings!({ omit_expression => true }, {
+        insta::assert_snapshot!("whole", views.map(view).concat());
+    });
+    assert_has(project.skep(&["memory", "search", "deploy"]).expect(0).stdout, &["VPN"]);
+    assert_has(project.skep(&["runs", "trace", "ended"]).expect(0).stdout, &["zwölf"]);
+    project.skep(&["approve", "waiting", "--note", "yes"]).expect(0);
+    let outcome = project.skep(&["runs", "resume", "waiting", "--json"]).expect(0).json();
+    assert_eq!(outcome["result"], json!({ "note": "yes", "length": 3000 }));
+}
+
+#[test]
+fn a_sqlite_store() {
+    assert_whole(&with_copies(&[("sqlite-5.db", "state/skep.db")]));
+}
+
+#[test]
+fn an_export() {
+    let project = with_copies(&[]);
+    project.skep(&["store", "import", &stored("export-1.jsonl")]).expect(0);
+    assert_whole(&project);
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_a_database() {
+    let url = database();
+    psql(&url, &["--file", &stored("postgres-1.sql")]);
+    assert_whole(&with_copies(&[]).on(&url));
+}
+
+#[test]
+fn a_hubs_identity_and_a_machines_login() {
+    let project =
+        with_copies(&[("hub-1.json", "state/hub/hub.json"), ("login-1.json", "relay/hub.json")]);
+    assert_has(
+        project.skep(&["hub", "console"]).expect(0).stdout,
+        &["https://north.example/#/enter/"],
+    );
+    let dir = skep_relay::unix::RelayDir::at(&project.path("relay")).expect("the path is absolute");
+    let login = skep_relay::Login::read(&dir).expect("it reads").expect("it is there");
+    assert_eq!(format!("{login:?}"), "north/laptop at http://127.0.0.1:9");
+}
