@@ -11,6 +11,10 @@ use skep_swarm::{EventSource, Glob, Schedule, Swarm, Trigger};
 
 use crate::events::{self, Arrival};
 
+/// A cursor that is so far ahead came from a clock that was wrong, and is not waited for.
+const CORRECTION_SECONDS: i64 = 3600;
+const LOOK_BACK_SECONDS: i64 = 10;
+
 /// Queues what has happened since the last look, and returns how many events that was.
 pub(crate) async fn poll(
     store: &dyn Store,
@@ -49,6 +53,9 @@ pub(crate) async fn poll(
 /// Of the slots that were missed, only the latest is made up for.
 fn slot(schedule: &Schedule, cursor: Option<i64>, now: Timestamp) -> (Vec<Arrival>, Option<i64>) {
     let Some(cursor) = cursor else { return (Vec::new(), Some(now.as_second())) };
+    // A cursor never goes back, so until the clock is there again, the ids alone keep slots apart.
+    let is_astray = cursor > now.as_second() + CORRECTION_SECONDS;
+    let cursor = if is_astray { now.as_second() - LOOK_BACK_SECONDS } else { cursor };
     let first = Timestamp::from_second(cursor).ok().and_then(|it| schedule.next(it));
     let Some(first) = first.filter(|slot| *slot <= now) else { return (Vec::new(), None) };
     let is_last = schedule.next(first).is_none_or(|next| next > now);

@@ -71,12 +71,17 @@ fn travel_without_a_model() {
     assert!(outcome["result"]["cost"].as_f64().unwrap() <= 1500.0);
 }
 
-#[test]
-fn travel_takes_two_model_calls() {
-    let trip = json!({
+/// What a model makes of a request for a trip.
+pub(crate) fn weekend() -> serde_json::Value {
+    json!({
         "origin": "Seattle", "destination": "Portland", "start": "2027-05-14", "days": 3, "cities": 1, "people": 1,
         "budget": 900, "cuisines": [], "room_type": "any", "allow": [], "avoid": [],
-    });
+    })
+}
+
+#[test]
+fn travel_takes_two_model_calls() {
+    let trip = weekend();
     let server = Server::playing([says(&trip), says("Three days in Portland.")]);
     let outcome = example("travel")
         .with("TRAVEL_MODEL_URL", &server.url)

@@ -19,7 +19,7 @@ use crate::kit::{Ended, Project, SKEP, Started, eventually, repository};
 use crate::relay::Relay;
 
 /// A user whose `claude` and `codex` are the stand-in, in a repository, with the agent `bob`.
-struct Desk(Relay);
+pub(crate) struct Desk(Relay);
 
 impl Deref for Desk {
     type Target = Relay;
@@ -34,7 +34,7 @@ impl Desk {
         Self::with(&[])
     }
 
-    fn with(variables: &[(&str, &str)]) -> Self {
+    pub(crate) fn with(variables: &[(&str, &str)]) -> Self {
         let project = Project::apart().in_repository();
         let bin = project.path("../bin");
         std::fs::create_dir(&bin).expect("the folder is writable");

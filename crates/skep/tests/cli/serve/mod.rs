@@ -2,7 +2,7 @@
 
 mod api;
 mod clients;
-mod cluster;
+pub(crate) mod cluster;
 mod guards;
 mod life;
 mod remote;

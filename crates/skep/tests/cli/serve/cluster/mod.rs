@@ -14,16 +14,20 @@ fn variable(name: &str) -> String {
     std::env::var(format!("SKEP_TEST_POSTGRES_{name}")).expect(".ci/postgres sets it")
 }
 
-/// The URL of a new one.
-fn database() -> String {
-    let (server, name) = (variable("URL"), format!("test_{}", fastrand::u64(..)));
+pub(crate) fn psql(url: &str, args: &[&str]) {
     let psql = crate::kit::repository("target/tools/postgres/bin/psql");
-    Project::empty().execute(&psql, &[&server, "-c", &format!("CREATE DATABASE {name}")]).expect(0);
+    Project::empty().execute(&psql, &[&[url, "--set=ON_ERROR_STOP=1"], args].concat()).expect(0);
+}
+
+/// The URL of a new one.
+pub(crate) fn database() -> String {
+    let (server, name) = (variable("URL"), format!("test_{}", fastrand::u64(..)));
+    psql(&server, &["-c", &format!("CREATE DATABASE {name}")]);
     format!("{}/{name}?sslmode=require", server.rsplit_once('/').expect("a URL").0)
 }
 
 impl Project {
-    fn on(self, database: &str) -> Self {
+    pub(crate) fn on(self, database: &str) -> Self {
         self.with("SKEP_STORE", database).with("SSL_CERT_FILE", &variable("CA"))
     }
 }
