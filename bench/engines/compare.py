@@ -2,7 +2,7 @@
 
     cargo build --release -p skep -p skep-noop-worker
     python3 -m venv target/bench-venv
-    target/bench-venv/bin/pip install -r bench/engines/requirements.txt
+    target/bench-venv/bin/pip install -r bench/requirements.txt
     target/bench-venv/bin/python bench/engines/compare.py
 
 Every repetition is a new process on a new SQLite database at synchronous=FULL. A missed target

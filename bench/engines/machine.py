@@ -37,4 +37,4 @@ def peer_version(peer: str) -> str:
     try:
         return ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES[peer])
     except metadata.PackageNotFoundError as error:
-        raise BenchError(f"{peer} is missing: install bench/engines/requirements.txt") from error
+        raise BenchError(f"{peer} is missing: install bench/requirements.txt") from error

@@ -1,9 +1,6 @@
 """Runs skep's relay beside hcom, and prints the figures as Markdown.
 
-    cargo build --release -p skep
-    python3 -m venv target/hcom-venv
-    target/hcom-venv/bin/pip install hcom==0.7.31
-    python3 bench/relay/compare.py --skep target/release/skep --hcom target/hcom-venv/bin/hcom
+    bench/all relay
 
 It needs Linux, root, `unshare`, `ip`, and a Python with SQLite 3.38 or later. Everything runs in
 new network and PID namespaces with throwaway homes: nothing has a route out, and no process

@@ -1,7 +1,6 @@
 """Measures messages across hubs beside those on one machine, and prints Markdown.
 
-    cargo build --release -p skep
-    python3 bench/relay/hub.py
+    bench/all hub
 
 It needs Linux, root, `unshare` and `ip`. Every hub and broker is a process of this machine, on
 loopback without TLS, so the figures leave the network out. Messages have 200 bytes, agents keep
