@@ -15,7 +15,7 @@ pub mod view;
 
 pub use driver::{Observer, Session, Unattended};
 pub use forget::forget;
-pub use planner::draft;
+pub use planner::{check_tools, draft};
 pub use runs::{Cause, Error, Order, Reader, Runs};
 pub use scheduler::Run;
 pub use thread::take_up;

@@ -187,7 +187,7 @@ impl Runs {
         id: RunId,
         order: Order,
         old: &Run,
-        from: &str,
+        from: Option<&str>,
         host: Arc<Host>,
     ) -> Result<Session, Error> {
         let mut run =

@@ -14,13 +14,21 @@ const PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccountError {
-    #[error("cannot reach a hub at {url}: {why}{}", if why.contains("certificate") { "; name its authority in SSL_CERT_FILE" } else { "" })]
+    #[error("cannot reach a hub at {url}: {why}{}", advice(why))]
     Unreached { url: String, why: String },
     /// The hub does not take the credential, or not yet.
     #[error("{0}; run `skep login` again")]
     Rejected(String),
     #[error("{0}")]
     Refused(String),
+}
+
+fn advice(why: &str) -> &'static str {
+    match why {
+        _ if why.contains("certificate") => "; name its authority in SSL_CERT_FILE",
+        _ if why.contains("InvalidContentType") => "; it has no TLS, so on loopback write http://",
+        _ => "",
+    }
 }
 
 pub struct Account {

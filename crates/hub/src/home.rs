@@ -45,15 +45,16 @@ impl Home {
     pub fn find(folder: &Path) -> Result<Option<Self>, HomeError> {
         let path = folder.join("hub.json");
         let unusable = |why| HomeError::File(path.clone(), why);
-        let document: serde_json::Value = match fs::read(&path) {
+        let document = match fs::read_to_string(&path) {
             Err(why) if why.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => serde_json::from_slice(&read.map_err(unusable)?)
-                .map_err(|why| unusable(why.into()))?,
+            read => skep_swarm::parse_document(&read.map_err(unusable)?)
+                .map_err(|why| unusable(io::Error::other(why.to_string())))?,
         };
         if document["version"].as_u64() > Some(VERSION) {
             return Err(HomeError::Newer(path));
         }
-        let identity = serde_json::from_value(document).map_err(|why| unusable(why.into()))?;
+        let identity = serde_path_to_error::deserialize(document)
+            .map_err(|why| unusable(io::Error::other(why)))?;
         Ok(Some(Self { folder: folder.into(), identity }))
     }
 

@@ -32,6 +32,10 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::new(Trail::default(), "the file is larger than the limit of 16 MiB"));
     }
+    let first = text.trim_start_matches('\u{feff}').trim_start();
+    if first.starts_with("//") || first.starts_with("/*") {
+        return Err(Problem::new(Trail::default(), "a comment starts with `#`, also in JSON"));
+    }
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
         let source = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
@@ -43,6 +47,9 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
                 "YAML cannot read this `${{ }}`. Inside `{ }` or `[ ]`, or when it holds `: `, \
                  quote it: \"${{ … }}\""
                     .to_owned()
+            }
+            _ if source.contains('\u{a0}') => {
+                "this line has a no-break space; make it a plain one".into()
             }
             _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         };

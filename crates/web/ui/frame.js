@@ -104,7 +104,7 @@ function draw() {
     h(
       "div.notices",
       { key: "notices", role: "status" },
-      notice && h(`p.${notice.isBad ? "bad" : "good"}`, {}, notice.text),
+      notice && h(`p.${notice.isBad ? "bad" : "good"}`, {}, notice.text.replaceAll("`", "")),
     ),
   );
   morph(/** @type {Element} */ (document.getElementById("app")), fresh);

@@ -10,6 +10,7 @@ const SIDES = { egress: " on its way out", ingress: " on its way in" };
 /** @param {Endpoint} it */
 export function standing(it) {
   if (it.waking) return "waking";
+  if (it.status?.state === "done" && /^exited [^0]/.test(it.status.note ?? "")) return "failed";
   const isTold = it.presence === "online" || it.status?.state === "done";
   return (isTold && it.status?.state) || it.presence;
 }
@@ -38,7 +39,8 @@ export function tree(agents, row) {
 /** @param {Hold} it */
 function why({ categories, reason }) {
   if (reason === "judge_unavailable") return "The judge’s model gave no verdict.";
-  return categories.length ? `${categories.join(", ")}: ${reason}` : reason;
+  const unsaid = categories.filter((it) => !reason.includes(it));
+  return unsaid.length ? `${unsaid.join(", ")}: ${reason}` : reason;
 }
 
 /** @param {Hold} it @param {(verb: string, params: unknown) => Promise<unknown>} send */
@@ -60,13 +62,9 @@ export function hold(it, send) {
       "p.line.faint",
       {},
       mark("waiting"),
-      h(
-        "span",
-        {},
-        `Held by the judge${SIDES[it.side] ?? ""} · ${handle(it.from)} → ${it.to.map(handle).join(", ")} · `,
-        when(it.created_at),
-      ),
+      h("span", {}, `Held by the judge${SIDES[it.side] ?? ""} · `, when(it.created_at)),
     ),
+    h("p.name", {}, `${handle(it.from)} → ${it.to.map(handle).join(", ")}`),
     h("p.prose.lead", {}, why(it)),
     it.body === undefined
       ? h(

@@ -71,9 +71,27 @@ class Task(Speaker):
         entry = self.request("MEMORY_QUERY", {"key": key})
         return Entry(entry["value"], entry["version"])
 
-    def set(self, key: str, value: Any, *, if_version: int | None = None) -> int:
-        """Returns the new version, once the write is durable."""
-        update = {"key": key, "value": value, "if_version": if_version}
+    def entries(self, prefix: str) -> dict[str, Entry]:
+        """Those that start with `prefix`, and that the step may read."""
+        entries = self.request("MEMORY_QUERY", {"prefix": prefix})["entries"]
+        return {it["key"]: Entry(it["value"], it["version"]) for it in entries}
+
+    def set(
+        self, key: str, value: Any, *, if_version: int | None = None, op_id: str | None = None
+    ) -> int:
+        """Returns the new version, once the write is durable. A task that runs again does not
+        repeat a write that has an `op_id`."""
+        return self._update(key=key, value=value, if_version=if_version, op_id=op_id)
+
+    def append(self, key: str, item: Any, *, op_id: str | None = None) -> int:
+        """Adds to a list, atomically."""
+        return self._update(key=key, append=item, op_id=op_id)
+
+    def merge(self, key: str, patch: Any, *, op_id: str | None = None) -> int:
+        """Applies a JSON merge patch, atomically."""
+        return self._update(key=key, merge=patch, op_id=op_id)
+
+    def _update(self, **update: Any) -> int:
         return int(self.request("MEMORY_UPDATE", update)["version"])
 
     def call(self, agent: str, args: Any = None) -> Any:

@@ -190,7 +190,9 @@ class Worker(Speaker):
             channel.send("ERROR", error, correlation_id=task.id)
         except BaseException as fault:
             traceback.print_exc()
-            error = {"code": type(fault).__name__, "message": str(fault)}
+            place = traceback.extract_tb(fault.__traceback__)[-1]
+            message = f"{fault} ({os.path.basename(place.filename)}, line {place.lineno})"
+            error = {"code": type(fault).__name__, "message": message}
             channel.send("ERROR", error, correlation_id=task.id)
         finally:
             self._tasks.pop(task.id, None)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skep_agents::{Catalogue, Conversation, Link, Offer, Output, Query, Roster, Signal};
 use skep_models::{Reply, Turn};
 use skep_protocol::{Data, Failure, Response, text, value};
-use skep_swarm::{CallTemplate, Swarm, parse_document, unknown};
+use skep_swarm::{CallTemplate, Plan, Swarm, parse_document, unknown};
 use tokio::sync::mpsc;
 
 use self::prompt::Shelf;
@@ -29,6 +29,21 @@ fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
         .get(&call.agent)
         .ok_or_else(|| unknown("agent", &call.agent.to_string(), known()))?;
     offer.input_schema.iter().try_for_each(|schema| call.check_names(schema))
+}
+
+fn faults(catalogue: &Catalogue<'_>, plan: &Plan) -> Vec<String> {
+    let calls = plan.steps.iter().flat_map(|step| step.calls().map(move |call| (&step.name, call)));
+    let faults = calls.filter_map(|(name, call)| {
+        Some(format!("steps.{name}: {}", check(catalogue, call).err()?))
+    });
+    faults.take(20).collect()
+}
+
+/// Holds a file's own steps to the servers' lists, as a plan is.
+pub async fn check_tools(roster: &Roster) -> Vec<String> {
+    let catalogue = Catalogue::of_swarm(roster).await;
+    let faults = faults(&catalogue, &roster.bundle().main().plan);
+    [catalogue.absent, faults].concat()
 }
 
 /// What is wrong with a reply.
@@ -160,11 +175,7 @@ fn read(
         .bundle()
         .plan(&document, &finished)
         .map_err(|problems| Flaw::Fault(problems.to_string()))?;
-    let calls = plan.steps.iter().flat_map(|step| step.calls().map(move |call| (&step.name, call)));
-    let faults = calls.filter_map(|(name, call)| {
-        Some(format!("steps.{name}: {}", check(catalogue, call).err()?))
-    });
-    match faults.take(20).collect::<Vec<_>>() {
+    match faults(catalogue, &plan) {
         faults if faults.is_empty() => Ok(document),
         faults => Err(Flaw::Fault(faults.join("\n"))),
     }

@@ -22,7 +22,7 @@ impl Run {
     /// Takes over the steps of `old` that need not run again, with what they wrote. A step runs
     /// again if it is `from`, was edited, reads an input that changed, did not finish or was
     /// undone, or depends on such a step.
-    pub fn inherit(&mut self, old: &Self, from: &str) -> Result<(), ForkError> {
+    pub fn inherit(&mut self, old: &Self, from: Option<&str>) -> Result<(), ForkError> {
         self.taint(Holder::Inputs, old[MAIN].given.clone());
         if let Some(plan) = old.plan().map(Into::into) {
             self.check_plan(&plan)?;
@@ -34,9 +34,13 @@ impl Run {
             let twin = old[MAIN].steps.get(&self[step].def.name);
             self.taint(Holder::Step(step), twin.and_then(|twin| old[*twin].given.clone()));
         }
-        let start = self[MAIN].steps.get_index_of(from);
-        let start = start
-            .ok_or_else(|| ForkError::NoSuchStep(unknown("step", from, self[MAIN].steps.keys())))?;
+        let named = &self[MAIN].steps;
+        let find = |name| {
+            named
+                .get_index_of(name)
+                .ok_or_else(|| ForkError::NoSuchStep(unknown("step", name, named.keys())))
+        };
+        let start = from.map(find).transpose()?;
         let undone = old.undone_steps();
         let inputs = self.opening.inputs.as_object().into_iter().flatten();
         let changed: Vec<_> = inputs
@@ -50,7 +54,7 @@ impl Run {
             (same && old[twin].is_finished() && !undone.contains(&twin)).then_some(twin)
         };
         let twins: Vec<_> = steps.iter().map(|step| twin(*step)).collect();
-        let stale = (0..steps.len()).filter(|at| twins[*at].is_none()).chain([start]);
+        let stale = (0..steps.len()).filter(|at| twins[*at].is_none()).chain(start);
         let stale = Graph::new(steps.iter().map(|step| &*self[*step].def)).downstream(stale);
 
         let mut heirs = HashMap::new();

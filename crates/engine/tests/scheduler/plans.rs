@@ -97,7 +97,7 @@ fn a_failed_summary_leaves_the_work_standing() {
 
 fn fork(old: &Sim, swarm: &str, from: &str) -> Sim {
     let mut sim = Sim::new(order(&yaml(swarm), None), World::default());
-    sim.run.inherit(&old.run, from).expect("the step exists");
+    sim.run.inherit(&old.run, Some(from)).expect("the step exists");
     sim.settled()
 }
 

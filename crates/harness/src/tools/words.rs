@@ -12,7 +12,7 @@ fn time(time: Timestamp) -> String {
 fn outlook(to: &DeliveryView, is_notice: bool) -> String {
     let when = match (to.state, to.wake.as_deref()) {
         _ if !to.address.starts_with("me/") && to.offline => {
-            "is offline, or its hub holds the message for review"
+            "gets it from its own hub, once it is back or its judge lets the message through"
         }
         _ if !to.address.starts_with("me/") => "gets it from its own hub",
         (None, _) => "has it in their inbox",

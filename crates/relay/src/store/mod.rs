@@ -35,6 +35,8 @@ const FORMATS: [M<'static>; 2] =
 pub enum StoreError {
     #[error("it was written by a newer skep (format {0}; this one reads up to {max}). Upgrade skep", max = FORMATS.len())]
     Newer(u32),
+    #[error("another process has it open; is one running already?")]
+    Taken,
     #[error("the disk is full")]
     Full,
     #[error("{0}; the disk may be full")]
@@ -50,6 +52,7 @@ pub enum StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => Self::Taken,
             Some(ErrorCode::DiskFull) => Self::Full,
             Some(ErrorCode::SystemIoFailure) => Self::Io(error),
             _ => Self::Sqlite(error),

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use skep_protocol::text;
 use skep_swarm::{AgentKind, Bundle, Graph};
 
 use super::inputs::ModelArgs;
+use super::run::outside_run;
+use crate::exit::usage;
+use crate::follow::Manner;
 use crate::style::{GOOD, count};
-use crate::{disk, print};
+use crate::{block_on, disk, print};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -18,6 +21,9 @@ pub(super) struct Args {
     /// Print how the steps depend on each other, as a Mermaid flowchart
     #[arg(long)]
     graph: bool,
+    /// Also start MCP servers and read OpenAPI documents, to check the names of tools and arguments
+    #[arg(long, conflicts_with = "graph")]
+    tools: bool,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -28,6 +34,16 @@ impl Args {
         if self.graph {
             return print::text(
                 &Graph::new(bundle.main().plan.steps.iter().map(|step| &**step)).mermaid(),
+            );
+        }
+        let mut calls = bundle.main().plan.steps.iter().flat_map(|step| step.calls());
+        if self.tools {
+            let faults =
+                block_on(outside_run(&bundle, Manner::default(), skep_engine::check_tools))?;
+            ensure!(faults.is_empty(), usage(faults.join("\n")));
+        } else if calls.any(|it| it.agent.tool.is_some() && it.agent.agent != "memory") {
+            print::note(
+                "The names of tools are checked only with --tools, which starts their servers.",
             );
         }
         print::line(verdict(&bundle))

@@ -73,7 +73,7 @@ impl Args {
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
         if let Some(name) = &self.thread {
-            let thread = outside_run(&order, self.manner, async |roster| {
+            let thread = outside_run(&order.bundle, self.manner, async |roster| {
                 take_up(roster, name.as_str()).await
             });
             order.thread =
@@ -160,18 +160,19 @@ async fn draft(order: &Order, manner: Manner) -> Result<Value> {
         return Ok(json!({ "steps": document["steps"], "result": document["result"] }));
     }
     let plan =
-        outside_run(order, manner, async |roster| skep_engine::draft(roster, order).await).await?;
+        outside_run(&order.bundle, manner, async |roster| skep_engine::draft(roster, order).await)
+            .await?;
     Ok(Value::clone(&*plan.map_err(|why| anyhow!("no plan was made: {why}"))?))
 }
 
-/// Lends an order's agents and models to some work, and ends whatever that has started.
-async fn outside_run<T>(
-    order: &Order,
+/// Lends a swarm's agents and models to some work, and ends whatever that has started.
+pub(super) async fn outside_run<T>(
+    bundle: &std::sync::Arc<skep_swarm::Bundle>,
     manner: Manner,
     work: impl AsyncFnOnce(&Roster) -> T,
 ) -> Result<T> {
     let host = home::host(&home::runs()?, manner.verbose)?;
-    let roster = Roster::new(host.clone(), order.bundle.clone());
+    let roster = Roster::new(host.clone(), bundle.clone());
     let outcome = work(&roster).await;
     roster.dismiss().await;
     host.close().await;

@@ -23,6 +23,9 @@ pub(super) enum Command {
         /// Only those that are running, waiting, interrupted, succeeded, partial, failed or cancelled
         #[arg(long)]
         status: Option<Status>,
+        /// Only those with this text in their id or their swarm's name
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
         /// How many to list
         #[arg(long, short = 'n', default_value_t = 20)]
         limit: usize,
@@ -55,7 +58,7 @@ pub(super) enum Command {
     },
     /// End a run, and undo what it did
     Cancel { id: RunId },
-    /// Start a new run from the file as it is now, keeping the results before a step
+    /// Start a new run from the file as it is now, keeping the results that still hold
     Fork(Fork),
     /// Delete runs that have ended, and cached results
     Prune {
@@ -69,9 +72,9 @@ pub(super) enum Command {
 pub(super) struct Fork {
     #[arg(value_name = "ID")]
     old: RunId,
-    /// The step to run again, with all that depends on it
+    /// A step to run again, with all that depends on it, besides those that were edited or did not finish
     #[arg(long, value_name = "STEP")]
-    from: String,
+    from: Option<String>,
     /// Name the new run
     #[arg(long, value_name = "NEW_ID")]
     id: Option<RunId>,
@@ -90,8 +93,9 @@ impl Command {
             Self::Resume { id, manner } => return resume(&id, manner).await,
             Self::Cancel { id } => return cancel(&id).await,
             Self::Fork(fork) => return fork.execute().await,
-            Self::List { status, limit, json } => {
-                list(RunFilter { status, limit, ..RunFilter::default() }, json).await
+            Self::List { status, search, limit, json } => {
+                list(RunFilter { status, limit, containing: search, ..RunFilter::default() }, json)
+                    .await
             }
             Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
             Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
@@ -125,6 +129,11 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
 async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
     let mut runner = Runner::new(manner)?;
     let run = if runner.runs.store().run(id).await?.status.is_final() {
+        if !manner.quiet {
+            print::note(format_args!(
+                "It has ended. `skep runs fork {id}` runs again what did not finish."
+            ));
+        }
         runner.runs.load(id).await?
     } else {
         let session = runner.runs.resume(id, runner.host.clone()).await?;
@@ -165,7 +174,8 @@ impl Fork {
         let mut runner = Runner::new(self.manner)?;
         let old = runner.runs.load(&self.old).await?;
         let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
-        let session = runner.runs.fork(id, order, &old, &self.from, runner.host.clone()).await?;
+        let session =
+            runner.runs.fork(id, order, &old, self.from.as_deref(), runner.host.clone()).await?;
         follow::tell(&runner.follow(session).await?, self.manner)
     }
 

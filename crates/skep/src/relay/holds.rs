@@ -55,7 +55,7 @@ fn why(hold: &HoldView) -> String {
 fn print_list(mut result: HashMap<String, Vec<HoldView>>) -> Result<()> {
     let holds = result.remove("holds").unwrap_or_default();
     if holds.is_empty() {
-        print::note("There are none.");
+        print::note("There are none on this machine. What a hub holds is in its console.");
         return Ok(());
     }
     let row = |it: &HoldView| {

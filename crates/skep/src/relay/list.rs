@@ -217,6 +217,10 @@ fn print_contacts(result: Value) -> Result<()> {
         listed.map(|it| ["address", "presence", "harness"].map(|name| cell(&it[name]))),
     );
     if rows.is_empty() {
+        anyhow::ensure!(
+            contacts.iter().all(|it| it["error"].is_null()),
+            "no agent could be listed"
+        );
         print::note("No contact has an agent for you to reach. `skep contacts` lists them.");
         return Ok(());
     }

@@ -58,11 +58,10 @@ fn command(runner: &str) -> Result<Vec<String>> {
     let runners: BTreeMap<String, Vec<String>> =
         serde_json::from_value(disk::load_document(&path)?)
             .map_err(|why| faulty(format!("each runner has a command, as in {example}: {why}")))?;
-    runners
-        .get(runner)
-        .filter(|argv| !argv.is_empty())
-        .cloned()
-        .ok_or_else(|| faulty(unknown("runner", runner, runners.keys())))
+    let argv =
+        runners.get(runner).ok_or_else(|| faulty(unknown("runner", runner, runners.keys())))?;
+    ensure!(!argv.is_empty(), faulty(format!("`{runner}` has no command, as in {example}")));
+    Ok(argv.clone())
 }
 
 /// The broker's link, which has to be up.

@@ -133,6 +133,9 @@ impl Session {
             let hint = unknown("", name.strip_prefix("me/").unwrap_or(name), names);
             let advice = if matches!(name, "me" | "user" | "human") {
                 "the human is `me/`"
+            } else if name.contains('/') && hint.contains("`; known: ") && !name.starts_with("me/")
+            {
+                "`skep list` shows your machines' agents, and `skep list --contacts` other people's"
             } else {
                 hint.rsplit("`; ").next().unwrap_or_default()
             };

@@ -102,3 +102,19 @@ triggers: { t: { topic: t, id: '${{ event.n }}', concurrency: 1 } }",
         json!(["succeeded", "succeeded", "succeeded", "duplicate"])
     );
 }
+
+#[test]
+fn cells_become_numbers_where_a_triggers_inputs_want_that_and_a_footer_is_named() {
+    let project = Project::new(
+        "
+        inputs: { rows: { type: array, items: { properties: { heat: { type: number } } } } }
+        triggers: { t: { topic: t, batch: { size: 2 }, inputs: { rows: '${{ events }}' } } }
+        steps: { s: { value: '${{ inputs.rows }}' } }",
+    );
+    let each = || project.skep(&["run", "--each", "t.csv", "--trigger", "t"]);
+    project.write("t.csv", "id,heat\n007,20.5\nb,99\nTotal,119.5\n");
+    assert_has(each().expect(2).stderr, &["t.csv:4", "footer"]);
+    project.write("t.csv", "id,heat\n007,20.5\nb,99\n");
+    let rows = json!([{ "id": "007", "heat": 20.5 }, { "id": "b", "heat": 99 }]);
+    assert_eq!(field(each().expect(0), "result"), json!([{ "s": rows }]));
+}

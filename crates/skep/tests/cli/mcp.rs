@@ -57,3 +57,17 @@ fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
     );
     assert!(!project.lines("pids").iter().any(|pid| is_alive(pid)));
 }
+
+#[test]
+fn check_holds_the_names_of_tools_and_arguments_to_the_servers_list_if_asked() {
+    let with = |step: &str| {
+        Project::new(&format!(
+            "agents: {{ t: {{ mcp: {{ command: [python3, AGENTS/server.py] }} }} }}\nsteps: {{ s: {{ {step} }} }}"
+        ))
+    };
+    assert_has(with("agent: t.pdi").skep(&["check"]).expect(0).stderr, &["--tools"]);
+    let check = |step, code| with(step).skep(&["check", "--tools"]).expect(code).stderr;
+    assert_has(check("agent: t.pdi", 2), &["steps.s", "did you mean `t.pid`"]);
+    assert_has(check("agent: t.pid, args: { m: 1 }", 2), &["unknown argument `m`"]);
+    check("agent: t.pid", 0);
+}

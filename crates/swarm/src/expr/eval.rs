@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use minijinja::value::{Kwargs, Rest, StringInput, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, context};
+use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, context, filters};
 use skep_protocol::value::{self, MAX_BYTES, Oversize};
 use skep_protocol::{Data, text};
 
@@ -81,6 +81,23 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_filter("d", default);
     jinja.add_filter("map", map);
     jinja.add_filter("fromjson", from_json);
+    for (name, own) in
+        [("min", filters::min as fn(&State, Value, Kwargs) -> _), ("max", filters::max)]
+    {
+        jinja.add_filter(name, move |state: &State, items: Value, options: Kwargs| {
+            check_alike(name, &items, &options).and_then(|()| own(state, items, options))
+        });
+    }
+    for names in ["< lt lessthan", "<= le", "> gt greaterthan", ">= ge"]
+        .map(|it| Vec::from_iter(it.split(' ')))
+    {
+        let operator = names[0];
+        for name in names {
+            jinja.add_test(name, move |left: &Value, right: Value| {
+                ordered(left, Rest(vec![operator.into(), right]))
+            });
+        }
+    }
     jinja
 });
 
@@ -192,7 +209,7 @@ fn default(value: &Value, other: Option<Value>, if_false: Option<bool>) -> Value
 fn map(state: &mut State, items: Value, args: Rest<ValueOrKwargs>) -> Result<Vec<Value>, Error> {
     let options = args.last().and_then(|last| Kwargs::try_from(Value::clone(last)).ok());
     let attribute = options.and_then(|options| options.peek::<Value>("attribute").ok());
-    let mapped = minijinja::filters::map(state, items, args)?;
+    let mapped = filters::map(state, items, args)?;
     match (mapped.iter().position(Value::is_undefined), attribute) {
         (Some(at), Some(name)) => Err(invalid(format!("element {at} has no field `{name}`"))),
         _ => Ok(mapped),
@@ -227,6 +244,20 @@ fn ordered(first: &Value, rest: Rest<Value>) -> Result<bool, Error> {
     Ok(true)
 }
 
+fn check_alike(filter: &str, items: &Value, options: &Kwargs) -> Result<(), Error> {
+    let attribute = options.peek::<Value>("attribute").ok();
+    let mut kinds = items.try_iter()?.take(FUEL as usize).map(|it| match &attribute {
+        Some(name) => maybe(&it, name).kind(),
+        None => it.kind(),
+    });
+    match kinds.next().and_then(|first| Some((first, kinds.find(|it| *it != first)?))) {
+        Some((one, other)) => {
+            Err(invalid(format!("`{filter}` cannot compare a {one} with a {other}")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// As a value is put into a longer string. Jinja's own writes Python's `True` and `None`.
 fn spell(value: &Value, room: &mut usize) -> Result<Value, Error> {
     if value.as_str().is_some() {
@@ -259,7 +290,7 @@ fn join(
         });
         words.collect::<Result<_, _>>()?
     };
-    minijinja::filters::join(state, &items, joiner, attribute, options)
+    filters::join(state, &items, joiner, attribute, options)
 }
 
 fn from_json(text: &str) -> Result<Value, Error> {

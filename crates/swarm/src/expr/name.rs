@@ -39,7 +39,12 @@ impl Name {
     }
 
     pub(super) fn new(root: &str, member: Option<&str>) -> Result<Self, String> {
-        let key = |text: &str| text.parse::<Key>().map_err(|why| why.message);
+        let key = |text: &str| {
+            match text.ends_with('*') {
+            true => Err("an expression reads one key, and `*` is no wildcard; a worker with `reads` can list keys".into()),
+            false => text.parse::<Key>().map_err(|why| why.message),
+        }
+        };
         Ok(match (root, member) {
             ("inputs", _) => Self::Inputs,
             ("item", _) => Self::Item,

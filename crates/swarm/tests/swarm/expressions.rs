@@ -97,3 +97,19 @@ fn values_of_different_types_have_no_order() {
         assert!(why.ends_with(expected), "{why}");
     }
 }
+
+#[test]
+fn text_is_not_compared_with_a_number_inside_a_filter_either() {
+    for template in [
+        "${{ ['20'] | select('gt', 90) | list }}",
+        "${{ '5' is le(10) }}",
+        "${{ ['5', 10] | max }}",
+    ] {
+        let why = evaluate(json!(template)).expect_err(template);
+        assert!(why.contains("cannot compare a string with a number"), "{why}");
+    }
+    assert_eq!(evaluate(json!("${{ [1, 2.5] | select('>=', 1) | max }}")), Ok(json!(2.5)));
+    assert!(
+        evaluate(json!("${{ shared['count/*'] }}")).is_err_and(|why| why.contains("no wildcard"))
+    );
+}

@@ -64,7 +64,7 @@ function terms({ account, allow, direction, limits, rates }) {
         "label.row",
         {},
         h("input", { type: "checkbox", name: "worker" }),
-        "Also as a worker’s worker",
+        "Even if it sits two or more levels below a root",
       ),
       h("button", {}, "Allow"),
     ),

@@ -59,6 +59,11 @@ export const credentials = {
         { key: "fresh" },
         h("p.lead", {}, `The secret of ${fresh.name}. It is shown only now.`),
         shown({ text: fresh.secret, is_cut: false }),
+        form(
+          "form.row",
+          () => navigator.clipboard.writeText(fresh?.secret ?? "").then(() => "Copied."),
+          h("button", {}, "Copy"),
+        ),
       ),
     table(["Name", "For", "~Labels", "~Expires", ""], credentials.map(row)),
     section(

@@ -52,12 +52,12 @@ const row = (it) => [
   it.queued.toLocaleString(),
   it.wake && "webhook",
   unfold(
-    "Release",
+    "Remove",
     form(
       "form.stack",
-      () => hub("machine_release", { machine: it.name }).then(() => `Released ${it.name}.`),
+      () => hub("machine_release", { machine: it.name }).then(() => `Removed ${it.name}.`),
       h("p", {}, "Its login ends, and the messages that wait for it are dropped."),
-      h("button.danger", {}, `Release ${it.name}`),
+      h("button.danger", {}, `Remove ${it.name}`),
     ),
   ),
 ];
@@ -70,11 +70,12 @@ export const machines = {
     heading("Machines", h("span.faint", {}, `of the account ${account}`)),
     query.link && query.hash && request(query, machines),
     machines.length > 0 &&
-      table(["Machine", "State", "Agents present", "~Queued", "~Waker", ""], machines.map(row)),
-    empty(
-      machines.length ? "Link another" : "No machine is linked",
-      "Run this on the machine, and open the link that it prints.",
-      `skep login ${url}`,
-    ),
+      table(["Machine", "State", "~Agents present", "~Queued", "~Waker", ""], machines.map(row)),
+    !query.link &&
+      empty(
+        machines.length ? "Link another" : "No machine is linked",
+        "Run this on the machine, and open the link that it prints.",
+        `skep login ${url}`,
+      ),
   ],
 };

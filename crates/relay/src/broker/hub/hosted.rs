@@ -104,13 +104,14 @@ impl Broker {
     /// Nobody may be looking at the console, so the first hold is told to each machine's human.
     pub(in crate::broker) fn call_reviewers(&mut self) {
         if self.store.holds(HoldState::Held).len() == 1 {
-            let text = format!(
-                "The hub's judge holds a message. Review it at {}/#/holds.",
-                self.card().url
-            );
-            for human in self.store.of_machine(None).iter().filter(|it| !it.is_agent()) {
-                self.notify(human, None, text.clone());
-            }
+            self.call_to_console("The hub's judge holds a message", "holds");
+        }
+    }
+
+    pub(super) fn call_to_console(&mut self, news: &str, view: &str) {
+        let text = format!("{news}. Review it at {}/#/{view}.", self.card().url);
+        for human in self.store.of_machine(None).iter().filter(|it| !it.is_agent()) {
+            self.notify(human, None, text.clone());
         }
     }
 }

@@ -275,6 +275,12 @@ impl Broker {
         self.hub.meters.retain(|_, (since, _)| now < since.plus(60));
         self.hub.is_full = self.store.used_bytes() > self.limit(Limit::StoredBytes);
         self.retry_wakers();
+        // So that it is about right after a crash.
+        for machine in self.hub.uplinks.keys() {
+            self.edit_machine(machine, |it, now| {
+                it.seen = it.seen.filter(|seen| now < seen.plus(60)).or(Some(now));
+            });
+        }
     }
 
     pub(super) fn sweep_hub(&mut self) {

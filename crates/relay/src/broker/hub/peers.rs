@@ -205,6 +205,8 @@ impl Broker {
             self.count_invite("in")?;
             self.spend_nonce(nonce);
             self.set_contact(&contact.account, Some(&contact));
+            // Nothing that a stranger wrote is in it, not even its name.
+            self.call_to_console("Another hub invites you", "contacts");
         }
         Ok(json!({ "active": false }))
     }

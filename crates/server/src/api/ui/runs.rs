@@ -242,7 +242,7 @@ pub(super) async fn fork(
     let (runs, host, own) = (server.runs().clone(), server.dispatcher.host.clone(), id.clone());
     let order = Order::after(&old, bundle, inputs.into());
     match server
-        .carry(&served, &id, async move { runs.fork(own, order, &old, &from, host).await })
+        .carry(&served, &id, async move { runs.fork(own, order, &old, Some(&from), host).await })
         .await?
     {
         true => Ok(Json(id)),

@@ -112,7 +112,8 @@ impl Job<'_> {
         let (swarm, name) = (self.served.swarm(), self.file.display());
         let rows = rows::read(self.file, self.trigger.inputs.is_none().then_some(&swarm.inputs));
         let mut seen = HashMap::<String, u32>::new();
-        Ok(rows.map_err(|why| usage(format!("{name}: {why}")))?.map(move |(line, row)| {
+        let (rows, is_text) = rows.map_err(|why| usage(format!("{name}: {why}")))?;
+        Ok(rows.map(move |(line, row)| {
             let event = row.and_then(|row| {
                 let data = match row {
                     Value::Object(own) => self.common.clone().into_iter().chain(own).collect(),
@@ -120,8 +121,12 @@ impl Job<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
-                    .check(swarm, &self.trigger)
+                let check = |data: Value| {
+                    Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
+                        .check(swarm, &self.trigger)
+                };
+                let with_numbers = is_text.then(|| rows::with_numbers(&data));
+                check(data).or_else(|why| with_numbers.and_then(|it| check(it).ok()).ok_or(why))
             });
             event.map(|it| (line, it)).map_err(|why| usage(format!("{name}:{line}: {why}")))
         }))
@@ -129,6 +134,10 @@ impl Job<'_> {
 
     pub(super) async fn execute(self, manner: Manner) -> Result<Exit> {
         let total = self.events()?.try_fold(0, |total, event| event.map(|_| total + 1))?;
+        if total == 0 {
+            print::note(format_args!("{} has no rows.", self.file.display()));
+            return Ok(Exit::Success);
+        }
         let bar = if manner.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
         bar.set_style(ProgressStyle::with_template(
             "{wide_bar} {pos}/{len} rows started, {eta} left",

@@ -21,8 +21,12 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 pub(super) type Row = (u64, Result<Value, String>);
 type Rows<'a> = Box<dyn Iterator<Item = Row> + 'a>;
 
-/// With `inputs`, a CSV file's columns are those inputs, and are read by their types.
-pub(super) fn read<'a>(path: &Path, inputs: Option<&'a Inputs>) -> Result<Rows<'a>, String> {
+/// With `inputs`, a CSV file's columns are those inputs, and are read by their types. Also says
+/// whether the cells were left as text.
+pub(super) fn read<'a>(
+    path: &Path,
+    inputs: Option<&'a Inputs>,
+) -> Result<(Rows<'a>, bool), String> {
     if !path.metadata().map_err(|why| why.to_string())?.is_file() {
         return Err("it is read more than once, so it must be a plain file".into());
     }
@@ -37,9 +41,25 @@ pub(super) fn read<'a>(path: &Path, inputs: Option<&'a Inputs>) -> Result<Rows<'
     }
     match sample.strip_prefix(BOM).unwrap_or(&sample).trim_ascii_start() {
         [] => Err("it is empty".into()),
-        [b'{' | b'[', ..] => Ok(json_lines(file)),
-        _ => table(file, &sample, inputs),
+        [b'{' | b'[', ..] => Ok((json_lines(file), false)),
+        _ => Ok((table(file, &sample, inputs)?, inputs.is_none())),
     }
+}
+
+/// For a trigger whose inputs do not take a row as text. `007` is no number.
+pub(super) fn with_numbers(row: &Value) -> Value {
+    let read = |cell: &Value| {
+        let read = serde_json::from_str::<Value>(&cell.as_str()?.to_lowercase()).ok();
+        read.filter(|it| it.is_number() || it.is_boolean())
+    };
+    let cells = row.as_object().into_iter().flatten();
+    cells.map(|(name, cell)| (name, read(cell).unwrap_or_else(|| cell.clone()))).collect()
+}
+
+/// Whether a last row closes a table, and is not one of it.
+fn is_footer(record: &StringRecord) -> bool {
+    let first = record.iter().find(|it| !it.is_empty()).unwrap_or_default().to_lowercase();
+    ["total", "totals", "grand total", "```"].contains(&first.trim_end_matches(':'))
 }
 
 fn json_lines(file: File) -> Rows<'static> {
@@ -140,6 +160,10 @@ fn table<'a>(file: File, sample: &[u8], inputs: Option<&'a Inputs>) -> Result<Ro
             {
                 (line(last.position()), Err("a quote that opens here is never closed".into()))
             }
+            Ok(last) if records.peek().is_none() && is_footer(&last) => (
+                line(last.position()),
+                Err("this looks like a footer; delete it, or move it up if it is data".into()),
+            ),
             Ok(record) => (line(record.position()), row(&columns, &record, inputs, separator)),
             Err(why) => (line(why.position()), Err(format!("save it as UTF-8 text: {why}"))),
         })

@@ -1,12 +1,13 @@
 //! `skep contacts`. It only narrows: whatever widens takes a person in the hub's console.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use skep_hub::Account;
 use skep_protocol::text;
-use skep_relay::without_nulls;
+use skep_relay::{hub_url, without_nulls};
 
 use super::linked;
+use crate::exit::usage;
 use crate::print;
 use crate::relay::word;
 
@@ -29,22 +30,32 @@ enum Action {
     #[command(alias = "ls")]
     List,
     /// Print the link at which you invite another person's hub
-    Invite { url: String },
+    Invite {
+        /// Such as https://hub.example
+        url: String,
+    },
     /// Print the link at which you accept an invitation
-    Accept { account: String },
+    Accept(Named),
     /// Turn an invitation down, without a word to its sender
-    Decline { account: String },
+    Decline(Named),
     /// End a contact, for both sides
-    Revoke { account: String },
+    Revoke(Named),
     /// End it, and drop its invitations for good
-    Block { account: String },
+    Block(Named),
     /// Take entries off a contact's allowlist, or lower its direction or limits
     Narrow(Narrow),
 }
 
 #[derive(Debug, clap::Args)]
+struct Named {
+    /// As `skep contacts` lists it
+    account: String,
+}
+
+#[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 struct Narrow {
+    /// As `skep contacts` lists it
     account: String,
     /// An entry as the list shows it: roots, MACHINE/roots or MACHINE/NAME
     #[arg(long, value_name = "ENTRY", group = "change")]
@@ -79,26 +90,21 @@ async fn list(hub: &Account) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(hub.call("contacts", json!({})).await?["contacts"].take())?)
 }
 
+async fn find(hub: &Account, account: &str) -> Result<Value> {
+    let all = list(hub).await?;
+    let unknown =
+        || skep_swarm::unknown("contact", account, all.iter().map(|it| word(&it["account"])));
+    all.iter().find(|it| it["account"] == account).cloned().ok_or_else(|| usage(unknown()))
+}
+
 impl Narrow {
     async fn params(self, hub: &Account) -> Result<Value> {
-        let mut contact = list(hub)
-            .await?
-            .into_iter()
-            .find(|it| it["account"] == self.account)
-            .unwrap_or_default();
-        let find = |name: &String| {
+        let mut contact = find(hub, &self.account).await?;
+        let entry = |name: &String| {
             let missing = || skep_swarm::unknown("entry", name, entries(&contact).map(spell));
-            entries(&contact)
-                .find(|it| spell(it) == *name)
-                .cloned()
-                .ok_or_else(|| crate::exit::usage(missing()))
+            entries(&contact).find(|it| spell(it) == *name).cloned().ok_or_else(|| usage(missing()))
         };
-        let remove = self
-            .remove
-            .iter()
-            .filter(|_| !contact.is_null())
-            .map(find)
-            .collect::<Result<Vec<_>>>()?;
+        let remove = self.remove.iter().map(entry).collect::<Result<Vec<_>>>()?;
         for (name, value) in [
             ("per_minute", self.per_minute),
             ("per_hour", self.per_hour),
@@ -127,19 +133,27 @@ impl Args {
                 return print::json(&json!({ "contacts": list(&hub).await? }));
             }
             Action::List => return print_list(&list(&hub).await?),
-            Action::Invite { url } => return to_console(&[("invite", &url)]),
-            Action::Accept { account } => return to_console(&[("account", &account)]),
-            Action::Decline { account } => {
+            Action::Invite { url } => {
+                return to_console(&[("invite", &hub_url(&url).map_err(usage)?)]);
+            }
+            Action::Accept(Named { account }) => {
+                let is_inviting = find(&hub, &account).await?["state"] == "pending_in";
+                ensure!(is_inviting, usage(format!("`{account}` has no invitation waiting")));
+                return to_console(&[("account", &account)]);
+            }
+            Action::Decline(Named { account }) => {
                 ("contact_decline", json!({ "account": account }), "Declined.")
             }
-            Action::Revoke { account } => (
+            Action::Revoke(Named { account }) => (
                 "contact_revoke",
                 json!({ "account": account }),
                 "Revoked. Nothing more passes either way.",
             ),
-            Action::Block { account } => {
-                ("contact_block", json!({ "account": account }), "Blocked.")
-            }
+            Action::Block(Named { account }) => (
+                "contact_block",
+                json!({ "account": account }),
+                "Blocked for good. Its invitations are dropped from now on.",
+            ),
             Action::Narrow(narrow) => ("contact_update", narrow.params(&hub).await?, "Narrowed."),
         };
         let result = hub.call(method, params).await?;

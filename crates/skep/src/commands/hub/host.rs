@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use skep_hub::{Home, Hub};
 use skep_protocol::scp::{Limits, check_place};
@@ -36,7 +36,7 @@ pub(in crate::commands) struct Serve {
     /// The address and port; port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7539", value_parser = address)]
     listen: SocketAddr,
-    /// Where machines, browsers and other hubs reach it, such as https://hub.example [default: from --listen]
+    /// Where machines, browsers and other hubs reach it, such as https://hub.example [default: the last https address, or from --listen]
     #[arg(long)]
     url: Option<String>,
     /// The name that your contacts' agents address, which the first start fixes [default: your user's]
@@ -59,7 +59,9 @@ impl Command {
                 print::json(&json!({ "link": home.invite()? }))
             }
             (Self::Console { .. }, Some(home)) => {
-                print::note("This link signs one browser in, within 15 minutes.");
+                print::note(
+                    "This link signs one browser in, within 15 minutes, while the hub runs.",
+                );
                 print::line(home.invite()?)
             }
             (Self::Console { .. }, None) => Err(usage(format!(
@@ -87,18 +89,24 @@ impl Serve {
                     name.clone().unwrap_or_else(|| as_place(&variable("USER").unwrap_or_default()));
                 check_place("an account", &name)
                     .map_err(|why| usage(format!("{why}; give one with --account")))?;
-                Home::new(&folder, name)
+                let home = Home::new(&folder, name);
+                let lost = "has a hub's store, but not its key in hub.json; restore that, or move the folder away";
+                ensure!(!home.database().exists(), usage(format!("{} {lost}", folder.display())));
+                home
             }
         };
         let socket = self.transport.bind(self.listen).await?;
-        let home = home.at(self.url(&socket)?)?;
+        let last = home.url().to_owned();
+        let home = home.at(self.url(&socket, &last)?)?;
         let hub = Hub::open(home.clone(), limits, print::log);
-        let hub = hub.with_context(|| {
-            format!("cannot use {}, which one hub has at a time", home.database().display())
-        })?;
+        let hub = hub.map_err(|why| anyhow!("cannot use {}: {why}", home.database().display()))?;
         home.save()?;
         if is_new {
             introduce(&home)?;
+        } else if last != home.url() {
+            print::note(format_args!(
+                "It was last at {last}, where its machines and contacts look for it."
+            ));
         }
         print::line(format_args!(
             "Listening on {} for the account {}",
@@ -123,11 +131,14 @@ impl Serve {
             .map_err(|why| usage(format!("{}: {why}", path.display())))
     }
 
-    fn url(&self, socket: &Socket) -> Result<String> {
+    fn url(&self, socket: &Socket, last: &str) -> Result<String> {
         let is_own_address = self.listen.ip().is_loopback()
             || (socket.has_tls() && !self.listen.ip().is_unspecified());
         match &self.url {
             Some(url) => hub_url(url).map_err(|why| usage(format!("--url: {why}"))),
+            None if last.starts_with("https://") && !(is_own_address && socket.has_tls()) => {
+                Ok(last.into())
+            }
             None if is_own_address => Ok(socket.url()?),
             None => Err(usage(
                 "say with --url where others reach this hub, such as https://hub.example",

@@ -25,7 +25,7 @@ const LINKING_TIME: Duration = Duration::from_secs(15);
 pub(in crate::commands) struct Args {
     /// The hub's address, such as https://hub.example
     url: String,
-    /// What other machines call this one [default: its last name, or its host's]
+    /// What other machines call this one [default: the one that it is linked under, or its host's]
     #[arg(long, value_name = "NAME")]
     machine: Option<String>,
     /// Read a machine's credential, which the console made, from standard input instead
@@ -72,7 +72,12 @@ impl Args {
         );
         let account = Account::new(&url, &credential)?;
         let overview = match self.with_credential {
-            true => account.call("overview", json!({})).await?,
+            true => account.call("overview", json!({})).await.map_err(|why| match why {
+                AccountError::Rejected(why) => {
+                    usage(format!("{why}; in the console, make one for a machine"))
+                }
+                other => other.into(),
+            })?,
             false => {
                 let host = || as_place(&rustix::system::uname().nodename().to_string_lossy());
                 let machine = self
@@ -152,7 +157,7 @@ impl Logout {
         relink(&mut relay, |status| status["enabled"] == false)?;
         if let Err(why @ (AccountError::Unreached { .. } | AccountError::Refused(_))) = &released {
             print::note(format_args!(
-                "{why}. Release `{}` in its console, or its credential stays valid.",
+                "{why}. Remove `{}` in its console, or its credential stays valid.",
                 login.machine
             ));
         }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{blocks, pages};
 use crate::harness::Desk;
-use crate::kit::repository;
+use crate::kit::{python, repository};
 use crate::serve::cluster::database;
 use crate::server::{Server, says};
 
@@ -118,7 +118,7 @@ const PAGES: [Page; 17] = [
     Page {
         replacing: &[(
             "SKEP_TOKEN=skep_... python3",
-            "PYTHONPATH=$REPOSITORY/sdk/python SKEP_TOKEN=$SKEP_TOKEN timeout 2 python3",
+            "PYTHONPATH=$REPOSITORY/sdk/python SKEP_TOKEN=$SKEP_TOKEN timeout 2 $PYTHON",
         )],
         failing: &[124],
         ..page("docs/workers.md", "export SKEP_TOKEN=a-token-for-this-test")
@@ -153,6 +153,7 @@ impl Page {
         let [first, second] = [database(), database()].map(|it| it.replace("require", "disable"));
         let desk = Desk::with(&[
             ("PORT", &port.to_string()),
+            ("PYTHON", &python()),
             ("MODEL", &model.url),
             ("REPOSITORY", &repository("")),
             ("DATABASE", &first),
@@ -183,7 +184,7 @@ impl Page {
 }
 
 #[test]
-#[ignore = "needs curl, openssl and .ci/postgres"]
+#[ignore = "needs curl, openssl, .ci/tools and .ci/postgres"]
 fn postgres_and_curl_serve_every_pages_commands() {
     let is_followed =
         |name: &str| ELSEWHERE.contains(&name) || PAGES.iter().any(|it| it.name == name);

@@ -88,3 +88,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn the_counter_counts() {
+    let project = Project::new(
+        "
+        agents: { count: { worker: [python3, count.py], env: { PYTHONPATH: AGENTS/../../../../sdk/python } } }
+        steps: { s: { agent: count, args: { sensor: a }, reads: ['shared:count/*'], writes: ['shared:count/*'] } }",
+    );
+    project.write("count.py", &blocks("docs/workers.md", "python")[1]);
+    project.skep(&["run"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"]["s"], json!({ "shared:count/a": 2 }));
+}
