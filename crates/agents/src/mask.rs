@@ -94,7 +94,9 @@ impl Mask {
     }
 
     pub(crate) fn data(&self, data: &mut Data) {
-        self.value(Arc::make_mut(data));
+        if !self.secrets.is_empty() {
+            self.value(Arc::make_mut(data));
+        }
     }
 
     fn value(&self, value: &mut Value) {

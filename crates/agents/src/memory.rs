@@ -11,7 +11,6 @@ use skep_store::{Filter, RunId, Source};
 use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
 use skep_swarm::memory::{OPERATIONS, SEARCH};
-use skep_workspace::Workspace;
 
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
@@ -51,12 +50,9 @@ impl Performer for Memory {
         let granted = Vec::from_iter(
             clearance.scopes.iter().filter(|it| args.scope.is_none_or(|only| only == **it)),
         );
-        let project = granted
-            .contains(&&MemoryScope::Project)
-            .then(|| Workspace::around(&swarm.folder).space());
         let scope = |kind: &MemoryScope| match kind {
             MemoryScope::User => Some(Scope::User),
-            MemoryScope::Project => project.as_deref().map(Scope::Project),
+            MemoryScope::Project => Some(Scope::Project(seat.roster.project(task.swarm))),
             MemoryScope::Swarm => Some(Scope::Swarm(&swarm.name)),
             MemoryScope::Agent => {
                 Some(Scope::Agent { swarm: &swarm.name, agent: clearance.caller.as_deref()? })

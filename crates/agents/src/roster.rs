@@ -16,6 +16,7 @@ use skep_protocol::fabric::Manifest;
 use skep_protocol::{Failure, Target};
 use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
+use skep_workspace::Workspace;
 use tokio::sync::Semaphore;
 
 use crate::command::Command;
@@ -88,6 +89,8 @@ pub struct Roster {
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
     /// By the swarm's position.
     libraries: Vec<OnceLock<Library>>,
+    /// Likewise. Finding one starts git.
+    projects: Vec<OnceLock<String>>,
     /// With when it was looked for.
     lack: Mutex<Option<(Instant, Option<String>)>>,
 }
@@ -112,6 +115,7 @@ impl Roster {
             asks_afresh: false,
             performers: bundle.swarms().iter().map(performers).collect(),
             libraries: bundle.swarms().iter().map(|_| OnceLock::new()).collect(),
+            projects: bundle.swarms().iter().map(|_| OnceLock::new()).collect(),
             bundle,
             models: Mutex::default(),
             lack: Mutex::default(),
@@ -120,6 +124,12 @@ impl Roster {
 
     pub fn bundle(&self) -> &Arc<Bundle> {
         &self.bundle
+    }
+
+    /// The space of the repository, or else the folder, that a swarm is in.
+    pub fn project(&self, swarm: usize) -> &str {
+        let folder = &self.bundle.swarms()[swarm].folder;
+        self.projects[swarm].get_or_init(|| Workspace::around(folder).space())
     }
 
     pub fn mask(&self) -> &Mask {

@@ -4,7 +4,6 @@ use skep_agents::Roster;
 use skep_memory::{Balance, Cut, Hit, Note, Scope, Search};
 use skep_protocol::{Failure, value};
 use skep_store::{Filter, RunId, Source, Status};
-use skep_workspace::Workspace;
 
 use crate::Run;
 
@@ -20,13 +19,13 @@ pub(crate) async fn for_goal(
     run: Option<&RunId>,
 ) -> Result<Vec<Hit>, Failure> {
     let (swarm, library) = (roster.bundle().main(), roster.main_library());
-    let project = Workspace::around(&swarm.folder).space();
-    let scopes = [Scope::Swarm(&swarm.name), Scope::Project(&project), Scope::User];
+    let project = roster.project(roster.bundle().main_index());
+    let scopes = [Scope::Swarm(&swarm.name), Scope::Project(project), Scope::User];
     let filter = Filter { scopes: scopes.map(|it| it.to_string()).into(), ..Filter::default() };
     let search =
         Search { query: goal, is_private: false, filter, balance: Balance::NOTES, limit: RECALLED };
     let hits = library.search(search).await?;
-    if let Some(run) = run.filter(|_| !hits.is_empty()) {
+    if let Some(run) = run {
         library.store().lend(run, hits.iter().map(|hit| hit.id.clone()).collect()).await?;
     }
     Ok(hits)

@@ -64,19 +64,23 @@ impl Seat {
 
     /// The claim of the session that the harness calls `id`, or `None` if it has left the relay.
     pub fn claim(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> Option<Claim> {
-        let claim = self.claim_anyway(dir, id, cwd);
-        let marker = dir.marker(claim.session.as_ref()?);
-        marker.is_none_or(|marker| marker["joined"] == true).then_some(claim)
+        let (claim, is_joined) = self.standing(dir, id, cwd);
+        is_joined.then_some(claim)
     }
 
     pub fn claim_anyway(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> Claim {
+        self.standing(dir, id, cwd).0
+    }
+
+    fn standing(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> (Claim, bool) {
         let (session, is_shared) = (self.session_key(id), self.is_shared());
         let given = |name| variable(name).filter(|_| !is_shared);
-        let marked = dir.marker(&session).and_then(|it| Some(it["handle"].as_str()?.to_owned()));
+        let marker = dir.marker(&session);
+        let marked = marker.as_ref().and_then(|it| Some(it["handle"].as_str()?.to_owned()));
         let grant = given("SCP_GRANT");
         let own = || grant.is_none().then(|| self.own_handle(&session));
         let lineage = Process::chain(self.process.parent).take(LINEAGE_MAX).map(|it| it.key());
-        Claim {
+        let claim = Claim {
             handle: marked.or_else(|| given("SCP_NAME")).or_else(own),
             harness: Some(self.name().into()),
             cwd: cwd.filter(|path| path.len() <= 512),
@@ -87,7 +91,8 @@ impl Seat {
             under: given("SCP_UNDER"),
             grant,
             ..Claim::default()
-        }
+        };
+        (claim, marker.is_none_or(|it| it["joined"] == true))
     }
 
     /// One of 2^30, since a session that drew an earlier one's handle would find its mail.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use skep_models::{http_client, root_cause};
+use skep_models::http_client;
 use skep_protocol::text;
+use skep_protocol::text::root_cause;
 use skep_relay::Card;
 
 use crate::{peering, random};

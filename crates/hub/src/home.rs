@@ -1,8 +1,8 @@
 //! A hub's folder: who it is, its database, and the code that signs a browser in.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -66,9 +66,11 @@ impl Home {
         }
     }
 
-    /// Makes its folder.
+    /// Makes its folder, for its owner alone.
     pub fn at(self, url: String) -> Result<Self, HomeError> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        let made =
+            made.and_then(|()| fs::set_permissions(&self.folder, Permissions::from_mode(0o700)));
         made.map_err(|why| HomeError::File(self.folder.clone(), why))?;
         Ok(Self { identity: Identity { url, ..self.identity }, ..self })
     }

@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skep_models::{http_client, root_cause};
+use skep_models::http_client;
 use skep_protocol::scp::{Code, Refusal, RpcError};
+use skep_protocol::text::root_cause;
 use skep_protocol::{text, value};
 use skep_relay::{Card, Letterhead, PeerCall};
 

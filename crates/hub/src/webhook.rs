@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use ring::hmac::{self, HMAC_SHA256, Key};
 use serde_json::Value;
-use skep_models::{http_client, root_cause};
+use skep_models::http_client;
+use skep_protocol::text::root_cause;
 use skep_relay::{WakeOutcome, Webhook};
 
 use crate::peering::read;

@@ -5,8 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
-use skep_models::{download_client, root_cause};
+use skep_models::download_client;
 use skep_protocol::Failure;
+use skep_protocol::text::root_cause;
 use tempfile::NamedTempFile;
 
 /// The hub's own clients take a mirror from this variable too.

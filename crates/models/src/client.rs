@@ -8,10 +8,11 @@ use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget, webc};
 use serde_json::Value;
 use skep_protocol::Failure;
+use skep_protocol::text::root_cause;
 use skep_swarm::file::Provider;
 
 use crate::backoff::{Backoff, LONGEST_PAUSE, retry_after};
-use crate::{Prompt, Reply, http_client, root_cause, schema, wire};
+use crate::{Prompt, Reply, http_client, schema, wire};
 
 const TRIES_WHEN_BUSY: u32 = 6;
 const TRIES_WHEN_UNREACHABLE: u32 = 3;

@@ -1,11 +1,11 @@
 //! How skep speaks HTTP to a server that a swarm file names.
 
-use std::error::Error;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder, Url};
+use skep_protocol::text::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const STALL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -41,9 +41,4 @@ fn builder(url: &str) -> Result<ClientBuilder, String> {
         }
     }
     Ok(builder)
-}
-
-/// The innermost error, such as "Connection refused": the layers around it say little.
-pub fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

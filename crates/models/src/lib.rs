@@ -11,4 +11,4 @@ mod wire;
 pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};
 pub use chat::{Attachment, Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn, estimate, fitting};
 pub use client::{Client, Settings, is_rejection};
-pub use http::{cryptography, download_client, http_client, root_cause};
+pub use http::{cryptography, download_client, http_client};

@@ -1,6 +1,8 @@
 //! Schemas as providers take them. Whoever asks checks the answer against the real one.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 
 /// Providers hold a reply to exactly the fields that are listed, so an object that lists none could
 /// only be empty.
@@ -17,16 +19,25 @@ pub(crate) fn lists_every_field(schema: &Value) -> bool {
 
 /// Anthropic and OpenAI refuse a whole request for one tool with alternatives at its root.
 pub(crate) fn for_a_tool(schema: &Value) -> Value {
-    let mut schema = schema.clone();
+    let (mut schema, mut fields) = (schema.clone(), BTreeMap::<_, Vec<_>>::new());
     for keyword in ["anyOf", "oneOf", "allOf"] {
         let branches = schema.as_object_mut().and_then(|it| it.shift_remove(keyword));
         for branch in branches.iter().filter_map(Value::as_array).flatten() {
             schema["type"] = "object".into();
             for (name, field) in branch["properties"].as_object().into_iter().flatten() {
-                if schema["properties"].is_null() || schema["properties"].is_object() {
-                    schema["properties"][name] = field.clone();
+                let choices = fields.entry(name.clone()).or_default();
+                if !choices.contains(field) {
+                    choices.push(field.clone());
                 }
             }
+        }
+    }
+    for (name, mut choices) in fields {
+        let field =
+            if choices.len() == 1 { choices.remove(0) } else { json!({ "anyOf": choices }) };
+        let own = schema.as_object_mut().map(|it| it.entry("properties").or_insert(json!({})));
+        if let Some(Value::Object(own)) = own {
+            own.entry(name).or_insert(field);
         }
     }
     schema
@@ -34,8 +45,6 @@ pub(crate) fn for_a_tool(schema: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -47,10 +56,11 @@ mod tests {
 
     #[test]
     fn a_tools_alternatives_become_optional_fields() {
-        let branch = |name: &str| json!({ "properties": { name: {} }, "required": [name] });
+        let branch = |name: &str| json!({ "properties": { name: {}, "by": { "const": name } }, "required": [name] });
+        let by = json!({ "anyOf": [{ "const": "id" }, { "const": "url" }] });
         assert_eq!(
             for_a_tool(&json!({ "oneOf": [branch("id"), branch("url")] })),
-            json!({ "type": "object", "properties": { "id": {}, "url": {} } })
+            json!({ "type": "object", "properties": { "by": by, "id": {}, "url": {} } })
         );
     }
 }

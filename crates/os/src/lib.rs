@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::linux as system;
 #[cfg(not(target_os = "linux"))]
 use self::portable as system;
-pub use self::process::{Process, time_zone};
+pub use self::process::{Process, local_time, time_zone};
 pub use self::system::{adopt_orphans, children, own_binary, restrict};
 
 /// All that a confined process may reach.

@@ -34,6 +34,11 @@ pub fn time_zone() -> TimeZone {
     ZONE.clone()
 }
 
+/// To the second, in that zone.
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned(time_zone()).strftime("%F %T").to_string()
+}
+
 impl Process {
     pub fn read(pid: u32) -> Option<Self> {
         system::read(pid)

@@ -261,15 +261,18 @@ impl Cell {
     /// Applies a change that [`Self::check`] allowed.
     pub fn apply(&mut self, change: &Change) {
         self.version += 1;
-        self.bytes += value::size(change.operand()) + 2;
         match change {
-            Change::Value(value) => *self = Self::new(value.clone(), self.version),
+            Change::Value(value) => {
+                *self = Self::new(value.clone(), self.version);
+                return;
+            }
             Change::Merge(patch) => json_patch::merge(Arc::make_mut(&mut self.value), patch),
             Change::Append(item) => match Arc::make_mut(&mut self.value) {
                 Value::Array(items) => items.push(Value::clone(item)),
                 absent => *absent = Value::Array(vec![Value::clone(item)]),
             },
         }
+        self.bytes += value::size(change.operand()) + 2;
         if self.bytes > MAX_BYTES {
             self.bytes = value::size(&self.value);
         }

@@ -65,6 +65,11 @@ pub fn json_spellings(text: &str) -> [String; 3] {
     [text.to_owned(), quoted.to_owned(), ascii.collect()]
 }
 
+/// The innermost error, such as "Connection refused": the layers around it say little.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! Scrubs a turn for peek, so that it cannot pass on a message as the agent's own words (13.2).
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
@@ -43,7 +43,7 @@ fn runs(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn without_quotes(text: &str, delivered: impl Iterator<Item = String>) -> String {
-    let own: HashMap<_, _> = runs(text).map(|(_, run)| (run, run)).collect();
+    let own: HashSet<_> = runs(text).map(|(_, run)| run).collect();
     let mut quoted = HashSet::new();
     for body in delivered.map(|body| clean::without_controls(&body)) {
         quoted.extend(runs(&body).filter_map(|(_, run)| own.get(run).copied()));

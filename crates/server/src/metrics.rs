@@ -61,7 +61,7 @@ impl Metrics {
             .get_or_create(&labels([("swarm", swarm), ("status", &run.status().to_string())]))
             .inc();
         self.seconds.get_or_create(&own).observe(run.working_time().as_secs_f64());
-        self.tokens.get_or_create(&own).inc_by(run.report().tokens.total());
+        self.tokens.get_or_create(&own).inc_by(run.tokens().total());
     }
 
     pub(crate) fn heard(&self, swarm: &str, trigger: &str, outcome: &str, count: usize) {

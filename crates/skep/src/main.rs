@@ -1,4 +1,5 @@
-//! The `skep` command: it parses arguments, wires the other crates up, and prints.
+//! The `skep` command: it parses arguments, wires the other crates up, and prints. It is also the
+//! supervisor of a spawned worker, and the MCP server of a coding agent.
 
 mod catalogue;
 mod commands;
@@ -10,6 +11,7 @@ mod mcp;
 mod memory;
 mod print;
 mod relay;
+mod signals;
 mod style;
 mod trust;
 mod worker;

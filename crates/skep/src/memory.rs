@@ -165,10 +165,8 @@ impl Shelves<'_> {
 
     /// Returns the runs that held their text.
     pub(crate) async fn forget(&self, entries: &[Memory]) -> Result<Vec<RunId>> {
-        match Vec::from_iter(entries.iter().map(|it| it.label.id.clone())) {
-            ids if ids.is_empty() => Ok(Vec::new()),
-            ids => Ok(skep_engine::forget(&self.library, ids).await?),
-        }
+        let ids = entries.iter().map(|it| it.label.id.clone()).collect();
+        Ok(skep_engine::forget(&self.library, ids).await?)
     }
 }
 
@@ -187,8 +185,8 @@ impl Runner {
         }
     }
 
-    fn ask(&self, kind: Kind, mut payload: Value) -> Result<Value> {
-        payload.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
+    fn ask(&self, kind: Kind, payload: Value) -> Result<Value> {
+        let payload = skep_relay::without_nulls(payload);
         Ok(Value::clone(
             &*self.0.request(kind, payload).context("cannot reach the task's runner")??,
         ))

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use serde_json::Value;
 use skep_engine::view::{Node, Standing};
-use skep_os::time_zone;
+pub(crate) use skep_os::local_time as time;
 use skep_protocol::{text, value};
 use skep_store::Status;
 
@@ -48,11 +48,6 @@ pub(crate) fn duration(duration: Duration) -> String {
         seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
         seconds => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
     }
-}
-
-/// In the user's time zone.
-pub(crate) fn time(time: Timestamp) -> String {
-    time.to_zoned(time_zone()).strftime("%F %T").to_string()
 }
 
 pub(crate) fn count(count: u64, noun: &str) -> String {

@@ -25,7 +25,7 @@ pub struct Trigger {
 
 impl Trigger {
     pub const DEFAULT_CONCURRENCY: u32 = 16;
-    pub const DEFAULT_CAPACITY: u32 = 10_000;
+    pub(crate) const DEFAULT_CAPACITY: u32 = 10_000;
 
     /// One whose events are each the inputs of a run.
     pub fn plain(name: String, source: EventSource) -> Self {

@@ -151,10 +151,12 @@ impl Leases {
             if let Some(other) = others.find(meets) {
                 return Err(io::Error::other(format!("{other}; ask it to let go, or wait")));
             }
-            if leases.len() + new.len() > MAX_LEASES {
+            let stays =
+                |old: &Lease| old.space != space || new.iter().all(|it| it.glob != old.glob);
+            if leases.iter().filter(|it| stays(it)).count() + new.len() > MAX_LEASES {
                 return Err(io::Error::other("there are at most 1,000 leases; use wider globs"));
             }
-            leases.retain(|old| old.space != space || new.iter().all(|it| it.glob != old.glob));
+            leases.retain(stays);
             leases.extend(new.clone());
             Ok(new)
         })?

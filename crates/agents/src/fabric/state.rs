@@ -33,13 +33,16 @@ impl Member {
         Ok(json!({ "version": version }))
     }
 
-    /// Null if nothing was saved, or if that is private and the agent is not.
+    /// Null if nothing was saved, or if that is private and not for each of the worker's agents.
     pub(crate) async fn saved(&self) -> Result<Data, Refusal> {
         let post = self.home();
         let entry = self.fabric.store.get(&post.space, &post.state_key()?).await;
         let entry = entry.map_err(unavailable)?;
-        let is_cleared = self.with_peer(|peer| peer.posts.iter().any(|post| post.is_private));
-        Ok(if entry.private.is_none() || is_cleared { entry.value } else { Data::default() })
+        let is_cleared = entry.private.is_none_or(|mark| {
+            let may_have = |post: &Post| post.is_cleared || mark == Taint::new(&post.agent);
+            self.with_peer(|peer| peer.posts.iter().all(may_have))
+        });
+        Ok(if is_cleared { entry.value } else { Data::default() })
     }
 
     /// Held by a worker that is ending, so that the next one reads the state only once it is saved.

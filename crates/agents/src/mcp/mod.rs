@@ -70,7 +70,7 @@ impl Performer for Mcp {
             return Err(Failure::lasting(why));
         };
         let session = self.session(seat).await?;
-        if select(&session.tools().await?, target).is_err() {
+        if session.tools().await?.iter().all(|it| it.target != *target) {
             // The list may have changed since it was read.
             session.forget_tools().await;
             select(&session.tools().await?, target)?;

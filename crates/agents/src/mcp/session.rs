@@ -129,7 +129,9 @@ impl Pending<'_> {
                 Err(peer.fault(format!("refused: {}", error.message)))
             }
             Err(lost @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
-                Err(peer.loss(format!("was lost: {}", skep_models::root_cause(&lost))).await)
+                Err(peer
+                    .loss(format!("was lost: {}", skep_protocol::text::root_cause(&lost)))
+                    .await)
             }
             Err(other) => Err(peer.fault(format!("misbehaved: {other}"))),
         }

@@ -29,7 +29,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Whether the next reply comes from the journal.
-    pub fn is_replaying(&self) -> bool {
+    pub(super) fn is_replaying(&self) -> bool {
         !self.journaled.is_empty()
     }
 

@@ -30,8 +30,9 @@ impl Eraser {
     pub(super) fn of(versions: &[Memory]) -> Self {
         // A value that is put into a longer text is spelled as JSON there.
         let spell = |text: &String| {
-            let quoted = Value::from(text.as_str()).to_string();
-            [quoted[1..quoted.len() - 1].to_owned(), text.replace('\n', "\r\n"), text.clone()]
+            skep_protocol::text::json_spellings(text)
+                .into_iter()
+                .chain([text.replace('\n', "\r\n")])
         };
         let spellings =
             HashSet::from_iter(versions.iter().flat_map(|it| &it.passages).flat_map(spell));

@@ -14,6 +14,10 @@ use crate::journal::Line;
 /// Returns the runs that were edited. The entries go last, so that a second try finishes what a
 /// crash has left.
 pub async fn forget(library: &Library, ids: Vec<String>) -> Result<Vec<RunId>, Failure> {
+    // A filter without ids would match every entry.
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
     let (store, versions) = (library.store(), with_copies(library, ids).await?);
     let ids = Vec::from_iter(versions.iter().map(|it| it.label.id.clone()));
     let holders = store.holders(ids.clone()).await?;

@@ -14,7 +14,7 @@ use super::state::State;
 use crate::journal::{Origin, Record, ScopeId, TaskId};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// The planner may call its model three times in one attempt.
+/// One attempt of the planner calls its model several times, to search and to mend its plan.
 pub(crate) const PLANNER_TIMEOUT: Duration = Duration::from_secs(3 * 600);
 const FIRST_REST: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(30);

@@ -86,6 +86,10 @@ pub struct Question {
 }
 
 impl Run {
+    pub fn tokens(&self) -> Tokens {
+        self[ScopeId::MAIN].usage.tokens
+    }
+
     pub fn report(&self) -> Report {
         let main = &self[ScopeId::MAIN];
         let status = self.status();
@@ -114,7 +118,7 @@ impl Run {
             summary: main.summary.clone(),
             error: (!errors.is_empty()).then(|| errors.join("\n")),
             model_calls: main.usage.model_calls,
-            tokens: main.usage.tokens,
+            tokens: self.tokens(),
             steps: failed.chain(main.steps.values()).map(report).collect(),
             questions: self.questions().collect(),
         }

@@ -1,12 +1,7 @@
 //! What became of a message, in words for a model or a person.
 
-use jiff::Timestamp;
-use skep_os::time_zone;
-use skep_protocol::scp::{DeliveryView, Outlook, Receipt, Sent, short};
-
-fn time(time: Timestamp) -> String {
-    time.to_zoned(time_zone()).strftime("%F %T").to_string()
-}
+use skep_os::local_time as time;
+use skep_protocol::scp::{DeliveryView, HELD_WAKE, Outlook, Receipt, Sent, short};
 
 /// When a recipient will see a message.
 fn outlook(to: &DeliveryView, is_notice: bool) -> String {
@@ -22,7 +17,7 @@ fn outlook(to: &DeliveryView, is_notice: bool) -> String {
         (Some(Outlook::Starting), _) => "is starting, and gets it if it joins the relay",
         (Some(Outlook::Ended), _) => "has ended, and sees it only if it is started again",
         (Some(Outlook::Offline), _) => "is offline, and sees it when it next reads its inbox",
-        (Some(Outlook::Running), Some("spawn-resume")) if to.idle => {
+        (Some(Outlook::Running), Some(HELD_WAKE)) if to.idle => {
             "has finished, and is being resumed"
         }
         (Some(Outlook::Running), Some(_)) if to.idle => "is idle, and is being woken",

@@ -28,7 +28,7 @@ macro_rules! limits {
             }
 
             /// Whether only a hub has it.
-            pub fn is_hubs(self) -> bool {
+            fn is_hubs(self) -> bool {
                 matches!(self, $(Self::$hub_guard)|* $(| Self::$hub_setting)*)
             }
         }

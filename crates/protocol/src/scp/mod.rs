@@ -27,3 +27,5 @@ pub use views::{
 
 /// What `hello` names as its protocol.
 pub const PROTOCOL: &str = "scp/1";
+/// The wake of a spawn that holds its exited worker (9.5).
+pub const HELD_WAKE: &str = "spawn-resume";

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use serde_json::json;
-use skep_protocol::scp::{Claim, Labels, Limit, Presence, check_handle, clean, is_name};
+use skep_protocol::scp::{Claim, HELD_WAKE, Labels, Limit, Presence, check_handle, clean, is_name};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::caller::Caller;
 use super::occupy::Entry;
 use super::redeem::Redeemed;
-use crate::model::{BROKER_WAKE, Endpoint, Grant, HELD_WAKE, Place};
+use crate::model::{BROKER_WAKE, Endpoint, Grant, Place};
 use crate::scope::ScopeRequest;
 use crate::{Result, parse};
 

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{Instance, Labels, Limit, check_handle, clean};
+use skep_protocol::scp::{HELD_WAKE, Instance, Labels, Limit, check_handle, clean};
 use skep_protocol::{redact, refuse, require};
 
 use super::caller::Caller;
 use super::status::checked_title;
 use super::{Broker, base_36};
-use crate::model::{Endpoint, EndpointId, Grant, GrantId, HELD_WAKE, Spawn};
+use crate::model::{Endpoint, EndpointId, Grant, GrantId, Spawn};
 use crate::scope::{Cap, Dir, ScopeRequest, Setter};
 use crate::{Result, parse};
 

@@ -4,16 +4,14 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{Limit, State, Status, clean};
+use skep_protocol::scp::{HELD_WAKE, Limit, State, Status, clean};
 use skep_protocol::{redact, require};
 
 use super::caller::Caller;
 use super::claim::Vacancy;
 use super::{Broker, base_36};
 use crate::Result;
-use crate::model::{
-    Delivery, Endpoint, EndpointId, Grant, HELD_WAKE, Message, MessageId, Spawn, Time,
-};
+use crate::model::{Delivery, Endpoint, EndpointId, Grant, Message, MessageId, Spawn, Time};
 
 #[derive(Deserialize)]
 pub(super) struct ExitParams {

@@ -107,7 +107,6 @@ impl Broker {
         }
         self.receive(me, &messages);
         let mut result = json!({
-            "offered": Vec::from_iter(offered.iter().map(|it| it.seq)),
             "more": fresh - messages.len(),
             "messages": messages,
             "unread": self.unread_count(&me.id),

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{Envelope, Limit, Presence};
+use skep_protocol::scp::{Envelope, HELD_WAKE, Limit, Presence};
 
 use super::Broker;
 use super::caller::{Auth, Caller};
@@ -10,7 +10,7 @@ use super::dispatch::Step;
 use super::inject::wrapped_bytes;
 use super::waits::{Patience, Wait};
 use crate::Result;
-use crate::model::{Delivery, Endpoint, EndpointId, Grant, HELD_WAKE, Time};
+use crate::model::{Delivery, Endpoint, EndpointId, Grant, Time};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -27,6 +27,13 @@ impl Broker {
         mirrors: &[Mirror],
     ) -> (Vec<EndpointId>, Result<()>) {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+        // New handles come first, since one may be a rename that frees an old one for another agent.
+        let mut mirrors = Vec::from_iter(mirrors);
+        mirrors.sort_by_cached_key(|it| {
+            it.was.is_none()
+                && it.presence != Presence::Offline
+                && self.store.by_handle(&format!("{machine}/{}", it.name())).is_some()
+        });
         for mirror in mirrors {
             match self.check_mirror(mirror).and_then(|()| self.row_for_mirror(machine, mirror)) {
                 Ok(row) => rows.extend(row.map(|row| (row, mirror))),

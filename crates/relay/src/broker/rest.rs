@@ -3,14 +3,14 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{MessageKind, State, Status};
+use skep_protocol::scp::{HELD_WAKE, MessageKind, State, Status};
 
 use super::Broker;
 use super::caller::Caller;
 use super::dispatch::Step;
 use super::waits::{Patience, Wait};
 use crate::Result;
-use crate::model::{Delivery, Endpoint, HELD_WAKE};
+use crate::model::{Delivery, Endpoint};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

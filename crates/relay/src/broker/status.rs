@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{EndpointView, Limit, State, Status, clean};
+use skep_protocol::scp::{EndpointView, HELD_WAKE, Limit, State, Status, clean};
 use skep_protocol::{require, value};
 
 use super::Broker;
 use super::caller::{Auth, Caller};
 use super::dispatch::Nothing;
-use crate::model::{BROKER_WAKE, Endpoint, HELD_WAKE, Inferred, TitleSource, WakeLog};
+use crate::model::{BROKER_WAKE, Endpoint, Inferred, TitleSource, WakeLog};
 use crate::{Result, parse};
 
 const TITLE_CHARS: usize = 64;

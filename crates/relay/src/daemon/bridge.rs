@@ -92,7 +92,7 @@ async fn converse(
                     };
                 }
                 Ok(Some(Ok(_))) => {}
-                Ok(Some(Err(why))) => return lost(skep_models::root_cause(&why)),
+                Ok(Some(Err(why))) => return lost(skep_protocol::text::root_cause(&why)),
                 Ok(None) => return lost("it closed the connection"),
                 Err(_) => return lost("it has gone silent"),
             }
@@ -147,6 +147,6 @@ async fn dial(dir: &RelayDir) -> Result<Socket, End> {
                 .unwrap_or("not known to it");
             Err(End::Lost { why: format!("the credential is {state}"), for_good: true })
         }
-        Err(why) => Err(lost(skep_models::root_cause(&why))),
+        Err(why) => Err(lost(skep_protocol::text::root_cause(&why))),
     }
 }

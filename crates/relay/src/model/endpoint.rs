@@ -12,8 +12,6 @@ use crate::scope::Scope;
 
 /// The wake that the broker delivers itself (11.1).
 pub(crate) const BROKER_WAKE: &str = "codex-queue";
-/// The wake of a spawn that holds its exited worker (9.5).
-pub(crate) const HELD_WAKE: &str = "spawn-resume";
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

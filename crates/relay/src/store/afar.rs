@@ -54,7 +54,7 @@ impl Store {
 
     /// Those whose id starts with `prefix`, with their ids, in the order of those.
     pub(crate) fn records_from<T: Record>(&self, prefix: &str) -> Vec<(String, T)> {
-        let query = "SELECT doc, id FROM records WHERE kind = ?1 AND id >= ?2 AND id < ?2 || x'ff'";
+        let query = "SELECT doc, id FROM records WHERE kind = ?1 AND id >= ?2 AND id < ?2 || x'ff' ORDER BY id";
         self.rows(query, [T::KIND, prefix], |row| Ok((row.get(1)?, doc(row)?)))
     }
 

@@ -254,6 +254,6 @@ fn mail_follows_a_rename_that_the_hub_was_not_told_of_and_a_private_message_is_r
     assert!(laptop.passes("a", "build/old"));
     let private = laptop.forward("a", "to: build/old, body: x, data_class: private").poll();
     assert_eq!(private.and_then(Result::err).map(|it| it.code()), Some(Code::DataClassRefused));
-    let build = sim.bridge("build", &["new, incarnation: h.0"]);
+    let build = sim.bridge("build", &["old, incarnation: other.0", "new, incarnation: h.0"]);
     assert_eq!(column(&sim.pushed(&build, "deliver"), "/endpoint"), ["build/new"]);
 }

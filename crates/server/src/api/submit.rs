@@ -134,9 +134,10 @@ impl Server {
                 Err(Code::Conflict
                     .because(format!("the run `{id}` was started with another request")))
             }
-            Err(_) => {
+            Err(skep_engine::Error::Store(skep_store::Error::NoSuchRun(_))) => {
                 Err(Code::Busy.because(format!("the server drives up to {limit} runs at once")))
             }
+            Err(why) => Err(why.into()),
         }
     }
 

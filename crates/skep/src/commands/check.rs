@@ -38,8 +38,10 @@ impl Args {
         }
         let mut calls = bundle.main().plan.steps.iter().flat_map(|step| step.calls());
         if self.tools {
-            let faults =
-                block_on(outside_run(&bundle, Manner::default(), skep_engine::check_tools))?;
+            let faults = block_on(outside_run(&bundle, Manner::default(), async |roster| {
+                roster.asks_afresh = true;
+                skep_engine::check_tools(roster).await
+            }))?;
             ensure!(faults.is_empty(), usage(faults.join("\n")));
         } else if calls.any(|it| it.agent.tool.is_some() && it.agent.agent != "memory") {
             print::note(

@@ -109,7 +109,7 @@ enum Command {
     Manual { folder: PathBuf },
     /// What a harness runs at a turn boundary, with its payload on standard input
     ///
-    /// `skep hooks install` sets this up. It always exits 0; with SKEP_HOOK_DEBUG=1 it says why it
+    /// `skep hooks install` sets this up. It never fails its harness; with SKEP_HOOK_DEBUG=1 it says why it
     /// did nothing.
     #[command(hide = true)]
     Hook { harness: String, event: Option<String> },

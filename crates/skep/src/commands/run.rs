@@ -169,11 +169,11 @@ async fn draft(order: &Order, manner: Manner) -> Result<Value> {
 pub(super) async fn outside_run<T>(
     bundle: &std::sync::Arc<skep_swarm::Bundle>,
     manner: Manner,
-    work: impl AsyncFnOnce(&Roster) -> T,
+    work: impl AsyncFnOnce(&mut Roster) -> T,
 ) -> Result<T> {
     let host = home::host(&home::runs()?, manner.verbose)?;
-    let roster = Roster::new(host.clone(), bundle.clone());
-    let outcome = work(&roster).await;
+    let mut roster = Roster::new(host.clone(), bundle.clone());
+    let outcome = work(&mut roster).await;
     roster.dismiss().await;
     host.close().await;
     Ok(outcome)

@@ -128,8 +128,9 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
 
 async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
     let mut runner = Runner::new(manner)?;
-    let run = if runner.runs.store().run(id).await?.status.is_final() {
-        if !manner.quiet {
+    let status = runner.runs.store().run(id).await?.status;
+    let run = if status.is_final() {
+        if !manner.quiet && status != Status::Succeeded {
             print::note(format_args!(
                 "It has ended. `skep runs fork {id}` runs again what did not finish."
             ));

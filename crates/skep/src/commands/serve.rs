@@ -14,8 +14,8 @@ use skep_swarm::{Bundle, EventSource, Period, Trigger};
 
 use super::listen::{Transport, address};
 use crate::exit::usage;
-use crate::follow::Signals;
 use crate::print::log;
+use crate::signals::Signals;
 use crate::{catalogue, disk, home, print, relay};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";

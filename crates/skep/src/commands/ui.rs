@@ -9,7 +9,7 @@ use skep_server::{Listener, Server};
 
 use super::serve;
 use crate::exit::usage;
-use crate::follow::Signals;
+use crate::signals::Signals;
 use crate::{disk, home, print};
 
 #[derive(Debug, clap::Args)]

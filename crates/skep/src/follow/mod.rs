@@ -16,13 +16,13 @@ use skep_engine::{Observer, Run, Runs, Session};
 use skep_protocol::text;
 use skep_server::Telemetry;
 use skep_store::Status;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
 pub(crate) use self::outcome::{headline, questions, tell};
 use self::presence::Presence;
 use self::prompt::Prompt;
+use crate::signals::Signals;
 use crate::style::{self, FAINT, HEED};
 use crate::{home, print};
 
@@ -52,23 +52,6 @@ pub(crate) struct Runner {
     manner: Manner,
     presence: Presence,
     signals: Signals,
-}
-
-/// Ctrl-C and SIGTERM.
-pub(crate) struct Signals([Signal; 2]);
-
-impl Signals {
-    pub(crate) fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    pub(crate) async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
 }
 
 impl Runner {

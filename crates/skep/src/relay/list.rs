@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_protocol::scp::{
-    self, EndpointKind, EndpointView, PeerView, Presence, Snapshot, State, Status, frame,
+    self, EndpointKind, EndpointView, HELD_WAKE, PeerView, Presence, Snapshot, State, Status, frame,
 };
 use skep_protocol::text;
 
@@ -97,7 +97,7 @@ impl Line<'_> {
             _ if self.is_starting => (BUSY, '◌', "running".into()),
             (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
             (Presence::Online | Presence::Idle, Some(State::Done))
-                if row.wake.as_deref() == Some("spawn-resume") =>
+                if row.wake.as_deref() == Some(HELD_WAKE) =>
             {
                 let (style, mark, word) =
                     if has_failed(row) { (BAD, '✗', "failed") } else { (GOOD, '✓', "done") };

@@ -18,6 +18,7 @@ mod watch;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+pub(crate) use skep_protocol::value::as_text as word;
 use skep_relay::CallError;
 
 pub(crate) use self::daemon::start_on_demand;
@@ -164,9 +165,4 @@ impl Session {
 /// Lines that may hold what others wrote.
 fn say(lines: impl ToString) -> Result<()> {
     print::text(&skep_protocol::text::printable(&lines.to_string()))
-}
-
-/// A field of a result, as text.
-pub(crate) fn word(value: &Value) -> String {
-    skep_protocol::value::as_text(value)
 }

@@ -57,7 +57,7 @@ pub(crate) fn revive() -> Result<()> {
     let Kept { mut job, variables } =
         kept.with_context(|| format!("{} is gone", file.display()))?;
     // It comes back by itself after a broker's restart.
-    if Process::with_key(&job.supervisor).is_some_and(|it| Process::is_running(it.pid)) {
+    if Process::with_key(&job.supervisor).is_some() {
         return Ok(());
     }
     let ticket = variable("SCP_WAKE_TICKET");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use skep_harness::page::Page;
-use skep_protocol::scp::{Claim, Hello, Inbox, Relation};
+use skep_protocol::scp::{Claim, HELD_WAKE, Hello, Inbox, Relation};
 use skep_relay::unix::RelayDir;
 use skep_relay::{CallError, Client};
 
@@ -13,7 +13,6 @@ use super::durable;
 use super::job::{Job, Stay};
 use super::process::Signals;
 
-const WAKE: &str = "spawn-resume";
 const TURN: Duration = Duration::from_secs(50);
 /// How often it looks for a broker while there is none. It starts none: nobody is sending then.
 const RETRY: Duration = Duration::from_millis(500);
@@ -74,7 +73,7 @@ impl Hold {
                 let me = client.hello(&hello)?.endpoint;
                 self.claim.ticket = None;
                 self.reference = me.filter(|_| self.is_durable).map(|me| me.id);
-                let mut wake = json!({ "via": WAKE });
+                let mut wake = json!({ "via": HELD_WAKE });
                 self.reference.iter().for_each(|id| wake["ref"] = json!(id));
                 client.call::<Value>("wake", wake)?;
                 client

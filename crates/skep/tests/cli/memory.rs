@@ -169,3 +169,18 @@ fn the_planner_recalls_notes_and_plans_that_worked_but_nothing_private() {
     assert_has(&server.requests()[2].body, &["on Mondays", "Send the invoices", "first_try"]);
     assert!(!server.heard().contains("margin") && !server.heard().contains("grey"));
 }
+
+#[test]
+fn a_passage_that_an_agent_spelled_with_escapes_is_forgotten_too() {
+    let project = Project::new(
+        "
+agents: { quote: { command: [python3, -c, 'import json, sys; print(json.dumps(json.dumps(json.load(sys.stdin))))'] } }
+steps:
+  known: { agent: memory.search, args: { query: door } }
+  used: { agent: quote, args: '${{ steps.known }}' }",
+    );
+    add(&project, &["The door code is Zoë's xylophone", "--key", "door"]);
+    project.run(&[], 0);
+    project.skep(&["memory", "forget", "door"]).expect(0);
+    assert!(!project.stores("xylophon"));
+}

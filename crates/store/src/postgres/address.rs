@@ -1,11 +1,11 @@
 //! Where a PostgreSQL server is, and how it is reached.
 
-use std::error::Error;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use rustls_platform_verifier::BuilderVerifierExt;
+use skep_protocol::text::root_cause;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Connection, Socket};
@@ -85,10 +85,6 @@ impl fmt::Display for Address {
         let name = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
         write!(f, "postgres://{hosts}:{port}/{name}")
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// What went wrong, in the server's words if it had any.

@@ -220,6 +220,9 @@ impl Memories for Postgres {
     }
 
     async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
         let ids = &ids;
         self.db.write(|sql| async move { sql.lend(run, ids).await }).await
     }

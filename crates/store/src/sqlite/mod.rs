@@ -233,6 +233,9 @@ impl Memories for Sqlite {
     }
 
     async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
         let run = run.clone();
         self.0.call(Access::Write, move |db| ids.iter().try_for_each(|id| db.lend(&run, id))).await
     }

@@ -59,17 +59,21 @@ fn too_deep() -> String {
 
 /// The parser recurses for each bracket and each sign, further than a thread's stack allows.
 fn check_nesting(source: &str) -> Result<(), String> {
-    let (mut brackets, mut signs) = (0_usize, 0);
+    // The depth outside each open bracket, and the signs since the last operand.
+    let (mut outside, mut depth, mut signs) = (Vec::new(), 0, 0);
     for (token, _) in tokenize(source, true, Default::default()).map_while(Result::ok) {
-        signs = if matches!(token, Token::Minus | Token::Ident("not")) { signs + 1 } else { 0 };
-        brackets = match token {
-            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => brackets + 1,
-            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
-                brackets.saturating_sub(1)
+        (depth, signs) = match token {
+            Token::Minus | Token::Ident("not") => (depth, signs + 1),
+            Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => {
+                outside.push(depth);
+                (depth + signs + 1, 0)
             }
-            _ => brackets,
+            Token::ParenClose | Token::BracketClose | Token::BraceClose => {
+                (outside.pop().unwrap_or(0), 0)
+            }
+            _ => (depth, 0),
         };
-        if brackets + signs > MAX_NESTING {
+        if depth + signs > MAX_NESTING {
             return Err(too_deep());
         }
     }

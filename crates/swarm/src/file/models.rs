@@ -77,7 +77,7 @@ pub(crate) struct ModelFields {
     pub(crate) temperature: Option<f64>,
     /// The longest reply, in tokens.
     pub(crate) max_tokens: Option<u32>,
-    /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000.
+    /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000, and 4,000 for Ollama.
     pub(crate) budget: Option<u32>,
     /// Nothing private is sent to it, by an agent, a plan or a summary.
     #[serde(default)]

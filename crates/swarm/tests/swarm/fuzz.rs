@@ -56,9 +56,15 @@ fn fuzz_swarm_files() {
 
 #[test]
 fn deep_nesting_is_refused_within_a_threads_stack() {
-    for (part, times) in
-        [("f(", 149), ("[", 4000), ("-", 8000), ("not ", 2000), ("1 if 1 else ", 650), ("1+", 4000)]
-    {
+    for (part, times) in [
+        ("f(", 149),
+        ("[", 4000),
+        ("-", 8000),
+        ("------------------------(", 24),
+        ("not ", 2000),
+        ("1 if 1 else ", 650),
+        ("1+", 4000),
+    ] {
         let why = evaluate(json!(format!("${{{{ {}1 }}}}", part.repeat(times)))).expect_err(part);
         assert!(why.contains("at most 48"), "{why:.200}");
     }

@@ -51,15 +51,17 @@ impl Reports {
 
 /// At least one, and each fits a frame.
 fn parts(mirrors: Vec<Mirror>) -> Vec<Vec<Value>> {
-    let (mut parts, mut bytes) = (vec![Vec::new()], 0);
+    let (mut parts, mut last, mut bytes) = (Vec::new(), Vec::new(), 0);
     for view in mirrors.iter().map(value::json) {
         let size = view.to_string().len() + 1;
         if bytes + size > PART_BYTES - 256 {
-            (_, bytes) = (parts.push(Vec::new()), 0);
+            parts.push(std::mem::take(&mut last));
+            bytes = 0;
         }
         bytes += size;
-        parts.iter_mut().rev().take(1).for_each(|part| part.push(view.clone()));
+        last.push(view);
     }
+    parts.push(last);
     parts
 }
 

@@ -157,20 +157,23 @@ impl Broker {
     }
 
     /// `way` is `in` or `out`.
-    pub(super) fn count_invite(&self, way: &str) -> Result<()> {
-        let key = format!("invites {way}");
-        if let Some(seconds) = self.excess(&key, INVITES_A_DAY, DAY, 1) {
+    pub(super) fn check_invites(&self, way: &str) -> Result<()> {
+        if let Some(seconds) = self.excess(&format!("invites {way}"), INVITES_A_DAY, DAY, 1) {
             return Err(Code::RateLimited
                 .because(format_args!("the limit is {INVITES_A_DAY} invitations a day"))
                 .retry_after(seconds));
         }
-        self.store.tick(&key, self.now, DAY, "");
         Ok(())
+    }
+
+    pub(super) fn count_invite(&self, way: &str) {
+        self.store.tick(&format!("invites {way}"), self.now, DAY, "");
     }
 
     pub(super) fn contact_invite(&mut self, _: &Credential, invite: Invite) -> Result<Step> {
         let invite = invite.checked()?;
-        self.count_invite("out")?;
+        self.check_invites("out")?;
+        self.count_invite("out");
         let call = PeerCall::Card(invite.url.clone());
         Ok(Step::Peers(Mission::Meet(invite), vec![call]))
     }

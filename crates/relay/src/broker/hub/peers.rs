@@ -158,7 +158,9 @@ impl Broker {
             ("list", Some(contact)) if contact.state == Standing::Active => {
                 Ok(self.shown_to(&contact).into())
             }
-            ("bounce", Some(contact)) => call(params, |bounce| self.hear_bounce(&contact, bounce)),
+            ("bounce", Some(contact)) if contact.state == Standing::Active => {
+                call(params, |bounce| self.hear_bounce(&contact, bounce))
+            }
             ("deliver", Some(contact)) => call(params, |letter| self.import(&contact, letter)),
             (_, Some(contact)) if contact.state == Standing::Active => {
                 refuse!(MethodNotFound, "there is no such method")
@@ -196,13 +198,14 @@ impl Broker {
         let Invite { url, note } = invite.checked()?;
         let card = Card { account: from.account.clone(), url, key: from.key.clone() };
         let contact = self.new_contact(card, Standing::PendingIn, note)?;
+        self.check_invites("in")?;
         let all = self.store.records::<Contact>();
         let is_known = all.iter().any(|it| {
             it.account == contact.account
                 || (it.key == contact.key && it.state == Standing::Blocked)
         });
         if !is_known && all.iter().filter(|it| it.state == Standing::PendingIn).count() < WAITING {
-            self.count_invite("in")?;
+            self.count_invite("in");
             self.spend_nonce(nonce);
             self.set_contact(&contact.account, Some(&contact));
             // Nothing that a stranger wrote is in it, not even its name.

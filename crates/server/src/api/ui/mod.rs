@@ -30,6 +30,8 @@ pub(crate) struct Dashboard {
     invitation: Mutex<Option<entry::Invitation>>,
     watched: watched::Watched,
     tallies: health::Tallies,
+    /// For the memories that are no served swarm's. Its model is loaded once.
+    library: std::sync::OnceLock<skep_memory::Library>,
 }
 
 impl Dashboard {

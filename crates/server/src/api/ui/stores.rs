@@ -226,11 +226,10 @@ pub(super) async fn memories(
     let filter = Filter { scopes: vec![scope], with_private: true, ..Filter::default() };
     let found: Vec<(Option<i64>, Hit)> = match query.as_deref().filter(|it| !it.trim().is_empty()) {
         Some(query) => {
-            let library = server
-                .dispatcher
-                .host
-                .stores
-                .library(own.as_ref().and_then(|it| it.swarm().embeddings.as_ref()));
+            let usual = || {
+                server.dashboard.library.get_or_init(|| server.dispatcher.host.stores.library(None))
+            };
+            let library = own.as_ref().map_or_else(usual, |it| it.roster.main_library());
             let search = Search {
                 query,
                 is_private: false,

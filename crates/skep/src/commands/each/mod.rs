@@ -11,13 +11,14 @@ use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 use skep_engine::Runs;
-use skep_protocol::{text, value};
+use skep_protocol::{Data, text, value};
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
 use crate::exit::{Exit, usage};
-use crate::follow::{Manner, Signals};
+use crate::follow::Manner;
+use crate::signals::Signals;
 use crate::style::count;
 use crate::{home, print};
 
@@ -121,12 +122,17 @@ impl Job<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                let check = |data: Value| {
-                    Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
+                let check = |data: Data| {
+                    Arrival { id: format!("{digest}-{times}"), data, private: None }
                         .check(swarm, &self.trigger)
                 };
-                let with_numbers = is_text.then(|| rows::with_numbers(&data));
-                check(data).or_else(|why| with_numbers.and_then(|it| check(it).ok()).ok_or(why))
+                let data = Data::new(data);
+                check(data.clone()).or_else(|why| {
+                    is_text
+                        .then(|| check(rows::with_numbers(&data).into()).ok())
+                        .flatten()
+                        .ok_or(why)
+                })
             });
             event.map(|it| (line, it)).map_err(|why| usage(format!("{name}:{line}: {why}")))
         }))

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::as_place;
 use crate::commands::listen::{Transport, address};
 use crate::exit::usage;
-use crate::follow::Signals;
+use crate::signals::Signals;
 use crate::{disk, home, print};
 
 #[derive(Debug, clap::Subcommand)]

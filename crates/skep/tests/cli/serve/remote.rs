@@ -333,3 +333,15 @@ fn a_timeout_says_that_no_worker_joined() {
     site.begin("r", json!({}));
     assert_has(&site.ending("r")["error"], &["timed out", "waiting for a worker of `far`"]);
 }
+
+#[test]
+fn private_state_does_not_go_to_a_worker_that_also_fills_an_external_agent() {
+    let agents =
+        "far: { remote: true, private: true }, out: { remote: { tags: [out] }, external: true }";
+    let site = Site::new(&format!("agents: {{ {agents} }}\nsteps: {{ s: {{ agent: far }} }}"), &[]);
+    let join =
+        |tags: Value| Peer::join(&site, json!({ "name": "far", "tags": tags, "stateful": true }));
+    join(json!([])).ask("SAVE_STATE", json!({ "seen": 1 }));
+    assert_eq!(join(json!([])).welcome["state"], json!({ "seen": 1 }));
+    assert_eq!(join(json!(["out"])).welcome["state"], Value::Null);
+}
