@@ -6,11 +6,9 @@ import json
 import os
 import re
 import signal
-import sqlite3
 import time
 import urllib.request
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, TypeVar
@@ -41,12 +39,7 @@ def online(agent: Agent) -> set[str]:
     """The addresses of the agents that it sees."""
     agent.post("list")
     rows = agent.result()["endpoints"]
-    return {row["address"] for row in rows if row["presence"] == "online"}
-
-
-def stored(machine: Skep) -> int:
-    with closing(sqlite3.connect(machine.store)) as store:
-        return int(store.execute("SELECT count(*) FROM deliveries").fetchone()[0])
+    return {row["address"] for row in rows if (row["kind"], row["presence"]) == ("agent", "online")}
 
 
 class Hub:
@@ -87,6 +80,10 @@ class Hub:
         login._replace(input_file=str(secret)).run()
         machine.command("daemon", "stop").run()
         return machine
+
+    def is_drained(self) -> bool:
+        """Whether the machines have acknowledged all that it took for them."""
+        return not any(it["queued"] for it in self.call("machines")["machines"])
 
     def befriend(self, other: Hub) -> None:
         self.call("contact_invite", url=other.url)

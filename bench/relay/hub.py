@@ -11,20 +11,20 @@ from __future__ import annotations
 
 import argparse
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 from cases import SENDERS, TEXT, WARM_UPS
-from drive_hub import Hub, online, stored, until
+from drive_hub import Hub, online, until
 from drive_skep import Skep, usage
 from isolation import TARGET, hardware, print_isolated
 from process import BenchError
 from tables import megabytes, rates, table, times
 from wire import Agent, stream
 
-MACHINES, AGENTS_EACH = 16, 32
+MACHINES, AGENTS_EACH = 16, 31  # With each machine's human, the hub's limit of 512.
 RUNS, ROUNDS, ROUND_SECONDS, IDLE_SECONDS = 200, 5, 2, 10
 
 
@@ -46,12 +46,17 @@ def delays(sender: Agent, to: str, reader: Agent) -> list[float]:
     return samples[WARM_UPS:]
 
 
-def rate(routes: Mapping[Agent, str], receivers: Sequence[Skep]) -> float:
+def rate(routes: Mapping[Agent, str], *hubs: Hub) -> float:
     """Messages a second, until the recipients' brokers have stored the last."""
-    before, started = sum(map(stored, receivers)), time.perf_counter()
-    due = before + stream(routes, TEXT, ROUND_SECONDS).sent
-    until(lambda: sum(map(stored, receivers)) >= due, "the last message")
-    return (due - before) / (time.perf_counter() - started)
+    started = time.perf_counter()
+    sent = stream(routes, TEXT, ROUND_SECONDS).sent
+    until(lambda: all(map(Hub.is_drained, hubs)), "the last message")
+    seconds = time.perf_counter() - started
+    for agent in routes:
+        agent.post("inbox", limit=1)
+        if any(it["kind"] == "status" for it in agent.result()["messages"]):
+            raise BenchError("a sender was told that its message did not arrive")
+    return sent / seconds
 
 
 def routes(binary: Path, scratch: Path) -> Iterator[list[str]]:
@@ -76,7 +81,7 @@ def routes(binary: Path, scratch: Path) -> Iterator[list[str]]:
                 ]
                 time.sleep(1)  # For the mirrors to reach the hubs.
                 delay = times(delays(senders[0], to, reader))
-                samples = [rate(dict.fromkeys(senders, to), [receiver]) for _ in range(ROUNDS)]
+                samples = [rate(dict.fromkeys(senders, to), north, south) for _ in range(ROUNDS)]
                 yield [title, delay, rates(samples)]
     north.kill()
     south.kill()
@@ -111,7 +116,7 @@ def full_account(binary: Path, scratch: Path) -> Iterator[list[str]]:
             for m, machine in enumerate(agents)
             for n, agent in enumerate(machine)
         }
-        samples = [rate(ring, machines) for _ in range(ROUNDS)]
+        samples = [rate(ring, hub) for _ in range(ROUNDS)]
         yield ["Every agent sends to one on the next machine", rates(samples)]
         largest = max(it.usage().resident_bytes for it in machines)
         memory = f"{megabytes(usage(hub.pid).resident_bytes)}, {megabytes(largest)}"
@@ -130,7 +135,7 @@ def since(started: float) -> str:
 
 
 def report(binary: Path, scratch: Path) -> str:
-    head = f"{MACHINES} machines, {MACHINES * AGENTS_EACH} agents"
+    head = f"{MACHINES} machines, {MACHINES * (AGENTS_EACH + 1)} endpoints"
     parts = [
         table(["Route", "Delay", f"{len(SENDERS)} senders"], list(routes(binary, scratch))),
         table([head, ""], list(full_account(binary, scratch))),

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use async_trait::async_trait;
 use serde_json::Value;
 use skep_protocol::Failure;
+use skep_protocol::scp::clean;
 use skep_protocol::value::MAX_BYTES;
 use skep_swarm::{Template, file};
 use tempfile::TempDir;
@@ -18,6 +19,7 @@ use crate::{Host, Link, Mask, Output, Task};
 
 /// Room for a value of the largest size with indentation and escapes.
 const MAX_OUTPUT_BYTES: usize = 4 * MAX_BYTES;
+const TAIL_BYTES: usize = 1500;
 
 pub(crate) struct Command {
     pub(crate) argv: Vec<Template>,
@@ -49,8 +51,14 @@ pub(crate) async fn exchange(
     mask: &Mask,
 ) -> Result<Vec<u8>, Failure> {
     let mut output = Vec::new();
-    exchange_with(process, input, name, mask, |chunk| output.extend_from_slice(chunk)).await?;
-    Ok(output)
+    match exchange_with(process, input, name, mask, |chunk| output.extend_from_slice(chunk)).await {
+        // Test runners and linters say there what is wrong.
+        Err(failure) if (1..=MAX_OUTPUT_BYTES).contains(&output.trim_ascii().len()) => {
+            let said = clean::tail(mask.text(&String::from_utf8_lossy(&output)).trim(), TAIL_BYTES);
+            Err(Failure { message: format!("{failure}; its output: {said}"), ..failure })
+        }
+        outcome => outcome.map(|()| output),
+    }
 }
 
 pub(crate) async fn exchange_with(

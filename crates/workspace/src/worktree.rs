@@ -64,11 +64,15 @@ impl Worktree {
         let is_merged = |commit: &str| {
             git(&self.checkout, &["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok()
         };
-        let status =
-            ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"];
         !(is_merged(&self.branch)
             && git(&self.path, &["rev-parse", "HEAD"]).is_ok_and(|head| is_merged(&head))
-            && git(&self.path, &status).is_ok_and(|changes| changes.is_empty()))
+            && self.is_committed())
+    }
+
+    pub fn is_committed(&self) -> bool {
+        let status =
+            ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"];
+        git(&self.path, &status).is_ok_and(|changes| changes.is_empty())
     }
 
     /// Removes it, unless it has work.

@@ -13,6 +13,9 @@ pub(super) struct Args {
     id: RunId,
     /// The step or task that asks, such as `send` or `review[2]`, if several do
     step: Option<String>,
+    /// Answer every open question, or every one of STEP
+    #[arg(long)]
+    all: bool,
     /// Words to go with the answer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
@@ -27,8 +30,10 @@ impl Args {
         if open.is_empty() {
             bail!("the run `{id}` has no unanswered question; it is {}", run.status());
         }
-        let question = choose(&open, self.step.as_deref())?;
-        runs.answer(id, question.id, Answer { approved, note: self.note }).await?;
+        let chosen = choose(&open, self.step.as_deref(), self.all)?;
+        for question in &chosen {
+            runs.answer(id, question.id, Answer { approved, note: self.note.clone() }).await?;
+        }
         let next = match runs.store().run(id).await? {
             info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
             info if runs.store().is_served(&info.swarm).await? => {
@@ -39,15 +44,15 @@ impl Args {
         print::line(format_args!(
             "{} `{}`. {next}",
             if approved { "Approved" } else { "Rejected" },
-            question.task
+            Vec::from_iter(chosen.iter().map(|it| &*it.task)).join("`, `")
         ))
     }
 }
 
-/// The question of the task at `step`, or else the only one at or below it.
-fn choose<'a>(open: &'a [Question], step: Option<&str>) -> Result<&'a Question> {
+/// The question of the task at `step`, or else the only one at or below it, or `all` of those.
+fn choose<'a>(open: &'a [Question], step: Option<&str>, all: bool) -> Result<Vec<&'a Question>> {
     if let Some(exact) = open.iter().find(|question| Some(&*question.task) == step) {
-        return Ok(exact);
+        return Ok(vec![exact]);
     }
     let is_below = |question: &&Question| {
         step.is_none_or(|step| {
@@ -62,14 +67,14 @@ fn choose<'a>(open: &'a [Question], step: Option<&str>) -> Result<&'a Question> 
         lines.collect::<String>()
     };
     match open.iter().filter(is_below).collect::<Vec<_>>()[..] {
-        [only] => Ok(only),
         [] => bail!(
             "`{}` has no unanswered question. These do:{}",
             step.unwrap_or_default(),
             list(&Vec::from_iter(open))
         ),
+        ref found if all || found.len() == 1 => Ok(found.to_vec()),
         ref several => Err(usage(format!(
-            "{} questions are open; name the task:{}",
+            "{} questions are open; name the task, or give --all:{}",
             several.len(),
             list(several)
         ))),

@@ -110,9 +110,10 @@ pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result
     {
         std::thread::sleep(Duration::from_millis(10));
     }
+    let inbox = relay.inbox();
     relay.tell(json!({ "name": reply.name, "address": reply.address }), |_: Value| {
         say(format!(
-            "Started {}. Its result comes to `skep inbox`.{}",
+            "Started {}. Its result comes to `{inbox}`.{}",
             name(&reply.address),
             reply.remarks
         ))

@@ -144,6 +144,11 @@ impl Session {
         refusal
     }
 
+    /// The command that reads this session's mail.
+    pub(crate) fn inbox(&self) -> String {
+        self.handle.as_ref().map_or("skep inbox".into(), |name| format!("skep inbox --as {name}"))
+    }
+
     pub(crate) fn disconnect(&mut self) {
         self.open = None;
     }

@@ -143,9 +143,9 @@ impl Act for Spawn {
             return Ok(Exit::Code(code));
         }
         let started = order.start(relay)?;
-        let (name, remarks) = (started.name, started.remarks);
+        let (name, remarks, inbox) = (started.name, started.remarks, relay.inbox());
         relay.tell(json!({ "name": name, "address": format!("me/{name}") }), |_: Value| {
-            say(format!("Started {name}. Its result comes to `skep inbox`, and `skep end {name}` ends it.{remarks}"))
+            say(format!("Started {name}. Its result comes to `{inbox}`, and `skep end {name}` ends it.{remarks}"))
         })
     }
 }

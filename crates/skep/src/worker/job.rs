@@ -182,12 +182,19 @@ impl Job {
                 Program::Harness(worker) if worker.may_edit() => {
                     "Its harness's settings decide that"
                 }
+                _ if matches!(self.stay, Stay::Task) => {
+                    "`allow_edits: true` in the swarm file lets it edit files"
+                }
                 _ => "A person can let workers edit files, with `--allow-edits`",
             };
             format!("It was denied: {}. {remedy}.", outcome.denied.join(", "))
         });
         let place = self.worktree.as_ref().filter(|it| it.has_work());
-        denied.into_iter().chain(place.map(|it| format!("Its work is in {it}."))).collect()
+        let place = place.map(|it| match it.is_committed() {
+            true => format!("Its work is in {it}."),
+            false => format!("Its work is in {it}. Not all of it is committed."),
+        });
+        denied.into_iter().chain(place).collect()
     }
 
     pub(super) fn answer(&self, outcome: &Outcome) -> String {

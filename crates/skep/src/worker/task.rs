@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use skep_agents::{Assignment, Delivery, read_answer};
 use skep_protocol::redact;
 use skep_protocol::scp::{Code, Hello, clean};
@@ -38,9 +38,13 @@ pub(crate) async fn perform() -> Result<()> {
 }
 
 fn brief(assignment: Assignment) -> Result<Brief> {
-    let Assignment { parent, worker, task, title, name, mut folder, worktree, .. } = assignment;
+    let Assignment { parent, worker, mut task, title, name, mut folder, worktree, .. } = assignment;
     let mut relay = Session::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
     let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose()?;
+    if worktree.as_ref().is_some_and(|it| it.has_work()) {
+        task +=
+            "\n\nAn earlier attempt at this task has left work in this folder. Look at that first.";
+    }
     let order = |name: String| Order {
         program: Program::Harness(worker.clone()),
         task: Some(task.clone()),
@@ -61,6 +65,24 @@ fn brief(assignment: Assignment) -> Result<Brief> {
     }?;
     brief.job.worktree = worktree;
     Ok(brief)
+}
+
+/// Where the schema lists `worktree` or `branch`, skep says where the work is, if there is any.
+fn with_place(mut answer: Value, schema: &Schema, job: &Job) -> Value {
+    let Some((worktree, fields)) = job.worktree.as_ref().zip(answer.as_object_mut()) else {
+        return answer;
+    };
+    let has_work = worktree.has_work();
+    for (name, place) in
+        [("worktree", worktree.path.display().to_string()), ("branch", worktree.branch.clone())]
+    {
+        match schema.json()["properties"].get(name) {
+            Some(_) if has_work => fields.insert(name.into(), place.into()),
+            Some(_) => fields.shift_remove(name),
+            None => None,
+        };
+    }
+    answer
 }
 
 /// Has the agent mend its answer, in the same conversation, until it can be used.
@@ -84,7 +106,9 @@ async fn settle(
             delivery.notes.extend((!delivery.notes.contains(&note)).then_some(note));
         }
         let answer = match schema {
-            Some(schema) => read_answer(&outcome.text, schema),
+            Some(schema) => {
+                read_answer(&outcome.text, schema).map(|it| with_place(it, schema, job))
+            }
             None => Ok(job.answer(outcome).into()),
         };
         ran = match answer {

@@ -97,3 +97,19 @@ fn a_run_is_not_resumed_without_the_secret_that_it_began_with() {
     assert_has(project.skep(&["runs", "resume", "r"]).expect(2).stderr, &["variable K"]);
     project.with("K", "v").skep(&["runs", "resume", "r"]).expect(0);
 }
+
+#[test]
+fn all_of_a_steps_questions_are_answered_at_once_and_a_failure_keeps_the_programs_output() {
+    let project = Project::new(
+        "
+        agents: { test: { command: [sh, -c, 'echo FAILED test_add; exit 1'] } }
+        steps: { each: { for_each: [1, 2], ask: Sure? }, last: { agent: test, needs: [each] } }",
+    );
+    project.run(&[], 3);
+    assert_has(project.skep(&["approve", "r", "each"]).expect(2).stderr, &["--all"]);
+    assert_has(
+        project.skep(&["approve", "r", "each", "--all"]).expect(0).stdout,
+        &["`each[0]`, `each[1]`"],
+    );
+    assert_has(&project.run(&[], 1)["error"], &["status 1", "FAILED test_add"]);
+}

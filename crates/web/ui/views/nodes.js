@@ -7,13 +7,13 @@ import { badge, empty, heading, table } from "../parts.js";
 
 /** @param {ClusterNode} it */
 const row = (it) => [
-  [h("strong.name", {}, it.id), h("div.faint", {}, `${it.host}, process ${it.pid}`)],
+  [h("strong", {}, it.id), h("div.faint", {}, `${it.host}, process\u00a0${it.pid}`)],
   [badge(it.state), it.state === "lost" && h("div.faint", {}, ago(it.heard))],
-  `${it.slots - it.free} of ${it.slots}`,
+  `${it.slots - it.free}\u00a0of\u00a0${it.slots}`,
   it.runs.toLocaleString(),
   it.workers.length.toLocaleString(),
   it.swarms.map(({ name, lacks }) =>
-    h("div", {}, name, lacks && h("div.bad", {}, `lacks ${lacks}`)),
+    h("div", {}, h("div.clipped", {}, name), lacks && h("div.bad", {}, `lacks ${lacks}`)),
   ),
   [it.url, h("div.faint", {}, `skep ${it.version}`)],
 ];

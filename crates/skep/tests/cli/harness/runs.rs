@@ -139,3 +139,19 @@ fn a_server_gives_a_run_with_coding_agents_a_process_of_its_own() {
         eventually("its end", || Some(outcome()).filter(|it| it["status"] == "succeeded"));
     assert_has(&outcome["result"]["s"], &["served"]);
 }
+
+#[test]
+fn a_later_step_finds_the_work_if_the_schema_asks_where_it_is() {
+    let desk = Desk::new();
+    desk.write("swarm.yaml", "
+        agents:
+          a: { harness: claude, worktree: true, output_schema: { properties: { worktree: { type: string }, branch: {} } } }
+          look: { command: [env, -C, '${{ args }}', ls], output: text }
+        steps:
+          idle: { agent: a, task: 'sh: echo {\\\"branch\\\": 1}' }
+          busy: { agent: a, task: 'sh: touch new; echo {}' }
+          seen: { agent: look, args: '${{ steps.busy.worktree }}' }");
+    let result = desk.run(&[], 0)["result"].take();
+    assert_eq!((&result["idle"], &result["seen"]), (&json!({}), &json!("new")));
+    assert_has(&result["busy"]["branch"], &["skep/busy-"]);
+}
