@@ -126,8 +126,9 @@ fn takers<'a>(swarms: &'a [Arc<Served>], topic: &Key) -> Vec<(&'a Arc<Served>, &
     topics(swarms).filter(|(name, _)| *name == topic.as_str()).map(|(_, taker)| taker).collect()
 }
 
+/// In the order of time, so that the events of one commit lie together in the store's indexes.
 fn fresh_id() -> String {
-    uuid::Uuid::new_v4().simple().to_string()
+    uuid::Uuid::now_v7().simple().to_string()
 }
 
 /// Where the events that workers publish go in.
