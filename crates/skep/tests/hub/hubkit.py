@@ -17,6 +17,7 @@ from websockets.sync.client import connect
 
 REPOSITORY = Path(__file__).parents[4]
 SKEP = str(REPOSITORY / "target/debug/skep")
+CERTIFY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
 FAKE_KEY = "ghp_" + "x9" * 18
 NO_GUARDS = dict.fromkeys(
     [
@@ -32,6 +33,20 @@ NO_GUARDS = dict.fromkeys(
         *("contactPerMinute", "contactPerHour", "contactPerDay"),
     ]
 )
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def run(command, cwd=None):
+    subprocess.run(command, shell=True, check=True, cwd=cwd, capture_output=True)
+
+
+def make_authority(folder):
+    run(f"{CERTIFY} -subj /CN=authority -keyout ca.key -out ca.crt", folder)
+    return folder / "ca.crt"
 
 
 def eventually(check, seconds=60):
@@ -106,6 +121,14 @@ class Host:
 
 
 class Hub(Host):
+    def certify(self, address):
+        """Writes `cert` and `key`."""
+        run(
+            f"{CERTIFY} -subj /CN={self.folder.name} -CA ../ca.crt -CAkey ../ca.key -keyout key "
+            f"-out cert -addext subjectAltName=IP:{address} -addext basicConstraints=CA:FALSE",
+            self.folder,
+        )
+
     def serve(self, account, *flags, listen="127.0.0.1:0", limits=None):
         self.account = account
         self.flags = ["--account", account, "--limits", self.write("limits", limits or {}), *flags]

@@ -1,10 +1,9 @@
 """The console in a browser, and the guide that leads two people through it."""
 
 import re
-import socket
 import subprocess
 
-from hubkit import REPOSITORY, Hub, Machine, eventually, refusal
+from hubkit import REPOSITORY, Hub, Machine, eventually, free_address, refusal
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -31,8 +30,7 @@ def test_the_guide_takes_two_people_from_nothing_to_their_agents_talking(world, 
     for account in ("north", "south"):
         places[f"{account}'s server"] = hub = world.add(Hub, account)
         places[f"{account}'s machine"] = world.add(Machine, f"{account}-machine")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            hub.listen = f"127.0.0.1:{free.getsockname()[1]}"
+        hub.listen = free_address()
         urls[f"https://{account}.example"] = f"http://{hub.listen}"
     for block in re.findall(r"```sh\n(.*?)```", guide, re.S):
         for line in re.sub(

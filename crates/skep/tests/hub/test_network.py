@@ -11,13 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hubkit import NO_GUARDS, SKEP, Hub, Machine, Refused, eventually
+from hubkit import NO_GUARDS, SKEP, Hub, Machine, Refused, eventually, make_authority, run
 
 NAMES = ["north", "south", "laptop", "build", "desk"]
-
-
-def run(command, cwd=None):
-    subprocess.run(command, shell=True, check=True, cwd=cwd, capture_output=True)
 
 
 def address(name):
@@ -28,8 +24,7 @@ def address(name):
 def net(world):
     assert [name for _, name in socket.if_nameindex() if "eth" in name] == [], "run it by .ci/hub"
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
-    certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-    run(f"{certify} -subj /CN=authority -keyout ca.key -out ca.crt", world.folder)
+    authority = make_authority(world.folder)
     hosts = {}
     for n, name in enumerate(NAMES):
         run(
@@ -39,13 +34,9 @@ def net(world):
             f"ip -n {name} link set lo up && ip -n {name} route add default via 10.99.{n}.1"
         )
         prefix = ["nsenter", f"--net=/run/netns/{name}"]
-        hosts[name] = world.add(Hub if n < 2 else Machine, name, prefix, world.folder / "ca.crt")
+        hosts[name] = world.add(Hub if n < 2 else Machine, name, prefix, authority)
     for name in NAMES[:2]:
-        run(
-            f"{certify} -subj /CN={name} -CA ../ca.crt -CAkey ../ca.key -keyout key -out cert "
-            f"-addext subjectAltName=IP:{address(name)} -addext basicConstraints=CA:FALSE",
-            hosts[name].folder,
-        )
+        hosts[name].certify(address(name))
         tls = ("--tls-cert", "cert", "--tls-key", "key")
         hosts[name].serve(name, *tls, listen=f"{address(name)}:443", limits=NO_GUARDS)
     for name, hub in [("laptop", "north"), ("build", "north"), ("desk", "south")]:
