@@ -5,6 +5,9 @@ import { h } from "../dom.js";
 import { ago } from "../format.js";
 import { badge, empty, heading, table } from "../parts.js";
 
+/** A file with its folder. @param {string} path */
+const shortPath = (path) => path.split("/").slice(-2).join("/");
+
 /** @param {ClusterNode} it */
 const row = (it) => [
   [h("strong", {}, it.id), h("div.faint", {}, `${it.host}, process\u00a0${it.pid}`)],
@@ -13,7 +16,7 @@ const row = (it) => [
   it.runs.toLocaleString(),
   it.workers.length.toLocaleString(),
   it.swarms.map(({ name, lacks }) =>
-    h("div", {}, h("div.clipped", {}, name), lacks && h("div.bad", {}, `lacks ${lacks}`)),
+    h("div", { title: name }, shortPath(name), lacks && h("div.bad", {}, `lacks ${lacks}`)),
   ),
   [it.url, h("div.faint", {}, `skep ${it.version}`)],
 ];
