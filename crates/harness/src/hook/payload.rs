@@ -6,6 +6,8 @@ use std::io::{self, Read};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_with::Bytes;
+use serde_with::de::DeserializeAsWrap;
 use skep_protocol::scp::Subagent;
 
 use super::Result;
@@ -37,6 +39,12 @@ impl<'a> Fields<'a> {
         names.iter().find_map(|name| serde_json::from_str(self.0.get(*name)?.get()).ok())
     }
 
+    /// Read as bytes, since half of a surrogate pair is no `String`.
+    fn prose(&self, names: &[&str]) -> Option<String> {
+        let bytes: DeserializeAsWrap<Vec<u8>, Bytes> = self.get(names)?;
+        Some(String::from_utf8_lossy(&bytes.into_inner()).into())
+    }
+
     fn call(&self) -> Option<Call> {
         let input = self.get(&["tool_input", "toolArgs"]).unwrap_or_default();
         Some(Call { tool: self.get(&["tool_name", "toolName"])?, input })
@@ -66,8 +74,8 @@ impl Payload {
             transcript: fields.get(&["transcript_path", "transcriptPath"]),
             cwd: fields.get(&["cwd"]),
             reason: fields.get(&["source", "reason"]),
-            prompt: fields.get(&["prompt"]),
-            answer: fields.get(&["last_assistant_message", "prompt_response"]),
+            prompt: fields.prose(&["prompt"]),
+            answer: fields.prose(&["last_assistant_message", "prompt_response"]),
             calls: batch.iter().chain([&fields]).filter_map(Fields::call).collect(),
             subagent,
         })
@@ -86,6 +94,12 @@ mod tests {
     use skep_protocol::scp::clean;
 
     use super::*;
+
+    #[test]
+    fn a_prompt_that_was_cut_within_a_character_is_still_one() {
+        let payload = Payload::parse(r#"{"session_id": "s", "prompt": "Go\n\ud83d"}"#).unwrap();
+        assert_eq!(payload.prompt.unwrap().trim_end_matches('\u{fffd}'), "Go\n");
+    }
 
     #[test]
     fn fuzz_payloads() {

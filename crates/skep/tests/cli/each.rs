@@ -25,6 +25,7 @@ fn a_file_gives_the_same_runs_however_it_was_saved() {
         "\u{feff}{\"zip_code\": \"02134\", \"n\": 1}\r\n\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"a,b\"}",
         "zip_code, n\n 02134, 01\n\"a,b\",\n\"a,b\"\n",
         "\u{feff}Zip Code;N;\r\n02134;1;\r\n;;\r\na,b;;\r\na,b;;\r\n",
+        "Note,zip_code,n,Note\nx,02134,1,y\nx,\"a,b\"\nz,\"a,b\"\n",
         "Orders, May\n\nn\tZIP-CODE\n1\t02134\n\ta,b\n\ta,b\n",
     ] {
         let project = Project::new(SWARM);
@@ -38,13 +39,15 @@ fn a_file_gives_the_same_runs_however_it_was_saved() {
 #[test]
 fn a_bad_row_is_named_before_anything_starts() {
     for (text, why) in [
-        ("zip_code,n\na,1\nb,many\n", "rows:3: the input `n` is not valid"),
+        ("zip_code,n\na,1\nb,many\n", "rows:3: `n` is `many`; write a number"),
         ("zip_code,n\na,1,2\n", "rows:2: it has 3 cells"),
+        ("zip_code,count\na,1\n", "only if each input has a column"),
         ("zip_cod,n\na,1\n", "did you mean `zip_code`"),
         ("{\"zip_code\": \"a\"}\n{\"zip_code\":\n", "rows:2: a line must be one whole JSON value"),
+        ("zip_code,n\r\n\r\na,1\r\nb,many\r\nc,\"1,000\"\r\n", "rows:5: `n` is `1,000`"),
         ("", "it is empty"),
         ("n,zip_code\n1,\"a\n2,b\n", "rows:2: a quote that opens here"),
-        ("zip_code,n\na,12 #3\n", "`12 #3` is no number"),
+        ("zip_code,n\na,12 #3\n", "`n` is `12 #3`"),
         ("zip_code;n\na;1.234\n", "group thousands"),
     ] {
         let project = Project::new(SWARM);
@@ -77,6 +80,16 @@ fn it_goes_on_where_it_was_killed_and_one_failure_stops_no_other_row() {
 }
 
 #[test]
+fn results_from_before_an_edit_are_said_to_be_so() {
+    let project = Project::new("inputs: { n: {} }\nresult: old");
+    project.write("rows", "n\n1\n");
+    let is_told = || project.skep(&["run", "--each", "rows"]).expect(0).stderr.contains("changed");
+    assert_eq!([is_told(), is_told()], [false; 2]);
+    project.write("swarm.yaml", "inputs: { n: {} }\nresult: new");
+    assert!(is_told());
+}
+
+#[test]
 fn rows_go_through_a_trigger_as_its_events() {
     let project = Project::new(SWARM);
     project.write("rows", "v\n10\n20\n40\n");
@@ -104,7 +117,7 @@ triggers: { t: { topic: t, id: '${{ event.n }}', concurrency: 1 } }",
 }
 
 #[test]
-fn cells_become_numbers_where_a_triggers_inputs_want_that_and_a_footer_is_named() {
+fn an_events_cells_are_numbers_where_the_inputs_declare_one_by_that_name() {
     let project = Project::new(
         "
         inputs: { rows: { type: array, items: { properties: { heat: { type: number } } } } }
@@ -114,7 +127,12 @@ fn cells_become_numbers_where_a_triggers_inputs_want_that_and_a_footer_is_named(
     let each = || project.skep(&["run", "--each", "t.csv", "--trigger", "t"]);
     project.write("t.csv", "id,heat\n007,20.5\nb,99\nTotal,119.5\n");
     assert_has(each().expect(2).stderr, &["t.csv:4", "footer"]);
-    project.write("t.csv", "id,heat\n007,20.5\nb,99\n");
-    let rows = json!([{ "id": "007", "heat": 20.5 }, { "id": "b", "heat": 99 }]);
+    project.write("t.csv", "id;heat\na;1.250\n");
+    assert_has(each().expect(2).stderr, &["t.csv:2", "group thousands"]);
+    project.write("t.csv", "id,heat\na,1\nb,2,3\nc,4\n");
+    assert_has(each().expect(2).stderr, &["t.csv:3: it has 3 cells"]);
+    project.write("t.csv", "Ovens\nid,heat\n007,20.5\n10115,99\n");
+    assert_has(each().expect(0).stderr, &["line 2 is taken as the header"]);
+    let rows = json!([{ "id": "007", "heat": 20.5 }, { "id": "10115", "heat": 99 }]);
     assert_eq!(field(each().expect(0), "result"), json!([{ "s": rows }]));
 }

@@ -1,21 +1,26 @@
 //! `skep run --each`: a file's rows go through a queue, as a server's events do.
 
+mod columns;
+mod layout;
+mod records;
 mod rows;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 use skep_engine::Runs;
-use skep_protocol::{Data, text, value};
+use skep_protocol::{text, value};
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
+use self::columns::Shape;
+use self::rows::Rows;
 use crate::exit::{Exit, usage};
 use crate::follow::Manner;
 use crate::signals::Signals;
@@ -24,6 +29,8 @@ use crate::{home, print};
 
 /// How many rows go into the queue at a time.
 const CHUNK: usize = 1000;
+/// How many bad rows are named.
+const MAX_FAULTS: usize = 10;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Many runs")]
@@ -67,6 +74,7 @@ impl Args {
         id: Option<&RunId>,
         manner: Manner,
     ) -> Result<Job<'a>> {
+        ensure!(file != "-", usage("--each reads its rows more than once, so it needs a file"));
         let triggers = &bundle.main().triggers;
         let whole =
             file.canonicalize().map_err(|why| usage(format!("{}: {why}", file.display())))?;
@@ -108,13 +116,19 @@ impl Args {
 }
 
 impl Job<'_> {
+    fn rows(&self) -> Result<(Rows<'_>, Vec<String>)> {
+        let inputs = &self.served.swarm().inputs;
+        let shape = match self.trigger.inputs {
+            Some(_) => Shape::Event(inputs),
+            None => Shape::Inputs(inputs, &self.common),
+        };
+        rows::read(self.file, shape).map_err(|why| usage(format!("{}: {why}", self.file.display())))
+    }
+
     /// Each row's line and event. Equal rows are told apart by how many came before.
     fn events(&self) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
-        let (swarm, name) = (self.served.swarm(), self.file.display());
-        let rows = rows::read(self.file, self.trigger.inputs.is_none().then_some(&swarm.inputs));
         let mut seen = HashMap::<String, u32>::new();
-        let (rows, is_text) = rows.map_err(|why| usage(format!("{name}: {why}")))?;
-        Ok(rows.map(move |(line, row)| {
+        Ok(self.rows()?.0.map(move |(line, row)| {
             let event = row.and_then(|row| {
                 let data = match row {
                     Value::Object(own) => self.common.clone().into_iter().chain(own).collect(),
@@ -122,24 +136,28 @@ impl Job<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                let check = |data: Data| {
-                    Arrival { id: format!("{digest}-{times}"), data, private: None }
-                        .check(swarm, &self.trigger)
-                };
-                let data = Data::new(data);
-                check(data.clone()).or_else(|why| {
-                    is_text
-                        .then(|| check(rows::with_numbers(&data).into()).ok())
-                        .flatten()
-                        .ok_or(why)
-                })
+                Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
+                    .check(self.served.swarm(), &self.trigger)
             });
-            event.map(|it| (line, it)).map_err(|why| usage(format!("{name}:{line}: {why}")))
+            let blame = |why| usage(format!("{}:{line}: {why}", self.file.display()));
+            event.map(|it| (line, it)).map_err(blame)
         }))
     }
 
+    /// How many rows there are, if all are sound.
+    fn check(&self) -> Result<u64> {
+        for remark in self.rows()?.1 {
+            print::note(text::printable(&format!("{}: {remark}.", self.file.display())));
+        }
+        let mut total = 0;
+        let faults = self.events()?.inspect(|_| total += 1).filter_map(Result::err);
+        let faults = Vec::from_iter(faults.take(MAX_FAULTS).map(|it| it.to_string()));
+        ensure!(faults.is_empty(), usage(faults.join("\n")));
+        Ok(total)
+    }
+
     pub(super) async fn execute(self, manner: Manner) -> Result<Exit> {
-        let total = self.events()?.try_fold(0, |total, event| event.map(|_| total + 1))?;
+        let total = self.check()?;
         if total == 0 {
             print::note(format_args!("{} has no rows.", self.file.display()));
             return Ok(Exit::Success);
@@ -215,7 +233,7 @@ impl Job<'_> {
     async fn report(&self, manner: Manner) -> Result<Exit> {
         let queue = queue(self.served.swarm(), &self.trigger);
         let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
-        let mut ids = HashSet::new();
+        let (mut ids, mut outdated) = (HashSet::new(), 0);
         for event in self.events()? {
             let (line, event) = event?;
             let outcome = match self.runs.store().run_of(&queue, &event.id).await?.flatten() {
@@ -227,12 +245,21 @@ impl Job<'_> {
                 }
                 Some(run) if !told.insert(run.clone()) => continue,
                 Some(run) => {
-                    let it = self.runs.load(&run).await?.report();
+                    let stored = self.runs.load(&run).await?;
+                    outdated +=
+                        u64::from(stored.bundle().source() != self.served.bundle().source());
+                    let it = stored.report();
                     json!({ "line": line, "run": run, "status": it.status, "result": it.result, "error": it.error })
                 }
             };
             *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;
             print::json(&outcome)?;
+        }
+        if outdated > 0 {
+            print::note(format_args!(
+                "The swarm has changed since {} began. Another --id runs every row anew.",
+                count(outdated, "run")
+            ));
         }
         if !manner.quiet {
             let mut parts =

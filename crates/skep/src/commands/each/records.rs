@@ -1,0 +1,123 @@
+//! The records of a CSV file, with what the `csv` crate leaves out: a limit of size, the lines as
+//! an editor counts them, and a refusal of a quote that runs on into other rows.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+
+use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
+use skep_protocol::value::MAX_BYTES;
+
+use super::rows::{BOM, TOO_LONG};
+
+/// A record's first line, and its trimmed cells without the empty ones at its end.
+pub(super) type Record = (u64, Result<StringRecord, String>);
+
+/// Leaves out the empty ones.
+pub(super) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = Record> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true);
+    let reader = builder.from_reader(Kept { source, bytes: VecDeque::new() });
+    let records = Records { reader, line: 1, previous: 0 };
+    records.filter(|(_, cells)| !cells.as_ref().is_ok_and(StringRecord::is_empty))
+}
+
+/// Keeps what has been read until its record is whole.
+struct Kept<R> {
+    source: R,
+    bytes: VecDeque<u8>,
+}
+
+impl<R: Read> Read for Kept<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.bytes.len() > MAX_BYTES {
+            return Err(io::Error::other(TOO_LONG));
+        }
+        let length = self.source.read(buffer)?;
+        self.bytes.extend(&buffer[..length]);
+        Ok(length)
+    }
+}
+
+struct Records<R> {
+    reader: Reader<Kept<R>>,
+    line: u64,
+    /// A record can end between CR and LF.
+    previous: u8,
+}
+
+impl<R> Records<R> {
+    fn count_lines(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.line += u64::from(byte == b'\r' || (byte == b'\n' && self.previous != b'\r'));
+            self.previous = byte;
+        }
+    }
+}
+
+impl<R: Read> Iterator for Records<R> {
+    type Item = Record;
+
+    fn next(&mut self) -> Option<Record> {
+        let (mut record, start) = (ByteRecord::new(), self.reader.position().byte());
+        let outcome = self.reader.read_byte_record(&mut record);
+        let length = (self.reader.position().byte() - start) as usize;
+        let written = Vec::from_iter(self.reader.get_mut().bytes.drain(..length));
+        let written = written.strip_prefix(BOM).filter(|_| start == 0).unwrap_or(&written);
+        let breaks = written.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        self.count_lines(&written[..breaks]);
+        let line = self.line;
+        self.count_lines(&written[breaks..]);
+        match outcome {
+            Ok(is_any) => is_any.then(|| (line, cells(record, written))),
+            Err(why) => Some((line, Err(why.to_string()))),
+        }
+    }
+}
+
+fn cells(record: ByteRecord, written: &[u8]) -> Result<StringRecord, String> {
+    let texts = StringRecord::from_byte_record(record).ok().zip(str::from_utf8(written).ok());
+    let (mut cells, mut rest) = texts.ok_or("save it as UTF-8 text")?;
+    for cell in cells.iter().filter(|cell| cell.contains(['\r', '\n'])) {
+        let quoted = format!("\"{}\"", cell.replace('"', "\"\""));
+        (_, rest) =
+            rest.split_once(&quoted).ok_or("a quote that opens here does not close its cell")?;
+    }
+    cells.trim();
+    cells.truncate(cells.len() - cells.iter().rev().take_while(|cell| cell.is_empty()).count());
+    Ok(cells)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn all(text: impl Read) -> Vec<(u64, Result<String, String>)> {
+        let joined = |cells: StringRecord| Vec::from_iter(&cells).join("+");
+        read(text, b',').map(|(line, cells)| (line, cells.map(joined))).collect()
+    }
+
+    #[test]
+    fn lines_are_counted_as_an_editor_does() {
+        for end in ["\n", "\r\n", "\r"] {
+            let text = "\u{feff}\na, b,\n\n,\n\"c\n\"\"d\"\"\",27\" wide\ne".replace('\n', end);
+            let rows = [(2, "a+b".into()), (5, format!("c{end}\"d\"+27\" wide")), (7, "e".into())];
+            assert_eq!(all(text.as_bytes()), rows.map(|(line, cells)| (line, Ok(cells))));
+        }
+        let lines = all("a\r\u{feff}\nb".as_bytes()).into_iter().map(|(line, _)| line);
+        assert_eq!(Vec::from_iter(lines), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_quote_that_takes_in_other_rows_is_refused() {
+        for text in ["a,\"open\n", "a,\"open\nb,c\nd,\"e\"\n", "a,\"open\nb,\"too\n"] {
+            let why = "a quote that opens here does not close its cell";
+            assert_eq!(all(text.as_bytes()), [(1, Err(why.into()))], "{text}");
+        }
+    }
+
+    #[test]
+    fn an_endless_record_is_refused() {
+        let rows = all(b"a\n".chain(io::repeat(b'x')));
+        assert_eq!(rows, [(1, Ok("a".into())), (2, Err(TOO_LONG.into()))]);
+    }
+}
