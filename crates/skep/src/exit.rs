@@ -7,7 +7,7 @@ use skep_store::Status;
 use skep_swarm::{InputError, Problems};
 
 use crate::print;
-use crate::style::BAD;
+use crate::style::{BAD, HEED};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -87,4 +87,8 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
 
 pub(crate) fn complain(message: &str) {
     print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message)));
+}
+
+pub(crate) fn warn(message: impl ToString) {
+    print::note(format_args!("{HEED}warning:{HEED:#} {}", text::printable(&message.to_string())));
 }

@@ -39,17 +39,21 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
         let source = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
+        let column = error.location().map_or(0, |location| location.column() as usize);
         let message = match &error {
             serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
                 format!("the key `{key}` is repeated")
+            }
+            _ if source.contains('\u{a0}') => {
+                "this line has a no-break space; make it a plain one".into()
             }
             _ if has_bare_expression(source) => {
                 "YAML cannot read this `${{ }}`. Inside `{ }` or `[ ]`, or when it holds `: `, \
                  quote it: \"${{ … }}\""
                     .to_owned()
             }
-            _ if source.contains('\u{a0}') => {
-                "this line has a no-break space; make it a plain one".into()
+            _ if source.chars().nth(column.saturating_sub(1)) == Some('@') => {
+                "YAML needs quotes around a word that starts with `@`".into()
             }
             _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         };

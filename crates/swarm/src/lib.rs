@@ -8,6 +8,7 @@ pub mod bridge;
 mod bundle;
 mod compile;
 mod document;
+mod doubts;
 mod duration;
 mod expr;
 pub mod file;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jsonschema::Validator;
+use jsonschema::{ValidationOptions, Validator};
 use serde_json::Value;
 use skep_protocol::text;
 
@@ -18,8 +18,17 @@ pub struct Schema {
 impl Schema {
     /// Compiles a schema, or says what is wrong with it.
     pub fn new(json: Value) -> Result<Self, String> {
-        let validator = jsonschema::validator_for(&json)
-            .map_err(|why| format!("not a valid JSON Schema: {why}"))?;
+        Self::build(json, &jsonschema::options())
+    }
+
+    /// One that also holds a value to its `format`, which JSON Schema takes for a mere remark.
+    pub(crate) fn with_formats(json: Value) -> Result<Self, String> {
+        Self::build(json, &jsonschema::options().should_validate_formats(true))
+    }
+
+    fn build(json: Value, options: &ValidationOptions<'_>) -> Result<Self, String> {
+        let validator =
+            options.build(&json).map_err(|why| format!("not a valid JSON Schema: {why}"))?;
         Ok(Self { json, validator: validator.into() })
     }
 

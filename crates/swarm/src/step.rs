@@ -127,6 +127,20 @@ impl CallTemplate {
             _ => Ok(()),
         }
     }
+
+    /// Most servers' schemas let any argument pass, and a misspelt one is then ignored.
+    pub fn check_spelling(&self, schema: &Value) -> Result<(), String> {
+        let Some((given, known)) = self.args.keys().zip(schema["properties"].as_object()) else {
+            return Ok(());
+        };
+        let unused = known.keys().filter(|it| it.len() > 2 && !given.contains(&it.as_str()));
+        let mut strays = given.iter().filter(|name| !known.contains_key(**name));
+        let slip = strays.find_map(|stray| {
+            let meant = unused.clone().find(|it| strsim::damerau_levenshtein(stray, it) == 1)?;
+            Some(unknown("argument", stray, [meant]))
+        });
+        slip.filter(|_| schema["additionalProperties"].is_null()).map_or(Ok(()), Err)
+    }
 }
 
 impl Step {
@@ -158,5 +172,23 @@ impl Step {
             Wait::Step(name) => Some(name.as_str()),
             Wait::Key { .. } => None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_argument_that_is_one_letter_from_an_unused_one_is_a_slip() {
+        let check = |args| {
+            let (agent, args) = ("files".to_owned().into(), Template::literal(args));
+            let call = CallTemplate { agent, args, task: None, files: None };
+            call.check_spelling(&json!({ "properties": { "path": {}, "head": {} } }))
+        };
+        assert!(check(json!({ "haed": 1 })).unwrap_err().contains("did you mean `head`"));
+        assert_eq!(check(json!({ "path": 1, "paths": 2, "other": 3 })), Ok(()));
     }
 }

@@ -28,7 +28,8 @@ fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
     let offer = catalogue
         .get(&call.agent)
         .ok_or_else(|| unknown("agent", &call.agent.to_string(), known()))?;
-    offer.input_schema.iter().try_for_each(|schema| call.check_names(schema))
+    let mut schema = offer.input_schema.iter();
+    schema.try_for_each(|it| call.check_spelling(it).and_then(|()| call.check_names(it)))
 }
 
 fn faults(catalogue: &Catalogue<'_>, plan: &Plan) -> Vec<String> {
@@ -42,8 +43,11 @@ fn faults(catalogue: &Catalogue<'_>, plan: &Plan) -> Vec<String> {
 /// Holds a file's own steps to the servers' lists, as a plan is.
 pub async fn check_tools(roster: &Roster) -> Vec<String> {
     let catalogue = Catalogue::of_swarm(roster).await;
-    let faults = faults(&catalogue, &roster.bundle().main().plan);
-    [catalogue.absent, faults].concat()
+    // The tools of a server that did not answer would all count as unknown.
+    match catalogue.absent.is_empty() {
+        true => faults(&catalogue, &roster.bundle().main().plan),
+        false => catalogue.absent,
+    }
 }
 
 /// What is wrong with a reply.

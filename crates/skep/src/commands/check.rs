@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use skep_agents::Environment;
 use skep_protocol::text;
 use skep_swarm::{AgentKind, Bundle, Graph};
 
 use super::inputs::ModelArgs;
 use super::run::outside_run;
-use crate::exit::usage;
+use crate::exit::{usage, warn};
 use crate::follow::Manner;
 use crate::style::{GOOD, count};
 use crate::{block_on, disk, print};
@@ -35,6 +36,10 @@ impl Args {
             return print::text(
                 &Graph::new(bundle.main().plan.steps.iter().map(|step| &**step)).mermaid(),
             );
+        }
+        bundle.doubts().into_iter().for_each(warn);
+        if let Some(what) = skep_agents::lacks(&bundle, &Environment::current()) {
+            warn(format_args!("this machine lacks {what}"));
         }
         let mut calls = bundle.main().plan.steps.iter().flat_map(|step| step.calls());
         if self.tools {

@@ -1,8 +1,8 @@
 //! `skep hooks` and `skep doctor`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use serde_json::json;
+use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 use skep_harness::Harness;
 use skep_harness::doctor::{self, Finding, Verdict};
@@ -171,7 +171,11 @@ fn examine_relay() -> Vec<Finding> {
     let greet = || {
         let mut relay =
             Session::saying(skep_protocol::scp::Hello { observe: true, ..Default::default() })?;
-        relay.client()?;
+        let policy: Value = relay.call("policy", json!({}))?;
+        ensure!(
+            policy["state"] != "error",
+            "nothing is sent until the policy is mended; `skep policy` says why"
+        );
         anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))
     };
     let store = home::runs()

@@ -1,12 +1,13 @@
 //! `skep init`. The templates are the examples.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::exit::usage;
 use crate::print;
+use crate::style::count;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -82,9 +83,12 @@ impl Template {
 
 impl Args {
     pub(super) fn execute(self) -> Result<()> {
+        let is_taken = |path: &Path| path.symlink_metadata().is_ok();
+        let files = self.template.files().iter().map(|(name, text)| (self.dir.join(name), text));
+        // Nearly every repository has a README, and the swarm runs without its own.
         let files: Vec<_> =
-            self.template.files().iter().map(|(name, text)| (self.dir.join(name), text)).collect();
-        if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+            files.filter(|(path, _)| !(path.ends_with("README.md") && is_taken(path))).collect();
+        if let Some((taken, _)) = files.iter().find(|(path, _)| is_taken(path)) {
             return Err(usage(format!(
                 "{} exists, so nothing was written; choose a folder with --dir",
                 taken.display()
@@ -97,11 +101,17 @@ impl Args {
                 .and_then(|()| fs::write(path, text));
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
-        let (swarm, others) =
-            (files[0].0.display(), crate::style::count(files.len() as u64 - 1, "more file"));
+        let swarm = files[0].0.display();
+        let others = match files.len() as u64 - 1 {
+            0 => String::new(),
+            more => format!(" and {}", count(more, "more file")),
+        };
+        let more = files.iter().find(|(path, _)| path.ends_with("README.md"));
+        let more = more.map(|(path, _)| format!(" {} says what it needs.", path.display()));
         print::line(format_args!(
-            "Wrote {swarm} and {others}. Run it with `skep run {}`.",
-            self.dir.display()
+            "Wrote {swarm}{others}. Run it with `skep run {}`.{}",
+            self.dir.display(),
+            more.unwrap_or_default()
         ))
     }
 }

@@ -55,6 +55,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
         let bundle = disk::load_for(self.goal.as_ref(), &self.path, self.model.choice())?;
+        bundle.doubts().into_iter().for_each(crate::exit::warn);
         if let Some(file) = &self.many.each {
             let common = self.inputs.over(bundle.main(), Map::new())?;
             let job = self.many.job(

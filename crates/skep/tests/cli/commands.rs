@@ -82,6 +82,31 @@ fn bad_usage_names_its_cause() {
 }
 
 #[test]
+fn a_template_leaves_a_folders_readme_alone() {
+    let project = Project::empty();
+    project.write("README.md", "Mine");
+    project.skep(&["init", "review"]).expect(0);
+    project.skep(&["check"]).expect(0);
+    assert_eq!(project.lines("README.md"), ["Mine"]);
+}
+
+#[test]
+fn likely_slips_in_a_sound_file_are_named() {
+    let project = Project::new(
+        "
+        inputs: { day: { type: string, format: date } }
+        agents: { a: { command: [pyhton3] } }
+        steps: { s: { agent: a, args: '{{ inputs.day }}' } }",
+    );
+    let warnings = ["steps.s.args: this is plain text", "lacks the program `pyhton3`"];
+    assert_has(project.skep(&["check"]).expect(0).stderr, &warnings);
+    let refusal = project.skep(&["run", "--input", "day=03/04/2027"]).expect(2).stderr;
+    assert_has(refusal, &[warnings[0], "is not a \"date\""]);
+    project.write("swarm.yaml", "agents: { a: { command: [npx, @scope/name] } }");
+    assert_has(project.skep(&["check"]).expect(2).stderr, &["needs quotes"]);
+}
+
+#[test]
 fn inputs_come_from_flags_over_a_file_over_defaults() {
     let project = Project::new(
         "inputs: { a: { default: 1 }, b: { default: 1 }, c: { default: 1 } }\nresult: ${{ inputs }}",

@@ -173,7 +173,7 @@ fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
         if let Some((keyword, why)) = schema::slip(json) {
             return checker.refuse(&trail.to(keyword), why);
         }
-        let schema = checker.accept(&trail, Schema::new(json.clone()))?;
+        let schema = checker.accept(&trail, Schema::with_formats(json.clone()))?;
         if !json["default"].is_null() {
             checker.accept(&trail.to("default"), schema.check(&json["default"]))?;
         }

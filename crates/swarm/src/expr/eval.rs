@@ -167,6 +167,9 @@ fn invalid(why: String) -> Error {
 fn present(value: &Value, name: Option<&str>) -> Result<Value, Error> {
     match name {
         _ if !value.is_undefined() => Ok(value.clone()),
+        Some(name) if let Some(variable) = name.strip_prefix("secrets.") => {
+            Err(invalid(format!("`{name}` is not set; export {variable} where skep runs")))
+        }
         Some(name) => Err(invalid(format!("`{name}` is not set; `| default(…)` would stand in"))),
         None => Err(invalid("a filter found nothing; `| default(…)` would stand in".into())),
     }

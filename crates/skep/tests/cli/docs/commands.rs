@@ -130,7 +130,7 @@ const PAGES: [Page; 17] = [
     },
     Page { failing: &[3, 3], ..page("examples/marketing/README.md", EXAMPLES) },
     page("examples/research/README.md", EXAMPLES),
-    page("examples/review/README.md", EXAMPLES),
+    page("examples/review/README.md", ""),
     Page {
         replacing: &[("http://127.0.0.1:8080", "$MODEL")],
         failing: &[1],

@@ -133,6 +133,8 @@ fn the_doctor_names_what_is_in_the_way() {
     assert_has(doctor().expect(1).stdout, &["may have moved; run `skep hooks install`"]);
     desk.skep(&["hooks", "install"]).expect(0);
     assert!(!desk.text(SETTINGS).contains("/old/"));
+    desk.write("../home/.config/skep/policy.json", "{");
+    assert_has(doctor().expect(1).stdout, &["✗ nothing is sent until the policy is mended"]);
 }
 
 #[test]
