@@ -77,3 +77,18 @@ fn a_hubs_identity_and_a_machines_login() {
     let login = skep_relay::Login::read(&dir).expect("it reads").expect("it is there");
     assert_eq!(format!("{login:?}"), "north/laptop at http://127.0.0.1:9");
 }
+
+#[test]
+fn added_agents_trusted_files_and_what_an_install_replaced() {
+    let project = with_copies(&[("ledgers-1/claude-settings.json", ".claude/settings.json")]);
+    let home = project.path(".").canonicalize().unwrap().display().to_string();
+    for name in ["agents", "installed", "trusted"] {
+        let text = fs::read_to_string(stored(&format!("ledgers-1/{name}.json"))).unwrap();
+        project.write(&format!("state/{name}.json"), &text.replace("/stored", &home));
+    }
+    let project = project.with("HOME", &home);
+    assert_has(project.skep(&["agents", "list"]).expect(0).stdout, &["weather"]);
+    assert_has(project.skep(&["trust"]).expect(0).stdout, &["swarm.yaml"]);
+    project.skep(&["hooks", "uninstall", "--harness", "claude"]).expect(0);
+    assert_eq!(project.lines(".claude/settings.json"), [r#"{ "model":   "opus" }"#]);
+}

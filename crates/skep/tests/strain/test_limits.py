@@ -1,6 +1,10 @@
 """The limits of docs/limits.md, in 1 GiB and 100 s of a debug build: a refusal names its cause,
 and what is just within them works."""
 
+import select
+import socket
+from contextlib import ExitStack
+
 import pytest
 
 MIB = 1 << 20
@@ -13,6 +17,14 @@ def python(code, **step):
     }
 
 
+def agent(call="a", **fields):
+    return {"agents": {"a": fields}, "steps": {"s": {"agent": call}}}
+
+
+def trigger(**fields):
+    return chain(1) | {"triggers": {"t": {"topic": "t", **fields}}}
+
+
 def value(expression):
     return {"steps": {"s": {"value": "${{ " + expression + " }}"}}}
 
@@ -22,6 +34,28 @@ def chain(length):
 
 
 FLOOD = "import sys\nwhile True: sys.%s.write('1' * 65536)"
+PAGER = """
+import json, sys
+hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+for n, asked in enumerate(map(json.loads, sys.stdin)):
+    answer = {
+        "initialize": {"result": hello | {"serverInfo": {"name": "p", "version": "1"}}},
+        "tools/list": {"result": {"tools": [], "nextCursor": str(n)}},
+    }.get(asked["method"], {"error": {"code": -32601, "message": "no"}})
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}), flush=True)
+"""
+SUBSCRIBER = """
+import json, sys
+def send(kind, payload, **more):
+    print(json.dumps({"type": kind, "payload": payload, **more}), flush=True)
+    return json.loads(sys.stdin.readline())
+task = send("AGENT_READY", {"protocol": "stable-context/1"})["message_id"]
+for n in range(257):
+    answer = send("SUBSCRIBE", {"topic": f"t{n}"}, message_id=str(n))
+    assert (answer["type"] == "ERROR") == (n == 256)
+send("TASK_RESULT", answer["payload"], correlation_id=task)
+"""
 REACTOR = {
     "a": {"value": 1, "save": "k"},
     "b": {"watch": "k", "value": "${{ change.value + 1 }}", "save": "j"},
@@ -29,13 +63,24 @@ REACTOR = {
 }
 SWARMS = {
     "a large file": (lambda: "#" * (16 * MIB + 1), 2, "16 MiB"),
-    "nested brackets": (lambda: "steps: " + "[" * MIB, 2, "error"),
-    "too many steps": (lambda: chain(50_001), 2, "50"),
+    "nested brackets": (lambda: "steps: " + "[" * MIB, 2, "recursion limit"),
+    "too many steps": (lambda: chain(50_001), 2, "50000"),
     "a swarm that is its own child": (
         lambda: {"agents": {"a": {"swarm": "swarm.yaml"}}, "steps": {"s": {"agent": "a"}}},
         2,
-        "swarm",
+        "would run itself",
     ),
+    "concurrency": (lambda: agent(command=["true"], concurrency=10_001), 2, "10000"),
+    "a pool": (lambda: agent(worker=["true"], pool=257), 2, "256"),
+    "a trigger's batch": (lambda: trigger(batch={"size": 1001}, inputs={}), 2, "1000"),
+    "a trigger's concurrency": (lambda: trigger(concurrency=10_001), 2, "10000"),
+    "a trigger's queue": (lambda: trigger(queue=10_000_001), 2, "10000000"),
+    "endless pages of tools": (
+        lambda: agent("a.t", mcp={"command": ["python3", "-c", PAGER]}),
+        1,
+        "1000",
+    ),
+    "subscriptions": (lambda: agent(worker=["python3", "-c", SUBSCRIBER], subscribes=["*"]), 0, "256 subscriptions"),
     "retries": (lambda: python("", retry=1001), 2, "1000"),
     "a long expression": (lambda: value("1" + " " * 8192 + "+ 1"), 2, "8 KiB"),
     "a deep expression": (lambda: value("(" * 4000 + "1" + ")" * 4000), 2, "48"),
@@ -48,18 +93,12 @@ SWARMS = {
     "endless output": (lambda: python(FLOOD % "stdout"), 1, "16 MiB"),
     "endless complaints": (lambda: python(FLOOD % "stderr", timeout="3s"), 1, "3s"),
     "a worker's endless line": (
-        lambda: {
-            "agents": {"a": {"worker": ["python3", "-c", FLOOD % "stdout"]}},
-            "steps": {"s": {"agent": "a"}},
-        },
+        lambda: agent(worker=["python3", "-c", FLOOD % "stdout"]),
         1,
         "MiB",
     ),
     "a server's endless line": (
-        lambda: {
-            "agents": {"a": {"mcp": {"command": ["python3", "-c", FLOOD % "stdout"]}}},
-            "steps": {"s": {"agent": "a.t"}},
-        },
+        lambda: agent("a.t", mcp={"command": ["python3", "-c", FLOOD % "stdout"]}),
         1,
         "MiB",
     ),
@@ -90,6 +129,64 @@ def test_a_swarm(user, name):
     user.write("swarm.yaml", swarm())
     said = user.skep("run", "--json", "--quiet", code=code)
     assert words in said and (code == 0 or len(said) < 20_000), said[:2000]
+
+
+def test_child_swarms(user):
+    for depth in range(16):
+        user.write(f"{depth}.yaml", agent(swarm=f"{depth + 1}.yaml"))
+    user.write("16.yaml", chain(1))
+    user.skep("run", "1.yaml")
+    assert "at most 16 deep" in user.skep("run", "0.yaml", code=2)
+
+
+def test_a_catalogue(user):
+    user.write("swarm.yaml", chain(1) | {"catalogue": ["all.json"]})
+    agents = {f"a{n}": {"command": ["true"]} for n in range(50_000)}
+    user.write("all.json", {"agents": agents})
+    user.skep("run")
+    user.write("all.json", {"agents": agents | {"more": {"command": ["true"]}}})
+    assert "at most 50000 agents" in user.skep("run", code=2)
+
+
+def test_an_openapi_document(user):
+    paths = {f"/p{n}": {"get": {}} for n in range(10_001)}
+    user.write("api.json", {"openapi": "3.1.0", "paths": paths})
+    service = {"document": "api.json", "base_url": "http://127.0.0.1:9"}
+    user.write("swarm.yaml", agent("a.get_p0", openapi=service))
+    assert "10,000 operations" in user.skep("run", code=1)
+
+
+def test_flags(user):
+    user.write("swarm.yaml", chain(1))
+    tags = [f"--tag=t{n}" for n in range(33)]
+    user.skep("memory", "add", "A note.", *tags[:32])
+    assert "32 tags" in user.skep("memory", "add", "A note.", *tags, code=2)
+    assert "1..=100" in user.skep("memory", "search", "note", "--limit=101", code=2)
+    assert "1..=100000" in user.skep("serve", "--slots=100001", code=2)
+
+
+def test_leases(user):
+    user.skep("lease", "--as", "a", *(f"f{n}" for n in range(1000)))
+    assert "1,000 leases" in user.skep("lease", "--as", "a", "more", code=1)
+    assert "24h" in user.skep("lease", "--as", "a", "f0", "--for", "25h", code=1)
+
+
+def test_groups(user):
+    for n in range(1024):
+        user.skep("group", "create", f"g{n}", "--as", f"a{n // 8}")
+    assert "at most 1024 groups" in user.skep("group", "create", "more", "--as", "b", code=1)
+
+
+def test_one_processs_connections(user):
+    user.broker()
+    with ExitStack() as stack:
+        clients = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(451)]
+        for client in clients:
+            client.connect(str(user.folder / "disk/relay/relay.sock"))
+        clients[-1].settimeout(20)
+        assert clients[-1].recv(1) == b""
+        assert select.select(clients[:-1], [], [], 0)[0] == []
+        user.skep("list")
 
 
 ENDLESS = {
@@ -126,8 +223,10 @@ def test_a_message_and_a_hooks_payload(user):
     user.skep("whoami", "--as", "b")
     user.skep("send", "b", "-", given="x " * (32 << 10))
     assert "bodyBytes" in user.skep("send", "b", "-", given="x " * (33 << 10), code=1)
-    assert "error" in user.skep("send", "b", "-", given="x" * (100 * MIB), code=2)
-    assert user.skep("hook", "claude", "Stop", given='{"a": "' + "x" * (65 * MIB) + '"}') == ""
+    assert "bodyBytes" in user.skep("send", "b", "-", given="x" * (100 * MIB), code=2)
+    user.env["SKEP_HOOK_DEBUG"] = "1"
+    payload = '{"session_id": "s", "a": "' + "x" * (65 * MIB) + '"}'
+    assert f"column {64 * MIB}" in user.skep("hook", "claude", "Stop", given=payload)
 
 
 def test_a_servers_requests_and_queue(user):

@@ -53,6 +53,17 @@ fn changes_to_watched_keys_come_at_the_next_boundary_as_one_frame_each() {
 }
 
 #[test]
+fn an_agent_has_at_most_64_watches() {
+    let desk = Desk::new();
+    let mut alice = desk.sit("claude", "alice");
+    alice.serve(&["claude"]);
+    for n in 0..64 {
+        alice.call("context_watch", json!({ "glob": format!("k{n}") }));
+    }
+    assert_has(alice.refused("context_watch", json!({ "glob": "more" })), &["at most 64"]);
+}
+
+#[test]
 fn a_lease_is_named_to_whoever_edits_its_files_and_lapses_with_its_holder() {
     let desk = Desk::new();
     let (mut alice, mut carol) = (desk.sit("claude", "alice"), desk.sit("claude", "carol"));
