@@ -85,13 +85,16 @@ class Bench:
             with serve(self.skep, file, Path(folder)) as server:
                 yield server
 
-    def many(self) -> Iterator[str]:
+    def side_by_side(self) -> float:
+        """The seconds that RUNS chains of STEPS take when they start together."""
         chain = {f"s{n}": {"needs": [f"s{n - 1}"] if n else []} for n in range(STEPS)}
+        with self.serving(chain, concurrency=RUNS) as server:
+            return timed(server, "t", [0] * RUNS, RUNS, pause=0.004)
+
+    def many(self) -> Iterator[str]:
         rates: dict[str, list[float]] = {"skep": [], "langgraph": [], "dbos": []}
         for _ in range(self.reps):
-            with self.serving(chain, concurrency=RUNS) as server:
-                seconds = timed(server, "t", [0] * RUNS, RUNS, pause=0.004)
-            rates["skep"].append(RUNS * STEPS / seconds)
+            rates["skep"].append(RUNS * STEPS / self.side_by_side())
             for name in ("langgraph", "dbos"):
                 report = self.peer(name, "chain", STEPS, 0, RUNS)
                 found = [report["bodies_run"], report["durability"]]
