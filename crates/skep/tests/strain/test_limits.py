@@ -80,7 +80,11 @@ SWARMS = {
         1,
         "1000",
     ),
-    "subscriptions": (lambda: agent(worker=["python3", "-c", SUBSCRIBER], subscribes=["*"]), 0, "256 subscriptions"),
+    "subscriptions": (
+        lambda: agent(worker=["python3", "-c", SUBSCRIBER], subscribes=["*"]),
+        0,
+        "256 subscriptions",
+    ),
     "retries": (lambda: python("", retry=1001), 2, "1000"),
     "a long expression": (lambda: value("1" + " " * 8192 + "+ 1"), 2, "8 KiB"),
     "a deep expression": (lambda: value("(" * 4000 + "1" + ")" * 4000), 2, "48"),
