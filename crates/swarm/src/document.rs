@@ -12,14 +12,18 @@ use crate::problem::{Problem, Trail};
 
 /// The largest swarm file or input file.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
+const MAX_DEPTH: usize = 64;
+/// A level of [`Lines`] takes far more stack. The faults of a deeper file are named without lines.
+const MAX_LINED_DEPTH: usize = 32;
 
-fn options() -> Options {
+fn options(max_depth: usize) -> Options {
     serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         allow_numeric_underscores: false,
         with_snippet: false,
         budget: serde_saphyr::budget! {
+            max_depth: max_depth,
             max_nodes: 2_000_000,
             max_events: 4_000_000,
             enforce_alias_anchor_ratio: false,
@@ -36,7 +40,7 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
     if first.starts_with("//") || first.starts_with("/*") {
         return Err(Problem::new(Trail::default(), "a comment starts with `#`, also in JSON"));
     }
-    serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
+    serde_saphyr::from_str_with_options(text, options(MAX_DEPTH)).map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
         let source = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
         let column = error.location().map_or(0, |location| location.column() as usize);
@@ -101,7 +105,7 @@ pub(crate) fn keep_spellings(document: &mut Value, text: &str) {
 
     // A file of another shape is left for the checker, which says what is wrong with it.
     if has_number(document.get("agents").unwrap_or(document))
-        && let Ok(words) = serde_saphyr::from_str_with_options(text, options())
+        && let Ok(words) = serde_saphyr::from_str_with_options(text, options(MAX_DEPTH))
     {
         restore(document, words);
     }
@@ -125,7 +129,7 @@ pub(crate) struct Lines(Vec<(String, u64, Lines)>);
 
 impl Lines {
     pub(crate) fn of(text: &str) -> Self {
-        serde_saphyr::from_str_with_options(text, options()).unwrap_or_default()
+        serde_saphyr::from_str_with_options(text, options(MAX_LINED_DEPTH)).unwrap_or_default()
     }
 
     /// The line of the deepest part of `trail` that the document has.

@@ -53,6 +53,13 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_fault_in_the_deepest_file_is_named_within_a_threads_stack() {
+    let nested = |levels| format!("stepz: {}{}", "[".repeat(levels), "]".repeat(levels));
+    assert!(load(&nested(63)).unwrap_err().to_string().contains("did you mean `steps`"));
+    assert!(!load(&nested(64)).unwrap_err().to_string().contains("stepz"));
+}
+
+#[test]
 fn aliases_that_multiply_and_deep_nesting_are_refused() {
     let level =
         |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 10].join(", "));
