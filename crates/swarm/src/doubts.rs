@@ -1,7 +1,5 @@
 //! What a file may say, and most likely does not mean.
 
-use serde_json::Value;
-
 use crate::problem::Trail;
 use crate::{Bundle, Problem};
 
@@ -12,28 +10,14 @@ impl Bundle {
     /// The texts of the main file that have an expression with a wrong marker.
     pub fn doubts(&self) -> Vec<Problem> {
         let mut doubts = Vec::new();
-        look(self.document(), &mut Trail::default(), &mut doubts);
+        Trail::default().each_text(self.document(), &mut |trail, text| {
+            if has_wrong_marker(text) {
+                let why = "this is plain text; an expression is written `${{ … }}`";
+                doubts.push(Problem::new(trail.clone(), why));
+            }
+        });
         doubts.truncate(MOST);
         doubts
-    }
-}
-
-fn look(value: &Value, trail: &mut Trail, doubts: &mut Vec<Problem>) {
-    let mut descend = |part: String, inner| {
-        trail.0.push(part);
-        look(inner, trail, doubts);
-        trail.0.pop();
-    };
-    match value {
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, item)| descend(at.to_string(), item));
-        }
-        Value::Object(entries) => entries.iter().for_each(|(key, it)| descend(key.clone(), it)),
-        Value::String(text) if has_wrong_marker(text) => doubts.push(Problem::new(
-            trail.clone(),
-            "this is plain text; an expression is written `${{ … }}`",
-        )),
-        _ => {}
     }
 }
 

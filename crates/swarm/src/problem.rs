@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use skep_protocol::text;
 
 /// How many problems are reported at once.
@@ -13,6 +14,23 @@ pub(crate) const MAX_PROBLEMS: usize = 20;
 pub(crate) struct Trail(pub(crate) Vec<String>);
 
 impl Trail {
+    /// Visits each string in `value`, which stands here, with its own trail.
+    pub(crate) fn each_text(&mut self, value: &Value, visit: &mut impl FnMut(&Self, &str)) {
+        let mut descend = |part: String, inner: &Value| {
+            self.0.push(part);
+            self.each_text(inner, visit);
+            self.0.pop();
+        };
+        match value {
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(at, it)| descend(at.to_string(), it));
+            }
+            Value::Object(entries) => entries.iter().for_each(|(key, it)| descend(key.clone(), it)),
+            Value::String(text) => visit(self, text),
+            _ => {}
+        }
+    }
+
     pub(crate) fn to(&self, part: impl ToString) -> Self {
         Self(self.0.iter().cloned().chain([part.to_string()]).collect())
     }

@@ -183,18 +183,9 @@ fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
 }
 
 fn refuse_credentials(checker: &mut Checker, value: &Value, trail: &mut Trail) {
-    let mut descend = |part: String, inner: &Value| {
-        trail.0.push(part);
-        refuse_credentials(checker, inner, trail);
-        trail.0.pop();
-    };
-    match value {
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, v)| descend(at.to_string(), v));
-        }
-        Value::Object(entries) => entries.iter().for_each(|(key, v)| descend(key.clone(), v)),
+    trail.each_text(value, &mut |trail, text| {
         // With its key, since `password: …` is one of the patterns. None is shorter than 20.
-        Value::String(text) if text.len() >= 20 => {
+        if text.len() >= 20 {
             let key = trail.0.last().map_or("", String::as_str);
             if let Some(kind) = find_credential(&format!("{key}: {text}")) {
                 let why = format!(
@@ -204,6 +195,5 @@ fn refuse_credentials(checker: &mut Checker, value: &Value, trail: &mut Trail) {
                 checker.report(trail, why);
             }
         }
-        _ => {}
-    }
+    });
 }
