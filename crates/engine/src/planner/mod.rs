@@ -2,6 +2,7 @@
 
 mod prompt;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -32,9 +33,10 @@ fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
     schema.try_for_each(|it| call.check_spelling(it).and_then(|()| call.check_names(it)))
 }
 
-fn faults(catalogue: &Catalogue<'_>, plan: &Plan) -> Vec<String> {
+/// Those of the calls to agents that are `checked`.
+fn faults(catalogue: &Catalogue<'_>, plan: &Plan, checked: impl Fn(&str) -> bool) -> Vec<String> {
     let calls = plan.steps.iter().flat_map(|step| step.calls().map(move |call| (&step.name, call)));
-    let faults = calls.filter_map(|(name, call)| {
+    let faults = calls.filter(|(_, call)| checked(&call.agent.agent)).filter_map(|(name, call)| {
         Some(format!("steps.{name}: {}", check(catalogue, call).err()?))
     });
     faults.take(20).collect()
@@ -44,10 +46,10 @@ fn faults(catalogue: &Catalogue<'_>, plan: &Plan) -> Vec<String> {
 pub async fn check_tools(roster: &Roster) -> Vec<String> {
     let catalogue = Catalogue::of_swarm(roster).await;
     // The tools of a server that did not answer would all count as unknown.
-    match catalogue.absent.is_empty() {
-        true => faults(&catalogue, &roster.bundle().main().plan),
-        false => catalogue.absent,
-    }
+    let answered: HashSet<&str> = catalogue.offers().map(|offer| &*offer.target.agent).collect();
+    let checked = |agent: &str| catalogue.absent.is_empty() || answered.contains(agent);
+    let faults = faults(&catalogue, &roster.bundle().main().plan, checked);
+    [catalogue.absent, faults].concat()
 }
 
 /// What is wrong with a reply.
@@ -179,7 +181,7 @@ fn read(
         .bundle()
         .plan(&document, &finished)
         .map_err(|problems| Flaw::Fault(problems.to_string()))?;
-    match faults(catalogue, &plan) {
+    match faults(catalogue, &plan, |_| true) {
         faults if faults.is_empty() => Ok(document),
         faults => Err(Flaw::Fault(faults.join("\n"))),
     }

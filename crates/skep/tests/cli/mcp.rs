@@ -71,3 +71,19 @@ fn check_holds_the_names_of_tools_and_arguments_to_the_servers_list_if_asked() {
     assert_has(check("agent: t.pid, args: { m: 1 }", 2), &["unknown argument `m`"]);
     check("agent: t.pid", 0);
 }
+
+#[test]
+fn a_server_that_fails_hides_no_fault_of_the_others_from_check() {
+    let project = Project::new(
+        "
+agents:
+  up: { mcp: { command: [python3, AGENTS/server.py] } }
+  down: { mcp: { command: ['false'] } }
+steps:
+  a: { agent: up.pdi }
+  b: { agent: down.tool }",
+    );
+    let said = project.skep(&["check", "--tools"]).expect(2).stderr;
+    assert_has(&said, &["`down`", "did you mean `up.pid`"]);
+    assert!(!said.contains("steps.b"), "{said}");
+}
