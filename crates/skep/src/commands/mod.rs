@@ -3,6 +3,7 @@
 mod agents;
 mod answer;
 mod check;
+mod consent;
 pub(crate) mod context;
 mod each;
 mod help;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use skep_engine::{Order, Run};
 use skep_store::{RunFilter, RunId, Status};
 use skep_swarm::Period;
 
 use super::inputs::InputArgs;
-use super::show;
+use super::{consent, show};
 use crate::exit::{self, Exit};
 use crate::follow::{self, Manner, Runner};
 use crate::{disk, home, print, style};
@@ -62,7 +62,7 @@ pub(super) enum Command {
     Fork(Fork),
     /// Delete runs that have ended, and cached results
     Prune {
-        /// Keep what is newer than this, such as 7d
+        /// Keep what is newer than this, such as 7d. Without it, a terminal is asked first
         #[arg(long, value_name = "TIME")]
         older_than: Option<Period>,
     },
@@ -99,15 +99,20 @@ impl Command {
             }
             Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
             Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
-            Self::Prune { older_than } => {
-                let before =
-                    Timestamp::now() - older_than.map_or(Duration::ZERO, |period| period.0);
-                let pruned = home::runs()?.store().prune(before).await?;
-                print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
-            }
+            Self::Prune { older_than } => prune(older_than).await,
         }?;
         Ok(Exit::Success)
     }
+}
+
+async fn prune(older_than: Option<Period>) -> Result<()> {
+    if older_than.is_none() {
+        let question = "Delete every run that has ended? `--each` would do their rows again.";
+        ensure!(consent::ask(question)? != Some(false), "nothing was deleted");
+    }
+    let before = Timestamp::now() - older_than.map_or(Duration::ZERO, |period| period.0);
+    let pruned = home::runs()?.store().prune(before).await?;
+    print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
 }
 
 async fn list(filter: RunFilter, json: bool) -> Result<()> {

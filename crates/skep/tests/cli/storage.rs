@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Map, json};
 
-use crate::kit::{Project, SKEP, assert_has};
+use crate::kit::{Project, SKEP, assert_has, repository};
 
 /// A chain in which each step returns 1 KB, and reads the one before.
 fn chain(length: usize) -> Project {
@@ -32,6 +32,16 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
     let empty = Project::empty();
     empty.skep(&["runs", "list"]).expect(0);
     assert!(long.stored_bytes() < empty.stored_bytes() + 10_000, "{}", long.stored_bytes());
+}
+
+#[test]
+fn a_terminal_is_asked_before_every_run_is_pruned() {
+    let project = chain(1);
+    project.run(&[], 0);
+    let terminal = repository("crates/skep/tests/agents/terminal.py");
+    let prune = |answer| project.execute("python3", &[&terminal, answer, SKEP, "runs", "prune"]);
+    assert_has(prune(r#"["\n"]"#).expect(1).stdout, &["nothing was deleted"]);
+    assert_has(prune(r#"["y\n"]"#).expect(0).stdout, &["Deleted 1 run."]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! `skep agents add` and `remove`.
 
 use std::fs;
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +9,7 @@ use skep_swarm::{Problems, Swarm, memory, unknown};
 
 use super::powers;
 use crate::catalogue::{self, Added};
+use crate::commands::consent;
 use crate::exit::usage;
 use crate::style::count;
 use crate::{home, print};
@@ -145,14 +145,10 @@ impl Args {
         if self.yes {
             return Ok(());
         }
-        if !io::stdin().is_terminal() {
-            return Err(usage(
-                "nothing was added, as there is no terminal to ask at; if you agree, pass --yes",
-            ));
-        }
-        print::note(format_args!("Add {what}? [y/N]"));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was added");
+        let agreed = consent::ask(&format!("Add {what}?"))?.ok_or_else(|| {
+            usage("nothing was added, as there is no terminal to ask at; if you agree, pass --yes")
+        })?;
+        ensure!(agreed, "nothing was added");
         Ok(())
     }
 }
