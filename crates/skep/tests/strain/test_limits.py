@@ -3,6 +3,8 @@ and what is just within them works."""
 
 import select
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -56,6 +58,27 @@ for n in range(257):
     assert (answer["type"] == "ERROR") == (n == 256)
 send("TASK_RESULT", answer["payload"], correlation_id=task)
 """
+DEAF = """
+import json, select, sys
+def send(kind, payload, **more):
+    print(json.dumps({"type": kind, "payload": payload, **more}), flush=True)
+send("AGENT_READY", {"protocol": "stable-context/1"})
+task, sent = json.loads(input())["message_id"], 0
+while sent < 5000 and select.select([], [sys.stdout], [], 5)[1]:
+    send("UNSUBSCRIBE", {"topic": "t"}, message_id=str(sent).zfill(3000))
+    sent += 1
+assert 1024 <= sent < 1200, sent
+assert [int(json.loads(input())["correlation_id"]) for _ in range(sent)] == list(range(sent))
+send("TASK_RESULT", "held back, and answered", correlation_id=task)
+"""
+HOLDER = """
+import socket, sys
+clients = [socket.socket(socket.AF_UNIX) for _ in range(450)]
+for client in clients:
+    client.connect(sys.argv[1])
+print(flush=True)
+sys.stdin.read()
+"""
 REACTOR = {
     "a": {"value": 1, "save": "k"},
     "b": {"watch": "k", "value": "${{ change.value + 1 }}", "save": "j"},
@@ -84,6 +107,11 @@ SWARMS = {
         lambda: agent(worker=["python3", "-c", SUBSCRIBER], subscribes=["*"]),
         0,
         "256 subscriptions",
+    ),
+    "unanswered requests": (
+        lambda: agent(worker=["python3", "-c", DEAF]),
+        0,
+        "held back, and answered",
     ),
     "retries": (lambda: python("", retry=1001), 2, "1000"),
     "a long expression": (lambda: value("1" + " " * 8192 + "+ 1"), 2, "8 KiB"),
@@ -191,6 +219,20 @@ def test_one_processs_connections(user):
         assert clients[-1].recv(1) == b""
         assert select.select(clients[:-1], [], [], 0)[0] == []
         user.skep("list")
+
+
+def test_all_connections(user):
+    user.broker()
+    hold = [sys.executable, "-c", HOLDER, user.folder / "disk/relay/relay.sock"]
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holders = [stack.enter_context(subprocess.Popen(hold, **pipes)) for _ in range(2)]
+        assert [holder.stdout.readline() for holder in holders] == [b"\n"] * 2
+        waiting = user.start("list")
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.wait(3)
+        holders[0].stdin.close()
+        assert waiting.wait(20) == 0
 
 
 ENDLESS = {
