@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::kit::{Project, assert_has, repository};
 use crate::serve::cluster::{database, psql};
 
-fn stored(name: &str) -> String {
+pub(crate) fn stored(name: &str) -> String {
     repository(&format!("crates/skep/tests/stored/{name}"))
 }
 
@@ -76,6 +76,13 @@ fn a_hubs_identity_and_a_machines_login() {
     let dir = skep_relay::unix::RelayDir::at(&project.path("relay")).expect("the path is absolute");
     let login = skep_relay::Login::read(&dir).expect("it reads").expect("it is there");
     assert_eq!(format!("{login:?}"), "north/laptop at http://127.0.0.1:9");
+}
+
+#[test]
+fn the_choice_of_embeddings() {
+    let project = with_copies(&[("ledgers-1/embeddings.json", "state/embeddings.json")]);
+    let shown = project.skep(&["memory", "embeddings"]).expect(0).stdout;
+    assert_has(shown, &["small at http://127.0.0.1:9/v1"]);
 }
 
 #[test]

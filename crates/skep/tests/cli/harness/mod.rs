@@ -4,6 +4,7 @@ mod hooks;
 mod install;
 mod runs;
 mod sharing;
+mod stored;
 mod tools;
 mod trust;
 mod workers;

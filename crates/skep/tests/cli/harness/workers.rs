@@ -7,7 +7,7 @@ use super::Desk;
 use crate::kit::{assert_has, eventually, is_alive};
 
 impl Desk {
-    fn spawn(&self, flags: &[&str], task: &str) {
+    pub(super) fn spawn(&self, flags: &[&str], task: &str) {
         self.by("bob", &[&["spawn", "--name", "w"], flags, &["--", "claude", task]].concat())
             .expect(0);
     }
