@@ -109,3 +109,17 @@ pub(crate) fn load_document(path: &Path) -> Result<Value> {
         Problems::from(problem).into()
     })
 }
+
+/// The swarm that a file `/stored/swarm.yaml` of this text would be.
+#[cfg(test)]
+pub(crate) fn of_text(text: &str) -> Arc<Bundle> {
+    struct Text<'a>(&'a str);
+
+    impl Files for Text<'_> {
+        fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
+            Ok((path.into(), self.0.into()))
+        }
+    }
+
+    load("/stored/swarm.yaml".as_ref(), &Text(text), None, Reach::Named).unwrap()
+}

@@ -151,3 +151,16 @@ fn project_settings(names: &[&str], folder: &Path) -> Result<Vec<Subject>> {
     let all = folders.flat_map(|it| names.iter().map(|name| Subject::settings(it, name)));
     all.filter(|it| !it.as_ref().is_ok_and(|it| it.files.is_empty())).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_swarm_keeps_the_digest_that_users_have_stored() {
+        let bundle =
+            crate::disk::of_text("agents: { a: { command: [date] } }\nsteps: { s: { agent: a } }");
+        let stored = "610062b41658df55ae9d44b1f398bf74e8760604229a67c8c7c9fcf5da4a7217";
+        assert_eq!(Subject::swarm(&bundle).unwrap().digest, stored);
+    }
+}
