@@ -6,7 +6,7 @@ use crate::print;
 
 /// Whether the person at the terminal says yes, or `None` if there is no terminal.
 pub(super) fn ask(question: &str) -> io::Result<Option<bool>> {
-    if !io::stdin().is_terminal() {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Ok(None);
     }
     print::note(format_args!("{question} Answer y or n."));

@@ -107,7 +107,8 @@ impl Command {
 
 async fn prune(older_than: Option<Period>) -> Result<()> {
     if older_than.is_none() {
-        let question = "Delete every run that has ended? `--each` would do their rows again.";
+        let question =
+            "Delete all ended runs and cached results? `--each` would do their rows again.";
         ensure!(consent::ask(question)? != Some(false), "nothing was deleted");
     }
     let before = Timestamp::now() - older_than.map_or(Duration::ZERO, |period| period.0);
