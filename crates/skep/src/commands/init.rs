@@ -84,10 +84,11 @@ impl Template {
 impl Args {
     pub(super) fn execute(self) -> Result<()> {
         let is_taken = |path: &Path| path.symlink_metadata().is_ok();
-        let files = self.template.files().iter().map(|(name, text)| (self.dir.join(name), text));
-        // Nearly every repository has a README, and the swarm runs without its own.
-        let files: Vec<_> =
-            files.filter(|(path, _)| !(path.ends_with("README.md") && is_taken(path))).collect();
+        // Nearly every repository has a README of its own.
+        let guide = if is_taken(&self.dir.join("README.md")) { "SWARM.md" } else { "README.md" };
+        let place = |name| self.dir.join(if name == "README.md" { guide } else { name });
+        let files =
+            Vec::from_iter(self.template.files().iter().map(|&(it, text)| (place(it), text)));
         if let Some((taken, _)) = files.iter().find(|(path, _)| is_taken(path)) {
             return Err(usage(format!(
                 "{} exists, so nothing was written; choose a folder with --dir",
@@ -106,7 +107,7 @@ impl Args {
             0 => String::new(),
             more => format!(" and {}", count(more, "more file")),
         };
-        let more = files.iter().find(|(path, _)| path.ends_with("README.md"));
+        let more = files.iter().find(|(path, _)| path.ends_with(guide));
         let more = more.map(|(path, _)| format!(" {} says what it needs.", path.display()));
         print::line(format_args!(
             "Wrote {swarm}{others}. Run it with `skep run {}`.{}",

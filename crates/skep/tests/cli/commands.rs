@@ -85,9 +85,11 @@ fn bad_usage_names_its_cause() {
 fn a_template_leaves_a_folders_readme_alone() {
     let project = Project::empty();
     project.write("README.md", "Mine");
-    project.skep(&["init", "review"]).expect(0);
+    let said = project.skep(&["init", "review"]).expect(0).stdout;
+    assert_has(said, &["SWARM.md says what it needs"]);
     project.skep(&["check"]).expect(0);
     assert_eq!(project.lines("README.md"), ["Mine"]);
+    assert!(project.path("SWARM.md").is_file());
 }
 
 #[test]
@@ -123,4 +125,14 @@ fn a_reader_that_leaves_early_is_no_failure() {
     let piped = project
         .execute("bash", &["-o", "pipefail", "-c", "$0 runs trace r | head -1", crate::kit::SKEP]);
     assert_eq!(piped.expect(0).stderr, "");
+}
+
+#[test]
+fn a_secret_that_is_not_set_is_named_with_what_to_do() {
+    let project = Project::new(
+        "
+        agents: { a: { command: ['true'], env: { K: '${{ secrets.UNSET }}' } } }
+        steps: { s: { agent: a } }",
+    );
+    assert_has(project.skep(&["run"]).expect(1).stderr, &["export UNSET where skep runs"]);
 }
