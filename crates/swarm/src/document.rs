@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::Index;
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Options, Spanned};
 
 use crate::problem::{Problem, Trail};
@@ -47,6 +48,9 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
         let message = match &error {
             serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
                 format!("the key `{key}` is repeated")
+            }
+            serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+                format!("it is nested deeper than the limit of {MAX_DEPTH} levels")
             }
             _ if source.contains('\u{a0}') => {
                 "this line has a no-break space; make it a plain one".into()

@@ -3,7 +3,8 @@
 use crate::problem::Trail;
 use crate::{Bundle, Problem};
 
-const ROOTS: [&str; 4] = ["steps.", "inputs.", "secrets.", "event."];
+const ROOTS: [&str; 9] =
+    ["steps.", "inputs.", "secrets.", "event.", "item.", "args.", "context.", "shared.", "env."];
 const MOST: usize = 10;
 
 impl Bundle {
@@ -36,7 +37,7 @@ mod tests {
 
     #[test]
     fn only_a_marker_that_is_nearly_right_is_doubted() {
-        let wrong = ["{{ steps.a }}", "Dear ${inputs.name}", "${{ inputs.a }} {{inputs.b}}"];
+        let wrong = ["{{ item.a }}", "Dear ${inputs.name}", "${{ inputs.a }} {{inputs.b}}"];
         assert_eq!(wrong.map(has_wrong_marker), [true; 3]);
         let right = ["${{ steps.a }}", "${HOME}", "{{ name }}", "{ steps.a }", "${{ {'a': 1} }}"];
         assert_eq!(right.map(has_wrong_marker), [false; 5]);

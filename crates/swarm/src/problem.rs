@@ -83,6 +83,12 @@ impl From<Problem> for Problems {
     }
 }
 
+/// Whether one letter is missing, added or wrong, or two are swapped.
+pub fn is_slip(written: &str, meant: &str) -> bool {
+    written.len().abs_diff(meant.len()) <= char::MAX.len_utf8()
+        && strsim::damerau_levenshtein(written, meant) == 1
+}
+
 /// Says that there is no `what` called `name`, and offers the nearest of the `known` names.
 pub fn unknown<S: AsRef<str>>(
     what: &str,

@@ -6,7 +6,7 @@ use jsonschema::{ValidationOptions, Validator};
 use serde_json::Value;
 use skep_protocol::text;
 
-use crate::unknown;
+use crate::{is_slip, unknown};
 
 /// A JSON Schema that is known to be valid. It never fetches a `$ref`.
 #[derive(Debug, Clone)]
@@ -75,7 +75,7 @@ pub(crate) fn slip(schema: &Value) -> Option<(&str, String)> {
         "examples",
     ];
     schema.as_object()?.iter().find_map(|(keyword, value)| {
-        let is_near = |known: &&str| strsim::damerau_levenshtein(keyword, known) == 1;
+        let is_near = |known: &&str| is_slip(keyword, known);
         let why = match (keyword.as_str(), value) {
             ("type", Value::String(name)) if !TYPES.contains(&&**name) => {
                 unknown("type", name, TYPES)

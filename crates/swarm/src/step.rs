@@ -7,7 +7,7 @@ use serde_json::Value;
 use skep_protocol::{Call, Key, Target, value};
 
 use crate::file::MemoryScope;
-use crate::{EvalError, Glob, Lookup, Name, Template, unknown};
+use crate::{EvalError, Glob, Lookup, Name, Template, is_slip, unknown};
 
 /// Steps that are known to name only what exists, and to have no cycle.
 #[derive(Debug, Clone, Default)]
@@ -136,10 +136,11 @@ impl CallTemplate {
         let unused = known.keys().filter(|it| it.len() > 2 && !given.contains(&it.as_str()));
         let mut strays = given.iter().filter(|name| !known.contains_key(**name));
         let slip = strays.find_map(|stray| {
-            let meant = unused.clone().find(|it| strsim::damerau_levenshtein(stray, it) == 1)?;
+            let meant = unused.clone().find(|it| is_slip(stray, it))?;
             Some(unknown("argument", stray, [meant]))
         });
-        slip.filter(|_| schema["additionalProperties"].is_null()).map_or(Ok(()), Err)
+        let has_rule = ["additionalProperties", "patternProperties"].map(|it| schema.get(it));
+        slip.filter(|_| has_rule == [None; 2]).map_or(Ok(()), Err)
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::file::Batch;
-use crate::{Glob, Template};
+use crate::{Glob, Name, Template};
 
 /// Turns events into runs.
 #[derive(Debug, Clone)]
@@ -41,6 +41,13 @@ impl Trigger {
             concurrency: Self::DEFAULT_CONCURRENCY as usize,
             capacity: Self::DEFAULT_CAPACITY.into(),
         }
+    }
+
+    /// The fields of an event that it reads by name, as `account` in `event.account`.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        let templates = [&self.inputs, &self.goal, &self.id, &self.key, &self.priority];
+        let reads = templates.into_iter().flatten().flat_map(Template::reads);
+        reads.filter(|read| read.name == Name::Event).filter_map(|read| read.field.as_deref())
     }
 }
 

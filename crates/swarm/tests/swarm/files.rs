@@ -56,7 +56,13 @@ fn a_file_means_the_same_however_it_was_saved() {
 fn a_fault_in_the_deepest_file_is_named_within_a_threads_stack() {
     let nested = |levels| format!("stepz: {}{}", "[".repeat(levels), "]".repeat(levels));
     assert!(load(&nested(63)).unwrap_err().to_string().contains("did you mean `steps`"));
-    assert!(!load(&nested(64)).unwrap_err().to_string().contains("stepz"));
+    assert!(load(&nested(64)).unwrap_err().to_string().contains("limit of 64 levels"));
+}
+
+#[test]
+fn a_no_break_space_is_named() {
+    let why = load("steps:\n  a: 1\nresult:\u{a0}1\n").unwrap_err().to_string();
+    assert!(why.contains("no-break space"), "{why}");
 }
 
 #[test]
