@@ -42,7 +42,7 @@ fn a_bad_row_is_named_before_anything_starts() {
         ("zip_code,n\na,1\nb,many\n", "rows:3: `n` is `many`; write a number"),
         ("zip_code,n\na,1,2\n", "rows:2: it has 3 cells"),
         ("zip_code,count\na,1\n", "only if each input has a column"),
-        ("zip_cod,n\na,1\n", "did you mean `zip_code`"),
+        ("Note,zip_cod,n\nx,a,1\n", "did you mean `zip_code`"),
         ("{\"zip_code\": \"a\"}\n{\"zip_code\":\n", "rows:2: a line must be one whole JSON value"),
         ("zip_code,n\r\n\r\na,1\r\nb,many\r\nc,\"1,000\"\r\n", "rows:5: `n` is `1,000`"),
         ("", "it is empty"),
@@ -55,6 +55,20 @@ fn a_bad_row_is_named_before_anything_starts() {
         assert_has(project.skep(&["run", "--each", "rows"]).expect(2).stderr, &[why]);
         assert_eq!(project.lines("log"), [""; 0]);
     }
+}
+
+#[test]
+fn other_columns_are_left_out_unless_one_is_a_slip() {
+    let project = Project::new(
+        "inputs: { level: { enum: [low, high] }, rate: { type: number } }\nresult: ${{ inputs }}",
+    );
+    let each = |rows: &str| {
+        project.write("rows", rows);
+        project.skep(&["run", "--each", "rows", "--input", "level=low", "--input", "rate=1"])
+    };
+    assert_has(each("level,date\nhigh,May\n").expect(0).stderr, &["name no input: `date`"]);
+    assert_has(each("levle,rate\nhigh,2\n").expect(2).stderr, &["did you mean `level`"]);
+    assert_has(each("level,rate\nhgih,2\n").expect(2).stderr, &["rows:2", "hgih", "high"]);
 }
 
 #[test]
@@ -135,4 +149,21 @@ fn an_events_cells_are_numbers_where_the_inputs_declare_one_by_that_name() {
     assert_has(each().expect(0).stderr, &["line 2 is taken as the header"]);
     let rows = json!([{ "id": "007", "heat": 20.5 }, { "id": "10115", "heat": 99 }]);
     assert_eq!(field(each().expect(0), "result"), json!([{ "s": rows }]));
+}
+
+#[test]
+fn an_events_columns_are_spelt_as_the_swarm_spells_them() {
+    for header in ["Oven ID,heat_c,Note", "oven_id,Heat C,Note", "OVEN-ID,HEAT_C,Note"] {
+        let project = Project::new(
+            r#"
+            inputs: { row: { properties: { heat_c: { type: number } } }, note: { default: x } }
+            triggers:
+              t: { topic: t, key: "${{ event['Oven ID'] }}", inputs: { row: "${{ event }}" } }
+            result: ${{ inputs.row }}"#,
+        );
+        project.write("t.csv", &format!("{header}\n007,20.5,new\n"));
+        let ended = project.skep(&["run", "--each", "t.csv", "--trigger", "t"]).expect(0);
+        let row = json!({ "Oven ID": "007", "heat_c": 20.5, "Note": "new" });
+        assert_eq!(field(ended, "result"), json!([row]), "{header}");
+    }
 }

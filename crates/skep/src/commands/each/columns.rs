@@ -5,15 +5,36 @@ use std::collections::HashSet;
 use csv::StringRecord;
 use serde_json::{Map, Value};
 use skep_protocol::text;
-use skep_swarm::{Inputs, unknown};
+use skep_swarm::{Inputs, Trigger, is_slip, unknown};
+
+use super::records::width;
 
 /// What a row is to be.
 #[derive(Clone, Copy)]
 pub(super) enum Shape<'a> {
     /// A run's inputs, besides those that are given for all rows.
     Inputs(&'a Inputs, &'a Map<String, Value>),
-    /// An event, from which a trigger makes these inputs.
-    Event(&'a Inputs),
+    /// An event, from which the trigger makes these inputs.
+    Event(&'a Inputs, &'a Trigger),
+}
+
+impl<'a> Shape<'a> {
+    pub(super) fn inputs(self) -> &'a Inputs {
+        let (Self::Inputs(inputs, _) | Self::Event(inputs, _)) = self;
+        inputs
+    }
+
+    /// The names that the swarm has for columns. An event's are those that the trigger reads, and
+    /// then those that are declared within the inputs' `schema`, since an input may hold the event.
+    pub(super) fn names(self, schema: &'a Value) -> Vec<&'a str> {
+        match self {
+            Self::Inputs(inputs, _) => inputs.names().collect(),
+            Self::Event(_, trigger) => {
+                let within = properties(&schema["properties"]).into_iter().map(|(name, _)| name);
+                trigger.fields().chain(within).collect()
+            }
+        }
+    }
 }
 
 struct Column {
@@ -41,19 +62,19 @@ fn plain(name: &str) -> String {
     name.to_lowercase().replace([' ', '-'], "_")
 }
 
-/// `Account ID` names the input `account_id`.
-pub(super) fn input_named<'a>(cell: &str, inputs: &'a Inputs) -> Option<&'a str> {
-    let exact = inputs.names().find(|name| *name == cell);
-    exact.or_else(|| inputs.names().find(|name| plain(name) == plain(cell)))
+/// Which of the names a header's cell stands for, as `Account ID` does for `account_id`.
+pub(super) fn named<'a>(cell: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted = plain(cell);
+    names.filter(|name| plain(name) == wanted).min_by_key(|name| *name != cell)
 }
 
-/// The schema of each property of this name, at any depth.
-fn properties<'a>(name: &str, schema: &'a Value) -> Vec<&'a Value> {
+/// Each property's name and schema, at any depth.
+fn properties(schema: &Value) -> Vec<(&str, &Value)> {
     let own = schema["properties"].as_object().into_iter().flatten();
-    let own = own.filter(|(it, _)| plain(it) == name).map(|(_, schema)| schema);
+    let own = own.map(|(name, schema)| (name.as_str(), schema));
     let parts = schema.as_object().into_iter().flat_map(Map::values);
     let parts = parts.chain(schema.as_array().into_iter().flatten());
-    own.chain(parts.flat_map(|part| properties(name, part))).collect()
+    own.chain(parts.flat_map(properties)).collect()
 }
 
 impl Scalar {
@@ -68,9 +89,11 @@ impl Scalar {
         }
     }
 
-    fn of_all(schemas: &[&Value]) -> Option<Self> {
-        Self::of(schemas.first()?)
-            .filter(|it| schemas.iter().all(|other| Self::of(other) == Some(*it)))
+    /// What all the properties of this name agree on.
+    fn within(schema: &Value, name: &str) -> Option<Self> {
+        let alike = properties(schema).into_iter().filter(|(it, _)| plain(it) == plain(name));
+        let mut scalars = alike.map(|(_, schema)| Self::of(schema));
+        scalars.next()?.filter(|first| scalars.all(|other| other == Some(*first)))
     }
 }
 
@@ -78,14 +101,17 @@ impl<'a> Columns<'a> {
     pub(super) fn new(
         header: &StringRecord,
         shape: Shape<'a>,
+        schema: &Value,
         separator: u8,
     ) -> Result<Self, String> {
-        let (Shape::Inputs(inputs, _) | Shape::Event(inputs)) = shape;
-        let (schema, mut names) = (inputs.json_schema(), HashSet::new());
+        let (known, mut names) = (shape.names(schema), HashSet::new());
         let mut columns = Self { shape, used: Vec::new(), left_out: Vec::new(), separator };
-        for (at, cell) in header.iter().enumerate() {
-            let (name, scalar) = match (shape, input_named(cell, inputs)) {
-                (Shape::Event(_), _) => (cell, Scalar::of_all(&properties(&plain(cell), &schema))),
+        for (at, cell) in header.iter().take(width(header)).enumerate() {
+            let (name, scalar) = match (shape, named(cell, known.iter().copied())) {
+                (Shape::Event(_, trigger), name) => {
+                    let name = named(cell, trigger.fields()).or(name).unwrap_or(cell);
+                    (name, Scalar::within(schema, cell))
+                }
                 (Shape::Inputs(..), Some(name)) => (name, Scalar::of(&schema["properties"][name])),
                 (Shape::Inputs(..), None) => {
                     columns.left_out.push(cell.into());
@@ -97,34 +123,42 @@ impl<'a> Columns<'a> {
             }
             columns.used.push(Column { at, name: name.into(), scalar });
         }
-        // Another column may be meant for an input that has none, or be a row without a header.
-        if let (Shape::Inputs(_, given), Some(other)) = (shape, columns.left_out.first()) {
-            let is_open = |name: &&str| !names.contains(name) && !given.contains_key(*name);
-            let open = Vec::from_iter(inputs.names().filter(is_open));
-            if names.is_empty() || !open.is_empty() {
-                return Err(format!(
-                    "its header names an {}\nOther columns are left out only if each input has a column or an --input.",
-                    unknown(
-                        "input",
-                        other,
-                        if open.is_empty() { inputs.names().collect() } else { open }
-                    )
-                ));
-            }
+        if let Shape::Inputs(_, given) = shape {
+            let lacking = Vec::from_iter(known.iter().copied().filter(|it| !names.contains(it)));
+            columns.check_left_out(&lacking, given)?;
         }
         Ok(columns)
     }
 
+    /// Another column may be meant for an input that has none, or be a row without a header.
+    fn check_left_out(&self, lacking: &[&str], given: &Map<String, Value>) -> Result<(), String> {
+        let Some(first) = self.left_out.first() else { return Ok(()) };
+        // Short names are a letter apart by chance, as `date` and `rate` are.
+        let is_meant =
+            |cell: &str, name: &str| name.len() > 4 && is_slip(&plain(cell), &plain(name));
+        let slip = self.left_out.iter().find(|cell| lacking.iter().any(|it| is_meant(cell, it)));
+        let is_open = self.used.is_empty() || lacking.iter().any(|it| !given.contains_key(*it));
+        let (cell, advice) = match slip {
+            Some(cell) => (cell, ""),
+            None if is_open => (
+                first,
+                "\nOther columns are left out only if each input has a column or an --input.",
+            ),
+            None => return Ok(()),
+        };
+        Err(format!("its header names an {}{advice}", unknown("input", cell, lacking)))
+    }
+
     pub(super) fn row(&self, cells: &StringRecord) -> Result<Value, String> {
-        let width = self.used.len() + self.left_out.len();
-        if cells.len() > width {
-            return Err(format!("it has {} cells, and the header {width}", cells.len()));
+        let (has, room) = (width(cells), self.used.len() + self.left_out.len());
+        if has > room {
+            return Err(format!("it has {has} cells, and the header {room}"));
         }
         let mut fields = Map::new();
         for &Column { at, ref name, scalar } in &self.used {
             let cell = cells.get(at).unwrap_or_default();
             let value = match self.shape {
-                Shape::Event(_) if scalar.is_none() => cell.into(),
+                Shape::Event(..) if scalar.is_none() => cell.into(),
                 _ if cell.is_empty() => continue,
                 Shape::Inputs(inputs, _) if inputs.takes_text(name, cell) => cell.into(),
                 _ => (self.typed(cell, scalar)).map_err(|advice| {
@@ -151,10 +185,14 @@ impl<'a> Columns<'a> {
             .or_else(|| cell.to_lowercase().parse::<bool>().ok().map(Value::from))
             .or_else(|| serde_json::from_str(cell).ok())
             .or(number.map(Value::from));
-        read.ok_or(match scalar {
-            Some(Scalar::Number) => "write a number like 1234.5, with no unit and no commas",
-            Some(Scalar::Boolean) => "write true or false",
-            None => "write a number, true, false or JSON",
-        })
+        match (read, scalar) {
+            (Some(value), _) => Ok(value),
+            (_, Some(Scalar::Number)) => {
+                Err("write a number like 1234.5, with no unit and no commas")
+            }
+            (_, Some(Scalar::Boolean)) => Err("write true or false"),
+            // The input's schema says what is wrong with it.
+            (_, None) => Ok(cell.into()),
+        }
     }
 }

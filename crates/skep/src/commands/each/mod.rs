@@ -119,7 +119,7 @@ impl Job<'_> {
     fn rows(&self) -> Result<(Rows<'_>, Vec<String>)> {
         let inputs = &self.served.swarm().inputs;
         let shape = match self.trigger.inputs {
-            Some(_) => Shape::Event(inputs),
+            Some(_) => Shape::Event(inputs, &self.trigger),
             None => Shape::Inputs(inputs, &self.common),
         };
         rows::read(self.file, shape).map_err(|why| usage(format!("{}: {why}", self.file.display())))

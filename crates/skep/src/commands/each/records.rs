@@ -7,9 +7,10 @@ use std::io::{self, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use skep_protocol::value::MAX_BYTES;
 
-use super::rows::{BOM, TOO_LONG};
+pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
+pub(super) const TOO_LONG: &str = "it is longer than 16 MiB";
 
-/// A record's first line, and its trimmed cells without the empty ones at its end.
+/// A record's first line, and its trimmed cells.
 pub(super) type Record = (u64, Result<StringRecord, String>);
 
 /// Leaves out the empty ones.
@@ -18,7 +19,12 @@ pub(super) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = Rec
     builder.delimiter(separator).has_headers(false).flexible(true);
     let reader = builder.from_reader(Kept { source, bytes: VecDeque::new() });
     let records = Records { reader, line: 1, previous: 0 };
-    records.filter(|(_, cells)| !cells.as_ref().is_ok_and(StringRecord::is_empty))
+    records.filter(|(_, cells)| !cells.as_ref().is_ok_and(|cells| width(cells) == 0))
+}
+
+/// How many cells there are, without the empty ones at the end.
+pub(super) fn width(cells: &StringRecord) -> usize {
+    cells.len() - cells.iter().rev().take_while(|cell| cell.is_empty()).count()
 }
 
 /// Keeps what has been read until its record is whole.
@@ -78,12 +84,12 @@ fn cells(record: ByteRecord, written: &[u8]) -> Result<StringRecord, String> {
     let texts = StringRecord::from_byte_record(record).ok().zip(str::from_utf8(written).ok());
     let (mut cells, mut rest) = texts.ok_or("save it as UTF-8 text")?;
     for cell in cells.iter().filter(|cell| cell.contains(['\r', '\n'])) {
-        let quoted = format!("\"{}\"", cell.replace('"', "\"\""));
-        (_, rest) =
-            rest.split_once(&quoted).ok_or("a quote that opens here does not close its cell")?;
+        let opened = format!("\"{}", cell.trim_end_matches(' ').replace('"', "\"\""));
+        let closed = rest.split_once(&opened).map(|(_, after)| after.trim_start_matches(' '));
+        rest = (closed.and_then(|it| it.strip_prefix('"')))
+            .ok_or("a quote that opens here does not close its cell")?;
     }
     cells.trim();
-    cells.truncate(cells.len() - cells.iter().rev().take_while(|cell| cell.is_empty()).count());
     Ok(cells)
 }
 
@@ -99,8 +105,8 @@ mod tests {
     #[test]
     fn lines_are_counted_as_an_editor_does() {
         for end in ["\n", "\r\n", "\r"] {
-            let text = "\u{feff}\na, b,\n\n,\n\"c\n\"\"d\"\"\",27\" wide\ne".replace('\n', end);
-            let rows = [(2, "a+b".into()), (5, format!("c{end}\"d\"+27\" wide")), (7, "e".into())];
+            let text = "\u{feff}\na, b,\n\n,\n\"c\n\"\"d\"\"\" ,27\" wide\ne".replace('\n', end);
+            let rows = [(2, "a+b+".into()), (5, format!("c{end}\"d\"+27\" wide")), (7, "e".into())];
             assert_eq!(all(text.as_bytes()), rows.map(|(line, cells)| (line, Ok(cells))));
         }
         let lines = all("a\r\u{feff}\nb".as_bytes()).into_iter().map(|(line, _)| line);

@@ -11,12 +11,10 @@ use skep_protocol::value::MAX_BYTES;
 
 use super::columns::{Columns, Shape};
 use super::layout::Layout;
-use super::records;
+use super::records::{self, BOM, TOO_LONG};
 
 /// How much of a file's start tells its kind, its separator and its header.
 const SAMPLE_BYTES: u64 = 1 << 20;
-pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
-pub(super) const TOO_LONG: &str = "it is longer than 16 MiB";
 
 /// Each row's line in the file, and what it holds.
 pub(super) type Rows<'a> = Box<dyn Iterator<Item = (u64, Result<Value, String>)> + 'a>;
@@ -44,14 +42,12 @@ fn table<'a>(
     sample: &[u8],
     shape: Shape<'a>,
 ) -> Result<(Rows<'a>, Vec<String>), String> {
-    let Layout { separator, title_rows } = match shape {
-        Shape::Inputs(inputs, _) => Layout::of(sample, Some(inputs)),
-        Shape::Event(_) => Layout::of(sample, None),
-    };
+    let schema = shape.inputs().json_schema();
+    let Layout { separator, title_rows } = Layout::of(sample, &shape.names(&schema))?;
     let mut records = records::read(file, separator).skip(title_rows).peekable();
     let (line, header) = records.next().ok_or("it has no header")?;
     let header = header.map_err(|why| format!("line {line}: {why}"))?;
-    let columns = Columns::new(&header, shape, separator)?;
+    let columns = Columns::new(&header, shape, &schema, separator)?;
     let others = text::head(&columns.left_out.join("`, `"), 400);
     let remarks = [
         (title_rows > 0).then(|| format!("line {line} is taken as the header, below a title")),
@@ -76,11 +72,17 @@ fn is_footer(cells: &StringRecord) -> bool {
 
 fn json_lines(file: impl Read + 'static) -> Rows<'static> {
     let mut file = BufReader::new(file);
+    let mut is_cut = false;
     let lines = std::iter::from_fn(move || {
+        if is_cut {
+            file.skip_until(b'\n').ok()?;
+        }
         let mut line = Vec::new();
-        match (&mut file).take(MAX_BYTES as u64).read_until(b'\n', &mut line) {
+        let read = (&mut file).take(MAX_BYTES as u64).read_until(b'\n', &mut line);
+        is_cut = line.len() == MAX_BYTES && !line.ends_with(b"\n");
+        match read {
             Ok(0) => None,
-            Ok(MAX_BYTES) => Some(Err(TOO_LONG.into())),
+            _ if is_cut => Some(Err(TOO_LONG.into())),
             read => Some(read.map(|_| line).map_err(|why| why.to_string())),
         }
     });
@@ -99,9 +101,18 @@ fn json_lines(file: impl Read + 'static) -> Rows<'static> {
 
 #[cfg(test)]
 mod tests {
-    use skep_swarm::Inputs;
+    use serde_json::{Map, json};
+    use skep_swarm::{EventSource, Trigger};
 
     use super::*;
+    use crate::disk;
+
+    #[test]
+    fn a_line_that_is_too_long_is_one_fault() {
+        let long = std::io::repeat(b'x').take(MAX_BYTES as u64 + 9);
+        let rows = Vec::from_iter(json_lines(long.chain(&b"\n[]"[..])));
+        assert_eq!(rows, [(1, Err(TOO_LONG.into())), (2, Ok(json!([])))]);
+    }
 
     #[test]
     fn fuzz_tables() {
@@ -109,16 +120,22 @@ mod tests {
             "\u{feff}Orders, May\r\n\r\nid;sum\r\n1;2,5\r\n2;1.250\r\n",
             "id,note\n1,\"a\nb \"\"c\"\"\"\n2,d|e\n,\n3\n",
         ];
-        let (inputs, mut count) = (Inputs::default(), 0);
+        let bundle = disk::of_text("inputs: { id: { type: integer }, note: {}, sum: {} }");
+        let (inputs, mut count) = (&bundle.main().inputs, 0);
+        let given = Map::from_iter(["note", "sum"].map(|name| (name.into(), json!(1))));
+        let trigger = Trigger::plain("t".into(), EventSource::Topic("t".into()));
         skep_fuzz::rounds(1000, |fuzz| {
             let text = fuzz.text(&samples);
-            let bytes = text.as_bytes();
-            let Ok((rows, _)) = table(bytes, bytes, Shape::Event(&inputs)) else { return };
-            let lines = Vec::from_iter(rows.map(|(line, _)| line as usize));
-            assert!(lines.is_sorted_by(|above, below| above < below));
             let all = text.replace("\r\n", "\n").split(['\r', '\n']).count();
-            assert!(lines.last() <= Some(&all));
-            count += lines.len();
+            for shape in [Shape::Inputs(inputs, &given), Shape::Event(inputs, &trigger)] {
+                let Ok((rows, _)) = table(text.as_bytes(), text.as_bytes(), shape) else {
+                    continue;
+                };
+                let lines = Vec::from_iter(rows.map(|(line, _)| line as usize));
+                assert!(lines.is_sorted_by(|above, below| above < below));
+                assert!(lines.last() <= Some(&all));
+                count += lines.len();
+            }
         });
         assert!(count > 1000, "{count}");
     }
