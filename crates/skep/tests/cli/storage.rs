@@ -41,6 +41,8 @@ fn a_terminal_is_asked_before_every_run_is_pruned() {
     let terminal = repository("crates/skep/tests/agents/terminal.py");
     let prune = |answer| project.execute("python3", &[&terminal, answer, SKEP, "runs", "prune"]);
     assert_has(prune(r#"["\n"]"#).expect(1).stdout, &["nothing was deleted"]);
+    let unseen = [&terminal, "[]", "/bin/sh", "-c", "$0 runs prune 2>/dev/null", SKEP];
+    project.execute("python3", &unseen).expect(1);
     assert_has(prune(r#"["y\n"]"#).expect(0).stdout, &["Deleted 1 run."]);
 }
 
