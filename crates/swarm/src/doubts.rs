@@ -1,10 +1,9 @@
 //! What a file may say, and most likely does not mean.
 
+use crate::expr::ROOTS;
 use crate::problem::Trail;
 use crate::{Bundle, Problem};
 
-const ROOTS: [&str; 9] =
-    ["steps.", "inputs.", "secrets.", "event.", "item.", "args.", "context.", "shared.", "env."];
 const MOST: usize = 10;
 
 impl Bundle {
@@ -27,7 +26,10 @@ fn has_wrong_marker(text: &str) -> bool {
         let (before, after) = (&text[..at], &text[at + 1..]);
         before.ends_with(['{', '$'])
             && !before.ends_with("${")
-            && ROOTS.iter().any(|root| after.trim_start().starts_with(root))
+            && ROOTS
+                .iter()
+                .filter_map(|it| after.trim_start().strip_prefix(it))
+                .any(|it| it.starts_with('.'))
     })
 }
 

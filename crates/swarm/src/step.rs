@@ -184,11 +184,13 @@ mod tests {
 
     #[test]
     fn an_argument_that_is_one_letter_from_an_unused_one_is_a_slip() {
-        let check = |args| {
+        let check_under = |args, rule: &str| {
             let (agent, args) = ("files".to_owned().into(), Template::literal(args));
             let call = CallTemplate { agent, args, task: None, files: None };
-            call.check_spelling(&json!({ "properties": { "path": {}, "head": {} } }))
+            call.check_spelling(&json!({ "properties": { "path": {}, "head": {} }, rule: {} }))
         };
+        let check = |args| check_under(args, "$defs");
+        assert_eq!(check_under(json!({ "haed": 1 }), "patternProperties"), Ok(()));
         assert!(check(json!({ "haed": 1 })).unwrap_err().contains("did you mean `head`"));
         assert_eq!(check(json!({ "path": 1, "paths": 2, "other": 3 })), Ok(()));
     }

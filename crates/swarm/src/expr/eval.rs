@@ -76,6 +76,7 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_filter("_maybe", maybe);
     jinja.add_filter("_ordered", ordered);
     jinja.add_filter("string", string);
+    jinja.add_filter("bool", boolean);
     jinja.add_filter("join", join);
     jinja.add_filter("default", default);
     jinja.add_filter("d", default);
@@ -205,6 +206,15 @@ fn default(value: &Value, other: Option<Value>, if_false: Option<bool>) -> Value
         other.unwrap_or(Value::from(()))
     } else {
         value.clone()
+    }
+}
+
+/// Unlike Jinja's own, this reads text, so that `"false"` is not true.
+fn boolean(value: &Value) -> Result<bool, Error> {
+    match value.as_str().filter(|it| !it.is_empty()) {
+        Some(word) => (word.to_lowercase().parse())
+            .map_err(|_| invalid(format!("`{}` is neither true nor false", text::head(word, 80)))),
+        None => Ok(value.is_true()),
     }
 }
 

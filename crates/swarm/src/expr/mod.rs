@@ -13,6 +13,7 @@ use skep_protocol::Data;
 use skep_protocol::value::{self, MAX_BYTES, Oversize};
 
 pub use self::eval::EvalError;
+pub(crate) use self::name::ROOTS;
 pub use self::name::{Lookup, Name, Read};
 use self::translate::Expression;
 use crate::problem::{Problem, Trail};

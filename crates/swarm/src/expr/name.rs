@@ -27,7 +27,7 @@ pub enum Name {
     Secret(String),
 }
 
-const ROOTS: [&str; 16] = [
+pub(crate) const ROOTS: [&str; 16] = [
     "inputs", "steps", "errors", "context", "shared", "item", "index", "change", "previous",
     "result", "event", "events", "args", "task", "env", "secrets",
 ];

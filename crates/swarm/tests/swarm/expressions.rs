@@ -34,6 +34,7 @@ fn expressions_keep_types_and_never_evaluate_data() {
         ("${{ (steps.s.rows | sort(attribute='a', reverse=true) | first).a }}", json!(3)),
         ("${{ 'big' if steps.s.n > 1 else 'small' }}", json!("big")),
         ("${{ '[1]' | fromjson }}", json!([1])),
+        ("${{ ['FALSE', 'true', '', 2] | map('bool') }}", json!([false, true, false, true])),
         ("${{ [1 < 1.5 <= 2, 1 < 3 < 2, 'a' >= 'b'] }}", json!([true, false, false])),
         (
             "${{ [true, null, {'a': 1}, 'x'] | join(' ') ~ false }}",
