@@ -10,7 +10,7 @@ inputs:
       account: { type: string }
       amount: { type: number }
       counterparty: { type: string }
-      country: { type: string }
+      country: { type: string, minLength: 2 }
     default: { id: tx-0, account: acct-1, amount: 120, counterparty: Corner Bakery, country: PT }
 
 triggers:

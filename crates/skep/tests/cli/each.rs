@@ -46,6 +46,8 @@ fn a_bad_row_is_named_before_anything_starts() {
         ("{\"zip_code\": \"a\"}\n{\"zip_code\":\n", "rows:2: a line must be one whole JSON value"),
         ("zip_code,n\r\n\r\na,1\r\nb,many\r\nc,\"1,000\"\r\n", "rows:5: `n` is `1,000`"),
         ("", "it is empty"),
+        ("v\n1\n", "name their --trigger"),
+        ("[\n  {}\n]\n", "rows:1: this opens a list"),
         ("n,zip_code\n1,\"a\n2,b\n", "rows:2: a quote that opens here"),
         ("zip_code,n\na,12 #3\n", "`n` is `12 #3`"),
         ("zip_code;n\na;1.234\n", "group thousands"),

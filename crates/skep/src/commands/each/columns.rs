@@ -105,11 +105,13 @@ impl<'a> Columns<'a> {
         separator: u8,
     ) -> Result<Self, String> {
         let (known, mut names) = (shape.names(schema), HashSet::new());
+        let written: HashSet<&str> = header.iter().collect();
         let mut columns = Self { shape, used: Vec::new(), left_out: Vec::new(), separator };
         for (at, cell) in header.iter().take(width(header)).enumerate() {
             let (name, scalar) = match (shape, named(cell, known.iter().copied())) {
                 (Shape::Event(_, trigger), name) => {
-                    let name = named(cell, trigger.fields()).or(name).unwrap_or(cell);
+                    let name = named(cell, trigger.fields()).or(name);
+                    let name = name.filter(|it| !written.contains(it)).unwrap_or(cell);
                     (name, Scalar::within(schema, cell))
                 }
                 (Shape::Inputs(..), Some(name)) => (name, Scalar::of(&schema["properties"][name])),
@@ -139,7 +141,7 @@ impl<'a> Columns<'a> {
         let slip = self.left_out.iter().find(|cell| lacking.iter().any(|it| is_meant(cell, it)));
         let is_open = self.used.is_empty() || lacking.iter().any(|it| !given.contains_key(*it));
         let (cell, advice) = match slip {
-            Some(cell) => (cell, ""),
+            Some(cell) => (cell, "\nIf it is another column, rename or delete it."),
             None if is_open => (
                 first,
                 "\nOther columns are left out only if each input has a column or an --input.",

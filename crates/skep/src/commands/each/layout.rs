@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use csv::StringRecord;
 
 use super::columns::named;
-use super::records;
+use super::records::{self, width};
 
 /// Of two that fit equally well, the later is less likely to be part of a text.
 const SEPARATORS: [u8; 4] = [b',', b'|', b';', b'\t'];
@@ -25,54 +25,62 @@ struct Reading {
     rows: Vec<StringRecord>,
 }
 
-fn filled(row: &StringRecord) -> usize {
-    row.iter().filter(|cell| !cell.is_empty()).count()
-}
-
-impl Layout {
-    const PLAIN: Self = Self { separator: b',', title_rows: 0 };
-
-    /// `names` are those that the header is likely to have.
-    pub(super) fn of(sample: &[u8], names: &[&str]) -> Result<Self, String> {
-        let readings = SEPARATORS.map(|separator| {
+impl Reading {
+    fn all(sample: &[u8]) -> [Self; 4] {
+        SEPARATORS.map(|separator| {
             let rows =
                 records::read(sample, separator).map_while(|(line, it)| Some((line, it.ok()?)));
             let (lines, rows) = rows.take(SAMPLE_ROWS).unzip();
-            Reading { separator, lines, rows }
-        });
-        let named = Self::by_names(&readings, names);
-        named.unwrap_or_else(|| Ok(Self::by_shape(&readings).unwrap_or(Self::PLAIN)))
-    }
-
-    /// The header is the first row that has the most names. If it has other cells too, it may be
-    /// data below a row as wide, or a title above a row with as many names.
-    fn by_names(readings: &[Reading], names: &[&str]) -> Option<Result<Self, String>> {
-        let score = |row: &StringRecord| {
-            row.iter().filter_map(|it| named(it, names.iter().copied())).count()
-        };
-        let places = readings.iter().flat_map(|it| (0..it.rows.len()).map(move |at| (it, at)));
-        let (&Reading { separator, ref lines, ref rows }, at) =
-            places.min_by_key(|&(it, at)| (Reverse(score(&it.rows[at])), at))?;
-        let (best, width) = (score(&rows[at]), filled(&rows[at]));
-        let above = rows[..at].iter().position(|row| filled(row) >= width);
-        let below = rows.get(at + 1).filter(|row| score(row) == best).map(|_| at + 1);
-        (best > 0).then(|| match above.or(below).filter(|_| best < width) {
-            None => Ok(Self { separator, title_rows: at }),
-            Some(other) => Err(format!(
-                "line {} or line {} could be its header; delete any title, or use JSON Lines",
-                lines[at.min(other)],
-                lines[at.max(other)]
-            )),
+            Self { separator, lines, rows }
         })
     }
 
-    /// The separator divides the most rows, and a title is one cell.
-    fn by_shape(readings: &[Reading]) -> Option<Self> {
+    /// How many of the names a row has.
+    fn score(&self, at: usize, names: &[&str]) -> usize {
+        let cells = self.rows.get(at).into_iter().flatten();
+        cells.filter_map(|cell| named(cell, names.iter().copied())).count()
+    }
+
+    fn with_header(&self, at: usize, rival: Option<usize>) -> Result<Layout, String> {
+        match rival {
+            None => Ok(Layout { separator: self.separator, title_rows: at }),
+            Some(rival) => Err(format!(
+                "line {} or line {} could be its header; delete any title, or use JSON Lines",
+                self.lines[at.min(rival)],
+                self.lines[at.max(rival)]
+            )),
+        }
+    }
+}
+
+impl Layout {
+    /// For a header that must have some of the names: it is the first row that has the most. If it
+    /// has other cells too, it may be data below a row as wide, or a title above one as good.
+    pub(super) fn by_names(sample: &[u8], names: &[&str]) -> Result<Self, String> {
+        let readings = Reading::all(sample);
+        let places = readings.iter().flat_map(|it| (0..it.rows.len()).map(move |at| (it, at)));
+        let places = places.map(|(it, at)| (it, at, it.score(at, names)));
+        let Some((reading, at, best @ 1..)) = places.min_by_key(|&(_, at, it)| (Reverse(it), at))
+        else {
+            return Self::by_shape(sample, names);
+        };
+        let cells = width(&reading.rows[at]);
+        let above = reading.rows[..at].iter().position(|row| width(row) >= cells);
+        let below = Some(at + 1).filter(|&next| reading.score(next, names) == best);
+        reading.with_header(at, above.or(below).filter(|_| best < cells))
+    }
+
+    /// For a header that may have any names: the separator divides the most rows, and a title is
+    /// one cell. A row with none of the likely names, above one that has some, may be a title too.
+    pub(super) fn by_shape(sample: &[u8], likely: &[&str]) -> Result<Self, String> {
+        let readings = Reading::all(sample);
         let divided = |it: &&Reading| it.rows.iter().filter(|row| row.len() > 1).count();
-        let reading = readings.iter().filter(|it| divided(it) > 0).max_by_key(divided)?;
+        let reading = readings.iter().filter(|it| divided(it) > 0).max_by_key(divided);
+        let reading = reading.unwrap_or(&readings[0]);
         let is_table = divided(&reading) * 2 > reading.rows.len();
-        let header = reading.rows.iter().position(|row| is_table && filled(row) > 1);
-        Some(Self { separator: reading.separator, title_rows: header.unwrap_or(0) })
+        let at = reading.rows.iter().position(|row| is_table && width(row) > 1).unwrap_or(0);
+        let is_in_doubt = reading.score(at, likely) == 0 && reading.score(at + 1, likely) > 0;
+        reading.with_header(at, is_in_doubt.then_some(at + 1))
     }
 }
 
@@ -81,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_header_is_told_by_its_names_or_by_the_shape_of_the_rows() {
+    fn a_header_of_any_names_is_told_by_the_shape_of_the_rows() {
         for (text, separator, title_rows) in [
             ("name,tags\nann,a\nbob,a;b;c\n", b',', 0),
             ("name,tags\nbob,hello, world\ncy,hi, there\n", b',', 0),
@@ -90,18 +98,31 @@ mod tests {
             ("Orders, May\na;b\n1,5;2,5\n3,5;4,5\n", b';', 1),
             ("Orders,,\n\na,b,c\n1,2,\n", b',', 1),
             ("v\n10\n20,5\n", b',', 0),
-            ("Towns\ncity\nOslo\n", b',', 1),
-            ("Towns, May\ncity,pop,area\nOslo,1,2\n", b',', 1),
+            (",v\na,1\nb,2\n", b',', 0),
+            ("level,text\ninfo,a\nerror,\ndebug,\n", b',', 0),
+            ("level;text\ninfo;a\nwarn;disk, error, retry\ninfo;b, c\n", b';', 0),
         ] {
-            let layout = Layout::of(text.as_bytes(), &["city"]);
+            let layout = Layout::by_shape(text.as_bytes(), &["error"]);
             assert_eq!(layout, Ok(Layout { separator, title_rows }), "{text}");
         }
     }
 
     #[test]
+    fn a_header_of_known_names_is_found_below_any_title() {
+        for text in ["Towns\ncity\nOslo\n", "Towns, May\ncity,pop,area\nOslo,1,2\n"] {
+            let layout = Layout::by_names(text.as_bytes(), &["city"]);
+            assert_eq!(layout, Ok(Layout { separator: b',', title_rows: 1 }), "{text}");
+        }
+    }
+
+    #[test]
     fn a_title_or_a_row_that_is_like_the_header_is_not_guessed_at() {
-        for text in ["City, May\ncity,pop\nOslo,1\n", "town,kind\nOslo,city\nBergen,town\n"] {
-            let why = Layout::of(text.as_bytes(), &["city"]).unwrap_err();
+        for layout in [
+            Layout::by_names(b"City, May\ncity,pop\nOslo,1\n", &["city"]),
+            Layout::by_names(b"town,kind\nOslo,city\nBergen,town\n", &["city"]),
+            Layout::by_shape(b"Towns, May\ncity,pop\nOslo,1\n", &["city"]),
+        ] {
+            let why = layout.unwrap_err();
             assert!(why.starts_with("line 1 or line 2 could be its header"), "{why}");
         }
     }

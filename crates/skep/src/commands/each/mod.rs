@@ -122,7 +122,13 @@ impl Job<'_> {
             Some(_) => Shape::Event(inputs, &self.trigger),
             None => Shape::Inputs(inputs, &self.common),
         };
-        rows::read(self.file, shape).map_err(|why| usage(format!("{}: {why}", self.file.display())))
+        let has_events = self.served.swarm().triggers.iter().any(|it| it.inputs.is_some());
+        let advice = match shape {
+            Shape::Inputs(..) if has_events => "\nIf its rows are events, name their --trigger.",
+            _ => "",
+        };
+        let blame = |why| usage(format!("{}: {why}{advice}", self.file.display()));
+        rows::read(self.file, shape).map_err(blame)
     }
 
     /// Each row's line and event. Equal rows are told apart by how many came before.

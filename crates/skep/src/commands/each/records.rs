@@ -1,5 +1,5 @@
 //! The records of a CSV file, with what the `csv` crate leaves out: a limit of size, the lines as
-//! an editor counts them, and a refusal of a quote that runs on into other rows.
+//! an editor counts them, and a refusal of a quote that does not close its cell.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -74,7 +74,7 @@ impl<R: Read> Iterator for Records<R> {
         let line = self.line;
         self.count_lines(&written[breaks..]);
         match outcome {
-            Ok(is_any) => is_any.then(|| (line, cells(record, written))),
+            Ok(is_any) => is_any.then(|| (line, cells(record, &written[breaks..]))),
             Err(why) => Some((line, Err(why.to_string()))),
         }
     }
@@ -83,14 +83,19 @@ impl<R: Read> Iterator for Records<R> {
 fn cells(record: ByteRecord, written: &[u8]) -> Result<StringRecord, String> {
     let texts = StringRecord::from_byte_record(record).ok().zip(str::from_utf8(written).ok());
     let (mut cells, mut rest) = texts.ok_or("save it as UTF-8 text")?;
-    for cell in cells.iter().filter(|cell| cell.contains(['\r', '\n'])) {
-        let opened = format!("\"{}", cell.trim_end_matches(' ').replace('"', "\"\""));
-        let closed = rest.split_once(&opened).map(|(_, after)| after.trim_start_matches(' '));
-        rest = (closed.and_then(|it| it.strip_prefix('"')))
-            .ok_or("a quote that opens here does not close its cell")?;
+    for cell in &cells {
+        let after = after(cell, rest).ok_or("a quote that opens here does not close its cell")?;
+        rest = after.get(1..).unwrap_or_default();
     }
     cells.trim();
     Ok(cells)
+}
+
+/// What follows a cell as it is written, unless its quotes enclose only a part of it.
+fn after<'a>(cell: &str, written: &'a str) -> Option<&'a str> {
+    let Some(quoted) = written.strip_prefix('"') else { return written.strip_prefix(cell) };
+    let rest = quoted.strip_prefix(&cell.trim_end_matches(' ').replace('"', "\"\""))?;
+    Some(rest.trim_start_matches(' ').strip_prefix('"')?.trim_start_matches(' '))
 }
 
 #[cfg(test)]
@@ -114,8 +119,9 @@ mod tests {
     }
 
     #[test]
-    fn a_quote_that_takes_in_other_rows_is_refused() {
-        for text in ["a,\"open\n", "a,\"open\nb,c\nd,\"e\"\n", "a,\"open\nb,\"too\n"] {
+    fn a_quote_that_does_not_close_its_cell_is_refused() {
+        for text in ["a,\"open\n", "a,\"open\nb,c\nd,\"e\"\n", "a,\"open\nb,\"too\n", "\"Big\" Al"]
+        {
             let why = "a quote that opens here does not close its cell";
             assert_eq!(all(text.as_bytes()), [(1, Err(why.into()))], "{text}");
         }

@@ -43,7 +43,10 @@ fn table<'a>(
     shape: Shape<'a>,
 ) -> Result<(Rows<'a>, Vec<String>), String> {
     let schema = shape.inputs().json_schema();
-    let Layout { separator, title_rows } = Layout::of(sample, &shape.names(&schema))?;
+    let Layout { separator, title_rows } = match shape {
+        Shape::Inputs(..) => Layout::by_names(sample, &shape.names(&schema))?,
+        Shape::Event(..) => Layout::by_shape(sample, &shape.names(&schema))?,
+    };
     let mut records = records::read(file, separator).skip(title_rows).peekable();
     let (line, header) = records.next().ok_or("it has no header")?;
     let header = header.map_err(|why| format!("line {line}: {why}"))?;
@@ -74,8 +77,8 @@ fn json_lines(file: impl Read + 'static) -> Rows<'static> {
     let mut file = BufReader::new(file);
     let mut is_cut = false;
     let lines = std::iter::from_fn(move || {
-        if is_cut {
-            file.skip_until(b'\n').ok()?;
+        if is_cut && let Err(why) = file.skip_until(b'\n') {
+            return Some(Err(why.to_string()));
         }
         let mut line = Vec::new();
         let read = (&mut file).take(MAX_BYTES as u64).read_until(b'\n', &mut line);
@@ -88,6 +91,7 @@ fn json_lines(file: impl Read + 'static) -> Rows<'static> {
     });
     let parse = |line: Vec<u8>| match line.strip_prefix(BOM).unwrap_or(&line).trim_ascii() {
         [] => Ok(None),
+        b"[" => Err("this opens a list; `jq -c '.[]'` gives each of its rows a line".into()),
         json => serde_json::from_slice(json)
             .map(Some)
             .map_err(|why| format!("a line must be one whole JSON value: {why}")),
