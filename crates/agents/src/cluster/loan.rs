@@ -30,8 +30,16 @@ impl Lent {
         }
     }
 
-    pub(super) fn retain(&mut self, is_there: impl Fn(&Life) -> bool) {
-        self.reports.retain(|_, (taker, _)| is_there(taker));
+    /// Each loan's number, and the node that has it.
+    pub(super) fn takers(&self) -> impl Iterator<Item = (u64, &Life)> {
+        self.reports.iter().map(|(loan, (taker, _))| (*loan, taker))
+    }
+
+    pub(super) fn write_off(&mut self) {
+        self.reports.clear();
+    }
+
+    pub(super) fn tidy(&mut self) {
         self.turnstiles.retain(|_, it| Arc::strong_count(it) > 1);
         self.out.retain(|_, count| *count > 0);
     }
@@ -147,7 +155,7 @@ impl Loan<'_> {
                     return Some(outcome);
                 }
                 Some(Report::Lost(why)) => break why,
-                None => break format!("the node {} was lost", self.taker.node),
+                None => break self.taker.loss(),
             }
         };
         Some(link.lose(why).await)

@@ -14,6 +14,12 @@ pub(super) struct Life {
     pub(super) number: u64,
 }
 
+impl Life {
+    pub(super) fn loss(&self) -> String {
+        format!("the node {} was lost", self.node)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Envelope {
     pub(super) from: Life,

@@ -28,7 +28,7 @@ use self::guest::Guest;
 pub use self::lacks::lacks;
 use self::loan::Lent;
 pub(crate) use self::mail::Need;
-use self::mail::{Envelope, Life, Mail};
+use self::mail::{Envelope, Life, Mail, Report};
 pub(crate) use self::seats::Seats;
 use crate::fabric::Dispatch;
 use crate::{Host, Joined, Offer, Roster, lock};
@@ -169,7 +169,15 @@ impl Peers {
         let holds =
             |other: &Life| is_same && peers.get(&other.node).is_some_and(|it| it.life == *other);
         state.guests.retain(|(owner, _), _| holds(owner));
-        state.lent.retain(holds);
+        if !is_same {
+            state.lent.write_off();
+        }
+        // As mail, a loss waits behind the results that the node sent before it went.
+        let me = Life { node: self.cluster().me().into(), number: life };
+        for (loan, taker) in state.lent.takers().filter(|(_, taker)| !holds(taker)) {
+            self.post(&state, &me, Mail::Report { loan, report: Report::Lost(taker.loss()) }, None);
+        }
+        state.lent.tidy();
         state.peers = peers;
         self.room.send_replace(());
     }

@@ -56,6 +56,27 @@ fn postgres_a_draining_node_ends_its_tasks_takes_no_more_and_leaves() {
 
 #[test]
 #[ignore = "needs .ci/postgres"]
+fn postgres_a_result_counts_though_its_node_left_before_it_was_read() {
+    let cluster = Cluster::new(&holding("", FAN_OUT));
+    cluster.write("hold", "");
+    let [a, mut b] = ["a", "b"].map(|it| {
+        cluster.start_on(cluster.machine(it).with("SKEP_LEASE", "1h"), &["--slots", "1"])
+    });
+    a.begin("r", json!({ "n": numbers(2) }));
+    cluster.await_log(2);
+    a.process.signal(Signal::STOP);
+    b.process.signal(Signal::TERM);
+    release(&cluster);
+    assert_eq!(b.process.wait(), Some(0));
+    // So that it is due to call the roll as it wakes.
+    std::thread::sleep(std::time::Duration::from_millis(250));
+    a.process.signal(Signal::CONT);
+    assert_eq!(a.ending("r")["result"], numbers(2));
+    assert_eq!(cluster.await_log(2), ["a", "b"]);
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
 fn postgres_a_once_task_never_waits_for_a_slot() {
     let steps = FAN_OUT.replace("agent: work,", "agent: work, once: true,");
     let cluster = Cluster::new(&holding("", &steps));
