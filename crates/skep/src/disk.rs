@@ -110,9 +110,8 @@ pub(crate) fn load_document(path: &Path) -> Result<Value> {
     })
 }
 
-/// The swarm that a file `/stored/swarm.yaml` of this text would be.
-#[cfg(test)]
-pub(crate) fn of_text(text: &str) -> Arc<Bundle> {
+/// The swarm that a file of this text would be.
+pub(crate) fn load_text(path: &Path, text: &str) -> Result<Arc<Bundle>, Problems> {
     struct Text<'a>(&'a str);
 
     impl Files for Text<'_> {
@@ -121,5 +120,5 @@ pub(crate) fn of_text(text: &str) -> Arc<Bundle> {
         }
     }
 
-    load("/stored/swarm.yaml".as_ref(), &Text(text), None, Reach::Named).unwrap()
+    load(path, &Text(text), None, Reach::Named)
 }

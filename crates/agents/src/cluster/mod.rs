@@ -173,7 +173,7 @@ impl Peers {
             state.lent.write_off();
         }
         // As mail, a loss waits behind the results that the node sent before it went.
-        let me = Life { node: self.cluster().me().into(), number: life };
+        let me = self.me(&state);
         for (loan, taker) in state.lent.takers().filter(|(_, taker)| !holds(taker)) {
             self.post(&state, &me, Mail::Report { loan, report: Report::Lost(taker.loss()) }, None);
         }
@@ -202,9 +202,12 @@ impl Peers {
         }
     }
 
+    fn me(&self, state: &State) -> Life {
+        Life { node: self.cluster().me().into(), number: state.life }
+    }
+
     fn post(&self, state: &State, to: &Life, mail: Mail, permit: Option<OwnedSemaphorePermit>) {
-        let from = Life { node: self.cluster().me().into(), number: state.life };
-        let _ = self.outbox.send((Envelope { from, to: to.clone(), mail }, permit));
+        let _ = self.outbox.send((Envelope { from: self.me(state), to: to.clone(), mail }, permit));
     }
 
     async fn send_some(&self, first: Outgoing, unsent: &mut mpsc::UnboundedReceiver<Outgoing>) {

@@ -1,6 +1,5 @@
 //! `skep trust`, and the approval that takes its place.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +8,6 @@ use skep_engine::Order;
 use skep_harness::Harness;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
-use skep_swarm::{Files, Reach};
 use skep_workspace::ledger;
 
 use crate::follow::{Manner, Runner};
@@ -80,18 +78,14 @@ fn list() -> Result<()> {
 }
 
 /// A swarm of one question.
-struct Gate;
-
-impl Files for Gate {
-    fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
-        let swarm = json!({
-            "name": "approval",
-            "inputs": { "question": { "type": "string" } },
-            "steps": { "start": { "ask": "${{ inputs.question }}" } },
-            "result": "${{ steps.start }}",
-        });
-        Ok((path.to_owned(), swarm.to_string()))
-    }
+fn gate() -> String {
+    let swarm = json!({
+        "name": "approval",
+        "inputs": { "question": { "type": "string" } },
+        "steps": { "start": { "ask": "${{ inputs.question }}" } },
+        "result": "${{ steps.start }}",
+    });
+    swarm.to_string()
 }
 
 /// The run that asks whether the run `id` may start.
@@ -120,7 +114,7 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         order.inputs
     );
     let gate = Order::new(
-        disk::load(&shown.path, &Gate, None, Reach::Named)?,
+        disk::load_text(&shown.path, &gate())?,
         Data::new(json!({ "question": question })),
     );
     let session = runner.runs.start(gate_of(id)?, gate, runner.host.clone()).await?;

@@ -62,7 +62,7 @@ impl Layout {
         let places = places.map(|(it, at)| (it, at, it.score(at, names)));
         let Some((reading, at, best @ 1..)) = places.min_by_key(|&(_, at, it)| (Reverse(it), at))
         else {
-            return Self::by_shape(sample, names);
+            return Self::by_shape_of(&readings, names);
         };
         let cells = width(&reading.rows[at]);
         let above = reading.rows[..at].iter().position(|row| width(row) >= cells);
@@ -73,7 +73,10 @@ impl Layout {
     /// For a header that may have any names: the separator divides the most rows, and a title is
     /// one cell. A row with none of the likely names, above one that has some, may be a title too.
     pub(super) fn by_shape(sample: &[u8], likely: &[&str]) -> Result<Self, String> {
-        let readings = Reading::all(sample);
+        Self::by_shape_of(&Reading::all(sample), likely)
+    }
+
+    fn by_shape_of(readings: &[Reading; 4], likely: &[&str]) -> Result<Self, String> {
         let divided = |it: &&Reading| it.rows.iter().filter(|row| row.len() > 1).count();
         let reading = readings.iter().filter(|it| divided(it) > 0).max_by_key(divided);
         let reading = reading.unwrap_or(&readings[0]);

@@ -124,7 +124,8 @@ mod tests {
             "\u{feff}Orders, May\r\n\r\nid;sum\r\n1;2,5\r\n2;1.250\r\n",
             "id,note\n1,\"a\nb \"\"c\"\"\"\n2,d|e\n,\n3\n",
         ];
-        let bundle = disk::of_text("inputs: { id: { type: integer }, note: {}, sum: {} }");
+        let swarm = "inputs: { id: { type: integer }, note: {}, sum: {} }";
+        let bundle = disk::load_text("swarm.yaml".as_ref(), swarm).unwrap();
         let (inputs, mut count) = (&bundle.main().inputs, 0);
         let given = Map::from_iter(["note", "sum"].map(|name| (name.into(), json!(1))));
         let trigger = Trigger::plain("t".into(), EventSource::Topic("t".into()));
