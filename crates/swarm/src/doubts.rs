@@ -39,8 +39,13 @@ mod tests {
 
     #[test]
     fn only_a_marker_that_is_nearly_right_is_doubted() {
-        let wrong = ["{{ item.a }}", "Dear ${inputs.name}", "${{ inputs.a }} {{inputs.b}}"];
-        assert_eq!(wrong.map(has_wrong_marker), [true; 3]);
+        let wrong = [
+            "{{ steps.a }}",
+            "{{ item.a }}",
+            "Dear ${inputs.name}",
+            "${{ inputs.a }} {{inputs.b}}",
+        ];
+        assert_eq!(wrong.map(has_wrong_marker), [true; 4]);
         let right = ["${{ steps.a }}", "${HOME}", "{{ name }}", "{ steps.a }", "${{ {'a': 1} }}"];
         assert_eq!(right.map(has_wrong_marker), [false; 5]);
     }

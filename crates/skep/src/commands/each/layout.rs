@@ -95,11 +95,14 @@ mod tests {
     fn a_header_of_any_names_is_told_by_the_shape_of_the_rows() {
         for (text, separator, title_rows) in [
             ("name,tags\nann,a\nbob,a;b;c\n", b',', 0),
+            ("name,tags\nann,a\nbob,hello, world\ncy,c\n", b',', 0),
+            ("name,tags\nbob,hello, world\n", b',', 0),
             ("name,tags\nbob,hello, world\ncy,hi, there\n", b',', 0),
             ("name;note\nSmith, John;\nDoe, Jane;\n", b';', 0),
             ("Orders\nid,note\n1,\n2,\n3,\n", b',', 1),
             ("Orders, May\na;b\n1,5;2,5\n3,5;4,5\n", b';', 1),
             ("Orders,,\n\na,b,c\n1,2,\n", b',', 1),
+            ("v\n10\n20\n", b',', 0),
             ("v\n10\n20,5\n", b',', 0),
             (",v\na,1\nb,2\n", b',', 0),
             ("level,text\ninfo,a\nerror,\ndebug,\n", b',', 0),

@@ -128,6 +128,11 @@ mod tests {
     }
 
     #[test]
+    fn a_cell_of_several_lines_ends_at_its_quote() {
+        assert_eq!(all(&b"\"a\n\"\"b\"\"\",c"[..]), [(1, Ok("a\n\"b\"+c".into()))]);
+    }
+
+    #[test]
     fn an_endless_record_is_refused() {
         let rows = all(b"a\n".chain(io::repeat(b'x')));
         assert_eq!(rows, [(1, Ok("a".into())), (2, Err(TOO_LONG.into()))]);
