@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 
 use async_trait::async_trait;
 use serde_json::Value;
-use skep_protocol::Failure;
 use skep_protocol::scp::clean;
 use skep_protocol::value::MAX_BYTES;
+use skep_protocol::{Failure, json};
 use skep_swarm::{Template, file};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
@@ -115,7 +115,7 @@ fn read(format: file::Output, output: Vec<u8>, mask: &Mask) -> Result<Value, Str
             Ok(line.unwrap_or(&text).into())
         }
         file::Output::Json if text.trim().is_empty() => Ok(Value::Null),
-        file::Output::Json => serde_json::from_str(&text).map_err(|why| {
+        file::Output::Json => json::read(&text).map_err(|why| {
             let start = mask.excerpt(text.as_bytes());
             format!("is not one JSON value ({why}); for plain text set `output: text`. It starts: {start}")
         }),

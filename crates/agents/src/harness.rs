@@ -3,8 +3,9 @@
 //! The binary's [`HARNESS_COMMAND`] supervises it, under the keeper like any command.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -13,17 +14,22 @@ use skep_harness::{Latitude, Worker};
 use skep_models::{Reply, Tokens};
 use skep_protocol::scp::{as_handle, clean};
 use skep_protocol::{Failure, value};
+use skep_store::RunId;
 use skep_swarm::CodingAgent;
 use skep_workspace::{Workspace, Worktree};
+use tokio::sync::mpsc;
 
-use crate::command::{entrust, exchange};
+use crate::command::{entrust, exchange_with};
 use crate::host::lock;
 use crate::model::preamble;
+use crate::process::Process;
 use crate::roster::{Performer, Seat};
-use crate::{Link, Output, Query, Signal, Task};
+use crate::{Host, Link, Mask, Output, Query, Signal, Task};
 
-/// The hidden command that takes an [`Assignment`], and prints a [`Delivery`].
+/// The hidden command that takes an [`Assignment`], and prints a [`Delivery`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";
+/// How much of the end of a harness's words goes into a failure.
+const CAUSE_BYTES: usize = 1500;
 
 /// The run, as the parent of its coding agents.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,19 +47,32 @@ pub struct Assignment {
     pub task: String,
     /// The first line of what it is asked, without its instructions.
     pub title: String,
-    /// The same in each attempt, so that a retry finds the worktree of the one before.
+    /// Its handle on the relay, if that is free.
     pub name: String,
     pub folder: PathBuf,
-    pub worktree: bool,
+    /// The name of its worktree. It is the same in each attempt, so that a retry finds the work.
+    pub worktree: Option<String>,
     pub schema: Option<Value>,
+    /// The task's idempotency key, by which the relay finds the messages to its earlier attempts.
+    pub key: String,
+    pub is_retry: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Delivery {
-    pub result: Value,
-    pub tokens: Tokens,
-    /// What it was denied, and where its work is.
-    pub notes: Vec<String>,
+/// What a supervisor tells the run. The notes say what the agent was denied, and where its work is.
+#[derive(Serialize, Deserialize)]
+pub enum Delivery {
+    /// The agent has spent so many tokens more.
+    Spent(Tokens),
+    Answer {
+        result: Value,
+        notes: Vec<String>,
+    },
+    /// `ending` goes after the agent's name. `cause` is not cut, so that secrets in it can be masked.
+    Failure {
+        ending: String,
+        cause: String,
+        notes: Vec<String>,
+    },
 }
 
 pub(crate) struct Coder {
@@ -68,9 +87,84 @@ impl Coder {
     }
 }
 
+/// The start of the task's address, and digits of a hash that differs from run to run.
+fn task_name(task: &Task, address_bytes: usize, digits: usize) -> String {
+    let stem = as_handle(clean::head(&task.address, address_bytes));
+    let hash = value::hash(&task.capsule.idempotency_key);
+    format!("{}-{}", stem.trim_end_matches('-'), &hash[..digits])
+}
+
+/// It is short enough to type. The relay refuses one that is taken.
 fn worker_name(task: &Task) -> String {
-    let stem = as_handle(clean::head(&task.address, 50));
-    format!("{}-{}", stem.trim_end_matches('-'), &value::hash(&task.capsule.idempotency_key)[..4])
+    task_name(task, 50, 4)
+}
+
+/// Nothing refuses a worktree's name, so it has too many digits for two runs to draw the same.
+///
+/// A stored run may have a worktree that is named after its worker alone. No new one is named so,
+/// and so one that is younger than this run is its own.
+async fn worktree_name(host: &Host, task: &Task, folder: &Path) -> Result<String, Failure> {
+    let (short, folder) = (worker_name(task), folder.to_owned());
+    let look = move || Worktree::at(&Workspace::around(&folder), &short).made();
+    if let Some(made) = tokio::task::spawn_blocking(look).await.map_err(Failure::passing)? {
+        let id: RunId = task.run.parse().map_err(Failure::lasting)?;
+        let run = host.stores.store.run(&id).await.map_err(Failure::passing)?;
+        if made >= SystemTime::from(run.started) {
+            return Ok(worker_name(task));
+        }
+    }
+    Ok(task_name(task, 40, 16))
+}
+
+/// A harness's failure. Its cause is in its last words, after any warnings.
+pub(crate) fn failure(name: &str, ending: &str, cause: &str, mask: &Mask) -> Failure {
+    Failure::passing(match clean::tail(mask.text(cause).trim(), CAUSE_BYTES) {
+        cause if cause.is_empty() => format!("{name} {ending}"),
+        cause => format!("{name} {ending}: {cause}"),
+    })
+}
+
+/// Follows a supervisor to its end. Tokens are journaled as they are spent, so they count also if
+/// the attempt fails, times out or is killed. The outer failure is the supervisor's own, and the
+/// inner one the agent's.
+async fn follow(
+    process: Process,
+    input: String,
+    name: &str,
+    mask: &Mask,
+    link: &Link,
+) -> Result<Result<Value, Failure>, Failure> {
+    let ((sender, mut lines), mut line) = (mpsc::unbounded_channel(), Vec::new());
+    let reading = exchange_with(process, input, name, mask, move |chunk| {
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let _ = sender.send(std::mem::take(&mut line));
+            }
+        }
+    });
+    let hearing = async {
+        while let Some(line) = lines.recv().await {
+            let (result, notes) = match serde_json::from_slice(&line).map_err(Failure::passing)? {
+                Delivery::Spent(tokens) => {
+                    link.ask(Query::Replied(Arc::new(Reply { tokens, ..Reply::default() })))
+                        .await?;
+                    continue;
+                }
+                Delivery::Answer { result, notes } => (Ok(result), notes),
+                Delivery::Failure { ending, cause, notes } => {
+                    (Err(failure(name, &ending, &cause, mask)), notes)
+                }
+            };
+            if !notes.is_empty() {
+                link.send(Signal::Progress(Value::from(notes.join(" ")).into())).await;
+            }
+            return Ok(result);
+        }
+        Err(Failure::passing(format!("the supervisor of {name} gave no result")))
+    };
+    let (ended, heard) = tokio::join!(reading, hearing);
+    ended.and(heard)
 }
 
 /// The task in words, then its arguments, then where its files are.
@@ -112,6 +206,11 @@ impl Performer for Coder {
         let folder = seat.folder.join(folder.transpose()?.unwrap_or_default());
         let missing =
             |why| Failure::lasting(format!("{name} cannot work in {}: {why}", folder.display()));
+        let folder = folder.canonicalize().map_err(missing)?;
+        let worktree = match self.agent.worktree {
+            true => Some(worktree_name(host, task, &folder).await?),
+            false => None,
+        };
         let (asked, preamble) =
             (question(task), preamble(seat, self.agent.instructions.as_ref(), task)?);
         let assignment = Assignment {
@@ -120,24 +219,23 @@ impl Performer for Coder {
             title: asked.lines().next().unwrap_or_default().into(),
             task: Vec::from_iter(preamble.into_iter().chain([asked])).join("\n\n"),
             name: worker_name(task),
-            folder: folder.canonicalize().map_err(missing)?,
-            worktree: self.agent.worktree,
+            folder,
+            worktree,
             schema: seat.agent.output_schema.as_ref().map(|schema| schema.json().clone()),
+            key: task.capsule.idempotency_key.clone(),
+            is_retry: task.attempt > 1,
         };
         let input = serde_json::to_string(&assignment).map_err(Failure::lasting)?;
         // One task counts as one model call, with all the tokens that the harness reports.
         link.ask(Query::MayCallModel).await?;
-        if assignment.worktree {
-            lock(&self.untidy).insert(assignment.name.clone(), assignment.folder);
+        if let Some(worktree) = &assignment.worktree {
+            lock(&self.untidy).insert(worktree.clone(), assignment.folder);
         }
-        let output = exchange(host.spawn(seat, launch)?, input, &name, &seat.roster.mask).await?;
-        lock(&self.untidy).remove(&assignment.name);
-        let Delivery { result, tokens, notes } =
-            serde_json::from_slice(&output).map_err(Failure::passing)?;
-        link.ask(Query::Replied(Arc::new(Reply { tokens, ..Reply::default() }))).await?;
-        if !notes.is_empty() {
-            link.send(Signal::Progress(Value::from(notes.join(" ")).into())).await;
+        let result =
+            follow(host.spawn(seat, launch)?, input, &name, &seat.roster.mask, link).await?;
+        if let Some(worktree) = &assignment.worktree {
+            lock(&self.untidy).remove(worktree);
         }
-        Ok(Output::new(result))
+        result.map(Output::new)
     }
 }

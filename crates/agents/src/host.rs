@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use skep_memory::{Embedder, Library};
 use skep_protocol::{Call, Failure, value};
@@ -11,6 +11,7 @@ use skep_swarm::{Agent, Embeddings, Template};
 use tempfile::TempDir;
 
 use crate::cluster::Seats;
+use crate::mcp::Turns;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::roster::Seat;
 use crate::sandbox::{self, Provided};
@@ -19,11 +20,16 @@ use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent, Slots};
 
 const SOCKET: &str = "socket";
 
+/// Changes text before it is logged.
+pub type LogFilter = dyn Fn(&str) -> String + Send + Sync;
+
 /// A runner's environment, its keeper process and its socket. The last two start on first use.
 pub struct Host {
     pub environment: Environment,
     /// Is given each line that an agent writes to standard error, after the agent's name.
     pub log: Option<fn(&str, &str)>,
+    /// Each masks, in what is logged, the values that one live run redacts.
+    log_filters: Arc<Mutex<Vec<Weak<LogFilter>>>>,
     /// The run on the relay. Coding agents need it.
     pub parent: OnceLock<Parent>,
     pub binary: PathBuf,
@@ -32,16 +38,21 @@ pub struct Host {
     /// Without them, any number of tasks run at once.
     pub slots: OnceLock<Slots>,
     pub(crate) seats: Seats,
+    pub(crate) turns: Turns,
     started: Mutex<Started>,
 }
 
-/// Where a runner's memory is.
+/// Where a runner's memory and state are.
 pub struct Stores {
     pub store: Arc<dyn Store>,
     /// For a swarm that names none.
     pub embeddings: Embeddings,
     /// Where a fetched embedding model is kept.
     pub models: PathBuf,
+    /// Every folder in which skep keeps state, settings or logins. No sandbox reaches into one.
+    pub state: Vec<PathBuf>,
+    /// Where the copies of added agents are. Each copy is its agent's own folder, and no state.
+    pub plugins: PathBuf,
 }
 
 impl Stores {
@@ -70,12 +81,14 @@ impl Host {
         Self {
             environment,
             log: None,
+            log_filters: Arc::default(),
             parent: OnceLock::new(),
             binary,
             fabric: Fabric::new(stores.store.clone()).into(),
             stores,
             slots: OnceLock::new(),
             seats: Seats::default(),
+            turns: Turns::default(),
             started: Mutex::default(),
         }
     }
@@ -119,7 +132,7 @@ impl Host {
             let own = self.with_socket(|_, own| own.to_owned())?;
             let scratch = own.join(scratch);
             let provided = Provided { binary: &self.binary, socket: own.join(SOCKET), scratch };
-            sandbox::wrap(&mut launch, sandbox, &self.environment, provided)?;
+            sandbox::wrap(&mut launch, sandbox, &self.environment, &self.stores, provided)?;
         }
         Ok(launch)
     }
@@ -136,13 +149,24 @@ impl Host {
         launch: Launch,
     ) -> Result<Process, Failure> {
         let log = self.log.map(|log| -> Log {
-            let (agent, mask) = (name.to_owned(), mask.clone());
+            let (agent, mask, filters) = (name.to_owned(), mask.clone(), self.log_filters.clone());
             Box::new(move |lines| {
-                mask.text(&String::from_utf8_lossy(lines)).lines().for_each(|l| log(&agent, l));
+                let mut text = mask.text(&String::from_utf8_lossy(lines));
+                for filter in lock(&filters).iter().filter_map(Weak::upgrade) {
+                    text = filter(&text);
+                }
+                text.lines().for_each(|line| log(&agent, line));
             })
         });
         let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch, log));
         spawned.map_err(|why| Failure::passing(format!("cannot start a process: {why}")))
+    }
+
+    /// Has all that agents log pass through `filter`, for as long as the caller holds on to it.
+    pub fn filter_log(&self, filter: &Arc<LogFilter>) {
+        let mut filters = lock(&self.log_filters);
+        filters.retain(|filter| filter.strong_count() > 0);
+        filters.push(Arc::downgrade(filter));
     }
 
     fn keeper(&self) -> std::io::Result<Arc<Keeper>> {

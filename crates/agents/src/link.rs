@@ -33,7 +33,19 @@ pub struct Task {
     pub capsule: Capsule,
     /// What a model answered in this task's earlier attempts.
     pub replies: Vec<Arc<Reply>>,
+    /// What an earlier attempt, which did not fail, left with [`Query::Handle`].
+    pub handle: Option<Data>,
     pub clearance: Clearance,
+}
+
+/// What goes with the events and messages that a worker sends for a task.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Mark {
+    pub private: Option<Taint>,
+    /// How many runs have set each other off, counting the task's own.
+    pub hops: u32,
+    /// An id for an event that has none. It is the same when the task is replayed.
+    pub event_id: Option<String>,
 }
 
 /// What a task may have of long-term memory.
@@ -74,8 +86,12 @@ pub enum Query {
     Tool { place: String, call: Call },
     /// Asks whether the run's limits allow one more model call, and counts it.
     MayCallModel,
-    /// Asks how what the task passes on is private. The answer is text, or null if it is not.
-    Mark,
+    /// Asks for the [`Mark`] on what the task passes on. For an event, this has its digest.
+    Mark(Option<String>),
+    /// Journals what an attempt after a crash needs in order to find the work that this one began.
+    Handle(Data),
+    /// Says whether the task is waiting for its turn, which does not count towards its timeout.
+    InLine(bool),
     /// Journals a model's reply.
     Replied(Arc<Reply>),
 }
@@ -135,6 +151,11 @@ impl Link {
         std::future::pending().await
     }
 
+    /// Whether the runner has let go of a run that will go on, so that the task may start again.
+    pub(crate) fn is_left(&self) -> bool {
+        self.runner.is_closed()
+    }
+
     /// Does nothing if the runner has gone.
     pub async fn send(&self, signal: Signal) {
         let _ = self.runner.send(Letter { from: self.number, signal }).await;
@@ -172,13 +193,12 @@ impl Link {
     /// Puts the question of the task's mark in line. The future that it returns is the answer.
     pub(crate) async fn mark(
         &self,
-    ) -> impl Future<Output = Result<Option<Taint>, Refusal>> + use<> {
-        let answer = self.submit(Query::Mark).await;
+        event_digest: Option<String>,
+    ) -> impl Future<Output = Result<Mark, Refusal>> + use<> {
+        let answer = self.submit(Query::Mark(event_digest)).await;
         async {
-            Ok(match answer.await? {
-                Response::Value(path) => path.as_str().map(Taint::new),
-                _ => None,
-            })
+            let Response::Value(mark) = answer.await? else { return Err(task_is_over()) };
+            Mark::deserialize(&*mark).map_err(|why| Code::Failed.because(why))
         }
     }
 }

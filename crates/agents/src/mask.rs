@@ -71,7 +71,9 @@ impl Mask {
             Signal::Query(
                 Query::Request(Request::Get(_) | Request::List(_))
                 | Query::MayCallModel
-                | Query::Mark,
+                | Query::Mark(_)
+                | Query::InLine(_)
+                | Query::Handle(_),
                 _,
             ) => {}
         }

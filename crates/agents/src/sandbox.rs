@@ -12,8 +12,8 @@ use skep_os::{Confinement, restrict};
 use skep_protocol::Failure;
 use skep_swarm::{Sandbox, Template};
 
-use crate::Environment;
 use crate::process::Launch;
+use crate::{Environment, Stores};
 
 /// The hidden command that takes a [`Confinement`] as JSON, and then a program with its arguments.
 pub const CONFINE_COMMAND: &str = "confine";
@@ -47,11 +47,73 @@ pub(crate) struct Provided<'a> {
     pub(crate) scratch: PathBuf,
 }
 
+/// The folders that no sandbox reaches. Landlock only ever allows, and always a whole tree.
+struct State {
+    folders: Vec<PathBuf>,
+    plugins: PathBuf,
+}
+
+/// A path without links, as far as it exists.
+fn resolve(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    path.canonicalize().unwrap_or_else(|_| resolve_parent(&path))
+}
+
+/// The place of a path's last part itself, which may be a link.
+fn resolve_parent(path: &Path) -> PathBuf {
+    let parts = path.parent().zip(path.file_name());
+    parts.map_or_else(|| path.to_owned(), |(parent, name)| resolve(parent).join(name))
+}
+
+impl State {
+    fn find(stores: &Stores) -> Self {
+        // Whoever may write beside a link to the state can put another in its place.
+        let folders = stores.state.iter().flat_map(|folder| {
+            [resolve(folder), resolve_parent(&std::path::absolute(folder).unwrap_or_default())]
+        });
+        Self { folders: folders.collect(), plugins: resolve(&stores.plugins) }
+    }
+
+    /// Refuses a grant of the state, of a part of it, or of a folder above it.
+    fn check(&self, granted: &Path) -> Result<(), Failure> {
+        let is_plugin = granted.parent().is_some_and(|parent| parent.starts_with(&self.plugins));
+        let overlaps = |folder: &&PathBuf| {
+            folder.starts_with(granted) || (granted.starts_with(folder) && !is_plugin)
+        };
+        match self.folders.iter().find(overlaps) {
+            None => Ok(()),
+            Some(folder) => Err(Failure::lasting(format!(
+                "its sandbox cannot allow {}, since skep keeps its own state in {}; give the swarm \
+                 a folder of its own, and name narrower ones under `read` and `write`",
+                granted.display(),
+                folder.display()
+            ))),
+        }
+    }
+
+    /// Allows a folder, or if it has state in it, all that lies beside the way there.
+    fn allow_around(&self, path: PathBuf, allowed: &mut Vec<PathBuf>) {
+        if self.folders.iter().any(|folder| path.starts_with(folder)) {
+            return;
+        }
+        if !self.folders.iter().any(|folder| folder.starts_with(&path)) {
+            return allowed.push(path);
+        }
+        // A rule on a link would allow where it leads.
+        for entry in path.read_dir().into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+                self.allow_around(entry.path(), allowed);
+            }
+        }
+    }
+}
+
 /// Has a launch go through [`CONFINE_COMMAND`].
 pub(crate) fn wrap(
     launch: &mut Launch,
     sandbox: &Sandbox,
     environment: &Environment,
+    stores: &Stores,
     own: Provided<'_>,
 ) -> Result<(), Failure> {
     let place = |template: &Template| {
@@ -82,11 +144,17 @@ pub(crate) fn wrap(
     };
     let places = |paths: &[Template]| paths.iter().map(place).collect::<Result<Vec<_>, _>>();
     let (mut read, mut write) = (places(&sandbox.read)?, places(&sandbox.write)?);
+    let state = State::find(stores);
+    read.push(resolve(&launch.folder));
+    for path in read.iter().chain(&write) {
+        state.check(path)?;
+    }
+    for folder in SYSTEM {
+        state.allow_around(resolve(folder.as_ref()), &mut read);
+    }
+    read.push(own.binary.into());
     std::fs::create_dir_all(&own.scratch).map_err(Failure::passing)?;
     launch.env.insert("TMPDIR".into(), own.scratch.display().to_string());
-    read.extend(
-        SYSTEM.map(PathBuf::from).into_iter().chain([launch.folder.clone(), own.binary.into()]),
-    );
     write.extend(DEVICES.map(PathBuf::from).into_iter().chain([own.scratch, own.socket]));
     let confinement =
         serde_json::to_string(&Confinement { read, write, connect: sandbox.connect.clone() });
@@ -125,4 +193,24 @@ pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
         _ => "",
     };
     io::Error::other(format!("cannot start `{program}` in its sandbox: {why}{advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_folder_is_allowed_without_the_state_in_it() {
+        let scratch = tempfile::tempdir().unwrap();
+        let opt = resolve(scratch.path());
+        for folder in ["python", "team/skep", "team/tools"] {
+            std::fs::create_dir_all(opt.join(folder)).unwrap();
+        }
+        std::os::unix::fs::symlink("team", opt.join("link")).unwrap();
+        let state = State { folders: vec![opt.join("team/skep")], plugins: PathBuf::new() };
+        let mut allowed = Vec::new();
+        state.allow_around(opt.clone(), &mut allowed);
+        allowed.sort();
+        assert_eq!(allowed, [opt.join("python"), opt.join("team/tools")]);
+    }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use skep_protocol::value::MAX_LINE_BYTES;
-use skep_protocol::{Code, Kind, Message, Refusal, Request};
+use skep_protocol::{Code, Kind, Message, Refusal, Request, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
@@ -74,7 +74,7 @@ async fn converse(mut stream: UnixStream, tokens: Tokens) -> io::Result<()> {
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
     while let Some(line) = lines.next().await {
         let message = (line.map_err(|why| Code::TooLarge.because(why))).and_then(|line| {
-            serde_json::from_str::<Message>(&line).map_err(|why| Code::Invalid.because(why))
+            json::read::<Message>(&line).map_err(|why| Code::Invalid.because(why))
         });
         let answer = match message {
             Err(refusal) => refusal.into(),

@@ -3,6 +3,7 @@
 //! Replay evaluates no expression and repeats no decision, and every prefix of a journal is a run
 //! that can go on. Scopes, steps and tasks are numbered in the order in which they appear.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -12,8 +13,10 @@ use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Upda
 use skep_store::RunId;
 use skep_swarm::Source;
 
+use crate::inheritance::OldTask;
+
 /// The version of the records below. A change that an older skep would misread raises it.
-pub const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 4;
 
 /// The main swarm, or one run of a child swarm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,9 +60,22 @@ pub enum Record {
     Interrupted,
     /// Nothing can go on until a person answers.
     Parked,
+    /// The earlier turns of the run's thread are out of the way, and this is what they said.
+    TurnBegan {
+        said: Option<Arc<str>>,
+    },
+    /// `redact` covers these values, which came by a way that the other records do not show.
+    Concealed {
+        values: Vec<String>,
+    },
     /// A model's plan replaces the main scope's unfinished steps.
     Planned {
         plan: Data,
+    },
+    /// A fork takes over a step's tasks, for those of its own that turn out to be the same.
+    Inherited {
+        step: StepId,
+        tasks: Vec<OldTask>,
     },
     /// A fork takes over how a step ended.
     Kept {
@@ -103,6 +119,11 @@ pub enum Record {
         task: TaskId,
         answer: Answer,
     },
+    /// The digests of the task's `files`, and for a cache also those of its program.
+    Fingerprinted {
+        task: TaskId,
+        digests: Vec<Option<String>>,
+    },
     /// An attempt goes to its agent.
     Started {
         task: TaskId,
@@ -131,6 +152,11 @@ pub enum Record {
         holder: Holder,
         taint: Taint,
     },
+    /// An attempt has begun work elsewhere, which the next one finds by this if there is a crash.
+    Handle {
+        task: TaskId,
+        handle: Data,
+    },
     /// A model is about to be called.
     Charged {
         task: TaskId,
@@ -149,6 +175,11 @@ pub enum Record {
     Lost {
         task: TaskId,
         why: String,
+    },
+    /// The task started again, and departed from its record. It fails, with no retry or fallback.
+    Departed {
+        task: TaskId,
+        error: String,
     },
     /// The task has its result. It ends here, unless it still has to write to the shared space.
     Succeeded {
@@ -206,9 +237,16 @@ pub struct Thread {
     pub name: String,
     /// What was said before this run, within its budget.
     pub said: Option<Arc<str>>,
-    /// The entries of memory that this was made from.
-    #[serde(skip)]
-    pub sources: Vec<String>,
+    /// The run has yet to wait for the earlier turns, and to hear what they said.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_queued: bool,
+}
+
+impl Thread {
+    /// The next turn of the thread with this name.
+    pub fn next(name: String) -> Self {
+        Self { name, said: None, is_queued: true }
+    }
 }
 
 /// What a run starts from.
@@ -226,6 +264,19 @@ pub struct Opening {
     pub forked_from: Option<RunId>,
     /// The names of the variables that the swarm needs and that were set when the run began.
     pub variables: Vec<String>,
+    /// A short digest of each variable that an agent reads from `env`, by which a change is noticed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variable_digests: BTreeMap<String, String>,
+    /// How many runs set each other off on the way to this one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hops: u32,
+    /// The ids of the events that it is for, if its trigger makes batches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batch: Vec<String>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 /// Why a task exists.
@@ -304,6 +355,8 @@ pub enum Via {
     StandIn,
     /// The same call, made under an earlier plan.
     Salvage,
+    /// The same task in the run that this one is a fork of.
+    Kept,
 }
 
 impl Via {

@@ -4,10 +4,13 @@
 //! one: it commits what the run decided, and only then acts on it. [`Runs`] is the way to both.
 
 mod driver;
+mod fingerprint;
 mod forget;
+pub mod inheritance;
 pub mod journal;
 mod planner;
 mod recall;
+mod redact;
 mod runs;
 pub mod scheduler;
 mod thread;
@@ -16,6 +19,7 @@ pub mod view;
 pub use driver::{Observer, Session, Unattended};
 pub use forget::forget;
 pub use planner::{check_tools, draft};
+pub use redact::Redactor;
 pub use runs::{Cause, Error, Order, Reader, Runs};
-pub use scheduler::Run;
+pub use scheduler::{FailedBatch, Run};
 pub use thread::take_up;

@@ -35,7 +35,7 @@ pub(crate) async fn for_goal(
 pub(crate) async fn learn(roster: &Roster, run: &Run) -> Result<(), Failure> {
     crate::thread::add_turn(roster, run).await?;
     let Some((goal, plan)) = run.opening().goal.as_ref().zip(run.plan()) else { return Ok(()) };
-    let text = format!("This plan reached the goal {goal:?}: {plan}");
+    let text = run.redactor().text(&format!("This plan reached the goal {goal:?}: {plan}"));
     // A goal in a thread means little by itself, and goes when the thread does.
     if run.status() != Status::Succeeded
         || run.opening().thread.is_some()

@@ -1,18 +1,19 @@
 //! The runs of one store: starting, reading, taking over and leaving word for them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
 use skep_protocol::{Answer, Data, Failure, Taint, value};
-use skep_store::{Commit, Common, RunId, Status, Store};
+use skep_store::{Commit, Common, NewRun, RunFilter, RunId, Status, Store};
 use skep_swarm::{Bundle, Source};
 
 use crate::journal::{FORMAT, Line, Opening, Record, Thread};
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
 use crate::view::Question;
-use crate::{Run, Session};
+use crate::{FailedBatch, Redactor, Run, Session, fingerprint};
 
 /// Why something could not be done with a run.
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +59,14 @@ pub struct Cause {
     pub events: Vec<i64>,
     /// Set if the inputs were made of private data.
     pub private: Option<Taint>,
+    /// The values in the events that `redact` covers, which the inputs may have under other names.
+    pub concealed: Vec<String>,
+    /// How many runs set each other off on the way to the events.
+    pub hops: u32,
+    /// The ids of the events, if their trigger makes batches.
+    pub batch: Vec<String>,
+    /// The run in which its one event has failed, alone or along with others.
+    pub failed_batch: Option<Arc<FailedBatch>>,
     /// Why no inputs could be made of them. The run then fails at once, which keeps them in sight.
     pub fault: Option<String>,
 }
@@ -107,7 +116,10 @@ impl Order {
     /// What a fork of `old` is to do.
     pub fn after(old: &Run, bundle: Arc<Bundle>, inputs: Data) -> Self {
         let Opening { goal, thread, .. } = old.opening();
-        Self { goal: goal.clone(), thread: thread.clone(), ..Self::new(bundle, inputs) }
+        let (said, is_queued) = (old.said.clone(), old.awaits_turn);
+        let thread =
+            thread.as_ref().map(|thread| Thread { name: thread.name.clone(), said, is_queued });
+        Self { goal: goal.clone(), thread, ..Self::new(bundle, inputs) }
     }
 
     /// The run, before anything has been decided in it.
@@ -122,7 +134,15 @@ impl Order {
         let Self { bundle, inputs, goal, thread, cause } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
+        let agents = bundle.swarms().iter().flat_map(|swarm| swarm.agents.values());
+        // Only `env` is digested, and never `secrets`: a digest lets a guess be checked.
+        let digest = |name: &String| {
+            (name.clone(), value::digest((name, environment.get(name)))[..8].to_owned())
+        };
         let opening = Opening {
+            variable_digests: agents.flat_map(|agent| &agent.variables).map(digest).collect(),
+            hops: cause.hops,
+            batch: cause.batch.clone(),
             format: FORMAT,
             nonce,
             source: bundle.source().clone(),
@@ -133,7 +153,10 @@ impl Order {
             variables,
         };
         let mut run = Run::begin(id, bundle, opening.into(), now);
-        run.admit(cause.private, cause.fault);
+        if let Some(batch) = cause.failed_batch.as_ref().filter(|_| cause.fault.is_none()) {
+            run.inherit_from_batch(batch);
+        }
+        run.admit(cause);
         run
     }
 }
@@ -151,6 +174,27 @@ pub struct Runs {
     store: Arc<dyn Store>,
     /// Each session holds it, so that they know how many they are.
     pub(crate) sessions: Arc<()>,
+}
+
+/// A run that has taken over from `old`, and is not stored yet.
+async fn forked(
+    id: RunId,
+    order: Order,
+    old: &Run,
+    from: &[String],
+    host: &Host,
+) -> Result<Run, ForkError> {
+    let mut run =
+        order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
+    let paths = old.recorded_files().into_iter();
+    let read = || paths.filter_map(|path| fingerprint::of(&path).map(|it| (path, it))).collect();
+    let digests: HashMap<_, _> =
+        tokio::task::spawn_blocking(read).await.expect("reading files does not panic");
+    // A file that has gone was most likely a temporary one, and its task could not run again.
+    let mut has_changed =
+        |path: &PathBuf, before: &str| digests.get(path).is_some_and(|now| now != before);
+    run.inherit(old, from.iter().map(String::as_str), &mut has_changed)?;
+    Ok(run)
 }
 
 fn nonce() -> String {
@@ -171,31 +215,63 @@ impl Runs {
     }
 
     /// Stores a new run, which this process then owns.
-    pub async fn start(&self, id: RunId, order: Order, host: Arc<Host>) -> Result<Session, Error> {
+    pub async fn start(
+        &self,
+        id: RunId,
+        mut order: Order,
+        host: Arc<Host>,
+    ) -> Result<Session, Error> {
         let events = order.cause.events.clone();
-        self.create(
-            order.begin(id, None, nonce(), &host.environment, Timestamp::now()),
-            events,
-            host,
-        )
-        .await
+        let earlier = order.cause.failed_batch.as_ref().map(|batch| batch.id().clone());
+        // An event that failed alone is tried again as a fork of that run.
+        if let Some(failed) = order.cause.failed_batch.take_if(|failed| !failed.can_split) {
+            let forked = match failed.run.opening.batch.len() {
+                0 | 1 => forked(id.clone(), order.clone(), &failed.run, &[], &host).await,
+                _ => Err(ForkError::WholeBatch(failed.id().clone())),
+            };
+            match forked {
+                Ok(run) => return self.create(run, events, host).await,
+                Err(why) => order.cause.fault = Some(format!("after `{}`: {why}", failed.id())),
+            }
+        }
+        let run = order.begin(id, earlier, nonce(), &host.environment, Timestamp::now());
+        self.create(run, events, host).await
     }
 
-    /// Like [`Self::start`], but the new run keeps what `old` finished before the step `from`.
+    /// The run from which the events of a failed one go on. If that was refused before it had done
+    /// anything, it is the one before it. There is none if it has been pruned.
+    pub async fn load_failed(&self, id: &RunId) -> Result<Option<FailedBatch>, Error> {
+        let mut id = id.clone();
+        loop {
+            let run = match self.load(&id).await {
+                Err(Error::Store(skep_store::Error::NoSuchRun(_))) => return Ok(None),
+                loaded => loaded?,
+            };
+            match run.opening.forked_from.clone().filter(|_| run.tasks.is_empty()) {
+                Some(earlier) => id = earlier,
+                None => return Ok(Some(FailedBatch::new(run))),
+            }
+        }
+    }
+
+    /// Like [`Self::start`], but the new run keeps the results of `old` that still hold, except those
+    /// of the steps and tasks in `from`.
     pub async fn fork(
         &self,
         id: RunId,
         order: Order,
         old: &Run,
-        from: Option<&str>,
+        from: impl IntoIterator<Item = impl AsRef<str>>,
         host: Arc<Host>,
     ) -> Result<Session, Error> {
-        let mut run =
-            order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
-        run.inherit(old, from)?;
-        let session = self.create(run, Vec::new(), host).await?;
-        self.store.lend(session.run().id(), self.store.lent(old.id()).await?).await?;
-        Ok(session)
+        let from = Vec::from_iter(from.into_iter().map(|address| address.as_ref().to_owned()));
+        let run = forked(id, order, old, &from, &host).await?;
+        if old.batch_retry().is_some()
+            && !self.store().close_batch(old.id(), old.opening.batch.len()).await?
+        {
+            return Err(ForkError::SplitBatch.into());
+        }
+        self.create(run, Vec::new(), host).await
     }
 
     async fn create(
@@ -221,12 +297,17 @@ impl Runs {
             _ => line.to_json(),
         };
         let records = run.take_output().lines.iter().map(stand_in).collect();
-        let (first, common) =
-            (Commit { records, status: run.status() }, Some(Common { digest, json }));
-        let lease =
-            self.store.create(run.id(), &run.bundle().main().name, first, common, events).await?;
-        if let Some(thread) = &run.opening().thread {
-            self.store.lend(run.id(), thread.sources.clone()).await?;
+        let new = NewRun {
+            id: run.id().clone(),
+            swarm: run.bundle().main().name.clone(),
+            thread: run.opening().thread.as_ref().map(|thread| thread.name.clone()),
+            first: run.commit_of(records),
+            common: Some(Common { digest, json }),
+            events,
+        };
+        let lease = self.store.create(new).await?;
+        if let Some(old) = &run.opening().forked_from {
+            self.store.lend(run.id(), self.store.lent(old).await?).await?;
         }
         Ok(Session::new(run, self, lease, host))
     }
@@ -272,17 +353,10 @@ impl Runs {
         mut visit: impl FnMut(&Run, &Line),
     ) -> Result<Reader, Error> {
         let page = self.store.journal(id, 0).await?;
-        let (first, rest) =
-            page.split_first().ok_or_else(|| Error::unreadable(id, "its journal is empty"))?;
-        let line = read_opening(id, first)?;
-        let Line(at, Record::Begun(opening)) = &line else {
-            return Err(Error::unreadable(id, "its journal has no beginning"));
-        };
-        let run = Run::restore(id.clone(), opening.clone(), *at)
-            .map_err(|why| Error::unreadable(id, why))?;
+        let (run, line) = restore(id, &page)?;
         visit(&run, &line);
         let mut reader = Reader { run, read: 1 };
-        reader.take(rest, &mut visit)?;
+        reader.take(&page[1..], &mut visit)?;
         self.catch_up(&mut reader, visit).await?;
         Ok(reader)
     }
@@ -300,6 +374,16 @@ impl Runs {
             }
             reader.take(&page, &mut visit)?;
         }
+    }
+
+    /// What masks the views of a shared space whose swarm is not at hand: the file of its newest run.
+    pub async fn redactor_of(&self, space: &str) -> Result<Redactor, Error> {
+        let newest = RunFilter { swarms: vec![space.to_owned()], limit: 1, ..RunFilter::default() };
+        let Some(info) = self.store.runs(newest).await?.pop() else {
+            return Ok(Redactor::default());
+        };
+        let first = self.store.journal(&info.id, 0).await?;
+        Ok(Redactor::new(restore(&info.id, &first)?.0.bundle()))
     }
 
     /// The run's open questions, less those whose answer waits in the store for its owner.
@@ -360,6 +444,26 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+impl Run {
+    /// The commit that adds these records, the last of which the run has just made.
+    pub(crate) fn commit_of(&self, records: Vec<String>) -> Commit {
+        let is_asking = !self.asking.is_empty();
+        Commit { records, status: self.status(), is_asking, batch_retry: self.batch_retry() }
+    }
+}
+
+/// The run as it began, and its first line, from the first page of its journal.
+fn restore(id: &RunId, page: &[String]) -> Result<(Run, Line), Error> {
+    let first = page.first().ok_or_else(|| Error::unreadable(id, "its journal is empty"))?;
+    let line = read_opening(id, first)?;
+    let Line(at, Record::Begun(opening)) = &line else {
+        return Err(Error::unreadable(id, "its journal has no beginning"));
+    };
+    let run =
+        Run::restore(id.clone(), opening.clone(), *at).map_err(|why| Error::unreadable(id, why))?;
+    Ok((run, line))
 }
 
 /// The format is looked at first, because the rest of a newer record may not parse.

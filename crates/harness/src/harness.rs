@@ -101,6 +101,8 @@ pub(crate) struct Headless {
     pub(crate) signs: Words,
     /// skep's own, which also have it print lines of JSON.
     pub(crate) words: Words,
+    /// The flags that choose a format, with a value each. A user's would undo skep's own.
+    pub(crate) format_flags: Words,
     /// Lets it edit the files in its folder.
     pub(crate) edits: Words,
     /// Makes it ask before it writes, whatever its default.
@@ -109,8 +111,13 @@ pub(crate) struct Headless {
     pub(crate) plain: Words,
     /// Stands before the id of a session to go on with.
     pub(crate) resume: &'static str,
-    /// Takes in one of those lines.
+    /// Writes a text for its standard input, so that none of it is evaluated. It is also given the
+    /// program, and the folder in which that will run.
+    pub(crate) write: fn(&str, &str, &Path) -> String,
+    /// Takes in one line of its output.
     pub(crate) read: fn(&mut Transcript, &Value),
+    /// Once it has exited, takes in what only its own record of the session says.
+    pub(crate) read_record: Option<fn(&mut Transcript)>,
 }
 
 impl Harness {

@@ -8,17 +8,21 @@ mod call;
 pub mod doctor;
 mod harness;
 pub mod hook;
+mod input;
 pub mod install;
 mod kinds;
 mod outcome;
 pub mod page;
 mod seat;
 pub mod tools;
+mod usage;
 mod worker;
 
 pub use harness::Harness;
 pub use outcome::{Outcome, Transcript};
 pub use seat::{SPAWN_VARIABLE, Seat};
+pub use skep_models::Tokens;
+pub use usage::Usage;
 pub use worker::{Latitude, Launch, NO_EDITS_VARIABLE, Worker};
 
 /// The name under which harnesses know `skep mcp`.

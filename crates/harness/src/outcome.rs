@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use skep_models::Tokens;
 use skep_protocol::scp::clean;
 
-use crate::Harness;
 use crate::call::Call;
+use crate::{Harness, Usage};
 
 /// No answer is longer than a value may be.
 const MAX_BYTES: usize = skep_protocol::value::MAX_BYTES;
 const MAX_DENIALS: usize = 20;
+pub(crate) const CUT_OFF: &str = "its answer was cut off at the token limit";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Outcome {
@@ -19,9 +21,23 @@ pub struct Outcome {
     pub session: Option<String>,
     /// The calls that it had no permission for.
     pub denied: Vec<String>,
+    /// What the harness itself said went wrong.
     pub error: Option<String>,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
+    /// Whether the harness said that its turn ended in a way that is known to be good.
+    pub is_complete: bool,
+    pub usage: Usage,
+}
+
+impl Outcome {
+    /// Why its text is no answer, whatever its exit code.
+    pub fn flaw(&self) -> Option<&str> {
+        match &self.error {
+            Some(error) => Some(error),
+            None if !self.is_complete => Some("its output stops before the end of its turn"),
+            None if self.text.trim().is_empty() => Some("it ended its turn without an answer"),
+            None => None,
+        }
+    }
 }
 
 /// Reads a run's standard output as it comes, and keeps only the [`Outcome`].
@@ -30,16 +46,29 @@ pub struct Transcript {
     harness: &'static Harness,
     outcome: Outcome,
     line: Vec<u8>,
-    /// The end of what was not JSON, as when a user's flag chose another format.
+    /// The end of what was not JSON, which may say why it did not start.
     plain: String,
     /// The calls that have not returned, by their ids.
     open: HashMap<String, String>,
+    unescapes: bool,
 }
 
 impl Transcript {
-    pub fn new(harness: &'static Harness) -> Self {
-        let (outcome, line, plain, open) = Default::default();
-        Self { harness, outcome, line, plain, open }
+    /// `usage` is that of the conversation's earlier runs.
+    pub fn new(harness: &'static Harness, usage: Usage) -> Self {
+        let (line, plain, open) = Default::default();
+        let outcome = Outcome { usage, ..Outcome::default() };
+        Self { harness, outcome, line, plain, open, unescapes: false }
+    }
+
+    /// One that takes the escapes of this [input](Harness::input) out of the answer.
+    pub fn answering(self, input: &str) -> Self {
+        Self { unescapes: crate::input::has_only_added_escapes(input), ..self }
+    }
+
+    /// What the conversation has spent so far.
+    pub fn tokens(&self) -> Tokens {
+        self.outcome.usage.tokens()
     }
 
     pub fn take(&mut self, chunk: &[u8]) {
@@ -66,14 +95,24 @@ impl Transcript {
 
     pub fn finish(mut self) -> Outcome {
         self.end_line();
-        if self.outcome.text.is_empty() {
+        if let Some(read_record) = self.harness.headless.read_record {
+            read_record(&mut self);
+        }
+        if !self.outcome.is_complete && self.outcome.text.is_empty() {
             self.outcome.text = self.plain.trim().into();
+        }
+        if self.unescapes {
+            self.outcome.text = self.outcome.text.replace(r"\@", "@");
         }
         self.outcome
     }
 
     pub(crate) fn session(&mut self, id: &Value) {
         self.outcome.session = self.outcome.session.take().or(id.as_str().map(Into::into));
+    }
+
+    pub(crate) fn session_id(&self) -> Option<String> {
+        self.outcome.session.clone()
     }
 
     pub(crate) fn says(&mut self, text: &Value) {
@@ -89,19 +128,34 @@ impl Transcript {
         }
     }
 
-    pub(crate) fn fails(&mut self, why: &Value) {
-        self.outcome.error = why.as_str().map(Into::into).or(self.outcome.error.take());
-    }
-
-    pub(crate) fn count(&mut self, input: &Value, output: &Value) {
-        let add = |sum: u64, more: &Value| sum.saturating_add(more.as_u64().unwrap_or(0));
-        self.outcome.input_tokens = add(self.outcome.input_tokens, input);
-        self.outcome.output_tokens = add(self.outcome.output_tokens, output);
-    }
-
-    /// What it said before a call is not its answer.
-    pub(crate) fn calls(&mut self, id: &Value, tool: &Value, input: &Value) {
+    /// It goes on working, so whatever it has said or ended so far is not its answer.
+    pub(crate) fn continues(&mut self) {
         self.outcome.text.clear();
+        self.outcome.is_complete = false;
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.outcome.is_complete
+    }
+
+    pub(crate) fn completes(&mut self) {
+        self.outcome.is_complete = true;
+    }
+
+    /// The cause is the first of `reasons` that is text. Failing that, an earlier one stands.
+    pub(crate) fn fails(&mut self, reasons: &[&Value]) {
+        let mut texts = reasons.iter().filter_map(|reason| reason.as_str());
+        let cause = texts.find(|text| !text.trim().is_empty()).map(Into::into);
+        let cause = cause.or(self.outcome.error.take());
+        self.outcome.error = Some(cause.unwrap_or("it reported an error, and no reason".into()));
+    }
+
+    pub(crate) fn usage(&mut self) -> &mut Usage {
+        &mut self.outcome.usage
+    }
+
+    pub(crate) fn calls(&mut self, id: &Value, tool: &Value, input: &Value) {
+        self.continues();
         self.open.insert(id.to_string(), describe(tool, input));
     }
 

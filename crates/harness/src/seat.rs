@@ -51,14 +51,14 @@ impl Seat {
             || (variable(SPAWN_VARIABLE).is_none() && !self.process.argv().iter().any(is_sign))
     }
 
-    fn session_key(&self, id: Option<&str>) -> String {
+    fn session_key(&self, dir: &RelayDir, id: Option<&str>) -> String {
         // A launcher's key counts for the harness that it started, and for none below that.
         let is_launcher = |pid: String| pid.parse() == Ok(self.process.parent);
         let launched = variable("SCP_HARNESS_PID").is_some_and(is_launcher);
         match (id.filter(|_| self.has_threads()), variable("SCP_SESSION")) {
             (Some(thread), _) => format!("{}:{thread}", self.name()),
             (None, Some(key)) if launched => format!("env:{key}"),
-            _ => self.process.key().0,
+            _ => dir.key(&self.process).0,
         }
     }
 
@@ -73,19 +73,20 @@ impl Seat {
     }
 
     fn standing(&self, dir: &RelayDir, id: Option<&str>, cwd: Option<String>) -> (Claim, bool) {
-        let (session, is_shared) = (self.session_key(id), self.is_shared());
+        let (session, is_shared) = (self.session_key(dir, id), self.is_shared());
         let given = |name| variable(name).filter(|_| !is_shared);
         let marker = dir.marker(&session);
         let marked = marker.as_ref().and_then(|it| Some(it["handle"].as_str()?.to_owned()));
         let grant = given("SCP_GRANT");
         let own = || grant.is_none().then(|| self.own_handle(&session));
-        let lineage = Process::chain(self.process.parent).take(LINEAGE_MAX).map(|it| it.key());
+        let lineage =
+            Process::chain(self.process.parent).take(LINEAGE_MAX).map(|above| dir.key(&above));
         let claim = Claim {
             handle: marked.or_else(|| given("SCP_NAME")).or_else(own),
             harness: Some(self.name().into()),
             cwd: cwd.filter(|path| path.len() <= 512),
             session: Some(session),
-            process: Some(self.process.key()),
+            process: Some(dir.key(&self.process)),
             harness_session: id.map(Into::into),
             lineage: lineage.collect::<Vec<Instance>>(),
             under: given("SCP_UNDER"),

@@ -42,6 +42,17 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// A program that is no harness.
+    pub fn plain(argv: Vec<String>) -> Self {
+        Self { argv, ..Self::default() }
+    }
+
+    fn headless(harness: &Harness, program: &str) -> Self {
+        let mut launch = Self::plain(vec![program.into()]);
+        launch.add(harness.headless.words);
+        launch
+    }
+
     fn add(&mut self, words: &[&str]) {
         for word in words {
             match word.split_once('=').filter(|_| word.starts_with(char::is_uppercase)) {
@@ -59,7 +70,10 @@ fn harness_of(program: &str) -> Option<&'static Harness> {
 /// skep does not know which of a harness's flags take a value. So the task is a word that no flag
 /// stands before, or else the only one with a space in it.
 fn find_task(words: &[String]) -> Option<usize> {
-    let is_flag = |at: usize| words[at].starts_with('-') && !words[at].starts_with("- ");
+    let is_flag = |at: usize| {
+        let name = words[at].split('=').next().unwrap_or_default();
+        name.starts_with('-') && !name.contains(char::is_whitespace)
+    };
     let is_free = |at: usize| at == 0 || !is_flag(at - 1) || words[at - 1].contains('=');
     let candidates = Vec::from_iter((0..words.len()).filter(|at| !is_flag(*at)));
     let has_space = |at: &&usize| words[**at].contains(char::is_whitespace);
@@ -73,11 +87,29 @@ fn find_task(words: &[String]) -> Option<usize> {
     }
 }
 
+/// The words without any of `flags`, each of which has a value.
+fn without(words: &[String], flags: &[&str]) -> Vec<String> {
+    let (mut rest, mut kept) = (words.iter(), Vec::new());
+    while let Some(word) = rest.next() {
+        match word.split_once('=') {
+            Some((flag, _)) if flags.contains(&flag) => {}
+            None if flags.contains(&word.as_str()) => drop(rest.next()),
+            _ => kept.push(word.clone()),
+        }
+    }
+    kept
+}
+
 impl Harness {
+    /// The standard input by which a launch in `folder` gives its model this text, as text. It may
+    /// block, to ask the program what it would evaluate.
+    pub fn input(&self, launch: &Launch, folder: &Path, text: &str) -> String {
+        (self.headless.write)(text, &launch.argv[0], folder)
+    }
+
     /// Has it answer as a model would, off the relay.
     pub fn as_model(&self, model: Option<&str>) -> Launch {
-        let mut launch = Launch { argv: vec![self.name.into()], ..Launch::default() };
-        launch.add(self.headless.words);
+        let mut launch = Launch::headless(self, self.name);
         launch.add(self.headless.plain);
         launch.argv.extend(model.map(|name| format!("--model={name}")));
         launch.variables.push((hook::OFF_VARIABLE.into(), "1".into()));
@@ -122,8 +154,7 @@ impl Worker {
     pub fn launch(&self, state: &Path, session: Option<&str>) -> io::Result<Launch> {
         let (harness, edits) = (self.harness()?, self.may_edit());
         let (site, headless) = (Site::new(harness, edits)?, &harness.headless);
-        let mut launch = Launch { argv: vec![self.program.clone()], ..Launch::default() };
-        launch.add(headless.words);
+        let mut launch = Launch::headless(harness, &self.program);
         let mode = match self.latitude {
             Latitude::Configured => &[],
             Latitude::Careful => headless.careful,
@@ -141,7 +172,7 @@ impl Worker {
             launch.variables.extend(loan.variables);
             launch.lacks_hooks = loan.lacks_hooks;
         }
-        launch.argv.extend(self.flags.iter().cloned());
+        launch.argv.extend(without(&self.flags, headless.format_flags));
         launch.argv.extend(session.into_iter().flat_map(|id| [headless.resume.into(), id.into()]));
         Ok(launch)
     }
@@ -164,6 +195,7 @@ mod tests {
                 Some("Fix it"),
             ),
             ("gemini --yolo 'Fix it'", "--yolo", Some("Fix it")),
+            ("claude '--help is wrong' --model='a b'", "--model=a b", Some("--help is wrong")),
             ("claude --model opus", "--model opus", None),
             ("claude fix the tests", "fix the tests", None),
         ] {
@@ -172,5 +204,11 @@ mod tests {
             assert_eq!((worker.flags.join(" "), found.as_deref()), (flags.into(), task));
         }
         assert_eq!(Worker::read(&["make".into()], true, Latitude::Configured), None);
+    }
+
+    #[test]
+    fn a_users_choice_of_format_gives_way() {
+        let words = shlex::split("-o text --model opus --output-format=json").unwrap();
+        assert_eq!(without(&words, &["-o", "--output-format"]), ["--model", "opus"]);
     }
 }

@@ -100,7 +100,8 @@ impl Home {
         let path = self.folder.join(name);
         let written = tempfile::NamedTempFile::new_in(&self.folder).and_then(|mut file| {
             file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all())?;
-            Ok(file.persist(&path).map(drop)?)
+            file.persist(&path)?;
+            fs::File::open(&self.folder)?.sync_all()
         });
         written.map_err(|why| HomeError::File(path, why))
     }

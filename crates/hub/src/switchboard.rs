@@ -24,7 +24,7 @@ use crate::webhook;
 
 /// How many requests share a commit, and how many more may wait before their senders are held back.
 const BATCH: usize = 64;
-/// How long a commit may wait to be put on the disk.
+/// How long a commit that did not wait for the disk may stay off it.
 const FLUSH: Duration = Duration::from_secs(1);
 /// How much a socket may leave unread, besides answers and deliveries, which have their own bounds.
 const UNREAD_BYTES: usize = 8 << 20;
@@ -248,7 +248,11 @@ impl Switchboard {
             Effect::Webhook { run, webhook } => self
                 .report(async move { Event::Woke { run, outcome: webhook::call(webhook).await } }),
             // These are for the harnesses and the hub of a machine's broker.
-            Effect::Mark { .. } | Effect::Wake { .. } | Effect::Hub(_) | Effect::Restart => {}
+            Effect::Mark { .. }
+            | Effect::RememberKey(_)
+            | Effect::Wake { .. }
+            | Effect::Hub(_)
+            | Effect::Restart => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 use skep_protocol::{Failure, Taint, text::head};
-use skep_store::{Filter, Label, Memory, Passage, Probe, Remembered, Source, Store};
+use skep_store::{Draft, Filter, Label, Memory, Passage, Probe, Remembered, Source, Store};
 
 use crate::{Balance, Embedder, Note, Scope, rank, text};
 
@@ -96,6 +96,21 @@ impl Library {
     ) -> Result<Vec<Remembered>, Failure> {
         let drafts = notes.into_iter().map(|note| note.draft(scope)).collect::<Result<_, _>>()?;
         Ok(self.store.remember(drafts).await?)
+    }
+
+    /// Hides entries from now on, as if their time were up. They are not erased, because forgetting
+    /// needs their text to clear it from the runs that recalled it.
+    pub async fn expire(&self, entries: Vec<Memory>) -> Result<(), Failure> {
+        let draft = |Memory { label, passages, at, .. }| Draft {
+            // The entry's own time is past by the store's clock, which may not be this machine's.
+            label: Label { expires: Some(at), ..label },
+            passages: Vec::from_iter(passages.into_iter().map(|passage: String| {
+                let terms = text::indexed(&passage);
+                (passage, terms)
+            })),
+        };
+        self.store.remember(entries.into_iter().map(draft).collect()).await?;
+        Ok(())
     }
 
     /// Every entry that passes the filter, oldest first.

@@ -100,10 +100,11 @@ impl Client {
         let schema = prompt.schema.clone().filter(schema::lists_every_field);
         options.response_format = schema.map(|it| JsonSpec::new("result", it).into());
         loop {
-            let failure = match self.persist(|| self.exchange(&target, &request, &options)).await {
-                Err(failure) if said(&failure).starts_with("400 ") => failure,
-                outcome => return outcome,
-            };
+            let failure =
+                match self.persist(|| self.exchange(prompt, &target, &request, &options)).await {
+                    Err(failure) if said(&failure).starts_with("400 ") => failure,
+                    outcome => return outcome,
+                };
             // What a model takes varies with its name, so its refusal is the only guide.
             let (said, model) = (said(&failure), &mut target.model);
             if said.contains("/v1/responses") && model.adapter_kind == AdapterKind::OpenAI {
@@ -118,12 +119,13 @@ impl Client {
 
     async fn exchange(
         &self,
+        prompt: &Prompt,
         target: &ServiceTarget,
         request: &ChatRequest,
         options: &ChatOptions,
     ) -> Result<Reply, Setback> {
         match self.genai.exec_chat(target.clone(), request.clone(), Some(options)).await {
-            Ok(response) => Ok(wire::reply(response)),
+            Ok(response) => Ok(wire::reply(response, prompt)),
             Err(genai::Error::ChatResponseGeneration { response_body, .. }) => {
                 wire::malformed_call(&response_body)
                     .ok_or_else(|| not_a_reply(&response_body.to_string()))

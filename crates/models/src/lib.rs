@@ -4,6 +4,7 @@
 mod backoff;
 mod chat;
 mod client;
+mod digits;
 mod http;
 mod schema;
 mod wire;

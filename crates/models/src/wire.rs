@@ -7,7 +7,7 @@ use genai::chat::{
 use serde_json::Value;
 use skep_protocol::text;
 
-use crate::{Attachment, Part, Prompt, Reply, Tokens, ToolCall, Turn, schema};
+use crate::{Attachment, Part, Prompt, Reply, Tokens, ToolCall, Turn, digits, schema};
 
 pub(crate) fn request(prompt: &Prompt) -> ChatRequest {
     let mut request = ChatRequest::new(prompt.turns.iter().filter_map(message).collect());
@@ -82,7 +82,7 @@ fn content(part: Part) -> ContentPart {
     }
 }
 
-pub(crate) fn reply(response: ChatResponse) -> Reply {
+pub(crate) fn reply(response: ChatResponse, prompt: &Prompt) -> Reply {
     let count = |tokens: Option<i32>| tokens.and_then(|n| n.try_into().ok()).unwrap_or(0);
     let usage = &response.usage;
     let tokens =
@@ -106,6 +106,7 @@ pub(crate) fn reply(response: ChatResponse) -> Reply {
     let body = response.captured_raw_body.unwrap_or_default();
     let refusal = body["choices"][0]["message"]["refusal"].as_str().filter(|why| !why.is_empty());
     let refusal = refusal.map(|why| format!("the model refused: {}", text::head(why, 500)));
+    let rounded = digits::restore(&mut reply.parts, &body, prompt);
     let flaw = match response.stop_reason {
         _ if refusal.is_some() => refusal.as_deref(),
         Some(StopReason::MaxTokens(_)) => {
@@ -115,7 +116,7 @@ pub(crate) fn reply(response: ChatResponse) -> Reply {
         _ if reply.calls().next().is_none() && reply.text().trim().is_empty() => {
             Some("the reply was empty")
         }
-        _ => None,
+        _ => rounded.as_deref(),
     };
     if let Some(flaw) = flaw {
         // A call that is never made must not stand in the conversation.

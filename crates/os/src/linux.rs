@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use landlock::{
@@ -106,7 +107,14 @@ pub(crate) fn read(pid: u32) -> Option<Process> {
     let boot = clock_gettime(ClockId::Realtime) - clock_gettime(ClockId::Boottime);
     let second =
         boot.tv_sec.checked_add_unsigned(ticks / rustix::param::clock_ticks_per_second())?;
-    Some(Process { pid, parent, started: Timestamp::from_second(second).ok()? })
+    Some(Process { pid, parent, started: Timestamp::from_second(second).ok()?, birth: ticks })
+}
+
+/// A process's birth counts from the boot, so this tells one boot from another.
+pub(crate) fn boot_id() -> &'static str {
+    static ID: LazyLock<String> =
+        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    ID.trim()
 }
 
 pub(crate) fn argv(pid: u32) -> Vec<String> {

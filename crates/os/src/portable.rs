@@ -4,10 +4,12 @@
 use std::io;
 use std::path::Path;
 
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use rustix::process::Pid;
 
 use crate::process::START;
-use crate::{Confinement, Process, time_zone};
+use crate::{Confinement, Process};
 
 pub fn restrict(_: &Confinement) -> io::Result<()> {
     Err(io::Error::other("this is not Linux"))
@@ -28,7 +30,7 @@ pub fn children() -> impl Iterator<Item = Pid> {
 fn words(pid: u32, columns: &str) -> Vec<String> {
     let mut ps = std::process::Command::new("ps");
     let output = ps
-        .env("LC_ALL", "C")
+        .envs([("LC_ALL", "C"), ("TZ", "UTC0")])
         .args(["-ww", "-p", &pid.to_string()])
         .args(columns.split(' ').flat_map(|it| ["-o", it]))
         .output();
@@ -44,8 +46,14 @@ pub(crate) fn read(pid: u32) -> Option<Process> {
     let words = words(pid, "ppid= lstart=");
     let (parent, start) = words.split_first()?;
     let started =
-        jiff::civil::DateTime::strptime(START, start.join("-")).ok()?.to_zoned(time_zone()).ok()?;
-    Some(Process { pid, parent: parent.parse().ok()?, started: started.timestamp() })
+        TimeZone::UTC.to_timestamp(DateTime::strptime(START, start.join("-")).ok()?).ok()?;
+    let birth = started.as_second().unsigned_abs();
+    Some(Process { pid, parent: parent.parse().ok()?, started, birth })
+}
+
+/// The kernel keeps a process's start as a date, which needs no boot to tell it from another.
+pub(crate) fn boot_id() -> &'static str {
+    "any"
 }
 
 pub(crate) fn argv(pid: u32) -> Vec<String> {

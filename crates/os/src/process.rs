@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -12,6 +13,9 @@ use crate::system;
 
 /// How `ps -o lstart=` spells a time, with dashes for its spaces.
 pub(crate) const START: &str = "%a-%b-%-d-%H:%M:%S-%Y";
+/// Time zones differ from UTC by whole quarters of an hour, and by no more than 14 hours.
+const OFFSET_STEP_SECONDS: i64 = 15 * 60;
+const WIDEST_OFFSET_SECONDS: i64 = 14 * 3600;
 /// No real chain of processes is this long.
 const LONGEST_CHAIN: usize = 256;
 
@@ -20,7 +24,10 @@ const LONGEST_CHAIN: usize = 256;
 pub struct Process {
     pub pid: u32,
     pub parent: u32,
+    /// On Linux this moves when the clock is set.
     pub started: Timestamp,
+    /// Its start as the kernel keeps it, which neither the clock nor the time zone moves.
+    pub(crate) birth: u64,
 }
 
 /// The machine's time zone.
@@ -44,9 +51,9 @@ impl Process {
         system::read(pid)
     }
 
-    /// The very process that a key names, and not a later one with its id.
-    pub fn with_key(key: &Instance) -> Option<Self> {
-        Self::read(key.pid()?).filter(|it| it.key() == *key)
+    /// Whether this very process has exited. A later one with its id is another.
+    pub fn has_exited(&self) -> bool {
+        Self::read(self.pid).is_none_or(|now| now.birth != self.birth)
     }
 
     /// One that is hidden from this user counts. One that waits to be reaped does not.
@@ -62,8 +69,25 @@ impl Process {
         std::iter::successors(Self::read(pid), |it| Self::read(it.parent)).take(LONGEST_CHAIN)
     }
 
+    /// Its key by the present clock and time zone. A relay may know it by an earlier one, so ask
+    /// `RelayDir::key` for a key to send.
     pub fn key(&self) -> Instance {
         Instance(format!("pid:{}:{}", self.pid, self.started.to_zoned(time_zone()).strftime(START)))
+    }
+
+    /// Whether the key is this process's in some time zone.
+    pub fn fits(&self, key: &Instance) -> bool {
+        let start = key.0.strip_prefix(&format!("pid:{}:", self.pid));
+        let start = start.and_then(|start| DateTime::strptime(START, start).ok());
+        start.is_some_and(|start| {
+            let offset = start.duration_since(TimeZone::UTC.to_datetime(self.started)).as_secs();
+            offset % OFFSET_STEP_SECONDS == 0 && offset.abs() <= WIDEST_OFFSET_SECONDS
+        }) || *key == self.key()
+    }
+
+    /// Its id, a dash, and more. No other process on this machine has had or will have this name.
+    pub fn lasting_name(&self) -> String {
+        format!("{}-{}-{}", self.pid, self.birth, system::boot_id())
     }
 
     /// Its command line. Empty if that cannot be read.
@@ -81,8 +105,9 @@ mod tests {
     fn the_process_table_agrees_with_ps() {
         let pid = std::process::id();
         let own = Process::read(pid).unwrap();
-        assert_eq!(Some(&own), portable::read(pid).as_ref());
+        let listed = portable::read(pid).unwrap();
+        assert_eq!((own.parent, own.started), (listed.parent, listed.started));
         assert_eq!(own.argv().first(), portable::argv(pid).first());
-        assert!(own.key().is_full());
+        assert!(own.key().is_full() && own.fits(&own.key()));
     }
 }

@@ -216,6 +216,9 @@ pub struct Entry {
     pub version: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private: Option<Taint>,
+    /// The value holds something that `redact` covered in the run that wrote it.
+    #[serde(skip)]
+    pub is_redacted: bool,
 }
 
 /// A versioned value. Every space changes its values by these rules.
@@ -281,6 +284,7 @@ impl Cell {
     /// The cell's contents under its key.
     pub fn entry(&self, key: Place) -> Entry {
         Entry {
+            is_redacted: false,
             key,
             value: self.value.clone(),
             version: self.version,

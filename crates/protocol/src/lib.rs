@@ -5,7 +5,9 @@
 mod context;
 mod credential;
 pub mod fabric;
+pub mod json;
 mod message;
+pub mod number;
 mod request;
 pub mod scp;
 mod taint;

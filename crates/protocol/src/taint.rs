@@ -37,6 +37,14 @@ impl Taint {
         )
     }
 
+    /// The same, for an agent or a model that a swarm file declares.
+    pub fn refusal_with_remedy(&self, external: impl fmt::Display) -> String {
+        format!(
+            "{}. If it may have such data, declare it `external: false`",
+            self.refusal(external)
+        )
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

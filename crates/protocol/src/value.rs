@@ -1,6 +1,7 @@
 //! Users' own JSON values: their limits, size and identity.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -18,6 +19,9 @@ pub const MAX_DEPTH: usize = 100;
 
 /// The longest line on a wire. An ASCII-only encoder can triple a value of the largest size.
 pub const MAX_LINE_BYTES: usize = 3 * MAX_BYTES + (64 << 10);
+
+/// The integers that a double holds, and tells from their neighbours.
+pub const DOUBLE_INTEGERS: RangeInclusive<i128> = -(1 << 53) + 1..=(1 << 53) - 1;
 
 /// A value past one of the limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -108,6 +112,19 @@ pub fn with_integers(value: Value) -> Value {
             Some(whole) => (whole as i64).into(),
             None => value,
         },
+    }
+}
+
+/// For a reader that holds no integer beyond `range` exactly: each of those becomes text.
+pub fn with_integers_in(value: Value, range: &RangeInclusive<i128>) -> Value {
+    let convert = |part| with_integers_in(part, range);
+    match value {
+        Value::Array(items) => items.into_iter().map(convert).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(k, v)| (k, convert(v))).collect(),
+        Value::Number(number) if number.as_i128().is_some_and(|whole| !range.contains(&whole)) => {
+            number.to_string().into()
+        }
+        _ => value,
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use skep_agents::{Host, lock};
 use skep_engine::{Error, Order, Runs, Session, Unattended};
 use skep_protocol::text;
-use skep_store::{Queue, Queued, RunId, Status};
+use skep_store::{BatchRetry, Queue, Queued, RunId, Status};
 use skep_swarm::{AgentKind, Trigger};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -158,9 +158,15 @@ impl Dispatcher {
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
         let ready = self.runs.store().ready(&queue, (free * size).max(1)).await?;
         let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
+        let is_any_ready = !ready.is_empty();
+        let (retried, fresh): (Vec<_>, Vec<_>) =
+            ready.into_iter().partition(|event| event.failed_batch.is_some());
+        let retries = self.retries(served, trigger, &retried[..free.min(retried.len())]).await?;
         let due =
-            ready.chunks(size).filter(|batch| batch.len() == size || batch.iter().any(has_waited));
-        let orders = due.take(free).flat_map(|batch| events::orders(served, trigger, batch));
+            fresh.chunks(size).filter(|batch| batch.len() == size || batch.iter().any(has_waited));
+        let due = due.take(free.saturating_sub(retried.len()));
+        let orders =
+            retries.into_iter().chain(due.flat_map(|batch| events::orders(served, trigger, batch)));
         let start = |(id, order)| self.start(served, id, order, Some(queue.clone()));
         for started in join_all(Vec::from_iter(orders.map(start))).await {
             match started {
@@ -168,7 +174,27 @@ impl Dispatcher {
                 Err(why) => return Err(why),
             }
         }
-        Ok(!ready.is_empty())
+        Ok(is_any_ready)
+    }
+
+    /// A run for each of these events, whose runs have failed.
+    async fn retries(
+        &self,
+        served: &Served,
+        trigger: &Trigger,
+        queued: &[Queued],
+    ) -> Result<Vec<(RunId, Order)>, Error> {
+        let mut orders = Vec::new();
+        for siblings in queued.chunk_by(|one, other| one.failed_batch == other.failed_batch) {
+            let Some(id) = &siblings[0].failed_batch else { continue };
+            let batch = self.runs.load_failed(id).await?.map(Arc::new);
+            orders.extend(
+                siblings
+                    .iter()
+                    .flat_map(|event| events::retry(served, trigger, event, batch.clone())),
+            );
+        }
+        Ok(orders)
     }
 
     /// Takes over the swarm's runs that were cut off or have been answered: all, or one trigger's.
@@ -316,10 +342,20 @@ impl Dispatcher {
             self.metrics.ended(&served.handle, run);
         }
         match status {
-            Status::Failed => (self.log)(&format!(
-                "{id} failed: {}",
-                text::one_line(&run.report().error.unwrap_or_default(), 500)
-            )),
+            Status::Failed => {
+                let next = match run.batch_retry() {
+                    Some(BatchRetry::Now) => ", and its events now run one by one",
+                    Some(BatchRetry::WhenSentAgain) => {
+                        " after work on the whole batch, so each of its events runs again only if it is sent again"
+                    }
+                    None if run.opening().batch.len() > 1 => {
+                        ", and only a fork can finish its events without repeating an effect"
+                    }
+                    None => "",
+                };
+                let error = text::one_line(&run.report().error.unwrap_or_default(), 500);
+                (self.log)(&format!("{id} failed{next}: {error}"));
+            }
             Status::Waiting => {
                 (self.log)(&format!("{id} waits for a person: `skep runs show {id}`"));
             }

@@ -1,7 +1,9 @@
 //! What a trigger makes of an event: first an entry of its queue, and later a run.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
-use skep_engine::{Cause, Order};
+use skep_engine::{Cause, FailedBatch, Order, Redactor};
 use skep_protocol::{Data, Taint, value};
 use skep_store::{Delivery, Event, Queue, Queued, RunId};
 use skep_swarm::{Name, Swarm, Template, Trigger};
@@ -21,6 +23,8 @@ pub struct Arrival {
     pub id: String,
     pub data: Data,
     pub private: Option<Taint>,
+    /// How many runs set each other off on the way to it.
+    pub hops: u32,
 }
 
 pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
@@ -28,7 +32,13 @@ pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
 }
 
 pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Delivery {
-    Delivery { queue: queue(swarm, trigger), capacity: trigger.capacity, events, cursor: None }
+    Delivery {
+        queue: queue(swarm, trigger),
+        capacity: trigger.capacity,
+        events,
+        cursor: None,
+        retries_batches: false,
+    }
 }
 
 fn render(field: &str, template: &Option<Template>, data: &Data) -> Result<Option<Data>, String> {
@@ -51,7 +61,10 @@ impl Arrival {
         let alone =
             if trigger.batch.is_some() { Data::new(json!([self.data])) } else { self.data.clone() };
         plan(swarm, trigger, &alone)?;
-        self.label(trigger)
+        Ok(Event {
+            digest: Some(value::digest(&self.data)[..16].to_owned()),
+            ..self.label(trigger)?
+        })
     }
 
     fn label(&self, trigger: &Trigger) -> Result<Event, String> {
@@ -72,27 +85,40 @@ impl Arrival {
         let priority = word("priority", &trigger.priority)?.map(|it| it.parse());
         let priority =
             priority.transpose().map_err(|_| "`priority` must be a whole number")?.unwrap_or(0);
-        Ok(Event { id, key, priority, data: self.data.clone(), private: self.private.clone() })
+        Ok(Event {
+            id,
+            key,
+            priority,
+            data: self.data.clone(),
+            private: self.private.clone(),
+            hops: self.hops,
+            ..Event::default()
+        })
     }
 
     /// For an event that has no sender to refuse it to. If it is at fault, its run will say so.
+    /// It has no digest either, since nobody could be told that its id came before with other data.
     pub(crate) fn admit(self, trigger: &Trigger) -> Event {
         self.label(trigger).unwrap_or(Event {
             id: self.id,
-            key: None,
-            priority: 0,
             data: self.data,
             private: self.private,
+            hops: self.hops,
+            ..Event::default()
         })
     }
 }
 
 /// The id of the run that an event starts, or of the batch that it heads.
-fn run_id(trigger: &str, Queued { number, event, .. }: &Queued) -> RunId {
+fn run_id(
+    trigger: &str,
+    Queued { number, event, failed_batch, .. }: &Queued,
+    shows_id: bool,
+) -> RunId {
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
-    let shown =
-        event.id.chars().filter(|it| is_plain(it) && event.private.is_none()).take(SHOWN_ID_BYTES);
-    let name = format!("{}{}.{number}", run_prefix(trigger), String::from_iter(shown));
+    let shown = event.id.chars().filter(|it| is_plain(it) && shows_id).take(SHOWN_ID_BYTES);
+    let alone = if failed_batch.is_some() { "a" } else { "" };
+    let name = format!("{}{}.{number}{alone}", run_prefix(trigger), String::from_iter(shown));
     name.parse().expect("it is short and plain")
 }
 
@@ -106,18 +132,32 @@ pub(crate) fn orders(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Ve
     // A single event is checked by making its run.
     if let (None, [only]) = (trigger.batch, batch) {
         let Event { id, data, .. } = only.event.clone();
-        let fault = (Arrival { id, data, private: None }).label(trigger).err();
+        let fault = (Arrival { id, data, private: None, hops: 0 }).label(trigger).err();
         return order(served, trigger, &[only], fault).into_iter().collect();
     }
     let (mut orders, mut fit) = (Vec::new(), Vec::new());
     for queued in batch {
         let Event { id, data, .. } = queued.event.clone();
-        match (Arrival { id, data, private: None }).check(served.swarm(), trigger) {
+        match (Arrival { id, data, private: None, hops: 0 }).check(served.swarm(), trigger) {
             Ok(_) => fit.push(queued),
             Err(why) => orders.extend(order(served, trigger, &[queued], Some(why))),
         }
     }
     orders.extend(order(served, trigger, &fit, None));
+    orders
+}
+
+/// The run for one event of a failed batch. That batch is absent if it was pruned just as the event came.
+pub(crate) fn retry(
+    served: &Served,
+    trigger: &Trigger,
+    event: &Queued,
+    batch: Option<Arc<FailedBatch>>,
+) -> Vec<(RunId, Order)> {
+    let mut orders = orders(served, trigger, std::slice::from_ref(event));
+    for (_, order) in &mut orders {
+        order.cause.failed_batch = batch.clone();
+    }
     orders
 }
 
@@ -140,9 +180,33 @@ fn order(
     };
     let fault = planned.as_ref().err().map(|why| format!("the trigger `{}`: {why}", trigger.name));
     let (inputs, goal) = planned.unwrap_or_else(|_| (json!({ "event": data }).into(), None));
-    let cause = Cause { events: batch.iter().map(|it| it.number).collect(), private, fault };
+    let mut redactor = Redactor::new(served.bundle());
+    let redacted = |Queued { event, .. }: &Queued| {
+        // Only a change to a shared key is marked, and its other fields say who wrote where.
+        let operands = ["value", "merge", "append"].map(|field| &event.data[field]);
+        let marked = operands
+            .into_iter()
+            .flat_map(|operand| redactor.unknown_values(operand, event.is_redacted));
+        Vec::from_iter(marked.chain(redactor.unknown_values(&event.data, false)))
+    };
+    let concealed = Vec::from_iter(batch.iter().flat_map(|queued| redacted(queued)));
+    redactor.extend(concealed.iter().cloned());
+    let shows_id = private.is_none() && redactor.text(&first.event.id) == first.event.id;
+    let cause = Cause {
+        events: batch.iter().map(|queued| queued.number).collect(),
+        hops: batch.iter().map(|queued| queued.event.hops).max().unwrap_or(0),
+        batch: batch
+            .iter()
+            .filter(|_| trigger.batch.is_some())
+            .map(|queued| queued.event.id.clone())
+            .collect(),
+        failed_batch: None,
+        concealed,
+        private,
+        fault,
+    };
     Some((
-        run_id(&trigger.name, first),
+        run_id(&trigger.name, first, shows_id),
         Order { goal, cause, ..Order::new(served.bundle().clone(), inputs) },
     ))
 }

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 use skep_protocol::{Place, Space, value};
-use skep_store::{Backlog, Cursor, Delivery, Error, Store, Version};
+use skep_store::{Backlog, Cursor, Delivery, Error, Event, Store, Version};
 use skep_swarm::{EventSource, Glob, Schedule, Swarm, Trigger};
 
 use crate::events::{self, Arrival};
@@ -27,14 +27,20 @@ pub(crate) async fn poll(
         EventSource::Shared(_) => "shared",
     };
     let Backlog { depth, cursor } = store.backlog(&events::queue(swarm, trigger)).await?;
-    let (arrivals, at) =
+    let (events, at) =
         match (&trigger.source, cursor.filter(|it| it.source == source).map(|it| it.at)) {
-            (EventSource::Cron(schedule), at) => slot(schedule, at, Timestamp::now()),
+            (EventSource::Cron(schedule), at) => {
+                let (arrivals, at) = slot(schedule, at, Timestamp::now());
+                (arrivals.into_iter().map(|arrival| arrival.admit(trigger)).collect(), at)
+            }
             (EventSource::Shared(glob), Some(at)) => {
                 let mut changes = store.history(&swarm.name, None, at as u64).await?;
                 changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
                 let at = changes.last().map(|change| change.position as i64);
-                (changes.into_iter().filter_map(|it| change(glob, trigger, it)).collect(), at)
+                (
+                    changes.into_iter().filter_map(|it| change(swarm, glob, trigger, it)).collect(),
+                    at,
+                )
             }
             _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
         };
@@ -42,7 +48,6 @@ pub(crate) async fn poll(
     if cursor.is_none() {
         return Ok(0);
     }
-    let events = arrivals.into_iter().map(|it| it.admit(trigger)).collect();
     match store.enqueue(vec![Delivery { cursor, ..events::delivery(swarm, trigger, events) }]).await
     {
         Err(Error::QueueFull { .. }) => Ok(0),
@@ -62,17 +67,24 @@ fn slot(schedule: &Schedule, cursor: Option<i64>, now: Timestamp) -> (Vec<Arriva
     let slot = if is_last { first } else { schedule.latest(now).unwrap_or(first).max(first) };
     let (id, data) =
         (slot.strftime("%Y%m%dT%H%M%SZ").to_string(), json!({ "at": schedule.spell(slot) }));
-    (vec![Arrival { id, data: data.into(), private: None }], Some(slot.as_second()))
+    (vec![Arrival { id, data: data.into(), private: None, hops: 0 }], Some(slot.as_second()))
 }
 
 /// What a trigger's own runs write does not set it off again.
-fn change(glob: &Glob, trigger: &Trigger, mut change: Version) -> Option<Arrival> {
+fn change(swarm: &Swarm, glob: &Glob, trigger: &Trigger, mut change: Version) -> Option<Event> {
     let is_own = change.writer.starts_with(&events::run_prefix(&trigger.name));
     let is_watched = glob.matches(&Place { space: Space::Shared, key: change.key.clone() });
     let private = change.private.take().map(|taint| taint.via("a shared key"));
-    (is_watched && !is_own).then(|| Arrival {
+    if !is_watched || is_own {
+        return None;
+    }
+    let is_listed = change.key.as_str().rsplit('/').next().is_some_and(|name| swarm.redacts(name));
+    let (hops, is_redacted) = (change.hops, change.is_redacted || is_listed);
+    let arrival = Arrival {
         id: change.position.to_string(),
         data: value::json(change).into(),
         private,
-    })
+        hops,
+    };
+    Some(Event { is_redacted, ..arrival.admit(trigger) })
 }

@@ -1,7 +1,7 @@
 //! What the environment decides: where the store is, and who is asking.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ use serde_json::Value;
 use skep_agents::{AGENT_VARIABLE, Environment, Host, Stores};
 use skep_engine::Runs;
 use skep_protocol::text;
+use skep_relay::unix::RelayDir;
 use skep_store::postgres::Address;
 use skep_store::{Postgres, Sqlite, Store};
-use skep_swarm::{Embeddings, Period};
+use skep_swarm::{Embeddings, Period, Problems};
 use skep_workspace::ledger;
 
 use crate::exit::usage;
@@ -91,7 +92,18 @@ pub(crate) fn store_name() -> Result<String> {
     })
 }
 
-/// Holds what may stand under `embeddings` in a swarm file.
+/// Reads the setting in [`embeddings_file`]. Its `is_external` is the user's own word. A stored
+/// `external` counts only if it is true, since it was false whenever the user had said nothing.
+pub(crate) fn read_embeddings(mut setting: Value, folder: &Path) -> Result<Embeddings, Problems> {
+    if let Some(fields) = setting.as_object_mut() {
+        let stored = fields.remove("external").filter(|external| *external == true);
+        let said = fields.remove("is_external").or(stored);
+        fields.extend(said.map(|external| ("external".to_owned(), external)));
+    }
+    Embeddings::read(&setting, folder)
+}
+
+/// Holds the user's choice of embeddings.
 pub(crate) fn embeddings_file() -> Result<PathBuf> {
     Ok(folder()?.join("embeddings.json"))
 }
@@ -101,16 +113,37 @@ pub(crate) fn models() -> Result<PathBuf> {
     Ok(folder()?.join("models"))
 }
 
+/// Where the copies of added repositories are kept.
+pub(crate) fn plugins() -> Result<PathBuf> {
+    Ok(std::path::absolute(folder()?.join("plugins"))?)
+}
+
+/// The store's folder, the settings', and the relay's, which has the login to a hub. The usual
+/// folders count too where a variable names others, since the user's other commands may use them.
+fn state_folders() -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::from_iter([folder()?].into_iter().chain(config("")));
+    if let Ok(relay) = RelayDir::from_environment() {
+        folders.extend(relay.socket.parent().map(Into::into));
+        folders.push(relay.path);
+    }
+    if let Some(home) = env::home_dir() {
+        let usual = [".local/state/skep", ".local/state/scp", ".config/skep"];
+        folders.extend(usual.map(|name| home.join(name)).into_iter().filter(|path| path.exists()));
+    }
+    Ok(folders)
+}
+
 pub(crate) fn stores(runs: &Runs) -> Result<Stores> {
     let (folder, file) = (folder()?, embeddings_file()?);
-    let setting =
-        ledger::read::<Option<Value>>(&file)?.map(|json| Embeddings::read(&json, &folder));
+    let setting = ledger::read::<Option<Value>>(&file)?.map(|json| read_embeddings(json, &folder));
     let embeddings =
         setting.transpose().map_err(|why| usage(format!("{}: {why}", file.display())))?;
     Ok(Stores {
         store: runs.shared_store(),
         embeddings: embeddings.unwrap_or_default(),
         models: models()?,
+        state: state_folders()?,
+        plugins: plugins()?,
     })
 }
 

@@ -1,7 +1,10 @@
 """A browser, for the tests of the dashboard and of the hub's console."""
 
 import os
+import queue
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -17,6 +20,34 @@ def browser():
         yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=QUIET, chromium_sandbox=os.geteuid() != 0
         )
+
+
+class NextListener(BaseHTTPRequestHandler):
+    """Another program, which notes the bearer tokens that it is sent."""
+
+    def do_GET(self):
+        if bearer := self.headers["Authorization"]:
+            self.server.heard.put(bearer.removeprefix("Bearer "))
+        self.send_error(404)
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def overhear(page):
+    """Takes a port that skep has left, and gives all that the open page sends it or has stored."""
+
+    def overhear(url):
+        with ThreadingHTTPServer(("127.0.0.1", int(url.rpartition(":")[2])), NextListener) as other:
+            other.heard = queue.Queue()
+            threading.Thread(target=other.serve_forever, daemon=True).start()
+            sent = other.heard.get(timeout=60)
+            page.reload()
+            stored = page.evaluate("Object.values({ ...localStorage, ...sessionStorage })")
+            other.shutdown()
+        return {sent, *stored}
+
+    return overhear
 
 
 @pytest.fixture

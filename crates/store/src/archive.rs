@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::Kind::{Flag, Integer, Text, Vector};
-use crate::{Error, Result};
+use crate::{Error, Result, Status};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const END: &str = "end";
 /// Far above the largest row, which is one value with its quotes escaped.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -63,13 +63,14 @@ macro_rules! tables {
 /// A table comes after those that it refers to.
 pub(crate) const TABLES: [&Table; 18] = tables! {
     runs { number: Integer, id: Text, swarm: Text, status: Text, started: Integer, updated: Integer,
-           epoch: Integer, has_news: Flag, common: Text }
+           epoch: Integer, has_news: Flag, common: Text, is_asking: Flag, thread: Text }
     journal { position: Integer, packed: Flag, record: Text }
     blobs { run: Integer, hash: Text, value: Text }
     commons { digest: Text, text: Text }
     notes { run: Integer, number: Integer, topic: Text, body: Text }
     changes { space: Text, position: Integer, key: Text, version: Integer, writer: Text, at: Integer,
-              op_id: Text, list_bytes: Integer, change: Text, private: Text }
+              op_id: Text, list_bytes: Integer, change: Text, private: Text, hops: Integer,
+              is_redacted: Flag }
     snapshots { space: Text, key: Text, position: Integer, version: Integer, value: Text }
     cache { space: Text, name: Text, at: Integer, value: Text, private: Text }
     memories { number: Integer, id: Text, version: Integer, is_current: Flag, scope: Text, key: Text,
@@ -81,10 +82,25 @@ pub(crate) const TABLES: [&Table; 18] = tables! {
     holders { id: Text, run: Integer }
     queues { number: Integer, swarm: Text, trigger: Text, depth: Integer, source: Text, cursor: Integer }
     events { number: Integer, queue: Integer, id: Text, key: Text, priority: Integer, is_ready: Flag,
-             run: Integer, at: Integer, private: Text, data: Text }
-    seen { queue: Integer, id: Text, run: Integer }
+             run: Integer, at: Integer, private: Text, data: Text, hops: Integer, is_redacted: Flag,
+             failed_batch: Text }
+    seen { queue: Integer, id: Text, run: Integer, digest: Text, may_repeat: Flag }
     tokens { name: Text, hash: Text, roles: Text, agents: Text, created: Integer, expires: Integer }
 };
+
+/// Adds the cells that version 2 has, and version 1 lacks, to a row.
+fn upgrade_row(table: &str, cells: &mut Vec<Value>) {
+    match table {
+        "runs" => {
+            let status = cells.get(3).and_then(|cell| cell.as_str()?.parse::<Status>().ok());
+            cells.extend([json!(status.is_some_and(|status| !status.is_final())), Value::Null]);
+        }
+        "changes" => cells.extend([json!(0), json!(false)]),
+        "events" => cells.extend([json!(0), json!(false), Value::Null]),
+        "seen" => cells.extend([Value::Null, json!(false)]),
+        _ => {}
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -135,6 +151,7 @@ pub struct Reader {
     input: Box<dyn BufRead + Send>,
     /// The catalogue of added agents.
     pub agents: Value,
+    version: u32,
     lines: u64,
     rows: u64,
     has_ended: bool,
@@ -145,6 +162,7 @@ impl Reader {
         let mut reader = Self {
             input: Box::new(input),
             agents: Value::Null,
+            version: VERSION,
             lines: 0,
             rows: 0,
             has_ended: false,
@@ -156,7 +174,7 @@ impl Reader {
         if found > VERSION {
             return Err(Error::Newer { store: "the export".into(), found, known: VERSION });
         }
-        Ok(Self { agents, ..reader })
+        Ok(Self { agents, version: found, ..reader })
     }
 
     pub(crate) fn rows(&self) -> u64 {
@@ -192,7 +210,7 @@ impl Reader {
             return Ok(None);
         }
         let line = self.line()?.ok_or_else(|| self.damaged("it was cut off"))?;
-        let (name, cells): (String, Value) = serde_json::from_str(&line).map_err(|why| {
+        let (name, mut cells): (String, Value) = serde_json::from_str(&line).map_err(|why| {
             if why.is_eof() { self.damaged("it was cut off") } else { self.damaged(why) }
         })?;
         if name == END {
@@ -202,6 +220,9 @@ impl Reader {
                 (true, Some(_)) => Err(self.damaged("it goes on after its end")),
                 (false, _) => Err(self.damaged(format!("it has {} rows of {cells}", self.rows))),
             };
+        }
+        if let Some(cells) = cells.as_array_mut().filter(|_| self.version == 1) {
+            upgrade_row(&name, cells);
         }
         let table = TABLES.into_iter().find(|it| it.name == name);
         let (table, cells) = match (table, cells) {

@@ -25,6 +25,10 @@ pub enum Error {
     /// Try again when some of its events have started.
     #[error("the queue of the trigger `{trigger}` is full, at {capacity} events")]
     QueueFull { trigger: String, capacity: u64 },
+    #[error(
+        "the trigger `{trigger}` has had an event with the id {id:?} and other data; give this one an id of its own"
+    )]
+    OtherData { trigger: String, id: String },
     #[error("another process has started a run for this event")]
     EventTaken,
     #[error(

@@ -27,9 +27,11 @@ pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
 pub use self::postgres::Postgres;
-pub use self::run::{Commit, Common, Lease, Note, RunFilter, RunId, RunInfo, Status};
+pub use self::run::{
+    BatchRetry, Commit, Common, Lease, NewRun, Note, RunFilter, RunId, RunInfo, Status,
+};
 pub use self::service::{Backlog, Cursor, Delivery, Event, Queue, Queued, Role, Service, Token};
-pub use self::space::{Cached, Version, Write};
+pub use self::space::{Cached, RECEIPTS, Version, Write};
 pub use self::sqlite::Sqlite;
 
 /// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
@@ -52,16 +54,8 @@ pub trait Store: Archive + Memories + Service {
         None
     }
 
-    /// Adds a run with its first records, owned by this process. It takes the queued `events`
-    /// that it is for.
-    async fn create(
-        &self,
-        id: &RunId,
-        swarm: &str,
-        first: Commit,
-        common: Option<Common>,
-        events: Vec<i64>,
-    ) -> Result<Lease>;
+    /// Adds a run with its first records, owned by this process.
+    async fn create(&self, new: NewRun) -> Result<Lease>;
 
     /// Takes a run over, unless another process is alive and renewing its lease. The store renews
     /// the new lease until it is released.

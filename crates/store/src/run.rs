@@ -88,6 +88,26 @@ pub struct Lease {
     pub(crate) life: u64,
 }
 
+/// A run that is to be stored.
+#[derive(Debug, Clone)]
+pub struct NewRun {
+    pub id: RunId,
+    pub swarm: String,
+    /// The runs of one thread are stored one after another, so each sees all that are older.
+    pub thread: Option<String>,
+    pub first: Commit,
+    pub common: Option<Common>,
+    /// The queued events that it is for, which it takes.
+    pub events: Vec<i64>,
+}
+
+/// When the events of a batch whose run has failed run again, each in a run of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BatchRetry {
+    Now,
+    WhenSentAgain,
+}
+
 /// What one commit adds to a run.
 #[derive(Debug, Clone)]
 pub struct Commit {
@@ -95,6 +115,10 @@ pub struct Commit {
     pub records: Vec<String>,
     /// The run's status after them.
     pub status: Status,
+    /// Whether the run has an open question after them.
+    pub is_asking: bool,
+    /// Set only in the last commit of a failed batch. Without it, the events' ids stay taken.
+    pub batch_retry: Option<BatchRetry>,
 }
 
 impl Lease {
@@ -153,6 +177,10 @@ pub struct RunFilter {
     pub status: Option<Status>,
     /// Only those with this text in their id or their swarm's name, in either case.
     pub containing: Option<String>,
+    /// Only those that may have an open question, whatever their status.
+    pub only_asking: bool,
+    /// Only the unfinished runs of this thread.
+    pub thread: Option<String>,
     pub limit: usize,
 }
 

@@ -5,19 +5,25 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Data, Taint};
 
-use crate::{Result, RunId};
+use crate::{Error, Result, RunId};
 
 /// An event leaves its queue in the transaction that creates its run, so it starts exactly one.
 #[async_trait]
 pub trait Service: Send + Sync {
-    /// Takes all of the deliveries or none. Says of each event whether its id was new.
+    /// Takes all of the deliveries or none. Says of each event whether it was taken, which a
+    /// repeat is not. An id that came before with other data fails with [`Error::OtherData`].
     async fn enqueue(&self, deliveries: Vec<Delivery>) -> Result<Vec<Vec<bool>>>;
 
     /// The events that may start now: the highest priority first, and then the oldest.
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>>;
 
-    /// Forgets the events that have no run yet, and if so told the ids of those whose run failed.
+    /// Forgets the events that have never had a run. If so told, it lets those whose run failed be
+    /// sent again.
     async fn withdraw(&self, queue: &Queue, with_failed: bool) -> Result<()>;
+
+    /// Keeps the events of a failed batch of this size from running again when they are sent again.
+    /// It returns false, and changes nothing, if one of them has already gone on alone.
+    async fn close_batch(&self, run: &RunId, size: usize) -> Result<bool>;
 
     async fn backlog(&self, queue: &Queue) -> Result<Backlog>;
 
@@ -57,6 +63,27 @@ pub struct Delivery {
     pub capacity: u64,
     pub events: Vec<Event>,
     pub cursor: Option<Cursor>,
+    /// Whether an event whose batch has failed is taken again.
+    pub retries_batches: bool,
+}
+
+/// What a queue remembers of an id.
+pub(crate) struct Seen {
+    pub(crate) digest: Option<String>,
+    /// The run that failed, if the event may run again when it is sent again.
+    pub(crate) failed_batch: Option<RunId>,
+}
+
+impl Delivery {
+    /// The failed batch for which an event with a known id is taken again. `None` is for a repeat.
+    pub(crate) fn retry_of(&self, event: &Event, seen: Seen) -> Result<Option<RunId>> {
+        match (seen.failed_batch.filter(|_| self.retries_batches), seen.digest, &event.digest) {
+            (None, Some(earlier), Some(now)) if earlier != *now => {
+                Err(Error::OtherData { trigger: self.queue.trigger.clone(), id: event.id.clone() })
+            }
+            (failed_batch, ..) => Ok(failed_batch),
+        }
+    }
 }
 
 /// How far a queue's source has been read. For one kind of source, it never moves back.
@@ -66,14 +93,20 @@ pub struct Cursor {
     pub at: i64,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Event {
     pub id: String,
+    /// The digest of its data. Without one, any event with the same id counts as a repeat.
+    pub digest: Option<String>,
     /// It waits until the runs of the earlier events with this key have ended.
     pub key: Option<String>,
     pub priority: i64,
     pub data: Data,
     pub private: Option<Taint>,
+    /// How many runs set each other off on the way to it.
+    pub hops: u32,
+    /// Whether its data holds something that its writer's `redact` covers.
+    pub is_redacted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -81,6 +114,8 @@ pub struct Queued {
     pub number: i64,
     pub at: Timestamp,
     pub event: Event,
+    /// The run in which it failed along with others, if it has.
+    pub failed_batch: Option<RunId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

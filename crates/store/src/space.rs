@@ -3,18 +3,22 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use skep_protocol::value::{self, MAX_BYTES};
-use skep_protocol::{Cell, Change, Data, Key, Refusal, Taint, Update};
+use skep_protocol::{Cell, Change, Data, Entry, Key, Place, Refusal, Space, Taint, Update};
 
 use crate::Lease;
 
 /// Changes to a shared space, which are made in order, and all or none.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Write {
     /// An `op_id` applies once in the whole space: a repeat returns the first one's version.
     pub updates: Vec<Update>,
     /// Who wrote it, for the history.
     pub writer: String,
     pub private: Option<Taint>,
+    /// How many runs set each other off on the way to it, counting the one that makes it.
+    pub hops: u32,
+    /// Whether it holds something that the writer's `redact` covers.
+    pub is_redacted: bool,
     /// The run on whose behalf it is made. A run that was taken over cannot write.
     pub lease: Option<Lease>,
 }
@@ -33,6 +37,34 @@ pub struct Version {
     pub at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private: Option<Taint>,
+    #[serde(skip)]
+    pub hops: u32,
+    /// Whether the key, as this change leaves it, holds something that a writer's `redact` covers.
+    #[serde(skip)]
+    pub is_redacted: bool,
+}
+
+/// What a key's newest change says of the secrecy of its value.
+#[derive(Default)]
+pub(crate) struct Marks {
+    pub(crate) private: Option<Taint>,
+    pub(crate) is_redacted: bool,
+}
+
+impl Marks {
+    /// A key keeps its marks until its whole value is replaced.
+    pub(crate) fn after(self, change: &Change, write: &Write) -> Self {
+        let kept = if matches!(change, Change::Value(_)) { Self::default() } else { self };
+        Self {
+            private: write.private.clone().or(kept.private),
+            is_redacted: write.is_redacted || kept.is_redacted,
+        }
+    }
+
+    pub(crate) fn entry(self, key: Key, cell: &Cell) -> Entry {
+        let Self { private, is_redacted } = self;
+        Entry { private, is_redacted, ..cell.entry(Place { space: Space::Shared, key }) }
+    }
 }
 
 /// A result from an earlier task.
@@ -69,3 +101,7 @@ impl Head {
         Ok((Self { version: cell.version, list_bytes }, json))
     }
 }
+
+/// The cache's space for the receipts of tasks' effects. No swarm has this name. Pruning spares a
+/// receipt while a run that may have written it has not ended.
+pub const RECEIPTS: &str = "";

@@ -1,14 +1,16 @@
 //! Agents and models, checked.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use skep_protocol::Target;
 
 use crate::bridge::Bridge;
-use crate::file::{Backend, MemoryScope, Output, Provider};
-use crate::{Glob, Schema, Template};
+use crate::file::{Backend, MemoryScope, Method, Output, Provider};
+use crate::{Approval, Glob, Schema, Template};
 
 /// An agent's manifest.
 #[derive(Debug, Clone)]
@@ -27,13 +29,17 @@ pub struct Agent {
     pub caps: Caps,
     pub talk: Talk,
     pub private: bool,
-    /// It is marked so, or its model is.
+    /// It is marked so, or it or its model leaves this machine and is not marked otherwise.
     pub external: bool,
     /// Where it starts, if that is beside a manifest of its own.
     pub folder: Option<PathBuf>,
-    pub approval: Option<Template>,
+    pub approval: Option<Approval>,
     pub sandbox: Option<Sandbox>,
     pub kind: AgentKind,
+    /// The names that it and its model read from `env`.
+    pub variables: BTreeSet<String>,
+    /// What [`Bundle::agent_digest`](crate::Bundle::agent_digest) gives, once that has been needed.
+    pub(crate) digest: OnceLock<String>,
 }
 
 /// The most that a step may grant an agent. `None` sets no cap.
@@ -65,6 +71,34 @@ pub struct Sandbox {
 }
 
 impl Agent {
+    /// Whether the declaration shows that a call to it, or to this tool of its, changes nothing.
+    pub fn only_reads(&self, tool: Option<&str>) -> bool {
+        match &self.kind {
+            AgentKind::Model { .. } => self.tools.is_empty(),
+            AgentKind::Memory => tool == Some(crate::memory::SEARCH),
+            AgentKind::Bridge(bridge) => match &**bridge {
+                Bridge::Sql(database, _) => !database.writes,
+                Bridge::Http(_, routes) => tool
+                    .and_then(|name| routes.get(name))
+                    .is_some_and(|route| route.action.method == Method::Get),
+                Bridge::OpenApi(..) | Bridge::A2a(_) => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// The words of its command that may be the paths of its program and of that program's script.
+    pub fn program_words(&self) -> impl Iterator<Item = &str> {
+        let argv = match &self.kind {
+            AgentKind::Command { argv, .. }
+            | AgentKind::Worker { argv, .. }
+            | AgentKind::Mcp(Server::Stdio { argv }) => &argv[..],
+            _ => &[],
+        };
+        let words = argv.iter().map_while(|word| word.as_literal()?.as_str());
+        words.filter(|word| !word.starts_with('-') && *word != "run").take(2)
+    }
+
     /// The schema of the arguments of one of its tools or operations, if the file gives one.
     pub(crate) fn tool_schema(&self, tool: &str) -> Result<Option<&Schema>, String> {
         match &self.kind {
@@ -153,6 +187,8 @@ pub struct Model {
     /// How many tokens a prompt may have.
     pub budget: usize,
     pub external: bool,
+    /// The names that it reads from `env`.
+    pub(crate) variables: BTreeSet<String>,
 }
 
 /// Where a search takes meaning from.

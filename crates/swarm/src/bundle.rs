@@ -9,13 +9,13 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_protocol::{Target, value};
+use skep_protocol::Target;
 
 use crate::file::{Backend, Limits};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, Embeddings, Inputs, Manifest, Model, Plan, Problem, Problems, Step, Template,
-    Trigger, compile,
+    Agent, Embeddings, Inputs, Manifest, Model, Plan, Problem, Problems, Provenance, Step,
+    Template, Trigger, compile,
 };
 
 /// One checked swarm file.
@@ -37,7 +37,7 @@ pub struct Swarm {
     pub triggers: Vec<Trigger>,
     pub summary: Option<Template>,
     pub limits: Limits,
-    /// The fields that are kept out of traces.
+    /// The fields that are masked wherever a run is shown.
     pub(crate) redact: Vec<wildmatch::WildMatch>,
     /// The environment variables whose values must never be stored.
     pub secrets: BTreeSet<String>,
@@ -69,7 +69,7 @@ impl Swarm {
         !self.redact.is_empty()
     }
 
-    /// Whether a field of this name is kept out of traces.
+    /// Whether `redact` names a field.
     pub fn redacts(&self, field: &str) -> bool {
         self.redact.iter().any(|pattern| pattern.matches(field))
     }
@@ -111,6 +111,9 @@ pub(crate) struct SourceFile {
     /// The agents of its catalogue, by name.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub(crate) imports: IndexMap<String, Manifest>,
+    /// The agents whose entry in an `mcpServers` file was not known to be on this machine.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) remote_servers: BTreeSet<String>,
 }
 
 impl SourceFile {
@@ -144,13 +147,18 @@ impl FromStr for ModelChoice {
 
 impl ModelChoice {
     /// The file's server and key are kept only for the same provider: a key goes nowhere else.
-    /// What it says of privacy and of the budget holds for any.
+    /// Its budget and `external: true` hold for any, and `external: false` only for its own server.
     pub(crate) fn impose_on(&self, document: &mut Value) {
         let Some(file) = document.as_object_mut() else { return };
         let Some(models) = file.entry("models").or_insert(json!({})).as_object_mut() else {
             return;
         };
         let model = models.entry(Swarm::DEFAULT_MODEL).or_insert(Value::Null);
+        let is_other_server = model["provider"] != *self.provider
+            || self.base_url.as_ref().is_some_and(|url| model["base_url"] != **url);
+        if let Some(fields) = model.as_object_mut().filter(|_| is_other_server) {
+            fields.retain(|name, value| name != "external" || *value == true);
+        }
         if model["provider"] != *self.provider {
             let mut other = json!({ "provider": self.provider });
             for field in ["external", "budget"] {
@@ -187,7 +195,7 @@ impl Bundle {
     pub fn restore(source: Arc<Source>) -> Result<Self, Problems> {
         let mut swarms = Vec::new();
         for file in &source.files {
-            swarms.push(compile::swarm(file, &swarms)?);
+            swarms.push(compile::swarm(file, &swarms, Provenance::Stored)?);
         }
         if swarms.is_empty() {
             return Err(Problem::new(Trail::default(), "no swarm was stored").into());
@@ -251,30 +259,16 @@ impl Bundle {
         Self::restore(source.into())
     }
 
-    /// Everything in the files that decides what an agent of the swarm at `swarm` does.
-    pub fn definition(&self, swarm: usize, agent: &Agent) -> Value {
-        let document = &self.source.files[swarm].document;
-        let behind = match &agent.kind {
-            AgentKind::Model { model, .. } => document["models"][model].clone(),
-            AgentKind::Swarm(child) => self.digest(*child).into(),
-            _ => Value::Null,
-        };
-        json!([self.declaration(swarm, &agent.name), behind])
-    }
-
-    fn digest(&self, swarm: usize) -> &str {
-        self.swarms[swarm].digest.get_or_init(|| {
-            let file = &self.source.files[swarm];
-            let children = Vec::from_iter(file.children.values().map(|child| self.digest(*child)));
-            value::digest((&file.document, children, &file.imports))
-        })
-    }
-
     /// Checks a model's plan, `{"steps": …, "result": …}`, as if it stood in the main file.
     ///
     /// The plan may read the `finished` steps. One of those that it repeats word for word is left
     /// out; it may not define one anew.
-    pub fn plan(&self, document: &Value, finished: &[Arc<Step>]) -> Result<Plan, Problems> {
-        compile::plan(document, self.main(), &self.swarms, finished)
+    pub fn plan(
+        &self,
+        document: &Value,
+        finished: &[Arc<Step>],
+        provenance: Provenance,
+    ) -> Result<Plan, Problems> {
+        compile::plan(document, self.main(), &self.swarms, finished, provenance)
     }
 }

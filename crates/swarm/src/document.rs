@@ -1,5 +1,7 @@
 //! YAML and JSON text, and the lines on which its values stand.
 
+mod digits;
+
 use std::collections::HashMap;
 use std::fmt;
 
@@ -8,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::Index;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Options, Spanned};
+use skep_protocol::number;
 
 use crate::problem::{Problem, Trail};
 
@@ -32,7 +35,7 @@ fn options(max_depth: usize) -> Options {
     }
 }
 
-/// Parses YAML 1.2, of which JSON is a part.
+/// Parses YAML 1.2, of which JSON is a part. A [long](number) number becomes text.
 pub fn parse_document(text: &str) -> Result<Value, Problem> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::new(Trail::default(), "the file is larger than the limit of 16 MiB"));
@@ -41,7 +44,11 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
     if first.starts_with("//") || first.starts_with("/*") {
         return Err(Problem::new(Trail::default(), "a comment starts with `#`, also in JSON"));
     }
-    serde_saphyr::from_str_with_options(text, options(MAX_DEPTH)).map_err(|error| {
+    let parsed = match number::find_long(text).next() {
+        Some(_) => digits::read(text, || options(MAX_DEPTH)),
+        None => serde_saphyr::from_str_with_options(text, options(MAX_DEPTH)),
+    };
+    parsed.map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
         let source = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
         let column = error.location().map_or(0, |location| location.column() as usize);
@@ -171,6 +178,8 @@ impl<'de> Visitor<'de> for Lines {
         visit_bool(bool),
         visit_i64(i64),
         visit_u64(u64),
+        visit_i128(i128),
+        visit_u128(u128),
         visit_f64(f64),
         visit_str(&str)
     );

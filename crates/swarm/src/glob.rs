@@ -34,7 +34,7 @@ impl Glob {
     }
 
     /// Whether some key could match both. Two patterns are judged by their literal starts alone.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         self.space == other.space
             && match (self.literal(), other.literal()) {
                 (Some(key), _) => other.pattern.matches(key),

@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, EdgeRef};
-use skep_protocol::Space;
+use petgraph::visit::EdgeRef;
+use skep_protocol::{Key, Place, Space};
 
 use crate::{Action, Glob, Mode, Step, Wait};
 
@@ -68,13 +68,6 @@ impl<'a> Graph<'a> {
             .map(NodeIndex::index)
     }
 
-    /// The positions in `from`, and every one that they may affect.
-    pub fn downstream(&self, from: impl IntoIterator<Item = usize>) -> HashSet<usize> {
-        let mut search = Dfs::empty(&self.flow);
-        search.stack.extend(from.into_iter().map(NodeIndex::new));
-        std::iter::from_fn(|| search.next(&self.flow)).map(NodeIndex::index).collect()
-    }
-
     /// The graph as a Mermaid flowchart. Dotted edges go through the context.
     pub fn mermaid(&self) -> String {
         let mut chart = String::from("flowchart TD\n");
@@ -103,6 +96,16 @@ impl<'a> Graph<'a> {
                 writeln!(chart, "  s{} {arrow} s{}", edge.source().index(), edge.target().index());
         }
         chart
+    }
+}
+
+impl Step {
+    /// Whether the step waits for, watches or may ask for any of these keys of its run.
+    pub fn may_read_any(&self, keys: &HashSet<Key>) -> bool {
+        let globs = keys_read(self);
+        let places = keys.iter().map(|key| Place { space: Space::Run, key: key.clone() });
+        !globs.is_empty()
+            && places.into_iter().any(|place| globs.iter().any(|glob| glob.matches(&place)))
     }
 }
 

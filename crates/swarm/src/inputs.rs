@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
-use skep_protocol::{text, value};
+use skep_protocol::{json, text, value};
 
 use crate::{Schema, parse_document, unknown};
 
@@ -31,10 +31,14 @@ impl Inputs {
     /// Reads text from a command line by the input's declared type, so that `02134` stays a string
     /// where a string will do.
     pub fn read(&self, name: &str, text: &str) -> Result<Value, InputError> {
-        self.declared(name)?;
-        match serde_json::from_str(text).or_else(|_| parse_document(text)) {
+        let schema = self.declared(name)?;
+        match json::read_strictly(text).or_else(|_| parse_document(text)) {
             _ if self.takes_text(name, text) => Ok(text.into()),
             Ok(value) => Ok(value),
+            Err(_) if schema.hides_values => Err(InputError::Invalid {
+                name: name.to_owned(),
+                why: "cannot read it as JSON or YAML".into(),
+            }),
             Err(why) => Err(InputError::Invalid {
                 name: name.to_owned(),
                 why: format!(
@@ -46,13 +50,18 @@ impl Inputs {
         }
     }
 
-    /// Whether an input takes this text as it is.
+    /// Whether an input takes this text as it is. One that takes numbers too reads `5` as a number.
     pub fn takes_text(&self, name: &str, text: &str) -> bool {
         let Some(schema) = self.0.get(name) else { return false };
         if ["type", "enum", "const"].iter().any(|word| schema.json().get(word).is_some()) {
-            schema.json()["type"] == "string" || schema.check(&text.into()).is_ok()
+            let is_number = || {
+                let read = json::read::<Value>(text);
+                read.is_ok_and(|value| value.is_number() && schema.check(&value).is_ok())
+            };
+            schema.json()["type"] == "string"
+                || (schema.check(&text.into()).is_ok() && !is_number())
         } else {
-            schema.json()["default"].is_string() || serde_json::from_str::<Value>(text).is_err()
+            schema.json()["default"].is_string() || json::read::<Value>(text).is_err()
         }
     }
 

@@ -3,10 +3,13 @@
 //! [`Bundle::load`] turns text into checked [`Swarm`]s, and [`Bundle::plan`] holds a model's plan
 //! to the same rules. The crate does no I/O: the caller hands it the files.
 
+mod address;
 mod agent;
+mod approval;
 pub mod bridge;
 mod bundle;
 mod compile;
+mod definition;
 mod document;
 mod doubts;
 mod duration;
@@ -26,8 +29,11 @@ mod trigger;
 pub use agent::{
     Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server, Talk, Topics,
 };
+pub use approval::Approval;
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
+pub use compile::Provenance;
 pub use compile::agents::is_plain_name;
+pub use definition::StepDigests;
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;
 pub use expr::{EvalError, Lookup, Name, Read, Template};

@@ -1,18 +1,20 @@
 //! Reads a swarm file with its catalogue and its children, and says where each fault stands.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::address::is_listed_local;
 use crate::bundle::{SourceFile, folder};
 use crate::document::{Lines, keep_spellings};
 use crate::manifest::{EVERY_TOOL, mentions};
 use crate::problem::Trail;
 use crate::{
-    Bundle, Manifest, ModelChoice, Problem, Problems, Source, Swarm, compile, parse_document,
+    Bundle, Manifest, ModelChoice, Problem, Problems, Provenance, Source, Swarm, compile,
+    mcp_servers, parse_document,
 };
 
 const MAX_NESTED_SWARMS: usize = 16;
@@ -97,7 +99,8 @@ impl Loader<'_> {
         let imports = self.imports(&document, &folder)?;
         let own = document["agents"].as_object().into_iter().flatten();
         let declared = own.map(|(name, fields)| (name, fields, &*folder));
-        let mut children = IndexMap::new();
+        let (mut children, mut remote_servers) = (IndexMap::new(), BTreeSet::new());
+        let mut listings = HashMap::new();
         for (name, agent, folder) in
             declared.chain(imports.values().map(|it| (&it.name, &it.fields, it.folder())))
         {
@@ -105,12 +108,22 @@ impl Loader<'_> {
                 let trail = Trail::default().to("agents").to(name).to("swarm");
                 children.insert(name.clone(), self.child(&folder.join(child), trail)?);
             }
+            if let Some(file) = agent["mcp"]["file"].as_str() {
+                let servers = listings.entry(folder.join(file)).or_insert_with_key(|file| {
+                    self.files.read(file).ok().and_then(|(_, text)| mcp_servers(&text).ok())
+                });
+                let server = agent["mcp"]["server"].as_str().unwrap_or(name);
+                if !servers.as_ref().and_then(|all| all.get(server)).is_some_and(is_listed_local) {
+                    remote_servers.insert(name.clone());
+                }
+            }
         }
-        let file = SourceFile { path, document, children, imports };
-        let swarm = compile::swarm(&file, &self.swarms).map_err(|mut problems| {
-            problems.0.iter_mut().for_each(|problem| self.trace_to_manifest(problem, &file));
-            problems
-        })?;
+        let file = SourceFile { path, document, children, imports, remote_servers };
+        let swarm =
+            compile::swarm(&file, &self.swarms, Provenance::New).map_err(|mut problems| {
+                problems.0.iter_mut().for_each(|problem| self.trace_to_manifest(problem, &file));
+                problems
+            })?;
         self.swarms.push(swarm);
         self.source.files.push(file);
         Ok(self.swarms.len() - 1)

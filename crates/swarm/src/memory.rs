@@ -76,6 +76,8 @@ pub(crate) fn agent(is_taken: impl Fn(&str) -> bool) -> Agent {
         external: false,
         folder: None,
         approval: None,
+        variables: Default::default(),
+        digest: Default::default(),
         sandbox: None,
         kind: AgentKind::Memory,
     }

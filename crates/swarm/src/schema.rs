@@ -1,10 +1,11 @@
 //! Users' JSON Schemas, compiled.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jsonschema::{ValidationOptions, Validator};
 use serde_json::Value;
-use skep_protocol::text;
+use skep_protocol::{number, text};
 
 use crate::{is_slip, unknown};
 
@@ -13,6 +14,8 @@ use crate::{is_slip, unknown};
 pub struct Schema {
     json: Value,
     validator: Arc<Validator>,
+    /// Whether its messages leave out the value that does not fit.
+    pub(crate) hides_values: bool,
 }
 
 impl Schema {
@@ -29,18 +32,42 @@ impl Schema {
     fn build(json: Value, options: &ValidationOptions<'_>) -> Result<Self, String> {
         let validator =
             options.build(&json).map_err(|why| format!("not a valid JSON Schema: {why}"))?;
-        Ok(Self { json, validator: validator.into() })
+        Ok(Self { json, validator: validator.into(), hides_values: false })
     }
 
     pub fn json(&self) -> &Value {
         &self.json
     }
 
+    /// Like [`Self::check`], but a long number that is kept as text counts as a number where text
+    /// will not do. Returns the JSON pointers of those, for a caller that can write them as numbers.
+    pub fn check_with_long_numbers(&self, value: &Value) -> Result<Vec<String>, String> {
+        let rounded = self.validator.iter_errors(value).filter_map(|fault| {
+            let long = fault.instance().as_str().filter(|text| number::is_long(text))?;
+            Some((fault.instance_path().to_string(), serde_json::from_str::<Value>(long).ok()?))
+        });
+        let (mut pointers, mut value) = (Vec::new(), Cow::Borrowed(value));
+        for (pointer, number) in rounded {
+            if let Some(part) = value.to_mut().pointer_mut(&pointer) {
+                *part = number;
+                pointers.push(pointer);
+            }
+        }
+        self.check(&value).map(|()| pointers)
+    }
+
     /// Says in what ways a value does not fit, naming the first few.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let describe = |fault: jsonschema::ValidationError<'_>| {
             let small = skep_protocol::value::size(fault.instance()) <= 120;
-            let what = if small { fault.to_string() } else { fault.masked().to_string() };
+            let mut what = if small && !self.hides_values {
+                fault.to_string()
+            } else {
+                fault.masked().to_string()
+            };
+            if fault.instance().as_str().is_some_and(number::is_long) {
+                what += " (it is kept as text, since a number would lose some of its digits)";
+            }
             match fault.instance_path().as_str() {
                 "" => text::head(&what, 400),
                 path => format!("at {path}: {}", text::head(&what, 400)),

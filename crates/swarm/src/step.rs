@@ -7,7 +7,7 @@ use serde_json::Value;
 use skep_protocol::{Call, Key, Target, value};
 
 use crate::file::MemoryScope;
-use crate::{EvalError, Glob, Lookup, Name, Template, is_slip, unknown};
+use crate::{Approval, EvalError, Glob, Lookup, Name, Read, Template, is_slip, unknown};
 
 /// Steps that are known to name only what exists, and to have no cycle.
 #[derive(Debug, Clone, Default)]
@@ -39,7 +39,7 @@ pub struct Step {
     pub retry: u32,
     pub fallback: Vec<Fallback>,
     pub optional: bool,
-    pub approval: Option<Template>,
+    pub approval: Option<Approval>,
     pub undo: Option<CallTemplate>,
     pub once: bool,
     pub priority: i32,
@@ -161,6 +161,20 @@ impl Step {
             _ => None,
         });
         own.into_iter().chain(fallbacks)
+    }
+
+    /// What the expressions of each of its tasks read. That leaves out `for_each`, `when` and `undo`.
+    pub fn task_reads(&self) -> impl Iterator<Item = &Read> {
+        let own = match &self.action {
+            Action::Value(template) | Action::Ask(template) => Some(template),
+            Action::Call(_) => None,
+        };
+        let stand_ins = self.fallback.iter().filter_map(|fallback| match fallback {
+            Fallback::Value(template) => Some(template),
+            _ => None,
+        });
+        let calls = self.attempts().flat_map(CallTemplate::templates);
+        calls.chain(own).chain(stand_ins).chain(&self.save).flat_map(Template::reads)
     }
 
     pub fn reads_input(&self, name: &str) -> bool {

@@ -39,7 +39,8 @@ fn routes<S: Clone + Send + Sync + 'static>(app: &'static str, views: &[File]) -
         "image/svg+xml": ["icon.svg"],
         "text/css; charset=utf-8": ["base.css", "parts.css", "views.css"],
         "text/javascript; charset=utf-8": [
-            "api.js", "dom.js", "focus.js", "format.js", "frame.js", "parts.js", "relay.js", "route.js"
+            "aim.js", "api.js", "dom.js", "focus.js", "format.js", "frame.js", "parts.js", "relay.js",
+            "route.js"
         ]
     );
     let entry = [

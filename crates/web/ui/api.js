@@ -1,6 +1,6 @@
-// Requests to the server, and the token that goes with them.
+// Requests to the server, and the session that goes with them.
 
-const TOKEN = "skep-token";
+const SESSION = "skep-session";
 const PATIENCE_MS = 20_000;
 
 /** The server answered, and said no. Any other error means that it was not reached. */
@@ -12,11 +12,18 @@ export class Refusal extends Error {
   }
 }
 
-export const token = {
-  get: () => localStorage.getItem(TOKEN),
-  set: (/** @type {string} */ secret) => localStorage.setItem(TOKEN, secret),
-  drop: () => localStorage.removeItem(TOKEN),
+/**
+ * The only secret that the page keeps. It ends with the process that gave it, so whatever listens on
+ * the port next gains nothing from it.
+ */
+export const session = {
+  get: () => localStorage.getItem(SESSION),
+  set: (/** @type {string} */ secret) => localStorage.setItem(SESSION, secret),
+  drop: () => localStorage.removeItem(SESSION),
 };
+
+// A browser may hold a token under this name, which any later page of this origin could read.
+localStorage.removeItem("skep-token");
 
 /** @typedef {Record<string, string | number | null | undefined>} Query */
 
@@ -29,16 +36,29 @@ export function spell(path, query) {
   return path.map(encodeURIComponent).join("/") + (search && `?${search}`);
 }
 
-/** @param {string} address @param {unknown} [body] @returns {Promise<any>} */
-async function request(address, body) {
+/**
+ * A reviver that keeps a number of many digits as it was written, for `JSON.stringify` to write again.
+ * @param {string} _ @param {unknown} value @param {{source?: string}} [context]
+ */
+export function keepDigits(_, value, { source = "" } = {}) {
+  return typeof value === "number" && source.length > 15 ? JSON.rawJSON(source) : value;
+}
+
+/**
+ * @param {string} address @param {unknown} [body]
+ * @param {{secret?: string | null, reviver?: typeof keepDigits}} options
+ * @returns {Promise<any>}
+ */
+async function request(address, body, { secret = session.get(), reviver } = {}) {
   const response = await fetch(address, {
     method: body === undefined ? "GET" : "POST",
-    headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" },
+    headers: { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" },
     body: JSON.stringify(body),
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
+  if (response.status === 401 && secret === session.get()) session.drop();
   const text = await response.text();
-  const answer = text ? JSON.parse(text) : null;
+  const answer = text ? JSON.parse(text, reviver) : null;
   if (!response.ok) throw new Refusal(response.status, answer?.message ?? response.statusText);
   return answer;
 }
@@ -55,5 +75,11 @@ const under = (root) => ({
 export const api = under("ui/api");
 /** The public ones. */
 export const v1 = under("v1");
+/** The swarms, with every digit of the numbers in their inputs' schemas. @returns {Promise<Swarm[]>} */
+export const exactSwarms = () => request("v1/swarms", undefined, { reviver: keepDigits });
+/** Trades a token for a session. It is sent this once, and not kept. @param {string} token @returns {Promise<string>} */
+export const trade = (token) => request("ui/api/sign-in", {}, { secret: token });
+/** Trades a link's code for a session. @param {string} address @param {string} code @returns {Promise<string>} */
+export const redeem = (address, code) => request(address, { code }, { secret: "" });
 /** Calls one of a hub's methods. @param {string} method @param {unknown} params */
 export const hub = (method, params = {}) => v1.post(["account", method], params);

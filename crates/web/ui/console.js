@@ -1,6 +1,6 @@
 // The console of `skep hub serve`.
 
-import { hub } from "./api.js";
+import { hub, redeem } from "./api.js";
 import { show } from "./frame.js";
 import { swarm } from "./hub/agents.js";
 import { contacts } from "./hub/contacts.js";
@@ -28,8 +28,7 @@ show({
   entrance: {
     advice: "This prints one, where the hub runs. It works once.",
     command: "skep hub console",
-    takesTokens: false,
   },
-  enter: (code) => hub("enter", { code }),
+  enter: (code) => redeem("v1/account/enter", code),
   leave: () => hub("sign_out"),
 });

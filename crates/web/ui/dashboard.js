@@ -1,6 +1,6 @@
 // The dashboard of `skep ui` and `skep serve`.
 
-import { api } from "./api.js";
+import { api, redeem, trade } from "./api.js";
 import { show } from "./frame.js";
 import { agents } from "./views/agents.js";
 import { context } from "./views/context.js";
@@ -35,7 +35,7 @@ show({
   shell: () => /** @type {Promise<Shell>} */ (api.get(["shell"])),
   counts: (shell) => ({ waiting: shell.waiting, swarm: shell.unread }),
   waiting: (shell) => shell.waiting,
-  entrance: { advice: "This prints one. It works once.", command: "skep ui", takesTokens: true },
-  enter: (code) => api.post(["enter"], { code }),
+  entrance: { advice: "This prints one. It works once.", command: "skep ui", trade },
+  enter: (code) => redeem("ui/api/enter", code),
   leave: () => api.post(["leave"]),
 });

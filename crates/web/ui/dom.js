@@ -1,10 +1,19 @@
 // Builds elements, and brings the page in line with new ones. Text only ever becomes a text node.
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "title"]);
-/** These could make a text read as another than it is. */
-const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
-const spell = (/** @type {string} */ mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
+/** The characters that show as nothing, or that could make a text read as another than it is. */
+const INVISIBLE = /[\p{Cc}\p{Default_Ignorable_Code_Point}\u2028\u2029\ufff9-\ufffb]/u;
+/** The uses of those that hide nothing: line ends, tabs, and what joins emoji or shapes a script. */
+const ORDINARY =
+  /\r?\n|\t|(?<=\p{Emoji})(?:\ufe0f\u200d|[\ufe0e\ufe0f])|(?<=[^\0-\x7f])(?<![\p{Cc}\p{Default_Ignorable_Code_Point}])[\u200c\u200d]/u;
+const SUSPECT = new RegExp(`${ORDINARY.source}|(${INVISIBLE.source})`, "gu");
 const HANDLERS = /** @type {const} */ (["onclick", "onsubmit", "oninput", "onchange", "onkeydown"]);
+
+/** Writes out each character that hides in a text, such as `\u{200b}`. @param {string} text */
+export const reveal = (text) =>
+  text.replace(SUSPECT, (found, /** @type {string | undefined} */ hidden) =>
+    hidden ? `\\u{${hidden.codePointAt(0)?.toString(16)}}` : found,
+  );
 
 /**
  * @param {string} name A tag, with any classes after dots.
@@ -31,7 +40,7 @@ export function h(name, attributes = {}, ...children) {
 function flatten(child) {
   if (Array.isArray(child)) return child.flatMap(flatten);
   if (child === false || child == null || child === "") return [];
-  return [child instanceof Node ? child : String(child).replace(REORDERING, spell)];
+  return [child instanceof Node ? child : reveal(String(child))];
 }
 
 /** @param {Node} node */
@@ -41,9 +50,12 @@ const identity = (node) =>
 /**
  * Gives `old` the children of `fresh`, and keeps the nodes that it can: with them stay the focus, the
  * scroll position and what has been typed.
- * @param {Element} old @param {Element} fresh
+ *
+ * In an element of the class `steady`, no child takes another's place. New ones go to the end, and one
+ * that has left stays, inert, until a drawing that `tidies`.
+ * @param {Element} old @param {Element} fresh @param {boolean} tidies
  */
-export function morph(old, fresh) {
+export function morph(old, fresh, tidies) {
   /** @type {Map<string, ChildNode[]>} */
   const spare = new Map();
   for (const node of old.childNodes) {
@@ -52,9 +64,14 @@ export function morph(old, fresh) {
   }
   const wanted = [...fresh.childNodes].map((node) => {
     const kept = spare.get(identity(node))?.shift();
-    return kept ? patch(kept, node) : node;
+    return kept ? patch(kept, node, tidies) : node;
   });
-  for (const node of [...spare.values()].flat()) node.remove();
+  const isSteady = old.classList.contains("steady");
+  for (const node of [...spare.values()].flat()) {
+    if (isSteady && !tidies && node instanceof HTMLElement) node.inert = true;
+    else node.remove();
+  }
+  if (isSteady) return old.append(...wanted.filter((node) => node.parentNode !== old));
   let next = old.firstChild;
   for (const node of wanted) {
     if (node === next) next = next.nextSibling;
@@ -62,8 +79,8 @@ export function morph(old, fresh) {
   }
 }
 
-/** @param {ChildNode} old @param {ChildNode} fresh */
-function patch(old, fresh) {
+/** @param {ChildNode} old @param {ChildNode} fresh @param {boolean} tidies */
+function patch(old, fresh, tidies) {
   if (!(old instanceof HTMLElement || old instanceof SVGElement)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return old;
@@ -78,6 +95,6 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const handler of HANDLERS) Object.assign(old, { [handler]: model[handler] });
-  morph(old, model);
+  morph(old, model, tidies);
   return old;
 }

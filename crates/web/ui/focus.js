@@ -4,6 +4,8 @@
 let address = "";
 /** What a panel was opened from. @type {Element | null} */
 let opener = null;
+/** The elements of the class `fresh` that have been brought into view. @type {WeakSet<Element>} */
+const greeted = new WeakSet();
 
 /**
  * Keeps the focus where the work is: in a panel that has opened, back where that was opened from, or
@@ -21,6 +23,12 @@ export function guide(hasMoved, hadFocus, wasOpen) {
     next = /** @type {HTMLElement} */ (opener);
   }
   next?.focus({ preventScroll: true });
+  for (const fresh of document.querySelectorAll(".fresh")) {
+    if (greeted.has(fresh)) continue;
+    greeted.add(fresh);
+    fresh.scrollIntoView({ block: "center" });
+    fresh.querySelector("button")?.focus({ preventScroll: true });
+  }
   if (address === location.hash) return;
   address = location.hash;
   const field = document.querySelector("input[type=search]");

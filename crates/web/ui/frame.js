@@ -1,6 +1,7 @@
 // The frame around every view: signing in, the navigation, and keeping what is shown up to date.
 
-import { Refusal, token } from "./api.js";
+import { keepAim } from "./aim.js";
+import { Refusal, session } from "./api.js";
 import { h, morph } from "./dom.js";
 import { guide } from "./focus.js";
 import { empty, form, heading } from "./parts.js";
@@ -19,13 +20,20 @@ const page = {
   content: () => null,
   place: "",
   isCutOff: false,
-  /** @type {{text: string, isBad: boolean} | null} */
+  /** The content is then hidden and not dropped, so that what was typed is there after signing in. */
+  isSignedOut: false,
+  /** The next content clears away what has left the lists. */
+  tidies: false,
+  /** @type {Notice | null} */
   notice: null,
   /** When the counts were last loaded. */
   counted: 0,
   turn: 0,
   timer: 0,
 };
+
+/** The server counts exactly only so far. @param {number} count */
+const capped = (count) => (count > 99 ? "99+" : count);
 
 function navigation() {
   const { section } = site.locate(current());
@@ -36,7 +44,7 @@ function navigation() {
       "a",
       { href: to([name]), "aria-current": name === section && "page" },
       label,
-      count > 0 && h("span.count", {}, count > 99 ? "99+" : count),
+      count > 0 && h("span.count", {}, capped(count)),
     );
   };
   return h(
@@ -48,28 +56,28 @@ function navigation() {
 }
 
 async function signOut() {
-  const trouble = "skep was not reached, so the token holds until it is revoked or expires.";
-  await site.leave().catch(() => notify({ text: trouble, isBad: true }));
-  token.drop();
+  const text = "skep was not reached, so the sign-in holds there until skep stops.";
+  await site.leave().catch(() => notify({ text, tone: "bad" }));
+  session.drop();
+  Object.assign(page, { content: () => null, place: "" });
   await update();
 }
 
 function signIn() {
-  const enter = async (/** @type {Record<string, string>} */ fields) => {
-    token.set(fields.token.trim());
-    await site.shell().catch((error) => (token.drop(), Promise.reject(error)));
-    return "Signed in.";
-  };
+  const { advice, command, trade } = site.entrance;
   return h(
     "div.entrance",
-    {},
+    { key: "entrance" },
     h("img", { src: "ui/icon.svg", alt: "" }),
     heading(`Sign in to ${site.name}`),
-    empty("Open a fresh link", site.entrance.advice, site.entrance.command),
-    site.entrance.takesTokens &&
+    empty("Open a fresh link", `${advice} A sign-in ends when ${site.name} stops.`, command),
+    trade &&
       form(
         "form.row",
-        enter,
+        async ({ token }) => {
+          session.set(await trade(token.trim()));
+          return "Signed in.";
+        },
         h("input", {
           name: "token",
           type: "password",
@@ -83,8 +91,9 @@ function signIn() {
   );
 }
 
-function draw() {
-  const { shell, notice, isCutOff } = page;
+/** @param {boolean} tidies */
+function draw(tidies = false) {
+  const { shell, notice, isCutOff, isSignedOut } = page;
   const fresh = h(
     "div",
     {},
@@ -98,23 +107,27 @@ function draw() {
           { role: "alert" },
           "The connection to skep is lost, so this may be out of date. Trying again…",
         ),
-      h("div", { key: page.place }, page.content()),
+      isSignedOut && signIn(),
+      h("div", { key: page.place, hidden: isSignedOut }, page.content()),
       !!shell && h("button.leave", { key: "leave", onclick: signOut }, "Sign out"),
     ),
     h(
       "div.notices",
       { key: "notices", role: "status" },
-      notice && h(`p.${notice.isBad ? "bad" : "good"}`, {}, notice.text.replaceAll("`", "")),
+      notice && h(`p.${notice.tone}`, {}, notice.text.replaceAll("`", "")),
     ),
   );
-  morph(/** @type {Element} */ (document.getElementById("app")), fresh);
+  keepAim(() => morph(/** @type {Element} */ (document.getElementById("app")), fresh, tidies));
 }
 
-/** @param {Route} route @returns {Promise<{title: string, content: () => Child, period: number}>} */
+/**
+ * Gives no content if the browser is not signed in.
+ * @param {Route} route @returns {Promise<{title: string, content: (() => Child) | null, period: number}>}
+ */
 async function load(route) {
   const { view } = site.locate(route);
   try {
-    if (!token.get()) throw new Refusal(401, "");
+    if (!session.get()) throw new Refusal(401, "");
     if (!page.shell || Date.now() - page.counted >= PERIOD_MS) {
       [page.shell, page.counted] = [await site.shell(), Date.now()];
     }
@@ -130,7 +143,7 @@ async function load(route) {
     if (!(error instanceof Refusal)) throw error;
     if (error.status === 401) {
       page.shell = null;
-      return { title: "Sign in", content: signIn, period: PERIOD_MS };
+      return { title: "Sign in", content: null, period: PERIOD_MS };
     }
     const isGarbled = /^(Failed to deserialize|Cannot parse|Invalid URL)/.test(error.message);
     const above = Object.keys(route.query).length ? route.path : route.path.slice(0, -1);
@@ -149,44 +162,49 @@ async function update() {
   const loaded = await load(route).catch(() => null);
   if (turn !== page.turn) return;
   const place = route.path.join("/");
-  const hasMoved = loaded && place !== page.place;
+  const hasMoved = !!loaded?.content && place !== page.place;
+  const tidies = !!loaded?.content && page.tidies;
   page.isCutOff = !loaded;
   if (loaded) {
-    Object.assign(page, { content: loaded.content, place });
+    page.isSignedOut = !loaded.content;
+    if (loaded.content) Object.assign(page, { content: loaded.content, place, tidies: false });
     const waiting = page.shell ? site.waiting(page.shell) : 0;
-    document.title = `${waiting ? `(${waiting}) ` : ""}${loaded.title} · ${site.name}`;
+    document.title = `${waiting ? `(${capped(waiting)}) ` : ""}${loaded.title} · ${site.name}`;
   }
   page.timer = setTimeout(() => document.hidden || update(), loaded?.period ?? PERIOD_MS / 2);
   const [hadFocus, wasOpen] = [document.activeElement, document.querySelector(".panel")];
-  draw();
+  draw(tidies);
   if (hasMoved) scrollTo(0, 0);
-  if (loaded) guide(!!hasMoved, hadFocus, wasOpen);
+  if (loaded) guide(hasMoved, hadFocus, wasOpen);
 }
 
-/** @param {{text: string, isBad: boolean}} notice */
+/** @param {Notice} notice */
 function notify(notice) {
   page.notice = notice;
   draw();
   setTimeout(
     () => page.notice === notice && ((page.notice = null), draw()),
-    notice.isBad ? 2 * NOTICE_MS : NOTICE_MS,
+    notice.tone === "good" ? NOTICE_MS : 2 * NOTICE_MS,
   );
 }
 
-/** A link to sign in by holds a code, which is traded for a token and leaves the address. */
+/** A link to sign in by holds a code, which is traded for a session and leaves the address. */
 async function arrive() {
   const [name, code] = current().path;
   if (name === "enter") {
     history.replaceState(null, "", to([Object.keys(site.navigation)[0]]));
     await site
       .enter(code)
-      .then(token.set, (error) => token.get() || notify({ text: error.message, isBad: true }));
+      .then(session.set, (error) => session.get() || notify({ text: error.message, tone: "bad" }));
   }
   await update();
 }
 
 addEventListener("hashchange", arrive);
-addEventListener("refresh", () => ((page.counted = 0), update()));
+addEventListener("refresh", () => {
+  Object.assign(page, { counted: 0, tidies: true });
+  update();
+});
 addEventListener("announce", (event) => notify(/** @type {CustomEvent} */ (event).detail));
 document.addEventListener("visibilitychange", () => document.hidden || update());
 addEventListener("keydown", (event) => {

@@ -1,7 +1,8 @@
 // What several views are made of.
 
+import { keepAim } from "./aim.js";
 import { Refusal } from "./api.js";
-import { h } from "./dom.js";
+import { h, reveal } from "./dom.js";
 import { ago } from "./format.js";
 import { announce, refresh, vary } from "./route.js";
 
@@ -101,16 +102,20 @@ export const facts = (pairs) =>
     ),
   );
 
-/** A phone leaves out the columns whose names begin with `~`. @param {string[]} columns @param {Child[][]} rows */
-export function table(columns, rows) {
+/**
+ * A phone leaves out the columns whose names begin with `~`.
+ * @param {string[]} columns @param {Child[][]} rows
+ * @param {string[]} keys What each row stands for. Rows with controls need them, to keep their own.
+ */
+export function table(columns, rows, keys = []) {
   const kind = (/** @type {number} */ at) => (columns[at].startsWith("~") ? "extra" : "");
   const head = columns.map((name, at) =>
     h(`th.${kind(at)}`, { scope: "col" }, name.replace("~", "")),
   );
-  const body = rows.map((cells) =>
+  const body = rows.map((cells, row) =>
     h(
       "tr",
-      {},
+      { key: keys[row] },
       cells.map((cell, at) => h(`td.${kind(at)}`, {}, cell)),
     ),
   );
@@ -120,6 +125,21 @@ export function table(columns, rows) {
     h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
   );
 }
+
+/**
+ * Cards that a person decides on. None moves while the page looks on: see `morph`.
+ * @param {string} key Another one starts the list afresh, as for another page of it.
+ * @param {Child[]} cards Each with a `key` that stands for all that it says.
+ */
+export const steady = (key, ...cards) => [
+  h("div.steady", { key }, cards),
+  h("button.tidy", { key: `tidy ${key}`, onclick: refresh }, "Clear what has left this list"),
+];
+
+/** Warns of texts that hold more than they show. @param {string[]} texts */
+export const hiddenCharacters = (...texts) =>
+  texts.some((text) => reveal(text) !== text) &&
+  h("p.callout.heed", {}, "This has invisible characters. Each is written out as \\u{…}.");
 
 /**
  * Links that set one part of the query. The first is the default.
@@ -174,7 +194,8 @@ export const pager = (links) =>
 
 /**
  * A form that is sent once at a time, and says how that went. What was typed stays if it fails.
- * @param {string} name @param {(fields: Record<string, string>, button: string) => Promise<string>} act
+ * @param {string} name
+ * @param {(fields: Record<string, string>, button: string, form: HTMLFormElement) => Promise<string | Notice>} act
  * @param {Child[]} content
  */
 export function form(name, act, ...content) {
@@ -188,26 +209,22 @@ export function form(name, act, ...content) {
       const fields = Object.fromEntries(
         [...new FormData(element)].map(([field, value]) => [field, String(value)]),
       );
-      announce(await act(fields, event.submitter?.value ?? ""));
+      const outcome = await act(fields, event.submitter?.value ?? "", element);
       element.reset();
+      keepAim(() => element.closest("details.unfold")?.removeAttribute("open"));
+      announce(typeof outcome === "string" ? { text: outcome, tone: "good" } : outcome);
     } catch (error) {
       blame(element, /** @type {Error} */ (error).message);
       const isOurs = error instanceof Refusal || error instanceof RangeError;
-      announce(
-        isOurs
-          ? error.message
-          : "skep did not answer. See whether this was done before you try again.",
-        true,
-      );
+      const text = isOurs
+        ? error.message
+        : "skep did not answer. See whether this was done before you try again.";
+      announce({ text, tone: "bad" });
     }
     sending.delete(element);
     refresh();
   };
-  // The second click of a double-click must not answer the question that moves up under the pointer.
-  const onclick = (/** @type {MouseEvent} */ event) => {
-    if (event.detail > 1 && event.target instanceof HTMLButtonElement) event.preventDefault();
-  };
-  return h(name, { onsubmit, onclick }, content);
+  return h(name, { onsubmit }, content);
 }
 
 /** Shows a refusal at the input that it names. @param {HTMLFormElement} form @param {string} message */
@@ -222,9 +239,14 @@ function blame(form, message) {
 /** @type {WeakSet<HTMLFormElement>} */
 const sending = new WeakSet();
 
-/** A button that asks before it acts. @param {string} label @param {Child} content */
+/** A button that asks before it acts. Opening one closes any other. @param {string} label @param {Child} content */
 export const unfold = (label, content) =>
-  h("details.unfold", { key: label }, h("summary.button", {}, label), h("div.card", {}, content));
+  h(
+    "details.unfold",
+    { key: label, name: "unfold" },
+    h("summary.button", {}, label),
+    h("div.card", {}, content),
+  );
 
 /** Enter makes a new line in it, and so answers nothing by accident. @param {string} label */
 export const note = (label) =>

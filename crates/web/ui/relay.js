@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { handle } from "./format.js";
-import { form, mark, note, shown, when } from "./parts.js";
+import { form, hiddenCharacters, mark, note, shown, when } from "./parts.js";
 
 /** @type {Record<string, string>} */
 const SIDES = { egress: " on its way out", ingress: " on its way in" };
@@ -43,17 +43,57 @@ function why({ categories, reason }) {
   return unsaid.length ? `${unsaid.join(", ")}: ${reason}` : reason;
 }
 
-/** @param {Hold} it @param {(verb: string, params: unknown) => Promise<unknown>} send */
+/**
+ * Says what became of a message, which the relay may have taken without anyone getting it.
+ * @param {Sent} sent @param {string} done What to say if it reaches a recipient that is there.
+ * @returns {Notice}
+ */
+export function fate({ held, deliveries, redacted, warnings = [] }, done) {
+  if (held) {
+    const where = held.side === "local" ? "under Waiting" : "in the hub’s console";
+    return { text: `Not delivered: the judge holds it for review, ${where}.`, tone: "heed" };
+  }
+  const delays = deliveries.flatMap(({ address, state, offline, queued }) => {
+    if (state === "ended")
+      return `Not delivered: ${handle(address)} has ended, and sees it only if it is started again.`;
+    if (state === "starting") return `Queued: ${handle(address)} gets it once it has joined.`;
+    return offline || queued ? `Queued: ${handle(address)} gets it once it is back.` : [];
+  });
+  const changes = [
+    redacted && `The judge took out: ${redacted.kinds.join(", ")}.`,
+    warnings.some((warning) => warning.startsWith("attachments")) &&
+      "Its attachments stay on this machine.",
+  ].filter(Boolean);
+  const lines = [...(delays.length < deliveries.length ? [done] : []), ...delays, ...changes];
+  return {
+    text: lines.join("\n") || done,
+    tone: delays.length || changes.length ? "heed" : "good",
+  };
+}
+
+/** The files that come with a message. @param {Attachment[]} attachments */
+export const attached = (attachments = []) =>
+  attachments.map(({ path }) => h("p", {}, "Attached: ", h("code", {}, path)));
+
+/** @param {Hold} it @param {(verb: string, params: unknown) => Promise<any>} send */
 export function hold(it, send) {
   const decide = async (
     /** @type {Record<string, string>} */ fields,
     /** @type {string} */ button,
   ) => {
-    const isRefused = button === "refuse";
-    if (!isRefused) await send("release", { id: it.id, redacted: button === "redacted" });
-    else await send("refuse", { id: it.id, reason: fields.note || "no reason was given" });
-    if (!isRefused) return "Released.";
-    return it.side === "ingress" ? "Refused." : "Refused. Its sender has been told.";
+    if (button !== "refuse")
+      return fate(
+        await send("release", { id: it.id, redacted: button === "redacted" }),
+        "Released.",
+      );
+    /** @type {Hold} */
+    const refused = await send("refuse", {
+      id: it.id,
+      reason: fields.note || "no reason was given",
+    });
+    return it.side === "ingress" || refused.sender_gone
+      ? "Refused."
+      : "Refused. Its sender has been told.";
   };
   return h(
     "article.card.asks.stack",
@@ -66,24 +106,16 @@ export function hold(it, send) {
     ),
     h("p.name", {}, `${handle(it.from)} → ${it.to.map(handle).join(", ")}`),
     h("p.prose.lead", {}, why(it)),
-    it.body === undefined
-      ? h(
-          "p.faint",
-          {},
-          "To read it and decide, open the link that ",
-          h("code", {}, "skep ui"),
-          " prints at a terminal.",
-        )
-      : [
-          shown({ text: it.body, is_cut: false }),
-          form(
-            "form.row",
-            decide,
-            note("Why, if you refuse it"),
-            h("button.primary", { value: "release" }, "Release"),
-            it.redaction_kinds.length > 0 && h("button", { value: "redacted" }, "Release redacted"),
-            h("button.danger", { value: "refuse" }, "Refuse"),
-          ),
-        ],
+    hiddenCharacters(it.body, ...(it.attachments ?? []).map(({ path }) => path)),
+    shown({ text: it.body, is_cut: false }),
+    attached(it.attachments),
+    form(
+      "form.row",
+      decide,
+      note("Why, if you refuse it"),
+      h("button.primary", { value: "release" }, "Release"),
+      it.redaction_kinds.length > 0 && h("button", { value: "redacted" }, "Release redacted"),
+      h("button.danger", { value: "refuse" }, "Refuse"),
+    ),
   );
 }

@@ -18,9 +18,8 @@ export const to = (path, query = {}) => `#/${spell(path, query)}`;
 /** The same view, with some of its query changed. @param {Route} route @param {import("./api.js").Query} changes */
 export const vary = (route, changes) => to(route.path, { ...route.query, ...changes });
 
-/** Has the page load its data again. */
+/** Has the page load its data again, and clear away what has left its lists. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-/** Says how an action went. @param {string} text @param {boolean} isBad */
-export const announce = (text, isBad = false) =>
-  dispatchEvent(new CustomEvent("announce", { detail: { text, isBad } }));
+/** Says how an action went. @param {Notice} notice */
+export const announce = (notice) => dispatchEvent(new CustomEvent("announce", { detail: notice }));

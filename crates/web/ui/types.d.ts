@@ -3,6 +3,12 @@
 type Child = Node | string | number | false | null | undefined | Child[];
 type Time = string;
 
+/** What browsers have, and the type checker's library does not yet. */
+interface JSON {
+  rawJSON(text: string): unknown;
+  isRawJSON?(value: unknown): boolean;
+}
+
 interface Route {
   /** The segments after `#/`. */
   path: string[];
@@ -27,10 +33,21 @@ interface Site<Around> {
   /** By section. */
   counts(shell: Around): Record<string, number>;
   waiting(shell: Around): number;
-  entrance: { advice: string; command: string; takesTokens: boolean };
-  /** Trades a link's code for a token. */
+  entrance: {
+    advice: string;
+    command: string;
+    /** Trades a pasted token for a session, where the site takes one. */
+    trade?(token: string): Promise<string>;
+  };
+  /** Trades a link's code for a session. */
   enter(code: string): Promise<string>;
   leave(): Promise<unknown>;
+}
+
+/** How an action went. With `heed`, it was taken and has not had all of its effect. */
+interface Notice {
+  text: string;
+  tone: "good" | "heed" | "bad";
 }
 
 interface Shell {
@@ -87,9 +104,31 @@ interface Asked {
   args: Shown | null;
 }
 
+/** An answer or a cancellation that the server has stored. */
+interface Stored {
+  delay: string | null;
+}
+
+interface Waiting {
+  questions: Asked[];
+  unlisted: { run: string; count: number }[];
+  answered: string[];
+  problems: string[];
+  more_before: string | null;
+  relay: {
+    may_review: boolean;
+    holds: Hold[];
+    all_holds: number;
+    has_more_holds: boolean;
+    requests: Mail[];
+    all_requests: number;
+  } | null;
+}
+
 interface Overview extends Listed {
   has_owner: boolean;
   questions: Asked[];
+  open_questions: number;
   now: Time;
   worked_ms: number;
   goal: string | null;
@@ -165,17 +204,32 @@ interface Endpoint {
   waking?: boolean;
 }
 
+interface Attachment {
+  path: string;
+}
+
+/** What the relay did with a message. */
+interface Sent {
+  held?: { side: string };
+  deliveries: { address: string; state?: string; offline: boolean; queued?: boolean }[];
+  redacted?: { kinds: string[] };
+  warnings?: string[];
+}
+
 interface Mail {
   seq: number;
   id: string;
   kind: string;
   from: { address: string };
   body: { text: string };
+  attachments: Attachment[];
+  require_reply?: boolean;
   created_at: Time;
 }
 
 interface Hold {
   id: string;
+  state: string;
   side: string;
   from: string;
   to: string[];
@@ -183,7 +237,9 @@ interface Hold {
   reason: string;
   redaction_kinds: string[];
   created_at: Time;
-  body?: string;
+  body: string;
+  attachments?: Attachment[];
+  sender_gone?: boolean;
 }
 
 interface Relay {
@@ -197,7 +253,8 @@ interface Relay {
     detail: { to: string[]; kind: string; bytes: number };
   }[];
   inbox: Mail[];
-  holds: Hold[];
+  all_unread: number;
+  more_after: number | null;
 }
 
 interface Place {

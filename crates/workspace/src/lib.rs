@@ -5,6 +5,7 @@ mod git;
 mod leases;
 pub mod ledger;
 mod watches;
+mod work;
 mod worktree;
 
 pub use git::{Workspace, export};

@@ -3,13 +3,15 @@
 use std::fs;
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Workspace;
 use crate::git::git;
+use crate::{Workspace, work};
 
-const FOLDER: &str = ".skep/worktrees";
+pub(crate) const FOLDER: &str = ".skep/worktrees";
+pub(crate) const IGNORE_ALL: &str = "*\n";
 
 /// It lies inside its checkout, so that a harness which trusts that folder trusts this one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,7 +44,7 @@ impl Worktree {
         // git's list of worktrees does not bear two writers.
         let lock = fs::File::open(&folder)?;
         lock.lock()?;
-        crate::ledger::replace(&folder.join(".gitignore"), "*\n")?;
+        crate::ledger::replace(&folder.join(".gitignore"), IGNORE_ALL)?;
         if !path.join(".git").exists() {
             let known = git(&checkout, &["rev-parse", "--verify", &format!("refs/heads/{branch}")]);
             // `--force` takes the place of a worktree whose folder was deleted.
@@ -59,20 +61,25 @@ impl Worktree {
         Ok(Self { path, branch, checkout })
     }
 
-    /// Whether it holds a change, or a commit that the checkout lacks.
+    /// Whether its folder or its branch is there.
+    pub fn exists(&self) -> bool {
+        let branch = format!("refs/heads/{}", self.branch);
+        self.path.exists() || git(&self.checkout, &["rev-parse", "--verify", &branch]).is_ok()
+    }
+
+    /// When it was made, if its folder is there.
+    pub fn made(&self) -> Option<SystemTime> {
+        fs::metadata(self.path.join(".git")).and_then(|link| link.modified()).ok()
+    }
+
+    /// False only if it is proven to hold nothing that an agent made.
     pub fn has_work(&self) -> bool {
-        let is_merged = |commit: &str| {
-            git(&self.checkout, &["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok()
-        };
-        !(is_merged(&self.branch)
-            && git(&self.path, &["rev-parse", "HEAD"]).is_ok_and(|head| is_merged(&head))
-            && self.is_committed())
+        !self.is_committed()
+            || work::has_history(&self.path, &self.branch, &self.checkout).unwrap_or(true)
     }
 
     pub fn is_committed(&self) -> bool {
-        let status =
-            ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"];
-        git(&self.path, &status).is_ok_and(|changes| changes.is_empty())
+        !work::has_changes(&self.path).unwrap_or(true)
     }
 
     /// Removes it, unless it has work.

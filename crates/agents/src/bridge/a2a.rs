@@ -10,13 +10,14 @@ use a2a::{
 use async_trait::async_trait;
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_protocol::{Answer, Failure, Response, value};
+use skep_protocol::{Answer, Failure, Response, json, value};
 use skep_swarm::bridge;
 use tokio::sync::OnceCell;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::blame;
@@ -28,11 +29,14 @@ use crate::{Link, Mask, Output, Query, Signal, Task};
 const CARD: &str = ".well-known/agent-card.json";
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_secs(2);
+/// How long a run's end waits for the agent to hear of its cancelled tasks.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) struct A2a {
     declared: bridge::Service,
     /// If its card cannot be read, the next task tries again.
     client: OnceCell<Arc<Client>>,
+    cancellations: TaskTracker,
 }
 
 /// All that is needed of an agent's card. The official SDK serves cards without their required fields.
@@ -50,15 +54,43 @@ struct Client {
     mask: Arc<Mask>,
 }
 
-/// Asks for a task to be cancelled if it is left unfinished.
-struct Unfinished(Arc<Client>, Option<String>);
+/// Asks for a task to be cancelled if it is left unfinished, unless its run will come back to it.
+struct Unfinished<'a> {
+    client: Arc<Client>,
+    id: Option<String>,
+    link: &'a Link,
+    cancellations: &'a TaskTracker,
+}
 
-impl Drop for Unfinished {
+impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        let (client, Some(id)) = (self.0.clone(), self.1.take()) else { return };
-        tokio::spawn(async move {
+        let Some(id) = self.id.take().filter(|_| !self.link.is_left()) else { return };
+        let client = self.client.clone();
+        self.cancellations.spawn(async move {
             client.call::<Value>(methods::CANCEL_TASK, json!({ "id": id })).await
         });
+    }
+}
+
+/// What the journal keeps of the agent's task, so that an attempt after a crash goes on with it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Handle {
+    id: String,
+    /// How many questions it has asked.
+    questions: u32,
+    /// The digest of the status that had the latest one.
+    latest: String,
+}
+
+impl Handle {
+    fn after(&self, task: &a2a::Task) -> Self {
+        let status = value::digest(&task.status);
+        let id = task.id.clone();
+        if task.status.state == TaskState::InputRequired && status != self.latest {
+            Self { id, questions: self.questions + 1, latest: status }
+        } else {
+            Self { id, ..self.clone() }
+        }
     }
 }
 
@@ -111,7 +143,7 @@ impl Client {
         let request = Request { method: Method::POST, url: self.endpoint.clone(), headers, body };
         let answer = self.service.send(request, &self.mask).await?;
         let JsonRpcResponse { result, error, .. } =
-            serde_json::from_slice(&answer.bytes).map_err(unfit("its answer"))?;
+            json::read(&answer.bytes).map_err(unfit("its answer"))?;
         match error {
             Some(error) => Err(Failure {
                 message: error.message,
@@ -119,6 +151,13 @@ impl Client {
             }),
             None => serde_json::from_value(result.unwrap_or_default()).map_err(unfit("its result")),
         }
+    }
+
+    /// The task that an earlier attempt began, unless it was cancelled along with that attempt.
+    async fn take_up(&self, id: &str) -> Result<Option<a2a::Task>, Failure> {
+        let task: a2a::Task =
+            self.call(methods::GET_TASK, json!({ "id": id, "historyLength": 0 })).await?;
+        Ok(Some(task).filter(|task| task.status.state != TaskState::Canceled))
     }
 
     async fn send(&self, message: Message) -> Result<SendMessageResponse, Failure> {
@@ -131,7 +170,9 @@ impl Client {
 fn request(task: &Task) -> Message {
     let words = task.call.task.as_ref().or(task.capsule.task_description.as_ref());
     let has_args = words.is_none() || *task.call.args != json!({});
-    let data = has_args.then(|| Part::data(Value::clone(&task.call.args)));
+    // A2A's data is Protocol Buffers', whose numbers are all doubles.
+    let args = value::with_integers_in(Value::clone(&task.call.args), &value::DOUBLE_INTEGERS);
+    let data = has_args.then(|| Part::data(args));
     Message {
         message_id: format!("{}.{}", task.capsule.idempotency_key, task.attempt),
         ..Message::new(Role::User, words.map(Part::text).into_iter().chain(data).collect())
@@ -169,21 +210,39 @@ async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Messa
 
 impl A2a {
     pub(super) fn new(declared: bridge::Service) -> Self {
-        Self { declared, client: OnceCell::new() }
+        Self { declared, client: OnceCell::new(), cancellations: TaskTracker::new() }
     }
 
     async fn converse(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
         let open = async || Client::open(&self.declared, seat).await.map(Arc::new);
         let client = self.client.get_or_try_init(open).await?;
-        let mut unfinished = Unfinished(client.clone(), None);
-        let mut response = client.send(request(task)).await?;
+        let mut unfinished = Unfinished {
+            client: client.clone(),
+            id: None,
+            link,
+            cancellations: &self.cancellations,
+        };
+        let stored = task.handle.as_deref().and_then(|handle| Handle::deserialize(handle).ok());
+        let earlier = match &stored {
+            Some(handle) => client.take_up(&handle.id).await?,
+            None => None,
+        };
+        let mut response = match earlier {
+            Some(theirs) => SendMessageResponse::Task(theirs),
+            None => client.send(request(task)).await?,
+        };
+        let mut handle = stored.unwrap_or_default();
         let (mut pause, mut told, mut answered) = (FIRST_POLL, Value::Null, None);
         loop {
             let theirs = match response {
                 SendMessageResponse::Message(message) => return Ok(read(message.parts)),
                 SendMessageResponse::Task(task) => task,
             };
-            unfinished.1 = Some(theirs.id.clone()).filter(|_| !theirs.status.state.is_terminal());
+            unfinished.id = Some(theirs.id.clone()).filter(|_| !theirs.status.state.is_terminal());
+            if unfinished.id.is_some() && handle.after(&theirs) != handle {
+                handle = handle.after(&theirs);
+                link.ask(Query::Handle(value::json(&handle).into())).await?;
+            }
             let said = read(theirs.status.message.clone().map(|it| it.parts).unwrap_or_default());
             let words = Some(value::as_text(&said)).filter(|_| !said.is_null());
             let because =
@@ -207,7 +266,11 @@ impl A2a {
                 }
                 // Until it has taken an answer in, it still shows the question.
                 TaskState::InputRequired if answered.as_ref() != Some(&theirs.status) => {
-                    let question = because(&format!("`{}` asks", seat.agent.name));
+                    // With its number, a question is never taken for an earlier one in the same words.
+                    let question = because(&match handle.questions {
+                        1 => format!("`{}` asks", seat.agent.name),
+                        number => format!("`{}` asks question {number}", seat.agent.name),
+                    });
                     response = client.send(answer(&theirs, question, link).await?).await?;
                     (pause, answered) = (FIRST_POLL, Some(theirs.status));
                     continue;
@@ -234,5 +297,10 @@ impl Performer for A2a {
     async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
         let outcome = self.converse(seat, task, link).await;
         outcome.map(Output::new).map_err(|why| blame(&seat.agent.name, why))
+    }
+
+    async fn dismiss(&self) {
+        self.cancellations.close();
+        let _ = timeout(FAREWELL, self.cancellations.wait()).await;
     }
 }

@@ -10,6 +10,7 @@ use skep_protocol::value::{self, MAX_BYTES};
 use skep_swarm::bridge::{Database, Operation, Operations, Statement, find};
 
 use super::postgres::Postgres;
+use super::receipt::Receipts;
 use super::{blame, checked, offer, operation_of, sqlite};
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
@@ -36,6 +37,12 @@ pub(super) struct Rows {
 
 pub(super) const READ_ONLY: &str =
     "this would write, and the bridge is read-only without `writes: true`";
+
+impl From<Vec<Value>> for Rows {
+    fn from(rows: Vec<Value>) -> Self {
+        Self { bytes: rows.iter().map(value::size).sum(), rows }
+    }
+}
 
 impl Rows {
     /// Fails if a row's object would lose a column.
@@ -80,19 +87,20 @@ impl Sql {
         let values = statement
             .parameters()
             .into_iter()
-            .map(|name| args.get(name).cloned().unwrap_or_default());
+            .map(|name| args.fields.get(name).cloned().unwrap_or_default());
         let query = Query {
             values: values.collect(),
             statement: statement.clone(),
             may_write: self.database.writes,
         };
         let url = seat.roster.host.environment.render(&self.database.url, None)?;
+        let receipts = Receipts::of(seat, task);
         match url.strip_prefix("sqlite:") {
             Some(path) => {
                 let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
-                sqlite::run(seat.folder.join(path), query).await
+                sqlite::run(seat.folder.join(path), query, &receipts).await
             }
-            None => self.postgres.run(&url, query).await,
+            None => self.postgres.run(&url, query, &receipts).await,
         }
     }
 }

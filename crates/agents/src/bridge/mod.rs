@@ -6,9 +6,13 @@ mod database;
 mod http;
 mod openapi;
 mod postgres;
+mod receipt;
 mod request;
+mod rounding;
 mod service;
 mod sqlite;
+
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 use skep_protocol::{Call, Failure, Target, value};
@@ -46,12 +50,20 @@ fn operation_of(call: &Call) -> &str {
     call.agent.tool.as_deref().unwrap_or_default()
 }
 
-/// The arguments, if they fit.
-fn checked<'a>(args: &'a Value, schema: &Schema) -> Result<&'a Map<String, Value>, String> {
+/// Arguments that fit their schema.
+struct Arguments<'a> {
+    fields: &'a Map<String, Value>,
+    /// The JSON pointers of the long numbers that are kept as text where the schema has a number.
+    long_numbers: HashSet<String>,
+}
+
+fn checked<'a>(args: &'a Value, schema: &Schema) -> Result<Arguments<'a>, String> {
     let fields = args
         .as_object()
         .ok_or_else(|| format!("`args` is an object, not {}", value::kind(args)))?;
-    schema.check(args).map(|()| fields).map_err(|why| format!("bad arguments: {why}"))
+    let long_numbers =
+        schema.check_with_long_numbers(args).map_err(|why| format!("bad arguments: {why}"))?;
+    Ok(Arguments { fields, long_numbers: long_numbers.into_iter().collect() })
 }
 
 /// A failure, with the name of what failed before it.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use serde_json::Value;
-use skep_protocol::Failure;
 use skep_protocol::value::as_text;
+use skep_protocol::{Failure, json};
 use skep_store::postgres::{Address, explain};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
@@ -18,12 +18,16 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::task::TaskTracker;
 
 use super::database::{Query, READ_ONLY, Rows};
+use super::receipt::{Receipt, Receipts, in_doubt};
 use crate::host::lock;
 
 const NO_SUBQUERY: &str = "a bridge reads rows only from SELECT, or from RETURNING, with no write \
     inside a WITH; put anything else into a function, and select from that";
 /// How long a run's end waits for the server to hear of its cancelled queries.
 const FAREWELL: Duration = Duration::from_secs(1);
+
+/// How often the server is asked about a transaction that has not ended.
+const STATUS_POLL: Duration = Duration::from_millis(100);
 
 /// The connections that no task uses. There are at most as many as the bridge's `concurrency`.
 #[derive(Default)]
@@ -81,7 +85,12 @@ async fn connect(url: &str) -> Result<Link, Failure> {
 }
 
 impl Postgres {
-    pub(super) async fn run(&self, url: &str, query: Query) -> Result<Rows, Failure> {
+    pub(super) async fn run(
+        &self,
+        url: &str,
+        query: Query,
+        receipts: &Receipts<'_>,
+    ) -> Result<Rows, Failure> {
         // A cancelled task may be dropped only after `close` has begun to wait.
         let _running = self.cancellations.token();
         let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| !it.client.is_closed());
@@ -92,7 +101,7 @@ impl Postgres {
         let mut canceller =
             Canceller(Some((link.client.cancel_token(), link.tls.clone())), &self.cancellations);
         // After a failure the connection is dropped, since rows may still be on their way.
-        let rows = ask(&mut link.client, query).await?;
+        let rows = ask(&mut link.client, query, receipts).await?;
         canceller.0 = None;
         lock(&self.idle).push(link);
         Ok(rows)
@@ -105,7 +114,27 @@ impl Postgres {
     }
 }
 
-async fn ask(client: &mut Client, query: Query) -> Result<Rows, Failure> {
+/// Whether an earlier attempt's transaction took effect. It waits for one that is still open.
+async fn was_committed(client: &Client, receipt: &Receipt) -> Result<bool, Failure> {
+    loop {
+        let asked = "SELECT txid_status($1::text::bigint)";
+        let row = client.query_one(asked, &[&receipt.transaction]).await.map_err(failure)?;
+        match row.try_get(0).map_err(failure)? {
+            Some("committed") => return Ok(true),
+            Some("aborted") => return Ok(false),
+            Some(_) => tokio::time::sleep(STATUS_POLL).await,
+            None => return Err(in_doubt()),
+        }
+    }
+}
+
+async fn ask(client: &mut Client, query: Query, receipts: &Receipts<'_>) -> Result<Rows, Failure> {
+    if query.may_write
+        && let Some(receipt) = receipts.earlier().await?
+        && was_committed(client, &receipt).await?
+    {
+        return Ok(receipt.rows.into());
+    }
     let transaction =
         client.build_transaction().read_only(!query.may_write).start().await.map_err(failure)?;
     let (sql, mut rows) = (query.statement.numbered('$'), Rows::default());
@@ -139,9 +168,16 @@ async fn ask(client: &mut Client, query: Query) -> Result<Rows, Failure> {
             .map_err(failure)?;
         let mut stream = std::pin::pin!(stream);
         while let Some(row) = stream.try_next().await.map_err(failure)? {
-            let json: &str = row.try_get(0).map_err(failure)?;
-            rows.make_room(json.len())?;
-            rows.add(serde_json::from_str(json).map_err(Failure::lasting)?)?;
+            let text: &str = row.try_get(0).map_err(failure)?;
+            rows.make_room(text.len())?;
+            rows.add(json::read(text).map_err(Failure::lasting)?)?;
+        }
+    }
+    if query.may_write {
+        // Only a transaction that has written has an id.
+        let row = transaction.query_one("SELECT txid_current_if_assigned()::text", &[]).await;
+        if let id @ Some(_) = row.and_then(|row| row.try_get(0)).map_err(failure)? {
+            receipts.keep(Some(Receipt { transaction: id, rows: rows.rows.clone() })).await?;
         }
     }
     transaction.commit().await.map(|()| rows).map_err(failure)

@@ -1,7 +1,7 @@
 //! From a task's arguments to an HTTP request. An argument is always one piece of data: it cannot
 //! leave its segment of the path, or its own parameter.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
@@ -10,6 +10,8 @@ use skep_protocol::value::as_text;
 use skep_swarm::bridge::Route;
 use skep_swarm::file::Method;
 use url::{Url, form_urlencoded};
+
+use super::Arguments;
 
 /// All but the unreserved characters of RFC 3986.
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -72,6 +74,30 @@ fn form(fields: &Map<String, Value>) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
+fn pointer(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// The value at the pointer `at` as JSON, with no quotes around the `long_numbers`.
+fn write_json(value: &Value, at: &str, long_numbers: &HashSet<String>) -> String {
+    let part = |key: &str, part: &Value| write_json(part, &pointer(at, key), long_numbers);
+    match value {
+        _ if long_numbers.is_empty() => value.to_string(),
+        Value::String(digits) if long_numbers.contains(at) => digits.clone(),
+        Value::Array(items) => {
+            let items =
+                items.iter().enumerate().map(|(index, item)| part(&index.to_string(), item));
+            format!("[{}]", Vec::from_iter(items).join(","))
+        }
+        Value::Object(fields) => {
+            let field =
+                |(key, item): (&String, _)| format!("{}:{}", Value::from(&**key), part(key, item));
+            format!("{{{}}}", Vec::from_iter(fields.iter().map(field)).join(","))
+        }
+        _ => value.to_string(),
+    }
+}
+
 pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let pair = name.parse().ok().zip(value.parse().ok());
     pair.ok_or_else(|| format!("the header `{name}` has a character that no header can"))
@@ -101,7 +127,7 @@ impl Shape {
     pub(super) fn request(
         &self,
         base: &Url,
-        args: &Map<String, Value>,
+        Arguments { fields: args, long_numbers }: Arguments<'_>,
         key: &str,
     ) -> Result<Request, String> {
         let mut request = Request::get(self.url(base, args)?);
@@ -120,12 +146,14 @@ impl Shape {
             Slots::Usual(kind) if !matches!(self.route.method, Method::Get | Method::Delete) => {
                 let fields =
                     Value::Object(rest.map(|(name, it)| (name.clone(), it.clone())).collect());
-                request.put("", &fields, &Slot::Body((*kind).into()))?;
+                let json = || write_json(&fields, "", &long_numbers);
+                request.put("", &fields, &Slot::Body((*kind).into()), json)?;
             }
             slots => {
                 for (name, value) in rest {
                     let slot = if let Slots::Named(slots) = slots { slots.get(name) } else { None };
-                    request.put(name, value, slot.unwrap_or(&Slot::Query(None)))?;
+                    let json = || write_json(value, &pointer("", name), &long_numbers);
+                    request.put(name, value, slot.unwrap_or(&Slot::Query(None)), json)?;
                 }
             }
         }
@@ -134,7 +162,14 @@ impl Shape {
 }
 
 impl Request {
-    fn put(&mut self, name: &str, value: &Value, slot: &Slot) -> Result<(), String> {
+    /// `json` writes the value as a JSON body.
+    fn put(
+        &mut self,
+        name: &str,
+        value: &Value,
+        slot: &Slot,
+        json: impl Fn() -> String,
+    ) -> Result<(), String> {
         let is_nested = |it: &Value| {
             it.is_object() || it.as_array().is_some_and(|all| all.iter().any(Value::is_object))
         };
@@ -158,7 +193,7 @@ impl Request {
                             value.as_object().filter(|fields| !fields.values().any(is_nested));
                         form(flat.ok_or("a form is an object, with no other inside it")?)
                     }
-                    kind if kind.contains("json") => value.to_string(),
+                    kind if kind.contains("json") => json(),
                     kind if kind.starts_with("text/") => as_text(value),
                     kind => {
                         return Err(format!(

@@ -7,8 +7,8 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
 use skep_models::{Backoff, LONGEST_PAUSE, http_client, retry_after};
-use skep_protocol::Failure;
 use skep_protocol::text::root_cause;
+use skep_protocol::{Failure, json};
 use skep_store::Store;
 use skep_swarm::bridge;
 use tokio::sync::Mutex;
@@ -227,7 +227,7 @@ impl Answer {
             .map_err(|_| Failure::lasting("the response is not UTF-8 text"))?;
         match text.trim_start_matches('\u{feff}') {
             blank if blank.trim().is_empty() => Ok(Value::Null),
-            json if self.is_json => serde_json::from_str(json).map_err(|why| {
+            body if self.is_json => json::read(body).map_err(|why| {
                 Failure::passing(format!("the response is not the JSON that it says it is: {why}"))
             }),
             text => Ok(text.into()),

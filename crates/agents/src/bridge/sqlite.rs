@@ -4,11 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::types::{Value as Bound, ValueRef};
-use rusqlite::{Connection, ErrorCode, InterruptHandle, OpenFlags, params_from_iter};
+use rusqlite::{
+    Connection, ErrorCode, InterruptHandle, OpenFlags, TransactionState, params_from_iter,
+};
 use serde_json::Value;
-use skep_protocol::Failure;
+use skep_protocol::{Failure, value};
+use tokio::task::spawn_blocking;
 
 use super::database::{Query, READ_ONLY, Rows};
+use super::receipt::{Receipt, Receipts, in_doubt};
+use super::rounding;
 
 const BUSY_WAIT: Duration = Duration::from_secs(5);
 
@@ -44,23 +49,48 @@ fn open(path: &Path, may_write: bool) -> Result<Connection, Failure> {
     Ok(connection)
 }
 
-pub(super) async fn run(path: PathBuf, query: Query) -> Result<Rows, Failure> {
+/// A write whose rows cannot be returned is undone, as its connection closes.
+pub(super) async fn run(
+    path: PathBuf,
+    query: Query,
+    receipts: &Receipts<'_>,
+) -> Result<Rows, Failure> {
+    // SQLite cannot tell afterwards whether a transaction was committed.
+    if query.may_write && receipts.earlier().await?.is_some() {
+        return Err(in_doubt());
+    }
     let connection = open(&path, query.may_write)?;
     let _interrupter = Interrupter(connection.get_interrupt_handle());
-    tokio::task::spawn_blocking(move || ask(&connection, query)).await.map_err(Failure::lasting)?
+    let asked = spawn_blocking(move || ask(&connection, query).map(|rows| (connection, rows)));
+    let (connection, rows) = asked.await.map_err(Failure::lasting)??;
+    if connection.transaction_state(None::<&str>).map_err(failure)? != TransactionState::Write {
+        return Ok(rows);
+    }
+    receipts.keep(Some(Receipt { transaction: None, rows: Vec::new() })).await?;
+    let committed = spawn_blocking(move || connection.execute_batch("COMMIT"));
+    if let Err(why) = committed.await.map_err(Failure::lasting)? {
+        receipts.keep(None).await?;
+        return Err(failure(why));
+    }
+    Ok(rows)
 }
 
-/// A write whose rows cannot be returned is undone.
+/// Leaves its transaction open.
 fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
-    let transaction = connection.unchecked_transaction().map_err(failure)?;
+    // SQLite's integers are signed.
+    let fit = |it| value::with_integers_in(it, &(i64::MIN.into()..=i64::MAX.into()));
+    let values = Vec::from_iter(query.values.into_iter().map(fit));
+    if query.may_write {
+        rounding::refuse(connection, &values).map_err(failure)?;
+    }
+    connection.execute_batch("BEGIN").map_err(failure)?;
     let mut statement = connection.prepare(&query.statement.numbered('?')).map_err(failure)?;
     if !query.may_write && !statement.readonly() {
         return Err(Failure::lasting(READ_ONLY));
     }
     let names = Vec::from_iter(statement.column_names().map(str::to_owned));
     Rows::check_names(names.iter().map(String::as_str))?;
-    let (values, mut rows) =
-        (params_from_iter(query.values.into_iter().map(bound)), Rows::default());
+    let (values, mut rows) = (params_from_iter(values.into_iter().map(bound)), Rows::default());
     let mut cursor = statement.query(values).map_err(failure)?;
     while let Some(row) = cursor.next().map_err(failure)? {
         let length = |at| row.get_ref_unwrap(at).as_bytes().map_or(0, <[u8]>::len);
@@ -73,8 +103,7 @@ fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
                 .collect(),
         )?;
     }
-    drop(cursor);
-    transaction.commit().map(|()| rows).map_err(failure)
+    Ok(rows)
 }
 
 /// A list or an object goes as JSON, for `json_each`.
@@ -94,9 +123,13 @@ fn cell(value: ValueRef<'_>) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(number) => number.into(),
+        // What JSON has no form for is spelt as PostgreSQL spells it.
+        ValueRef::Real(f64::INFINITY) => "Infinity".into(),
+        ValueRef::Real(f64::NEG_INFINITY) => "-Infinity".into(),
         ValueRef::Real(number) => number.into(),
-        ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-        // As PostgreSQL spells its own.
-        ValueRef::Blob(bytes) => format!("\\x{}", hex::encode(bytes)).into(),
+        ValueRef::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => text.into(),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+            format!("\\x{}", hex::encode(bytes)).into()
+        }
     }
 }

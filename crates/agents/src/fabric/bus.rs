@@ -9,6 +9,7 @@ use skep_protocol::{Code, Data, Kind, Message, Refusal, Taint, value};
 use skep_swarm::Topics;
 
 use super::{Fabric, Member, Peer, Post};
+use crate::Mark;
 use crate::lock;
 
 const MAX_SUBSCRIPTIONS: usize = 256;
@@ -124,14 +125,10 @@ impl Fabric {
 impl Member {
     /// Carries out a request that needs no task, and gives the payload of its `ACK`. `mark` is that
     /// of the task that it names.
-    pub(crate) async fn serve(
-        &self,
-        request: &Message,
-        mark: Option<Taint>,
-    ) -> Result<Value, Refusal> {
+    pub(crate) async fn serve(&self, request: &Message, mark: Mark) -> Result<Value, Refusal> {
         let posts = self.posts();
         let private =
-            posts.iter().find(|it| it.is_private).map(|it| Taint::new(&it.agent)).or(mark);
+            posts.iter().find(|it| it.is_private).map(|it| Taint::new(&it.agent)).or(mark.private);
         let masked = |mut data: Data| {
             posts.iter().for_each(|post| post.mask.data(&mut data));
             data
@@ -139,8 +136,12 @@ impl Member {
         match request.kind {
             Kind::Publish => {
                 let event: Publication = request.read()?;
-                self.publish(&posts, Publication { data: masked(event.data), ..event }, private)
-                    .await
+                let event = Publication {
+                    data: masked(event.data),
+                    id: event.id.or(mark.event_id),
+                    ..event
+                };
+                self.publish(&posts, event, private, mark.hops).await
             }
             Kind::Message => {
                 let mail: Mail = request.read()?;
@@ -156,13 +157,14 @@ impl Member {
         posts: &[Post],
         event: Publication,
         private: Option<Taint>,
+        hops: u32,
     ) -> Result<Value, Refusal> {
         if !posts.iter().any(|post| covers(&post.talk.publishes, event.topic.as_str())) {
             return Err(forbidden("publishes", &format!("`{}`", event.topic)));
         }
         let private = private.map(|taint| taint.via("a topic"));
         let are_new = match self.fabric.outlet.get() {
-            Some(outlet) => outlet.queue(&event, private.clone()).await?,
+            Some(outlet) => outlet.queue(&event, private.clone(), hops).await?,
             None => Vec::new(),
         };
         let is_new = are_new.is_empty() || are_new.contains(&true);

@@ -34,6 +34,7 @@ pub trait Outlet: Send + Sync {
         &self,
         event: &Publication,
         private: Option<Taint>,
+        hops: u32,
     ) -> Result<Vec<bool>, Refusal>;
 
     fn log(&self, line: &str);

@@ -28,7 +28,7 @@ impl Member {
         let post = self.home();
         let key = Place { space: Space::Shared, key: post.state_key()? };
         let updates = vec![Update::new(key, Change::Value(state))];
-        let write = Write { updates, writer: self.id.clone(), private, lease: None };
+        let write = Write { updates, writer: self.id.clone(), private, ..Write::default() };
         let version = self.fabric.store.write(&post.space, write).await.map_err(unavailable)??;
         Ok(json!({ "version": version }))
     }

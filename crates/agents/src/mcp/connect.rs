@@ -12,13 +12,13 @@ use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use skep_models::http_client;
-use skep_protocol::Failure;
 use skep_protocol::text::root_cause;
-use skep_protocol::value::MAX_LINE_BYTES;
+use skep_protocol::{Failure, json};
 use skep_swarm::{Period, Server, Template};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
+use super::http::Client;
 use super::listed::Listed;
 use super::session::{Listener, Peer, Session};
 use crate::process::{Launch, Process};
@@ -104,6 +104,8 @@ async fn stdio(
     launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<Session, Failure> {
+    let turn = seat.roster.host.turns.of(&seat.agent.name, &launch);
+    let turn = Some(turn).filter(|_| !seat.agent.declares_concurrency);
     let Process { stdin, stdout, handle } = seat.roster.host.spawn(seat, launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
@@ -113,7 +115,7 @@ async fn stdio(
     let (junk, mask) = (Arc::new(OnceLock::new()), seat.roster.mask.clone());
     let incoming = handle.lines(stdout).scan(junk.clone(), move |junk, line| {
         let message = line.map_err(str::to_owned).and_then(|line| {
-            serde_json::from_slice::<ServerJsonRpcMessage>(&line).map_err(|_| {
+            json::read::<ServerJsonRpcMessage>(&line).map_err(|_| {
                 format!(
                     "wrote a line that is not MCP; logs belong on standard error: {}",
                     mask.excerpt(&line)
@@ -122,7 +124,7 @@ async fn stdio(
         });
         ready(message.map_err(|why| junk.set(why)).ok())
     });
-    let peer = Peer { process: Some(handle), junk, ..Peer::new(seat) };
+    let peer = Peer { process: Some(handle), turn, junk, ..Peer::new(seat) };
     match Listener::default().serve_with_lifecycle((outgoing, incoming), mode).await {
         Ok(service) => Ok(Session::new(service, peer)),
         Err(why) => Err(peer.loss(refusal(why)).await),
@@ -141,13 +143,11 @@ async fn http(
             HeaderValue::try_from(value).map_err(|_| bad())?,
         ))
     };
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-        .custom_headers(
-            headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
-        )
-        .max_sse_event_size(MAX_LINE_BYTES)
-        .max_json_response_size(MAX_LINE_BYTES);
-    let client = http_client(&url).map_err(Failure::lasting)?;
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(
+        headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
+    );
+    let http = http_client(&url).map_err(Failure::lasting)?;
+    let client = Client { http, mask: seat.roster.mask.clone() };
     let transport = StreamableHttpClientTransport::with_client(client, config);
     let peer = Peer::new(seat);
     match Listener::default().serve_with_lifecycle(transport, newest()).await {

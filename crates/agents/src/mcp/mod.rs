@@ -1,9 +1,11 @@
 //! `mcp`: any MCP server, on stdio or streamable HTTP. rmcp's types stay inside this module.
 
 mod connect;
+mod http;
 mod known;
 mod listed;
 mod session;
+mod turns;
 
 use std::sync::Arc;
 
@@ -12,9 +14,11 @@ use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
 use skep_swarm::{Server, unknown};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
-use self::session::Session;
+use self::session::{PROBE, Session};
+pub(crate) use self::turns::Turns;
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
@@ -86,7 +90,18 @@ impl Performer for Mcp {
             "token": grant.token,
         });
         let params = json!({ "name": tool, "arguments": args, "_meta": { TASK_META: about } });
-        output(target, session.call(params, link).await?)
+        let (turn, is_read_only) = (session.turn(), session.is_read_only(tool));
+        let Some(turn) = turn else { return output(target, session.call(params, link).await?) };
+        // The server may be replaced while this call waits for its turn.
+        drop(session);
+        let result = if is_read_only {
+            let turn = turns::wait(turn.read(), link).await?;
+            turns::call_beside_readers(self.session(seat).await?.call(params, link), turn).await
+        } else {
+            let turn = turns::wait(turn.write_owned(), link).await?;
+            turns::call_alone(self.session(seat).await?, turn, params, link.clone()).await
+        };
+        output(target, result?)
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
@@ -103,6 +118,11 @@ impl Performer for Mcp {
     }
 
     async fn dismiss(&self) {
+        // A call that was given up may be in the middle of a write.
+        let turn = self.current.lock().await.as_ref().and_then(|session| session.turn());
+        if let Some(turn) = turn {
+            let _ = timeout(PROBE, turn.read()).await;
+        }
         self.close_if_idle().await;
     }
 }

@@ -1,6 +1,6 @@
 //! One session with a server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
 use tokio::time::timeout;
 
+use super::turns::Turn;
 use crate::host::lock;
 use crate::process::Handle;
 use crate::roster::Seat;
@@ -25,7 +26,7 @@ const MAX_TOOL_PAGES: usize = 1000;
 const ROUND_GAP: Duration = Duration::from_millis(250);
 
 /// How long a server may take to show that it still answers, or to say goodbye.
-const PROBE: Duration = Duration::from_secs(1);
+pub(super) const PROBE: Duration = Duration::from_secs(1);
 
 /// Hears the server's notifications.
 #[derive(Default)]
@@ -58,6 +59,8 @@ impl ClientHandler for Listener {
 pub(super) struct Peer {
     pub(super) agent: String,
     pub(super) process: Option<Handle>,
+    /// Set if its calls take turns.
+    pub(super) turn: Option<Turn>,
     /// What it wrote that ended the session.
     pub(super) junk: Arc<OnceLock<String>>,
     pub(super) mask: Arc<Mask>,
@@ -66,7 +69,7 @@ pub(super) struct Peer {
 impl Peer {
     pub(super) fn new(seat: Seat<'_>) -> Self {
         let (agent, mask) = (seat.agent.name.clone(), seat.roster.mask.clone());
-        Self { agent, process: None, junk: Arc::default(), mask }
+        Self { agent, process: None, turn: None, junk: Arc::default(), mask }
     }
 
     fn name(&self) -> String {
@@ -93,6 +96,8 @@ pub(super) struct Session {
     service: RunningService<RoleClient, Listener>,
     peer: Peer,
     tools: tokio::sync::Mutex<Option<Arc<[Offer]>>>,
+    /// The names of the tools that are marked read-only.
+    read_only: Mutex<HashSet<String>>,
     /// A request got no answer, so the server may be stuck or gone.
     suspect: AtomicBool,
 }
@@ -140,7 +145,13 @@ impl Pending<'_> {
 
 impl Session {
     pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: Peer) -> Self {
-        Self { service, peer, tools: Default::default(), suspect: false.into() }
+        Self {
+            service,
+            peer,
+            tools: Default::default(),
+            read_only: Mutex::default(),
+            suspect: false.into(),
+        }
     }
 
     fn pending(&self) -> Pending<'_> {
@@ -171,6 +182,10 @@ impl Session {
         let listed = pending
             .settle(self.service.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await)
             .await?;
+        let read_only = listed.items.iter().filter(|tool| {
+            tool.annotations.as_ref().is_some_and(|marks| marks.read_only_hint == Some(true))
+        });
+        *lock(&self.read_only) = read_only.map(|tool| tool.name.to_string()).collect();
         let offers = listed.items.into_iter().map(|tool| Offer {
             target: Target { agent: self.peer.agent.clone(), tool: Some(tool.name.into_owned()) },
             description: tool.description.map(Into::into),
@@ -178,6 +193,14 @@ impl Session {
             output_schema: tool.output_schema.map(value::json),
         });
         Ok(known.insert(offers.collect()).clone())
+    }
+
+    pub(super) fn is_read_only(&self, tool: &str) -> bool {
+        lock(&self.read_only).contains(tool)
+    }
+
+    pub(super) fn turn(&self) -> Option<Turn> {
+        self.peer.turn.clone()
     }
 
     pub(super) async fn forget_tools(&self) {
@@ -218,6 +241,15 @@ impl Session {
         };
         let outcome = outcome.await;
         pending.settle(outcome).await
+    }
+
+    /// Ends a local server at once, and waits until it is gone.
+    pub(super) async fn kill(&self) {
+        if let Some(process) = &self.peer.process {
+            process.kill();
+            process.ended().await;
+        }
+        self.suspect.store(true, Ordering::Relaxed);
     }
 
     /// Closes the server's input, or its HTTP session, and gives it a moment to end.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use skep_harness::{Harness, Transcript};
-use skep_models::{Client, Part, Prompt, Reply, Tokens, Turn, fitting};
+use skep_harness::{Harness, Transcript, Usage};
+use skep_models::{Client, Part, Prompt, Reply, Turn, fitting};
 use skep_protocol::Failure;
 use tempfile::TempDir;
 
 use crate::command::exchange_with;
+use crate::harness::failure;
 use crate::process::Launch;
 use crate::{AGENT_VARIABLE, Host, Mask};
 
@@ -67,26 +68,35 @@ impl Chat {
         // In an empty folder, no project's settings or instructions come into the answer.
         let folder = TempDir::with_prefix("skep-").map_err(Failure::passing)?;
         let (start, mut env) = (harness.as_model(model.as_deref()), host.environment.inherited());
-        env.extend(host.environment.for_harness(harness).chain(start.variables));
+        env.extend(host.environment.for_harness(harness).chain(start.variables.clone()));
         env.insert(AGENT_VARIABLE.into(), harness.name.into());
-        let launch = Launch { argv: start.argv, env, folder: folder.path().into() };
-        let (name, mut transcript) = (format!("`{}`", harness.name), Transcript::new(harness));
+        let launch = Launch { argv: start.argv.clone(), env, folder: folder.path().into() };
+        let (text, place) = (as_text(prompt), launch.folder.clone());
+        let input = tokio::task::spawn_blocking(move || harness.input(&start, &place, &text));
+        let (input, name) = (input.await.map_err(Failure::passing)?, format!("`{}`", harness.name));
+        let mut transcript = Transcript::new(harness, Usage::default()).answering(&input);
         let process = host.spawn_as(harness.name, mask, launch)?;
         let ended =
-            exchange_with(process, as_text(prompt), &name, mask, |chunk| transcript.take(chunk))
-                .await;
+            exchange_with(process, input, &name, mask, |chunk| transcript.take(chunk)).await;
         let outcome = transcript.finish();
-        // A harness says on standard output that it is not logged in.
-        let said = outcome.error.clone().or(ended.is_err().then(|| outcome.text.clone()));
-        if let Some(why) = said.filter(|it| !it.is_empty()) {
-            return Err(Failure::passing(format!(
-                "{name} failed: {}",
-                mask.excerpt(why.as_bytes())
-            )));
+        let tokens = outcome.usage.tokens();
+        let failed = match (ended, outcome.flaw()) {
+            (Ok(()), None) => {
+                let parts = vec![Part::Text(outcome.text)];
+                return Ok(Reply { parts, tokens, ..Reply::default() });
+            }
+            (Err(exit), _) if outcome.error.is_none() && outcome.text.is_empty() => exit,
+            // A harness may say only on standard output that it is not logged in.
+            (Err(exit), _) if outcome.error.is_none() => {
+                failure(&format!("{exit};"), "its output", &outcome.text, mask)
+            }
+            (_, flaw) => failure(&name, "failed", flaw.unwrap_or_default(), mask),
+        };
+        // Only a reply is journaled, so a failure that spent tokens is one that cannot be used.
+        match tokens.total() {
+            0 => Err(failed),
+            _ => Ok(Reply { tokens, flaw: Some(failed.message), ..Reply::default() }),
         }
-        let tokens = Tokens { input: outcome.input_tokens, output: outcome.output_tokens };
-        let flaw = outcome.text.is_empty().then(|| "it has no text".into());
-        ended.map(|()| Reply { parts: vec![Part::Text(outcome.text)], tokens, flaw, sums_up: None })
     }
 }
 

@@ -8,7 +8,7 @@ mod toolbox;
 use async_trait::async_trait;
 use serde_json::Value;
 use skep_models::{Part, Prompt, Reply, Turn};
-use skep_protocol::Failure;
+use skep_protocol::{Failure, json};
 use skep_swarm::{Schema, Template};
 
 pub use self::chat::Chat;
@@ -120,7 +120,7 @@ fn answer(reply: &Reply, schema: Option<&Schema>) -> Result<Value, String> {
 /// The value in a model's words. An error is in words for the model.
 pub fn read_answer(text: &str, schema: &Schema) -> Result<Value, String> {
     let reply = Reply { parts: vec![Part::Text(text.into())], ..Reply::default() };
-    let value = match serde_json::from_str(&reply.json_text()) {
+    let value = match json::read(reply.json_text()) {
         Ok(value) => value,
         Err(_) if schema.json()["type"] == "string" => text.trim().into(),
         Err(why) => return Err(format!("it is not JSON ({why})")),

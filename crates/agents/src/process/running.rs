@@ -93,13 +93,17 @@ impl Handle {
     pub(crate) async fn ended_soon(&self) -> Option<Ended> {
         timeout(GRACE, self.ended()).await.ok()
     }
+
+    pub(crate) fn kill(&self) {
+        if self.ended.borrow().is_none() {
+            self.keeper.kill(self.number);
+        }
+    }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if self.ended.borrow().is_none() {
-            self.keeper.kill(self.number);
-        }
+        self.kill();
     }
 }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::future::{Either, OptionFuture};
 use futures::{SinkExt, Stream, StreamExt};
 use skep_protocol::fabric::Manifest;
-use skep_protocol::{Code, Data, Failure, Message, Refusal};
+use skep_protocol::{Code, Data, Failure, Message, Refusal, json};
 use skep_swarm::Period;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -97,7 +97,7 @@ impl Applicant {
     /// Reads a connection's first message. If that will not do, the worker is told why.
     pub async fn hear(mut wire: Wire) -> Result<Self, Refusal> {
         let hello = match timeout(HELLO, wire.incoming.next()).await {
-            Ok(Some(Ok(line))) => serde_json::from_slice::<Message>(&line)
+            Ok(Some(Ok(line))) => json::read::<Message>(&line)
                 .map_err(|why| format!("a frame holds one message as JSON: {why}")),
             Ok(Some(Err(why))) => Err(format!("it {why}")),
             _ => Err(format!("a worker registers within {}", Period(HELLO))),

@@ -4,21 +4,20 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use skep_protocol::{Kind, Message, Refusal, Taint};
+use skep_protocol::{Kind, Message, Refusal, value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
 use super::Outbox;
 use crate::fabric::Member;
 use crate::link::task_is_over;
-use crate::{Link, socket};
+use crate::{Link, Mark, socket};
 
 /// A worker is not read from while this many of its requests are unanswered.
 const MAX_REQUESTS: usize = 1024;
 
 /// With the mark of its task, which is asked for at once: the task may have ended by its turn.
-type Errand =
-    (Message, BoxFuture<'static, Result<Option<Taint>, Refusal>>, Option<OwnedSemaphorePermit>);
+type Errand = (Message, BoxFuture<'static, Result<Mark, Refusal>>, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Requests {
     room: Arc<Semaphore>,
@@ -52,10 +51,12 @@ impl Requests {
         | Kind::Message
         | Kind::SaveState = request.kind
         {
+            let event_digest =
+                (request.kind == Kind::Publish).then(|| value::digest(&request.payload));
             let mark = match (link, &request.task_id) {
-                (Some(link), _) => link.mark().await.boxed(),
+                (Some(link), _) => link.mark(event_digest).await.boxed(),
                 (None, Some(_)) => ready(Err(task_is_over())).boxed(),
-                (None, None) => ready(Ok(None)).boxed(),
+                (None, None) => ready(Ok(Mark::default())).boxed(),
             };
             let _ = self.errands.send((request, mark, permit));
         } else {

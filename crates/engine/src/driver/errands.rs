@@ -1,12 +1,13 @@
-//! What a run asks of the shared space and the cache.
+//! What a run asks of the shared space, the cache and the disk.
 
-use skep_protocol::{Refusal, Response, Taint, Update};
+use skep_protocol::{Refusal, Response};
 use skep_store::{Lease, Result, Store, Write};
 
+use crate::fingerprint;
 use crate::scheduler::{Errand, Listing, Receipt, SharedRequest};
 
-fn fenced(lease: &Lease, updates: Vec<Update>, writer: String, private: Option<Taint>) -> Write {
-    Write { updates, writer, private, lease: Some(lease.clone()) }
+fn fenced(lease: &Lease, write: Write) -> Write {
+    Write { lease: Some(lease.clone()), ..write }
 }
 
 pub(super) async fn run(
@@ -20,9 +21,15 @@ pub(super) async fn run(
             futures::future::try_join_all(keys.iter().map(|key| store.get(space, key))).await?,
         ),
         Errand::Recall(name) => Receipt::Recall(store.recall(space, &name).await?),
-        Errand::Write { updates, writer, private } => Receipt::Write(
-            store.write(space, fenced(lease, updates, writer, private)).await?.map(drop),
-        ),
+        Errand::Write(write) => {
+            Receipt::Write(store.write(space, fenced(lease, write)).await?.map(drop))
+        }
+        Errand::Fingerprint(paths) => {
+            let read = move || paths.iter().map(|path| fingerprint::of(path)).collect();
+            Receipt::Fingerprint(
+                tokio::task::spawn_blocking(read).await.expect("reading files does not panic"),
+            )
+        }
     })
 }
 
@@ -34,9 +41,9 @@ pub(super) async fn forward(
 ) -> Result<Result<Response, Refusal>> {
     match request {
         SharedRequest::Get(key) => Ok(Ok(Response::Entry(store.get(space, &key).await?))),
-        SharedRequest::Write { update, writer, private } => {
-            let key = update.key.clone();
-            let written = store.write(space, fenced(lease, vec![update], writer, private)).await?;
+        SharedRequest::Write(write) => {
+            let key = write.updates[0].key.clone();
+            let written = store.write(space, fenced(lease, write)).await?;
             Ok(written.map(|version| Response::Written { key, version }))
         }
         SharedRequest::List { prefix, reads } => {

@@ -1,23 +1,26 @@
 //! Drives one run: it hears, lets the scheduler decide, commits, and only then acts.
 
 mod errands;
+mod log;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use skep_agents::{Host, Letter, Link, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
-use skep_store::{Commit, Lease, Status, Store};
+use skep_store::{Lease, Status, Store};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::log::RedactedLog;
 use crate::journal::Line;
 use crate::scheduler::{Assignment, AttemptId, Effect, Event, Output, Ticket};
-use crate::{Error, Run, Runs, planner};
+use crate::{Error, Run, Runs, planner, thread};
 
 /// How often the owner looks for answers and cancellations, and checks that it still is the owner.
 const POLL: Duration = Duration::from_millis(100);
@@ -61,16 +64,20 @@ pub struct Session {
     /// The wall clock is read once, so that setting it moves no timeout.
     epoch: (Timestamp, Instant),
     attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
+    /// The attempts that have been stopped, and may not have been dropped yet.
+    stopped: Vec<AbortOnDropHandle<()>>,
     tickets: HashMap<Ticket, oneshot::Sender<Result<Response, Refusal>>>,
     issued: u64,
     mailbox: (mpsc::Sender<Letter>, mpsc::Receiver<Letter>),
     /// The number of the last note that was heard.
     heard: u64,
+    log: Option<RedactedLog>,
 }
 
 impl Session {
     pub(crate) fn new(run: Run, runs: &Runs, lease: Lease, host: Arc<Host>) -> Self {
         Self {
+            log: RedactedLog::new(&run, &host),
             host,
             roster: OnceLock::new(),
             owns_roster: true,
@@ -80,6 +87,7 @@ impl Session {
             lease: lease.into(),
             epoch: (Timestamp::now(), Instant::now()),
             attempts: HashMap::new(),
+            stopped: Vec::new(),
             tickets: HashMap::new(),
             issued: 0,
             mailbox: mpsc::channel(MAILBOX),
@@ -120,9 +128,15 @@ impl Session {
         interrupt: impl Future<Output = ()>,
     ) -> Result<Run, Error> {
         let driven = self.work(observer, interrupt).await;
-        for (_, attempt) in
-            self.attempts.drain().inspect(|(_, attempt)| attempt.abort()).collect::<Vec<_>>()
-        {
+        for attempt in std::mem::take(&mut self.stopped) {
+            let _ = attempt.await;
+        }
+        // This tells the attempts, as they are dropped, that their tasks will start again.
+        if !self.run.status().is_final() {
+            self.mailbox.1.close();
+        }
+        self.attempts.values().for_each(AbortOnDropHandle::abort);
+        for attempt in std::mem::take(&mut self.attempts).into_values() {
             let _ = attempt.await;
         }
         self.mailbox.1.close();
@@ -145,6 +159,7 @@ impl Session {
         if self.lease.is_takeover() {
             self.hear_notes().await?;
         }
+        let mut turn = self.await_turn();
         loop {
             self.run.advance(self.now());
             let asked = Instant::now();
@@ -171,6 +186,11 @@ impl Session {
                     observer.observe(&self.run, &[]);
                     poll.as_mut().reset(self.next_poll());
                 }
+                Some(said) = OptionFuture::from(turn.as_mut()) => {
+                    turn = None;
+                    let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
+                    self.run.handle(Event::Turn(said), self.now());
+                }
                 _ = self.mailbox.1.recv_many(&mut letters, MAILBOX) => {
                     letters.drain(..).for_each(|letter| self.hear(letter));
                 }
@@ -183,6 +203,16 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// Starts to wait for the earlier turns of the run's thread, if it has to.
+    fn await_turn(&self) -> Option<AbortOnDropHandle<thread::Said>> {
+        let name =
+            self.run.opening().thread.as_ref().filter(|_| self.run.is_queued())?.name.clone();
+        let (runs, roster, id) =
+            (Runs::new(self.store.clone()), self.roster().clone(), self.run.id().clone());
+        let wait = async move { thread::await_turn(&runs, &roster, &id, &name).await };
+        Some(AbortOnDropHandle::new(tokio::spawn(wait)))
     }
 
     /// No result is heard while the database is away, so that time counts towards no timeout.
@@ -236,13 +266,20 @@ impl Session {
                 crate::recall::learn(self.roster(), &self.run).await.map_err(Error::Memory)?;
             }
             let records = lines.iter().map(Line::to_json).collect();
-            self.store.commit(&self.lease, Commit { records, status: self.run.status() }).await?;
+            self.store.commit(&self.lease, self.run.commit_of(records)).await?;
             observer.observe(&self.run, &lines);
         }
+        if let Some(log) = &self.log {
+            log.catch_up(&self.run);
+        }
+        self.stopped.retain(|attempt| !attempt.is_finished());
         for effect in effects {
             match effect {
                 Effect::Start(attempt, assignment) => self.start(attempt, assignment),
-                Effect::Stop(attempt) => drop(self.attempts.remove(&attempt)),
+                Effect::Stop(attempt) => {
+                    self.stopped
+                        .extend(self.attempts.remove(&attempt).inspect(AbortOnDropHandle::abort));
+                }
                 Effect::Answer(ticket, answer) => self.answer(ticket, answer),
                 Effect::Forward { from, ticket, space, request } => {
                     let answer =

@@ -10,6 +10,7 @@ use skep_models::Part;
 use skep_protocol::{Data, Update};
 use skep_store::Memory;
 
+use crate::inheritance::{OldScope, OldTask};
 use crate::journal::{Ending, Job, Origin, Record, Work};
 
 const FORGOTTEN: &str = "[forgotten]";
@@ -121,6 +122,42 @@ impl Eraser {
         values.for_each(|(_, value)| literals(self, value));
     }
 
+    /// Turns stand there cut short or summed up, where no search would find them.
+    fn said(&self, said: &mut Option<Arc<str>>) {
+        if self.has_turns && said.is_some() {
+            *said = Some(FORGOTTEN.into());
+        }
+    }
+
+    fn old_tasks(&self, tasks: &mut [OldTask]) {
+        for task in tasks {
+            if let Some(result) = &mut task.result {
+                self.data(&mut result.value);
+                self.texts(&mut result.error);
+                for write in &mut result.writes {
+                    self.data(write.change.operand_mut());
+                }
+            }
+            task.stale.iter_mut().for_each(|value| self.data(value));
+            if let Some(child) = &mut task.child {
+                self.old_scope(child);
+            }
+        }
+    }
+
+    fn old_scope(&self, scope: &mut OldScope) {
+        self.data(&mut scope.inputs);
+        for write in &mut scope.writes {
+            self.data(write.change.operand_mut());
+        }
+        for step in scope.steps.values_mut() {
+            self.old_tasks(&mut step.tasks);
+            if let Some(outcome) = &mut step.outcome {
+                self.data(&mut outcome.value);
+            }
+        }
+    }
+
     pub(super) fn record(&self, record: &mut Record) {
         let update = |update: &mut Update| self.data(update.change.operand_mut());
         match record {
@@ -128,11 +165,13 @@ impl Eraser {
                 let opening = Arc::make_mut(opening);
                 self.data(&mut opening.inputs);
                 self.texts(&mut opening.goal);
-                // Turns stand there cut short or summed up, where no search would find them.
-                if let Some(thread) = opening.thread.as_mut().filter(|_| self.has_turns) {
-                    thread.said = thread.said.take().map(|_| FORGOTTEN.into());
+                if let Some(thread) = &mut opening.thread {
+                    self.said(&mut thread.said);
                 }
             }
+            Record::TurnBegan { said } => self.said(said),
+            Record::Concealed { values } => self.texts(values),
+            Record::Inherited { tasks, .. } => self.old_tasks(tasks),
             Record::Planned { plan } => self.plan(plan),
             Record::Kept { ending, value, error, .. } => {
                 self.ending(ending);
@@ -167,7 +206,7 @@ impl Eraser {
                     }
                 }
             }
-            Record::Failed { error, .. } => self.text(error),
+            Record::Failed { error, .. } | Record::Departed { error, .. } => self.text(error),
             Record::Succeeded { value, writes, .. } => {
                 self.data(value);
                 writes.iter_mut().for_each(update);
@@ -177,6 +216,8 @@ impl Eraser {
             | Record::Interrupted
             | Record::Parked
             | Record::Started { .. }
+            | Record::Fingerprinted { .. }
+            | Record::Handle { .. }
             | Record::Tainted { .. }
             | Record::Charged { .. }
             | Record::Published { .. }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use skep_agents::{Catalogue, Conversation, Link, Offer, Output, Query, Roster, Signal};
 use skep_models::{Reply, Turn};
 use skep_protocol::{Data, Failure, Response, text, value};
-use skep_swarm::{CallTemplate, Plan, Swarm, parse_document, unknown};
+use skep_swarm::{CallTemplate, Plan, Provenance, Swarm, parse_document, unknown};
 use tokio::sync::mpsc;
 
 use self::prompt::Shelf;
@@ -150,7 +150,7 @@ fn read(
         return Err(Flaw::Fault(flaw.clone()));
     }
     let json = reply.json_text();
-    let parsed = serde_json::from_str::<Value>(&json);
+    let parsed = skep_protocol::json::read::<Value>(&json);
     if let Some(fields) = parsed.as_ref().ok().and_then(Value::as_object).filter(|it| it.len() == 1)
         && let Some(wanted) = fields.get("search").filter(|_| catalogue.is_some())
     {
@@ -179,7 +179,7 @@ fn read(
         brief.steps.iter().filter(|past| past.finished).map(|past| past.step.clone()).collect();
     let plan = roster
         .bundle()
-        .plan(&document, &finished)
+        .plan(&document, &finished, Provenance::New)
         .map_err(|problems| Flaw::Fault(problems.to_string()))?;
     match faults(catalogue, &plan, |_| true) {
         faults if faults.is_empty() => Ok(document),

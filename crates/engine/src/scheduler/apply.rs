@@ -8,20 +8,29 @@ use skep_store::Status;
 use skep_swarm::{AgentKind, Mode, Plan, Problems, Step};
 
 use super::context::{Author, Reactor};
+use super::fork::Inherited;
 use super::state::{Phase, Scope, State, StepRun};
 use super::{Run, Subject};
-use crate::journal::{Ending, Record, ScopeId, StepId, TaskId};
+use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId};
 
 impl Run {
     /// Fails only for a stored plan that this version of skep would not accept.
     pub(super) fn apply(&mut self, record: &Record) -> Result<(), Problems> {
         self.clock.pass(record);
+        self.learn_redacted(record);
         match record {
             Record::Begun(opening) => {
                 _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs);
             }
             Record::Resumed => self.resumed(),
-            Record::Interrupted | Record::Parked | Record::Refused { .. } => {}
+            Record::Interrupted
+            | Record::Parked
+            | Record::Refused { .. }
+            | Record::Concealed { .. } => {}
+            Record::TurnBegan { said } => (self.said, self.awaits_turn) = (said.clone(), false),
+            Record::Inherited { step, tasks } => {
+                self[*step].inherited = Inherited::new(tasks.clone());
+            }
             Record::Tainted { holder, taint } => self.tainted(*holder, taint),
             Record::Planned { plan } => self.adopt(plan)?,
             Record::Kept { step, ending, value, error } => {
@@ -33,10 +42,11 @@ impl Run {
                 let by = Author {
                     writer: writer.clone(),
                     step: Some(*step),
+                    task: None,
                     hops: 0,
                     private: private.clone(),
                 };
-                self.write(ScopeId::MAIN, key, change, by);
+                self.write(self[*step].scope, key, change, by);
             }
             Record::Opened { step, items } => {
                 (self[*step].opened, self[*step].items) = (Some(self.clock.now), items.clone());
@@ -45,16 +55,30 @@ impl Run {
             Record::Closed { step, ending } => self.close(*step, ending),
             Record::Created { origin, job } => {
                 let task = self.add_task(origin);
-                job.iter().for_each(|job| self.prepared(task, job));
+                self.claim_inherited(task);
+                if let Some(job) = job {
+                    if let Origin::Request { parent, key } = origin {
+                        self.record_request(*parent, key, job);
+                    }
+                    self.prepared(task, job);
+                }
             }
             Record::Prepared { task, job } => self.prepared(*task, job),
             Record::Answered { task, answer } => self.answered(*task, answer),
+            Record::Fingerprinted { task, digests } => {
+                self[*task].fingerprints = Some(digests.clone());
+            }
+            Record::Departed { task, error } => {
+                self.mark_scopes(*task, |scope| scope.vetoed = true);
+                self.ended(*task, Ending::Failed(error.clone()));
+            }
             Record::Started { task } => self.started(*task, State::Running),
             Record::Entered { task, inputs } => self.entered(*task, inputs),
             Record::Progress { task, progress } => {
                 self[*task].progress = Some(progress.clone());
                 self[*task].ledger.reports = (self[*task].ledger.reports.0 + 1, self.clock.now);
             }
+            Record::Handle { task, handle } => self[*task].ledger.handle = Some(handle.clone()),
             Record::Wrote { task, update } => self.wrote(*task, update),
             Record::Charged { task } => self.spend(self[*task].owner, |used| used.model_calls += 1),
             Record::Replied { task, reply } => {
@@ -89,6 +113,7 @@ impl Run {
 
     fn cut_off(&mut self, task: TaskId) {
         let once = self.is_once(task);
+        self[task].fingerprints = None;
         self.mark_scopes(task, |scope| scope.vetoed |= once);
         self.set_state(task, if once { State::Lost } else { State::Ready });
     }
@@ -140,6 +165,7 @@ impl Run {
             items: None,
             reactor: Reactor::default(),
             tasks: Vec::new(),
+            inherited: Inherited::default(),
             live: 0,
             attempts: 0,
             value: Data::default(),
@@ -173,6 +199,9 @@ impl Run {
         self[id].reactor = Reactor::default();
         self[scope].unclosed -= 1;
         self.forget_errand(Subject::Step(id));
+        if self.is_batch_fan_out(id) {
+            self.agenda.insert(Subject::Fault(scope));
+        }
         let waiters = std::mem::take(&mut self[id].waiters);
         self.agenda.extend(waiters.into_iter().map(Subject::Step).chain([Subject::Scope(scope)]));
     }

@@ -7,7 +7,6 @@ use skep_protocol::{Data, Failure, Space, Taint, text, value};
 use super::lifecycle::MAX_ERROR_BYTES;
 use super::{AttemptId, Run};
 use crate::journal::{Holder, Origin, Record, TaskId, Via};
-use crate::view::Redactor;
 
 const MAX_PROGRESS_BYTES: usize = 4096;
 /// After this many reports, a task's progress is journaled once a second.
@@ -26,7 +25,9 @@ impl Run {
         let progress = match value::measure(&progress) {
             Ok(..=MAX_PROGRESS_BYTES) => progress,
             _ => {
-                let whole = value::as_text(&Redactor::alone(&self.bundle, &progress));
+                // Cutting it loses its structure, so it is masked first.
+                self.conceal(self.redactor.unknown_values(&progress, false));
+                let whole = value::as_text(&self.redactor.data(&progress));
                 Data::new(text::head(&whole, MAX_PROGRESS_BYTES).into())
             }
         };
@@ -79,7 +80,11 @@ impl Run {
                 self.keep(task, &value);
                 self.emit(Record::Succeeded { task, value, via: Via::Work, writes });
             }
-            Err(failure) => self.fail(task, failure),
+            Err(failure) => {
+                // The error may quote the result, which leaves no record of its own.
+                self.conceal(self.redactor.unknown_values(&value, false));
+                self.fail(task, failure);
+            }
         }
     }
 
@@ -108,10 +113,8 @@ impl Run {
         let own = task.stage == 0 && !matches!(task.origin, Origin::Request { .. });
         let retries = self.rules(id).filter(|_| own).map_or(0, |step| step.retry);
         let retry = failure.retryable && task.failures < retries;
-        self.emit(Record::Failed {
-            task: id,
-            error: text::head(&failure.message, MAX_ERROR_BYTES),
-            retry,
-        });
+        let error = text::head(&failure.message, MAX_ERROR_BYTES);
+        self.conceal(self.redactor.values_quoted_in(&error));
+        self.emit(Record::Failed { task: id, error, retry });
     }
 }

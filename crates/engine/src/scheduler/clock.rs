@@ -10,6 +10,7 @@ use skep_store::Status;
 use skep_swarm::{AgentKind, Period};
 
 use super::Run;
+use super::replay::HOLD_TIME;
 use super::state::State;
 use crate::journal::{Origin, Record, ScopeId, TaskId};
 
@@ -45,7 +46,7 @@ impl Clock {
 
     /// Moves on to a record that is made now.
     pub(super) fn pass(&mut self, record: &Record) {
-        if self.pause.is_none() && !matches!(record, Record::Resumed) {
+        if self.pause.is_none() && !matches!(record, Record::Resumed | Record::TurnBegan { .. }) {
             self.worked += self.now.duration_since(self.last).try_into().unwrap_or(Duration::ZERO);
         }
         self.last = self.now;
@@ -92,6 +93,8 @@ impl Run {
     /// Sets the task's timer afresh, as its state calls for.
     pub(super) fn wind(&mut self, task: TaskId) {
         let period = match self[task].state {
+            State::Running if !self[task].ledger.replay.held.is_empty() => Some(HOLD_TIME),
+            State::Running if self[task].ledger.is_in_line => None,
             State::Running | State::Nested(_) => self.timeout(task),
             State::Resting => Some(self.rest(task)),
             _ => None,
@@ -129,12 +132,16 @@ impl Run {
                     .call()
                     .map_or("the model".into(), |call| format!("`{}`", call.agent));
                 let last = self[task].progress.as_deref().and_then(|progress| progress.as_str());
-                let last = last.map(|words| format!(" (last: {})", text::one_line(words, 200)));
+                let last = self
+                    .redactor
+                    .optional_text(last)
+                    .map(|words| format!(" (last: {})", text::one_line(&words, 200)));
                 let limit = Period(self.timeout(task).unwrap_or_default());
                 format!("{who} timed out after {limit}{}", last.unwrap_or_default())
             };
             match self[task].state {
                 State::Resting => self.set_state(task, State::Ready),
+                _ if !self[task].ledger.replay.held.is_empty() => self.depart(task),
                 _ if self.waits_for_person(task) => self.wind(task),
                 State::Nested(child) => self.stop(child, Some(why())),
                 _ => self.fail(task, Failure::passing(why())),

@@ -8,7 +8,7 @@ use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Taint, Upda
 use skep_swarm::Mode;
 
 use super::{Run, Subject};
-use crate::journal::{ScopeId, StepId};
+use crate::journal::{ScopeId, StepId, TaskId};
 
 #[derive(Default)]
 pub(crate) struct Context {
@@ -39,6 +39,8 @@ pub(crate) struct Author {
     /// A task's address.
     pub(crate) writer: String,
     pub(crate) step: Option<StepId>,
+    /// It is absent for a write that a fork has taken over.
+    pub(crate) task: Option<TaskId>,
     pub(super) hops: u32,
     pub(crate) private: Option<Taint>,
 }
@@ -87,6 +89,11 @@ impl Context {
             }
         }
         Ok(())
+    }
+
+    /// The position in the history of the key's first version.
+    pub(crate) fn first_write(&self, key: &Key) -> usize {
+        self.after(key, 0).unwrap_or_default()
     }
 
     /// The position of the version of `key` that follows `version`.

@@ -1,8 +1,10 @@
 //! What a decision needs from the store. The decision asks, is put off, and is made again when
 //! the receipt has come. After a crash it simply asks again.
 
+use std::path::PathBuf;
+
 use skep_protocol::{Entry, Refusal, Update};
-use skep_store::Cached;
+use skep_store::{Cached, Write};
 use skep_swarm::Name;
 
 use super::{Effect, Errand, ErrandId, Receipt, Run, Subject};
@@ -56,7 +58,10 @@ impl Run {
             return Some(Vec::new());
         }
         match self.errand(subject, scope, Errand::Read(keys))? {
-            Receipt::Read(entries) => Some(entries),
+            Receipt::Read(entries) => {
+                self.conceal_entries(&entries);
+                Some(entries)
+            }
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }
@@ -73,19 +78,33 @@ impl Run {
         task: TaskId,
         updates: Vec<Update>,
     ) -> Option<Result<(), Refusal>> {
-        let errand = Errand::Write {
-            updates,
-            writer: self.shared_writer(task),
-            private: self[task].private.clone(),
-        };
+        let errand = Errand::Write(self.shared_write(task, updates));
         match self.errand(Subject::Task(task), self[task].scope, errand)? {
             Receipt::Write(outcome) => Some(outcome),
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }
 
-    /// The task, as the shared space's history names it.
-    pub(super) fn shared_writer(&self, task: TaskId) -> String {
-        format!("{}/{}", self.id, self[task].address)
+    pub(super) fn fingerprint(
+        &mut self,
+        task: TaskId,
+        paths: Vec<PathBuf>,
+    ) -> Option<Vec<Option<String>>> {
+        match self.errand(Subject::Task(task), self[task].scope, Errand::Fingerprint(paths))? {
+            Receipt::Fingerprint(digests) => Some(digests),
+            _ => unreachable!("a receipt is of its errand's kind"),
+        }
+    }
+
+    /// The task's updates, with all that the shared space's history says of their writer.
+    pub(super) fn shared_write(&mut self, task: TaskId, updates: Vec<Update>) -> Write {
+        Write {
+            is_redacted: updates.iter().any(|update| self.is_redacted_write(task, update)),
+            updates,
+            writer: format!("{}/{}", self.id, self[task].address),
+            private: self[task].private.clone(),
+            hops: self.opening.hops + 1,
+            lease: None,
+        }
     }
 }

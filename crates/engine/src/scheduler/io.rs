@@ -1,12 +1,13 @@
 //! What passes between the scheduler and its driver.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use skep_agents::Query;
 use skep_models::Reply;
-use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint, Update};
-use skep_store::{Cached, RunId};
+use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint};
+use skep_store::{Cached, RunId, Write};
 use skep_swarm::{Glob, Step};
 
 use super::Subject;
@@ -74,6 +75,8 @@ pub enum Event {
     /// This process is about to stop.
     Interrupted,
     Note(Note),
+    /// The earlier turns of its thread are out of the way, and said this.
+    Turn(Result<Option<Arc<str>>, Failure>),
     Query {
         from: AttemptId,
         ticket: Ticket,
@@ -158,24 +161,18 @@ pub enum SharedRequest {
         prefix: String,
         reads: Vec<Glob>,
     },
-    Write {
-        update: Update,
-        writer: String,
-        private: Option<Taint>,
-    },
+    /// It has one update, and no lease yet.
+    Write(Write),
 }
 
-/// Something that the scheduler needs from the store before it can decide.
+/// Something that the scheduler needs from the store or the disk before it can decide.
 #[derive(Debug)]
 pub enum Errand {
     Read(Vec<Key>),
     Recall(String),
-    /// In order, and all or none.
-    Write {
-        updates: Vec<Update>,
-        writer: String,
-        private: Option<Taint>,
-    },
+    /// It has no lease yet.
+    Write(Write),
+    Fingerprint(Vec<PathBuf>),
 }
 
 /// What an [`Errand`] of the same name came to.
@@ -184,6 +181,7 @@ pub enum Receipt {
     Read(Vec<Entry>),
     Recall(Option<Cached>),
     Write(Result<(), Refusal>),
+    Fingerprint(Vec<Option<String>>),
 }
 
 /// What the planner is told.

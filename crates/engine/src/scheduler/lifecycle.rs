@@ -5,6 +5,7 @@ use skep_protocol::{Answer, Change, Data, Space, Taint, Update, text, value};
 use skep_swarm::Mode;
 
 use super::context::Author;
+use super::replay::Replay;
 use super::seats::Seat;
 use super::state::{Ledger, Outcome, State, Task};
 use super::{AttemptId, Effect, Run, Subject};
@@ -22,6 +23,9 @@ impl Task {
             owner: scope,
             step,
             index: 0,
+            inherits: None,
+            fingerprints: None,
+            via: None,
             change: None,
             hops: 0,
             undoing: false,
@@ -115,6 +119,7 @@ impl Run {
                 self.output
                     .effects
                     .push(Effect::Stop(AttemptId { task: id, number: self[id].attempts }));
+                self.refuse_held(id);
                 self.unseat(id);
             }
             State::Asking => {
@@ -178,6 +183,8 @@ impl Run {
         }
         self.count_attempt(id);
         self[id].ledger.repeats.clear();
+        self[id].ledger.is_in_line = false;
+        self[id].ledger.replay.begin_attempt();
         self.ensure_seat(id);
         self.set_state(id, state);
     }
@@ -193,14 +200,23 @@ impl Run {
 
     pub(super) fn wrote(&mut self, id: TaskId, update: &Update) {
         let Task { scope, step, hops, ref address, .. } = self[id];
-        let by = Author { writer: address.clone(), step, hops, private: self[id].private.clone() };
+        let by = Author {
+            writer: address.clone(),
+            step,
+            task: Some(id),
+            hops,
+            private: self[id].private.clone(),
+        };
         let version = self.write(scope, &update.key.key, &update.change, by);
         self[id].ledger.operations.extend(update.op_id.clone().map(|op| (op, version)));
     }
 
     pub(super) fn failed(&mut self, id: TaskId, error: &str, retry: bool) {
         let fallbacks = self.own_rules(id).map_or(0, |step| step.fallback.len());
+        self.refuse_held(id);
         let task = &mut self[id];
+        (task.ledger.replay, task.ledger.handle, task.fingerprints) =
+            (Replay::default(), None, None);
         task.failures += 1;
         let error = match (task.stage, &task.error) {
             (1.., Some(first)) => {
@@ -250,7 +266,7 @@ impl Run {
     }
 
     fn take_effect(&mut self, id: TaskId, outcome: Outcome) {
-        self[id].value = outcome.value;
+        (self[id].value, self[id].via) = (outcome.value, Some(outcome.via));
         if outcome.via == Via::Work && self.own_rules(id).is_some_and(|step| step.undo.is_some()) {
             let owner = self[id].owner;
             self[owner].undos.push(id);
@@ -316,8 +332,9 @@ impl Run {
         if self.own_rules(id).is_none_or(|step| step.undo.is_none()) {
             self[id].change = None;
         }
-        // A new plan may salvage the call by its arguments.
+        // A new plan may salvage the call by its arguments, and a turn is made of what models got.
         if self.goal(self[id].scope).is_none()
+            && self.opening.thread.is_none()
             && let Some(Work::Call(call)) = self[id].job.as_mut().map(|job| &mut job.work)
         {
             call.args = Data::default();

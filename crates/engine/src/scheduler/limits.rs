@@ -32,10 +32,10 @@ impl Run {
         false
     }
 
-    /// Whether `who` may have one more task or retry. If not, its scope is now stopping.
-    pub(super) fn may_add_task(&mut self, scope: ScopeId, who: &str) -> bool {
+    /// Whether `who` may have so many more tasks or retries. If not, its scope is now stopping.
+    pub(super) fn may_add_tasks(&mut self, scope: ScopeId, who: &str, count: u64) -> bool {
         self.enforce(scope, who, |limits, used| {
-            (used.tasks >= limits.tasks).then_some(("tasks", limits.tasks))
+            (used.tasks + count > limits.tasks).then_some(("tasks", limits.tasks))
         })
     }
 

@@ -8,6 +8,8 @@
 
 mod apply;
 mod attempts;
+mod batches;
+mod cache;
 mod clock;
 pub(crate) mod context;
 mod errands;
@@ -20,6 +22,8 @@ mod names;
 mod planning;
 mod prepare;
 mod privacy;
+mod redaction;
+mod replay;
 mod requests;
 mod scopes;
 mod seats;
@@ -35,6 +39,7 @@ use skep_protocol::{Data, Taint};
 use skep_store::{RunId, Status};
 use skep_swarm::{Bundle, Problems};
 
+pub use self::batches::FailedBatch;
 use self::clock::Clock;
 pub(crate) use self::clock::PLANNER_TIMEOUT;
 pub use self::fork::ForkError;
@@ -42,10 +47,12 @@ pub use self::io::{
     Assignment, AttemptId, Brief, Effect, Errand, ErrandId, Event, Note, Output, Past, Purpose,
     QuestionId, Receipt, SharedRequest, Ticket,
 };
+pub(crate) use self::replay::IMPLIED_OP_ID;
 pub(crate) use self::requests::Listing;
 use self::seats::Seats;
 use self::state::{Phase, Scope, StepRun, Task};
 use crate::journal::{Holder, Line, Opening, Record, ScopeId, StepId, TaskId};
+use crate::{Cause, Redactor};
 
 /// How many decisions one call to [`Run::advance`] makes, so that a commit stays small and a
 /// signal is heard.
@@ -85,6 +92,11 @@ pub struct Run {
     salvage: HashMap<String, VecDeque<(Data, Option<Taint>)>>,
     /// What went wrong without stopping anything: an undo, or a summary.
     pub(crate) mishaps: Vec<String>,
+    redactor: Redactor,
+    /// What was said in the earlier turns of its thread.
+    pub(crate) said: Option<Arc<str>>,
+    /// Nothing starts until the earlier turns of its thread are out of the way.
+    pub(crate) awaits_turn: bool,
     seats: Seats,
     /// `None` until the receipt comes.
     errands: HashMap<Subject, Option<Receipt>>,
@@ -98,6 +110,9 @@ impl Run {
         let mut run = Self {
             id,
             seats: Seats::new(&bundle),
+            redactor: Redactor::new(&bundle),
+            said: opening.thread.as_ref().and_then(|thread| thread.said.clone()),
+            awaits_turn: opening.thread.as_ref().is_some_and(|thread| thread.is_queued),
             bundle,
             opening: opening.clone(),
             scopes: Vec::new(),
@@ -118,10 +133,17 @@ impl Run {
         run
     }
 
-    /// Tells a new run what its [`Cause`](crate::Cause) knows of its inputs.
-    pub(crate) fn admit(&mut self, private: Option<Taint>, fault: Option<String>) {
+    /// Tells a new run what is known of its inputs.
+    pub(crate) fn admit(&mut self, Cause { private, concealed, fault, hops, .. }: Cause) {
         self.taint(Holder::Inputs, private);
-        fault.into_iter().for_each(|why| self.stop(ScopeId::MAIN, Some(why)));
+        self.conceal(concealed);
+        let limit = self.bundle.main().limits.hops;
+        let too_deep = (hops > limit).then(|| {
+            format!("{hops} runs have set each other off in a row, which passes `limits.hops`, which is {limit}")
+        });
+        if let Some(why) = fault.or(too_deep) {
+            self.stop(ScopeId::MAIN, Some(why));
+        }
     }
 
     /// A stored run as it stood after its first record. [`Self::replay`] takes the rest.
@@ -148,6 +170,10 @@ impl Run {
             Event::Resumed => self.emit(Record::Resumed),
             Event::Interrupted if self.status() == Status::Waiting => {}
             Event::Interrupted => self.emit(Record::Interrupted),
+            Event::Turn(Ok(said)) => self.emit(Record::TurnBegan { said }),
+            Event::Turn(Err(why)) => {
+                self.stop(ScopeId::MAIN, Some(format!("cannot take up the thread: {why}")));
+            }
             Event::Note(Note::Cancel) => self.stop(ScopeId::MAIN, None),
             Event::Note(Note::Answer { question, answer }) => self.hear_answer(question, answer),
             Event::Progress { from, progress } => self.hear_progress(from, progress),
@@ -160,6 +186,9 @@ impl Run {
     /// Makes the decisions that are due. If some are left, [`Self::deadline`] is now.
     pub fn advance(&mut self, now: Timestamp) {
         self.clock.now = now;
+        if self.is_queued() {
+            return;
+        }
         self.expire();
         for _ in 0..DECISIONS {
             match self.agenda.pop_first() {
@@ -183,7 +212,9 @@ impl Run {
 
     /// When to call [`Self::advance`] again, if no event comes first.
     pub fn deadline(&self) -> Option<Timestamp> {
-        if self.agenda.is_empty() && self.output.effects.is_empty() {
+        if self.is_queued() {
+            None
+        } else if self.agenda.is_empty() && self.output.effects.is_empty() {
             self.clock.deadline()
         } else {
             Some(self.clock.now)
@@ -195,6 +226,11 @@ impl Run {
             Phase::Finished(status) => status,
             _ => self.clock.pause.unwrap_or(Status::Running),
         }
+    }
+
+    /// Whether it does nothing until [`Event::Turn`], or a cancellation.
+    pub fn is_queued(&self) -> bool {
+        self.awaits_turn && self[ScopeId::MAIN].phase == Phase::Working
     }
 
     /// Whether leaving the run now would cut off a task that may not start again.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use skep_protocol::{Data, Taint, value};
-use skep_swarm::{Plan, Problems, Step};
+use skep_swarm::{Plan, Problems, Provenance, Step};
 
 use super::privacy::WITHHELD;
 use super::state::State;
@@ -50,7 +50,7 @@ impl Run {
                     "the model asked for more steps, which would pass `limits.replans`, which is {limit}"
                 )
             }
-            _ => match self.check_plan(&task.value) {
+            _ => match self.check_plan(&task.value, Provenance::New) {
                 Ok(_) => return self.emit(Record::Planned { plan: task.value.clone() }),
                 Err(problems) => format!("no plan was made: {problems}"),
             },
@@ -58,16 +58,20 @@ impl Run {
         self.stop(scope, Some(error));
     }
 
-    pub(super) fn check_plan(&self, document: &Data) -> Result<Plan, Problems> {
+    pub(super) fn check_plan(
+        &self,
+        document: &Data,
+        provenance: Provenance,
+    ) -> Result<Plan, Problems> {
         let steps = self[MAIN].steps.values().map(|step| &self[*step]);
         let finished: Vec<Arc<Step>> =
             steps.filter(|step| step.is_finished()).map(|step| step.def.clone()).collect();
-        self.bundle.plan(document, &finished)
+        self.bundle.plan(document, &finished, provenance)
     }
 
     /// The meaning of [`Record::Planned`].
     pub(super) fn adopt(&mut self, document: &Data) -> Result<(), Problems> {
-        let plan = self.check_plan(document)?;
+        let plan = self.check_plan(document, Provenance::Stored)?;
         for (name, step) in std::mem::take(&mut self[MAIN].steps) {
             if self[step].is_finished() {
                 self[MAIN].steps.insert(name, step);
@@ -149,7 +153,7 @@ impl Run {
         Brief {
             run: Some(self.id.clone()),
             goal: self.opening.goal.clone(),
-            thread: self.said(),
+            thread: self.said.clone(),
             inputs: if withholds(&main.given) { Data::default() } else { main.inputs.clone() },
             purpose,
             steps: main.steps.values().map(past).collect(),

@@ -1,10 +1,10 @@
 //! Evaluates a task's expressions, and finds the results that need no agent.
 
 use serde_json::Value;
-use skep_protocol::{Call, Data, Entry, Place, value};
-use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Mode, Name, Step, Template, unknown};
+use skep_protocol::{Call, Entry, Place, value};
+use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Name, Step, Template, unknown};
 
-use super::{Effect, Run, Subject};
+use super::{Run, Subject};
 use crate::journal::{Ending, Holder, Job, Origin, Record, ScopeId, TaskId, Via, Work};
 
 /// What a `when` or an `until` comes to.
@@ -80,7 +80,7 @@ impl Run {
         self.emit(Record::Failed { task, error, retry: false });
     }
 
-    /// `None` if the task is skipped or stopped, or has to wait.
+    /// `None` if the task is skipped, kept or stopped, or has to wait.
     fn prepare_own_work(
         &mut self,
         id: TaskId,
@@ -93,7 +93,7 @@ impl Run {
             self.end(id, Ending::Skipped);
             return Ok(None);
         }
-        if !self.may_react(id) {
+        if self.reuse_result(id) || !self.may_react(id) {
             return Ok(None);
         }
         // A capsule holds the values at the task's start, so it waits for a seat before it is
@@ -126,8 +126,11 @@ impl Run {
             Action::Ask(question) => Job::new(Work::Ask, Some(text(question)?)),
         };
         if let Some(approval) = &step.approval {
-            let questions: Vec<_> = [text(approval)?].into_iter().chain(job.question).collect();
-            job.question = Some(questions.join("\n"));
+            let own = approval.question(&names).map_err(|why| format!("`approval`: {why}"))?;
+            job.question = own
+                .into_iter()
+                .chain(job.question)
+                .reduce(|own, agents| format!("{own}\n{agents}"));
         }
         if let Some(key) = &step.save {
             job.save = Some(text(key)?.parse::<Place>().map_err(|why| format!("`save`: {why}"))?);
@@ -162,58 +165,8 @@ impl Run {
             _ => None,
         };
         let question =
-            agent.approval.as_ref().map(|question| question.render_text(&names)).transpose();
+            agent.approval.as_ref().map(|approval| approval.question(&names)).transpose();
         let question = question.map_err(|why| format!("the `approval` of `{name}`: {why}"))?;
-        Ok(Job::new(Work::Call(call), question))
-    }
-
-    /// Whether the call has to be made. If not, the task has a result now or waits to hear of one.
-    pub(super) fn needs_agent(&mut self, id: TaskId) -> bool {
-        let Some(step) = self.own_rules(id).filter(|_| self[id].attempts == 0).cloned() else {
-            return true;
-        };
-        if let Some((value, private)) = self.salvaged(id) {
-            self.succeed(id, value, Via::Salvage, private);
-            return false;
-        }
-        let Some(period) = step.cache else { return true };
-        let Some(cached) = self.recall(id, self.cache_name(id)) else { return false };
-        let age = |at| self.clock.now.duration_since(at).unsigned_abs();
-        match cached.filter(|cached| age(cached.at) < period) {
-            Some(cached) => {
-                self.succeed(id, cached.value, Via::StandIn, cached.private);
-                false
-            }
-            None => true,
-        }
-    }
-
-    /// Keeps what an agent returned for the later runs that the step says will want it.
-    pub(super) fn keep(&mut self, id: TaskId, value: &Data) {
-        let Some(step) = self.own_rules(id).cloned() else { return };
-        let cached = step.cache.map(|_| self.cache_name(id));
-        let falls_back = step.fallback.iter().any(|fallback| matches!(fallback, Fallback::Cached));
-        for name in cached.into_iter().chain(falls_back.then(|| self.last_good_name(id, &step))) {
-            let space = self.swarm(self[id].scope).name.clone();
-            let (value, private) = (value.clone(), self[id].private.clone());
-            self.output.effects.push(Effect::Keep { space, name, value, private });
-        }
-    }
-
-    /// With the agent's definition, so that editing the agent does not bring back its old results.
-    fn cache_name(&self, id: TaskId) -> String {
-        let swarm = self[self[id].scope].swarm;
-        let definition = self.agent(id).map(|agent| self.bundle.definition(swarm, agent));
-        format!("call/{}", value::digest((self[id].call(), definition)))
-    }
-
-    /// One for each element, round or watched key, and for each set of a child swarm's inputs.
-    fn last_good_name(&self, id: TaskId, step: &Step) -> String {
-        let (task, scope) = (&self[id], &self[self[id].scope]);
-        let item = self.task_names(id, &[]).get(&Name::Item);
-        let round = matches!(step.mode, Mode::Repeat { .. }).then_some(task.index);
-        let key = task.change.as_ref().map(|change| &change.key);
-        let inputs = scope.parent.map(|_| &scope.inputs);
-        format!("last/{}/{}", step.name, value::digest((item, round, key, inputs)))
+        Ok(Job::new(Work::Call(call), question.flatten()))
     }
 }

@@ -63,7 +63,7 @@ impl Run {
             |name: &String| self.swarm(scope).agents.get(name).is_some_and(|it| it.external);
         match (&job.work, &job.private) {
             (Work::Call(call), Some(taint)) if is_external(&call.agent.agent) => {
-                Err(taint.refusal(&call.agent))
+                Err(taint.refusal_with_remedy(&call.agent))
             }
             _ => Ok(()),
         }
@@ -93,6 +93,8 @@ impl Run {
         let taint = entries.iter().find_map(|entry| Some(entry.private.as_ref()?.via(stop(entry))));
         self.check_reader(task, taint.as_ref())?;
         self.taint(Holder::Task(task), taint);
+        self.conceal_entries(entries);
+        self.notice_checkpoint(task, entries);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skep_agents::Query;
+use skep_agents::{Mark, Query};
 use skep_models::Reply;
 use skep_protocol::value::{self, MAX_BYTES};
 use skep_protocol::{
@@ -13,6 +13,7 @@ use skep_swarm::memory::{REMEMBER, SEARCH};
 
 use super::grants::Access;
 use super::lifecycle::MAX_ERROR_BYTES;
+use super::replay::HeldRequest;
 use super::state::State;
 use super::{AttemptId, Effect, Run, SharedRequest, Ticket};
 use crate::journal::{Ending, Job, Origin, Record, TaskId, Work};
@@ -112,6 +113,7 @@ impl Run {
             Query::Request(Request::Ask(question)) => {
                 value::measure(&question.as_str().into())?;
                 let key = self.request_key(task, value::hash(&question));
+                self[task].ledger.replay.questions += 1;
                 self.delegate(task, ticket, key, Job::new(Work::Ask, Some(question)))
             }
             Query::Request(Request::Call(call)) => {
@@ -138,7 +140,23 @@ impl Run {
                 done()
             }
             Query::MayCallModel => Err(over()),
-            Query::Mark => Ok(Some(Response::Value(value::json(self.asked_with(task)).into()))),
+            Query::Mark(event_digest) => {
+                let key = event_digest.and_then(|digest| self.repeat_key(task, &digest));
+                let event_id =
+                    key.map(|key| value::hash(&self.operation(task, &key))[..32].to_owned());
+                let mark =
+                    Mark { private: self.asked_with(task), hops: self.opening.hops + 1, event_id };
+                Ok(Some(Response::Value(value::json(mark).into())))
+            }
+            Query::Handle(handle) => {
+                self.emit(Record::Handle { task, handle });
+                done()
+            }
+            Query::InLine(is_in_line) => {
+                self[task].ledger.is_in_line = is_in_line;
+                self.wind(task);
+                done()
+            }
             Query::Replied(reply) => self.note_reply(task, reply),
         }
     }
@@ -184,10 +202,13 @@ impl Run {
 
     fn update(&mut self, task: TaskId, ticket: Ticket, mut update: Update) -> Outcome {
         self.check_grant(task, &update)?;
+        if update.op_id.is_none() {
+            update.op_id = self.implied_op_id(task, &update);
+        }
         if update.key.space == Space::Shared {
             update.op_id = update.op_id.map(|op| self.operation(task, &op));
-            let (writer, private) = (self.shared_writer(task), self[task].private.clone());
-            return self.forward(task, ticket, SharedRequest::Write { update, writer, private });
+            let write = self.shared_write(task, vec![update]);
+            return self.forward(task, ticket, SharedRequest::Write(write));
         }
         let (key, scope) = (update.key.clone(), self[task].scope);
         let version =
@@ -227,7 +248,7 @@ impl Run {
 
     /// Names a request by what it says and by how often the attempt has said so. An attempt that
     /// a crash cut off then finds its answers again, and a retry after a failure asks anew.
-    fn request_key(&mut self, task: TaskId, digest: String) -> String {
+    pub(super) fn request_key(&mut self, task: TaskId, digest: String) -> String {
         let failures = self[task].failures;
         let repeats = self[task].ledger.repeats.entry(digest.clone()).or_default();
         *repeats += 1;
@@ -248,6 +269,13 @@ impl Run {
                 _ => !self.is_unwanted(known),
             }
         });
+        if self[parent].ledger.replay.repeat(&key) {
+            self.release_held(parent);
+        } else if known.is_none() && self.may_depart(parent, &job) {
+            self[parent].ledger.replay.held.push(HeldRequest { ticket, key, job });
+            self.wind(parent);
+            return Ok(None);
+        }
         // A replayed request was made before its caller read what it has by now.
         if known.is_none() {
             job.private = self.asked_with(parent);
@@ -256,7 +284,7 @@ impl Run {
         }
         let task = match known {
             Some(task) => task,
-            None if self.may_add_task(self[parent].owner, &self[parent].address.clone()) => {
+            None if self.may_add_tasks(self[parent].owner, &self[parent].address.clone(), 1) => {
                 self.emit(Record::Created {
                     origin: Origin::Request { parent, key },
                     job: Some(job),
@@ -268,6 +296,26 @@ impl Run {
         self[task].tickets.push(ticket);
         self.answer_tickets(task);
         Ok(None)
+    }
+
+    /// Takes the task's held requests up again. Those that still have to wait are held anew.
+    pub(super) fn release_held(&mut self, task: TaskId) {
+        let held = std::mem::take(&mut self[task].ledger.replay.held);
+        if !held.is_empty() {
+            self.wind(task);
+        }
+        for HeldRequest { ticket, key, job } in held {
+            if let Some(answer) = self.delegate(task, ticket, key, job).transpose() {
+                self.reply_to(task, ticket, answer);
+            }
+        }
+    }
+
+    /// Answers the held requests of an attempt that is over.
+    pub(super) fn refuse_held(&mut self, task: TaskId) {
+        for held in std::mem::take(&mut self[task].ledger.replay.held) {
+            self.output.effects.push(Effect::Answer(held.ticket, Err(over())));
+        }
     }
 
     /// Tells those who asked for the task how it ended, if it has.

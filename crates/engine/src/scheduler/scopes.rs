@@ -16,9 +16,14 @@ impl Run {
         }
     }
 
-    /// A failure stops its scope at once, unless a new plan may follow when the rest is done.
+    /// A failure stops its scope at once, unless a new plan may follow when the rest is done, or a
+    /// batch's elements still go on.
     pub(super) fn face_fault(&mut self, scope: ScopeId) {
-        if let Some(fault) = self[scope].fault.clone().filter(|_| !self.may_recover(scope)) {
+        if let Some(fault) = self[scope]
+            .fault
+            .clone()
+            .filter(|_| !self.may_recover(scope) && !self.has_batch_fan_out_at_work(scope))
+        {
             self.stop(scope, Some(fault));
         }
     }

@@ -13,6 +13,8 @@ use skep_store::Status;
 use skep_swarm::{Agent, Step, Swarm, Template};
 
 use super::context::{Context, Reactor};
+use super::fork::Inherited;
+use super::replay::Replay;
 use super::seats::Seat;
 use super::{Run, Ticket};
 use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
@@ -97,6 +99,7 @@ pub struct StepRun {
     pub(crate) items: Option<Data>,
     pub(super) reactor: Reactor,
     pub(crate) tasks: Vec<TaskId>,
+    pub(crate) inherited: Inherited,
     pub(crate) live: usize,
     pub(crate) attempts: u64,
     /// Its result. Until it closes, that of its last task that succeeded.
@@ -106,7 +109,7 @@ pub struct StepRun {
     /// Of what all its tasks are given: its list, or the plan that it is part of.
     pub(super) given: Option<Taint>,
     /// Of its result and its error.
-    pub(super) private: Option<Taint>,
+    pub(crate) private: Option<Taint>,
 }
 
 impl StepRun {
@@ -139,7 +142,13 @@ pub struct Task {
     /// The step whose grants and timeout it has: its own, its caller's, or the one that it undoes.
     pub(crate) step: Option<StepId>,
     /// Its position among its step's tasks.
-    pub(super) index: usize,
+    pub(crate) index: usize,
+    /// The position of its forerunner among the tasks that its step has inherited.
+    pub(super) inherits: Option<usize>,
+    /// The digests of its files when this attempt began.
+    pub(crate) fingerprints: Option<Vec<Option<String>>>,
+    /// Where its result came from, once it has one.
+    pub(crate) via: Option<Via>,
     /// For a reaction, what it reacts to.
     pub(super) change: Option<Entry>,
     /// How many reactions led to it.
@@ -186,6 +195,10 @@ pub(super) struct Ledger {
     pub(super) requests: BTreeMap<String, TaskId>,
     /// How often this attempt has made each request, by its digest.
     pub(super) repeats: BTreeMap<String, u32>,
+    pub(super) replay: Replay,
+    pub(super) handle: Option<Data>,
+    /// Whether this attempt is waiting for its turn at a server.
+    pub(super) is_in_line: bool,
     /// How many of its failures have been followed by another attempt.
     pub(super) retries: u32,
     /// How many remote workers have gone while they had it.
@@ -246,7 +259,7 @@ impl Run {
     }
 
     /// The agent that the task's job calls.
-    pub(super) fn agent(&self, task: TaskId) -> Option<&Agent> {
+    pub(crate) fn agent(&self, task: TaskId) -> Option<&Agent> {
         self.swarm(self[task].scope).agents.get(&self[task].call()?.agent.agent)
     }
 
@@ -289,7 +302,7 @@ impl Run {
         }
     }
 
-    pub(super) fn is_once(&self, task: TaskId) -> bool {
+    pub(crate) fn is_once(&self, task: TaskId) -> bool {
         self.own_rules(task).is_some_and(|step| step.once)
     }
 }

@@ -32,7 +32,7 @@ impl Run {
             Next::Close(ending) => self.emit(Record::Closed { step: id, ending }),
             Next::Task(origin) if working => {
                 let scope = self[id].scope;
-                if self.may_add_task(scope, &self.address(scope, &self[id].def.name)) {
+                if self.may_add_tasks(scope, &self.address(scope, &self[id].def.name), 1) {
                     self.emit(Record::Created { origin, job: None });
                 }
             }
@@ -88,7 +88,17 @@ impl Run {
         self.taint(Holder::Step(step), self.scope_names(scope, &shared).taint_of([list]));
         let error = match list.render(&self.scope_names(scope, &shared)) {
             Ok(items) if items.is_array() => {
-                return self.emit(Record::Opened { step, items: Some(items) });
+                let list = items.as_array().map_or(&[][..], Vec::as_slice);
+                if let Err(why) = self.check_once_elements(step, list) {
+                    self.emit(Record::Closed { step, ending: Ending::Failed(why) });
+                } else if self.may_add_tasks(
+                    scope,
+                    &self.address(scope, &def.name),
+                    list.len() as u64,
+                ) {
+                    self.emit(Record::Opened { step, items: Some(items) });
+                }
+                return;
             }
             Ok(other) => format!("`for_each` must be a list, but is {}", value::kind(&other)),
             Err(why) => format!("`for_each`: {why}"),
@@ -99,7 +109,8 @@ impl Run {
     fn next(&mut self, id: StepId) -> Next {
         let (step, def) = (&self[id], self[id].def.clone());
         let when_idle = |ending| if step.live == 0 { Next::Close(ending) } else { Next::Wait };
-        let carries_on = def.optional && matches!(def.mode, Mode::Each(_) | Mode::Watch(_));
+        let carries_on = (def.optional && matches!(def.mode, Mode::Each(_) | Mode::Watch(_)))
+            || self.is_batch_fan_out(id);
         if let Some(error) = step.error.as_ref().filter(|_| !carries_on) {
             return when_idle(Ending::Failed(error.clone()));
         }
@@ -128,6 +139,9 @@ impl Run {
     }
 
     fn fan_out_ending(&self, id: StepId) -> Ending {
+        if let Some(error) = self[id].error.as_ref().filter(|_| !self[id].def.optional) {
+            return Ending::Failed(error.clone());
+        }
         let mut bytes = 0;
         for task in self[id].tasks.iter().map(|task| &self[*task]) {
             bytes += value::size(&task.value) + 1;

@@ -1,7 +1,5 @@
 //! Decides what a task does next.
 
-use std::sync::Arc;
-
 use skep_agents::Output;
 use skep_protocol::{Answer, Capsule, Constraints, Failure, value};
 use skep_store::Status;
@@ -60,7 +58,7 @@ impl Run {
             Some(Work::Call(_)) if self.waits_for_person(id) => self.unseat(id),
             Some(Work::Call(call)) => {
                 let agent = call.agent.agent.clone();
-                if self.needs_agent(id) && self.is_seated(id, &agent) {
+                if self.has_fingerprints(id) && self.needs_agent(id) && self.is_seated(id, &agent) {
                     self.start(id);
                 }
             }
@@ -69,13 +67,16 @@ impl Run {
     }
 
     fn start(&mut self, id: TaskId) {
-        if self.is_retry(id) && !self.may_add_task(self[id].owner, &self[id].address.clone()) {
+        if self.is_retry(id) && !self.may_add_tasks(self[id].owner, &self[id].address.clone(), 1) {
             return;
         }
         let (Some(call), Some(agent)) = (self[id].call().cloned(), self.agent(id)) else { return };
         if let AgentKind::Swarm(child) = agent.kind {
             return match self.bundle.swarms()[child].inputs.resolve(&call.args) {
-                Ok(inputs) => self.emit(Record::Entered { task: id, inputs: inputs.into() }),
+                Ok(inputs) => {
+                    self.emit(Record::Entered { task: id, inputs: inputs.into() });
+                    self.inherit_in_child(id);
+                }
                 Err(why) => self.fail(id, Failure::lasting(why)),
             };
         }
@@ -96,6 +97,7 @@ impl Run {
             call,
             capsule: self.capsule(id),
             replies: task.ledger.replies.clone(),
+            handle: task.ledger.handle.clone(),
             clearance: self.clearance(id),
         };
         self.dispatch(id, Assignment::Agent(assignment));
@@ -113,11 +115,7 @@ impl Run {
     pub(crate) fn capsule(&self, id: TaskId) -> Capsule {
         let patterns = |access| self.keys(id, access).iter().map(Glob::to_string).collect();
         let values = self[id].job.iter().flat_map(|job| &job.refs).cloned();
-        let (files, folder) = (
-            self[id].call().into_iter().flat_map(|call| &call.files),
-            &self.swarm(self[id].scope).folder,
-        );
-        let files = files.map(|name| format!("{}{}", Capsule::FILE, folder.join(name).display()));
+        let files = self.files(id).map(|path| format!("{}{}", Capsule::FILE, path.display()));
         Capsule {
             task_description: self[id].call().and_then(|call| call.task.clone()),
             constraints: Constraints {
@@ -126,14 +124,9 @@ impl Run {
                 writes: patterns(Access::Write),
             },
             refs: values.chain(files).collect(),
-            thread: self.said(),
+            thread: self.said.clone(),
             idempotency_key: self.idempotency_key(id),
         }
-    }
-
-    /// What was said in the earlier runs of its thread.
-    pub(super) fn said(&self) -> Option<Arc<str>> {
-        self.opening.thread.as_ref()?.said.clone()
     }
 
     /// A request that was cut off and is made again is a new task, but keeps its key.

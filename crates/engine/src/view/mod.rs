@@ -1,14 +1,13 @@
-//! A run as people and programs see it. Everything here only reads.
+//! A run as people and programs see it. Everything here only reads, and masks what `redact` names
+//! in all but the result and the summary of a [`Report`].
 
 pub mod board;
 mod context;
 mod plan;
-mod redact;
 mod report;
 mod trace;
 mod tree;
 
 pub use self::plan::saved_swarm;
-pub use self::redact::Redactor;
 pub use self::report::{Question, Report, Standing, StepReport};
 pub use self::tree::{News, Node};

@@ -90,6 +90,7 @@ impl Run {
         self[ScopeId::MAIN].usage.tokens
     }
 
+    /// The outcome, for whoever the run is for. Its result and its summary are whole.
     pub fn report(&self) -> Report {
         let main = &self[ScopeId::MAIN];
         let status = self.status();
@@ -98,7 +99,11 @@ impl Run {
             let (status, step) = (self.standing(*id, &waiting), &self[*id]);
             (
                 step.def.name.clone(),
-                StepReport { status, attempts: step.attempts, error: step.error.clone() },
+                StepReport {
+                    status,
+                    attempts: step.attempts,
+                    error: self.redactor().optional_text(step.error.as_ref()),
+                },
             )
         };
         let failed = main.replaced.iter().filter(|step| self[**step].error.is_some());
@@ -116,7 +121,7 @@ impl Run {
                 .filter(|_| matches!(status, Status::Succeeded | Status::Partial))
                 .unwrap_or_default(),
             summary: main.summary.clone(),
-            error: (!errors.is_empty()).then(|| errors.join("\n")),
+            error: (!errors.is_empty()).then(|| self.redactor().text(&errors.join("\n"))),
             model_calls: main.usage.model_calls,
             tokens: self.tokens(),
             steps: failed.chain(main.steps.values()).map(report).collect(),
@@ -124,15 +129,51 @@ impl Run {
         }
     }
 
+    /// The outcome for those who only look at the run. Its result and its summary are masked too.
+    pub fn shown_report(&self) -> Report {
+        let (report, redactor) = (self.report(), self.redactor());
+        Report {
+            result: redactor.data(&report.result),
+            summary: redactor.optional_text(report.summary.as_ref()),
+            ..report
+        }
+    }
+
+    /// A report of this run as another agent may have it. That agent counts as external.
+    pub fn for_agents(&self, mut report: Report) -> Report {
+        for question in &mut report.questions {
+            if let Some(taint) = &question.private {
+                (question.question, question.call) = (taint.refusal("this client"), None);
+            }
+        }
+        // The errors of steps may be private even if the result is not.
+        if self.taint_within(ScopeId::MAIN).is_some() {
+            report.steps.values_mut().for_each(|step| step.error = None);
+        }
+        let Some(taint) = self.privacy() else { return report };
+        Report {
+            result: Data::default(),
+            summary: None,
+            steps: IndexMap::new(),
+            error: report.status.is_final().then(|| taint.refusal("this client")),
+            ..report
+        }
+    }
+
     /// The open questions, oldest task first.
     pub fn questions(&self) -> impl Iterator<Item = Question> {
         self.asking.iter().filter_map(|&id| {
-            let task = &self[id];
+            let (task, redactor) = (&self[id], self.redactor());
             Some(Question {
                 id: QuestionId { task: id, stage: task.stage },
                 task: task.address.clone(),
-                question: task.job.as_ref()?.question.clone()?,
-                call: task.call().cloned(),
+                question: redactor.text(task.job.as_ref()?.question.as_ref()?),
+                call: task.call().map(|call| Call {
+                    agent: call.agent.clone(),
+                    args: redactor.data(&call.args),
+                    task: redactor.optional_text(call.task.as_ref()),
+                    files: call.files.iter().map(|path| redactor.text(path)).collect(),
+                }),
                 private: task.private.clone(),
             })
         })

@@ -1,12 +1,12 @@
 //! The journal as messages of stable-context/1.
 
 use serde_json::{Value, json};
-use skep_protocol::{Change, Data, Kind, Message, MessageId, Update, value};
+use skep_protocol::{Change, Constraints, Data, Key, Kind, Message, MessageId, Update, value};
 
 use super::Standing;
 use crate::Run;
 use crate::journal::{Ending, Job, Line, Record, ScopeId, TaskId, Via, Work};
-use crate::scheduler::QuestionId;
+use crate::scheduler::{IMPLIED_OP_ID, QuestionId};
 
 const RUNTIME: &str = "skep";
 const PERSON: &str = "human";
@@ -20,15 +20,37 @@ fn status(payload: Value) -> Message {
 }
 
 impl Run {
-    /// The messages for the line that this run took in last. A [`Redactor`](super::Redactor)
-    /// gives them as they may be shown.
+    /// The messages for the line that this run took in last.
     pub fn trace(&self, Line(at, record): &Line) -> Vec<Message> {
         let mut messages = self.messages(record);
         for message in &mut messages {
             message.timestamp = Some(format!("{at:.6}"));
             message.trace_id = Some(self.id.to_string());
+            if self.redactor().is_active() {
+                self.redact(message);
+            }
         }
         messages
+    }
+
+    fn redact(&self, message: &mut Message) {
+        let redactor = self.redactor();
+        message.payload = redactor.data(&message.payload);
+        if let Some(capsule) = &mut message.context_capsule {
+            capsule.task_description = redactor.optional_text(capsule.task_description.take());
+            capsule.thread = capsule.thread.as_ref().map(|_| "***".into());
+            let Constraints { reads, writes, .. } = &mut capsule.constraints;
+            for text in [&mut capsule.refs, reads, writes].into_iter().flatten() {
+                *text = redactor.text(text);
+            }
+        }
+    }
+
+    /// A change as it may be shown under its key.
+    fn shown_change(&self, key: &Key, change: &Change) -> Change {
+        let mut shown = change.clone();
+        *shown.operand_mut() = self.redactor().under_key(key, change.operand());
+        shown
     }
 
     fn messages(&self, record: &Record) -> Vec<Message> {
@@ -51,7 +73,7 @@ impl Run {
                 about(self.address(self[*step].scope, &self[*step].def.name), status(payload))
             }
             Record::Seeded { key, change, writer, .. } => {
-                let mut payload = value::json(change);
+                let mut payload = value::json(self.shown_change(key, change));
                 payload["key"] = json!(key);
                 about(writer.clone(), Message::new(Kind::MemoryUpdate, payload))
             }
@@ -104,6 +126,12 @@ impl Run {
                     .map(|(task, refusal)| self.messages(&Record::Refused { task, refusal }));
                 return writes.chain([result]).chain(refused.into_iter().flatten()).collect();
             }
+            Record::Departed { task, error } => {
+                return self.messages(&Record::Ended {
+                    task: *task,
+                    ending: Ending::Failed(error.clone()),
+                });
+            }
             Record::Ended { task, ending } => {
                 let message = match ending {
                     Ending::Failed(error) => self.reply(
@@ -133,6 +161,11 @@ impl Run {
             }
             Record::Opened { .. }
             | Record::Created { .. }
+            | Record::TurnBegan { .. }
+            | Record::Concealed { .. }
+            | Record::Inherited { .. }
+            | Record::Fingerprinted { .. }
+            | Record::Handle { .. }
             | Record::Tainted { .. }
             | Record::Charged { .. }
             | Record::Concluded { .. }
@@ -189,7 +222,12 @@ impl Run {
     }
 
     fn write_by(&self, task: TaskId, update: &Update) -> Message {
-        let message = self.by(task, Message::new(Kind::MemoryUpdate, value::json(update)));
+        let shown = Update {
+            change: self.shown_change(&update.key.key, &update.change),
+            op_id: update.op_id.clone().filter(|id| !id.starts_with(IMPLIED_OP_ID)),
+            ..update.clone()
+        };
+        let message = self.by(task, Message::new(Kind::MemoryUpdate, value::json(shown)));
         Message { task_id: id(self.attempt_id(task)), ..message }
     }
 }

@@ -11,7 +11,7 @@ use skep_swarm::{Action, Mode, Wait};
 
 use super::Standing;
 use crate::Run;
-use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId, Work};
+use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId, Via, Work};
 use crate::scheduler::state::State;
 
 /// A step or a task. A step with a single task is shown as that task.
@@ -121,6 +121,7 @@ impl Run {
             }
             _ => None,
         });
+        let queued = self.is_queued().then(|| "waits for an earlier turn of the thread".to_owned());
         let tasks = step.tasks.iter().filter(|_| depth > 0);
         let children: Vec<_> =
             tasks.map(|task| self.task_node(*task, step.scope, waiting, depth - 1)).collect();
@@ -137,7 +138,7 @@ impl Run {
             count: step.opened.map(|_| (step.tasks.len() - step.live, total)),
             tokens,
             progress: None,
-            remark: step.error.clone().or(missing),
+            remark: self.redactor().optional_text(step.error.clone().or(missing).or(queued)),
             children,
         }
     }
@@ -196,13 +197,16 @@ impl Run {
             attempts: task.attempts.into(),
             count: None,
             tokens: task.tokens,
-            progress: task.progress.clone(),
-            remark,
+            progress: task.progress.as_ref().map(|progress| self.redactor().data(progress)),
+            remark: self.redactor().optional_text(remark),
             children,
         }
     }
 
     pub(super) fn doer(&self, task: TaskId) -> Option<String> {
+        if self[task].via == Some(Via::Kept) {
+            return Some("kept".into());
+        }
         Some(match &self[task].job.as_ref()?.work {
             Work::Call(call) => call.agent.to_string(),
             Work::Value(_) => "value".into(),
@@ -218,16 +222,21 @@ impl Run {
             self[*task].own_step().is_none()
                 && !matches!(self[*task].origin, Origin::Request { .. })
         };
+        let shown = |words: &String| self.redactor().text(words);
         let error = |ending: &Ending| {
-            if let Ending::Failed(error) = ending { Some(error.clone()) } else { None }
+            if let Ending::Failed(error) = ending { Some(shown(error)) } else { None }
         };
         Some(match record {
             Record::Planned { plan } => News::Planned { steps: plan["steps"].as_object()?.len() },
-            Record::Prepared { task, job } => {
-                News::Asked { question: job.question.clone()?, name: self[*task].address.clone() }
-            }
+            Record::Prepared { task, job } => News::Asked {
+                question: shown(job.question.as_ref()?),
+                name: self[*task].address.clone(),
+            },
             Record::Created { origin: Origin::Request { parent, .. }, job: Some(job) } => {
-                News::Asked { question: job.question.clone()?, name: self[*parent].address.clone() }
+                News::Asked {
+                    question: shown(job.question.as_ref()?),
+                    name: self[*parent].address.clone(),
+                }
             }
             Record::Started { task } | Record::Entered { task, .. } => {
                 let first = self[*task]
@@ -241,7 +250,7 @@ impl Run {
             Record::Failed { task, error, .. }
                 if !matches!(self[*task].state, State::Ended(Ending::Failed(_))) =>
             {
-                News::Stumbled { name: self[*task].address.clone(), error: error.clone() }
+                News::Stumbled { name: self[*task].address.clone(), error: shown(error) }
             }
             Record::Closed { step, ending } if is_main(step) => {
                 let step = &self[*step];
@@ -250,7 +259,7 @@ impl Run {
                     name: step.def.name.clone(),
                     standing: ending.into(),
                     took,
-                    error: step.error.clone(),
+                    error: step.error.as_ref().map(shown),
                 }
             }
             Record::Succeeded { task, .. }

@@ -77,3 +77,12 @@ fn time_counts_work_but_not_waiting_for_a_person_or_a_restart() {
         ("the run passed `limits.time`, which is 10s, during `two`", 110_000)
     );
 }
+
+#[test]
+fn a_fan_out_past_the_limit_is_refused_before_any_of_it_is_stored() {
+    let sim = run(
+        "{ limits: { tasks: 100 }, steps: { s: { agent: a, for_each: '${{ range(101) | list }}' } } }",
+    );
+    assert!(sim.error().contains("`s` would pass `limits.tasks`"), "{}", sim.error());
+    assert!(sim.started().is_empty() && !sim.world.journal.concat().contains("opened"));
+}

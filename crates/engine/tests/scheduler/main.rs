@@ -1,12 +1,15 @@
 //! The scheduler in simulated time, against made-up agents and a made-up store.
 
+mod batches;
 mod context;
 mod crashes;
 mod failures;
+mod forks;
 mod limits;
 mod people;
 mod plans;
 mod random;
+mod replays;
 mod sim;
 mod steps;
 mod world;

@@ -85,3 +85,18 @@ fn a_once_task_that_asks_keeps_its_runner() {
         assert_eq!((sim.run.status(), sim.run.must_stay()), (Status::Waiting, once));
     }
 }
+
+#[test]
+fn an_approval_that_is_a_condition_asks_only_if_it_holds() {
+    let sim = run("
+        agents: { refund: { command: [x], approval: \"${{ args.give > 100 }}\\n\" } }
+        steps:
+          small: { agent: refund, args: { give: 5 } }
+          large: { agent: refund, args: { give: 500 } }
+          each: { agent: a, for_each: [1, 2], approval: '${{ item == 2 }}' }
+          worded: { agent: a, approval: \"${{ 'Really?' if 1 > 2 else false }}\" }");
+    let mut asked =
+        Vec::from_iter(sim.run.questions().map(|it| format!("{}: {}", it.task, it.question)));
+    asked.sort();
+    assert_eq!(asked, ["each[1]: Run each?", "large: Call refund?"]);
+}

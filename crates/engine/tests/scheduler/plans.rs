@@ -1,4 +1,4 @@
-//! Goals, replanning and forks.
+//! Goals and replanning.
 
 use serde_json::{Value, json};
 use skep_engine::scheduler::{Brief, Purpose};
@@ -6,7 +6,7 @@ use skep_protocol::Failure;
 use skep_store::Status;
 
 use crate::crashes::{finish, outcome};
-use crate::sim::{Sim, order, run, yaml};
+use crate::sim::{Sim, order, yaml};
 use crate::world::World;
 
 fn with_planner(swarm: &str, planner: fn(&Brief) -> Result<Value, Failure>) -> Sim {
@@ -93,43 +93,4 @@ fn a_failed_summary_leaves_the_work_standing() {
         (Status::Partial, json!({ "s": 1 }), vec!["s"])
     );
     assert_eq!(sim.report().error.as_deref(), Some("the summary failed: the server is down"));
-}
-
-fn fork(old: &Sim, swarm: &str, from: &str) -> Sim {
-    let mut sim = Sim::new(order(&yaml(swarm), None), World::default());
-    sim.run.inherit(&old.run, Some(from)).expect("the step exists");
-    sim.settled()
-}
-
-#[test]
-fn a_fork_runs_only_what_follows_from_the_step_or_from_a_change() {
-    let swarm = "
-        inputs: { n: { default: 1 } }
-        steps:
-          base: { agent: a, args: { give: 1 }, save: k }
-          edited: { agent: a, args: { give: old } }
-          input: { agent: a, args: { give: '${{ inputs.n }}' } }
-          from: { agent: a, args: { give: '${{ context.k }}' }, save: j }
-          after: { agent: a, args: { give: '${{ context.j }}' } }";
-    let new =
-        fork(&run(swarm), &swarm.replace("old", "new").replace("default: 1", "default: 2"), "from");
-    assert_eq!(new.started(), ["edited", "input", "from", "after"]);
-    assert_eq!(
-        new.result(),
-        json!({ "base": 1, "edited": "new", "input": 2, "from": 1, "after": 1 })
-    );
-    assert_eq!(new.replay().0.report(), new.report());
-}
-
-#[test]
-fn a_fork_does_again_what_was_undone() {
-    let swarm = "
-        steps:
-          look: { agent: a }
-          book: { agent: a, undo: { agent: b }, needs: [look] }
-          pay: { agent: a, args: { fail: 1 }, needs: [book] }";
-    assert_eq!(
-        fork(&run(swarm), &swarm.replace("fail: 1", "give: 1"), "pay").started(),
-        ["book", "pay"]
-    );
 }

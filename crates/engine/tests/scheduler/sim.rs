@@ -1,7 +1,8 @@
 //! Drives a run with a made-up clock.
 //!
 //! An agent does what its arguments say. It makes the requests in `do`, takes `takes`
-//! milliseconds, fails its first `fail` attempts, and returns `give` or else the answers.
+//! milliseconds, fails its first `fail` attempts, and returns `give` or else the answers. From
+//! its second attempt on, it makes the requests in `redo`, if it has those.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -265,7 +266,9 @@ impl Sim {
     fn act(&mut self, from: AttemptId) {
         let Some(attempt) = self.attempts.get_mut(&from) else { return };
         let args = attempt.args.clone();
-        if let Some(request) = args["do"].get(attempt.answers.len()) {
+        let requests =
+            args.get("redo").filter(|_| u64::from(from) as u32 > 1).unwrap_or(&args["do"]);
+        if let Some(request) = requests.get(attempt.answers.len()) {
             let (asked, query) = query(request);
             self.counter += 1;
             self.tickets.insert(Ticket(self.counter), (from, asked));
@@ -276,8 +279,17 @@ impl Sim {
         if !std::mem::replace(&mut attempt.has_waited, true) {
             return self.wake(from, args["takes"].as_u64().unwrap_or(1));
         }
-        let outcome = if self.world.count("failed", u64::from(from) >> 32)
-            < args["fail"].as_u64().unwrap_or(0)
+        let address = &self
+            .world
+            .starts
+            .iter()
+            .rfind(|(_, task)| task.id == from.to_string())
+            .expect("it started")
+            .1
+            .address;
+        let outcome = if self.world.broken.contains(address)
+            || self.world.count("failed", u64::from(from) >> 32)
+                < args["fail"].as_u64().unwrap_or(0)
         {
             Err(Failure { message: "it broke".into(), retryable: args["retryable"] != false })
         } else {

@@ -1,11 +1,12 @@
 //! What outlives a simulated crash: the store, and what was seen of the agents.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use skep_engine::scheduler::{Errand, Note, Receipt, SharedRequest};
 use skep_protocol::{Cell, Entry, Key, Place, Refusal, Response, Space, Update};
-use skep_store::Cached;
+use skep_store::{Cached, Write};
 
 #[derive(Default)]
 pub(crate) struct World {
@@ -14,6 +15,10 @@ pub(crate) struct World {
     pub(crate) shared: BTreeMap<Key, Cell>,
     pub(crate) cache: HashMap<String, Cached>,
     pub(crate) operations: HashMap<String, u64>,
+    /// The addresses of the tasks that fail, whatever their arguments say.
+    pub(crate) broken: Vec<String>,
+    /// The digest of each file.
+    pub(crate) files: HashMap<PathBuf, String>,
     /// Every attempt that was started, and when.
     pub(crate) starts: Vec<(Timestamp, skep_agents::Task)>,
 }
@@ -41,7 +46,10 @@ impl World {
                 Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect())
             }
             Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
-            Errand::Write { updates, .. } => {
+            Errand::Fingerprint(paths) => Receipt::Fingerprint(
+                paths.iter().map(|path| self.files.get(path).cloned()).collect(),
+            ),
+            Errand::Write(Write { updates, .. }) => {
                 let before = (self.shared.clone(), self.operations.clone());
                 let outcome = updates.iter().try_for_each(|u| self.write(u).map(drop));
                 if outcome.is_err() {
@@ -55,7 +63,8 @@ impl World {
     pub(crate) fn forward(&mut self, request: SharedRequest) -> Result<Response, Refusal> {
         match request {
             SharedRequest::Get(key) => Ok(Response::Entry(self.get(key))),
-            SharedRequest::Write { update, .. } => {
+            SharedRequest::Write(Write { mut updates, .. }) => {
+                let update = updates.remove(0);
                 Ok(Response::Written { version: self.write(&update)?, key: update.key })
             }
             SharedRequest::List { .. } => panic!("no simulated agent lists the shared space"),

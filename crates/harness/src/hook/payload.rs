@@ -12,6 +12,7 @@ use skep_protocol::scp::Subagent;
 
 use super::Result;
 use crate::call::Call;
+use crate::input;
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -74,7 +75,7 @@ impl Payload {
             transcript: fields.get(&["transcript_path", "transcriptPath"]),
             cwd: fields.get(&["cwd"]),
             reason: fields.get(&["source", "reason"]),
-            prompt: fields.prose(&["prompt"]),
+            prompt: fields.prose(&["prompt"]).map(|text| input::without_note(&text).into()),
             answer: fields.prose(&["last_assistant_message", "prompt_response"]),
             calls: batch.iter().chain([&fields]).filter_map(Fields::call).collect(),
             subagent,

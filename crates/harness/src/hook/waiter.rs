@@ -54,7 +54,7 @@ pub(super) fn left_behind(
 
 pub(super) fn wait(seat: &Seat, session: &str, deadline: &Deadline) -> Result<u8> {
     let (Some(wake), dir) = (wake_of(seat), RelayDir::from_environment()?) else { return Ok(0) };
-    while Process::read(seat.process.pid).as_ref() == Some(&seat.process) {
+    while !seat.process.has_exited() {
         deadline.allow(RETRY);
         match sleep_until_due(seat, wake, &dir, session, deadline) {
             Ok(true) => {

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use skep_models::Tokens;
 use skep_relay::unix::variable;
 
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::hook::WAIT;
 use crate::install::{Entry, Loan, Part, Site};
+use crate::usage::{sum, tokens};
 use crate::{Harness, SERVER, Transcript};
 
 /// A waiter is ended after its timeout, and a timer holds at most 24 days.
@@ -64,12 +66,22 @@ pub(super) static CLAUDE: Harness = Harness {
     }),
     headless: Headless {
         signs: &["-p", "--print"],
-        words: &["-p", "--output-format", "json"],
+        words: &[
+            "-p",
+            "--verbose",
+            "--input-format",
+            "stream-json",
+            "--output-format",
+            "stream-json",
+        ],
+        format_flags: &["--input-format", "--output-format"],
         edits: &["--permission-mode", "acceptEdits"],
         careful: &["--permission-mode", "default"],
         plain: &["--tools=", "--strict-mcp-config", "--no-session-persistence"],
         resume: "--resume",
+        write,
         read,
+        read_record: None,
     },
     parts,
     loan,
@@ -139,16 +151,61 @@ fn examine(site: &Site) -> Vec<Finding> {
     off.chain(denied).chain(sandbox).collect()
 }
 
-/// Qwen Code prints the same.
-pub(super) fn read(transcript: &mut Transcript, line: &Value) {
+/// In a message that a client composed, it reads no `@file` and runs no `/command`.
+fn write(text: &str, _: &str, _: &Path) -> String {
+    let message = json!({ "role": "user", "content": text });
+    format!("{}\n", json!({ "type": "user", "client_composed": true, "message": message }))
+}
+
+/// Its `input_tokens` are only those that were neither read from the cache nor written to it.
+fn spent(usage: &Value) -> Tokens {
+    let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+    tokens(&input.map(|name| &usage[name]), &[&usage["output_tokens"]])
+}
+
+fn spent_by_model(usage: &Value) -> Tokens {
+    let input = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
+    tokens(&input.map(|name| &usage[name]), &[&usage["outputTokens"]])
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    let message = &line["message"];
+    if line["type"] == "assistant" {
+        transcript.usage().note_call(&message["id"], spent(&message["usage"]));
+    } else if line["type"] == "result" {
+        // `usage` leaves out subagents, and `modelUsage` takes in a resumed session's earlier runs.
+        transcript.usage().add(match line["model_usage_since_last_result"].as_object() {
+            Some(models) => sum(models.values().map(spent_by_model)),
+            None => spent(&line["usage"]),
+        });
+    }
+    read_result(transcript, line);
+}
+
+/// Qwen Code prints the same, but counts its tokens in another way.
+pub(super) fn read_result(transcript: &mut Transcript, line: &Value) {
+    transcript.session(&line["session_id"]);
     if line["type"] != "result" {
         return;
     }
-    transcript.session(&line["session_id"]);
-    transcript.count(&line["usage"]["input_tokens"], &line["usage"]["output_tokens"]);
-    transcript.says(&line["result"]);
-    transcript.fails(&line["error"]["message"]);
-    transcript.fails(&line["errors"][0]);
+    let other_than = |name: &str, good: &str| line.get(name).filter(|value| *value != good);
+    let ending = other_than("subtype", "success").or(other_than("terminal_reason", "completed"));
+    let ending = json!(ending.map(|ending| format!("its turn ended with {ending}")));
+    transcript.continues();
+    if line["is_error"] == true {
+        transcript.fails(&[
+            &line["errors"][0],
+            &line["error"]["message"],
+            &line["result"],
+            &ending,
+        ]);
+    } else if ending.is_string() {
+        transcript.says(&line["result"]);
+        transcript.fails(&[&ending]);
+    } else {
+        transcript.says(&line["result"]);
+        transcript.completes();
+    }
     for denial in line["permission_denials"].as_array().into_iter().flatten() {
         transcript.denied(&denial["tool_name"], &denial["tool_input"]);
     }

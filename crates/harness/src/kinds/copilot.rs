@@ -1,11 +1,16 @@
 //! GitHub Copilot CLI.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use skep_models::Tokens;
 
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, Loan, Part, Site};
+use crate::outcome::CUT_OFF;
+use crate::usage::tokens;
 use crate::{Harness, SERVER, Transcript, doctor};
 
 pub(super) static COPILOT: Harness = Harness {
@@ -51,11 +56,14 @@ pub(super) static COPILOT: Harness = Harness {
         signs: &["-p", "--prompt"],
         // Its settings have no place to allow a server's tools.
         words: &["--output-format", "json", "--allow-tool=skep"],
+        format_flags: &["--output-format"],
         edits: &["--allow-tool=write"],
         careful: &[],
         plain: &["--deny-tool=write", "--deny-tool=shell"],
         resume: "--resume",
+        write: |text, _, _| text.into(),
         read,
+        read_record: Some(read_record),
     },
     parts,
     loan,
@@ -104,6 +112,7 @@ fn read(transcript: &mut Transcript, line: &Value) {
     let data = &line["data"];
     match line["type"].as_str().unwrap_or_default() {
         "assistant.message" if data["parentToolCallId"].is_null() => {
+            transcript.continues();
             transcript.says(&data["content"]);
         }
         "tool.execution_start" => {
@@ -112,8 +121,38 @@ fn read(transcript: &mut Transcript, line: &Value) {
         "tool.execution_complete" => {
             transcript.returns(&data["toolCallId"], data["error"]["code"] == "denied");
         }
-        "session.error" => transcript.fails(&data["message"]),
-        "result" => transcript.session(&line["sessionId"]),
+        "session.error" => transcript.fails(&[&data["message"]]),
+        "result" => {
+            transcript.session(&line["sessionId"]);
+            if line["exitCode"] == 0 {
+                transcript.completes();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Its output has no count of tokens, and shows a reply that was blocked or cut off as any other.
+/// Its record has both for each model call. Input includes the cache, and output includes reasoning.
+fn read_record(transcript: &mut Transcript) {
+    let Some((home, session)) = COPILOT.home().zip(transcript.session_id()) else { return };
+    let record = File::open(home.join("session-state").join(&session).join("events.jsonl"));
+    let lines =
+        record.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+    let (mut total, mut ending) = (Tokens::default(), Value::Null);
+    for event in lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok()) {
+        if event["type"] == "session.usage_record" {
+            let call = &event["data"]["usage"];
+            total += tokens(&[&call["inputTokens"]], &[&call["outputTokens"]]);
+            if call["interactionType"] == "conversation-agent" {
+                ending = call["finishReason"].clone();
+            }
+        }
+    }
+    transcript.usage().raise_total(&session, total);
+    match ending.as_str().filter(|_| transcript.is_complete()) {
+        Some("length") => transcript.fails(&[&CUT_OFF.into()]),
+        Some("content_filter") => transcript.fails(&[&"the provider blocked its answer".into()]),
         _ => {}
     }
 }

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use skep_models::Tokens;
 
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, Loan, Part, Site};
-use crate::{Harness, SERVER, Transcript};
+use crate::usage::tokens;
+use crate::{Harness, SERVER, Transcript, input};
 
 pub(super) static GEMINI: Harness = Harness {
     name: "gemini",
@@ -45,11 +47,14 @@ pub(super) static GEMINI: Harness = Harness {
     headless: Headless {
         signs: &["-p", "--prompt"],
         words: &["--output-format", "stream-json"],
+        format_flags: &["--output-format", "-o"],
         edits: &["--approval-mode", "auto_edit"],
         careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default", "--skip-trust"],
         resume: "--resume",
+        write: |text, _, _| input::escape_commands_and_files(text),
         read,
+        read_record: None,
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), settings(site))],
     // It takes settings for one launch only from a file that root owns.
@@ -95,6 +100,13 @@ pub(super) fn settings(site: &Site) -> Vec<Entry> {
     entries
 }
 
+/// Its input includes what was cached, and only its total includes thoughts. Qwen Code counts so too.
+pub(super) fn spent(usage: &Value) -> Tokens {
+    let Tokens { input, output } = tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
+    let total = tokens(&[&usage["total_tokens"]], &[]).total();
+    Tokens { input, output: output.max(total.saturating_sub(input)) }
+}
+
 fn read(transcript: &mut Transcript, line: &Value) {
     // A tool that would need a person's approval is not offered at all.
     let refusals = ["tool_not_registered", "policy_violation"];
@@ -106,9 +118,22 @@ fn read(transcript: &mut Transcript, line: &Value) {
             let is_denied = refusals.iter().any(|it| line["error"]["type"] == *it);
             transcript.returns(&line["tool_id"], is_denied);
         }
+        "error" => {
+            let says = |start| line["message"].as_str().is_some_and(|text| text.starts_with(start));
+            // After it has cut a loop or too many turns short, its result still says "success".
+            if line["severity"] == "error" || says("Loop detected") {
+                transcript.fails(&[&line["message"]]);
+            } else if says("Agent execution blocked") {
+                transcript.continues();
+            }
+        }
         "result" => {
-            transcript.fails(&line["error"]["message"]);
-            transcript.count(&line["stats"]["input_tokens"], &line["stats"]["output_tokens"]);
+            transcript.usage().add(spent(&line["stats"]));
+            if line["status"] == "success" {
+                transcript.completes();
+            } else {
+                transcript.fails(&[&line["error"]["message"]]);
+            }
         }
         _ => {}
     }

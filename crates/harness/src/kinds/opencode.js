@@ -4,6 +4,8 @@ import { execFile } from "node:child_process"
 
 const SERVER = [/* the MCP server's command */]
 const HEADLESS = process.argv.includes("run")
+// skep itself reads a worker's output. An `opencode run` in that worker's shell inherits the variable.
+const WORKER = HEADLESS && process.env.SKEP_SPAWN && process.argv.includes("json")
 
 // A hook that fails has said nothing.
 function hook(event, payload, variables) {
@@ -44,6 +46,8 @@ export const Skep = async ({ client, directory }) => {
   return {
     async config(config) {
       config.mcp = { ...config.mcp, skep: { type: "local", command: SERVER } }
+      // Otherwise a denied call ends the run, with no answer.
+      if (WORKER) config.experimental = { continue_loop_on_deny: true, ...config.experimental }
     },
 
     async "chat.message"({ sessionID }, { message, parts }) {
@@ -75,6 +79,11 @@ export const Skep = async ({ client, directory }) => {
     },
 
     async event({ event }) {
+      const { part } = event.properties ?? {}
+      // The output has only the main session's steps, and so none of its subagents' tokens.
+      if (WORKER && part?.type === "step-finish" && (await place(part.sessionID)).agent_id) {
+        process.stdout.write(`${JSON.stringify({ type: "subagent_step_finish", part })}\n`)
+      }
       if (event.type !== "session.idle") return
       const session = await place(event.properties.sessionID)
       if (session.agent_id) return void (await hook("stop", session))

@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use skep_models::Tokens;
 
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Loan, Part, Site};
+use crate::outcome::CUT_OFF;
+use crate::usage::tokens;
 use crate::{Harness, Transcript};
 
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
@@ -39,11 +42,14 @@ pub(super) static OPENCODE: Harness = Harness {
     headless: Headless {
         signs: &["run"],
         words: &["run", "--format", "json"],
+        format_flags: &["--format"],
         edits: &[r#"OPENCODE_PERMISSION={"edit":"allow","bash":"ask"}"#],
         careful: &[ASKS],
         plain: &[r#"OPENCODE_PERMISSION={"*":"deny"}"#],
         resume: "--session",
+        write: |text, _, _| text.into(),
         read,
+        read_record: None,
     },
     parts: |site| vec![Part::whole(site.home.join("plugins/skep.js"), plugin(site))],
     loan,
@@ -73,6 +79,12 @@ fn loan(site: &Site, folder: &Path) -> Loan {
     }
 }
 
+/// It counts the cache apart from the input, and reasoning apart from the output.
+fn spent(counts: &Value) -> Tokens {
+    let input = [&counts["input"], &counts["cache"]["read"], &counts["cache"]["write"]];
+    tokens(&input, &[&counts["output"], &counts["reasoning"]])
+}
+
 fn read(transcript: &mut Transcript, line: &Value) {
     let (part, state) = (&line["part"], &line["part"]["state"]);
     let is_refusal = |why: &str| why.contains("permission") || why.contains("rule which prevents");
@@ -82,8 +94,18 @@ fn read(transcript: &mut Transcript, line: &Value) {
         "tool_use" if state["error"].as_str().is_some_and(is_refusal) => {
             transcript.denied(&part["tool"], &state["input"]);
         }
-        "step_finish" => transcript.count(&part["tokens"]["input"], &part["tokens"]["output"]),
-        "error" => transcript.fails(&line["error"]["data"]["message"]),
+        "step_start" => transcript.continues(),
+        "step_finish" => {
+            transcript.usage().add(spent(&part["tokens"]));
+            match part["reason"].as_str() {
+                Some("stop") => transcript.completes(),
+                Some("length") => transcript.fails(&[&CUT_OFF.into()]),
+                _ => {}
+            }
+        }
+        // The plugin prints these.
+        "subagent_step_finish" => transcript.usage().add(spent(&part["tokens"])),
+        "error" => transcript.fails(&[&line["error"]["data"]["message"], &line["error"]["name"]]),
         _ => {}
     }
 }

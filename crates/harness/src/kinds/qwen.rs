@@ -5,13 +5,13 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use skep_relay::unix::variable;
 
 use super::{claude, gemini};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Entry, Loan, Part, Site};
-use crate::{Harness, doctor};
+use crate::{Harness, Transcript, doctor, input};
 
 const DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
 const SOCKET: &str = "QWEN_CODE_MESSAGING_SOCKET";
@@ -54,11 +54,14 @@ pub(super) static QWEN: Harness = Harness {
     headless: Headless {
         signs: &["-p", "--prompt"],
         words: &["--output-format", "stream-json"],
+        format_flags: &["--input-format", "--output-format", "-o"],
         edits: &["--approval-mode", "auto-edit"],
         careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default"],
         resume: "--resume",
-        read: claude::read,
+        write: |text, _, _| input::escape_commands_and_files(text),
+        read,
+        read_record: None,
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), gemini::settings(site))],
     loan,
@@ -86,6 +89,16 @@ fn loan(site: &Site, folder: &Path) -> Loan {
         files: vec![(file, Entry::document(&gemini::settings(site)).to_string())],
         ..Loan::default()
     }
+}
+
+fn read(transcript: &mut Transcript, line: &Value) {
+    let message = &line["message"];
+    if line["type"] == "assistant" {
+        transcript.usage().note_call(&message["id"], gemini::spent(&message["usage"]));
+    } else if line["type"] == "result" {
+        transcript.usage().raise_total(QWEN.name, gemini::spent(&line["usage"]));
+    }
+    claude::read_result(transcript, line);
 }
 
 /// The socket is named for its process, so one that was inherited from another session shows.

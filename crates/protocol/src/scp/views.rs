@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use super::{EndpointKind, EndpointView, Presence, Status};
+use super::{Attachment, EndpointKind, EndpointView, Presence, Status};
 
 /// The result of `list`.
 #[derive(Debug, Clone, Deserialize)]
@@ -25,6 +25,12 @@ pub struct Snapshot {
     /// skep's addition: spawns that run and have not joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub starting: Vec<EndpointView>,
+    /// skep's addition, for the human who asks with `waiting`: how many messages the judge holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<u64>,
+    /// skep's addition, given with `held`: how many requests await the human's reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<u64>,
     pub broker: Value,
 }
 
@@ -205,4 +211,10 @@ pub struct HoldView {
     pub expires_at: Timestamp,
     pub body: Option<String>,
     pub redactions: Option<Value>,
+    /// skep's addition: the files that a release delivers with the body, and that are shown with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// skep's addition, in the result of `hold_refuse`: no sender was left to be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sender_gone: bool,
 }

@@ -6,10 +6,10 @@ use serde_json::json;
 use skep_protocol::scp::{Claim, HELD_WAKE, Labels, Limit, Presence, check_handle, clean, is_name};
 use skep_protocol::{refuse, require};
 
-use super::Broker;
 use super::caller::Caller;
 use super::occupy::Entry;
 use super::redeem::Redeemed;
+use super::{Broker, Effect};
 use crate::model::{BROKER_WAKE, Endpoint, Grant, Place};
 use crate::scope::ScopeRequest;
 use crate::{Result, parse};
@@ -90,6 +90,7 @@ impl Broker {
         machine: Option<&str>,
     ) -> Result<Claimed> {
         self.check_claim(claim)?;
+        self.effects.extend(claim.process.clone().map(Effect::RememberKey));
         let harness = claim.harness.as_deref().unwrap_or("cli");
         let mut claimant = Claimant {
             claim,

@@ -9,8 +9,8 @@ use skep_protocol::{redact, refuse, require};
 
 use super::caller::Caller;
 use super::status::checked_title;
-use super::{Broker, base_36};
-use crate::model::{Endpoint, EndpointId, Grant, GrantId, Spawn};
+use super::{Broker, Effect, base_36};
+use crate::model::{Delivery, Endpoint, EndpointId, Grant, GrantId, Spawn};
 use crate::scope::{Cap, Dir, ScopeRequest, Setter};
 use crate::{Result, parse};
 
@@ -34,6 +34,10 @@ pub(super) struct GrantParams {
     supervised: bool,
     /// skep's addition: a runner asks, for this endpoint of another machine (19.4).
     on_behalf_of: Option<String>,
+    /// skep's addition: a secret that is the same for each attempt at one task of a run.
+    task: Option<String>,
+    /// skep's addition: the worker gets the messages that were sent to earlier attempts at `task`.
+    retry: bool,
     no_push: bool,
     prompt: Option<String>,
     peek: Option<PeekLevel>,
@@ -113,6 +117,7 @@ impl Broker {
             resumed: false,
             ended: false,
             handback: None,
+            task: params.task.as_deref().map(parse::sha256),
         });
         let (token, hash) = self.new_token("krt");
         let grant = Grant {
@@ -141,6 +146,10 @@ impl Broker {
             spender: None,
             revoked: false,
         };
+        self.effects.extend(grant.process.clone().map(Effect::RememberKey));
+        if params.retry {
+            self.inherit_mail(&grant);
+        }
         self.store.put_grant(&grant);
         self.audit(
             "scope_grant",
@@ -154,6 +163,22 @@ impl Broker {
             result["steer"] = json!({ "key": spawn.key, "parent": issuer.address() });
         });
         Ok(result)
+    }
+
+    /// A new attempt at a task knows nothing of the earlier ones' conversations. So what was sent to
+    /// those waits for it again, whether they read it or not.
+    fn inherit_mail(&self, heir: &Grant) {
+        let Some(Spawn { task: Some(task), mailbox, .. }) = &heir.spawn else { return };
+        for earlier in self.store.grants_for_task(task) {
+            let worker = earlier.spender.as_ref().and_then(|id| self.store.endpoint(id));
+            let worker = worker.filter(|worker| worker.grant.as_ref() == Some(&earlier.id));
+            let worker = worker.map(|worker| worker.id.clone());
+            for holder in worker.into_iter().chain(earlier.spawn.map(|spawn| spawn.mailbox)) {
+                for mut delivery in self.store.newest(&holder, self.now, u32::MAX) {
+                    self.store.edit_delivery(&mut delivery, |delivery| delivery.reopen(mailbox));
+                }
+            }
+        }
     }
 
     /// A runner has no terminal, so its worker gets no more than any root has that joins under another.
@@ -314,16 +339,19 @@ impl Broker {
     }
 
     pub(super) fn spawn_steers(&mut self, caller: &Caller, params: SteersParams) -> Result<Value> {
-        let (grant, _, worker) = self.own_spawn(caller, &params.grant)?;
-        let mut steers = Vec::new();
-        if let Some(worker) = &worker {
-            let unread =
-                self.store.unread(&worker.id, 0, self.now).filter(|it| it.sender == grant.issuer);
-            for mut delivery in unread.take(self.most(Limit::InboxPage)).collect::<Vec<_>>() {
-                steers.extend(self.envelope(&delivery));
-                if params.take {
-                    self.acknowledge(&mut delivery);
-                }
+        let (grant, spawn, worker) = self.own_spawn(caller, &params.grant)?;
+        let inbox = worker.as_ref().map_or(&spawn.mailbox, |worker| &worker.id);
+        // A run sends no steers. Its task's worker is steered by whoever would wake any other agent.
+        let is_steer = |delivery: &Delivery| match spawn.task {
+            Some(_) => self.is_worth_a_turn(delivery),
+            None => worker.is_some() && delivery.sender == grant.issuer,
+        };
+        let (unread, mut steers) =
+            (self.store.unread(inbox, 0, self.now).filter(is_steer), Vec::new());
+        for mut delivery in unread.take(self.most(Limit::InboxPage)).collect::<Vec<_>>() {
+            steers.extend(self.envelope(&delivery));
+            if params.take {
+                self.acknowledge(&mut delivery);
             }
         }
         let (session, transcript) =

@@ -95,7 +95,9 @@ impl Broker {
         if run <= spawn.runs {
             return None;
         }
-        let lost = self.store.drop_deliveries(&spawn.mailbox);
+        // A task's mail waits for its next attempt.
+        let lost =
+            if spawn.task.is_some() { 0 } else { self.store.drop_deliveries(&spawn.mailbox) };
         let late = (worker.is_none() && exit.started != Some(false))
             .then(|| self.join_late(&mut grant))
             .flatten();

@@ -53,6 +53,8 @@ fn view(hold: &Hold) -> HoldView {
         expires_at: hold.created.plus(hold.draft.ttl_s).stamp(),
         body: None,
         redactions: None,
+        attachments: Vec::new(),
+        sender_gone: false,
     }
 }
 
@@ -161,7 +163,8 @@ impl Broker {
                 .map(|(span, kind)| json!({ "quote": body.get(span.clone()), "kind": kind }))
                 .collect()
         };
-        Ok(HoldView { redactions: body.as_ref().map(spans), body, ..view(&hold) })
+        let attachments = if body.is_some() { hold.draft.attachments.clone() } else { Vec::new() };
+        Ok(HoldView { redactions: body.as_ref().map(spans), body, attachments, ..view(&hold) })
     }
 
     pub(super) fn hold_release(
@@ -253,13 +256,13 @@ impl Broker {
             Some(hold.id.clone()),
             json!({ "state": state, "sha256": hold.sha256 }),
         );
-        if let Some(sender) = sender {
+        if let Some(sender) = &sender {
             self.notify(
-                &sender,
+                sender,
                 None,
                 format!("Your held message to {} ({}) {fate}.", hold.draft.to.join(", "), hold.id),
             );
         }
-        view(&hold)
+        HoldView { sender_gone: sender.is_none(), ..view(&hold) }
     }
 }

@@ -10,7 +10,7 @@ use super::caller::Caller;
 use super::dispatch::Step;
 use super::waits::{Patience, Wait};
 use crate::Result;
-use crate::model::{Delivery, Endpoint};
+use crate::model::{Delivery, Endpoint, Owed};
 
 /// A page ends with the body that takes it past this, so that it fits a connection's buffer.
 const PAGE_BYTES: usize = 1 << 20;
@@ -22,6 +22,8 @@ pub(super) struct InboxParams {
     limit: Option<usize>,
     wait_s: Option<f64>,
     pub(super) offer: bool,
+    /// skep's addition: list the requests that await a reply, and not what is unread.
+    awaited: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +50,7 @@ impl Broker {
         let mut deliveries = match patience {
             Patience::Gone => Vec::new(),
             _ if params.offer => self.to_push(caller, after, limit),
+            _ if params.awaited => self.awaited(&caller.me, after),
             _ => self.to_read(&caller.me, after, limit),
         };
         if deliveries.is_empty() && patience == Patience::Left {
@@ -76,6 +79,20 @@ impl Broker {
             it.seq > after && it.deferred.is_some_and(|at| self.within(at, Limit::DeferredShowS))
         });
         self.store.unread(&me.id, after, self.now).take(limit).chain(deferred).collect()
+    }
+
+    /// The unanswered requests after a delivery. One that requires its reply waits even once it is read.
+    pub(super) fn awaited(&self, me: &Endpoint, after: u64) -> Vec<Delivery> {
+        let mut requests = self.store.lingering(&me.id, self.now);
+        requests.retain(|request| {
+            let is_open = match request.owed {
+                Some(Owed::Required) => true,
+                Some(_) => request.acked.is_none(),
+                None => false,
+            };
+            is_open && request.seq > after && self.reach().living(&request.sender).is_some()
+        });
+        requests
     }
 
     /// A root's waker is also offered what waits for its idle subagents (6.9).

@@ -214,6 +214,8 @@ pub enum Effect {
         session: String,
         marker: Value,
     },
+    /// See to it that the process goes on having this key, whatever the clock and the time zone do.
+    RememberKey(Instance),
     Judge {
         case: u64,
         question: Question,

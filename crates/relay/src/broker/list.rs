@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_protocol::scp::{EndpointKind, EndpointView, Limit, PeerView, Presence, Snapshot};
 
-use super::caller::Caller;
+use super::caller::{Auth, Caller};
 use super::dispatch::Step;
 use super::turns::activity_view;
 use super::{Broker, ConnectionId, Effect};
@@ -25,6 +25,8 @@ pub(super) struct ListParams {
     contacts: bool,
     /// How many rows of activity a snapshot has.
     activity: Option<u32>,
+    /// skep's addition: the human's snapshot also counts what waits for them.
+    waiting: bool,
 }
 
 impl Broker {
@@ -109,6 +111,11 @@ impl Broker {
     }
 
     pub(super) fn snapshot(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
+        let counts_waiting =
+            params.waiting && matches!(caller.auth, Auth::Tty | Auth::Unverified) && !self.is_hub();
+        if counts_waiting {
+            self.expire_holds();
+        }
         let rows = self.visible(caller, &params);
         let spawns = self.store.pending_grants().into_iter().filter(|it| self.is_starting(it));
         let starting = spawns.filter(|it| {
@@ -133,6 +140,8 @@ impl Broker {
             activity: activity.collect(),
             unread: unread.filter(|(_, count)| *count > 0).collect(),
             starting: starting.iter().map(|row| self.view(caller, row)).collect(),
+            held: counts_waiting.then(|| self.store.holds_with("*")),
+            awaited: counts_waiting.then(|| self.awaited(&caller.me, 0).len() as u64),
             broker: self.about(),
         })
     }

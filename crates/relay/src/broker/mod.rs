@@ -156,6 +156,8 @@ impl Broker {
             }
             Role::Linked(_) | Role::Hub(_) => broker.lose_sight_of(None),
         }
+        // The store may hold keys that the relay's folder lacks.
+        broker.effects.extend(broker.store.process_keys().into_iter().map(Effect::RememberKey));
         broker.outlive_restart();
         broker.keep_house();
         broker
@@ -225,14 +227,18 @@ impl Broker {
                     closes.extend(ticket.map(|ticket| Effect::Close(ticket.connection)));
                 }
                 Effect::Wake { run, .. } => drop(self.waking.remove(&run)),
-                Effect::Notify(..) | Effect::Mark { .. } | Effect::Hub(_) | Effect::Push(..) => {}
+                Effect::Notify(..)
+                | Effect::Mark { .. }
+                | Effect::RememberKey(_)
+                | Effect::Hub(_)
+                | Effect::Push(..) => {}
             }
         }
         answers.append(&mut closes);
         (answers, Err(error))
     }
 
-    /// Puts every commit on the disk, where a power cut cannot take it.
+    /// Puts on the disk the commits that did not need to wait for it.
     pub fn flush(&self) -> Result<(), StoreError> {
         self.store.flush()
     }

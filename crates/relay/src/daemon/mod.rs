@@ -32,8 +32,10 @@ use crate::{
 const MAX_CONNECTIONS: usize = 900;
 /// How many requests share a commit, and how many more may wait before clients are held back.
 const BATCH: usize = 32;
-/// How long a commit may wait to be put on the disk.
+/// How long a commit that did not wait for the disk may stay off it.
 const FLUSH: Duration = Duration::from_secs(1);
+/// How often the keys of the processes that have ended are deleted.
+const KEY_SWEEP: Duration = Duration::from_secs(3600);
 /// How long a stopping broker waits for a judge or a waker, and then for its answers to be read.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -96,6 +98,7 @@ struct Daemon {
     /// When the last connection closed.
     quiet_since: Instant,
     flush_at: Option<Instant>,
+    sweep_keys_at: Instant,
 }
 
 fn now() -> Time {
@@ -146,6 +149,7 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
         opened: 0,
         quiet_since: Instant::now(),
         flush_at: Some(Instant::now()),
+        sweep_keys_at: Instant::now(),
         options,
         broker,
         lock,
@@ -245,6 +249,10 @@ impl Daemon {
                 (self.options.log)(&format!("cannot flush the store: {error}"));
             });
         }
+        if self.sweep_keys_at <= Instant::now() {
+            self.sweep_keys_at = Instant::now() + KEY_SWEEP;
+            self.options.dir.forget_ended_keys();
+        }
         self.broker.handle(Event::Timer, now());
         self.idle_at()
             .filter(|at| *at <= Instant::now())
@@ -258,19 +266,23 @@ impl Daemon {
             self.broker.handle(Event::Policy(files::policy(&self.options.policy)), now());
         }
         self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+        let mut ended = Vec::new();
         for inbound in batch.drain(..) {
             match inbound {
                 Inbound::Event(event) => self.broker.handle(event, now()),
                 Inbound::Malformed(connection, response) => {
                     self.apply(Effect::Respond(connection, *response));
                 }
-                // What it asked before it ended is answered first.
                 Inbound::Ended(connection) => {
                     self.broker.handle(Event::Closed(connection), now());
-                    self.commit();
-                    self.close(connection);
+                    ended.push(connection);
                 }
             }
+        }
+        // The whole batch shares one commit, and what a client asked before it ended is answered first.
+        self.commit();
+        for connection in ended {
+            self.close(connection);
         }
     }
 
@@ -305,6 +317,11 @@ impl Daemon {
                 let written = self.options.dir.write_marker(&session, &marker);
                 written.unwrap_or_else(|error| {
                     (self.options.log)(&format!("cannot write a session's marker: {error}"));
+                });
+            }
+            Effect::RememberKey(key) => {
+                self.options.dir.remember_key(&key).unwrap_or_else(|error| {
+                    (self.options.log)(&format!("cannot write a process's key down: {error}"));
                 });
             }
             Effect::Judge { case, question } => self.errands.judge(case, question),

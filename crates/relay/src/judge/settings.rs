@@ -24,8 +24,8 @@ pub(crate) enum Mode {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fail {
-    #[default]
     Open,
+    #[default]
     Closed,
 }
 

@@ -50,6 +50,8 @@ pub(crate) struct Spawn {
     /// It may not be held again (9.5).
     pub(crate) ended: bool,
     pub(crate) handback: Option<MessageId>,
+    /// The hash of the secret that the attempts at one task of a run share.
+    pub(crate) task: Option<String>,
 }
 
 impl Grant {

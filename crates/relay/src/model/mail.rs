@@ -129,6 +129,13 @@ pub(crate) enum Owed {
 }
 
 impl Delivery {
+    /// Puts it into another inbox, as if it had never been shown.
+    pub(crate) fn reopen(&mut self, inbox: &EndpointId) {
+        self.endpoint = inbox.clone();
+        (self.offer, self.shown, self.acked, self.deferred) = (None, None, None, None);
+        (self.late, self.restated) = (false, false);
+    }
+
     pub(crate) fn is_offered(&self, now: Time) -> bool {
         self.offer.as_ref().is_some_and(|(_, until)| now < *until)
     }

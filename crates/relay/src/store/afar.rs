@@ -63,11 +63,11 @@ impl Store {
     }
 
     pub(crate) fn put_record<T: Record>(&self, id: &str, record: &T) {
-        self.run("REPLACE INTO records VALUES (?1, ?2, ?3)", [T::KIND, id, &json(record)]);
+        self.run_durably("REPLACE INTO records VALUES (?1, ?2, ?3)", [T::KIND, id, &json(record)]);
     }
 
     pub(crate) fn delete_record<T: Record>(&self, id: &str) {
-        self.run("DELETE FROM records WHERE kind = ?1 AND id = ?2", [T::KIND, id]);
+        self.run_durably("DELETE FROM records WHERE kind = ?1 AND id = ?2", [T::KIND, id]);
     }
 
     /// The endpoints that are not local, and whose handle starts with `prefix`.

@@ -62,6 +62,7 @@ impl Store {
             && (&new.scope, &new.parent, &new.handle) != (&old.scope, &old.parent, &old.handle)
         {
             self.reshape();
+            self.must_sync.set(true);
         }
         match self.run("UPDATE endpoints SET doc = ?2 WHERE id = ?1", params![new.id, json(&new)]) {
             0 => new.into(),
@@ -87,6 +88,13 @@ impl Store {
     pub(crate) fn by_process(&self, key: &Instance) -> Vec<Rc<Endpoint>> {
         let query = "SELECT id FROM endpoints WHERE process = ?1 ORDER BY doc ->> 'depth', rowid";
         self.endpoints(query, [&key.0])
+    }
+
+    /// The keys of the processes that hold an endpoint or a pending grant.
+    pub(crate) fn process_keys(&self) -> Vec<Instance> {
+        let query = "SELECT process FROM endpoints WHERE process IS NOT NULL
+                     UNION SELECT process FROM grants WHERE pending AND process IS NOT NULL";
+        self.rows(query, [], |row| Ok(Instance(row.get(0)?)))
     }
 
     /// Those that named themselves first, and then the last seen.
@@ -148,12 +156,12 @@ impl Store {
     }
 
     pub(crate) fn put_group(&self, group: &Group) {
-        self.run("REPLACE INTO groups VALUES (?1, ?2)", params![group.id, json(group)]);
+        self.run_durably("REPLACE INTO groups VALUES (?1, ?2)", params![group.id, json(group)]);
         self.reshape();
     }
 
     pub(crate) fn delete_group(&self, id: &GroupId) {
-        self.run("DELETE FROM groups WHERE id = ?1", [id]);
+        self.run_durably("DELETE FROM groups WHERE id = ?1", [id]);
         self.reshape();
     }
 }

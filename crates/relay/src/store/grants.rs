@@ -13,7 +13,7 @@ impl Store {
 
     pub(crate) fn put_grant(&self, grant: &Grant) {
         let put = "INSERT INTO grants VALUES (?1, ?2) ON CONFLICT DO UPDATE SET doc = ?2";
-        self.run(put, params![grant.id, json(grant)]);
+        self.run_durably(put, params![grant.id, json(grant)]);
     }
 
     /// Those that are unspent, or whose worker has not exited. Oldest first.
@@ -38,6 +38,11 @@ impl Store {
     /// The pending grants that are bound to a process, oldest first.
     pub(crate) fn grants_bound_to(&self, key: &Instance) -> Vec<Grant> {
         self.docs("SELECT doc FROM grants WHERE pending AND process = ?1", [&key.0])
+    }
+
+    /// The grants of the attempts at a task. No index serves this, since only a retry asks.
+    pub(crate) fn grants_for_task(&self, task: &str) -> Vec<Grant> {
+        self.docs("SELECT doc FROM grants WHERE doc ->> '$.spawn.task' = ?1", [task])
     }
 
     /// An issuer's grants that are pending, or whose spender is present.

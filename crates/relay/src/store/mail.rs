@@ -19,7 +19,7 @@ impl Store {
     pub(crate) fn add_message(&self, message: &Message) {
         let Message { id, thread, sender, expires, .. } = message;
         let row = params![id, thread, sender, expires, json(message)];
-        self.run("INSERT OR IGNORE INTO messages VALUES (?1, ?2, ?3, ?4, ?5)", row);
+        self.run_durably("INSERT OR IGNORE INTO messages VALUES (?1, ?2, ?3, ?4, ?5)", row);
     }
 
     pub(crate) fn message(&self, id: &MessageId) -> Option<Message> {
@@ -69,6 +69,7 @@ impl Store {
     pub(crate) fn add_delivery(&self, delivery: &Delivery) -> u64 {
         let (Delivery { endpoint, message, sender, expires, acked, .. }, (lingers, required)) =
             (delivery, delivery.flags());
+        self.must_sync.set(true);
         self.insert(
             "INSERT INTO deliveries VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
             params![endpoint, message, sender, expires, acked, lingers, required, json(delivery)],
@@ -195,7 +196,7 @@ impl Store {
 
     pub(crate) fn put_hold(&self, hold: &Hold) {
         let put = "INSERT INTO holds VALUES (?1, ?2) ON CONFLICT DO UPDATE SET doc = ?2";
-        self.run(put, params![hold.id, json(hold)]);
+        self.run_durably(put, params![hold.id, json(hold)]);
     }
 
     pub(crate) fn hold(&self, id: &str) -> Option<Hold> {

@@ -2,6 +2,9 @@
 //!
 //! Decisions read and write as if nothing could fail. The first failure is kept, and it fails the
 //! next [`Store::commit`], so nothing that was decided on a failed read is stored or told.
+//!
+//! A commit that holds a message, or a change to who may do what, returns only once it is on the
+//! disk. Presence, marks of reading and logs change at every hook, and wait for [`Store::flush`].
 
 mod afar;
 mod endpoints;
@@ -10,8 +13,9 @@ mod logs;
 mod mail;
 mod sweep;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -41,6 +45,8 @@ pub enum StoreError {
     Full,
     #[error("{0}; the disk may be full")]
     Io(rusqlite::Error),
+    #[error("it cannot be put on the disk: {0}")]
+    Sync(std::io::Error),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
     #[error(transparent)]
@@ -63,6 +69,11 @@ impl From<rusqlite::Error> for StoreError {
 /// One broker's database.
 pub struct Store {
     sql: Connection,
+    /// SQLite's write-ahead log. It would itself sync either every commit or none, as chosen before
+    /// the transaction begins.
+    log: Option<File>,
+    /// Whether the next commit holds something that a power cut must not take.
+    must_sync: Cell<bool>,
     fault: RefCell<Option<StoreError>>,
     /// The endpoints that were read or written lately.
     endpoints: RefCell<HashMap<EndpointId, Rc<Endpoint>>>,
@@ -72,7 +83,14 @@ pub struct Store {
 impl Store {
     /// Opens the database, making it if need be, and keeps it locked.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        Self::new(Connection::open(path)?)
+        let store = Self::new(Connection::open(path)?)?;
+        // The log stays the same file for as long as the connection is open.
+        let mut log = path.canonicalize().map_err(StoreError::Sync)?.into_os_string();
+        log.push("-wal");
+        let log = File::options().write(true).open(log).map_err(StoreError::Sync)?;
+        // A broker that was killed may have left a send there, which its sender will now repeat.
+        log.sync_data().map_err(StoreError::Sync)?;
+        Ok(Self { log: Some(log), ..store })
     }
 
     pub fn in_memory() -> Result<Self, StoreError> {
@@ -95,8 +113,8 @@ impl Store {
              PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;",
         )?;
         Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
-        let (fault, endpoints, changes) = Default::default();
-        Ok(Self { sql, fault, endpoints, changes })
+        let (log, must_sync, fault, endpoints, changes) = Default::default();
+        Ok(Self { sql, log, must_sync, fault, endpoints, changes })
     }
 
     pub(crate) fn begin(&self) {
@@ -105,12 +123,19 @@ impl Store {
         }
     }
 
-    /// Hands everything since the last commit to the operating system, or else undoes it.
+    /// Stores everything since the last commit, or else undoes it. If only the sync fails, it is
+    /// stored and is still an error, as when the broker dies before it can answer.
     pub(crate) fn commit(&self) -> Result<(), StoreError> {
         if !self.sql.is_autocommit() {
             self.run("COMMIT", []);
         }
-        let Some(fault) = self.fault.take() else { return Ok(()) };
+        let Some(fault) = self.fault.take() else {
+            if let Some(log) = self.log.as_ref().filter(|_| self.must_sync.get()) {
+                log.sync_data().map_err(StoreError::Sync)?;
+            }
+            self.must_sync.set(false);
+            return Ok(());
+        };
         let _ = self.sql.execute_batch("ROLLBACK");
         self.endpoints.take();
         Err(fault)
@@ -149,6 +174,12 @@ impl Store {
         self.guarded(|| Ok(self.sql.prepare_cached(statement)?.execute(params)?))
     }
 
+    /// For a change that has to be on the disk before anyone is told of it.
+    fn run_durably(&self, statement: &str, params: impl Params) {
+        self.must_sync.set(true);
+        self.run(statement, params);
+    }
+
     /// Returns the new row's number.
     fn insert(&self, statement: &str, params: impl Params) -> u64 {
         self.run(statement, params);
@@ -181,4 +212,56 @@ fn doc<T: DeserializeOwned>(row: &Row<'_>) -> Result<T, StoreError> {
 
 fn json(row: &impl Serialize) -> String {
     serde_json::to_string(row).expect("a row has only string keys")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::OwnedFd;
+
+    use serde_json::{Value, json};
+    use skep_protocol::scp::Request;
+
+    use super::*;
+    use crate::unix::Machine;
+    use crate::{Broker, ConnectionId, Effect, Event, Settings, Time};
+
+    /// Whether the broker answers a request with a result.
+    fn grants(broker: &mut Broker, connection: u64, method: &str, params: Value) -> bool {
+        let request = json!({ "id": 1, "method": method, "params": params }).to_string();
+        let request = Request::parse(request.as_bytes()).unwrap();
+        broker.handle(Event::Request(ConnectionId(connection), request), Time(0));
+        let (effects, _) = broker.commit();
+        let is_result = |effect: &Effect| matches!(effect, Effect::Respond(_, answer) if answer.outcome.is_ok());
+        effects.iter().any(is_result)
+    }
+
+    #[test]
+    fn a_send_is_acknowledged_only_once_the_log_is_synced() {
+        for can_sync in [true, false] {
+            let folder = tempfile::tempdir().unwrap();
+            let mut store = Store::open(&folder.path().join("relay.db")).unwrap();
+            let log = store.log.as_ref().unwrap().try_clone().unwrap();
+            if !can_sync {
+                store.log = Some(OwnedFd::from(std::io::pipe().unwrap().1).into());
+            }
+            let mut broker =
+                Broker::start(store, Box::<Machine>::default(), Settings::default(), Time(0));
+            for (number, handle) in [(1, "ann"), (2, "bob")] {
+                broker
+                    .handle(Event::Opened { connection: ConnectionId(number), pid: None }, Time(0));
+                let hello = json!({ "protocol": "scp/1", "claim": { "handle": handle } });
+                assert!(grants(&mut broker, number, "hello", hello));
+            }
+            assert!(grants(&mut broker, 1, "status", json!({ "state": "working" })));
+            let before = log.metadata().unwrap().len();
+            assert_eq!(
+                grants(&mut broker, 1, "send", json!({ "to": "bob", "body": "Hi" })),
+                can_sync
+            );
+            assert!(
+                log.metadata().unwrap().len() > before,
+                "the send is in the file that is synced"
+            );
+        }
+    }
 }

@@ -32,6 +32,9 @@ pub struct Attestation {
     pub lineage: Vec<Instance>,
     /// As far as the harness, which is the last. Empty if none was found.
     pub own: Vec<Instance>,
+    /// If none was found, those below the first process that runs someone else's code. A script
+    /// there can join as itself.
+    pub script: Vec<Instance>,
     /// The harness's name where it is known, and `shell` for a person's.
     pub harness: Option<String>,
 }
@@ -63,20 +66,23 @@ impl Attestation {
     pub fn current(dir: &RelayDir) -> Self {
         let chain: Vec<_> =
             Process::chain(std::os::unix::process::parent_id()).take(LINEAGE_MAX).collect();
-        let lineage: Vec<_> = chain.iter().map(Process::key).collect();
+        let lineage: Vec<_> = chain.iter().map(|process| dir.key(process)).collect();
         let mut steps =
             chain.iter().map(|it| (it.pid, classify(&it.argv(), &is_own_script))).enumerate();
-        if let Some((at, (2.., Step::Harness(harness)))) =
-            steps.find(|(_, (_, step))| *step != Step::Pass)
-        {
-            return Self { own: lineage[..=at].to_vec(), lineage, harness };
-        }
+        let script = match steps.find(|(_, (_, step))| *step != Step::Pass) {
+            Some((at, (2.., Step::Harness(harness)))) => {
+                let own = lineage[..=at].to_vec();
+                return Self { own, lineage, harness, script: Vec::new() };
+            }
+            Some((at, (2.., Step::Foreign))) => lineage[..at].to_vec(),
+            _ => Vec::new(),
+        };
         let Some(shim) = shim_binding(dir, chain.last().map(|top| top.parent)) else {
-            return Self { lineage, ..Self::default() };
+            return Self { lineage, script, ..Self::default() };
         };
         let keys: Vec<_> =
             lineage.into_iter().take(LINEAGE_MAX - 1).chain([shim.process]).collect();
-        Self { lineage: keys.clone(), own: keys, harness: Some(shim.harness) }
+        Self { lineage: keys.clone(), own: keys, harness: Some(shim.harness), script: Vec::new() }
     }
 }
 

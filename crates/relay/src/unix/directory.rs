@@ -1,7 +1,7 @@
 //! The relay directory and what lies in it (E.1, E.6).
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -81,12 +81,17 @@ impl RelayDir {
     }
 
     pub(crate) fn write_marker(&self, session: &str, marker: &Value) -> io::Result<()> {
-        let folder = self.path.join("sessions");
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let file = tempfile::NamedTempFile::new_in(folder)?;
-        serde_json::to_writer(&file, marker)?;
-        Ok(file.persist(self.marker_path(session)).map(drop)?)
+        write_whole(&self.marker_path(session), &marker.to_string())
     }
+}
+
+/// Writes a file for this user alone, so that a reader finds all of it or nothing.
+pub(super) fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.persist(path).map(drop)?)
 }
 
 /// Returns the folder's mode.

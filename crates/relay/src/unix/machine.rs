@@ -28,7 +28,10 @@ impl Host for Machine {
         // Whoever started the broker has nothing to do with what the broker starts.
         let chain: Vec<_> =
             Process::chain(pid).take_while(|it| it.pid != std::process::id()).collect();
-        let mut keys = chain.iter().map(Process::key);
+        let mut keys = chain.iter().map(|process| match &self.relay {
+            Some(dir) => dir.key(process),
+            None => process.key(),
+        });
         let in_task = chain
             .iter()
             .skip(1)

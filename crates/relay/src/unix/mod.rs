@@ -2,6 +2,7 @@
 
 mod attest;
 mod directory;
+mod keys;
 mod lock;
 mod machine;
 

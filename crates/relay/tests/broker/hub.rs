@@ -32,8 +32,9 @@ impl Sim {
 
     /// A new login's bridge, which mirrors these roots. Each is a handle, and any more of its view.
     pub(crate) fn bridge(&self, machine: &str, agents: &[&str]) -> Peer {
-        let socket =
-            self.enter(Door::Socket(self.issue(&format!("name: {machine}, power: machine"))));
+        let socket = self.enter(Door::Socket(
+            self.issue(&format!("name: {machine}, power: machine, replace: true")),
+        ));
         let bridge = socket
             .expect("it is let in")
             .hello(&format!("bridge: true, machine: {machine}"))

@@ -17,6 +17,10 @@ impl Sim {
         self.effects().into_iter().find_map(errand).expect("it was asked")
     }
 
+    fn peer_calls(&self) -> Vec<Effect> {
+        self.effects().into_iter().filter(|effect| matches!(effect, Effect::Call { .. })).collect()
+    }
+
     fn peer_answers(&self, answer: Result<Value, Refusal>) {
         self.event(Event::Answered { errand: self.errand(), answers: vec![answer] });
     }
@@ -128,20 +132,69 @@ fn the_receiver_counts_for_itself_and_keeps_to_what_the_sender_declares() {
 #[test]
 fn an_allowlist_takes_a_deep_worker_only_if_it_says_so() {
     let (sim, console, laptop) = befriended("");
+    let reached =
+        || ["w1", "w2"].map(|name| outcome(&sim.letter(&format!("to: laptop/{name}"))).is_none());
+    for (allow_worker, expected) in [(false, [true, false]), (true, [true, true])] {
+        laptop.mirror(&["w1, depth: 1, parent_ep: a", "w2, depth: 1, parent_ep: a"], "");
+        console.ok("contact_update", "account: south, allow: [{machine: '*', sel: 'tree:root'}]");
+        assert_eq!(reached(), [false; 2]);
+        let entries = ["w1", "w2"].map(|it| json!({ "machine": "*", "sel": format!("ep:laptop/{it}"), "allow_worker": allow_worker }));
+        console.ok("contact_update", &format!("account: south, allow: {}", json!(entries)));
+        laptop.mirror(&["w2, depth: 2, parent_ep: w1"], "");
+        assert_eq!(reached(), expected);
+    }
+}
+
+#[test]
+fn terms_that_would_not_hold_as_written_are_refused() {
+    let (sim, console, laptop) = befriended("");
     laptop.mirror(
         &["w1, depth: 1, parent_ep: a", "w2, depth: 2, parent_ep: w1", "lost, depth: null"],
         "",
     );
-    let reached = || {
-        ["w1", "w2", "lost"]
-            .map(|name| outcome(&sim.letter(&format!("to: laptop/{name}"))).is_none())
-    };
-    assert_eq!(reached(), [false; 3]);
-    for (allow_worker, expected) in [(false, [true, false, false]), (true, [true, true, false])] {
-        let entries = ["w1", "w2", "lost"].map(|it| json!({ "machine": "*", "sel": format!("ep:laptop/{it}"), "allow_worker": allow_worker }));
-        console.ok("contact_update", &format!("account: south, allow: {}", json!(entries)));
-        assert_eq!(reached(), expected);
+    assert_eq!(outcome(&sim.letter("to: laptop/lost")), Some((Code::NotFound, None)));
+    for (code, change) in [
+        (Code::NotFound, "add: [{machine: lapdog, sel: 'tree:root'}]"),
+        (Code::NotFound, "add: [{machine: laptop, sel: 'ep:laptop/nobody'}]"),
+        (Code::InvalidParams, "add: [{machine: laptop, sel: 'ep:laptop/w2'}]"),
+        (Code::InvalidParams, "add: [{machine: '*', sel: 'ep:laptop/lost', allow_worker: true}]"),
+        (Code::InvalidParams, "limits: {per_minute: 11}"),
+        (Code::InvalidParams, "limits: {per_hour: 101}"),
+        (Code::InvalidParams, "limits: {per_day: 2001}"),
+    ] {
+        console.refused(code, "contact_update", &format!("account: south, {change}"));
     }
+    console.ok("contact_update", "account: south, limits: {per_minute: 10, per_day: 2000}");
+    has(
+        &console.ok("contacts", ""),
+        "contacts: [{rates: [10, 100, 2000], allow: [{machine: '*'}]}]",
+    );
+}
+
+#[test]
+fn a_contact_hears_of_what_a_narrowing_dropped_even_after_an_outage_and_a_restart() {
+    let (sim, console, laptop) = befriended("");
+    laptop.close();
+    sim.letter("id: msg_theirs").result();
+    console.ok("contact_update", "account: south, direction: out");
+    let answer_bounce = |answer| {
+        let [Effect::Call { errand, calls }] = &sim.peer_calls()[..] else {
+            panic!("the contact is not told once")
+        };
+        let [PeerCall::Signed { method: "bounce", params, .. }] = &calls[..] else {
+            panic!("it is no bounce")
+        };
+        has(params, "id: msg_theirs, to: laptop/a");
+        sim.event(Event::Answered { errand: *errand, answers: vec![answer] });
+    };
+    answer_bounce(Err(Code::Unavailable.because("down")));
+    sim.pass(60);
+    answer_bounce(Err(Code::Unavailable.because("down")));
+    sim.restart();
+    sim.pass(60);
+    answer_bounce(Ok(json!({})));
+    sim.pass(60);
+    assert!(sim.peer_calls().is_empty());
 }
 
 #[test]

@@ -76,11 +76,11 @@ fn without_a_sound_answer_the_fail_mode_decides() {
         says("verdict: redact, reason: x, redactions: [{ quote: absent, kind: name }]"),
     ];
     for (fail, expected) in [
-        ("open", "redacted: { kinds: [email] }"),
-        ("closed", "deliveries: [], held: { side: local }"),
+        ("fail: open,", "redacted: { kinds: [email] }"),
+        ("fail: closed,", "deliveries: [], held: { side: local }"),
+        ("", "deliveries: [], held: { side: local }"),
     ] {
-        let (sim, a, _b) =
-            judged(&format!("mode: enforce, fail: {fail}, model: {{ id: ollama/m }}"));
+        let (sim, a, _b) = judged(&format!("mode: enforce, {fail} model: {{ id: ollama/m }}"));
         for unsound in unsound.clone() {
             let sending = a.start("send", &format!("to: b, body: '{BODY}'"));
             answer(&sim, unsound);

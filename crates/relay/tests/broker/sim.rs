@@ -223,6 +223,8 @@ impl Sim {
                     Effect::Close(id) => {
                         events.extend(world.closed.insert(id).then_some(Event::Closed(id)));
                     }
+                    // Simulated processes keep their keys.
+                    Effect::RememberKey(_) => {}
                     other => world.effects.push(other),
                 }
             }

@@ -91,6 +91,7 @@ impl From<skep_store::Error> for Problem {
                 Code::NotFound.because(format!("there is no run `{id}`"))
             }
             skep_store::Error::QueueFull { .. } => Code::Busy.because(error),
+            skep_store::Error::OtherData { .. } => Code::Conflict.because(error),
             _ => Code::Unavailable.because(error),
         }
     }
@@ -129,6 +130,7 @@ impl From<Refusal> for Problem {
 impl From<Problem> for Refusal {
     fn from(problem: Problem) -> Self {
         match problem.code {
+            Code::Conflict => skep_protocol::Code::Conflict,
             Code::Busy => skep_protocol::Code::Busy,
             Code::TooLarge => skep_protocol::Code::TooLarge,
             Code::Unavailable => skep_protocol::Code::Failed,

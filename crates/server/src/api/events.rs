@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_agents::Outlet;
 use skep_protocol::fabric::Publication;
-use skep_protocol::{Key, Refusal, Taint, text};
+use skep_protocol::{Key, Refusal, Taint, json, text};
 use skep_store::{Delivery, Role};
 use skep_swarm::{EventSource, Trigger, unknown};
 use utoipa::ToSchema;
@@ -37,7 +37,7 @@ pub(super) struct Published {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Given {
-    /// With one, sending the event again starts no second run.
+    /// With one, sending the event again starts no second run. With other data, it is refused.
     id: Option<String>,
     data: Value,
 }
@@ -48,7 +48,7 @@ pub(super) struct Receipt {
     swarm: String,
     trigger: String,
     id: String,
-    /// False if an event with this id came before.
+    /// False if it only repeats an event that came before.
     new: bool,
 }
 
@@ -79,11 +79,8 @@ impl Server {
                 };
                 arrival.check(served.swarm(), trigger).map_err(blame)
             };
-            Ok(delivery(
-                served.swarm(),
-                trigger,
-                arrivals.iter().enumerate().map(check).collect::<Result<_, _>>()?,
-            ))
+            let events = arrivals.iter().enumerate().map(check).collect::<Result<_, _>>()?;
+            Ok(Delivery { retries_batches: true, ..delivery(served.swarm(), trigger, events) })
         };
         let queued = async {
             let deliveries: Vec<Delivery> = takers.iter().map(deliver).collect::<Result<_, _>>()?;
@@ -140,6 +137,7 @@ impl Outlet for Triggers {
         &self,
         event: &Publication,
         private: Option<Taint>,
+        hops: u32,
     ) -> Result<Vec<bool>, Refusal> {
         let Some(server) = self.0.upgrade() else { return Ok(Vec::new()) };
         let swarms = server.swarms();
@@ -147,6 +145,7 @@ impl Outlet for Triggers {
             id: event.id.clone().unwrap_or_else(fresh_id),
             data: event.data.clone(),
             private,
+            hops,
         };
         let (_, Json(receipts)) = server.accept(&takers(&swarms, &event.topic), &[arrival]).await?;
         Ok(receipts.iter().map(|it| it.new).collect())
@@ -182,6 +181,7 @@ pub(super) async fn publish(
         id: id.unwrap_or_else(fresh_id),
         data: data.into(),
         private: None,
+        hops: 0,
     };
     let arrivals = Vec::from_iter(events.into_iter().map(arrival));
     let receipts = server.accept(&takers, &arrivals).await?;
@@ -214,11 +214,11 @@ pub(super) async fn webhook(
     let secret = server.dispatcher.host.environment.get(variable).ok_or_else(missing)?;
     let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
         .map_err(|why| Code::Unauthorized.because(why))?;
-    let data = serde_json::from_slice(&body).map_err(|why| {
+    let data = json::read(&body).map_err(|why| {
         Code::Invalid
             .because(format!("the body is not JSON ({why}); have it sent as application/json"))
     })?;
-    server.accept(&[(&served, trigger)], &[Arrival { id, data, private: None }]).await
+    server.accept(&[(&served, trigger)], &[Arrival { id, data, private: None, hops: 0 }]).await
 }
 
 #[derive(Serialize, ToSchema)]

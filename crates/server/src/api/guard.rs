@@ -14,6 +14,7 @@ use skep_protocol::value;
 use skep_store::Role;
 
 use super::error::{Code, Problem};
+use super::ui::Session;
 use crate::{Server, tokens};
 
 pub(super) struct Guard {
@@ -34,8 +35,12 @@ pub(super) struct Caller {
     pub(super) name: String,
     roles: Vec<Role>,
     agents: Vec<String>,
-    /// Of a stored token.
-    hash: Option<String>,
+    /// The hash of its token.
+    pub(super) hash: String,
+    /// The token is in the store, as all but `$SKEP_TOKEN` are.
+    is_stored: bool,
+    /// Set if it is a signed-in browser, which sent this in the place of the token.
+    pub(super) session: Option<Session>,
 }
 
 impl Caller {
@@ -46,14 +51,17 @@ impl Caller {
             name: it.name,
             roles: it.roles,
             agents: it.agents,
-            hash: Some(hash),
+            hash,
+            is_stored: true,
+            session: None,
         }))
     }
 
     /// Whether its token has been revoked or has expired since it was checked.
     pub(super) async fn has_lapsed(&self, server: &Server) -> bool {
-        let Some(hash) = self.hash.clone() else { return false };
-        matches!(Self::of(server, hash).await, Ok(None))
+        let is_signed_out = |session: &Session| server.dashboard.session(&session.hash).is_none();
+        self.session.as_ref().is_some_and(is_signed_out)
+            || (self.is_stored && matches!(Self::of(server, self.hash.clone()).await, Ok(None)))
     }
 
     pub(super) fn is_at_terminal(&self) -> bool {
@@ -137,17 +145,22 @@ pub(super) async fn bearer(
     server.check_store()?;
     // Hashes are compared, so the time that this takes tells nothing of a token.
     let hash = tokens::hash(token.trim());
+    // The port is given up as soon as the server stops, while it still answers open connections.
+    let session = server.dashboard.session(&hash).filter(|_| !server.stopping.is_cancelled());
+    let hash = session.as_ref().map_or(hash, |session| session.token_hash.clone());
     let caller = if guard.admin_hash.as_ref() == Some(&hash) {
         Caller {
             name: "SKEP_TOKEN".into(),
             roles: vec![Role::Admin],
             agents: Vec::new(),
-            hash: None,
+            hash,
+            is_stored: false,
+            session: None,
         }
     } else {
         let unknown = || Code::Unauthorized.because("the token is unknown, revoked or expired");
         Caller::of(&server, hash).await?.ok_or_else(unknown)?
     };
-    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(Caller { session, ..caller });
     Ok(next.run(request).await)
 }

@@ -28,6 +28,8 @@ impl Listener {
 
     pub(crate) async fn serve(self, server: Arc<Server>) -> io::Result<()> {
         let stopping = server.stopping.clone();
-        self.socket.serve(super::router(server, self.guard), stopping).await
+        let served = self.socket.serve(super::router(server.clone(), self.guard), stopping).await;
+        server.sign_browsers_out().await;
+        served
     }
 }

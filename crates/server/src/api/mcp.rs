@@ -20,7 +20,7 @@ use skep_swarm::unknown;
 
 use super::error::{Code, Problem};
 use super::guard::Caller;
-use super::submit::{Submission, for_agents};
+use super::submit::Submission;
 use crate::{Served, Server};
 
 /// Clients commonly give up on a call after a minute.
@@ -85,8 +85,7 @@ impl Tools {
 
     async fn outcome(&self, id: Result<RunId, Problem>) -> Result<CallToolResult, Problem> {
         let (run, report) = self.0.settled(&id?, PATIENCE).await?;
-        let Report { run, status, result, summary, error, questions, .. } =
-            for_agents(&run, report);
+        let Report { run, status, result, summary, error, questions, .. } = run.for_agents(report);
         let has_failed =
             status.is_final() && (error.is_some() || status == skep_store::Status::Cancelled);
         let outcome = json!({

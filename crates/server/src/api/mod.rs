@@ -15,12 +15,19 @@ mod submit;
 mod ui;
 mod workers;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{FromRequest, Request};
+use axum::http::Method;
+use axum::http::header::CONTENT_LENGTH;
+use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::routing::{get, post};
+use skep_protocol::json;
 use skep_protocol::value::MAX_BYTES;
 use skep_swarm::unknown;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -93,6 +100,21 @@ pub fn openapi() -> OpenApi {
     document
 }
 
+/// Turns each long number of a body into text, before any library can round it.
+async fn keep_digits(request: Request) -> Result<Request, BytesRejection> {
+    if request.method() != Method::POST {
+        return Ok(request);
+    }
+    let (mut head, body) = request.into_parts();
+    let body = Bytes::from_request(Request::from_parts(head.clone(), body), &()).await?;
+    let body = match json::quote_long_numbers(&body) {
+        Cow::Owned(quoted) => quoted.into(),
+        Cow::Borrowed(_) => body.clone(),
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Request::from_parts(head, body.into()))
+}
+
 fn router(server: Arc<Server>, guard: Guard) -> Router {
     let ((guarded, open), guard) = (routes(), Arc::new(guard));
     // MCP and A2A have specifications of their own, and the dashboard's routes are promised to
@@ -102,6 +124,7 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
         .route_service("/mcp", mcp::service(server.clone()))
         .route("/a2a/{swarm}", post(a2a::call))
         .route("/a2a/{swarm}/.well-known/agent-card.json", get(a2a::card))
+        .route_layer(map_request(keep_digits))
         .route_layer(from_fn_with_state((server.clone(), guard.clone()), guard::bearer));
     (guarded.merge(Router::from(open)).merge(ui::open()))
         .layer(DefaultBodyLimit::max(MAX_BYTES))

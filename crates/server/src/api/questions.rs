@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Answer, Call};
-use skep_store::{Role, RunId, Status};
+use skep_store::{Role, RunId};
 use skep_swarm::unknown;
 use utoipa::ToSchema;
 
@@ -31,26 +31,34 @@ pub(super) struct Asked {
     call: Option<Call>,
 }
 
-/// The open questions of a page of the runs that wait, or with `status` of others. Role: approve or read.
+/// The open questions of a page of the runs that have any, whether they wait or still work. Role: approve or read.
 #[utoipa::path(get, path = "/v1/questions", operation_id = "list_questions", params(Selection), responses((status = OK, body = [Asked])))]
 pub(super) async fn list(
     server: State,
     caller: Extension<Caller>,
-    Query(selection): Query<Selection>,
+    Query(mut selection): Query<Selection>,
 ) -> Result<Json<Vec<Asked>>, Problem> {
     caller.require(&[Role::Approve, Role::Read])?;
-    let mut asked = Vec::new();
-    for info in selection.runs(&server, Some(Status::Waiting)).await? {
-        for it in server.runs().unanswered(&server.runs().load(&info.id).await?).await? {
-            let (run, swarm) = (info.id.to_string(), info.swarm.clone());
-            asked.push(Asked {
-                run,
-                swarm,
-                id: it.id.to_string(),
-                task: it.task,
-                question: it.question,
-                call: it.call,
-            });
+    let (mut asked, mut room) = (Vec::new(), selection.limit());
+    // A run whose answers wait for its owner is still stored as asking, and takes no room on a page.
+    while room > 0 {
+        let runs = selection.runs(&server, true).await?;
+        let Some(last) = runs.last() else { break };
+        selection.before = Some(last.id.to_string());
+        for info in runs {
+            if room == 0 {
+                break;
+            }
+            let open = server.runs().unanswered(&server.runs().load(&info.id).await?).await?;
+            room -= usize::from(!open.is_empty());
+            asked.extend(open.into_iter().map(|question| Asked {
+                run: info.id.to_string(),
+                swarm: info.swarm.clone(),
+                id: question.id.to_string(),
+                task: question.task,
+                question: question.question,
+                call: question.call,
+            }));
         }
     }
     Ok(Json(asked))

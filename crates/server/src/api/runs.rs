@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use skep_engine::Run;
 use skep_engine::journal::Line;
-use skep_engine::view::{Redactor, Report};
+use skep_engine::view::Report;
 use skep_protocol::{Entry, Key, value};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 use tokio::time::sleep;
@@ -117,38 +117,42 @@ pub(super) struct Selection {
     #[param(value_type = Option<String>, example = "failed")]
     status: Option<Status>,
     /// The last run of the page before.
-    before: Option<String>,
+    pub(super) before: Option<String>,
     /// Default: 100.
     #[param(maximum = 1000)]
     limit: Option<usize>,
 }
 
 impl Selection {
+    pub(super) fn limit(&self) -> usize {
+        self.limit.unwrap_or(100).min(MAX_LISTED)
+    }
+
     pub(super) async fn runs(
-        self,
+        &self,
         server: &Server,
-        status: Option<Status>,
+        only_asking: bool,
     ) -> Result<Vec<RunInfo>, Problem> {
         let swarms = self
             .swarm
-            .map_or_else(|| Ok(server.swarms()), |it| server.named(&it).map(|it| vec![it]))?;
-        let before = match self.before {
-            Some(id) => Some(server.own_run(&id).await?),
+            .as_ref()
+            .map_or_else(|| Ok(server.swarms()), |it| server.named(it).map(|it| vec![it]))?;
+        let before = match &self.before {
+            Some(id) => Some(server.own_run(id).await?),
             None => None,
         };
-        let (names, limit) = (
-            swarms.iter().map(|it| it.swarm().name.clone()).collect(),
-            self.limit.unwrap_or(100).min(MAX_LISTED),
-        );
+        let (names, limit) =
+            (swarms.iter().map(|it| it.swarm().name.clone()).collect(), self.limit());
         let mut runs = server
             .runs()
             .store()
             .runs(RunFilter {
                 swarms: names,
                 before,
-                status: self.status.or(status),
-                containing: None,
+                status: self.status,
+                only_asking,
                 limit,
+                ..RunFilter::default()
             })
             .await?;
         for (run, served) in runs.iter_mut().filter_map(|run| {
@@ -168,7 +172,7 @@ pub(super) async fn list(
     Query(selection): Query<Selection>,
 ) -> Result<Json<Vec<Listed>>, Problem> {
     caller.require(&[Role::Read])?;
-    Ok(Json(selection.runs(&server, None).await?.into_iter().map(Listed).collect()))
+    Ok(Json(selection.runs(&server, false).await?.into_iter().map(Listed).collect()))
 }
 
 /// Where a run stands. Role: read.
@@ -216,12 +220,11 @@ struct Tape {
     count: u64,
     after: u64,
     events: Vec<Event>,
-    redactor: Redactor,
 }
 
 impl Tape {
     fn record(&mut self, run: &Run, line: &Line) {
-        for message in self.redactor.trace(run, line) {
+        for message in run.trace(line) {
             self.count += 1;
             if self.count > self.after {
                 self.events.push(
@@ -248,7 +251,7 @@ pub(super) async fn trace(
     let after = header(&headers, "last-event-id").map_or(Ok(0), str::parse);
     let after = after
         .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
-    let mut tape = Tape { count: 0, after, events: Vec::new(), redactor: Redactor::default() };
+    let mut tape = Tape { count: 0, after, events: Vec::new() };
     let reader =
         server.runs().read(&server.own_run(&id).await?, |run, line| tape.record(run, line)).await?;
     let stopping = server.stopping.clone().cancelled_owned();

@@ -6,6 +6,7 @@ use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Offer};
+use skep_engine::Redactor;
 use skep_memory::{Balance, Hit, Library, Note, Scope, Search};
 use skep_protocol::{Key, Space, Taint, Update};
 use skep_store::{Filter, Remembered, Role, Source, Write};
@@ -110,7 +111,8 @@ pub(super) async fn keys(
     let mut entries = store.list(&served.swarm().name, &keys.prefix, keys.after.as_ref()).await?;
     // Here a key goes without `shared:`, as it does in `prefix` and `after`.
     entries.iter_mut().for_each(|entry| entry.key.space = Space::Run);
-    Ok(Json(entries.into_iter().map(Keyed).collect()))
+    let redactor = Redactor::new(served.bundle());
+    Ok(Json(entries.into_iter().map(|entry| Keyed(redactor.shared_entry(entry))).collect()))
 }
 
 /// `key`, with one of `value`, `merge` and `append`; and `if_version` or `op_id` if wanted.
@@ -130,8 +132,7 @@ pub(super) async fn write(
     let write = Write {
         updates: vec![update],
         writer: format!("token:{}", caller.name),
-        private: None,
-        lease: None,
+        ..Write::default()
     };
     let version = server.runs().store().write(&server.named(&swarm)?.swarm().name, write).await??;
     Ok(Json(json!({ "version": version })))

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use skep_engine::journal::Thread;
 use skep_engine::view::Report;
-use skep_engine::{Order, Run, Session, take_up};
+use skep_engine::{Order, Run, Session};
 use skep_protocol::value;
 use skep_store::{Role, RunId, Status};
 use tokio::time::{Instant, sleep};
@@ -55,23 +56,6 @@ impl Served {
     }
 }
 
-/// A run as another agent may see it. That agent counts as external.
-pub(super) fn for_agents(run: &Run, mut report: Report) -> Report {
-    for question in &mut report.questions {
-        if let Some(taint) = &question.private {
-            (question.question, question.call) = (taint.refusal("this client"), None);
-        }
-    }
-    let Some(taint) = run.privacy() else { return report };
-    Report {
-        result: Default::default(),
-        summary: None,
-        steps: Default::default(),
-        error: report.status.is_final().then(|| taint.refusal("this client")),
-        ..report
-    }
-}
-
 fn missing(id: &str) -> Problem {
     Code::NotFound.because(format!("there is no run `{id}`"))
 }
@@ -106,10 +90,8 @@ impl Server {
         }
         swarm.check_goal(goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
         let inputs = swarm.inputs.resolve(&inputs).map_err(|why| Code::Invalid.because(why))?;
-        let mut order = Order { goal, ..Order::new(served.bundle().clone(), inputs.into()) };
-        if let Some(name) = &thread {
-            order.thread = Some(take_up(&served.roster, name).await?);
-        }
+        let thread = thread.map(Thread::next);
+        let order = Order { goal, thread, ..Order::new(served.bundle().clone(), inputs.into()) };
         self.check_open()?;
         if let Some(what) =
             self.lacks(served).filter(|_| !self.peers().is_some_and(|it| it.serves(&swarm.name)))

@@ -14,6 +14,7 @@ mod inputs;
 mod listen;
 mod memory;
 mod nodes;
+mod prune;
 mod run;
 mod runs;
 mod serve;

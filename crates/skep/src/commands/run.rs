@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
+use skep_engine::journal::Thread;
 use skep_engine::view::saved_swarm;
 use skep_engine::{Order, Run, Runs, take_up};
 use skep_protocol::Key;
@@ -70,10 +71,11 @@ impl Args {
         }
         bundle.main().check_goal(self.goal.as_deref()).map_err(usage)?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
-        let mut order = Order { goal: self.goal.clone(), ..Order::new(bundle, inputs) };
+        let thread = self.thread.as_ref().map(|name| Thread::next(name.to_string()));
+        let mut order = Order { goal: self.goal.clone(), thread, ..Order::new(bundle, inputs) };
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
-        if let Some(name) = &self.thread {
+        if let Some(name) = self.thread.as_ref().filter(|_| self.dry_run) {
             let thread = outside_run(&order.bundle, self.manner, async |roster| {
                 take_up(roster, name.as_str()).await
             });
@@ -148,7 +150,7 @@ async fn same_run(runs: &Runs, id: &RunId, order: &Order) -> Result<Run> {
     match order.difference(&stored) {
         Some(part) => Err(usage(format!(
             "the run `{id}` was started with another {part}. `skep runs resume {id}` goes on with what it \
-             stored, `skep runs fork {id} --from STEP` takes the change, and another --id starts afresh"
+             stored, `skep runs fork {id}` takes the change, and another --id starts afresh"
         ))),
         None => Ok(stored),
     }

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
+use anyhow::{Result, bail};
 use skep_engine::{Order, Run};
 use skep_store::{RunFilter, RunId, Status};
-use skep_swarm::Period;
 
 use super::inputs::InputArgs;
-use super::{consent, show};
+use super::{prune, show};
 use crate::exit::{self, Exit};
 use crate::follow::{self, Manner, Runner};
 use crate::{disk, home, print, style};
@@ -61,20 +59,16 @@ pub(super) enum Command {
     /// Start a new run from the file as it is now, keeping the results that still hold
     Fork(Fork),
     /// Delete runs that have ended, and cached results
-    Prune {
-        /// Keep what is newer than this, such as 7d. Without it, a terminal is asked first
-        #[arg(long, value_name = "TIME")]
-        older_than: Option<Period>,
-    },
+    Prune(prune::Args),
 }
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Fork {
     #[arg(value_name = "ID")]
     old: RunId,
-    /// A step to run again, with all that depends on it, besides those that were edited or did not finish
+    /// A step or a task, such as `review[2]/verdict`, to run again besides what failed or is out of date. May be repeated
     #[arg(long, value_name = "STEP")]
-    from: Option<String>,
+    from: Vec<String>,
     /// Name the new run
     #[arg(long, value_name = "NEW_ID")]
     id: Option<RunId>,
@@ -99,21 +93,10 @@ impl Command {
             }
             Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
             Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
-            Self::Prune { older_than } => prune(older_than).await,
+            Self::Prune(args) => args.execute().await,
         }?;
         Ok(Exit::Success)
     }
-}
-
-async fn prune(older_than: Option<Period>) -> Result<()> {
-    if older_than.is_none() {
-        let question =
-            "Delete all ended runs and cached results? `--each` would do their rows again.";
-        ensure!(consent::ask(question)? != Some(false), "nothing was deleted");
-    }
-    let before = Timestamp::now() - older_than.map_or(Duration::ZERO, |period| period.0);
-    let pruned = home::runs()?.store().prune(before).await?;
-    print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
 }
 
 async fn list(filter: RunFilter, json: bool) -> Result<()> {
@@ -138,7 +121,7 @@ async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
     let run = if status.is_final() {
         if !manner.quiet && status != Status::Succeeded {
             print::note(format_args!(
-                "It has ended. `skep runs fork {id}` runs again what did not finish."
+                "It has ended. `skep runs fork {id}` runs again what failed."
             ));
         }
         runner.runs.load(id).await?
@@ -153,14 +136,23 @@ async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
 async fn cancel(id: &RunId) -> Result<Exit> {
     let manner = Manner::default();
     let mut runner = Runner::new(manner)?;
+    let mut is_stored = false;
     let run = loop {
         if runner.runs.store().run(id).await?.status.is_final() {
             break runner.runs.load(id).await?;
         }
-        runner.runs.cancel(id).await?;
         match runner.runs.resume(id, runner.host.clone()).await {
-            Err(skep_engine::Error::Store(skep_store::Error::Owned { .. })) => {}
-            session => break runner.follow(session?).await?,
+            Err(skep_engine::Error::Store(skep_store::Error::Owned { .. })) => {
+                runner.runs.cancel(id).await?;
+                is_stored = true;
+            }
+            Err(why) if is_stored => bail!("the run is cancelled when it next goes on, but {why}"),
+            session => {
+                // It is stored only now, so that a refusal leaves nothing behind.
+                let session = session?;
+                runner.runs.cancel(id).await?;
+                break runner.follow(session).await?;
+            }
         }
         if tokio::time::timeout(POLL, runner.interrupt()).await.is_ok() {
             exit::complain("stopped waiting; the run's owner will still cancel it");
@@ -181,8 +173,7 @@ impl Fork {
         let mut runner = Runner::new(self.manner)?;
         let old = runner.runs.load(&self.old).await?;
         let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
-        let session =
-            runner.runs.fork(id, order, &old, self.from.as_deref(), runner.host.clone()).await?;
+        let session = runner.runs.fork(id, order, &old, &self.from, runner.host.clone()).await?;
         follow::tell(&runner.follow(session).await?, self.manner)
     }
 

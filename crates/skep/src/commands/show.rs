@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use skep_engine::view::{Node, Redactor, Report, Standing};
+use skep_engine::view::{Node, Report, Standing};
 use skep_engine::{Run, Runs};
 use skep_protocol::{Message, text};
 use skep_store::{RunId, Status};
@@ -15,7 +15,7 @@ const MAX_TASKS: usize = 10;
 
 pub(super) async fn run(runs: &Runs, id: &RunId, all: bool, json: bool) -> Result<()> {
     let run = runs.load(id).await?;
-    let report = Report { questions: runs.unanswered(&run).await?, ..run.report() };
+    let report = Report { questions: runs.unanswered(&run).await?, ..run.shown_report() };
     if json { print::json(&report) } else { tree(&run, &report, all) }
 }
 
@@ -27,7 +27,7 @@ fn tree(run: &Run, report: &Report, all: bool) -> Result<()> {
     let mut lines = vec![follow::headline(run, report)];
     lines.push(field("swarm", &disk::shorten(&run.bundle().main().path).to_string_lossy()));
     lines.extend(opening.forked_from.iter().map(|old| field("fork of", old.as_str())));
-    lines.extend(opening.goal.iter().map(|goal| field("goal", goal)));
+    lines.extend(opening.goal.iter().map(|goal| field("goal", &run.redactor().text(goal))));
     lines.push(String::new());
     for node in run.tree(usize::MAX) {
         branch(&mut lines, &node, ("", ""), all);
@@ -77,14 +77,14 @@ fn branch(lines: &mut Vec<String>, node: &Node, (own, below): (&str, &str), all:
 }
 
 pub(super) async fn trace(runs: &Runs, id: &RunId, json: bool) -> Result<()> {
-    let (mut printed, mut start, mut redactor) = (Ok(()), None, Redactor::default());
+    let (mut printed, mut start) = (Ok(()), None);
     let visit = |run: &Run, line: &skep_engine::journal::Line| {
         let elapsed = line.0.duration_since(*start.get_or_insert(line.0)).as_secs_f64();
         if printed.is_ok() {
             let print = |message: &Message| {
                 if json { print::json(message) } else { print::line(describe(message, elapsed)) }
             };
-            printed = redactor.trace(run, line).iter().try_for_each(print);
+            printed = run.trace(line).iter().try_for_each(print);
         }
     };
     runs.read(id, visit).await?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use skep_engine::Order;
+use skep_engine::{Order, Redactor};
 use skep_harness::Harness;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
@@ -107,11 +107,16 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         return Ok(());
     }
     let files = Vec::from_iter(shown.files.iter().map(|it| it.to_string_lossy())).join(", ");
-    let goal = order.goal.as_ref().map(|goal| format!("\nGoal: {goal:?}")).unwrap_or_default();
+    let redactor = Redactor::new(&order.bundle).knowing(&order.inputs);
+    let goal = order
+        .goal
+        .as_ref()
+        .map(|goal| format!("\nGoal: {:?}", redactor.text(goal)))
+        .unwrap_or_default();
     let question = format!(
         "An agent wants to run {} outside its sandbox. Start it?\nFiles: {files}{goal}\nInputs: {}",
         shown.path.display(),
-        order.inputs
+        redactor.data(&order.inputs)
     );
     let gate = Order::new(
         disk::load_text(&shown.path, &gate())?,

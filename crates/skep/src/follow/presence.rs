@@ -97,7 +97,7 @@ impl Presence {
     /// Tells the agent that started the run how far it came.
     pub(super) fn end(&mut self, run: &Run) {
         let Some(mut joined) = self.joined.take() else { return };
-        let (report, id) = (run.report(), run.id());
+        let (report, id) = (run.for_agents(run.shown_report()), run.id());
         let state = if report.status == Status::Waiting { "waiting" } else { "done" };
         let _ =
             joined.relay.call::<Value>("status", json!({ "state": state, "note": report.status }));

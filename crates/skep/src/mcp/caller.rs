@@ -58,7 +58,7 @@ impl Caller {
         let claim = seat.claim(&relay.dir, self.thread.as_deref(), self.cwd());
         let claim = claim.context("you have left the relay; relay_join brings you back")?;
         relay.open_with(|client| seat.greet(client, claim.clone()))?;
-        let (attested, harness_session) = (vec![seat.process.key()], self.thread.clone());
+        let (attested, harness_session) = (vec![relay.dir.key(&seat.process)], self.thread.clone());
         relay.hello = Some(Hello { observe: true, attested, harness_session, ..Hello::default() });
         Ok(relay)
     }

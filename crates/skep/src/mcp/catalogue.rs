@@ -57,7 +57,7 @@ pub(super) async fn serve(path: &Path, allows_private: bool) -> Result<()> {
     let server = Server { runs, host: host.clone(), roster: roster.clone(), allows_private };
     let served = async {
         let running =
-            server.serve(rmcp::transport::stdio()).await.context("an MCP client starts this")?;
+            server.serve(super::stdio::transport()).await.context("an MCP client starts this")?;
         Ok(running.waiting().await.map(drop)?)
     };
     let served = served.await;

@@ -126,7 +126,7 @@ fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
 
 fn put(caller: &mut Caller, args: Value) -> Result<String> {
     let words = word(&args["value"]);
-    let change = match (args["mode"].as_str(), serde_json::from_str::<Value>(&words)) {
+    let change = match (args["mode"].as_str(), skep_protocol::json::read::<Value>(&words)) {
         (Some("merge"), Err(why)) => bail!("to be merged, the value is a JSON object: {why}"),
         (Some("merge"), Ok(patch)) => Change::Merge(patch.into()),
         (Some("append"), item) => Change::Append(item.unwrap_or(words.into()).into()),

@@ -8,6 +8,7 @@ mod catalogue;
 mod context;
 mod memory;
 mod runs;
+mod stdio;
 mod swarm;
 mod tool;
 mod workers;
@@ -94,7 +95,7 @@ impl Args {
             allows_edits: self.allow_edits && variable(NO_EDITS_VARIABLE).is_none(),
         });
         let serving = async {
-            let server = Server(client.clone()).serve(rmcp::transport::stdio()).await;
+            let server = Server(client.clone()).serve(stdio::transport()).await;
             let server = server
                 .context("an MCP client starts this, and `skep hooks install` tells it how")?;
             // Without hooks, nothing else would put it on the relay before its first call.

@@ -113,7 +113,8 @@ fn status(caller: &mut Caller, args: Value) -> Result<String> {
         }
         (None, _) => bail!("no run `{id}` has started"),
         (Some(_), _) => {
-            let mut report = value::json(block_on(runs.load(&id))?.report());
+            let run = block_on(runs.load(&id))?;
+            let mut report = value::json(run.for_agents(run.report()));
             prune(&mut report["steps"]);
             Ok(caller.data(&report.to_string()))
         }

@@ -1,19 +1,65 @@
 //! The dashboard's errands on the relay, each run as the human on a connection of its own.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_protocol::scp::{AuditRow, Hello, HoldView, Inbox, Snapshot};
+use skep_protocol::scp::{
+    AuditRow, EndpointKind, EndpointView, Envelope, Hello, HoldState, HoldView, Inbox, Snapshot,
+};
+use skep_protocol::value;
 use skep_relay::unix::{Attestation, RelayDir};
 use skep_server::Errand;
-use skep_workspace::Leases;
+use skep_workspace::{Lease, Leases};
 
 use super::Session;
 use crate::home;
 
-/// How many held messages, unread ones and passing ones are shown.
+/// How many held messages, requests, unread messages and passing ones a page has.
 const SHOWN: usize = 50;
 /// How much of the audit log is searched for the passing ones.
 const LOG_ROWS: usize = 300;
+
+#[derive(Default, Serialize)]
+struct Counts {
+    waiting: u64,
+    unread: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Waiting {
+    /// Only the human at a terminal may, and any other is given no held message.
+    may_review: bool,
+    holds: Vec<HoldView>,
+    all_holds: u64,
+    has_more_holds: bool,
+    requests: Vec<Envelope>,
+    all_requests: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Look {
+    endpoints: Vec<EndpointView>,
+    /// By endpoint id.
+    unread: BTreeMap<String, u64>,
+    leases: Vec<Lease>,
+    flow: Vec<AuditRow>,
+    inbox: Vec<Envelope>,
+    all_unread: u64,
+    /// Where the next page of the inbox begins, if there is one.
+    more_after: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Holds {
+    holds: Vec<HoldView>,
+}
+
+#[derive(Deserialize)]
+struct Log {
+    rows: Vec<AuditRow>,
+}
 
 pub(crate) fn attend(errand: Errand, is_at_terminal: bool) -> Result<Value, String> {
     run(errand, is_at_terminal).map_err(|why| format!("{why:#}"))
@@ -24,13 +70,9 @@ fn run(errand: Errand, is_at_terminal: bool) -> Result<Value> {
     // Looking makes no relay where there has never been one.
     match errand {
         _ if dir.database().exists() => {}
-        Errand::Count => return Ok(Value::Null),
-        Errand::Holds => return Ok(json!([])),
-        Errand::Look => {
-            return Ok(
-                json!({ "endpoints": [], "unread": {}, "leases": [], "flow": [], "inbox": [] }),
-            );
-        }
+        Errand::Count => return Ok(value::json(Counts::default())),
+        Errand::Waiting { .. } => return Ok(value::json(Waiting::default())),
+        Errand::Look { .. } => return Ok(value::json(Look::default())),
         _ => {}
     }
     // The broker checks the lineage itself, and takes no agent's process for the human.
@@ -40,16 +82,14 @@ fn run(errand: Errand, is_at_terminal: bool) -> Result<Value> {
     let mut relay = Session::saying(hello)?;
     match errand {
         Errand::Count => {
-            let unread = inbox(&mut relay)?.messages.len();
-            Ok(json!({ "holds": holds(&mut relay).map_or(0, |it| it.len()), "unread": unread }))
+            let snapshot = snapshot(&mut relay)?;
+            let waiting = snapshot.held.unwrap_or(0) + snapshot.awaited.unwrap_or(0);
+            Ok(value::json(Counts { waiting, unread: own_unread(&snapshot) }))
         }
-        Errand::Holds => {
-            let listed = holds(&mut relay)?.into_iter().take(SHOWN);
-            let whole =
-                |hold: HoldView| relay.call("hold_show", json!({ "id": hold.id })).unwrap_or(hold);
-            Ok(json!(Vec::from_iter(listed.map(whole))))
+        Errand::Waiting { skip_holds } => {
+            waiting(&mut relay, skip_holds, is_at_terminal).map(value::json)
         }
-        Errand::Look => look(&mut relay),
+        Errand::Look { after } => look(&mut relay, after).map(value::json),
         Errand::Send { to, body } => relay.call("send", json!({ "to": to, "body": body })),
         Errand::Reply { id, body } => relay.reply(&id, json!({ "body": body })),
         Errand::Read { seq } => relay.call("ack", json!({ "seqs": [seq] })),
@@ -62,26 +102,49 @@ fn run(errand: Errand, is_at_terminal: bool) -> Result<Value> {
     }
 }
 
-fn holds(relay: &mut Session) -> Result<Vec<HoldView>> {
-    Ok(serde_json::from_value(relay.call::<Value>("holds", json!({}))?["holds"].take())?)
+fn snapshot(relay: &mut Session) -> Result<Snapshot> {
+    relay.call("snapshot", json!({ "activity": 0, "waiting": true }))
 }
 
-fn inbox(relay: &mut Session) -> Result<Inbox> {
-    relay.call("inbox", json!({ "limit": SHOWN }))
+fn own_unread(Snapshot { endpoints, unread, .. }: &Snapshot) -> u64 {
+    let human =
+        endpoints.iter().find(|row| row.kind == EndpointKind::Human && row.address == "me/");
+    human.and_then(|human| unread.get(&human.id)).copied().unwrap_or(0)
 }
 
-fn look(relay: &mut Session) -> Result<Value> {
-    let Snapshot { mut endpoints, starting, unread, .. } =
-        relay.call("snapshot", json!({ "activity": 0 }))?;
+fn waiting(relay: &mut Session, skip_holds: usize, is_at_terminal: bool) -> Result<Waiting> {
+    let Snapshot { held, awaited, .. } = snapshot(relay)?;
+    let requests: Inbox = relay.call("inbox", json!({ "awaited": true, "limit": SHOWN }))?;
+    let listed =
+        if is_at_terminal { relay.call::<Holds>("holds", json!({}))?.holds } else { Vec::new() };
+    let mut holds = Vec::new();
+    for hold in listed.iter().skip(skip_holds).take(SHOWN) {
+        let hold: HoldView = relay.call("hold_show", json!({ "id": hold.id }))?;
+        if hold.state == HoldState::Held {
+            holds.push(hold);
+        }
+    }
+    Ok(Waiting {
+        may_review: is_at_terminal,
+        holds,
+        all_holds: held.unwrap_or(0),
+        has_more_holds: listed.len().saturating_sub(skip_holds) > SHOWN,
+        requests: requests.messages,
+        all_requests: awaited.unwrap_or(0),
+    })
+}
+
+fn look(relay: &mut Session, after: u64) -> Result<Look> {
+    let snapshot = snapshot(relay)?;
+    let all_unread = own_unread(&snapshot);
+    let Snapshot { mut endpoints, starting, unread, .. } = snapshot;
     let leases = Leases::new(&home::folder()?, ".".as_ref()).everywhere(&endpoints)?;
     endpoints.retain(|row| starting.iter().all(|new| new.address != row.address));
     endpoints.extend(starting);
-    let log: Vec<AuditRow> = serde_json::from_value(
-        relay.call::<Value>("log", json!({ "limit": LOG_ROWS }))?["rows"].take(),
-    )?;
-    let flow = Vec::from_iter(log.into_iter().rev().filter(|row| row.event == "send").take(SHOWN));
-    let inbox = inbox(relay)?.messages;
-    Ok(
-        json!({ "endpoints": endpoints, "unread": unread, "leases": leases, "flow": flow, "inbox": inbox }),
-    )
+    let Log { rows } = relay.call("log", json!({ "limit": LOG_ROWS }))?;
+    let flow = rows.into_iter().rev().filter(|row| row.event == "send").take(SHOWN).collect();
+    let page: Inbox = relay.call("inbox", json!({ "after": after, "limit": SHOWN }))?;
+    let rest: Inbox = relay.call("inbox", json!({ "after": page.next, "limit": 1 }))?;
+    let more_after = (!rest.messages.is_empty()).then_some(page.next);
+    Ok(Look { endpoints, unread, leases, flow, inbox: page.messages, all_unread, more_after })
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::json;
 use skep_harness::tools::describe;
-use skep_protocol::scp::{HoldView, frame, short};
+use skep_protocol::scp::{Attachment, HoldView, clean, frame, short};
 
 use super::list::name;
 use super::{Act, Session, say};
@@ -70,10 +70,28 @@ fn print_list(mut result: HashMap<String, Vec<HoldView>>) -> Result<()> {
     print::table(["ID", "WHEN", "FROM", "TO", "WHY"], holds.iter().map(row))
 }
 
+/// Writes out the characters that a terminal would not show, and that a frame would leave out.
+fn reveal(text: &str) -> String {
+    let mut revealed = String::with_capacity(text.len());
+    for character in text.chars() {
+        // A run of these selectors can carry a whole text behind one visible character.
+        let is_selector = matches!(character, '\u{fe00}'..='\u{fe0d}' | '\u{e0100}'..='\u{e01ef}');
+        if clean::is_control(character) || is_selector {
+            revealed.extend(character.escape_unicode());
+        } else {
+            revealed.push(character);
+        }
+    }
+    revealed
+}
+
 fn print_hold(hold: HoldView) -> Result<()> {
     say(format!("From {} to {}, {}: {}", hold.from, hold.to.join(", "), hold.state, why(&hold)))?;
     if let Some(body) = &hold.body {
-        print::text(&format!("\n{}\n", frame::held(&hold.id, &hold.from, body)))?;
+        print::text(&format!("\n{}\n", frame::held(&hold.id, &hold.from, &reveal(body))))?;
+        for Attachment::Path { path } in &hold.attachments {
+            say(format!("Attached: {}", reveal(path)))?;
+        }
         print::note(format_args!(
             "Decide with `skep holds release {0}` or `skep holds refuse {0} REASON`.",
             short(&hold.id)
@@ -95,7 +113,10 @@ impl Act for Holds {
             Action::Refuse { id, reason } => relay.show(
                 "hold_refuse",
                 json!({ "id": id, "reason": reason }),
-                |hold: HoldView| say(format!("Refused. {} has been told.", hold.from)),
+                |hold: HoldView| {
+                    let fate = if hold.sender_gone { "is gone" } else { "has been told" };
+                    say(format!("Refused. {} {fate}.", hold.from))
+                },
             ),
         }
     }

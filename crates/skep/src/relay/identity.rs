@@ -105,7 +105,9 @@ impl Act for Whoami {
 
 impl Act for Join {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let Attestation { mut lineage, mut own, mut harness } = Attestation::current(&relay.dir);
+        let Attestation { mut lineage, own, script, mut harness } =
+            Attestation::current(&relay.dir);
+        let mut own = if own.is_empty() { script } else { own };
         // A script that a person started joins as itself, and leaves their shell to them.
         if own.len() > 1 && harness.take_if(|it| it == "shell").is_some() {
             own.pop();

@@ -212,14 +212,15 @@ impl Session {
     /// Works out who this process is: an agent that it names, a spawned worker, the agent in whose
     /// shell it runs, or else the human.
     fn introduce(&mut self) -> Result<(Client, Greeting)> {
-        let Attestation { lineage, own: attested, harness } = Attestation::current(&self.dir);
+        let Attestation { lineage, own: attested, script, harness } =
+            Attestation::current(&self.dir);
         let thread = harness.and_then(|name| variable(Harness::named(&name)?.thread_variable?));
         let grant = variable("SCP_GRANT");
         let task =
             || variable(AGENT_VARIABLE).filter(|_| grant.is_none()).map(|name| as_handle(&name));
         let observe = Hello {
             observe: true,
-            attested: attested.clone(),
+            attested: if attested.is_empty() { script } else { attested.clone() },
             grant: grant.clone(),
             harness_session: thread.clone(),
             ..Hello::default()

@@ -154,7 +154,7 @@ impl Act for Spawn {
 pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> {
     let mut result: Value = relay.call("spawn_end", json!({ "endpoint": worker }))?;
     let key = result["supervisor"].as_str().map(|key| Instance(key.into()));
-    let supervisor = key.as_ref().and_then(Process::with_key);
+    let supervisor = key.and_then(|key| relay.dir.process(&key));
     if let Some(supervisor) = &supervisor {
         // One that held its worker may be leaving by itself.
         let pid = Pid::from_raw(supervisor.pid.try_into()?).context("no such process")?;

@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_harness::Harness;
-use skep_os::Process;
 use skep_protocol::scp::{Hello, is_name};
 use skep_relay::unix::{RelayDir, variable};
 use skep_workspace::ledger;
@@ -52,12 +51,13 @@ pub(crate) fn forget(dir: &RelayDir, endpoint: &str) -> Result<()> {
 pub(crate) fn revive() -> Result<()> {
     let request: Value = serde_json::from_reader(io::stdin().lock())?;
     let endpoint = request["ref"].as_str().filter(|it| is_name(it, 64, "_"));
-    let file = path(&RelayDir::from_environment()?, endpoint.context("skep did not spawn it")?);
+    let dir = RelayDir::from_environment()?;
+    let file = path(&dir, endpoint.context("skep did not spawn it")?);
     let kept: Option<Kept> = ledger::read(&file)?;
     let Kept { mut job, variables } =
         kept.with_context(|| format!("{} is gone", file.display()))?;
     // It comes back by itself after a broker's restart.
-    if Process::with_key(&job.supervisor).is_some() {
+    if dir.process(&job.supervisor).is_some() {
         return Ok(());
     }
     let ticket = variable("SCP_WAKE_TICKET");

@@ -104,7 +104,7 @@ impl Hold {
                 }
                 let _ = self.client().and_then(|it| it.call::<Value>("injected", receipt));
             };
-            let ran = job.go_on(&prompt, &mut signals, confirm).await?;
+            let ran = job.go_on(&prompt, &mut signals, confirm, drop).await?;
             let mut exit = job.exit(&ran);
             exit["reply_to"] = json!(reply_to);
             self.keep(&job)?;

@@ -1,6 +1,7 @@
 //! What a supervisor has to do, one run of it, and that run's handback (9.3, E.5).
 
 use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{
-    Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Transcript, Worker,
+    Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript, Usage, Worker,
 };
 use skep_protocol::scp::{Code, Hello, Instance, clean};
 use skep_relay::unix::IDENTITY_VARIABLES;
@@ -66,12 +67,27 @@ pub(super) struct Job {
     pub(super) runs: u64,
     /// The harness's id for the conversation.
     pub(super) session: Option<String>,
+    /// What the conversation has spent. Only a run's task counts that, and its job is never stored.
+    #[serde(skip)]
+    pub(super) usage: Usage,
+}
+
+/// A run that has been started.
+pub(super) struct Running {
+    process: Process,
+    input: Option<String>,
+    /// Set for a coding agent.
+    transcript: Option<Transcript>,
+    pub(super) lacks_hooks: bool,
 }
 
 /// What one run came to.
 #[derive(Default)]
 pub(super) struct Ran {
+    /// It is not 0 if a coding agent gave no sound answer, even where its own exit code was.
     pub(super) code: u8,
+    /// The signal that killed it.
+    pub(super) signal: Option<i32>,
     pub(super) outcome: Outcome,
     pub(super) stderr: String,
 }
@@ -87,18 +103,25 @@ impl Program {
 
 impl Job {
     /// Starts the next run. With `shows`, a plain program shares this process's standard input.
-    pub(super) fn start(&mut self, has_input: bool, shows: bool) -> Result<(Process, Launch)> {
+    fn start(&mut self, text: Option<&str>, shows: bool) -> Result<Running> {
         self.runs += 1;
         let launch = match &self.program {
-            Program::Plain(argv) | Program::Run { argv, .. } => {
-                Launch { argv: argv.clone(), ..Launch::default() }
-            }
+            Program::Plain(argv) | Program::Run { argv, .. } => Launch::plain(argv.clone()),
             Program::Harness(worker) => {
                 let harness = worker.harness()?;
                 self.guard.iter().try_for_each(|guard| guard.check(harness, &self.folder))?;
                 worker.launch(&home::folder()?, self.session.as_deref())?
             }
         };
+        let harness = self.program.harness();
+        let input = text.map(|text| match harness {
+            Some(harness) => harness.input(&launch, &self.folder, text),
+            None => text.into(),
+        });
+        let transcript = harness.map(|harness| {
+            Transcript::new(harness, self.usage.clone())
+                .answering(input.as_deref().unwrap_or_default())
+        });
         let mut command = Command::new(&launch.argv[0]);
         // These would make a worker take itself for its spawner's session or task.
         let sessions = Harness::ALL.into_iter().flat_map(|it| it.session_variables);
@@ -106,7 +129,7 @@ impl Job {
         for name in IDENTITY_VARIABLES.iter().chain(sessions).chain(task) {
             command.env_remove(name);
         }
-        if self.program.harness().is_some() {
+        if harness.is_some() {
             // Some take `PWD` for their folder.
             command.env_remove(NO_EDITS_VARIABLE).env("PWD", &self.folder);
         }
@@ -114,14 +137,16 @@ impl Job {
         command.env(SPAWN_VARIABLE, &self.supervisor.0).envs(launch.variables.clone());
         command.envs(std::env::current_exe().map(|path| ("SKEP_BIN", path)));
         // A process group that is not the terminal's would be stopped for reading it.
-        command.stdin(match has_input {
+        command.stdin(match input.is_some() {
             true => Stdio::piped(),
             false if shows && !io::stdin().is_terminal() => Stdio::inherit(),
             false => Stdio::null(),
         });
         command.args(&launch.argv[1..]).current_dir(&self.folder);
         match Process::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
-            Ok(process) => Ok((process, launch)),
+            Ok(process) => {
+                Ok(Running { process, input, transcript, lacks_hooks: launch.lacks_hooks })
+            }
             Err(_) if !self.folder.is_dir() => Err(anyhow!("{} is gone", self.folder.display())),
             Err(why) if why.kind() == io::ErrorKind::NotFound => {
                 Err(anyhow!("cannot start `{}`: there is no such program", launch.argv[0]))
@@ -130,47 +155,61 @@ impl Job {
         }
     }
 
-    /// Waits for a run's end. With `shows`, its output goes to this process's streams too.
+    /// Waits for a run's end. With `shows`, its output goes to this process's streams too. `count`
+    /// is told what a coding agent's conversation has spent in all, whenever that may have risen.
     pub(super) async fn finish(
         &mut self,
-        process: Process,
-        input: Option<&str>,
+        Running { process, input, mut transcript, .. }: Running,
         shows: bool,
         signals: &mut Signals,
+        mut count: impl FnMut(Tokens),
     ) -> Result<Ran> {
-        let mut transcript = self.program.harness().map(Transcript::new);
         let mut output = Tail::new(shows.then(io::stdout));
         let mut errors = Tail::new(shows.then(io::stderr));
         let read = |chunk: &[u8]| match &mut transcript {
-            Some(transcript) => transcript.take(chunk),
+            Some(transcript) => {
+                transcript.take(chunk);
+                count(transcript.tokens());
+            }
             None => output.take(chunk),
         };
-        let code = see_through(process, input, signals, read, |chunk| errors.take(chunk)).await?;
-        let Some(outcome) = transcript.map(Transcript::finish) else {
+        let read_errors = |chunk: &[u8]| errors.take(chunk);
+        let status = see_through(process, input.as_deref(), signals, read, read_errors).await?;
+        let signal = status.signal();
+        let code = status.code().or(signal.map(|signal| 128 + signal));
+        let code = code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX);
+        let Some(mut outcome) = transcript.map(Transcript::finish) else {
             let outcome = Outcome { text: output.text(), ..Outcome::default() };
-            return Ok(Ran { code, outcome, stderr: errors.text() });
+            return Ok(Ran { code, signal, outcome, stderr: errors.text() });
         };
         self.session = outcome.session.clone().or(self.session.take());
+        self.usage = std::mem::take(&mut outcome.usage);
+        count(self.usage.tokens());
+        if status.success() {
+            outcome.error = outcome.flaw().map(Into::into);
+        }
         if let Some(error) = &outcome.error {
             errors.take(format!("{error}\n").as_bytes());
         }
         if shows {
             let _ = print::text(&self.answer(&outcome));
         }
-        Ok(Ran { code: code.max(outcome.error.is_some().into()), outcome, stderr: errors.text() })
+        let code = code.max(outcome.error.is_some().into());
+        Ok(Ran { code, signal, outcome, stderr: errors.text() })
     }
 
-    /// A run that could not be started is one that failed.
+    /// Resumes the conversation. A run that could not be started is one that failed.
     pub(super) async fn go_on(
         &mut self,
         input: &str,
         signals: &mut Signals,
         has_started: impl FnOnce(bool),
+        count: impl FnMut(Tokens),
     ) -> Result<Ran> {
-        let started = self.start(true, false);
+        let started = self.start(Some(input), false);
         has_started(started.is_ok());
         match started {
-            Ok((process, _)) => self.finish(process, Some(input), false, signals).await,
+            Ok(running) => self.finish(running, false, signals, count).await,
             Err(why) => Ok(Ran { code: 127, stderr: format!("{why:#}"), ..Ran::default() }),
         }
     }
@@ -192,7 +231,9 @@ impl Job {
         let place = self.worktree.as_ref().filter(|it| it.has_work());
         let place = place.map(|it| match it.is_committed() {
             true => format!("Its work is in {it}."),
-            false => format!("Its work is in {it}. Not all of it is committed."),
+            false => format!(
+                "Its work is in {it}. Some files there are not committed, if only ignored ones."
+            ),
         });
         denied.into_iter().chain(place).collect()
     }
@@ -230,10 +271,10 @@ impl Job {
     pub(super) fn begin(
         &mut self,
         hello: &Hello,
-        has_input: bool,
+        input: Option<&str>,
         shows: bool,
-    ) -> Result<(Process, Launch)> {
-        self.start(has_input, shows).or_else(|why| {
+    ) -> Result<Running> {
+        self.start(input, shows).or_else(|why| {
             self.tidy();
             self.report(hello, json!({ "code": 127, "started": false })).and(Err(why))
         })

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use skep_harness::Usage;
 use skep_os::Process;
 use skep_protocol::scp::{
     Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
 };
+use skep_relay::unix::RelayDir;
 use skep_workspace::{Workspace, Worktree};
 
 use super::job::{Job, Program, Stay};
@@ -45,7 +47,8 @@ pub(crate) struct Started {
 }
 
 pub(super) fn own_key() -> Result<Instance> {
-    Ok(Process::read(std::process::id()).context("cannot read the process table")?.key())
+    let process = Process::read(std::process::id()).context("cannot read the process table")?;
+    Ok(RelayDir::from_environment()?.key(&process))
 }
 
 /// A worktree of this name, and the place in it that answers to `folder`.
@@ -83,7 +86,11 @@ impl Order {
         let stem = Some(as_handle(program)).filter(|it| !it.is_empty()).unwrap_or("worker".into());
         let Self { program, task, name, mut folder, worktree, stay, guard, mut terms } = self;
         let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
-        let (name, me) = (name.unwrap_or_else(random), relay.me()?);
+        // Only a name that was asked for takes up what an earlier worker left.
+        let is_free =
+            |name: &String| !worktree || !Worktree::at(&Workspace::around(&folder), name).exists();
+        let name = name.or_else(|| std::iter::repeat_with(random).find(is_free));
+        let (name, me) = (name.context("no name is free")?, relay.me()?);
         check_handle(&name)?;
         let afar = terms["on_behalf_of"].as_str();
         let is_agent = afar.map_or(me.kind == EndpointKind::Agent, |it| !it.ends_with('/'));
@@ -121,8 +128,6 @@ impl Order {
         let handback_bytes = relay.limit("handbackBytes")?.unwrap_or_default().try_into()?;
         let input = match &program {
             Program::Run { inputs, .. } => Some(inputs.to_string()),
-            // A harness takes a first word such as `/deploy` for a command of the project's.
-            _ if guard.is_some() => task.map(|task| format!("Your task:\n{task}\n{note}")),
             _ => task.map(|task| format!("{task}\n{note}")),
         };
         let job = Job {
@@ -137,6 +142,7 @@ impl Order {
             grant: token,
             runs: 0,
             session: None,
+            usage: Usage::default(),
         };
         Ok(Brief { job, hello, input })
     }
@@ -178,8 +184,8 @@ impl Order {
         let mut signals = Signals::listen()?;
         let Brief { mut job, hello, input } = self.brief(relay, own_key()?)?;
         relay.disconnect();
-        let (process, _) = job.begin(&hello, input.is_some(), shows)?;
-        let ran = job.finish(process, input.as_deref(), shows, &mut signals).await?;
+        let running = job.begin(&hello, input.as_deref(), shows)?;
+        let ran = job.finish(running, shows, &mut signals, drop).await?;
         let exit = job.exit(&ran);
         job.tidy();
         job.report(&hello, exit).map(|()| (job.name, ran.code))

@@ -1,8 +1,7 @@
 //! One process of a worker, from its start to its end. Nothing in its group outlives it.
 
 use std::io::{self, PipeWriter, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -104,14 +103,14 @@ impl Process {
     }
 }
 
-/// Feeds a process and reads it until it exits, and returns its exit code.
+/// Feeds a process and reads it until it exits.
 pub(super) async fn see_through(
     mut process: Process,
     input: Option<&str>,
     signals: &mut Signals,
     output: impl FnMut(&[u8]),
     errors: impl FnMut(&[u8]),
-) -> Result<u8> {
+) -> Result<ExitStatus> {
     let child = &mut process.child;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {
@@ -124,15 +123,15 @@ pub(super) async fn see_through(
     let mut exit = std::pin::pin!(attend(&mut process, signals));
     tokio::select! {
         _ = &mut streams => exit.await,
-        code = &mut exit => tokio::select! {
-            _ = streams => code,
-            () = sleep(LAST_WORDS) => code,
+        status = &mut exit => tokio::select! {
+            _ = streams => status,
+            () = sleep(LAST_WORDS) => status,
         },
     }
 }
 
 /// Passes signals on to the process's group until it exits, and then ends the group.
-async fn attend(process: &mut Process, signals: &mut Signals) -> Result<u8> {
+async fn attend(process: &mut Process, signals: &mut Signals) -> Result<ExitStatus> {
     let (group, mut deadline) = (process.group, None);
     let status = loop {
         let signal = tokio::select! {
@@ -145,6 +144,5 @@ async fn attend(process: &mut Process, signals: &mut Signals) -> Result<u8> {
     };
     let _ = kill_process_group(group, Signal::KILL);
     process.watchdog.kill().await?;
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+    Ok(status)
 }

@@ -73,12 +73,12 @@ impl Supervisor {
     }
 }
 
-/// Answers whoever gave the brief, and passes the outcome on.
-fn answer<T>(outcome: Result<(T, bool)>) -> Result<T> {
+/// Tells whoever gave the brief whether the worker lacks hooks, and passes the rest on.
+fn answer<T>(outcome: Result<(bool, T)>) -> Result<T> {
     let said =
-        outcome.as_ref().map(|(_, lacks_hooks)| lacks_hooks).map_err(|why| format!("{why:#}"));
+        outcome.as_ref().map(|(lacks_hooks, _)| lacks_hooks).map_err(|why| format!("{why:#}"));
     let _ = writeln!(io::stdout(), "{}", json!(said));
-    outcome.map(|(value, _)| value)
+    outcome.map(|(_, value)| value)
 }
 
 /// A supervisor's `main`.
@@ -91,11 +91,11 @@ pub(crate) async fn supervise() -> Result<Exit> {
     writeln!(io::stdout(), "{}", own_key()?)?;
     let Brief { mut job, hello, input } = serde_json::from_reader(io::stdin().lock())?;
     let hold = if let Some(ticket) = hello.ticket {
-        answer(Hold::take(&job, Some(ticket)).map(|hold| (hold, false)))?
+        answer(Hold::take(&job, Some(ticket)).map(|hold| (false, hold)))?
     } else {
-        let begun = job.begin(&hello, input.is_some(), false);
-        let process = answer(begun.map(|(process, launch)| (process, launch.lacks_hooks)))?;
-        let ran = job.finish(process, input.as_deref(), false, &mut signals).await?;
+        let begun = job.begin(&hello, input.as_deref(), false);
+        let running = answer(begun.map(|running| (running.lacks_hooks, running)))?;
+        let ran = job.finish(running, false, &mut signals, drop).await?;
         let exit = job.exit(&ran);
         let hold = (!signals.came).then(|| Hold::take(&job, None).ok()).flatten();
         if hold.is_none() {

@@ -2,11 +2,13 @@
 
 use std::io;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Value, json};
 use skep_agents::{Assignment, Delivery, read_answer};
+use skep_harness::Tokens;
+use skep_harness::page::Page;
 use skep_protocol::redact;
-use skep_protocol::scp::{Code, Hello, clean};
+use skep_protocol::scp::{Code, Envelope, Hello, clean};
 use skep_swarm::Schema;
 
 use super::job::{Job, Program, Ran, Stay};
@@ -19,28 +21,58 @@ use crate::trust::Guard;
 
 /// How often an answer that does not fit its schema is sent back.
 const REPAIRS: usize = 2;
+const AFTER_STEERS: &str =
+    "[skep: your next reply takes the place of your last as the task's result, so give it whole.]";
 
-/// Takes an [`Assignment`] on standard input, and prints a [`Delivery`].
+/// Takes an [`Assignment`] on standard input, and prints a [`Delivery`] on each line.
 pub(crate) async fn perform() -> Result<()> {
     let mut signals = Signals::listen()?;
     let assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
     let schema =
         assignment.schema.clone().map(Schema::new).transpose().map_err(anyhow::Error::msg)?;
-    let Brief { mut job, hello, input } = brief(assignment)?;
-    let (process, _) = job.begin(&hello, true, false)?;
-    let ran = job.finish(process, input.as_deref(), false, &mut signals).await?;
+    let is_retry = assignment.is_retry;
+    let Brief { mut job, hello, mut input } = brief(assignment)?;
+    if is_retry && let Some(steers) = take_steers(&job, &hello)? {
+        input = input.map(|task| format!("{task}\n{steers}\n"));
+    }
+    let mut told = Tokens::default();
+    // The run hears of tokens as they are spent, since this process may be killed at any moment.
+    let mut count = |spent: Tokens| {
+        let more = Tokens {
+            input: spent.input.saturating_sub(told.input),
+            output: spent.output.saturating_sub(told.output),
+        };
+        if more.total() > 0 {
+            told += more;
+            let _ = print::json(&Delivery::Spent(more));
+        }
+    };
+    let running = job.begin(&hello, input.as_deref(), false)?;
+    let ran = job.finish(running, false, &mut signals, &mut count).await?;
     let code = ran.code;
-    let delivery = settle(&mut job, ran, schema.as_ref(), &mut signals).await;
+    let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals, count).await?;
     job.tidy();
     // The run takes the result from here, and the relay only learns that the worker is done.
-    job.report(&hello, json!({ "code": code.max(delivery.is_err().into()) }))?;
-    print::json(&delivery?)
+    let has_failed = matches!(delivery, Delivery::Failure { .. });
+    job.report(&hello, json!({ "code": code.max(has_failed.into()) }))?;
+    print::json(&delivery)
 }
 
 fn brief(assignment: Assignment) -> Result<Brief> {
-    let Assignment { parent, worker, mut task, title, name, mut folder, worktree, .. } = assignment;
+    let Assignment {
+        parent,
+        worker,
+        mut task,
+        title,
+        name,
+        mut folder,
+        worktree,
+        key,
+        is_retry,
+        ..
+    } = assignment;
     let mut relay = Session::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
-    let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose()?;
+    let worktree = worktree.map(|name| open_worktree(&mut folder, &name)).transpose()?;
     if worktree.as_ref().is_some_and(|it| it.has_work()) {
         task +=
             "\n\nAn earlier attempt at this task has left work in this folder. Look at that first.";
@@ -53,7 +85,10 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         worktree: false,
         stay: Stay::Task,
         guard: parent.is_guarded.then(Guard::default),
-        terms: json!({ "title": clean::summary(&redact(clean::head(&title, 4096)), 64) }),
+        terms: json!({
+            "title": clean::summary(&redact(clean::head(&title, 4096)), 64),
+            "task": key, "retry": is_retry,
+        }),
     };
     let mut brief = match order(name.clone()).brief(&mut relay, own_key()?) {
         // The attempt before was cut off a moment ago, and still has the name.
@@ -65,6 +100,15 @@ fn brief(assignment: Assignment) -> Result<Brief> {
     }?;
     brief.job.worktree = worktree;
     Ok(brief)
+}
+
+/// The messages that the agent has not been shown, in their frames. They were sent to an earlier
+/// attempt, or came too late for its hooks, or it has no hooks.
+fn take_steers(job: &Job, hello: &Hello) -> Result<Option<String>> {
+    let mut taken: Value = Session::saying(hello.clone())?
+        .call("spawn_steers", json!({ "grant": job.grant, "take": true }))?;
+    let steers: Vec<Envelope> = serde_json::from_value(taken["steers"].take())?;
+    Ok((!steers.is_empty()).then(|| Page::new(&steers, false, usize::MAX).text))
 }
 
 /// Where the schema lists `worktree` or `branch`, skep says where the work is, if there is any.
@@ -85,42 +129,60 @@ fn with_place(mut answer: Value, schema: &Schema, job: &Job) -> Value {
     answer
 }
 
-/// Has the agent mend its answer, in the same conversation, until it can be used.
+fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> Delivery {
+    let ending = match signal {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None if outcome.error.is_some() => "failed".into(),
+        None => format!("exited with code {code}"),
+    };
+    let notes = job.notes(&outcome);
+    // A harness may say only on standard output that it is not logged in.
+    let cause = outcome.error.unwrap_or(format!("{}\n{}", outcome.text.trim(), stderr.trim()));
+    Delivery::Failure { ending, cause, notes }
+}
+
+/// Goes on with the conversation until the agent has seen every steer, and its answer can be used.
 async fn settle(
     job: &mut Job,
+    hello: &Hello,
     mut ran: Ran,
     schema: Option<&Schema>,
     signals: &mut Signals,
+    mut count: impl FnMut(Tokens),
 ) -> Result<Delivery> {
-    let (mut delivery, mut repairs) = (Delivery::default(), 0);
-    loop {
-        let Ran { code, outcome, stderr } = &ran;
-        delivery.tokens.input += outcome.input_tokens;
-        delivery.tokens.output += outcome.output_tokens;
-        if *code != 0 {
-            // A harness may say only on standard output that it is not logged in.
-            let said = format!("{}\n{}", stderr.trim(), outcome.text.trim());
-            bail!("{} exited with code {code}: {}", job.name, said.trim());
+    let (mut notes, mut repairs) = (Vec::new(), 0);
+    while ran.code == 0 {
+        for note in job.notes(&ran.outcome) {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
         }
-        for note in job.notes(outcome) {
-            delivery.notes.extend((!delivery.notes.contains(&note)).then_some(note));
+        if job.session.is_some()
+            && let Some(steers) = take_steers(job, hello)?
+        {
+            ran = job
+                .go_on(&format!("{steers}\n\n{AFTER_STEERS}"), signals, drop, &mut count)
+                .await?;
+            continue;
         }
         let answer = match schema {
             Some(schema) => {
-                read_answer(&outcome.text, schema).map(|it| with_place(it, schema, job))
+                read_answer(&ran.outcome.text, schema).map(|value| with_place(value, schema, job))
             }
-            None => Ok(job.answer(outcome).into()),
+            None => Ok(job.answer(&ran.outcome).into()),
         };
         ran = match answer {
-            Ok(result) => return Ok(Delivery { result, ..delivery }),
-            Err(why) if repairs == REPAIRS || job.session.is_none() => {
-                bail!("the answer of {} cannot be used: {why}", job.name)
+            Ok(result) => return Ok(Delivery::Answer { result, notes }),
+            Err(cause) if repairs == REPAIRS || job.session.is_none() => {
+                let ending = "gave an answer that cannot be used".into();
+                return Ok(Delivery::Failure { ending, cause, notes });
             }
             Err(why) => {
-                job.go_on(&format!("That reply cannot be used: {why}\nReply again."), signals, drop)
-                    .await?
+                let repair = format!("That reply cannot be used: {why}\nReply again.");
+                job.go_on(&repair, signals, drop, &mut count).await?
             }
         };
         repairs += 1;
     }
+    Ok(failure(job, ran))
 }

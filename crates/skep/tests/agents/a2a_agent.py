@@ -35,6 +35,8 @@ class Executor(AgentExecutor):
             return updater.new_agent_message([new_text_part(words)])
 
         if text == "paint":
+            with Path("begun").open("a") as begun:
+                begun.write(f"{task.id}\n")
             return await updater.requires_input(say("Which colour?"))
         if text == "fail":
             return await updater.failed(say("out of paint"))

@@ -2,7 +2,8 @@
 """Stands in for a coding harness, under that harness's name.
 
 With -p it is a worker: it logs its task to ../tasks, runs the task's last line that starts with
-"sh: ", and answers with what that printed. Otherwise a test drives it, one JSON line at a time.
+"sh: ", and answers with what that printed, or "done". Otherwise a test drives it, one JSON line at
+a time.
 """
 
 import fcntl
@@ -15,15 +16,19 @@ import time
 
 
 def work():
-    task = sys.stdin.read()
+    message = json.loads(sys.stdin.read())
+    task = message["message"]["content"]
     resumed = sys.argv[-1] if "--resume" in sys.argv else None
     entry = {"argv": sys.argv[1:], "task": task, "cwd": os.getcwd(), "env": dict(os.environ)}
+    entry |= {"pid": os.getpid(), "supervisor": os.getppid(), "input": message}
+    usage = {"input_tokens": 7, "output_tokens": 3}
+    print(json.dumps({"type": "assistant", "message": {"id": "m", "usage": usage}}), flush=True)
     with open(os.path.expanduser("~/../tasks"), "a") as log:
-        print(json.dumps(entry | {"pid": os.getpid(), "supervisor": os.getppid()}), file=log)
-    scripts = [line[4:] for line in task.splitlines() if line.startswith("sh: ")] or ["echo done"]
+        print(json.dumps(entry), file=log)
+    scripts = [line[4:] for line in task.splitlines() if line.startswith("sh: ")] or ["true"]
     ran = subprocess.run(scripts[-1], shell=True, stdout=subprocess.PIPE, text=True, check=False)
-    result = {"type": "result", "session_id": resumed or f"s{os.getpid()}", "result": ran.stdout}
-    print(json.dumps(result | {"usage": {"input_tokens": 7, "output_tokens": 3}}))
+    result = {"type": "result", "session_id": resumed or f"s{os.getpid()}", "usage": usage}
+    print(json.dumps(result | {"result": ran.stdout or "done\n"}))
     sys.exit(ran.returncode)
 
 

@@ -41,6 +41,15 @@ class User:
         assert process.returncode == code, said
         return said
 
+    def at_terminal(self, *args):
+        reader, writer = pty.openpty()
+        process = self.start(*args, stdin=writer)
+        said = process.communicate(timeout=60)[0]
+        os.close(reader)
+        os.close(writer)
+        assert process.returncode == 0, said
+        return said
+
     def ui(self, listen="127.0.0.1:0", terminal=True):
         """Starts the dashboard, and gives its link."""
         reader, writer = pty.openpty() if terminal else os.pipe()
@@ -51,11 +60,17 @@ class User:
         self.url = link.partition("/#")[0]
         return link
 
-    def serve(self):
-        self.server = self.start("serve", "--listen", "127.0.0.1:0")
+    def kill_server(self):
+        """Gives the address that it had."""
+        self.server.kill()
+        self.server.wait()
+        return self.url.removeprefix("http://")
+
+    def serve(self, listen="127.0.0.1:0"):
+        self.server = self.start("serve", "--listen", listen)
         self.url = re.search("http\\S+", self.server.stdout.readline())[0]
 
-    def hold_messages(self):
+    def hold_messages(self, sender="kind:agent"):
         """With a judge whose model refuses to answer, so that it holds whatever agents send."""
         model = HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler)
         threading.Thread(target=model.serve_forever, daemon=True).start()
@@ -63,10 +78,20 @@ class User:
             "mode": "enforce",
             "fail": "closed",
             "timeout_s": 1,
-            "boundaries": [{"from": "kind:agent", "to": "kind:agent", "across": "tree"}],
+            "boundaries": [{"from": sender, "to": "kind:agent", "across": "tree"}],
             "model": {"id": "openai/m", "base_url": f"http://127.0.0.1:{model.server_port}/v1"},
         }
         self.write("../config/skep/policy.json", {"judge": judge})
+
+    def lift_rates(self):
+        """Starts the relay with no limit on how fast an agent sends."""
+        rates = ["pairBurst", "pairPerMinute", "pairPerHour", "treePerMinute", "treePerHour"]
+        self.write("../limits.json", dict.fromkeys(rates))
+        self.skep("daemon", "--detach", "--limits", "../limits.json")
+
+    def report(self, run):
+        shown = self.start("runs", "show", run, "--json")
+        return json.loads(shown.communicate(timeout=60)[0])
 
     def leave(self):
         for process in self.started:

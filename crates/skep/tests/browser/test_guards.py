@@ -3,6 +3,7 @@
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import pytest
 from conftest import SKEP
 from playwright.sync_api import expect
 
@@ -67,12 +68,75 @@ def test_a_link_works_once(user, page, browser):
     assert "dashboard-" not in user.skep("tokens", "list")
 
 
+def status_with(page, user, secret):
+    bearer = {"Authorization": f"Bearer {secret}"}
+    return page.request.get(f"{user.url}/v1/runs", headers=bearer).status
+
+
+def paste(page, user, token):
+    page.goto(user.url)
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+@pytest.mark.parametrize("way_in", ["link", "stored token", "SKEP_TOKEN"])
+def test_the_ports_next_listener_gets_nothing_that_works(user, page, overhear, way_in):
+    user.write("swarm.yaml", "steps: { s: { value: 1 } }")
+    token = user.skep("tokens", "create", "mine", "--role", "admin").split()[-1]
+    if way_in == "SKEP_TOKEN":
+        token = user.env["SKEP_TOKEN"] = "a-made-up-token"
+    if way_in == "link":
+        page.goto(user.ui())
+    else:
+        user.serve()
+        paste(page, user, token)
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    session = page.evaluate("localStorage['skep-session']")
+    assert status_with(page, user, session) == 200
+    address = user.kill_server()
+    assert overhear(user.url) == {session}
+    for restart in [user.ui, user.serve]:
+        restart(listen=address)
+        assert status_with(page, user, session) == 401
+        user.kill_server()
+    user.serve()
+    assert [status_with(page, user, secret) for secret in (session, token)] == [401, 200]
+
+
+def test_a_session_ends_with_its_token_and_signing_out_spares_a_pasted_one(user, page):
+    user.write("swarm.yaml", "steps: { s: { value: 1 } }")
+    token = user.skep("tokens", "create", "dashboard-wall", "--role", "read").split()[-1]
+    user.serve()
+    paste(page, user, token)
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    session = page.evaluate("localStorage['skep-session']")
+    bearer = {"Authorization": f"Bearer {session}"}
+    assert page.request.post(f"{user.url}/ui/api/sign-in", headers=bearer).status == 403
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in to skep")).to_be_visible()
+    assert [status_with(page, user, secret) for secret in (session, token)] == [401, 200]
+    paste(page, user, token)
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    user.skep("tokens", "revoke", "dashboard-wall")
+    expect(page.get_by_text("No runs yet")).to_be_hidden()
+    expect(page.get_by_role("heading", name="Sign in to skep")).to_be_visible()
+
+
+def test_stopping_revokes_the_token_of_a_link(user, page):
+    page.goto(user.ui())
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    assert "dashboard-" in user.skep("tokens", "list")
+    user.server.terminate()
+    user.server.wait()
+    assert "dashboard-" not in user.skep("tokens", "list")
+
+
 def test_another_site_can_neither_read_nor_post(user, page):
     user.write("swarm.yaml", "steps: { s: { ask: Go on? } }")
     user.skep("run", "--id", "r", code=3)
     page.goto(user.ui())
     expect(page.get_by_role("link", name="r", exact=True)).to_be_visible()
-    token = page.evaluate("localStorage['skep-token']")
+    token = page.evaluate("localStorage['skep-session']")
 
     class Blank(SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -119,14 +183,12 @@ def test_a_server_has_the_page_and_keeps_to_a_tokens_roles(user, page):
     user.skep("run", "--id", "r", code=3)
     token = user.skep("tokens", "create", "reader", "--role", "read").split()[-1]
     user.serve()
-    page.goto(user.url)
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
+    paste(page, user, token)
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("link", name="r", exact=True).click()
     expect(page.get_by_text("Answering takes a token with the role approve")).to_be_visible()
     expect(page.locator("pre")).to_contain_text('"pin": "***"')
-    headers = {"Authorization": f"Bearer {token}"}
+    headers = {"Authorization": "Bearer " + page.evaluate("localStorage['skep-session']")}
     get = lambda route: page.request.get(f"{user.url}/ui/api/{route}", headers=headers)  # noqa: E731
     assert [get("runs/foreign").status, get("relay").status, get("spaces").json()] == [404, 403, []]
     for verb in ["answer", "cancel", "resume"]:

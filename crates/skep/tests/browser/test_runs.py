@@ -97,23 +97,26 @@ def test_a_run_is_resumed_cancelled_and_forked(user, page):
     expect_status(page, "cancelled")
     user.write("go", "")
     page.get_by_text("Fork", exact=True).click()
-    page.get_by_label("The step to run again").select_option("second")
+    page.get_by_role("checkbox", name="second").check()
     page.get_by_role("button", name="Start the fork").click()
     expect_status(page, "succeeded")
     expect(page.locator(".facts").first).to_contain_text("Fork ofr")
 
 
-def test_the_page_outlives_a_restart_of_its_server(user, page):
+def test_what_was_typed_outlives_a_restart_of_the_server(user, page):
     user.write("swarm.yaml", "steps: { s: { ask: Go on? } }")
     user.skep("run", "--id", "r", code=3)
     page.goto(user.ui())
     page.get_by_role("link", name="r", exact=True).click()
     page.get_by_label("A note to send back").fill("half typed")
-    user.server.kill()
-    user.server.wait()
+    address = user.kill_server()
     expect(page.get_by_role("alert")).to_contain_text("connection to skep is lost")
-    user.ui(listen=user.url.removeprefix("http://"))
-    expect(page.get_by_role("alert")).to_be_hidden()
+    link = user.ui(listen=address)
+    expect(page.get_by_role("heading", name="Sign in to skep")).to_be_visible()
+    with page.context.new_page() as tab:
+        tab.goto(link)
+        expect(tab.get_by_role("heading", name="Runs")).to_be_visible()
+    expect(page.get_by_label("A note to send back")).to_be_visible()
     expect(page.get_by_label("A note to send back")).to_have_value("half typed")
     page.get_by_role("button", name="Approve").click()
     expect_status(page, "succeeded")
@@ -182,27 +185,13 @@ def test_an_answer_goes_only_to_the_question_that_was_shown(user, page):
     with page.expect_request("**/answer") as sent:
         page.get_by_role("button", name="Approve").first.click()
     expect(page.locator("article")).to_have_text([re.compile("Second?")])
-    # The rest of a double-click, now on the next question's button.
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
     first = sent.value
     again = page.request.post(first.url, headers=first.headers, data=first.post_data)
     assert (again.status, again.json()["message"]) == (409, "that question is no longer open")
 
-    user.server.kill()
-    user.server.wait()
+    user.kill_server()
     user.skep("approve", "r", "b")
-    user.ui(listen=user.url.removeprefix("http://"))
+    page.goto(user.ui())
     page.get_by_role("link", name="r", exact=True).click()
     page.get_by_role("button", name="Resume").click()
     expect_status(page, "succeeded")
-
-
-def test_a_form_refuses_a_number_that_it_would_round(user, page):
-    user.write("swarm.yaml", "inputs: { id: { type: integer } }\nsteps: { s: { value: 1 } }")
-    page.goto(user.ui())
-    page.get_by_role("link", name="Start a run").click()
-    page.get_by_label("id").fill("9007199254740993")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("status")).to_contain_text("would be rounded")
-    assert "No runs" in user.skep("runs", "list")

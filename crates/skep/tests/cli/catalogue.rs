@@ -206,3 +206,26 @@ agents:
     assert_eq!(recalled.1, r#"{"entries":[]}"#);
     assert!(!project.path("launched").exists());
 }
+
+#[test]
+fn an_added_agents_files_stay_for_as_long_as_an_unfinished_run_needs_them() {
+    let source = Project::empty().in_repository();
+    let url = format!("file://{}", source.path("").display());
+    let project = Project::new("steps: { go: { ask: Go? }, s: { agent: oracle, needs: [go] } }");
+    let add = |answer: &str| {
+        source.write("agent.yaml", "name: oracle\ncommand: [cat, answer]");
+        source.write("answer", answer);
+        source.execute("sh", &["-c", "git add . && git commit -qm Change"]).expect(0);
+        project.skep(&["agents", "add", "--yes", &url]).expect(0).stderr
+    };
+    let copies = || std::fs::read_dir(project.path("state/plugins")).unwrap().count();
+    add("1");
+    project.run(&[], 3);
+    assert_has(add("2"), &["stay for the run r"]);
+    project.skep(&["agents", "remove", "oracle"]).expect(0);
+    assert_eq!(copies(), 1);
+    project.skep(&["approve", "r"]).expect(0);
+    assert_eq!(project.skep(&["runs", "resume", "r", "--json"]).expect(0).json()["result"]["s"], 1);
+    add("3");
+    assert_eq!(copies(), 1);
+}

@@ -21,18 +21,18 @@ fn field(ended: Ended, name: &str) -> Value {
 #[test]
 fn a_file_gives_the_same_runs_however_it_was_saved() {
     for text in [
-        "{\"zip_code\": \"02134\", \"n\": 1}\n{\"zip_code\": \"a,b\"}\n{\"zip_code\": \"a,b\"}\n",
-        "\u{feff}{\"zip_code\": \"02134\", \"n\": 1}\r\n\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"a,b\"}",
-        "zip_code, n\n 02134, 01\n\"a,b\",\n\"a,b\"\n",
-        "\u{feff}Zip Code;N;\r\n02134;1;\r\n;;\r\na,b;;\r\na,b;;\r\n",
-        "Note,zip_code,n,Note\nx,02134,1,y\nx,\"a,b\"\nz,\"a,b\"\n",
-        "Orders, May\n\nn\tZIP-CODE\n1\t02134\n\ta,b\n\ta,b\n",
+        "{\"zip_code\": \"02134\", \"n\": 1}\n{\"zip_code\": \"a,b\"}\n{\"zip_code\": \"a,b\"}\n{\"zip_code\": \"c\", \"n\": 5}\n",
+        "\u{feff}{\"zip_code\": \"02134\", \"n\": 1}\r\n\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"a,b\"}\r\n{\"zip_code\": \"c\", \"n\": 5}",
+        "zip_code, n\n 02134, 01\n\"a,b\",\n\"a,b\"\nc, 5\n",
+        "\u{feff}Zip Code;N;\r\n02134;1;\r\n;;\r\na,b;;\r\na,b;;\r\nc;5;\r\n",
+        "Note,zip_code,n,Note\nx,02134,1,y\nx,\"a,b\"\nz,\"a,b\"\nx,c,5,y\n",
+        "Orders, May\n\nn\tZIP-CODE\n1\t02134\n\ta,b\n\ta,b\n5\tc\n",
     ] {
         let project = Project::new(SWARM);
         project.write("rows", text);
         let results = field(project.skep(&["run", "--each", "rows"]).expect(0), "result");
-        assert_eq!(results, json!([["02134", 1], ["a,b", 7], ["a,b", 7]]), "{text}");
-        assert_eq!(project.lines("log").len(), 3);
+        assert_eq!(results, json!([["02134", 1], ["a,b", 7], ["a,b", 7], ["c", 5]]), "{text}");
+        assert_eq!(project.lines("log").len(), 4);
     }
 }
 
@@ -52,6 +52,11 @@ fn a_bad_row_is_named_before_anything_starts() {
         ("n,zip_code\n1,\"a\n2,b\n", "rows:2: a quote that opens here"),
         ("zip_code,n\na,12 #3\n", "`n` is `12 #3`"),
         ("zip_code;n\na;1.234\n", "group thousands"),
+        ("zip_code,n\na,9.400\n", "rows:2: `n` is `9.400`; its point may be a decimal one"),
+        ("zip_code\tn\na\t120\nb\t9.400\n", "so write 9.4000 or 9400"),
+        ("zip_code,n\na,10\nb,25\nGesamt,35\n", "rows:4: this looks like a footer, since it sums"),
+        ("zip_code,n\na,10\nb,25\n2 rows exported\n", "rows:4: this looks like a footer"),
+        ("{\"zip_code\": \"a\", \"zip_code\": \"b\"}\n", "rows:1: the key `zip_code` is repeated"),
     ] {
         let project = Project::new(SWARM);
         project.write("rows", text);
@@ -169,4 +174,67 @@ fn an_events_columns_are_spelt_as_the_swarm_spells_them() {
         let row = json!({ "Oven ID": "007", "heat_c": 20.5, "Note": "new" });
         assert_eq!(field(ended, "result"), json!([row]), "{header}");
     }
+}
+
+#[test]
+fn a_point_that_may_group_thousands_is_refused_wherever_it_could_become_a_number() {
+    let each = |input: &str, rows: &str| {
+        let project = Project::new(&format!(
+            "inputs: {{ v: {{}} }}\nresult: ${{{{ inputs.v }}}}\ntriggers: {{ t: {{ topic: t, inputs: {{ v: '${{{{ {input} }}}}' }} }} }}"
+        ));
+        project.write("rows", rows);
+        project.skep(&["run", "--each", "rows", "--trigger", "t"])
+    };
+    assert_has(each("event.v | float", "v\n9.400\n").expect(2).stderr, &["group thousands"]);
+    let decimals = each("event.v | float", "v\n9.400\n0.125\n").expect(0);
+    assert_eq!(field(decimals, "result"), json!([9.4, 0.125]));
+    assert_eq!(field(each("event.v", "v\n9.400\n").expect(0), "result"), json!(["9.400"]));
+}
+
+#[test]
+fn an_id_that_comes_again_with_other_data_is_refused() {
+    let project = Project::new(
+        "inputs: { id: {}, sum: {} }\nresult: done\ntriggers: { t: { topic: t, id: '${{ event.id }}' } }",
+    );
+    project.write("rows", "id,sum\na,5\nb,6\na,7\n");
+    let refused = project.skep(&["run", "--each", "rows", "--trigger", "t"]).expect(2);
+    assert_has(refused.stderr, &["rows:4: line 2 has the id `a` too, with other data"]);
+    assert_eq!(project.skep(&["runs", "list", "--json"]).stdout, "");
+}
+
+#[test]
+fn what_a_file_leaves_in_doubt_can_be_stated() {
+    let project =
+        Project::new("inputs: { name: {}, n: { type: number } }\nresult: ${{ inputs.n }}");
+    for (rows, flag, numbers) in [
+        ("name,n\ntea,10\ncake,20\nwine,30\n", "--no-footer", json!([10, 20, 30])),
+        ("name,n\ntea,1.250\ncake,2.375\n", "--decimal-point", json!([1.25, 2.375])),
+    ] {
+        project.write("rows", rows);
+        assert_has(project.skep(&["run", "--each", "rows"]).expect(2).stderr, &[flag]);
+        assert_eq!(
+            field(project.skep(&["run", "--each", "rows", flag]).expect(0), "result"),
+            numbers
+        );
+    }
+}
+
+#[test]
+fn a_failed_row_goes_on_from_the_step_that_failed() {
+    let swarm = "inputs: { n: {} }
+agents: { pay: { command: [sh, -c, 'echo paid >> log'] }, mail: { command: [cat, ok] } }
+steps: { pay: { agent: pay, once: true, args: 1 }, mail: { agent: mail, needs: [pay] } }";
+    let project = Project::new(swarm);
+    project.write("rows", "n\n1\n");
+    let retry = || project.skep(&["run", "--each", "rows", "--retry-failed"]);
+    retry().expect(1);
+    retry().expect(1);
+    project.write("ok", "");
+    project.write("swarm.yaml", &swarm.replace("args: 1", "args: 2"));
+    for _ in 0..2 {
+        assert_has(&field(retry().expect(1), "error")[0], &["`pay` is marked `once`"]);
+    }
+    project.write("swarm.yaml", swarm);
+    retry().expect(0);
+    assert_eq!(project.lines("log"), ["paid"]);
 }

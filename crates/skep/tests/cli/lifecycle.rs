@@ -182,3 +182,39 @@ fn soak_a_run_that_is_killed_again_and_again() {
     let trace = project.skep(&["runs", "trace", "r", "--json"]).json_lines();
     assert_eq!(trace.iter().filter(|message| message["type"] == "TASK_RESULT").count(), 3000);
 }
+
+#[test]
+fn a_cache_heeds_files_scripts_and_variables_and_a_fork_heeds_files() {
+    let project = Project::new(
+        "agents: { read: { command: [sh, read.sh], output: text, env: { TENANT: '${{ env.TENANT | default(0) }}' } } }
+steps: { s: { agent: read, files: [invoice.txt], cache: 1h } }
+result: ${{ steps.s }}",
+    );
+    project.write("read.sh", "echo >> log; cat invoice.txt");
+    project.write("invoice.txt", "first");
+    let outcome = |project: &Project, args: &[&str]| {
+        let result = project.skep(&[args, &["--json"]].concat()).expect(0).json()["result"].take();
+        json!([result, project.lines("log").len()])
+    };
+    assert_eq!(outcome(&project, &["run", "--id", "r"]), json!(["first", 1]));
+    assert_eq!(outcome(&project, &["run"]), json!(["first", 1]));
+    project.write("invoice.txt", "other");
+    assert_eq!(outcome(&project, &["runs", "fork", "r"]), json!(["other", 2]));
+    project.write("read.sh", "echo >> log; echo $TENANT");
+    assert_eq!(outcome(&project, &["run"]), json!(["0", 3]));
+    assert_eq!(outcome(&project.with("TENANT", "b"), &["run"]), json!(["b", 4]));
+}
+
+#[test]
+fn a_cancellation_that_is_refused_is_not_stored() {
+    let swarm = "agents: { a: { command: [echo, '1'], env: { KEY: '${{ secrets.KEY }}' } } }
+steps: { q: { ask: Go on? }, s: { agent: a, needs: [q] } }";
+    let project = Project::new(swarm);
+    let with_key = |args: &[&str]| {
+        project.execute("env", &[&["KEY=made-up", crate::kit::SKEP], args].concat())
+    };
+    with_key(&["run", "--id", "r"]).expect(3);
+    assert_has(project.skep(&["runs", "cancel", "r"]).expect(2).stderr, &["KEY"]);
+    project.skep(&["approve", "r"]).expect(0);
+    with_key(&["runs", "resume", "r"]).expect(0);
+}

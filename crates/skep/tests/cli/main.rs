@@ -16,6 +16,7 @@ mod mcp;
 mod meaning;
 mod memory;
 mod models;
+mod numbers;
 mod outside;
 mod permissions;
 mod planner;

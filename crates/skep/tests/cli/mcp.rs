@@ -1,8 +1,11 @@
 //! MCP servers, well and badly behaved.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use serde_json::json;
 
-use crate::kit::{Project, assert_has, is_alive};
+use crate::kit::{Project, SKEP, Started, assert_has, is_alive};
 
 const SERVERS: &str = "
     agents:
@@ -86,4 +89,83 @@ steps:
     let said = project.skep(&["check", "--tools"]).expect(2).stderr;
     assert_has(&said, &["`down`", "did you mean `up.pid`"]);
     assert!(!said.contains("steps.b"), "{said}");
+}
+
+const NOTEBOOK: &str = "
+agents:
+  book: { mcp: { command: [python3, AGENTS/notebook.py] } }
+  wide: { mcp: { command: [python3, AGENTS/notebook.py] }, concurrency: 2 }
+  release: { command: [sh, -c, 'sleep 0.2; touch go'] }
+";
+
+#[test]
+fn tools_take_turns_unless_they_only_read_or_a_concurrency_is_given() {
+    let project = Project::new(&format!(
+        "{NOTEBOOK}
+steps:
+  add: {{ agent: book.add, for_each: '${{{{ range(20) }}}}', args: {{ note: '${{{{ item }}}}' }} }}
+  read: {{ agent: book.meet, for_each: [1, 2], needs: [add], timeout: 60s }}
+  wide: {{ agent: wide.meet_unmarked, for_each: [1, 2], timeout: 60s }}"
+    ));
+    project.run(&[], 0);
+    assert_eq!(project.lines("notes").len(), 20);
+}
+
+#[test]
+fn the_wait_for_a_turn_uses_up_no_timeout_and_a_read_that_blocks_gives_way() {
+    // The read returns only when the write has come, which waits longer than its timeout for that.
+    let project = Project::new(&format!(
+        "{NOTEBOOK}
+steps:
+  first: {{ agent: book.add, args: {{ note: first }} }}
+  read: {{ agent: book.meet, needs: [first], timeout: 60s }}
+  pause: {{ agent: release, needs: [first] }}
+  write: {{ agent: book.meet_unmarked, needs: [pause], timeout: 1s }}"
+    ));
+    project.run(&[], 0);
+}
+
+#[test]
+fn the_runs_of_one_runner_take_turns_too() {
+    let project = Project::new(&format!(
+        "{NOTEBOOK}inputs: {{ note: {{}} }}\nsteps: {{ s: {{ agent: book.add, args: '${{{{ inputs }}}}' }} }}"
+    ));
+    project.write("rows", &String::from_iter((0..10).map(|n| format!("{{\"note\": {n}}}\n"))));
+    project.skep(&["run", "--each", "rows"]).expect(0);
+    assert_eq!(project.lines("notes").len(), 10);
+
+    let mut command = project.command(SKEP);
+    let answers = std::fs::File::create(project.path("answers")).unwrap();
+    command.args(["mcp", "--tools", "."]).stdin(Stdio::piped()).stdout(answers);
+    let mut server = Started(command.spawn().unwrap());
+    let mut input = server.0.stdin.take().unwrap();
+    let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "t", "version": "1" } });
+    let call =
+        json!({ "name": "call", "arguments": { "name": "book.add", "args": { "note": "x" } } });
+    for id in 0..=10 {
+        let (method, params) = if id == 0 { ("initialize", &hello) } else { ("tools/call", &call) };
+        let request = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
+        writeln!(input, "{request}").unwrap();
+    }
+    project.await_lines("answers", 11);
+    assert_eq!(project.lines("notes").len(), 20);
+}
+
+#[test]
+fn a_call_that_timed_out_keeps_its_turn_until_it_is_answered_or_its_server_is_ended() {
+    for (until, notes, is_same_server) in
+        [("go", &["first", "slow", "next"][..], true), ("never", &["first", "next"], false)]
+    {
+        let project = Project::new(&format!(
+            "{NOTEBOOK}
+steps:
+  first: {{ agent: book.add, args: {{ note: first }} }}
+  slow: {{ agent: book.add, args: {{ note: slow, until: {until} }}, needs: [first], timeout: 1s, optional: true }}
+  next: {{ agent: book.add, args: {{ note: next }}, needs: [slow] }}
+  release: {{ agent: release, needs: [slow] }}
+result: ${{{{ steps.first == steps.next }}}}"
+        ));
+        assert_eq!(project.run(&[], 0)["result"], is_same_server);
+        assert_eq!(project.lines("notes"), notes);
+    }
 }

@@ -48,7 +48,7 @@ fn an_entry_has_versions_tags_and_an_end() {
     assert_eq!(found(&project, &["port", "--tag", "ops"]), ["The port is 443"]);
     assert_eq!(project.column(&["memory", "list", &id], "version"), ["1", "2"]);
     eventually("an entry to expire", || (found(&project, &["port"]).len() == 1).then_some(()));
-    project.skep(&["runs", "prune"]).expect(0);
+    project.skep(&["runs", "prune", "--all"]).expect(0);
     assert_eq!(project.skep(&["memory", "forget", "--all"]).expect(0).stdout, "Forgot 1 entry.\n");
 }
 
@@ -183,4 +183,39 @@ steps:
     project.run(&[], 0);
     project.skep(&["memory", "forget", "door"]).expect(0);
     assert!(!project.stores("xylophon"));
+}
+
+#[test]
+fn adding_a_folder_again_drops_the_files_that_it_no_longer_gives() {
+    let project = Project::empty();
+    for name in ["kept", "deleted", "emptied", "ignored", "binary", ".named"] {
+        project.write(&format!("notes/{name}"), &format!("Refunds: {name}"));
+    }
+    project.write("notes-old/beside", "Refunds: beside");
+    add(&project, &["notes", "notes/.named", "notes-old"]);
+    std::fs::remove_file(project.path("notes/deleted")).unwrap();
+    for (name, text) in [("emptied", "\n"), (".gitignore", "ignored"), ("binary", "\0")] {
+        project.write(&format!("notes/{name}"), text);
+    }
+    let refunds = || {
+        let mut texts = found(&project, &["refunds", "--limit", "10"]);
+        texts.sort();
+        texts.join(" ").replace("Refunds: ", "")
+    };
+    assert_has(
+        project.skep(&["memory", "add", "notes"]).expect(0).stderr,
+        &["dropped notes/deleted"],
+    );
+    assert_eq!(refunds(), ".named beside kept");
+
+    project.write("notes/deleted", "Refunds: deleted");
+    std::fs::remove_file(project.path("notes-old/beside")).unwrap();
+    for folder in ["notes", "notes-old"] {
+        project.skep(&["memory", "add", folder]).expect(0);
+    }
+    assert_eq!(refunds(), ".named deleted kept");
+    assert_has(
+        project.skep(&["memory", "forget", "notes/emptied"]).expect(0).stdout,
+        &["Forgot 1"],
+    );
 }

@@ -25,6 +25,24 @@ fn npm_filesystem_server() {
     assert_has(&result[1], &["files.read_text_file", "ENOENT"]);
 }
 
+#[test]
+#[ignore = "needs npm's MCP servers: .ci/run runs it"]
+fn npm_memory_server_keeps_every_write_of_a_fan_out() {
+    let project = Project::new(
+        "
+        agents: { graph: { mcp: { command: [mcp-server-memory] }, env: { MEMORY_FILE_PATH: '${{ env.GRAPH }}' } } }
+        steps:
+          add:
+            agent: graph.create_entities
+            for_each: ${{ range(50) }}
+            args: { entities: [{ name: 'n${{ item }}', entityType: note, observations: [] }] }
+          read: { agent: graph.read_graph, needs: [add] }
+        result: ${{ steps.read.entities | length }}",
+    );
+    let file = project.path("graph.jsonl").display().to_string();
+    assert_eq!(project.with("GRAPH", &file).run(&[], 0)["result"], 50);
+}
+
 fn use_everything(project: &Project, server: &str) {
     project.write(
         "swarm.yaml",

@@ -259,3 +259,80 @@ steps: { s: { agent: child }, t: { agent: spy, optional: true } }",
     assert_eq!(outcome["result"]["s"]["s"], json!({ "entries": [] }));
     assert_has(&outcome["steps"]["t"]["error"], &["inside a task"]);
 }
+
+#[test]
+fn whatever_leaves_this_machine_is_external_unless_the_file_says_otherwise() {
+    let check = |model: &str, agent: &str, call: &str| {
+        let project = Project::new(&format!(
+            "models: {{ default: {{ name: m, {model} }} }}
+agents: {{ lab: {{ command: [cat], private: true }}, far: {{ {agent} }} }}
+steps: {{ a: {{ agent: lab }}, b: {{ agent: {call}, args: {{ x: '${{{{ steps.a }}}}' }} }} }}"
+        ));
+        let servers = r#"{ "mcpServers": { "here": { "command": "cat" }, "there": { "url": "https://example.com" } } }"#;
+        project.write("mcp.json", servers);
+        let checked = project.skep(&["check"]);
+        let is_refused = checked.stderr.contains("which is external: lab → steps.a → far");
+        assert_eq!(checked.code, Some(if is_refused { 2 } else { 0 }), "{}", checked.stderr);
+        is_refused
+    };
+    for (model, is_external) in [
+        ("provider: openai", true),
+        ("provider: claude", true),
+        ("provider: ollama, base_url: 'http://10.0.0.7:11434'", true),
+        ("provider: openai, base_url: '${{ env.URL }}'", true),
+        ("provider: openai, external: false", false),
+        ("provider: openai, base_url: 'http://localhost:${{ env.PORT }}/v1'", false),
+        ("provider: ollama", false),
+    ] {
+        assert_eq!(check(model, "model: default", "far"), is_external, "{model}");
+    }
+    for (agent, call, is_external) in [
+        ("harness: codex", "far", true),
+        ("remote: true", "far", true),
+        ("a2a: 'https://example.com'", "far", true),
+        ("mcp: { url: 'https://example.com' }", "far.t", true),
+        ("mcp: { file: mcp.json, server: there }", "far.t", true),
+        (
+            "http: { base_url: 'https://example.com', operations: { t: { path: / } } }",
+            "far.t",
+            true,
+        ),
+        ("sql: { url: 'postgres://db.example.com/x', queries: { t: 'select :x' } }", "far.t", true),
+        ("harness: codex, external: false", "far", false),
+        ("mcp: { file: mcp.json, server: here }", "far.t", false),
+        ("sql: { url: 'sqlite:x.db', queries: { t: 'select :x' } }", "far.t", false),
+    ] {
+        assert_eq!(check("provider: ollama", agent, call), is_external, "{agent}");
+    }
+}
+
+#[test]
+fn a_model_from_the_command_line_is_not_trusted_for_the_files_own() {
+    let project = project(
+        "  writer: { model: default }
+models: { default: { provider: ollama, name: m, external: false } }
+steps: { a: { agent: lab }, b: { agent: writer, task: '${{ steps.a }}' } }",
+    );
+    for flags in [&["openai/m"][..], &["ollama/m", "--base-url", "https://example.com"]] {
+        let refused = project.skep(&[&["run", "--dry-run", "--model"], flags].concat()).expect(2);
+        assert_has(refused.stderr, &["which is external", "`external: false`"]);
+    }
+}
+
+#[test]
+fn a_password_in_a_url_is_refused_and_not_stored() {
+    let project = Project::new(
+        "agents: { a: { mcp: { url: 'http://ann:hunter2@127.0.0.1:9/mcp' } } }\nsteps: { s: { value: 1 } }",
+    );
+    let refused = project.skep(&["run"]).expect(2).stderr;
+    assert_has(&refused, &["a password in a URL", "secrets.NAME"]);
+    assert!(!refused.contains("hunter2") && !project.stores("hunter2"));
+    project.write(
+        "swarm.yaml",
+        "agents: { b: { sql: { url: 'postgres://me:word@x', queries: { q: select 1 } } } }",
+    );
+    assert_has(
+        project.skep(&["check"]).expect(2).stderr,
+        &["agents.b.sql.url", "a password in a URL"],
+    );
+}

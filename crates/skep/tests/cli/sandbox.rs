@@ -98,7 +98,9 @@ fn landlock_says_what_a_sandbox_lacks() {
 #[test]
 #[cfg(target_os = "linux")]
 fn where_it_cannot_be_confined_a_program_is_not_started() {
-    let project = Project::new(
+    let project = Project::apart();
+    project.write(
+        "swarm.yaml",
         "agents: { a: { command: [touch, ran], sandbox: { write: [.] } } }\nsteps: { s: { agent: a } }",
     );
     let ended = project
@@ -139,4 +141,43 @@ agents: { a: { command: [sh, -c, 'ls $TMPDIR; touch $TMPDIR/left'], output: text
 steps: { first: { agent: a }, second: { agent: a, needs: [first] } }",
     );
     assert_eq!(project.run(&[], 0)["result"], json!({ "first": "", "second": "" }));
+}
+
+#[test]
+fn no_grant_reaches_skeps_own_state() {
+    let project = Project::apart();
+    for name in [".config/skep/policy.json", ".local/state/scp/hub.json"] {
+        project.write(&format!("../home/{name}"), "{}");
+    }
+    std::os::unix::fs::symlink("home/.local", project.path("../link")).unwrap();
+    for (file, sandbox) in [
+        ("../home/swarm.yaml", "true"),
+        ("../home/.local/state/skep/swarm.yaml", "true"),
+        ("swarm.yaml", "{ read: [/] }"),
+        ("swarm.yaml", "{ read: [~/.local/state/skep/skep.db] }"),
+        ("swarm.yaml", "{ read: [~/.local/state/scp] }"),
+        ("swarm.yaml", "{ read: [../link] }"),
+        ("swarm.yaml", "{ write: [~/.config] }"),
+    ] {
+        let agent = format!("{{ command: ['true'], sandbox: {sandbox} }}");
+        project.write(file, &format!("agents: {{ a: {agent} }}\nsteps: {{ s: {{ agent: a }} }}"));
+        assert_has(project.skep(&["run", file]).expect(1).stderr, &["skep keeps its own state in"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Landlock: .ci/run runs it"]
+fn landlock_lets_an_added_agent_read_its_own_copy_and_nothing_beside_it() {
+    let source = Project::empty().in_repository();
+    let script = "cat own; cat ../../../skep.db /proc/$PPID/environ /proc/$PPID/root/$HOME/.local/state/skep/skep.db; true";
+    let manifest =
+        json!({ "name": "a", "command": ["sh", "-c", script], "output": "text", "sandbox": true });
+    source.write("agent.yaml", &manifest.to_string());
+    source.write("own", "mine");
+    source.execute("sh", &["-c", "git add . && git commit -qm Add"]).expect(0);
+    let project = Project::apart();
+    project.write("swarm.yaml", "steps: { s: { agent: a } }");
+    let url = format!("file://{}", source.path("").display());
+    project.skep(&["agents", "add", "--yes", &url]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"]["s"], "mine");
 }

@@ -28,7 +28,8 @@ fn the_store_grows_with_the_steps_and_prune_frees_it() {
         "{short_bytes} and {long_bytes}"
     );
     assert_eq!(long.skep(&["runs", "prune", "--older-than", "1d"]).stdout, "Deleted 0 runs.\n");
-    assert_eq!(long.skep(&["runs", "prune"]).stdout, "Deleted 1 run.\n");
+    assert_has(long.skep(&["runs", "prune"]).expect(2).stderr, &["--all"]);
+    assert_eq!(long.skep(&["runs", "prune", "--all"]).stdout, "Deleted 1 run.\n");
     let empty = Project::empty();
     empty.skep(&["runs", "list"]).expect(0);
     assert!(long.stored_bytes() < empty.stored_bytes() + 10_000, "{}", long.stored_bytes());
@@ -81,8 +82,8 @@ fn a_store_from_a_newer_skep_or_no_store_at_all_is_refused() {
             "import sqlite3, sys; sqlite3.connect('state/skep.db').executescript(sys.argv[1])";
         project.execute("python3", &["-c", script, sql]).expect(0);
     };
-    edit(r#"UPDATE journal SET record = replace(record, '"format":3', '"format":4')"#);
-    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 4"]);
+    edit(r#"UPDATE journal SET record = replace(record, '"format":4', '"format":5')"#);
+    assert_has(project.skep(&["runs", "show", "r"]).expect(1).stderr, &["newer skep", "format 5"]);
     edit("PRAGMA user_version = 7");
     assert_has(project.skep(&["run"]).expect(1).stderr, &["newer skep", "format 7"]);
     fs::write(project.path("state/skep.db"), "junk ".repeat(1000)).unwrap();

@@ -20,8 +20,11 @@ fn with_copies(files: &[(&str, &str)]) -> Project {
     project
 }
 
+/// The stores that one skep wrote: their snapshot, and their formats for SQLite, PostgreSQL and export.
+const WRITTEN: [(&str, u8, u8, u8); 2] = [("whole", 5, 1, 1), ("whole_6", 6, 2, 2)];
+
 /// Every kind of store shows the same, and its waiting run goes on.
-fn assert_whole(project: &Project) {
+fn assert_whole(project: &Project, snapshot: &str) {
     let views = [
         "runs list",
         "runs show ended",
@@ -36,7 +39,7 @@ fn assert_whole(project: &Project) {
         format!("$ skep {it}\n{shown}")
     };
     insta::with_settings!({ omit_expression => true }, {
-        insta::assert_snapshot!("whole", views.map(view).concat());
+        insta::assert_snapshot!(snapshot, views.map(view).concat());
     });
     assert_has(project.skep(&["memory", "search", "deploy"]).expect(0).stdout, &["VPN"]);
     assert_has(project.skep(&["runs", "trace", "ended"]).expect(0).stdout, &["zwölf"]);
@@ -47,22 +50,38 @@ fn assert_whole(project: &Project) {
 
 #[test]
 fn a_sqlite_store() {
-    assert_whole(&with_copies(&[("sqlite-5.db", "state/skep.db")]));
+    for (snapshot, format, ..) in WRITTEN {
+        assert_whole(&with_copies(&[(&format!("sqlite-{format}.db"), "state/skep.db")]), snapshot);
+    }
 }
 
 #[test]
 fn an_export() {
+    for (snapshot, .., format) in WRITTEN {
+        let project = with_copies(&[]);
+        project.skep(&["store", "import", &stored(&format!("export-{format}.jsonl"))]).expect(0);
+        assert_whole(&project, snapshot);
+    }
+}
+
+#[test]
+fn a_run_whose_file_would_now_be_refused_opens_and_leaks_nothing() {
     let project = with_copies(&[]);
-    project.skep(&["store", "import", &stored("export-1.jsonl")]).expect(0);
-    assert_whole(&project);
+    project.skep(&["store", "import", &stored("export-1-unchecked.jsonl")]).expect(0);
+    project.skep(&["approve", "lax"]).expect(0);
+    let outcome = project.skep(&["runs", "resume", "lax", "--json"]).expect(1).json();
+    assert_eq!(outcome["steps"]["test"]["status"], "succeeded");
+    assert_has(&outcome["error"], &["may not reach `writer`, which is external"]);
 }
 
 #[test]
 #[ignore = "needs .ci/postgres"]
 fn postgres_a_database() {
-    let url = database();
-    psql(&url, &["--file", &stored("postgres-1.sql")]);
-    assert_whole(&with_copies(&[]).on(&url));
+    for (snapshot, _, format, _) in WRITTEN {
+        let url = database();
+        psql(&url, &["--file", &stored(&format!("postgres-{format}.sql"))]);
+        assert_whole(&with_copies(&[]).on(&url), snapshot);
+    }
 }
 
 #[test]

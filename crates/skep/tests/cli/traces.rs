@@ -1,4 +1,4 @@
-//! What leaves in a trace: `redact`, and OpenTelemetry.
+//! What is shown of a run: `redact`, and OpenTelemetry.
 
 use serde_json::{Value, json};
 
@@ -55,12 +55,61 @@ fn a_value_is_masked_as_json_spells_it_and_a_path_is_refused() {
         )
     };
     let project = Project::new(&swarm("holder"));
-    assert_has(&project.run(&[], 1)["error"], &["ller"]);
+    let error = project.run(&[], 1)["error"].to_string();
+    assert!(error.contains("***") && !error.contains("ller"), "{error}");
     assert!(!project.skep(&["runs", "trace", "r", "--json"]).expect(0).stdout.contains("ller"));
     assert_has(
         Project::new(&swarm("user.holder")).skep(&["check"]).expect(2).stderr,
         &["`ssn` for `user.ssn`"],
     );
+}
+
+/// `fail` quotes the card and its three check digits, which the others hand on under other names.
+const SHOP: &str = r#"
+name: shop
+redact: [card, cvv]
+inputs: { card: { default: "4111 2222", pattern: "^[0-9 ]*$" }, cvv: { default: "737" } }
+agents:
+  fail: { command: [sh, -c, 'echo "declined $0 ($1), order 17370" >&2; exit 1', '${{ args.a }}', '${{ args.b }}'] }
+  pay: { command: [cat], approval: 'Charge ${{ args.number }}?' }
+steps:
+  try: { agent: fail, args: { a: '${{ inputs.card }}', b: '${{ inputs.cvv }}' }, retry: 1, optional: true }
+  own: { value: 'paid with ${{ inputs.card }}', save: 'cards/${{ inputs.card }}' }
+  named: { value: { name: Ann, card: '${{ inputs.card }}' }, save: 'shared:customer' }
+  unnamed: { value: 'last: ${{ inputs.card }}', save: 'shared:last' }
+  charge: { agent: pay, args: { number: '${{ inputs.card }}' }, needs: [try, own, named, unnamed] }
+result: ${{ steps.charge }}
+"#;
+
+#[test]
+fn no_view_of_a_run_or_of_its_keys_shows_a_redacted_value() {
+    let project = Project::new(SHOP);
+    let mut shown = Vec::new();
+    let mut look = |command: &str, code| {
+        let ended = project.skep(&Vec::from_iter(command.split(' '))).expect(code);
+        shown.push(ended.stdout + &ended.stderr);
+    };
+    look("run --input card=4111-2222", 2);
+    look("run --id r --json --verbose", 3);
+    look("runs show r", 0);
+    project.skep(&["approve", "r"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"], json!({ "number": "4111 2222" }));
+    for view in ["runs show r", "runs show r --json", "runs trace r"] {
+        look(view, 0);
+    }
+    for owner in ["--run r", "--swarm .", "--swarm shop"] {
+        look(&format!("context list {owner}"), 0);
+        look(&format!("context history * {owner}"), 0);
+    }
+    let shown = shown.concat();
+    assert_has(&shown, &["declined *** (***), order 17370", "Charge ***?", "cards/***~", "Ann"]);
+    assert!(!shown.contains("4111") && !shown.contains("(737"), "{shown}");
+    assert_has(project.skep(&["context", "get", "shared:last"]).expect(0).stdout, &["4111 2222"]);
+
+    // A later run knows the value although no field of its own has its name.
+    let later = "name: shop\nredact: [card]\nsteps: { q: { ask: 'Reuse ${{ shared.last }}?' } }";
+    project.write("later.yaml", later);
+    assert_has(project.skep(&["run", "later.yaml"]).expect(3).stderr, &["Reuse ***?"]);
 }
 
 #[test]
@@ -97,4 +146,21 @@ fn a_broken_collector_holds_no_run_up() {
     let project = Project::new("steps: { s: { value: 1 } }")
         .with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
     assert_has(project.skep(&["run"]).expect(0).stderr, &["cannot export traces"]);
+}
+
+#[test]
+fn a_redacted_value_that_only_an_error_holds_is_masked() {
+    for agent in [
+        r#"{ command: [echo, '{"card": "4111 2222"}'], output_schema: { properties: { card: { maxLength: 4 } } } }"#,
+        r#"{ command: [echo, '{"card": 41112222} and more'] }"#,
+        r#"{ command: [python3, -c, 'exit(str(dict(card="41" + "11 2222")))'] }"#,
+    ] {
+        let project = Project::new(&format!(
+            "redact: [card]\nagents: {{ a: {agent} }}\nsteps: {{ s: {{ agent: a }} }}"
+        ));
+        let progress = project.skep(&["run", "--id", "r"]).expect(1).stderr;
+        for shown in [progress, project.skep(&["runs", "trace", "r", "--json"]).expect(0).stdout] {
+            assert!(shown.contains("***") && !shown.contains("4111"), "{shown}");
+        }
+    }
 }

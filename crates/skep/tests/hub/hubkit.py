@@ -134,14 +134,20 @@ class Hub(Host):
         self.flags = ["--account", account, "--limits", self.write("limits", limits or {}), *flags]
         self.listen = listen
         self.resume()
-        code = self.skep("hub", "console").strip().rpartition("/")[2]
-        self.console = self.call("enter", "", code=code)
         return self
+
+    @property
+    def console(self):
+        """The console's credential. A hub's start ends the last one, so this signs in again."""
+        if self.signed_in is None:
+            code = self.skep("hub", "console").strip().rpartition("/")[2]
+            self.signed_in = self.call("enter", "", code=code)
+        return self.signed_in
 
     def resume(self):
         self.process = self.start(SKEP, "hub", "serve", "--listen", self.listen, *self.flags)
         self.url = re.search(r"http\S+", self.process.stdout.readline())[0]
-        self.listen = self.url.partition("//")[2]
+        self.listen, self.signed_in = self.url.partition("//")[2], None
 
     def kill(self):
         self.process.kill()

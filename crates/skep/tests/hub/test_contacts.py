@@ -94,6 +94,7 @@ def test_decline_and_block_say_nothing_and_crossed_invitations_are_consent(stran
 def test_the_allowlist_and_the_direction_bind_both_ways(both):
     it = both
     other = it.desk.agent("other")
+    eventually(lambda: "desk/other" in str(it.south.call("swarm")["endpoints"]))
     only = [{"machine": "desk", "sel": "ep:desk/other"}]
     it.south.call("contact_update", account="north", allow=only)
     assert is_shut(it)

@@ -29,10 +29,9 @@ use tokio::sync::{Notify, oneshot};
 pub use self::address::{Address, explain};
 use self::db::{Batcher, Db};
 use self::presence::Presence;
-use self::runs::Birth;
 use self::sql::{Dialler, Sql};
 use crate::{
-    Cached, Cluster, Commit, Common, Delivery, Edit, Error, Lease, Log, Note, Result, RunFilter,
+    Cached, Cluster, Commit, Delivery, Edit, Error, Lease, Log, NewRun, Note, Result, RunFilter,
     RunId, RunInfo, Store, Version, Write,
 };
 
@@ -42,7 +41,7 @@ pub struct Postgres {
     db: Arc<Db>,
     presence: Arc<Presence>,
     bell: Arc<Notify>,
-    births: Batcher<Birth, Lease>,
+    births: Batcher<NewRun, Lease>,
     commits: Batcher<(Lease, Commit), ()>,
     releases: Batcher<(Lease, u64), ()>,
     checks: Batcher<Lease, ()>,
@@ -130,17 +129,9 @@ impl Store for Postgres {
         Some(self)
     }
 
-    async fn create(
-        &self,
-        id: &RunId,
-        swarm: &str,
-        first: Commit,
-        common: Option<Common>,
-        events: Vec<i64>,
-    ) -> Result<Lease> {
-        let (life, bytes) = (self.presence.enrol().await?, first.bytes());
-        let birth = Birth { id: id.clone(), swarm: swarm.into(), first, common, events };
-        Ok(Lease { life, ..self.births.call(birth, bytes).await? })
+    async fn create(&self, new: NewRun) -> Result<Lease> {
+        let (life, bytes) = (self.presence.enrol().await?, new.first.bytes());
+        Ok(Lease { life, ..self.births.call(new, bytes).await? })
     }
 
     async fn claim(&self, id: &RunId) -> Result<Lease> {

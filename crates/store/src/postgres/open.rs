@@ -6,7 +6,7 @@ use super::wire::{Fields, params};
 use crate::Error;
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [&str; 1] = [include_str!("format_1.sql")];
+const FORMATS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 const OLDEST_SERVER: i64 = 14;
 
 impl Sql {

@@ -8,27 +8,18 @@ use tokio_postgres::Row;
 use super::fault::{Attempt, Fault};
 use super::sql::Sql;
 use super::wire::{Fields, column, params};
-use crate::{Commit, Common, Error, Lease, Note, Result, RunFilter, RunId, RunInfo, Status};
+use crate::{Commit, Error, Lease, NewRun, Note, Result, RunFilter, RunId, RunInfo, Status};
 
 /// Each run, with its owner's process id if that is alive.
 const INFO: &str = "WITH alive AS MATERIALIZED (SELECT id, pid FROM living)
                     SELECT *, (SELECT pid FROM alive WHERE alive.id = owner) FROM runs";
 
-/// A run that is to be created.
-pub(super) struct Birth {
-    pub(super) id: RunId,
-    pub(super) swarm: String,
-    pub(super) first: Commit,
-    pub(super) common: Option<Common>,
-    pub(super) events: Vec<i64>,
-}
-
-/// The epoch and the status of runs that have an owner, by their numbers.
-pub(super) struct Holds(HashMap<i64, (i64, Status)>);
+/// The epoch, the status and `is_asking` of runs that have an owner, by their numbers.
+pub(super) struct Holds(HashMap<i64, (i64, (Status, bool))>);
 
 impl Holds {
-    /// The run's stored status, if the lease still holds.
-    pub(super) fn fence(&self, lease: &Lease) -> Result<Status> {
+    /// The run's stored status, and whether it is stored as asking, if the lease still holds.
+    pub(super) fn fence(&self, lease: &Lease) -> Result<(Status, bool)> {
         let held = self.0.get(&lease.number).filter(|(epoch, _)| *epoch == lease.epoch);
         held.map(|(_, status)| *status).ok_or_else(|| Error::Fenced(lease.run.clone()))
     }
@@ -55,23 +46,30 @@ fn no_such(id: &RunId) -> Fault {
 }
 
 impl Sql {
-    pub(super) async fn create(&self, me: &str, births: &[Birth]) -> Attempt<Vec<Result<Lease>>> {
+    pub(super) async fn create(&self, me: &str, births: &[NewRun]) -> Attempt<Vec<Result<Lease>>> {
         let mut ready =
             self.seize(&Vec::from_iter(births.iter().flat_map(|it| &it.events))).await?;
-        let mut may_start = |birth: &Birth| {
+        let mut may_start = |birth: &NewRun| {
             let is_free = birth.events.iter().all(|event| ready.contains(event));
             is_free && birth.events.iter().all(|event| ready.remove(event))
         };
         let may = Vec::from_iter(births.iter().map(&mut may_start));
         let due = Vec::from_iter(births.iter().zip(&may).filter(|it| *it.1).map(|it| it.0));
-        let insert = "INSERT INTO runs (id, swarm, status, common, started, updated, epoch, owner)
-                      SELECT *, micros(), micros(), 1, $5::text FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+        let threads = column(&due, |new| new.thread.as_deref());
+        if threads.iter().any(Option::is_some) {
+            self.lock("thread", &Vec::from_iter(threads.iter().flatten().copied())).await?;
+        }
+        let insert =
+            "INSERT INTO runs (id, swarm, status, common, thread, started, updated, epoch, owner)
+                      SELECT *, micros(), micros(), 1, $5::text
+                      FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $6::text[])
                       ON CONFLICT DO NOTHING RETURNING id, number";
         let (ids, swarms) = (column(&due, |it| &it.id), column(&due, |it| &it.swarm));
         let statuses = column(&due, |it| it.first.status);
         let digests = column(&due, |it| it.common.as_ref().map(|it| &it.digest));
         let read = |row: &Row| Ok((row.field::<RunId>("id")?, row.field::<i64>("number")?));
-        let made = self.all(insert, params![ids, swarms, statuses, digests, me], read).await?;
+        let made =
+            self.all(insert, params![ids, swarms, statuses, digests, me, threads], read).await?;
         let mut made: HashMap<_, _> = made.into_iter().collect();
 
         let (mut leases, mut born) = (Vec::new(), Vec::new());
@@ -85,7 +83,9 @@ impl Sql {
         }
         let commons = Vec::from_iter(born.iter().filter_map(|(_, it)| it.common.as_ref()));
         let records = column(&born, |(run, it)| (*run, &it.first.records[..]));
-        let events = born.iter().flat_map(|(run, it)| it.events.iter().map(|event| (*event, *run)));
+        let events = born.iter().flat_map(|(run, it)| {
+            it.events.iter().map(|event| (*event, *run, it.events.len() > 1))
+        });
         let events = Vec::from_iter(events);
         tokio::try_join!(self.share(&commons), self.append(&records), self.hand_over(&events))?;
         let ended = born.iter().filter(|(_, it)| it.first.status.is_final()).map(|(run, _)| *run);
@@ -110,12 +110,13 @@ impl Sql {
     /// With `locks`, none of the runs can be taken over until the transaction ends.
     pub(super) async fn holds(&self, runs: &[i64], locks: bool) -> Attempt<Holds> {
         let query = format!(
-            "SELECT number, epoch, status, owner NOTNULL AS is_owned FROM runs
+            "SELECT number, epoch, status, is_asking, owner NOTNULL AS is_owned FROM runs
              WHERE number = ANY($1) ORDER BY number {}",
             if locks { "FOR UPDATE" } else { "" }
         );
         let read = |row: &Row| {
-            let hold = (row.field("number")?, (row.field("epoch")?, row.field("status")?));
+            let state = (row.field("status")?, row.field("is_asking")?);
+            let hold = (row.field("number")?, (row.field("epoch")?, state));
             Ok(row.field::<bool>("is_owned")?.then_some(hold))
         };
         Ok(Holds(self.all(&query, params![runs], read).await?.into_iter().flatten().collect()))
@@ -129,24 +130,36 @@ impl Sql {
     pub(super) async fn commit(&self, commits: &[(Lease, Commit)]) -> Attempt<Vec<Result<()>>> {
         let holds = self.holds(&column(commits, |(lease, _)| lease.number), true).await?;
         let valid = Vec::from_iter(commits.iter().filter(|(lease, _)| holds.fence(lease).is_ok()));
-        let moved = valid.iter().filter(|(lease, commit)| holds.fence(lease) != Ok(commit.status));
-        let moved = Vec::from_iter(moved.map(|(lease, commit)| (lease.number, commit.status)));
-        let ended = Vec::from_iter(moved.iter().filter(|it| it.1.is_final()).map(|it| it.0));
+        let moved = valid
+            .iter()
+            .filter(|(lease, commit)| holds.fence(lease) != Ok((commit.status, commit.is_asking)));
+        let moved = Vec::from_iter(moved.map(|(lease, commit)| (lease.number, commit)));
+        let ended = Vec::from_iter(moved.iter().filter(|it| it.1.status.is_final()).map(|it| it.0));
         let records = column(&valid, |(lease, commit)| (lease.number, &commit.records[..]));
+        for (lease, commit) in &valid {
+            if let Some(retry) = commit.batch_retry {
+                self.retry_batch(lease, retry).await?;
+            }
+        }
         tokio::try_join!(self.append(&records), self.set_statuses(&moved), self.retire(&ended))?;
         Ok(column(commits, |(lease, _)| holds.fence(lease).map(drop)))
     }
 
-    async fn set_statuses(&self, moved: &[(i64, Status)]) -> Attempt<()> {
+    async fn set_statuses(&self, moved: &[(i64, &Commit)]) -> Attempt<()> {
         if moved.is_empty() {
             return Ok(());
         }
-        let update = "UPDATE runs SET status = moved.status, updated = micros(), has_news = has_news AND NOT is_final
-                      FROM unnest($1::bigint[], $2::text[], $3::boolean[]) AS moved (run, status, is_final)
+        let update = "UPDATE runs SET status = moved.status, is_asking = moved.is_asking,
+                          updated = CASE WHEN runs.status = moved.status THEN updated ELSE micros() END,
+                          has_news = has_news AND NOT is_final, thread = CASE WHEN NOT is_final THEN thread END
+                      FROM unnest($1::bigint[], $2::text[], $3::boolean[], $4::boolean[])
+                           AS moved (run, status, is_final, is_asking)
                       WHERE number = run";
-        let (runs, statuses) = (column(moved, |it| it.0), column(moved, |it| it.1));
-        let are_final = column(moved, |it| it.1.is_final());
-        self.change(update, params![runs, statuses, are_final]).await.map(drop)
+        let runs = column(moved, |(run, _)| *run);
+        let statuses = column(moved, |(_, commit)| commit.status);
+        let are_final = column(moved, |(_, commit)| commit.status.is_final());
+        let are_asking = column(moved, |(_, commit)| commit.is_asking);
+        self.change(update, params![runs, statuses, are_final, are_asking]).await.map(drop)
     }
 
     /// Each lease comes with the number of the last note that its run has heard.
@@ -190,9 +203,14 @@ impl Sql {
         };
         // One swarm at a time, so that an index gives them in order.
         let swarm = if filter.swarms.is_empty() { "true" } else { "swarm = wanted" };
+        let narrowed = match (&filter.thread, filter.only_asking) {
+            (Some(_), _) => "thread = $5",
+            (None, true) => "is_asking AND $5::text ISNULL",
+            (None, false) => "$5::text ISNULL",
+        };
         let query = format!(
             "SELECT found.* FROM unnest($1::text[]) wanted, LATERAL (
-                 {INFO} WHERE number < $2 AND {status} AND {swarm}
+                 {INFO} WHERE number < $2 AND {status} AND {swarm} AND {narrowed}
                  AND (strpos(lower(id), lower($3)) > 0 OR strpos(lower(swarm), lower($3)) > 0)
                  ORDER BY number DESC LIMIT $4) found
              ORDER BY number DESC LIMIT $4"
@@ -204,7 +222,7 @@ impl Sql {
             None => i64::MAX,
         };
         let text = filter.containing.as_deref().unwrap_or_default();
-        self.all(&query, params![swarms, before, text, filter.limit], info).await
+        self.all(&query, params![swarms, before, text, filter.limit, filter.thread], info).await
     }
 
     /// A dead owner's runs are among them once it has been buried.
@@ -252,6 +270,7 @@ impl Sql {
     pub(super) async fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
         let prune = "WITH ended AS (SELECT number AS run FROM runs WHERE updated < $1
                                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
+                                    AND NOT EXISTS (SELECT FROM events WHERE failed_batch = runs.id)
                                     LIMIT 500 FOR UPDATE SKIP LOCKED),
                      j AS (DELETE FROM journal USING ended WHERE position >= run << 32 AND position < (run + 1) << 32),
                      b AS (DELETE FROM blobs USING ended WHERE blobs.run = ended.run),

@@ -35,6 +35,10 @@ impl Service for Postgres {
         self.db.write(|sql| async move { sql.withdraw(queue, with_failed).await }).await
     }
 
+    async fn close_batch(&self, run: &RunId, size: usize) -> Result<bool> {
+        self.db.write(|sql| async move { sql.close_batch(run, size).await }).await
+    }
+
     async fn backlog(&self, queue: &Queue) -> Result<Backlog> {
         self.db.read(|sql| async move { sql.backlog(queue).await }).await
     }

@@ -2,22 +2,22 @@
 //! a space, so its positions commit in their order and a watcher skips none.
 
 use jiff::Timestamp;
-use skep_protocol::{Cell, Change, Data, Entry, Key, Place, Refusal, Space, Taint, Update};
+use skep_protocol::{Cell, Data, Entry, Key, Refusal, Taint, Update};
 use tokio_postgres::Row;
 
 use super::fault::Attempt;
 use super::sql::Sql;
 use super::wire::{Fields, Params, column, params};
-use crate::space::Head;
+use crate::space::{Head, Marks};
 use crate::{Cached, PAGE_ROWS, Result, Version, Write};
 
 /// The newest change to the key `s.key` of the space `$1`.
-const NEWEST: &str = "SELECT version, list_bytes, private FROM changes
+const NEWEST: &str = "SELECT version, list_bytes, private, is_redacted FROM changes
                       WHERE space = $1 AND key = s.key ORDER BY space DESC, key DESC, position DESC LIMIT 1";
 
 fn cells(condition: &str) -> String {
     format!(
-        "SELECT s.key, s.value, s.version, s.position, newest.private,
+        "SELECT s.key, s.value, s.version, s.position, newest.private, newest.is_redacted,
                 coalesce(list_bytes, octet_length(value)) AS bytes
          FROM snapshots s, LATERAL ({NEWEST}) newest WHERE s.space = $1 AND {condition}"
     )
@@ -32,14 +32,21 @@ fn version(row: &Row) -> Attempt<Version> {
         writer: row.field("writer")?,
         at: row.field("at")?,
         private: row.field("private")?,
+        hops: row.field("hops")?,
+        is_redacted: row.field("is_redacted")?,
     })
+}
+
+fn marks(row: &Row) -> Attempt<Marks> {
+    let is_redacted = row.field::<Option<bool>>("is_redacted")?.unwrap_or(false);
+    Ok(Marks { private: row.field("private")?, is_redacted })
 }
 
 impl Sql {
     /// One statement, so that a snapshot and the appends to it are of one moment.
-    async fn cells(&self, condition: &str, params: Params<'_>) -> Attempt<Vec<(Key, Cell)>> {
+    async fn cells(&self, condition: &str, params: Params<'_>) -> Attempt<Vec<(Key, Cell, Marks)>> {
         let query = format!(
-            "SELECT key, value, version, private, ARRAY(
+            "SELECT key, value, version, private, is_redacted, ARRAY(
                  SELECT change FROM changes c WHERE c.space = $1 AND c.key = page.key
                  AND c.position > page.position ORDER BY c.position) AS appends
              FROM ({}) page ORDER BY key",
@@ -50,33 +57,26 @@ impl Sql {
             for append in row.field::<Vec<String>>("appends")? {
                 cell.apply(&serde_json::from_str(&append)?);
             }
-            cell.private = row.field("private")?;
-            Ok((row.field("key")?, cell))
+            Ok((row.field("key")?, cell, marks(row)?))
         };
         self.all(&query, params, read).await
     }
 
-    async fn cell(&self, space: &str, key: &Key) -> Attempt<Cell> {
-        Ok(self
-            .cells("s.key = $2", params![space, key])
-            .await?
-            .pop()
-            .map(|it| it.1)
-            .unwrap_or_default())
+    async fn cell(&self, space: &str, key: &Key) -> Attempt<(Cell, Marks)> {
+        let found = self.cells("s.key = $2", params![space, key]).await?.pop();
+        Ok(found.map(|(_, cell, marks)| (cell, marks)).unwrap_or_default())
     }
 
     pub(super) async fn get(&self, space: &str, key: &Key) -> Attempt<Entry> {
-        Ok(self.cell(space, key).await?.entry(Place { space: Space::Shared, key: key.clone() }))
+        let (cell, marks) = self.cell(space, key).await?;
+        Ok(marks.entry(key.clone(), &cell))
     }
 
     pub(super) async fn list(&self, space: &str, prefix: &str, after: &str) -> Attempt<Vec<Entry>> {
         // No key is this long, so it sorts after every key with the prefix.
         let condition = "s.key >= $2 AND s.key > $3 AND s.key < $2 || repeat(chr(1114111), 200)";
         let cells = self.cells(condition, params![space, prefix, after]).await?;
-        Ok(cells
-            .into_iter()
-            .map(|(key, it)| it.entry(Place { space: Space::Shared, key }))
-            .collect())
+        Ok(cells.into_iter().map(|(key, cell, marks)| marks.entry(key, &cell)).collect())
     }
 
     pub(super) async fn write(
@@ -129,27 +129,24 @@ impl Sql {
                 version: row.field::<Option<u64>>("version")?.unwrap_or(0),
                 list_bytes: row.field("list_bytes")?,
             };
-            Ok((head, row.field::<Option<Taint>>("private")?, row.field("done")?))
+            Ok((head, marks(row)?, row.field("done")?))
         };
-        let (head, mark, done) = self.one(&query, params![space, key, update.op_id], read).await?;
+        let (head, marks, done) = self.one(&query, params![space, key, update.op_id], read).await?;
         if let Some(version) = done {
             return Ok(Ok(version));
         }
         let (head, snapshot) = match head.appended(update) {
             Some(grown) => (grown, None),
-            None => match Head::changed(self.cell(space, key).await?, update) {
+            None => match Head::changed(self.cell(space, key).await?.0, update) {
                 Ok((head, json)) => (head, Some(json)),
                 Err(refusal) => return Ok(Err(refusal)),
             },
         };
-        let private = match (&write.private, &update.change) {
-            (None, Change::Merge(_) | Change::Append(_)) => &mark,
-            (private, _) => private,
-        };
+        let Marks { private, is_redacted } = marks.after(&update.change, write);
         let insert = "WITH next AS (SELECT coalesce(max(position), 0) + 1 AS position FROM changes WHERE space = $1::text),
             s AS (INSERT INTO snapshots SELECT $1, $2::text, position, $3, $9::text FROM next WHERE $9 NOTNULL
                   ON CONFLICT (space, key) DO UPDATE SET position = excluded.position, version = $3, value = $9)
-            INSERT INTO changes SELECT $1, position, $2, $3, $4, micros(), $5::text, $6, $7, $8 FROM next";
+            INSERT INTO changes SELECT $1, position, $2, $3, $4, micros(), $5::text, $6, $7, $8, $10, $11 FROM next";
         let (Head { version, list_bytes }, change) = (head, serde_json::to_string(&update.change)?);
         self.change(
             insert,
@@ -162,7 +159,9 @@ impl Sql {
                 list_bytes,
                 change,
                 private,
-                snapshot
+                snapshot,
+                write.hops,
+                is_redacted
             ],
         )
         .await?;
@@ -235,6 +234,9 @@ impl Sql {
     }
 
     pub(super) async fn drop_cached(&self, before: Timestamp) -> Attempt<()> {
-        self.change("DELETE FROM cache WHERE at < $1", params![before]).await.map(drop)
+        let delete = "DELETE FROM cache WHERE at < $1 AND (space != $2 OR at < (
+                          SELECT coalesce(min(started), $1) FROM runs
+                          WHERE status IN ('running', 'waiting', 'interrupted')))";
+        self.change(delete, params![before, crate::RECEIPTS]).await.map(drop)
     }
 }

@@ -5,7 +5,7 @@ use rusqlite::params;
 use skep_protocol::{Data, Taint};
 
 use super::open::{Attempt, Db, now, taint, text, time};
-use crate::Cached;
+use crate::{Cached, RECEIPTS};
 
 impl Db {
     pub(super) fn keep(
@@ -31,6 +31,9 @@ impl Db {
     }
 
     pub(super) fn drop_cached(&self, before: Timestamp) -> Attempt<()> {
-        self.execute("DELETE FROM cache WHERE at < ?1", [before.as_microsecond()]).map(drop)
+        let delete = "DELETE FROM cache WHERE at < ?1 AND (space != ?2 OR at < (
+                          SELECT coalesce(min(started), ?1) FROM runs
+                          WHERE status IN ('running', 'waiting', 'interrupted')))";
+        self.execute(delete, params![before.as_microsecond(), RECEIPTS]).map(drop)
     }
 }

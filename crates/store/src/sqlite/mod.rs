@@ -25,7 +25,7 @@ use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 use self::open::Db;
 use self::thread::{Access, Thread};
 use crate::{
-    Backlog, Cached, Commit, Common, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, Note,
+    Backlog, Cached, Commit, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, NewRun, Note,
     Passage, Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service,
     Store, Token, Version, Write,
 };
@@ -43,18 +43,8 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn create(
-        &self,
-        id: &RunId,
-        swarm: &str,
-        first: Commit,
-        common: Option<Common>,
-        events: Vec<i64>,
-    ) -> Result<Lease> {
-        let (id, swarm) = (id.clone(), swarm.to_owned());
-        self.0
-            .call(Access::Write, move |db| db.create(id, &swarm, &first, common.as_ref(), &events))
-            .await
+    async fn create(&self, new: NewRun) -> Result<Lease> {
+        self.0.call(Access::Write, move |db| db.create(new)).await
     }
 
     async fn claim(&self, id: &RunId) -> Result<Lease> {
@@ -272,6 +262,11 @@ impl Service for Sqlite {
     async fn withdraw(&self, queue: &Queue, with_failed: bool) -> Result<()> {
         let queue = queue.clone();
         self.0.call(Access::Write, move |db| db.withdraw(&queue, with_failed)).await
+    }
+
+    async fn close_batch(&self, run: &RunId, size: usize) -> Result<bool> {
+        let run = run.clone();
+        self.0.call(Access::Write, move |db| db.close_batch(&run, size)).await
     }
 
     async fn backlog(&self, queue: &Queue) -> Result<Backlog> {

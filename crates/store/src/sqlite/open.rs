@@ -15,12 +15,13 @@ use super::owner::Owners;
 use crate::{Error, PAGE_BYTES, PAGE_ROWS};
 
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 5] = [
+const FORMATS: [M<'static>; 6] = [
     M::up(include_str!("format_1.sql")),
     M::up(include_str!("format_2.sql")),
     M::up(include_str!("format_3.sql")),
     M::up(include_str!("format_4.sql")),
     M::up(include_str!("format_5.sql")),
+    M::up(include_str!("format_6.sql")),
 ];
 
 /// In pages. A short log is soon overwritten in place, which flushes twice as fast as a growing file.
@@ -243,7 +244,7 @@ mod tests {
         let refusal = database(home.path(), Duration::ZERO).err();
         assert_eq!(
             refusal,
-            Some(Error::Newer { store: path.display().to_string(), found: 9, known: 5 })
+            Some(Error::Newer { store: path.display().to_string(), found: 9, known: 6 })
         );
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }

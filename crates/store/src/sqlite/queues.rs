@@ -4,7 +4,8 @@ use rusqlite::{Row, params};
 use skep_protocol::Taint;
 
 use super::open::{Attempt, Db, Fault, now, taint, text, time};
-use crate::{Backlog, Cursor, Delivery, Error, Event, Queue, Queued, RunId};
+use crate::service::Seen;
+use crate::{Backlog, BatchRetry, Cursor, Delivery, Error, Event, Lease, Queue, Queued, RunId};
 
 impl Db {
     fn queue<T>(
@@ -44,28 +45,43 @@ impl Db {
         outcome
     }
 
-    fn deliver(
-        &self,
-        Delivery { queue, capacity, events, cursor }: &Delivery,
-    ) -> Attempt<Vec<bool>> {
+    /// Says whether the event was taken.
+    fn add_event(&self, queue: Option<i64>, delivery: &Delivery, event: &Event) -> Attempt<bool> {
+        let see = "INSERT OR IGNORE INTO seen (queue, id, digest) VALUES (?1, ?2, ?3)";
+        let mut failed_batch = None;
+        if self.execute(see, params![queue, event.id, event.digest])? == 0 {
+            let query = "SELECT digest, (SELECT id FROM runs WHERE number = run AND may_repeat)
+                         FROM seen WHERE queue = ?1 AND id = ?2";
+            let seen = self.first(query, params![queue, event.id], |row| {
+                Ok(Seen {
+                    digest: row.get(0)?,
+                    failed_batch: row.get::<_, Option<_>>(1)?.map(RunId),
+                })
+            })?;
+            let retry = seen.map(|seen| delivery.retry_of(event, seen)).transpose();
+            let Some(RunId(batch)) = retry.map_err(Fault::Refused)?.flatten() else {
+                return Ok(false);
+            };
+            let reopen = "UPDATE seen SET run = NULL, may_repeat = 0, digest = ?3 WHERE queue = ?1 AND id = ?2";
+            self.execute(reopen, params![queue, event.id, event.digest])?;
+            failed_batch = Some(batch);
+        }
+        let Event { id, key, priority, data, private, hops, is_redacted, .. } = event;
+        let private = private.as_ref().map(Taint::as_str);
+        self.execute(
+            "INSERT INTO events VALUES (NULL, ?1, ?2, ?3, ?4,
+             NOT EXISTS (SELECT 1 FROM events WHERE queue = ?1 AND key = ?3), NULL, ?5, ?6, ?7, ?8, ?9, ?10)",
+            params![queue, id, key, priority, now(), private, data.to_string(), hops, is_redacted, failed_batch],
+        )?;
+        Ok(true)
+    }
+
+    fn deliver(&self, delivery: &Delivery) -> Attempt<Vec<bool>> {
+        let Delivery { queue, capacity, events, cursor, .. } = delivery;
         let open = "INSERT OR IGNORE INTO queues (swarm, trigger, depth) VALUES (?1, ?2, 0)";
         self.execute(open, [&queue.swarm, &queue.trigger])?;
         let number = self.queue_number(queue)?;
-        let add = |event: &Event| {
-            let is_new = self.execute(
-                "INSERT OR IGNORE INTO seen VALUES (?1, ?2, NULL)",
-                params![number, event.id],
-            )? == 1;
-            if is_new {
-                let private = event.private.as_ref().map(Taint::as_str);
-                self.execute(
-                    "INSERT INTO events VALUES (NULL, ?1, ?2, ?3, ?4,
-                     NOT EXISTS (SELECT 1 FROM events WHERE queue = ?1 AND key = ?3), NULL, ?5, ?6, ?7)",
-                    params![number, event.id, event.key, event.priority, now(), private, event.data.to_string()],
-                )?;
-            }
-            Ok(is_new)
-        };
+        let add = |event| self.add_event(number, delivery, event);
         let are_new = events.iter().map(add).collect::<Attempt<Vec<_>>>()?;
         let added = are_new.iter().filter(|it| **it).count() as u64;
         if added > 0 && self.backlog(queue)?.depth + added > *capacity {
@@ -86,11 +102,26 @@ impl Db {
 
     pub(super) fn withdraw(&self, queue: &Queue, with_failed: bool) -> Attempt<()> {
         let number = self.queue_number(queue)?;
-        let unsee = "DELETE FROM seen WHERE queue = ?1 AND (run ISNULL
-                     OR ?2 AND (SELECT status FROM runs WHERE number = seen.run) = 'failed')";
-        self.execute(unsee, params![number, with_failed])?;
-        self.execute("DELETE FROM events WHERE queue = ?1 AND run ISNULL", [number])?;
-        self.execute("UPDATE queues SET depth = 0 WHERE number = ?1", [number]).map(drop)
+        let unsee = "DELETE FROM seen WHERE queue = ?1 AND run ISNULL
+                     AND id NOT IN (SELECT id FROM events WHERE queue = ?1 AND failed_batch NOTNULL)";
+        self.execute(unsee, [number])?;
+        let reopen = "UPDATE seen SET may_repeat = 1 WHERE queue = ?1 AND ?2
+                      AND (SELECT status FROM runs WHERE number = seen.run) = 'failed'";
+        self.execute(reopen, params![number, with_failed])?;
+        let delete = "DELETE FROM events WHERE queue = ?1 AND run ISNULL AND failed_batch ISNULL";
+        let deleted = self.execute(delete, [number])?;
+        self.execute(
+            "UPDATE queues SET depth = depth - ?2 WHERE number = ?1",
+            params![number, deleted],
+        )
+        .map(drop)
+    }
+
+    pub(super) fn close_batch(&self, run: &RunId, size: usize) -> Attempt<bool> {
+        let close = "WITH batch AS (SELECT number FROM runs WHERE id = ?1)
+                     UPDATE seen SET may_repeat = 0
+                     WHERE run IN batch AND (SELECT count(*) FROM seen WHERE run IN batch) = ?2";
+        Ok(self.execute(close, params![run.0, size])? > 0)
     }
 
     pub(super) fn ready(&self, queue: &Queue, limit: usize) -> Attempt<Vec<Queued>> {
@@ -103,8 +134,15 @@ impl Db {
                 priority: row.get("priority")?,
                 data: serde_json::from_str(data)?,
                 private: taint(row)?,
+                hops: row.get("hops")?,
+                is_redacted: row.get("is_redacted")?,
+                digest: None,
             };
-            Ok((Queued { number: row.get("number")?, at: time(row, "at")?, event }, data.len()))
+            let failed_batch = row.get::<_, Option<_>>("failed_batch")?.map(RunId);
+            Ok((
+                Queued { number: row.get("number")?, at: time(row, "at")?, event, failed_batch },
+                data.len(),
+            ))
         })
     }
 
@@ -127,16 +165,32 @@ impl Db {
         Ok(())
     }
 
-    /// The run's journal has the event's data from now on.
-    pub(super) fn hand_over(&self, event: i64, run: i64) -> Attempt<()> {
+    /// The run's journal has the event's data from now on. One of a batch keeps it, for a retry.
+    pub(super) fn hand_over(&self, event: i64, run: i64, is_batched: bool) -> Attempt<()> {
         self.execute(
-            "UPDATE events SET is_ready = 0, run = ?2, data = 'null' WHERE number = ?1",
-            [event, run],
+            "UPDATE events SET is_ready = 0, run = ?2, data = iif(?3, data, 'null') WHERE number = ?1",
+            params![event, run, is_batched],
         )?;
         let seen = "UPDATE seen SET run = ?2 WHERE (queue, id) = (SELECT queue, id FROM events WHERE number = ?1)";
         self.execute(seen, [event, run])?;
         let depth = "UPDATE queues SET depth = depth - 1 WHERE number = (SELECT queue FROM events WHERE number = ?1)";
         self.execute(depth, [event]).map(drop)
+    }
+
+    /// Puts the events of a failed batch back in their places, or lets their ids be sent again.
+    pub(super) fn retry_batch(&self, lease: &Lease, retry: BatchRetry) -> Attempt<()> {
+        let run = lease.number;
+        if retry == BatchRetry::WhenSentAgain {
+            return self.execute("UPDATE seen SET may_repeat = 1 WHERE run = ?1", [run]).map(drop);
+        }
+        let deepen =
+            "UPDATE queues SET depth = depth + (SELECT count(*) FROM events WHERE run = ?1)
+                      WHERE number = (SELECT queue FROM events WHERE run = ?1)";
+        self.execute(deepen, [run])?;
+        self.execute("UPDATE seen SET run = NULL WHERE run = ?1", [run])?;
+        let put_back =
+            "UPDATE events SET is_ready = 1, run = NULL, failed_batch = ?2 WHERE run = ?1";
+        self.execute(put_back, params![run, lease.run.0]).map(drop)
     }
 
     /// A run has ended, so the next event with each of its keys may start.

@@ -5,39 +5,35 @@ use rusqlite::{Row, params};
 
 use super::open::{Attempt, Db, Fault, now, text, time};
 use crate::run::span;
-use crate::{Commit, Common, Error, Lease, RunFilter, RunId, RunInfo, Status};
+use crate::{Commit, Common, Error, Lease, NewRun, RunFilter, RunId, RunInfo, Status};
 
 impl Db {
-    pub(super) fn create(
-        &self,
-        run: RunId,
-        swarm: &str,
-        first: &Commit,
-        common: Option<&Common>,
-        events: &[i64],
-    ) -> Attempt<Lease> {
-        self.check_ready(events)?;
-        let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch, owner, lease_until, common)
-                      VALUES (?1, ?2, ?3, ?4, ?4, 1, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+    pub(super) fn create(&self, new: NewRun) -> Attempt<Lease> {
+        let NewRun { id: run, swarm, thread, first, common, events } = new;
+        self.check_ready(&events)?;
+        let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch, owner, lease_until, common, thread)
+                      VALUES (?1, ?2, ?3, ?4, ?4, 1, ?5, ?6, ?7, ?8) ON CONFLICT DO NOTHING";
         let (status, owner, digest) =
-            (first.status.to_string(), self.owners.enrol()?, common.map(|it| &it.digest));
+            (first.status.to_string(), self.owners.enrol()?, common.as_ref().map(|it| &it.digest));
         if self.execute(
             insert,
-            params![run.0, swarm, status, now(), owner, self.lease_end(), digest],
+            params![run.0, swarm, status, now(), owner, self.lease_end(), digest, thread],
         )? == 0
         {
             return Err(Fault::Refused(Error::RunExists(run)));
         }
         let lease = Lease::new(run, self.sql.last_insert_rowid(), 1);
-        if let Some(Common { digest, json }) = common
+        if let Some(Common { digest, json }) = &common
             && self
                 .first("SELECT 1 FROM commons WHERE digest = ?1", [digest], |_| Ok(()))?
                 .is_none()
         {
             self.execute("INSERT INTO commons VALUES (?1, ?2)", params![digest, &**json])?;
         }
-        events.iter().try_for_each(|event| self.hand_over(*event, lease.number))?;
-        self.commit(&lease, first)?;
+        for event in &events {
+            self.hand_over(*event, lease.number, events.len() > 1)?;
+        }
+        self.commit(&lease, &first)?;
         Ok(lease)
     }
 
@@ -52,21 +48,34 @@ impl Db {
         })
     }
 
-    /// The run's stored status, if the lease still holds.
-    pub(super) fn fence(&self, lease: &Lease) -> Attempt<Status> {
-        let query = "SELECT status FROM runs WHERE number = ?1 AND epoch = ?2 AND owner NOTNULL";
-        self.first(query, [lease.number, lease.epoch], |row| Ok(text(row, "status")?.parse()?))?
-            .ok_or_else(|| Fault::Refused(Error::Fenced(lease.run.clone())))
+    /// The run's stored status, and whether it is stored as asking, if the lease still holds.
+    pub(super) fn fence(&self, lease: &Lease) -> Attempt<(Status, bool)> {
+        let query =
+            "SELECT status, is_asking FROM runs WHERE number = ?1 AND epoch = ?2 AND owner NOTNULL";
+        self.first(query, [lease.number, lease.epoch], |row| {
+            Ok((text(row, "status")?.parse()?, row.get("is_asking")?))
+        })?
+        .ok_or_else(|| Fault::Refused(Error::Fenced(lease.run.clone())))
     }
 
     pub(super) fn commit(&self, lease: &Lease, commit: &Commit) -> Attempt<()> {
-        if self.fence(lease)? != commit.status {
-            let update = "UPDATE runs SET status = ?2, updated = ?3, has_news = has_news AND NOT ?4
+        if self.fence(lease)? != (commit.status, commit.is_asking) {
+            let update = "UPDATE runs SET status = ?2, updated = iif(status = ?2, updated, ?3), is_asking = ?5,
+                          has_news = has_news AND NOT ?4, thread = iif(?4, NULL, thread)
                           WHERE number = ?1";
             self.execute(
                 update,
-                params![lease.number, commit.status.to_string(), now(), commit.status.is_final()],
+                params![
+                    lease.number,
+                    commit.status.to_string(),
+                    now(),
+                    commit.status.is_final(),
+                    commit.is_asking
+                ],
             )?;
+            if let Some(retry) = commit.batch_retry {
+                self.retry_batch(lease, retry)?;
+            }
             if commit.status.is_final() {
                 self.retire(lease.number)?;
             }
@@ -126,9 +135,14 @@ impl Db {
             }
             (Some(status), _) => format!("status = '{status}' AND coalesce(swarm = ?2, 1)"),
         };
+        let (index, narrowed) = match (&filter.thread, filter.only_asking) {
+            (Some(_), _) => ("INDEXED BY runs_by_thread", "thread = ?4"),
+            (None, true) => ("INDEXED BY runs_asking", "is_asking AND ?4 ISNULL"),
+            (None, false) => ("", "?4 ISNULL"),
+        };
         let query =
             format!(
-            "SELECT * FROM runs WHERE number < ?1 AND {condition}
+            "SELECT * FROM runs {index} WHERE number < ?1 AND {condition} AND {narrowed}
              AND (?3 ISNULL OR id LIKE ?3 ESCAPE '\\' OR swarm LIKE ?3 ESCAPE '\\') ORDER BY number DESC"
         );
         let escape =
@@ -136,7 +150,8 @@ impl Db {
         let pattern = filter.containing.as_ref().map(|text| format!("%{}%", escape(text)));
         let before = filter.before.as_ref().map_or(Ok(i64::MAX), |id| self.number(id))?;
         let mut statement = self.sql.prepare_cached(&query)?;
-        let (mut rows, mut runs) = (statement.query(params![before, swarm, pattern])?, Vec::new());
+        let (mut rows, mut runs) =
+            (statement.query(params![before, swarm, pattern, filter.thread])?, Vec::new());
         while runs.len() < filter.limit
             && let Some(row) = rows.next()?
         {
@@ -173,7 +188,8 @@ impl Db {
     /// Deletes some of the runs that ended before the given time, and says how many.
     pub(super) fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
         let query = "SELECT number FROM runs WHERE updated < ?1
-                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled') LIMIT 100";
+                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
+                     AND NOT EXISTS (SELECT 1 FROM events WHERE failed_batch = runs.id) LIMIT 100";
         let old = self.page(query, [before.as_microsecond()], |row| Ok((row.get(0)?, 0)))?;
         for &run in &old {
             self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;

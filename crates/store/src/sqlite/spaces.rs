@@ -5,10 +5,10 @@
 
 use rusqlite::{Row, params};
 use skep_protocol::value;
-use skep_protocol::{Cell, Change, Entry, Key, Place, Refusal, Space, Taint, Update};
+use skep_protocol::{Cell, Entry, Key, Refusal, Taint, Update};
 
 use super::open::{Attempt, Db, now, taint, text, time};
-use crate::space::Head;
+use crate::space::{Head, Marks};
 use crate::{Version, Write};
 
 impl Db {
@@ -28,14 +28,17 @@ impl Db {
     }
 
     pub(super) fn get(&self, space: &str, key: Key) -> Attempt<Entry> {
-        let (cell, private) = (self.cell(space, &key)?, self.taint(space, &key)?);
-        Ok(Entry { private, ..cell.entry(Place { space: Space::Shared, key }) })
+        let cell = self.cell(space, &key)?;
+        Ok(self.marks(space, &key)?.entry(key, &cell))
     }
 
-    fn taint(&self, space: &str, key: &Key) -> Attempt<Option<Taint>> {
-        let newest = "SELECT private FROM changes WHERE space = ?1 AND key = ?2
+    fn marks(&self, space: &str, key: &Key) -> Attempt<Marks> {
+        let newest = "SELECT private, is_redacted FROM changes WHERE space = ?1 AND key = ?2
                       ORDER BY position DESC LIMIT 1";
-        Ok(self.first(newest, [space, key.as_str()], taint)?.flatten())
+        let read = |row: &Row<'_>| {
+            Ok(Marks { private: taint(row)?, is_redacted: row.get("is_redacted")? })
+        };
+        Ok(self.first(newest, [space, key.as_str()], read)?.unwrap_or_default())
     }
 
     pub(super) fn list(
@@ -92,13 +95,10 @@ impl Db {
                 Err(refusal) => return Ok(Err(refusal)),
             },
         };
-        let private = match (&write.private, &update.change) {
-            (None, Change::Merge(_) | Change::Append(_)) => self.taint(space, key)?,
-            (private, _) => private.clone(),
-        };
+        let Marks { private, is_redacted } = self.marks(space, key)?.after(&update.change, write);
         let change = serde_json::to_string(&update.change)?;
         self.execute(
-            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+            "INSERT INTO changes VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
             params![
                 space,
                 position,
@@ -109,7 +109,9 @@ impl Db {
                 update.op_id,
                 list_bytes,
                 change,
-                private.as_ref().map(Taint::as_str)
+                private.as_ref().map(Taint::as_str),
+                write.hops,
+                is_redacted
             ],
         )?;
         Ok(Ok(version))
@@ -182,6 +184,8 @@ fn version(row: &Row<'_>) -> Attempt<(Version, usize)> {
         writer: row.get("writer")?,
         at: time(row, "at")?,
         private: taint(row)?,
+        hops: row.get("hops")?,
+        is_redacted: row.get("is_redacted")?,
     };
     Ok((version, change.len()))
 }

@@ -30,11 +30,16 @@ async fn filled() -> String {
     store.remember(vec![draft("a", "Old"), draft("a", "New Words")]).await.unwrap();
     let embedder = store.embedder(vec![0.1, 0.7]).await.unwrap();
     store.embed(embedder, vec![("New Words".into(), vec![0.3, 1e-9])]).await.unwrap();
-    let event =
-        Event { id: "e".into(), key: None, priority: -1, data: json!(1).into(), private: None };
+    let event = Event { id: "e".into(), priority: -1, data: json!(1).into(), ..Event::default() };
     let queue = Queue { swarm: "swarm".into(), trigger: "t".into() };
     store
-        .enqueue(vec![Delivery { queue, capacity: 9, events: vec![event], cursor: None }])
+        .enqueue(vec![Delivery {
+            queue,
+            capacity: 9,
+            events: vec![event],
+            cursor: None,
+            retries_batches: false,
+        }])
         .await
         .unwrap();
     place.exported().await
@@ -64,7 +69,7 @@ async fn a_damaged_export_imports_nothing(place: Place) {
         (lines[..lines.len() - 1].join("\n"), "it was cut off"),
         ([&lines[..9], &lines[10..]].concat().join("\n"), "rows of"),
         (export.replace("[\"seen\",[1,", "[\"seen\",[\"1\","), "invalid type"),
-        (export.replace("\"skep_export\":1", "\"skep_export\":2"), "a newer skep"),
+        (export.replace("\"skep_export\":2", "\"skep_export\":3"), "a newer skep"),
         ("name,value".into(), "not written by"),
     ] {
         let error = import(&*store, &damaged).await.unwrap_err().to_string();

@@ -71,14 +71,21 @@ pub(crate) fn key(text: &str) -> Key {
 }
 
 pub(crate) fn commit(records: &[Value], status: Status) -> Commit {
-    Commit { records: records.iter().map(Value::to_string).collect(), status }
+    Commit {
+        records: records.iter().map(Value::to_string).collect(),
+        status,
+        is_asking: false,
+        batch_retry: None,
+    }
+}
+
+pub(crate) fn new_run(name: &str, first: Commit) -> skep_store::NewRun {
+    let (thread, common, events) = Default::default();
+    skep_store::NewRun { id: id(name), swarm: "swarm".into(), thread, first, common, events }
 }
 
 pub(crate) async fn create(store: &dyn Store, name: &str, status: Status) -> Lease {
-    store
-        .create(&id(name), "swarm", commit(&[json!(0)], status), None, Vec::new())
-        .await
-        .expect("the run is new")
+    store.create(new_run(name, commit(&[json!(0)], status))).await.expect("the run is new")
 }
 
 pub(crate) async fn journal(store: &dyn Store, name: &str) -> Vec<Value> {
@@ -99,7 +106,10 @@ pub(crate) async fn write(
 ) -> Result<Result<u64, Refusal>, Error> {
     let update = serde_json::from_value(update).expect("an update");
     store
-        .write("swarm", Write { updates: vec![update], writer: "w".into(), private: None, lease })
+        .write(
+            "swarm",
+            Write { updates: vec![update], writer: "w".into(), lease, ..Write::default() },
+        )
         .await
 }
 

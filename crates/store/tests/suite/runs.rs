@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::json;
-use skep_store::{Common, Error, RunFilter, Status};
+use skep_store::{Common, Error, NewRun, RunFilter, Status};
 
-use crate::kit::{Place, commit, create, id, journal, write};
+use crate::kit::{Place, commit, create, id, journal, new_run, write};
 
 async fn a_journal_comes_back_whole_and_in_order(place: Place) {
     let store = place.open();
@@ -55,7 +55,7 @@ async fn a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once(place
         Err(Error::Owned { run: id("r"), pid: std::process::id() })
     );
     assert_eq!(
-        second.create(&id("r"), "swarm", commit(&[], Status::Running), None, Vec::new()).await,
+        second.create(new_run("r", commit(&[], Status::Running))).await,
         Err(Error::RunExists(id("r")))
     );
     drop(first);
@@ -105,7 +105,10 @@ async fn what_runs_have_in_common_comes_back_in_each_and_outlives_all_but_the_la
         [("old", Status::Succeeded), ("edited", Status::Running), ("new", Status::Running)]
     {
         let first = commit(&[json!(["d1", "d1"]), json!("d1")], status);
-        store.create(&id(name), "swarm", first, Some(common.clone()), Vec::new()).await.unwrap();
+        store
+            .create(NewRun { common: Some(common.clone()), ..new_run(name, first) })
+            .await
+            .unwrap();
     }
     store.rewrite(&id("edited"), Arc::new(|record| record)).await.unwrap();
     assert_eq!(store.prune(Timestamp::MAX).await, Ok(1));
@@ -151,7 +154,34 @@ async fn a_run_is_an_orphan_when_it_could_go_on_and_has_no_owner(place: Place) {
     assert_eq!(second.orphans("swarm").await, Ok(vec![(id("cut"), None)]));
 }
 
+async fn runs_are_found_by_their_questions_and_their_thread(place: Place) {
+    let store = place.open();
+    let mut leases = Vec::new();
+    for name in ["first", "second"] {
+        let new =
+            NewRun { thread: Some("talk".into()), ..new_run(name, commit(&[], Status::Running)) };
+        leases.push(store.create(new).await.unwrap());
+    }
+    let names = async |filter| {
+        let runs = store
+            .runs(RunFilter { limit: 9, swarms: vec!["swarm".into()], ..filter })
+            .await
+            .unwrap();
+        Vec::from_iter(runs.iter().map(|run| run.id.to_string()))
+    };
+    let asking = || RunFilter { only_asking: true, ..RunFilter::default() };
+    let in_thread = || RunFilter { thread: Some("talk".into()), ..RunFilter::default() };
+    let question = skep_store::Commit { is_asking: true, ..commit(&[], Status::Running) };
+    store.commit(&leases[0], question).await.unwrap();
+    assert_eq!(names(asking()).await, ["first"]);
+    assert_eq!(names(in_thread()).await, ["second", "first"]);
+    store.commit(&leases[0], commit(&[], Status::Succeeded)).await.unwrap();
+    assert_eq!(names(asking()).await, [""; 0]);
+    assert_eq!(names(in_thread()).await, ["second"]);
+}
+
 on_every_store!(
+    runs_are_found_by_their_questions_and_their_thread,
     a_journal_comes_back_whole_and_in_order,
     a_large_value_is_stored_once_and_pruning_frees_it,
     a_live_owner_is_never_run_over_and_a_dead_one_is_replaced_at_once,

@@ -70,9 +70,8 @@ async fn one_refused_change_takes_the_others_of_its_write_with_it(place: Place) 
     let store = place.open();
     let updates = json!([{ "key": "a", "value": 1 }, { "key": "b", "value": 1, "if_version": 7 }]);
     let updates = serde_json::from_value(updates).unwrap();
-    let refused = store
-        .write("swarm", Write { updates, writer: "w".into(), private: None, lease: None })
-        .await;
+    let refused =
+        store.write("swarm", Write { updates, writer: "w".into(), ..Write::default() }).await;
     assert!(refused.unwrap().is_err());
     assert_eq!(store.history("swarm", None, 0).await.unwrap(), []);
 }
@@ -81,7 +80,7 @@ async fn any_text_comes_back_as_it_was_written(place: Place) {
     let (store, odd) = (place.open(), "\0\u{1}\u{2}'\"\\ 😀");
     let updates =
         serde_json::from_value(json!([{ "key": "k", "value": odd, "op_id": odd }])).unwrap();
-    let written = Write { updates, writer: odd.into(), private: None, lease: None };
+    let written = Write { updates, writer: odd.into(), ..Write::default() };
     for _ in 0..2 {
         assert_eq!(store.write(odd, written.clone()).await, Ok(Ok(1)));
     }

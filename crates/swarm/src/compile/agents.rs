@@ -12,8 +12,8 @@ use crate::bundle::SourceFile;
 use crate::file::{AgentFields, Backend, McpFields, SandboxFields, SwarmFile};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, Caps, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm, Template,
-    unknown,
+    Agent, AgentKind, Approval, Caps, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm,
+    Template, unknown,
 };
 
 pub(super) const NO_DEFAULT_MODEL: &str =
@@ -36,6 +36,8 @@ const DEFAULT_MAX_TURNS: u32 = 200;
 pub(super) struct Variables {
     pub(super) secret: BTreeSet<String>,
     pub(super) needed: BTreeSet<String>,
+    /// Those that the declaration at hand reads from `env`.
+    pub(super) current: BTreeSet<String>,
 }
 
 /// The models and agents that have no fault.
@@ -50,7 +52,7 @@ pub(super) fn compile(
         .filter_map(|(name, json)| Some((name.clone(), compiler.model(name, json)?)))
         .collect();
     let mut agents: IndexMap<_, _> = (file.agents.iter())
-        .filter_map(|(name, json)| Some((name.clone(), compiler.agent(name, json)?)))
+        .filter_map(|(name, json)| Some((name.clone(), compiler.agent(name, json, &models)?)))
         .collect();
     let memory = crate::memory::agent(|name| file.agents.contains_key(name));
     agents.insert(memory.name.clone(), memory);
@@ -85,13 +87,14 @@ pub(super) struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn template(&mut self, json: &Value, trail: &Trail, moment: Moment) -> Option<Template> {
-        let Variables { secret, needed } = &mut *self.variables;
+        let Variables { secret, needed, current } = &mut *self.variables;
         self.checker.template(json, trail, |read| match (&read.name, moment) {
             (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => {
                 Err(format!("`{name}` cannot be read in a question, which is stored"))
             }
             (name @ (Name::Env(variable) | Name::Secret(variable)), _) => {
-                secret.extend(matches!(name, Name::Secret(_)).then(|| variable.clone()));
+                if matches!(name, Name::Secret(_)) { &mut *secret } else { &mut *current }
+                    .insert(variable.clone());
                 needed.extend((!read.optional).then(|| variable.clone()));
                 Ok(())
             }
@@ -140,7 +143,12 @@ impl Compiler<'_> {
         entries.iter().filter_map(entry).collect()
     }
 
-    fn agent(&mut self, name: &str, json: &Value) -> Option<Agent> {
+    fn agent(
+        &mut self,
+        name: &str,
+        json: &Value,
+        models: &IndexMap<String, Model>,
+    ) -> Option<Agent> {
         let trail = Trail::default().to("agents").to(name);
         if !is_plain_name(name) {
             self.checker.report(&trail, "an agent's name is up to 64 letters, digits, `_` and `-`");
@@ -157,14 +165,10 @@ impl Compiler<'_> {
             let why = format!("`concurrency` is from 1 to {MAX_CONCURRENCY}");
             self.checker.report(&trail.to("concurrency"), why);
         }
-        let approval = match fields.approval {
-            None | Some(Value::Bool(false)) => None,
-            Some(Value::Bool(true)) => Some(Template::literal(format!("Call {name}?").into())),
-            Some(text @ Value::String(_)) => {
-                self.template(&text, &trail.to("approval"), Moment::Question)
-            }
-            Some(_) => self.checker.refuse(&trail.to("approval"), "expected a question, or `true`"),
-        };
+        let approval = Approval::read(fields.approval.as_ref(), format!("Call {name}?"), |json| {
+            self.template(json, &trail.to("approval"), Moment::Question)
+        });
+        let approval = self.checker.accept(&trail.to("approval"), approval).flatten();
         let mut schema =
             |field, json: Option<Value>| self.checker.accept(&trail.to(field), Schema::new(json?));
         let input_schema = schema("input_schema", fields.input_schema);
@@ -178,13 +182,20 @@ impl Compiler<'_> {
             writes: cap("writes", fields.writes),
             memory: fields.memory,
         };
-        let model = fields.model.and_then(|model| self.file.models.get(&model));
+        let model = fields.model.as_ref();
+        let of_model = model.and_then(|name| models.get(name));
+        let is_model_marked = model
+            .and_then(|name| self.file.models.get(name))
+            .is_some_and(|json| json["external"] == true);
+        let leaves_machine = kind.leaves_machine()
+            || self.source.remote_servers.contains(name)
+            || of_model.is_some_and(|model| model.external);
         Some(Agent {
             declares_concurrency: fields.concurrency.is_some(),
             caps,
             talk,
             private: fields.private,
-            external: fields.external || model.is_some_and(|model| model["external"] == true),
+            external: is_model_marked || fields.external.unwrap_or(leaves_machine),
             folder: self.source.imports.get(name).map(|manifest| manifest.folder().to_owned()),
             name: name.to_owned(),
             description: fields.description,
@@ -197,6 +208,10 @@ impl Compiler<'_> {
             approval,
             sandbox: fields.sandbox.and_then(|json| self.sandbox(&json, &trail.to("sandbox"))),
             kind,
+            variables: (std::mem::take(&mut self.variables.current).into_iter())
+                .chain(of_model.into_iter().flat_map(|model| model.variables.clone()))
+                .collect(),
+            digest: Default::default(),
         })
     }
 

@@ -32,13 +32,6 @@ fn gap(rate: &str) -> Result<Duration, &'static str> {
     read().ok_or("write a rate as a number of requests in a time, such as 5/s or 100/10m")
 }
 
-/// Whether one stands in the address as it is written, and not in a variable.
-fn has_password(url: &str) -> bool {
-    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-    let password = authority.and_then(|it| it.rsplit_once('@')?.0.split_once(':'));
-    password.is_some_and(|(_, word)| !word.contains("${{"))
-}
-
 /// An object with these fields, and with others too if it `is_open`.
 fn needing<'a>(names: impl Iterator<Item = &'a str>, kind: &Value, is_open: bool) -> Value {
     let properties =
@@ -103,12 +96,6 @@ impl Compiler<'_> {
                 "write it as sqlite:FILE or postgres://USER@HOST/DATABASE",
             );
         }
-        if has_password(&fields.url) {
-            self.checker.report(
-                &trail.to("url"),
-                "a run stores this file, so write the password as ${{ secrets.NAME }}",
-            );
-        }
         let queries =
             self.operations(&fields.queries, &trail.to("queries"), |this, json, trail| {
                 let json = if json.is_string() { &json!({ "sql": json }) } else { json };
@@ -125,15 +112,10 @@ impl Compiler<'_> {
     }
 
     fn service(&mut self, fields: ServiceFields<'_>, trail: &Trail) -> Option<Service> {
-        let is_address = |url: &&String| {
-            ["http://", "https://", "${{"].iter().any(|it| url.starts_with(it))
-                && !has_password(url)
-        };
+        let is_address =
+            |url: &&String| ["http://", "https://", "${{"].iter().any(|it| url.starts_with(it));
         if fields.base_url.is_some_and(|url| !is_address(&url)) {
-            self.checker.report(
-                &trail.to("base_url"),
-                "write it as https://HOST/PATH, with any password in `headers`",
-            );
+            self.checker.report(&trail.to("base_url"), "write it as https://HOST/PATH");
         }
         let max_bytes = fields.max_bytes.map_or(MAX_BYTES, |it| it as usize);
         if !(1..=MAX_BYTES).contains(&max_bytes) {

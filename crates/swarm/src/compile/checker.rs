@@ -12,6 +12,8 @@ use crate::{Glob, Problem, Problems, Read, Template, unknown};
 #[derive(Default)]
 pub(super) struct Checker {
     problems: Vec<Problem>,
+    /// Whether the document is one that a run has stored, and must still open.
+    pub(super) is_stored: bool,
 }
 
 impl Checker {
@@ -98,7 +100,14 @@ impl Checker {
         mut allow: impl FnMut(&Read) -> Result<(), String>,
     ) -> Option<Template> {
         let parsed = Template::parse(json, trail, &mut allow);
-        parsed.map_err(|problem| self.report(&problem.trail, problem.message)).ok()
+        let template =
+            parsed.map_err(|problem| self.report(&problem.trail, problem.message)).ok()?;
+        if let Some(long) = template.long_decimal().filter(|_| !self.is_stored) {
+            let why =
+                "has more digits than a number holds; shorten it, or put it in quotes as text";
+            return self.refuse(trail, format!("{long} {why}"));
+        }
+        Some(template)
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod agents;
 mod bridges;
 mod checker;
+mod credentials;
 mod models;
 mod permissions;
 mod steps;
@@ -14,10 +15,11 @@ use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use skep_protocol::{Key, find_credential};
+use skep_protocol::Key;
 
 pub(crate) use self::agents::KINDS;
 use self::checker::{Checker, is_identifier};
+use self::credentials::refuse_credentials;
 use self::permissions::Flow;
 use self::steps::Surroundings;
 use crate::bundle::{self, SourceFile};
@@ -27,9 +29,23 @@ use crate::{Agent, Embeddings, Inputs, Plan, Problems, Schema, Step, Swarm, sche
 
 const FORMAT_VERSION: u64 = 1;
 
+/// Whether a document is new, or a run has stored it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provenance {
+    New,
+    /// It is not checked for leaks and long decimals again, so that a stricter skep still opens the run. The
+    /// scheduler refuses each leak that the run goes on to attempt.
+    Stored,
+}
+
 /// `earlier` holds the swarms that this one's children are among.
-pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Problems> {
+pub(crate) fn swarm(
+    file: &SourceFile,
+    earlier: &[Swarm],
+    provenance: Provenance,
+) -> Result<Swarm, Problems> {
     Checker::run(|checker| {
+        checker.is_stored = provenance == Provenance::Stored;
         let top = Trail::default();
         if file.document.is_null() {
             return checker.refuse(&top, "the file is empty; `skep init` writes one to start from");
@@ -39,9 +55,11 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
                 format!("this skep reads version {FORMAT_VERSION} of the format, not {newer}");
             return checker.refuse(&top.to("version"), why);
         }
-        refuse_credentials(checker, &file.document, &mut top.clone());
-        for (name, manifest) in &file.imports {
-            refuse_credentials(checker, &manifest.fields, &mut top.to("agents").to(name));
+        if provenance == Provenance::New {
+            refuse_credentials(checker, &file.document, &mut top.clone());
+            for (name, manifest) in &file.imports {
+                refuse_credentials(checker, &manifest.fields, &mut top.to("agents").to(name));
+            }
         }
         if checker.has_problems() {
             return None; // Other messages quote the file, and so would show the credential.
@@ -52,7 +70,7 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
         if fields.name.as_ref().is_some_and(|name| name.parse::<Key>().is_err()) {
             checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
         }
-        let inputs = inputs(checker, &fields.inputs);
+        let inputs = inputs(checker, &fields.inputs, !fields.redact.is_empty());
         let mut variables = agents::Variables::default();
         let (models, agents) = agents::compile(checker, &fields, file, &mut variables);
         let embeddings = (fields.embeddings.as_ref())
@@ -68,11 +86,14 @@ pub(crate) fn swarm(file: &SourceFile, earlier: &[Swarm]) -> Result<Swarm, Probl
             steps: fields.steps.keys().map(String::as_str).collect(),
         };
         let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
-        let flow = check_permissions(checker, &plan, &[], &agents);
-        let is_summed_up_outside = fields.summary.is_some()
-            && models.get(Swarm::DEFAULT_MODEL).is_some_and(|it| it.external);
-        if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
-            checker.report(&top.to("summary"), taint.refusal("models.default"));
+        if provenance == Provenance::New {
+            permissions::check_tools(checker, &agents);
+            let flow = check_permissions(checker, &plan, &[], &agents);
+            let is_summed_up_outside = fields.summary.is_some()
+                && models.get(Swarm::DEFAULT_MODEL).is_some_and(|it| it.external);
+            if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
+                checker.report(&top.to("summary"), taint.refusal_with_remedy("models.default"));
+            }
         }
         for (at, _) in
             fields.redact.iter().enumerate().filter(|(_, it)| it.is_empty() || it.contains('.'))
@@ -121,8 +142,10 @@ pub(crate) fn plan(
     swarm: &Swarm,
     swarms: &[Swarm],
     finished: &[Arc<Step>],
+    provenance: Provenance,
 ) -> Result<Plan, Problems> {
     Checker::run(|checker| {
+        checker.is_stored = provenance == Provenance::Stored;
         let mut fields: PlanFields = checker.fields(document, &Trail::default())?;
         for step in finished {
             if fields.steps.shift_remove(&step.name).is_some_and(|again| again != step.source) {
@@ -141,7 +164,9 @@ pub(crate) fn plan(
             steps: kept.chain(fields.steps.keys()).map(String::as_str).collect(),
         };
         let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
-        check_permissions(checker, &plan, finished, &swarm.agents);
+        if provenance == Provenance::New {
+            check_permissions(checker, &plan, finished, &swarm.agents);
+        }
         Some(plan)
     })
 }
@@ -163,7 +188,8 @@ fn check_permissions<'a>(
     flow
 }
 
-fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
+/// With `hides_values`, no error quotes what was given: no run exists yet that could mask it.
+fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>, hides_values: bool) -> Inputs {
     let mut input = |name: &String, json: &Value| {
         let trail = Trail::default().to("inputs").to(name);
         checker.accept(&trail, is_identifier(name))?;
@@ -173,27 +199,12 @@ fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>) -> Inputs {
         if let Some((keyword, why)) = schema::slip(json) {
             return checker.refuse(&trail.to(keyword), why);
         }
-        let schema = checker.accept(&trail, Schema::with_formats(json.clone()))?;
+        let mut schema = checker.accept(&trail, Schema::with_formats(json.clone()))?;
+        schema.hides_values = hides_values;
         if !json["default"].is_null() {
             checker.accept(&trail.to("default"), schema.check(&json["default"]))?;
         }
         Some((name.clone(), schema))
     };
     Inputs(declared.iter().filter_map(|(name, json)| input(name, json)).collect())
-}
-
-fn refuse_credentials(checker: &mut Checker, value: &Value, trail: &mut Trail) {
-    trail.each_text(value, &mut |trail, text| {
-        // With its key, since `password: …` is one of the patterns. None is shorter than 20.
-        if text.len() >= 20 {
-            let key = trail.0.last().map_or("", String::as_str);
-            if let Some(kind) = find_credential(&format!("{key}: {text}")) {
-                let why = format!(
-                    "this looks like a credential ({kind}), and a run stores its file. Put it in \
-                     an environment variable, and write `${{{{ secrets.NAME }}}}` in the agent"
-                );
-                checker.report(trail, why);
-            }
-        }
-    });
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::agents::{Compiler, Moment};
 use super::checker::{Checker, is_identifier};
+use crate::address::{is_local, is_written_local};
 use crate::file::{Backend, EmbeddingFields, EmbeddingProvider, ModelFields, Provider};
 use crate::problem::Trail;
 use crate::{Embeddings, Model, Problems};
@@ -47,18 +48,35 @@ impl Compiler<'_> {
         }
         self.variables.secret.extend(key_env.clone());
         self.variables.needed.extend(key_env.clone());
+        let base_url =
+            fields.base_url.and_then(|url| self.text(&url, &trail.to("base_url"), Moment::Start));
+        let leaves_machine = match fields.provider {
+            Backend::Api(provider) => {
+                let name = fields.name.as_deref().unwrap_or_default();
+                provider.leaves_machine(name, base_url.as_ref().map(is_written_local))
+            }
+            Backend::Harness(_) => true,
+        };
         Some(Model {
             provider: fields.provider,
             name: fields.name.and_then(|name| self.text(&name, &trail.to("name"), Moment::Start)),
-            base_url: fields
-                .base_url
-                .and_then(|u| self.text(&u, &trail.to("base_url"), Moment::Start)),
+            base_url,
             key_env,
             temperature: fields.temperature,
             max_tokens: fields.max_tokens,
             budget: budget as usize,
-            external: fields.external,
+            external: fields.external.unwrap_or(leaves_machine),
+            variables: std::mem::take(&mut self.variables.current),
         })
+    }
+}
+
+impl Provider {
+    /// `is_server_local` is `None` for the provider's usual server.
+    fn leaves_machine(self, model: &str, is_server_local: Option<bool>) -> bool {
+        // A local Ollama passes the requests for these models on to its makers' service.
+        let is_forwarded = model.ends_with(":cloud") || model.ends_with("-cloud");
+        is_forwarded || !is_server_local.unwrap_or(self == Self::Ollama)
     }
 }
 
@@ -88,11 +106,11 @@ pub(super) fn embeddings(
     let spelled = if json.is_string() { &json!({ "provider": json }) } else { json };
     let EmbeddingFields { provider, folder, name, base_url, key_env, external } =
         checker.fields(spelled, trail)?;
-    let is_local = provider == EmbeddingProvider::Local;
+    let is_built_in = provider == EmbeddingProvider::Local;
     checker.forbid(
         trail,
         "unless the provider is `local`",
-        &[("folder", folder.is_some() && !is_local)],
+        &[("folder", folder.is_some() && !is_built_in)],
     );
     let provider = match provider {
         EmbeddingProvider::Openai => Provider::Openai,
@@ -103,16 +121,18 @@ pub(super) fn embeddings(
                 ("name", name.is_some()),
                 ("base_url", base_url.is_some()),
                 ("key_env", key_env.is_some()),
-                ("external", external),
+                ("external", external == Some(true)),
             ];
             checker.forbid(trail, "without a server", &for_servers);
             let local = || Embeddings::Local(folder.map(|it| here.join(it)));
-            return Some(is_local.then(local).unwrap_or_default());
+            return Some(is_built_in.then(local).unwrap_or_default());
         }
     };
     check_key(checker, key_env.as_ref(), trail);
     let usual_key = provider.key_variable().filter(|_| base_url.is_none());
     let name = checker.accept(trail, name.ok_or("missing field `name`"))?;
+    let external = external
+        .unwrap_or_else(|| provider.leaves_machine(&name, base_url.as_deref().map(is_local)));
     Some(Embeddings::Api {
         provider,
         name,

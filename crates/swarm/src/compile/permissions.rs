@@ -43,6 +43,24 @@ pub(super) fn check_caps(checker: &mut Checker, steps: &[Arc<Step>], agents: &Ag
     }
 }
 
+/// A call carries data both ways, so it may not join a private agent and an external one.
+pub(super) fn leak(caller: &Agent, callee: &Agent) -> Option<String> {
+    let pairs = [(caller, callee), (callee, caller)];
+    let (from, to) = pairs.into_iter().find(|(from, to)| from.private && to.external)?;
+    Some(Taint::new(&from.name).refusal_with_remedy(&to.name))
+}
+
+pub(super) fn check_tools(checker: &mut Checker, agents: &Agents) {
+    for caller in agents.values() {
+        for (at, tool) in caller.tools.iter().enumerate() {
+            if let Some(why) = agents.get(&tool.agent).and_then(|callee| leak(caller, callee)) {
+                let trail = Trail::default().to("agents").to(&caller.name).to("tools").to(at);
+                checker.report(&trail, why);
+            }
+        }
+    }
+}
+
 /// The steps whose results derive from a private agent.
 pub(super) struct Flow<'a> {
     steps: IndexMap<&'a str, Taint>,
@@ -117,7 +135,7 @@ impl<'a> Flow<'a> {
             for (call, taint) in
                 external.filter_map(|call| Some((call, self.given(step, call.templates())?)))
             {
-                checker.report(&trail(step), taint.refusal(&call.agent));
+                checker.report(&trail(step), taint.refusal_with_remedy(&call.agent));
             }
         }
     }

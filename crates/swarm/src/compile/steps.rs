@@ -12,8 +12,8 @@ use crate::file::{FallbackFields, StepFields};
 use crate::graph::find_cycle;
 use crate::problem::Trail;
 use crate::{
-    Action, Agent, AgentKind, CallTemplate, Fallback, Mode, Name, Plan, Read, Step, Swarm,
-    Template, Wait, unknown,
+    Action, Agent, AgentKind, Approval, CallTemplate, Fallback, Mode, Name, Plan, Read, Step,
+    Swarm, Template, Wait, unknown,
 };
 
 const MAX_STEPS: usize = 50_000;
@@ -164,7 +164,10 @@ impl<'a> StepCompiler<'a> {
         if let Some(key) = save.as_ref().and_then(Template::as_literal) {
             self.checker.accept(&trail.to("save"), value::as_text(key).parse::<Place>());
         }
-        let approval = self.text(fields.approval.as_deref(), &trail.to("approval"));
+        let approval = Approval::read(fields.approval.as_ref(), format!("Run {name}?"), |json| {
+            self.template(json, &trail.to("approval"))
+        });
+        let approval = self.checker.accept(&trail.to("approval"), approval).flatten();
         let fallback = (fields.fallback.iter().enumerate())
             .filter_map(|(at, fallback)| {
                 self.fallback(fallback, &fields, &trail.to("fallback").to(at))

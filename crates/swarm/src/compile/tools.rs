@@ -1,20 +1,14 @@
 //! Checks which agents may call which.
 
 use indexmap::IndexMap;
-use skep_protocol::{Taint, Target};
+use skep_protocol::Target;
 
 use super::agents::Compiler;
+use super::permissions::leak;
 use crate::graph::find_cycle;
 use crate::manifest::EVERY_TOOL;
 use crate::problem::Trail;
 use crate::{Agent, unknown};
-
-/// A call carries data both ways, so it may not join a private agent and an external one.
-fn leak(caller: &Agent, callee: &Agent) -> Option<String> {
-    let pairs = [(caller, callee), (callee, caller)];
-    let (from, to) = pairs.into_iter().find(|(from, to)| from.private && to.external)?;
-    Some(Taint::new(&from.name).refusal(&to.name))
-}
 
 /// Puts in the place of `*` every agent that calls no other, and that the caller may exchange data with.
 pub(super) fn expand(agents: &mut IndexMap<String, Agent>) {
@@ -44,9 +38,7 @@ impl Compiler<'_> {
                 let fault = match agents.get_full(&tool.agent) {
                     Some((callee, _, declared)) => {
                         edges.push((caller, callee));
-                        let missing =
-                            tool.tool.as_ref().and_then(|name| declared.tool_schema(name).err());
-                        missing.or_else(|| leak(agent, declared))
+                        tool.tool.as_ref().and_then(|name| declared.tool_schema(name).err())
                     }
                     None if self.file.agents.contains_key(&tool.agent) => None,
                     None => Some(unknown("agent", &tool.agent, agents.keys())),

@@ -11,7 +11,7 @@ use skep_protocol::value::{self, MAX_BYTES, Oversize};
 use skep_protocol::{Data, text};
 
 use super::translate::{Expression, Slot};
-use super::{Lookup, json};
+use super::{Lookup, compare, json, numbers};
 use crate::unknown;
 
 /// One unit of fuel is one instruction or about 64 bytes of data, so this bounds time and memory.
@@ -74,7 +74,6 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_filter("_present", present);
     jinja.add_filter("_field", field);
     jinja.add_filter("_maybe", maybe);
-    jinja.add_filter("_ordered", ordered);
     jinja.add_filter("string", string);
     jinja.add_filter("bool", boolean);
     jinja.add_filter("join", join);
@@ -82,23 +81,8 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.add_filter("d", default);
     jinja.add_filter("map", map);
     jinja.add_filter("fromjson", from_json);
-    for (name, own) in
-        [("min", filters::min as fn(&State, Value, Kwargs) -> _), ("max", filters::max)]
-    {
-        jinja.add_filter(name, move |state: &State, items: Value, options: Kwargs| {
-            check_alike(name, &items, &options).and_then(|()| own(state, items, options))
-        });
-    }
-    for names in ["< lt lessthan", "<= le", "> gt greaterthan", ">= ge"]
-        .map(|it| Vec::from_iter(it.split(' ')))
-    {
-        let operator = names[0];
-        for name in names {
-            jinja.add_test(name, move |left: &Value, right: Value| {
-                ordered(left, Rest(vec![operator.into(), right]))
-            });
-        }
-    }
+    compare::register(&mut jinja);
+    numbers::register(&mut jinja);
     jinja
 });
 
@@ -161,7 +145,7 @@ fn explain(error: &Error) -> String {
     }
 }
 
-fn invalid(why: String) -> Error {
+pub(super) fn invalid(why: String) -> Error {
     Error::new(ErrorKind::InvalidOperation, why)
 }
 
@@ -176,7 +160,7 @@ fn present(value: &Value, name: Option<&str>) -> Result<Value, Error> {
     }
 }
 
-fn maybe(container: &Value, key: &Value) -> Value {
+pub(super) fn maybe(container: &Value, key: &Value) -> Value {
     container.get_item(key).unwrap_or(Value::UNDEFINED)
 }
 
@@ -229,48 +213,6 @@ fn map(state: &mut State, items: Value, args: Rest<ValueOrKwargs>) -> Result<Vec
     }
 }
 
-/// `first < a <= b`, with the operators and operands in turn. Jinja's own comparison puts any two
-/// values in some order, so that `"5" > 10` would hold.
-fn ordered(first: &Value, rest: Rest<Value>) -> Result<bool, Error> {
-    let kind = |value: &Value| match value.kind() {
-        ValueKind::None => "null".to_owned(),
-        ValueKind::Seq | ValueKind::Iterable => "a list".to_owned(),
-        other => format!("a {other}"),
-    };
-    let mut left = first;
-    for [operator, right] in rest.as_chunks().0 {
-        if left.is_none() || kind(left) != kind(right) {
-            let (left, right) = (kind(left), kind(right));
-            return Err(invalid(format!("`{operator}` cannot compare {left} with {right}")));
-        }
-        let holds = match operator.as_str() {
-            Some("<") => left < right,
-            Some("<=") => left <= right,
-            Some(">") => left > right,
-            _ => left >= right,
-        };
-        if !holds {
-            return Ok(false);
-        }
-        left = right;
-    }
-    Ok(true)
-}
-
-fn check_alike(filter: &str, items: &Value, options: &Kwargs) -> Result<(), Error> {
-    let attribute = options.peek::<Value>("attribute").ok();
-    let mut kinds = items.try_iter()?.take(FUEL as usize).map(|it| match &attribute {
-        Some(name) => maybe(&it, name).kind(),
-        None => it.kind(),
-    });
-    match kinds.next().and_then(|first| Some((first, kinds.find(|it| *it != first)?))) {
-        Some((one, other)) => {
-            Err(invalid(format!("`{filter}` cannot compare a {one} with a {other}")))
-        }
-        None => Ok(()),
-    }
-}
-
 /// As a value is put into a longer string. Jinja's own writes Python's `True` and `None`.
 fn spell(value: &Value, room: &mut usize) -> Result<Value, Error> {
     if value.as_str().is_some() {
@@ -307,6 +249,6 @@ fn join(
 }
 
 fn from_json(text: &str) -> Result<Value, Error> {
-    let parsed = serde_json::from_str(text);
+    let parsed = skep_protocol::json::read(text);
     parsed.map(json::view).map_err(|why| invalid(format!("`fromjson` was not given JSON: {why}")))
 }

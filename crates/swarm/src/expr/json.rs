@@ -8,8 +8,8 @@ use std::sync::Arc;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use serde_json::Value as Json;
-use skep_protocol::Data;
 use skep_protocol::value::{self, MAX_DEPTH, Oversize};
+use skep_protocol::{Data, number};
 
 /// A list or an object somewhere inside `root`.
 #[derive(Debug)]
@@ -108,12 +108,11 @@ fn to_json(value: &Value, room: &mut usize, depth: usize) -> Result<Json, Unfit>
         ValueKind::None => Ok(Json::Null),
         ValueKind::Bool => Ok(value.is_true().into()),
         ValueKind::String => Ok(value.as_str().into()),
+        ValueKind::Number if value.is_integer() => {
+            number::parse(&value.to_string()).ok_or_else(not_json)
+        }
         ValueKind::Number => {
-            let number = if value.is_integer() {
-                i128::try_from(value.clone()).ok().and_then(serde_json::Number::from_i128)
-            } else {
-                f64::try_from(value.clone()).ok().and_then(serde_json::Number::from_f64)
-            };
+            let number = f64::try_from(value.clone()).ok().and_then(serde_json::Number::from_f64);
             number.map(Json::Number).ok_or_else(not_json)
         }
         ValueKind::Seq | ValueKind::Iterable => {

@@ -3,9 +3,11 @@
 //! A [`Template`] is parsed once, from the file. What it reads is data: nothing that a lookup
 //! returns is ever parsed.
 
+mod compare;
 mod eval;
 mod json;
 mod name;
+mod numbers;
 mod translate;
 
 use serde_json::Value;
@@ -70,11 +72,31 @@ impl Template {
         reads
     }
 
+    /// A decimal in one of its expressions that has more digits than a number holds.
+    pub(crate) fn long_decimal(&self) -> Option<&str> {
+        self.0.long_decimal()
+    }
+
     /// The value, if it holds no expression.
     pub fn as_literal(&self) -> Option<&Value> {
         match &self.0 {
             Node::Literal(value, _) => Some(value),
             _ => None,
+        }
+    }
+
+    /// Whether an expression anywhere in a document may make a number of a text, as `| float` does.
+    pub fn any_converts_text(document: &Value) -> bool {
+        let converts = |rest: &str| {
+            let source = &rest[..expression_end(rest).unwrap_or(0)];
+            let mut words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
+            words.any(|word| numbers::CONVERSIONS.contains(&word))
+        };
+        match document {
+            Value::String(text) => text.split(OPEN).skip(1).any(converts),
+            Value::Array(items) => items.iter().any(Self::any_converts_text),
+            Value::Object(entries) => entries.values().any(Self::any_converts_text),
+            _ => false,
         }
     }
 
@@ -125,6 +147,15 @@ impl Node {
                 .map(Self::Map),
             text => Self::parse_text(text.as_str().unwrap_or_default(), check)
                 .map_err(|why| Problem::new(trail.clone(), why)),
+        }
+    }
+
+    fn long_decimal(&self) -> Option<&str> {
+        match self {
+            Self::Literal(..) => None,
+            Self::Whole(expression) => expression.long_decimal(),
+            Self::Text(parts) | Self::List(parts) => parts.iter().find_map(Self::long_decimal),
+            Self::Map(entries) => entries.iter().find_map(|(_, node)| node.long_decimal()),
         }
     }
 

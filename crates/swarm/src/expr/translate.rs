@@ -8,6 +8,7 @@
 use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
 use minijinja::machinery::{Token, tokenize};
+use skep_protocol::number;
 
 use super::eval::{self, FILTERS};
 use super::{Name, Read};
@@ -43,6 +44,17 @@ impl Expression {
         let mut translator = Translator::default();
         let code = translator.strict(&tree)?;
         Ok(Self { source: source.to_owned(), code, slots: translator.slots })
+    }
+
+    /// A decimal in it that is longer than a double, and which the parser has therefore rounded.
+    pub(super) fn long_decimal(&self) -> Option<&str> {
+        let tokens = tokenize(&self.source, true, Default::default()).map_while(Result::ok);
+        tokens
+            .filter(|(token, _)| matches!(token, Token::Float(_)))
+            .filter_map(|(_, span)| {
+                self.source.get(span.start_offset as usize..span.end_offset as usize)
+            })
+            .find(|written| number::is_long(written))
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Read> {
@@ -131,23 +143,21 @@ impl Translator {
                 let (left, right) = (self.strict(&binary.left)?, self.strict(&binary.right)?);
                 match operator(&binary.op) {
                     "~" => format!("(({left}|string) ~ ({right}|string))"),
-                    order if is_order(order) => format!("({left}|_ordered('{order}', {right}))"),
+                    test @ ("==" | "!=" | "<" | "<=" | ">" | ">=" | "in") => {
+                        format!("({left}|_compare('{test}', {right}))")
+                    }
+                    sign @ ("+" | "*") if !is_text(expr) => {
+                        format!("(({left}|_operand('{sign}')) {sign} ({right}|_operand('{sign}')))")
+                    }
                     other => format!("({left} {other} {right})"),
                 }
             }
-            Expr::Compare(chain) if chain.ops.iter().all(|link| is_order(comparison(&link.op))) => {
-                let mut code = format!("({}|_ordered(", self.strict(&chain.expr)?);
+            Expr::Compare(chain) => {
+                let mut code = format!("({}|_compare(", self.strict(&chain.expr)?);
                 for link in &chain.ops {
                     code += &format!("'{}', {}, ", comparison(&link.op), self.strict(&link.expr)?);
                 }
                 code + "))"
-            }
-            Expr::Compare(chain) => {
-                let mut code = self.strict(&chain.expr)?;
-                for link in &chain.ops {
-                    code += &format!(" {} {}", comparison(&link.op), self.strict(&link.expr)?);
-                }
-                format!("({code})")
             }
             Expr::IfExpr(choice) => {
                 let (yes, test) =
@@ -257,8 +267,15 @@ fn label(expr: &Expr<'_>) -> String {
     }
 }
 
-fn is_order(operator: &str) -> bool {
-    operator.starts_with(['<', '>'])
+/// Whether it is a string in quotes, or a sum that has one.
+fn is_text(expr: &Expr<'_>) -> bool {
+    match expr {
+        Expr::Const(constant) => constant.value.as_str().is_some(),
+        Expr::BinOp(sum) if matches!(sum.op, BinOpKind::Add) => {
+            is_text(&sum.left) || is_text(&sum.right)
+        }
+        _ => false,
+    }
 }
 
 fn operator(kind: &BinOpKind) -> &'static str {

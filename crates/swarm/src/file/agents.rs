@@ -60,9 +60,9 @@ pub(crate) struct AgentFields {
     pub(crate) memory: Option<Vec<MemoryScope>>,
     /// Whatever derives from it never reaches an `external` agent or model.
     pub(crate) private: bool,
-    /// Nothing that derives from a `private` agent reaches it.
-    pub(crate) external: bool,
-    /// A question that a person must approve before every call, or `true` for a plain one.
+    /// Nothing that derives from a `private` agent reaches it. Default: true for whatever leaves this machine.
+    pub(crate) external: Option<bool>,
+    /// A question that a person must approve before every call, or a condition for a plain one.
     pub(crate) approval: Option<Value>,
     /// Confines its process's files and network: `true`, or what it may use besides the usual.
     #[schemars(with = "Option<SandboxSetting>")]

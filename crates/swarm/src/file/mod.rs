@@ -86,7 +86,7 @@ pub(crate) struct PlanFields {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// How deep reactions may chain. Default: 100.
+    /// How deep reactions may chain, and how many runs may set each other off in a row. Default: 100.
     pub hops: u32,
     /// How many tasks may start, retries included. Default: 1,000,000.
     pub tasks: u64,
@@ -155,8 +155,8 @@ pub(crate) struct StepFields {
     pub(crate) fallback: Vec<FallbackFields>,
     /// A failure makes the run partial instead of failed.
     pub(crate) optional: bool,
-    /// A person must approve this before the task starts.
-    pub(crate) approval: Option<String>,
+    /// A question that a person must approve before the task starts, or a condition for a plain one.
+    pub(crate) approval: Option<Value>,
     pub(crate) undo: Option<UndoFields>,
     /// Never start a task twice, even after a crash.
     pub(crate) once: bool,

@@ -79,9 +79,8 @@ pub(crate) struct ModelFields {
     pub(crate) max_tokens: Option<u32>,
     /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000, and 4,000 for Ollama.
     pub(crate) budget: Option<u32>,
-    /// Nothing private is sent to it, by an agent, a plan or a summary.
-    #[serde(default)]
-    pub(crate) external: bool,
+    /// Nothing private is sent to it, by an agent, a plan or a summary. Default: true, unless its server is on this machine.
+    pub(crate) external: Option<bool>,
 }
 
 /// Where a search takes meaning from.
@@ -119,7 +118,6 @@ pub(crate) struct EmbeddingFields {
     pub(crate) base_url: Option<String>,
     /// The environment variable that holds the key.
     pub(crate) key_env: Option<String>,
-    /// Nothing private is sent to it. Such entries and queries go by their words alone.
-    #[serde(default)]
-    pub(crate) external: bool,
+    /// Nothing private is sent to it. Such entries and queries go by their words alone. Default: true, unless its server is on this machine.
+    pub(crate) external: Option<bool>,
 }

@@ -95,7 +95,7 @@ fn values_of_different_types_have_no_order() {
         ("${{ 0 < 1 < steps.s.none }}", "`<` cannot compare a number with null"),
     ] {
         let why = evaluate(json!(template)).unwrap_err();
-        assert!(why.ends_with(expected), "{why}");
+        assert!(why.contains(expected), "{why}");
     }
 }
 
@@ -113,4 +113,88 @@ fn text_is_not_compared_with_a_number_inside_a_filter_either() {
     assert!(
         evaluate(json!("${{ shared['count/*'] }}")).is_err_and(|why| why.contains("no wildcard"))
     );
+}
+
+fn expression(source: &str) -> Result<Value, String> {
+    evaluate(json!(format!("${{{{ {source} }}}}")))
+}
+
+#[test]
+fn text_is_neither_equal_nor_unequal_to_a_number_or_a_boolean() {
+    for (source, advice) in [
+        ("'0' != 0", "`!=` cannot compare a string with a number; convert one side with `| int`"),
+        ("true == 'true'", "without quotes"),
+        ("1 < 2 == '2'", "`| int`"),
+        ("'2' is eq(2)", "`| int`"),
+        ("steps.s.rows | selectattr('a', 'ne', '1') | list", "`| int`"),
+        ("'2' in [1, 2]", "`in` cannot"),
+        ("2 not in ['1', '2']", "`in` cannot"),
+        ("[2] | select('in', ['2']) | list", "`in` cannot"),
+        ("2 in [1, '2']", "`in` cannot"),
+        ("2 in '12'", "`in` cannot"),
+        ("2 in {'2': 0}", "`in` cannot"),
+        ("{'n': ['2']} == {'n': [2]}", "`| int`"),
+        ("'true' is true", "`| bool`"),
+        ("'3' is odd", "`| int`"),
+        ("[10, null, '9'] | sort", "`sort` cannot"),
+    ] {
+        let why = expression(source).expect_err(source);
+        assert!(why.contains(advice), "{why}");
+    }
+    for source in [
+        "'a' != null and 0 != steps.s.none and null == steps.s.none",
+        "'ok' not in [0, 'none'] and 5 not in ['', none, false, 0]",
+        "['1234567', '12e4567'] | max == '12e4567' and '12e4567' + 'a' == '12e4567a'",
+        "'0' | int == 0 and 1 == 1.0 and 'a' != ['a']",
+        "'none' in [0, 'none'] and 3 not in [1, null] and 'n' in steps.s and 'b' in 'abc'",
+        "steps.s.rows == [{'a': 1}, {'b': 1, 'a': 3}] and [1] != [1, 2] and [1, 2] != [1]",
+        "{'n': 'unknown'} != {'n': 2} and {'a': 1} != {'b': 1}",
+        "steps.s.rows | selectattr('b', 'eq', 1) | list | length == 1",
+    ] {
+        assert_eq!(expression(source), Ok(json!(true)), "{source}");
+    }
+}
+
+#[test]
+fn a_long_number_keeps_every_digit_or_is_refused() {
+    for (source, expected) in [
+        ("'[123456789012345678901, 0.5]' | fromjson", json!(["123456789012345678901", 0.5])),
+        ("'123456789012345678901' | int + 1", json!("123456789012345678902")),
+        ("'12345678901234567.8' | int", json!(12_345_678_901_234_567_u64)),
+        ("18446744073709551615 + 1", json!("18446744073709551616")),
+        ("['-0.5', '1e3', 2.9] | map('int')", json!([0, 1000, 2])),
+        ("['ff' | int(base=16), 'x' | int(7)]", json!([255, 7])),
+        ("'0.10000000000000001' | float", json!(0.1)),
+        ("'3.3333333333333333' | round(2)", json!(3.33)),
+        ("'id-' + '123456789012345678901'", json!("id-123456789012345678901")),
+        ("'123456789012345678901' < '123456789012345678902'", json!(true)),
+    ] {
+        assert_eq!(expression(source), Ok(expected), "{source}");
+    }
+    for (source, expected) in [
+        ("'123456789012345678901' | float", "would lose digits"),
+        ("9007199254740993 | float", "would lose digits"),
+        ("'3.3333333333333333' | float", "`| round(2)`"),
+        ("('9' * 40) | int", "too large"),
+        ("'1,500' | float", "`1,500` is not a number"),
+        ("1e40 | int", "too large"),
+        ("'123456789012345678.99' | round(2)", "more digits"),
+        ("0.12345678901234567890", "put it in quotes"),
+        ("('3.3333333333333333' | fromjson) * 2", "kept as text"),
+        ("('3.3333333333333333' | fromjson) + (1 | string)", "kept as text"),
+        ("'10.333333333333333333' < '3.3333333333333333'", "kept as text"),
+        ("['10.333333333333333333', '3.3333333333333333'] | max", "kept as text"),
+    ] {
+        let why = expression(source).expect_err(source);
+        assert!(why.contains(expected), "{why}");
+    }
+}
+
+#[test]
+fn a_stored_run_with_a_long_decimal_still_opens() {
+    let stored = json!(load("result: ${{ 2 * 3.5 }}").unwrap().source()).to_string();
+    assert!(stored.contains("2 * 3.5"));
+    let stored = stored.replace("2 * 3.5", "2 * 3.14159265358979323846");
+    let source: skep_swarm::Source = serde_json::from_str(&stored).unwrap();
+    assert!(skep_swarm::Bundle::restore(source.into()).is_ok());
 }

@@ -99,14 +99,18 @@ fn an_input_is_read_by_its_declared_type() {
 #[test]
 fn a_plan_can_only_use_what_the_file_declares() {
     let bundle = load("agents: { a: { command: [x] } }").unwrap();
-    assert!(bundle.plan(&json!({ "steps": { "s": { "agent": "a" } } }), &[]).is_ok());
+    assert!(
+        bundle
+            .plan(&json!({ "steps": { "s": { "agent": "a" } } }), &[], skep_swarm::Provenance::New)
+            .is_ok()
+    );
     for plan in [
         json!({ "steps": {}, "agents": { "sh": { "command": ["sh"] } } }),
         json!({ "steps": {}, "limits": { "tasks": 9 } }),
         json!({ "steps": { "s": { "value": "${{ secrets.KEY }}" } } }),
         json!({ "steps": {}, "result": "${{ env.HOME }}" }),
     ] {
-        assert!(bundle.plan(&plan, &[]).is_err(), "{plan}");
+        assert!(bundle.plan(&plan, &[], skep_swarm::Provenance::New).is_err(), "{plan}");
     }
 }
 

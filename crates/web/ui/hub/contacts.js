@@ -2,7 +2,7 @@
 
 import { hub } from "../api.js";
 import { h } from "../dom.js";
-import { badge, choice, facts, field, form, heading, section, unfold } from "../parts.js";
+import { badge, choice, facts, field, form, heading, section, steady, unfold } from "../parts.js";
 import { to } from "../route.js";
 
 const RATES = {
@@ -19,9 +19,9 @@ function spell({ machine, sel, allow_worker }) {
 
 /** @param {Record<string, string>} fields @returns {Allow} */
 function entry({ who, worker }) {
-  const [machine, name] = who.trim().split("/");
-  if (!name || name === "roots")
-    return { machine: machine === "roots" ? "*" : machine, sel: "tree:root", allow_worker: false };
+  const [machine, name, ...rest] = (who.trim() === "roots" ? "*/roots" : who.trim()).split("/");
+  if (!name || rest.length) throw new RangeError("Write MACHINE/NAME, MACHINE/roots or roots.");
+  if (name === "roots") return { machine, sel: "tree:root", allow_worker: false };
   return { machine, sel: `ep:${who.trim()}`, allow_worker: !!worker };
 }
 
@@ -87,8 +87,7 @@ function terms({ account, allow, direction, limits, rates }) {
             name,
             type: "number",
             min: 1,
-            max: 10000,
-            value: limits[name],
+            value: limits[name] && rates[at],
             placeholder: rates[at],
           }),
         ),
@@ -104,7 +103,10 @@ const ending = (verb, { account }, warning) =>
     verb,
     form(
       "form.stack",
-      () => hub(`contact_${verb.toLowerCase()}`, { account }).then(() => "Done."),
+      () =>
+        hub(`contact_${verb.toLowerCase()}`, { account }).then(
+          () => `${verb === "Block" ? "Blocked" : "Revoked"} ${account}.`,
+        ),
       h("p", {}, warning),
       h("button.danger", {}, `${verb} ${account}`),
     ),
@@ -169,11 +171,14 @@ export const contacts = {
   load: () => hub("contacts"),
   render: ({ contacts }, { query }, { url, fingerprint }) => [
     heading("Contacts"),
-    contacts
-      .toSorted(
-        (one, other) => Number(other.state === "pending_in") - Number(one.state === "pending_in"),
-      )
-      .map(card),
+    steady(
+      "contacts",
+      contacts
+        .toSorted(
+          (one, other) => Number(other.state === "pending_in") - Number(one.state === "pending_in"),
+        )
+        .map(card),
+    ),
     section(
       "Invite someone",
       form(

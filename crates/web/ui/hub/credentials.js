@@ -7,9 +7,29 @@ import { badge, choice, field, form, heading, section, shown, table, unfold } fr
 /** @type {Record<string, string>} */
 const POWERS = { mcp: "An MCP client", api: "A program", machine: "A machine" };
 
-/** The one that was just made. It is shown until the view is left. @type {{name: string, secret: string} | null} */
-let fresh = null;
-addEventListener("hashchange", () => (fresh = null));
+/** Those that were just made. They are shown until the view is left. @type {{name: string, secret: string}[]} */
+let fresh = [];
+addEventListener("hashchange", () => (fresh = []));
+
+/** @param {{name: string, secret: string}} made @param {number} at */
+function secretCard({ name, secret }, at) {
+  /** @returns {Promise<string | Notice>} */
+  const copy = async () => {
+    try {
+      await navigator.clipboard.writeText(secret);
+      return "Copied.";
+    } catch {
+      return { text: "The browser did not let it be copied. Select it instead.", tone: "bad" };
+    }
+  };
+  return h(
+    "article.card.asks.stack.fresh",
+    { key: `fresh ${at}` },
+    h("p.lead", {}, `The secret of ${name}. It is shown only now.`),
+    shown({ text: secret, is_cut: false }),
+    form("form.row", copy, h("button", {}, "Copy")),
+  );
+}
 
 /** @param {Record<string, string>} fields */
 async function create({ name, power, days, labels }) {
@@ -24,7 +44,8 @@ async function create({ name, power, days, labels }) {
     days: days ? Number(days) : null,
     labels: Object.fromEntries(pairs),
   };
-  fresh = { name, secret: (await hub("credential_create", order)).secret };
+  const { secret } = await hub("credential_create", order);
+  fresh.push({ name, secret });
   return "Made it.";
 }
 
@@ -53,19 +74,12 @@ export const credentials = {
   load: () => hub("credentials"),
   render: ({ credentials }, _, { url }) => [
     heading("Credentials"),
-    fresh &&
-      h(
-        "article.card.asks.stack",
-        { key: "fresh" },
-        h("p.lead", {}, `The secret of ${fresh.name}. It is shown only now.`),
-        shown({ text: fresh.secret, is_cut: false }),
-        form(
-          "form.row",
-          () => navigator.clipboard.writeText(fresh?.secret ?? "").then(() => "Copied."),
-          h("button", {}, "Copy"),
-        ),
-      ),
-    table(["Name", "For", "~Labels", "~Expires", ""], credentials.map(row)),
+    fresh.map(secretCard),
+    table(
+      ["Name", "For", "~Labels", "~Expires", ""],
+      credentials.map(row),
+      credentials.map(({ id }) => id),
+    ),
     section(
       "Make one",
       form(

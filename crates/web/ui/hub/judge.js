@@ -2,8 +2,10 @@
 
 import { hub } from "../api.js";
 import { h } from "../dom.js";
-import { choice, empty, field, form, heading } from "../parts.js";
+import { count } from "../format.js";
+import { choice, empty, field, form, heading, pager, steady } from "../parts.js";
 import { hold } from "../relay.js";
+import { vary } from "../route.js";
 
 /** How many are shown with their bodies at once. */
 const SHOWN = 20;
@@ -14,22 +16,35 @@ const MODES = {
 };
 const EFFORTS = { "": "None", low: "Low", medium: "Medium", high: "High", xhigh: "Extra high" };
 
-/** @type {View<Hold[], Overview>} */
+/** @type {View<{page: Hold[], total: number}, Overview>} */
 export const holds = {
   title: () => "Held messages",
-  async load() {
+  async load({ query }) {
     /** @type {{holds: Hold[]}} */
     const { holds } = await hub("holds");
-    return Promise.all(holds.slice(0, SHOWN).map(({ id }) => hub("hold_show", { id })));
+    const listed = holds.slice(Number(query.skip ?? 0)).slice(0, SHOWN);
+    /** @type {Hold[]} */
+    const whole = await Promise.all(listed.map(({ id }) => hub("hold_show", { id })));
+    return { page: whole.filter(({ state }) => state === "held"), total: holds.length };
   },
-  render: (holds, _, overview) => [
-    heading("Held messages"),
-    holds.map((it) => hold(it, (verb, params) => hub(`hold_${verb}`, params))),
-    overview.holds > SHOWN &&
-      h("p.faint", {}, `${overview.holds - SHOWN} newer ones come after these.`),
-    !holds.length &&
-      empty("Nothing is held", "When the judge enforces, what it suspects waits here for you."),
-  ],
+  render({ page, total }, route) {
+    const skipped = Number(route.query.skip ?? 0);
+    return [
+      heading("Held messages"),
+      steady(
+        `holds ${skipped}`,
+        page.map((held) => hold(held, (verb, params) => hub(`hold_${verb}`, params))),
+      ),
+      total > page.length &&
+        h("p.faint", {}, `This page has ${page.length} of ${count(total, "held message")}.`),
+      !total &&
+        empty("Nothing is held", "When the judge enforces, what it suspects waits here for you."),
+      pager({
+        Earlier: skipped > 0 && vary(route, { skip: Math.max(0, skipped - SHOWN) }),
+        Later: skipped + SHOWN < total && vary(route, { skip: skipped + SHOWN }),
+      }),
+    ];
+  },
 };
 
 /** @param {Record<string, string>} fields */

@@ -8,14 +8,16 @@ import { to } from "../route.js";
 
 /** @param {Record<string, string>} query @param {Machine[]} machines */
 function request({ link, hash }, machines) {
+  const replace = machines.some((machine) => machine.name === link);
   const decide = async (/** @type {unknown} */ _, /** @type {string} */ button) => {
-    if (button === "yes") await hub("credential_create", { name: link, power: "machine", hash });
+    if (button === "yes")
+      await hub("credential_create", { name: link, power: "machine", hash, replace });
     location.replace(to(["machines"]));
     return button === "yes" ? `Linked ${link}.` : "Nothing was linked.";
   };
   return h(
     "article.card.asks.stack",
-    { key: hash },
+    { key: `${link} ${hash} ${replace}` },
     h("p.prose.lead", {}, "Link the machine ", h("strong", {}, link), "?"),
     h(
       "p",
@@ -26,11 +28,11 @@ function request({ link, hash }, machines) {
       h("code", {}, `${hash.slice(0, 4)}-${hash.slice(4, 8)}`),
       ". It can then message every agent of yours.",
     ),
-    machines.some((it) => it.name === link) &&
+    replace &&
       h(
         "p.callout.heed",
         {},
-        "A machine has this name already. This one takes its place, and its queued messages.",
+        "A machine has this name already. It is cut off, and this one takes its place and its queued messages.",
       ),
     form(
       "form.row",
@@ -70,7 +72,11 @@ export const machines = {
     heading("Machines", h("span.faint", {}, `of the account ${account}`)),
     query.link && query.hash && request(query, machines),
     machines.length > 0 &&
-      table(["Machine", "State", "~Agents present", "~Queued", "~Waker", ""], machines.map(row)),
+      table(
+        ["Machine", "State", "~Agents present", "~Queued", "~Waker", ""],
+        machines.map(row),
+        machines.map(({ name }) => name),
+      ),
     !query.link &&
       empty(
         machines.length ? "Link another" : "No machine is linked",

@@ -12,6 +12,7 @@ import {
   pager,
   section,
   shown,
+  steady,
   tabs,
   unfold,
   when,
@@ -20,20 +21,27 @@ import { to, vary } from "../route.js";
 import { graph } from "./graph.js";
 import { stepPanel, taskPanel } from "./task.js";
 import { timeline } from "./timeline.js";
-import { question, stalled } from "./waiting.js";
+import { question, stalled, storedNotice } from "./waiting.js";
 
 /** As many as the server sends at once. */
-const PIECES = 200;
+const [PIECES, QUESTIONS] = [200, 20];
 
 /** @param {Overview} it */
 function actions(it) {
   const post = (/** @type {string} */ verb, body = {}) => api.post(["runs", it.run, verb], body);
   const steps = it.parent ? [] : it.pieces.filter((piece) => piece.step !== null);
-  const failed = steps.find((step) => step.standing === "failed");
-  const fork = async (/** @type {Record<string, string>} */ { from }) => {
-    location.hash = to(["runs", await post("fork", { from })]);
-    return `Forked from ${from}.`;
+  const fork = async (/** @type {Record<string, string>} */ ticked) => {
+    const id = await post("fork", { from: Object.values(ticked) });
+    location.hash = to(["runs", id]);
+    return `Forked ${it.run} as ${id}.`;
   };
+  const tick = (/** @type {Piece} */ { name }) =>
+    h(
+      "label.row",
+      { key: name },
+      h("input", { type: "checkbox", name: `from ${name}`, value: name }),
+      name,
+    );
   const canResume = !it.has_owner && it.status === "interrupted";
   return h(
     "div.row",
@@ -49,14 +57,13 @@ function actions(it) {
           h(
             "p",
             {},
-            "Starts a new run from the file as it is now, and keeps the results before this step.",
+            "Starts a new run from the file as it is now. It runs again what failed or changed, and keeps the other results.",
           ),
           h(
-            "select",
-            { name: "from", "aria-label": "The step to run again" },
-            steps.map((step) =>
-              h("option", { value: step.name, selected: step === failed }, step.name),
-            ),
+            "fieldset",
+            {},
+            h("legend", {}, "Also run again, with what follows them"),
+            steps.map(tick),
           ),
           h("button.primary", {}, "Start the fork"),
         ),
@@ -66,7 +73,7 @@ function actions(it) {
         "Cancel",
         form(
           "form.stack",
-          () => post("cancel").then(() => "Cancelling."),
+          () => post("cancel").then((stored) => storedNotice("Cancelling.", stored)),
           h("p", {}, "Ends its tasks, and runs the undos of those that succeeded."),
           h("button.danger", {}, "Cancel this run"),
         ),
@@ -105,12 +112,35 @@ function steps(it, route) {
   ];
 }
 
+/** @param {Overview} overview @param {Route} route @param {Shell} shell */
+function questions({ run, status, has_owner, questions, open_questions }, route, shell) {
+  const skipped = Number(route.query.asked ?? 0);
+  return [
+    steady(
+      `questions ${skipped}`,
+      questions.map((asked) => question(asked, shell)),
+      status === "waiting" && !open_questions && !has_owner && stalled(run, shell),
+    ),
+    open_questions > questions.length &&
+      h(
+        "p.faint",
+        {},
+        `This page has ${questions.length} of ${count(open_questions, "open question")}.`,
+      ),
+    pager({
+      "Earlier questions": skipped > 0 && vary(route, { asked: Math.max(0, skipped - QUESTIONS) }),
+      "Later questions":
+        skipped + QUESTIONS < open_questions && vary(route, { asked: skipped + QUESTIONS }),
+    }),
+  ];
+}
+
 /** @type {View<[Overview, Page | null, Detail | null]>} */
 export const run = {
   title: ({ path }) => path[1],
-  load: ({ path, query: { scope, from, step, task, only, skip } }) =>
+  load: ({ path, query: { scope, from, step, task, only, skip, asked } }) =>
     Promise.all([
-      api.get(path.slice(0, 2), { scope, from }),
+      api.get(path.slice(0, 2), { scope, from, skip_questions: asked }),
       step && !task ? api.get([...path.slice(0, 2), "steps", step], { only, skip }) : null,
       task ? api.get([...path.slice(0, 2), "tasks", task]) : null,
     ]),
@@ -149,11 +179,7 @@ export const run = {
           {},
           it.goal && h("p.callout", { key: "goal" }, h("strong", {}, "Goal "), it.goal),
           it.error && h("p.callout.bad", { key: "error" }, it.error),
-          it.questions.map((asked) => question(asked, shell)),
-          it.status === "waiting" &&
-            !it.questions.length &&
-            !it.has_owner &&
-            stalled(it.run, shell),
+          questions(it, route, shell),
           h("div.row.filters", {}, tabs(route, "view", { "": "Graph", timeline: "Timeline" })),
           steps(it, route),
           h(

@@ -1,105 +1,134 @@
 // A form, made from a swarm's inputs, that starts a run.
 
-import { api, Refusal, v1 } from "../api.js";
+import { api, exactSwarms, keepDigits, Refusal } from "../api.js";
 import { h } from "../dom.js";
 import { empty, form, heading } from "../parts.js";
 import { to } from "../route.js";
 
-/** @param {Schema} schema */
-const kind = ({ type, default: usual }) =>
-  typeof type === "string"
-    ? type
-    : usual == null || type
-      ? "any"
-      : Array.isArray(usual)
-        ? "array"
-        : typeof usual;
+/** The types that an input takes besides null, or else its default's. @param {Schema} schema */
+function types({ type, default: usual }) {
+  if (type) return [type].flat().filter((name) => name !== "null");
+  if (JSON.isRawJSON?.(usual)) return ["number"];
+  return usual == null ? [] : [Array.isArray(usual) ? "array" : typeof usual];
+}
 
-/** The values to choose from, if there are few. @param {Schema} schema */
-const choices = (schema) => schema.enum ?? (kind(schema) === "boolean" ? [true, false] : null);
+/** @param {Schema} schema */
+const kind = (schema) => (types(schema).length === 1 ? types(schema)[0] : "any");
+
+/** @param {Schema} schema */
+const takesNull = ({ type, default: usual }) => usual === null || [type].flat().includes("null");
+
+/** The values to choose from, if there are few. @param {Schema} schema @returns {unknown[] | null} */
+function choices(schema) {
+  const listed = schema.enum ?? (kind(schema) === "boolean" ? [true, false] : null);
+  if (!listed) return null;
+  const others = [schema.default, !schema.enum && takesNull(schema) ? null : undefined];
+  const all = [...listed, ...others].filter((value) => value !== undefined);
+  return [...new Map(all.map((value) => [JSON.stringify(value), value])).values()];
+}
 
 /** @param {string} name @param {Schema} schema @param {boolean} required */
-function field(name, schema, required) {
+function control(name, schema, required) {
   const [type, usual, options] = [kind(schema), schema.default, choices(schema)];
-  const own = { name: `input ${name}`, required };
-  const text =
-    typeof usual === "string" ? usual : usual === undefined ? "" : JSON.stringify(usual, null, 2);
-  let control = h(
-    `textarea.${type === "string" ? "" : "code"}`,
-    { ...own, rows: Math.min(10, text.split("\n").length) },
-    text,
-  );
   if (options) {
-    const option = (/** @type {unknown} */ it) =>
+    const option = (/** @type {unknown} */ value) =>
       h(
         "option",
-        { value: JSON.stringify(it), selected: it === usual },
-        typeof it === "string" ? it : JSON.stringify(it),
+        { value: JSON.stringify(value), selected: JSON.stringify(value) === JSON.stringify(usual) },
+        typeof value === "string" ? value : JSON.stringify(value),
       );
-    control = h(
+    return h(
       "select",
-      own,
-      !options.includes(usual) && h("option", { value: "" }),
+      { name: `input ${name}`, required },
+      required && h("option", { value: "" }),
       options.map(option),
     );
-  } else if (type === "number" || type === "integer") {
-    control = h("input", {
+  }
+  const text =
+    typeof usual === "string" ? usual : usual == null ? "" : JSON.stringify(usual, null, 2);
+  /** Typing a value takes back the choice of null. @param {{target: HTMLInputElement}} event */
+  const oninput = ({ target }) => {
+    const box = target.form?.elements.namedItem(`null ${name}`);
+    if (box instanceof HTMLInputElement) box.checked = false;
+  };
+  // An empty field is the empty text, which only some inputs take.
+  const mayBeEmpty = takesNull(schema) || (!required && ["string", "any"].includes(type));
+  const own = { name: `input ${name}`, required: !mayBeEmpty, oninput };
+  if (type === "number" || type === "integer") {
+    return h("input", {
       ...own,
       type: "number",
       step: type === "integer" ? 1 : "any",
-      min: schema.minimum,
-      max: schema.maximum,
+      min: JSON.stringify(schema.minimum),
+      max: JSON.stringify(schema.maximum),
       value: text,
     });
   }
-  const hint = { any: "text or JSON", object: "JSON", array: "a JSON list" }[type];
+  const rows = Math.min(10, text.split("\n").length);
+  return h(`textarea.${type === "string" ? "" : "code"}`, { ...own, rows }, text);
+}
+
+/** @param {string} name @param {Schema} schema @param {boolean} required */
+function field(name, schema, required) {
+  const isTyped = !choices(schema);
+  const hint = { any: "text or JSON", object: "JSON", array: "a JSON list" }[kind(schema)];
   return h(
-    "label",
-    {},
+    "div.stack",
+    { key: JSON.stringify([name, schema]) },
     h(
-      "span",
+      "label",
       {},
-      h("strong", {}, name),
-      " ",
-      h("span.faint", {}, [required && "required", !options && hint].filter(Boolean).join(", ")),
+      h(
+        "span",
+        {},
+        h("strong", {}, name),
+        " ",
+        h("span.faint", {}, [required && "required", isTyped && hint].filter(Boolean).join(", ")),
+      ),
+      schema.description && h("span.faint", {}, schema.description),
+      control(name, schema, required),
     ),
-    schema.description && h("span.faint", {}, schema.description),
-    control,
+    isTyped &&
+      takesNull(schema) &&
+      h(
+        "label.row.faint",
+        {},
+        h("input", { type: "checkbox", name: `null ${name}`, checked: schema.default === null }),
+        "Give null instead",
+      ),
   );
 }
 
-/** Refuses a whole number that this page would round. @param {string} _ @param {unknown} value */
-function exact(_, value) {
-  if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
-  throw new RangeError("a number of 16 digits or more would be rounded here; use skep run --input");
-}
-
-/** An empty field leaves its input at the default. @param {Swarm} swarm @param {Record<string, string>} fields */
-function inputs(swarm, fields) {
-  const read = (/** @type {string} */ name, /** @type {Schema} */ schema) => {
-    const text = fields[`input ${name}`];
-    if (!text.trim()) return undefined;
-    if (kind(schema) === "string" && !choices(schema)) return text;
-    try {
-      return JSON.parse(text, exact);
-    } catch (error) {
-      if (kind(schema) === "any" && error instanceof SyntaxError) return text;
-      throw new RangeError(
-        `the input \`${name}\` cannot be read: ${/** @type {Error} */ (error).message}`,
-      );
+/**
+ * What the form says of each input. A default that was not touched is left for the server to fill in,
+ * and what was typed goes as text, so that this page changes no digit of either.
+ * @param {Swarm} swarm @param {HTMLFormElement} form
+ */
+function given(swarm, form) {
+  /** @type {[string, unknown][][]} */
+  const [chosen, typed] = [[], []];
+  for (const [name, schema] of Object.entries(swarm.inputs.properties)) {
+    const [input, box] = ["input", "null"].map((part) =>
+      form.elements.namedItem(`${part} ${name}`),
+    );
+    if (input instanceof HTMLSelectElement) {
+      if (!input.selectedOptions[0].defaultSelected)
+        chosen.push([name, JSON.parse(input.value, keepDigits)]);
+    } else if (box instanceof HTMLInputElement && box.checked) {
+      chosen.push([name, null]);
+    } else if (input instanceof HTMLInputElement || input instanceof HTMLTextAreaElement) {
+      const isUntouched = input.value === input.defaultValue.replaceAll("\r\n", "\n");
+      if (schema.default == null || !isUntouched) typed.push([name, input.value]);
     }
-  };
-  return Object.fromEntries(
-    Object.entries(swarm.inputs.properties).map(([name, schema]) => [name, read(name, schema)]),
-  );
+  }
+  return { inputs: Object.fromEntries(chosen), typed: Object.fromEntries(typed) };
 }
 
 /** @type {View<Swarm[]>} */
 export const start = {
   title: () => "Start a run",
   async load({ path }) {
-    /** @type {Swarm[]} */
-    const swarms = await v1.get(["swarms"]);
+    const swarms = await exactSwarms();
     if (path[1] && !swarms.some((it) => it.name === path[1]))
       throw new Refusal(404, `there is no swarm ${path[1]}`);
     return swarms;
@@ -116,10 +145,14 @@ export const start = {
           "skep ui path/to/swarm",
         ),
       ];
-    const send = async (/** @type {Record<string, string>} */ fields) => {
+    const send = async (
+      /** @type {Record<string, string>} */ fields,
+      /** @type {string} */ _,
+      /** @type {HTMLFormElement} */ element,
+    ) => {
       const id = await api.post(["runs"], {
         swarm: swarm.name,
-        inputs: inputs(swarm, fields),
+        ...given(swarm, element),
         goal: fields.goal,
       });
       location.hash = to(["runs", id]);

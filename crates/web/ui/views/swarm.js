@@ -3,8 +3,22 @@
 import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, handle } from "../format.js";
-import { badge, empty, form, heading, section, when } from "../parts.js";
-import { standing, tree } from "../relay.js";
+import {
+  badge,
+  empty,
+  form,
+  heading,
+  hiddenCharacters,
+  pager,
+  section,
+  steady,
+  when,
+} from "../parts.js";
+import { attached, fate, standing, tree } from "../relay.js";
+import { vary } from "../route.js";
+
+/** The relay counts unread messages up to this. */
+const MOST_COUNTED = 1000;
 
 /** @param {Endpoint} it @param {Relay} relay */
 function member(it, relay) {
@@ -15,7 +29,7 @@ function member(it, relay) {
   const send = (/** @type {Record<string, string>} */ { body }) =>
     api
       .post(["relay"], { send: { to: it.address, body } })
-      .then(() => `Sent to ${handle(it.address)}.`);
+      .then((sent) => fate(sent, `Sent to ${handle(it.address)}.`));
   return h(
     "details.member",
     {},
@@ -58,32 +72,39 @@ function member(it, relay) {
   );
 }
 
-/** @param {Mail} it */
-function mail(it) {
+/** A message to the human, with the means to reply. @param {Mail} message @param {boolean} isDismissible */
+export function mail(message, isDismissible) {
+  const { id, seq, kind, from, body, require_reply } = message;
   const act = async (
-    /** @type {Record<string, string>} */ { body },
+    /** @type {Record<string, string>} */ fields,
     /** @type {string} */ button,
   ) => {
-    if (button === "reply") await api.post(["relay"], { reply: { id: it.id, body } });
-    await api.post(["relay"], { read: { seq: it.seq } });
-    return button === "reply" ? `Replied to ${handle(it.from.address)}.` : "Marked as read.";
+    // The relay marks a message as read when it takes the reply.
+    if (button === "reply") {
+      const sent = await api.post(["relay"], { reply: { id, body: fields.body } });
+      return fate(sent, `Replied to ${handle(from.address)}.`);
+    }
+    await api.post(["relay"], { read: { seq } });
+    return "Marked as read.";
   };
   return h(
-    "article.card.stack",
-    { key: it.id },
+    `article.card.stack.${kind === "request" ? "asks" : ""}`,
+    { key: id },
     h(
       "p.row",
       {},
-      h("strong", {}, handle(it.from.address)),
-      h("span.faint", {}, it.kind === "request" ? "asks" : it.kind),
+      h("strong", {}, handle(from.address)),
+      h("span.faint", {}, require_reply ? "needs your reply" : kind === "request" ? "asks" : kind),
       h("span.gap"),
-      h("span.faint", {}, when(it.created_at)),
+      h("span.faint", {}, when(message.created_at)),
     ),
-    h("p.prose", {}, it.body.text),
+    hiddenCharacters(body.text),
+    h("p.prose", {}, body.text),
+    attached(message.attachments),
     form(
       "form.row",
       act,
-      it.from.address !== "me/relay" && [
+      from.address !== "me/relay" && [
         h("textarea", {
           name: "body",
           rows: 1,
@@ -93,7 +114,7 @@ function mail(it) {
         }),
         h("button.primary", { value: "reply" }, "Reply"),
       ],
-      h("button", { value: "read", formnovalidate: true }, "Mark as read"),
+      isDismissible && h("button", { value: "read", formnovalidate: true }, "Mark as read"),
     ),
   );
 }
@@ -108,12 +129,38 @@ const passage = ({ id, at, endpoint, detail }) =>
     h("span.took", {}, new Date(at).toLocaleTimeString()),
   );
 
+/** @param {Relay} relay @param {Route} route */
+function inbox({ inbox, all_unread, more_after }, route) {
+  const { after } = route.query;
+  const total = all_unread < MOST_COUNTED ? all_unread : `${MOST_COUNTED.toLocaleString()} or more`;
+  return section(
+    "Your inbox",
+    steady(
+      `inbox ${after}`,
+      inbox.map((message) => mail(message, true)),
+    ),
+    all_unread > inbox.length &&
+      h("p.faint", {}, `${inbox.length} of ${total} unread messages, oldest first`),
+    !inbox.length &&
+      !all_unread &&
+      empty(
+        "No unread messages",
+        "An agent writes to you with:",
+        'skep send me/ "The tests pass."',
+      ),
+    pager({
+      Oldest: !!after && vary(route, { after: null }),
+      Newer: more_after !== null && vary(route, { after: more_after }),
+    }),
+  );
+}
+
 /** @type {View<Relay>} */
 export const swarm = {
   title: () => "The swarm",
-  load: () => api.get(["relay"]),
+  load: ({ query }) => api.get(["relay"], { after: query.after }),
   period: () => 1000,
-  render(relay) {
+  render(relay, route) {
     const agents = relay.endpoints.filter((it) => it.kind === "agent");
     const nobody = empty(
       "No agent is here",
@@ -140,16 +187,7 @@ export const swarm = {
                 ),
           ),
         ),
-        section(
-          "Your inbox",
-          relay.inbox.length
-            ? relay.inbox.map(mail)
-            : empty(
-                "No unread messages",
-                "An agent writes to you with:",
-                'skep send me/ "The tests pass."',
-              ),
-        ),
+        inbox(relay, route),
       ),
     ];
   },

@@ -1,10 +1,34 @@
-// All that waits for a person: the questions of runs, and the messages that the judge has held.
+// All that waits for a person: the questions of runs, agents' requests, and the messages that the judge holds.
 
 import { api } from "../api.js";
 import { h } from "../dom.js";
-import { empty, form, heading, mark, note, pager, shown } from "../parts.js";
+import { count } from "../format.js";
+import {
+  empty,
+  form,
+  heading,
+  hiddenCharacters,
+  mark,
+  note,
+  pager,
+  shown,
+  steady,
+} from "../parts.js";
 import { hold } from "../relay.js";
 import { to, vary } from "../route.js";
+import { mail } from "./swarm.js";
+
+/** As many held messages as the server sends at once. */
+const HOLDS = 50;
+
+/** Says that an answer or a cancellation is stored, and why it has no effect yet. @param {string} done @param {Stored} stored @returns {Notice} */
+export const storedNotice = (done, { delay }) =>
+  delay
+    ? {
+        text: `${done} That is stored, and takes effect when the run is resumed: ${delay}`,
+        tone: "heed",
+      }
+    : { text: done, tone: "good" };
 
 /** @param {Asked} it @param {Shell} shell */
 export function question(it, shell) {
@@ -13,22 +37,23 @@ export function question(it, shell) {
     /** @type {string} */ button,
   ) => {
     const approved = button === "yes";
-    await api.post(["runs", it.run, "answer"], {
+    const stored = await api.post(["runs", it.run, "answer"], {
       id: it.id,
       approved,
       note: fields.note || null,
     });
-    return `${approved ? "Approved" : "Rejected"} ${it.task} of ${it.run}.`;
+    return storedNotice(`${approved ? "Approved" : "Rejected"} ${it.task} of ${it.run}.`, stored);
   };
   return h(
     "article.card.asks.stack",
-    { key: `${it.run} ${it.id}` },
+    { key: JSON.stringify(it) },
     h(
       "p.line.faint",
       {},
       mark("waiting"),
       h("span", {}, h("a", { href: to(["runs", it.run]) }, it.run), ` · ${it.swarm} · ${it.task}`),
     ),
+    hiddenCharacters(it.question, it.args?.text ?? ""),
     h("p.prose.lead", {}, it.question),
     it.args &&
       h(
@@ -72,26 +97,65 @@ export const stalled = (run, shell) =>
       ),
   );
 
-/** @type {View<{questions: Asked[], answered: string[], problems: string[], more_before: string | null, holds: Hold[]}>} */
+/** Says what waits besides the cards on this page. @param {Waiting} waiting @returns {Child[]} */
+function remainder({ unlisted, relay }) {
+  const notes = unlisted.map(({ run, count: more }) => [
+    h("a", { href: to(["runs", run]) }, run),
+    ` has ${count(more, "more question")} on its own page.`,
+  ]);
+  if (relay && relay.all_requests > relay.requests.length)
+    notes.push([
+      `${count(relay.all_requests - relay.requests.length, "more request")} will come as you answer these.`,
+    ]);
+  if (relay && !relay.may_review && relay.all_holds > 0)
+    notes.push([
+      `The judge holds ${count(relay.all_holds, "message")}. To read and decide, open the link that `,
+      h("code", {}, "skep ui"),
+      " prints at a terminal.",
+    ]);
+  else if (relay && relay.all_holds > relay.holds.length)
+    notes.push([
+      `This page has ${relay.holds.length} of ${count(relay.all_holds, "held message")}.`,
+    ]);
+  return notes.map((words) => h("p.callout.heed", {}, words));
+}
+
+/** @type {View<Waiting>} */
 export const waiting = {
   title: () => "Waiting for you",
-  load: ({ query }) => api.get(["waiting"], { before: query.before }),
-  render: ({ questions, answered, problems, more_before, holds }, route, shell) => [
-    heading("Waiting for you"),
-    problems.map((it) => h("p.callout.heed", {}, it)),
-    holds.map((it) => hold(it, (verb, params) => api.post(["relay"], { [verb]: params }))),
-    questions.map((it) => question(it, shell)),
-    answered.map((it) => stalled(it, shell)),
-    !(holds.length + questions.length + answered.length) &&
-      !more_before &&
-      empty(
-        "Nothing waits for you",
-        "Held messages come here, and so does a step with a question, such as:",
-        "check: { ask: Send the report? }",
+  load: ({ query }) => api.get(["waiting"], { before: query.before, skip_holds: query.held }),
+  render(waiting, route, shell) {
+    const { questions, answered, problems, more_before, relay } = waiting;
+    const { before } = route.query;
+    const skipped = Number(route.query.held ?? 0);
+    const cards = [
+      ...(relay?.holds ?? []).map((held) =>
+        hold(held, (verb, params) => api.post(["relay"], { [verb]: params })),
       ),
-    pager({
-      Newest: !!route.query.before && vary(route, { before: null }),
-      Older: !!more_before && vary(route, { before: more_before }),
-    }),
-  ],
+      ...(relay?.requests ?? []).map((request) => mail(request, !request.require_reply)),
+      ...questions.map((asked) => question(asked, shell)),
+      ...answered.map((run) => stalled(run, shell)),
+    ];
+    const notes = [...remainder(waiting), ...problems.map((text) => h("p.callout.heed", {}, text))];
+    const isAll = !notes.length && !before && !more_before;
+    return [
+      heading("Waiting for you"),
+      steady(`waiting ${before} ${skipped}`, cards),
+      notes,
+      !cards.length &&
+        (isAll
+          ? empty(
+              "Nothing waits for you",
+              "Held messages and agents’ requests come here, and so does a step with a question, such as:",
+              "check: { ask: Send the report? }",
+            )
+          : h("p.faint", {}, "No run has a question on this page.")),
+      pager({
+        "Newest runs": !!before && vary(route, { before: null }),
+        "Older runs": !!more_before && vary(route, { before: more_before }),
+        "Earlier held messages": skipped > 0 && vary(route, { held: Math.max(0, skipped - HOLDS) }),
+        "Later held messages": !!relay?.has_more_holds && vary(route, { held: skipped + HOLDS }),
+      }),
+    ];
+  },
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
-use skep_protocol::{Code, Failure, Kind, Message, MessageId, PROTOCOL};
+use skep_protocol::{Code, Failure, Kind, Message, MessageId, PROTOCOL, json};
 use tokio::time::Instant;
 
 use super::{Session, State};
@@ -55,7 +55,7 @@ impl Session {
 
     pub(super) async fn hear(&mut self, line: &[u8]) -> Result<(), Failure> {
         self.heard = Instant::now();
-        let message: Message = match serde_json::from_slice(line) {
+        let message: Message = match json::read(line) {
             Ok(message) => message,
             Err(why) => return self.hear_unreadable(line, &why),
         };

@@ -10,16 +10,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 use skep_protocol::Data;
-use skep_swarm::Swarm;
 
 pub use self::overview::Overview;
 pub use self::shown::Shown;
 pub use self::spans::Span;
 pub use self::tally::Tally;
 pub use self::task::{Detail, Only, Page};
-use super::{Node, Redactor, Standing};
+use super::{Node, Standing};
 use crate::Run;
 use crate::journal::{Job, Line, Origin, Record, StepId, TaskId, Work};
 use crate::scheduler::state::State;
@@ -29,7 +27,6 @@ use crate::scheduler::state::State;
 pub struct Board {
     /// The run's process has gone without saying so, and so nothing in it runs.
     pub is_orphaned: bool,
-    redactor: Redactor,
     args: HashMap<TaskId, Data>,
     /// The last that each task reported.
     progress: HashMap<TaskId, Data>,
@@ -74,16 +71,15 @@ struct Piece {
     is_critical: bool,
 }
 
-fn redacts(run: &Run) -> bool {
-    run.bundle().swarms().iter().any(Swarm::redacts_any)
+/// A value of the run's, masked. It is `None` for null, and for an object without fields.
+fn show(run: &Run, value: &Data) -> Option<Shown> {
+    let is_blank = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
+    (!is_blank).then(|| Shown::of(&run.redactor().data(value)))
 }
 
 impl Board {
     /// Takes in the line that the run took in last.
     pub fn take(&mut self, run: &Run, line: &Line) {
-        if redacts(run) {
-            self.redactor.trace(run, line);
-        }
         let Line(at, record) = line;
         match record {
             Record::Created { origin, job } => {
@@ -109,7 +105,9 @@ impl Board {
                 self.tries.entry(*task).or_default().push(begun);
                 self.open.insert(*task);
             }
-            Record::Failed { task, error, .. } | Record::Lost { task, why: error } => {
+            Record::Failed { task, error, .. }
+            | Record::Departed { task, error }
+            | Record::Lost { task, why: error } => {
                 self.close(*task, *at, Standing::Failed, Some(error));
             }
             Record::Succeeded { task, .. } => self.close(*task, *at, Standing::Succeeded, None),
@@ -143,24 +141,6 @@ impl Board {
         }
     }
 
-    /// A value of the run's, without the fields that it keeps out of traces.
-    fn show(&self, run: &Run, value: &Value) -> Shown {
-        match redacts(run) {
-            true => Shown::of(&self.redactor.mask(run.bundle(), value)),
-            false => Shown::of(value),
-        }
-    }
-
-    /// `None` for null, and for an object without fields.
-    fn show_if_any(&self, run: &Run, value: &Value) -> Option<Shown> {
-        let is_blank = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
-        (!is_blank).then(|| self.show(run, value))
-    }
-
-    fn words(&self, text: Option<&String>) -> Option<String> {
-        text.map(|text| self.redactor.text(text))
-    }
-
     fn now(&self, standing: Standing) -> Standing {
         if self.is_orphaned && standing == Standing::Running { Standing::Pending } else { standing }
     }
@@ -169,7 +149,7 @@ impl Board {
         Piece {
             step,
             task,
-            remark: self.words(node.remark.as_ref()),
+            remark: node.remark,
             name: node.name,
             doer: node.doer,
             standing: self.now(node.standing),

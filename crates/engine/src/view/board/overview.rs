@@ -8,7 +8,7 @@ use skep_models::Tokens;
 use skep_store::{RunId, Status};
 use skep_swarm::{Graph, Mode};
 
-use super::{Board, Piece, Shown};
+use super::{Board, Piece, Shown, show};
 use crate::Run;
 use crate::journal::{Origin, ScopeId, StepId, TaskId};
 use crate::view::Standing;
@@ -83,13 +83,13 @@ impl Board {
         Some(Overview {
             now: if is_going { now } else { run.clock.last },
             worked_ms: run.working_time().as_secs_f64() * 1000.0,
-            goal: self.words(run.opening.goal.as_ref()),
+            goal: run.redactor().optional_text(run.opening.goal.as_ref()),
             forked_from: run.opening.forked_from.clone(),
             parent: scope.parent.map(parent),
-            inputs: self.show_if_any(run, &scope.inputs),
-            result: scope.result.as_ref().and_then(|it| self.show_if_any(run, it)),
-            summary: self.words(scope.summary.as_ref()),
-            error: self.words(error.as_ref()),
+            inputs: show(run, &scope.inputs),
+            result: scope.result.as_ref().and_then(|it| show(run, it)),
+            summary: run.redactor().optional_text(scope.summary.as_ref()),
+            error: run.redactor().optional_text(error.as_ref()),
             tokens: scope.usage.tokens,
             pieces,
             total,

@@ -39,15 +39,15 @@ impl Run {
         let report = self.report();
         let contents =
             |input: Option<&Value>, output: &Value, error: &Option<String>, is_private: bool| {
-                let Some(Board { redactor, .. }) = board.filter(|_| !is_private) else {
+                if board.is_none() || is_private {
                     return Vec::new();
-                };
+                }
                 let error = error.clone().map(Value::from);
                 let all = [("input", input), ("output", Some(output)), ("error", error.as_ref())];
                 let shown = all
                     .into_iter()
                     .filter_map(|(name, it)| Some((name, it.filter(|it| !it.is_null())?)));
-                shown.map(|(name, value)| (name, redactor.mask(&self.bundle, value))).collect()
+                shown.map(|(name, value)| (name, self.redactor().value(value))).collect()
             };
         let is_private = self.privacy().or_else(|| self.taint_within(ScopeId::MAIN)).is_some();
         let mut spans = vec![Span {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use skep_models::Tokens;
 use skep_protocol::{Capsule, Constraints};
 
-use super::{Board, Piece, Shown, Try};
+use super::{Board, Piece, Shown, Try, show};
 use crate::Run;
 use crate::journal::{ScopeId, StepId, TaskId};
 use crate::view::Standing;
@@ -119,18 +119,18 @@ impl Board {
         let Capsule { task_description, constraints, refs, idempotency_key, .. } = run.capsule(id);
         let tried = |it: &Try| Try {
             standing: self.now(it.standing),
-            error: self.words(it.error.as_ref()),
+            error: run.redactor().optional_text(it.error.as_ref()),
             ..it.clone()
         };
         Some(Detail {
             piece: self.task_piece(run, id),
             address: task.address.clone(),
-            description: self.words(task_description.as_ref()),
+            description: run.redactor().optional_text(task_description.as_ref()),
             idempotency_key,
             constraints,
-            args: self.args.get(&id).and_then(|it| self.show_if_any(run, it)),
-            result: self.show_if_any(run, &task.value),
-            progress: self.progress.get(&id).and_then(|it| self.show_if_any(run, it)),
+            args: self.args.get(&id).and_then(|it| show(run, it)),
+            result: show(run, &task.value),
+            progress: self.progress.get(&id).and_then(|it| show(run, it)),
             is_private: task.private.is_some(),
             tokens: task.tokens,
             tries: self.tries.get(&id).into_iter().flat_map(|it| latest(it)).map(tried).collect(),

@@ -9,7 +9,7 @@ use super::Mission;
 use crate::broker::dispatch::{Nothing, Step};
 use crate::broker::guards::DAY;
 use crate::broker::{Broker, Card, PeerCall};
-use crate::model::{Allow, Contact, Credential, Direction, Power, Rates, Standing};
+use crate::model::{Allow, Contact, Credential, Direction, Machine, Power, Rates, Standing};
 use crate::{Result, parse};
 
 const ACTIVE: usize = 50;
@@ -110,7 +110,8 @@ impl Broker {
         Ok(Contact { account, url, key, state, note, allow, direction, limits, created: self.now })
     }
 
-    /// Stores a change, or with `None` the end of a contact. What it no longer admits is not delivered.
+    /// Stores a change, or with `None` the end of a contact. What it no longer admits is not delivered,
+    /// and whoever stays a contact is told so.
     pub(super) fn set_contact(&mut self, account: &str, contact: Option<&Contact>) {
         match contact {
             Some(contact) => self.store.put_record(account, contact),
@@ -120,12 +121,13 @@ impl Broker {
             let to = self.store.endpoint(&delivery.endpoint);
             if !contact.zip(to).is_some_and(|(contact, to)| contact.lets(Direction::In, &to)) {
                 self.store.delete_delivery(delivery.seq);
-                self.store.spare_body(&delivery.message);
+                self.bounce(&delivery, "it is no longer allowed");
             }
         }
         // Whoever has the name next must not inherit its threads, its grants or its held messages.
         if contact.is_none_or(|it| it.state != Standing::Active) {
             self.refuse_holds_with(account);
+            self.send_bounces_to(account);
             self.store
                 .afar(&format!("{account}/"))
                 .iter()
@@ -344,8 +346,55 @@ impl Broker {
         if widens && by.power != Power::Console {
             return Err(self.confirm_in_console("widening a contact"));
         }
+        self.check_within_caps(limits, old.limits)?;
+        for entry in allow.iter().filter(|entry| !old.allow.contains(entry)) {
+            self.check_admits_someone(entry, &old)?;
+        }
         let contact = Contact { allow, direction, limits, ..old };
         self.set_contact(&account, Some(&contact));
         Ok(contact.view())
+    }
+
+    /// Refuses a changed limit that would not be the one in force.
+    fn check_within_caps(&self, limits: Rates, old: Rates) -> Result<()> {
+        let (wanted, old, in_force) = (limits.all(), old.all(), self.rates(limits));
+        for (at, period) in ["a minute", "an hour", "a day"].into_iter().enumerate() {
+            let cap = in_force[at];
+            require!(
+                wanted[at] == old[at] || wanted[at].is_none_or(|wanted| wanted == cap),
+                InvalidParams,
+                "this hub allows a contact at most {cap} messages in {period}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses a new entry that names nothing of this account's, such as a misspelt one.
+    fn check_admits_someone(&self, entry: &Allow, contact: &Contact) -> Result<()> {
+        let machine = &entry.machine;
+        require!(
+            machine == "*"
+                || self.store.record::<Machine>(machine).is_some_and(|known| known.is_bridged),
+            NotFound,
+            "no machine `{machine}` is linked; write MACHINE/NAME, MACHINE/roots or roots"
+        );
+        let Some(handle) = entry.sel.strip_prefix("ep:") else { return Ok(()) };
+        let Some(agent) = self.store.by_handle(handle) else {
+            refuse!(NotFound, "there is no agent `{handle}`; it can be allowed once it has joined")
+        };
+        let with_entry = Contact {
+            state: Standing::Active,
+            direction: Direction::Both,
+            allow: vec![entry.clone()],
+            ..contact.clone()
+        };
+        let is_deep = agent.known_depth().is_some_and(|depth| depth >= 2) && !entry.allow_worker;
+        let why = if is_deep { ", which sits two or more levels below a root" } else { "" };
+        require!(
+            with_entry.lets(Direction::In, &agent),
+            InvalidParams,
+            "this entry would not admit `{handle}`{why}"
+        );
+        Ok(())
     }
 }

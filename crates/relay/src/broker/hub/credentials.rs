@@ -27,12 +27,15 @@ pub(super) struct Order {
     labels: Labels,
     /// Of a secret that `skep login` made, and that the hub never sees but as a bearer's.
     hash: Option<String>,
+    /// The person has been told that a machine is linked under this name, and will be cut off.
+    #[serde(default)]
+    replace: bool,
 }
 
 impl Broker {
     pub(super) fn credentials(&mut self, by: &Credential, _: Nothing) -> Result<Value> {
         let mut all = self.store.records::<Credential>();
-        all.retain(|it| it.revoked.is_none());
+        all.retain(|listed| listed.revoked.is_none() && !self.is_earlier_console(listed));
         all.sort_by_key(|it| it.created);
         let view = |it: &Credential| {
             json!({
@@ -54,7 +57,7 @@ impl Broker {
 
     pub(super) fn issue(
         &mut self,
-        Order { name, power, days, labels, hash }: Order,
+        Order { name, power, days, labels, hash, replace }: Order,
     ) -> Result<Value> {
         require!(
             (1..=64).contains(&name.chars().count()) && clean::line(&name) == name,
@@ -107,8 +110,10 @@ impl Broker {
         };
         let (created, expires) = (self.now, self.now.plus(days * DAY));
         let credential = Credential { hash, name, power, labels, created, expires, revoked: None };
-        if power == Power::Machine {
-            self.bind_bridged_machine(&credential)?;
+        match power {
+            Power::Machine => self.bind_bridged_machine(&credential, replace)?,
+            Power::Console => self.hub.consoles.extend([credential.hash.clone()]),
+            Power::Api | Power::Mcp => {}
         }
         self.store.put_record(&credential.hash, &credential);
         self.hub.reintroduce();
@@ -122,7 +127,7 @@ impl Broker {
     }
 
     /// A machine that logs in again keeps its endpoints, and what waits for them.
-    fn bind_bridged_machine(&mut self, credential: &Credential) -> Result<()> {
+    fn bind_bridged_machine(&mut self, credential: &Credential, replace: bool) -> Result<()> {
         let name = &credential.name;
         self.check_machine_name(name)?;
         let Some(machine) = self.store.record::<Machine>(name) else {
@@ -132,6 +137,11 @@ impl Broker {
             machine.is_bridged,
             InvalidParams,
             "`{name}` is the machine of an API client; release it first"
+        );
+        require!(
+            replace || self.valid(&machine.credential).is_err(),
+            InvalidParams,
+            "the machine `{name}` is linked, and a new credential would cut it off; choose another name, or revoke its credential first"
         );
         self.revoke(&machine.credential);
         self.edit_machine(name, |it, _| it.credential.clone_from(&credential.hash));
@@ -177,7 +187,9 @@ impl Broker {
         for it in self.store.records::<Credential>() {
             if it.revoked.is_some_and(|at| !self.within(at, Limit::DeniedS))
                 || it.expires.plus(LISTED_SECONDS) < self.now
+                || self.is_earlier_console(&it)
             {
+                self.hub.consoles.remove(&it.hash);
                 self.store.delete_record::<Credential>(&it.hash);
                 self.hub.reintroduce();
             }

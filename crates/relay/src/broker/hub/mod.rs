@@ -5,6 +5,7 @@
 
 mod abroad;
 mod account;
+mod bounces;
 mod contacts;
 mod credentials;
 mod hello;
@@ -46,6 +47,9 @@ const FLOW: usize = 100;
 #[derive(Default)]
 pub(super) struct Hub {
     visitors: BTreeMap<ConnectionId, Visitor>,
+    /// The hashes of the console's credentials that this process issued. No other is valid: an open
+    /// page sends its credential to whatever listens on the port while the hub is down.
+    consoles: BTreeSet<String>,
     /// By machine.
     uplinks: BTreeMap<String, Uplink>,
     /// The requests that are with other hubs.
@@ -133,8 +137,14 @@ impl Broker {
             None => Err(Rejection::Invalid),
             Some(Credential { revoked: Some(_), .. }) => Err(Rejection::Revoked),
             Some(credential) if credential.expires <= self.now => Err(Rejection::Expired),
+            Some(credential) if self.is_earlier_console(&credential) => Err(Rejection::Expired),
             Some(credential) => Ok(credential),
         }
+    }
+
+    /// Whether it signed a browser in before the hub's last start.
+    fn is_earlier_console(&self, credential: &Credential) -> bool {
+        credential.power == Power::Console && !self.hub.consoles.contains(&credential.hash)
     }
 
     pub(super) fn perform_at_hub(
@@ -275,6 +285,7 @@ impl Broker {
         self.hub.meters.retain(|_, (since, _)| now < since.plus(60));
         self.hub.is_full = self.store.used_bytes() > self.limit(Limit::StoredBytes);
         self.retry_wakers();
+        self.send_bounces();
         // So that it is about right after a crash.
         for machine in self.hub.uplinks.keys() {
             self.edit_machine(machine, |it, now| {

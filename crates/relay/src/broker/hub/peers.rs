@@ -33,8 +33,8 @@ pub(in crate::broker) enum Mission {
     /// For the endpoints of these accounts.
     Canvass(Vec<String>),
     Export(Box<Export>),
-    /// To say that a message which was taken will not arrive.
-    Bounce,
+    /// To say that a message which was taken will not arrive. It has the bounce's key in the store.
+    Bounce(String),
 }
 
 /// All that is said to whoever is not a contact, or names what it may not reach.
@@ -65,7 +65,7 @@ impl Broker {
             Mission::Part(account) => {
                 Ok(json!({ "account": account, "told": only().is_ok() }).into())
             }
-            Mission::Bounce => return,
+            Mission::Bounce(key) => return self.settle_bounce(&key, only()),
             Mission::Export(export) => self.hear_import(*export, only()),
             Mission::Canvass(accounts) => {
                 let contacts = accounts

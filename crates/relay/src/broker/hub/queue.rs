@@ -3,12 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_protocol::require;
-use skep_protocol::scp::{Envelope, MessageKind};
+use skep_protocol::scp::Envelope;
 
-use super::Mission;
 use crate::Result;
 use crate::broker::{Broker, Effect};
-use crate::model::{Contact, Delivery, Endpoint, MessageId};
+use crate::model::{Delivery, Endpoint};
 
 /// How many deliveries a bridge has in flight.
 const WINDOW: usize = 200;
@@ -28,12 +27,6 @@ pub(super) struct Ack {
 pub(super) struct Reject {
     seq: u64,
     code: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Bounce {
-    id: MessageId,
-    to: String,
 }
 
 impl Broker {
@@ -146,48 +139,5 @@ impl Broker {
             self.bounce(&delivery, &format!("its machine refused it ({code})"));
         }
         Ok(json!({ "rejected": true }))
-    }
-
-    /// Drops what waits for a row, and tells the senders why.
-    pub(in crate::broker) fn bounce_all(&mut self, row: &Endpoint, because: &str) {
-        for delivery in Vec::from_iter(self.store.unread(&row.id, 0, self.now)) {
-            self.store.delete_delivery(delivery.seq);
-            self.bounce(&delivery, because);
-        }
-    }
-
-    fn bounce(&mut self, delivery: &Delivery, because: &str) {
-        let sender = self.reach().living(&delivery.sender).filter(|it| !it.is_local());
-        let message =
-            self.store.message(&delivery.message).filter(|it| it.kind != MessageKind::Status);
-        if let Some((sender, message)) = sender.zip(message) {
-            match sender.place().account.and_then(|it| self.store.record::<Contact>(it)) {
-                Some(contact) => {
-                    let to = self.store.endpoint(&delivery.endpoint).map(|it| it.handle.clone());
-                    let params = json!({ "id": message.origin.and_then(|it| it.id), "to": to });
-                    self.call_peers(None, Mission::Bounce, vec![contact.call("bounce", params)]);
-                }
-                None => {
-                    let (id, to) = (message.id.short(), &delivery.to);
-                    let text = format!("Your message {id} did not reach {to}: {because}.");
-                    self.notify(&sender, Some(&message), text);
-                }
-            }
-        }
-        self.store.spare_body(&delivery.message);
-    }
-
-    /// It counts once, and only for a message that went to that endpoint of the contact's.
-    pub(super) fn hear_bounce(
-        &mut self,
-        contact: &Contact,
-        Bounce { id, to }: Bounce,
-    ) -> Result<Value> {
-        let to = self.store.by_handle(&format!("{}/{to}", contact.account));
-        if let Some(delivery) = to.and_then(|to| self.store.delivery_to(&to.id, &id)) {
-            self.store.delete_delivery(delivery.seq);
-            self.bounce(&delivery, "its machine did not take it");
-        }
-        Ok(json!({}))
     }
 }

@@ -15,7 +15,7 @@ use skep_swarm::Inputs;
 use crate::Served;
 use crate::api::guard::Caller;
 use crate::api::questions::Reply;
-use crate::api::submit::{OWNED_MARK, Submission, for_agents};
+use crate::api::submit::{OWNED_MARK, Submission};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -69,7 +69,7 @@ fn inputs_in(text: &str, inputs: &Inputs) -> Result<Value, A2AError> {
     let required = Vec::from_iter(
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str),
     );
-    match (serde_json::from_str(text), &required[..], &Vec::from_iter(inputs.names())[..]) {
+    match (skep_protocol::json::read(text), &required[..], &Vec::from_iter(inputs.names())[..]) {
         (Ok(given @ Value::Object(_)), ..) => Ok(given),
         (_, [only], _) | (_, _, [only]) if !text.is_empty() => {
             let given =
@@ -125,7 +125,7 @@ pub(super) fn reply(message: &Message) -> Result<Reply, A2AError> {
 }
 
 pub(super) fn task(run: &Run, report: Report) -> Task {
-    let Report { status, result, summary, error, questions, .. } = for_agents(run, report);
+    let Report { status, result, summary, error, questions, .. } = run.for_agents(report);
     let thread = run
         .opening()
         .thread
@@ -158,7 +158,11 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
         artifact_id: "result".into(),
         name: Some("result".into()),
         description: None,
-        parts: vec![result.as_str().map_or_else(|| Part::data(Value::clone(&result)), Part::text)],
+        // A2A's data is Protocol Buffers', whose numbers are all doubles.
+        parts: vec![result.as_str().map_or_else(
+            || Part::data(value::with_integers_in(Value::clone(&result), &value::DOUBLE_INTEGERS)),
+            Part::text,
+        )],
         metadata: None,
         extensions: None,
     };

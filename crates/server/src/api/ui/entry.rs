@@ -1,4 +1,4 @@
-//! The one-time link, whose code the page trades for a token.
+//! Signing a browser in, by a one-time link or with a token, and out again.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::api::guard::Caller;
 use crate::{Server, tokens};
 
 const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
-const TOKEN_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const SESSION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 const TOKEN_MARK: &str = "dashboard-";
 
 pub(super) struct Invitation {
@@ -33,6 +33,17 @@ impl Server {
         *lock(&self.dashboard.invitation) = Some(invitation);
         format!("{url}/#/enter/{code}")
     }
+
+    /// Ends every session, and revokes the tokens that links made for them.
+    pub(in crate::api) async fn sign_browsers_out(&self) {
+        let sessions = self.dashboard.sessions.close_all();
+        // Nobody has the secret of such a token, so one that stays behind is only a line in a list.
+        if self.check_store().is_ok() {
+            for name in sessions.into_iter().filter_map(|session| session.own_token) {
+                let _ = self.runs().store().revoke_token(&name).await;
+            }
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -47,30 +58,46 @@ pub(super) async fn enter(server: State, Json(Entry { code }): Json<Entry>) -> A
         Code::Unauthorized
             .because("This link has been used, or is too old. Start `skep ui` again for another.")
     })?;
-    let (store, secret, created) = (server.runs().store(), tokens::fresh(), Timestamp::now());
+    let (store, created) = (server.runs().store(), Timestamp::now());
     for old in store.tokens(None).await? {
         if old.name.starts_with(TOKEN_MARK) && old.expires.is_some_and(|end| end < created) {
             store.revoke_token(&old.name).await?;
         }
     }
+    // The token's secret is thrown away. It is stored so that `skep tokens` can list and revoke it.
+    let (name, hash) =
+        (format!("{TOKEN_MARK}{}", &invitation.hash[..8]), tokens::hash(&tokens::fresh()));
     let token = Token {
-        name: format!("{TOKEN_MARK}{}", &invitation.hash[..8]),
+        name: name.clone(),
         roles: [Role::Admin]
             .into_iter()
             .chain(invitation.is_at_terminal.then_some(Role::Terminal))
             .collect(),
         agents: Vec::new(),
         created,
-        expires: Some(created + TOKEN_LIFE),
+        expires: Some(created + SESSION_LIFE),
     };
-    store.add_token(token, tokens::hash(&secret)).await?;
-    Ok(Json(secret))
+    store.add_token(token, hash.clone()).await?;
+    Ok(Json(server.dashboard.sessions.open(hash, Some(name), created + SESSION_LIFE)))
 }
 
-/// Signing out ends a token that came from a link. Any other is its owner's to revoke.
-pub(super) async fn leave(server: State, caller: Extension<Caller>) -> Answer<bool> {
-    Ok(Json(
-        caller.name.starts_with(TOKEN_MARK)
-            && server.runs().store().revoke_token(&caller.name).await?,
-    ))
+/// Trades a token that was pasted into the page for a session, so that the page need not keep it.
+pub(super) async fn sign_in(server: State, Extension(caller): Extension<Caller>) -> Answer<String> {
+    caller.require(&[Role::Approve, Role::Read])?;
+    if caller.session.is_some() {
+        return Err(Code::Forbidden.because("a browser's session cannot sign another browser in"));
+    }
+    let expires = Timestamp::now() + SESSION_LIFE;
+    Ok(Json(server.dashboard.sessions.open(caller.hash, None, expires)))
+}
+
+/// Signing out ends the session, and a token that came from a link. Any other is its owner's to revoke.
+pub(super) async fn leave(server: State, caller: Extension<Caller>) -> Answer<()> {
+    if let Some(session) = &caller.session {
+        server.dashboard.sessions.close(&session.hash);
+        if let Some(name) = &session.own_token {
+            server.runs().store().revoke_token(name).await?;
+        }
+    }
+    Ok(Json(()))
 }

@@ -4,6 +4,7 @@ mod entry;
 mod health;
 mod relay;
 mod runs;
+mod sessions;
 mod stores;
 mod waiting;
 mod watched;
@@ -15,6 +16,7 @@ use axum::Router;
 use axum::routing::{get, post};
 
 pub use self::relay::{Desk, Errand};
+pub(super) use self::sessions::Session;
 use super::error::Problem;
 use crate::Server;
 use crate::swarms::handle_of;
@@ -28,6 +30,7 @@ const ROWS: usize = 50;
 #[derive(Default)]
 pub(crate) struct Dashboard {
     invitation: Mutex<Option<entry::Invitation>>,
+    sessions: sessions::Sessions,
     watched: watched::Watched,
     tallies: health::Tallies,
     /// For the memories that are no served swarm's. Its model is loaded once.
@@ -35,6 +38,11 @@ pub(crate) struct Dashboard {
 }
 
 impl Dashboard {
+    /// The session of a signed-in browser, by the hash of its secret.
+    pub(super) fn session(&self, hash: &str) -> Option<Session> {
+        self.sessions.find(hash)
+    }
+
     /// Lets go of the runs that nobody looks at any more.
     pub(crate) fn tidy(&self) {
         self.watched.tidy();
@@ -44,6 +52,7 @@ impl Dashboard {
 pub(super) fn guarded() -> Router<Arc<Server>> {
     Router::new()
         .route("/shell", get(waiting::shell))
+        .route("/sign-in", post(entry::sign_in))
         .route("/leave", post(entry::leave))
         .route("/waiting", get(waiting::list))
         .route("/runs", get(runs::list).post(runs::start))

@@ -1,5 +1,6 @@
 //! The human's desk on the relay. The page can ask for these errands, and for no other method.
 
+use axum::extract::Query;
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,12 +18,16 @@ pub type Desk = fn(Errand, bool) -> Result<Value, String>;
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Errand {
-    /// `{holds, unread}`.
+    /// Counts what is `waiting` for the human, and the `unread` messages.
     Count,
-    /// The messages that are held, with their bodies for someone who may decide.
-    Holds,
-    /// `{endpoints, unread, leases, flow, inbox}`.
-    Look,
+    /// Gives the requests that await the human's reply, and a page of the held messages.
+    Waiting {
+        skip_holds: usize,
+    },
+    /// Gives the agents, who wrote to whom, and the page of the inbox that follows the delivery `after`.
+    Look {
+        after: u64,
+    },
     Send {
         to: String,
         body: String,
@@ -54,8 +59,18 @@ impl Server {
     }
 }
 
-pub(super) async fn look(server: State, caller: Extension<Caller>) -> Answer<Value> {
-    server.at_desk(&caller, Errand::Look).await.map(Json)
+#[derive(Deserialize)]
+pub(super) struct Paging {
+    #[serde(default)]
+    after: u64,
+}
+
+pub(super) async fn look(
+    server: State,
+    caller: Extension<Caller>,
+    Query(Paging { after }): Query<Paging>,
+) -> Answer<Value> {
+    server.at_desk(&caller, Errand::Look { after }).await.map(Json)
 }
 
 pub(super) async fn act(

@@ -1,12 +1,13 @@
 //! Runs: finding them, looking into them, and moving them on.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use skep_engine::view::board::{Detail, Only, Overview, Page};
 use skep_engine::{Error, Order};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
@@ -48,28 +49,60 @@ impl Server {
         own.unwrap_or_else(|| Served::new(bundle.clone(), self.dispatcher.host.clone()).into())
     }
 
-    /// Drives a run on, unless a process does or a server will.
-    async fn go_on(&self, info: &RunInfo) -> Result<(), Problem> {
+    /// Drives a run on, unless a process does or a server will. Returns whether this took it up.
+    async fn go_on(&self, info: &RunInfo, purpose: Purpose) -> Result<bool, Problem> {
         if self.settings.serves || info.status.is_final() || self.defers(&info.swarm).await? {
-            return Ok(());
+            return Ok(false);
         }
         let served = self.agents_for(&self.watch(info, |run, _| run.bundle().clone()).await?);
         for _ in 0..TRIES {
             let (runs, host, id) =
                 (self.runs().clone(), self.dispatcher.host.clone(), info.id.clone());
-            match self.carry(&served, &info.id, async move { runs.resume(&id, host).await }).await {
-                Ok(true) | Err(Error::Store(skep_store::Error::Owned { .. })) => return Ok(()),
+            let open = async move {
+                let session = runs.resume(&id, host).await?;
+                if purpose == Purpose::Cancel
+                    && let Err(why) = runs.cancel(&id).await
+                {
+                    session.leave().await?;
+                    return Err(why);
+                }
+                Ok(session)
+            };
+            match self.carry(&served, &info.id, open).await {
+                Ok(true) => return Ok(true),
+                Err(Error::Store(skep_store::Error::Owned { .. })) => return Ok(false),
                 Err(why) => return Err(why.into()),
                 // This process has it: either at work, or about to leave it waiting.
                 Ok(false) => tokio::time::sleep(POLL).await,
             }
             let now = self.runs().store().run(&info.id).await?;
             if now.status.is_final() || now.owner.is_some() {
-                return Ok(());
+                return Ok(false);
             }
         }
-        Err(Code::Busy.because("there is no room for another run; resume it later"))
+        Err(Code::Busy.because("there is no room for another run; try again later"))
     }
+
+    /// Drives a run on for a note that is stored. The note holds whatever happens here, so this never refuses.
+    async fn act_on_note(&self, info: &RunInfo) -> Stored {
+        let delay = self.go_on(info, Purpose::Resume).await.err();
+        Stored { delay: delay.map(|problem| problem.message) }
+    }
+}
+
+/// What a run is taken up for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Resume,
+    /// The cancellation is stored only once the run has been taken up, so a refused one leaves nothing behind.
+    Cancel,
+}
+
+/// Says that an answer or a cancellation is stored.
+#[derive(Serialize)]
+pub(super) struct Stored {
+    /// Why it takes effect only when the run is next resumed, if that is so.
+    delay: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -118,6 +151,8 @@ pub(super) struct Part {
     from: usize,
     only: Option<Only>,
     skip: usize,
+    /// How many of the run's open questions to leave out.
+    skip_questions: usize,
 }
 
 #[derive(Serialize)]
@@ -126,6 +161,7 @@ pub(super) struct Whole {
     info: RunInfo,
     has_owner: bool,
     questions: Vec<Asked>,
+    open_questions: usize,
     #[serde(flatten)]
     overview: Overview,
 }
@@ -143,9 +179,11 @@ pub(super) async fn show(
     let info = server.info(&caller, Role::Read, &id).await?;
     let overview = server
         .watch(&info, |run, board| board.overview(run, part.scope, part.from, Timestamp::now()));
+    let (questions, open_questions) = server.asked(&info, part.skip_questions).await?;
     Ok(Json(Whole {
         overview: found(overview.await?, "child swarm")?,
-        questions: server.asked(&info).await?.0,
+        questions,
+        open_questions,
         has_owner: info.owner.is_some() || server.runs().store().is_served(&info.swarm).await?,
         info: labelled(info),
     }))
@@ -179,21 +217,24 @@ pub(super) async fn answer(
     caller: Extension<Caller>,
     Path(id): Path<String>,
     Json(reply): Json<Reply>,
-) -> Answer<()> {
+) -> Answer<Stored> {
     let info = server.info(&caller, Role::Approve, &id).await?;
     server.answer(&info.id, reply).await?;
-    let kept = |it: Problem| it.code.because(format!("the answer is kept, but {}", it.message));
-    server.go_on(&info).await.map(Json).map_err(kept)
+    Ok(Json(server.act_on_note(&info).await))
 }
 
 pub(super) async fn cancel(
     server: State,
     caller: Extension<Caller>,
     Path(id): Path<String>,
-) -> Answer<()> {
+) -> Answer<Stored> {
     let info = server.info(&caller, Role::Admin, &id).await?;
+    if server.go_on(&info, Purpose::Cancel).await? {
+        return Ok(Json(Stored { delay: None }));
+    }
     server.cancel(&info.id).await?;
-    server.go_on(&info).await.map(Json)
+    // Its owner may have let go of it since.
+    Ok(Json(server.act_on_note(&info).await))
 }
 
 pub(super) async fn resume(
@@ -201,29 +242,46 @@ pub(super) async fn resume(
     caller: Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer<()> {
-    server.go_on(&server.info(&caller, Role::Admin, &id).await?).await.map(Json)
+    let info = server.info(&caller, Role::Admin, &id).await?;
+    if info.status.is_final() {
+        return Err(Code::Conflict.because(format!("the run has ended as {}", info.status)));
+    }
+    server.go_on(&info, Purpose::Resume).await?;
+    Ok(Json(()))
 }
 
 #[derive(Deserialize)]
 pub(super) struct New {
     swarm: String,
-    inputs: Value,
+    /// The inputs that were chosen from a list.
+    #[serde(default)]
+    inputs: Map<String, Value>,
+    /// The inputs that were typed. They are read as `--input` reads them.
+    #[serde(default)]
+    typed: BTreeMap<String, String>,
     goal: Option<String>,
 }
 
 pub(super) async fn start(
     server: State,
     caller: Extension<Caller>,
-    Json(New { swarm, inputs, goal }): Json<New>,
+    Json(New { swarm, mut inputs, typed, goal }): Json<New>,
 ) -> Answer<RunId> {
-    let id = RunId::fresh();
-    let request = Submission { id: id.clone(), inputs, goal, thread: None };
-    server.submit(&caller, &server.named(&swarm)?, request).await.map(|_| Json(id))
+    caller.require(&[Role::Submit])?;
+    let (served, id) = (server.named(&swarm)?, RunId::fresh());
+    for (name, text) in typed {
+        let value = served.swarm().inputs.read(&name, &text);
+        inputs.insert(name, value.map_err(|why| Code::Invalid.because(why))?);
+    }
+    let request = Submission { id: id.clone(), inputs: inputs.into(), goal, thread: None };
+    server.submit(&caller, &served, request).await.map(|_| Json(id))
 }
 
 #[derive(Deserialize)]
 pub(super) struct Fork {
-    from: String,
+    /// The steps or tasks to run again, besides those that failed or are out of date.
+    #[serde(default)]
+    from: Vec<String>,
 }
 
 pub(super) async fn fork(
@@ -242,7 +300,7 @@ pub(super) async fn fork(
     let (runs, host, own) = (server.runs().clone(), server.dispatcher.host.clone(), id.clone());
     let order = Order::after(&old, bundle, inputs.into());
     match server
-        .carry(&served, &id, async move { runs.fork(own, order, &old, Some(&from), host).await })
+        .carry(&served, &id, async move { runs.fork(own, order, &old, from, host).await })
         .await?
     {
         true => Ok(Json(id)),

@@ -6,6 +6,7 @@ use axum::extract::Query;
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use skep_engine::Redactor;
 use skep_engine::view::board::Shown;
 use skep_memory::{Balance, Hit, Search};
 use skep_protocol::{Change, Entry, Key, text};
@@ -39,6 +40,13 @@ fn owner(space: &str) -> String {
 impl Server {
     fn may_show(&self, space: &str) -> bool {
         !self.settings.serves || self.swarms().iter().any(|it| it.swarm().name == space)
+    }
+
+    async fn redactor_of(&self, space: &str) -> Result<Redactor, Problem> {
+        match self.swarms().iter().find(|served| served.swarm().name == space) {
+            Some(served) => Ok(Redactor::new(served.bundle())),
+            None => Ok(self.runs().redactor_of(space).await?),
+        }
     }
 
     /// As in the API, a server shows only its swarms' own memory. A catalogue's index is no memory.
@@ -111,11 +119,13 @@ pub(super) async fn keys(
                 .await?
         }
         None => {
-            server
-                .runs()
-                .store()
-                .list(which.space(&server, &caller)?, &which.prefix, which.after.as_ref())
-                .await?
+            let space = which.space(&server, &caller)?;
+            let entries =
+                server.runs().store().list(space, &which.prefix, which.after.as_ref()).await?;
+            let redactor = server.redactor_of(space).await?;
+            Vec::from_iter(
+                entries.into_iter().take(ROWS + 1).map(|entry| redactor.shared_entry(entry)),
+            )
         }
     };
     let keyed =
@@ -168,11 +178,10 @@ pub(super) async fn history(
             all.await?.into_iter().rev().collect()
         }
         None => {
-            server
-                .runs()
-                .store()
-                .latest(which.space(&server, &caller)?, key, before, VERSIONS)
-                .await?
+            let space = which.space(&server, &caller)?;
+            let versions = server.runs().store().latest(space, key, before, VERSIONS).await?;
+            let redactor = server.redactor_of(space).await?;
+            Vec::from_iter(versions.into_iter().map(|version| redactor.shared_version(version)))
         }
     };
     let (versions, _) = page(newest_first.into_iter().map(Written::from), VERSIONS);

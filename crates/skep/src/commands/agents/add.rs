@@ -1,16 +1,19 @@
 //! `skep agents add` and `remove`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use skep_protocol::{text, value};
+use skep_store::{RunFilter, RunId, Status, Store};
 use skep_swarm::{Problems, Swarm, memory, unknown};
 
 use super::powers;
 use crate::catalogue::{self, Added};
 use crate::commands::consent;
 use crate::exit::usage;
+use crate::home::plugins;
 use crate::style::count;
 use crate::{home, print};
 
@@ -38,15 +41,11 @@ struct Source {
     commit: Option<String>,
 }
 
-fn plugins() -> Result<PathBuf> {
-    Ok(std::path::absolute(home::folder()?.join("plugins"))?)
-}
-
 impl Args {
-    pub(super) fn execute(self) -> Result<()> {
+    pub(super) async fn execute(self) -> Result<()> {
         home::require_person("adding an agent")?;
         let added = self.fetch().and_then(|source| self.add(&source));
-        sweep().and(added)
+        sweep().await.and(added)
     }
 
     fn fetch(&self) -> Result<Source> {
@@ -153,7 +152,7 @@ impl Args {
     }
 }
 
-pub(super) fn remove(names: &[String]) -> Result<()> {
+pub(super) async fn remove(names: &[String]) -> Result<()> {
     home::require_person("removing an agent")?;
     let before = catalogue::added()?;
     let known = || before.iter().map(|it| &it.manifest.name);
@@ -168,20 +167,43 @@ pub(super) fn remove(names: &[String]) -> Result<()> {
         )));
     }
     catalogue::replace(&before, left)?;
-    sweep()?;
+    sweep().await?;
     print::text(&format!("Removed {}.", names.join(", ")))
 }
 
-/// Deletes the copies of repositories that no added agent is in.
-fn sweep() -> Result<()> {
+/// Deletes the copies of repositories that no added agent is in, and that no unfinished run needs.
+async fn sweep() -> Result<()> {
     let (added, Ok(folder)) = (catalogue::added()?, plugins()?.canonicalize()) else {
         return Ok(());
     };
-    let copies = fs::read_dir(folder)?
-        .flatten()
-        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut unused = copies
-        .map(|it| it.path())
-        .filter(|copy| !added.iter().any(|it| it.manifest.file.starts_with(copy)));
-    Ok(unused.try_for_each(fs::remove_dir_all)?)
+    let names = fs::read_dir(&folder)?.flatten().flat_map(|copy| copy.file_name().into_string());
+    let mut unused = Vec::from_iter(names.filter(|name| {
+        let copy = folder.join(name);
+        !name.starts_with('.') && !added.iter().any(|agent| agent.manifest.file.starts_with(&copy))
+    }));
+    if unused.is_empty() {
+        return Ok(());
+    }
+    let store = home::store()?;
+    for run in unfinished(&*store).await? {
+        // A run's first record has the path of each manifest that it uses.
+        let opening = store.journal(&run, 0).await?.into_iter().next().unwrap_or_default();
+        if unused.extract_if(.., |name| opening.contains(&format!("/{name}/"))).count() > 0 {
+            print::note(format_args!(
+                "The old files stay for the run {run}. An add or a remove after its end deletes them."
+            ));
+        }
+    }
+    Ok(unused.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)))?)
+}
+
+async fn unfinished(store: &dyn Store) -> Result<HashSet<RunId>> {
+    let mut runs = HashSet::new();
+    // A run may pass from one list to another meanwhile, so each is read twice.
+    for status in [Status::Running, Status::Waiting, Status::Interrupted].repeat(2) {
+        let all =
+            RunFilter { status: Some(status), limit: i32::MAX as usize, ..Default::default() };
+        runs.extend(store.runs(all).await?.into_iter().map(|run| run.id));
+    }
+    Ok(runs)
 }

@@ -60,8 +60,8 @@ impl Command {
                 Err(usage("say what the tool should do"))
             }
             Self::Search { text, limit, view } => view.show(Some((&text.join(" "), limit))).await,
-            Self::Add(args) => args.execute(),
-            Self::Remove { names } => add::remove(&names),
+            Self::Add(args) => args.execute().await,
+            Self::Remove { names } => add::remove(&names).await,
         }
     }
 }

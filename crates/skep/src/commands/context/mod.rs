@@ -98,7 +98,7 @@ impl Put {
                 .map_err(|why| usage(format!("standard input: {why}")))?,
             _ => self.value,
         };
-        let value = serde_json::from_str(&text).map_err(|why| {
+        let value = skep_protocol::json::read_strictly(&text).map_err(|why| {
             usage(format!("the value is not JSON ({why}); text needs quotes, as in '\"text\"'"))
         })?;
         let change = match (self.merge, self.append) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use skep_engine::{Reader, Runs};
+use skep_engine::{Reader, Redactor, Runs};
 use skep_protocol::scp::EndpointView;
 use skep_protocol::{Entry, Key, Space, Update};
 use skep_store::{RunId, Version, Write};
@@ -15,6 +15,8 @@ use crate::{disk, home};
 pub(crate) struct Source {
     runs: Runs,
     keys: Keys,
+    /// Masks the listings and the history of a shared space.
+    redactor: Redactor,
 }
 
 enum Keys {
@@ -33,8 +35,12 @@ impl Source {
         here: &Path,
     ) -> Result<Self> {
         let runs = home::runs()?;
-        let name_at =
-            |path: &Path| disk::load_swarm(path, None).map(|bundle| bundle.main().name.clone());
+        let mut from_file = None;
+        let mut name_at = |path: &Path| {
+            let bundle = disk::load_swarm(path, None)?;
+            from_file = Some(Redactor::new(&bundle));
+            anyhow::Ok(bundle.main().name.clone())
+        };
         let keys = match (run, swarm) {
             (Some(id), _) if space == Space::Run => {
                 Keys::Run(runs.read(id, |_, _| {}).await?.into())
@@ -60,11 +66,19 @@ impl Source {
                 }
             }
         };
-        Ok(Self { runs, keys })
+        let redactor = match (from_file, &keys) {
+            (None, Keys::Shared(space)) => runs.redactor_of(space).await?,
+            (from_file, _) => from_file.unwrap_or_default(),
+        };
+        Ok(Self { runs, keys, redactor })
     }
 
     pub(crate) fn of_workspace(folder: &Path) -> Result<Self> {
-        Ok(Self { runs: home::runs()?, keys: Keys::Workspace(Workspace::around(folder).space()) })
+        Ok(Self {
+            runs: home::runs()?,
+            keys: Keys::Workspace(Workspace::around(folder).space()),
+            redactor: Redactor::default(),
+        })
     }
 
     pub(crate) async fn get(&self, key: &Key) -> Result<Entry> {
@@ -111,7 +125,7 @@ impl Source {
             .store()
             .write(
                 space,
-                Write { updates: vec![update], writer: writer.into(), private: None, lease: None },
+                Write { updates: vec![update], writer: writer.into(), ..Write::default() },
             )
             .await??)
     }
@@ -131,7 +145,9 @@ impl Source {
             if page.is_empty() {
                 return Ok(entries);
             }
-            entries.extend(page.into_iter().map(|entry| self.named(entry)));
+            entries.extend(
+                page.into_iter().map(|entry| self.named(self.redactor.shared_entry(entry))),
+            );
         }
     }
 
@@ -147,7 +163,8 @@ impl Source {
                     .collect())
             }
             Keys::Shared(space) | Keys::Workspace(space) => {
-                Ok(self.runs.store().history(space, key, after).await?)
+                let page = self.runs.store().history(space, key, after).await?;
+                Ok(page.into_iter().map(|version| self.redactor.shared_version(version)).collect())
             }
         }
     }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use csv::StringRecord;
 use serde_json::{Map, Value};
-use skep_protocol::text;
+use skep_protocol::{json, number, text};
 use skep_swarm::{Inputs, Trigger, is_slip, unknown};
 
+use super::points::Points;
 use super::records::width;
 
 /// What a row is to be.
@@ -55,7 +56,8 @@ pub(super) struct Columns<'a> {
     shape: Shape<'a>,
     used: Vec<Column>,
     pub(super) left_out: Vec<String>,
-    separator: u8,
+    /// Whether the swarm may make a number of a cell that it is given as text.
+    converts_text: bool,
 }
 
 fn plain(name: &str) -> String {
@@ -102,11 +104,11 @@ impl<'a> Columns<'a> {
         header: &StringRecord,
         shape: Shape<'a>,
         schema: &Value,
-        separator: u8,
+        converts_text: bool,
     ) -> Result<Self, String> {
         let (known, mut names) = (shape.names(schema), HashSet::new());
         let written: HashSet<&str> = header.iter().collect();
-        let mut columns = Self { shape, used: Vec::new(), left_out: Vec::new(), separator };
+        let mut columns = Self { shape, used: Vec::new(), left_out: Vec::new(), converts_text };
         for (at, cell) in header.iter().take(width(header)).enumerate() {
             let (name, scalar) = match (shape, named(cell, known.iter().copied())) {
                 (Shape::Event(_, trigger), name) => {
@@ -151,7 +153,8 @@ impl<'a> Columns<'a> {
         Err(format!("its header names an {}{advice}", unknown("input", cell, lacking)))
     }
 
-    pub(super) fn row(&self, cells: &StringRecord) -> Result<Value, String> {
+    /// `points` has each column's, by its place in a row.
+    pub(super) fn row(&self, cells: &StringRecord, points: &[Points]) -> Result<Value, String> {
         let (has, room) = (width(cells), self.used.len() + self.left_out.len());
         if has > room {
             return Err(format!("it has {has} cells, and the header {room}"));
@@ -159,42 +162,35 @@ impl<'a> Columns<'a> {
         let mut fields = Map::new();
         for &Column { at, ref name, scalar } in &self.used {
             let cell = cells.get(at).unwrap_or_default();
-            let value = match self.shape {
-                Shape::Event(..) if scalar.is_none() => cell.into(),
+            let is_text = match self.shape {
+                Shape::Event(..) if scalar.is_none() => true,
                 _ if cell.is_empty() => continue,
-                Shape::Inputs(inputs, _) if inputs.takes_text(name, cell) => cell.into(),
-                _ => (self.typed(cell, scalar)).map_err(|advice| {
-                    format!("`{name}` is `{}`; {advice}", text::head(cell, 80))
-                })?,
+                Shape::Inputs(inputs, _) => inputs.takes_text(name, cell),
+                Shape::Event(..) => false,
             };
+            let blame = |advice| format!("`{name}` is `{}`; {advice}", text::head(cell, 80));
+            if !is_text || self.converts_text {
+                points[at].check(cell).map_err(blame)?;
+            }
+            let value = if is_text { cell.into() } else { typed(cell, scalar).map_err(blame)? };
             fields.insert(name.clone(), value);
         }
         Ok(fields.into())
     }
+}
 
-    /// A cell that is not to be text is a number, `true`, `false` or JSON, and nothing looser.
-    fn typed(&self, cell: &str, scalar: Option<Scalar>) -> Result<Value, &'static str> {
-        let number = cell.parse::<f64>().ok().filter(|it| it.is_finite());
-        // Where semicolons separate, a point often groups thousands.
-        let groups = |(whole, rest): (&str, &str)| {
-            (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3
-        };
-        let parts = cell.trim_start_matches('-').split_once('.');
-        if self.separator == b';' && number.is_some() && parts.is_some_and(groups) {
-            return Err("its point may be a decimal one or group thousands, so drop it or add a 0");
+/// A cell that is not to be text is a number, `true`, `false` or JSON, and nothing looser.
+fn typed(cell: &str, scalar: Option<Scalar>) -> Result<Value, String> {
+    let flag = || cell.to_lowercase().parse::<bool>().ok().map(Value::from);
+    match (number::parse(cell).or_else(flag).map_or_else(|| json::read_strictly(cell), Ok), scalar)
+    {
+        (Ok(value), _) => Ok(value),
+        (_, Some(Scalar::Number)) => {
+            Err("write a number like 1234.5, with no unit and no commas".into())
         }
-        let read = (cell.parse::<i64>().ok().map(Value::from))
-            .or_else(|| cell.to_lowercase().parse::<bool>().ok().map(Value::from))
-            .or_else(|| serde_json::from_str(cell).ok())
-            .or(number.map(Value::from));
-        match (read, scalar) {
-            (Some(value), _) => Ok(value),
-            (_, Some(Scalar::Number)) => {
-                Err("write a number like 1234.5, with no unit and no commas")
-            }
-            (_, Some(Scalar::Boolean)) => Err("write true or false"),
-            // The input's schema says what is wrong with it.
-            (_, None) => Ok(cell.into()),
-        }
+        (_, Some(Scalar::Boolean)) => Err("write true or false".into()),
+        (Err(why), None) if why.is_data() => Err(why.to_string()),
+        // The input's schema says what is wrong with it.
+        (_, None) => Ok(cell.into()),
     }
 }

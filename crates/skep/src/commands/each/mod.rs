@@ -1,7 +1,9 @@
 //! `skep run --each`: a file's rows go through a queue, as a server's events do.
 
 mod columns;
+mod footers;
 mod layout;
+mod points;
 mod records;
 mod rows;
 
@@ -13,14 +15,14 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
-use skep_engine::Runs;
+use skep_engine::{Redactor, Runs};
 use skep_protocol::{text, value};
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
 use self::columns::Shape;
-use self::rows::Rows;
+use self::rows::{Assurances, Source};
 use crate::exit::{Exit, usage};
 use crate::follow::Manner;
 use crate::signals::Signals;
@@ -45,9 +47,11 @@ pub(super) struct Args {
     /// How many runs go at once [default: 16, or the trigger's]
     #[arg(long, value_name = "N", requires = "each", value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
     concurrency: Option<usize>,
-    /// Run the rows that failed once more
+    /// Run the rows that failed once more, keeping the steps that succeeded
     #[arg(long, requires = "each")]
     retry_failed: bool,
+    #[command(flatten)]
+    assurances: Assurances,
 }
 
 /// One file on its way through a trigger.
@@ -58,6 +62,7 @@ pub(super) struct Job<'a> {
     /// The inputs that every row has.
     common: Map<String, Value>,
     retries: bool,
+    assurances: Assurances,
     runs: Runs,
     dispatcher: Arc<Dispatcher>,
     host: Arc<skep_agents::Host>,
@@ -109,6 +114,7 @@ impl Args {
             trigger,
             common,
             retries: self.retry_failed,
+            assurances: self.assurances,
             runs,
             host,
         })
@@ -116,7 +122,7 @@ impl Args {
 }
 
 impl Job<'_> {
-    fn rows(&self) -> Result<(Rows<'_>, Vec<String>)> {
+    fn source(&self) -> Result<Source<'_>> {
         let inputs = &self.served.swarm().inputs;
         let shape = match self.trigger.inputs {
             Some(_) => Shape::Event(inputs, &self.trigger),
@@ -128,13 +134,20 @@ impl Job<'_> {
             _ => "",
         };
         let blame = |why| usage(format!("{}: {why}{advice}", self.file.display()));
-        rows::read(self.file, shape).map_err(blame)
+        // A plan's expressions are not written yet.
+        let converts_text = self.trigger.goal.is_some()
+            || Template::any_converts_text(&value::json(self.served.bundle().source()));
+        Source::open(self.file, shape, converts_text, self.assurances).map_err(blame)
     }
 
     /// Each row's line and event. Equal rows are told apart by how many came before.
-    fn events(&self) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
+    fn events<'s>(
+        &'s self,
+        source: &'s Source<'_>,
+    ) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
         let mut seen = HashMap::<String, u32>::new();
-        Ok(self.rows()?.0.map(move |(line, row)| {
+        let rows = source.rows().map_err(|why| usage(format!("{}: {why}", self.file.display())))?;
+        Ok(rows.map(move |(line, row)| {
             let event = row.and_then(|row| {
                 let data = match row {
                     Value::Object(own) => self.common.clone().into_iter().chain(own).collect(),
@@ -142,8 +155,16 @@ impl Job<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                Arrival { id: format!("{digest}-{times}"), data: data.into(), private: None }
-                    .check(self.served.swarm(), &self.trigger)
+                let arrival = Arrival {
+                    id: format!("{digest}-{times}"),
+                    data: data.into(),
+                    private: None,
+                    hops: 0,
+                };
+                let mask = |why: String| {
+                    Redactor::new(self.served.bundle()).knowing(&arrival.data).text(&why)
+                };
+                arrival.check(self.served.swarm(), &self.trigger).map_err(mask)
             });
             let blame = |why| usage(format!("{}:{line}: {why}", self.file.display()));
             event.map(|it| (line, it)).map_err(blame)
@@ -151,19 +172,36 @@ impl Job<'_> {
     }
 
     /// How many rows there are, if all are sound.
-    fn check(&self) -> Result<u64> {
-        for remark in self.rows()?.1 {
+    fn check(&self, source: &Source<'_>) -> Result<u64> {
+        for remark in source.remarks() {
             print::note(text::printable(&format!("{}: {remark}.", self.file.display())));
         }
-        let mut total = 0;
-        let faults = self.events()?.inspect(|_| total += 1).filter_map(Result::err);
+        let (mut total, mut firsts) = (0, HashMap::new());
+        let mut check_id = |(line, event): (u64, Event)| {
+            // Without a trigger's `id`, a row's is made of its data.
+            if self.trigger.id.is_none() {
+                return Ok(());
+            }
+            let data = value::digest(&event.data);
+            let (first, expected) = firsts.entry(event.id.clone()).or_insert((line, data.clone()));
+            let (file, id) = (self.file.display(), text::head(&event.id, 80));
+            ensure!(
+                *expected == data,
+                "{file}:{line}: line {first} has the id `{id}` too, with other data; give each its \
+                 own id, or delete one"
+            );
+            Ok(())
+        };
+        let events = self.events(source)?.inspect(|_| total += 1);
+        let faults = events.filter_map(|event| event.and_then(&mut check_id).err());
         let faults = Vec::from_iter(faults.take(MAX_FAULTS).map(|it| it.to_string()));
         ensure!(faults.is_empty(), usage(faults.join("\n")));
         Ok(total)
     }
 
     pub(super) async fn execute(self, manner: Manner) -> Result<Exit> {
-        let total = self.check()?;
+        let source = self.source()?;
+        let total = self.check(&source)?;
         if total == 0 {
             print::note(format_args!("{} has no rows.", self.file.display()));
             return Ok(Exit::Success);
@@ -174,7 +212,7 @@ impl Job<'_> {
         )?);
         let mut signals = Signals::listen()?;
         let worked = tokio::select! {
-            worked = self.work(&bar) => Some(worked),
+            worked = self.work(&source, &bar) => Some(worked),
             () = signals.next() => None,
         };
         self.dispatcher.drain(async {}).await;
@@ -189,7 +227,7 @@ impl Job<'_> {
                         count(known, "row")
                     ));
                 }
-                self.report(manner).await
+                self.report(&source, manner).await
             }
             None => {
                 print::note("Interrupted. The same command goes on from here.");
@@ -199,9 +237,9 @@ impl Job<'_> {
     }
 
     /// Until nothing is left that could start. Returns how many rows had been seen before.
-    async fn work(&self, bar: &ProgressBar) -> Result<u64> {
+    async fn work(&self, source: &Source<'_>, bar: &ProgressBar) -> Result<u64> {
         let (swarm, store) = (self.served.swarm(), self.runs.store());
-        let (mut events, mut queued) = (self.events()?.peekable(), 0);
+        let (mut events, mut queued) = (self.events(source)?.peekable(), 0);
         // The file may have been corrected since they were queued.
         store.withdraw(&queue(swarm, &self.trigger), self.retries).await?;
         let mut known = 0;
@@ -219,7 +257,11 @@ impl Job<'_> {
                     events.by_ref().take(CHUNK).map(|it| Ok(it?.1)).collect::<Result<_>>()?;
                 queued += chunk.len() as u64;
                 // A file cannot be told to come back later.
-                let all = Delivery { capacity: u64::MAX, ..delivery(swarm, &self.trigger, chunk) };
+                let all = Delivery {
+                    capacity: u64::MAX,
+                    retries_batches: self.retries,
+                    ..delivery(swarm, &self.trigger, chunk)
+                };
                 known += store
                     .enqueue(vec![all])
                     .await?
@@ -236,11 +278,11 @@ impl Job<'_> {
     }
 
     /// One line for each run, in the file's order.
-    async fn report(&self, manner: Manner) -> Result<Exit> {
+    async fn report(&self, source: &Source<'_>, manner: Manner) -> Result<Exit> {
         let queue = queue(self.served.swarm(), &self.trigger);
         let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
         let (mut ids, mut outdated) = (HashSet::new(), 0);
-        for event in self.events()? {
+        for event in self.events(source)? {
             let (line, event) = event?;
             let outcome = match self.runs.store().run_of(&queue, &event.id).await?.flatten() {
                 None => {

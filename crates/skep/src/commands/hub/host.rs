@@ -60,7 +60,7 @@ impl Command {
             }
             (Self::Console { .. }, Some(home)) => {
                 print::note(
-                    "This link signs one browser in, within 15 minutes, while the hub runs.",
+                    "This link signs one browser in, within 15 minutes, until the hub stops.",
                 );
                 print::line(home.invite()?)
             }
@@ -101,6 +101,9 @@ impl Serve {
         let hub = Hub::open(home.clone(), limits, print::log);
         let hub = hub.map_err(|why| anyhow!("cannot use {}: {why}", home.database().display()))?;
         home.save()?;
+        // A link that was opened while the hub was down gave its code to whatever had the port.
+        // Only the last link works, so one that nobody sees ends it.
+        home.invite()?;
         if is_new {
             introduce(&home)?;
         } else if last != home.url() {

@@ -1,14 +1,15 @@
 //! `skep memory add`.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use skep_memory::{Cut, Note};
+use skep_memory::{Cut, Library, Note};
 use skep_protocol::{Taint, text};
-use skep_store::{Filter, Source};
+use skep_store::{Filter, Memory, Remembered, Source};
 use skep_swarm::Period;
 
 use crate::exit::usage;
@@ -23,7 +24,8 @@ const BATCH_BYTES: usize = 1 << 20;
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Adding a file or a key again makes a new version, if it has changed. In a folder, \
-    hidden files and those that git ignores are passed over."
+    hidden files and those that git ignores are passed over. Adding a folder again drops the files \
+    that it no longer gives."
 )]
 pub(crate) struct Args {
     /// One text in quotes, files and folders, or - for standard input
@@ -83,10 +85,16 @@ impl Args {
         {
             stored.extend(shelves.library.remember(shelves.home(), batch).await.map_err(refusal)?);
         }
+        let filter = Filter {
+            scopes: vec![shelves.home().to_string()],
+            with_private: true,
+            ..Filter::default()
+        };
+        let dropped = self.drop_stale(&shelves.library, &filter, &stored).await?;
         let (place, new) =
             (text::printable(&shelves.title()), stored.iter().filter(|it| it.is_new).count());
         match &stored[..] {
-            [] => Err(usage("there is no text file to remember")),
+            [] if dropped == 0 => Err(usage("there is no text file to remember")),
             _ if self.json => print::json(&stored),
             [one] if new == 0 => {
                 print::line(format_args!("It is in {place} already, as {}.", one.id))
@@ -101,11 +109,6 @@ impl Args {
                 count(all.len() as u64, "file")
             )),
         }?;
-        let filter = Filter {
-            scopes: vec![shelves.home().to_string()],
-            with_private: true,
-            ..Filter::default()
-        };
         if let Err(why) = shelves.library.embed(&filter).await {
             let why = text::printable(&why.message);
             print::note(format_args!(
@@ -113,6 +116,34 @@ impl Args {
             ));
         }
         Ok(())
+    }
+
+    /// Drops the entries of files in the named folders that were not stored just now, and counts them.
+    async fn drop_stale(
+        &self,
+        library: &Library,
+        filter: &Filter,
+        stored: &[Remembered],
+    ) -> Result<usize> {
+        let paths = self.things.iter().flat_map(|name| Path::new(name).canonicalize());
+        let folders = Vec::from_iter(paths.filter(|path| path.is_dir()));
+        if self.text || self.key.is_some() || folders.is_empty() {
+            return Ok(0);
+        }
+        let fresh = HashSet::<_>::from_iter(stored.iter().map(|entry| &entry.id));
+        let mut stale = library.list(filter).await?;
+        stale.retain(|Memory { label, .. }| {
+            let file = label.source.file.as_ref().filter(|file| label.key.as_ref() == Some(*file));
+            !fresh.contains(&label.id)
+                && file.is_some_and(|file| folders.iter().any(|top| is_stale(file.as_ref(), top)))
+        });
+        let files = Vec::from_iter(stale.iter().filter_map(|entry| entry.label.key.clone()));
+        library.expire(stale).await?;
+        for file in &files {
+            let file = disk::shorten(file.as_ref()).display().to_string();
+            print::note(format_args!("{HEED}dropped{HEED:#} {}", text::printable(&file)));
+        }
+        Ok(files.len())
     }
 
     fn things(&self) -> Result<Vec<Thing>> {
@@ -183,6 +214,15 @@ impl Args {
             private: self.private.then(|| Taint::new("a private entry")),
         }))
     }
+}
+
+/// For a file that adding the folder did not give. A hidden one can only have been added by its own
+/// name, so it stays for as long as it has text.
+fn is_stale(file: &Path, folder: &Path) -> bool {
+    file.strip_prefix(folder).is_ok_and(|within| {
+        let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        !is_hidden || read(file).is_err()
+    })
 }
 
 fn read(path: &Path) -> io::Result<String> {

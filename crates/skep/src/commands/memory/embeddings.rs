@@ -28,9 +28,9 @@ pub(crate) struct Args {
     /// The environment variable that holds the key
     #[arg(long, value_name = "NAME", requires = "model")]
     key_env: Option<String>,
-    /// Send it nothing private
-    #[arg(long, requires = "model")]
-    external: bool,
+    /// Whether to send it nothing private [default: true, unless its server is on this machine]
+    #[arg(long, requires = "model", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    external: Option<bool>,
 }
 
 impl Args {
@@ -43,14 +43,15 @@ impl Args {
         let folder =
             folder.map(std::path::absolute).transpose()?.map(|it| it.display().to_string());
         let setting = json!({
-            "provider": provider, "name": name, "folder": folder, "base_url": base_url, "key_env": key_env, "external": external,
+            "provider": provider, "name": name, "folder": folder, "base_url": base_url, "key_env": key_env, "is_external": external,
         });
         let advice = |why| {
             usage(format!(
                 "{why}. Write local, none, or a model such as openai/text-embedding-3-small"
             ))
         };
-        let embeddings = Embeddings::read(&setting, &home::folder()?).map_err(advice)?;
+        let embeddings =
+            home::read_embeddings(setting.clone(), &home::folder()?).map_err(advice)?;
         if let Some(embedder) = Embedder::new(embeddings.clone(), home::models()?) {
             embedder.probe().await?;
         }

@@ -35,4 +35,5 @@ fn python_a2a_agent_is_called_asked_and_cancelled() {
     assert_eq!(project.run(&[], 3)["questions"][0]["question"], "`far` asks: Which colour?");
     project.skep(&["approve", "r", "--note", "blue"]).expect(0);
     assert_eq!(project.run(&[], 0)["result"]["s"], "painted blue");
+    assert_eq!(project.lines("begun").len(), 1, "the resumed run goes on with the agent's task");
 }

@@ -61,7 +61,7 @@ fn each_fault_of_a_bridge_is_refused_before_a_run() {
         two: { path: "/patents?q={q}" }
         three: { method: FETCH, path: / }
         a.b: { path: / }
-  b: { sql: { url: "mysql://me:word@x", queries: { q: "select ${{ args.x }}" } } }
+  b: { sql: { url: "mysql://me@x", queries: { q: "select ${{ args.x }}" } } }
   c: { sql: { url: "sqlite:x", queries: { by_id: "select :id" } } }
   d: { openapi: { document: x.json, operations: [find] } }
   e: { command: [x], tools: [c.byid] }

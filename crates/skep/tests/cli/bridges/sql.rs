@@ -175,3 +175,111 @@ fn postgres_ends_the_query_of_a_task_that_timed_out_and_names_no_password() {
         "{refusal}"
     );
 }
+
+#[test]
+fn sqlite_keeps_every_digit() {
+    let query = "select :id as id, (select value from json_each(:ids)) as listed, 1e999 as vast";
+    let args = json!({ "id": u64::MAX, "ids": [u64::MAX] });
+    assert_eq!(
+        call(&sqlite(), &bridge("", &[("q", query)]), &[("q", args)])[0],
+        json!([{ "id": u64::MAX.to_string(), "listed": u64::MAX.to_string(), "vast": "Infinity" }])
+    );
+}
+
+#[test]
+fn a_write_that_sqlite_would_round_is_refused() {
+    let queries = [
+        ("make", r#"create table "a""b" (id integer, words text, sum numeric, about real)"#),
+        ("add", r#"insert into "a""b" values (:id, :words, :sum, :about)"#),
+        ("set", r#"update "a""b" set sum = (select value from json_each(:sums))"#),
+        ("all", r#"select * from "a""b""#),
+    ];
+    let ether = "1.000000000000000001";
+    let row = |id| json!({ "id": id, "words": ether, "sum": 2, "about": "3.3333333333333333" });
+    let calls = [
+        ("make", json!({})),
+        ("add", row(json!(1))),
+        ("add", row(json!("123456789012345678901234"))),
+        ("add", row(json!(u64::MAX))),
+        ("set", json!({ "sums": ["99999999999999.99"] })),
+        ("all", json!({})),
+    ];
+    let outcomes = call(&sqlite(), &bridge("writes: true,", &queries), &calls);
+    for refusal in &outcomes[2..5] {
+        assert_has(refusal, &["would round a long number"]);
+    }
+    assert_eq!(outcomes[5], json!([{ "id": 1, "words": ether, "sum": 2, "about": 10.0 / 3.0 }]));
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_keeps_every_digit() {
+    let query = "select :id::numeric + 1 as next, :sums::numeric[] as sums, 1.50 as price, \
+        0.1::float8 + 0.2 as double, jsonb_build_object('id', :id::numeric) as doc";
+    let args = json!({ "id": "123456789012345678901", "sums": ["0.12345678901234567890"] });
+    assert_eq!(
+        call(&postgres(""), &bridge("", &[("q", query)]), &[("q", args.clone())])[0],
+        json!([{
+            "next": "123456789012345678902", "sums": args["sums"], "price": 1.5, "double": 0.1 + 0.2, "doc": { "id": args["id"] },
+        }])
+    );
+}
+
+#[test]
+fn a_write_that_sqlite_has_committed_is_not_made_by_the_next_attempt() {
+    let project = sqlite();
+    let queries = [
+        ("make", "create table charges (n integer)"),
+        ("charge", "insert into charges values (1)"),
+        ("all", "select * from charges"),
+    ];
+    let bridge = bridge("writes: true,", &queries);
+    call(&project, &bridge, &[("make", json!({}))]);
+    // No result fits this schema, so the first attempt fails after its commit.
+    let agent = format!("{bridge}\n    output_schema: {{ type: string }}");
+    project.write(
+        "swarm.yaml",
+        &format!("steps: {{ s: {{ agent: b.charge, retry: 1 }} }}\nagents:\n  b:\n    {agent}"),
+    );
+    assert_has(&project.run(&[], 1)["error"], &["is not made again"]);
+    assert_eq!(call(&project, &bridge, &[("all", json!({}))]), [json!([{ "n": 1 }])]);
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_write_is_made_once_though_its_runner_is_killed_as_it_commits() {
+    let queries = [
+        ("table", "create table charges (id serial, kind text)"),
+        (
+            "gate",
+            "create function gate() returns trigger language plpgsql as 'begin \
+            while new.kind = ''held'' and not exists (select from charges where kind = ''go'') loop \
+            perform pg_sleep(0.02); end loop; return null; end'",
+        ),
+        (
+            "trigger",
+            "create constraint trigger gate after insert on charges initially deferred \
+            for each row execute function gate()",
+        ),
+        ("charge", "insert into charges (kind) values (:kind) returning id"),
+        (
+            "committing",
+            "select 1 as n from pg_stat_activity where query = 'COMMIT' and wait_event = 'PgSleep'",
+        ),
+        ("held", "select id from charges where kind = 'held'"),
+    ];
+    let (observer, project, bridge) =
+        (postgres(""), postgres(""), bridge("writes: true,", &queries));
+    let ask = |query, args| call(&observer, &bridge, &[(query, args)]).remove(0);
+    for query in ["table", "gate", "trigger"] {
+        assert_eq!(ask(query, json!({})), json!([]));
+    }
+    let step = "{ agent: b.charge, args: { kind: held } }";
+    project.write("swarm.yaml", &format!("steps: {{ s: {step} }}\nagents:\n  b:\n    {bridge}"));
+    let runner = project.start(&["run", "--id", "r"]);
+    eventually("the commit", || (ask("committing", json!({})) != json!([])).then_some(()));
+    drop(runner);
+    ask("charge", json!({ "kind": "go" }));
+    assert_eq!(project.run(&[], 0)["result"]["s"], json!([{ "id": 1 }]));
+    assert_eq!(ask("held", json!({})), json!([{ "id": 1 }]));
+}

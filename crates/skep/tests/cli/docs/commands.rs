@@ -101,6 +101,8 @@ const PAGES: [Page; 17] = [
     Page {
         replacing: &[
             (" [STEP] [--note TEXT]", " 'review[0]'"),
+            ("fork ID", "fork trip-42"),
+            ("'review[2]/verdict' --from mail", "'review[2]' --from review"),
             ("ID", "asking"),
             ("skep context watch", "timeout 1 skep context watch"),
             ("--swarm PATH", "--swarm ."),

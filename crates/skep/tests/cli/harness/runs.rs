@@ -65,6 +65,141 @@ fn a_coding_agent_dies_with_its_runner_and_the_next_finds_its_worktree() {
 }
 
 #[test]
+fn a_failure_shows_the_last_words_of_a_harness_or_the_signal_that_killed_it() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        models: { default: { provider: claude } }
+        agents: { a: { harness: claude }, m: { model: default } }
+        steps:
+          noisy: { agent: a, task: 'sh: seq 9999; yes Warning | head -999 >&2; echo No quota >&2; exit 3', optional: true }
+          model: { agent: m, task: \"Go\\nsh: seq 9999; echo No quota; exit 3\", optional: true }
+          killed: { agent: a, task: 'sh: kill -9 $PPID', optional: true }
+          mute: { agent: a, task: 'sh: echo', optional: true }",
+    );
+    let steps = desk.run(&[], 0)["steps"].take();
+    let error = |step: &str| steps[step]["error"].as_str().unwrap();
+    assert!(error("noisy").starts_with("`a` exited with code 3: "), "{}", error("noisy"));
+    assert!(error("noisy").ends_with("Warning\nNo quota"), "{}", error("noisy"));
+    assert!(error("model").ends_with("9999\nNo quota"), "{}", error("model"));
+    assert_eq!(error("killed"), "`a` was killed by signal 9");
+    assert_eq!(error("mute"), "`a` failed: it ended its turn without an answer");
+}
+
+#[test]
+fn tokens_count_though_their_attempt_fails_or_is_cut_off() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        limits: { tokens: 15 }
+        agents: { a: { harness: claude } }
+        steps: { s: { agent: a, task: 'sh: exit 1', retry: 5 } }",
+    );
+    let outcome = desk.run(&[], 1);
+    assert_has(&outcome["error"], &["tokens"]);
+    assert_eq!(
+        (desk.tasks(2).len(), &outcome["tokens"]),
+        (2, &json!({ "input": 14, "output": 6 }))
+    );
+
+    desk.write(
+        "swarm.yaml",
+        "{ agents: { a: { harness: claude } }, steps: { s: { agent: a, task: 'sh: sleep 60' } } }",
+    );
+    let _run = desk.start(&["run", "--id", "slow"]);
+    let tokens =
+        || desk.skep(&["runs", "show", "slow", "--json"]).expect(0).json()["tokens"].take();
+    desk.tasks(3);
+    eventually("its first call to count", || (tokens()["input"] == 7).then_some(()));
+}
+
+#[test]
+fn an_agent_without_hooks_is_steered_before_its_answer_counts() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "
+        agents: { a: { harness: claude } }
+        steps: { s: { agent: a, task: 'sh: skep whoami > joined; until [ -e go ]; do sleep 0.05; done' } }",
+    );
+    let mut run = desk.start(&["run", "--json"]);
+    let worker = desk.tasks(1)[0]["env"]["SCP_NAME"].as_str().unwrap().to_owned();
+    desk.await_lines("joined", 1);
+    desk.at_terminal(&["send", &worker, "sh: echo steered"]).expect(0);
+    desk.write("go", "");
+    assert_eq!(run.wait(), Some(0));
+    assert_has(&desk.lines("out")[0], &[r#""result":{"s":"steered"#]);
+}
+
+#[test]
+fn each_new_attempt_is_given_the_messages_to_the_earlier_ones() {
+    let desk = Desk::new();
+    // The first attempt reads its message, the second never joins, and the third reads nothing.
+    desk.write(
+        "attempt.sh",
+        "case $SKEP_ATTEMPT in 1 | 3) skep whoami;; 4) exit;; esac
+         echo >> started
+         case $SKEP_ATTEMPT in 1) skep inbox --wait 60 > read;; esac
+         echo >> ready; sleep 60",
+    );
+    desk.write(
+        "swarm.yaml",
+        "{ agents: { a: { harness: claude } }, steps: { s: { agent: a, task: 'sh: sh attempt.sh' } } }",
+    );
+    let (read, unread) = ("Keep the old name", "Skip the slow tests");
+    for (attempt, steer) in [(1, Some(read)), (2, None), (3, Some(unread))] {
+        let run = desk.start(&["run", "--id", "r"]);
+        let task = desk.tasks(attempt).remove(attempt - 1);
+        desk.await_lines("started", attempt);
+        if let Some(steer) = steer {
+            desk.at_terminal(&["send", task["env"]["SCP_NAME"].as_str().unwrap(), steer]).expect(0);
+        }
+        desk.await_lines("ready", attempt);
+        run.signal(Signal::KILL);
+        eventually("it to end", || (!is_alive(&task["pid"].to_string())).then_some(()));
+    }
+    desk.run(&[], 0);
+    assert_has(desk.lines("read").concat(), &[read]);
+    let tasks = desk.tasks(4);
+    let times = |steer| {
+        Vec::from_iter(tasks.iter().map(|task| task["task"].to_string().matches(steer).count()))
+    };
+    assert_eq!([times(read), times(unread)], [[0, 1, 1, 1], [0, 0, 0, 1]]);
+}
+
+#[test]
+fn a_worktree_with_an_earlier_versions_name_is_taken_up_only_by_its_own_run() {
+    for is_older_than_the_run in [false, true] {
+        let desk = Desk::new();
+        desk.write(
+            "swarm.yaml",
+            "
+            agents: { a: { harness: claude, worktree: true } }
+            steps: { s: { agent: a, task: 'sh: [ $SKEP_ATTEMPT = 2 ] || sleep 60; ls' } }",
+        );
+        let run = desk.start(&["run", "--id", "r"]);
+        let task = desk.tasks(1).remove(0);
+        run.signal(Signal::KILL);
+        eventually("it to end", || (!is_alive(&task["pid"].to_string())).then_some(()));
+        drop(run);
+        let (name, folder) =
+            (task["env"]["SCP_NAME"].as_str().unwrap(), task["cwd"].as_str().unwrap());
+        assert_eq!(folder.rsplit_once("/s-").unwrap().1.len(), 16);
+
+        let old = format!(".skep/worktrees/{name}");
+        desk.execute("git", &["worktree", "add", "-b", &format!("skep/{name}"), &old]).expect(0);
+        desk.write(&format!("{old}/half"), "");
+        if is_older_than_the_run {
+            desk.execute("touch", &["-t", "202001010000", &format!("{old}/.git")]).expect(0);
+        }
+        let seen = desk.run(&[], 0)["result"]["s"].to_string();
+        assert_eq!(seen.contains("half"), !is_older_than_the_run, "{seen}");
+    }
+}
+
+#[test]
 fn a_question_reaches_the_human_and_the_end_the_agent_that_started_the_run() {
     let desk = Desk::new();
     desk.write(

@@ -102,8 +102,11 @@ fn a_worker_gets_no_more_than_the_user_allowed() {
         json!(Vec::from_iter(argv)),
         json!([
             "-p",
+            "--verbose",
+            "--input-format",
+            "stream-json",
             "--output-format",
-            "json",
+            "stream-json",
             "--permission-mode",
             "default",
             "--model=x --yolo"
@@ -150,7 +153,7 @@ fn an_agents_own_harness_passes_only_with_the_settings_that_it_runs_under() {
     desk.write("copy/.mcp.json", "{}");
     assert_has(alice.refused("relay_spawn", spawn("copy")), &["copy/.mcp.json"]);
     alice.call("relay_spawn", spawn("."));
-    assert_has(desk.tasks(1)[0]["task"].as_str().unwrap(), &["Your task:\n/deploy"]);
+    assert_eq!(desk.tasks(1)[0]["input"]["client_composed"], true);
     alice.call("relay_end", json!({ "name": "w" }));
     desk.write(".mcp.json", "{ }");
     assert_has(alice.refused("relay_spawn", spawn(".")), &["project/.mcp.json"]);

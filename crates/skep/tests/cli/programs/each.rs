@@ -10,7 +10,7 @@ use crate::kit::assert_has;
 const FROM_BOB: &str = r#"<relay-message from="me/bob""#;
 
 /// A call that needs no permission.
-fn looks(turn: super::model::Turn) {
+pub(super) fn looks(turn: super::model::Turn) {
     turn.uses("relay_whoami", json!({}));
 }
 
@@ -201,10 +201,7 @@ pub(super) fn a_worker_edits_only_if_allowed_and_hears_of_a_lease(harness: &'sta
     );
     let mut run = lab.start(&["run"]);
     setup::writes(model.next(), harness, &file);
-    // opencode stops at a denial.
-    if harness != "opencode" {
-        model.next().says("I could not");
-    }
+    model.next().says("I could not");
     assert_eq!((run.wait(), lab.lines("notes.txt").len()), (Some(0), 0));
     assert_has(lab.lines("out").join("\n"), &["It was denied: ", "notes.txt"]);
 

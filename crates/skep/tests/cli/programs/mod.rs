@@ -2,8 +2,10 @@
 
 mod attended;
 mod each;
+mod endings;
 mod model;
 mod setup;
+mod text;
 mod together;
 
 use std::collections::HashMap;
@@ -33,6 +35,15 @@ macro_rules! tests {
                 a_worker_joins_where_nothing_is_installed
                 a_worker_edits_only_if_allowed_and_hears_of_a_lease
                 it_plans_a_goal_and_does_a_task_of_the_run
+            );
+            tests!(@ $harness text:
+                a_task_a_message_and_a_repair_arrive_as_text
+                a_prompt_arrives_as_text_when_it_is_the_model
+            );
+            tests!(@ $harness endings:
+                every_token_counts_once_through_a_repair_and_a_failed_attempt
+                a_subagents_tokens_count
+                a_blocked_reply_is_no_answer
             );
             tests!(@ $harness attended: $($more)*);
         }

@@ -14,6 +14,9 @@ use crate::server::read;
 
 /// In a request without tools, it shows that the test wants to answer.
 pub(super) const FOR_THE_TEST: &str = "ANSWER-THIS";
+/// What each answer costs. Of the input 60 are cached, and of the output 5 are reasoning.
+pub(super) const INPUT_TOKENS: u64 = 100;
+pub(super) const OUTPUT_TOKENS: u64 = 20;
 const SHELLS: [&str; 4] = ["Bash", "exec_command", "run_shell_command", "bash"];
 
 pub(super) struct Model {
@@ -32,7 +35,13 @@ pub(super) struct Turn {
 
 enum Answer {
     Text(String),
-    Call { name: String, namespace: Option<String>, args: Value },
+    /// The provider's filter lets nothing through.
+    Blocked,
+    Call {
+        name: String,
+        namespace: Option<String>,
+        args: Value,
+    },
 }
 
 fn strings(value: &Value, all: &mut String) {
@@ -155,6 +164,22 @@ impl Turn {
         self.answer(Answer::Text(text.into()));
     }
 
+    pub(super) fn gets_blocked(self) {
+        self.answer(Answer::Blocked);
+    }
+
+    /// Refuses the request, in a way that no harness takes for a passing fault.
+    pub(super) fn fails(mut self, why: &str) {
+        let body =
+            json!({ "error": { "type": "invalid_request_error", "code": 400, "message": why } });
+        let head = "HTTP/1.1 400 X\r\nContent-Type: application/json\r\nConnection: close";
+        let _ = write!(
+            self.stream,
+            "{head}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.to_string().len()
+        );
+    }
+
     /// Calls the tool whose name is or ends with this. One that is not offered is called anyway.
     pub(super) fn calls(self, tool: &str, args: Value) {
         let tools = self.tools();
@@ -217,13 +242,20 @@ fn anthropic(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
             json!({ "type": "text_delta", "text": text }),
             "end_turn",
         ),
+        Answer::Blocked => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": "" }),
+            "refusal",
+        ),
         Answer::Call { name, args, .. } => (
             json!({ "type": "tool_use", "id": id, "name": name, "input": {} }),
             json!({ "type": "input_json_delta", "partial_json": args.to_string() }),
             "tool_use",
         ),
     };
-    let usage = json!({ "input_tokens": 7, "output_tokens": 3 });
+    let usage = json!({
+        "input_tokens": 30, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 10, "output_tokens": 20,
+    });
     let mut message = json!({ "type": "message", "id": id, "role": "assistant", "model": "scripted", "content": [], "usage": usage });
     if !streams {
         (message["content"], message["stop_reason"]) = (json!([block]), reason.into());
@@ -244,11 +276,19 @@ fn responses(answer: Answer, id: &str) -> Vec<Value> {
         Answer::Text(text) => {
             json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] })
         }
+        Answer::Blocked => {
+            let response =
+                json!({ "id": id, "incomplete_details": { "reason": "content_filter" } });
+            return vec![json!({ "type": "response.incomplete", "response": response })];
+        }
         Answer::Call { name, namespace, args } => json!({
             "type": "function_call", "call_id": id, "name": name, "namespace": namespace, "arguments": args.to_string(),
         }),
     };
-    let usage = json!({ "input_tokens": 7, "output_tokens": 3, "total_tokens": 10 });
+    let usage = json!({
+        "input_tokens": 100, "input_tokens_details": { "cached_tokens": 60 },
+        "output_tokens": 20, "output_tokens_details": { "reasoning_tokens": 5 }, "total_tokens": 120,
+    });
     vec![
         json!({ "type": "response.created", "response": { "id": id } }),
         json!({ "type": "response.output_item.done", "item": item }),
@@ -259,6 +299,7 @@ fn responses(answer: Answer, id: &str) -> Vec<Value> {
 fn completions(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
     let (message, reason) = match answer {
         Answer::Text(text) => (json!({ "role": "assistant", "content": text }), "stop"),
+        Answer::Blocked => (json!({ "role": "assistant", "content": "" }), "content_filter"),
         Answer::Call { name, args, .. } => {
             let function = json!({ "name": name, "arguments": args.to_string() });
             let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
@@ -266,7 +307,10 @@ fn completions(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
         }
     };
     let choice = json!({ "index": 0, if streams { "delta" } else { "message" }: message, "finish_reason": reason });
-    let usage = json!({ "prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10 });
+    let usage = json!({
+        "prompt_tokens": 100, "prompt_tokens_details": { "cached_tokens": 60 },
+        "completion_tokens": 20, "completion_tokens_details": { "reasoning_tokens": 5 }, "total_tokens": 120,
+    });
     vec![
         json!({ "id": id, "created": 0, "model": "scripted", "choices": [choice], "usage": usage }),
         "[DONE]".into(),
@@ -274,14 +318,18 @@ fn completions(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
 }
 
 fn gemini(answer: Answer) -> Vec<Value> {
-    let part = match answer {
-        Answer::Text(text) => json!({ "text": text }),
+    let (parts, reason) = match answer {
+        Answer::Text(text) => (json!([{ "text": text }]), "STOP"),
+        Answer::Blocked => (json!([]), "SAFETY"),
         Answer::Call { name, args, .. } => {
-            json!({ "functionCall": { "name": name, "args": args } })
+            (json!([{ "functionCall": { "name": name, "args": args } }]), "STOP")
         }
     };
     let candidate =
-        json!({ "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
-    let usage = json!({ "promptTokenCount": 7, "candidatesTokenCount": 3, "totalTokenCount": 10 });
+        json!({ "content": { "role": "model", "parts": parts }, "finishReason": reason });
+    let usage = json!({
+        "promptTokenCount": 100, "cachedContentTokenCount": 60,
+        "candidatesTokenCount": 15, "thoughtsTokenCount": 5, "totalTokenCount": 120,
+    });
     vec![json!({ "candidates": [candidate], "usageMetadata": usage })]
 }

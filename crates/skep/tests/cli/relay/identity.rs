@@ -110,3 +110,42 @@ fn stopping_the_broker_does_not_make_an_agent_a_person() {
     let script = "$SKEP join ann\n$SKEP daemon stop\n$SKEP approve r\n";
     assert_has(relay.in_shell(script).expect(2).stderr, &["takes a person"]);
 }
+
+#[test]
+fn a_session_and_a_worker_stay_who_they_are_in_another_time_zone() {
+    // Without its file of keys, the relay's folder is as an earlier version left it.
+    for upgrade in ["", "rm -r relay/processes"] {
+        let relay = Relay::new();
+        relay.write("claim.py", CLAIM_TO_BE_HUMAN);
+        relay.write("swarm.yaml", WAITING);
+        relay.skep(&["run", "--id", "r"]).expect(3);
+        relay.write_worker("exec sleep 60");
+        let script = format!(
+            "set -e
+            export TZ=UTC0
+            $SKEP join ann > /dev/null
+            $SKEP spawn --name w -- sh worker.sh > /dev/null
+            $SKEP daemon stop > /dev/null
+            {upgrade}
+            export TZ=NPT-5:45
+            $SKEP whoami
+            python3 claim.py
+            TZ=HST10 $SKEP approve r || echo refused
+            $SKEP end w"
+        );
+        let said = relay.in_shell(&script).expect(0).stdout;
+        let lines = Vec::from_iter(said.lines());
+        assert_has(lines[0], &["me/ann"]);
+        assert_eq!(lines[lines.len() - 3..], ["me/ann", "refused", "Ended w."]);
+    }
+}
+
+#[test]
+fn a_script_that_someone_elses_program_runs_joins_as_itself() {
+    let relay = Relay::new();
+    relay.write("job.sh", "$SKEP join ann > /dev/null\n$SKEP whoami\ntrue");
+    relay.write("runner.py", "import os\nos.system('sh job.sh')\nos.system('$SKEP whoami')");
+    let said = relay.in_shell("python3 -m runner").expect(0).stdout;
+    assert!(said.starts_with("me/ann\n"), "{said}");
+    assert_has(said, &["me/ (the human"]);
+}

@@ -1,6 +1,7 @@
 //! `skep serve`.
 
 mod api;
+mod batches;
 mod clients;
 pub(crate) mod cluster;
 mod guards;
@@ -8,6 +9,7 @@ mod life;
 mod remote;
 mod sdks;
 mod talk;
+mod threads;
 mod triggers;
 
 use std::fs::File;

@@ -11,7 +11,7 @@ inputs: { n: { type: integer } }
 agents:
   feed: { remote: true, publishes: ['prices/*', t], messages: [desk] }
   desk: { remote: true, subscribes: ['prices/eu*'], tags: [trading] }
-  vault: { remote: true, private: true, publishes: ['*'], subscribes: ['*'], messages: [desk, vault] }
+  vault: { remote: true, private: true, external: false, publishes: ['*'], subscribes: ['*'], messages: [desk, vault] }
   outside: { command: [cat], external: true }
 steps: { s: { agent: outside, args: { n: '${{ inputs.n }}' } } }
 triggers: { t: { topic: t } }
@@ -54,12 +54,14 @@ fn a_workers_event_starts_one_run() {
         feed.ask("PUBLISH", json!({ "topic": "t", "data": { "n": "x" } }))["code"],
         "invalid"
     );
-    for (id, n) in [("a", 1), ("a", 2), ("b", 3)] {
+    for (id, n) in [("a", 1), ("a", 1), ("b", 3)] {
         assert_eq!(
             feed.ask("PUBLISH", json!({ "topic": "t", "id": id, "data": { "n": n } }))["triggers"],
             1
         );
     }
+    let other_data = json!({ "topic": "t", "id": "a", "data": { "n": 2 } });
+    assert_eq!(feed.ask("PUBLISH", other_data)["code"], "conflict");
     let runs = site.await_runs("succeeded", 2);
     assert_eq!(
         json!([runs[0]["result"]["s"], runs[1]["result"]["s"]]),
@@ -105,7 +107,7 @@ fn so_does_what_a_worker_says_for_a_private_task() {
     let site = Site::new(
         "agents:
   lab: { command: [echo, '7'], private: true }
-  feed: { remote: true, messages: [feed] }
+  feed: { remote: true, external: false, messages: [feed] }
 steps: { a: { agent: lab }, b: { agent: feed, args: { n: '${{ steps.a }}' } } }",
         &[],
     );

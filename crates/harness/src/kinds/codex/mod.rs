@@ -1,5 +1,8 @@
 //! Codex CLI.
 
+mod rollout;
+
+use std::cell::LazyCell;
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -9,7 +12,8 @@ use serde_json::{Value, json};
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Entry, Loan, Part, Site};
-use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript};
+use crate::usage::tokens;
+use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,
 /// and say which worker or task this is.
@@ -61,12 +65,15 @@ pub(super) static CODEX: Harness = Harness {
     headless: Headless {
         signs: &["exec", "e"],
         words: &["exec", "--json"],
+        format_flags: &[],
         edits: &["--config=sandbox_mode=workspace-write"],
         // In a project that it trusts, its default is to write.
         careful: &["--config=sandbox_mode=read-only"],
         plain: &["--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"],
         resume: "resume",
+        write,
         read,
+        read_record: None,
     },
     parts,
     loan,
@@ -98,17 +105,15 @@ fn loan(site: &Site, _: &Path) -> Loan {
     Loan { args: args.collect(), lacks_hooks: true, ..Loan::default() }
 }
 
+/// Puts one request to Codex's app server.
+fn ask(program: &str, method: &str, params: Value) -> io::Result<Value> {
+    let hello = json!({ "clientInfo": { "name": SERVER, "version": "1" } });
+    doctor::ask(Command::new(program).arg("app-server"), hello, "initialized", (method, params))
+}
+
 /// `codex exec` skips an untrusted hook without a word, so Codex itself is asked.
 fn examine(site: &Site) -> Vec<Finding> {
-    let ask = |method, params| {
-        let hello = json!({ "clientInfo": { "name": "skep-doctor", "version": "1" } });
-        doctor::ask(
-            Command::new(CODEX.name).arg("app-server"),
-            hello,
-            "initialized",
-            (method, params),
-        )
-    };
+    let ask = |method, params| ask(CODEX.name, method, params);
     let here = std::env::current_dir().unwrap_or_default();
     let listed = match ask("hooks/list", json!({ "cwds": [here] })) {
         Ok(listed) => listed,
@@ -157,13 +162,45 @@ fn queue(thread: &str, words: &str) -> io::Result<()> {
     queue.status()?.success().then_some(()).ok_or_else(|| io::Error::other("`codex queue` failed"))
 }
 
+/// Codex is asked for its skills only if the text has a name after a dollar sign. If it does not
+/// say, any name may be a skill's.
+fn write(text: &str, program: &str, folder: &Path) -> String {
+    let listed = LazyCell::new(|| {
+        ask(program, "skills/list", json!({ "cwds": [folder.to_string_lossy()] }))
+            .unwrap_or_default()
+    });
+    input::escape_mentions(text, |name| {
+        let skills = listed["data"][0]["skills"].as_array();
+        skills.is_none_or(|skills| skills.iter().any(|skill| skill["name"] == name))
+    })
+}
+
+/// Each count is a thread's running total. Its input includes what was cached, and its output
+/// includes reasoning.
+fn count(transcript: &mut Transcript, line: &Value) {
+    let spent = |usage: &Value| tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
+    let subagents = line["item"]["receiver_thread_ids"].as_array().into_iter().flatten();
+    for thread in subagents.filter_map(Value::as_str) {
+        transcript.usage().raise_total(thread, spent(&Value::Null));
+    }
+    if let Some(thread) = transcript.session_id() {
+        transcript.usage().raise_total(&thread, spent(&line["usage"]));
+    }
+    let Some(home) = CODEX.home().filter(|_| line["type"] != "item.updated") else { return };
+    for thread in transcript.usage().conversations() {
+        let recorded = rollout::usage(&home, &thread).unwrap_or_default();
+        transcript.usage().raise_total(&thread, spent(&recorded));
+    }
+}
+
 fn read(transcript: &mut Transcript, line: &Value) {
     let item = &line["item"];
     match (line["type"].as_str(), item["type"].as_str(), item["status"].as_str()) {
         (Some("thread.started"), ..) => transcript.session(&line["thread_id"]),
-        (Some("turn.failed"), ..) => transcript.fails(&line["error"]["message"]),
-        (Some("turn.completed"), ..) => {
-            transcript.count(&line["usage"]["input_tokens"], &line["usage"]["output_tokens"]);
+        (Some("turn.failed"), ..) => transcript.fails(&[&line["error"]["message"]]),
+        (Some("turn.completed"), ..) => transcript.completes(),
+        (Some("item.started"), Some("command_execution" | "file_change"), _) => {
+            transcript.continues();
         }
         (Some("item.completed"), Some("agent_message"), _) => transcript.says(&item["text"]),
         (Some("item.completed"), Some("file_change"), Some("failed" | "declined")) => {
@@ -174,4 +211,5 @@ fn read(transcript: &mut Transcript, line: &Value) {
         }
         _ => {}
     }
+    count(transcript, line);
 }

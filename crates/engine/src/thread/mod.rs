@@ -1,43 +1,48 @@
 //! A conversation over several runs. Each run is one turn, which is an entry of memory.
 //!
+//! Turns take turns: a run starts once no older run of its thread is running. One that waits for a
+//! person or was interrupted holds nobody up, and the later turns are told that it is still open.
+//!
 //! When the turns outgrow their budget, a model sums up the oldest. The summary is one more entry,
 //! whose tag has the number of the last turn that it covers. The turns themselves stay as they are.
+
+mod turn;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use skep_agents::{Chat, Roster};
 use skep_memory::{Cut, Note, Scope};
 use skep_models::{estimate, fitting};
-use skep_protocol::{Failure, text, value};
-use skep_store::{Filter, Memory, Source};
+use skep_protocol::Failure;
+use skep_store::{Filter, Memory, RunFilter, RunId, Source, Status};
 use skep_swarm::Swarm;
 
-use crate::Run;
 use crate::journal::Thread;
 use crate::scheduler::PLANNER_TIMEOUT;
+use crate::{Run, Runs};
 
 /// A thread's budget in a swarm without models.
 const PLAIN_BUDGET: usize = 16_000;
 const COVERS: &str = "sums-up-to-";
-const MAX_PART_BYTES: usize = 64 << 10;
+/// Of the older runs that have not ended, so many of the newest count.
+const MAX_OPEN_TURNS: usize = 20;
+const POLL: Duration = Duration::from_millis(50);
+
+/// What a run is told of its thread's earlier turns, if there were any.
+pub(crate) type Said = Result<Option<Arc<str>>, Failure>;
+
+fn turn_key(run: &Run) -> String {
+    format!("turn/{}", run.opening().nonce)
+}
 
 pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> {
-    let (opening, swarm) = (run.opening(), run.bundle().main());
-    let Some(Thread { name, .. }) = &opening.thread else { return Ok(()) };
-    let inputs = Some(&opening.inputs).filter(|it| it.as_object().is_some_and(|it| !it.is_empty()));
-    let asked =
-        Vec::from_iter(opening.goal.clone().into_iter().chain(inputs.map(|it| it.to_string())));
-    let report = run.report();
-    let result = Some(value::as_text(&report.result)).filter(|_| !report.result.is_null());
-    let failure = report.error.map(|error| format!("It failed: {error}"));
-    let answer = match run.privacy() {
-        Some(_) => vec!["(The answer was private, and is left out.)".into()],
-        None => Vec::from_iter([report.summary, result, failure].into_iter().flatten()),
-    };
-    let [asked, answer] =
-        [asked, answer].map(|parts| text::head(&parts.join("\n"), MAX_PART_BYTES));
+    let swarm = run.bundle().main();
+    let Some(Thread { name, .. }) = &run.opening().thread else { return Ok(()) };
     let note = Note {
-        text: format!("User: {asked}\nSwarm: {answer}"),
+        text: run.turn(),
         cut: Cut::Whole,
-        key: Some(format!("turn/{}", opening.nonce)),
+        key: Some(turn_key(run)),
         source: Source { run: Some(run.id().clone()), ..Source::default() },
         ..Note::default()
     };
@@ -48,23 +53,68 @@ pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> 
         .map(drop)
 }
 
-/// The thread as a new run is given it: within a quarter of the smallest budget of the swarm's models.
+/// Waits until it is the turn of the run `id`, and gives what was said before.
+pub(crate) async fn await_turn(runs: &Runs, roster: &Roster, id: &RunId, name: &str) -> Said {
+    let older = RunFilter {
+        swarms: vec![roster.bundle().main().name.clone()],
+        before: Some(id.clone()),
+        thread: Some(name.to_owned()),
+        limit: MAX_OPEN_TURNS,
+        ..RunFilter::default()
+    };
+    let running = RunFilter { status: Some(Status::Running), limit: 1, ..older.clone() };
+    while !runs.store().runs(running.clone()).await?.is_empty() {
+        tokio::time::sleep(POLL).await;
+    }
+    let unfinished = runs.store().runs(older).await?;
+    let mut open = Vec::new();
+    for info in unfinished.iter().rev() {
+        let run = runs.load(&info.id).await.map_err(Failure::passing)?;
+        open.push((turn_key(&run), run.turn()));
+    }
+    let (said, sources) = recall(roster, name, open).await?;
+    runs.store().lend(id, sources).await?;
+    Ok(said)
+}
+
+/// The thread as it stands, for a draft that is no turn of its own.
 pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
+    let (said, _) = recall(roster, name, Vec::new()).await?;
+    Ok(Thread { name: name.into(), said, is_queued: false })
+}
+
+/// What was said, within a quarter of the smallest budget of the swarm's models, and the entries of
+/// memory that this is made from. `open` has the key and the text of each turn that has not ended.
+async fn recall(
+    roster: &Roster,
+    name: &str,
+    mut open: Vec<(String, String)>,
+) -> Result<(Option<Arc<str>>, Vec<String>), Failure> {
     let swarm = roster.bundle().main();
     let scope = Scope::Thread { swarm: &swarm.name, name };
     let mut turns = roster
         .main_library()
         .list(&Filter { scopes: vec![scope.to_string()], ..Filter::default() })
         .await?;
+    // A turn may be older than the swarm's `redact`.
+    let redactor = crate::Redactor::new(roster.bundle());
+    for turn in turns.iter_mut().filter(|_| redactor.is_active()) {
+        turn.passages = vec![redactor.stored_text(&turn.passages.concat())];
+    }
     let stored = turns.extract_if(.., |it| it.label.key.as_deref() == Some(Scope::SUMMARY)).last();
     let covered = stored
         .as_ref()
         .and_then(|it| it.label.tags.first()?.strip_prefix(COVERS)?.parse().ok())
         .unwrap_or(0);
     let mut summary = stored.map(|it| it.passages.concat());
+    open.retain(|(key, _)| turns.iter().all(|turn| turn.label.key.as_ref() != Some(key)));
     turns.retain(|turn| turn.number > covered);
 
-    let budget = swarm.models.values().map(|model| model.budget / 4).min().unwrap_or(PLAIN_BUDGET);
+    let whole = swarm.models.values().map(|model| model.budget / 4).min().unwrap_or(PLAIN_BUDGET);
+    let open = Vec::from_iter(
+        open.iter().map(|(_, text)| fitting(text, whole / 2 / open.len()).to_owned()),
+    );
+    let budget = whole.saturating_sub(open.iter().map(|text| estimate(text)).sum());
     let spoken = |turn: &Memory| fitting(&turn.passages.concat(), budget / 2).to_owned();
     let size =
         |turns: &[Memory]| turns.iter().map(|turn| estimate(&spoken(turn)) + 1).sum::<usize>();
@@ -85,16 +135,12 @@ pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
         }
     }
     let earlier = summary.iter().map(|text| format!("Earlier, in short: {text}"));
-    let said = Vec::from_iter(earlier.chain(turns.iter().map(spoken))).join("\n\n");
+    let said = Vec::from_iter(earlier.chain(turns.iter().map(spoken)).chain(open)).join("\n\n");
     let sources = summary
         .map(|_| scope.id(Scope::SUMMARY))
         .into_iter()
         .chain(turns.into_iter().map(|it| it.label.id));
-    Ok(Thread {
-        name: name.into(),
-        said: (!said.is_empty()).then(|| said.into()),
-        sources: sources.collect(),
-    })
+    Ok(((!said.is_empty()).then(|| said.into()), sources.collect()))
 }
 
 /// How many turns must go for the rest to fit. The newest stays.

@@ -1,0 +1,73 @@
+//! The tokens that one conversation has spent, over all of its runs.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use skep_models::Tokens;
+
+/// No real count comes near this, and sums of such counts cannot overflow.
+const MAX_COUNT: u64 = 1 << 40;
+
+/// Some harnesses report what each call or run added, and others a total that goes on rising when
+/// the conversation is resumed. Input includes cached input, and output includes reasoning.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Usage {
+    added: Tokens,
+    /// The running totals, by the harness's id for the conversation or for a subagent's.
+    totals: HashMap<String, Tokens>,
+    /// The model calls that no report covers yet, by their ids. They count if the run is killed.
+    calls: HashMap<String, Tokens>,
+}
+
+/// Adds up the counts that make the input, and those that make the output. One that is absent is 0.
+pub(crate) fn tokens(input: &[&Value], output: &[&Value]) -> Tokens {
+    let add = |counts: &[&Value]| {
+        counts.iter().filter_map(|count| count.as_u64()).map(|count| count.min(MAX_COUNT)).sum()
+    };
+    Tokens { input: add(input), output: add(output) }
+}
+
+pub(crate) fn sum(parts: impl IntoIterator<Item = Tokens>) -> Tokens {
+    let mut whole = Tokens::default();
+    for part in parts {
+        whole += part;
+    }
+    whole
+}
+
+fn larger(one: Tokens, other: Tokens) -> Tokens {
+    Tokens { input: one.input.max(other.input), output: one.output.max(other.output) }
+}
+
+impl Usage {
+    pub fn tokens(&self) -> Tokens {
+        sum(self.totals.values().chain(self.calls.values()).chain([&self.added]).copied())
+    }
+
+    /// Notes one model call, which the next report will cover. It may be named more than once.
+    pub(crate) fn note_call(&mut self, id: &Value, spent: Tokens) {
+        let known = self.calls.entry(id.to_string()).or_default();
+        *known = larger(*known, spent);
+    }
+
+    /// Takes a report of what was spent since the report before.
+    pub(crate) fn add(&mut self, spent: Tokens) {
+        let calls = self.take_calls();
+        self.added += larger(spent, calls);
+    }
+
+    /// Takes a report of all that a conversation has spent since it began.
+    pub(crate) fn raise_total(&mut self, conversation: &str, total: Tokens) {
+        let calls = self.take_calls();
+        let known = self.totals.entry(conversation.into()).or_default();
+        *known = larger(total, sum([*known, calls]));
+    }
+
+    pub(crate) fn conversations(&self) -> Vec<String> {
+        self.totals.keys().cloned().collect()
+    }
+
+    fn take_calls(&mut self) -> Tokens {
+        sum(std::mem::take(&mut self.calls).into_values())
+    }
+}

@@ -1,0 +1,37 @@
+//! `skep runs prune`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use skep_swarm::Period;
+
+use super::consent;
+use crate::exit::usage;
+use crate::{home, print, style};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Keep what is newer than this, such as 7d
+    #[arg(long, value_name = "TIME")]
+    older_than: Option<Period>,
+    /// Delete them whatever their age, and do not ask
+    #[arg(long, conflicts_with = "older_than")]
+    all: bool,
+}
+
+impl Args {
+    pub(super) async fn execute(self) -> Result<()> {
+        if self.older_than.is_none() && !self.all {
+            let question =
+                "Delete all ended runs and cached results? `--each` would do their rows again.";
+            let agreed = consent::ask(question)?.ok_or_else(|| {
+                usage("nothing was deleted; say what to delete, with `--older-than 7d` or `--all`")
+            })?;
+            ensure!(agreed, "nothing was deleted");
+        }
+        let before = Timestamp::now() - self.older_than.map_or(Duration::ZERO, |period| period.0);
+        let pruned = home::runs()?.store().prune(before).await?;
+        print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
+    }
+}
