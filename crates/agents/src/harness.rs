@@ -50,6 +50,8 @@ pub struct Assignment {
     /// Its handle on the relay, if that is free.
     pub name: String,
     pub folder: PathBuf,
+    /// A private folder that the run removes, also if the supervisor is killed.
+    pub scratch: PathBuf,
     /// The name of its worktree. It is the same in each attempt, so that a retry finds the work.
     pub worktree: Option<String>,
     pub schema: Option<Value>,
@@ -213,6 +215,7 @@ impl Performer for Coder {
         };
         let (asked, preamble) =
             (question(task), preamble(seat, self.agent.instructions.as_ref(), task)?);
+        let scratch = host.scratch()?;
         let assignment = Assignment {
             parent: parent.clone(),
             worker,
@@ -220,6 +223,7 @@ impl Performer for Coder {
             task: Vec::from_iter(preamble.into_iter().chain([asked])).join("\n\n"),
             name: worker_name(task),
             folder,
+            scratch: scratch.path().into(),
             worktree,
             schema: seat.agent.output_schema.as_ref().map(|schema| schema.json().clone()),
             key: task.capsule.idempotency_key.clone(),

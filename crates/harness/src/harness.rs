@@ -8,6 +8,7 @@ use skep_relay::unix::variable;
 
 use crate::doctor::Finding;
 use crate::install::{Loan, Part, Site};
+use crate::record::Record;
 use crate::{Transcript, kinds};
 
 type Words = &'static [&'static str];
@@ -116,8 +117,8 @@ pub(crate) struct Headless {
     pub(crate) write: fn(&str, &str, &Path) -> String,
     /// Takes in one line of its output.
     pub(crate) read: fn(&mut Transcript, &Value),
-    /// Once it has exited, takes in what only its own record of the session says.
-    pub(crate) read_record: Option<fn(&mut Transcript)>,
+    /// Set if its output leaves out tokens, or how a reply ended.
+    pub(crate) record: Option<Record>,
 }
 
 impl Harness {

@@ -13,6 +13,7 @@ pub mod install;
 mod kinds;
 mod outcome;
 pub mod page;
+mod record;
 mod seat;
 pub mod tools;
 mod usage;
@@ -20,6 +21,7 @@ mod worker;
 
 pub use harness::Harness;
 pub use outcome::{Outcome, Transcript};
+pub use record::Folders;
 pub use seat::{SPAWN_VARIABLE, Seat};
 pub use skep_models::Tokens;
 pub use usage::Usage;

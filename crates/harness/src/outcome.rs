@@ -7,12 +7,12 @@ use skep_models::Tokens;
 use skep_protocol::scp::clean;
 
 use crate::call::Call;
-use crate::{Harness, Usage};
+use crate::record::{Files, Folders};
+use crate::{Harness, Launch, Usage};
 
 /// No answer is longer than a value may be.
 const MAX_BYTES: usize = skep_protocol::value::MAX_BYTES;
 const MAX_DENIALS: usize = 20;
-pub(crate) const CUT_OFF: &str = "its answer was cut off at the token limit";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Outcome {
@@ -51,14 +51,46 @@ pub struct Transcript {
     /// The calls that have not returned, by their ids.
     open: HashMap<String, String>,
     unescapes: bool,
+    resumed_session: Option<String>,
+    /// Tells this launch from the conversation's others.
+    pub(crate) launch_id: String,
+    pub(crate) files: Files,
+    /// The sum of the model calls that have been read from the harness's record.
+    pub(crate) recorded_tokens: Tokens,
+    /// Set if the record says that the provider ended the main agent's latest reply early.
+    pub(crate) early_end: Option<&'static str>,
 }
 
 impl Transcript {
-    /// `usage` is that of the conversation's earlier runs.
-    pub fn new(harness: &'static Harness, usage: Usage) -> Self {
-        let (line, plain, open) = Default::default();
-        let outcome = Outcome { usage, ..Outcome::default() };
-        Self { harness, outcome, line, plain, open, unescapes: false }
+    /// `session` and `usage` are those of the conversation's earlier runs.
+    pub fn new(harness: &'static Harness, session: Option<String>, usage: Usage) -> Self {
+        Self {
+            harness,
+            outcome: Outcome { usage, ..Outcome::default() },
+            resumed_session: session,
+            line: Vec::new(),
+            plain: String::new(),
+            open: HashMap::new(),
+            unescapes: false,
+            launch_id: uuid::Uuid::new_v4().to_string(),
+            files: Files::default(),
+            recorded_tokens: Tokens::default(),
+            early_end: None,
+        }
+    }
+
+    /// Has a launch keep a record that [`Self::read_record`] finds.
+    pub fn prepare(&mut self, launch: &mut Launch, folders: Folders<'_>) {
+        if let Some(record) = &self.harness.headless.record {
+            (record.prepare)(self, launch, folders);
+        }
+    }
+
+    /// Takes in what the harness has recorded since the last call.
+    pub fn read_record(&mut self) {
+        if let Some(record) = &self.harness.headless.record {
+            (record.read)(self);
+        }
     }
 
     /// One that takes the escapes of this [input](Harness::input) out of the answer.
@@ -95,8 +127,9 @@ impl Transcript {
 
     pub fn finish(mut self) -> Outcome {
         self.end_line();
-        if let Some(read_record) = self.harness.headless.read_record {
-            read_record(&mut self);
+        self.read_record();
+        if let Some(why) = self.early_end.filter(|_| self.outcome.is_complete) {
+            self.fails(&[&why.into()]);
         }
         if !self.outcome.is_complete && self.outcome.text.is_empty() {
             self.outcome.text = self.plain.trim().into();
@@ -112,7 +145,7 @@ impl Transcript {
     }
 
     pub(crate) fn session_id(&self) -> Option<String> {
-        self.outcome.session.clone()
+        self.outcome.session.clone().or_else(|| self.resumed_session.clone())
     }
 
     pub(crate) fn says(&mut self, text: &Value) {
@@ -132,10 +165,6 @@ impl Transcript {
     pub(crate) fn continues(&mut self) {
         self.outcome.text.clear();
         self.outcome.is_complete = false;
-    }
-
-    pub(crate) fn is_complete(&self) -> bool {
-        self.outcome.is_complete
     }
 
     pub(crate) fn completes(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skep_harness::{Harness, Transcript, Usage};
+use skep_harness::{Folders, Harness, Transcript, Usage};
 use skep_models::{Client, Part, Prompt, Reply, Turn, fitting};
 use skep_protocol::Failure;
 use tempfile::TempDir;
@@ -67,14 +67,17 @@ impl Chat {
         };
         // In an empty folder, no project's settings or instructions come into the answer.
         let folder = TempDir::with_prefix("skep-").map_err(Failure::passing)?;
-        let (start, mut env) = (harness.as_model(model.as_deref()), host.environment.inherited());
+        let (mut start, scratch) = (harness.as_model(model.as_deref()), host.scratch()?);
+        let mut transcript = Transcript::new(harness, None, Usage::default());
+        transcript.prepare(&mut start, Folders { work: folder.path(), scratch: scratch.path() });
+        let mut env = host.environment.inherited();
         env.extend(host.environment.for_harness(harness).chain(start.variables.clone()));
         env.insert(AGENT_VARIABLE.into(), harness.name.into());
         let launch = Launch { argv: start.argv.clone(), env, folder: folder.path().into() };
         let (text, place) = (as_text(prompt), launch.folder.clone());
         let input = tokio::task::spawn_blocking(move || harness.input(&start, &place, &text));
         let (input, name) = (input.await.map_err(Failure::passing)?, format!("`{}`", harness.name));
-        let mut transcript = Transcript::new(harness, Usage::default()).answering(&input);
+        let mut transcript = transcript.answering(&input);
         let process = host.spawn_as(harness.name, mask, launch)?;
         let ended =
             exchange_with(process, input, &name, mask, |chunk| transcript.take(chunk)).await;

@@ -81,7 +81,7 @@ pub(super) static CLAUDE: Harness = Harness {
         resume: "--resume",
         write,
         read,
-        read_record: None,
+        record: None,
     },
     parts,
     loan,

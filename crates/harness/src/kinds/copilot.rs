@@ -1,17 +1,14 @@
 //! GitHub Copilot CLI.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skep_models::Tokens;
 
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, Loan, Part, Site};
-use crate::outcome::CUT_OFF;
+use crate::record::{Folders, Record, early_end};
 use crate::usage::tokens;
-use crate::{Harness, SERVER, Transcript, doctor};
+use crate::{Harness, Launch, SERVER, Transcript, doctor};
 
 pub(super) static COPILOT: Harness = Harness {
     name: "copilot",
@@ -63,7 +60,7 @@ pub(super) static COPILOT: Harness = Harness {
         resume: "--resume",
         write: |text, _, _| text.into(),
         read,
-        read_record: Some(read_record),
+        record: Some(Record { prepare: name_session, read: read_record }),
     },
     parts,
     loan,
@@ -132,27 +129,33 @@ fn read(transcript: &mut Transcript, line: &Value) {
     }
 }
 
+/// Its output names the session only at the end, which is too late to follow the session's record.
+fn name_session(transcript: &mut Transcript, launch: &mut Launch, _: Folders<'_>) {
+    let chooses_session = |word: &String| {
+        let flag = word.split('=').next().unwrap_or_default();
+        ["--resume", "-r", "--continue", "--session-id", "--connect"].contains(&flag)
+    };
+    if !launch.argv.iter().any(chooses_session) {
+        launch.argv.push(format!("--session-id={}", transcript.launch_id));
+        transcript.session(&transcript.launch_id.as_str().into());
+    }
+}
+
 /// Its output has no count of tokens, and shows a reply that was blocked or cut off as any other.
 /// Its record has both for each model call. Input includes the cache, and output includes reasoning.
 fn read_record(transcript: &mut Transcript) {
     let Some((home, session)) = COPILOT.home().zip(transcript.session_id()) else { return };
-    let record = File::open(home.join("session-state").join(&session).join("events.jsonl"));
-    let lines =
-        record.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-    let (mut total, mut ending) = (Tokens::default(), Value::Null);
-    for event in lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok()) {
+    let path = home.join("session-state").join(&session).join("events.jsonl");
+    transcript.files.follow(&session, path);
+    transcript.files.read_new(&session, |event| {
         if event["type"] == "session.usage_record" {
             let call = &event["data"]["usage"];
-            total += tokens(&[&call["inputTokens"]], &[&call["outputTokens"]]);
+            transcript.recorded_tokens += tokens(&[&call["inputTokens"]], &[&call["outputTokens"]]);
             if call["interactionType"] == "conversation-agent" {
-                ending = call["finishReason"].clone();
+                transcript.early_end = early_end(&call["finishReason"]);
             }
         }
-    }
+    });
+    let total = transcript.recorded_tokens;
     transcript.usage().raise_total(&session, total);
-    match ending.as_str().filter(|_| transcript.is_complete()) {
-        Some("length") => transcript.fails(&[&CUT_OFF.into()]),
-        Some("content_filter") => transcript.fails(&[&"the provider blocked its answer".into()]),
-        _ => {}
-    }
 }

@@ -5,9 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
+use super::telemetry;
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, Loan, Part, Site};
+use crate::record::{Record, early_end};
 use crate::usage::tokens;
 use crate::{Harness, SERVER, Transcript, input};
 
@@ -54,7 +56,13 @@ pub(super) static GEMINI: Harness = Harness {
         resume: "--resume",
         write: |text, _, _| input::escape_commands_and_files(text),
         read,
-        read_record: None,
+        record: Some(Record {
+            prepare: |transcript, launch, folders| {
+                let names = ("GEMINI_TELEMETRY_", "/etc/gemini-cli");
+                telemetry::send_to_file(&GEMINI, names, transcript, launch, folders);
+            },
+            read: read_record,
+        }),
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), settings(site))],
     // It takes settings for one launch only from a file that root owns.
@@ -128,7 +136,8 @@ fn read(transcript: &mut Transcript, line: &Value) {
             }
         }
         "result" => {
-            transcript.usage().add(spent(&line["stats"]));
+            let launch = transcript.launch_id.clone();
+            transcript.usage().raise_total(&launch, spent(&line["stats"]));
             if line["status"] == "success" {
                 transcript.completes();
             } else {
@@ -137,4 +146,26 @@ fn read(transcript: &mut Transcript, line: &Value) {
         }
         _ => {}
     }
+}
+
+/// Its output has tokens only at the end, and shows a reply that was stopped halfway as any other.
+fn read_record(transcript: &mut Transcript) {
+    let Some(session) = transcript.session_id() else { return };
+    transcript.files.read_new(telemetry::FILE, |event| {
+        let call = &event["attributes"];
+        if call["event.name"] != "gemini_cli.api_response" || call["session.id"] != session {
+            return;
+        }
+        transcript.recorded_tokens += spent(&json!({
+            "input_tokens": call["input_token_count"],
+            "output_tokens": call["output_token_count"],
+            "total_tokens": call["total_token_count"],
+        }));
+        if call["role"] == "main" {
+            let mut reasons = call["finish_reasons"].as_array().into_iter().flatten();
+            transcript.early_end = reasons.find_map(early_end);
+        }
+    });
+    let (launch, total) = (transcript.launch_id.clone(), transcript.recorded_tokens);
+    transcript.usage().raise_total(&launch, total);
 }

@@ -6,6 +6,7 @@ mod copilot;
 mod gemini;
 mod opencode;
 mod qwen;
+mod telemetry;
 
 use crate::Harness;
 

@@ -7,7 +7,7 @@ use skep_models::Tokens;
 
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Loan, Part, Site};
-use crate::outcome::CUT_OFF;
+use crate::record::CUT_OFF;
 use crate::usage::tokens;
 use crate::{Harness, Transcript};
 
@@ -49,7 +49,7 @@ pub(super) static OPENCODE: Harness = Harness {
         resume: "--session",
         write: |text, _, _| text.into(),
         read,
-        read_record: None,
+        record: None,
     },
     parts: |site| vec![Part::whole(site.home.join("plugins/skep.js"), plugin(site))],
     loan,

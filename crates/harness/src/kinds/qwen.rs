@@ -8,9 +8,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 use skep_relay::unix::variable;
 
-use super::{claude, gemini};
+use super::{claude, gemini, telemetry};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Entry, Loan, Part, Site};
+use crate::record::{Record, early_end};
 use crate::{Harness, Transcript, doctor, input};
 
 const DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
@@ -61,7 +62,13 @@ pub(super) static QWEN: Harness = Harness {
         resume: "--resume",
         write: |text, _, _| input::escape_commands_and_files(text),
         read,
-        read_record: None,
+        record: Some(Record {
+            prepare: |transcript, launch, folders| {
+                let names = ("QWEN_TELEMETRY_", "/etc/qwen-code");
+                telemetry::send_to_file(&QWEN, names, transcript, launch, folders);
+            },
+            read: read_record,
+        }),
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), gemini::settings(site))],
     loan,
@@ -99,6 +106,20 @@ fn read(transcript: &mut Transcript, line: &Value) {
         transcript.usage().raise_total(QWEN.name, gemini::spent(&line["usage"]));
     }
     claude::read_result(transcript, line);
+}
+
+/// Its output shows a reply that was stopped halfway as any other.
+fn read_record(transcript: &mut Transcript) {
+    let Some(session) = transcript.session_id() else { return };
+    // A subagent's prompts, and those of its own errands, have other ids.
+    let main_prompts = format!("{session}########");
+    transcript.files.read_new(telemetry::FILE, |span| {
+        let call = &span["attributes"];
+        let prompt = call["qwen-code.prompt_id"].as_str().unwrap_or_default();
+        if call["gen_ai.operation.name"] == "chat" && prompt.starts_with(&main_prompts) {
+            transcript.early_end = early_end(&call["finish_reason"]);
+        }
+    });
 }
 
 /// The socket is named for its process, so one that was inherited from another session shows.

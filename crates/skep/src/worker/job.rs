@@ -1,8 +1,11 @@
 //! What a supervisor has to do, one run of it, and that run's handback (9.3, E.5).
 
+use std::cell::RefCell;
+use std::fs::Permissions;
 use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -10,17 +13,22 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{
-    Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript, Usage, Worker,
+    Folders, Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript,
+    Usage, Worker,
 };
 use skep_protocol::scp::{Code, Hello, Instance, clean};
 use skep_relay::unix::IDENTITY_VARIABLES;
 use skep_workspace::Worktree;
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::process::{Process, Signals, Tail, see_through};
 use crate::relay::{Session, is_refusal};
 use crate::trust::Guard;
 use crate::{home, print};
+
+/// How often a coding agent's record is read while it works.
+const RECORD_PERIOD: Duration = Duration::from_millis(200);
 
 /// What lets a process act for a run's task.
 const TASK_VARIABLES: [&str; 3] = ["SKEP_TASK_SOCKET", "SKEP_TASK_TOKEN", "SKEP_IDEMPOTENCY_KEY"];
@@ -70,6 +78,9 @@ pub(super) struct Job {
     /// What the conversation has spent. Only a run's task counts that, and its job is never stored.
     #[serde(skip)]
     pub(super) usage: Usage,
+    /// Where a run's task keeps temporary files. Any other job has them under `TMPDIR`.
+    #[serde(skip)]
+    pub(super) scratch: Option<PathBuf>,
 }
 
 /// A run that has been started.
@@ -78,6 +89,8 @@ pub(super) struct Running {
     input: Option<String>,
     /// Set for a coding agent.
     transcript: Option<Transcript>,
+    /// Holds the coding agent's record.
+    scratch: Option<TempDir>,
     pub(super) lacks_hooks: bool,
 }
 
@@ -90,6 +103,12 @@ pub(super) struct Ran {
     pub(super) signal: Option<i32>,
     pub(super) outcome: Outcome,
     pub(super) stderr: String,
+}
+
+fn private_folder_in(parent: &Path) -> Result<TempDir> {
+    let folder =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(parent);
+    folder.context("cannot make a temporary folder for the coding agent")
 }
 
 impl Program {
@@ -105,7 +124,7 @@ impl Job {
     /// Starts the next run. With `shows`, a plain program shares this process's standard input.
     fn start(&mut self, text: Option<&str>, shows: bool) -> Result<Running> {
         self.runs += 1;
-        let launch = match &self.program {
+        let mut launch = match &self.program {
             Program::Plain(argv) | Program::Run { argv, .. } => Launch::plain(argv.clone()),
             Program::Harness(worker) => {
                 let harness = worker.harness()?;
@@ -118,10 +137,15 @@ impl Job {
             Some(harness) => harness.input(&launch, &self.folder, text),
             None => text.into(),
         });
-        let transcript = harness.map(|harness| {
-            Transcript::new(harness, self.usage.clone())
-                .answering(input.as_deref().unwrap_or_default())
-        });
+        let (mut transcript, mut scratch) = (None, None);
+        if let Some(harness) = harness {
+            let parent = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
+            let own = scratch.insert(private_folder_in(&parent)?);
+            let fresh = Transcript::new(harness, self.session.clone(), self.usage.clone());
+            transcript
+                .insert(fresh.answering(input.as_deref().unwrap_or_default()))
+                .prepare(&mut launch, Folders { work: &self.folder, scratch: own.path() });
+        }
         let mut command = Command::new(&launch.argv[0]);
         // These would make a worker take itself for its spawner's session or task.
         let sessions = Harness::ALL.into_iter().flat_map(|it| it.session_variables);
@@ -145,7 +169,7 @@ impl Job {
         command.args(&launch.argv[1..]).current_dir(&self.folder);
         match Process::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
             Ok(process) => {
-                Ok(Running { process, input, transcript, lacks_hooks: launch.lacks_hooks })
+                Ok(Running { process, input, transcript, scratch, lacks_hooks: launch.lacks_hooks })
             }
             Err(_) if !self.folder.is_dir() => Err(anyhow!("{} is gone", self.folder.display())),
             Err(why) if why.kind() == io::ErrorKind::NotFound => {
@@ -159,22 +183,37 @@ impl Job {
     /// is told what a coding agent's conversation has spent in all, whenever that may have risen.
     pub(super) async fn finish(
         &mut self,
-        Running { process, input, mut transcript, .. }: Running,
+        Running { process, input, transcript, scratch: _kept, .. }: Running,
         shows: bool,
         signals: &mut Signals,
         mut count: impl FnMut(Tokens),
     ) -> Result<Ran> {
         let mut output = Tail::new(shows.then(io::stdout));
         let mut errors = Tail::new(shows.then(io::stderr));
-        let read = |chunk: &[u8]| match &mut transcript {
-            Some(transcript) => {
+        let shared = RefCell::new((transcript, &mut count));
+        let read = |chunk: &[u8]| match &mut *shared.borrow_mut() {
+            (Some(transcript), count) => {
                 transcript.take(chunk);
                 count(transcript.tokens());
             }
-            None => output.take(chunk),
+            (None, _) => output.take(chunk),
+        };
+        let follow_record = async {
+            while shared.borrow().0.is_some() {
+                tokio::time::sleep(RECORD_PERIOD).await;
+                if let (Some(transcript), count) = &mut *shared.borrow_mut() {
+                    transcript.read_record();
+                    count(transcript.tokens());
+                }
+            }
+            std::future::pending().await
         };
         let read_errors = |chunk: &[u8]| errors.take(chunk);
-        let status = see_through(process, input.as_deref(), signals, read, read_errors).await?;
+        let status = tokio::select! {
+            status = see_through(process, input.as_deref(), signals, read, read_errors) => status?,
+            never = follow_record => never,
+        };
+        let (transcript, count) = shared.into_inner();
         let signal = status.signal();
         let code = status.code().or(signal.map(|signal| 128 + signal));
         let code = code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX);

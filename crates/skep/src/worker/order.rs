@@ -143,6 +143,7 @@ impl Order {
             runs: 0,
             session: None,
             usage: Usage::default(),
+            scratch: None,
         };
         Ok(Brief { job, hello, input })
     }

@@ -66,6 +66,7 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         title,
         name,
         mut folder,
+        scratch,
         worktree,
         key,
         is_retry,
@@ -99,6 +100,7 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         brief => brief,
     }?;
     brief.job.worktree = worktree;
+    brief.job.scratch = Some(scratch);
     Ok(brief)
 }
 

@@ -8,10 +8,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
+use skep_models::Tokens;
 
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};
 use crate::install::{Entry, Loan, Part, Site};
+use crate::record::Record;
 use crate::usage::tokens;
 use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input};
 
@@ -73,7 +75,7 @@ pub(super) static CODEX: Harness = Harness {
         resume: "resume",
         write,
         read,
-        read_record: None,
+        record: Some(Record { prepare: |_, _, _| {}, read: rollout::read }),
     },
     parts,
     loan,
@@ -175,21 +177,19 @@ fn write(text: &str, program: &str, folder: &Path) -> String {
     })
 }
 
-/// Each count is a thread's running total. Its input includes what was cached, and its output
-/// includes reasoning.
+/// Its input includes what was cached, and its output includes reasoning.
+fn spent(usage: &Value) -> Tokens {
+    tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]])
+}
+
+/// Each count is a thread's running total. A thread that is named here is followed in its rollout.
 fn count(transcript: &mut Transcript, line: &Value) {
-    let spent = |usage: &Value| tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
     let subagents = line["item"]["receiver_thread_ids"].as_array().into_iter().flatten();
     for thread in subagents.filter_map(Value::as_str) {
-        transcript.usage().raise_total(thread, spent(&Value::Null));
+        transcript.usage().raise_total(thread, Tokens::default());
     }
     if let Some(thread) = transcript.session_id() {
         transcript.usage().raise_total(&thread, spent(&line["usage"]));
-    }
-    let Some(home) = CODEX.home().filter(|_| line["type"] != "item.updated") else { return };
-    for thread in transcript.usage().conversations() {
-        let recorded = rollout::usage(&home, &thread).unwrap_or_default();
-        transcript.usage().raise_total(&thread, spent(&recorded));
     }
 }
 

@@ -64,12 +64,30 @@ pub(super) fn a_subagents_tokens_count(harness: &'static str) {
     assert_eq!((run.wait(), &report(&lab)["tokens"]), (Some(0), &tokens_of(answers)));
 }
 
+pub(super) fn the_tokens_of_a_killed_attempt_count(harness: &'static str) {
+    let lab = Lab::new(&[harness]);
+    let (mut run, model) = (start(&lab, harness, Value::Null), lab.model(harness));
+    model.next().runs("echo one");
+    let _unanswered = model.next();
+    eventually("its tokens", || (report(&lab)["tokens"] == tokens_of(1)).then_some(()));
+    lab.skep(&["runs", "cancel", "r"]).expect(0);
+    assert_eq!((run.wait(), &report(&lab)["tokens"]), (Some(1), &tokens_of(1)));
+}
+
 pub(super) fn a_blocked_reply_is_no_answer(harness: &'static str) {
+    fails_if_blocked_after("", harness);
+}
+
+pub(super) fn a_reply_that_is_stopped_halfway_is_no_answer(harness: &'static str) {
+    fails_if_blocked_after("There are tw", harness);
+}
+
+fn fails_if_blocked_after(text: &'static str, harness: &'static str) {
     let lab = Lab::new(&[harness]);
     let (mut run, model) = (start(&lab, harness, Value::Null), lab.model(harness));
     let code = eventually("the run to end", || {
         if model.is_asked() {
-            model.next().gets_blocked();
+            model.next().gets_blocked_after(text);
         }
         run.0.try_wait().expect("it is our child")
     });

@@ -44,6 +44,8 @@ macro_rules! tests {
                 every_token_counts_once_through_a_repair_and_a_failed_attempt
                 a_subagents_tokens_count
                 a_blocked_reply_is_no_answer
+                a_reply_that_is_stopped_halfway_is_no_answer
+                the_tokens_of_a_killed_attempt_count
             );
             tests!(@ $harness attended: $($more)*);
         }

@@ -35,8 +35,8 @@ pub(super) struct Turn {
 
 enum Answer {
     Text(String),
-    /// The provider's filter lets nothing through.
-    Blocked,
+    /// The provider's filter stops it after this text.
+    Blocked(&'static str),
     Call {
         name: String,
         namespace: Option<String>,
@@ -164,8 +164,8 @@ impl Turn {
         self.answer(Answer::Text(text.into()));
     }
 
-    pub(super) fn gets_blocked(self) {
-        self.answer(Answer::Blocked);
+    pub(super) fn gets_blocked_after(self, text: &'static str) {
+        self.answer(Answer::Blocked(text));
     }
 
     /// Refuses the request, in a way that no harness takes for a passing fault.
@@ -242,9 +242,9 @@ fn anthropic(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
             json!({ "type": "text_delta", "text": text }),
             "end_turn",
         ),
-        Answer::Blocked => (
-            json!({ "type": "text", "text": "" }),
-            json!({ "type": "text_delta", "text": "" }),
+        Answer::Blocked(text) => (
+            json!({ "type": "text", "text": if streams { "" } else { text } }),
+            json!({ "type": "text_delta", "text": text }),
             "refusal",
         ),
         Answer::Call { name, args, .. } => (
@@ -276,10 +276,15 @@ fn responses(answer: Answer, id: &str) -> Vec<Value> {
         Answer::Text(text) => {
             json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] })
         }
-        Answer::Blocked => {
+        Answer::Blocked(text) => {
+            let content = json!([{ "type": "output_text", "text": text }]);
+            let item = json!({ "type": "message", "role": "assistant", "content": content });
             let response =
                 json!({ "id": id, "incomplete_details": { "reason": "content_filter" } });
-            return vec![json!({ "type": "response.incomplete", "response": response })];
+            return vec![
+                json!({ "type": "response.output_item.done", "item": item }),
+                json!({ "type": "response.incomplete", "response": response }),
+            ];
         }
         Answer::Call { name, namespace, args } => json!({
             "type": "function_call", "call_id": id, "name": name, "namespace": namespace, "arguments": args.to_string(),
@@ -299,7 +304,9 @@ fn responses(answer: Answer, id: &str) -> Vec<Value> {
 fn completions(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
     let (message, reason) = match answer {
         Answer::Text(text) => (json!({ "role": "assistant", "content": text }), "stop"),
-        Answer::Blocked => (json!({ "role": "assistant", "content": "" }), "content_filter"),
+        Answer::Blocked(text) => {
+            (json!({ "role": "assistant", "content": text }), "content_filter")
+        }
         Answer::Call { name, args, .. } => {
             let function = json!({ "name": name, "arguments": args.to_string() });
             let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
@@ -320,7 +327,8 @@ fn completions(answer: Answer, id: &str, streams: bool) -> Vec<Value> {
 fn gemini(answer: Answer) -> Vec<Value> {
     let (parts, reason) = match answer {
         Answer::Text(text) => (json!([{ "text": text }]), "STOP"),
-        Answer::Blocked => (json!([]), "SAFETY"),
+        Answer::Blocked("") => (json!([]), "SAFETY"),
+        Answer::Blocked(text) => (json!([{ "text": text }]), "SAFETY"),
         Answer::Call { name, args, .. } => {
             (json!([{ "functionCall": { "name": name, "args": args } }]), "STOP")
         }
