@@ -10,7 +10,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
-use rustix::process::{Pid, getpid, set_child_subreaper};
+use rustix::process::{Pid, Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -20,6 +20,9 @@ use crate::{Confinement, Process};
 const NEEDED: ABI = ABI::V4;
 const KNOWN: ABI = ABI::V10;
 const DNS_PORT: u16 = 53;
+/// A confined process has a hard limit of 0 here, which its children inherit and none can raise.
+/// Linux has not enforced this limit since 2.4.25, so it does nothing else.
+const MARK: Resource = Resource::Locks;
 
 /// Confines this thread, and whatever it becomes or starts.
 pub fn restrict(to: &Confinement) -> io::Result<()> {
@@ -32,6 +35,7 @@ pub fn restrict(to: &Confinement) -> io::Result<()> {
     // With its capabilities, root could read the runner's variables, and so its secrets.
     let none = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    setrlimit(MARK, Rlimit { current: Some(0), maximum: Some(0) })?;
     let restrict = || {
         Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -57,6 +61,18 @@ pub fn restrict(to: &Confinement) -> io::Result<()> {
         }
         other => io::Error::other(other),
     })
+}
+
+/// Whether a process may be confined. One that is gone may have been, and have passed its sockets on.
+pub fn may_be_confined(pid: u32) -> bool {
+    let has_mark = |line: &str| {
+        line.strip_prefix("Max file locks")
+            .is_some_and(|rest| rest.split_whitespace().nth(1) == Some("0"))
+    };
+    match fs::read_to_string(format!("/proc/{pid}/limits")) {
+        Ok(limits) => limits.is_empty() || limits.lines().any(has_mark),
+        Err(_) => Path::new("/proc/self/limits").exists(),
+    }
 }
 
 /// The running binary, even if its file has been replaced. Its short name is not `skep`, so

@@ -15,6 +15,10 @@ pub fn restrict(_: &Confinement) -> io::Result<()> {
     Err(io::Error::other("this is not Linux"))
 }
 
+pub fn may_be_confined(_: u32) -> bool {
+    false
+}
+
 pub fn own_binary(binary: &Path) -> &Path {
     binary
 }

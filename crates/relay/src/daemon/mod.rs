@@ -214,11 +214,14 @@ impl Daemon {
         }
         match accepted {
             Ok((stream, _)) => {
+                let pid = stream.peer_cred().ok().and_then(|it| it.pid()?.try_into().ok());
+                // Before its version 9, Landlock does not keep a sandboxed agent from this socket.
+                // The id is 0 for a process outside the broker's namespace, such as a container's host.
+                if pid.is_some_and(|pid| pid != 0 && skep_os::may_be_confined(pid)) {
+                    return None;
+                }
                 self.opened += 1;
-                let (connection, pid) = (
-                    ConnectionId(self.opened),
-                    stream.peer_cred().ok().and_then(|it| it.pid()?.try_into().ok()),
-                );
+                let connection = ConnectionId(self.opened);
                 self.connections
                     .insert(connection, Connection::start(connection, stream, self.inbox.clone()));
                 self.broker.handle(Event::Opened { connection, pid }, now());

@@ -129,3 +129,18 @@ fn a_stale_lock_is_taken_over() {
         relay.skep(&["daemon", "stop"]).expect(0);
     }
 }
+
+/// A newer Landlock stops the connection itself, so only the sandbox's mark is put on the client here.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_broker_hangs_up_on_a_process_that_is_marked_as_sandboxed() {
+    let relay = Relay::new();
+    relay.enrol(&["alice"]);
+    let list = |prelude: &str| {
+        relay
+            .execute("bash", &["-c", &format!("{prelude} exec \"$0\" list"), crate::kit::SKEP])
+            .stdout
+    };
+    assert!(list("").contains("alice"));
+    assert_eq!(list("ulimit -x 0;"), "");
+}
