@@ -53,6 +53,8 @@ pub struct Stores {
     pub state: Vec<PathBuf>,
     /// Where the copies of added agents are. Each copy is its agent's own folder, and no state.
     pub plugins: PathBuf,
+    /// Where the files are by which processes take turns.
+    pub locks: PathBuf,
 }
 
 impl Stores {
@@ -105,7 +107,7 @@ impl Host {
         self.launch_with(agent, argv, folder, call, own.as_ref())
     }
 
-    /// A folder for one confined process, which goes when this is dropped.
+    /// A private folder for one process, which goes when this is dropped.
     pub(crate) fn scratch(&self) -> Result<TempDir, Failure> {
         self.with_socket(|_, own| TempDir::new_in(own))?.map_err(Failure::passing)
     }

@@ -58,6 +58,8 @@ pub struct Clearance {
     pub private: Option<Taint>,
     /// Whether its result goes straight to an external agent.
     pub is_exposed: bool,
+    /// Whether the arguments of a call to memory hold something that its run's `redact` covers.
+    pub has_redacted_values: bool,
 }
 
 /// What a task came to.
@@ -171,7 +173,11 @@ impl Link {
             query,
             Query::Tool { .. }
                 | Query::Request(
-                    Request::Call(_) | Request::Ask(_) | Request::Search(_) | Request::Remember(_)
+                    Request::Call(_)
+                        | Request::Ask(_)
+                        | Request::Search(_)
+                        | Request::Remember(_)
+                        | Request::DropFiles(_)
                 )
         );
         let slot = if waits { self.slot.clone() } else { Weak::new() };

@@ -22,15 +22,10 @@ pub struct Mask {
 
 impl Mask {
     pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        // An agent may quote the value as JSON or for a URL, or lose its last line break.
-        let spellings = |value: &str| {
-            let form =
-                String::from_iter(url::form_urlencoded::byte_serialize(value.trim().as_bytes()));
-            text::json_spellings(value.trim()).into_iter().chain([form.replace('+', "%20"), form])
-        };
-        let mut secrets: Vec<_> = values.into_iter().flat_map(spellings).collect();
+        // An agent may lose a value's last line break.
+        let mut secrets =
+            Vec::from_iter(values.into_iter().map(str::trim).flat_map(text::spellings));
         secrets.retain(|secret| secret.len() >= SHORTEST);
-        secrets.dedup();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Self { secrets }
     }
@@ -56,7 +51,12 @@ impl Mask {
         }
         match signal {
             Signal::Progress(data)
-            | Signal::Query(Query::Request(Request::Search(data) | Request::Remember(data)), _) => {
+            | Signal::Query(
+                Query::Request(
+                    Request::Search(data) | Request::Remember(data) | Request::DropFiles(data),
+                ),
+                _,
+            ) => {
                 self.data(data);
             }
             Signal::Finished(outcome) => self.outcome(outcome),

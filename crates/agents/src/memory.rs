@@ -1,5 +1,6 @@
 //! `memory`: the agent that searches long-term memory and adds to it, within a task's clearance.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use skep_protocol::{Failure, Target, value};
 use skep_store::{Filter, RunId, Source};
 use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
-use skep_swarm::memory::{OPERATIONS, SEARCH};
+use skep_swarm::memory::{DROP_FILES, OPERATIONS, SEARCH};
 
 use crate::roster::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
@@ -19,10 +20,10 @@ const DEFAULT_HITS: usize = 5;
 
 pub(crate) struct Memory;
 
-/// Of either operation. Each one's schema says which it takes.
+/// The arguments of any operation. Each one's schema says which it takes.
 #[derive(Deserialize)]
 struct Args {
-    #[serde(alias = "query")]
+    #[serde(alias = "query", alias = "folder")]
     text: String,
     #[serde(default)]
     tags: Vec<String>,
@@ -31,6 +32,8 @@ struct Args {
     private: Option<bool>,
     key: Option<String>,
     expires: Option<Period>,
+    #[serde(default)]
+    except: HashSet<String>,
 }
 
 #[async_trait]
@@ -84,6 +87,10 @@ impl Performer for Memory {
                 hits.iter().find_map(|hit| hit.private.as_ref()).map(|it| it.via("memory"));
             return Ok(Output { private, ..Output::new(json!({ "entries": hits })) });
         }
+        if operation.name == DROP_FILES {
+            let dropped = library.drop_files(usual, args.text.as_ref(), &args.except).await?;
+            return Ok(Output::new(json!({ "dropped": dropped.len() })));
+        }
         let note = Note {
             text: args.text,
             key: args.key,
@@ -94,6 +101,7 @@ impl Performer for Memory {
                 step: Some(task.step.clone()),
                 agent: clearance.caller.clone(),
                 file: None,
+                is_redacted: clearance.has_redacted_values,
             },
             private: clearance.private.clone(),
             ..Note::default()
@@ -102,7 +110,7 @@ impl Performer for Memory {
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let offers = OPERATIONS.iter().map(|operation| Offer {
+        let offers = OPERATIONS.iter().filter(|it| it.name != DROP_FILES).map(|operation| Offer {
             target: Target { agent: seat.agent.name.clone(), tool: Some(operation.name.into()) },
             description: Some(operation.description.into()),
             input_schema: Some(operation.input.json().clone()),

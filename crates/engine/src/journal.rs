@@ -324,11 +324,21 @@ pub struct Job {
     /// Set if one of those is private.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private: Option<Taint>,
+    /// Set if the question quotes something private. The work and its result need not be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private_question: Option<Taint>,
 }
 
 impl Job {
     pub(crate) fn new(work: Work, question: Option<String>) -> Box<Self> {
-        Box::new(Self { work, question, save: None, refs: Vec::new(), private: None })
+        Box::new(Self {
+            work,
+            question,
+            save: None,
+            refs: Vec::new(),
+            private: None,
+            private_question: None,
+        })
     }
 }
 

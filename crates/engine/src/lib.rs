@@ -21,5 +21,5 @@ pub use forget::forget;
 pub use planner::{check_tools, draft};
 pub use redact::Redactor;
 pub use runs::{Cause, Error, Order, Reader, Runs};
-pub use scheduler::{FailedBatch, Run};
+pub use scheduler::{FailedRun, Run};
 pub use thread::take_up;

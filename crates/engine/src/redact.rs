@@ -109,12 +109,9 @@ impl Redactor {
     /// Masks these values from now on.
     pub fn extend(&mut self, values: impl IntoIterator<Item = String>) {
         for value in values {
-            // An error or a model's reply may hold it in a URL, as JSON, or as JSON within JSON.
-            let form = String::from_iter(url::form_urlencoded::byte_serialize(value.as_bytes()));
-            let as_json =
-                text::json_spellings(&value).into_iter().flat_map(|it| text::json_spellings(&it));
+            let spellings = text::spellings(&value);
             let (position, _) = self.values.insert_full(value);
-            for spelling in as_json.chain([form.replace('+', "%20"), form]) {
+            for spelling in spellings {
                 if let Some(start) = spelling.as_bytes().first_chunk() {
                     self.lengths.entry(*start).or_default().insert(spelling.len());
                     self.spellings.insert(spelling, position);

@@ -13,7 +13,7 @@ use skep_swarm::{Bundle, Source};
 use crate::journal::{FORMAT, Line, Opening, Record, Thread};
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
 use crate::view::Question;
-use crate::{FailedBatch, Redactor, Run, Session, fingerprint};
+use crate::{FailedRun, Redactor, Run, Session, fingerprint};
 
 /// Why something could not be done with a run.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +66,7 @@ pub struct Cause {
     /// The ids of the events, if their trigger makes batches.
     pub batch: Vec<String>,
     /// The run in which its one event has failed, alone or along with others.
-    pub failed_batch: Option<Arc<FailedBatch>>,
+    pub failed_batch: Option<Arc<FailedRun>>,
     /// Why no inputs could be made of them. The run then fails at once, which keeps them in sight.
     pub fault: Option<String>,
 }
@@ -224,7 +224,7 @@ impl Runs {
         let events = order.cause.events.clone();
         let earlier = order.cause.failed_batch.as_ref().map(|batch| batch.id().clone());
         // An event that failed alone is tried again as a fork of that run.
-        if let Some(failed) = order.cause.failed_batch.take_if(|failed| !failed.can_split) {
+        if let Some(failed) = order.cause.failed_batch.take_if(|failed| !failed.can_split()) {
             let forked = match failed.run.opening.batch.len() {
                 0 | 1 => forked(id.clone(), order.clone(), &failed.run, &[], &host).await,
                 _ => Err(ForkError::WholeBatch(failed.id().clone())),
@@ -240,7 +240,7 @@ impl Runs {
 
     /// The run from which the events of a failed one go on. If that was refused before it had done
     /// anything, it is the one before it. There is none if it has been pruned.
-    pub async fn load_failed(&self, id: &RunId) -> Result<Option<FailedBatch>, Error> {
+    pub async fn load_failed(&self, id: &RunId) -> Result<Option<FailedRun>, Error> {
         let mut id = id.clone();
         loop {
             let run = match self.load(&id).await {
@@ -249,7 +249,7 @@ impl Runs {
             };
             match run.opening.forked_from.clone().filter(|_| run.tasks.is_empty()) {
                 Some(earlier) => id = earlier,
-                None => return Ok(Some(FailedBatch::new(run))),
+                None => return Ok(Some(FailedRun::new(run))),
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Remembers, searches and lists, over a store and an embedder.
 
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -78,6 +81,28 @@ impl From<Memory> for Hit {
     }
 }
 
+impl Hit {
+    /// What a listing shows of it.
+    pub fn shown(self) -> Self {
+        if !self.source.is_redacted {
+            return self;
+        }
+        Self { text: "***".into(), key: None, tags: Vec::new(), ..self }
+    }
+}
+
+/// Whether an entry stands for a file that adding `folder` would give, if it were still there. A
+/// hidden one can only have been added by its own name, so it stays for as long as it has text.
+fn is_from_folder(Label { key, source, .. }: &Label, folder: &Path) -> bool {
+    // A task's entries have their file only as their key.
+    let file = key.as_deref().filter(|_| source.file == *key || source.step.is_some());
+    let Some(within) = file.and_then(|file| Path::new(file).strip_prefix(folder).ok()) else {
+        return false;
+    };
+    let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden || !fs::read(folder.join(within)).is_ok_and(|text| !text.trim_ascii().is_empty())
+}
+
 impl Library {
     /// Without an embedder, it searches by words alone.
     pub fn new(store: Arc<dyn Store>, embedder: Option<Embedder>) -> Self {
@@ -98,9 +123,23 @@ impl Library {
         Ok(self.store.remember(drafts).await?)
     }
 
-    /// Hides entries from now on, as if their time were up. They are not erased, because forgetting
-    /// needs their text to clear it from the runs that recalled it.
-    pub async fn expire(&self, entries: Vec<Memory>) -> Result<(), Failure> {
+    /// Drops the entries of a folder's files, but for those with these ids, and returns their paths.
+    ///
+    /// They are hidden, as if their time were up, and not erased: forgetting needs their text to
+    /// clear it from the runs that recalled it.
+    pub async fn drop_files(
+        &self,
+        scope: Scope<'_>,
+        folder: &Path,
+        except: &HashSet<String>,
+    ) -> Result<Vec<String>, Failure> {
+        let filter =
+            Filter { scopes: vec![scope.to_string()], with_private: true, ..Filter::default() };
+        let mut entries = self.list(&filter).await?;
+        entries.retain(|Memory { label, .. }| {
+            folder.is_absolute() && !except.contains(&label.id) && is_from_folder(label, folder)
+        });
+        let files = entries.iter().filter_map(|entry| entry.label.key.clone()).collect();
         let draft = |Memory { label, passages, at, .. }| Draft {
             // The entry's own time is past by the store's clock, which may not be this machine's.
             label: Label { expires: Some(at), ..label },
@@ -110,7 +149,7 @@ impl Library {
             })),
         };
         self.store.remember(entries.into_iter().map(draft).collect()).await?;
-        Ok(())
+        Ok(files)
     }
 
     /// Every entry that passes the filter, oldest first.

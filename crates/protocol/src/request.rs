@@ -90,6 +90,8 @@ pub enum Request {
     Search(Data),
     /// `MEMORY_UPDATE {remember}`, as the arguments of `memory.remember`.
     Remember(Data),
+    /// `MEMORY_UPDATE {drop_files}`, as the arguments of `memory.drop_files`.
+    DropFiles(Data),
     /// `IO_REQUEST` or `SPAWN_AGENT`.
     Call(Call),
     /// `APPROVAL {question}`.
@@ -111,6 +113,9 @@ impl TryFrom<&Message> for Request {
             }
             Kind::MemoryUpdate if payload.get("remember").is_some() => {
                 Ok(Self::Remember(arguments(payload, "remember", "text")))
+            }
+            Kind::MemoryUpdate if payload.get("drop_files").is_some() => {
+                Ok(Self::DropFiles(arguments(payload, "drop_files", "folder")))
             }
             Kind::MemoryQuery => match (payload.get("key"), payload.get("prefix")) {
                 (Some(key), None) => read(kind, key).map(Self::Get),

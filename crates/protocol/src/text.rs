@@ -1,5 +1,6 @@
 //! Text from agents, made fit for an error message or a terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -52,6 +53,14 @@ fn escape(text: &str, keep: impl Fn(char) -> bool, spell: impl Fn(char) -> Strin
         }
     }
     escaped
+}
+
+/// Each way in which an error or a model's reply may quote a text: as it is, in a URL, as JSON, and as
+/// JSON within JSON.
+pub fn spellings(text: &str) -> BTreeSet<String> {
+    let form = String::from_iter(url::form_urlencoded::byte_serialize(text.as_bytes()));
+    let as_json = json_spellings(text).into_iter().flat_map(|once| json_spellings(&once));
+    as_json.chain([form.replace('+', "%20"), form]).collect()
 }
 
 /// A text as it is, and as it stands within a JSON string, with and without `\u` for what is not ASCII.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use skep_engine::{Cause, FailedBatch, Order, Redactor};
+use skep_engine::{Cause, FailedRun, Order, Redactor};
 use skep_protocol::{Data, Taint, value};
 use skep_store::{Delivery, Event, Queue, Queued, RunId};
 use skep_swarm::{Name, Swarm, Template, Trigger};
@@ -37,7 +37,7 @@ pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Deliver
         capacity: trigger.capacity,
         events,
         cursor: None,
-        retries_batches: false,
+        retries_failed: false,
     }
 }
 
@@ -152,7 +152,7 @@ pub(crate) fn retry(
     served: &Served,
     trigger: &Trigger,
     event: &Queued,
-    batch: Option<Arc<FailedBatch>>,
+    batch: Option<Arc<FailedRun>>,
 ) -> Vec<(RunId, Order)> {
     let mut orders = orders(served, trigger, std::slice::from_ref(event));
     for (_, order) in &mut orders {

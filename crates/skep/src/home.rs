@@ -144,6 +144,7 @@ pub(crate) fn stores(runs: &Runs) -> Result<Stores> {
         models: models()?,
         state: state_folders()?,
         plugins: plugins()?,
+        locks: std::path::absolute(folder.join("locks"))?,
     })
 }
 

@@ -212,4 +212,11 @@ impl Runner {
         let expires = lifetime.map(|it| Period(it).to_string());
         self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": whose.scope, "key": key, "tags": tags, "expires": expires }))
     }
+
+    /// Drops the entries of a folder's files, but for those with these ids.
+    pub(crate) fn drop_files(&self, folder: &Path, except: &[&Value], whose: &Whose) -> Result<()> {
+        let folder = folder.to_string_lossy();
+        let payload = json!({ "drop_files": folder, "except": except, "scope": whose.scope });
+        self.ask(Kind::MemoryUpdate, payload).map(drop)
+    }
 }

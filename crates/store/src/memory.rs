@@ -94,6 +94,9 @@ pub struct Source {
     pub agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// Whether the entry holds something that its run's `redact` covers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_redacted: bool,
 }
 
 /// An entry that is to be stored.

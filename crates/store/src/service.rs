@@ -63,8 +63,8 @@ pub struct Delivery {
     pub capacity: u64,
     pub events: Vec<Event>,
     pub cursor: Option<Cursor>,
-    /// Whether an event whose batch has failed is taken again.
-    pub retries_batches: bool,
+    /// Whether an event whose run has failed is taken again.
+    pub retries_failed: bool,
 }
 
 /// What a queue remembers of an id.
@@ -77,7 +77,7 @@ pub(crate) struct Seen {
 impl Delivery {
     /// The failed batch for which an event with a known id is taken again. `None` is for a repeat.
     pub(crate) fn retry_of(&self, event: &Event, seen: Seen) -> Result<Option<RunId>> {
-        match (seen.failed_batch.filter(|_| self.retries_batches), seen.digest, &event.digest) {
+        match (seen.failed_batch.filter(|_| self.retries_failed), seen.digest, &event.digest) {
             (None, Some(earlier), Some(now)) if earlier != *now => {
                 Err(Error::OtherData { trigger: self.queue.trigger.clone(), id: event.id.clone() })
             }

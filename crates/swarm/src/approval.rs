@@ -30,6 +30,10 @@ impl Approval {
         Ok(parse(&written).map(|template| Self { template, plain }))
     }
 
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
     /// The question to ask, unless this is a condition that does not hold.
     pub fn question(&self, names: &dyn Lookup) -> Result<Option<String>, EvalError> {
         Ok(match &*self.template.render(names)? {

@@ -12,17 +12,19 @@ const ALIAS: &str = "(memory)";
 
 pub const SEARCH: &str = "search";
 pub const REMEMBER: &str = "remember";
+/// It ends `skep memory add FOLDER` in a task, and is offered to no model.
+pub const DROP_FILES: &str = "drop_files";
 /// The most passages that one search gives.
 pub const MAX_HITS: usize = 100;
 
-/// One of the agent's two tools.
+/// One of the things that the agent does.
 pub struct Operation {
     pub name: &'static str,
     pub description: &'static str,
     pub input: Schema,
 }
 
-pub static OPERATIONS: LazyLock<[Operation; 2]> = LazyLock::new(|| {
+pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
     let schema = |required: &str, mut properties: Value| {
         properties["tags"] = json!({ "type": "array", "items": { "type": "string" } });
         properties["scope"] =
@@ -50,12 +52,20 @@ pub static OPERATIONS: LazyLock<[Operation; 2]> = LazyLock::new(|| {
                           `key`. `expires` is such as 30d.",
             input: schema("text", json!({ "text": text, "key": text, "expires": text })),
         },
+        Operation {
+            name: DROP_FILES,
+            description: "Drops the entries of a folder's files, but for those whose ids are in `except`.",
+            input: schema(
+                "folder",
+                json!({ "folder": text, "except": { "type": "array", "items": text } }),
+            ),
+        },
     ]
 });
 
 pub(crate) fn operation(name: &str) -> Result<&'static Operation, String> {
     let found = OPERATIONS.iter().find(|it| it.name == name);
-    found.ok_or_else(|| unknown("operation", name, OPERATIONS.iter().map(|it| it.name)))
+    found.ok_or_else(|| unknown("operation", name, [SEARCH, REMEMBER]))
 }
 
 /// `is_taken` says whether the swarm declares an agent of that name.

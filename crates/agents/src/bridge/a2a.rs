@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use skep_protocol::{Answer, Failure, Response, json, value};
 use skep_swarm::bridge;
 use tokio::sync::OnceCell;
-use tokio::time::{sleep, timeout};
-use tokio_util::task::TaskTracker;
+use tokio::time::sleep;
 use url::Url;
 
 use super::blame;
+use super::cancellations::Cancellations;
 use super::request::{JSON, Request};
 use super::service::{Service, address};
 use crate::roster::{Performer, Seat};
@@ -29,14 +29,12 @@ use crate::{Link, Mask, Output, Query, Signal, Task};
 const CARD: &str = ".well-known/agent-card.json";
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_secs(2);
-/// How long a run's end waits for the agent to hear of its cancelled tasks.
-const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) struct A2a {
     declared: bridge::Service,
     /// If its card cannot be read, the next task tries again.
     client: OnceCell<Arc<Client>>,
-    cancellations: TaskTracker,
+    cancellations: Cancellations,
 }
 
 /// All that is needed of an agent's card. The official SDK serves cards without their required fields.
@@ -59,14 +57,14 @@ struct Unfinished<'a> {
     client: Arc<Client>,
     id: Option<String>,
     link: &'a Link,
-    cancellations: &'a TaskTracker,
+    cancellations: &'a Cancellations,
 }
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         let Some(id) = self.id.take().filter(|_| !self.link.is_left()) else { return };
         let client = self.client.clone();
-        self.cancellations.spawn(async move {
+        self.cancellations.send(async move {
             client.call::<Value>(methods::CANCEL_TASK, json!({ "id": id })).await
         });
     }
@@ -210,7 +208,7 @@ async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Messa
 
 impl A2a {
     pub(super) fn new(declared: bridge::Service) -> Self {
-        Self { declared, client: OnceCell::new(), cancellations: TaskTracker::new() }
+        Self { declared, client: OnceCell::new(), cancellations: Cancellations::default() }
     }
 
     async fn converse(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
@@ -300,7 +298,6 @@ impl Performer for A2a {
     }
 
     async fn dismiss(&self) {
-        self.cancellations.close();
-        let _ = timeout(FAREWELL, self.cancellations.wait()).await;
+        self.cancellations.finish().await;
     }
 }

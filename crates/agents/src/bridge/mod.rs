@@ -2,6 +2,7 @@
 //! name of an operation and its arguments.
 
 mod a2a;
+mod cancellations;
 mod database;
 mod http;
 mod openapi;

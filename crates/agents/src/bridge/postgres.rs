@@ -15,16 +15,14 @@ use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 use tokio_postgres::{CancelToken, Client};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::bytes::BytesMut;
-use tokio_util::task::TaskTracker;
 
+use super::cancellations::Cancellations;
 use super::database::{Query, READ_ONLY, Rows};
 use super::receipt::{Receipt, Receipts, in_doubt};
 use crate::host::lock;
 
 const NO_SUBQUERY: &str = "a bridge reads rows only from SELECT, or from RETURNING, with no write \
     inside a WITH; put anything else into a function, and select from that";
-/// How long a run's end waits for the server to hear of its cancelled queries.
-const FAREWELL: Duration = Duration::from_secs(1);
 
 /// How often the server is asked about a transaction that has not ended.
 const STATUS_POLL: Duration = Duration::from_millis(100);
@@ -33,7 +31,7 @@ const STATUS_POLL: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(super) struct Postgres {
     idle: Mutex<Vec<Link>>,
-    cancellations: TaskTracker,
+    cancellations: Cancellations,
 }
 
 struct Link {
@@ -42,12 +40,12 @@ struct Link {
 }
 
 /// Has the server end the query of a task that is cancelled.
-struct Canceller<'a>(Option<(CancelToken, MakeRustlsConnect)>, &'a TaskTracker);
+struct Canceller<'a>(Option<(CancelToken, MakeRustlsConnect)>, &'a Cancellations);
 
 impl Drop for Canceller<'_> {
     fn drop(&mut self) {
         if let Some((token, tls)) = self.0.take() {
-            self.1.spawn(async move { token.cancel_query(tls).await });
+            self.1.send(async move { token.cancel_query(tls).await });
         }
     }
 }
@@ -109,8 +107,7 @@ impl Postgres {
 
     pub(super) async fn close(&self) {
         lock(&self.idle).clear();
-        self.cancellations.close();
-        let _ = tokio::time::timeout(FAREWELL, self.cancellations.wait()).await;
+        self.cancellations.finish().await;
     }
 }
 

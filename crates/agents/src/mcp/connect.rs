@@ -104,8 +104,9 @@ async fn stdio(
     launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<Session, Failure> {
-    let turn = seat.roster.host.turns.of(&seat.agent.name, &launch);
-    let turn = Some(turn).filter(|_| !seat.agent.declares_concurrency);
+    let host = &seat.roster.host;
+    let turn = (!seat.agent.declares_concurrency)
+        .then(|| host.turns.of(&seat.agent.name, &launch, &host.stores.locks));
     let Process { stdin, stdout, handle } = seat.roster.host.spawn(seat, launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {

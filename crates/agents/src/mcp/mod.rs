@@ -5,6 +5,7 @@ mod http;
 mod known;
 mod listed;
 mod session;
+mod turn_file;
 mod turns;
 
 use std::sync::Arc;
@@ -95,10 +96,10 @@ impl Performer for Mcp {
         // The server may be replaced while this call waits for its turn.
         drop(session);
         let result = if is_read_only {
-            let turn = turns::wait(turn.read(), link).await?;
+            let turn = turns::wait(turn.beside_readers(), link).await?;
             turns::call_beside_readers(self.session(seat).await?.call(params, link), turn).await
         } else {
-            let turn = turns::wait(turn.write_owned(), link).await?;
+            let turn = turns::wait(turn.alone(), link).await?;
             turns::call_alone(self.session(seat).await?, turn, params, link.clone()).await
         };
         output(target, result?)
@@ -121,7 +122,7 @@ impl Performer for Mcp {
         // A call that was given up may be in the middle of a write.
         let turn = self.current.lock().await.as_ref().and_then(|session| session.turn());
         if let Some(turn) = turn {
-            let _ = timeout(PROBE, turn.read()).await;
+            let _ = timeout(PROBE, turn.here.read()).await;
         }
         self.close_if_idle().await;
     }

@@ -24,8 +24,11 @@ pub(super) async fn run(
         Errand::Write(write) => {
             Receipt::Write(store.write(space, fenced(lease, write)).await?.map(drop))
         }
-        Errand::Fingerprint(paths) => {
-            let read = move || paths.iter().map(|path| fingerprint::of(path)).collect();
+        Errand::Fingerprint { files, programs } => {
+            let read = move || {
+                let programs = programs.iter().map(|path| fingerprint::of_program(path));
+                files.iter().map(|path| fingerprint::of(path)).chain(programs).collect()
+            };
             Receipt::Fingerprint(
                 tokio::task::spawn_blocking(read).await.expect("reading files does not panic"),
             )

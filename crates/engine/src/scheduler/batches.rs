@@ -19,16 +19,19 @@ use crate::journal::{Ending, ScopeId, StepId, TaskId};
 const MAIN: ScopeId = ScopeId::MAIN;
 
 /// A run that has failed for one event or a batch of them, with what each of those inherits.
-pub struct FailedBatch {
+pub struct FailedRun {
     pub(crate) run: Run,
-    shares: Shares,
-    /// Whether its events can go on alone without repeating an effect.
-    pub(crate) can_split: bool,
+    /// Set if its events can go on alone without repeating an effect.
+    shares: Option<Shares>,
 }
 
-impl FailedBatch {
+impl FailedRun {
     pub fn new(run: Run) -> Self {
-        Self { shares: Shares::of(&run), can_split: run.batch_retry().is_some(), run }
+        Self { shares: run.split_batch().map(|(_, shares)| shares), run }
+    }
+
+    pub(crate) fn can_split(&self) -> bool {
+        self.shares.is_some()
     }
 
     pub(crate) fn id(&self) -> &RunId {
@@ -53,9 +56,11 @@ impl Run {
 
     /// Takes over what a failed batch did for this run's one event. That stands even if the file has
     /// been edited since: the event has had it.
-    pub(crate) fn inherit_from_batch(&mut self, FailedBatch { run, shares, .. }: &FailedBatch) {
+    pub(crate) fn inherit_from_batch(&mut self, FailedRun { run, shares }: &FailedRun) {
         let position = run.opening.batch.iter().position(|id| self.opening.batch.contains(id));
-        if let Some(position) = position.filter(|_| self.opening.goal.is_none()) {
+        if let Some((position, shares)) =
+            position.filter(|_| self.opening.goal.is_none()).zip(shares.as_ref())
+        {
             let is_edited = self.bundle.stored().0 != run.bundle.stored().0;
             self.take_over_from(run, shares.for_event(position, is_edited));
         }
@@ -63,6 +68,10 @@ impl Run {
 
     /// When the events of this run are to run again, if it is a batch that has failed.
     pub fn batch_retry(&self) -> Option<BatchRetry> {
+        self.split_batch().map(|(retry, _)| retry)
+    }
+
+    fn split_batch(&self) -> Option<(BatchRetry, Shares)> {
         if self.status() != Status::Failed || self.opening.batch.len() < 2 {
             return None;
         }
@@ -87,7 +96,8 @@ impl Run {
             }
             retry = BatchRetry::WhenSentAgain;
         }
-        Some(retry)
+        drop(inherited);
+        Some((retry, shares))
     }
 
     /// Whether the task may have changed something outside its run. A failed task counts only if it

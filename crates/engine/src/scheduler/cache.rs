@@ -21,15 +21,15 @@ impl Run {
         let Some(step) = self.own_rules(id).filter(|_| self[id].fingerprints.is_none()) else {
             return true;
         };
-        let mut paths = Vec::from_iter(self.files(id));
+        let (files, mut programs) = (Vec::from_iter(self.files(id)), Vec::new());
         if let Some(agent) = self.agent(id).filter(|_| step.cache.is_some()) {
             let folder = self.swarm(self[id].scope).folder_of(agent);
-            paths.extend(agent.program_words().map(|word| folder.join(word)));
+            programs.extend(agent.program_words().map(|word| folder.join(word)));
         }
-        if paths.is_empty() {
+        if files.is_empty() && programs.is_empty() {
             return true;
         }
-        let Some(digests) = self.fingerprint(id, paths) else { return false };
+        let Some(digests) = self.fingerprint(id, files, programs) else { return false };
         self.emit(Record::Fingerprinted { task: id, digests });
         true
     }

@@ -88,9 +88,14 @@ impl Run {
     pub(super) fn fingerprint(
         &mut self,
         task: TaskId,
-        paths: Vec<PathBuf>,
+        files: Vec<PathBuf>,
+        programs: Vec<PathBuf>,
     ) -> Option<Vec<Option<String>>> {
-        match self.errand(Subject::Task(task), self[task].scope, Errand::Fingerprint(paths))? {
+        match self.errand(
+            Subject::Task(task),
+            self[task].scope,
+            Errand::Fingerprint { files, programs },
+        )? {
             Receipt::Fingerprint(digests) => Some(digests),
             _ => unreachable!("a receipt is of its errand's kind"),
         }

@@ -103,7 +103,11 @@ impl Run {
     }
 
     pub(super) fn clearance(&self, task: TaskId) -> Clearance {
+        let is_memory =
+            self.agent(task).is_some_and(|agent| matches!(agent.kind, AgentKind::Memory));
+        let args = self[task].call().map(|call| &call.args).filter(|_| is_memory);
         Clearance {
+            has_redacted_values: args.is_some_and(|args| self.redactor.data(args) != *args),
             scopes: self.memory_scopes(task),
             caller: self.chain(task).nth(1).map(|agent| agent.name.clone()),
             private: self.given(task).cloned(),

@@ -172,7 +172,10 @@ pub enum Errand {
     Recall(String),
     /// It has no lease yet.
     Write(Write),
-    Fingerprint(Vec<PathBuf>),
+    Fingerprint {
+        files: Vec<PathBuf>,
+        programs: Vec<PathBuf>,
+    },
 }
 
 /// What an [`Errand`] of the same name came to.

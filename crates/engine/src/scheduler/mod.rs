@@ -39,7 +39,7 @@ use skep_protocol::{Data, Taint};
 use skep_store::{RunId, Status};
 use skep_swarm::{Bundle, Problems};
 
-pub use self::batches::FailedBatch;
+pub use self::batches::FailedRun;
 use self::clock::Clock;
 pub(crate) use self::clock::PLANNER_TIMEOUT;
 pub use self::fork::ForkError;

@@ -123,10 +123,15 @@ impl Run {
                 let work = Work::Value(value.render(&names).map_err(|why| why.to_string())?);
                 Job { private: names.taint_of([value]), ..*Job::new(work, None) }.into()
             }
-            Action::Ask(question) => Job::new(Work::Ask, Some(text(question)?)),
+            Action::Ask(question) => {
+                let job = Job::new(Work::Ask, Some(text(question)?));
+                Job { private_question: names.taint_of([question]), ..*job }.into()
+            }
         };
         if let Some(approval) = &step.approval {
             let own = approval.question(&names).map_err(|why| format!("`approval`: {why}"))?;
+            let taint = own.as_ref().and_then(|_| names.taint_of([approval.template()]));
+            job.private_question = job.private_question.or(taint);
             job.question = own
                 .into_iter()
                 .chain(job.question)

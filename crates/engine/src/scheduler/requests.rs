@@ -9,7 +9,7 @@ use skep_protocol::{
     Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update, text,
 };
 use skep_swarm::Glob;
-use skep_swarm::memory::{REMEMBER, SEARCH};
+use skep_swarm::memory::{DROP_FILES, REMEMBER, SEARCH};
 
 use super::grants::Access;
 use super::lifecycle::MAX_ERROR_BYTES;
@@ -120,16 +120,13 @@ impl Run {
                 self.check_tool(task, &call)?;
                 self.call(task, ticket, call)
             }
-            Query::Request(Request::Search(args)) => self.call(
-                task,
-                ticket,
-                Call::new(self.swarm(self[task].scope).memory(SEARCH), args),
-            ),
-            Query::Request(Request::Remember(args)) => self.call(
-                task,
-                ticket,
-                Call::new(self.swarm(self[task].scope).memory(REMEMBER), args),
-            ),
+            Query::Request(Request::Search(args)) => self.call_memory(task, ticket, SEARCH, args),
+            Query::Request(Request::Remember(args)) => {
+                self.call_memory(task, ticket, REMEMBER, args)
+            }
+            Query::Request(Request::DropFiles(args)) => {
+                self.call_memory(task, ticket, DROP_FILES, args)
+            }
             Query::Tool { place, call } => {
                 self.check_tool(task, &call)?;
                 let key = format!("{}.{place}", self[task].stage);
@@ -226,6 +223,16 @@ impl Run {
     fn call(&mut self, task: TaskId, ticket: Ticket, call: Call) -> Outcome {
         let key = self.request_key(task, value::digest(&call));
         self.delegate(task, ticket, key, self.check_call(task, call)?)
+    }
+
+    fn call_memory(
+        &mut self,
+        task: TaskId,
+        ticket: Ticket,
+        operation: &str,
+        args: Data,
+    ) -> Outcome {
+        self.call(task, ticket, Call::new(self.swarm(self[task].scope).memory(operation), args))
     }
 
     fn check_tool(&self, task: TaskId, call: &Call) -> Result<(), Refusal> {

@@ -174,7 +174,10 @@ impl Run {
                     task: redactor.optional_text(call.task.as_ref()),
                     files: call.files.iter().map(|path| redactor.text(path)).collect(),
                 }),
-                private: task.private.clone(),
+                private: task
+                    .private
+                    .clone()
+                    .or_else(|| task.job.as_ref()?.private_question.clone()),
             })
         })
     }

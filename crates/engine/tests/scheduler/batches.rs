@@ -1,7 +1,7 @@
 //! The good events of a batch outlive a bad one, and nothing is done twice for them.
 
 use serde_json::{Value, json};
-use skep_engine::{Cause, FailedBatch, Order};
+use skep_engine::{Cause, FailedRun, Order};
 use skep_store::BatchRetry;
 
 use crate::sim::{Sim, order, yaml};
@@ -17,7 +17,7 @@ fn run_for(steps: &str, rows: &[Value], places: &[usize], batch: Option<&Sim>) -
     let swarm = yaml(&format!("{{ inputs: {{ rows: {{ default: [] }} }}, steps: {steps} }}"));
     let cause = Cause {
         batch: places.iter().map(usize::to_string).collect(),
-        failed_batch: batch.map(|batch| FailedBatch::new(batch.replay().0).into()),
+        failed_batch: batch.map(|batch| FailedRun::new(batch.replay().0).into()),
         ..Cause::default()
     };
     let inputs =

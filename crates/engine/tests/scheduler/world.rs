@@ -46,8 +46,8 @@ impl World {
                 Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect())
             }
             Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
-            Errand::Fingerprint(paths) => Receipt::Fingerprint(
-                paths.iter().map(|path| self.files.get(path).cloned()).collect(),
+            Errand::Fingerprint { files, programs } => Receipt::Fingerprint(
+                files.iter().chain(&programs).map(|path| self.files.get(path).cloned()).collect(),
             ),
             Errand::Write(Write { updates, .. }) => {
                 let before = (self.shared.clone(), self.operations.clone());

@@ -1,15 +1,22 @@
 //! How a request is refused: always as `{code, message}`.
 
-use axum::Json;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE,
     X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
+use skep_agents::lock;
 use skep_protocol::{Failure, Refusal};
 use utoipa::ToSchema;
+
+use crate::Log;
 
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -53,8 +60,44 @@ impl IntoResponse for Problem {
             Code::Busy => {
                 (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], Json(self)).into_response()
             }
-            Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, Json(self)).into_response(),
+            Code::Unavailable => {
+                let outage = Extension(Outage(self.message.clone()));
+                (StatusCode::SERVICE_UNAVAILABLE, outage, Json(self)).into_response()
+            }
         }
+    }
+}
+
+/// Marks a response whose cause the operator has to know of.
+#[derive(Clone)]
+struct Outage(String);
+
+/// Logs why requests fail for no fault of their own, once for each spell of one cause.
+#[derive(Clone)]
+pub(super) struct OutageLog {
+    log: Log,
+    latest: Arc<Mutex<Option<(String, Instant)>>>,
+}
+
+impl OutageLog {
+    const SPELL: Duration = Duration::from_secs(60);
+
+    pub(super) fn new(log: Log) -> Self {
+        Self { log, latest: Arc::default() }
+    }
+
+    pub(super) async fn note(State(this): State<Self>, response: Response) -> Response {
+        if let Some(Outage(cause)) = response.extensions().get() {
+            let mut latest = lock(&this.latest);
+            if !latest
+                .as_ref()
+                .is_some_and(|(said, at)| said == cause && at.elapsed() < Self::SPELL)
+            {
+                (this.log)(&format!("a request has failed: {cause}"));
+                *latest = Some((cause.clone(), Instant::now()));
+            }
+        }
+        response
     }
 }
 

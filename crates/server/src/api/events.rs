@@ -80,7 +80,7 @@ impl Server {
                 arrival.check(served.swarm(), trigger).map_err(blame)
             };
             let events = arrivals.iter().enumerate().map(check).collect::<Result<_, _>>()?;
-            Ok(Delivery { retries_batches: true, ..delivery(served.swarm(), trigger, events) })
+            Ok(Delivery { retries_failed: true, ..delivery(served.swarm(), trigger, events) })
         };
         let queued = async {
             let deliveries: Vec<Delivery> = takers.iter().map(deliver).collect::<Result<_, _>>()?;

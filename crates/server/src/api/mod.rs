@@ -25,7 +25,7 @@ use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, Request};
 use axum::http::Method;
 use axum::http::header::CONTENT_LENGTH;
-use axum::middleware::{from_fn_with_state, map_request, map_response};
+use axum::middleware::{from_fn_with_state, map_request, map_response, map_response_with_state};
 use axum::routing::{get, post};
 use skep_protocol::json;
 use skep_protocol::value::MAX_BYTES;
@@ -35,7 +35,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::error::{Code, Problem};
+use self::error::{Code, OutageLog, Problem};
 pub(crate) use self::events::Triggers;
 use self::guard::Guard;
 pub use self::listener::Listener;
@@ -130,6 +130,7 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BYTES))
         .layer(from_fn_with_state(guard, guard::place))
         .layer(map_response(error::as_problem))
+        .layer(map_response_with_state(OutageLog::new(server.settings.log), OutageLog::note))
         .with_state(server)
 }
 

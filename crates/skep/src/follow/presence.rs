@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_agents::{AGENT_VARIABLE, Host, Parent};
 use skep_engine::Run;
-use skep_protocol::scp::{Claim, Hello, Inbox, MessageKind, as_handle, clean};
+use skep_protocol::scp::{Claim, DataClass, Hello, Inbox, MessageKind, as_handle, clean};
 use skep_protocol::{redact, text, value};
 use skep_relay::Client;
 use skep_relay::unix::{Attestation, RelayDir, variable};
@@ -75,7 +75,11 @@ impl Presence {
         }
         let (id, room) = (run.id(), MAX_QUESTIONS - self.asked.len());
         let new = run.questions().filter(|it| self.asked.insert(it.id.to_string())).take(room);
+        let mut class = DataClass::Public;
         let lines = Vec::from_iter(new.map(|it| {
+            if it.private.is_some() {
+                class = DataClass::Private;
+            }
             let call = it.call.map(|call| format!("\nIt calls {} with {}", call.agent, call.args));
             let mut words = format!("{}{}", it.question, call.unwrap_or_default());
             if words.len() > QUESTION_BYTES {
@@ -90,7 +94,7 @@ impl Presence {
             )
         }));
         if let Some(joined) = (!lines.is_empty()).then(|| self.join(run).ok()).flatten() {
-            joined.send("me/", &lines.join("\n\n"));
+            joined.send("me/", &lines.join("\n\n"), class);
         }
     }
 
@@ -109,6 +113,7 @@ impl Presence {
             joined.send(
                 &parent,
                 &format!("The run {id}: {}. `skep runs show {id}` has more.{words}", report.status),
+                DataClass::Public,
             );
         }
     }
@@ -147,8 +152,9 @@ impl Joined {
         Ok(Self { relay, reports_to: me.parent.filter(|_| !is_spawned), token })
     }
 
-    fn send(&mut self, to: &str, body: &str) {
-        let _ = self.relay.call::<Value>("send", json!({ "to": to, "body": redact(body) }));
+    fn send(&mut self, to: &str, body: &str, class: DataClass) {
+        let draft = json!({ "to": to, "body": redact(body), "data_class": class });
+        let _ = self.relay.call::<Value>("send", draft);
     }
 }
 

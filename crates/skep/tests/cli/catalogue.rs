@@ -229,3 +229,20 @@ fn an_added_agents_files_stay_for_as_long_as_an_unfinished_run_needs_them() {
     add("3");
     assert_eq!(copies(), 1);
 }
+
+#[test]
+fn a_copy_in_which_its_agent_has_written_is_not_deleted() {
+    let source = Project::empty().in_repository();
+    source.write("agent.yaml", "name: diary\ncommand: [sh, -c, 'echo 1 | tee entries']");
+    source.execute("sh", &["-c", "git add . && git commit -qm Add"]).expect(0);
+    let project = Project::new("steps: { s: { agent: diary } }");
+    project
+        .skep(&["agents", "add", "--yes", &format!("file://{}", source.path("").display())])
+        .expect(0);
+    project.run(&[], 0);
+    assert_has(
+        project.skep(&["agents", "remove", "diary"]).expect(0).stderr,
+        &["files were written there"],
+    );
+    assert_eq!(project.execute("sh", &["-c", "cat state/plugins/*/*/entries"]).stdout, "1\n");
+}

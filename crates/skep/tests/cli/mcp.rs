@@ -152,6 +152,17 @@ fn the_runs_of_one_runner_take_turns_too() {
 }
 
 #[test]
+fn runs_in_different_processes_take_turns_too() {
+    let project = Project::new(&format!(
+        "{NOTEBOOK}steps: {{ s: {{ agent: book.add, for_each: '${{{{ range(15) }}}}', args: {{ note: x }} }} }}"
+    ));
+    for mut run in [(); 3].map(|()| project.start(&["run"])) {
+        assert_eq!(run.wait(), Some(0));
+    }
+    assert_eq!(project.lines("notes").len(), 45);
+}
+
+#[test]
 fn a_call_that_timed_out_keeps_its_turn_until_it_is_answered_or_its_server_is_ended() {
     for (until, notes, is_same_server) in
         [("go", &["first", "slow", "next"][..], true), ("never", &["first", "next"], false)]

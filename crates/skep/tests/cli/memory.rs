@@ -219,3 +219,37 @@ fn adding_a_folder_again_drops_the_files_that_it_no_longer_gives() {
         &["Forgot 1"],
     );
 }
+
+#[test]
+fn a_task_that_adds_a_folder_again_drops_its_stale_files_too() {
+    let project = Project::new(
+        "agents: { index: { command: [sh, -c, '$SKEP_BIN memory add notes'] } }\nsteps: { s: { agent: index } }",
+    );
+    for name in ["notes/kept", "notes/deleted"] {
+        project.write(name, &format!("Refunds: {name}"));
+    }
+    project.skep(&["run"]).expect(0);
+    assert_eq!(found(&project, &["refunds"]).len(), 2);
+    std::fs::remove_file(project.path("notes/deleted")).unwrap();
+    project.skep(&["run"]).expect(0);
+    assert_eq!(found(&project, &["refunds"]), ["Refunds: notes/kept"]);
+}
+
+#[test]
+fn a_listing_hides_an_entry_that_holds_a_redacted_value() {
+    let project = Project::new(
+        "redact: [card]
+inputs: { card: { type: string } }
+steps:
+  paid: { agent: memory.remember, args: { text: 'Paid with ${{ inputs.card }}', key: '${{ inputs.card }}' } }
+  plain: { agent: memory.remember, args: { text: Paid in cash } }",
+    );
+    let id = project.run(&["--input", "card=4111-1111"], 0)["result"]["paid"]["id"].take();
+    for flags in [&[][..], &["--json"]] {
+        let listed = project.skep(&[&["memory", "list"], flags].concat()).expect(0).stdout;
+        assert_has(&listed, &["***", "Paid in cash"]);
+        assert!(!listed.contains("4111-1111"), "{listed}");
+    }
+    let whole = project.skep(&["memory", "list", id.as_str().unwrap()]).expect(0).stdout;
+    assert_has(whole, &["Paid with 4111-1111"]);
+}

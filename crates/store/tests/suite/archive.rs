@@ -38,7 +38,7 @@ async fn filled() -> String {
             capacity: 9,
             events: vec![event],
             cursor: None,
-            retries_batches: false,
+            retries_failed: false,
         }])
         .await
         .unwrap();

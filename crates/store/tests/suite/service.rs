@@ -26,7 +26,7 @@ async fn an_event_starts_one_run_by_priority_and_in_the_order_of_its_key(place: 
                 capacity: 4,
                 events,
                 cursor: None,
-                retries_batches: false,
+                retries_failed: false,
             }])
             .await
     };
@@ -63,7 +63,7 @@ fn delivery(events: &[(&str, &str)]) -> Vec<Delivery> {
     };
     let (queue, events) =
         (Queue { swarm: "swarm".into(), trigger: "t".into() }, events.iter().map(event).collect());
-    vec![Delivery { queue, capacity: 9, events, cursor: None, retries_batches: true }]
+    vec![Delivery { queue, capacity: 9, events, cursor: None, retries_failed: true }]
 }
 
 async fn an_id_with_other_data_refuses_its_whole_delivery(place: Place) {
@@ -125,7 +125,7 @@ async fn a_cursor_never_moves_back_for_one_source(place: Place) {
             capacity: 1,
             events: Vec::new(),
             cursor: cursor(at),
-            retries_batches: false,
+            retries_failed: false,
         };
         store.enqueue(vec![delivery]).await.unwrap();
         assert_eq!(store.backlog(&queue).await, Ok(Backlog { depth: 0, cursor: cursor(expected) }));

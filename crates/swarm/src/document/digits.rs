@@ -3,6 +3,7 @@
 //! The YAML reader gives either a scalar's value or its spelling, as it is asked. So a first
 //! reading finds where the doubtful numbers stand, and a second asks for their spellings.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -14,9 +15,11 @@ pub(super) fn read(
     text: &str,
     options: impl Fn() -> Options,
 ) -> Result<Value, serde_saphyr::Error> {
+    let doubles = number::find_long(text).flat_map(str::parse::<f64>);
+    let rounded = HashSet::from_iter(doubles.map(|double| double.abs().to_bits()));
     let read = |first: &Value| {
         serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
-            Part { first }.deserialize(yaml)
+            Part { first, rounded: &rounded }.deserialize(yaml)
         })
     };
     read(&read(&Value::Null)?)
@@ -25,13 +28,16 @@ pub(super) fn read(
 /// A part of the document, with what the first reading made of it. That is null during the first.
 struct Part<'a> {
     first: &'a Value,
+    /// The bits of the doubles, without their signs, that the document's long numbers round to.
+    rounded: &'a HashSet<u64>,
 }
 
 impl<'de> DeserializeSeed<'de> for Part<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Value, D::Error> {
-        if !self.first.is_f64() {
+        let double = self.first.as_f64().filter(|_| self.first.is_f64());
+        if !double.is_some_and(|double| self.rounded.contains(&double.abs().to_bits())) {
             return yaml.deserialize_any(self);
         }
         let spelling = String::deserialize(yaml)?;
@@ -76,7 +82,9 @@ impl<'de> Visitor<'de> for Part<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
         let mut list = Vec::new();
-        while let Some(item) = items.next_element_seed(Self { first: &self.first[list.len()] })? {
+        while let Some(item) =
+            items.next_element_seed(Self { first: &self.first[list.len()], ..self })?
+        {
             list.push(item);
         }
         Ok(list.into())
@@ -85,9 +93,20 @@ impl<'de> Visitor<'de> for Part<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
-            let value = entries.next_value_seed(Self { first: &self.first[&key] })?;
+            let value = entries.next_value_seed(Self { first: &self.first[&key], ..self })?;
             object.insert(key, value);
         }
         Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_tagged_float_stands_beside_a_long_number() {
+        let read = crate::parse_document("[!!float 3, -123456789012345678901234]").unwrap();
+        assert_eq!(read, json!([3.0, "-123456789012345678901234"]));
     }
 }

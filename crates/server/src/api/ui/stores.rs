@@ -257,6 +257,7 @@ pub(super) async fn memories(
         number,
         hit: Hit { text: text::head(&hit.text, TEXT_BYTES), ..hit },
     };
-    let (entries, has_more) = page(found.into_iter().map(cut), ROWS);
+    let (entries, has_more) =
+        page(found.into_iter().map(|(number, hit)| (number, hit.shown())).map(cut), ROWS);
     Ok(Json(Memories { entries, has_more }))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -171,7 +172,8 @@ pub(super) async fn remove(names: &[String]) -> Result<()> {
     print::text(&format!("Removed {}.", names.join(", ")))
 }
 
-/// Deletes the copies of repositories that no added agent is in, and that no unfinished run needs.
+/// Deletes the copies of repositories that no added agent is in, that no unfinished run needs, and
+/// that hold nothing of an agent's own making.
 async fn sweep() -> Result<()> {
     let (added, Ok(folder)) = (catalogue::added()?, plugins()?.canonicalize()) else {
         return Ok(());
@@ -194,7 +196,32 @@ async fn sweep() -> Result<()> {
             ));
         }
     }
-    Ok(unused.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)))?)
+    for copy in unused.iter().map(|name| folder.join(name)) {
+        match is_written_to(&copy) {
+            Ok(false) => fs::remove_dir_all(copy)?,
+            _ => print::note(format_args!(
+                "{} stays, since files were written there after it was added. Delete it if you do not need them.",
+                text::printable(&copy.to_string_lossy())
+            )),
+        }
+    }
+    Ok(())
+}
+
+/// Whether any file in a copy is younger than the copy, but for those that Python compiles.
+fn is_written_to(copy: &Path) -> Result<bool> {
+    // The folder last changed when the fetched files were moved into it.
+    let made = fs::metadata(copy)?;
+    let mut walk = ignore::WalkBuilder::new(copy);
+    for entry in
+        walk.standard_filters(false).filter_entry(|it| it.file_name() != "__pycache__").build()
+    {
+        let file = entry?.metadata()?;
+        if !file.is_dir() && (file.ctime(), file.ctime_nsec()) > (made.mtime(), made.mtime_nsec()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn unfinished(store: &dyn Store) -> Result<HashSet<RunId>> {

@@ -259,7 +259,7 @@ impl Job<'_> {
                 // A file cannot be told to come back later.
                 let all = Delivery {
                     capacity: u64::MAX,
-                    retries_batches: self.retries,
+                    retries_failed: self.retries,
                     ..delivery(swarm, &self.trigger, chunk)
                 };
                 known += store

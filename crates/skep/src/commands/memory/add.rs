@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use skep_memory::{Cut, Library, Note};
+use skep_memory::{Cut, Note};
 use skep_protocol::{Taint, text};
-use skep_store::{Filter, Memory, Remembered, Source};
+use skep_store::{Filter, Source};
 use skep_swarm::Period;
 
 use crate::exit::usage;
@@ -76,7 +76,12 @@ impl Args {
                 return Err(usage("--private and --lines do not work from inside a task"));
             }
             let stored = notes.map(|note| runner.remember(note?, &self.whose));
-            return print::json(&stored.collect::<Result<Vec<Value>>>()?);
+            let stored = stored.collect::<Result<Vec<Value>>>()?;
+            let fresh = Vec::from_iter(stored.iter().map(|entry| &entry["id"]));
+            for folder in self.folders() {
+                runner.drop_files(&folder, &fresh, &self.whose)?;
+            }
+            return print::json(&stored);
         }
         self.whose.require_path()?;
         let (shelves, mut stored) = (self.whose.open(".".as_ref(), true)?, Vec::new());
@@ -90,7 +95,14 @@ impl Args {
             with_private: true,
             ..Filter::default()
         };
-        let dropped = self.drop_stale(&shelves.library, &filter, &stored).await?;
+        let (fresh, mut dropped) = (HashSet::from_iter(stored.iter().map(|it| it.id.clone())), 0);
+        for folder in self.folders() {
+            for file in shelves.library.drop_files(shelves.home(), &folder, &fresh).await? {
+                let file = disk::shorten(file.as_ref()).display().to_string();
+                print::note(format_args!("{HEED}dropped{HEED:#} {}", text::printable(&file)));
+                dropped += 1;
+            }
+        }
         let (place, new) =
             (text::printable(&shelves.title()), stored.iter().filter(|it| it.is_new).count());
         match &stored[..] {
@@ -118,32 +130,10 @@ impl Args {
         Ok(())
     }
 
-    /// Drops the entries of files in the named folders that were not stored just now, and counts them.
-    async fn drop_stale(
-        &self,
-        library: &Library,
-        filter: &Filter,
-        stored: &[Remembered],
-    ) -> Result<usize> {
-        let paths = self.things.iter().flat_map(|name| Path::new(name).canonicalize());
-        let folders = Vec::from_iter(paths.filter(|path| path.is_dir()));
-        if self.text || self.key.is_some() || folders.is_empty() {
-            return Ok(0);
-        }
-        let fresh = HashSet::<_>::from_iter(stored.iter().map(|entry| &entry.id));
-        let mut stale = library.list(filter).await?;
-        stale.retain(|Memory { label, .. }| {
-            let file = label.source.file.as_ref().filter(|file| label.key.as_ref() == Some(*file));
-            !fresh.contains(&label.id)
-                && file.is_some_and(|file| folders.iter().any(|top| is_stale(file.as_ref(), top)))
-        });
-        let files = Vec::from_iter(stale.iter().filter_map(|entry| entry.label.key.clone()));
-        library.expire(stale).await?;
-        for file in &files {
-            let file = disk::shorten(file.as_ref()).display().to_string();
-            print::note(format_args!("{HEED}dropped{HEED:#} {}", text::printable(&file)));
-        }
-        Ok(files.len())
+    /// The folders that were named, whose files are all that memory should have of them.
+    fn folders(&self) -> Vec<PathBuf> {
+        let names = self.things.iter().filter(|_| !self.text && self.key.is_none());
+        names.flat_map(|name| Path::new(name).canonicalize()).filter(|path| path.is_dir()).collect()
     }
 
     fn things(&self) -> Result<Vec<Thing>> {
@@ -214,15 +204,6 @@ impl Args {
             private: self.private.then(|| Taint::new("a private entry")),
         }))
     }
-}
-
-/// For a file that adding the folder did not give. A hidden one can only have been added by its own
-/// name, so it stays for as long as it has text.
-fn is_stale(file: &Path, folder: &Path) -> bool {
-    file.strip_prefix(folder).is_ok_and(|within| {
-        let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        !is_hidden || read(file).is_err()
-    })
 }
 
 fn read(path: &Path) -> io::Result<String> {

@@ -114,8 +114,9 @@ impl View {
             filter =
                 Filter { ids: vec![id.clone()], scopes: Vec::new(), with_past: true, ..filter };
         }
+        let entries = shelves.library.list(&filter).await?.into_iter().map(Hit::from);
         let entries =
-            Vec::from_iter(shelves.library.list(&filter).await?.into_iter().map(Hit::from));
+            Vec::from_iter(entries.map(|hit| if id.is_some() { hit } else { hit.shown() }));
         if let Some(id) = id.as_ref().filter(|_| entries.is_empty()) {
             return Err(usage(format!("there is no entry `{id}`")));
         }

@@ -200,6 +200,19 @@ fn a_worktree_with_an_earlier_versions_name_is_taken_up_only_by_its_own_run() {
 }
 
 #[test]
+fn a_question_about_private_data_is_a_private_message() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "agents: { lab: { command: [echo, '7'], private: true } }
+steps: { test: { agent: lab }, go: { ask: 'Report ${{ steps.test }}?' } }",
+    );
+    desk.skep(&["run"]).expect(3);
+    let inbox = desk.at_terminal(&["inbox", "--wait", "60"]).stdout;
+    assert_has(inbox, &["Report 7?", "private"]);
+}
+
+#[test]
 fn a_question_reaches_the_human_and_the_end_the_agent_that_started_the_run() {
     let desk = Desk::new();
     desk.write(

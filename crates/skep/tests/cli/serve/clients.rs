@@ -168,6 +168,20 @@ fn a_private_question_is_withheld_and_a_repeated_answer_counts_once() {
         &["private data may not reach"],
     );
 
+    let site = Site::new(
+        "agents: { lab: { command: [echo, '4711'], private: true }, mail: { command: [echo], external: true } }
+steps:
+  test: { agent: lab }
+  ask: { ask: 'Is ${{ steps.test }} right?' }
+  send: { agent: mail, approval: 'Say that ${{ steps.test }} has come?' }",
+        &[],
+    );
+    site.begin("r", json!({}));
+    let outcome = site.tool(&admin, "skep_run_status", json!({ "run": "r" }));
+    let questions = outcome["structuredContent"]["questions"].to_string();
+    assert_eq!(questions.matches("private data may not reach").count(), 2, "{outcome}");
+    assert!(!outcome.to_string().contains("4711"), "{outcome}");
+
     let site = Site::new("steps: { a: { ask: First? }, b: { ask: Second?, needs: [a] } }", &[]);
     let task = site.tell(&admin, "m", &Value::Null, "go")["result"]["task"]["id"].take();
     for _ in 0..2 {
