@@ -14,7 +14,7 @@ use skep_swarm::memory::SEARCH;
 use skep_swarm::{Agent, Period, Swarm};
 use tokio::sync::OnceCell;
 
-use crate::roster::Seat;
+use crate::performer::Seat;
 use crate::{Offer, Roster};
 
 /// A catalogue of up to so many tools is shown whole.

@@ -12,8 +12,8 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::performer::{Performer, Seat};
 use crate::process::{Exit, Launch, Process, read_until_exit};
-use crate::roster::{Performer, Seat};
 use crate::socket::{Grant, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use crate::{Host, Link, Mask, Output, Task};
 

@@ -22,8 +22,8 @@ use tokio::sync::mpsc;
 use crate::command::{entrust, exchange_with};
 use crate::host::lock;
 use crate::model::preamble;
+use crate::performer::{Performer, Seat};
 use crate::process::Process;
-use crate::roster::{Performer, Seat};
 use crate::{Host, Link, Mask, Output, Query, Signal, Task};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`Delivery`] on each line.

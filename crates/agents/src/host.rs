@@ -10,10 +10,10 @@ use skep_store::Store;
 use skep_swarm::{Agent, Embeddings, Template};
 use tempfile::TempDir;
 
-use crate::cluster::Seats;
+use crate::cluster::ClusterGates;
 use crate::mcp::Turns;
+use crate::performer::Seat;
 use crate::process::{Keeper, Launch, Log, Process};
-use crate::roster::Seat;
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
 use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent, Slots};
@@ -37,7 +37,7 @@ pub struct Host {
     pub stores: Stores,
     /// Without them, any number of tasks run at once.
     pub slots: OnceLock<Slots>,
-    pub(crate) seats: Seats,
+    pub(crate) cluster_gates: ClusterGates,
     pub(crate) turns: Turns,
     started: Mutex<Started>,
 }
@@ -89,7 +89,7 @@ impl Host {
             fabric: Fabric::new(stores.store.clone()).into(),
             stores,
             slots: OnceLock::new(),
-            seats: Seats::default(),
+            cluster_gates: ClusterGates::default(),
             turns: Turns::default(),
             started: Mutex::default(),
         }

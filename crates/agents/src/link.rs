@@ -1,7 +1,10 @@
 //! What passes between a running task and its runner.
 
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
+use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use skep_models::Reply;
 use skep_protocol::{
@@ -11,7 +14,7 @@ use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::slots::Slot;
+use crate::admission::Slot;
 
 /// One attempt at a task, as its agent is given it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,8 +28,6 @@ pub struct Task {
     /// From 1.
     pub attempt: u32,
     pub priority: i32,
-    /// It is never started twice.
-    pub once: bool,
     /// The position, in the bundle, of the swarm that declares the agent.
     pub swarm: usize,
     pub call: Call,
@@ -92,7 +93,7 @@ pub enum Query {
     Mark(Option<String>),
     /// Journals what an attempt after a crash needs in order to find the work that this one began.
     Handle(Data),
-    /// Says whether the task is waiting for its turn, which does not count towards its timeout.
+    /// Says whether the task is waiting in a line again, which does not count towards its timeout.
     InLine(bool),
     /// Journals a model's reply.
     Replied(Arc<Reply>),
@@ -104,7 +105,7 @@ pub enum Signal {
     Query(Query, oneshot::Sender<Result<Response, Refusal>>),
     Progress(Data),
     Finished(Result<Output, Failure>),
-    /// The remote worker or the node that had it has gone, in this way.
+    /// The worker, the shared server or the node that had it has gone, in this way.
     Lost(String),
 }
 
@@ -122,11 +123,12 @@ pub struct Link {
     runner: mpsc::Sender<Letter>,
     lease: Option<Arc<Lease>>,
     slot: Weak<Slot>,
+    is_left: Arc<AtomicBool>,
 }
 
 impl Link {
     pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
-        Self { number, runner, lease: None, slot: Weak::new() }
+        Self { number, runner, lease: None, slot: Weak::new(), is_left: Arc::default() }
     }
 
     /// For a task that may begin only while its run's lease holds.
@@ -153,9 +155,27 @@ impl Link {
         std::future::pending().await
     }
 
-    /// Whether the runner has let go of a run that will go on, so that the task may start again.
+    /// Says that the runner is letting go of a run that will go on, so the task may start again.
+    pub fn leave(&self) {
+        self.is_left.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn is_left(&self) -> bool {
-        self.runner.is_closed()
+        self.is_left.load(Ordering::Relaxed)
+    }
+
+    /// Stops the task's timeout for as long as it has to wait in a line.
+    pub(crate) async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
+        let mut wait = pin!(wait);
+        if let Some(outcome) = wait.as_mut().now_or_never() {
+            return outcome;
+        }
+        let say =
+            |is_in_line| self.send(Signal::Query(Query::InLine(is_in_line), oneshot::channel().0));
+        say(true).await;
+        let outcome = wait.await;
+        say(false).await;
+        outcome
     }
 
     /// Does nothing if the runner has gone.
@@ -181,12 +201,12 @@ impl Link {
                 )
         );
         let slot = if waits { self.slot.clone() } else { Weak::new() };
-        slot.upgrade().inspect(|slot| slot.step_aside());
+        let link = slot.upgrade().inspect(|slot| slot.step_aside()).map(|_| self.clone());
         self.send(Signal::Query(query, answer)).await;
         async move {
             let answer = answered.await.map_err(|_| task_is_over())?;
-            if let Some(slot) = slot.upgrade() {
-                slot.come_back().await;
+            if let Some((slot, link)) = slot.upgrade().zip(link) {
+                link.off_the_clock(slot.come_back()).await;
             }
             answer
         }

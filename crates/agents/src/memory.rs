@@ -13,7 +13,7 @@ use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
 use skep_swarm::memory::{DROP_FILES, OPERATIONS, SEARCH};
 
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
 const DEFAULT_HITS: usize = 5;
@@ -31,6 +31,7 @@ struct Args {
     limit: Option<usize>,
     private: Option<bool>,
     key: Option<String>,
+    file: Option<String>,
     expires: Option<Period>,
     #[serde(default)]
     except: HashSet<String>,
@@ -88,7 +89,9 @@ impl Performer for Memory {
             return Ok(Output { private, ..Output::new(json!({ "entries": hits })) });
         }
         if operation.name == DROP_FILES {
-            let dropped = library.drop_files(usual, args.text.as_ref(), &args.except).await?;
+            let dropped = library
+                .drop_files(usual, args.text.as_ref(), &args.except, clearance.private.is_some())
+                .await?;
             return Ok(Output::new(json!({ "dropped": dropped.len() })));
         }
         let note = Note {
@@ -100,7 +103,7 @@ impl Performer for Memory {
                 run: Some(run),
                 step: Some(task.step.clone()),
                 agent: clearance.caller.clone(),
-                file: None,
+                file: args.file,
                 is_redacted: clearance.has_redacted_values,
             },
             private: clearance.private.clone(),
@@ -113,7 +116,7 @@ impl Performer for Memory {
         let offers = OPERATIONS.iter().filter(|it| it.name != DROP_FILES).map(|operation| Offer {
             target: Target { agent: seat.agent.name.clone(), tool: Some(operation.name.into()) },
             description: Some(operation.description.into()),
-            input_schema: Some(operation.input.json().clone()),
+            input_schema: Some(operation.offered_input()),
             output_schema: None,
         });
         Ok(Some(offers.collect()))

@@ -1,14 +1,10 @@
 //! The agents of one bundle, behind one interface.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use skep_harness::Harness;
 use skep_memory::Library;
 use skep_models::{Client, Settings};
@@ -17,63 +13,20 @@ use skep_protocol::{Failure, Target};
 use skep_swarm::file::Backend;
 use skep_swarm::{Agent, AgentKind, Bundle, Swarm, unknown};
 use skep_workspace::Workspace;
-use tokio::sync::Semaphore;
 
+use crate::admission::Limits;
 use crate::command::Command;
 use crate::harness::Coder;
 use crate::host::lock;
 use crate::mcp::Mcp;
 use crate::memory::Memory;
 use crate::model::{Means, ModelAgent};
+use crate::performer::{Performer, Seat};
 use crate::worker::{Pool, Remote};
-use crate::{Chat, Host, Link, Mask, Output, Post, Task};
+use crate::{Chat, Host, Mask, Offer, Post};
 
 /// For how long it is taken to hold that the machine has an agent's program, or lacks it.
 const LACK_PERIOD: Duration = Duration::from_secs(2);
-
-/// One kind of agent.
-#[async_trait]
-pub(crate) trait Performer: Send + Sync {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure>;
-
-    /// The tools of an agent that has tools of its own.
-    async fn tools(&self, _: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        Ok(None)
-    }
-
-    /// Lets a long-lived process end in good order.
-    async fn dismiss(&self) {}
-}
-
-/// An agent's declaration, and what surrounds it.
-#[derive(Clone, Copy)]
-pub(crate) struct Seat<'a> {
-    pub(crate) roster: &'a Roster,
-    /// The swarm's position in the bundle.
-    pub(crate) swarm: usize,
-    pub(crate) agent: &'a Agent,
-    pub(crate) folder: &'a Path,
-}
-
-impl Seat<'_> {
-    /// The name of the swarm's shared space.
-    pub(crate) fn space(&self) -> &str {
-        &self.roster.bundle.swarms()[self.swarm].name
-    }
-}
-
-/// Something that can be called, as a model is told of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    #[serde(rename = "agent")]
-    pub target: Target,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub description: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub input_schema: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output_schema: Option<Value>,
-}
 
 /// Carries out the tasks of a bundle's agents. Nothing starts before it is needed.
 pub struct Roster {
@@ -84,8 +37,8 @@ pub struct Roster {
     bundle: Arc<Bundle>,
     /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
     pub(crate) performers: Vec<HashMap<String, Box<dyn Performer>>>,
-    /// Likewise. A run keeps to an agent's `concurrency` by itself; these hold it across runs.
-    pub(crate) seats: Vec<HashMap<String, Semaphore>>,
+    /// By the swarm's position and the agent's name.
+    pub(crate) limits: Vec<HashMap<String, Limits>>,
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
     /// By the swarm's position.
     libraries: Vec<OnceLock<Library>>,
@@ -101,15 +54,12 @@ impl Roster {
             let agents = swarm.agents.values();
             agents.filter_map(|agent| Some((agent.name.clone(), performer(agent)?))).collect()
         };
-        let seats = |swarm: &Swarm| {
-            swarm
-                .agents
-                .values()
-                .map(|it| (it.name.clone(), Semaphore::new(it.concurrency as usize)))
-                .collect()
+        let limits = |swarm: &Swarm| {
+            let of = |agent| Limits::new(&swarm.name, agent, &host.stores.store);
+            swarm.agents.values().map(|agent| (agent.name.clone(), of(agent))).collect()
         };
         Self {
-            seats: bundle.swarms().iter().map(seats).collect(),
+            limits: bundle.swarms().iter().map(limits).collect(),
             mask: host.environment.mask(&bundle).into(),
             host,
             asks_afresh: false,

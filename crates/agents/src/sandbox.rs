@@ -170,6 +170,14 @@ pub(crate) fn wrap(
     Ok(())
 }
 
+/// The agent's own command line, whether or not [`wrap`] has been applied to it.
+pub(crate) fn unconfined(argv: &[String]) -> &[String] {
+    match argv {
+        [_, command, _, dashes, own @ ..] if command == CONFINE_COMMAND && dashes == "--" => own,
+        own => own,
+    }
+}
+
 /// Returns only if the program cannot be run confined.
 pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
     let confined =

@@ -58,6 +58,10 @@ pub enum Record {
     Resumed,
     /// Its process was told to stop.
     Interrupted,
+    /// A server tried to take the run up, and could not.
+    Stalled {
+        why: String,
+    },
     /// Nothing can go on until a person answers.
     Parked,
     /// The earlier turns of the run's thread are out of the way, and this is what they said.

@@ -8,6 +8,7 @@ mod fingerprint;
 mod forget;
 pub mod inheritance;
 pub mod journal;
+mod live;
 mod planner;
 mod recall;
 mod redact;
@@ -17,7 +18,9 @@ mod thread;
 pub mod view;
 
 pub use driver::{Observer, Session, Unattended};
+pub use fingerprint::Program;
 pub use forget::forget;
+pub use live::Follower;
 pub use planner::{check_tools, draft};
 pub use redact::Redactor;
 pub use runs::{Cause, Error, Order, Reader, Runs};

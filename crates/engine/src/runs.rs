@@ -7,10 +7,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
 use skep_protocol::{Answer, Data, Failure, Taint, value};
-use skep_store::{Commit, Common, NewRun, RunFilter, RunId, Status, Store};
+use skep_store::{Commit, Common, NewRun, RunFilter, RunId, Status, Store, Topic};
 use skep_swarm::{Bundle, Source};
 
 use crate::journal::{FORMAT, Line, Opening, Record, Thread};
+use crate::live::LiveRuns;
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
 use crate::view::Question;
 use crate::{FailedRun, Redactor, Run, Session, fingerprint};
@@ -165,15 +166,14 @@ impl Order {
 pub struct Reader {
     pub run: Run,
     /// How many records it has taken in.
-    read: u64,
+    pub(crate) read: u64,
 }
 
 /// The way to the runs of a store.
 #[derive(Clone)]
 pub struct Runs {
     store: Arc<dyn Store>,
-    /// Each session holds it, so that they know how many they are.
-    pub(crate) sessions: Arc<()>,
+    pub(crate) live: LiveRuns,
 }
 
 /// A run that has taken over from `old`, and is not stored yet.
@@ -203,7 +203,7 @@ fn nonce() -> String {
 
 impl Runs {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, sessions: Arc::default() }
+        Self { store, live: LiveRuns::default() }
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -296,7 +296,8 @@ impl Runs {
             }
             _ => line.to_json(),
         };
-        let records = run.take_output().lines.iter().map(stand_in).collect();
+        let records = Vec::from_iter(run.take_output().lines.iter().map(stand_in));
+        let length = records.len() as u64;
         let new = NewRun {
             id: run.id().clone(),
             swarm: run.bundle().main().name.clone(),
@@ -305,26 +306,28 @@ impl Runs {
             common: Some(Common { digest, json }),
             events,
         };
+        let notes = self.store.watch(Topic::Notes(new.id.clone()));
         let lease = self.store.create(new).await?;
         if let Some(old) = &run.opening().forked_from {
             self.store.lend(run.id(), self.store.lent(old).await?).await?;
         }
-        Ok(Session::new(run, self, lease, host))
+        Ok(Session::new(run, length, self, (lease, notes), host))
     }
 
     /// Takes a run over, unless a live process owns it.
     pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
+        let notes = self.store.watch(Topic::Notes(id.clone()));
         let lease = self.store.claim(id).await?;
         match self.revive(id, &host.environment).await {
-            Ok(run) => Ok(Session::new(run, self, lease, host)),
+            Ok(Reader { run, read }) => Ok(Session::new(run, read, self, (lease, notes), host)),
             Err(why) => {
                 self.store.release(&lease, 0).await.map_or_else(|it| Err(it.into()), |()| Err(why))
             }
         }
     }
 
-    async fn revive(&self, id: &RunId, environment: &Environment) -> Result<Run, Error> {
-        let mut run = self.read(id, |_, _| {}).await?.run;
+    async fn revive(&self, id: &RunId, environment: &Environment) -> Result<Reader, Error> {
+        let Reader { mut run, read } = self.read(id, |_, _| {}).await?;
         // Going on without a key would fail the run for good, and its undos with it.
         if let Some(name) =
             run.opening().variables.iter().find(|name| environment.get(name).is_none())
@@ -332,7 +335,22 @@ impl Runs {
             return Err(Error::Unset { run: id.clone(), name: name.clone() });
         }
         run.handle(Event::Resumed, Timestamp::now());
-        Ok(run)
+        Ok(Reader { run, read })
+    }
+
+    /// Journals why a run without an owner cannot go on, so that whoever looks at it is told.
+    pub async fn note_stall(&self, id: &RunId, why: String) -> Result<(), Error> {
+        let lease = self.store.claim(id).await?;
+        let noted = async {
+            let mut run = self.read(id, |_, _| {}).await?.run;
+            run.handle(Event::Stalled(why), Timestamp::now());
+            let records = Vec::from_iter(run.take_output().lines.iter().map(Line::to_json));
+            if !records.is_empty() {
+                self.store.commit(&lease, run.commit_of(records)).await?;
+            }
+            Ok(())
+        };
+        noted.await.and(self.store.release(&lease, 0).await.map_err(Error::from))
     }
 
     /// The run as it stands, to be looked at.
@@ -356,7 +374,7 @@ impl Runs {
         let (run, line) = restore(id, &page)?;
         visit(&run, &line);
         let mut reader = Reader { run, read: 1 };
-        reader.take(&page[1..], &mut visit)?;
+        reader.take_page(&page[1..], &mut visit)?;
         self.catch_up(&mut reader, visit).await?;
         Ok(reader)
     }
@@ -372,7 +390,7 @@ impl Runs {
             if page.is_empty() {
                 return Ok(());
             }
-            reader.take(&page, &mut visit)?;
+            reader.take_page(&page, &mut visit)?;
         }
     }
 
@@ -434,14 +452,27 @@ impl Runs {
 }
 
 impl Reader {
-    fn take(&mut self, page: &[String], visit: &mut impl FnMut(&Run, &Line)) -> Result<(), Error> {
+    fn take_page(
+        &mut self,
+        page: &[String],
+        visit: &mut impl FnMut(&Run, &Line),
+    ) -> Result<(), Error> {
         for text in page {
             let line =
                 serde_json::from_str(text).map_err(|why| Error::unreadable(self.run.id(), why))?;
-            self.run.replay(&line).map_err(|why| Error::unreadable(self.run.id(), why))?;
-            self.read += 1;
-            visit(&self.run, &line);
+            self.take(&line, visit)?;
         }
+        Ok(())
+    }
+
+    pub(crate) fn take(
+        &mut self,
+        line: &Line,
+        visit: &mut impl FnMut(&Run, &Line),
+    ) -> Result<(), Error> {
+        self.run.replay(line).map_err(|why| Error::unreadable(self.run.id(), why))?;
+        self.read += 1;
+        visit(&self.run, line);
         Ok(())
     }
 }

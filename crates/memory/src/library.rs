@@ -94,13 +94,13 @@ impl Hit {
 /// Whether an entry stands for a file that adding `folder` would give, if it were still there. A
 /// hidden one can only have been added by its own name, so it stays for as long as it has text.
 fn is_from_folder(Label { key, source, .. }: &Label, folder: &Path) -> bool {
-    // A task's entries have their file only as their key.
-    let file = key.as_deref().filter(|_| source.file == *key || source.step.is_some());
+    let file = key.as_deref().filter(|_| source.file == *key);
     let Some(within) = file.and_then(|file| Path::new(file).strip_prefix(folder).ok()) else {
         return false;
     };
     let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-    !is_hidden || !fs::read(folder.join(within)).is_ok_and(|text| !text.trim_ascii().is_empty())
+    !is_hidden
+        || !fs::metadata(folder.join(within)).is_ok_and(|file| file.is_file() && file.len() > 1)
 }
 
 impl Library {
@@ -132,9 +132,9 @@ impl Library {
         scope: Scope<'_>,
         folder: &Path,
         except: &HashSet<String>,
+        with_private: bool,
     ) -> Result<Vec<String>, Failure> {
-        let filter =
-            Filter { scopes: vec![scope.to_string()], with_private: true, ..Filter::default() };
+        let filter = Filter { scopes: vec![scope.to_string()], with_private, ..Filter::default() };
         let mut entries = self.list(&filter).await?;
         entries.retain(|Memory { label, .. }| {
             folder.is_absolute() && !except.contains(&label.id) && is_from_folder(label, folder)

@@ -18,7 +18,7 @@ use self::linux as system;
 #[cfg(not(target_os = "linux"))]
 use self::portable as system;
 pub use self::process::{Process, local_time, time_zone};
-pub use self::system::{adopt_orphans, children, may_be_confined, own_binary, restrict};
+pub use self::system::{adopt_orphans, children, make_pipe, may_be_confined, own_binary, restrict};
 
 /// All that a confined process may reach.
 #[derive(Debug, Serialize, Deserialize)]

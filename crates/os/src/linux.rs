@@ -10,6 +10,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
+use rustix::fs::Mode;
 use rustix::process::{Pid, Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use rustix::time::{ClockId, clock_gettime};
@@ -73,6 +74,11 @@ pub fn may_be_confined(pid: u32) -> bool {
         Ok(limits) => limits.is_empty() || limits.lines().any(has_mark),
         Err(_) => Path::new("/proc/self/limits").exists(),
     }
+}
+
+/// Makes a named pipe that only its owner can open.
+pub fn make_pipe(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, Mode::RUSR | Mode::WUSR)?)
 }
 
 /// The running binary, even if its file has been replaced. Its short name is not `skep`, so

@@ -19,6 +19,13 @@ pub fn may_be_confined(_: u32) -> bool {
     false
 }
 
+/// rustix has no call for this on macOS.
+pub fn make_pipe(path: &Path) -> io::Result<()> {
+    let status =
+        std::process::Command::new("mkfifo").args(["-m", "600", "--"]).arg(path).status()?;
+    status.success().then_some(()).ok_or_else(|| io::Error::other("`mkfifo` failed"))
+}
+
 pub fn own_binary(binary: &Path) -> &Path {
     binary
 }

@@ -14,6 +14,9 @@ const MAX_STOPS: usize = 12;
 pub struct Taint(Arc<str>);
 
 impl Taint {
+    /// What stands for a private value where that may not be shown.
+    pub const WITHHELD: &str = "(private, and so not shown)";
+
     pub fn new(path: &str) -> Self {
         Self(path.into())
     }

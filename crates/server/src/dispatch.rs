@@ -2,29 +2,61 @@
 
 use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::future::join_all;
-use jiff::Timestamp;
+use futures::future::{OptionFuture, join_all};
+use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use skep_agents::{Host, lock};
 use skep_engine::{Error, Order, Runs, Session, Unattended};
 use skep_protocol::text;
-use skep_store::{BatchRetry, Queue, Queued, RunId, Status};
+use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
 use skep_swarm::{AgentKind, Trigger};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::metrics::Metrics;
 use crate::{Log, Served, Telemetry, events};
 
-/// How often the store is looked at for what other processes have done.
-const POLL: Duration = Duration::from_millis(100);
-/// How long a run that could not go on is left alone.
-const REST: Duration = Duration::from_secs(30);
+/// How long a run that could not go on is left alone at first. That doubles each time.
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+/// A run that could not go on.
+struct Stall {
+    why: String,
+    rest: Duration,
+    until: Instant,
+}
+
+/// Hears of whatever may give a dispatcher something to start.
+pub struct News {
+    dispatcher: Arc<Dispatcher>,
+    queues: Watch,
+    orphans: Watch,
+}
+
+impl News {
+    /// Waits for some. Says whether a run may be there to take over, and not only an event to start.
+    pub async fn next(&mut self) -> bool {
+        let dispatcher = &self.dispatcher;
+        let due = lock(&dispatcher.batch_due).take().and_then(|due| {
+            due.duration_since(Timestamp::now()).max(SignedDuration::ZERO).try_into().ok()
+        });
+        tokio::select! {
+            biased;
+            () = self.orphans.changed() => return true,
+            () = self.queues.changed() => {}
+            () = dispatcher.has_room.notified() => {}
+            Some(()) = OptionFuture::from(due.map(sleep)) => {}
+        }
+        !lock(&dispatcher.crowded).is_empty() || dispatcher.was_full.swap(false, Ordering::Relaxed)
+    }
+}
 
 pub struct Dispatcher {
     pub(crate) runs: Runs,
@@ -36,15 +68,20 @@ pub struct Dispatcher {
     pub(crate) limit: usize,
     /// The runs that it drives, each with the queue that it came from.
     active: Mutex<HashMap<RunId, Option<Queue>>>,
-    /// Until when each run that failed to go on is passed over.
-    resting: Mutex<HashMap<RunId, Instant>>,
+    stalls: Mutex<HashMap<RunId, Stall>>,
+    /// When the earliest batch that is not full has waited long enough.
+    batch_due: Mutex<Option<Timestamp>>,
+    /// Whether a run has been passed over for want of room.
+    was_full: AtomicBool,
+    /// Whether its runs wait for a store that has failed.
+    is_patient: bool,
     /// The queues with runs that wait for room to be taken over.
     crowded: Mutex<HashSet<Queue>>,
     /// The agents of files as they were before an edit, for the runs that began with those.
     older: Mutex<Vec<Arc<Served>>>,
     tasks: TaskTracker,
     interrupt: CancellationToken,
-    news: Notify,
+    has_room: Notify,
 }
 
 /// A place among the active runs, which is free again when this is dropped.
@@ -54,13 +91,14 @@ impl Drop for Place {
     fn drop(&mut self) {
         lock(&self.0.active).remove(&self.1);
         self.0.metrics.active.dec();
-        self.0.wake();
+        self.0.has_room.notify_one();
     }
 }
 
 impl Dispatcher {
-    pub fn new(runs: Runs, host: Arc<Host>, limit: usize, log: Log) -> Arc<Self> {
-        let (active, resting, crowded, older, tasks, interrupt, news) = Default::default();
+    pub fn new(runs: Runs, host: Arc<Host>, limit: usize, is_patient: bool, log: Log) -> Arc<Self> {
+        let (active, stalls, batch_due, was_full, crowded, older, tasks, interrupt, has_room) =
+            Default::default();
         Arc::new(Self {
             runs,
             telemetry: Telemetry::new(&host.environment, log),
@@ -69,12 +107,15 @@ impl Dispatcher {
             log,
             limit,
             active,
-            resting,
+            stalls,
+            batch_due,
+            was_full,
+            is_patient,
             crowded,
             older,
             tasks,
             interrupt,
-            news,
+            has_room,
         })
     }
 
@@ -86,14 +127,14 @@ impl Dispatcher {
         lock(&self.older).clone()
     }
 
-    /// Says that there may be something to start.
-    pub(crate) fn wake(&self) {
-        self.news.notify_one();
-    }
-
-    /// Returns when there may be.
-    pub async fn pause(&self) {
-        let _ = timeout(POLL, self.news.notified()).await;
+    /// Make this before the first look at the store, so that nothing falls in between.
+    pub fn news(self: &Arc<Self>) -> News {
+        let watch = |topic| self.runs.store().watch(topic);
+        News {
+            dispatcher: self.clone(),
+            queues: watch(Topic::Queues),
+            orphans: watch(Topic::Orphans),
+        }
     }
 
     /// `None` if it is full, or has the run already.
@@ -161,6 +202,16 @@ impl Dispatcher {
         let is_any_ready = !ready.is_empty();
         let (retried, fresh): (Vec<_>, Vec<_>) =
             ready.into_iter().partition(|event| event.failed_batch.is_some());
+        if let Some((wait, first)) = wait.zip(
+            fresh.chunks(size).last().and_then(|batch| batch.iter().map(|event| event.at).min()),
+        ) {
+            let mut earliest = lock(&self.batch_due);
+            *earliest = earliest
+                .iter()
+                .copied()
+                .chain(Some(first + wait.0).filter(|due| *due > Timestamp::now()))
+                .min();
+        }
         let retries = self.retries(served, trigger, &retried[..free.min(retried.len())]).await?;
         let due =
             fresh.chunks(size).filter(|batch| batch.len() == size || batch.iter().any(has_waited));
@@ -204,7 +255,7 @@ impl Dispatcher {
         only: Option<&Trigger>,
     ) -> Result<(), Error> {
         let swarm = &served.swarm().name;
-        lock(&self.resting).retain(|_, until| *until > Instant::now());
+        lock(&self.stalls).retain(|_, stall| stall.until + LONGEST_REST > Instant::now());
         let orphans = self.runs.store().orphans(swarm).await?;
         lock(&self.crowded).retain(|queue| queue.swarm != *swarm);
         for (id, name) in orphans {
@@ -213,7 +264,7 @@ impl Dispatcher {
                 .chain(&served.swarm().triggers)
                 .find(|it| Some(&it.name) == name.as_ref());
             if only.is_some_and(|it| name.as_ref() != Some(&it.name))
-                || lock(&self.resting).contains_key(&id)
+                || lock(&self.stalls).get(&id).is_some_and(|stall| stall.until > Instant::now())
             {
                 continue;
             }
@@ -224,17 +275,20 @@ impl Dispatcher {
                 lock(&self.crowded).insert(queue.clone());
                 continue;
             }
-            let Some(place) = self.place(&id, queue) else { continue };
+            let Some(place) = self.place(&id, queue) else {
+                self.was_full.store(true, Ordering::Relaxed);
+                continue;
+            };
             match self.runs.resume(&id, self.host.clone()).await {
                 Ok(session) => match self.lacks(served, &session) {
                     None => self.launch(served.clone(), session, place),
                     Some(what) => {
                         session.leave().await?;
-                        self.give_up(&id, format!("this node lacks {what}"));
+                        self.give_up(&id, format!("this node lacks {what}")).await;
                     }
                 },
                 Err(Error::Store(skep_store::Error::Owned { .. })) => {}
-                Err(why) => self.give_up(&id, why),
+                Err(why) => self.give_up(&id, why.to_string()).await,
             }
         }
         Ok(())
@@ -248,12 +302,18 @@ impl Dispatcher {
         skep_agents::lacks(other?, &self.host.environment)
     }
 
-    fn give_up(&self, id: &RunId, why: impl std::fmt::Display) {
-        (self.log)(&format!(
-            "{id} cannot go on, and is tried again in {} s: {why}",
-            REST.as_secs()
-        ));
-        lock(&self.resting).insert(id.clone(), Instant::now() + REST);
+    /// Leaves a run alone for a while. Its reason is logged and journaled once.
+    async fn give_up(&self, id: &RunId, why: String) {
+        let earlier = lock(&self.stalls).remove(id);
+        let rest = earlier.as_ref().map_or(FIRST_REST, |stall| LONGEST_REST.min(stall.rest * 2));
+        let is_new = earlier.is_none_or(|stall| stall.why != why);
+        lock(&self.stalls)
+            .insert(id.clone(), Stall { why: why.clone(), rest, until: Instant::now() + rest });
+        if is_new {
+            (self.log)(&format!("{id} cannot go on, and is tried again now and then: {why}"));
+            // The store itself may be the reason, or another process may have the run by now.
+            let _ = self.runs.note_stall(id, why).await;
+        }
     }
 
     fn launch(self: &Arc<Self>, served: Arc<Served>, session: Session, place: Place) {
@@ -273,7 +333,7 @@ impl Dispatcher {
             };
             match driven {
                 Ok(run) => this.report(&served, &run),
-                Err(why) => this.give_up(id, why),
+                Err(why) => this.give_up(id, why).await,
             }
         });
     }
@@ -295,10 +355,9 @@ impl Dispatcher {
                 older.push_mut(Served::new(bundle.clone(), self.host.clone()).into()).clone()
             })
         };
-        let driven = session
-            .sharing(version.roster.clone())
-            .drive(&mut Unattended, self.interrupt.cancelled())
-            .await;
+        let session = if self.is_patient { session.patient() } else { session };
+        let driven =
+            session.sharing(version.roster.clone()).drive(&mut Unattended, &self.interrupt).await;
         drop(version);
         let unused =
             Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
@@ -338,6 +397,7 @@ impl Dispatcher {
     /// A run that goes well is only counted: there may be thousands in a second.
     fn report(&self, served: &Served, run: &skep_engine::Run) {
         let (id, status) = (run.id(), run.status());
+        lock(&self.stalls).remove(id);
         if status.is_final() {
             self.metrics.ended(&served.handle, run);
         }

@@ -16,7 +16,7 @@ mod telemetry;
 pub mod tokens;
 
 pub use api::{Desk, Errand, Listener, openapi};
-pub use dispatch::Dispatcher;
+pub use dispatch::{Dispatcher, News};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
 pub use swarms::{ADDED_SETTING, Loader, Served};

@@ -8,8 +8,9 @@ use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use skep_agents::{Host, Peers, Slots};
 use skep_engine::{Error, Run, Runs};
+use skep_store::Topic;
 use skep_swarm::Bundle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -19,8 +20,8 @@ use crate::{Desk, Dispatcher, Listener, Loader, Log, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
-/// How often it looks for what only other processes and the clock can bring about.
-const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// The changes to a busy shared space are gathered for so long, and then queued in one transaction.
+const SOURCE_GAP: Duration = Duration::from_millis(10);
 /// How long it pauses after the store has failed.
 const BACKOFF: Duration = Duration::from_secs(1);
 
@@ -66,7 +67,13 @@ impl Server {
                 settings.added.clone(),
                 host.clone(),
             )?,
-            dispatcher: Dispatcher::new(runs, host.clone(), settings.max_runs, settings.log),
+            dispatcher: Dispatcher::new(
+                runs,
+                host.clone(),
+                settings.max_runs,
+                settings.serves,
+                settings.log,
+            ),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -115,9 +122,9 @@ impl Server {
                 self.stopping.run_until_cancelled(signals.next()).await;
                 self.draining.cancel();
             };
-            let tend = self
-                .draining
-                .run_until_cancelled(async { tokio::join!(self.reload(), self.prune()) });
+            let tend = self.draining.run_until_cancelled(async {
+                tokio::join!(self.reload(), self.prune(), self.watch_sources())
+            });
             tokio::join!(told, self.dispatch(), tend);
             self.log(&format!("draining; active runs: {}", self.dispatcher.active()));
             let patience = tokio::time::timeout(self.settings.drain, signals.next());
@@ -140,53 +147,80 @@ impl Server {
     }
 
     async fn dispatch(&self) {
-        let (mut next_look, mut last_fault) = (Instant::now(), None);
-        while self.settings.serves && !self.draining.is_cancelled() {
-            let looks = Instant::now() >= next_look;
-            if looks {
-                next_look = Instant::now() + LOOK_PERIOD;
+        if !self.settings.serves {
+            return;
+        }
+        let (mut news, mut adopts, mut last_fault) = (self.dispatcher.news(), true, None);
+        loop {
+            let outcome = self.round(adopts).await;
+            self.note_fault(outcome, &mut last_fault).await;
+            match self.draining.run_until_cancelled(news.next()).await {
+                Some(has_orphans) if !self.draining.is_cancelled() => adopts = has_orphans,
+                _ => return,
             }
-            match self.round(looks).await {
-                Ok(()) => last_fault = None,
-                Err(why) => {
-                    if last_fault.replace(why.to_string()) != last_fault {
-                        self.log(&format!("no run can start for now: {why}"));
-                    }
-                    sleep(BACKOFF).await;
-                }
+        }
+    }
+
+    /// Queues the events that come from a schedule or from a shared space.
+    async fn watch_sources(&self) {
+        if !self.settings.serves {
+            return;
+        }
+        let (mut spaces, mut last_fault) = (self.runs().store().watch(Topic::Spaces), None);
+        loop {
+            let (mut outcome, mut is_behind) = (Ok(()), false);
+            for served in self.swarms() {
+                outcome =
+                    outcome.and(self.look(&served).await.map(|has_moved| is_behind |= has_moved));
             }
-            self.dispatcher.pause().await;
+            self.note_fault(outcome, &mut last_fault).await;
+            if !is_behind {
+                // Every slot of a schedule is on a full second.
+                let past_second = Duration::from_nanos(
+                    Timestamp::now().subsec_nanosecond().unsigned_abs().into(),
+                );
+                let _ = timeout(Duration::from_secs(1) - past_second, spaces.changed()).await;
+            }
+            sleep(SOURCE_GAP).await;
+        }
+    }
+
+    /// Logs a fault of the store once, and pauses after it.
+    async fn note_fault(&self, outcome: Result<(), Error>, last: &mut Option<String>) {
+        let before = std::mem::replace(last, outcome.err().map(|why| why.to_string()));
+        if let Some(why) = last {
+            if before.as_ref() != Some(why) {
+                self.log(&format!("no run can start for now: {why}"));
+            }
+            sleep(BACKOFF).await;
         }
     }
 
     /// What fails for one swarm or trigger does not keep the others from their turns.
-    async fn round(&self, looks: bool) -> Result<(), Error> {
+    async fn round(&self, adopts: bool) -> Result<(), Error> {
         let mut outcome = Ok(());
-        for served in self.swarms() {
-            if looks {
-                outcome = outcome.and(self.look(&served).await);
-            }
-            if self.lacks(&served).is_some() {
-                continue;
-            }
-            if looks {
-                outcome = outcome.and(self.dispatcher.adopt(&served, None).await);
+        for served in self.swarms().iter().filter(|served| self.lacks(served).is_none()) {
+            if adopts {
+                outcome = outcome.and(self.dispatcher.adopt(served, None).await);
             }
             for trigger in &served.swarm().triggers {
-                outcome = outcome.and(self.dispatcher.feed(&served, trigger).await.map(drop));
+                outcome = outcome.and(self.dispatcher.feed(served, trigger).await.map(drop));
             }
         }
         outcome
     }
 
-    async fn look(&self, served: &Served) -> Result<(), Error> {
+    /// Says whether a source has been read further, and so may have more.
+    async fn look(&self, served: &Served) -> Result<bool, Error> {
+        let mut has_moved = false;
         for trigger in &served.swarm().triggers {
-            if let found @ 1.. = sources::poll(self.runs().store(), served.swarm(), trigger).await?
-            {
+            let found = sources::poll(self.runs().store(), served.swarm(), trigger).await?;
+            has_moved |= found.is_some();
+            if let Some(found @ 1..) = found {
                 self.dispatcher.metrics.heard(&served.handle, &trigger.name, "accepted", found);
             }
         }
-        Ok(())
+        Ok(has_moved)
     }
 
     async fn reload(&self) {

@@ -15,14 +15,15 @@ use crate::events::{self, Arrival};
 const CORRECTION_SECONDS: i64 = 3600;
 const LOOK_BACK_SECONDS: i64 = 10;
 
-/// Queues what has happened since the last look, and returns how many events that was.
+/// Queues what has happened since the last look, and returns how many events that was, or `None` if
+/// the cursor has not moved.
 pub(crate) async fn poll(
     store: &dyn Store,
     swarm: &Swarm,
     trigger: &Trigger,
-) -> Result<usize, Error> {
+) -> Result<Option<usize>, Error> {
     let source = match trigger.source {
-        EventSource::Webhook(_) | EventSource::Topic(_) => return Ok(0),
+        EventSource::Webhook(_) | EventSource::Topic(_) => return Ok(None),
         EventSource::Cron(_) => "cron",
         EventSource::Shared(_) => "shared",
     };
@@ -46,12 +47,12 @@ pub(crate) async fn poll(
         };
     let cursor = at.map(|at| Cursor { source: source.into(), at });
     if cursor.is_none() {
-        return Ok(0);
+        return Ok(None);
     }
     match store.enqueue(vec![Delivery { cursor, ..events::delivery(swarm, trigger, events) }]).await
     {
-        Err(Error::QueueFull { .. }) => Ok(0),
-        outcome => Ok(outcome?.concat().into_iter().filter(|is_new| *is_new).count()),
+        Err(Error::QueueFull { .. }) => Ok(None),
+        outcome => Ok(Some(outcome?.concat().into_iter().filter(|is_new| *is_new).count())),
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use serde_json::Value;
 use skep_agents::{AGENT_VARIABLE, Environment, Host, Stores};
-use skep_engine::Runs;
+use skep_engine::{Run, Runs};
 use skep_protocol::text;
 use skep_relay::unix::RelayDir;
 use skep_store::postgres::Address;
@@ -163,6 +163,12 @@ pub(crate) fn refuse_task(what: &str) -> Result<()> {
         return Err(usage(format!("{what} does not work from inside a task")));
     }
     Ok(())
+}
+
+/// Whether a run has to be kept from whoever reads this process's output. A coding agent's shell is
+/// shown nothing private, since its model is not skep's to choose.
+pub(crate) fn withholds(run: &Run) -> Result<bool> {
+    Ok(run.has_private_data() && relay::is_below_agent()?)
 }
 
 /// Refuses to do for an agent what only a person may do.

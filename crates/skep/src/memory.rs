@@ -206,11 +206,11 @@ impl Runner {
 
     pub(crate) fn remember(
         &self,
-        Note { text, key, tags, lifetime, .. }: Note,
+        Note { text, key, tags, lifetime, source, .. }: Note,
         whose: &Whose,
     ) -> Result<Value> {
         let expires = lifetime.map(|it| Period(it).to_string());
-        self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": whose.scope, "key": key, "tags": tags, "expires": expires }))
+        self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": whose.scope, "key": key, "tags": tags, "expires": expires, "file": source.file }))
     }
 
     /// Drops the entries of a folder's files, but for those with these ids.

@@ -52,6 +52,13 @@ pub enum Error {
     NotEmpty(&'static str),
 }
 
+impl Error {
+    /// Whether the store itself has failed, so that the same call may succeed later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Full(_) | Self::Unavailable { .. })
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::passing(error)

@@ -6,6 +6,7 @@
 mod archive;
 mod cluster;
 mod error;
+mod feed;
 mod memory;
 mod pack;
 pub mod postgres;
@@ -14,7 +15,7 @@ mod service;
 mod space;
 mod sqlite;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -23,6 +24,7 @@ use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 pub use self::archive::{Archive, Reader, Writer};
 pub use self::cluster::{Cluster, Log, Node, Seating};
 pub use self::error::Error;
+pub use self::feed::{Topic, Watch};
 pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };
@@ -37,6 +39,10 @@ pub use self::sqlite::Sqlite;
 /// A page ends after this many rows, or with the row that takes it past [`PAGE_BYTES`].
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The result of a call to the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -54,6 +60,12 @@ pub trait Store: Archive + Memories + Service {
         None
     }
 
+    /// Hears of changes, whichever process makes them.
+    fn watch(&self, topic: Topic) -> Watch;
+
+    /// Fails if a write would, as far as that can be told beforehand.
+    async fn check_health(&self) -> Result<()>;
+
     /// Adds a run with its first records, owned by this process.
     async fn create(&self, new: NewRun) -> Result<Lease>;
 
@@ -68,7 +80,7 @@ pub trait Store: Archive + Memories + Service {
     async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()>;
 
     /// Lets go of a run, so that any process may claim it at once. Its journal has the
-    /// effects of its notes up to the number `heard`.
+    /// effects of its notes up to the number `heard`. If this fails, the store lets go when it can.
     async fn release(&self, lease: &Lease, heard: u64) -> Result<()>;
 
     async fn run(&self, id: &RunId) -> Result<RunInfo>;

@@ -99,6 +99,14 @@ pub struct Source {
     pub is_redacted: bool,
 }
 
+impl Source {
+    /// An entry that is stored again as it is keeps its source, unless the new one says more of it.
+    pub(crate) fn for_renewal(&self) -> Option<String> {
+        (self.is_redacted || self.file.is_some())
+            .then(|| skep_protocol::value::json(self).to_string())
+    }
+}
+
 /// An entry that is to be stored.
 #[derive(Debug, Clone)]
 pub struct Draft {

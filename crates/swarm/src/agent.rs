@@ -87,15 +87,29 @@ impl Agent {
         }
     }
 
-    /// The words of its command that may be the paths of its program and of that program's script.
-    pub fn program_words(&self) -> impl Iterator<Item = &str> {
-        let argv = match &self.kind {
+    /// It is empty for an agent that starts no program of the user's.
+    fn argv(&self) -> &[Template] {
+        match &self.kind {
             AgentKind::Command { argv, .. }
             | AgentKind::Worker { argv, .. }
             | AgentKind::Mcp(Server::Stdio { argv }) => &argv[..],
             _ => &[],
-        };
-        let words = argv.iter().map_while(|word| word.as_literal()?.as_str());
+        }
+    }
+
+    /// The words of its command and the values of its variables, as far as they are written out.
+    pub fn program_text(&self) -> Option<String> {
+        let words = self
+            .argv()
+            .iter()
+            .chain(self.env.values())
+            .filter_map(|word| word.as_literal()?.as_str());
+        (!self.argv().is_empty()).then(|| Vec::from_iter(words).join(" "))
+    }
+
+    /// The words of its command that may be the paths of its program and of that program's script.
+    pub fn program_words(&self) -> impl Iterator<Item = &str> {
+        let words = self.argv().iter().map_while(|word| word.as_literal()?.as_str());
         words.filter(|word| !word.starts_with('-') && *word != "run").take(2)
     }
 

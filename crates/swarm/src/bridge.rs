@@ -47,6 +47,16 @@ pub struct Database {
 }
 
 impl Bridge {
+    /// What it says of the HTTP service behind it, if there is one.
+    pub fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Http(service, _) | Self::OpenApi(service, ..) | Self::A2a(service) => {
+                Some(service)
+            }
+            Self::Sql(..) => None,
+        }
+    }
+
     /// The schema of an operation's arguments, if it is known before the bridge is used.
     pub fn input_schema(&self, name: &str) -> Result<Option<&Schema>, String> {
         match self {

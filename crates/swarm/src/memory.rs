@@ -24,6 +24,17 @@ pub struct Operation {
     pub input: Schema,
 }
 
+impl Operation {
+    /// The arguments that a model is told of. Only `skep memory add` has a `file` to name.
+    pub fn offered_input(&self) -> Value {
+        let mut schema = self.input.json().clone();
+        if let Some(properties) = schema["properties"].as_object_mut() {
+            properties.shift_remove("file");
+        }
+        schema
+    }
+}
+
 pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
     let schema = |required: &str, mut properties: Value| {
         properties["tags"] = json!({ "type": "array", "items": { "type": "string" } });
@@ -50,7 +61,10 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
             name: REMEMBER,
             description: "Keeps a text in long-term memory, for later runs. It replaces one with the same \
                           `key`. `expires` is such as 30d.",
-            input: schema("text", json!({ "text": text, "key": text, "expires": text })),
+            input: schema(
+                "text",
+                json!({ "text": text, "key": text, "expires": text, "file": text }),
+            ),
         },
         Operation {
             name: DROP_FILES,

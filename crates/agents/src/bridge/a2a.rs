@@ -23,7 +23,7 @@ use super::blame;
 use super::cancellations::Cancellations;
 use super::request::{JSON, Request};
 use super::service::{Service, address};
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 use crate::{Link, Mask, Output, Query, Signal, Task};
 
 const CARD: &str = ".well-known/agent-card.json";
@@ -105,7 +105,7 @@ impl Client {
             url.set_path(&format!("{}/{CARD}", url.path().trim_end_matches('/')));
         }
         let service = Service::new(declared, url.clone(), seat)?;
-        let card = service.send(Request::get(url.clone()), &mask).await;
+        let card = service.send(Request::get(url.clone()), &mask, None).await;
         let card = card.map_err(|why| blame(&url.path(), why))?;
         let card: Card = serde_json::from_slice(&card.bytes).map_err(unfit("its card"))?;
         let interface = card.supported_interfaces.into_iter().find(|it| {
@@ -139,7 +139,7 @@ impl Client {
         let body =
             Some(value::json(JsonRpcRequest::new(1.into(), method, Some(params))).to_string());
         let request = Request { method: Method::POST, url: self.endpoint.clone(), headers, body };
-        let answer = self.service.send(request, &self.mask).await?;
+        let answer = self.service.send(request, &self.mask, None).await?;
         let JsonRpcResponse { result, error, .. } =
             json::read(&answer.bytes).map_err(unfit("its answer"))?;
         match error {

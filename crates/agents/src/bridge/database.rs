@@ -12,7 +12,7 @@ use skep_swarm::bridge::{Database, Operation, Operations, Statement, find};
 use super::postgres::Postgres;
 use super::receipt::Receipts;
 use super::{blame, checked, offer, operation_of, sqlite};
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
 pub(super) struct Sql {

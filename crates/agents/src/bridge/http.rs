@@ -15,7 +15,7 @@ use super::openapi::{self, Api};
 use super::request::{Described, FORM, JSON, Request, Shape, Slots};
 use super::service::{Service, address};
 use super::{blame, checked, offer, operation_of};
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 use crate::{Link, Offer, Output, Task};
 
 pub(super) enum Source {
@@ -86,7 +86,7 @@ impl Http {
                     (declared.headers, declared.query) = Default::default();
                 }
                 let service = Service::new(&declared, url.clone(), seat)?;
-                service.send(Request::get(url.clone()), &seat.roster.mask).await?.bytes
+                service.send(Request::get(url.clone()), &seat.roster.mask, None).await?.bytes
             }
         };
         if bytes.len() > MAX_FILE_BYTES {
@@ -115,7 +115,7 @@ impl Http {
         })
     }
 
-    async fn call(&self, seat: Seat<'_>, task: &Task) -> Result<Value, Failure> {
+    async fn call(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
         let (service, api) = self.ready(seat).await?;
         let request = || {
             let Described { schema, shape, .. } =
@@ -131,14 +131,20 @@ impl Http {
                 &task.capsule.idempotency_key,
             )
         };
-        service.send(request().map_err(Failure::lasting)?, &seat.roster.mask).await?.value()
+        service
+            .send(request().map_err(Failure::lasting)?, &seat.roster.mask, Some(link))
+            .await?
+            .value()
     }
 }
 
 #[async_trait]
 impl Performer for Http {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
-        self.call(seat, task).await.map(Output::new).map_err(|why| blame(&task.call.agent, why))
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+        self.call(seat, task, link)
+            .await
+            .map(Output::new)
+            .map_err(|why| blame(&task.call.agent, why))
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {

@@ -24,7 +24,7 @@ use self::a2a::A2a;
 use self::database::Sql;
 use self::http::{Http, Source};
 use crate::Offer;
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 
 pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
     match bridge {

@@ -8,8 +8,9 @@ use serde_json::Value;
 use skep_protocol::{Data, Failure, value};
 use skep_store::RECEIPTS;
 
+use crate::Roster;
 use crate::Task;
-use crate::roster::{Roster, Seat};
+use crate::performer::Seat;
 
 /// A write that was about to be committed.
 #[derive(Serialize, Deserialize)]

@@ -1,23 +1,18 @@
 //! Talking to one HTTP service: at its pace, within a size, and never to another host.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
 use skep_models::{Backoff, LONGEST_PAUSE, http_client, retry_after};
 use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, json};
-use skep_store::Store;
 use skep_swarm::bridge;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
 use url::Url;
 
 use super::request::{FORM, Request, header};
-use crate::Mask;
-use crate::roster::Seat;
+use crate::admission::Pace;
+use crate::performer::Seat;
+use crate::{Link, Mask};
 
 const MAX_REDIRECTS: u32 = 5;
 const TRIES_WHEN_BUSY: u32 = 6;
@@ -31,13 +26,9 @@ pub(super) struct Service {
     headers: HeaderMap,
     query: Vec<(String, String)>,
     max_bytes: usize,
-    gap: Duration,
-    /// When the next request may go. Tasks queue for the lock, so one that is cancelled costs no turn.
-    next: Mutex<Instant>,
+    /// Tasks are admitted at the same rate, but each may send several requests, and a late one.
+    pace: Pace,
     backoff: Backoff,
-    /// In a cluster, it has the turns of all nodes under this `name`.
-    store: Arc<dyn Store>,
-    name: String,
 }
 
 pub(super) struct Answer {
@@ -102,11 +93,12 @@ impl Service {
             headers,
             query,
             max_bytes: declared.max_bytes,
-            gap: declared.gap,
-            next: Mutex::new(Instant::now()),
+            pace: Pace::new(
+                declared.gap,
+                seat.roster.host.stores.store.clone(),
+                format!("{} of {}", seat.agent.name, seat.space()),
+            ),
             backoff: Backoff::default(),
-            store: seat.roster.host.stores.store.clone(),
-            name: format!("{} of {}", seat.agent.name, seat.space()),
         })
     }
 
@@ -114,25 +106,8 @@ impl Service {
         self.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM.as_bytes()))
     }
 
-    async fn await_turn(&self) -> Result<(), Failure> {
-        let mut next = self.next.lock().await;
-        if *next > Instant::now() {
-            sleep_until(*next).await;
-        }
-        self.backoff.wait().await;
-        if let Some(cluster) = self.store.cluster().filter(|_| !self.gap.is_zero()) {
-            while let wait = cluster.turn(&self.name, self.gap).await?
-                && !wait.is_zero()
-            {
-                sleep(wait).await;
-            }
-        }
-        *next = Instant::now() + self.gap;
-        Ok(())
-    }
-
     /// The service's own headers and parameters take the place of any of the same name.
-    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+    async fn attempt(&self, request: &Request, link: Option<&Link>) -> Result<Response, Failure> {
         let (mut url, mut headers) = (request.url.clone(), request.headers.clone());
         if !self.query.is_empty() {
             let theirs = request
@@ -146,7 +121,11 @@ impl Service {
         if let Some(body) = &request.body {
             builder = builder.body(body.clone());
         }
-        self.await_turn().await?;
+        let turn = self.pace.turn(0, self.backoff.wait());
+        match link {
+            Some(link) => link.off_the_clock(turn).await?,
+            None => turn.await?,
+        }
         let host = self.base.origin().ascii_serialization();
         builder
             .send()
@@ -154,10 +133,16 @@ impl Service {
             .map_err(|why| Failure::passing(format!("cannot reach {host}: {}", root_cause(&why))))
     }
 
-    pub(super) async fn send(&self, mut request: Request, mask: &Mask) -> Result<Answer, Failure> {
+    /// `link` is that of the task whose timeout is to stop while the request waits its turn.
+    pub(super) async fn send(
+        &self,
+        mut request: Request,
+        mask: &Mask,
+        link: Option<&Link>,
+    ) -> Result<Answer, Failure> {
         let (mut redirects, mut tries) = (0, 0);
         let response = loop {
-            let response = self.attempt(&request).await?;
+            let response = self.attempt(&request, link).await?;
             let (status, asked) = (response.status(), retry_after(response.headers()));
             // After a 429 nothing was done. After a 503 that is likely, and not sure.
             let is_busy = status == StatusCode::TOO_MANY_REQUESTS

@@ -126,7 +126,7 @@ impl Peers {
         is_steady().await?;
         match assign(&slot.orders, task, link).await {
             Fate::Answered(outcome) => Some(Signal::Finished(outcome)),
-            Fate::Lost(failure) => Some(Signal::Lost(failure.message)),
+            Fate::Lost { why, .. } => Some(Signal::Lost(why.message)),
             Fate::Declined => None,
         }
     }

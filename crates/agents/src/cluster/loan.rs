@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use skep_protocol::Failure;
@@ -10,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::mail::{Life, Mail, Report};
 use super::{Need, Peer, Peers, State};
+use crate::performer::{Reservation, Seat};
 use crate::{Link, Output, Signal, Task, lock};
 
 /// The tasks that this node has lent.
@@ -74,11 +76,11 @@ impl Peer {
 }
 
 /// Room for one task at another node.
-pub(crate) struct Loan<'a> {
-    peers: &'a Peers,
+pub(crate) struct Loan {
+    peers: Arc<Peers>,
     number: u64,
     taker: Life,
-    need: &'a Need,
+    need: Need,
     reports: mpsc::UnboundedReceiver<Report>,
     stage: Stage,
 }
@@ -92,19 +94,19 @@ enum Stage {
 
 impl Peers {
     /// Waits until another node seems to have room.
-    pub(crate) async fn loan<'a>(&'a self, need: &'a Need) -> Loan<'a> {
+    pub(crate) async fn loan(self: &Arc<Self>, need: Need) -> Loan {
         let line = need.line();
         let turnstile = lock(&self.state).lent.turnstiles.entry(line.clone()).or_default().clone();
         let (_first, mut changes) = (turnstile.lock().await, self.room.subscribe());
         loop {
-            if let Some(loan) = self.reserve(need, &line) {
+            if let Some(loan) = self.reserve(&need, &line) {
                 return loan;
             }
             let _ = changes.changed().await;
         }
     }
 
-    fn reserve<'a>(&'a self, need: &'a Need, line: &str) -> Option<Loan<'a>> {
+    fn reserve(self: &Arc<Self>, need: &Need, line: &str) -> Option<Loan> {
         let State { peers, lent, .. } = &mut *lock(&self.state);
         let rooms = peers.values_mut().map(|peer| (peer.room(need, line, lent), peer));
         let (_, peer) = rooms.filter(|(room, _)| *room > 0).max_by_key(|(room, _)| *room)?;
@@ -113,18 +115,28 @@ impl Peers {
         lent.count += 1;
         let ((tell, reports), taker) = (mpsc::unbounded_channel(), peer.life.clone());
         lent.reports.insert(lent.count, (taker.clone(), tell));
-        Some(Loan { peers: self, number: lent.count, taker, need, reports, stage: Stage::Idle })
+        Some(Loan {
+            peers: self.clone(),
+            number: lent.count,
+            taker,
+            need: need.clone(),
+            reports,
+            stage: Stage::Idle,
+        })
     }
 }
 
-impl Loan<'_> {
+impl Loan {
     fn post(&self, mail: Mail) {
         self.peers.post(&lock(&self.peers.state), &self.taker, mail, None);
     }
+}
 
-    /// `None` if the node had no room after all.
-    pub(crate) async fn perform(
-        mut self,
+#[async_trait]
+impl Reservation for Loan {
+    async fn perform(
+        mut self: Box<Self>,
+        _: Seat<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {
@@ -162,7 +174,7 @@ impl Loan<'_> {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Loan {
     fn drop(&mut self) {
         if self.stage == Stage::Out {
             self.post(Mail::Stop { loan: self.number });
@@ -173,7 +185,7 @@ impl Drop for Loan<'_> {
             Some(peer) if self.stage == Stage::Declined => {
                 peer.advert.room.insert(line.clone(), 0);
             }
-            Some(peer) => peer.adjust(self.need, &line, 1),
+            Some(peer) => peer.adjust(&self.need, &line, 1),
             None => {}
         }
         lent.out.entry((self.taker.node.clone(), line)).and_modify(|count| *count -= 1);

@@ -4,11 +4,11 @@
 //! task's signals come back as mail. So fencing the owner fences all of the run's tasks.
 
 mod advert;
+mod gates;
 mod guest;
 mod lacks;
 mod loan;
 mod mail;
-mod seats;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -24,12 +24,12 @@ use tokio_util::task::TaskTracker;
 
 pub use self::advert::{Ability, Listed, Standing};
 use self::advert::{Advert, PROTOCOL};
+pub(crate) use self::gates::{ClusterGates, ClusterPass};
 use self::guest::Guest;
 pub use self::lacks::lacks;
 use self::loan::Lent;
 pub(crate) use self::mail::Need;
 use self::mail::{Envelope, Life, Mail, Report};
-pub(crate) use self::seats::Seats;
 use crate::fabric::Dispatch;
 use crate::{Host, Joined, Offer, Roster, lock};
 

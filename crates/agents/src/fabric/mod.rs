@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 pub(crate) use self::bus::Dispatch;
 pub use self::bus::Reach;
 pub use self::router::Joined;
-pub(crate) use self::router::{Line, Router};
+pub(crate) use self::router::{Line, Router, WorkerRoom};
 use crate::worker::Outbox;
 use crate::{Mask, Offer, Peers, lock};
 

@@ -53,7 +53,7 @@ struct Candidate {
 #[derive(Default)]
 struct Board {
     workers: BTreeMap<Arc<str>, Candidate>,
-    waiting: HashMap<Line, BTreeMap<Rank, oneshot::Sender<Slot>>>,
+    waiting: HashMap<Line, BTreeMap<Rank, oneshot::Sender<WorkerRoom>>>,
     turn: u64,
 }
 
@@ -61,13 +61,13 @@ struct Board {
 pub(crate) struct Router(Mutex<Board>);
 
 /// Room for one task at a worker. Dropping it passes the room on.
-pub(crate) struct Slot {
+pub(crate) struct WorkerRoom {
     pub(crate) orders: Orders,
     worker: Arc<str>,
     router: Arc<Router>,
 }
 
-impl Drop for Slot {
+impl Drop for WorkerRoom {
     fn drop(&mut self) {
         self.router.change(&self.worker, |worker| worker.running -= 1);
     }
@@ -103,9 +103,9 @@ impl Candidate {
         self.running < self.manifest.concurrency
     }
 
-    fn occupy(&mut self, id: &Arc<str>, turn: u64, router: &Arc<Router>) -> Slot {
+    fn occupy(&mut self, id: &Arc<str>, turn: u64, router: &Arc<Router>) -> WorkerRoom {
         (self.running, self.served) = (self.running + 1, turn);
-        Slot { orders: self.orders.clone(), worker: id.clone(), router: router.clone() }
+        WorkerRoom { orders: self.orders.clone(), worker: id.clone(), router: router.clone() }
     }
 }
 
@@ -156,7 +156,7 @@ impl Router {
     }
 
     /// Waits until a worker has room.
-    pub(crate) async fn claim(self: &Arc<Self>, line: &Line, priority: i32) -> Slot {
+    pub(crate) async fn claim(self: &Arc<Self>, line: &Line, priority: i32) -> WorkerRoom {
         let (grant, granted) = oneshot::channel();
         let _waiting = {
             let mut board = lock(&self.0);

@@ -21,8 +21,8 @@ use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 use super::http::Client;
 use super::listed::Listed;
 use super::session::{Listener, Peer, Session};
+use crate::performer::Seat;
 use crate::process::{Launch, Process};
-use crate::roster::Seat;
 
 /// Long enough for `npx` to fetch the server first.
 const STARTUP: Duration = Duration::from_secs(120);
@@ -101,12 +101,12 @@ pub(super) async fn open(server: &Server, seat: Seat<'_>) -> Result<Session, Fai
 
 async fn stdio(
     seat: Seat<'_>,
-    launch: Launch,
+    mut launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<Session, Failure> {
     let host = &seat.roster.host;
     let turn = (!seat.agent.declares_concurrency)
-        .then(|| host.turns.of(&seat.agent.name, &launch, &host.stores.locks));
+        .then(|| host.turns.of(&mut launch, &host.stores.locks, &host.environment));
     let Process { stdin, stdout, handle } = seat.roster.host.spawn(seat, launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {

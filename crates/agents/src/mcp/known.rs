@@ -11,7 +11,7 @@ use skep_swarm::Server;
 
 use super::listed::Listed;
 use crate::Offer;
-use crate::roster::Seat;
+use crate::performer::Seat;
 
 /// The cache's space. No swarm has this name.
 const SPACE: &str = "";

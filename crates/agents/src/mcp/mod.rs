@@ -9,19 +9,22 @@ mod turn_file;
 mod turns;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
-use skep_swarm::{Server, unknown};
+use skep_swarm::{Period, Server, unknown};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
-use self::session::{PROBE, Session};
+use self::session::{CallFailure, PROBE, Session, ToolCall};
+use self::turn_file::Sharing;
+use self::turns::HeldTurn;
 pub(crate) use self::turns::Turns;
-use crate::roster::{Performer, Seat};
-use crate::{Link, Offer, Output, Task};
+use crate::performer::{Performer, Reservation, Seat};
+use crate::{Application, Link, Offer, Output, Task};
 
 /// In a call's `_meta`: the capsule, and how to reach the context.
 const TASK_META: &str = "skep/task";
@@ -31,15 +34,16 @@ const WRITES_META: &str = "skep/writes";
 /// In a swarm of up to so many agents, a server that has listed its tools stays for its calls.
 const KEPT_RUNNING: usize = 12;
 
+#[derive(Clone)]
 pub(crate) struct Mcp {
-    server: Server,
+    server: Arc<Server>,
     /// The session that new calls use. An older one lives until its own calls are over.
-    current: Mutex<Option<Arc<Session>>>,
+    current: Arc<Mutex<Option<Arc<Session>>>>,
 }
 
 impl Mcp {
     pub(crate) fn new(server: Server) -> Self {
-        Self { server, current: Mutex::default() }
+        Self { server: server.into(), current: Arc::default() }
     }
 
     async fn close_if_idle(&self) {
@@ -61,11 +65,25 @@ impl Mcp {
         known::keep(&self.server, seat, &session.tools().await?).await?;
         Ok(current.insert(session.into()).clone())
     }
-}
 
-#[async_trait]
-impl Performer for Mcp {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+    /// A session whose list of tools has the target.
+    async fn session_with(&self, seat: Seat<'_>, target: &Target) -> Result<Arc<Session>, Failure> {
+        let session = self.session(seat).await?;
+        if session.tools().await?.iter().all(|tool| tool.target != *target) {
+            // The list may have changed since it was read.
+            session.forget_tools().await;
+            select(&session.tools().await?, target)?;
+        }
+        Ok(session)
+    }
+
+    async fn call(
+        &self,
+        seat: Seat<'_>,
+        task: &Task,
+        link: &Link,
+        turn: Option<HeldTurn>,
+    ) -> Result<Output, Failure> {
         let target = &task.call.agent;
         let (Some(tool), Some(args)) = (&target.tool, task.call.args.as_object()) else {
             let found = value::kind(&task.call.args);
@@ -74,12 +92,8 @@ impl Performer for Mcp {
             );
             return Err(Failure::lasting(why));
         };
-        let session = self.session(seat).await?;
-        if session.tools().await?.iter().all(|it| it.target != *target) {
-            // The list may have changed since it was read.
-            session.forget_tools().await;
-            select(&session.tools().await?, target)?;
-        }
+        // The server may have been replaced while the task waited for its turn.
+        let session = self.session_with(seat, target).await?;
         let grant = seat.roster.host.grant(link)?;
         let about = json!({
             "run": task.run,
@@ -91,18 +105,64 @@ impl Performer for Mcp {
             "token": grant.token,
         });
         let params = json!({ "name": tool, "arguments": args, "_meta": { TASK_META: about } });
-        let (turn, is_read_only) = (session.turn(), session.is_read_only(tool));
-        let Some(turn) = turn else { return output(target, session.call(params, link).await?) };
-        // The server may be replaced while this call waits for its turn.
-        drop(session);
-        let result = if is_read_only {
-            let turn = turns::wait(turn.beside_readers(), link).await?;
-            turns::call_beside_readers(self.session(seat).await?.call(params, link), turn).await
-        } else {
-            let turn = turns::wait(turn.alone(), link).await?;
-            turns::call_alone(self.session(seat).await?, turn, params, link.clone()).await
+        let call = ToolCall { params, run: task.run.clone(), link: link.clone() };
+        let result = match turn {
+            Some(turn) => turn.call(session, call).await,
+            None => session.call(call).await,
         };
-        output(target, result?)
+        match result {
+            Ok(result) => output(target, result),
+            Err(CallFailure::Own(failure)) => Err(failure),
+            Err(CallFailure::SharedLoss(why)) => link.lose(why).await,
+        }
+    }
+}
+
+struct ReservedTurn(Mcp, HeldTurn);
+
+#[async_trait]
+impl Reservation for ReservedTurn {
+    async fn perform(
+        self: Box<Self>,
+        seat: Seat<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Option<Result<Output, Failure>> {
+        let Self(server, turn) = *self;
+        Some(server.call(seat, task, link, Some(turn)).await)
+    }
+}
+
+#[async_trait]
+impl Performer for Mcp {
+    /// Only the server can say whether a tool just reads, so it is started first.
+    async fn reserve(
+        &self,
+        seat: Seat<'_>,
+        application: &Application,
+        _: &Link,
+    ) -> Result<Option<Box<dyn Reservation>>, Failure> {
+        let Application { target, timeout: patience, .. } = application;
+        let may_take_turns =
+            !seat.agent.declares_concurrency && !matches!(*self.server, Server::Http { .. });
+        let Some(tool) = target.tool.as_ref().filter(|_| may_take_turns) else { return Ok(None) };
+        let patience = patience.unwrap_or(Duration::MAX);
+        let session =
+            timeout(patience, self.session_with(seat, target)).await.map_err(|_| {
+                Failure::passing(format!(
+                    "`{target}` timed out after {}, as its server was starting",
+                    Period(patience)
+                ))
+            })??;
+        let Some(turn) = session.turn() else { return Ok(None) };
+        let sharing =
+            if session.is_read_only(tool) { Sharing::WithReaders } else { Sharing::Alone };
+        drop(session);
+        Ok(Some(Box::new(ReservedTurn(self.clone(), turn.take(sharing).await?))))
+    }
+
+    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+        self.call(seat, task, link, None).await
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {

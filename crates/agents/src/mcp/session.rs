@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use super::turns::Turn;
 use crate::host::lock;
+use crate::performer::Seat;
 use crate::process::Handle;
-use crate::roster::Seat;
 use crate::{Link, Mask, Offer, Signal};
 
 const MAX_TOOL_PAGES: usize = 1000;
@@ -100,6 +100,41 @@ pub(super) struct Session {
     read_only: Mutex<HashSet<String>>,
     /// A request got no answer, so the server may be stuck or gone.
     suspect: AtomicBool,
+    /// The run of each call that is under way.
+    callers: Mutex<Vec<String>>,
+    /// Once the server has gone, this says whether any run's call may have been the cause.
+    was_shared: OnceLock<bool>,
+}
+
+/// A `tools/call`, with its parameters as they are on the wire.
+pub(super) struct ToolCall {
+    pub(super) params: Value,
+    pub(super) run: String,
+    pub(super) link: Link,
+}
+
+pub(super) enum CallFailure {
+    Own(Failure),
+    /// The server has gone, and another run's call may have been the cause.
+    SharedLoss(String),
+}
+
+impl From<Failure> for CallFailure {
+    fn from(failure: Failure) -> Self {
+        Self::Own(failure)
+    }
+}
+
+/// Counts a run among a session's callers, until it is dropped.
+struct Caller<'a>(&'a Session, &'a str);
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        let mut callers = lock(&self.0.callers);
+        if let Some(position) = callers.iter().position(|run| run == self.1) {
+            callers.swap_remove(position);
+        }
+    }
 }
 
 /// A request under way. Dropped before its answer came, it cancels the request.
@@ -151,6 +186,8 @@ impl Session {
             tools: Default::default(),
             read_only: Mutex::default(),
             suspect: false.into(),
+            callers: Mutex::default(),
+            was_shared: OnceLock::new(),
         }
     }
 
@@ -207,8 +244,24 @@ impl Session {
         self.tools.lock().await.take();
     }
 
-    /// Makes a `tools/call`. Its parameters and its result are as they are on the wire.
-    pub(super) async fn call(&self, mut params: Value, link: &Link) -> Result<Value, Failure> {
+    /// The result is as it is on the wire.
+    pub(super) async fn call(
+        &self,
+        ToolCall { params, run, link }: ToolCall,
+    ) -> Result<Value, CallFailure> {
+        lock(&self.callers).push(run.clone());
+        let _caller = Caller(self, &run);
+        self.call_to_the_end(params, &link).await.map_err(|failure| {
+            let has_others = || lock(&self.callers).iter().any(|other| *other != run);
+            let is_gone = self.peer.process.is_some() && self.service.is_transport_closed();
+            match is_gone && *self.was_shared.get_or_init(has_others) {
+                true => CallFailure::SharedLoss(failure.message),
+                false => failure.into(),
+            }
+        })
+    }
+
+    async fn call_to_the_end(&self, mut params: Value, link: &Link) -> Result<Value, Failure> {
         // The task's timeout bounds a server that never has its result.
         loop {
             match self.call_once(params.clone(), link).await? {
@@ -246,6 +299,7 @@ impl Session {
     /// Ends a local server at once, and waits until it is gone.
     pub(super) async fn kill(&self) {
         if let Some(process) = &self.peer.process {
+            let _ = self.was_shared.set(true);
             process.kill();
             process.ended().await;
         }

@@ -39,6 +39,12 @@ impl FileTurn {
     /// It is ready at once if no other process has the turn.
     pub(super) async fn take(path: &Path, sharing: Sharing) -> io::Result<Self> {
         path.parent().map(fs::create_dir_all).transpose()?;
+        // Whoever waits holds this, so that readers who keep coming cannot pass a writer for ever.
+        let _next_in_line = Self::lock(&path.with_extension("next"), Sharing::Alone).await?;
+        Self::lock(path, sharing).await
+    }
+
+    async fn lock(path: &Path, sharing: Sharing) -> io::Result<Self> {
         let file = loop {
             let file = File::options().create(true).append(true).open(path)?;
             let tried = match sharing {

@@ -2,24 +2,26 @@
 //! it back, so two calls at once would lose a write, and a read beside one would see half a file.
 
 use std::collections::HashMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::future::{Either, OptionFuture};
 use serde_json::Value;
 use skep_protocol::{Failure, value};
-use tokio::sync::{OwnedRwLockWriteGuard, RwLock, RwLockReadGuard, oneshot};
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::timeout;
 
-use super::session::Session;
+use super::session::{CallFailure, Session, ToolCall};
 use super::turn_file::{FileTurn, Sharing};
+use crate::Environment;
 use crate::host::lock;
 use crate::process::Launch;
-use crate::{Link, Query};
+use crate::sandbox::unconfined;
 
+/// Lists the servers that a process runs below.
+const HELD_VARIABLE: &str = "SKEP_MCP_TURNS";
 /// How long a server may go on with a call that nobody waits for any more.
 const GRACE: Duration = Duration::from_secs(5);
 /// A read that takes longer is waiting for something, which may be the write that is next in line.
@@ -30,17 +32,28 @@ const LONGEST_READ: Duration = Duration::from_secs(2);
 pub(super) struct Turn {
     /// This process's calls line up here first.
     pub(super) here: Arc<RwLock<()>>,
-    file: PathBuf,
+    /// It is absent if a process above this one has the turn.
+    file: Option<PathBuf>,
+}
+
+/// A turn that a call has, until this is dropped.
+pub(super) struct HeldTurn {
+    here: Either<OwnedRwLockReadGuard<()>, OwnedRwLockWriteGuard<()>>,
+    _file: Option<FileTurn>,
 }
 
 impl Turn {
-    pub(super) async fn beside_readers(&self) -> io::Result<(RwLockReadGuard<'_, ()>, FileTurn)> {
-        Ok((self.here.read().await, FileTurn::take(&self.file, Sharing::WithReaders).await?))
-    }
-
-    pub(super) async fn alone(&self) -> io::Result<(OwnedRwLockWriteGuard<()>, FileTurn)> {
-        let here = self.here.clone().write_owned().await;
-        Ok((here, FileTurn::take(&self.file, Sharing::Alone).await?))
+    pub(super) async fn take(self, sharing: Sharing) -> Result<HeldTurn, Failure> {
+        let here = match sharing {
+            Sharing::WithReaders => Either::Left(self.here.read_owned().await),
+            Sharing::Alone => Either::Right(self.here.write_owned().await),
+        };
+        let failure =
+            |why| Failure::passing(format!("cannot take a turn at the MCP server: {why}"));
+        let file =
+            OptionFuture::from(self.file.as_deref().map(|path| FileTurn::take(path, sharing)))
+                .await;
+        Ok(HeldTurn { here, _file: file.transpose().map_err(failure)? })
     }
 }
 
@@ -49,70 +62,69 @@ impl Turn {
 pub(crate) struct Turns(Mutex<HashMap<String, Arc<RwLock<()>>>>);
 
 impl Turns {
-    /// `locks` is the folder of the files by which processes take turns.
-    pub(super) fn of(&self, agent: &str, launch: &Launch, locks: &Path) -> Turn {
-        let server = value::digest((agent, launch.folder.to_string_lossy(), &launch.argv));
+    /// The turn of the server that `launch` starts. `locks` is the folder of the files by which
+    /// processes take turns. The launch is told of it, since a skep below that server is part of a
+    /// call that has the turn already.
+    pub(super) fn of(&self, launch: &mut Launch, locks: &Path, environment: &Environment) -> Turn {
+        // Two swarms that start one program most likely use the same files, wherever they lie.
+        let resolve = |word: &String| match launch.folder.join(word).canonicalize() {
+            Ok(path) if path.is_file() => path.to_string_lossy().into_owned(),
+            _ => word.clone(),
+        };
+        let server = value::digest(Vec::from_iter(unconfined(&launch.argv).iter().map(resolve)));
+        let above = environment.get(HELD_VARIABLE).unwrap_or_default();
+        let file = (!above.contains(&server)).then(|| locks.join(&server));
+        launch.env.insert(HELD_VARIABLE.into(), format!("{above} {server}"));
         let mut turns = lock(&self.0);
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        Turn { file: locks.join(&server), here: turns.entry(server).or_default().clone() }
+        Turn { file, here: turns.entry(server).or_default().clone() }
     }
 }
 
-/// Waits for a turn. The task's timeout starts anew when it has one.
-pub(super) async fn wait<T>(
-    turn: impl Future<Output = io::Result<T>>,
-    link: &Link,
-) -> Result<T, Failure> {
-    let failure = |why| Failure::passing(format!("cannot take a turn at the MCP server: {why}"));
-    let mut turn = pin!(turn.map(|turn| turn.map_err(failure)));
-    if let Some(turn) = turn.as_mut().now_or_never() {
-        return turn;
+impl HeldTurn {
+    pub(super) async fn call(
+        self,
+        session: Arc<Session>,
+        call: ToolCall,
+    ) -> Result<Value, CallFailure> {
+        match self.here {
+            Either::Left(_) => self.call_beside_readers(session.call(call)).await,
+            Either::Right(_) => self.call_alone(session, call).await,
+        }
     }
-    link.ask(Query::InLine(true)).await?;
-    let turn = turn.await;
-    link.ask(Query::InLine(false)).await?;
-    turn
-}
 
-pub(super) async fn call_beside_readers<T>(
-    call: impl Future<Output = T>,
-    turn: (RwLockReadGuard<'_, ()>, FileTurn),
-) -> T {
-    let mut call = pin!(call);
-    let answer = timeout(LONGEST_READ, &mut call).await;
-    drop(turn);
-    match answer {
-        Ok(answer) => answer,
-        Err(_) => call.await,
+    async fn call_beside_readers<T>(self, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        let answer = timeout(LONGEST_READ, &mut call).await;
+        drop(self);
+        match answer {
+            Ok(answer) => answer,
+            Err(_) => call.await,
+        }
     }
-}
 
-/// Makes a call, and keeps its turn until the server has answered or has been ended, even if this
-/// future is dropped. The server is not told of a cancellation: most would go on working and only
-/// withhold the answer, which is the one sign that the next call is safe.
-pub(super) async fn call_alone(
-    session: Arc<Session>,
-    turn: (OwnedRwLockWriteGuard<()>, FileTurn),
-    params: Value,
-    link: Link,
-) -> Result<Value, Failure> {
-    let (mut answer, answered) = oneshot::channel();
-    tokio::spawn(async move {
-        let outcome = {
-            let mut call = pin!(session.call(params, &link));
-            tokio::select! {
-                outcome = &mut call => Some(outcome),
-                () = answer.closed() => timeout(GRACE, call).await.ok(),
+    /// Makes a call, and keeps the turn until the server has answered or has been ended, even if this
+    /// future is dropped. The server is not told of a cancellation: most would go on working and only
+    /// withhold the answer, which is the one sign that the next call is safe.
+    async fn call_alone(self, session: Arc<Session>, call: ToolCall) -> Result<Value, CallFailure> {
+        let (mut answer, answered) = oneshot::channel();
+        tokio::spawn(async move {
+            let outcome = {
+                let mut call = pin!(session.call(call));
+                tokio::select! {
+                    outcome = &mut call => Some(outcome),
+                    () = answer.closed() => timeout(GRACE, call).await.ok(),
+                }
+            };
+            if outcome.is_none() {
+                session.kill().await;
             }
-        };
-        if outcome.is_none() {
-            session.kill().await;
-        }
-        // Whoever has the turn next finds the session idle.
-        drop((session, turn));
-        if let Some(outcome) = outcome {
-            let _ = answer.send(outcome);
-        }
-    });
-    answered.await.map_err(Failure::passing)?
+            // Whoever has the turn next finds the session idle.
+            drop((session, self));
+            if let Some(outcome) = outcome {
+                let _ = answer.send(outcome);
+            }
+        });
+        answered.await.map_err(Failure::passing)?
+    }
 }

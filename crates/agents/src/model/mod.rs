@@ -16,7 +16,7 @@ pub(crate) use self::chat::Means;
 pub use self::conversation::Conversation;
 use self::refs::{EARLIER, Refs};
 use self::toolbox::Toolbox;
-use crate::roster::{Performer, Seat};
+use crate::performer::{Performer, Seat};
 use crate::{Link, Output, Task};
 
 /// How many unusable replies in a row end an attempt.

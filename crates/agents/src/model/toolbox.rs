@@ -8,7 +8,7 @@ use skep_protocol::{Call, Data, Failure, Response, Target, value};
 use skep_swarm::{Schema, unknown};
 
 use super::refs::Refs;
-use crate::roster::Seat;
+use crate::performer::Seat;
 use crate::{Catalogue, Link, Query};
 
 /// The strictest provider's limit on a function's name.

@@ -13,8 +13,8 @@ use tokio_util::task::TaskTracker;
 use super::session::{Patience, Session};
 use super::{Fate, Orders, Outbox, assign};
 use crate::fabric::Post;
+use crate::performer::{Performer, Seat};
 use crate::process::Process;
-use crate::roster::{Performer, Seat};
 use crate::{Link, Output, Task, lock};
 
 pub(crate) struct Pool {
@@ -86,7 +86,8 @@ impl Performer for Pool {
             let orders = self.choose(seat)?;
             match assign(&orders, task, link).await {
                 Fate::Answered(outcome) => return outcome,
-                Fate::Lost(failure) => return Err(failure),
+                Fate::Lost { why, was_shared: true } => return link.lose(why.message).await,
+                Fate::Lost { why, was_shared: false } => return Err(why),
                 Fate::Declined => lock(&self.processes).retain(|it| !Arc::ptr_eq(it, &orders)),
             }
         }

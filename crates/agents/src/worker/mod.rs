@@ -23,8 +23,12 @@ pub(crate) type Orders = mpsc::UnboundedSender<Order>;
 /// What became of a task at one worker.
 pub(crate) enum Fate {
     Answered(Result<Output, Failure>),
-    /// The worker went, for this reason, and may have begun it.
-    Lost(Failure),
+    /// The worker went, and may have begun it.
+    Lost {
+        why: Failure,
+        /// Whether it was at work for another run too, whose task may have been the cause.
+        was_shared: bool,
+    },
     /// The worker was on its way out, and never saw it.
     Declined,
 }
@@ -52,7 +56,11 @@ pub(crate) async fn assign(orders: &Orders, task: &Task, link: &Link) -> Fate {
     }
     .to_line();
     let (done, fate) = oneshot::channel();
-    let _ = orders.send(Order::Start(id.clone(), line, Assignment { link: link.clone(), done }));
+    let _ = orders.send(Order::Start(
+        id.clone(),
+        line,
+        Assignment { run: task.run.clone(), link: link.clone(), done },
+    ));
     let mut cancel = CancelOnDrop(orders, Some(id));
     let fate = fate.await.unwrap_or(Fate::Declined);
     cancel.1 = None;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{Either, OptionFuture};
+use futures::future::OptionFuture;
 use futures::{SinkExt, Stream, StreamExt};
 use skep_protocol::fabric::Manifest;
 use skep_protocol::{Code, Data, Failure, Message, Refusal, json};
@@ -14,9 +14,9 @@ use tokio::time::timeout;
 
 use super::session::{Order, Patience, Session};
 use super::{Fate, Outbox, Wire, assign};
-use crate::fabric::{Fabric, Line, Post};
-use crate::roster::{Performer, Seat};
-use crate::{Link, Offer, Output, Signal, Task};
+use crate::fabric::{Fabric, Line, Post, WorkerRoom};
+use crate::performer::{Performer, Reservation, Seat};
+use crate::{Application, Link, Offer, Output, Signal, Task};
 
 /// How long a new connection may take to say who it is.
 const HELLO: Duration = Duration::from_secs(10);
@@ -25,54 +25,70 @@ pub(crate) struct Remote;
 
 #[async_trait]
 impl Performer for Remote {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let (fabric, target) = (&seat.roster.host.fabric, &task.call.agent);
+    async fn reserve(
+        &self,
+        seat: Seat<'_>,
+        application: &Application,
+        link: &Link,
+    ) -> Result<Option<Box<dyn Reservation>>, Failure> {
+        let (fabric, target) = (&seat.roster.host.fabric, &application.target);
         if fabric.outlet.get().is_none() {
-            return Err(Failure::lasting(format!(
-                "`{target}` is remote, and its workers join a server: start `skep serve`, and hand it \
-                 the run with `skep run --detach`, or the events through /v1/events"
-            )));
+            return Ok(None);
         }
         let line = Line { space: seat.space().into(), target: target.clone() };
         let (peers, need) = (fabric.peers.get(), line.need());
-        loop {
-            let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
-            let is_vacant =
-                !fabric.router.has_worker(&line) && !peers.is_some_and(|it| it.has_worker(&need));
-            if is_vacant {
-                let tools = fabric.tools(&line.space, &target.agent);
-                let tools = String::from_iter(
-                    tools.iter().take(5).map(|it| format!("; `{}` is there", it.target)),
-                );
-                tell(format!("waiting for a worker of `{target}` to join{tools}")).await;
-            }
-            let elsewhere = OptionFuture::from(peers.map(|it| Box::pin(it.loan(&need))));
-            let place = tokio::select! {
-                biased;
-                slot = fabric.router.claim(&line, task.priority) => Either::Left(slot),
-                Some(loan) = elsewhere => Either::Right(loan),
-            };
-            if is_vacant {
-                tell("a worker has joined".into()).await;
-            }
-            link.confirm(&*seat.roster.host.stores.store).await;
-            let fate = match place {
-                Either::Left(slot) => assign(&slot.orders, task, link).await,
-                Either::Right(loan) => {
-                    Box::pin(loan.perform(task, link)).await.map_or(Fate::Declined, Fate::Answered)
-                }
-            };
-            match fate {
-                Fate::Answered(outcome) => return outcome,
-                Fate::Declined => {}
-                Fate::Lost(failure) => return link.lose(failure.message).await,
-            }
+        let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
+        let is_vacant =
+            !fabric.router.has_worker(&line) && !peers.is_some_and(|peers| peers.has_worker(&need));
+        if is_vacant {
+            let tools = fabric.tools(&line.space, &target.agent);
+            let tools = String::from_iter(
+                tools.iter().take(5).map(|tool| format!("; `{}` is there", tool.target)),
+            );
+            tell(format!("waiting for a worker of `{target}` to join{tools}")).await;
         }
+        let elsewhere = OptionFuture::from(peers.map(|peers| Box::pin(peers.loan(need))));
+        let reservation: Box<dyn Reservation> = tokio::select! {
+            biased;
+            room = fabric.router.claim(&line, application.priority) => Box::new(room),
+            Some(loan) = elsewhere => Box::new(loan),
+        };
+        if is_vacant {
+            tell("a worker has joined".into()).await;
+        }
+        Ok(Some(reservation))
+    }
+
+    /// Only a server reserves workers.
+    async fn perform(&self, _: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+        Err(Failure::lasting(format!(
+            "`{}` is remote, and its workers join a server: start `skep serve`, and hand it the run \
+             with `skep run --detach`, or the events through /v1/events",
+            task.call.agent
+        )))
     }
 
     async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
         let tools = seat.roster.host.fabric.tools(seat.space(), &seat.agent.name);
         Ok((!tools.is_empty()).then(|| tools.into()))
+    }
+}
+
+#[async_trait]
+impl Reservation for WorkerRoom {
+    async fn perform(
+        self: Box<Self>,
+        _: Seat<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Option<Result<Output, Failure>> {
+        let fate = assign(&self.orders, task, link).await;
+        drop(self);
+        match fate {
+            Fate::Answered(outcome) => Some(outcome),
+            Fate::Declined => None,
+            Fate::Lost { why, .. } => link.lose(why.message).await,
+        }
     }
 }
 

@@ -24,10 +24,11 @@ pub(super) async fn run(
         Errand::Write(write) => {
             Receipt::Write(store.write(space, fenced(lease, write)).await?.map(drop))
         }
-        Errand::Fingerprint { files, programs } => {
+        Errand::Fingerprint { files, program } => {
             let read = move || {
-                let programs = programs.iter().map(|path| fingerprint::of_program(path));
-                files.iter().map(|path| fingerprint::of(path)).chain(programs).collect()
+                let modules =
+                    program.as_ref().map(|program| Some(fingerprint::of_modules(program)));
+                files.iter().map(|path| fingerprint::of(path)).chain(modules).collect()
             };
             Receipt::Fingerprint(
                 tokio::task::spawn_blocking(read).await.expect("reading files does not panic"),

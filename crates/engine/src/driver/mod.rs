@@ -1,7 +1,9 @@
 //! Drives one run: it hears, lets the scheduler decide, commits, and only then acts.
 
+mod attempts;
 mod errands;
 mod log;
+mod observer;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -10,46 +12,29 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use skep_agents::{Host, Letter, Link, Roster, Signal};
+use skep_agents::{Host, Letter, Query, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
-use skep_store::{Lease, Status, Store};
+use skep_store::{Lease, Status, Store, Watch};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
+use self::attempts::Attempts;
 use self::log::RedactedLog;
+pub use self::observer::{Observer, Unattended};
 use crate::journal::Line;
-use crate::scheduler::{Assignment, AttemptId, Effect, Event, Output, Ticket};
-use crate::{Error, Run, Runs, planner, thread};
+use crate::live::Broadcast;
+use crate::scheduler::{AdmissionRequest, Effect, Event, Output, Ticket};
+use crate::{Error, Run, Runs, thread};
 
-/// How often the owner looks for answers and cancellations, and checks that it still is the owner.
-const POLL: Duration = Duration::from_millis(100);
-/// With many runs in one process, each looks less often, so that together they leave this gap.
-const POLL_GAP: Duration = Duration::from_millis(1);
-/// A cluster's store that takes this long was out of reach.
+/// A store that takes this long was out of reach.
 const STALL: Duration = Duration::from_secs(1);
+/// How often a call is made again while the store is failing.
+const STORE_RETRY: Duration = Duration::from_millis(500);
 /// How many letters may wait. When that many do, agents wait for the runner.
 const MAILBOX: usize = 1024;
-
-/// Follows a run as it goes.
-pub trait Observer: Send {
-    /// Called after each commit with its lines, and about ten times a second with none.
-    fn observe(&mut self, run: &Run, lines: &[Line]);
-
-    /// Whether to stay when only a person can move the run on. If not, it is left `waiting`.
-    fn attends(&self) -> bool;
-}
-
-/// Shows nothing, and leaves a run that needs a person waiting.
-pub struct Unattended;
-
-impl Observer for Unattended {
-    fn observe(&mut self, _: &Run, _: &[Line]) {}
-
-    fn attends(&self) -> bool {
-        false
-    }
-}
 
 /// A run that this process owns.
 pub struct Session {
@@ -60,37 +45,49 @@ pub struct Session {
     /// Set if it shares one, and else made when it is needed.
     roster: OnceLock<Arc<Roster>>,
     owns_roster: bool,
-    siblings: Arc<()>,
+    /// Whether it waits for a store that has failed, as on a full disk. If not, it stops with the error.
+    is_patient: bool,
+    interrupt: CancellationToken,
     /// The wall clock is read once, so that setting it moves no timeout.
     epoch: (Timestamp, Instant),
-    attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
-    /// The attempts that have been stopped, and may not have been dropped yet.
-    stopped: Vec<AbortOnDropHandle<()>>,
+    attempts: Attempts,
     tickets: HashMap<Ticket, oneshot::Sender<Result<Response, Refusal>>>,
     issued: u64,
-    mailbox: (mpsc::Sender<Letter>, mpsc::Receiver<Letter>),
+    mailbox: mpsc::Receiver<Letter>,
+    notes: Watch,
     /// The number of the last note that was heard.
     heard: u64,
+    broadcast: Broadcast,
     log: Option<RedactedLog>,
 }
 
 impl Session {
-    pub(crate) fn new(run: Run, runs: &Runs, lease: Lease, host: Arc<Host>) -> Self {
+    /// `length` is how many records its journal has. `notes` has been watching since before the lease was taken.
+    pub(crate) fn new(
+        run: Run,
+        length: u64,
+        runs: &Runs,
+        (lease, notes): (Lease, Watch),
+        host: Arc<Host>,
+    ) -> Self {
+        let (lease, (sender, mailbox)) = (Arc::new(lease), mpsc::channel(MAILBOX));
         Self {
             log: RedactedLog::new(&run, &host),
             host,
             roster: OnceLock::new(),
             owns_roster: true,
-            siblings: runs.sessions.clone(),
+            is_patient: false,
+            interrupt: CancellationToken::new(),
+            broadcast: runs.live.open(run.id().clone(), length),
             run,
             store: runs.shared_store(),
-            lease: lease.into(),
+            attempts: Attempts::new(sender, lease.clone()),
+            lease,
             epoch: (Timestamp::now(), Instant::now()),
-            attempts: HashMap::new(),
-            stopped: Vec::new(),
             tickets: HashMap::new(),
             issued: 0,
-            mailbox: mpsc::channel(MAILBOX),
+            mailbox,
+            notes,
             heard: 0,
         }
     }
@@ -100,15 +97,13 @@ impl Session {
         Self { roster: roster.into(), owns_roster: false, ..self }
     }
 
-    fn roster(&self) -> &Arc<Roster> {
-        self.roster.get_or_init(|| Roster::new(self.host.clone(), self.run.bundle().clone()).into())
+    /// Has the run keep what it has and wait, if its store fails, until that works again.
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
     }
 
-    /// On a tick that all runs share, so that a store can answer them together.
-    fn next_poll(&self) -> Instant {
-        let late = (POLL_GAP * Arc::strong_count(&self.siblings) as u32).saturating_sub(POLL);
-        let past_tick = (self.now() + late).as_duration().as_nanos() as u128 % POLL.as_nanos();
-        Instant::now() + late + POLL - Duration::from_nanos(past_tick as u64)
+    fn roster(&self) -> &Arc<Roster> {
+        self.roster.get_or_init(|| Roster::new(self.host.clone(), self.run.bundle().clone()).into())
     }
 
     /// Lets go of the run, for another process to drive.
@@ -120,26 +115,18 @@ impl Session {
         &self.run
     }
 
-    /// Goes on until the run ends, waits unattended, or `interrupt` comes. Then it ends the run's
-    /// agents and lets go of the run. After an error, what was committed can be resumed.
+    /// Goes on until the run ends, waits unattended, or is interrupted. Then it ends the run's agents
+    /// and lets go of the run. After an error, what was committed can be resumed.
     pub async fn drive(
         mut self,
         observer: &mut dyn Observer,
-        interrupt: impl Future<Output = ()>,
+        interrupt: &CancellationToken,
     ) -> Result<Run, Error> {
-        let driven = self.work(observer, interrupt).await;
-        for attempt in std::mem::take(&mut self.stopped) {
-            let _ = attempt.await;
-        }
-        // This tells the attempts, as they are dropped, that their tasks will start again.
-        if !self.run.status().is_final() {
-            self.mailbox.1.close();
-        }
-        self.attempts.values().for_each(AbortOnDropHandle::abort);
-        for attempt in std::mem::take(&mut self.attempts).into_values() {
-            let _ = attempt.await;
-        }
-        self.mailbox.1.close();
+        self.interrupt = interrupt.clone();
+        let span = tracing::info_span!("run", id = %self.run.id());
+        let driven = self.work(observer).instrument(span).await;
+        self.attempts.leave().await;
+        self.mailbox.close();
         if self.owns_roster {
             self.roster().dismiss().await;
         }
@@ -148,20 +135,16 @@ impl Session {
         driven.and(released.map_err(Error::from)).map(|()| self.run)
     }
 
-    async fn work(
-        &mut self,
-        observer: &mut dyn Observer,
-        interrupt: impl Future<Output = ()>,
-    ) -> Result<(), Error> {
-        tokio::pin!(interrupt);
-        let mut poll = std::pin::pin!(sleep_until(self.next_poll()));
+    async fn work(&mut self, observer: &mut dyn Observer) -> Result<(), Error> {
         let mut letters = Vec::new();
         if self.lease.is_takeover() {
+            self.notes.take_change();
             self.hear_notes().await?;
         }
         let mut turn = self.await_turn();
+        let mut refresh = observer.refresh_period().map(|period| Instant::now() + period);
         loop {
-            self.run.advance(self.now());
+            self.decide();
             let asked = Instant::now();
             self.flush(observer).await?;
             self.allow_for_outage(asked);
@@ -174,28 +157,30 @@ impl Session {
             let alarm = deadline.map(|deadline| self.instant(deadline));
             tokio::select! {
                 biased;
-                () = &mut interrupt => {
-                    self.run.handle(Event::Interrupted, self.now());
-                    return self.flush(observer).await;
-                }
-                () = &mut poll => {
+                () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
+                () = self.notes.changed() => {
                     let asked = Instant::now();
-                    self.store.verify(&self.lease).await?;
+                    self.patiently(|| self.store.verify(&self.lease)).await?;
                     self.hear_notes().await?;
                     self.allow_for_outage(asked);
+                }
+                () = wake_at(refresh) => {
                     observer.observe(&self.run, &[]);
-                    poll.as_mut().reset(self.next_poll());
+                    refresh = observer.refresh_period().map(|period| Instant::now() + period);
                 }
                 Some(said) = OptionFuture::from(turn.as_mut()) => {
                     turn = None;
                     let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
                     self.run.handle(Event::Turn(said), self.now());
                 }
-                _ = self.mailbox.1.recv_many(&mut letters, MAILBOX) => {
-                    letters.drain(..).for_each(|letter| self.hear(letter));
+                _ = self.mailbox.recv_many(&mut letters, MAILBOX) => {
+                    for letter in letters.drain(..) {
+                        self.hear(letter);
+                    }
                 }
+                attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
                 () = wake_at(alarm) => {
-                    if self.store.cluster().is_some_and(|it| it.outage().is_some()) {
+                    if self.store.cluster().is_some_and(|cluster| cluster.outage().is_some()) {
                         let asked = Instant::now();
                         self.store.verify(&self.lease).await?;
                         self.allow_for_outage(asked);
@@ -203,6 +188,49 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// Has the scheduler decide all that it can without a commit. A task that no limit holds up is
+    /// admitted on the spot, so its start shares a commit with whatever made it ready.
+    fn decide(&mut self) {
+        loop {
+            self.run.advance(self.now());
+            let mut has_admitted = false;
+            for request in self.run.take_admission_requests() {
+                match request {
+                    AdmissionRequest::Withdraw(attempt) => self.attempts.withdraw(attempt),
+                    AdmissionRequest::Apply(attempt, application) => {
+                        if self.attempts.apply(self.roster().clone(), attempt, application) {
+                            self.run.handle(Event::Admitted(attempt), self.now());
+                            has_admitted = true;
+                        }
+                    }
+                }
+            }
+            while let Some(attempt) = self.attempts.next_admitted().now_or_never() {
+                self.run.handle(Event::Admitted(attempt), self.now());
+                has_admitted = true;
+            }
+            if !has_admitted {
+                return;
+            }
+        }
+    }
+
+    /// Ends the attempts, and journals the results and the replies that had arrived. A failure is left
+    /// out, since whatever interrupts this process may have caused it.
+    async fn stop_for_now(&mut self, observer: &mut dyn Observer) -> Result<(), Error> {
+        self.attempts.leave().await;
+        while let Ok(letter) = self.mailbox.try_recv() {
+            if matches!(
+                letter.signal,
+                Signal::Finished(Ok(_)) | Signal::Query(Query::Replied(_), _)
+            ) {
+                self.hear(letter);
+            }
+        }
+        self.run.handle(Event::Interrupted, self.now());
+        self.flush(observer).await
     }
 
     /// Starts to wait for the earlier turns of the run's thread, if it has to.
@@ -215,10 +243,36 @@ impl Session {
         Some(AbortOnDropHandle::new(tokio::spawn(wait)))
     }
 
-    /// No result is heard while the database is away, so that time counts towards no timeout.
+    /// No result is heard while the store is away, so that time counts towards no timeout.
     fn allow_for_outage(&mut self, asked: Instant) {
-        if self.store.cluster().is_some() && asked.elapsed() >= STALL {
+        if (self.is_patient || self.store.cluster().is_some()) && asked.elapsed() >= STALL {
             self.run.postpone_timeouts(asked.elapsed() + STALL);
+        }
+    }
+
+    /// Makes a call to the store, and again for as long as a patient session finds the store failing.
+    fn patiently<T, F: Future<Output = skep_store::Result<T>>, C: Fn() -> F>(
+        &self,
+        call: C,
+    ) -> impl Future<Output = skep_store::Result<T>> + use<T, F, C> {
+        let interrupt = self.is_patient.then(|| self.interrupt.clone());
+        async move {
+            let mut has_said = false;
+            loop {
+                let why = match call().await {
+                    Err(why) if why.is_outage() => why,
+                    outcome => return outcome,
+                };
+                let Some(interrupt) =
+                    interrupt.as_ref().filter(|interrupt| !interrupt.is_cancelled())
+                else {
+                    return Err(why);
+                };
+                if !std::mem::replace(&mut has_said, true) {
+                    tracing::warn!("the run waits for the store: {why}");
+                }
+                interrupt.run_until_cancelled(sleep(STORE_RETRY)).await;
+            }
         }
     }
 
@@ -230,9 +284,10 @@ impl Session {
         self.epoch.1 + time.duration_since(self.epoch.0).try_into().unwrap_or(Duration::ZERO)
     }
 
-    /// Whether there were any.
+    /// Takes in the notes that are new, and says whether there were any.
     async fn hear_notes(&mut self) -> Result<bool, Error> {
-        let notes = self.store.notes(self.run.id(), self.heard).await?;
+        let (store, id, heard) = (&self.store, &self.lease.run, self.heard);
+        let notes = self.patiently(|| store.notes(id, heard)).await?;
         for note in &notes {
             self.heard = note.number;
             let note = crate::runs::read_note(self.run.id(), note)?;
@@ -265,62 +320,51 @@ impl Session {
             if self.run.status().is_final() {
                 crate::recall::learn(self.roster(), &self.run).await.map_err(Error::Memory)?;
             }
-            let records = lines.iter().map(Line::to_json).collect();
-            self.store.commit(&self.lease, self.run.commit_of(records)).await?;
+            let (store, lease, run) = (&self.store, &self.lease, &self.run);
+            let commit =
+                || store.commit(lease, run.commit_of(lines.iter().map(Line::to_json).collect()));
+            self.patiently(commit).await?;
             observer.observe(&self.run, &lines);
+            self.broadcast.send(lines);
         }
         if let Some(log) = &self.log {
             log.catch_up(&self.run);
         }
-        self.stopped.retain(|attempt| !attempt.is_finished());
         for effect in effects {
-            match effect {
-                Effect::Start(attempt, assignment) => self.start(attempt, assignment),
-                Effect::Stop(attempt) => {
-                    self.stopped
-                        .extend(self.attempts.remove(&attempt).inspect(AbortOnDropHandle::abort));
-                }
-                Effect::Answer(ticket, answer) => self.answer(ticket, answer),
-                Effect::Forward { from, ticket, space, request } => {
-                    let answer =
-                        errands::forward(&*self.store, &self.lease, &space, request).await?;
-                    self.run.handle(Event::Forwarded { from, ticket, answer }, self.now());
-                }
-                Effect::Errand { id, space, errand } => {
-                    let receipt = errands::run(&*self.store, &self.lease, &space, errand).await?;
-                    self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
-                }
-                Effect::Keep { space, name, value, private } => {
-                    self.store.keep(&space, &name, value, private).await?;
-                }
-            }
+            self.carry_out(effect).await?;
         }
         Ok(())
     }
 
-    fn answer(&mut self, ticket: Ticket, answer: Result<Response, Refusal>) {
-        let _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
-    }
-
-    fn start(&mut self, attempt: AttemptId, assignment: Box<Assignment>) {
-        let link = Link::new(attempt.into(), self.mailbox.0.clone()).under(self.lease.clone());
-        let roster = self.roster().clone();
-        let work = async move {
-            let performing = async {
-                match &*assignment {
-                    Assignment::Agent(task) => roster.perform(task, &link).await,
-                    Assignment::Planner(brief) => {
-                        Box::pin(planner::think(&roster, brief, &link)).await
-                    }
+    async fn carry_out(&mut self, effect: Effect) -> Result<(), Error> {
+        let (store, lease) = (&*self.store, &*self.lease);
+        match effect {
+            Effect::Start(attempt, assignment) => {
+                self.attempts.start(self.roster().clone(), attempt, assignment);
+            }
+            Effect::Stop(attempt) => self.attempts.stop(attempt),
+            Effect::Answer(ticket, answer) => {
+                if let Some(asker) = self.tickets.remove(&ticket) {
+                    let _ = asker.send(answer);
                 }
-            };
-            // A panic in a library must fail its task, not leave it to time out.
-            let outcome = std::panic::AssertUnwindSafe(performing).catch_unwind().await;
-            let outcome = outcome
-                .unwrap_or_else(|_| Err(Failure::passing("skep panicked while it ran this task")));
-            link.send(Signal::Finished(outcome)).await;
-        };
-        self.attempts.insert(attempt, AbortOnDropHandle::new(tokio::spawn(work)));
+            }
+            Effect::Forward { from, ticket, space, request } => {
+                let answer = self
+                    .patiently(|| errands::forward(store, lease, &space, request.clone()))
+                    .await?;
+                self.run.handle(Event::Forwarded { from, ticket, answer }, self.now());
+            }
+            Effect::Errand { id, space, errand } => {
+                let receipt =
+                    self.patiently(|| errands::run(store, lease, &space, errand.clone())).await?;
+                self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
+            }
+            Effect::Keep { space, name, value, private } => {
+                self.patiently(|| store.keep(&space, &name, value.clone(), private.clone()))
+                    .await?;
+            }
+        }
+        Ok(())
     }
 }
 

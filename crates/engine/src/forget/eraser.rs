@@ -214,6 +214,7 @@ impl Eraser {
             Record::Stopping { error, .. } => self.texts(error),
             Record::Resumed
             | Record::Interrupted
+            | Record::Stalled { .. }
             | Record::Parked
             | Record::Started { .. }
             | Record::Fingerprinted { .. }

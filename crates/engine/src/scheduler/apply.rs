@@ -23,6 +23,7 @@ impl Run {
                 _ = self.add_scope(self.bundle.main_index(), None, &opening.inputs);
             }
             Record::Resumed => self.resumed(),
+            Record::Stalled { why } => self.stall = Some(why.clone()),
             Record::Interrupted
             | Record::Parked
             | Record::Refused { .. }
@@ -107,6 +108,7 @@ impl Run {
     }
 
     fn resumed(&mut self) {
+        self.stall = None;
         self.active.clone().into_iter().for_each(|task| self.cut_off(task));
         self.wind_all();
     }

@@ -21,7 +21,9 @@ impl Run {
     }
 
     pub(super) fn hear_progress(&mut self, from: AttemptId, progress: Data) {
-        let Some(task) = self.current(from) else { return };
+        let Some(task) = self.current(from).or(self.is_applicant(from).then_some(from.task)) else {
+            return;
+        };
         let progress = match value::measure(&progress) {
             Ok(..=MAX_PROGRESS_BYTES) => progress,
             _ => {

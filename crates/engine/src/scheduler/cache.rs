@@ -6,6 +6,7 @@ use skep_protocol::{Data, value};
 use skep_swarm::{Fallback, Lookup, Mode, Name, Step};
 
 use super::{Effect, Run};
+use crate::Program;
 use crate::journal::{Record, TaskId, Via};
 
 impl Run {
@@ -21,15 +22,16 @@ impl Run {
         let Some(step) = self.own_rules(id).filter(|_| self[id].fingerprints.is_none()) else {
             return true;
         };
-        let (files, mut programs) = (Vec::from_iter(self.files(id)), Vec::new());
+        let (mut files, mut program) = (Vec::from_iter(self.files(id)), None);
         if let Some(agent) = self.agent(id).filter(|_| step.cache.is_some()) {
             let folder = self.swarm(self[id].scope).folder_of(agent);
-            programs.extend(agent.program_words().map(|word| folder.join(word)));
+            files.extend(agent.program_words().map(|word| folder.join(word)));
+            program = agent.program_text().map(|text| Program { folder: folder.into(), text });
         }
-        if files.is_empty() && programs.is_empty() {
+        if files.is_empty() && program.is_none() {
             return true;
         }
-        let Some(digests) = self.fingerprint(id, files, programs) else { return false };
+        let Some(digests) = self.fingerprint(id, files, program) else { return false };
         self.emit(Record::Fingerprinted { task: id, digests });
         true
     }

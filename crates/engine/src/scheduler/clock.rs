@@ -46,13 +46,18 @@ impl Clock {
 
     /// Moves on to a record that is made now.
     pub(super) fn pass(&mut self, record: &Record) {
-        if self.pause.is_none() && !matches!(record, Record::Resumed | Record::TurnBegan { .. }) {
+        if self.pause.is_none()
+            && !matches!(
+                record,
+                Record::Resumed | Record::Stalled { .. } | Record::TurnBegan { .. }
+            )
+        {
             self.worked += self.now.duration_since(self.last).try_into().unwrap_or(Duration::ZERO);
         }
         self.last = self.now;
         self.pause = match record {
             Record::Parked => Some(Status::Waiting),
-            Record::Interrupted => Some(Status::Interrupted),
+            Record::Interrupted | Record::Stalled { .. } => Some(Status::Interrupted),
             _ => None,
         };
     }
@@ -94,11 +99,37 @@ impl Run {
     pub(super) fn wind(&mut self, task: TaskId) {
         let period = match self[task].state {
             State::Running if !self[task].ledger.replay.held.is_empty() => Some(HOLD_TIME),
-            State::Running if self[task].ledger.is_in_line => None,
+            State::Running if self[task].ledger.time_left.is_some() => None,
             State::Running | State::Nested(_) => self.timeout(task),
             State::Resting => Some(self.rest(task)),
             _ => None,
         };
+        self.set_timer(task, period);
+    }
+
+    /// Stops a running attempt's timeout, or has it go on from where it was stopped.
+    pub(super) fn pause_timeout(&mut self, task: TaskId, is_paused: bool) {
+        let left = self[task]
+            .timer
+            .map(|due| due.duration_since(self.clock.now).try_into().unwrap_or_default());
+        // A request that is held has a timer of its own.
+        let is_held = !self[task].ledger.replay.held.is_empty();
+        match (is_paused, self[task].ledger.time_left) {
+            (true, None) if !is_held => {
+                self[task].ledger.time_left = left;
+                self.set_timer(task, None);
+            }
+            (false, Some(left)) => {
+                self[task].ledger.time_left = None;
+                if !is_held {
+                    self.set_timer(task, Some(left));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn set_timer(&mut self, task: TaskId, period: Option<Duration>) {
         let timer = period.map(|period| later(self.clock.now, period));
         if let Some(old) = std::mem::replace(&mut self[task].timer, timer) {
             self.clock.timers.remove(&(old, task));

@@ -8,6 +8,7 @@ use skep_store::{Cached, Write};
 use skep_swarm::Name;
 
 use super::{Effect, Errand, ErrandId, Receipt, Run, Subject};
+use crate::Program;
 use crate::journal::{ScopeId, TaskId};
 
 impl Run {
@@ -89,12 +90,12 @@ impl Run {
         &mut self,
         task: TaskId,
         files: Vec<PathBuf>,
-        programs: Vec<PathBuf>,
+        program: Option<Program>,
     ) -> Option<Vec<Option<String>>> {
         match self.errand(
             Subject::Task(task),
             self[task].scope,
-            Errand::Fingerprint { files, programs },
+            Errand::Fingerprint { files, program },
         )? {
             Receipt::Fingerprint(digests) => Some(digests),
             _ => unreachable!("a receipt is of its errand's kind"),

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use skep_agents::Query;
+use skep_agents::{Application, Query};
 use skep_models::Reply;
 use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint};
 use skep_store::{Cached, RunId, Write};
 use skep_swarm::{Glob, Step};
 
 use super::Subject;
+use crate::Program;
 use crate::journal::{Ending, Line, TaskId};
 
 /// One attempt at a task. What an earlier attempt still says is ignored.
@@ -74,7 +75,11 @@ pub enum Event {
     Resumed,
     /// This process is about to stop.
     Interrupted,
+    /// This process cannot drive the run, for this reason.
+    Stalled(String),
     Note(Note),
+    /// Every limit has let the attempt through, as [`AdmissionRequest::Apply`] asked.
+    Admitted(AttemptId),
     /// The earlier turns of its thread are out of the way, and said this.
     Turn(Result<Option<Arc<str>>, Failure>),
     Query {
@@ -96,7 +101,7 @@ pub enum Event {
         from: AttemptId,
         outcome: Result<skep_agents::Output, Failure>,
     },
-    /// The attempt's remote worker has gone.
+    /// The worker, the shared server or the node that had the attempt has gone.
     Lost {
         from: AttemptId,
         why: String,
@@ -105,6 +110,15 @@ pub enum Event {
         errand: ErrandId,
         receipt: Receipt,
     },
+}
+
+/// Something for the driver to do about an attempt that has not started.
+#[derive(Debug)]
+pub enum AdmissionRequest {
+    /// Answer with [`Event::Admitted`], and keep the admission for its [`Effect::Start`].
+    Apply(AttemptId, Application),
+    /// The attempt will not start after all.
+    Withdraw(AttemptId),
 }
 
 /// What a run has decided.
@@ -153,7 +167,7 @@ pub enum Assignment {
 }
 
 /// A task's request to the shared space, which its step allows.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum SharedRequest {
     Get(Key),
     /// Only the keys that one of `reads` matches.
@@ -166,7 +180,7 @@ pub enum SharedRequest {
 }
 
 /// Something that the scheduler needs from the store or the disk before it can decide.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Errand {
     Read(Vec<Key>),
     Recall(String),
@@ -174,7 +188,8 @@ pub enum Errand {
     Write(Write),
     Fingerprint {
         files: Vec<PathBuf>,
-        programs: Vec<PathBuf>,
+        /// The digest of its modules follows those of the files.
+        program: Option<Program>,
     },
 }
 

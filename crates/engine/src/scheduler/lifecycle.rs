@@ -183,7 +183,7 @@ impl Run {
         }
         self.count_attempt(id);
         self[id].ledger.repeats.clear();
-        self[id].ledger.is_in_line = false;
+        self[id].ledger.time_left = None;
         self[id].ledger.replay.begin_attempt();
         self.ensure_seat(id);
         self.set_state(id, state);

@@ -6,6 +6,7 @@
 
 #![deny(clippy::disallowed_methods)]
 
+mod admission;
 mod apply;
 mod attempts;
 mod batches;
@@ -44,8 +45,8 @@ use self::clock::Clock;
 pub(crate) use self::clock::PLANNER_TIMEOUT;
 pub use self::fork::ForkError;
 pub use self::io::{
-    Assignment, AttemptId, Brief, Effect, Errand, ErrandId, Event, Note, Output, Past, Purpose,
-    QuestionId, Receipt, SharedRequest, Ticket,
+    AdmissionRequest, Assignment, AttemptId, Brief, Effect, Errand, ErrandId, Event, Note, Output,
+    Past, Purpose, QuestionId, Receipt, SharedRequest, Ticket,
 };
 pub(crate) use self::replay::IMPLIED_OP_ID;
 pub(crate) use self::requests::Listing;
@@ -97,7 +98,12 @@ pub struct Run {
     pub(crate) said: Option<Arc<str>>,
     /// Nothing starts until the earlier turns of its thread are out of the way.
     pub(crate) awaits_turn: bool,
+    /// Why the last process that tried could not drive it.
+    pub(crate) stall: Option<String>,
     seats: Seats,
+    /// The tasks that have applied for admission and not started, each with whether it has that.
+    applicants: HashMap<TaskId, bool>,
+    admission_requests: Vec<AdmissionRequest>,
     /// `None` until the receipt comes.
     errands: HashMap<Subject, Option<Receipt>>,
     agenda: BTreeSet<Subject>,
@@ -125,6 +131,9 @@ impl Run {
             private_plan: None,
             salvage: HashMap::new(),
             mishaps: Vec::new(),
+            stall: None,
+            applicants: HashMap::new(),
+            admission_requests: Vec::new(),
             errands: HashMap::new(),
             agenda: BTreeSet::new(),
             output: Output::default(),
@@ -170,6 +179,9 @@ impl Run {
             Event::Resumed => self.emit(Record::Resumed),
             Event::Interrupted if self.status() == Status::Waiting => {}
             Event::Interrupted => self.emit(Record::Interrupted),
+            Event::Stalled(why) if self.stall.as_ref() == Some(&why) => {}
+            Event::Stalled(why) => self.emit(Record::Stalled { why }),
+            Event::Admitted(attempt) => self.hear_admission(attempt),
             Event::Turn(Ok(said)) => self.emit(Record::TurnBegan { said }),
             Event::Turn(Err(why)) => {
                 self.stop(ScopeId::MAIN, Some(format!("cannot take up the thread: {why}")));
@@ -214,7 +226,10 @@ impl Run {
     pub fn deadline(&self) -> Option<Timestamp> {
         if self.is_queued() {
             None
-        } else if self.agenda.is_empty() && self.output.effects.is_empty() {
+        } else if self.agenda.is_empty()
+            && self.output.effects.is_empty()
+            && self.admission_requests.is_empty()
+        {
             self.clock.deadline()
         } else {
             Some(self.clock.now)
@@ -259,6 +274,9 @@ impl Run {
     fn waits_only_for_people(&self) -> bool {
         let waits =
             |task: &TaskId| self[*task].attempt().is_some() && self[*task].open_requests > 0;
-        !self.asking.is_empty() && self.errands.is_empty() && self.active.iter().all(waits)
+        !self.asking.is_empty()
+            && self.errands.is_empty()
+            && self.applicants.is_empty()
+            && self.active.iter().all(waits)
     }
 }

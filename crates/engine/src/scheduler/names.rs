@@ -92,6 +92,17 @@ impl Names<'_> {
 }
 
 impl Lookup for Names<'_> {
+    /// The whole of `change` is a copy of its key's value, which may be a list that grows with each change.
+    fn field(&self, name: &Name, field: &str) -> Option<Data> {
+        let change = self.run[self.task?].change.as_ref().filter(|_| *name == Name::Change)?;
+        match field {
+            "key" => Some(value::json(&change.key).into()),
+            "value" => Some(change.value.clone()),
+            "version" => Some(Value::from(change.version).into()),
+            _ => None,
+        }
+    }
+
     fn get(&self, name: &Name) -> Option<Data> {
         let scope = &self.run[self.scope];
         let task = self.task.map(|task| &self.run[task]);

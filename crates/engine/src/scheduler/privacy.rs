@@ -10,7 +10,7 @@ use super::Run;
 use crate::journal::{Holder, Job, Record, ScopeId, TaskId, Work};
 
 /// What an external planner is told in the place of something private.
-pub(super) const WITHHELD: &str = "(private, and so not shown)";
+pub(super) const WITHHELD: &str = Taint::WITHHELD;
 
 impl Run {
     /// Journals the first mark that a holder gets.
@@ -134,7 +134,13 @@ impl Run {
         if is_only_result { main.private.clone() } else { self.taint_within(ScopeId::MAIN) }
     }
 
-    /// The same for its plans.
+    /// Whether anything in the run, however deep, derives from a private agent.
+    pub fn has_private_data(&self) -> bool {
+        self.taint_within(ScopeId::MAIN).is_some()
+            || self.tasks.iter().any(|task| task.private.is_some())
+    }
+
+    /// How its plans may derive from a private agent.
     pub fn plan_privacy(&self) -> Option<&Taint> {
         self.private_plan.as_ref()
     }

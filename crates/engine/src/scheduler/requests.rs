@@ -150,8 +150,7 @@ impl Run {
                 done()
             }
             Query::InLine(is_in_line) => {
-                self[task].ledger.is_in_line = is_in_line;
-                self.wind(task);
+                self.pause_timeout(task, is_in_line);
                 done()
             }
             Query::Replied(reply) => self.note_reply(task, reply),

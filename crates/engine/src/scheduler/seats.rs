@@ -85,8 +85,9 @@ impl Run {
         self[task].seat = Seat::Taken(pool);
     }
 
-    /// Gives up the task's seat, or its place in line.
+    /// Gives up the task's seat and its admission, or its place in line.
     pub(super) fn unseat(&mut self, task: TaskId) {
+        self.withdraw(task);
         match std::mem::replace(&mut self[task].seat, Seat::None) {
             Seat::None => {}
             Seat::InLine(pool) => {

@@ -197,11 +197,11 @@ pub(super) struct Ledger {
     pub(super) repeats: BTreeMap<String, u32>,
     pub(super) replay: Replay,
     pub(super) handle: Option<Data>,
-    /// Whether this attempt is waiting for its turn at a server.
-    pub(super) is_in_line: bool,
+    /// What is left of this attempt's timeout, while it waits in a line.
+    pub(super) time_left: Option<std::time::Duration>,
     /// How many of its failures have been followed by another attempt.
     pub(super) retries: u32,
-    /// How many remote workers have gone while they had it.
+    /// How many workers, shared servers or nodes have gone while they had it.
     pub(super) losses: u32,
     /// How much progress has been journaled, and when last.
     pub(super) reports: (u32, Timestamp),

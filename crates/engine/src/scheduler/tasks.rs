@@ -83,6 +83,10 @@ impl Run {
         if let Err(why) = self.check_memory(id, &call) {
             return self.fail(id, Failure::lasting(why));
         }
+        if !self.is_admitted(id) {
+            return;
+        }
+        self.applicants.remove(&id);
         self.emit(Record::Started { task: id });
         let task = &self[id];
         let assignment = skep_agents::Task {
@@ -92,7 +96,6 @@ impl Run {
             address: task.address.clone(),
             attempt: task.attempts,
             priority: self.priority(id),
-            once: self.is_once(id),
             swarm: self[task.scope].swarm,
             call,
             capsule: self.capsule(id),

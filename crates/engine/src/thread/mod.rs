@@ -9,13 +9,12 @@
 mod turn;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use skep_agents::{Chat, Roster};
 use skep_memory::{Cut, Note, Scope};
 use skep_models::{estimate, fitting};
 use skep_protocol::Failure;
-use skep_store::{Filter, Memory, RunFilter, RunId, Source, Status};
+use skep_store::{Filter, Memory, RunFilter, RunId, Source, Status, Topic};
 use skep_swarm::Swarm;
 
 use crate::journal::Thread;
@@ -27,7 +26,6 @@ const PLAIN_BUDGET: usize = 16_000;
 const COVERS: &str = "sums-up-to-";
 /// Of the older runs that have not ended, so many of the newest count.
 const MAX_OPEN_TURNS: usize = 20;
-const POLL: Duration = Duration::from_millis(50);
 
 /// What a run is told of its thread's earlier turns, if there were any.
 pub(crate) type Said = Result<Option<Arc<str>>, Failure>;
@@ -63,8 +61,11 @@ pub(crate) async fn await_turn(runs: &Runs, roster: &Roster, id: &RunId, name: &
         ..RunFilter::default()
     };
     let running = RunFilter { status: Some(Status::Running), limit: 1, ..older.clone() };
-    while !runs.store().runs(running.clone()).await?.is_empty() {
-        tokio::time::sleep(POLL).await;
+    while let Some(earlier) = runs.store().runs(running.clone()).await?.pop() {
+        let mut changes = runs.store().watch(Topic::Run(earlier.id.clone()));
+        while runs.store().run(&earlier.id).await.is_ok_and(|info| info.status == Status::Running) {
+            changes.changed().await;
+        }
     }
     let unfinished = runs.store().runs(older).await?;
     let mut open = Vec::new();

@@ -109,6 +109,7 @@ impl Run {
         let failed = main.replaced.iter().filter(|step| self[**step].error.is_some());
         let mut errors: Vec<_> =
             main.error.iter().chain(self.mishaps.iter().take(MAX_MISHAPS)).cloned().collect();
+        errors.extend(self.stall.iter().map(|why| format!("it cannot go on: {why}")));
         if let more @ 1.. = self.mishaps.len().saturating_sub(MAX_MISHAPS) {
             errors.push(format!("and {more} more undos failed"));
         }

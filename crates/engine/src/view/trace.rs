@@ -66,6 +66,7 @@ impl Run {
             Record::Resumed | Record::Interrupted | Record::Parked => {
                 status(json!({ "status": self.status() }))
             }
+            Record::Stalled { why } => status(json!({ "status": self.status(), "error": why })),
             Record::Planned { plan } => status(json!({ "plan": plan })),
             Record::Closed { step, ending } | Record::Kept { step, ending, .. } => {
                 let payload =

@@ -1,5 +1,6 @@
 //! The scheduler in simulated time, against made-up agents and a made-up store.
 
+mod admission;
 mod batches;
 mod context;
 mod crashes;

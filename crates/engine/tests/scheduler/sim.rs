@@ -15,7 +15,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::{Environment, Output, Query};
 use skep_engine::journal::{Line, Record};
-use skep_engine::scheduler::{Assignment, AttemptId, Brief, Effect, Event, Note, Ticket};
+use skep_engine::scheduler::{
+    AdmissionRequest, Assignment, AttemptId, Brief, Effect, Event, Note, Ticket,
+};
 use skep_engine::view::Report;
 use skep_engine::{Order, Run};
 use skep_models::{Reply, Tokens};
@@ -125,7 +127,7 @@ impl Sim {
     /// Goes on until the run ends or waits for a person, or the clock reaches `limit`.
     pub(crate) fn settle_until(&mut self, limit: Duration) {
         for _ in 0..1_000_000 {
-            self.run.advance(self.now);
+            self.decide();
             self.flush();
             let deadline = self.run.deadline();
             if deadline == Some(self.now) {
@@ -147,6 +149,26 @@ impl Sim {
             }
         }
         panic!("the run never settles");
+    }
+
+    /// Every task is admitted at once, but for those whose agents are `crowded`.
+    fn decide(&mut self) {
+        loop {
+            self.run.advance(self.now);
+            let requests = self.run.take_admission_requests();
+            if requests.is_empty() {
+                return;
+            }
+            for request in requests {
+                if let AdmissionRequest::Apply(attempt, application) = request {
+                    let wait = self.world.crowded.get(&application.target.agent);
+                    match wait {
+                        Some(millis) => self.wake(attempt, *millis),
+                        None => self.run.handle(Event::Admitted(attempt), self.now),
+                    }
+                }
+            }
+        }
     }
 
     fn flush(&mut self) {
@@ -264,7 +286,9 @@ impl Sim {
     }
 
     fn act(&mut self, from: AttemptId) {
-        let Some(attempt) = self.attempts.get_mut(&from) else { return };
+        let Some(attempt) = self.attempts.get_mut(&from) else {
+            return self.run.handle(Event::Admitted(from), self.now);
+        };
         let args = attempt.args.clone();
         let requests =
             args.get("redo").filter(|_| u64::from(from) as u32 > 1).unwrap_or(&args["do"]);

@@ -17,6 +17,8 @@ pub(crate) struct World {
     pub(crate) operations: HashMap<String, u64>,
     /// The addresses of the tasks that fail, whatever their arguments say.
     pub(crate) broken: Vec<String>,
+    /// How many milliseconds a task waits for admission, by its agent.
+    pub(crate) crowded: HashMap<String, u64>,
     /// The digest of each file.
     pub(crate) files: HashMap<PathBuf, String>,
     /// Every attempt that was started, and when.
@@ -46,8 +48,8 @@ impl World {
                 Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect())
             }
             Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
-            Errand::Fingerprint { files, programs } => Receipt::Fingerprint(
-                files.iter().chain(&programs).map(|path| self.files.get(path).cloned()).collect(),
+            Errand::Fingerprint { files, .. } => Receipt::Fingerprint(
+                files.iter().map(|path| self.files.get(path).cloned()).collect(),
             ),
             Errand::Write(Write { updates, .. }) => {
                 let before = (self.shared.clone(), self.operations.clone());

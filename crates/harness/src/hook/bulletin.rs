@@ -31,7 +31,10 @@ impl Bulletin {
 }
 
 fn describe(Changed { entry, writer, times }: &Changed) -> String {
-    let value = text::head(&entry.value.to_string(), VALUE_BYTES);
+    let value = match entry.private {
+        Some(_) => skep_protocol::Taint::WITHHELD.into(),
+        None => text::head(&entry.value.to_string(), VALUE_BYTES),
+    };
     frame::change(entry.key.key.as_str(), entry.version, writer, *times, &value)
 }
 

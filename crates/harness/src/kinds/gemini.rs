@@ -58,8 +58,12 @@ pub(super) static GEMINI: Harness = Harness {
         read,
         record: Some(Record {
             prepare: |transcript, launch, folders| {
-                let names = ("GEMINI_TELEMETRY_", "/etc/gemini-cli");
-                telemetry::send_to_file(&GEMINI, names, transcript, launch, folders);
+                let names = telemetry::Names {
+                    telemetry: "GEMINI_TELEMETRY_",
+                    system: "GEMINI_CLI_SYSTEM_",
+                    system_folders: ["/etc/gemini-cli", "/Library/Application Support/GeminiCli"],
+                };
+                telemetry::send_to_file(&GEMINI, &names, transcript, launch, folders);
             },
             read: read_record,
         }),

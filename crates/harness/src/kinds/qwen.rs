@@ -64,8 +64,12 @@ pub(super) static QWEN: Harness = Harness {
         read,
         record: Some(Record {
             prepare: |transcript, launch, folders| {
-                let names = ("QWEN_TELEMETRY_", "/etc/qwen-code");
-                telemetry::send_to_file(&QWEN, names, transcript, launch, folders);
+                let names = telemetry::Names {
+                    telemetry: "QWEN_TELEMETRY_",
+                    system: "QWEN_CODE_SYSTEM_",
+                    system_folders: ["/etc/qwen-code", "/Library/Application Support/QwenCode"],
+                };
+                telemetry::send_to_file(&QWEN, &names, transcript, launch, folders);
             },
             read: read_record,
         }),

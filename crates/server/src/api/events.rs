@@ -89,7 +89,6 @@ impl Server {
         let refused =
             |_: &Problem| takers.iter().for_each(|taker| count(taker, "refused", arrivals.len()));
         let (are_new, deliveries) = queued.await.inspect_err(refused)?;
-        self.dispatcher.wake();
         let mut receipts = Vec::new();
         for (taker @ (served, trigger), (delivery, are_new)) in
             takers.iter().zip(deliveries.into_iter().zip(are_new))

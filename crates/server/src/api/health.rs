@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::Serialize;
 use skep_agents::Listed;
-use skep_store::{Role, RunFilter};
+use skep_store::Role;
 use utoipa::ToSchema;
 
 use super::State;
@@ -13,12 +13,18 @@ use super::error::{Code, Problem};
 use super::guard::Caller;
 use crate::events::queue;
 
-/// Whether the server takes runs, and can read its store.
+/// Whether the server takes runs, and can write to its store.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String, description = "ok")))]
 pub(super) async fn healthz(server: State) -> Result<&'static str, Problem> {
     server.check_open()?;
-    let read = server.runs().store().runs(RunFilter { limit: 1, ..RunFilter::default() }).await;
-    read.map(|_| "ok").map_err(|_| Code::Unavailable.because("the store does not answer"))
+    // Anyone may ask, so the answer names no path.
+    match server.runs().store().check_health().await {
+        Ok(()) => Ok("ok"),
+        Err(skep_store::Error::Full(_)) => {
+            Err(Code::Unavailable.because("the store's disk is full"))
+        }
+        Err(_) => Err(Code::Unavailable.because("the store cannot be written to")),
+    }
 }
 
 /// `id`, `state` (`up`, `draining` or `lost`), `host`, `pid`, `url`, `version`, `started`, `heard`,

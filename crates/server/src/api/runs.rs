@@ -15,13 +15,12 @@ use skep_engine::journal::Line;
 use skep_engine::view::Report;
 use skep_protocol::{Entry, Key, value};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
-use tokio::time::sleep;
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::{Code, Problem};
 use super::guard::{Caller, header};
-use super::submit::{OWNED_MARK, POLL, Submission};
+use super::submit::{OWNED_MARK, Submission};
 use crate::Server;
 use crate::events::RUN_MARK;
 
@@ -252,22 +251,23 @@ pub(super) async fn trace(
     let after = after
         .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
     let mut tape = Tape { count: 0, after, events: Vec::new() };
-    let reader =
-        server.runs().read(&server.own_run(&id).await?, |run, line| tape.record(run, line)).await?;
+    let follower = server
+        .runs()
+        .follow(&server.own_run(&id).await?, |run, line| tape.record(run, line))
+        .await?;
     let stopping = server.stopping.clone().cancelled_owned();
-    let pages = stream::unfold(Some((server.0, reader, tape)), async |state| {
-        let (server, mut reader, mut tape) = state?;
-        while tape.events.is_empty() && !reader.run.status().is_final() {
-            sleep(POLL).await;
-            server.runs().catch_up(&mut reader, |run, line| tape.record(run, line)).await.ok()?;
+    let pages = stream::unfold(Some((follower, tape)), async |state| {
+        let (mut follower, mut tape) = state?;
+        while tape.events.is_empty() && !follower.run().status().is_final() {
+            follower.next(|run, line| tape.record(run, line)).await.ok()?;
         }
         let mut events = std::mem::take(&mut tape.events);
-        let ending = Some(reader.run.status()).filter(|status| status.is_final());
+        let ending = Some(follower.run().status()).filter(|status| status.is_final());
         events.extend(
             ending
                 .map(|status| Event::default().event("end").data(value::json(status).to_string())),
         );
-        Some((events, ending.is_none().then_some((server, reader, tape))))
+        Some((events, ending.is_none().then_some((follower, tape))))
     });
     Ok(Sse::new(pages.flat_map(stream::iter).map(Ok).take_until(stopping))
         .keep_alive(KeepAlive::default()))

@@ -9,7 +9,7 @@ use skep_engine::view::Report;
 use skep_engine::{Order, Run, Session};
 use skep_protocol::value;
 use skep_store::{Role, RunId, Status};
-use tokio::time::{Instant, sleep};
+use tokio::time::timeout;
 
 use super::error::{Code, Problem};
 use super::guard::Caller;
@@ -17,8 +17,6 @@ use crate::{Served, Server};
 
 /// How the id of a run starts that its submitter may follow.
 pub(super) const OWNED_MARK: &str = "by:";
-const FIRST_POLL: Duration = Duration::from_millis(2);
-pub(super) const POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Submission {
     pub(super) id: RunId,
@@ -147,23 +145,34 @@ impl Server {
         id: &RunId,
         patience: Duration,
     ) -> Result<(Run, Report), Problem> {
-        let (began, mut pause) = (Instant::now(), FIRST_POLL);
-        loop {
-            let is_last = began.elapsed() >= patience || self.stopping.is_cancelled();
-            let is_busy = |status| matches!(status, Status::Running | Status::Interrupted);
-            if is_last || !is_busy(self.runs().store().run(id).await?.status) {
-                let run = self.runs().load(id).await?;
-                let questions = self.runs().unanswered(&run).await?;
+        let report = async |run: Run| {
+            let questions = match run.status().is_final() {
+                true => Vec::new(),
+                false => self.runs().unanswered(&run).await?,
+            };
+            let report = Report { questions, ..run.report() };
+            Ok((run, report))
+        };
+        let settling = async {
+            let mut follower = self.runs().follow(id, |_, _| {}).await?;
+            loop {
+                let run = follower.run();
                 // One that has been answered is about to go on.
-                let needs_person = run.status() == Status::Waiting && !questions.is_empty();
-                if is_last || run.status().is_final() || needs_person {
-                    let report = Report { questions, ..run.report() };
-                    return Ok((run, report));
+                let needs_person = run.status() == Status::Waiting
+                    && !self.runs().unanswered(run).await?.is_empty();
+                if run.status().is_final() || needs_person {
+                    return Ok::<_, Problem>(follower.into_run());
                 }
+                follower.next(|_, _| {}).await?;
             }
-            sleep(pause).await;
-            pause = POLL.min(pause * 2);
+        };
+        if !patience.is_zero()
+            && let Ok(Some(run)) =
+                timeout(patience, self.stopping.run_until_cancelled(settling)).await
+        {
+            return report(run?).await;
         }
+        report(self.runs().load(id).await?).await
     }
 
     pub(super) async fn cancel(&self, id: &RunId) -> Result<(), Problem> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use skep_store::Sqlite;
 use skep_swarm::Period;
 
 use super::consent;
@@ -15,7 +16,7 @@ pub(super) struct Args {
     /// Keep what is newer than this, such as 7d
     #[arg(long, value_name = "TIME")]
     older_than: Option<Period>,
-    /// Delete them whatever their age, and do not ask
+    /// Delete them whatever their age, and do not ask. A finished `--each` would then run again
     #[arg(long, conflicts_with = "older_than")]
     all: bool,
 }
@@ -31,6 +32,7 @@ impl Args {
             ensure!(agreed, "nothing was deleted");
         }
         let before = Timestamp::now() - self.older_than.map_or(Duration::ZERO, |period| period.0);
+        Sqlite::make_room_to_prune(&home::folder()?);
         let pruned = home::runs()?.store().prune(before).await?;
         print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
     }

@@ -1,18 +1,14 @@
 //! `skep runs`.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use skep_engine::{Order, Run};
-use skep_store::{RunFilter, RunId, Status};
+use skep_store::{RunFilter, RunId, Status, Topic};
 
 use super::inputs::InputArgs;
 use super::{prune, show};
 use crate::exit::{self, Exit};
 use crate::follow::{self, Manner, Runner};
 use crate::{disk, home, print, style};
-
-const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -136,7 +132,7 @@ async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
 async fn cancel(id: &RunId) -> Result<Exit> {
     let manner = Manner::default();
     let mut runner = Runner::new(manner)?;
-    let mut is_stored = false;
+    let (mut is_stored, mut changes) = (false, runner.runs.store().watch(Topic::Run(id.clone())));
     let run = loop {
         if runner.runs.store().run(id).await?.status.is_final() {
             break runner.runs.load(id).await?;
@@ -154,9 +150,12 @@ async fn cancel(id: &RunId) -> Result<Exit> {
                 break runner.follow(session).await?;
             }
         }
-        if tokio::time::timeout(POLL, runner.interrupt()).await.is_ok() {
-            exit::complain("stopped waiting; the run's owner will still cancel it");
-            return Ok(Exit::Interrupted);
+        tokio::select! {
+            () = changes.changed() => {}
+            () = runner.interrupt() => {
+                exit::complain("stopped waiting; the run's owner will still cancel it");
+                return Ok(Exit::Interrupted);
+            }
         }
     };
     match run.status() {

@@ -7,8 +7,9 @@ use skep_engine::{Run, Runs};
 use skep_protocol::{Message, text};
 use skep_store::{RunId, Status};
 
+use crate::exit::usage;
 use crate::style::{self, FAINT};
-use crate::{disk, follow, print};
+use crate::{disk, follow, home, print, relay};
 
 /// How many of a step's tasks are listed without `--all`.
 const MAX_TASKS: usize = 10;
@@ -16,6 +17,10 @@ const MAX_TASKS: usize = 10;
 pub(super) async fn run(runs: &Runs, id: &RunId, all: bool, json: bool) -> Result<()> {
     let run = runs.load(id).await?;
     let report = Report { questions: runs.unanswered(&run).await?, ..run.shown_report() };
+    if home::withholds(&run)? {
+        // The tree quotes errors, progress and questions.
+        return print::json(&run.for_agents(report));
+    }
     if json { print::json(&report) } else { tree(&run, &report, all) }
 }
 
@@ -77,6 +82,9 @@ fn branch(lines: &mut Vec<String>, node: &Node, (own, below): (&str, &str), all:
 }
 
 pub(super) async fn trace(runs: &Runs, id: &RunId, json: bool) -> Result<()> {
+    if relay::is_below_agent()? && runs.load(id).await?.has_private_data() {
+        return Err(usage("this run has private data, so its trace is not shown to an agent"));
+    }
     let (mut printed, mut start) = (Ok(()), None);
     let visit = |run: &Run, line: &skep_engine::journal::Line| {
         let elapsed = line.0.duration_since(*start.get_or_insert(line.0)).as_secs_f64();

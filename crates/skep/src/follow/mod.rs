@@ -5,8 +5,10 @@ mod outcome;
 mod presence;
 mod prompt;
 
+use std::cell::LazyCell;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use skep_agents::Host;
@@ -24,7 +26,10 @@ use self::presence::Presence;
 use self::prompt::Prompt;
 use crate::signals::Signals;
 use crate::style::{self, FAINT, HEED};
-use crate::{home, print};
+use crate::{home, print, relay};
+
+/// How often the live view is redrawn, and the terminal is read.
+const REFRESH_PERIOD: Duration = Duration::from_millis(100);
 
 // How a run is shown while it goes, and when it is over.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
@@ -92,7 +97,7 @@ impl Runner {
             let driven = tokio::select! {
                 biased;
                 never = listen => never,
-                driven = session.drive(&mut screen, interrupted.cancelled()) => driven,
+                driven = session.drive(&mut screen, &interrupted) => driven,
             };
             screen.prompt.iter_mut().for_each(Prompt::withdraw);
             screen.clear();
@@ -121,6 +126,7 @@ struct Screen {
     presence: Presence,
     /// The lines that came while a person was typing.
     held: Vec<String>,
+    is_below_agent: LazyCell<bool>,
 }
 
 impl Screen {
@@ -128,7 +134,14 @@ impl Screen {
         let terminal = io::stderr().is_terminal();
         let live = (terminal && !manner.quiet && !manner.verbose).then(Live::new);
         let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
-        Self { manner, live, prompt, presence, held: Vec::new() }
+        Self {
+            manner,
+            live,
+            prompt,
+            presence,
+            held: Vec::new(),
+            is_below_agent: LazyCell::new(|| relay::is_below_agent().unwrap_or(true)),
+        }
     }
 
     fn say(&mut self, line: String) {
@@ -146,7 +159,10 @@ impl Screen {
     }
 
     fn describe(&self, run: &Run, news: News) -> Option<String> {
-        let words = |error: &str| text::one_line(error, 300);
+        let is_withheld = || run.has_private_data() && *self.is_below_agent;
+        let words = |error: &str| {
+            if is_withheld() { "(private)".into() } else { text::one_line(error, 300) }
+        };
         Some(match news {
             News::Planned { steps } => {
                 format!("{FAINT}planned {}{FAINT:#}", style::count(steps as u64, "step"))
@@ -196,6 +212,10 @@ impl Observer for Screen {
             (None, Some(live)) => live.draw(run),
             (None, None) => {}
         }
+    }
+
+    fn refresh_period(&self) -> Option<Duration> {
+        (self.live.is_some() || self.prompt.is_some()).then_some(REFRESH_PERIOD)
     }
 
     fn attends(&self) -> bool {

@@ -8,14 +8,14 @@ use skep_store::Status;
 
 use super::Manner;
 use crate::exit::{self, Exit};
-use crate::print;
 use crate::style::{self, FAINT, HEED, STRONG};
+use crate::{home, print};
 
 /// How many open questions are listed.
 const MAX_QUESTIONS: usize = 20;
 
 pub(crate) fn tell(run: &Run, manner: Manner) -> Result<Exit> {
-    let report = run.report();
+    let report = if home::withholds(run)? { run.for_agents(run.report()) } else { run.report() };
     let id = &report.run;
     if !manner.quiet {
         print::note(headline(run, &report));

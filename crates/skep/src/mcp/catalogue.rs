@@ -107,10 +107,7 @@ impl Server {
             .runs
             .start(RunId::fresh(), Order::new(one.into(), inputs.into()), self.host.clone())
             .await?;
-        let run = session
-            .sharing(self.roster.clone())
-            .drive(&mut Unattended, cancelled.cancelled())
-            .await?;
+        let run = session.sharing(self.roster.clone()).drive(&mut Unattended, &cancelled).await?;
         if let Some(taint) = run.privacy().filter(|_| !self.allows_private) {
             bail!("{}", taint.refusal("this client"));
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skep_engine::Runs;
 use skep_harness::tools::{Relay, prune, wait};
 use skep_protocol::{Data, value};
-use skep_store::{RunId, Status};
+use skep_store::{RunId, Status, Topic};
 
 use super::Caller;
 use super::tool::Kind::{Count, Object, Text};
@@ -19,8 +19,6 @@ use crate::relay::word;
 use crate::trust::Subject;
 use crate::worker::{Order, Program, Stay};
 use crate::{disk, home};
-
-const POLL: Duration = Duration::from_millis(100);
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {
@@ -100,11 +98,13 @@ fn status(caller: &mut Caller, args: Value) -> Result<String> {
     home::refuse_task("reading a run")?;
     let id: RunId = word(&args["id"]).parse().map_err(|why| anyhow!("{why}"))?;
     let (runs, until) = (home::runs()?, Instant::now() + Duration::from_secs(wait(&args, 0)));
+    let mut changes = runs.store().watch(Topic::Run(id.clone()));
     while matches!(standing(&runs, &id)?, None | Some(Status::Running))
         && Instant::now() < until
         && !caller.cancelled.is_cancelled()
     {
-        std::thread::sleep(POLL);
+        // The store's backstop ends this wait once a second, so the time is looked at too.
+        block_on(caller.cancelled.run_until_cancelled(changes.changed()));
     }
     let gate = gate_of(&id)?;
     match (standing(&runs, &id)?, standing(&runs, &gate)?) {

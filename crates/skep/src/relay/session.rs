@@ -96,7 +96,11 @@ impl Session {
 
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
     pub(crate) fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        let (params, mut tries) = (without_nulls(params), 0);
+        let (mut params, mut tries) = (without_nulls(params), 0);
+        // By its id, the next broker knows a message that the last one has stored.
+        if method == "send" && params["client_id"].is_null() {
+            params["client_id"] = uuid::Uuid::new_v4().to_string().into();
+        }
         loop {
             tries += 1;
             match self.client()?.call(method, &params) {

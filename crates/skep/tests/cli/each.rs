@@ -238,3 +238,19 @@ steps: { pay: { agent: pay, once: true, args: 1 }, mail: { agent: mail, needs: [
     retry().expect(0);
     assert_eq!(project.lines("log"), ["paid"]);
 }
+
+#[test]
+fn pruning_spares_an_unfinished_file_and_a_corrected_rows_question_is_named() {
+    let project = Project::new(
+        "inputs: { sum: { type: integer } }
+agents: { pay: { command: [sh, -c, 'echo paid >> ledger'] } }
+steps: { pay: { agent: pay, approval: '${{ inputs.sum > 100 }}' } }",
+    );
+    project.write("rows.csv", "sum\n1\n5000\n");
+    project.skep(&["run", "--each", "rows.csv"]).expect(3);
+    assert_has(project.skep(&["runs", "prune", "--all"]).expect(0).stdout, &["Deleted 0 runs"]);
+    project.write("rows.csv", "sum\n1\n50\n");
+    let said = project.skep(&["run", "--each", "rows.csv"]).expect(0).stderr;
+    assert_has(said, &["no longer in the file", "skep runs cancel on:each-"]);
+    assert_eq!(project.lines("ledger").len(), 2);
+}

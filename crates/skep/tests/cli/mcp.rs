@@ -156,7 +156,17 @@ fn runs_in_different_processes_take_turns_too() {
     let project = Project::new(&format!(
         "{NOTEBOOK}steps: {{ s: {{ agent: book.add, for_each: '${{{{ range(15) }}}}', args: {{ note: x }} }} }}"
     ));
-    for mut run in [(); 3].map(|()| project.start(&["run"])) {
+    // The server keeps its notes in the folder that it is started in.
+    project.write(
+        "other/swarm.yaml",
+        &project
+            .lines("swarm.yaml")
+            .join("\n")
+            .replace("book:", "other:")
+            .replace("book.add", "other.add"),
+    );
+    std::os::unix::fs::symlink("../notes", project.path("other/notes")).unwrap();
+    for mut run in [".", ".", "other"].map(|path| project.start(&["run", path])) {
         assert_eq!(run.wait(), Some(0));
     }
     assert_eq!(project.lines("notes").len(), 45);

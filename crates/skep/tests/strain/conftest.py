@@ -75,7 +75,8 @@ class User:
         except urllib.error.HTTPError as error:
             answer = error
         with answer:
-            return answer.status, json.load(answer)
+            text = answer.read()
+            return answer.status, text if text == b"ok" else json.loads(text)
 
     def publish(self, events):
         return self.request("/v1/events", {"topic": "t", "events": events})[0]

@@ -50,6 +50,19 @@ def test_a_server_takes_nothing_that_a_full_disk_cannot_keep_and_then_goes_on(us
     assert server.poll() is None and "full" in (user.folder / "serve.log").read_text()
 
 
+def test_a_full_disk_shows_in_healthz_and_pruning_frees_it(user, disk):
+    user.write("swarm.yaml", SWARM)
+    user.serve()
+    events = [{"id": f"e{n}", "data": {"text": f"{n} " * 50_000}} for n in range(20)]
+    assert user.publish(events) == 202
+    user.eventually(lambda: [it["status"] for it in user.runs()] == ["succeeded"] * 20)
+    user.eventually((disk / "state/reserve").exists)
+    fill(disk)
+    assert user.request("/healthz")[0] == 503
+    assert "Deleted 20 runs" in user.skep("runs", "prune", "--all")
+    assert user.request("/healthz")[0] == 200
+
+
 def test_a_broker_does_the_same(user, disk):
     broker, accepted = user.broker(), []
     user.skep("whoami", "--as", "b")

@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio_postgres::Row;
 
 use super::Postgres;
-use super::db::lock;
 use super::fault::Attempt;
 use super::presence::{NODES, node};
 use super::sql::Sql;
 use super::wire::{Fields, column, params};
+use crate::lock;
 use crate::{Cluster, Error, Lease, Node, Result, Seating, Store};
 
 impl Sql {

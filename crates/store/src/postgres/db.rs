@@ -1,7 +1,7 @@
 //! Reads and transactions, which outlast a lost connection and take effect once.
 
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -11,17 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::fault::{Attempt, Fault};
 use super::sql::{Connections, Dialler, Sql};
 use super::wire::params;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 const CONNECTIONS: usize = 8;
 const RETRY: Duration = Duration::from_millis(200);
 const MAX_BATCH: usize = 1024;
 /// The server takes no message of a gigabyte.
 const BATCH_BYTES: usize = 32 << 20;
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(super) struct Db {
     /// The address, as errors name it.

@@ -75,8 +75,9 @@ impl Sql {
         let mut version = 1;
         if let Some(((number, last), stored, _)) = &current {
             if *stored == digest {
-                let renew = "UPDATE memories SET expires = $2 WHERE number = $1";
-                self.change(renew, params![number, label.expires]).await?;
+                let renew = "UPDATE memories SET expires = $2, source = coalesce($3::text, source) WHERE number = $1";
+                self.change(renew, params![number, label.expires, label.source.for_renewal()])
+                    .await?;
                 return Ok(Remembered { id, version: *last, is_new: false });
             }
             version = last + 1;

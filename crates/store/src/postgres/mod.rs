@@ -8,6 +8,7 @@ mod fault;
 mod journal;
 mod memories;
 mod open;
+mod pokes;
 mod presence;
 mod queues;
 mod runs;
@@ -28,11 +29,12 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::address::{Address, explain};
 use self::db::{Batcher, Db};
+use self::pokes::Pokes;
 use self::presence::Presence;
 use self::sql::{Dialler, Sql};
 use crate::{
     Cached, Cluster, Commit, Delivery, Edit, Error, Lease, Log, NewRun, Note, Result, RunFilter,
-    RunId, RunInfo, Store, Version, Write,
+    RunId, RunInfo, Store, Topic, Version, Watch, Write,
 };
 
 /// A [`Store`] in the schema `skep`. Once the process owns a run or serves, every call waits out an
@@ -40,10 +42,12 @@ use crate::{
 pub struct Postgres {
     db: Arc<Db>,
     presence: Arc<Presence>,
+    pokes: Arc<Pokes>,
     bell: Arc<Notify>,
     births: Batcher<NewRun, Lease>,
     commits: Batcher<(Lease, Commit), ()>,
-    releases: Batcher<(Lease, u64), ()>,
+    /// Each says whether its run can go on.
+    releases: Batcher<(Lease, u64), bool>,
     checks: Batcher<Lease, ()>,
     notes: Batcher<(RunId, u64), Vec<Note>>,
     writes: Batcher<(String, Write), Result<u64, Refusal>>,
@@ -74,16 +78,19 @@ impl Postgres {
         let me = uuid::Uuid::new_v4().simple().to_string()[20..].to_owned();
         let dialler = Dialler::new(address, &me, lease, runtime.handle().clone());
         let db = Arc::new(Db::new(name.clone(), me, &dialler, runtime.handle().clone()));
-        let presence = Arc::new(Presence::new(db.clone(), dialler.pool(1), lease, log));
+        let pokes = Pokes::start(db.clone(), dialler.feed.clone(), dialler.pool(1));
+        let presence =
+            Arc::new(Presence::new(db.clone(), pokes.clone(), dialler.pool(1), lease, log));
 
         let ((stop, stopped), (tell, opened)) = (oneshot::channel(), std::sync::mpsc::channel());
         let life = {
-            let (db, presence) = (db.clone(), presence.clone());
+            let (db, presence, pokes) = (db.clone(), presence.clone(), pokes.clone());
             async move {
                 let name = &db.name;
                 let _ = tell.send(db.read(|sql| async move { sql.migrate(name).await }).await);
                 let _ = stopped.await;
                 presence.leave().await;
+                pokes.flush().await;
             }
         };
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
@@ -103,6 +110,7 @@ impl Postgres {
             bell: dialler.bell,
             db,
             presence,
+            pokes,
             thread,
         })
     }
@@ -129,14 +137,28 @@ impl Store for Postgres {
         Some(self)
     }
 
+    fn watch(&self, topic: Topic) -> Watch {
+        self.pokes.watch(topic)
+    }
+
+    /// The renewal of the lease is a write, five times a second.
+    async fn check_health(&self) -> Result<()> {
+        self.presence.outage().map_or(Ok(()), Err)?;
+        self.runs(RunFilter { limit: 1, ..RunFilter::default() }).await.map(drop)
+    }
+
     async fn create(&self, new: NewRun) -> Result<Lease> {
         let (life, bytes) = (self.presence.enrol().await?, new.first.bytes());
-        Ok(Lease { life, ..self.births.call(new, bytes).await? })
+        let topics = Topic::of_commit(&new.id, &new.first);
+        let lease = self.births.call(new, bytes).await?;
+        self.pokes.announce(topics);
+        Ok(Lease { life, ..lease })
     }
 
     async fn claim(&self, id: &RunId) -> Result<Lease> {
         let life = self.presence.enrol().await?;
         let lease = self.db.write(|sql| async move { sql.claim(&self.db.me, id).await }).await?;
+        self.pokes.announce(Topic::of_claim(id));
         Ok(Lease { life, ..lease })
     }
 
@@ -145,12 +167,16 @@ impl Store for Postgres {
     }
 
     async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()> {
-        let bytes = commit.bytes();
-        self.commits.call((lease.clone(), commit), bytes).await
+        let (bytes, topics) = (commit.bytes(), Topic::of_commit(&lease.run, &commit));
+        self.commits.call((lease.clone(), commit), bytes).await?;
+        self.pokes.announce(topics);
+        Ok(())
     }
 
     async fn release(&self, lease: &Lease, heard: u64) -> Result<()> {
-        self.releases.call((lease.clone(), heard), 0).await
+        let can_go_on = self.releases.call((lease.clone(), heard), 0).await?;
+        self.pokes.announce(Topic::of_release(&lease.run, can_go_on));
+        Ok(())
     }
 
     async fn run(&self, id: &RunId) -> Result<RunInfo> {
@@ -173,7 +199,9 @@ impl Store for Postgres {
 
     async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
         let body = &body;
-        self.db.write(|sql| async move { sql.post(id, topic, body).await }).await
+        self.db.write(|sql| async move { sql.post(id, topic, body).await }).await?;
+        self.pokes.announce(Topic::of_note(id));
+        Ok(())
     }
 
     async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>> {
@@ -207,7 +235,10 @@ impl Store for Postgres {
     }
 
     async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>> {
-        self.writes.call((space.into(), write), 0).await
+        self.writes
+            .call((space.into(), write), 0)
+            .await
+            .inspect(|_| self.pokes.announce([Topic::Spaces]))
     }
 
     async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {

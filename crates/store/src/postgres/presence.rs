@@ -9,11 +9,13 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tokio_postgres::Row;
 
-use super::db::{Db, lock};
+use super::db::Db;
 use super::fault::{Attempt, Fault};
+use super::pokes::Pokes;
 use super::sql::{Connections, Sql};
 use super::wire::{Fields, params};
-use crate::{Error, Log, Node, Result};
+use crate::lock;
+use crate::{Error, Log, Node, Result, Topic};
 
 const BEAT: Duration = Duration::from_millis(200);
 /// How long a process must be seen dead before its runs are taken: it may only be reconnecting.
@@ -48,6 +50,7 @@ struct Pulse {
 
 pub(super) struct Presence {
     db: Arc<Db>,
+    pokes: Arc<Pokes>,
     /// Of its own, so that no other work keeps it waiting.
     connection: Connections,
     lease: Duration,
@@ -64,9 +67,15 @@ pub(super) struct Presence {
 }
 
 impl Presence {
-    pub(super) fn new(db: Arc<Db>, connection: Connections, lease: Duration, log: Log) -> Self {
+    pub(super) fn new(
+        db: Arc<Db>,
+        pokes: Arc<Pokes>,
+        connection: Connections,
+        lease: Duration,
+        log: Log,
+    ) -> Self {
         let (enrolled, swarms, about, pulse, outage, roll) = Default::default();
-        Self { db, connection, lease, log, enrolled, swarms, about, pulse, outage, roll }
+        Self { db, pokes, connection, lease, log, enrolled, swarms, about, pulse, outage, roll }
     }
 
     /// Has the process hold a lease from now on. Returns the life that it is in.
@@ -164,7 +173,9 @@ impl Presence {
                     None => self.attach().await?,
                 };
                 let roll = self.beat(&attached).await?;
-                watch.tend(&attached, &roll, self.lease, self.log).await?;
+                if watch.tend(&attached, &roll, self.lease, self.log).await? {
+                    self.pokes.announce([Topic::Orphans]);
+                }
                 sql = Some(attached);
                 Ok(())
             };
@@ -192,8 +203,9 @@ struct Watch {
 }
 
 impl Watch {
-    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration, log: Log) -> Attempt<()> {
-        let now = Instant::now();
+    /// Says whether it has buried any.
+    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration, log: Log) -> Attempt<bool> {
+        let (now, mut has_buried) = (Instant::now(), false);
         if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
             self.truce = Some(now + lease);
         }
@@ -202,7 +214,7 @@ impl Watch {
             let since = *self.suspects.entry(dead.id.clone()).or_insert(now);
             if now - since >= GRACE && self.truce.is_none_or(|until| now >= until) {
                 sql.bury(&dead.id).await?;
-                self.swept = None;
+                (self.swept, has_buried) = (None, true);
                 if dead.about.is_some() {
                     log(&format!(
                         "the node {} on {} is lost; the others take its runs over",
@@ -215,7 +227,7 @@ impl Watch {
             self.swept = Some(now);
             sql.sweep().await?;
         }
-        Ok(())
+        Ok(has_buried)
     }
 }
 

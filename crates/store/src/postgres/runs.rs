@@ -162,18 +162,22 @@ impl Sql {
         self.change(update, params![runs, statuses, are_final, are_asking]).await.map(drop)
     }
 
-    /// Each lease comes with the number of the last note that its run has heard.
-    pub(super) async fn release(&self, leases: &[(Lease, u64)]) -> Attempt<Vec<Result<()>>> {
+    /// Each lease comes with the number of the last note that its run has heard. Says of each run
+    /// whether it can go on.
+    pub(super) async fn release(&self, leases: &[(Lease, u64)]) -> Attempt<Vec<Result<bool>>> {
         let runs = column(leases, |(lease, _)| lease.number);
         // First, so that the next statement sees a note that was being posted.
         self.holds(&runs, true).await?;
         let update = "UPDATE runs SET owner = NULL, has_news = has_news AND EXISTS
                           (SELECT FROM notes WHERE notes.run = held.run AND notes.number > heard)
                       FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS held (run, epoch, heard)
-                      WHERE number = held.run AND runs.epoch = held.epoch";
+                      WHERE number = held.run AND runs.epoch = held.epoch
+                      RETURNING number, has_news OR status IN ('running', 'interrupted') AS can_go_on";
         let (epochs, heard) = (column(leases, |it| it.0.epoch), column(leases, |it| it.1));
-        self.change(update, params![runs, epochs, heard]).await?;
-        Ok(column(leases, |_| Ok(())))
+        let read = |row: &Row| Ok((row.field::<i64>("number")?, row.field::<bool>("can_go_on")?));
+        let released =
+            HashMap::<_, _>::from_iter(self.all(update, params![runs, epochs, heard], read).await?);
+        Ok(column(leases, |(lease, _)| Ok(released.get(&lease.number) == Some(&true))))
     }
 
     pub(super) async fn number(&self, id: &RunId) -> Attempt<i64> {
@@ -266,11 +270,15 @@ impl Sql {
         Ok(answers)
     }
 
-    /// Deletes some of the runs that ended before the given time, and says how many.
+    /// Deletes some of the runs that ended before the given time, and says how many. The rows of
+    /// an `--each` stay while others of it are unfinished, since going on with it would repeat them.
     pub(super) async fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
         let prune = "WITH ended AS (SELECT number AS run FROM runs WHERE updated < $1
                                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
                                     AND NOT EXISTS (SELECT FROM events WHERE failed_batch = runs.id)
+                                    AND left(id, 17) <> ALL (ARRAY(
+                                        SELECT 'on:' || trigger || ':' FROM queues WHERE trigger LIKE 'each-________'
+                                        AND EXISTS (SELECT FROM events WHERE queue = queues.number)))
                                     LIMIT 500 FOR UPDATE SKIP LOCKED),
                      j AS (DELETE FROM journal USING ended WHERE position >= run << 32 AND position < (run + 1) << 32),
                      b AS (DELETE FROM blobs USING ended WHERE blobs.run = ended.run),

@@ -5,11 +5,11 @@ use skep_protocol::value;
 use tokio_postgres::Row;
 
 use super::Postgres;
-use super::db::lock;
 use super::fault::Attempt;
 use super::sql::Sql;
 use super::wire::{Fields, params};
-use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token};
+use crate::lock;
+use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token, Topic};
 
 fn token(row: &Row) -> Attempt<Token> {
     Ok(Token {
@@ -24,7 +24,7 @@ fn token(row: &Row) -> Attempt<Token> {
 #[async_trait]
 impl Service for Postgres {
     async fn enqueue(&self, deliveries: Vec<Delivery>) -> Result<Vec<Vec<bool>>> {
-        self.deliveries.call(deliveries, 0).await
+        self.deliveries.call(deliveries, 0).await.inspect(|_| self.pokes.announce([Topic::Queues]))
     }
 
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {

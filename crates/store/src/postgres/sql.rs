@@ -16,6 +16,7 @@ use tokio_postgres::{AsyncMessage, Client, Config, Row};
 use super::Address;
 use super::fault::{Attempt, Fault};
 use super::wire::{Params, params};
+use crate::feed::Feed;
 use crate::{PAGE_BYTES, PAGE_ROWS};
 
 /// A link that carries nothing for this long is taken to be cut, at either end.
@@ -37,8 +38,11 @@ pub(super) struct Dialler {
     address: Address,
     settings: String,
     runtime: Handle,
-    /// Is rung for each notification.
+    process: String,
+    /// Is rung when there is mail for this process.
     pub(super) bell: Arc<Notify>,
+    /// Is given the pokes of other processes.
+    pub(super) feed: Arc<Feed>,
 }
 
 impl Dialler {
@@ -58,7 +62,14 @@ impl Dialler {
              SET tcp_keepalives_idle = {}; SET tcp_keepalives_interval = 1",
             SILENCE.as_secs()
         );
-        Self { address, settings, runtime, bell: Arc::default() }
+        Self {
+            address,
+            settings,
+            runtime,
+            process: process.into(),
+            bell: Arc::default(),
+            feed: Arc::default(),
+        }
     }
 
     pub(super) fn pool(&self, size: usize) -> Connections {
@@ -70,8 +81,11 @@ impl Dialler {
         let (client, mut connection) = self.address.connect().await?;
         let carrier = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if matches!(message, AsyncMessage::Notification(_)) {
-                    self.bell.notify_one();
+                let AsyncMessage::Notification(notification) = message else { continue };
+                match notification.payload().split_once('\n') {
+                    None => self.bell.notify_one(),
+                    Some((sender, poke)) if sender != self.process => self.feed.hear(poke),
+                    Some(_) => {}
                 }
             }
         });

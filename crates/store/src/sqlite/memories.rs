@@ -47,8 +47,9 @@ impl Db {
         })?;
         label.source.run.iter().try_for_each(|run| self.lend(run, &id))?;
         if let Some((number, version, true)) = current {
-            let renew = "UPDATE memories SET expires = ?2 WHERE number = ?1";
-            self.execute(renew, params![number, expires])?;
+            let renew =
+                "UPDATE memories SET expires = ?2, source = coalesce(?3, source) WHERE number = ?1";
+            self.execute(renew, params![number, expires, label.source.for_renewal()])?;
             return Ok(Remembered { id, version, is_new: false });
         }
         let version = current.map_or(1, |(_, version, _)| version + 1);

@@ -7,10 +7,12 @@ mod memories;
 mod notes;
 mod open;
 mod owner;
+mod pokes;
 mod queues;
 mod runs;
 mod search;
 mod servers;
+mod space_reserve;
 mod spaces;
 mod thread;
 
@@ -22,27 +24,52 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 
-use self::open::Db;
+use self::open::{Db, Fault};
+use self::pokes::Pokes;
 use self::thread::{Access, Thread};
 use crate::{
-    Backlog, Cached, Commit, Delivery, Draft, Edit, Filter, Lease, Memories, Memory, NewRun, Note,
-    Passage, Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score, Service,
-    Store, Token, Version, Write,
+    Backlog, Cached, Commit, Delivery, Draft, Edit, Error, Filter, Lease, Memories, Memory, NewRun,
+    Note, Passage, Probe, Queue, Queued, Remembered, Result, RunFilter, RunId, RunInfo, Score,
+    Service, Store, Token, Topic, Version, Watch, Write,
 };
 
 /// A [`Store`] on SQLite, in WAL mode at `synchronous=FULL`.
-pub struct Sqlite(Thread);
+pub struct Sqlite(Thread, Arc<Pokes>);
 
 impl Sqlite {
     /// Opens the store in `folder`, making both if need be. A run whose owner has not been heard
     /// from for `lease` may be taken over.
     pub fn open(folder: &Path, lease: Duration) -> Result<Self> {
-        Thread::start(open::database(folder, lease)?).map(Self)
+        let db = open::database(folder, lease)?;
+        let pokes = db.pokes.clone();
+        Ok(Self(Thread::start(db)?, pokes))
+    }
+
+    /// On a full disk, frees the room that is kept for pruning. Even opening the store may need it.
+    pub fn make_room_to_prune(folder: &Path) {
+        space_reserve::release(&folder.join(open::FILE));
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
+    fn watch(&self, topic: Topic) -> Watch {
+        self.1.watch(topic)
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        let look = |db: &Db| match space_reserve::is_disk_full(&db.path) {
+            true => Err(Fault::Refused(Error::Full(db.path.clone()))),
+            false => db
+                .first("SELECT 1 FROM runs LIMIT 1", [], |_| Ok(()))
+                .map(|_| db.write_failure.borrow().is_some()),
+        };
+        match self.0.call(Access::Read, look).await? {
+            true => self.0.call(Access::Write, Db::touch).await,
+            false => Ok(()),
+        }
+    }
+
     async fn create(&self, new: NewRun) -> Result<Lease> {
         self.0.call(Access::Write, move |db| db.create(new)).await
     }
@@ -63,8 +90,16 @@ impl Store for Sqlite {
     }
 
     async fn release(&self, lease: &Lease, heard: u64) -> Result<()> {
-        let lease = lease.clone();
-        self.0.call(Access::Write, move |db| db.release(&lease, heard)).await
+        let (own, kept) = (lease.clone(), lease.clone());
+        let released = self.0.call(Access::Write, move |db| db.release(&own, heard)).await;
+        if released.is_err() {
+            let keep = move |db: &Db| {
+                db.unreleased.borrow_mut().push(kept);
+                Ok(())
+            };
+            self.0.call(Access::Alone, keep).await?;
+        }
+        released
     }
 
     async fn run(&self, id: &RunId) -> Result<RunInfo> {
@@ -97,6 +132,11 @@ impl Store for Sqlite {
     }
 
     async fn prune(&self, before: Timestamp) -> Result<u64> {
+        let make_room = |db: &Db| {
+            space_reserve::release(&db.path);
+            Ok(())
+        };
+        self.0.call(Access::Alone, make_room).await?;
         // In batches, so that other processes get to write in between.
         let mut total = 0;
         while let pruned @ 1.. = self.0.call(Access::Write, move |db| db.prune_some(before)).await?
@@ -124,7 +164,11 @@ impl Store for Sqlite {
 
     async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>> {
         let space = space.to_owned();
-        self.0.call(Access::Write, move |db| db.write(&space, &write)).await
+        self.0
+            .call(Access::Write, move |db| {
+                db.write(&space, &write).inspect(|_| db.announce([Topic::Spaces]))
+            })
+            .await
     }
 
     async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
@@ -251,7 +295,11 @@ impl Memories for Sqlite {
 #[async_trait]
 impl Service for Sqlite {
     async fn enqueue(&self, deliveries: Vec<Delivery>) -> Result<Vec<Vec<bool>>> {
-        self.0.call(Access::Write, move |db| db.enqueue(&deliveries)).await
+        self.0
+            .call(Access::Write, move |db| {
+                db.enqueue(&deliveries).inspect(|_| db.announce([Topic::Queues]))
+            })
+            .await
     }
 
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {

@@ -3,7 +3,7 @@
 use rusqlite::params;
 
 use super::open::{Attempt, Db, Fault};
-use crate::{Error, Note, RunId};
+use crate::{Error, Note, RunId, Topic};
 
 impl Db {
     pub(super) fn post(&self, id: &RunId, topic: &str, body: &str) -> Attempt<()> {
@@ -13,6 +13,7 @@ impl Db {
         match self.execute(insert, params![self.number(id)?, topic, body])? {
             0 => Err(Fault::Refused(Error::AlreadyPosted)),
             _ => {
+                self.announce(Topic::of_note(id));
                 let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE id = ?1";
                 self.execute(flag, [id.as_str()]).map(drop)
             }

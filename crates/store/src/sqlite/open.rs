@@ -1,8 +1,10 @@
 //! The connection: how it is opened, and how its calls fail.
 
+use std::cell::RefCell;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,7 +14,11 @@ use rusqlite_migration::{M, Migrations};
 use skep_protocol::Taint;
 
 use super::owner::Owners;
-use crate::{Error, PAGE_BYTES, PAGE_ROWS};
+use super::pokes::Pokes;
+use super::space_reserve;
+use crate::{Error, Lease, PAGE_BYTES, PAGE_ROWS, Topic};
+
+pub(super) const FILE: &str = "skep.db";
 
 /// Each format is the one before it plus one script. A released script never changes.
 const FORMATS: [M<'static>; 6] = [
@@ -37,6 +43,13 @@ pub(super) struct Db {
     pub(super) path: PathBuf,
     pub(super) owners: Owners,
     pub(super) lease: Duration,
+    pub(super) pokes: Arc<Pokes>,
+    /// What the open transaction has changed, to be announced after its commit.
+    pub(super) changed: RefCell<Vec<Topic>>,
+    /// The leases that could not be released, and must not be renewed for ever.
+    pub(super) unreleased: RefCell<Vec<Lease>>,
+    /// Why the latest transaction that wrote failed, if it did.
+    pub(super) write_failure: RefCell<Option<Error>>,
 }
 
 /// Why an operation on [`Db`] stopped.
@@ -74,9 +87,18 @@ impl Fault {
 }
 
 pub(super) fn database(folder: &Path, lease: Duration) -> Result<Db, Error> {
-    let path = folder.join("skep.db");
+    let path = folder.join(FILE);
     let sql = connect(folder, &path).map_err(|fault| fault.explain(&path))?;
-    Ok(Db { sql, path, owners: Owners::new(folder.join("owners")), lease })
+    Ok(Db {
+        sql,
+        path,
+        owners: Owners::new(folder.join("owners")),
+        lease,
+        pokes: Pokes::new(folder.join("watchers")).into(),
+        changed: RefCell::default(),
+        unreleased: RefCell::default(),
+        write_failure: RefCell::default(),
+    })
 }
 
 fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
@@ -113,6 +135,10 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
 }
 
 impl Db {
+    pub(super) fn announce(&self, topics: impl IntoIterator<Item = Topic>) {
+        self.changed.borrow_mut().extend(topics);
+    }
+
     pub(super) fn execute(&self, statement: &str, params: impl Params) -> Attempt<usize> {
         Ok(self.sql.prepare_cached(statement)?.execute(params)?)
     }
@@ -159,8 +185,18 @@ impl Db {
 
     /// Gives the pages that deleting freed back to the file system.
     pub(super) fn shrink(&self) -> Attempt<()> {
-        self.sql.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+        // The pages that it moves go through the log, so a tight disk gets them a few at a time.
+        let free: u32 = self.sql.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
+        let step = if space_reserve::is_disk_tight(&self.path) { SHORT_LOG } else { free.max(1) };
+        for _ in 0..free.div_ceil(step) {
+            self.sql.pragma(None, "incremental_vacuum", step, |_| Ok(()))?;
+        }
         Ok(self.sql.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
+
+    /// Writes the file's first page as it is.
+    pub(super) fn touch(&self) -> Attempt<()> {
+        Ok(self.sql.pragma_update(None, "user_version", FORMATS.len() as u32)?)
     }
 
     /// Not `secure_delete`, which leaves the copies that moving rows between pages has made.

@@ -1,11 +1,13 @@
 //! Runs and their leases.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use rusqlite::{Row, params};
 
 use super::open::{Attempt, Db, Fault, now, text, time};
 use crate::run::span;
-use crate::{Commit, Common, Error, Lease, NewRun, RunFilter, RunId, RunInfo, Status};
+use crate::{Commit, Common, Error, Lease, NewRun, RunFilter, RunId, RunInfo, Status, Topic};
 
 impl Db {
     pub(super) fn create(&self, new: NewRun) -> Attempt<Lease> {
@@ -43,6 +45,7 @@ impl Db {
         }
         let take = "UPDATE runs SET owner = ?2, lease_until = ?3, epoch = epoch + 1 WHERE id = ?1";
         self.execute(take, params![run.0, self.owners.enrol()?, self.lease_end()])?;
+        self.announce(Topic::of_claim(&run));
         self.with_run(&run, |row| {
             Ok(Lease::new(run.clone(), row.get("number")?, row.get("epoch")?))
         })
@@ -80,6 +83,7 @@ impl Db {
                 self.retire(lease.number)?;
             }
         }
+        self.announce(Topic::of_commit(&lease.run, commit));
         self.append(lease.number, &commit.records)
     }
 
@@ -87,7 +91,17 @@ impl Db {
         let update = "UPDATE runs SET owner = NULL,
                       has_news = has_news AND EXISTS (SELECT 1 FROM notes WHERE run = ?1 AND number > ?3)
                       WHERE number = ?1 AND epoch = ?2";
-        self.execute(update, params![lease.number, lease.epoch, heard]).map(drop)
+        self.execute(update, params![lease.number, lease.epoch, heard])?;
+        let query = "SELECT 1 FROM runs WHERE number = ?1 AND (has_news OR status IN ('running', 'interrupted'))";
+        let can_go_on = self.first(query, [lease.number], |_| Ok(()))?.is_some();
+        self.announce(Topic::of_release(&lease.run, can_go_on));
+        Ok(())
+    }
+
+    /// The runs that this process owns, and for which nobody has left a note.
+    pub(super) fn settled_runs(&self) -> Attempt<HashSet<RunId>> {
+        let query = "SELECT id FROM runs WHERE owner = ?1 AND NOT has_news";
+        Ok(HashSet::from_iter(self.all(query, [self.owners.me()], |row| Ok(RunId(row.get(0)?)))?))
     }
 
     pub(super) fn renew(&self) -> Attempt<()> {
@@ -185,11 +199,16 @@ impl Db {
         self.execute("DELETE FROM commons WHERE digest NOT IN (SELECT DISTINCT common FROM runs WHERE common NOTNULL)", []).map(drop)
     }
 
-    /// Deletes some of the runs that ended before the given time, and says how many.
+    /// Deletes some of the runs that ended before the given time, and says how many. The rows of
+    /// an `--each` stay while others of it are unfinished, since going on with it would repeat them.
     pub(super) fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
         let query = "SELECT number FROM runs WHERE updated < ?1
                      AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
-                     AND NOT EXISTS (SELECT 1 FROM events WHERE failed_batch = runs.id) LIMIT 100";
+                     AND NOT EXISTS (SELECT 1 FROM events WHERE failed_batch = runs.id)
+                     AND substr(id, 1, 17) NOT IN (
+                         SELECT 'on:' || trigger || ':' FROM queues WHERE trigger LIKE 'each-________'
+                         AND EXISTS (SELECT 1 FROM events WHERE queue = queues.number))
+                     LIMIT 100";
         let old = self.page(query, [before.as_microsecond()], |row| Ok((row.get(0)?, 0)))?;
         for &run in &old {
             self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;

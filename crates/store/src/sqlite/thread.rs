@@ -1,5 +1,5 @@
 //! The thread that owns the connection. It does everything that is waiting in one transaction,
-//! which is what makes a group commit, and it renews this process's leases.
+//! which is what makes a group commit, renews this process's leases, and is the backstop of its pokes.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,6 +9,8 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::open::{Attempt, Db, Fault, LONG_LOG};
+use super::space_reserve;
+use crate::feed::BACKSTOP;
 use crate::{Error, Result};
 
 const MAX_GROUP: usize = 1024;
@@ -98,37 +100,68 @@ impl Drop for Thread {
 }
 
 fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn Job>)>) {
-    let period = db.lease / 3;
-    let (mut renewed, mut is_busy) = (Instant::now(), false);
+    let renewal_period = db.lease / 3;
+    let (mut renewal, mut backstop) = (Instant::now() + renewal_period, Instant::now() + BACKSTOP);
+    let mut is_busy = false;
     loop {
-        if renewed.elapsed() >= period {
-            // If this fails, the lease may lapse, and fencing keeps that safe.
-            let _ = db.renew();
-            renewed = Instant::now();
+        if Instant::now() >= backstop {
+            catch_up(db);
+            backstop = Instant::now() + BACKSTOP;
         }
-        let first = match queue.recv_timeout(period.saturating_sub(renewed.elapsed())) {
+        if Instant::now() >= renewal {
+            // If this fails, the lease may lapse, and fencing keeps that safe.
+            if let Err(fault) = db.renew() {
+                tracing::warn!("cannot renew the leases: {}", fault.explain(&db.path));
+            }
+            renewal = Instant::now() + renewal_period;
+        }
+        let first = match queue
+            .recv_timeout(renewal.min(backstop).saturating_duration_since(Instant::now()))
+        {
             Ok(job) => job,
             Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Disconnected) => return space_reserve::keep(&db.path),
         };
         let mut writes = Vec::new();
         for (access, job) in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
             match access {
                 Access::Write => writes.push(job),
-                Access::Read => run_group(db, Some("BEGIN"), vec![job]),
-                Access::Alone => run_group(db, None, vec![job]),
+                Access::Read | Access::Alone => run_group(db, access, vec![job]),
             }
         }
         if !is_busy && writes.len() >= BUSY_GROUP {
             is_busy = db.sql.pragma_update(None, "wal_autocheckpoint", LONG_LOG).is_ok();
         }
         if !writes.is_empty() {
-            run_group(db, Some("BEGIN IMMEDIATE"), writes);
+            run_group(db, Access::Write, writes);
         }
     }
 }
 
-fn run_group(db: &Db, begin: Option<&str>, mut jobs: Vec<Box<dyn Job>>) {
+/// Makes up for pokes that were lost, and for releases that failed.
+fn catch_up(db: &Db) {
+    db.unreleased.borrow_mut().retain(|lease| db.release(lease, 0).is_err());
+    announce(db, true);
+    if db.pokes.feed.is_watched() {
+        db.pokes.feed.wake_all_but(&db.settled_runs().unwrap_or_default());
+        space_reserve::keep(&db.path);
+    }
+}
+
+fn announce(db: &Db, is_committed: bool) {
+    let mut topics = db.changed.take();
+    if is_committed && !topics.is_empty() {
+        topics.dedup();
+        db.pokes.announce(&topics);
+    }
+}
+
+fn run_group(db: &Db, access: Access, mut jobs: Vec<Box<dyn Job>>) {
+    let begin = match access {
+        Access::Read => Some("BEGIN"),
+        Access::Write => Some("BEGIN IMMEDIATE"),
+        Access::Alone => None,
+    };
     let mut transaction = || {
         begin.map(|begin| db.execute(begin, [])).transpose()?;
         jobs.iter_mut().try_for_each(|job| job.run(db))?;
@@ -138,5 +171,11 @@ fn run_group(db: &Db, begin: Option<&str>, mut jobs: Vec<Box<dyn Job>>) {
     if !db.sql.is_autocommit() {
         let _ = db.execute("ROLLBACK", []);
     }
-    jobs.into_iter().for_each(|job| job.answer(fate.clone()));
+    if access == Access::Write {
+        db.write_failure.replace(fate.clone().err());
+    }
+    for job in jobs {
+        job.answer(fate.clone());
+    }
+    announce(db, fate.is_ok());
 }

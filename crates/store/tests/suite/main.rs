@@ -25,6 +25,8 @@ mod archive;
 #[cfg(test)]
 mod cluster;
 #[cfg(test)]
+mod feed;
+#[cfg(test)]
 mod kit;
 #[cfg(test)]
 mod memory;

@@ -124,7 +124,14 @@ impl Expression {
     ) -> Result<Data, EvalError> {
         let slots = self.slots.iter().map(|slot| match slot {
             Slot::Constant(value) => value.clone(),
-            Slot::Read(read) => lookup.get(&read.name).map_or(Value::UNDEFINED, json::view),
+            Slot::Read(read) => {
+                let part = |field: &str| {
+                    let value = json::view(lookup.field(&read.name, field)?);
+                    Some(Value::from(std::collections::BTreeMap::from([(field.to_owned(), value)])))
+                };
+                let whole = || lookup.get(&read.name).map_or(Value::UNDEFINED, json::view);
+                read.field.as_deref().and_then(part).unwrap_or_else(whole)
+            }
         });
         let fault = |why: String| EvalError::Expression { expression: self.source.clone(), why };
         let value = compiled(&self.code)

@@ -110,6 +110,11 @@ pub struct Read {
 pub trait Lookup {
     /// The value of a name, or `None` if it is missing.
     fn get(&self, name: &Name) -> Option<Data>;
+
+    /// One field of a name's value, if that is much cheaper to have than the whole.
+    fn field(&self, _: &Name, _field: &str) -> Option<Data> {
+        None
+    }
 }
 
 impl<F: Fn(&Name) -> Option<Data>> Lookup for F {

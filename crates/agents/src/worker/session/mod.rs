@@ -39,6 +39,7 @@ pub(crate) enum Order {
 }
 
 pub(crate) struct Assignment {
+    pub(super) run: String,
     pub(super) link: Link,
     /// Dropped unanswered only if the worker never saw the task.
     pub(super) done: oneshot::Sender<Fate>,
@@ -129,7 +130,11 @@ impl Session {
         let mut lost = Vec::from_iter(unseen.filter(|_| self.state == State::Starting));
         lost.extend(self.running.drain().map(|(_, assignment)| assignment));
         let why = ending.clone().err().unwrap_or_else(|| self.fault("was dismissed"));
-        lost.into_iter().for_each(|assignment| _ = assignment.done.send(Fate::Lost(why.clone())));
+        let was_shared =
+            self.state != State::Starting && lost.iter().any(|task| task.run != lost[0].run);
+        for assignment in lost {
+            let _ = assignment.done.send(Fate::Lost { why: why.clone(), was_shared });
+        }
 
         let _handover = if self.is_stateful { Some(self.member.handover().await) } else { None };
         let member = self.member.clone();

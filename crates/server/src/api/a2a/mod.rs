@@ -29,7 +29,6 @@ use crate::{Served, Server};
 
 /// How long a request to cancel waits for the run's undos.
 const CANCELLING: Duration = Duration::from_secs(10);
-const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 pub(super) async fn card(
     server: State,
@@ -177,14 +176,15 @@ impl Agent {
             Code::Conflict => A2AError::task_not_cancelable(id.as_str()),
             _ => problem.into(),
         })?;
-        let began = tokio::time::Instant::now();
-        loop {
-            let task = self.task(id, Duration::ZERO).await?;
-            if task.status.state.is_terminal() || began.elapsed() > CANCELLING {
-                return Ok(task);
+        let ending = async {
+            let mut follower = self.server.runs().follow(id, |_, _| {}).await?;
+            while !follower.run().status().is_final() {
+                follower.next(|_, _| {}).await?;
             }
-            tokio::time::sleep(CANCEL_POLL).await;
-        }
+            Ok::<_, Problem>(())
+        };
+        tokio::time::timeout(CANCELLING, ending).await.unwrap_or(Ok(()))?;
+        self.task(id, Duration::ZERO).await
     }
 
     /// The task as it is, and then what it comes to.

@@ -19,9 +19,10 @@ use crate::api::State;
 use crate::api::error::{Code, Problem};
 use crate::api::guard::Caller;
 use crate::api::questions::Reply;
-use crate::api::submit::{POLL, Submission};
+use crate::api::submit::Submission;
 use crate::{Served, Server};
 
+const TRY_GAP: std::time::Duration = std::time::Duration::from_millis(100);
 const TRIES: usize = 20;
 const MAX_SEARCH_BYTES: usize = 512;
 
@@ -73,7 +74,7 @@ impl Server {
                 Err(Error::Store(skep_store::Error::Owned { .. })) => return Ok(false),
                 Err(why) => return Err(why.into()),
                 // This process has it: either at work, or about to leave it waiting.
-                Ok(false) => tokio::time::sleep(POLL).await,
+                Ok(false) => tokio::time::sleep(TRY_GAP).await,
             }
             let now = self.runs().store().run(&info.id).await?;
             if now.status.is_final() || now.owner.is_some() {

@@ -2,8 +2,6 @@
 
 mod source;
 
-use std::time::Duration;
-
 use anyhow::{Context as _, Result, bail};
 use serde::Deserialize;
 use serde_json::json;
@@ -17,8 +15,6 @@ use skep_swarm::Glob;
 pub(crate) use self::source::Source;
 use crate::exit::usage;
 use crate::{disk, home, print, relay, style};
-
-const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -185,9 +181,9 @@ impl Args {
                 if !follow && let Some(me) = relay::agent(acting)?.filter(is_hooked) {
                     return print::text(&source.watch(&me, subject, true).await?);
                 }
-                let mut position = source.position().await?;
+                let (mut changes, mut position) = (source.changes(), source.position().await?);
                 while !source.has_ended() {
-                    tokio::time::sleep(POLL).await;
+                    changes.changed().await;
                     position = show_changes(&mut source, subject, position, self.json).await?;
                 }
                 Ok(())

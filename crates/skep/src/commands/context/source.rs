@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 use skep_engine::{Reader, Redactor, Runs};
 use skep_protocol::scp::EndpointView;
-use skep_protocol::{Entry, Key, Space, Update};
-use skep_store::{RunId, Version, Write};
+use skep_protocol::{Data, Entry, Key, Space, Taint, Update};
+use skep_store::{RunId, Topic, Version, Watch, Write};
 use skep_workspace::{Watches, Workspace};
 
 use crate::exit::usage;
-use crate::{disk, home};
+use crate::{disk, home, relay};
 
 pub(crate) struct Source {
     runs: Runs,
@@ -81,12 +81,25 @@ impl Source {
         })
     }
 
+    pub(crate) fn changes(&self) -> Watch {
+        self.runs.store().watch(match &self.keys {
+            Keys::Run(reader) => Topic::Run(reader.run.id().clone()),
+            Keys::Shared(_) | Keys::Workspace(_) => Topic::Spaces,
+        })
+    }
+
     pub(crate) async fn get(&self, key: &Key) -> Result<Entry> {
-        match &self.keys {
-            Keys::Run(reader) => Ok(reader.run.context_entry(key)),
+        let entry = match &self.keys {
+            Keys::Run(reader) => reader.run.context_entry(key),
             Keys::Shared(space) | Keys::Workspace(space) => {
-                Ok(self.named(self.runs.store().get(space, key).await?))
+                self.named(self.runs.store().get(space, key).await?)
             }
+        };
+        match &entry.private {
+            Some(taint) if relay::is_below_agent()? => {
+                Err(usage(taint.refusal("an agent's shell")))
+            }
+            _ => Ok(entry),
         }
     }
 
@@ -130,7 +143,16 @@ impl Source {
             .await??)
     }
 
+    /// An agent's shell is not shown the private keys.
     pub(crate) async fn list(&self, prefix: &str) -> Result<Vec<Entry>> {
+        let mut entries = self.all_entries(prefix).await?;
+        if entries.iter().any(|entry| entry.private.is_some()) && relay::is_below_agent()? {
+            entries.retain(|entry| entry.private.is_none());
+        }
+        Ok(entries)
+    }
+
+    async fn all_entries(&self, prefix: &str) -> Result<Vec<Entry>> {
         let space = match &self.keys {
             Keys::Run(reader) => return Ok(reader.run.context_entries(prefix).collect()),
             Keys::Shared(space) | Keys::Workspace(space) => space,
@@ -153,6 +175,16 @@ impl Source {
 
     /// A page of the changes after a position, to one key or to any.
     pub(crate) async fn history(&mut self, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
+        let mut changes = self.all_changes(key, after).await?;
+        if changes.iter().any(|change| change.private.is_some()) && relay::is_below_agent()? {
+            for change in changes.iter_mut().filter(|change| change.private.is_some()) {
+                *change.change.operand_mut() = Data::new(Taint::WITHHELD.into());
+            }
+        }
+        Ok(changes)
+    }
+
+    async fn all_changes(&mut self, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
         match &mut self.keys {
             Keys::Run(reader) => {
                 self.runs.catch_up(reader, |_, _| {}).await?;

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 use skep_engine::{Redactor, Runs};
 use skep_protocol::{text, value};
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
-use skep_store::{Delivery, Event, RunId, Status};
+use skep_store::{Delivery, Event, RunFilter, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
 use self::columns::Shape;
@@ -26,7 +26,7 @@ use self::rows::{Assurances, Source};
 use crate::exit::{Exit, usage};
 use crate::follow::Manner;
 use crate::signals::Signals;
-use crate::style::count;
+use crate::style::{HEED, count};
 use crate::{home, print};
 
 /// How many rows go into the queue at a time.
@@ -110,7 +110,13 @@ impl Args {
         Ok(Job {
             file,
             served: Served::new(bundle, host.clone()).into(),
-            dispatcher: Dispatcher::new(runs.clone(), host.clone(), trigger.concurrency, log),
+            dispatcher: Dispatcher::new(
+                runs.clone(),
+                host.clone(),
+                trigger.concurrency,
+                false,
+                log,
+            ),
             trigger,
             common,
             retries: self.retry_failed,
@@ -242,7 +248,7 @@ impl Job<'_> {
         let (mut events, mut queued) = (self.events(source)?.peekable(), 0);
         // The file may have been corrected since they were queued.
         store.withdraw(&queue(swarm, &self.trigger), self.retries).await?;
-        let mut known = 0;
+        let (mut known, mut news) = (0, self.dispatcher.news());
         loop {
             let had_none = self.dispatcher.active() == 0;
             self.dispatcher.adopt(&self.served, Some(&self.trigger)).await?;
@@ -272,9 +278,30 @@ impl Job<'_> {
             } else if is_stuck {
                 return Ok(known);
             } else {
-                self.dispatcher.pause().await;
+                news.next().await;
             }
         }
+    }
+
+    /// Names the runs that still wait for a person, though their rows have been changed or deleted.
+    async fn name_abandoned(&self, current: &HashSet<RunId>) -> Result<()> {
+        let waiting = RunFilter {
+            swarms: vec![self.served.swarm().name.clone()],
+            status: Some(Status::Waiting),
+            containing: Some(format!(":{}:", self.trigger.name)),
+            limit: i32::MAX as usize,
+            ..RunFilter::default()
+        };
+        for run in
+            self.runs.store().runs(waiting).await?.iter().filter(|run| !current.contains(&run.id))
+        {
+            print::note(format_args!(
+                "{HEED}still waiting:{HEED:#} the run of a row that is no longer in the file. If the row was \
+                 corrected, end it with `skep runs cancel {}`.",
+                run.id
+            ));
+        }
+        Ok(())
     }
 
     /// One line for each run, in the file's order.
@@ -303,6 +330,7 @@ impl Job<'_> {
             *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;
             print::json(&outcome)?;
         }
+        self.name_abandoned(&told).await?;
         if outdated > 0 {
             print::note(format_args!(
                 "The swarm has changed since {} began. Another --id runs every row anew.",

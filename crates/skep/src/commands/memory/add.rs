@@ -97,7 +97,7 @@ impl Args {
         };
         let (fresh, mut dropped) = (HashSet::from_iter(stored.iter().map(|it| it.id.clone())), 0);
         for folder in self.folders() {
-            for file in shelves.library.drop_files(shelves.home(), &folder, &fresh).await? {
+            for file in shelves.library.drop_files(shelves.home(), &folder, &fresh, true).await? {
                 let file = disk::shorten(file.as_ref()).display().to_string();
                 print::note(format_args!("{HEED}dropped{HEED:#} {}", text::printable(&file)));
                 dropped += 1;
@@ -138,9 +138,13 @@ impl Args {
 
     fn things(&self) -> Result<Vec<Thing>> {
         let looks_like_path = |word: &str| {
-            !word.contains(char::is_whitespace)
-                && (word.contains('/')
-                    || Path::new(word).extension().is_some_and(|it| !it.is_empty()))
+            // One plain word is far more often a folder that has gone than something to remember.
+            let is_name =
+                word.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+            let has_extension = Path::new(word).extension().is_some_and(|end| !end.is_empty());
+            !word.is_empty()
+                && !word.contains(char::is_whitespace)
+                && (is_name || word.contains('/') || has_extension)
         };
         match &self.things[..] {
             words if self.text => return Ok(vec![Thing::Text(words.join(" "))]),

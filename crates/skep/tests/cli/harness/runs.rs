@@ -213,6 +213,37 @@ steps: { test: { agent: lab }, go: { ask: 'Report ${{ steps.test }}?' } }",
 }
 
 #[test]
+fn an_agents_shell_is_shown_nothing_private_of_a_run() {
+    let desk = Desk::new();
+    desk.write(
+        "swarm.yaml",
+        "agents:
+  lab: { command: [echo, XYZZY], output: text, private: true }
+  broken: { command: [sh, -c, 'echo XYZZY >&2; exit 1'], private: true }
+steps:
+  test: { agent: lab, save: 'shared:found' }
+  own: { agent: lab, save: found }
+  fails: { agent: broken, optional: true }",
+    );
+    let mut alice = desk.sit("claude", "alice");
+    let commands = [
+        "run --id r",
+        "runs resume r --json",
+        "runs show r",
+        "runs trace r",
+        "context get found --run r",
+        "context list --run r",
+        "context get found --swarm .",
+        "context history found --swarm .",
+    ];
+    for command in commands {
+        let shown = alice.shell(&format!("skep {command}"));
+        assert!(!(shown.stdout + &shown.stderr).contains("XYZZY"), "{command}");
+        assert_has(desk.skep(&Vec::from_iter(command.split(' '))).expect(0).stdout, &["XYZZY"]);
+    }
+}
+
+#[test]
 fn a_question_reaches_the_human_and_the_end_the_agent_that_started_the_run() {
     let desk = Desk::new();
     desk.write(

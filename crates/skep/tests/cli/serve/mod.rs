@@ -1,5 +1,6 @@
 //! `skep serve`.
 
+mod admission;
 mod api;
 mod batches;
 mod clients;

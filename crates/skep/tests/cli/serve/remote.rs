@@ -164,9 +164,8 @@ steps:
     }
     for n in [4, 9] {
         site.begin(&format!("r{n}"), json!({ "n": n }));
-        eventually("a request", || {
-            site.trace(&format!("r{n}")).contains("TASK_REQUEST").then_some(())
-        });
+        let queued = || site.trace(&format!("r{n}")).contains("skipped").then_some(());
+        eventually("the run to begin", queued);
     }
     for (done, next) in [(1, 9), (3, 4)] {
         peers[1].finish(&tasks[done], json!(null));
@@ -328,10 +327,12 @@ fn an_unreadable_result_fails_only_its_own_task() {
 }
 
 #[test]
-fn a_timeout_says_that_no_worker_joined() {
-    let site = Site::new(&swarm("remote: true", "timeout: 1s"), &[]);
+fn only_the_runs_time_limit_ends_the_wait_for_a_worker() {
+    let swarm = swarm("remote: true", "timeout: 100ms") + "limits: { time: 1s }";
+    let site = Site::new(&swarm, &[]);
     site.begin("r", json!({}));
-    assert_has(&site.ending("r")["error"], &["timed out", "waiting for a worker of `far`"]);
+    assert_has(&site.ending("r")["error"], &["limits.time"]);
+    assert_has(site.trace("r"), &["waiting for a worker of `far`"]);
 }
 
 #[test]

@@ -1,0 +1,120 @@
+//! The limits and the processes that a server's runs share.
+
+use serde_json::json;
+
+use super::{Site, release};
+use crate::kit::{assert_has, eventually};
+
+#[test]
+fn runs_take_an_agents_room_by_priority_and_a_once_task_that_waited_survives_a_kill() {
+    let mut site = Site::new(
+        "inputs: { n: { type: integer } }
+agents:
+  note: { command: [sh, -c, 'echo $0 >> log; while [ -e hold ]; do sleep 0.02; done', '${{ args.n }}'], concurrency: 1 }
+steps:
+  low: { agent: note, args: { n: '${{ inputs.n }}' }, when: '${{ inputs.n < 9 }}', once: true }
+  high: { agent: note, args: { n: '${{ inputs.n }}' }, when: '${{ inputs.n >= 9 }}', once: true, priority: 5 }",
+        &[],
+    );
+    let queue = |site: &Site, numbers: [u8; 3]| {
+        let before = site.lines("log").len();
+        site.write("hold", "");
+        for n in numbers {
+            site.begin(&format!("r{n}"), json!({ "n": n }));
+            site.await_lines("log", before + 1);
+            // A run applies for admission before the commit that skips its other step.
+            eventually("the other step", || {
+                site.get(&format!("/v1/runs/r{n}")).to_string().contains("skipped").then_some(())
+            });
+        }
+    };
+    queue(&site, [1, 2, 9]);
+    release(&site);
+    assert_eq!(site.await_lines("log", 3), ["1", "9", "2"]);
+    site.await_runs("succeeded", 3);
+
+    queue(&site, [3, 4, 10]);
+    site.restart(release);
+    site.await_runs("succeeded", 5);
+    assert_has(&site.ending("r3")["error"], &["its outcome is unknown"]);
+}
+
+/// Its task for 0 ends the process once two others are under way, every time.
+const POISONED: &str = r#"
+import json, os, sys, threading, time
+
+def send(**message):
+    print(json.dumps(message) + "\n", end="", flush=True)
+
+def work(n, answer):
+    open(f"began-{n}", "a").write("x")
+    if n == 0:
+        while not all(os.path.exists(f"began-{other}") for other in (1, 2)):
+            time.sleep(0.02)
+        open("crashes", "a").write("x")
+        os._exit(1)
+    while not os.path.exists("crashes") or os.path.getsize("crashes") < 2:
+        time.sleep(0.02)
+    answer()
+
+def start(n, **answer):
+    threading.Thread(target=work, args=[n, lambda: send(**answer)], daemon=True).start()
+
+if sys.argv[1] == "worker":
+    send(type="AGENT_READY", payload={"protocol": "stable-context/1"})
+for line in map(json.loads, sys.stdin):
+    reply = {"jsonrpc": "2.0", "id": line.get("id")}
+    if line.get("type") == "TASK_REQUEST":
+        start(line["payload"]["n"], type="TASK_RESULT", correlation_id=line["message_id"], payload=1)
+    elif line.get("method") == "tools/call":
+        start(line["params"]["arguments"]["n"], **reply, result={"content": []})
+    elif line.get("method") == "initialize":
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+        send(**reply, result={"protocolVersion": "2025-06-18", **about})
+    elif line.get("method") == "tools/list":
+        send(**reply, result={"tools": [{"name": "work", "inputSchema": {"type": "object"}}]})
+    elif "id" in line:
+        send(**reply, error={"code": -32601, "message": "Method not found"})
+"#;
+
+#[test]
+fn a_task_that_keeps_ending_a_shared_process_fails_alone() {
+    for (agent, target) in [
+        ("worker: [python3, poisoned.py, worker]", "a"),
+        ("mcp: { command: [python3, poisoned.py, server] }, concurrency: 8", "a.work"),
+    ] {
+        let site = Site::new(
+            &format!(
+                "inputs: {{ n: {{}} }}\nagents: {{ a: {{ {agent} }} }}\nsteps: {{ s: {{ agent: {target}, args: '${{{{ inputs }}}}' }} }}"
+            ),
+            &[],
+        );
+        site.write("poisoned.py", POISONED);
+        for n in 0..3 {
+            site.begin(&format!("r{n}"), json!({ "n": n }));
+        }
+        let statuses = ["r0", "r1", "r2"].map(|id| site.ending(id)["status"].take());
+        assert_eq!(statuses, ["failed", "succeeded", "succeeded"], "{agent}");
+    }
+}
+
+#[test]
+fn a_run_that_cannot_go_on_says_why_once() {
+    let project = crate::kit::Project::new(
+        "name: s
+agents: { a: { command: [echo, '${{ secrets.KEY }}'] } }
+steps: { go: { ask: Go? }, s: { agent: a, needs: [go] } }",
+    );
+    let started = project
+        .command(crate::kit::SKEP)
+        .args(["run", "--id", "r"])
+        .env("KEY", "a-secret")
+        .output();
+    assert_eq!(started.expect("skep starts").status.code(), Some(3));
+    let site = Site::at(project, &[]);
+    site.skep(&["approve", "r"]).expect(0);
+    let error =
+        eventually("the reason", || site.get("/v1/runs/r")["error"].as_str().map(String::from));
+    assert_has(error, &["it cannot go on", "KEY"]);
+    assert_eq!(site.lines("server.log").concat().matches("cannot go on").count(), 1);
+}

@@ -1,0 +1,167 @@
+//! Tells those who wait that something in the store has changed.
+//!
+//! A store announces each change after its commit, to this process at once and to the others by a
+//! poke. A poke carries no data and may be lost, so whoever is woken reads the store, and one slow
+//! poll for each process is the backstop.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::{Commit, RunId, lock};
+
+/// How often the backstop wakes the watchers that may have missed a poke.
+pub(crate) const BACKSTOP: Duration = Duration::from_secs(1);
+
+/// Something that can be watched.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// What a run's owner has to hear of: a new note, or another owner.
+    Notes(RunId),
+    /// A run's journal, its status or its owner.
+    Run(RunId),
+    /// An event may have become ready to start.
+    Queues,
+    /// A run may be able to go on, and have no owner.
+    Orphans,
+    /// A key of some shared space.
+    Spaces,
+}
+
+/// The processes that a poke is for. One that only drives its own run is spared all but the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Audience {
+    Owners,
+    Followers,
+}
+
+impl Topic {
+    pub(crate) fn audience(&self) -> Audience {
+        match self {
+            Self::Notes(_) => Audience::Owners,
+            _ => Audience::Followers,
+        }
+    }
+
+    pub(crate) fn of_commit(run: &RunId, commit: &Commit) -> impl Iterator<Item = Self> + use<> {
+        // The end of a run frees the next event with its key.
+        [Self::Run(run.clone())].into_iter().chain(commit.status.is_final().then_some(Self::Queues))
+    }
+
+    pub(crate) fn of_claim(run: &RunId) -> [Self; 2] {
+        [Self::Notes(run.clone()), Self::Run(run.clone())]
+    }
+
+    pub(crate) fn of_note(run: &RunId) -> [Self; 2] {
+        [Self::Notes(run.clone()), Self::Orphans]
+    }
+
+    pub(crate) fn of_release(run: &RunId, can_go_on: bool) -> impl Iterator<Item = Self> + use<> {
+        [Self::Run(run.clone())].into_iter().chain(can_go_on.then_some(Self::Orphans))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        Some(match line.split_once(' ').unwrap_or((line, "")) {
+            ("notes", run) => Self::Notes(RunId(run.into())),
+            ("run", run) => Self::Run(RunId(run.into())),
+            ("queues", _) => Self::Queues,
+            ("orphans", _) => Self::Orphans,
+            ("spaces", _) => Self::Spaces,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Notes(run) => write!(f, "notes {run}"),
+            Self::Run(run) => write!(f, "run {run}"),
+            Self::Queues => f.write_str("queues"),
+            Self::Orphans => f.write_str("orphans"),
+            Self::Spaces => f.write_str("spaces"),
+        }
+    }
+}
+
+/// Writes topics as pokes of whole lines, each of at most `bytes`.
+pub(crate) fn pokes<'a>(topics: impl IntoIterator<Item = &'a Topic>, bytes: usize) -> Vec<String> {
+    let mut pokes = Vec::<String>::new();
+    for line in topics.into_iter().map(|topic| format!("{topic}\n")) {
+        match pokes.last_mut().filter(|poke| poke.len() + line.len() <= bytes) {
+            Some(poke) => *poke += &line,
+            None => pokes.push(line),
+        }
+    }
+    pokes
+}
+
+/// The watchers of one process.
+#[derive(Default)]
+pub(crate) struct Feed(Mutex<HashMap<Topic, watch::Sender<()>>>);
+
+impl Feed {
+    pub(crate) fn watch(self: &Arc<Self>, topic: Topic) -> Watch {
+        let changes = lock(&self.0).entry(topic.clone()).or_default().subscribe();
+        Watch { feed: self.clone(), topic, changes }
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        !lock(&self.0).is_empty()
+    }
+
+    pub(crate) fn wake(&self, topic: &Topic) {
+        if let Some(watchers) = lock(&self.0).get(topic) {
+            watchers.send_replace(());
+        }
+    }
+
+    /// Takes in another process's poke.
+    pub(crate) fn hear(&self, poke: &str) {
+        for topic in poke.lines().filter_map(Topic::parse) {
+            self.wake(&topic);
+        }
+    }
+
+    /// Wakes every watcher, but for those of the runs that this process owns and that have no note.
+    pub(crate) fn wake_all_but(&self, settled: &HashSet<RunId>) {
+        for (topic, watchers) in lock(&self.0).iter() {
+            if !matches!(topic, Topic::Notes(run) | Topic::Run(run) if settled.contains(run)) {
+                watchers.send_replace(());
+            }
+        }
+    }
+}
+
+/// Hears of the changes to one topic. Make it before the first read, so that none falls in between.
+pub struct Watch {
+    feed: Arc<Feed>,
+    topic: Topic,
+    changes: watch::Receiver<()>,
+}
+
+impl Watch {
+    /// Returns when the topic may have changed since this last returned. Many changes may count as one.
+    pub async fn changed(&mut self) {
+        self.changes.changed().await.expect("the feed keeps a topic for as long as it is watched");
+    }
+
+    /// The same without waiting.
+    pub fn take_change(&mut self) -> bool {
+        self.changes.borrow_and_update().has_changed()
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut topics = lock(&self.feed.0);
+        // The receiver has to go while the lock is held, or two last watchers could each count the other.
+        drop(std::mem::replace(&mut self.changes, watch::channel(()).1));
+        if topics.get(&self.topic).is_some_and(watch::Sender::is_closed) {
+            topics.remove(&self.topic);
+        }
+    }
+}
