@@ -32,7 +32,7 @@ pub const HARNESS_COMMAND: &str = "harness-task";
 const CAUSE_BYTES: usize = 1500;
 
 /// The run, as the parent of its coding agents.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Parent {
     /// Resumes its endpoint.
     pub token: String,
@@ -79,8 +79,8 @@ pub enum Delivery {
 
 pub(crate) struct Coder {
     agent: CodingAgent,
-    /// The folders of the tasks that have not cleared their worktree away, by its name.
-    untidy: Mutex<HashMap<String, PathBuf>>,
+    /// The run and the folder of each task that has not cleared its worktree away, by that one's name.
+    untidy: Mutex<HashMap<String, (String, PathBuf)>>,
 }
 
 impl Coder {
@@ -179,9 +179,10 @@ fn question(Task { call, capsule, .. }: &Task) -> String {
 #[async_trait]
 impl Performer for Coder {
     /// A task that is cancelled is killed, and cannot do this itself.
-    async fn dismiss(&self) {
-        let untidy = std::mem::take(&mut *lock(&self.untidy));
-        let tidy = |(name, folder): (String, PathBuf)| {
+    async fn tidy_after(&self, run: &RunId) {
+        let untidy =
+            Vec::from_iter(lock(&self.untidy).extract_if(|_, (owner, _)| owner == run.as_str()));
+        let tidy = |(name, (_, folder)): (String, (String, PathBuf))| {
             Worktree::at(&Workspace::around(&folder), &name).tidy();
         };
         if !untidy.is_empty() {
@@ -193,7 +194,7 @@ impl Performer for Coder {
         let (host, call, name) = (&seat.roster.host, &task.call, format!("`{}`", seat.agent.name));
         let mut launch = host.launch(seat.agent, &self.agent.argv, seat.folder, Some(call))?;
         let latitude = if self.agent.allow_edits { Latitude::Edits } else { Latitude::Careful };
-        let read = Worker::read(&launch.argv, false, latitude).zip(host.parent.get());
+        let read = Worker::read(&launch.argv, false, latitude).zip(link.parent.as_deref());
         let ((worker, _), parent) =
             read.ok_or_else(|| Failure::lasting("the run is not on the relay"))?;
         for (name, value) in
@@ -233,7 +234,7 @@ impl Performer for Coder {
         // One task counts as one model call, with all the tokens that the harness reports.
         link.ask(Query::MayCallModel).await?;
         if let Some(worktree) = &assignment.worktree {
-            lock(&self.untidy).insert(worktree.clone(), assignment.folder);
+            lock(&self.untidy).insert(worktree.clone(), (task.run.clone(), assignment.folder));
         }
         let result =
             follow(host.spawn(seat, launch)?, input, &name, &seat.roster.mask, link).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use skep_memory::{Embedder, Library};
 use skep_protocol::{Call, Failure, value};
@@ -16,7 +16,7 @@ use crate::performer::Seat;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
-use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, Parent, Slots};
+use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, PublishedEvent, Slots};
 
 const SOCKET: &str = "socket";
 
@@ -30,16 +30,22 @@ pub struct Host {
     pub log: Option<fn(&str, &str)>,
     /// Each masks, in what is logged, the values that one live run redacts.
     log_filters: Arc<Mutex<Vec<Weak<LogFilter>>>>,
-    /// The run on the relay. Coding agents need it.
-    pub parent: OnceLock<Parent>,
     pub binary: PathBuf,
     pub fabric: Arc<Fabric>,
     pub stores: Stores,
     /// Without them, any number of tasks run at once.
-    pub slots: OnceLock<Slots>,
+    pub slots: Option<Slots>,
     pub(crate) cluster_gates: ClusterGates,
     pub(crate) turns: Turns,
     started: Mutex<Started>,
+}
+
+/// What only a server's host has. With it, remote workers can join, and on PostgreSQL it is a node.
+pub struct Serving {
+    /// Where the events go that workers publish.
+    pub outlet: tokio::sync::mpsc::Sender<PublishedEvent>,
+    /// How many tasks it carries out at once, if there is a limit.
+    pub slots: Option<usize>,
 }
 
 /// Where a runner's memory and state are.
@@ -79,20 +85,30 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Host {
     /// `binary` is the `skep` that is running. It must call [`keep`](crate::keep) when it is
     /// started under [`KEEPER_NAME`](crate::KEEPER_NAME).
-    pub fn new(environment: Environment, binary: PathBuf, stores: Stores) -> Self {
+    pub fn new(
+        environment: Environment,
+        binary: PathBuf,
+        stores: Stores,
+        serving: Option<Serving>,
+    ) -> Self {
+        let (outlet, slots) =
+            serving.map_or((None, None), |serving| (Some(serving.outlet), serving.slots));
         Self {
             environment,
             log: None,
             log_filters: Arc::default(),
-            parent: OnceLock::new(),
             binary,
-            fabric: Fabric::new(stores.store.clone()).into(),
+            fabric: Fabric::new(stores.store.clone(), outlet).into(),
             stores,
-            slots: OnceLock::new(),
+            slots: slots.map(Slots::new),
             cluster_gates: ClusterGates::default(),
             turns: Turns::default(),
             started: Mutex::default(),
         }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.fabric.outlet.is_some()
     }
 
     /// How an agent's program is started. `call` is the task, if the process serves only one.

@@ -14,6 +14,7 @@ use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Parent;
 use crate::admission::Slot;
 
 /// One attempt at a task, as its agent is given it.
@@ -124,11 +125,20 @@ pub struct Link {
     lease: Option<Arc<Lease>>,
     slot: Weak<Slot>,
     is_left: Arc<AtomicBool>,
+    /// The task's run, as the relay knows it. A coding agent is spawned below that.
+    pub parent: Option<Arc<Parent>>,
 }
 
 impl Link {
     pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
-        Self { number, runner, lease: None, slot: Weak::new(), is_left: Arc::default() }
+        Self {
+            number,
+            runner,
+            lease: None,
+            slot: Weak::new(),
+            is_left: Arc::default(),
+            parent: None,
+        }
     }
 
     /// For a task that may begin only while its run's lease holds.

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_protocol::{Failure, Target};
+use skep_store::RunId;
 use skep_swarm::Agent;
 
 use crate::{Application, Link, Output, Roster, Task};
@@ -31,6 +32,9 @@ pub(crate) trait Performer: Send + Sync {
     async fn tools(&self, _: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
         Ok(None)
     }
+
+    /// Clears away what the tasks of a run that has been let go of have left.
+    async fn tidy_after(&self, _: &RunId) {}
 
     /// Lets a long-lived process end in good order.
     async fn dismiss(&self) {}

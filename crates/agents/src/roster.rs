@@ -190,6 +190,17 @@ impl Roster {
         Ok(client)
     }
 
+    /// Clears away what the tasks of a run that has been let go of have left.
+    pub async fn tidy_after(&self, run: &skep_store::RunId) {
+        join_all(
+            self.performers
+                .iter()
+                .flat_map(HashMap::values)
+                .map(|performer| performer.tidy_after(run)),
+        )
+        .await;
+    }
+
     /// Asks the long-lived processes to end, and gives them a moment to.
     pub async fn dismiss(&self) {
         join_all(self.performers.iter().flat_map(HashMap::values).map(|p| p.dismiss())).await;

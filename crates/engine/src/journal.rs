@@ -277,6 +277,10 @@ pub struct Opening {
     /// The ids of the events that it is for, if its trigger makes batches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batch: Vec<String>,
+    /// Whether an agent that may be in a sandbox asked for the run. Its coding agents then start only
+    /// under project settings that a person has trusted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guarded: bool,
 }
 
 fn is_zero(number: &u32) -> bool {

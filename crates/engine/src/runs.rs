@@ -33,6 +33,8 @@ pub enum Error {
     Unset { run: RunId, name: String },
     #[error("that question has already been answered")]
     AlreadyAnswered,
+    #[error("its coding agents need the relay: {0}")]
+    Relay(String),
     #[error("cannot use long-term memory: {0}")]
     Memory(Failure),
 }
@@ -52,6 +54,8 @@ pub struct Order {
     pub goal: Option<String>,
     pub thread: Option<Thread>,
     pub cause: Cause,
+    /// Whether an agent that may be in a sandbox asks for the run.
+    pub is_guarded: bool,
 }
 
 /// The queued events that a run is for, if any.
@@ -75,7 +79,14 @@ pub struct Cause {
 impl Order {
     /// For the file's own steps, and in no thread.
     pub fn new(bundle: Arc<Bundle>, inputs: Data) -> Self {
-        Self { bundle, inputs, goal: None, thread: None, cause: Cause::default() }
+        Self {
+            bundle,
+            inputs,
+            goal: None,
+            thread: None,
+            cause: Cause::default(),
+            is_guarded: false,
+        }
     }
 
     /// The part in which this order differs from the one that started the run, if any does.
@@ -85,6 +96,7 @@ impl Order {
             ("model", opening.source.model == source.model),
             ("file", opening.source == *source),
             ("input", opening.inputs == self.inputs),
+            ("guard", opening.is_guarded || !self.is_guarded),
             ("goal", opening.goal == self.goal),
             (
                 "thread",
@@ -116,11 +128,11 @@ impl Order {
 
     /// What a fork of `old` is to do.
     pub fn after(old: &Run, bundle: Arc<Bundle>, inputs: Data) -> Self {
-        let Opening { goal, thread, .. } = old.opening();
+        let Opening { goal, thread, is_guarded, .. } = old.opening();
         let (said, is_queued) = (old.said.clone(), old.awaits_turn);
         let thread =
             thread.as_ref().map(|thread| Thread { name: thread.name.clone(), said, is_queued });
-        Self { goal: goal.clone(), thread, ..Self::new(bundle, inputs) }
+        Self { goal: goal.clone(), thread, is_guarded: *is_guarded, ..Self::new(bundle, inputs) }
     }
 
     /// The run, before anything has been decided in it.
@@ -132,7 +144,7 @@ impl Order {
         environment: &Environment,
         now: Timestamp,
     ) -> Run {
-        let Self { bundle, inputs, goal, thread, cause } = self;
+        let Self { bundle, inputs, goal, thread, cause, is_guarded } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         let agents = bundle.swarms().iter().flat_map(|swarm| swarm.agents.values());
@@ -152,6 +164,7 @@ impl Order {
             thread,
             forked_from,
             variables,
+            is_guarded,
         };
         let mut run = Run::begin(id, bundle, opening.into(), now);
         if let Some(batch) = cause.failed_batch.as_ref().filter(|_| cause.fault.is_none()) {

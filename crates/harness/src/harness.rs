@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use crate::doctor::Finding;
 use crate::install::{Loan, Part, Site};

@@ -6,8 +6,8 @@ use std::os::unix::process::parent_id;
 use skep_os::Process;
 use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
 use skep_protocol::value;
-use skep_relay::unix::{LINEAGE_MAX, RelayDir, is_shell, variable};
-use skep_relay::{CallError, Client};
+use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{LINEAGE_MAX, RelayDir, is_shell, variable};
 
 use crate::Harness;
 
@@ -104,7 +104,7 @@ impl Seat {
     }
 
     /// Binds a connection as a hook. A session that merely inherited a grant joins without it.
-    pub fn greet(&self, client: &mut Client, mut claim: Claim) -> Result<Greeting, CallError> {
+    pub fn greet(&self, client: &mut Connection, mut claim: Claim) -> Result<Greeting, CallError> {
         let hello = |claim: &Claim| Hello {
             transient: true,
             claim: Some(claim.clone().into()),

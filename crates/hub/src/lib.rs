@@ -29,10 +29,10 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn open(home: Home, limits: Limits, log: fn(&str)) -> Result<Self, StoreError> {
+    pub fn open(home: Home, limits: Limits) -> Result<Self, StoreError> {
         let signer = Signer::new(&home);
         let (switchboard, line) =
-            Switchboard::start(&home.database(), signer.clone(), limits.clone(), log)?;
+            Switchboard::start(&home.database(), signer.clone(), limits.clone())?;
         Ok(Self { switchboard, router: api::router(line, home, signer, &limits) })
     }
 

@@ -107,7 +107,7 @@ impl Signer {
     }
 
     /// Whatever is not the other hub's own signed word is `unavailable`.
-    pub(crate) async fn call(self, call: PeerCall, log: fn(&str)) -> Result<Value, Refusal> {
+    pub(crate) async fn call(self, call: PeerCall) -> Result<Value, Refusal> {
         let (url, answer) = match call {
             PeerCall::Card(url) => {
                 let card = async { card(&self.client(&url)?, &url).await };
@@ -126,7 +126,7 @@ impl Signer {
             }
             Err(why) => {
                 let why = format!("cannot reach a hub at {url}: {}", text::one_line(&why, 200));
-                log(&why);
+                tracing::warn!("{}", why);
                 Err(Code::Unavailable.because(why).retry_after(5))
             }
         }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};
 use skep_relay::daemon::Judge;
-use skep_relay::unix::Machine;
+use skep_relay::daemon::Machine;
 use skep_relay::{
     Broker, ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError, Time,
 };
@@ -66,7 +66,6 @@ pub(crate) struct Switchboard {
     acquaintances: watch::Sender<BTreeSet<String>>,
     signer: Signer,
     judge: Judge,
-    log: fn(&str),
 }
 
 fn now() -> Time {
@@ -141,7 +140,6 @@ impl Switchboard {
         database: &Path,
         signer: Signer,
         limits: Limits,
-        log: fn(&str),
     ) -> Result<(Self, Exchange), StoreError> {
         let about = [("skep".into(), env!("CARGO_PKG_VERSION").into())].into_iter().collect();
         let settings = Settings {
@@ -155,9 +153,9 @@ impl Switchboard {
         let ((sender, commands), acquaintances) = (mpsc::channel(BATCH), watch::Sender::default());
         let exchange =
             Exchange { commands: sender.clone(), acquaintances: acquaintances.subscribe() };
-        let (lines, judge) = (HashMap::new(), Judge::new(log));
+        let (lines, judge) = (HashMap::new(), Judge::default());
         let mut switchboard =
-            Self { broker, commands, sender, lines, opened: 0, acquaintances, signer, judge, log };
+            Self { broker, commands, sender, lines, opened: 0, acquaintances, signer, judge };
         switchboard.commit();
         Ok((switchboard, exchange))
     }
@@ -188,9 +186,7 @@ impl Switchboard {
     }
 
     fn flush(&self) {
-        self.broker
-            .flush()
-            .unwrap_or_else(|why| (self.log)(&format!("cannot flush the store: {why}")));
+        self.broker.flush().unwrap_or_else(|why| tracing::error!("cannot flush the store: {why}"));
     }
 
     fn hear(&mut self, command: Command) {
@@ -219,7 +215,7 @@ impl Switchboard {
     fn commit(&mut self) {
         loop {
             let (effects, stored) = self.broker.commit();
-            stored.unwrap_or_else(|why| (self.log)(&format!("the store failed: {why}")));
+            stored.unwrap_or_else(|why| tracing::error!("the store failed: {why}"));
             if effects.is_empty() {
                 return;
             }
@@ -240,9 +236,8 @@ impl Switchboard {
                 self.report(async move { Event::Judged { case, answer: answer.await } });
             }
             Effect::Call { errand, calls } => {
-                let answers = join_all(
-                    calls.into_iter().map(|call| self.signer.clone().call(call, self.log)),
-                );
+                let answers =
+                    join_all(calls.into_iter().map(|call| self.signer.clone().call(call)));
                 self.report(async move { Event::Answered { errand, answers: answers.await } });
             }
             Effect::Webhook { run, webhook } => self

@@ -133,13 +133,13 @@ async fn in_parts(client: &Client, texts: Vec<String>) -> Result<Vec<Vec<f32>>, 
     while let Some(mut part) = parts.pop() {
         match (client.embed(&part).await, &part[..]) {
             (Ok(given), _) => vectors.extend(given),
-            (Err(why), [_, _, ..]) if skep_models::is_rejection(&why) => {
+            (Err(why), [_, _, ..]) if why.is_rejection() => {
                 parts.extend([part.split_off(part.len() / 2), part]);
             }
-            (Err(why), [long]) if skep_models::is_rejection(&why) && long.len() > MIN_BYTES => {
+            (Err(why), [long]) if why.is_rejection() && long.len() > MIN_BYTES => {
                 parts.push(vec![text::head(long, long.len() / 2)]);
             }
-            (Err(why), _) => return Err(why),
+            (Err(why), _) => return Err(why.into()),
         }
     }
     Ok(vectors)

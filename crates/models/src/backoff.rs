@@ -36,10 +36,12 @@ impl Backoff {
     }
 
     /// Pauses for as long as the provider asked, or else twice as long after each failure.
-    pub fn pause(&self, failures: u32, asked: Option<Duration>) {
+    pub fn pause(&self, failures: u32, asked: Option<Duration>) -> Duration {
         let own = || (FIRST_DELAY * 2_u32.pow(failures - 1)).mul_f64(1.0 + fastrand::f64() / 4.0);
         let mut until = self.until.lock().unwrap_or_else(PoisonError::into_inner);
-        *until = (*until).max(Instant::now() + asked.unwrap_or_else(own));
+        let pause = asked.unwrap_or_else(own);
+        *until = (*until).max(Instant::now() + pause);
+        pause
     }
 }
 

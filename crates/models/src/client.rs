@@ -12,7 +12,8 @@ use skep_protocol::text::root_cause;
 use skep_swarm::file::Provider;
 
 use crate::backoff::{Backoff, LONGEST_PAUSE, retry_after};
-use crate::{Prompt, Reply, http_client, schema, wire};
+use crate::error::Kind;
+use crate::{ModelError, Prompt, Reply, http_client, schema, wire};
 
 const TRIES_WHEN_BUSY: u32 = 6;
 const TRIES_WHEN_UNREACHABLE: u32 = 3;
@@ -41,14 +42,14 @@ pub struct Client {
 /// What to do about a failed request.
 enum Setback {
     Retry { why: String, tries: u32, asked: Option<Duration> },
-    GiveUp(Failure),
+    GiveUp(ModelError),
 }
 
 impl From<genai::Error> for Setback {
     fn from(error: genai::Error) -> Self {
         match error {
             genai::Error::WebModelCall { webc_error, .. } => setback(webc_error),
-            other => Self::GiveUp(Failure::lasting(other)),
+            other => Self::GiveUp(Failure::lasting(other).into()),
         }
     }
 }
@@ -94,25 +95,26 @@ impl Client {
 
     /// Asks the model once. A busy or unreachable server is tried again a few times. There is no
     /// timeout here: drop the future.
-    pub async fn chat(&self, prompt: &Prompt) -> Result<Reply, Failure> {
+    pub async fn chat(&self, prompt: &Prompt) -> Result<Reply, ModelError> {
         let (mut target, mut options) = (self.target.clone(), self.options.clone());
         let mut request = wire::request(prompt);
         let schema = prompt.schema.clone().filter(schema::lists_every_field);
         options.response_format = schema.map(|it| JsonSpec::new("result", it).into());
         loop {
-            let failure =
-                match self.persist(|| self.exchange(prompt, &target, &request, &options)).await {
-                    Err(failure) if said(&failure).starts_with("400 ") => failure,
-                    outcome => return outcome,
-                };
+            let outcome = self.persist(|| self.exchange(prompt, &target, &request, &options)).await;
+            let Err(ModelError { kind: Kind::Refused { status: 400, complaint: said }, .. }) =
+                &outcome
+            else {
+                return outcome;
+            };
             // What a model takes varies with its name, so its refusal is the only guide.
-            let (said, model) = (said(&failure), &mut target.model);
+            let model = &mut target.model;
             if said.contains("/v1/responses") && model.adapter_kind == AdapterKind::OpenAI {
                 model.adapter_kind = AdapterKind::OpenAIResp;
             } else if said.contains("thinking") && wire::drop_thinking(&mut request) {
                 // Anthropic ties it to the tools and turns before it, which have changed.
             } else if options.response_format.take().is_none() {
-                return Err(failure);
+                return outcome;
             }
         }
     }
@@ -135,13 +137,13 @@ impl Client {
     }
 
     /// A vector for each text, with the same retries.
-    pub async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>, Failure> {
+    pub async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>, ModelError> {
         self.persist(|| async {
             let mut given =
                 self.genai.embed_batch(self.target.clone(), texts.to_vec(), None).await?.embeddings;
             if given.len() != texts.len() {
                 let why = format!("it gave {} vectors for {} texts", given.len(), texts.len());
-                return Err(Setback::GiveUp(Failure::passing(why)));
+                return Err(Setback::GiveUp(Failure::passing(why).into()));
             }
             given.sort_by_key(|it| it.index);
             Ok(given.into_iter().map(|it| it.vector).collect())
@@ -152,7 +154,7 @@ impl Client {
     async fn persist<T, F: Future<Output = Result<T, Setback>>>(
         &self,
         request: impl Fn() -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, ModelError> {
         let mut failures = 0;
         loop {
             self.backoff.wait().await;
@@ -163,39 +165,35 @@ impl Client {
             failures += 1;
             match setback {
                 Setback::Retry { tries, asked, .. } if failures < tries => {
-                    self.backoff.pause(failures, asked);
+                    // The provider's words may quote the key or the prompt, so they are left out.
+                    let pause = self.backoff.pause(failures, asked);
+                    tracing::info!(
+                        failures,
+                        ?pause,
+                        "the model is busy or out of reach, and is tried again"
+                    );
                 }
                 Setback::Retry { why, .. } => {
-                    return Err(
-                        self.blame(Failure::passing(format!("{why} (tried {failures} times)")))
-                    );
+                    return Err(self.blame(
+                        Failure::passing(format!("{why} (tried {failures} times)")).into(),
+                    ));
                 }
                 Setback::GiveUp(failure) => return Err(self.blame(failure)),
             }
         }
     }
 
-    fn blame(&self, failure: Failure) -> Failure {
+    fn blame(&self, ModelError { failure, kind }: ModelError) -> ModelError {
         let (model, url) = (&self.target.model.model_name, self.target.endpoint.base_url());
-        Failure { message: format!("the model `{model}` at {url}: {failure}"), ..failure }
+        let failure =
+            Failure { message: format!("the model `{model}` at {url}: {failure}"), ..failure };
+        ModelError { failure, kind }
     }
 }
 
-/// Whether the provider was there, and the fault lies with this one request or its answer.
-pub fn is_rejection(failure: &Failure) -> bool {
-    ["400 ", "413 ", "422 ", NOT_A_REPLY].iter().any(|start| said(failure).starts_with(start))
-}
-
-/// Without the model's name and address.
-fn said(failure: &Failure) -> &str {
-    failure.message.split_once("/: ").map_or("", |(_, said)| said)
-}
-
-const NOT_A_REPLY: &str = "the answer is not a model's reply";
-
 fn not_a_reply(body: &str) -> Setback {
-    let why = format!("{NOT_A_REPLY}; check `base_url`: {}", complaint(body));
-    Setback::GiveUp(Failure::passing(why))
+    let why = format!("the answer is not a model's reply; check `base_url`: {}", complaint(body));
+    Setback::GiveUp(ModelError { failure: Failure::passing(why), kind: Kind::NotAReply })
 }
 
 fn setback(error: webc::Error) -> Setback {
@@ -204,11 +202,13 @@ fn setback(error: webc::Error) -> Setback {
             let why = format!("{status}: {}", complaint(&body));
             match retry_after(&headers).or_else(|| retry_delay(&body)) {
                 _ if !matches!(status.as_u16(), 408 | 429 | 500..) => {
-                    Setback::GiveUp(Failure::lasting(why))
+                    let kind =
+                        Kind::Refused { status: status.as_u16(), complaint: complaint(&body) };
+                    Setback::GiveUp(ModelError { failure: Failure::lasting(why), kind })
                 }
                 Some(long) if long > LONGEST_PAUSE => {
                     let why = format!("{why}; it asks to wait {} s", long.as_secs());
-                    Setback::GiveUp(Failure::lasting(why))
+                    Setback::GiveUp(Failure::lasting(why).into())
                 }
                 asked => Setback::Retry { why, tries: TRIES_WHEN_BUSY, asked },
             }
@@ -221,7 +221,7 @@ fn setback(error: webc::Error) -> Setback {
             not_a_reply(&format!("its Content-Type is not JSON: {body}"))
         }
         webc::Error::ResponseFailedInvalidJson { body, .. } => not_a_reply(&body),
-        other => Setback::GiveUp(Failure::passing(other)),
+        other => Setback::GiveUp(Failure::passing(other).into()),
     }
 }
 

@@ -5,11 +5,13 @@ mod backoff;
 mod chat;
 mod client;
 mod digits;
+mod error;
 mod http;
 mod schema;
 mod wire;
 
 pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};
 pub use chat::{Attachment, Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn, estimate, fitting};
-pub use client::{Client, Settings, is_rejection};
+pub use client::{Client, Settings};
+pub use error::ModelError;
 pub use http::{cryptography, download_client, http_client};

@@ -1,12 +1,11 @@
-//! The relay: a broker for scp/1, and a client. Numbers in comments are sections of the
+//! The relay: a broker for scp/1. Numbers in comments are sections of the
 //! specification.
 //!
 //! [`Broker`] makes every decision. It is handed events, the time, a [`Store`] and a [`Host`], and
-//! gives back effects. [`daemon`] puts it behind a Unix socket, and [`Client`] talks to that.
+//! gives back effects. [`daemon`] puts it behind a Unix socket.
 //! In another [`Role`] the same broker is a hub's, so scopes, guards and the judge exist once.
 
 mod broker;
-mod client;
 pub mod daemon;
 mod digest;
 mod judge;
@@ -16,13 +15,11 @@ mod parse;
 mod policy;
 mod scope;
 mod store;
-pub mod unix;
 
 pub use broker::{
     Broker, Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, Letterhead, PeerCall,
     Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
 };
-pub use client::{CallError, Client, without_nulls};
 pub use judge::{Answered, JudgeModel, Question};
 pub use login::Login;
 pub use model::Time;

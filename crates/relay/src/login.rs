@@ -8,7 +8,7 @@ use skep_protocol::scp::check_place;
 
 use crate::parse;
 use crate::scope::Selector;
-use crate::unix::RelayDir;
+use skep_relay_client::RelayDir;
 
 const VERSION: u64 = 1;
 

@@ -1,26 +1,25 @@
 //! Starts runs for queued events, takes over those without an owner, and drives them all.
 
 use std::collections::{HashMap, HashSet};
-use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
 use jiff::{SignedDuration, Timestamp};
-use rustix::process::{Pid, Signal, kill_process};
-use skep_agents::{Host, lock};
-use skep_engine::{Error, Order, Runs, Session, Unattended};
+use skep_agents::lock;
+use skep_engine::{Error, Order, Session};
 use skep_protocol::text;
+use skep_runtime::Runtime;
 use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
-use skep_swarm::{AgentKind, Trigger};
+use skep_swarm::Trigger;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::metrics::Metrics;
-use crate::{Log, Served, Telemetry, events};
+use crate::{Served, events};
 
 /// How long a run that could not go on is left alone at first. That doubles each time.
 const FIRST_REST: Duration = Duration::from_secs(1);
@@ -59,11 +58,8 @@ impl News {
 }
 
 pub struct Dispatcher {
-    pub(crate) runs: Runs,
-    pub(crate) host: Arc<Host>,
+    pub(crate) runtime: Arc<Runtime>,
     pub(crate) metrics: Metrics,
-    telemetry: Telemetry,
-    log: Log,
     /// How many runs it drives at once.
     pub(crate) limit: usize,
     /// The runs that it drives, each with the queue that it came from.
@@ -73,8 +69,6 @@ pub struct Dispatcher {
     batch_due: Mutex<Option<Timestamp>>,
     /// Whether a run has been passed over for want of room.
     was_full: AtomicBool,
-    /// Whether its runs wait for a store that has failed.
-    is_patient: bool,
     /// The queues with runs that wait for room to be taken over.
     crowded: Mutex<HashSet<Queue>>,
     /// The agents of files as they were before an edit, for the runs that began with those.
@@ -96,21 +90,17 @@ impl Drop for Place {
 }
 
 impl Dispatcher {
-    pub fn new(runs: Runs, host: Arc<Host>, limit: usize, is_patient: bool, log: Log) -> Arc<Self> {
+    pub fn new(runtime: Arc<Runtime>, limit: usize) -> Arc<Self> {
         let (active, stalls, batch_due, was_full, crowded, older, tasks, interrupt, has_room) =
             Default::default();
         Arc::new(Self {
-            runs,
-            telemetry: Telemetry::new(&host.environment, log),
-            host,
+            runtime,
             metrics: Metrics::new(),
-            log,
             limit,
             active,
             stalls,
             batch_due,
             was_full,
-            is_patient,
             crowded,
             older,
             tasks,
@@ -129,7 +119,7 @@ impl Dispatcher {
 
     /// Make this before the first look at the store, so that nothing falls in between.
     pub fn news(self: &Arc<Self>) -> News {
-        let watch = |topic| self.runs.store().watch(topic);
+        let watch = |topic| self.runtime.runs.store().watch(topic);
         News {
             dispatcher: self.clone(),
             queues: watch(Topic::Queues),
@@ -155,8 +145,8 @@ impl Dispatcher {
         order: Order,
         queue: Option<Queue>,
     ) -> Result<bool, Error> {
-        let (runs, host, own) = (self.runs.clone(), self.host.clone(), id.clone());
-        self.take(served, &id, queue, async move { runs.start(own, order, host).await }).await
+        let (runtime, own) = (self.runtime.clone(), id.clone());
+        self.take(served, &id, queue, async move { runtime.start(own, order).await }).await
     }
 
     /// Drives the run that `open` comes to own. False if there is no room, or it has the run already.
@@ -195,9 +185,9 @@ impl Dispatcher {
         let free =
             if lock(&self.crowded).contains(&queue) { 0 } else { self.free(&queue, trigger) };
         // What it has no slot for is left to another node.
-        let free = self.host.slots.get().map_or(free, |slots| free.min(slots.free()));
+        let free = self.runtime.host.slots.as_ref().map_or(free, |slots| free.min(slots.free()));
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
-        let ready = self.runs.store().ready(&queue, (free * size).max(1)).await?;
+        let ready = self.runtime.runs.store().ready(&queue, (free * size).max(1)).await?;
         let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
         let is_any_ready = !ready.is_empty();
         let (retried, fresh): (Vec<_>, Vec<_>) =
@@ -238,7 +228,7 @@ impl Dispatcher {
         let mut orders = Vec::new();
         for siblings in queued.chunk_by(|one, other| one.failed_batch == other.failed_batch) {
             let Some(id) = &siblings[0].failed_batch else { continue };
-            let batch = self.runs.load_failed(id).await?.map(Arc::new);
+            let batch = self.runtime.runs.load_failed(id).await?.map(Arc::new);
             orders.extend(
                 siblings
                     .iter()
@@ -256,7 +246,7 @@ impl Dispatcher {
     ) -> Result<(), Error> {
         let swarm = &served.swarm().name;
         lock(&self.stalls).retain(|_, stall| stall.until + LONGEST_REST > Instant::now());
-        let orphans = self.runs.store().orphans(swarm).await?;
+        let orphans = self.runtime.runs.store().orphans(swarm).await?;
         lock(&self.crowded).retain(|queue| queue.swarm != *swarm);
         for (id, name) in orphans {
             let trigger = only
@@ -279,7 +269,7 @@ impl Dispatcher {
                 self.was_full.store(true, Ordering::Relaxed);
                 continue;
             };
-            match self.runs.resume(&id, self.host.clone()).await {
+            match self.runtime.resume(&id).await {
                 Ok(session) => match self.lacks(served, &session) {
                     None => self.launch(served.clone(), session, place),
                     Some(what) => {
@@ -296,10 +286,10 @@ impl Dispatcher {
 
     /// For a run of another version of the file than this node has.
     fn lacks(&self, served: &Served, session: &Session) -> Option<String> {
-        self.host.fabric.peers.get()?;
+        self.runtime.host.fabric.peers.as_ref()?;
         let other =
             Some(session.run().bundle()).filter(|it| it.stored().0 != served.bundle().stored().0);
-        skep_agents::lacks(other?, &self.host.environment)
+        skep_agents::lacks(other?, &self.runtime.host.environment)
     }
 
     /// Leaves a run alone for a while. Its reason is logged and journaled once.
@@ -310,30 +300,21 @@ impl Dispatcher {
         lock(&self.stalls)
             .insert(id.clone(), Stall { why: why.clone(), rest, until: Instant::now() + rest });
         if is_new {
-            (self.log)(&format!("{id} cannot go on, and is tried again now and then: {why}"));
+            tracing::warn!("{id} cannot go on, and is tried again now and then: {why}");
             // The store itself may be the reason, or another process may have the run by now.
-            let _ = self.runs.note_stall(id, why).await;
+            let _ = self.runtime.runs.note_stall(id, why).await;
         }
     }
 
     fn launch(self: &Arc<Self>, served: Arc<Served>, session: Session, place: Place) {
         self.tasks.spawn(async move {
             let Place(this, id) = &place;
-            let mut agents =
-                session.run().bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
-            let has_coders = agents.any(|agent| matches!(agent.kind, AgentKind::Harness(_)));
-            let driven = match has_coders {
-                true => this.drive_apart(session).await,
-                false => match this.drive(&served, session).await {
-                    Err(Error::Store(skep_store::Error::Fenced(_))) => {
-                        return (this.log)(&format!("{id}: another process has taken it over"));
-                    }
-                    driven => driven.map_err(|why| why.to_string()),
-                },
-            };
-            match driven {
+            match this.drive(&served, session).await {
                 Ok(run) => this.report(&served, &run),
-                Err(why) => this.give_up(id, why).await,
+                Err(Error::Store(skep_store::Error::Fenced(_))) => {
+                    tracing::warn!("{id}: another process has taken it over");
+                }
+                Err(why) => this.give_up(id, why.to_string()).await,
             }
         });
     }
@@ -352,46 +333,18 @@ impl Dispatcher {
                 .chain(&*older)
                 .find(|it| it.bundle().stored().0 == bundle.stored().0);
             known.cloned().unwrap_or_else(|| {
-                older.push_mut(Served::new(bundle.clone(), self.host.clone()).into()).clone()
+                older
+                    .push_mut(Served::new(bundle.clone(), self.runtime.host.clone()).into())
+                    .clone()
             })
         };
-        let session = if self.is_patient { session.patient() } else { session };
         let driven =
-            session.sharing(version.roster.clone()).drive(&mut Unattended, &self.interrupt).await;
+            self.runtime.drive_unattended(session, version.roster.clone(), &self.interrupt).await;
         drop(version);
         let unused =
             Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
         join_all(unused.iter().map(|it| it.dismiss())).await;
-        let run = driven?;
-        self.telemetry.record(&self.runs, &run).await;
-        Ok(run)
-    }
-
-    /// The relay knows a run by its process, so one with coding agents gets a process of its own.
-    async fn drive_apart(&self, session: Session) -> Result<skep_engine::Run, String> {
-        let id = session.run().id().clone();
-        session.leave().await.map_err(|why| why.to_string())?;
-        let mut command = tokio::process::Command::new(&self.host.binary);
-        command.args(["runs", "resume", "--quiet", id.as_str()]).process_group(0);
-        let child =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
-        let child = child.map_err(|why| why.to_string())?;
-        let pid = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-        let mut ending = std::pin::pin!(child.wait_with_output());
-        let ended = match self.interrupt.run_until_cancelled(&mut ending).await {
-            Some(ended) => ended,
-            None => {
-                let _ = pid.map(|pid| kill_process(pid, Signal::TERM));
-                ending.await
-            }
-        };
-        let run = self.runs.load(&id).await.map_err(|why| why.to_string())?;
-        match ended.map_err(|why| why.to_string())? {
-            ended if run.status() == Status::Interrupted && !self.interrupt.is_cancelled() => {
-                Err(String::from_utf8_lossy(&ended.stderr).trim().into())
-            }
-            _ => Ok(run),
-        }
+        driven
     }
 
     /// A run that goes well is only counted: there may be thousands in a second.
@@ -414,12 +367,12 @@ impl Dispatcher {
                     None => "",
                 };
                 let error = text::one_line(&run.report().error.unwrap_or_default(), 500);
-                (self.log)(&format!("{id} failed{next}: {error}"));
+                tracing::info!("{id} failed{next}: {error}");
             }
             Status::Waiting => {
-                (self.log)(&format!("{id} waits for a person: `skep runs show {id}`"));
+                tracing::info!("{id} waits for a person: `skep runs show {id}`");
             }
-            Status::Interrupted => (self.log)(&format!("{id} is interrupted, and can be resumed")),
+            Status::Interrupted => tracing::info!("{id} is interrupted, and can be resumed"),
             _ => {}
         }
     }
@@ -432,6 +385,5 @@ impl Dispatcher {
             () = patience => self.interrupt.cancel(),
         }
         self.tasks.wait().await;
-        self.telemetry.flush();
     }
 }

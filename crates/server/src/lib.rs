@@ -12,7 +12,6 @@ mod node;
 mod server;
 mod sources;
 mod swarms;
-mod telemetry;
 pub mod tokens;
 
 pub use api::{Desk, Errand, Listener, openapi};
@@ -20,7 +19,3 @@ pub use dispatch::{Dispatcher, News};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
 pub use swarms::{ADDED_SETTING, Loader, Served};
-pub use telemetry::Telemetry;
-
-/// Is given each line that a server has to say.
-pub type Log = fn(&str);

@@ -14,7 +14,7 @@ const ADVERT_PERIOD: Duration = Duration::from_millis(100);
 
 impl Server {
     pub(crate) fn peers(&self) -> Option<&Arc<Peers>> {
-        self.dispatcher.host.fabric.peers.get()
+        self.dispatcher.runtime.host.fabric.peers.as_ref()
     }
 
     /// What keeps this node from taking the swarm's runs. A server that is alone takes them anyway.
@@ -32,7 +32,7 @@ impl Server {
             ..Standing::default()
         };
         let rosters = self.swarms().iter().map(|it| it.roster.clone()).collect();
-        peers.advertise(&self.dispatcher.host, rosters, standing).await
+        peers.advertise(&self.dispatcher.runtime.host, rosters, standing).await
     }
 
     /// Goes on until the server stops.
@@ -46,7 +46,7 @@ impl Server {
                 for served in self.swarms() {
                     let (handle, lacks) = (&served.handle, self.lacks(&served));
                     if known.insert(handle.clone(), lacks.clone()).flatten() != lacks {
-                        self.log(&lacks.map_or(format!("{handle}: this node takes its runs now"), |what| {
+                        tracing::warn!("{}", lacks.map_or(format!("{handle}: this node takes its runs now"), |what| {
                             format!("{handle}: this node leaves its runs to others, as it lacks {what}")
                         }));
                     }
@@ -58,7 +58,7 @@ impl Server {
                 sleep(ADVERT_PERIOD).await;
             }
         };
-        let both = async { tokio::join!(tell, peers.run(&self.dispatcher.host)) };
+        let both = async { tokio::join!(tell, peers.run(&self.dispatcher.runtime.host)) };
         self.stopping.run_until_cancelled(both).await;
         peers.leave().await;
     }

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
-use skep_agents::{Host, Peers, Slots};
 use skep_engine::{Error, Run, Runs};
+use skep_runtime::Runtime;
 use skep_store::Topic;
 use skep_swarm::Bundle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Dashboard, Triggers};
+use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Desk, Dispatcher, Listener, Loader, Log, Served, sources};
+use crate::{Desk, Dispatcher, Listener, Loader, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -30,19 +30,14 @@ pub struct Settings {
     pub load: Loader,
     /// Reads a run's swarm as its file is now, for a fork.
     pub load_again: fn(&Run) -> Result<Arc<Bundle>, String>,
-    /// If not, it only shows the dashboard: it starts no run unasked, and sees the whole store.
-    pub serves: bool,
     pub desk: Desk,
     /// The file of the user's added agents, which is watched too.
     pub added: PathBuf,
     pub max_runs: usize,
-    /// How many tasks it carries out at once, if there is a limit.
-    pub slots: Option<usize>,
     /// For how long a run is kept after its end.
     pub retention: Option<Duration>,
     /// How long runs may go on once it is told to stop.
     pub drain: Duration,
-    pub log: Log,
 }
 
 pub struct Server {
@@ -59,37 +54,30 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(runs: Runs, host: Arc<Host>, settings: Settings) -> Result<Arc<Self>, String> {
-        let server = Arc::new(Self {
+    pub fn new(runtime: Arc<Runtime>, settings: Settings) -> Result<Arc<Self>, String> {
+        Ok(Arc::new(Self {
             swarms: Swarms::open(
                 &settings.paths,
                 settings.load,
                 settings.added.clone(),
-                host.clone(),
+                runtime.host.clone(),
             )?,
-            dispatcher: Dispatcher::new(
-                runs,
-                host.clone(),
-                settings.max_runs,
-                settings.serves,
-                settings.log,
-            ),
+            dispatcher: Dispatcher::new(runtime, settings.max_runs),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
             dashboard: Dashboard::default(),
             settings,
-        });
-        if server.settings.serves {
-            host.fabric.outlet.get_or_init(|| Box::new(Triggers(Arc::downgrade(&server))));
-            server.settings.slots.map(|slots| host.slots.set(Slots::new(slots)));
-            Peers::new(host.stores.store.clone()).map(|peers| host.fabric.peers.set(peers));
-        }
-        Ok(server)
+        }))
     }
 
-    pub(crate) fn log(&self, line: &str) {
-        (self.settings.log)(line);
+    pub(crate) fn runtime(&self) -> Arc<Runtime> {
+        self.dispatcher.runtime.clone()
+    }
+
+    /// If not, it only shows the dashboard: it starts no run unasked, and sees the whole store.
+    pub(crate) fn serves(&self) -> bool {
+        self.dispatcher.runtime.host.is_serving()
     }
 
     pub fn swarms(&self) -> Vec<Arc<Served>> {
@@ -97,7 +85,7 @@ impl Server {
     }
 
     pub(crate) fn runs(&self) -> &Runs {
-        &self.dispatcher.runs
+        &self.dispatcher.runtime.runs
     }
 
     /// Lets `--detach` and the other nodes know of it, and has each trigger count from now if it never has before.
@@ -126,7 +114,7 @@ impl Server {
                 tokio::join!(self.reload(), self.prune(), self.watch_sources())
             });
             tokio::join!(told, self.dispatch(), tend);
-            self.log(&format!("draining; active runs: {}", self.dispatcher.active()));
+            tracing::info!("draining; active runs: {}", self.dispatcher.active());
             let patience = tokio::time::timeout(self.settings.drain, signals.next());
             let patience = patience.map(drop).shared();
             self.dispatcher.drain(patience.clone()).await;
@@ -142,12 +130,12 @@ impl Server {
         let (listened, (), ()) = tokio::join!(listen, work, self.take_part(&url));
         self.workers.close();
         tokio::join!(self.swarms.dismiss(), self.workers.wait());
-        self.dispatcher.host.close().await;
+        self.dispatcher.runtime.close().await;
         listened
     }
 
     async fn dispatch(&self) {
-        if !self.settings.serves {
+        if !self.serves() {
             return;
         }
         let (mut news, mut adopts, mut last_fault) = (self.dispatcher.news(), true, None);
@@ -163,7 +151,7 @@ impl Server {
 
     /// Queues the events that come from a schedule or from a shared space.
     async fn watch_sources(&self) {
-        if !self.settings.serves {
+        if !self.serves() {
             return;
         }
         let (mut spaces, mut last_fault) = (self.runs().store().watch(Topic::Spaces), None);
@@ -190,7 +178,7 @@ impl Server {
         let before = std::mem::replace(last, outcome.err().map(|why| why.to_string()));
         if let Some(why) = last {
             if before.as_ref() != Some(why) {
-                self.log(&format!("no run can start for now: {why}"));
+                tracing::error!("no run can start for now: {why}");
             }
             sleep(BACKOFF).await;
         }
@@ -226,7 +214,7 @@ impl Server {
     async fn reload(&self) {
         loop {
             sleep(RELOAD_PERIOD).await;
-            self.swarms.reload(self.settings.log).await;
+            self.swarms.reload().await;
             self.dashboard.tidy();
         }
     }
@@ -235,7 +223,7 @@ impl Server {
         let Some(retention) = self.settings.retention else { return };
         loop {
             if let Err(why) = self.runs().store().prune(Timestamp::now() - retention).await {
-                self.log(&format!("cannot prune: {why}"));
+                tracing::error!("cannot prune: {why}");
             }
             sleep(retention.clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;
         }

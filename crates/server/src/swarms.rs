@@ -8,8 +8,6 @@ use std::time::SystemTime;
 use skep_agents::{Host, Roster, lock};
 use skep_swarm::{Bundle, Swarm};
 
-use crate::Log;
-
 /// Under which a cluster's store has the added agents.
 pub const ADDED_SETTING: &str = "agents";
 
@@ -129,14 +127,14 @@ impl Swarms {
     }
 
     /// Takes in the files that have changed, and ends the agents of versions that no run has any more.
-    pub(crate) async fn reload(&self, log: Log) {
+    pub(crate) async fn reload(&self) {
         let has_others = self.has_other_agents().await;
         for slot in lock(&self.slots).iter_mut() {
             let stamp = slot.served.stamp(&self.added);
             if std::mem::replace(&mut slot.stamp, stamp) != slot.stamp || slot.fault.is_some() {
-                self.renew(slot, true, log);
+                self.renew(slot, true);
             } else if has_others {
-                self.renew(slot, false, log);
+                self.renew(slot, false);
             }
         }
         // Another node's task holds only the roster.
@@ -156,7 +154,7 @@ impl Swarms {
     }
 
     /// Unless it `is_edited`, a swarm that comes out the same is left as it is.
-    fn renew(&self, slot: &mut Slot, is_edited: bool, log: Log) {
+    fn renew(&self, slot: &mut Slot, is_edited: bool) {
         let (old, handle) = (slot.served.clone(), slot.served.handle.clone());
         let read = self.read(&old.swarm().path).and_then(|new| match new.swarm().name == old.swarm().name {
             true => Ok(new),
@@ -167,13 +165,13 @@ impl Swarms {
             Ok(new) => {
                 *slot = Slot { stamp: new.stamp(&self.added), served: new.into(), fault: None };
                 lock(&self.retired).push(old);
-                log(&format!("{handle}: reloaded"));
+                tracing::info!("{handle}: reloaded");
             }
             Err(why) if slot.fault.as_ref() == Some(&why) => {}
-            Err(why) => log(&format!(
+            Err(why) => tracing::warn!(
                 "{handle}: the version before this edit stays: {}",
                 slot.fault.insert(why)
-            )),
+            ),
         }
     }
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use serde_json::Value;
-use skep_agents::{AGENT_VARIABLE, Environment, Host, Stores};
+use skep_agents::{AGENT_VARIABLE, Environment, Host, Serving, Stores};
 use skep_engine::{Run, Runs};
 use skep_protocol::text;
-use skep_relay::unix::RelayDir;
+use skep_relay_client::RelayDir;
+use skep_runtime::Runtime;
 use skep_store::postgres::Address;
 use skep_store::{Postgres, Sqlite, Store};
 use skep_swarm::{Embeddings, Period, Problems};
@@ -79,7 +80,7 @@ pub(crate) fn store_for_hook() -> Result<Box<dyn Store>> {
 
 fn open(database: Option<Address>) -> Result<Box<dyn Store>> {
     Ok(match database {
-        Some(address) => Box::new(Postgres::open(address, lease()?, print::log)?),
+        Some(address) => Box::new(Postgres::open(address, lease()?)?),
         None => Box::new(Sqlite::open(&folder()?, lease()?)?),
     })
 }
@@ -149,13 +150,21 @@ pub(crate) fn stores(runs: &Runs) -> Result<Stores> {
 }
 
 /// With `verbose`, what agents write to standard error is passed on.
-pub(crate) fn host(runs: &Runs, verbose: bool) -> Result<Arc<Host>> {
+pub(crate) fn runtime(verbose: bool) -> Result<Arc<Runtime>> {
+    runtime_on(&runs()?, verbose, None)
+}
+
+pub(crate) fn runtime_on(
+    runs: &Runs,
+    verbose: bool,
+    serving: Option<Serving>,
+) -> Result<Arc<Runtime>> {
     let binary = env::current_exe().context("cannot find skep's own binary")?;
-    let mut host = Host::new(Environment::current(), binary, stores(runs)?);
+    let mut host = Host::new(Environment::current(), binary, stores(runs)?, serving);
     host.log = verbose.then_some(|agent, line| {
         print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
     });
-    Ok(host.into())
+    Ok(Runtime::new(host.into()))
 }
 
 pub(crate) fn refuse_task(what: &str) -> Result<()> {

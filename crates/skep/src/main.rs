@@ -7,6 +7,7 @@ mod disk;
 mod exit;
 mod follow;
 mod home;
+mod log;
 mod mcp;
 mod memory;
 mod print;
@@ -46,11 +47,7 @@ fn hook() -> ExitCode {
     let args =
         Vec::from_iter(std::env::args_os().skip(2).map(|it| it.to_string_lossy().into_owned()));
     let Ok(state) = home::folder() else { return ExitCode::SUCCESS };
-    let around = Surroundings {
-        state,
-        start_broker: || relay::start_on_demand().is_ok(),
-        open_store: || home::store_for_hook().ok(),
-    };
+    let around = Surroundings { state, open_store: || home::store_for_hook().ok() };
     skep_harness::hook::run(&args, &around).into()
 }
 

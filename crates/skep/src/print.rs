@@ -7,12 +7,9 @@ use anstream::ColorChoice;
 use anstream::adapter::strip_str;
 use anyhow::Result;
 use console::{Alignment, measure_text_width, pad_str};
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use skep_protocol::text;
-
-use crate::style::{self, FAINT};
 
 /// The reader of standard output has had enough, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -81,10 +78,4 @@ pub(crate) fn columns<const N: usize>(
         |(cell, width): (&String, usize)| pad_str(cell, width, Alignment::Left, None).into_owned();
     let lines = rows.iter().map(|row| Vec::from_iter(row.iter().zip(widths).map(pad)).join("  "));
     line(Vec::from_iter(lines.map(|line| line.trim_end().to_owned())).join("\n"))
-}
-
-/// A line of a server's log.
-pub(crate) fn log(line: &str) {
-    let (time, line) = (style::time(Timestamp::now()), text::printable(line));
-    note(format_args!("{FAINT}{time}{FAINT:#} {line}"));
 }

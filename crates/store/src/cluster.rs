@@ -9,9 +9,6 @@ use tokio::sync::watch;
 
 use crate::{Error, Lease, Result};
 
-/// Is told, in a line, of what an operator should know.
-pub type Log = fn(&str);
-
 /// The processes that use one store: who is there, mail between them, and limits that they share.
 /// What a node says of itself and to others is opaque here.
 #[async_trait]

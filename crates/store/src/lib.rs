@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use skep_protocol::{Data, Entry, Key, Refusal, Taint};
 
 pub use self::archive::{Archive, Reader, Writer};
-pub use self::cluster::{Cluster, Log, Node, Seating};
+pub use self::cluster::{Cluster, Node, Seating};
 pub use self::error::Error;
 pub use self::feed::{Topic, Watch};
 pub use self::memory::{

@@ -116,13 +116,13 @@ impl Roster {
                 rate.turn(priority, async {}).await?;
             }
             let is_remote = matches!(seat.agent.kind, AgentKind::Remote { .. });
-            let slots = self.host.slots.get().filter(|_| !is_remote);
+            let slots = self.host.slots.as_ref().filter(|_| !is_remote);
             let slot = OptionFuture::from(slots.map(|slots| slots.take(priority))).await;
             Ok::<_, Failure>(Place { _concurrency: Some(concurrency), slot, reservation: None })
         };
         // A rate holds for all nodes, so no other could send the request sooner.
         let may_lend = limits.rate.is_none() && may_travel(seat, application);
-        let peers = self.host.fabric.peers.get().filter(|_| may_lend);
+        let peers = self.host.fabric.peers.as_ref().filter(|_| may_lend);
         let elsewhere =
             peers.map(|peers| Box::pin(peers.loan(self.need(seat.swarm, &seat.agent.name))));
         let place = tokio::select! {
@@ -162,7 +162,7 @@ impl Roster {
     ) -> Option<Result<Output, Failure>> {
         let seat = self.seat(task.swarm, &task.call.agent.agent).ok()?;
         let concurrency = self.limits_of(seat).concurrency.try_enter()?;
-        let slot = self.host.slots.get()?.try_take(task.priority)?;
+        let slot = self.host.slots.as_ref()?.try_take(task.priority)?;
         let application = Application {
             swarm: task.swarm,
             target: task.call.agent.clone(),

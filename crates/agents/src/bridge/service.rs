@@ -156,7 +156,8 @@ impl Service {
                 )));
             } else if is_busy && tries + 1 < TRIES_WHEN_BUSY {
                 tries += 1;
-                self.backoff.pause(tries, asked);
+                let pause = self.backoff.pause(tries, asked);
+                tracing::info!(%status, ?pause, "the service is busy, and is tried again");
             } else if status.is_redirection() && response.headers().contains_key(LOCATION) {
                 redirects += 1;
                 self.follow(&mut request, &response, redirects).map_err(Failure::lasting)?;

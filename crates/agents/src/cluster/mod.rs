@@ -98,7 +98,7 @@ impl Peers {
             digest: roster.bundle().stored().0.clone(),
             lacks: roster.lacks(),
         };
-        let (slots, free) = host.slots.get().map_or((0, 0), |it| (it.total, it.free()));
+        let (slots, free) = host.slots.as_ref().map_or((0, 0), |it| (it.total, it.free()));
         let (swarms, workers) =
             (rosters.iter().map(ability).collect(), host.fabric.router.joined());
         let room = rosters.iter().flat_map(|it| it.room()).chain(host.fabric.router.capacities());
@@ -184,7 +184,7 @@ impl Peers {
 
     fn open(self: &Arc<Self>, host: &Arc<Host>, text: &str) {
         let Ok(Envelope { from, to, mail }) = serde_json::from_str(text) else {
-            return host.fabric.warn("another node sent what this one cannot read");
+            return tracing::warn!("another node sent what this one cannot read");
         };
         // The store knows of a new life before the roll here is called.
         if to.number > lock(&self.state).life {

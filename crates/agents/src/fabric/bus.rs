@@ -78,7 +78,7 @@ impl Fabric {
 
     /// Tells a topic's subscribers, at every node.
     pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> Reach {
-        let forwarded = self.peers.get().map(|it| it.announce(sender, event, private));
+        let forwarded = self.peers.as_ref().map(|it| it.announce(sender, event, private));
         Reach { delivered: self.announce_here(sender, event, private), forwarded, triggers: None }
     }
 
@@ -163,8 +163,19 @@ impl Member {
             return Err(forbidden("publishes", &format!("`{}`", event.topic)));
         }
         let private = private.map(|taint| taint.via("a topic"));
-        let are_new = match self.fabric.outlet.get() {
-            Some(outlet) => outlet.queue(&event, private.clone(), hops).await?,
+        let are_new = match self.fabric.outlet.as_ref() {
+            Some(outlet) => {
+                let (queued, answer) = tokio::sync::oneshot::channel();
+                let _ = outlet
+                    .send(super::PublishedEvent {
+                        event: event.clone(),
+                        private: private.clone(),
+                        hops,
+                        queued,
+                    })
+                    .await;
+                answer.await.map_err(|_| Code::Failed.because("the server has stopped"))??
+            }
             None => Vec::new(),
         };
         let is_new = are_new.is_empty() || are_new.contains(&true);
@@ -199,7 +210,7 @@ impl Member {
         let dispatch =
             Dispatch { sender: self.id.clone(), allowed: allowed.collect(), mail, private };
         let delivered = self.fabric.deliver_here(&dispatch)?;
-        let peers = self.fabric.peers.get().filter(|_| !dispatch.allowed.is_empty());
+        let peers = self.fabric.peers.as_ref().filter(|_| !dispatch.allowed.is_empty());
         let forwarded = peers.map(|it| it.forward(&dispatch));
         Ok(value::json(Reach { delivered, forwarded, triggers: None }))
     }

@@ -6,15 +6,14 @@ mod state;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use skep_protocol::fabric::Publication;
 use skep_protocol::{Refusal, Taint};
 use skep_store::Store;
 use skep_swarm::{Agent, AgentKind, Talk, Topics};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 pub(crate) use self::bus::Dispatch;
 pub use self::bus::Reach;
@@ -26,18 +25,13 @@ use crate::{Mask, Offer, Peers, lock};
 /// How many bytes of events and messages may wait for one worker. It misses those beyond.
 const BACKLOG_BYTES: usize = 32 << 20;
 
-/// The server around a fabric.
-#[async_trait]
-pub trait Outlet: Send + Sync {
-    /// Makes the event durable for each trigger on its topic, and says for each whether it is new.
-    async fn queue(
-        &self,
-        event: &Publication,
-        private: Option<Taint>,
-        hops: u32,
-    ) -> Result<Vec<bool>, Refusal>;
-
-    fn log(&self, line: &str);
+/// An event that a worker has published, on its way to the server around the fabric.
+pub struct PublishedEvent {
+    pub event: Publication,
+    pub private: Option<Taint>,
+    pub hops: u32,
+    /// Is told, once the event is durable for each trigger on its topic, for each whether it is new.
+    pub queued: oneshot::Sender<Result<Vec<bool>, Refusal>>,
 }
 
 /// A declared agent, as a worker fills it. The worker has the rights of its posts, and no others.
@@ -92,10 +86,10 @@ struct Peer {
 type Handover = Arc<tokio::sync::Mutex<()>>;
 
 pub struct Fabric {
-    /// Only a server sets it.
-    pub outlet: OnceLock<Box<dyn Outlet>>,
-    /// Only a node of a cluster sets it.
-    pub peers: OnceLock<Arc<Peers>>,
+    /// Only a server has one.
+    pub(crate) outlet: Option<mpsc::Sender<PublishedEvent>>,
+    /// Only a node of a cluster has them.
+    pub peers: Option<Arc<Peers>>,
     pub(crate) router: Arc<Router>,
     store: Arc<dyn Store>,
     /// By id.
@@ -106,8 +100,9 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
-        let (outlet, peers, router, members, handovers, count) = Default::default();
+    pub(crate) fn new(store: Arc<dyn Store>, outlet: Option<mpsc::Sender<PublishedEvent>>) -> Self {
+        let peers = outlet.as_ref().and_then(|_| Peers::new(store.clone()));
+        let (router, members, handovers, count) = Default::default();
         Self { outlet, peers, router, store, members, handovers, count }
     }
 
@@ -118,19 +113,20 @@ impl Fabric {
 
     /// With those of the other nodes.
     pub fn workers(&self) -> Vec<Joined> {
-        [self.own_workers(), self.peers.get().map(|it| it.workers()).unwrap_or_default()].concat()
+        [self.own_workers(), self.peers.as_ref().map(|it| it.workers()).unwrap_or_default()]
+            .concat()
     }
 
     /// The tools that an agent's workers have registered, at any node.
     pub(crate) fn tools(&self, space: &str, agent: &str) -> Vec<Offer> {
-        let all =
-            self.peers.get().into_iter().flat_map(|it| it.tools()).chain(self.router.all_tools());
+        let all = self
+            .peers
+            .as_ref()
+            .into_iter()
+            .flat_map(|it| it.tools())
+            .chain(self.router.all_tools());
         let own = all.filter(|(swarm, offer)| swarm == space && offer.target.agent == agent);
         BTreeMap::from_iter(own.map(|(_, it)| (it.target.tool.clone(), it))).into_values().collect()
-    }
-
-    pub(crate) fn warn(&self, line: &str) {
-        self.outlet.get().inspect(|outlet| outlet.log(line));
     }
 
     /// `posts` is never empty.
@@ -141,7 +137,8 @@ impl Fabric {
         posts: Vec<Post>,
         outbox: Outbox,
     ) -> Member {
-        let node = self.peers.get().map(|it| format!("@{}", it.cluster().me())).unwrap_or_default();
+        let node =
+            self.peers.as_ref().map(|it| format!("@{}", it.cluster().me())).unwrap_or_default();
         let id = format!("{name}#{}{node}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
         let backlog = Semaphore::new(BACKLOG_BYTES).into();
         let peer = Peer { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
@@ -177,10 +174,6 @@ impl Member {
             peer.posts.iter_mut().for_each(|post| post.talk = Talk::default());
             peer.backlog.close();
         });
-    }
-
-    pub(crate) fn warn(&self, line: &str) {
-        self.fabric.warn(line);
     }
 
     /// It is routed no more tasks.

@@ -62,7 +62,7 @@ impl Chat {
 
     pub(crate) async fn reply(&self, prompt: &Prompt) -> Result<Reply, Failure> {
         let (harness, model, host, mask) = match &self.means {
-            Means::Api(client) => return client.chat(prompt).await,
+            Means::Api(client) => return Ok(client.chat(prompt).await?),
             Means::Harness { harness, model, host, mask } => (*harness, model, host, mask),
         };
         // In an empty folder, no project's settings or instructions come into the answer.

@@ -38,7 +38,9 @@ struct CancelOnDrop<'a>(&'a Orders, Option<MessageId>);
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let _ = self.1.take().map(|id| self.0.send(Order::Cancel(id)));
+        if let Some(id) = self.1.take() {
+            let _ = self.0.send(Order::Cancel(id));
+        }
     }
 }
 

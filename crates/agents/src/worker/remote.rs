@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures::future::OptionFuture;
 use futures::{SinkExt, Stream, StreamExt};
 use skep_protocol::fabric::Manifest;
-use skep_protocol::{Code, Data, Failure, Message, Refusal, json};
+use skep_protocol::{Code, Data, Failure, Message, Refusal, json, text};
 use skep_swarm::Period;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::session::{Order, Patience, Session};
 use super::{Fate, Outbox, Wire, assign};
@@ -32,11 +33,11 @@ impl Performer for Remote {
         link: &Link,
     ) -> Result<Option<Box<dyn Reservation>>, Failure> {
         let (fabric, target) = (&seat.roster.host.fabric, &application.target);
-        if fabric.outlet.get().is_none() {
+        if fabric.outlet.is_none() {
             return Ok(None);
         }
         let line = Line { space: seat.space().into(), target: target.clone() };
-        let (peers, need) = (fabric.peers.get(), line.need());
+        let (peers, need) = (fabric.peers.as_ref(), line.need());
         let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
         let is_vacant =
             !fabric.router.has_worker(&line) && !peers.is_some_and(|peers| peers.has_worker(&need));
@@ -150,7 +151,7 @@ impl Applicant {
         let (id, patience) = (member.id.clone(), Patience { idle: None, heartbeat });
         let name = format!("the worker `{id}`");
         let mut session = Session::new(name.clone(), member, wire.incoming, outbox, patience);
-        let log = |line: &str| fabric.warn(line);
+        let log = |line: &str| tracing::info!("{}", text::one_line(line, 500));
         if let Err(failure) = session.greet(&hello).await {
             return log(&failure.message);
         }
@@ -165,7 +166,7 @@ impl Applicant {
         };
         let gone = async { Failure::passing(format!("{name} lost its connection")) };
         let ending = tokio::select! {
-            ending = session.run(inbox, gone) => ending,
+            ending = session.run(inbox, gone).instrument(tracing::info_span!("connection", worker = id)) => ending,
             never = follow => never,
         };
         log(&ending.map_or_else(

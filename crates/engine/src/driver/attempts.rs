@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use skep_agents::{Admission, Application, Letter, Link, Roster, Signal};
+use skep_agents::{Admission, Application, Letter, Link, Parent, Roster, Signal};
 use skep_protocol::Failure;
 use skep_store::Lease;
 use tokio::sync::mpsc;
@@ -22,6 +22,7 @@ type Verdict = Result<Admission, Failure>;
 pub(super) struct Attempts {
     mailbox: mpsc::Sender<Letter>,
     lease: Arc<Lease>,
+    pub(super) parent: Option<Arc<Parent>>,
     applications: JoinSet<(AttemptId, Verdict)>,
     waiting: HashMap<AttemptId, AbortHandle>,
     admitted: HashMap<AttemptId, Verdict>,
@@ -39,11 +40,13 @@ async fn without_panic<T>(work: impl Future<Output = Result<T, Failure>>) -> Res
 impl Attempts {
     pub(super) fn new(mailbox: mpsc::Sender<Letter>, lease: Arc<Lease>) -> Self {
         let (applications, waiting, admitted, running, tracker) = Default::default();
-        Self { mailbox, lease, applications, waiting, admitted, running, tracker }
+        Self { mailbox, lease, parent: None, applications, waiting, admitted, running, tracker }
     }
 
     fn link(&self, attempt: AttemptId) -> Link {
-        Link::new(attempt.into(), self.mailbox.clone()).under(self.lease.clone())
+        let mut link = Link::new(attempt.into(), self.mailbox.clone()).under(self.lease.clone());
+        link.parent.clone_from(&self.parent);
+        link
     }
 
     /// Says whether the attempt is admitted at once, so that its start can share the next commit.

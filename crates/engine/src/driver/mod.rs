@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use skep_agents::{Host, Letter, Query, Roster, Signal};
+use skep_agents::{Host, Letter, Parent, Query, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
 use skep_store::{Lease, Status, Store, Watch};
 use tokio::sync::{mpsc, oneshot};
@@ -97,6 +97,13 @@ impl Session {
         Self { roster: roster.into(), owns_roster: false, ..self }
     }
 
+    /// Has the run's coding agents spawned below the endpoint that this token resumes.
+    pub fn on_relay(mut self, token: String) -> Self {
+        self.attempts.parent =
+            Some(Arc::new(Parent { token, is_guarded: self.run.opening().is_guarded }));
+        self
+    }
+
     /// Has the run keep what it has and wait, if its store fails, until that works again.
     pub fn patient(self) -> Self {
         Self { is_patient: true, ..self }
@@ -127,6 +134,9 @@ impl Session {
         let driven = self.work(observer).instrument(span).await;
         self.attempts.leave().await;
         self.mailbox.close();
+        if self.attempts.parent.is_some() {
+            self.roster().tidy_after(self.run.id()).await;
+        }
         if self.owns_roster {
             self.roster().dismiss().await;
         }
@@ -324,6 +334,7 @@ impl Session {
             let commit =
                 || store.commit(lease, run.commit_of(lines.iter().map(Line::to_json).collect()));
             self.patiently(commit).await?;
+            log::setbacks(&self.run, &lines);
             observer.observe(&self.run, &lines);
             self.broadcast.send(lines);
         }

@@ -15,6 +15,11 @@ pub trait Observer: Send {
         None
     }
 
+    /// Whether it puts the run's questions to a person itself.
+    fn asks_questions(&self) -> bool {
+        false
+    }
+
     /// Whether to stay when only a person can move the run on. If not, it is left `waiting`.
     fn attends(&self) -> bool;
 }

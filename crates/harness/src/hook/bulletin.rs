@@ -7,7 +7,7 @@ use futures::executor::block_on;
 use serde_json::json;
 use skep_protocol::scp::{Hello, Listing, frame};
 use skep_protocol::text;
-use skep_relay::Client;
+use skep_relay_client::Connection;
 use skep_workspace::{Changed, Leases, News, Watches};
 
 use super::{Hook, Result};
@@ -82,7 +82,7 @@ impl Hook<'_> {
         let leases = Leases::new(&self.around.state, here);
         let files =
             Vec::from_iter(files.iter().filter_map(|it| leases.workspace.within(&here.join(it))));
-        let mut observer = Client::connect(&self.dir)?;
+        let mut observer = Connection::connect(&self.dir)?;
         observer.hello(&Hello { observe: true, ..Hello::default() })?;
         let relay: Listing = observer.call("list", json!({ "historic": true }))?;
         // A subagent works for its root, whose leases are the ones that its tools take.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::payload::Payload;
 use crate::Harness;
 use crate::harness::Point;
-use skep_relay::unix::RelayDir;
+use skep_relay_client::RelayDir;
 
 pub(super) struct Delegation(Option<(&'static str, PathBuf)>);
 

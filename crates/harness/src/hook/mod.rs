@@ -18,8 +18,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Claim, EndpointView, Greeting, Subagent, clean, frame};
-use skep_relay::unix::{RelayDir, variable};
-use skep_relay::{CallError, Client, without_nulls};
+use skep_relay_client::{CallError, Connection, start_broker, without_nulls};
+use skep_relay_client::{RelayDir, variable};
 use skep_store::Store;
 
 use self::deadline::Deadline;
@@ -43,7 +43,6 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub struct Surroundings {
     /// The folder of skep's own state.
     pub state: PathBuf,
-    pub start_broker: fn() -> bool,
     pub open_store: fn() -> Option<Box<dyn Store>>,
 }
 
@@ -57,7 +56,7 @@ struct Hook<'a> {
     event: &'a str,
     payload: Payload,
     deadline: Deadline,
-    client: Client,
+    client: Connection,
     greeting: Greeting,
     me: EndpointView,
 }
@@ -114,7 +113,7 @@ fn attempt(args: &[String], around: &Surroundings) -> Result<u8> {
     let stop = matches!(point, Point::Stop | Point::SubagentStop | Point::End);
     let subagent = payload.subagent.clone().map(|it| Subagent { stop, ..it });
     let claim = Claim { subagent, ..claim.ok_or("this session has left the relay")? };
-    let mut client = around.connect(&dir)?;
+    let mut client = connect(&dir)?;
     let mut greeting = seat.greet(&mut client, claim.clone())?;
     let me = greeting.endpoint.take().ok_or("the broker named no endpoint")?;
     Hook { around, dir, harness, seat, claim, event, payload, deadline, client, greeting, me }
@@ -122,12 +121,11 @@ fn attempt(args: &[String], around: &Surroundings) -> Result<u8> {
     Ok(0)
 }
 
-impl Surroundings {
-    fn connect(&self, dir: &RelayDir) -> Result<Client> {
-        match Client::connect(dir) {
-            Err(CallError::Absent) if (self.start_broker)() => Ok(Client::connect(dir)?),
-            connected => Ok(connected?),
-        }
+/// A hook has no time to wait for a broker that is being replaced, so it makes one try.
+fn connect(dir: &RelayDir) -> Result<Connection> {
+    match Connection::connect(dir) {
+        Err(CallError::Absent) if start_broker().is_ok() => Ok(Connection::connect(dir)?),
+        connected => Ok(connected?),
     }
 }
 
@@ -183,7 +181,7 @@ impl Hook<'_> {
     /// After the broker has stopped. It takes a moment to let go of its socket.
     fn reconnect(&mut self) -> Result {
         std::thread::sleep(Duration::from_millis(500));
-        self.client = self.around.connect(&self.dir)?;
+        self.client = connect(&self.dir)?;
         Ok(self.seat.greet(&mut self.client, self.claim.clone()).map(drop)?)
     }
 

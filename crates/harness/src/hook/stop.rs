@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_protocol::scp::{clean, short};
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use super::deliver::{MARGIN_BYTES, Offer};
 use super::{Hook, Result, TURN_CHARS, print};
@@ -146,7 +146,9 @@ impl Hook<'_> {
             self.deadline.allow(wait + GATHERING);
             let params = json!({ "wait_s": wait.as_secs_f64(), "prompts": counts.prompts });
             let push: Push = match self.call("stop_wait", params) {
-                Err(why) if matches!(why.downcast_ref(), Some(skep_relay::CallError::Closed)) => {
+                Err(why)
+                    if matches!(why.downcast_ref(), Some(skep_relay_client::CallError::Closed)) =>
+                {
                     self.reconnect()?;
                     continue;
                 }

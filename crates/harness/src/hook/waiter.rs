@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use skep_os::Process;
-use skep_relay::unix::RelayDir;
-use skep_relay::{CallError, Client};
+use skep_relay_client::RelayDir;
+use skep_relay_client::{CallError, Connection};
 
 use super::deadline::Deadline;
 use super::{Hook, Result, WAIT, print};
@@ -78,7 +78,7 @@ fn sleep_until_due(
     deadline: &Deadline,
 ) -> std::result::Result<bool, CallError> {
     let Some(claim) = seat.claim(dir, Some(session), None) else { return Ok(false) };
-    let mut client = Client::connect(dir)?;
+    let mut client = Connection::connect(dir)?;
     seat.greet(&mut client, claim)?;
     client.call::<Value>("wake", json!({ "via": wake.via }))?;
     loop {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use skep_models::Tokens;
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};

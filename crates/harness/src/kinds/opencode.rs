@@ -65,7 +65,7 @@ fn plugin(site: &Site) -> String {
 
 fn loan(site: &Site, folder: &Path) -> Loan {
     let file = folder.join("skep.js");
-    let given = skep_relay::unix::variable(CONFIG).and_then(|it| serde_json::from_str(&it).ok());
+    let given = skep_relay_client::variable(CONFIG).and_then(|it| serde_json::from_str(&it).ok());
     let mut config: serde_json::Map<String, Value> = given.unwrap_or_default();
     if let Value::Array(plugins) = config.entry("plugin").or_insert(json!([])) {
         // One that a spawning worker was lent may allow more.

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use super::{claude, gemini, telemetry};
 use crate::harness::{Headless, Hooks, Means, Point, Wake};

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use crate::record::Folders;
 use crate::{Harness, Launch, Transcript, doctor};

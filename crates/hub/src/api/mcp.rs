@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use skep_harness::tools::{self, Handler, Kind, LONGEST_WAIT, Relay, Tool};
 use skep_protocol::scp::{self, Code, Refusal, Request, RpcError, clean, frame};
-use skep_relay::{Door, without_nulls};
+use skep_relay::Door;
+use skep_relay_client::without_nulls;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 

@@ -18,7 +18,7 @@ pub use message::{
     Asked, Attachment, Body, Claims, DataClass, DeliveryView, Ended, Envelope, ForSubagent, Held,
     Inbox, Link, MessageKind, Outlook, Receipt, Receipts, Redacted, Relation, Sender, Sent, short,
 };
-pub use refusal::{Code, Detail, Refusal};
+pub use refusal::{Cause, Code, Detail, Refusal};
 pub use rpc::{LINE_BYTES, Request, Response, RpcError, notification};
 pub use views::{
     Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Listing,

@@ -39,19 +39,44 @@ pub struct Detail {
     /// Seconds after which the same request may pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<u64>,
+    /// This is skep's own, and other brokers leave it out.
+    #[serde(default, deserialize_with = "known_cause", skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Box<Cause>>,
     /// The judge's `side`, `categories` and `reason`.
     #[serde(flatten)]
     pub ruling: Box<serde_json::Map<String, serde_json::Value>>,
 }
 
+/// What went wrong, where a client can add advice to the code.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The human has to be at a terminal for this.
+    NoTerminal,
+    /// The caller can reach no endpoint at this address.
+    NoEndpoint(String),
+}
+
+fn known_cause<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Box<Cause>>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(field)?).ok())
+}
+
 impl Code {
     pub fn because(self, message: impl ToString) -> Refusal {
-        let detail = Detail { code: self, retry_after: None, ruling: Box::default() };
+        let detail = Detail { code: self, retry_after: None, cause: None, ruling: Box::default() };
         Refusal { message: message.to_string(), detail }
     }
 }
 
 impl Refusal {
+    /// The specification has a stopping broker refuse in these words, with no code of its own.
+    pub const STOPPING: &str = "the relay broker is stopping";
+
+    pub fn caused_by(mut self, cause: Cause) -> Self {
+        self.detail.cause = Some(cause.into());
+        self
+    }
+
     pub fn code(&self) -> Code {
         self.detail.code
     }

@@ -12,10 +12,12 @@ use crate::{Result, parse};
 
 /// The same words whether the endpoint is absent or hidden (10.8).
 pub(super) fn no_endpoint(address: &str) -> Refusal {
-    Code::NotFound.because(format_args!(
-        "there is no endpoint `{}` that you can reach",
-        parse::quote(address)
-    ))
+    Code::NotFound
+        .because(format_args!(
+            "there is no endpoint `{}` that you can reach",
+            parse::quote(address)
+        ))
+        .caused_by(skep_protocol::scp::Cause::NoEndpoint(parse::quote(address).to_string()))
 }
 
 /// Another machine's or account's endpoint, of which nothing is known but its handle.

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use skep_protocol::{refuse, require};
 
+use skep_protocol::scp::{Cause, Code};
+
 use super::{Broker, ConnectionId};
 use crate::Result;
 use crate::model::{Endpoint, EndpointId, Time};
@@ -131,11 +133,11 @@ impl Caller {
     }
 
     pub(super) fn require_terminal_if_human(&self, to: &str) -> Result<()> {
-        require!(
-            self.auth != Auth::Unverified,
-            ScopeRefused,
-            "no terminal: the human needs one to {to}"
-        );
+        if self.auth == Auth::Unverified {
+            let refusal = Code::ScopeRefused
+                .because(format_args!("no terminal: the human needs one to {to}"));
+            return Err(refusal.caused_by(Cause::NoTerminal));
+        }
         Ok(())
     }
 }

@@ -128,7 +128,7 @@ impl Broker {
         name: &str,
         params: Map<String, Value>,
     ) -> Result<Step> {
-        require!(!self.stopping, Unauthorized, "the relay broker is stopping");
+        require!(!self.stopping, Unauthorized, "{}", skep_protocol::scp::Refusal::STOPPING);
         match name {
             _ if self.is_hub() => self.perform_at_hub(connection, name, params),
             "hello" => self.hello(connection, params).map(Step::Done),

@@ -9,8 +9,8 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::connection::Inbound;
-use crate::unix::RelayDir;
 use crate::{Event, FromHub, Login, ToHub};
+use skep_relay_client::RelayDir;
 
 const DIALLING: Duration = Duration::from_secs(10);
 /// A link that is silent for two of these is taken to be cut.

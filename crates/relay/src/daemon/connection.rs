@@ -13,6 +13,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use crate::{ConnectionId, Event};
 
@@ -51,7 +52,10 @@ impl Connection {
         let (input, output) = stream.into_split();
         let (lines, outgoing) = mpsc::unbounded_channel();
         let (queued, turns) = (Arc::<AtomicUsize>::default(), Arc::new(Semaphore::new(IN_FLIGHT)));
-        let reader = tokio::spawn(read(id, BufReader::new(input), turns.clone(), daemon));
+        let reader = tokio::spawn(
+            read(id, BufReader::new(input), turns.clone(), daemon)
+                .instrument(tracing::debug_span!("connection", id = id.0)),
+        );
         let writer = tokio::spawn(write(output, outgoing, queued.clone()));
         Self { lines, queued, turns, lagged: false, reader, writer }
     }
@@ -113,6 +117,12 @@ async fn read(
                 Inbound::Malformed(id, Response::malformed(Value::Null, refusal.clone()).into())
             }
         };
+        match &inbound {
+            Inbound::Event(Event::Request(_, request)) => {
+                tracing::debug!(method = ?request.method, "a request has come");
+            }
+            _ => tracing::debug!("a malformed line has come"),
+        }
         if !matches!(inbound, Inbound::Event(Event::Request(_, Request { id: None, .. }))) {
             turns.acquire().await.into_iter().for_each(|turn| turn.forget());
         }

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 
 use super::connection::Inbound;
 use super::{Judge, Options};
-use crate::unix::IDENTITY_VARIABLES;
 use crate::{Event, Question, WakeOutcome, WakeRun};
+use skep_relay_client::IDENTITY_VARIABLES;
 
 const WAKER_TIME: Duration = Duration::from_secs(300);
 const WAKER_OUTPUT_BYTES: u64 = 4096;
@@ -31,7 +31,7 @@ impl Errands {
             daemon,
             wakers: options.wakers.clone(),
             relay: options.dir.path.clone(),
-            judge: Judge::new(options.log),
+            judge: Judge::default(),
         }
     }
 

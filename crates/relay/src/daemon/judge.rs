@@ -3,31 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skep_models::{Client, Prompt, Settings, Turn, is_rejection};
+use skep_models::{Client, ModelError, Prompt, Settings, Turn};
 use skep_protocol::Failure;
 use tokio::time::timeout;
 
-use crate::unix::variable;
 use crate::{Answered, JudgeModel, Question};
+use skep_relay_client::variable;
 
 type KeyedModel = (JudgeModel, Option<String>);
 
+#[derive(Default)]
 pub struct Judge {
-    log: fn(&str),
     /// The last model that judged. Its calls share a connection and a back-off.
     last: Option<(KeyedModel, Arc<Client>)>,
 }
 
 impl Judge {
-    pub fn new(log: fn(&str)) -> Self {
-        Self { log, last: None }
-    }
-
     pub fn ask(
         &mut self,
         Question { model, timeout_s, user }: Question,
     ) -> impl Future<Output = Answered> + Send + use<> {
-        let (client, log) = (self.client(model), self.log);
+        let client = self.client(model);
         let prompt = Prompt {
             system: Some(Question::SYSTEM.into()),
             turns: vec![Turn::User(user)],
@@ -42,9 +38,9 @@ impl Judge {
             Ok(Answered::Text(reply.json_text()))
         };
         async move {
-            ask.await.unwrap_or_else(|why: Failure| {
-                log(&format!("the judge's model failed: {why}"));
-                if is_rejection(&why) { Answered::Rejected } else { Answered::Nothing }
+            ask.await.unwrap_or_else(|why: ModelError| {
+                tracing::warn!("the judge's model failed: {why}");
+                if why.is_rejection() { Answered::Rejected } else { Answered::Nothing }
             })
         }
     }
@@ -59,7 +55,7 @@ impl Judge {
             (None, name) => name.map(variable),
         };
         if key == Some(None) {
-            (self.log)("the judge's key is missing, so the pre-filter decides alone");
+            tracing::warn!("the judge's key is missing, so the pre-filter decides alone");
             return Ok(None);
         }
         let wanted = (model, key.flatten());

@@ -5,6 +5,8 @@ mod connection;
 mod errands;
 mod files;
 mod judge;
+mod lock;
+mod machine;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -24,10 +26,12 @@ use self::connection::{Connection, Inbound};
 use self::errands::Errands;
 use self::files::Watched;
 pub use self::judge::Judge;
-use crate::unix::{Lock, Machine, RelayDir};
+use self::lock::Lock;
+pub use self::machine::Machine;
 use crate::{
     Broker, ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, Time, ToHub,
 };
+use skep_relay_client::RelayDir;
 
 const MAX_CONNECTIONS: usize = 900;
 /// How many requests share a commit, and how many more may wait before clients are held back.
@@ -53,7 +57,6 @@ pub struct Options {
     pub binary: PathBuf,
     /// The `argv[0]` of the process below which a run's tasks stand.
     pub task_parent: &'static str,
-    pub log: fn(&str),
 }
 
 /// Why a broker ended.
@@ -249,7 +252,7 @@ impl Daemon {
         }
         if self.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
             self.broker.flush().unwrap_or_else(|error| {
-                (self.options.log)(&format!("cannot flush the store: {error}"));
+                tracing::error!("cannot flush the store: {error}");
             });
         }
         if self.sweep_keys_at <= Instant::now() {
@@ -293,8 +296,7 @@ impl Daemon {
     fn commit(&mut self) {
         loop {
             let (effects, stored) = self.broker.commit();
-            stored
-                .unwrap_or_else(|error| (self.options.log)(&format!("the store failed: {error}")));
+            stored.unwrap_or_else(|error| tracing::error!("the store failed: {error}"));
             if effects.is_empty() {
                 return;
             }
@@ -319,12 +321,12 @@ impl Daemon {
             Effect::Mark { session, marker } => {
                 let written = self.options.dir.write_marker(&session, &marker);
                 written.unwrap_or_else(|error| {
-                    (self.options.log)(&format!("cannot write a session's marker: {error}"));
+                    tracing::error!("cannot write a session's marker: {error}");
                 });
             }
             Effect::RememberKey(key) => {
                 self.options.dir.remember_key(&key).unwrap_or_else(|error| {
-                    (self.options.log)(&format!("cannot write a process's key down: {error}"));
+                    tracing::error!("cannot write a process's key down: {error}");
                 });
             }
             Effect::Judge { case, question } => self.errands.judge(case, question),

@@ -222,7 +222,7 @@ mod tests {
     use skep_protocol::scp::Request;
 
     use super::*;
-    use crate::unix::Machine;
+    use crate::daemon::Machine;
     use crate::{Broker, ConnectionId, Effect, Event, Settings, Time};
 
     /// Whether the broker answers a request with a result.

@@ -16,8 +16,6 @@ use skep_agents::lock;
 use skep_protocol::{Failure, Refusal};
 use utoipa::ToSchema;
 
-use crate::Log;
-
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Code {
@@ -73,18 +71,13 @@ impl IntoResponse for Problem {
 struct Outage(String);
 
 /// Logs why requests fail for no fault of their own, once for each spell of one cause.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct OutageLog {
-    log: Log,
     latest: Arc<Mutex<Option<(String, Instant)>>>,
 }
 
 impl OutageLog {
     const SPELL: Duration = Duration::from_secs(60);
-
-    pub(super) fn new(log: Log) -> Self {
-        Self { log, latest: Arc::default() }
-    }
 
     pub(super) async fn note(State(this): State<Self>, response: Response) -> Response {
         if let Some(Outage(cause)) = response.extensions().get() {
@@ -93,7 +86,7 @@ impl OutageLog {
                 .as_ref()
                 .is_some_and(|(said, at)| said == cause && at.elapsed() < Self::SPELL)
             {
-                (this.log)(&format!("a request has failed: {cause}"));
+                tracing::error!("a request has failed: {cause}");
                 *latest = Some((cause.clone(), Instant::now()));
             }
         }

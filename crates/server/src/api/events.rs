@@ -1,20 +1,21 @@
 //! Events from outside: on a topic, or to a webhook.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use async_trait::async_trait;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skep_agents::Outlet;
+use skep_agents::PublishedEvent;
 use skep_protocol::fabric::Publication;
-use skep_protocol::{Key, Refusal, Taint, json, text};
+use skep_protocol::{Key, Refusal, json};
 use skep_store::{Delivery, Role};
 use skep_swarm::{EventSource, Trigger, unknown};
+use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
 use super::error::{Code, Problem};
@@ -127,31 +128,22 @@ fn fresh_id() -> String {
     uuid::Uuid::now_v7().simple().to_string()
 }
 
-/// Where the events that workers publish go in.
-pub(crate) struct Triggers(pub(crate) Weak<Server>);
-
-#[async_trait]
-impl Outlet for Triggers {
-    async fn queue(
-        &self,
-        event: &Publication,
-        private: Option<Taint>,
-        hops: u32,
-    ) -> Result<Vec<bool>, Refusal> {
-        let Some(server) = self.0.upgrade() else { return Ok(Vec::new()) };
-        let swarms = server.swarms();
-        let arrival = Arrival {
-            id: event.id.clone().unwrap_or_else(fresh_id),
-            data: event.data.clone(),
-            private,
-            hops,
+impl Server {
+    /// Queues the events that workers publish for the triggers on their topics. It never returns.
+    pub async fn take_published(&self, mut published: mpsc::Receiver<PublishedEvent>) {
+        let queue = async |PublishedEvent { event, private, hops, queued }| {
+            let arrival =
+                Arrival { id: event.id.unwrap_or_else(fresh_id), data: event.data, private, hops };
+            let swarms = self.swarms();
+            let accepted = self.accept(&takers(&swarms, &event.topic), &[arrival]).await;
+            let are_new = accepted
+                .map(|(_, Json(receipts))| receipts.iter().map(|receipt| receipt.new).collect());
+            let _ = queued.send(are_new.map_err(Refusal::from));
         };
-        let (_, Json(receipts)) = server.accept(&takers(&swarms, &event.topic), &[arrival]).await?;
-        Ok(receipts.iter().map(|it| it.new).collect())
-    }
-
-    fn log(&self, line: &str) {
-        self.0.upgrade().inspect(|server| server.log(&text::one_line(line, 500)));
+        // Each worker waits for its event's answer, so no more are under way than there are workers.
+        stream::poll_fn(|context| published.poll_recv(context))
+            .for_each_concurrent(None, queue)
+            .await;
     }
 }
 
@@ -190,7 +182,7 @@ pub(super) async fn publish(
         |at: &usize| takers.is_empty() || receipts.1[*at..].iter().step_by(count).any(|it| it.new);
     for (_, Arrival { id, data, .. }) in (0..).zip(arrivals).filter(|(at, _)| is_new(at)) {
         let event = Publication { topic: topic.clone(), id: Some(id), data };
-        server.dispatcher.host.fabric.announce("skep", &event, None);
+        server.dispatcher.runtime.host.fabric.announce("skep", &event, None);
     }
     Ok(receipts)
 }
@@ -205,12 +197,11 @@ pub(super) async fn webhook(
 ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
     // Whoever has not signed is not told which names there are.
     let missing = || Code::NotFound.because("there is no such webhook");
-    let served =
-        server.named(&swarm).ok().filter(|_| server.settings.serves).ok_or_else(missing)?;
+    let served = server.named(&swarm).ok().filter(|_| server.serves()).ok_or_else(missing)?;
     let trigger =
         served.swarm().triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
     let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };
-    let secret = server.dispatcher.host.environment.get(variable).ok_or_else(missing)?;
+    let secret = server.dispatcher.runtime.host.environment.get(variable).ok_or_else(missing)?;
     let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
         .map_err(|why| Code::Unauthorized.because(why))?;
     let data = json::read(&body).map_err(|why| {

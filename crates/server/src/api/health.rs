@@ -52,7 +52,7 @@ pub(super) async fn metrics(
 ) -> Result<impl IntoResponse, Problem> {
     caller.require(&[Role::Read])?;
     let metrics = &server.dispatcher.metrics;
-    metrics.workers.set(server.dispatcher.host.fabric.own_workers().len() as i64);
+    metrics.workers.set(server.dispatcher.runtime.host.fabric.own_workers().len() as i64);
     for served in server.swarms() {
         for trigger in &served.swarm().triggers {
             let backlog = server.runs().store().backlog(&queue(served.swarm(), trigger)).await?;

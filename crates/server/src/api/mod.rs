@@ -36,7 +36,6 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::error::{Code, OutageLog, Problem};
-pub(crate) use self::events::Triggers;
 use self::guard::Guard;
 pub use self::listener::Listener;
 pub(crate) use self::ui::Dashboard;
@@ -130,7 +129,7 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BYTES))
         .layer(from_fn_with_state(guard, guard::place))
         .layer(map_response(error::as_problem))
-        .layer(map_response_with_state(OutageLog::new(server.settings.log), OutageLog::note))
+        .layer(map_response_with_state(OutageLog::default(), OutageLog::note))
         .with_state(server)
 }
 

@@ -63,7 +63,7 @@ impl Server {
     pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
         let info = self.runs().store().run(&id.parse().map_err(|_| missing(id))?).await?;
         let is_served =
-            !self.settings.serves || self.swarms().iter().any(|it| it.swarm().name == info.swarm);
+            !self.serves() || self.swarms().iter().any(|it| it.swarm().name == info.swarm);
         is_served.then_some(info.id).ok_or_else(|| missing(id))
     }
 
@@ -98,9 +98,8 @@ impl Server {
                 Code::Unavailable.because(format!("no node can run it; this one lacks {what}"))
             );
         }
-        let (runs, host, own, new) =
-            (self.runs().clone(), self.dispatcher.host.clone(), id.clone(), order.clone());
-        match self.carry(served, &id, async move { runs.start(own, new, host).await }).await {
+        let (runtime, own, new) = (self.runtime(), id.clone(), order.clone());
+        match self.carry(served, &id, async move { runtime.start(own, new).await }).await {
             Ok(true) => return Ok(true),
             Ok(false) | Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {}
             Err(why) => return Err(why.into()),
@@ -123,7 +122,7 @@ impl Server {
 
     /// Whether this only shows the dashboard, and a server would take the swarm's runs over.
     pub(super) async fn defers(&self, swarm: &str) -> Result<bool, skep_store::Error> {
-        Ok(!self.settings.serves && self.runs().store().is_served(swarm).await?)
+        Ok(!self.serves() && self.runs().store().is_served(swarm).await?)
     }
 
     /// Drives the run that `open` stores, or leaves it to its server. False if there is no room.

@@ -44,7 +44,7 @@ pub(super) async fn list(
     caller: Extension<Caller>,
 ) -> Result<Json<Vec<Worker>>, Problem> {
     caller.require(&[Role::Read])?;
-    Ok(Json(server.dispatcher.host.fabric.workers().into_iter().map(Worker).collect()))
+    Ok(Json(server.dispatcher.runtime.host.fabric.workers().into_iter().map(Worker).collect()))
 }
 
 /// A WebSocket with one message of stable-context/1 in each frame. Role: worker.
@@ -55,7 +55,7 @@ pub(super) async fn connect(
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
     caller.require(&[Role::Worker])?;
-    if !server.settings.serves {
+    if !server.serves() {
         return Err(Code::Forbidden.because("this is `skep ui`; workers join `skep serve`"));
     }
     if server.workers.len() >= MAX_WORKERS {
@@ -65,7 +65,7 @@ pub(super) async fn connect(
     let upgrade = upgrade.max_message_size(MAX_LINE_BYTES).max_frame_size(MAX_LINE_BYTES);
     Ok(upgrade.read_buffer_size(READ_BUFFER).on_upgrade(async move |socket| {
         if let Err(why) = server.employ(&caller, wire(socket)).await {
-            server.log(&text::one_line(&format!("a worker was refused: {why}"), 500));
+            tracing::warn!("{}", text::one_line(&format!("a worker was refused: {why}"), 500));
         }
         drop(place);
     }))
@@ -145,7 +145,7 @@ impl Server {
             (!has_lapsed && !posts.is_empty()).then_some((posts, ()))
         };
         let changes = stream::unfold((), recheck).take_until(self.stopping.cancelled());
-        applicant.employ(&self.dispatcher.host.fabric, &caller.name, posts, changes).await;
+        applicant.employ(&self.dispatcher.runtime.host.fabric, &caller.name, posts, changes).await;
         Ok(())
     }
 }

@@ -30,7 +30,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::{block_on, mcp, print, relay, worker};
+use crate::{block_on, log, mcp, print, relay, worker};
 
 const FOR_THE_MANUAL: &str = "\
 Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
@@ -131,6 +131,18 @@ enum Command {
 
 impl Cli {
     pub(crate) fn execute(self) -> Result<Exit> {
+        // These know by their flags what to log, and how.
+        let starts_own_log = matches!(
+            self.command,
+            Command::Run(_)
+                | Command::Serve(_)
+                | Command::Ui(_)
+                | Command::Hub(_)
+                | Command::Relay(_)
+        );
+        if !starts_own_log {
+            log::start(log::WARNINGS)?;
+        }
         match self.command {
             Command::Run(args) => return block_on(args.execute()),
             Command::Runs(command) => return block_on(command.execute()),

@@ -15,7 +15,7 @@ use skep_swarm::to_yaml;
 use super::inputs::{InputArgs, ModelArgs};
 use crate::exit::{Exit, usage};
 use crate::follow::{self, Manner, Runner};
-use crate::{disk, home, print};
+use crate::{disk, home, log, print};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -55,6 +55,11 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
+        log::start(if self.many.each.is_some() && !self.manner.quiet {
+            log::OUTCOMES
+        } else {
+            log::WARNINGS
+        })?;
         let bundle = disk::load_for(self.goal.as_ref(), &self.path, self.model.choice())?;
         bundle.doubts().into_iter().for_each(crate::exit::warn);
         if let Some(file) = &self.many.each {
@@ -72,7 +77,12 @@ impl Args {
         bundle.main().check_goal(self.goal.as_deref()).map_err(usage)?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
         let thread = self.thread.as_ref().map(|name| Thread::next(name.to_string()));
-        let mut order = Order { goal: self.goal.clone(), thread, ..Order::new(bundle, inputs) };
+        let mut order = Order {
+            goal: self.goal.clone(),
+            thread,
+            is_guarded: self.guarded,
+            ..Order::new(bundle, inputs)
+        };
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
         if let Some(name) = self.thread.as_ref().filter(|_| self.dry_run) {
@@ -106,16 +116,17 @@ impl Args {
     async fn hand_over(&self, order: Order) -> Result<()> {
         // The server has its user's variables and reach, which an agent's shell may lack.
         home::require_person("handing a run to a server")?;
-        let (runs, id) = (home::runs()?, self.id.clone().unwrap_or_else(RunId::fresh));
+        let (runtime, id) = (home::runtime(false)?, self.id.clone().unwrap_or_else(RunId::fresh));
+        let runs = &runtime.runs;
         if !runs.store().is_served(&order.bundle.main().name).await? {
             return Err(usage(format!(
                 "no server has this swarm; start one with `skep serve {}`",
                 self.path.display()
             )));
         }
-        match runs.start(id.clone(), order.clone(), home::host(&runs, false)?).await {
+        match runtime.start(id.clone(), order.clone()).await {
             Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
-                drop(same_run(&runs, &id, &order).await?);
+                drop(same_run(runs, &id, &order).await?);
             }
             started => started?.leave().await?,
         }
@@ -126,17 +137,16 @@ impl Args {
         let mut runner = Runner::new(self.manner)?;
         let id = self.id.clone().unwrap_or_else(RunId::fresh);
         if self.guarded {
-            runner.is_guarded = true;
+            runner.serve_agent();
             super::trust::await_approval(&id, &order, &mut runner).await?;
         }
-        let session = match runner.runs.start(id.clone(), order.clone(), runner.host.clone()).await
-        {
+        let session = match runner.runtime.start(id.clone(), order.clone()).await {
             Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {
-                let stored = same_run(&runner.runs, &id, &order).await?;
+                let stored = same_run(&runner.runtime.runs, &id, &order).await?;
                 if stored.status().is_final() {
                     return Ok(stored);
                 }
-                runner.runs.resume(&id, runner.host.clone()).await?
+                runner.runtime.resume(&id).await?
             }
             started => started?,
         };
@@ -174,7 +184,7 @@ pub(super) async fn outside_run<T>(
     manner: Manner,
     work: impl AsyncFnOnce(&mut Roster) -> T,
 ) -> Result<T> {
-    let host = home::host(&home::runs()?, manner.verbose)?;
+    let host = home::runtime(manner.verbose)?.host.clone();
     let mut roster = Roster::new(host.clone(), bundle.clone());
     let outcome = work(&mut roster).await;
     roster.dismiss().await;

@@ -113,16 +113,16 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
 
 async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
     let mut runner = Runner::new(manner)?;
-    let status = runner.runs.store().run(id).await?.status;
+    let status = runner.runtime.runs.store().run(id).await?.status;
     let run = if status.is_final() {
         if !manner.quiet && status != Status::Succeeded {
             print::note(format_args!(
                 "It has ended. `skep runs fork {id}` runs again what failed."
             ));
         }
-        runner.runs.load(id).await?
+        runner.runtime.runs.load(id).await?
     } else {
-        let session = runner.runs.resume(id, runner.host.clone()).await?;
+        let session = runner.runtime.resume(id).await?;
         runner.follow(session).await?
     };
     follow::tell(&run, manner)
@@ -132,21 +132,22 @@ async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
 async fn cancel(id: &RunId) -> Result<Exit> {
     let manner = Manner::default();
     let mut runner = Runner::new(manner)?;
-    let (mut is_stored, mut changes) = (false, runner.runs.store().watch(Topic::Run(id.clone())));
+    let (mut is_stored, mut changes) =
+        (false, runner.runtime.runs.store().watch(Topic::Run(id.clone())));
     let run = loop {
-        if runner.runs.store().run(id).await?.status.is_final() {
-            break runner.runs.load(id).await?;
+        if runner.runtime.runs.store().run(id).await?.status.is_final() {
+            break runner.runtime.runs.load(id).await?;
         }
-        match runner.runs.resume(id, runner.host.clone()).await {
+        match runner.runtime.resume(id).await {
             Err(skep_engine::Error::Store(skep_store::Error::Owned { .. })) => {
-                runner.runs.cancel(id).await?;
+                runner.runtime.runs.cancel(id).await?;
                 is_stored = true;
             }
             Err(why) if is_stored => bail!("the run is cancelled when it next goes on, but {why}"),
             session => {
                 // It is stored only now, so that a refusal leaves nothing behind.
                 let session = session?;
-                runner.runs.cancel(id).await?;
+                runner.runtime.runs.cancel(id).await?;
                 break runner.follow(session).await?;
             }
         }
@@ -170,9 +171,9 @@ async fn cancel(id: &RunId) -> Result<Exit> {
 impl Fork {
     async fn execute(self) -> Result<Exit> {
         let mut runner = Runner::new(self.manner)?;
-        let old = runner.runs.load(&self.old).await?;
+        let old = runner.runtime.runs.load(&self.old).await?;
         let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
-        let session = runner.runs.fork(id, order, &old, &self.from, runner.host.clone()).await?;
+        let session = runner.runtime.fork(id, order, &old, &self.from).await?;
         follow::tell(&runner.follow(session).await?, self.manner)
     }
 

@@ -9,19 +9,21 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
+use skep_agents::Serving;
 use skep_server::{Listener, Served, Server, Settings};
 use skep_swarm::{Bundle, EventSource, Period, Trigger};
 
 use super::listen::{Transport, address};
 use crate::exit::usage;
-use crate::print::log;
 use crate::signals::Signals;
-use crate::{catalogue, disk, home, print, relay};
+use crate::{catalogue, disk, home, log, print, relay};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
 const SHORTEST_TOKEN: usize = 8;
 const MAX_RUNS: usize = 1000;
 const NODE_SLOTS: usize = 128;
+/// When so many published events wait to be taken up, their workers wait too.
+const PUBLISHED_BACKLOG: usize = 1024;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -56,6 +58,8 @@ pub(super) struct Args {
     /// Also show what agents write to standard error
     #[arg(long, short)]
     verbose: bool,
+    #[command(flatten)]
+    log: log::Options,
 }
 
 fn load(path: &Path) -> Result<Arc<Bundle>, String> {
@@ -84,14 +88,11 @@ pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
         paths,
         load,
         load_again: |run| disk::load_again(run).map_err(|problems| problems.to_string()),
-        serves: false,
         desk: relay::attend,
         added: catalogue::added_file()?,
         max_runs: MAX_RUNS,
-        slots: None,
         retention: None,
         drain: Duration::ZERO,
-        log,
     })
 }
 
@@ -110,49 +111,53 @@ impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         // Its tokens answer questions, which an agent may not.
         home::require_person("serving")?;
+        self.log.start()?;
         let (signals, runs) = (Signals::listen()?, home::runs()?);
-        let host = home::host(&runs, self.verbose)?;
-        let admin = host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
+        let node = runs.store().cluster().map(|cluster| cluster.me().to_owned());
+        let (outlet, published) = tokio::sync::mpsc::channel(PUBLISHED_BACKLOG);
+        let serving =
+            Serving { outlet, slots: self.slots.or(node.is_some().then_some(NODE_SLOTS)) };
+        let runtime = home::runtime_on(&runs, self.verbose, Some(serving))?;
+        let admin =
+            runtime.host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
         let listener = self.listen(admin).await?;
         let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
-        let node = runs.store().cluster().map(|it| it.me().to_owned());
         let settings = Settings {
             load: load_to_serve,
-            serves: true,
             max_runs: self.max_runs,
-            slots: self.slots.or(node.is_some().then_some(NODE_SLOTS)),
             retention: self.retention.map(|it| it.0),
             drain: self.drain.0,
             ..settings(self.paths)?
         };
-        let server = Server::new(runs, host, settings).map_err(usage)?;
+        let server = Server::new(runtime, settings).map_err(usage)?;
         let url = listener.url()?;
         server.announce(&url).await?;
         if let Some(node) = node {
-            log(&format!("this is the node {node} of the cluster at {}", home::store_name()?));
+            tracing::info!("this is the node {node} of the cluster at {}", home::store_name()?);
         }
         for served in server.swarms() {
-            log(&format!("{}: {}", served.handle, disk::shorten(&served.swarm().path).display()));
-            served
-                .swarm()
-                .triggers
-                .iter()
-                .for_each(|it| log(&format!("  {}: {}", it.name, describe(&served, it, &url))));
+            tracing::info!("{}: {}", served.handle, disk::shorten(&served.swarm().path).display());
+            for trigger in &served.swarm().triggers {
+                tracing::info!("  {}: {}", trigger.name, describe(&served, trigger, &url));
+            }
         }
         // A log that is kept must not hold a way in.
         if std::io::stderr().is_terminal() {
-            log(&format!(
+            tracing::info!(
                 "the dashboard, by a link that works once: {}",
                 server.invite(&url, true)
-            ));
+            );
         }
         if is_shut {
-            log(
-                "there is no token yet, so the API refuses everyone; run `skep tokens create NAME --role admin`",
+            tracing::warn!(
+                "there is no token yet, so the API refuses everyone; run `skep tokens create NAME --role admin`"
             );
         }
         print::line(format_args!("Listening on {url}"))?;
-        run(server, listener, signals).await
+        tokio::select! {
+            ended = run(server.clone(), listener, signals) => ended,
+            () = server.take_published(published) => Ok(()),
+        }
     }
 
     async fn listen(&self, admin: Option<&str>) -> Result<Listener> {

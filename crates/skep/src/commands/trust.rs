@@ -122,7 +122,7 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         disk::load_text(&shown.path, &gate())?,
         Data::new(json!({ "question": question })),
     );
-    let session = runner.runs.start(gate_of(id)?, gate, runner.host.clone()).await?;
+    let session = runner.runtime.start(gate_of(id)?, gate).await?;
     let answer = runner
         .follow_as(session, Manner { quiet: true, wait: true, ..Manner::default() })
         .await?

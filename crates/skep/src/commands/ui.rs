@@ -10,7 +10,7 @@ use skep_server::{Listener, Server};
 use super::serve;
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{disk, home, print};
+use crate::{disk, home, log, print};
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -32,6 +32,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         home::require_person("the dashboard")?;
+        log::Options::default().start()?;
         let Self { mut paths, listen, no_open } = self;
         if !listen.ip().is_loopback() {
             return Err(usage(
@@ -46,13 +47,12 @@ impl Args {
                 }
             }
         }
-        let (signals, runs) = (Signals::listen()?, home::runs()?);
+        let (signals, runtime) = (Signals::listen()?, home::runtime(false)?);
         let socket = skep_web::Socket::bind(listen).map_err(|why| {
             usage(format!("cannot listen on {listen}: {why}; if the dashboard is not there already, choose another with --listen"))
         })?;
         let listener = Listener::new(socket, Vec::new(), None);
-        let host = home::host(&runs, false)?;
-        let server = Server::new(runs, host, serve::settings(paths)?).map_err(usage)?;
+        let server = Server::new(runtime, serve::settings(paths)?).map_err(usage)?;
         let is_at_terminal = std::io::stdout().is_terminal();
         let link = server.invite(&listener.url()?, is_at_terminal);
         print::note("The dashboard is at this link, which signs one browser in. Ctrl-C closes it.");

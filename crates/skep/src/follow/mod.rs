@@ -2,7 +2,6 @@
 
 mod live;
 mod outcome;
-mod presence;
 mod prompt;
 
 use std::cell::LazyCell;
@@ -11,18 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use skep_agents::Host;
 use skep_engine::journal::Line;
 use skep_engine::view::News;
 use skep_engine::{Observer, Run, Runs, Session};
 use skep_protocol::text;
-use skep_server::Telemetry;
-use skep_store::Status;
+use skep_runtime::{Drive, Presence, Runtime, Standing, has_broker};
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
 pub(crate) use self::outcome::{headline, questions, tell};
-use self::presence::Presence;
 use self::prompt::Prompt;
 use crate::signals::Signals;
 use crate::style::{self, FAINT, HEED};
@@ -48,73 +44,77 @@ pub(crate) struct Manner {
     pub(crate) wait: bool,
 }
 
-/// What it takes to drive runs from this process.
+/// Drives one run at a time, for whoever started this process.
 pub(crate) struct Runner {
-    pub(crate) runs: Runs,
-    pub(crate) host: Arc<Host>,
-    /// Whether an agent that may be in a sandbox asked for the run.
-    pub(crate) is_guarded: bool,
+    pub(crate) runtime: Arc<Runtime>,
     manner: Manner,
-    presence: Presence,
+    /// It is made when the first run begins.
+    presence: Option<Presence>,
     signals: Signals,
 }
 
 impl Runner {
     pub(crate) fn new(manner: Manner) -> Result<Self> {
         let signals = Signals::listen()?;
-        let runs = home::runs()?;
-        let host = home::host(&runs, manner.verbose)?;
-        Ok(Self { runs, host, is_guarded: false, manner, presence: Presence::default(), signals })
+        Ok(Self { runtime: home::runtime(manner.verbose)?, manner, presence: None, signals })
     }
 
-    /// Ctrl-C or SIGTERM.
+    /// Says that an agent has started this process, whatever the processes above it show.
+    pub(crate) fn serve_agent(&mut self) {
+        self.presence = Some(Presence::new(Standing::ForAgent));
+    }
+
+    /// Waits for Ctrl-C or SIGTERM.
     pub(crate) async fn interrupt(&mut self) {
         self.signals.next().await;
         // Whoever interrupts does not want to wait out an outage of the database.
-        self.runs.store().cluster().inspect(|cluster| cluster.give_up());
+        if let Some(cluster) = self.runtime.runs.store().cluster() {
+            cluster.give_up();
+        }
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
     pub(crate) async fn follow(&mut self, session: Session) -> Result<Run> {
         let run = self.follow_as(session, self.manner).await?;
-        self.presence.end(&run);
+        if let Some(presence) = &mut self.presence {
+            presence.end(&run).await;
+        }
         Ok(run)
     }
 
     /// The same for a run that comes before the one which this process is for.
-    pub(crate) async fn follow_as(&mut self, mut session: Session, manner: Manner) -> Result<Run> {
-        self.presence.begin(session.run(), &self.host, self.is_guarded)?;
-        let mut screen = Screen::new(self.runs.clone(), manner, std::mem::take(&mut self.presence));
+    pub(crate) async fn follow_as(&mut self, session: Session, manner: Manner) -> Result<Run> {
+        let mut presence = self.presence.take().unwrap_or_else(|| {
+            let is_for_agent = has_broker() && relay::is_below_agent().unwrap_or(false);
+            Presence::new(if is_for_agent { Standing::ForAgent } else { Standing::Alone })
+        });
+        let (runtime, interrupted) = (self.runtime.clone(), CancellationToken::new());
+        let mut screen = Screen::new(runtime.runs.clone(), manner);
         screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
-        loop {
-            // The driver may be waiting for the store, and then does not look for its interrupt.
-            let interrupted = CancellationToken::new();
-            let listen = async {
-                self.interrupt().await;
-                interrupted.cancel();
-                std::future::pending().await
-            };
-            let driven = tokio::select! {
-                biased;
-                never = listen => never,
-                driven = session.drive(&mut screen, &interrupted) => driven,
-            };
-            screen.prompt.iter_mut().for_each(Prompt::withdraw);
-            screen.clear();
-            self.host.close().await;
-            let run = driven?;
-            // Whoever answered while this process was letting go has been told that it goes on.
-            if run.status() != Status::Waiting
-                || self.runs.unanswered(&run).await?.len() == run.questions().count()
-            {
-                self.presence = screen.presence;
-                let telemetry = Telemetry::new(&self.host.environment, |line| print::note(line));
-                telemetry.record(&self.runs, &run).await;
-                telemetry.flush();
-                return Ok(run);
-            }
-            session = self.runs.resume(run.id(), self.host.clone()).await?;
+        // The driver may be waiting for the store, and then does not look for its interrupt.
+        let listen = async {
+            self.interrupt().await;
+            interrupted.cancel();
+            std::future::pending().await
+        };
+        let drive = Drive {
+            roster: None,
+            observer: &mut screen,
+            presence: &mut presence,
+            interrupt: &interrupted,
+        };
+        let driven = tokio::select! {
+            biased;
+            never = listen => never,
+            driven = runtime.drive(session, drive) => driven,
+        };
+        if let Some(prompt) = &mut screen.prompt {
+            prompt.withdraw();
         }
+        screen.clear();
+        self.presence = Some(presence);
+        runtime.close().await;
+        Ok(driven?)
     }
 }
 
@@ -123,14 +123,13 @@ struct Screen {
     manner: Manner,
     live: Option<Live>,
     prompt: Option<Prompt>,
-    presence: Presence,
     /// The lines that came while a person was typing.
     held: Vec<String>,
     is_below_agent: LazyCell<bool>,
 }
 
 impl Screen {
-    fn new(runs: Runs, manner: Manner, presence: Presence) -> Self {
+    fn new(runs: Runs, manner: Manner) -> Self {
         let terminal = io::stderr().is_terminal();
         let live = (terminal && !manner.quiet && !manner.verbose).then(Live::new);
         let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
@@ -138,7 +137,6 @@ impl Screen {
             manner,
             live,
             prompt,
-            presence,
             held: Vec::new(),
             is_below_agent: LazyCell::new(|| relay::is_below_agent().unwrap_or(true)),
         }
@@ -191,14 +189,8 @@ impl Screen {
 
 impl Observer for Screen {
     fn observe(&mut self, run: &Run, lines: &[Line]) {
-        let mut has_asked = false;
         for news in lines.iter().filter_map(|Line(_, record)| run.news(record)) {
-            has_asked |= matches!(news, News::Asked { .. });
             self.describe(run, news).into_iter().for_each(|line| self.say(line));
-        }
-        // A person who sits at the run is asked there.
-        if has_asked && self.prompt.is_none() {
-            self.presence.ask(run);
         }
         if self.prompt.as_mut().is_some_and(|prompt| prompt.listen(run)) {
             return;
@@ -216,6 +208,10 @@ impl Observer for Screen {
 
     fn refresh_period(&self) -> Option<Duration> {
         (self.live.is_some() || self.prompt.is_some()).then_some(REFRESH_PERIOD)
+    }
+
+    fn asks_questions(&self) -> bool {
+        self.prompt.is_some()
     }
 
     fn attends(&self) -> bool {

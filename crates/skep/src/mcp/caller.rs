@@ -9,7 +9,6 @@ use serde_json::Value;
 use skep_harness::Seat;
 use skep_harness::tools::Relay;
 use skep_protocol::scp::{Claim, EndpointView, Hello, Join};
-use skep_relay::CallError;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -57,7 +56,11 @@ impl Caller {
         let (mut relay, seat) = (Session::new(None, false)?, self.seat());
         let claim = seat.claim(&relay.dir, self.thread.as_deref(), self.cwd());
         let claim = claim.context("you have left the relay; relay_join brings you back")?;
-        relay.open_with(|client| seat.greet(client, claim.clone()))?;
+        let own = seat.clone();
+        skep_relay_client::Client::new(relay.dir.clone(), move |connection| {
+            own.greet(connection, claim.clone())
+        })
+        .greeting()?;
         let (attested, harness_session) = (vec![relay.dir.key(&seat.process)], self.thread.clone());
         relay.hello = Some(Hello { observe: true, attested, harness_session, ..Hello::default() });
         Ok(relay)
@@ -94,18 +97,12 @@ impl Relay for Caller {
     fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
         let cancelled = self.cancelled.clone();
         let client = self.relay()?.client()?;
-        let hang_up = client.hang_up()?;
+        let hang_up = client.hang_up();
         let _watching = AbortOnDropHandle::new(tokio::spawn(async move {
             cancelled.cancelled().await;
-            hang_up();
+            hang_up.now();
         }));
-        match client.call(method, &params) {
-            Err(CallError::Closed) if !self.cancelled.is_cancelled() => {
-                self.relay = None;
-                self.wait(method, params)
-            }
-            result => Ok(result?),
-        }
+        Ok(client.call(method, params)?)
     }
 
     fn room(&self) -> usize {

@@ -12,9 +12,10 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
-use skep_agents::{Catalogue, Host, Offer, Roster};
-use skep_engine::{Order, Runs, Unattended};
+use skep_agents::{Catalogue, Offer, Roster};
+use skep_engine::Order;
 use skep_protocol::{Target, value};
+use skep_runtime::Runtime;
 use skep_store::{RunId, Status};
 use skep_swarm::memory::SEARCH;
 use skep_swarm::{AgentKind, unknown};
@@ -44,17 +45,15 @@ const TOOLS: [Tool<()>; 2] = [
 ];
 
 struct Server {
-    runs: Runs,
-    host: Arc<Host>,
+    runtime: Arc<Runtime>,
     roster: Arc<Roster>,
     allows_private: bool,
 }
 
 pub(super) async fn serve(path: &Path, allows_private: bool) -> Result<()> {
-    let (bundle, runs) = (catalogue::at(path)?, home::runs()?);
-    let host = home::host(&runs, false)?;
-    let roster = Arc::new(Roster::new(host.clone(), bundle));
-    let server = Server { runs, host: host.clone(), roster: roster.clone(), allows_private };
+    let (bundle, runtime) = (catalogue::at(path)?, home::runtime(false)?);
+    let roster = Arc::new(Roster::new(runtime.host.clone(), bundle));
+    let server = Server { runtime: runtime.clone(), roster: roster.clone(), allows_private };
     let served = async {
         let running =
             server.serve(super::stdio::transport()).await.context("an MCP client starts this")?;
@@ -62,12 +61,12 @@ pub(super) async fn serve(path: &Path, allows_private: bool) -> Result<()> {
     };
     let served = served.await;
     roster.dismiss().await;
-    host.close().await;
+    runtime.close().await;
     served
 }
 
 impl Server {
-    /// A coding agent needs a run that is on the relay.
+    /// A coding agent is not offered: a client that may be in a sandbox must not start one unguarded.
     fn offers(&self, target: &Target) -> bool {
         let agent = self.roster.bundle().main().agents.get(&target.agent);
         agent.is_some_and(|it| {
@@ -103,11 +102,9 @@ impl Server {
             inputs["args"]["private"] = false.into();
         }
         value::measure(&inputs)?;
-        let session = self
-            .runs
-            .start(RunId::fresh(), Order::new(one.into(), inputs.into()), self.host.clone())
-            .await?;
-        let run = session.sharing(self.roster.clone()).drive(&mut Unattended, &cancelled).await?;
+        let session =
+            self.runtime.start(RunId::fresh(), Order::new(one.into(), inputs.into())).await?;
+        let run = self.runtime.drive_unattended(session, self.roster.clone(), &cancelled).await?;
         if let Some(taint) = run.privacy().filter(|_| !self.allows_private) {
             bail!("{}", taint.refusal("this client"));
         }

@@ -30,7 +30,7 @@ use skep_harness::tools::Relay;
 use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
 use skep_os::Process;
 use skep_protocol::HARNESSES;
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 
 use self::caller::Caller;
 use self::tool::Tool;

@@ -13,15 +13,15 @@ use rustix::process::{Pid, Signal, kill_process, setsid};
 use serde_json::{Value, json};
 use skep_os::Process;
 use skep_protocol::scp::Hello;
+use skep_relay::Policy;
 use skep_relay::daemon::{Ending, Options, serve};
-use skep_relay::unix::{IDENTITY_VARIABLES, RelayDir};
-use skep_relay::{CallError, Client, Policy};
+use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{IDENTITY_VARIABLES, RelayDir};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
-use crate::{block_on, disk, home, print, worker};
+use crate::{block_on, disk, home, log, print, worker};
 
-const ON_DEMAND_IDLE: &str = "10m";
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
@@ -47,28 +47,14 @@ pub(crate) struct Daemon {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    log: log::Options,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Stop {
     /// Stop the broker. Nothing is lost, and the next command starts it again
     Stop,
-}
-
-/// Starts a broker through a process that exits at once, so that it is below no agent.
-pub(crate) fn start_on_demand() -> Result<()> {
-    let mut starter = Command::new(std::env::current_exe()?);
-    let output = starter
-        .args(["daemon", "--detach", "--idle-exit", ON_DEMAND_IDLE])
-        .stdin(Stdio::null())
-        .output()?;
-    let why = String::from_utf8_lossy(&output.stderr);
-    anyhow::ensure!(
-        output.status.success(),
-        "cannot start the relay's broker: {}",
-        why.trim().trim_start_matches("error: ")
-    );
-    Ok(())
 }
 
 /// A file that was named, or else the config folder's if it is there.
@@ -92,6 +78,7 @@ impl Daemon {
         if self.stop.is_some() {
             return self.stop(&dir);
         }
+        self.log.start()?;
         let options = self.options(dir)?;
         if self.detach {
             return self.detach(&options);
@@ -142,7 +129,6 @@ impl Daemon {
             idle_exit: self.idle_exit.map(|period| period.0),
             binary,
             task_parent: skep_agents::KEEPER_NAME,
-            log: |line| print::note(skep_protocol::text::printable(line)),
             dir,
         })
     }
@@ -152,7 +138,7 @@ impl Daemon {
         dir.prepare()
             .with_context(|| format!("cannot use the relay directory {}", dir.path.display()))?;
         if self.policy.is_some() || self.limits.is_some() || self.wakers.is_some() {
-            anyhow::ensure!(Client::connect(dir).is_err(), redundant(&dir.socket));
+            anyhow::ensure!(Connection::connect(dir).is_err(), redundant(&dir.socket));
         }
         let log = dir.path.join("broker.log");
         // Out of the caller's session, so that its terminal and its Ctrl-C leave the broker alone.
@@ -179,7 +165,7 @@ impl Daemon {
         private.write(true).create(true).truncate(true).mode(0o600);
         let start = Instant::now();
         let mut broker = command.stderr(private.open(&log)?).spawn()?;
-        while matches!(Client::connect(dir), Err(CallError::Absent)) {
+        while matches!(Connection::connect(dir), Err(CallError::Absent)) {
             let said = || {
                 fs::read_to_string(&log)
                     .unwrap_or_default()
@@ -209,7 +195,7 @@ impl Daemon {
     }
 
     fn stop(&self, dir: &RelayDir) -> Result<Exit> {
-        let pid = match Client::connect(dir)
+        let pid = match Connection::connect(dir)
             .and_then(|mut client| client.hello(&Hello { observe: true, ..Hello::default() }))
         {
             Err(CallError::Absent) => {

@@ -9,7 +9,7 @@ use skep_protocol::scp::{
     AuditRow, EndpointKind, EndpointView, Envelope, Hello, HoldState, HoldView, Inbox, Snapshot,
 };
 use skep_protocol::value;
-use skep_relay::unix::{Attestation, RelayDir};
+use skep_relay_client::{Attestation, RelayDir};
 use skep_server::Errand;
 use skep_workspace::{Lease, Leases};
 

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_harness::Harness;
 use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
-use skep_relay::unix::{Attestation, variable};
+use skep_relay_client::{Attestation, variable};
 
-use super::session::cwd;
+use super::cwd;
 use super::{Act, Session, say, word};
 use crate::exit::{Exit, usage};
 

@@ -19,13 +19,14 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 pub(crate) use skep_protocol::value::as_text as word;
-use skep_relay::CallError;
+use skep_relay_client::CallError;
 
-pub(crate) use self::daemon::start_on_demand;
+pub(crate) use skep_relay_client::cwd;
+
 pub(crate) use self::desk::attend;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::runner::run_for_another_machine;
-pub(crate) use self::session::{Session, agent, cwd, is_below_agent, is_refusal};
+pub(crate) use self::session::{Session, agent, is_below_agent, is_refusal};
 pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;
 use crate::print;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_protocol::scp::Listing;
 use skep_protocol::{find_credential, value};
-use skep_relay::unix::IDENTITY_VARIABLES;
+use skep_relay_client::IDENTITY_VARIABLES;
 use skep_swarm::unknown;
 
 use super::list::name;

@@ -1,7 +1,6 @@
-//! A command's connection to the broker: finding or starting it, and saying who is asking.
+//! A command's client of the broker: it works out who is asking, and adds advice to refusals.
 
 use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
@@ -9,17 +8,13 @@ use serde_json::{Value, json};
 use skep_agents::AGENT_VARIABLE;
 use skep_harness::{Harness, SPAWN_VARIABLE};
 use skep_protocol::scp::{
-    Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
+    Cause, Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
 };
-use skep_relay::unix::{Attestation, RelayDir, variable};
-use skep_relay::{CallError, Client, without_nulls};
+use skep_relay_client::{Attestation, RelayDir, variable};
+use skep_relay_client::{CallError, Client, cwd};
 use skep_swarm::unknown;
 
-use super::daemon;
 use crate::print;
-
-/// How long a command goes on trying while the broker is being started or replaced.
-const RETRYING: Duration = Duration::from_secs(10);
 
 pub(crate) struct Session {
     pub(crate) dir: RelayDir,
@@ -29,7 +24,7 @@ pub(crate) struct Session {
     pub(crate) stays: bool,
     /// How this process says who it is, once that is known.
     pub(crate) hello: Option<Hello>,
-    open: Option<(Client, Greeting)>,
+    client: Option<Client>,
 }
 
 /// Whether a broker knows this process to be an agent's. Without a relay, none does.
@@ -59,16 +54,7 @@ pub(crate) fn agent(handle: Option<String>) -> Result<Option<EndpointView>> {
 }
 
 pub(crate) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
-    matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code() == code)
-}
-
-pub(crate) fn cwd() -> Option<String> {
-    std::env::current_dir()
-        .ok()?
-        .into_os_string()
-        .into_string()
-        .ok()
-        .filter(|path| path.len() <= 512)
+    error.downcast_ref::<CallError>().is_some_and(|error| error.is_refusal(code))
 }
 
 impl Session {
@@ -81,7 +67,7 @@ impl Session {
             handle,
             stays: false,
             hello: None,
-            open: None,
+            client: None,
         })
     }
 
@@ -94,22 +80,12 @@ impl Session {
         Self::saying(Hello { observe: true, ..Hello::default() })
     }
 
-    /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
     pub(crate) fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        let (mut params, mut tries) = (without_nulls(params), 0);
-        // By its id, the next broker knows a message that the last one has stored.
-        if method == "send" && params["client_id"].is_null() {
-            params["client_id"] = uuid::Uuid::new_v4().to_string().into();
-        }
-        loop {
-            tries += 1;
-            match self.client()?.call(method, &params) {
-                Err(CallError::Closed) if tries < 5 => self.disconnect(),
-                Err(CallError::Refused(refusal)) => {
-                    return Err(CallError::Refused(self.advise(refusal)).into());
-                }
-                result => return Ok(result?),
+        match self.client()?.call(method, params) {
+            Err(CallError::Refused(refusal)) => {
+                Err(CallError::Refused(self.advise(refusal)).into())
             }
+            result => Ok(result?),
         }
     }
 
@@ -118,17 +94,16 @@ impl Session {
         if let Some(seconds) = refusal.detail.retry_after {
             refusal.message += &format!("; try again in {seconds} s");
         }
-        if refusal.message.starts_with("no terminal") {
+        let cause = refusal.detail.cause.take().map(|cause| *cause);
+        if cause == Some(Cause::NoTerminal) {
             refusal.message += "; a script acts as an agent, with `--as NAME`";
         }
-        let missing = refusal
-            .message
-            .strip_prefix("there is no endpoint `")
-            .and_then(|rest| rest.split_once('`'));
-        if let Some((name, _)) = missing.filter(|(_, rest)| !rest.contains("peek")) {
-            let listed = self.open.as_mut().and_then(|(client, _)| {
-                client.call::<Value>("list", json!({ "historic": true })).ok()
-            });
+        if let Some(Cause::NoEndpoint(name)) = &cause {
+            let name = name.as_str();
+            let listed = self
+                .client
+                .as_mut()
+                .and_then(|client| client.call::<Value>("list", json!({ "historic": true })).ok());
             let rows =
                 listed.as_ref().and_then(|it| it["endpoints"].as_array()).into_iter().flatten();
             let names = rows
@@ -154,63 +129,33 @@ impl Session {
     }
 
     pub(crate) fn disconnect(&mut self) {
-        self.open = None;
+        self.client = None;
     }
 
     pub(crate) fn client(&mut self) -> Result<&mut Client> {
-        Ok(&mut self.open()?.0)
+        let client = match (self.client.take(), &self.hello) {
+            (Some(client), _) => client,
+            (None, Some(hello)) => Client::saying(self.dir.clone(), hello.clone()),
+            (None, None) => self.introduce()?.0,
+        };
+        Ok(self.client.insert(client))
     }
 
     pub(crate) fn me(&mut self) -> Result<EndpointView> {
-        self.open()?
-            .1
-            .endpoint
-            .clone()
-            .ok_or_else(|| anyhow!("this process is nobody on the relay"))
+        let me = self.client()?.greeting()?.endpoint.clone();
+        me.ok_or_else(|| anyhow!("this process is nobody on the relay"))
     }
 
     /// A limit that is in force, unless it is lifted.
     pub(crate) fn limit(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(self.open()?.1.limits.get(name).and_then(Value::as_u64))
+        Ok(self.client()?.greeting()?.limits.get(name).and_then(Value::as_u64))
     }
 
-    fn open(&mut self) -> Result<&mut (Client, Greeting)> {
-        let open = match (self.open.take(), &self.hello) {
-            (Some(open), _) => open,
-            (None, Some(hello)) => self.greet(hello)?,
-            (None, None) => self.introduce()?,
-        };
-        Ok(self.open.insert(open))
-    }
-
-    /// A new connection, to a broker that is started if need be.
+    /// A new client, which has said this.
     pub(crate) fn greet(&self, hello: &Hello) -> Result<(Client, Greeting)> {
-        self.open_with(|client| client.hello(hello))
-    }
-
-    pub(crate) fn open_with(
-        &self,
-        greet: impl Fn(&mut Client) -> Result<Greeting, CallError>,
-    ) -> Result<(Client, Greeting)> {
-        let start = Instant::now();
-        loop {
-            match Client::connect(&self.dir)
-                .and_then(|mut client| greet(&mut client).map(|it| (client, it)))
-            {
-                Err(CallError::Absent) if start.elapsed() < RETRYING => daemon::start_on_demand()?,
-                Err(CallError::Closed) if start.elapsed() < RETRYING => {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                Err(CallError::Denied) => {
-                    return Err(anyhow!(
-                        "a sandbox blocks the relay's socket, {}. Use the relay's MCP tools, such as \
-                         relay_send, relay_reply and relay_inbox, which run outside it",
-                        self.dir.socket.display()
-                    ));
-                }
-                greeted => return Ok(greeted?),
-            }
-        }
+        let mut client = Client::saying(self.dir.clone(), hello.clone());
+        let greeting = client.greeting()?.clone();
+        Ok((client, greeting))
     }
 
     /// Works out who this process is: an agent that it names, a spawned worker, the agent in whose

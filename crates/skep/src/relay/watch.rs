@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skep_os::time_zone;
 use skep_protocol::scp::{AuditRow, short};
 use skep_protocol::text;
-use skep_relay::CallError;
+use skep_relay_client::CallError;
 use skep_swarm::Period;
 
 use super::list::{name, print_snapshot};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_harness::Harness;
 use skep_protocol::scp::{Hello, is_name};
-use skep_relay::unix::{RelayDir, variable};
+use skep_relay_client::{RelayDir, variable};
 use skep_workspace::ledger;
 
 use super::job::Job;

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use skep_harness::page::Page;
 use skep_protocol::scp::{Claim, HELD_WAKE, Hello, Inbox, Relation};
-use skep_relay::unix::RelayDir;
-use skep_relay::{CallError, Client};
+use skep_relay_client::RelayDir;
+use skep_relay_client::{CallError, Connection};
 
 use super::durable;
 use super::job::{Job, Stay};
@@ -27,7 +27,7 @@ pub(super) struct Hold {
     reference: Option<String>,
     is_durable: bool,
     idle: Duration,
-    client: Option<Client>,
+    client: Option<Connection>,
 }
 
 /// What a resumed run is given.
@@ -58,17 +58,17 @@ impl Hold {
         let (dir, is_durable) = (RelayDir::from_environment()?, job.stay == Stay::Durable(idle));
         let mut hold = Self { dir, claim, reference: None, is_durable, idle, client: None };
         if let Err(CallError::Absent) = hold.client() {
-            crate::relay::start_on_demand()?;
+            skep_relay_client::start_broker()?;
         }
         hold.client()?;
         hold.keep(job).map(|()| hold)
     }
 
-    fn client(&mut self) -> Result<&mut Client, CallError> {
+    fn client(&mut self) -> Result<&mut Connection, CallError> {
         let client = match self.client.take() {
             Some(client) => client,
             None => {
-                let mut client = Client::connect(&self.dir)?;
+                let mut client = Connection::connect(&self.dir)?;
                 let hello = Hello { claim: Some(self.claim.clone().into()), ..Hello::default() };
                 let me = client.hello(&hello)?.endpoint;
                 self.claim.ticket = None;

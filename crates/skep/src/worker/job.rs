@@ -17,7 +17,7 @@ use skep_harness::{
     Usage, Worker,
 };
 use skep_protocol::scp::{Code, Hello, Instance, clean};
-use skep_relay::unix::IDENTITY_VARIABLES;
+use skep_relay_client::IDENTITY_VARIABLES;
 use skep_workspace::Worktree;
 use tempfile::TempDir;
 use tokio::process::Command;

@@ -9,7 +9,7 @@ use skep_os::Process;
 use skep_protocol::scp::{
     Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
 };
-use skep_relay::unix::RelayDir;
+use skep_relay_client::RelayDir;
 use skep_workspace::{Workspace, Worktree};
 
 use super::job::{Job, Program, Stay};

@@ -92,7 +92,8 @@ fn a_hubs_identity_and_a_machines_login() {
         project.skep(&["hub", "console"]).expect(0).stdout,
         &["https://north.example/#/enter/"],
     );
-    let dir = skep_relay::unix::RelayDir::at(&project.path("relay")).expect("the path is absolute");
+    let dir =
+        skep_relay_client::RelayDir::at(&project.path("relay")).expect("the path is absolute");
     let login = skep_relay::Login::read(&dir).expect("it reads").expect("it is there");
     assert_eq!(format!("{login:?}"), "north/laptop at http://127.0.0.1:9");
 }

@@ -33,8 +33,8 @@ use self::pokes::Pokes;
 use self::presence::Presence;
 use self::sql::{Dialler, Sql};
 use crate::{
-    Cached, Cluster, Commit, Delivery, Edit, Error, Lease, Log, NewRun, Note, Result, RunFilter,
-    RunId, RunInfo, Store, Topic, Version, Watch, Write,
+    Cached, Cluster, Commit, Delivery, Edit, Error, Lease, NewRun, Note, Result, RunFilter, RunId,
+    RunInfo, Store, Topic, Version, Watch, Write,
 };
 
 /// A [`Store`] in the schema `skep`. Once the process owns a run or serves, every call waits out an
@@ -68,8 +68,8 @@ macro_rules! batcher {
 
 impl Postgres {
     /// Connects, and makes or upgrades the tables if need be. The runs of a process that has not been
-    /// heard from for `lease` may be taken over. `log` is told of outages.
-    pub fn open(address: Address, lease: Duration, log: Log) -> Result<Self> {
+    /// heard from for `lease` may be taken over.
+    pub fn open(address: Address, lease: Duration) -> Result<Self> {
         let name = address.to_string();
         let failed =
             |why: &dyn ToString| Error::Unavailable { store: name.clone(), why: why.to_string() };
@@ -79,8 +79,7 @@ impl Postgres {
         let dialler = Dialler::new(address, &me, lease, runtime.handle().clone());
         let db = Arc::new(Db::new(name.clone(), me, &dialler, runtime.handle().clone()));
         let pokes = Pokes::start(db.clone(), dialler.feed.clone(), dialler.pool(1));
-        let presence =
-            Arc::new(Presence::new(db.clone(), pokes.clone(), dialler.pool(1), lease, log));
+        let presence = Arc::new(Presence::new(db.clone(), pokes.clone(), dialler.pool(1), lease));
 
         let ((stop, stopped), (tell, opened)) = (oneshot::channel(), std::sync::mpsc::channel());
         let life = {

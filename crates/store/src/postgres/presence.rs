@@ -15,7 +15,7 @@ use super::pokes::Pokes;
 use super::sql::{Connections, Sql};
 use super::wire::{Fields, params};
 use crate::lock;
-use crate::{Error, Log, Node, Result, Topic};
+use crate::{Error, Node, Result, Topic};
 
 const BEAT: Duration = Duration::from_millis(200);
 /// How long a process must be seen dead before its runs are taken: it may only be reconnecting.
@@ -54,7 +54,6 @@ pub(super) struct Presence {
     /// Of its own, so that no other work keeps it waiting.
     connection: Connections,
     lease: Duration,
-    log: Log,
     /// The task that renews the lease.
     enrolled: OnceCell<JoinHandle<()>>,
     pub(super) swarms: Mutex<Vec<String>>,
@@ -72,10 +71,9 @@ impl Presence {
         pokes: Arc<Pokes>,
         connection: Connections,
         lease: Duration,
-        log: Log,
     ) -> Self {
         let (enrolled, swarms, about, pulse, outage, roll) = Default::default();
-        Self { db, pokes, connection, lease, log, enrolled, swarms, about, pulse, outage, roll }
+        Self { db, pokes, connection, lease, enrolled, swarms, about, pulse, outage, roll }
     }
 
     /// Has the process hold a lease from now on. Returns the life that it is in.
@@ -156,7 +154,7 @@ impl Presence {
             sql.all(&format!("{NODES} WHERE NOT is_gone"), &[], node).await?.into();
         self.roll.send_replace(roll.clone());
         if self.pulse.send_replace(Some(Pulse { sent, life })).is_some_and(|it| it.life != life) {
-            (self.log)("this process was taken for dead, and others have its runs; it goes on");
+            tracing::warn!("this process was taken for dead, and others have its runs; it goes on");
         }
         Ok(roll)
     }
@@ -173,7 +171,7 @@ impl Presence {
                     None => self.attach().await?,
                 };
                 let roll = self.beat(&attached).await?;
-                if watch.tend(&attached, &roll, self.lease, self.log).await? {
+                if watch.tend(&attached, &roll, self.lease).await? {
                     self.pokes.announce([Topic::Orphans]);
                 }
                 sql = Some(attached);
@@ -183,8 +181,8 @@ impl Presence {
             let outcome = timeout(self.lease.max(5 * GRACE), round).await.unwrap_or_else(silent);
             let outage = outcome.err().map(|fault| fault.explain(&self.db.name));
             match (std::mem::replace(&mut *lock(&self.outage), outage.clone()), outage) {
-                (None, Some(why)) => (self.log)(&format!("waiting for the database: {why}")),
-                (Some(_), None) => (self.log)("the database is back"),
+                (None, Some(why)) => tracing::warn!("waiting for the database: {why}"),
+                (Some(_), None) => tracing::warn!("the database is back"),
                 _ => {}
             }
         }
@@ -204,7 +202,7 @@ struct Watch {
 
 impl Watch {
     /// Says whether it has buried any.
-    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration, log: Log) -> Attempt<bool> {
+    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration) -> Attempt<bool> {
         let (now, mut has_buried) = (Instant::now(), false);
         if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
             self.truce = Some(now + lease);
@@ -216,10 +214,11 @@ impl Watch {
                 sql.bury(&dead.id).await?;
                 (self.swept, has_buried) = (None, true);
                 if dead.about.is_some() {
-                    log(&format!(
+                    tracing::warn!(
                         "the node {} on {} is lost; the others take its runs over",
-                        dead.id, dead.host
-                    ));
+                        dead.id,
+                        dead.host
+                    );
                 }
             }
         }

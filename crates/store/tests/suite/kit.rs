@@ -44,7 +44,7 @@ impl Place {
     pub(crate) fn try_open(&self) -> Result<Arc<dyn Store>, Error> {
         Ok(match self {
             Self::Folder(home) => Arc::new(Sqlite::open(home.path(), LEASE)?),
-            Self::Database(url) => Arc::new(Postgres::open(url.parse().unwrap(), LEASE, |_| {})?),
+            Self::Database(url) => Arc::new(Postgres::open(url.parse().unwrap(), LEASE)?),
         })
     }
 

@@ -145,7 +145,7 @@ impl Session {
                 self.has_saved = false;
                 let _ = timeout(SAVING, self.hear_out()).await;
                 if !self.has_saved {
-                    member.warn(&self.fault("ended without saving its state").message);
+                    tracing::warn!("{}", self.fault("ended without saving its state"));
                 }
             }
         }

@@ -5,13 +5,14 @@ use skep_protocol::require;
 use skep_protocol::scp::{Code, DataClass, Limit, MessageKind, frame};
 
 use super::{Aim, Call};
+use crate::Result;
 use crate::broker::caller::Caller;
 use crate::broker::dispatch::Step;
 use crate::broker::io::Ticket;
 use crate::broker::send::{Cleared, Purpose};
 use crate::broker::{Broker, ConnectionId};
 use crate::model::{Draft, Endpoint, Message, Parcel};
-use crate::{Result, without_nulls};
+use skep_relay_client::without_nulls;
 
 impl Broker {
     pub(in crate::broker) fn check_forward(&self, from: &Endpoint, draft: &Draft) -> Result<()> {

@@ -29,7 +29,7 @@ const MAX_SEARCH_BYTES: usize = 512;
 impl Server {
     /// Among those that it may show.
     pub(super) async fn find(&self, filter: RunFilter) -> Result<Vec<RunInfo>, Problem> {
-        let own = self.swarms().into_iter().filter(|_| self.settings.serves);
+        let own = self.swarms().into_iter().filter(|_| self.serves());
         let swarms = own.map(|it| it.swarm().name.clone()).collect();
         Ok(self.runs().store().runs(RunFilter { swarms, ..filter }).await?)
     }
@@ -47,22 +47,23 @@ impl Server {
     /// Its own agents for the swarm, or else some for this one run.
     fn agents_for(&self, bundle: &Arc<Bundle>) -> Arc<Served> {
         let own = self.swarms().into_iter().find(|it| it.swarm().name == bundle.main().name);
-        own.unwrap_or_else(|| Served::new(bundle.clone(), self.dispatcher.host.clone()).into())
+        own.unwrap_or_else(|| {
+            Served::new(bundle.clone(), self.dispatcher.runtime.host.clone()).into()
+        })
     }
 
     /// Drives a run on, unless a process does or a server will. Returns whether this took it up.
     async fn go_on(&self, info: &RunInfo, purpose: Purpose) -> Result<bool, Problem> {
-        if self.settings.serves || info.status.is_final() || self.defers(&info.swarm).await? {
+        if self.serves() || info.status.is_final() || self.defers(&info.swarm).await? {
             return Ok(false);
         }
         let served = self.agents_for(&self.watch(info, |run, _| run.bundle().clone()).await?);
         for _ in 0..TRIES {
-            let (runs, host, id) =
-                (self.runs().clone(), self.dispatcher.host.clone(), info.id.clone());
+            let (runtime, id) = (self.runtime(), info.id.clone());
             let open = async move {
-                let session = runs.resume(&id, host).await?;
+                let session = runtime.resume(&id).await?;
                 if purpose == Purpose::Cancel
-                    && let Err(why) = runs.cancel(&id).await
+                    && let Err(why) = runtime.runs.cancel(&id).await
                 {
                     session.leave().await?;
                     return Err(why);
@@ -298,10 +299,10 @@ pub(super) async fn fork(
     let inputs = inputs
         .map_err(|why| Code::Invalid.because(format!("{why}; `skep runs fork` takes --input")))?;
     let (served, id) = (server.agents_for(&bundle), RunId::fresh());
-    let (runs, host, own) = (server.runs().clone(), server.dispatcher.host.clone(), id.clone());
+    let (runtime, own) = (server.runtime(), id.clone());
     let order = Order::after(&old, bundle, inputs.into());
     match server
-        .carry(&served, &id, async move { runs.fork(own, order, &old, from, host).await })
+        .carry(&served, &id, async move { runtime.fork(own, order, &old, &from).await })
         .await?
     {
         true => Ok(Json(id)),

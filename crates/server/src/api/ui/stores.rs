@@ -39,7 +39,7 @@ fn owner(space: &str) -> String {
 
 impl Server {
     fn may_show(&self, space: &str) -> bool {
-        !self.settings.serves || self.swarms().iter().any(|it| it.swarm().name == space)
+        !self.serves() || self.swarms().iter().any(|it| it.swarm().name == space)
     }
 
     async fn redactor_of(&self, space: &str) -> Result<Redactor, Problem> {
@@ -54,7 +54,7 @@ impl Server {
         match scope.split_once('\n') {
             Some(("catalogue", _)) => false,
             Some(("swarm", name)) => self.may_show(name),
-            _ => !self.settings.serves,
+            _ => !self.serves(),
         }
     }
 }
@@ -236,7 +236,10 @@ pub(super) async fn memories(
     let found: Vec<(Option<i64>, Hit)> = match query.as_deref().filter(|it| !it.trim().is_empty()) {
         Some(query) => {
             let usual = || {
-                server.dashboard.library.get_or_init(|| server.dispatcher.host.stores.library(None))
+                server
+                    .dashboard
+                    .library
+                    .get_or_init(|| server.dispatcher.runtime.host.stores.library(None))
             };
             let library = own.as_ref().map_or_else(usual, |it| it.roster.main_library());
             let search = Search {

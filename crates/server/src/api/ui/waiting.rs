@@ -159,7 +159,7 @@ pub(super) async fn shell(server: State, caller: Extension<Caller>) -> Answer<Sh
     let relay: RelayCounts = serde_json::from_value(relay).unwrap_or_default();
     let roles = [Role::Admin, Role::Submit, Role::Approve, Role::Read];
     Ok(Json(Shell {
-        serves: server.settings.serves,
+        serves: server.serves(),
         roles: roles.into_iter().filter(|role| caller.require(&[*role]).is_ok()).collect(),
         waiting: server.askers(None).await?.count as u64 + relay.waiting,
         unread: relay.unread,

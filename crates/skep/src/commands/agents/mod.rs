@@ -73,7 +73,7 @@ impl View {
             Some(path) => catalogue::at(path)?,
             None => catalogue::of_added(&catalogue::added()?)?,
         };
-        let host = home::host(&home::runs()?, false)?;
+        let host = home::runtime(false)?.host.clone();
         let mut roster = Roster::new(host.clone(), bundle.clone());
         roster.asks_afresh = self.refresh;
         let catalogue = Catalogue::of_swarm(&roster).await;

@@ -15,8 +15,9 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
-use skep_engine::{Redactor, Runs};
+use skep_engine::Redactor;
 use skep_protocol::{text, value};
+use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunFilter, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
@@ -63,9 +64,8 @@ pub(super) struct Job<'a> {
     common: Map<String, Value>,
     retries: bool,
     assurances: Assurances,
-    runs: Runs,
+    runtime: Arc<Runtime>,
     dispatcher: Arc<Dispatcher>,
-    host: Arc<skep_agents::Host>,
 }
 
 impl Args {
@@ -103,26 +103,16 @@ impl Args {
             }
         };
         trigger.concurrency = self.concurrency.unwrap_or(trigger.concurrency);
-        let runs = home::runs()?;
-        let host = home::host(&runs, manner.verbose)?;
-        let log: skep_server::Log =
-            if manner.quiet { |_| {} } else { |line| print::note(text::printable(line)) };
+        let runtime = home::runtime(manner.verbose)?;
         Ok(Job {
             file,
-            served: Served::new(bundle, host.clone()).into(),
-            dispatcher: Dispatcher::new(
-                runs.clone(),
-                host.clone(),
-                trigger.concurrency,
-                false,
-                log,
-            ),
+            served: Served::new(bundle, runtime.host.clone()).into(),
+            dispatcher: Dispatcher::new(runtime.clone(), trigger.concurrency),
             trigger,
             common,
             retries: self.retry_failed,
             assurances: self.assurances,
-            runs,
-            host,
+            runtime,
         })
     }
 }
@@ -223,7 +213,7 @@ impl Job<'_> {
         };
         self.dispatcher.drain(async {}).await;
         self.served.dismiss().await;
-        self.host.close().await;
+        self.runtime.close().await;
         bar.finish_and_clear();
         match worked.transpose()? {
             Some(known) => {
@@ -244,7 +234,7 @@ impl Job<'_> {
 
     /// Until nothing is left that could start. Returns how many rows had been seen before.
     async fn work(&self, source: &Source<'_>, bar: &ProgressBar) -> Result<u64> {
-        let (swarm, store) = (self.served.swarm(), self.runs.store());
+        let (swarm, store) = (self.served.swarm(), self.runtime.runs.store());
         let (mut events, mut queued) = (self.events(source)?.peekable(), 0);
         // The file may have been corrected since they were queued.
         store.withdraw(&queue(swarm, &self.trigger), self.retries).await?;
@@ -292,8 +282,14 @@ impl Job<'_> {
             limit: i32::MAX as usize,
             ..RunFilter::default()
         };
-        for run in
-            self.runs.store().runs(waiting).await?.iter().filter(|run| !current.contains(&run.id))
+        for run in self
+            .runtime
+            .runs
+            .store()
+            .runs(waiting)
+            .await?
+            .iter()
+            .filter(|run| !current.contains(&run.id))
         {
             print::note(format_args!(
                 "{HEED}still waiting:{HEED:#} the run of a row that is no longer in the file. If the row was \
@@ -311,7 +307,8 @@ impl Job<'_> {
         let (mut ids, mut outdated) = (HashSet::new(), 0);
         for event in self.events(source)? {
             let (line, event) = event?;
-            let outcome = match self.runs.store().run_of(&queue, &event.id).await?.flatten() {
+            let outcome = match self.runtime.runs.store().run_of(&queue, &event.id).await?.flatten()
+            {
                 None => {
                     json!({ "line": line, "run": null, "status": "queued", "result": null, "error": null })
                 }
@@ -320,7 +317,7 @@ impl Job<'_> {
                 }
                 Some(run) if !told.insert(run.clone()) => continue,
                 Some(run) => {
-                    let stored = self.runs.load(&run).await?;
+                    let stored = self.runtime.runs.load(&run).await?;
                     outdated +=
                         u64::from(stored.bundle().source() != self.served.bundle().source());
                     let it = stored.report();

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use skep_hub::Account;
 use skep_protocol::text;
-use skep_relay::{hub_url, without_nulls};
+use skep_relay::hub_url;
+use skep_relay_client::without_nulls;
 
 use super::linked;
 use crate::exit::usage;

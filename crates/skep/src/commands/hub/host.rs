@@ -9,7 +9,7 @@ use serde_json::json;
 use skep_hub::{Home, Hub};
 use skep_protocol::scp::{Limits, check_place};
 use skep_relay::hub_url;
-use skep_relay::unix::variable;
+use skep_relay_client::variable;
 use skep_web::Socket;
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +17,7 @@ use super::as_place;
 use crate::commands::listen::{Transport, address};
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{disk, home, print};
+use crate::{disk, home, log, print};
 
 #[derive(Debug, clap::Subcommand)]
 pub(in crate::commands) enum Command {
@@ -47,6 +47,8 @@ pub(in crate::commands) struct Serve {
     /// Overrides of the limits, where null lifts a guard
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
+    #[command(flatten)]
+    log: log::Options,
 }
 
 impl Command {
@@ -54,7 +56,10 @@ impl Command {
         home::require_person("a hub")?;
         let folder = home::folder()?.join("hub");
         match (self, Home::find(&folder)?) {
-            (Self::Serve(serve), found) => serve.execute(folder, found).await,
+            (Self::Serve(serve), found) => {
+                serve.log.start()?;
+                serve.execute(folder, found).await
+            }
             (Self::Console { json: true }, Some(home)) => {
                 print::json(&json!({ "link": home.invite()? }))
             }
@@ -98,7 +103,7 @@ impl Serve {
         let socket = self.transport.bind(self.listen).await?;
         let last = home.url().to_owned();
         let home = home.at(self.url(&socket, &last)?)?;
-        let hub = Hub::open(home.clone(), limits, print::log);
+        let hub = Hub::open(home.clone(), limits);
         let hub = hub.map_err(|why| anyhow!("cannot use {}: {why}", home.database().display()))?;
         home.save()?;
         // A link that was opened while the hub was down gave its code to whatever had the port.

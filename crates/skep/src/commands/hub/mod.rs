@@ -8,7 +8,7 @@ mod machines;
 use anyhow::Result;
 use skep_hub::Account;
 use skep_relay::Login;
-use skep_relay::unix::RelayDir;
+use skep_relay_client::RelayDir;
 
 use crate::exit::usage;
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use serde_json::{Value, json};
-use skep_relay::{CallError, Client};
+use skep_relay_client::{CallError, Connection};
 
 use super::{Relay, UNGUARDED, text};
 use crate::kit::eventually;
@@ -50,7 +50,7 @@ fn keep_sending(relay: &Relay, handle: &str, load: &Load) -> Vec<Message> {
     sent
 }
 
-fn whole_inbox(mut client: Client) -> Vec<Message> {
+fn whole_inbox(mut client: Connection) -> Vec<Message> {
     let (mut all, mut after) = (Vec::new(), json!(0));
     loop {
         let page: Value = client.call("inbox", json!({ "after": after })).expect("a page");

@@ -21,8 +21,8 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 use skep_os::Process;
 use skep_protocol::scp::PROTOCOL;
-use skep_relay::unix::RelayDir;
-use skep_relay::{CallError, Client};
+use skep_relay_client::RelayDir;
+use skep_relay_client::{CallError, Connection};
 
 use crate::kit::{Ended, Project, SKEP, Started, eventually, repository};
 
@@ -129,13 +129,13 @@ impl Relay {
     }
 
     /// A connection that has said this hello, and the greeting that it got.
-    fn greet(&self, mut hello: Value) -> Result<(Client, Value), CallError> {
+    fn greet(&self, mut hello: Value) -> Result<(Connection, Value), CallError> {
         hello["protocol"] = PROTOCOL.into();
-        let mut client = Client::connect(&self.dir)?;
+        let mut client = Connection::connect(&self.dir)?;
         client.call("hello", hello).map(|greeting| (client, greeting))
     }
 
-    fn connect(&self, handle: &str) -> Result<Client, CallError> {
+    fn connect(&self, handle: &str) -> Result<Connection, CallError> {
         Ok(self.greet(json!({ "claim": { "handle": handle, "exact": true } }))?.0)
     }
 

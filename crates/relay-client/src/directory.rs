@@ -7,12 +7,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::getuid;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
-use super::variable;
-use crate::parse::sha256;
+use crate::variable;
 
 const SOCKET: &str = "relay.sock";
 const LONGEST_SOCKET_PATH: usize = 100;
+
+fn sha256(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
 
 /// Where one broker keeps its state.
 #[derive(Debug, Clone)]
@@ -80,13 +84,13 @@ impl RelayDir {
         marker["joined"].is_boolean().then_some(marker)
     }
 
-    pub(crate) fn write_marker(&self, session: &str, marker: &Value) -> io::Result<()> {
+    pub fn write_marker(&self, session: &str, marker: &Value) -> io::Result<()> {
         write_whole(&self.marker_path(session), &marker.to_string())
     }
 }
 
 /// Writes a file for this user alone, so that a reader finds all of it or nothing.
-pub(super) fn write_whole(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn write_whole(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -17,14 +17,12 @@ use skep_engine::view::board::{Board, Span};
 use skep_engine::{Run, Runs};
 use skep_protocol::{text, value};
 
-use crate::Log;
-
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"];
 /// How many spans may wait for the collector. Those beyond are dropped.
 const QUEUE: usize = 65_536;
 const MAX_CONTENT_BYTES: usize = 16 << 10;
 
-pub struct Telemetry {
+pub(crate) struct Telemetry {
     /// `None` unless the environment names a collector.
     processor: Option<BatchSpanProcessor>,
     with_contents: bool,
@@ -35,7 +33,6 @@ pub struct Telemetry {
 struct Watched {
     exporter: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
-    log: Log,
 }
 
 impl SpanExporter for Watched {
@@ -44,10 +41,10 @@ impl SpanExporter for Watched {
         if let (false, Err(why)) =
             (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), &outcome)
         {
-            (self.log)(&format!(
+            tracing::warn!(
                 "cannot export traces to the collector that OTEL_EXPORTER_OTLP_ENDPOINT names: {}",
                 text::one_line(&why.to_string(), 300)
-            ));
+            );
         }
         outcome
     }
@@ -61,7 +58,7 @@ impl SpanExporter for Watched {
     }
 }
 
-fn processor(environment: &Environment, log: Log) -> Option<BatchSpanProcessor> {
+fn processor(environment: &Environment) -> Option<BatchSpanProcessor> {
     let is =
         |name, word: &str| environment.get(name).is_some_and(|it| it.eq_ignore_ascii_case(word));
     let has_collector =
@@ -71,11 +68,11 @@ fn processor(environment: &Environment, log: Log) -> Option<BatchSpanProcessor> 
     }
     let _ = skep_models::cryptography().install_default();
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
-    let exporter = exporter.inspect_err(|why| log(&format!("cannot export traces: {why}"))).ok()?;
-    let mut processor =
-        BatchSpanProcessor::builder(Watched { exporter, is_failing: false.into(), log })
-            .with_batch_config(BatchConfigBuilder::default().with_max_queue_size(QUEUE).build())
-            .build();
+    let exporter =
+        exporter.inspect_err(|why| tracing::warn!("cannot export traces: {why}")).ok()?;
+    let mut processor = BatchSpanProcessor::builder(Watched { exporter, is_failing: false.into() })
+        .with_batch_config(BatchConfigBuilder::default().with_max_queue_size(QUEUE).build())
+        .build();
     let service = environment.get("OTEL_SERVICE_NAME").unwrap_or("skep").to_owned();
     processor.set_resource(&Resource::builder().with_service_name(service).build());
     Some(processor)
@@ -83,13 +80,13 @@ fn processor(environment: &Environment, log: Log) -> Option<BatchSpanProcessor> 
 
 impl Telemetry {
     /// A collector that is missing or broken holds no run up.
-    pub fn new(environment: &Environment, log: Log) -> Self {
+    pub(crate) fn new(environment: &Environment) -> Self {
         let with_contents = matches!(environment.get("SKEP_TRACE_CONTENTS"), Some("1" | "true"));
-        Self { processor: processor(environment, log), with_contents }
+        Self { processor: processor(environment), with_contents }
     }
 
     /// Does nothing for a run that has not ended.
-    pub async fn record(&self, runs: &Runs, run: &Run) {
+    pub(crate) async fn record(&self, runs: &Runs, run: &Run) {
         let Some(processor) = self.processor.as_ref().filter(|_| run.status().is_final()) else {
             return;
         };
@@ -105,7 +102,7 @@ impl Telemetry {
     }
 
     /// Blocks until all that was recorded has been sent, for at most five seconds.
-    pub fn flush(&self) {
+    pub(crate) fn flush(&self) {
         let _ = self.processor.as_ref().map(SpanProcessor::force_flush);
     }
 }

@@ -7,7 +7,7 @@ use skep_os::Process;
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::{Instance, check_handle};
 
-use super::{RelayDir, variable};
+use crate::{RelayDir, variable};
 
 /// How many keys a lineage has at most (E.4).
 pub const LINEAGE_MAX: usize = 16;

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use skep_os::Process;
 use skep_protocol::scp::Instance;
 
-use super::RelayDir;
-use super::directory::write_whole;
+use crate::RelayDir;
+use crate::directory::write_whole;
 
 const FOLDER: &str = "processes";
 
@@ -33,7 +33,7 @@ impl RelayDir {
     }
 
     /// Does nothing for a key that names no process here, such as one from inside a sandbox.
-    pub(crate) fn remember_key(&self, key: &Instance) -> io::Result<()> {
+    pub fn remember_key(&self, key: &Instance) -> io::Result<()> {
         match key.pid().and_then(Process::read) {
             Some(process) if process.fits(key) && !self.key_path(&process).exists() => {
                 write_whole(&self.key_path(&process), &key.0)
@@ -43,7 +43,7 @@ impl RelayDir {
     }
 
     /// Deletes the keys of the processes that have ended.
-    pub(crate) fn forget_ended_keys(&self) {
+    pub fn forget_ended_keys(&self) {
         for entry in fs::read_dir(self.path.join(FOLDER)).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             let pid = name.split('-').next().and_then(|pid| pid.parse().ok());

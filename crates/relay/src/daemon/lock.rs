@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use skep_os::Process;
 
-use super::RelayDir;
+use skep_relay_client::RelayDir;
 
 const CLOCK_SLACK_SECONDS: i64 = 60;
 /// How long a lock may be empty because its maker has yet to write to it.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use jiff::tz::TimeZone;
 use skep_os::{Process, time_zone};
 
-use super::RelayDir;
 use crate::{Descent, Host, Login};
+use skep_relay_client::RelayDir;
 
 #[derive(Default)]
 pub struct Machine {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
 
-use crate::unix::RelayDir;
+use crate::RelayDir;
 
 /// Longer than the judge and the longest wait together.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -25,7 +25,10 @@ pub enum CallError {
     #[error("no broker is running")]
     Absent,
     /// A sandbox denies the socket. Another broker would not help.
-    #[error("the relay's socket is denied to this process")]
+    #[error(
+        "a sandbox blocks the relay's socket. Use the relay's MCP tools, such as relay_send, relay_reply \
+         and relay_inbox, which run outside it"
+    )]
     Denied,
     /// The broker stopped. The call may have taken effect, so repeat a send with its `client_id`.
     #[error("the broker closed the connection")]
@@ -35,8 +38,16 @@ pub enum CallError {
     /// The broker failed, or said something that is not scp/1.
     #[error("{0}")]
     Broker(String),
+    #[error("cannot start the relay's broker: {0}")]
+    Start(String),
     #[error(transparent)]
     Io(io::Error),
+}
+
+impl CallError {
+    pub fn is_refusal(&self, code: Code) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code() == code)
+    }
 }
 
 impl From<io::Error> for CallError {
@@ -71,19 +82,21 @@ struct Frame {
 
 /// The parameters, less those that are not given.
 pub fn without_nulls(mut params: Value) -> Value {
-    params.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    if let Some(fields) = params.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     params
 }
 
 /// One connection, with one call at a time.
-pub struct Client {
+pub struct Connection {
     stream: BufReader<UnixStream>,
     calls: u64,
     unsent: String,
     notifications: VecDeque<Value>,
 }
 
-impl Client {
+impl Connection {
     pub fn connect(dir: &RelayDir) -> Result<Self, CallError> {
         dir.check_socket()?;
         let stream = UnixStream::connect(&dir.socket)?;
@@ -129,9 +142,7 @@ impl Client {
                 }
                 Frame { id: Some(id), .. } if id != self.calls => continue,
                 Frame { error: None, result, .. } => Ok(serde_json::from_value(result)?),
-                Frame { error: Some(error), .. }
-                    if error.message == "the relay broker is stopping" =>
-                {
+                Frame { error: Some(error), .. } if error.message == Refusal::STOPPING => {
                     Err(CallError::Closed)
                 }
                 Frame { error: Some(RpcError { message, data: Some(detail), .. }), .. } => {
@@ -142,10 +153,8 @@ impl Client {
         }
     }
 
-    /// With it, another thread can end a call that waits. The broker then hands nothing over.
-    pub fn hang_up(&self) -> io::Result<impl FnOnce() + Send + use<>> {
-        let stream = self.stream.get_ref().try_clone()?;
-        Ok(move || _ = stream.shutdown(std::net::Shutdown::Both))
+    pub(crate) fn socket(&self) -> io::Result<UnixStream> {
+        self.stream.get_ref().try_clone()
     }
 
     /// The parameters of the next notification, however long that takes.

@@ -1,0 +1,184 @@
+//! The one way to call a broker that may stop, be replaced, or not be running yet.
+
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use skep_protocol::scp::{Greeting, Hello};
+
+use crate::{CallError, Connection, RelayDir, without_nulls};
+
+/// How long a client goes on trying to connect while the broker is being started or replaced.
+const CONNECTING: Duration = Duration::from_secs(10);
+/// How many brokers in a row may stop during one call.
+const MAX_TRIES: u32 = 5;
+/// After so long without a client, a broker that was started on demand exits.
+const ON_DEMAND_IDLE: &str = "10m";
+
+/// Says who is calling, on each new connection.
+type Handshake = dyn FnMut(&mut Connection) -> Result<Greeting, CallError> + Send;
+
+/// Nothing is connected before it is needed.
+pub struct Client {
+    dir: RelayDir,
+    handshake: Box<Handshake>,
+    starts_broker: bool,
+    open: Option<(Connection, Greeting)>,
+    hang_up: HangUp,
+}
+
+/// Ends a client's calls from another thread, even one that waits. The broker then hands nothing over.
+#[derive(Clone, Default)]
+pub struct HangUp(Arc<Mutex<Line>>);
+
+#[derive(Default)]
+struct Line {
+    socket: Option<UnixStream>,
+    is_hung_up: bool,
+}
+
+impl HangUp {
+    pub fn now(&self) {
+        let mut line = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        line.is_hung_up = true;
+        if let Some(socket) = &line.socket {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Makes this the socket to shut. It fails if the client has been hung up.
+    fn replace(&self, socket: Option<UnixStream>) -> Result<(), CallError> {
+        let mut line = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        line.socket = socket.filter(|_| !line.is_hung_up);
+        if line.is_hung_up { Err(CallError::Closed) } else { Ok(()) }
+    }
+}
+
+/// Starts a broker through a process that exits at once, so that it is below no agent.
+pub fn start_broker() -> Result<(), CallError> {
+    tracing::debug!("starting the relay's broker");
+    let start = || {
+        let mut starter = Command::new(std::env::current_exe()?);
+        starter
+            .args(["daemon", "--detach", "--idle-exit", ON_DEMAND_IDLE])
+            .stdin(Stdio::null())
+            .output()
+    };
+    match start().map_err(|why| CallError::Start(why.to_string()))? {
+        output if output.status.success() => Ok(()),
+        output => {
+            let why = String::from_utf8_lossy(&output.stderr);
+            Err(CallError::Start(why.trim().trim_start_matches("error: ").into()))
+        }
+    }
+}
+
+impl Client {
+    pub fn new(
+        dir: RelayDir,
+        handshake: impl FnMut(&mut Connection) -> Result<Greeting, CallError> + Send + 'static,
+    ) -> Self {
+        Self {
+            dir,
+            handshake: Box::new(handshake),
+            starts_broker: true,
+            open: None,
+            hang_up: HangUp::default(),
+        }
+    }
+
+    /// One that says who it is in these words.
+    pub fn saying(dir: RelayDir, hello: Hello) -> Self {
+        Self::new(dir, move |connection| connection.hello(&hello))
+    }
+
+    /// Has it fail with [`CallError::Absent`] where it would start a broker. That suits a process which
+    /// only waits, and must not undo a person's `skep daemon stop`.
+    pub fn without_starting(mut self) -> Self {
+        self.starts_broker = false;
+        self
+    }
+
+    pub fn hang_up(&self) -> HangUp {
+        self.hang_up.clone()
+    }
+
+    /// What the broker said to the handshake.
+    pub fn greeting(&mut self) -> Result<&Greeting, CallError> {
+        Ok(&self.open()?.1)
+    }
+
+    /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
+    pub fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: Value,
+    ) -> Result<T, CallError> {
+        let mut params = without_nulls(params);
+        // By this id, the next broker knows a message that the last one has stored.
+        if matches!(method, "send" | "ask") && params["client_id"].is_null() {
+            params["client_id"] = uuid::Uuid::new_v4().to_string().into();
+        }
+        for _ in 1..MAX_TRIES {
+            match self.open()?.0.call(method, &params) {
+                Err(CallError::Closed) => self.disconnect(),
+                outcome => return outcome,
+            }
+            tracing::debug!(
+                method,
+                "the broker has closed the connection, so the call is made again"
+            );
+        }
+        self.open()?.0.call(method, &params)
+    }
+
+    /// The parameters of the next notification. After [`CallError::Closed`], some may have been missed.
+    pub fn notification(&mut self) -> Result<Value, CallError> {
+        self.open()?.0.notification()
+    }
+
+    /// Closes the connection. The next call makes another.
+    pub fn disconnect(&mut self) {
+        self.open = None;
+        let _ = self.hang_up.replace(None);
+    }
+
+    fn open(&mut self) -> Result<&mut (Connection, Greeting), CallError> {
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => self.connect()?,
+        };
+        Ok(self.open.insert(open))
+    }
+
+    fn connect(&mut self) -> Result<(Connection, Greeting), CallError> {
+        let until = Instant::now() + CONNECTING;
+        loop {
+            self.hang_up.replace(None)?;
+            let opened = Connection::connect(&self.dir).and_then(|mut connection| {
+                self.hang_up.replace(Some(connection.socket()?))?;
+                (self.handshake)(&mut connection).map(|greeting| (connection, greeting))
+            });
+            match opened {
+                Err(CallError::Absent) if self.starts_broker && Instant::now() < until => {
+                    start_broker()?;
+                }
+                Err(CallError::Closed) if Instant::now() < until => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                opened => return opened.inspect_err(|_| self.disconnect()),
+            }
+        }
+    }
+}
+
+impl Drop for Client {
+    /// A [`HangUp`] that outlives it must not keep the socket open.
+    fn drop(&mut self) {
+        self.disconnect();
+    }
+}

@@ -1,0 +1,163 @@
+//! The one way to drive a run.
+//!
+//! `skep run`, `--each`, a server, the dashboard and the MCP tools all drive their runs with a
+//! [`Runtime`]. So what a swarm can do never depends on who started it, or on what else it declares.
+
+mod presence;
+mod telemetry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skep_agents::{Host, Roster};
+use skep_engine::journal::{Line, Record};
+use skep_engine::{Error, Observer, Order, Run, Runs, Session, Unattended};
+use skep_store::{RunId, Status};
+use tokio_util::sync::CancellationToken;
+
+pub use self::presence::{Presence, Standing, has_broker};
+use self::telemetry::Telemetry;
+
+/// A store, the host of the agents, and all else that the runs of one process share.
+pub struct Runtime {
+    pub runs: Runs,
+    pub host: Arc<Host>,
+    /// Whether its runs keep what they have and wait, if the store fails.
+    is_patient: bool,
+    telemetry: Telemetry,
+}
+
+/// What belongs to one run while it is driven.
+pub struct Drive<'a> {
+    /// Agents that outlive the run. Without them, it has its own.
+    pub roster: Option<Arc<Roster>>,
+    pub observer: &'a mut dyn Observer,
+    pub presence: &'a mut Presence,
+    pub interrupt: &'a CancellationToken,
+}
+
+impl Runtime {
+    /// A server's runs wait out a store that has failed, and a command's stop with the error.
+    pub fn new(host: Arc<Host>) -> Arc<Self> {
+        let (runs, telemetry) =
+            (Runs::new(host.stores.store.clone()), Telemetry::new(&host.environment));
+        Arc::new(Self { runs, is_patient: host.is_serving(), host, telemetry })
+    }
+
+    /// Stores a new run, which this process then owns.
+    pub async fn start(&self, id: RunId, order: Order) -> Result<Session, Error> {
+        self.runs.start(id, order, self.host.clone()).await
+    }
+
+    /// Takes a run over, unless a live process owns it.
+    pub async fn resume(&self, id: &RunId) -> Result<Session, Error> {
+        self.runs.resume(id, self.host.clone()).await
+    }
+
+    /// Starts a run that keeps the results of `old` which still hold, but for those in `from`.
+    pub async fn fork(
+        &self,
+        id: RunId,
+        order: Order,
+        old: &Run,
+        from: &[String],
+    ) -> Result<Session, Error> {
+        self.runs.fork(id, order, old, from, self.host.clone()).await
+    }
+
+    /// Drives a run until it ends, waits unattended, or is interrupted, and lets go of it.
+    pub async fn drive(&self, mut session: Session, drive: Drive<'_>) -> Result<Run, Error> {
+        let Drive { roster, observer, presence, interrupt } = drive;
+        loop {
+            match presence.begin(session.run()).await {
+                Ok(Some(token)) => session = session.on_relay(token),
+                Ok(None) => {}
+                Err(why) => return session.leave().await.and(Err(Error::Relay(why.to_string()))),
+            }
+            if let Some(roster) = &roster {
+                session = session.sharing(roster.clone());
+            }
+            if self.is_patient {
+                session = session.patient();
+            }
+            let run = session.drive(&mut Announcer { observer, presence }, interrupt).await?;
+            match self.take_up_if_answered(&run, interrupt).await? {
+                Some(again) => session = again,
+                None => {
+                    self.telemetry.record(&self.runs, &run).await;
+                    return Ok(run);
+                }
+            }
+        }
+    }
+
+    /// The same for one of many runs of this process, at which nobody sits.
+    pub async fn drive_unattended(
+        &self,
+        session: Session,
+        roster: Arc<Roster>,
+        interrupt: &CancellationToken,
+    ) -> Result<Run, Error> {
+        let mut presence = Presence::new(Standing::OneOfMany);
+        let drive = Drive {
+            roster: Some(roster),
+            observer: &mut Unattended,
+            presence: &mut presence,
+            interrupt,
+        };
+        let run = self.drive(session, drive).await?;
+        presence.end(&run).await;
+        Ok(run)
+    }
+
+    /// Whoever answered while this process was letting go of the run has been told that it goes on.
+    async fn take_up_if_answered(
+        &self,
+        run: &Run,
+        interrupt: &CancellationToken,
+    ) -> Result<Option<Session>, Error> {
+        let may_go_on = run.status() == Status::Waiting && !interrupt.is_cancelled();
+        if !may_go_on || self.runs.unanswered(run).await?.len() == run.questions().count() {
+            return Ok(None);
+        }
+        match self.resume(run.id()).await {
+            Err(Error::Store(skep_store::Error::Owned { .. })) => Ok(None),
+            resumed => resumed.map(Some),
+        }
+    }
+
+    /// Ends every process that its runs have started, and exports the spans that are left.
+    pub async fn close(&self) {
+        self.host.close().await;
+        self.telemetry.flush();
+    }
+}
+
+/// Passes a run's progress on to its observer, and its new questions to the human on the relay.
+struct Announcer<'a> {
+    observer: &'a mut dyn Observer,
+    presence: &'a mut Presence,
+}
+
+impl Observer for Announcer<'_> {
+    fn observe(&mut self, run: &Run, lines: &[Line]) {
+        let asks = |Line(_, record): &Line| match record {
+            Record::Created { job: Some(job), .. } | Record::Prepared { job, .. } => {
+                job.question.is_some()
+            }
+            _ => false,
+        };
+        if !self.observer.asks_questions() && lines.iter().any(asks) {
+            self.presence.ask(run);
+        }
+        self.observer.observe(run, lines);
+    }
+
+    fn refresh_period(&self) -> Option<Duration> {
+        self.observer.refresh_period()
+    }
+
+    fn attends(&self) -> bool {
+        self.observer.attends()
+    }
+}

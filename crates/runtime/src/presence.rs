@@ -1,0 +1,247 @@
+//! A run on the relay: the parent of its coding agents, and the child of the agent that started it.
+//!
+//! A swarm with coding agents needs the relay, and starts a broker. Any other run only uses one that
+//! is there, and goes on whatever becomes of it. Every call blocks, so each is made on another thread.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use skep_agents::{AGENT_VARIABLE, lock};
+use skep_engine::Run;
+use skep_engine::view::Question;
+use skep_harness::tools::as_reply;
+use skep_protocol::scp::{Claim, DataClass, Hello, Inbox, Instance, MessageKind, as_handle, clean};
+use skep_protocol::{redact, text, value};
+use skep_relay_client::{
+    Attestation, CallError, Client, Connection, HangUp, RelayDir, cwd, variable,
+};
+use skep_store::{RunId, Status};
+use skep_swarm::AgentKind;
+use tokio_util::task::TaskTracker;
+
+/// How many of its questions a run sends. `skep runs show` has them all.
+const MAX_QUESTIONS: usize = 20;
+const QUESTION_BYTES: usize = 2500;
+const RESULT_BYTES: usize = 1000;
+
+/// What a run is to its process.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// It is the process's only run, and a person or a script has started that.
+    Alone,
+    /// It is the only run, and an agent has started the process, and is told how the run ends.
+    ForAgent,
+    /// It joins the relay only if it has coding agents.
+    OneOfMany,
+}
+
+pub struct Presence {
+    standing: Standing,
+    joined: Arc<Mutex<Option<Joined>>>,
+    /// Whether it has set out to join.
+    is_wanted: bool,
+    /// The questions that the human has been sent.
+    asked: HashSet<String>,
+    sending: TaskTracker,
+}
+
+/// What a run says of itself as it joins.
+struct Introduction {
+    id: RunId,
+    title: String,
+    standing: Standing,
+}
+
+struct Joined {
+    client: Client,
+    /// Its parent, unless a supervisor hands its result back.
+    reports_to: Option<String>,
+    token: String,
+    mail_reader: HangUp,
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.mail_reader.now();
+    }
+}
+
+/// Whether a broker is running, that a run of this process may use.
+pub fn has_broker() -> bool {
+    // A run inside a task has its own runner to answer to.
+    let is_nested = variable(AGENT_VARIABLE).is_some() && variable("SCP_GRANT").is_none();
+    !is_nested && RelayDir::from_environment().is_ok_and(|dir| Connection::connect(&dir).is_ok())
+}
+
+/// Whether this is the very program of a spawn, whose supervisor hands its result back.
+fn is_spawned(lineage: &[Instance]) -> bool {
+    lineage
+        .first()
+        .is_some_and(|parent| variable(skep_harness::SPAWN_VARIABLE) == Some(parent.0.clone()))
+}
+
+fn describe(id: &RunId, question: &Question) -> String {
+    let call =
+        question.call.as_ref().map(|call| format!("\nIt calls {} with {}", call.agent, call.args));
+    let mut words = format!("{}{}", question.question, call.unwrap_or_default());
+    if words.len() > QUESTION_BYTES {
+        let start = text::head(&words, QUESTION_BYTES);
+        words = format!("{start}\nThis is cut. Read it whole first: `skep runs show {id}`.");
+    }
+    format!(
+        "{words}\nAnswer with `skep approve {id} '{0}'` or `skep reject {id} '{0}'`.",
+        question.task
+    )
+}
+
+impl Presence {
+    pub fn new(standing: Standing) -> Self {
+        let (joined, is_wanted, asked, sending) = Default::default();
+        Self { standing, joined, is_wanted, asked, sending }
+    }
+
+    /// Joins the relay, if that has not been done, and then does `work` there.
+    fn with_relay<T: Send + 'static>(
+        &mut self,
+        run: &Run,
+        work: impl FnOnce(&mut Joined) -> T + Send + 'static,
+    ) -> tokio::task::JoinHandle<Result<T, CallError>> {
+        self.is_wanted = true;
+        let swarm = run.bundle().main();
+        let name = swarm.folder.file_name().filter(|_| swarm.name.starts_with('/'));
+        let name = name.map_or(swarm.name.clone(), |name| name.to_string_lossy().into());
+        let title = clean::summary(&redact(swarm.description.as_ref().unwrap_or(&name)), 64);
+        let introduction = Introduction { id: run.id().clone(), title, standing: self.standing };
+        let shared = self.joined.clone();
+        self.sending.spawn_blocking(move || {
+            let mut slot = lock(&shared);
+            let joined = slot.take().map_or_else(|| Joined::new(introduction), Ok)?;
+            Ok(work(slot.insert(joined)))
+        })
+    }
+
+    /// Returns the token of the run's endpoint, if it has coding agents.
+    pub(crate) async fn begin(&mut self, run: &Run) -> Result<Option<String>, CallError> {
+        let mut agents = run.bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
+        if agents.any(|agent| matches!(agent.kind, AgentKind::Harness { .. })) {
+            let joining = self.with_relay(run, |joined| joined.token.clone());
+            return joining.await.map_err(|why| CallError::Io(why.into()))?.map(Some);
+        }
+        if self.standing == Standing::ForAgent && has_broker() {
+            let _ = self.with_relay(run, |_| ()).await;
+        }
+        Ok(None)
+    }
+
+    /// Sends the human the questions that are new.
+    pub(crate) fn ask(&mut self, run: &Run) {
+        let room = MAX_QUESTIONS - self.asked.len();
+        if room == 0 || !(self.is_wanted || (self.standing != Standing::OneOfMany && has_broker()))
+        {
+            return;
+        }
+        let new = run
+            .questions()
+            .filter(|question| self.asked.insert(format!("{} {}", run.id(), question.id)));
+        let new = Vec::from_iter(new.take(room));
+        let is_private = new.iter().any(|question| question.private.is_some());
+        let class = if is_private { DataClass::Private } else { DataClass::Public };
+        let body =
+            Vec::from_iter(new.iter().map(|question| describe(run.id(), question))).join("\n\n");
+        if !new.is_empty() {
+            drop(self.with_relay(run, move |joined| joined.send("me/", &body, class)));
+        }
+    }
+
+    /// Tells the agent that started the run how far it came, and leaves the relay.
+    pub async fn end(&mut self, run: &Run) {
+        if !self.is_wanted {
+            return;
+        }
+        self.sending.close();
+        self.sending.wait().await;
+        let Some(mut joined) = lock(&self.joined).take() else { return };
+        let (report, id) = (run.for_agents(run.shown_report()), run.id());
+        let state = if report.status == Status::Waiting { "waiting" } else { "done" };
+        let status = json!({ "state": state, "note": report.status });
+        let result = Some(&*report.result).filter(|result| !result.is_null()).map(value::as_text);
+        let words =
+            report.error.or(result).map(|words| format!("\n{}", text::head(&words, RESULT_BYTES)));
+        let body = format!(
+            "The run {id}: {}. `skep runs show {id}` has more.{}",
+            report.status,
+            words.unwrap_or_default()
+        );
+        let leave = move || {
+            let _ = joined.client.call::<Value>("status", status);
+            if let Some(parent) = joined.reports_to.take() {
+                joined.send(&parent, &body, DataClass::Public);
+            }
+        };
+        let _ = tokio::task::spawn_blocking(leave).await;
+    }
+}
+
+impl Joined {
+    /// It names no process, so that its commands stay whoever they are on the relay, and so that one
+    /// process can have many runs there.
+    fn new(Introduction { id, title, standing }: Introduction) -> Result<Self, CallError> {
+        let dir = RelayDir::from_environment()?;
+        let (id, lineage) = (id.as_str(), Attestation::current(&dir).lineage);
+        let handle = as_handle(&format!("run-{}", id.strip_prefix("run-").unwrap_or(id)));
+        let is_spawned = standing != Standing::OneOfMany && is_spawned(&lineage);
+        let grant = variable("SCP_GRANT").filter(|_| is_spawned);
+        let handle = grant.is_none().then_some(handle);
+        let claim = Claim {
+            handle,
+            grant,
+            lineage,
+            harness: Some("skep".into()),
+            cwd: cwd(),
+            ..Claim::default()
+        };
+        let mut first =
+            Client::saying(dir.clone(), Hello { claim: Some(claim.into()), ..Hello::default() });
+        let greeting = first.greeting()?.clone();
+        let no_token = || CallError::Broker("the broker gave no token".into());
+        let (me, token) = greeting.endpoint.zip(greeting.token).ok_or_else(no_token)?;
+        let hello = Hello { resume: Some(token.clone()), ..Hello::default() };
+        let mut client = Client::saying(dir.clone(), hello.clone());
+        client.call::<Value>("title", json!({ "text": title }))?;
+        client.call::<Value>("status", json!({ "state": "working", "note": "" }))?;
+        let reader = Client::saying(dir, hello);
+        let mail_reader = reader.hang_up();
+        std::thread::spawn(move || answer_mail(reader));
+        Ok(Self { client, reports_to: me.parent.filter(|_| !is_spawned), token, mail_reader })
+    }
+
+    fn send(&mut self, to: &str, body: &str, class: DataClass) {
+        let draft = json!({ "to": to, "body": redact(body), "data_class": class });
+        if let Err(why) = self.client.call::<Value>("send", draft) {
+            tracing::info!("the run cannot send a message to {to}: {why}");
+        }
+    }
+}
+
+fn reply(client: &mut Client, id: &str, body: &str) -> Option<Value> {
+    let found: Value = client.call("message", json!({ "id": id, "member": true })).ok()?;
+    client.call("send", as_reply(id, &found, json!({ "body": body })).ok()?).ok()
+}
+
+/// A run has no model to read its mail. Nobody is left waiting for it.
+fn answer_mail(mut client: Client) -> Result<(), CallError> {
+    const ANSWER: &str = "This is a run, and it reads no messages. An agent decides for itself and \
+        says so in its result, or asks the human, `me/`. A person answers a run's question with \
+        `skep approve` or `skep reject`.";
+    loop {
+        let Inbox { messages, .. } = client.call("inbox", json!({ "wait_s": 50 }))?;
+        let seqs = Vec::from_iter(messages.iter().filter_map(|message| message.seq));
+        client.call::<Value>("ack", json!({ "seqs": seqs }))?;
+        for message in messages {
+            if message.kind == MessageKind::Request || message.from.address == "me/" {
+                let _ = reply(&mut client, &message.id, ANSWER);
+            }
+        }
+    }
+}
