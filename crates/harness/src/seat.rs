@@ -6,7 +6,7 @@ use std::os::unix::process::parent_id;
 use skep_os::Process;
 use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
 use skep_protocol::value;
-use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{CallError, Client, Connection};
 use skep_relay_client::{LINEAGE_MAX, RelayDir, is_shell, variable};
 
 use crate::Harness;
@@ -103,8 +103,18 @@ impl Seat {
         format!("{}-{}", self.name(), String::from_iter(digits))
     }
 
+    /// A client that is a hook of this session on each of its connections.
+    pub fn client(&self, dir: &RelayDir, claim: Claim) -> Client {
+        let seat = self.clone();
+        Client::new(dir.clone(), move |connection| seat.greet(connection, claim.clone()))
+    }
+
     /// Binds a connection as a hook. A session that merely inherited a grant joins without it.
-    pub fn greet(&self, client: &mut Connection, mut claim: Claim) -> Result<Greeting, CallError> {
+    pub(crate) fn greet(
+        &self,
+        client: &mut Connection,
+        mut claim: Claim,
+    ) -> Result<Greeting, CallError> {
         let hello = |claim: &Claim| Hello {
             transient: true,
             claim: Some(claim.clone().into()),

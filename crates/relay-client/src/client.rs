@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use skep_protocol::scp::methods::{AskQuestion, Method, SendMessage};
 use skep_protocol::scp::{Greeting, Hello};
+use skep_protocol::value;
 
 use crate::{CallError, Connection, RelayDir, without_nulls};
 
@@ -112,19 +114,25 @@ impl Client {
         Ok(&self.open()?.1)
     }
 
-    /// Calls a method. If the broker goes away meanwhile, it is called again on the next one.
-    pub fn call<T: DeserializeOwned>(
+    /// Calls a method. If the broker goes away meanwhile, it is called again on the next one, where
+    /// it waits only for the time that it has left.
+    pub fn call<M: Method>(&mut self, method: M) -> Result<M::Result, CallError> {
+        self.call_by_name(M::NAME, without_nulls(value::json(method)))
+    }
+
+    fn call_by_name<T: DeserializeOwned>(
         &mut self,
         method: &str,
-        params: Value,
+        mut params: Value,
     ) -> Result<T, CallError> {
-        let mut params = without_nulls(params);
         // By this id, the next broker knows a message that the last one has stored.
-        if matches!(method, "send" | "ask") && params["client_id"].is_null() {
+        if matches!(method, SendMessage::NAME | AskQuestion::NAME) && params["client_id"].is_null()
+        {
             params["client_id"] = uuid::Uuid::new_v4().to_string().into();
         }
+        let (start, wait) = (Instant::now(), params["wait_s"].as_f64());
         for _ in 1..MAX_TRIES {
-            match self.open()?.0.call(method, &params) {
+            match self.open()?.0.call_by_name(method, &params) {
                 Err(CallError::Closed) => self.disconnect(),
                 outcome => return outcome,
             }
@@ -132,8 +140,17 @@ impl Client {
                 method,
                 "the broker has closed the connection, so the call is made again"
             );
+            self.open()?;
+            if let Some(wait) = wait {
+                params["wait_s"] = (wait - start.elapsed().as_secs_f64()).max(0.0).into();
+            }
         }
-        self.open()?.0.call(method, &params)
+        self.open()?.0.call_by_name(method, &params)
+    }
+
+    /// Has a request go out with the next call, unless the broker goes away first. Its result is dropped.
+    pub fn post(&mut self, method: impl Method) -> Result<(), CallError> {
+        self.open()?.0.post(method)
     }
 
     /// The parameters of the next notification. After [`CallError::Closed`], some may have been missed.

@@ -5,10 +5,12 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use skep_protocol::scp::methods::Method;
 use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
+use skep_protocol::value;
 
 use crate::RelayDir;
 
@@ -110,12 +112,20 @@ impl Connection {
     }
 
     pub fn hello(&mut self, hello: &Hello) -> Result<Greeting, CallError> {
-        self.call("hello", Hello { protocol: PROTOCOL.into(), ..hello.clone() })
+        self.call(Hello { protocol: PROTOCOL.into(), ..hello.clone() })
     }
 
     /// Has a request go out with the next call, so that both take one round trip and one commit.
     /// Its result is dropped.
-    pub fn post(&mut self, method: &str, params: impl Serialize) -> Result<(), CallError> {
+    pub fn post<M: Method>(&mut self, method: M) -> Result<(), CallError> {
+        self.enqueue(M::NAME, &without_nulls(value::json(method)))
+    }
+
+    pub fn call<M: Method>(&mut self, method: M) -> Result<M::Result, CallError> {
+        self.call_by_name(M::NAME, &without_nulls(value::json(method)))
+    }
+
+    fn enqueue(&mut self, method: &str, params: &Value) -> Result<(), CallError> {
         self.calls += 1;
         let line =
             json!({ "jsonrpc": "2.0", "id": self.calls, "method": method, "params": params })
@@ -127,12 +137,13 @@ impl Connection {
         Ok(())
     }
 
-    pub fn call<T: DeserializeOwned>(
+    /// Sends the parameters exactly as they are given.
+    pub fn call_by_name<T: DeserializeOwned>(
         &mut self,
         method: &str,
-        params: impl Serialize,
+        params: &Value,
     ) -> Result<T, CallError> {
-        self.post(method, params)?;
+        self.enqueue(method, params)?;
         self.stream.get_mut().write_all(std::mem::take(&mut self.unsent).as_bytes())?;
         loop {
             return match self.read()? {

@@ -6,11 +6,14 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use serde_json::{Value, json};
 use skep_agents::{AGENT_VARIABLE, lock};
 use skep_engine::Run;
 use skep_engine::view::Question;
-use skep_harness::tools::as_reply;
+use skep_protocol::scp::State;
+use skep_protocol::scp::methods::{
+    Acknowledge, Found, ReadInbox, SendMessage, SetStatus, SetTitle,
+};
+
 use skep_protocol::scp::{Claim, DataClass, Hello, Inbox, Instance, MessageKind, as_handle, clean};
 use skep_protocol::{redact, text, value};
 use skep_relay_client::{
@@ -163,8 +166,8 @@ impl Presence {
         self.sending.wait().await;
         let Some(mut joined) = lock(&self.joined).take() else { return };
         let (report, id) = (run.for_agents(run.shown_report()), run.id());
-        let state = if report.status == Status::Waiting { "waiting" } else { "done" };
-        let status = json!({ "state": state, "note": report.status });
+        let state = if report.status == Status::Waiting { State::Waiting } else { State::Done };
+        let status = SetStatus { state: Some(state), note: Some(report.status.to_string()) };
         let result = Some(&*report.result).filter(|result| !result.is_null()).map(value::as_text);
         let words =
             report.error.or(result).map(|words| format!("\n{}", text::head(&words, RESULT_BYTES)));
@@ -174,7 +177,7 @@ impl Presence {
             words.unwrap_or_default()
         );
         let leave = move || {
-            let _ = joined.client.call::<Value>("status", status);
+            let _ = joined.client.call(status);
             if let Some(parent) = joined.reports_to.take() {
                 joined.send(&parent, &body, DataClass::Public);
             }
@@ -208,8 +211,8 @@ impl Joined {
         let (me, token) = greeting.endpoint.zip(greeting.token).ok_or_else(no_token)?;
         let hello = Hello { resume: Some(token.clone()), ..Hello::default() };
         let mut client = Client::saying(dir.clone(), hello.clone());
-        client.call::<Value>("title", json!({ "text": title }))?;
-        client.call::<Value>("status", json!({ "state": "working", "note": "" }))?;
+        client.call(SetTitle { text: title })?;
+        client.call(SetStatus { state: Some(State::Working), note: Some(String::new()) })?;
         let reader = Client::saying(dir, hello);
         let mail_reader = reader.hang_up();
         std::thread::spawn(move || answer_mail(reader));
@@ -217,16 +220,11 @@ impl Joined {
     }
 
     fn send(&mut self, to: &str, body: &str, class: DataClass) {
-        let draft = json!({ "to": to, "body": redact(body), "data_class": class });
-        if let Err(why) = self.client.call::<Value>("send", draft) {
+        let draft = SendMessage { data_class: class, ..SendMessage::new(to, redact(body)) };
+        if let Err(why) = self.client.call(draft) {
             tracing::info!("the run cannot send a message to {to}: {why}");
         }
     }
-}
-
-fn reply(client: &mut Client, id: &str, body: &str) -> Option<Value> {
-    let found: Value = client.call("message", json!({ "id": id, "member": true })).ok()?;
-    client.call("send", as_reply(id, &found, json!({ "body": body })).ok()?).ok()
 }
 
 /// A run has no model to read its mail. Nobody is left waiting for it.
@@ -235,12 +233,13 @@ fn answer_mail(mut client: Client) -> Result<(), CallError> {
         says so in its result, or asks the human, `me/`. A person answers a run's question with \
         `skep approve` or `skep reject`.";
     loop {
-        let Inbox { messages, .. } = client.call("inbox", json!({ "wait_s": 50 }))?;
+        let Inbox { messages, .. } = client.call(ReadInbox::waiting(50.0))?;
         let seqs = Vec::from_iter(messages.iter().filter_map(|message| message.seq));
-        client.call::<Value>("ack", json!({ "seqs": seqs }))?;
+        client.call(Acknowledge { seqs })?;
         for message in messages {
             if message.kind == MessageKind::Request || message.from.address == "me/" {
-                let _ = reply(&mut client, &message.id, ANSWER);
+                let answer = SendMessage { body: ANSWER.into(), ..SendMessage::default() };
+                let _ = client.call(answer.replying_to(Found::Whole(message.into())));
             }
         }
     }

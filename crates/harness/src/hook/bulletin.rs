@@ -4,8 +4,8 @@
 use std::path::Path;
 
 use futures::executor::block_on;
-use serde_json::json;
-use skep_protocol::scp::{Hello, Listing, frame};
+use skep_protocol::scp::methods::{Filter, ListEndpoints};
+use skep_protocol::scp::{Hello, frame};
 use skep_protocol::text;
 use skep_relay_client::Connection;
 use skep_workspace::{Changed, Leases, News, Watches};
@@ -84,10 +84,10 @@ impl Hook<'_> {
             Vec::from_iter(files.iter().filter_map(|it| leases.workspace.within(&here.join(it))));
         let mut observer = Connection::connect(&self.dir)?;
         observer.hello(&Hello { observe: true, ..Hello::default() })?;
-        let relay: Listing = observer.call("list", json!({ "historic": true }))?;
+        let relay = observer.call(ListEndpoints(Filter::historic()))?;
         // A subagent works for its root, whose leases are the ones that its tools take.
         let root = self.me.parent.as_ref().filter(|_| self.payload.subagent.is_some());
-        let mut held = leases.in_force(&relay.endpoints)?;
+        let mut held = leases.in_force(&relay.endpoints.unwrap_or_default())?;
         held.retain(|it| it.holder.id != self.me.id && Some(&it.holder.address) != root);
         let lines = held.iter().filter_map(|lease| {
             let file = text::one_line(files.iter().find(|file| lease.covers(file))?, 200);

@@ -1,7 +1,7 @@
 //! Putting fresh messages into the model's context (8.3).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{ConfirmShown, Inject, Injection, Offer};
 use skep_protocol::scp::{Envelope, Relation};
 
 use super::{Hook, Result, print};
@@ -12,37 +12,22 @@ const CONTEXT_BYTES: usize = 9_000;
 /// For skep's own lines around the messages.
 pub(super) const MARGIN_BYTES: usize = 900;
 
-/// What the broker offers a hook.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Offer {
-    pub(super) messages: Vec<Envelope>,
-    offered: Vec<u64>,
-    hold: Option<String>,
-    /// How many fresh messages are not among these.
-    pub(super) more: usize,
-    pub(super) brief: bool,
-    intro: Option<String>,
-    intro_key: Option<String>,
+/// What to tell the broker once `page` has been printed.
+pub(super) fn receipt(offer: &Offer, page: &Page) -> ConfirmShown {
+    ConfirmShown {
+        seqs: offer.offered.clone(),
+        hold: offer.hold.clone(),
+        read: page.whole.clone(),
+        preamble: !offer.brief && !page.shown().is_empty(),
+        ..ConfirmShown::default()
+    }
 }
 
-impl Offer {
-    pub(super) fn is_made(&self) -> bool {
-        !self.offered.is_empty()
-    }
-
-    /// The parameters of `injected`, once `page` has been printed.
-    pub(super) fn receipt(&self, page: &Page) -> Value {
-        let preamble = !self.brief && !page.shown().is_empty();
-        json!({ "seqs": self.offered, "hold": self.hold, "read": page.whole, "preamble": preamble })
-    }
-
-    /// Says how many messages are not on the page.
-    pub(super) fn rest(&self, page: &Page, others: usize) -> String {
-        match self.messages.len() - page.shown().len() + self.more + others {
-            0 => String::new(),
-            count => format!("[relay] {count} more unread message(s): read them with relay_inbox."),
-        }
+/// Says how many messages are not on the page.
+pub(super) fn rest(offer: &Offer, page: &Page, others: usize) -> String {
+    match offer.messages.len() - page.shown().len() + offer.more + others {
+        0 => String::new(),
+        count => format!("[relay] {count} more unread message(s): read them with relay_inbox."),
     }
 }
 
@@ -58,18 +43,19 @@ fn read_line(messages: &[Envelope]) -> &'static str {
 
 impl Hook<'_> {
     pub(super) fn deliver(&mut self) -> Result {
-        let offer: Offer = self.call("inject", json!({}))?;
+        let injection = self.client.call(Inject::default())?;
+        let offer = &injection.offer;
         let mut page = Page::new(&offer.messages, offer.brief, CONTEXT_BYTES - MARGIN_BYTES);
         let has_messages = !page.text.is_empty();
         if has_messages {
-            page.add(&self.introduction(&offer).unwrap_or_default());
+            page.add(&self.introduction(&injection).unwrap_or_default());
             if self.payload.subagent.is_none() {
                 page.add(read_line(&offer.messages));
             }
         }
         // What the broker keeps back for the stop is not mentioned after every tool call.
-        if offer.is_made() {
-            page.add(&offer.rest(&page, 0));
+        if !offer.offered.is_empty() {
+            page.add(&rest(offer, &page, 0));
         }
         let bulletin = self.bulletin(CONTEXT_BYTES.saturating_sub(page.text.len() + 2));
         page.add(&bulletin.text);
@@ -83,16 +69,15 @@ impl Hook<'_> {
                 context
             })?;
         }
-        if offer.is_made() {
-            let mut receipt = offer.receipt(&page);
-            receipt["intro"] = (has_messages && offer.intro.is_some()).into();
-            self.tell("injected", receipt)?;
+        if !offer.offered.is_empty() {
+            let intro = has_messages && injection.intro.is_some();
+            self.tell(ConfirmShown { intro, ..receipt(offer, &page) })?;
         }
         bulletin.confirm()
     }
 
     /// Goes with a worker's first messages (8.7), and with all of a subagent's.
-    fn introduction(&self, offer: &Offer) -> Option<String> {
+    fn introduction(&self, injection: &Injection) -> Option<String> {
         let me = &self.me.address;
         Some(match &self.payload.subagent {
             Some(_) => format!(
@@ -103,8 +88,8 @@ impl Hook<'_> {
             None => format!(
                 "[relay] You are {me}. Messages with relation=\"parent\" and key=\"{}\" come from \
                  {}, the agent that gave you your task.",
-                offer.intro_key.as_ref()?,
-                offer.intro.as_ref()?
+                injection.intro_key.as_ref()?,
+                injection.intro.as_ref()?
             ),
         })
     }

@@ -13,12 +13,14 @@ mod waiter;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
+use skep_protocol::scp::methods::{
+    InferTitle, Method, RecordTurn, ReportActivity, ReportPrompt, SetStatus, TitleSource,
+};
+use skep_protocol::scp::{ActivityKind, Role, State};
 use skep_protocol::scp::{Claim, EndpointView, Greeting, Subagent, clean, frame};
-use skep_relay_client::{CallError, Connection, start_broker, without_nulls};
+use skep_relay_client::Client;
 use skep_relay_client::{RelayDir, variable};
 use skep_store::Store;
 
@@ -52,11 +54,10 @@ struct Hook<'a> {
     dir: RelayDir,
     harness: &'static Harness,
     seat: Seat,
-    claim: Claim,
     event: &'a str,
     payload: Payload,
     deadline: Deadline,
-    client: Connection,
+    client: Client,
     greeting: Greeting,
     me: EndpointView,
 }
@@ -113,20 +114,12 @@ fn attempt(args: &[String], around: &Surroundings) -> Result<u8> {
     let stop = matches!(point, Point::Stop | Point::SubagentStop | Point::End);
     let subagent = payload.subagent.clone().map(|it| Subagent { stop, ..it });
     let claim = Claim { subagent, ..claim.ok_or("this session has left the relay")? };
-    let mut client = connect(&dir)?;
-    let mut greeting = seat.greet(&mut client, claim.clone())?;
+    let mut client = seat.client(&dir, claim);
+    let mut greeting = client.greeting()?.clone();
     let me = greeting.endpoint.take().ok_or("the broker named no endpoint")?;
-    Hook { around, dir, harness, seat, claim, event, payload, deadline, client, greeting, me }
+    Hook { around, dir, harness, seat, event, payload, deadline, client, greeting, me }
         .act(point)?;
     Ok(0)
-}
-
-/// A hook has no time to wait for a broker that is being replaced, so it makes one try.
-fn connect(dir: &RelayDir) -> Result<Connection> {
-    match Connection::connect(dir) {
-        Err(CallError::Absent) if start_broker().is_ok() => Ok(Connection::connect(dir)?),
-        connected => Ok(connected?),
-    }
 }
 
 /// Whether an event is not what its name says.
@@ -149,67 +142,55 @@ impl Hook<'_> {
     fn act(&mut self, point: Point) -> Result {
         match (point, self.payload.subagent.is_some()) {
             (Point::Stop | Point::SubagentStop | Point::End, true) => {
-                self.tell("status", json!({ "state": "done" }))
+                self.tell(SetStatus { state: Some(State::Done), note: None })
             }
             (Point::Start, _) => {
-                self.record("session_start", json!({ "source": self.payload.reason }))?;
+                let source = self.payload.reason.clone();
+                self.tell(ReportActivity { source, ..self.activity(ActivityKind::SessionStart) })?;
                 self.leave_waiter()
             }
             (Point::Prompt, _) => {
                 let prompt = self.payload.prompt.take().unwrap_or_default();
-                self.post("prompted", json!({}))?;
+                // What is posted may be refused, and that costs the session no mail.
+                self.client.post(ReportPrompt::default())?;
                 if !prompt.contains(waiter::NUDGE) {
                     let text = clean::head(&prompt, TURN_CHARS);
-                    self.post("title_infer", json!({ "from": "prompt", "text": text }))?;
-                    self.post("peek_turn", json!({ "role": "user", "text": text }))?;
+                    self.client
+                        .post(InferTitle { from: TitleSource::Prompt, text: text.into() })?;
+                    self.client.post(RecordTurn { role: Role::User, text: text.into() })?;
                 }
                 self.deliver()
             }
             (Point::Tool, _) => {
                 let call = self.payload.calls.last();
-                let tool = call.map(|call| clean::head(&call.tool, 64));
-                let fields = json!({ "tool": tool, "summary": call.map(|it| it.summary()) });
-                self.post("event", self.activity("tool", fields))?;
+                let tool = call.map(|call| clean::head(&call.tool, 64).into());
+                let summary = call.and_then(|call| call.summary());
+                self.client.post(ReportActivity {
+                    tool,
+                    summary,
+                    ..self.activity(ActivityKind::Tool)
+                })?;
                 self.deliver()
             }
             (Point::Stop, false) => self.stop(),
-            (Point::End, false) => self.record("session_end", json!({})),
+            (Point::End, false) => self.tell(self.activity(ActivityKind::SessionEnd)),
             (Point::Delegate | Point::SubagentStop, _) => Ok(()),
         }
     }
 
-    /// After the broker has stopped. It takes a moment to let go of its socket.
-    fn reconnect(&mut self) -> Result {
-        std::thread::sleep(Duration::from_millis(500));
-        self.client = connect(&self.dir)?;
-        Ok(self.seat.greet(&mut self.client, self.claim.clone()).map(drop)?)
+    fn tell(&mut self, method: impl Method) -> Result {
+        Ok(self.client.call(method).map(drop)?)
     }
 
-    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        Ok(self.client.call(method, without_nulls(params))?)
-    }
-
-    /// Goes out with the next call. Its refusal costs the session no mail.
-    fn post(&mut self, method: &str, params: Value) -> Result {
-        Ok(self.client.post(method, without_nulls(params))?)
-    }
-
-    fn tell(&mut self, method: &str, params: Value) -> Result {
-        self.call::<serde::de::IgnoredAny>(method, params).map(drop)
-    }
-
-    fn record(&mut self, kind: &str, params: Value) -> Result {
-        self.tell("event", self.activity(kind, params))
-    }
-
-    /// One of the session, or of its subagent.
-    fn activity(&self, kind: &str, mut params: Value) -> Value {
-        params["kind"] = kind.into();
-        if self.payload.subagent.is_none() {
-            params["session_id"] = json!(self.payload.session);
-            params["transcript_path"] = json!(self.payload.transcript);
+    /// A subagent's activity names neither its root's session nor its transcript.
+    fn activity(&self, kind: ActivityKind) -> ReportActivity {
+        let own = self.payload.subagent.is_none().then_some(&self.payload);
+        ReportActivity {
+            kind,
+            session_id: own.map(|payload| payload.session.clone()),
+            transcript_path: own.and_then(|payload| payload.transcript.clone()),
+            ..ReportActivity::default()
         }
-        params
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{clean, short};
+use skep_protocol::scp::methods::{
+    AwaitWorkers, ConfirmShown, Inject, Injection, Nudge, Offer, RecordTurn, StopCounts, WorkerMail,
+};
+use skep_protocol::scp::{ActivityKind, Role, clean, short};
 use skep_relay_client::variable;
 
-use super::deliver::{MARGIN_BYTES, Offer};
+use super::deliver::{MARGIN_BYTES, receipt, rest};
 use super::{Hook, Result, TURN_CHARS, print};
 use crate::page::Page;
 
@@ -19,61 +21,23 @@ const TURN: Duration = Duration::from_secs(30);
 const GATHERING: Duration = Duration::from_secs(10);
 const LISTED: usize = 5;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Counts {
-    block: bool,
-    forced: bool,
-    awaiting: u64,
-    nudge: Vec<Nudge>,
-    nudge_more: u64,
-    workers: u64,
-    worker_unread: u64,
-    pushes_left: u64,
-    prompts: u64,
-    wakeable: bool,
-}
-
-#[derive(Deserialize)]
-struct Nudge {
-    seq: u64,
-    from: String,
-    id: String,
-    unread: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Push {
-    #[serde(flatten)]
-    offer: Offer,
-    workers: Vec<String>,
-    starting: usize,
-    others: usize,
-    pushes_left: u64,
-    prompted: bool,
-    wakeable: bool,
-}
-
 fn hold(reason: &str) -> Result {
     print(&json!({ "decision": "block", "reason": reason }))
 }
 
-impl Push {
-    fn outlook(&self) -> String {
-        let running = self.workers.len() + self.starting;
-        let names = self.workers[..self.workers.len().min(LISTED)].join(", ");
-        match (running, self.pushes_left) {
-            (0, _) => "[relay] No worker of yours is running.".into(),
-            (_, ..=1) => format!(
-                "[relay] {running} worker(s) still run, but your stop waits for them no more: use \
+fn outlook(push: &WorkerMail) -> String {
+    let running = push.workers.len() + push.starting;
+    let names = push.workers[..push.workers.len().min(LISTED)].join(", ");
+    match (running, push.pushes_left) {
+        (0, _) => "[relay] No worker of yours is running.".into(),
+        (_, ..=1) => format!(
+            "[relay] {running} worker(s) still run, but your stop waits for them no more: use \
                  relay_inbox with wait_s."
-            ),
-            _ => format!(
-                "[relay] {running} worker(s) still run: {names}. End your turn to wait for them; \
+        ),
+        _ => format!(
+            "[relay] {running} worker(s) still run: {names}. End your turn to wait for them; \
                  no reply needed."
-            ),
-        }
+        ),
     }
 }
 
@@ -82,20 +46,24 @@ impl Hook<'_> {
         self.leave_waiter()?;
         if let Some(answer) = self.payload.answer.take() {
             let text = clean::head(&answer, TURN_CHARS);
-            self.post("peek_turn", json!({ "role": "assistant", "text": text }))?;
+            self.client.post(RecordTurn { role: Role::Assistant, text: text.into() })?;
         }
-        let mut result: Value =
-            self.call("inject", json!({ "count": true, "stop": true, "directives": true }))?;
-        let counts = Counts::deserialize(&result)?;
-        if counts.block {
-            result["messages"] = result["directives"].take();
-            return self.hold_for(&counts, &Offer::deserialize(&result)?);
+        let Injection { offer, block, awaiting, stop, .. } = self.client.call(Inject {
+            count: true,
+            stop: true,
+            directives: true,
+            ..Inject::default()
+        })?;
+        let mut counts = stop.unwrap_or_default();
+        if block {
+            let directives = Offer { messages: std::mem::take(&mut counts.directives), ..offer };
+            return self.hold_for(&counts, awaiting.unwrap_or(0), &directives);
         }
         let expects = counts.workers + counts.worker_unread > 0 && counts.pushes_left > 0;
         match expects.then(|| self.await_workers(&counts)).transpose()?.flatten() {
             Some(push) if push.prompted => Ok(()),
             Some(push) => self.hold_with(&push),
-            None => self.record("stop", json!({})),
+            None => self.tell(self.activity(ActivityKind::Stop)),
         }
     }
 
@@ -103,7 +71,7 @@ impl Hook<'_> {
         self.harness.long_bytes - 2 * MARGIN_BYTES
     }
 
-    fn hold_for(&mut self, counts: &Counts, directives: &Offer) -> Result {
+    fn hold_for(&mut self, counts: &StopCounts, awaiting: usize, directives: &Offer) -> Result {
         let mut page = Page::new(&directives.messages, directives.brief, self.room());
         if !page.text.is_empty() {
             page.add("[relay] Apply your parent's instruction before you finish, if you have not.");
@@ -112,7 +80,7 @@ impl Hook<'_> {
             format!(
                 "{} request(s) require your reply before you stop. Answer with relay_reply; \
                  relay_inbox has those that you have not read.",
-                counts.awaiting
+                awaiting
             )
         }));
         lines.extend(counts.nudge.iter().map(|Nudge { from, id, unread, .. }| {
@@ -128,14 +96,17 @@ impl Hook<'_> {
             page.add(&format!("[relay] {}", lines.join("\n")));
         }
         hold(&page.text)?;
-        let mut receipt = directives.receipt(&page);
-        (receipt["stop"], receipt["restated"]) = (counts.forced.into(), page.shown().into());
-        receipt["nudged"] = counts.nudge.iter().map(|it| it.seq).collect();
-        self.tell("injected", receipt)
+        let nudged = counts.nudge.iter().map(|nudge| nudge.seq).collect();
+        self.tell(ConfirmShown {
+            stop: counts.forced,
+            restated: page.shown(),
+            nudged,
+            ..receipt(directives, &page)
+        })
     }
 
     /// `None` if the turn may end.
-    fn await_workers(&mut self, counts: &Counts) -> Result<Option<Push>> {
+    fn await_workers(&mut self, counts: &StopCounts) -> Result<Option<WorkerMail>> {
         let usual = if self.seat.is_attended() { ATTENDED_WAIT } else { LONGEST_WAIT };
         let asked = variable("SCP_PUSH_WAIT").and_then(|seconds| seconds.parse().ok());
         let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_WAIT);
@@ -144,17 +115,9 @@ impl Hook<'_> {
             let left = until.saturating_duration_since(Instant::now());
             let wait = if wakeable { Duration::ZERO } else { left.min(TURN) };
             self.deadline.allow(wait + GATHERING);
-            let params = json!({ "wait_s": wait.as_secs_f64(), "prompts": counts.prompts });
-            let push: Push = match self.call("stop_wait", params) {
-                Err(why)
-                    if matches!(why.downcast_ref(), Some(skep_relay_client::CallError::Closed)) =>
-                {
-                    self.reconnect()?;
-                    continue;
-                }
-                push => push?,
-            };
-            if push.prompted || push.offer.is_made() {
+            let (wait_s, prompts) = (Some(wait.as_secs_f64()), Some(counts.prompts));
+            let push = self.client.call(AwaitWorkers { wait_s, prompts })?;
+            if push.prompted || !push.offer.offered.is_empty() {
                 return Ok(Some(push));
             }
             let has_none = push.workers.len() + push.starting == 0;
@@ -165,19 +128,18 @@ impl Hook<'_> {
         }
     }
 
-    fn hold_with(&mut self, push: &Push) -> Result {
+    fn hold_with(&mut self, push: &WorkerMail) -> Result {
         let mut page = Page::new(&push.offer.messages, push.offer.brief, self.room());
-        page.add(&push.offer.rest(&page, push.others));
-        page.add(&push.outlook());
+        page.add(&rest(&push.offer, &page, push.others));
+        page.add(&outlook(push));
         hold(&page.text)?;
-        let mut receipt = push.offer.receipt(&page);
-        receipt["push"] = true.into();
+        let mut receipt = ConfirmShown { push: true, ..receipt(&push.offer, &page) };
         // Near its cap, a harness may drop the reason, so the messages stay in the inbox too.
         let limit = |name| self.greeting.limits.get(name).and_then(Value::as_u64).unwrap_or(0);
         let held = limit("pushes").saturating_sub(push.pushes_left) + limit("stopBlocks");
         if self.harness.hooks.stop_cap.is_some_and(|cap| held >= cap) {
-            receipt["read"] = Value::Null;
+            receipt.read.clear();
         }
-        self.tell("injected", receipt)
+        self.tell(receipt)
     }
 }

@@ -7,10 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use skep_os::Process;
+use skep_protocol::scp::Code;
+use skep_protocol::scp::methods::{AwaitWake, SetWake, Woken};
 use skep_relay_client::RelayDir;
-use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{CallError, Client, Connection};
 
 use super::deadline::Deadline;
 use super::{Hook, Result, WAIT, print};
@@ -54,40 +56,30 @@ pub(super) fn left_behind(
 
 pub(super) fn wait(seat: &Seat, session: &str, deadline: &Deadline) -> Result<u8> {
     let (Some(wake), dir) = (wake_of(seat), RelayDir::from_environment()?) else { return Ok(0) };
+    let (own_seat, own_dir, own_session) = (seat.clone(), dir.clone(), session.to_owned());
+    let handshake = move |connection: &mut Connection| {
+        let claim = own_seat.claim(&own_dir, Some(&own_session), None);
+        let claim =
+            claim.ok_or_else(|| Code::Unauthorized.because("this session has left the relay"))?;
+        let greeting = own_seat.greet(connection, claim)?;
+        connection.call(SetWake { via: wake.via.into(), r#ref: None }).map(|_| greeting)
+    };
+    let mut client = Client::new(dir, handshake).without_starting();
     while !seat.process.has_exited() {
-        deadline.allow(RETRY);
-        match sleep_until_due(seat, wake, &dir, session, deadline) {
-            Ok(true) => {
+        deadline.allow(TURN);
+        match client.call(AwaitWake { wait_s: TURN.as_secs_f64() }) {
+            Ok(Woken { due: true, .. }) => {
                 deadline.allow(TURN);
+                drop(client);
                 return ring(wake, session);
             }
-            Ok(false) => break,
+            Ok(Woken { over: true, .. }) => break,
+            Ok(_) => {}
             Err(CallError::Absent | CallError::Closed) => std::thread::sleep(RETRY),
             Err(other) => return Err(other.into()),
         }
     }
     Ok(0)
-}
-
-/// Returns whether to wake the session.
-fn sleep_until_due(
-    seat: &Seat,
-    wake: &Wake,
-    dir: &RelayDir,
-    session: &str,
-    deadline: &Deadline,
-) -> std::result::Result<bool, CallError> {
-    let Some(claim) = seat.claim(dir, Some(session), None) else { return Ok(false) };
-    let mut client = Connection::connect(dir)?;
-    seat.greet(&mut client, claim)?;
-    client.call::<Value>("wake", json!({ "via": wake.via }))?;
-    loop {
-        deadline.allow(TURN);
-        let outcome: Value = client.call("wake_wait", json!({ "wait_s": TURN.as_secs() }))?;
-        if outcome["due"] == true || outcome["over"] == true {
-            return Ok(outcome["due"] == true);
-        }
-    }
 }
 
 fn ring(wake: &Wake, session: &str) -> Result<u8> {

@@ -2,11 +2,15 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use skep_protocol::scp::{Asked, Envelope, Inbox, Receipts, Sent, frame, short};
+use skep_protocol::scp::methods::{
+    Acknowledge, AwaitReply, FindMessage, GetReceipts, ReadInbox, SendMessage,
+};
+use skep_protocol::scp::{Asked, Inbox, Receipts, frame, short};
+use skep_protocol::scp::{DataClass, MessageKind};
 use skep_protocol::value::as_text as word;
 
 use super::Kind::{Count, Flag, Text, Texts};
-use super::{Handler, Relay, Tool, describe, fate};
+use super::{Handler, Relay, Tool, as_reply, describe, fate};
 use crate::page::{self, Page};
 
 /// Harnesses give a call up after a minute.
@@ -21,9 +25,8 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 6] {
             takes: &[("notice", Flag), ("thread", Text), ("private", Flag), ("live", Flag)],
             call: |caller, args| {
                 let is_notice = args["notice"] == true;
-                let mut params = letter(args)?;
-                params["kind"] = json!(is_notice.then_some("status"));
-                Ok(describe(&caller.call("send", params)?, is_notice))
+                let kind = if is_notice { MessageKind::Status } else { MessageKind::Message };
+                Ok(describe(&caller.call(SendMessage { kind, ..letter(&args)? })?, is_notice))
             },
         },
         Tool {
@@ -32,9 +35,8 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 6] {
             needs: &[("id", Text), ("body", Text)],
             takes: &[],
             call: |caller, args| {
-                let (id, params) = (word(&args["id"]), letter(args)?);
-                let found = caller.call("message", json!({ "id": id, "member": true }))?;
-                Ok(describe(&caller.call("send", as_reply(&id, &found, params)?)?, false))
+                let reply = as_reply(&word(&args["id"]), letter(&args)?, |find| caller.call(find))?;
+                Ok(describe(&caller.call(reply)?, false))
             },
         },
         Tool {
@@ -66,7 +68,8 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 6] {
             needs: &[("id", Text)],
             takes: &[],
             call: |caller, args| {
-                let Receipts { id, recipients, .. } = caller.call("receipts", args)?;
+                let Receipts { id, recipients, .. } =
+                    caller.call(GetReceipts { id: word(&args["id"]) })?;
                 ensure!(!recipients.is_empty(), "no recipient has it any longer");
                 Ok(Vec::from_iter(recipients.iter().map(|it| fate(it, short(&id)))).join("\n"))
             },
@@ -74,29 +77,11 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 6] {
     ]
 }
 
-fn letter(args: Value) -> Result<Value> {
-    ensure!(!word(&args["body"]).trim().is_empty(), "the message is empty");
-    Ok(json!({
-        "to": args["to"], "body": args["body"], "thread": args["thread"], "live": args["live"],
-        "require_reply": args["require_reply"], "data_class": (args["private"] == true).then_some("private"),
-        "client_id": uuid::Uuid::new_v4().to_string(),
-    }))
-}
-
-/// Makes a send the reply to what `message` found for a reference.
-pub fn as_reply(reference: &str, found: &Value, mut params: Value) -> Result<Value> {
-    let original = &found["message"];
-    ensure!(
-        !original.is_null(),
-        "you have no message `{reference}`; its short id is the `short` in its frame"
-    );
-    ensure!(
-        original["from"]["address"] != "me/relay",
-        "that message is from the relay itself, which takes no reply"
-    );
-    (params["to"], params["reply_to"], params["kind"]) =
-        (original["from"]["address"].clone(), original["id"].clone(), "reply".into());
-    Ok(params)
+fn letter(args: &Value) -> Result<SendMessage> {
+    let message: SendMessage = serde_json::from_value(args.clone())?;
+    ensure!(!message.body.trim().is_empty(), "the message is empty");
+    let data_class = if args["private"] == true { DataClass::Private } else { DataClass::Public };
+    Ok(SendMessage { data_class, client_id: Some(uuid::Uuid::new_v4().to_string()), ..message })
 }
 
 pub fn wait(args: &Value, usual: u64) -> u64 {
@@ -104,16 +89,14 @@ pub fn wait(args: &Value, usual: u64) -> u64 {
 }
 
 fn ask(caller: &mut impl Relay, args: Value) -> Result<String> {
-    let mut params = letter(args.clone())?;
-    params["kind"] = "request".into();
-    let sent: Sent = caller.call("send", params)?;
+    let sent = caller.call(SendMessage { kind: MessageKind::Request, ..letter(&args)? })?;
     let outcome = sent.id.as_ref().map(|id| await_reply(caller, id, &args)).transpose()?;
     Ok(format!("{}\n{}", describe(&sent, false), outcome.unwrap_or_default()))
 }
 
 fn await_reply(caller: &mut impl Relay, id: &str, args: &Value) -> Result<String> {
-    let params = json!({ "id": id, "wait_s": wait(args, 30) });
-    Ok(match caller.wait("ask_wait", params)? {
+    let wait_s = Some(wait(args, 30) as f64);
+    Ok(match caller.wait(AwaitReply { id: id.into(), wait_s })? {
         Asked { reply: Some(reply), .. } => Page::new(&[reply], false, caller.room()).text,
         Asked { expired: true, .. } => bail!("the question expired without a reply"),
         Asked { ended, .. } if !ended.is_empty() => {
@@ -129,13 +112,13 @@ fn await_reply(caller: &mut impl Relay, id: &str, args: &Value) -> Result<String
 /// Marks as read only what the model is shown whole.
 fn acknowledge(caller: &mut impl Relay, args: &Value, seqs: &[u64]) -> Result<()> {
     if args["ack"] != false && !seqs.is_empty() && !caller.is_cancelled() {
-        caller.call::<Value>("ack", json!({ "seqs": seqs }))?;
+        caller.call(Acknowledge { seqs: seqs.into() })?;
     }
     Ok(())
 }
 
 fn inbox(caller: &mut impl Relay, args: &Value) -> Result<String> {
-    let Inbox { messages, .. } = caller.wait("inbox", json!({ "wait_s": wait(args, 0) }))?;
+    let Inbox { messages, .. } = caller.wait(ReadInbox::waiting(wait(args, 0) as f64))?;
     let mut page = Page::new(&messages, false, caller.room());
     acknowledge(caller, args, &page.whole)?;
     match messages.len() - page.shown().len() {
@@ -149,11 +132,11 @@ fn inbox(caller: &mut impl Relay, args: &Value) -> Result<String> {
 }
 
 fn read_on(caller: &mut impl Relay, args: &Value) -> Result<String> {
-    let mut found: Value = caller.call("message", json!({ "id": args["id"] }))?;
-    let message: Option<Envelope> = serde_json::from_value(found["message"].take())?;
-    let message = message.with_context(|| format!("you have no message {}", args["id"]))?;
+    let found = caller.call(FindMessage { id: word(&args["id"]), member: false })?;
+    let message =
+        found.envelope().with_context(|| format!("you have no message {}", args["id"]))?;
     let from = args["from"].as_u64().unwrap_or(0).try_into()?;
-    let (text, is_last) = page::part(&message, from, caller.room());
+    let (text, is_last) = page::part(message, from, caller.room());
     acknowledge(caller, args, message.seq.filter(|_| is_last).as_slice())?;
     Ok(format!("{}\n\n{text}", frame::BRIEF_PREAMBLE))
 }

@@ -6,12 +6,14 @@ mod tool;
 mod words;
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
+use anyhow::{Context, ensure};
 use serde_json::Value;
 use skep_protocol::scp::frame;
+use skep_protocol::scp::methods::{FindMessage, FoundMessage, Method, SendMessage};
 use skep_protocol::text;
+use skep_protocol::value;
 
-pub use self::mail::{LONGEST_WAIT, as_reply, wait};
+pub use self::mail::{LONGEST_WAIT, wait};
 pub use self::tool::{Kind, Tool, text};
 pub use self::words::{describe, fate};
 
@@ -24,10 +26,12 @@ pub fn shared<R: Relay>() -> Vec<Tool<Handler<R>>> {
 
 /// The endpoint that a tool acts as.
 pub trait Relay {
-    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T>;
+    fn call<M: Method>(&mut self, method: M) -> Result<M::Result>;
 
     /// Calls a method that waits.
-    fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T>;
+    fn wait<M: Method>(&mut self, method: M) -> Result<M::Result> {
+        self.call(method)
+    }
 
     /// How long a result may be.
     fn room(&self) -> usize;
@@ -44,16 +48,34 @@ pub trait Relay {
         frame::data(&text::head(words, room)) + &cut.unwrap_or_default()
     }
 
-    fn done(&mut self, method: &str, params: Value) -> Result<String> {
-        self.call::<Value>(method, params).map(|_| "Done.".into())
+    fn done(&mut self, method: impl Method) -> Result<String> {
+        self.call(method).map(|_| "Done.".into())
     }
 
-    /// Calls a method, and returns its result as data.
-    fn pass(&mut self, method: &str, params: Value) -> Result<String> {
-        let mut result: Value = self.call(method, params)?;
+    /// Calls a method whose parameters are a tool's arguments, and returns its result as data.
+    fn pass<M: Method>(&mut self, args: Value) -> Result<String> {
+        let mut result = value::json(self.call::<M>(serde_json::from_value(args)?)?);
         prune(&mut result);
         Ok(self.data(&result.to_string()))
     }
+}
+
+/// Makes a message the reply to the one that `reference` names, which `find` looks up.
+pub fn as_reply(
+    reference: &str,
+    message: SendMessage,
+    find: impl FnOnce(FindMessage) -> Result<FoundMessage>,
+) -> Result<SendMessage> {
+    let original = find(FindMessage { id: reference.into(), member: true })?.message;
+    let original = original.with_context(|| {
+        format!("you have no message `{reference}`; its short id is the `short` in its frame")
+    })?;
+    let reply = message.replying_to(original);
+    ensure!(
+        reply.to != ["me/relay"],
+        "that message is from the relay itself, which takes no reply"
+    );
+    Ok(reply)
 }
 
 /// Drops what tells a model nothing.

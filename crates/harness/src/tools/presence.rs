@@ -1,10 +1,13 @@
 //! The tools that say who is on the relay, and what one is doing.
 
-use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
+use skep_protocol::scp::methods::{
+    Filter, Leave, ListEndpoints, ListPeers, SetStatus, SetTitle, TakeSnapshot, WhoAmI,
+};
+use skep_protocol::value;
 
 use super::Kind::{Flag, OneOf, Text};
-use super::{Handler, Relay, Tool, prune};
+use super::{Handler, Relay, Tool, prune, text};
 
 pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 7] {
     [
@@ -13,7 +16,7 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 7] {
             about: "Your address, parent and status.",
             needs: &[],
             takes: &[],
-            call: |caller, args| caller.pass("whoami", args),
+            call: |caller, args| caller.pass::<WhoAmI>(args),
         },
         Tool {
             name: "relay_list",
@@ -21,15 +24,16 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 7] {
             needs: &[],
             takes: &[("all", Flag), ("contacts", Flag)],
             call: |caller, args| {
-                if args["contacts"] == true {
-                    return rows(caller, "list", args, &["contacts"]);
+                let filter = Filter { activity: Some(0), ..serde_json::from_value(args)? };
+                if filter.contacts {
+                    let contacts = caller.call(ListEndpoints(filter))?.contacts;
+                    return Ok(rows(caller, contacts.iter().flatten().map(value::json)));
                 }
-                rows(
+                let snapshot = caller.call(TakeSnapshot(filter))?;
+                Ok(rows(
                     caller,
-                    "snapshot",
-                    json!({ "all": args["all"], "activity": 0 }),
-                    &["endpoints", "starting"],
-                )
+                    snapshot.endpoints.iter().chain(&snapshot.starting).map(value::json),
+                ))
             },
         },
         Tool {
@@ -37,43 +41,47 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 7] {
             about: "Whom you may message.",
             needs: &[],
             takes: &[("all", Flag)],
-            call: |caller, args| rows(caller, "peers", args, &["peers"]),
+            call: |caller, args| {
+                let peers = caller.call(ListPeers(serde_json::from_value(args)?))?.peers;
+                Ok(rows(caller, peers.iter().map(value::json)))
+            },
         },
         Tool {
             name: "relay_leave",
             about: "Leave the relay.",
             needs: &[],
             takes: &[],
-            call: |caller, args| caller.done("leave", args),
+            call: |caller, _| caller.done(Leave::default()),
         },
         Tool {
             name: "relay_set_status",
             about: "Set your state.",
             needs: &[("state", OneOf(&["working", "waiting", "blocked", "done"]))],
             takes: &[("note", Text)],
-            call: |caller, args| caller.done("status", args),
+            call: |caller, args| caller.done(serde_json::from_value::<SetStatus>(args)?),
         },
         Tool {
             name: "relay_set_now",
             about: "Say in a line what you do now.",
             needs: &[("now", Text)],
             takes: &[],
-            call: |caller, args| caller.done("status", json!({ "note": args["now"] })),
+            call: |caller, args| caller.done(SetStatus { state: None, note: text(&args, "now") }),
         },
         Tool {
             name: "relay_set_title",
             about: "Name your task.",
             needs: &[("title", Text)],
             takes: &[],
-            call: |caller, args| caller.done("title", json!({ "text": args["title"] })),
+            call: |caller, args| caller.done(SetTitle { text: value::as_text(&args["title"]) }),
         },
     ]
 }
 
-/// One line for each item of the result's lists.
-fn rows(caller: &mut impl Relay, method: &str, params: Value, lists: &[&str]) -> Result<String> {
-    let mut result: Value = caller.call(method, params)?;
-    prune(&mut result);
-    let rows = lists.iter().filter_map(|name| result[name].as_array()).flatten();
-    Ok(caller.data(&Vec::from_iter(rows.map(Value::to_string)).join("\n")))
+/// Gives one line to each item.
+fn rows(caller: &impl Relay, items: impl Iterator<Item = Value>) -> String {
+    let lines = items.map(|mut item| {
+        prune(&mut item);
+        item.to_string()
+    });
+    caller.data(&Vec::from_iter(lines).join("\n"))
 }

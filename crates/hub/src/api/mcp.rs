@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use skep_harness::tools::{self, Handler, Kind, LONGEST_WAIT, Relay, Tool};
+use skep_protocol::scp::methods::{Method, WhoAmI};
 use skep_protocol::scp::{self, Code, Refusal, Request, RpcError, clean, frame};
 use skep_relay::Door;
 use skep_relay_client::without_nulls;
@@ -28,6 +28,15 @@ const MESSAGE_CHARS: usize = 145_000;
 const INSTRUCTIONS: &str = "Agents and people on your user's machines are on a relay with you, at addresses such as \
     MACHINE/NAME; a machine's person is MACHINE/me. Nothing is pushed: each result ends with how many messages wait.";
 
+/// Counts the messages that wait for a remote MCP session. Only a hub has this method.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct CountUnread {}
+
+impl Method for CountUnread {
+    const NAME: &str = "mcp_unread";
+    type Result = u64;
+}
+
 /// The endpoint that one call acts as.
 struct Caller {
     line: Line,
@@ -36,18 +45,14 @@ struct Caller {
 }
 
 impl Relay for Caller {
-    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        let called =
-            self.cancelled.run_until_cancelled(self.line.call(method, without_nulls(params)));
+    fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
+        let params = without_nulls(skep_protocol::value::json(method));
+        let called = self.cancelled.run_until_cancelled(self.line.call(M::NAME, params));
         let result = self
             .runtime
             .block_on(called)
             .unwrap_or_else(|| Err(Code::Unavailable.because("the client has gone")));
         Ok(serde_json::from_value(result?)?)
-    }
-
-    fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        self.call(method, params)
     }
 
     fn room(&self) -> usize {
@@ -66,12 +71,7 @@ fn offered() -> Vec<Tool<Handler<Caller>>> {
         about: "Give this session a name and an inbox of its own.",
         needs: &[("name", Kind::Text)],
         takes: &[],
-        call: |caller, _| {
-            Ok(format!(
-                "You are {}.",
-                caller.call::<scp::EndpointView>("whoami", json!({}))?.address
-            ))
-        },
+        call: |caller, _| Ok(format!("You are {}.", caller.call(WhoAmI {})?.view.address)),
     };
     tools::shared().into_iter().chain([join]).collect()
 }
@@ -182,7 +182,7 @@ async fn call(
             .map_err(Into::into)
             .and(chosen)
             .and_then(|(tool, args)| (tool.call)(&mut caller, args));
-        (outcome, caller.call::<u64>("mcp_unread", json!({})).unwrap_or(0))
+        (outcome, caller.call(CountUnread {}).unwrap_or(0))
     };
     let (outcome, unread) =
         tokio::task::spawn_blocking(work).await.unwrap_or_else(|why| (Err(why.into()), 0));

@@ -34,7 +34,9 @@ pub enum Presence {
     Offline,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum State {
@@ -197,7 +199,7 @@ pub struct Join {
 }
 
 /// What a client needs of the result of `hello` (5.3).
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub endpoint: Option<EndpointView>,
     /// For `resume`. An exact claim gets one only if it made its endpoint.

@@ -5,6 +5,7 @@ mod endpoint;
 pub mod frame;
 mod limits;
 mod message;
+pub mod methods;
 mod refusal;
 mod rpc;
 mod views;
@@ -21,8 +22,8 @@ pub use message::{
 pub use refusal::{Cause, Code, Detail, Refusal};
 pub use rpc::{LINE_BYTES, Request, Response, RpcError, notification};
 pub use views::{
-    Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Listing,
-    Peek, PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,
+    Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Peek,
+    PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,
 };
 
 /// What `hello` names as its protocol.

@@ -9,12 +9,6 @@ use serde_with::skip_serializing_none;
 
 use super::{Attachment, EndpointKind, EndpointView, Presence, Status};
 
-/// The result of `list`.
-#[derive(Debug, Clone, Deserialize)]
-pub struct Listing {
-    pub endpoints: Vec<EndpointView>,
-}
-
 /// The result of `snapshot` and `watch`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -49,13 +43,14 @@ pub struct PeerView {
     pub historic: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ActivityKind {
     SessionStart,
     Tool,
     Stop,
+    #[default]
     Note,
     SessionEnd,
 }
@@ -182,7 +177,9 @@ pub struct PeekTurn {
     pub tools: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum HoldState {

@@ -1,7 +1,7 @@
 //! `admin`: authority that the human hands out (10.6).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{AdminAction, AdminDomain, AdminList, AdminView, ManageAdmins};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
@@ -9,25 +9,9 @@ use super::caller::Caller;
 use crate::Result;
 use crate::scope::Domain;
 
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Grant,
-    Revoke,
-    Ls,
-}
-
-#[derive(Deserialize)]
-pub(super) struct AdminParams {
-    action: Action,
-    subject: Option<String>,
-    tree: Option<String>,
-    group: Option<String>,
-}
-
 impl Broker {
-    pub(super) fn admin(&mut self, caller: &Caller, params: AdminParams) -> Result<Value> {
-        if params.action != Action::Ls {
+    pub(super) fn admin(&mut self, caller: &Caller, params: ManageAdmins) -> Result<AdminList> {
+        if params.action != AdminAction::Ls {
             caller.require_terminal_if_human("name admins")?;
             require!(caller.is_tty(), ScopeRefused, "only the human at a terminal names admins");
             let subject = self.find_agent(caller, params.subject.as_deref())?;
@@ -38,7 +22,7 @@ impl Broker {
                 (None, Some(name)) => Domain::Group(self.visible_group(caller, name)?.id),
                 _ => refuse!(InvalidParams, "give one of `tree` and `group`"),
             };
-            let grants = params.action == Action::Grant;
+            let grants = params.action == AdminAction::Grant;
             require!(
                 grants || subject.scope.admin_of.contains(&domain),
                 NotFound,
@@ -58,19 +42,18 @@ impl Broker {
         }
         let mut admins = Vec::new();
         for row in self.store.scoped().iter().filter(|row| self.sees(caller, row)) {
-            admins.extend(row.scope.admin_of.iter().filter_map(|domain| match domain {
-                Domain::Tree(root) => Some(
-                    json!({ "subject": row.address(), "tree": self.address_for(caller, root)? }),
-                ),
-                Domain::Group(id) => {
-                    let group = self
+            for domain in &row.scope.admin_of {
+                let over = match domain {
+                    Domain::Tree(root) => self.address_for(caller, root).map(AdminDomain::Tree),
+                    Domain::Group(id) => self
                         .store
                         .group(id)
-                        .filter(|it| self.reach().sees_group(&caller.me, it))?;
-                    Some(json!({ "subject": row.address(), "group": group.name }))
-                }
-            }));
+                        .filter(|group| self.reach().sees_group(&caller.me, group))
+                        .map(|group| AdminDomain::Group(group.name)),
+                };
+                admins.extend(over.map(|over| AdminView { subject: row.address(), over }));
+            }
         }
-        Ok(json!({ "admins": admins }))
+        Ok(AdminList { admins })
     }
 }

@@ -1,7 +1,7 @@
 //! Waiting for the reply to a request (7.12).
 
-use serde::Deserialize;
 use serde_json::{Value, json};
+use skep_protocol::scp::methods::AwaitReply;
 use skep_protocol::scp::{Asked, Ended, Outlook, Presence};
 use skep_protocol::{require, value};
 
@@ -12,18 +12,13 @@ use super::waits::{Patience, Wait};
 use crate::Result;
 use crate::model::{Delivery, Message, MessageId};
 
-#[derive(Deserialize)]
-pub(super) struct AskWaitParams {
-    id: MessageId,
-    wait_s: Option<f64>,
-}
-
 impl Broker {
-    pub(super) fn ask_wait(&mut self, caller: &Caller, params: AskWaitParams) -> Result<Step> {
-        let is_own = self.store.message(&params.id).is_some_and(|it| it.sender == caller.me.id);
+    pub(super) fn ask_wait(&mut self, caller: &Caller, params: AwaitReply) -> Result<Step> {
+        let id = MessageId::new(&params.id);
+        let is_own = self.store.message(&id).is_some_and(|it| it.sender == caller.me.id);
         require!(is_own, NotFound, "you sent no such request");
         let about = json!({ "id": params.id });
-        Ok(Step::Wait(Wait::Ask(params.id, about), params.wait_s.unwrap_or(0.0)))
+        Ok(Step::Wait(Wait::Ask(id, about), params.wait_s.unwrap_or(0.0)))
     }
 
     pub(super) fn look_for_reply(

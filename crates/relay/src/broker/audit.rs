@@ -1,8 +1,7 @@
 //! The audit log (16.1). It never holds a body or a token.
 
-use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Value, json};
+use skep_protocol::scp::methods::{AuditLog, ReadLog, Since};
 use skep_protocol::scp::{AuditRow, Limit, Refusal};
 
 use super::caller::{Auth, Caller};
@@ -14,23 +13,6 @@ use crate::model::{Audit, Endpoint, Time};
 const REFUSALS_PER_MINUTE: u64 = 60;
 /// How many rows one call looks through for those that its caller may see.
 const SEARCHED: usize = 20_000;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct LogParams {
-    since: Option<Since>,
-    limit: Option<usize>,
-    scope: bool,
-    judge: bool,
-    peek: bool,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(untagged, expecting = "expected a row's id or a timestamp")]
-enum Since {
-    Row(i64),
-    Time(Timestamp),
-}
 
 impl Broker {
     /// `about` is every endpoint that the row names, and first the one that it is about.
@@ -76,7 +58,7 @@ impl Broker {
         self.audit_sparingly("refuse", caller.as_ref().map(|it| &*it.me).as_slice(), detail);
     }
 
-    pub(super) fn log(&mut self, caller: &Caller, params: LogParams) -> Result<Value> {
+    pub(super) fn log(&mut self, caller: &Caller, params: ReadLog) -> Result<AuditLog> {
         let wanted = [(params.scope, "scope_"), (params.judge, "judge_"), (params.peek, "peek")];
         let mut prefixes = Vec::from_iter(
             wanted.into_iter().filter_map(|(asked, prefix)| asked.then_some(prefix)),
@@ -99,7 +81,7 @@ impl Broker {
         let mut rows: Vec<_> =
             newest_first.filter_map(|row| self.row_for(caller, row)).take(limit).collect();
         rows.reverse();
-        Ok(json!({ "rows": rows }))
+        Ok(AuditLog { rows })
     }
 
     fn row_for(&self, caller: &Caller, mut row: Audit) -> Option<AuditRow> {

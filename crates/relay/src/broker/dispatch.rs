@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
+use skep_protocol::scp::Hello;
 use skep_protocol::scp::Request;
+use skep_protocol::scp::methods::{self, Method};
 use skep_protocol::{refuse, require, value};
 
 use super::bridge::Call;
@@ -67,13 +69,29 @@ pub(super) fn call<P: DeserializeOwned, R: Into<Step>>(
     handler(parse::typed(params.into())?).map(Into::into)
 }
 
-/// Each method is handled by the function of its name.
-macro_rules! methods {
-    ($($open:ident, $undo:ident: $($name:ident)*;)*) => {
+/// What a handler of a method whose result is `R` may return.
+trait Reply<R>: Into<Step> {}
+
+impl<R: Serialize> Reply<R> for R {}
+
+impl<R> Reply<R> for Step {}
+
+fn handle<M: Method, R: Reply<M::Result>>(
+    params: Map<String, Value>,
+    handler: impl FnOnce(M) -> Result<R>,
+) -> Result<Step> {
+    call(params, handler)
+}
+
+macro_rules! handlers {
+    ($($open:ident, $undo:ident: $($method:ident => $handler:ident),*;)*) => {
         fn method(name: &str) -> Option<(Open, Undo, Handler)> {
             Some(match name {
-                $($(stringify!($name) => (Open::$open, Undo::$undo, |broker, caller, params| {
-                    call(params, |params| broker.$name(caller, params))
+                // A send's fields are read one by one, since 7.3 gives the order of its refusals.
+                methods::SendMessage::NAME => (Open::Bound, Undo::No, Broker::send),
+                methods::AskQuestion::NAME => (Open::Bound, Undo::No, Broker::ask),
+                $($(methods::$method::NAME => (Open::$open, Undo::$undo, |broker, caller, params| {
+                    handle(params, |method: methods::$method| broker.$handler(caller, method))
                 }),)*)*
                 _ => return None,
             })
@@ -81,16 +99,27 @@ macro_rules! methods {
     };
 }
 
-methods! {
-    Bound, No: send ask ask_wait inbox ack message receipts adopt hold_release;
-    Bound, Yes: title rename leave link_accept unlink hibernate agents machine_wake spawn_end;
-    Bound, Yes: holds hold_show hold_refuse;
-    Hooks, No: whoami status event inject injected stop_wait prompted wake wake_wait;
-    HooksOnly, No: title_infer subagent_title peek_turn;
-    Scope, Yes: rules rules_set rules_widen rules_lift grant group admin peers;
-    Scope, Yes: peek peek_set peek_who;
-    Observers, No: list snapshot watch log why policy policy_check;
-    Observers, No: cloud_status bridge_relink spawn_steers spawn_exit;
+handlers! {
+    Bound, No: AwaitReply => ask_wait, ReadInbox => inbox, Acknowledge => ack;
+    Bound, No: FindMessage => message, GetReceipts => receipts, Adopt => adopt;
+    Bound, No: ReleaseHold => hold_release;
+    Bound, Yes: SetTitle => title, Rename => rename, Leave => leave, AcceptLink => link_accept;
+    Bound, Yes: Unlink => unlink, Hibernate => hibernate, ListAgents => agents;
+    Bound, Yes: SetMachineWaker => machine_wake, EndWorker => spawn_end;
+    Bound, Yes: ListHolds => holds, ShowHold => hold_show, RefuseHold => hold_refuse;
+    Hooks, No: WhoAmI => whoami, SetStatus => status, ReportActivity => event, Inject => inject;
+    Hooks, No: ConfirmShown => injected, AwaitWorkers => stop_wait, ReportPrompt => prompted;
+    Hooks, No: SetWake => wake, AwaitWake => wake_wait;
+    HooksOnly, No: InferTitle => title_infer, SetSubagentTitle => subagent_title;
+    HooksOnly, No: RecordTurn => peek_turn;
+    Scope, Yes: ShowRules => rules, SetRules => rules_set, WidenRules => rules_widen;
+    Scope, Yes: LiftCap => rules_lift, MintGrant => grant, ManageGroup => group;
+    Scope, Yes: ManageAdmins => admin, ListPeers => peers;
+    Scope, Yes: PeekAt => peek, SetPeek => peek_set, ListPeekers => peek_who;
+    Observers, No: ListEndpoints => list, TakeSnapshot => snapshot, Watch => watch, ReadLog => log;
+    Observers, No: ExplainReach => why, ShowPolicy => policy, CheckPolicy => policy_check;
+    Observers, No: GetHubLink => cloud_status, Relink => bridge_relink;
+    Observers, No: ReadSteers => spawn_steers, ReportExit => spawn_exit;
 }
 
 fn admit(open: Open, caller: &Caller) -> Result<()> {
@@ -131,7 +160,7 @@ impl Broker {
         require!(!self.stopping, Unauthorized, "{}", skep_protocol::scp::Refusal::STOPPING);
         match name {
             _ if self.is_hub() => self.perform_at_hub(connection, name, params),
-            "hello" => self.hello(connection, params).map(Step::Done),
+            Hello::NAME => self.hello(connection, params).map(Step::Done),
             _ => self.perform_bound(connection, name, params),
         }
     }

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-use skep_protocol::scp::{HELD_WAKE, Instance, Labels, Limit, check_handle, clean};
+use serde_json::json;
+use skep_protocol::scp::methods::{
+    EndWorker, EndedWorker, Granted, MintGrant, ReadSteers, SteerKey, Steers,
+};
+use skep_protocol::scp::{HELD_WAKE, Instance, Limit, check_handle, clean};
 use skep_protocol::{redact, refuse, require};
 
 use super::caller::Caller;
@@ -17,54 +19,11 @@ use crate::{Result, parse};
 /// How many of one issuer's grants may be unspent or have a running worker.
 const MAX_PENDING: usize = 256;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct GrantParams {
-    name: Option<String>,
-    labels: Labels,
-    title: Option<String>,
-    under: Option<String>,
-    #[serde(flatten)]
-    lists: ScopeRequest,
-    groups: Vec<String>,
-    ttl_s: Option<u64>,
-    bind_process: Option<Instance>,
-    spawn: bool,
-    /// skep's addition: `bind_process` only runs the worker and reports its exit.
-    supervised: bool,
-    /// skep's addition: a runner asks, for this endpoint of another machine (19.4).
-    on_behalf_of: Option<String>,
-    /// skep's addition: a secret that is the same for each attempt at one task of a run.
-    task: Option<String>,
-    /// skep's addition: the worker gets the messages that were sent to earlier attempts at `task`.
-    retry: bool,
-    no_push: bool,
-    prompt: Option<String>,
-    peek: Option<PeekLevel>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum PeekLevel {
-    Local,
-}
-
-#[derive(Deserialize)]
-pub(super) struct SteersParams {
-    grant: String,
-    #[serde(default)]
-    take: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct EndParams {
-    endpoint: String,
-}
-
 impl Broker {
-    pub(super) fn grant(&mut self, caller: &Caller, params: GrantParams) -> Result<Value> {
+    pub(super) fn grant(&mut self, caller: &Caller, params: MintGrant) -> Result<Granted> {
+        let lists = ScopeRequest::read(&params.lists)?;
         let issuer = match &params.on_behalf_of {
-            Some(address) => self.spawner_afar(caller, address, &params)?,
+            Some(address) => self.spawner_afar(caller, address, &params, &lists)?,
             None => {
                 caller.require_terminal_if_human("start a worker").map(|()| caller.me.clone())?
             }
@@ -127,7 +86,7 @@ impl Broker {
             created: self.now,
             expires: self.now.plus(ttl),
             title: params.title.as_deref().map(checked_title).transpose()?.flatten(),
-            caps: self.granted_caps(caller, &params.lists)?,
+            caps: self.granted_caps(caller, &lists)?,
             groups: params
                 .groups
                 .iter()
@@ -157,12 +116,10 @@ impl Broker {
             None,
             json!({ "name": grant.name, "spawn": params.spawn, "auth": caller.auth.to_string() }),
         );
-        let mut result = json!({ "token": token, "env": { "SCP_GRANT": token } });
-        grant.name.iter().for_each(|name| result["env"]["SCP_NAME"] = json!(name));
-        grant.spawn.iter().for_each(|spawn| {
-            result["steer"] = json!({ "key": spawn.key, "parent": issuer.address() });
-        });
-        Ok(result)
+        let name = grant.name.map(|name| ("SCP_NAME".into(), name));
+        let env = name.into_iter().chain([("SCP_GRANT".into(), token.clone())]).collect();
+        let steer = grant.spawn.map(|spawn| SteerKey { key: spawn.key, parent: issuer.address() });
+        Ok(Granted { token, env, steer })
     }
 
     /// A new attempt at a task knows nothing of the earlier ones' conversations. So what was sent to
@@ -186,11 +143,12 @@ impl Broker {
         &self,
         caller: &Caller,
         address: &str,
-        params: &GrantParams,
+        params: &MintGrant,
+        lists: &ScopeRequest,
     ) -> Result<Rc<Endpoint>> {
         require!(caller.me.id.is_human(), Unauthorized, "a runner does not run below an agent");
         require!(
-            params.lists.is_empty() && params.groups.is_empty() && params.under.is_none(),
+            lists.is_empty() && params.groups.is_empty() && params.under.is_none(),
             InvalidParams,
             "no caps, groups or parent reach across machines"
         );
@@ -338,7 +296,7 @@ impl Broker {
         Ok((grant, spawn, worker))
     }
 
-    pub(super) fn spawn_steers(&mut self, caller: &Caller, params: SteersParams) -> Result<Value> {
+    pub(super) fn spawn_steers(&mut self, caller: &Caller, params: ReadSteers) -> Result<Steers> {
         let (grant, spawn, worker) = self.own_spawn(caller, &params.grant)?;
         let inbox = worker.as_ref().map_or(&spawn.mailbox, |worker| &worker.id);
         // A run sends no steers. Its task's worker is steered by whoever would wake any other agent.
@@ -354,15 +312,15 @@ impl Broker {
                 self.acknowledge(&mut delivery);
             }
         }
-        let (session, transcript) =
-            worker.as_ref().map(|it| (&it.harness_session, &it.transcript)).unzip();
-        Ok(
-            json!({ "session": session, "steers": steers, "transcript": transcript, "joined": worker.is_some() }),
-        )
+        let (session, transcript) = worker
+            .as_ref()
+            .map(|row| (row.harness_session.clone(), row.transcript.clone()))
+            .unwrap_or_default();
+        Ok(Steers { session, steers, transcript, joined: worker.is_some() })
     }
 
     /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
-    pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndParams) -> Result<Value> {
+    pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndWorker) -> Result<EndedWorker> {
         let starting = self.starting_as(&params.endpoint).next();
         let (worker, mut grant) = match starting
             .filter(|grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer))
@@ -402,8 +360,10 @@ impl Broker {
         }
         let supervised = grant.filter(|it| it.is_supervised() && (it.is_running() || held));
         let supervisor = supervised.and_then(|it| it.process);
-        Ok(
-            json!({ "endpoint": self.view(caller, &self.store.latest(&worker)), "held": held, "supervisor": supervisor }),
-        )
+        Ok(EndedWorker {
+            endpoint: self.view(caller, &self.store.latest(&worker)),
+            held,
+            supervisor,
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! `group` (10.5).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{GroupAction, GroupOutcome, ManageGroup};
 use skep_protocol::scp::{Code, GroupView, is_name};
 use skep_protocol::{refuse, require};
 
@@ -14,37 +14,14 @@ use crate::{Result, parse};
 
 const MAX_GROUPS: usize = 1024;
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-enum Action {
-    Create,
-    Add,
-    Remove,
-    Rules,
-    Ls,
-    Show,
-    Drop,
-    Pin,
-    Unpin,
-}
-
-#[derive(Deserialize)]
-pub(super) struct GroupParams {
-    action: Action,
-    name: Option<String>,
-    endpoint: Option<String>,
-    #[serde(flatten)]
-    lists: ScopeRequest,
-}
-
 impl Broker {
-    pub(super) fn group(&mut self, caller: &Caller, params: GroupParams) -> Result<Value> {
-        let GroupParams { action, name, endpoint, lists } = params;
+    pub(super) fn group(&mut self, caller: &Caller, params: ManageGroup) -> Result<GroupOutcome> {
+        let ManageGroup { action, name, endpoint, lists } = params;
+        let lists = ScopeRequest::read(&lists)?;
         let name = match (action, name) {
-            (Action::Ls, _) => return Ok(json!({ "groups": self.group_views(caller) })),
+            (GroupAction::Ls, _) => return Ok(GroupOutcome::Groups(self.group_views(caller))),
             (_, None) => refuse!(InvalidParams, "`name` is required"),
-            (Action::Show, Some(name)) => return self.show_group(caller, &name),
+            (GroupAction::Show, Some(name)) => return self.show_group(caller, &name),
             (_, Some(name)) => name,
         };
         caller.require_terminal_if_human("change groups")?;
@@ -53,39 +30,40 @@ impl Broker {
             ScopeRefused,
             "the group `{name}` is the policy's; change it in the policy file"
         );
-        let group = if action == Action::Create {
+        let group = if action == GroupAction::Create {
             self.create_group(caller, &name, &lists)?
         } else {
             self.visible_group(caller, &name)?
         };
         match action {
-            Action::Add => {
+            GroupAction::Add => {
                 self.add_member(caller, &*self.find_agent(caller, endpoint.as_deref())?, &group)?;
             }
-            Action::Remove => {
+            GroupAction::Remove => {
                 self.remove_member(
                     caller,
                     &*self.find_agent(caller, endpoint.as_deref())?,
                     &group,
                 )?;
             }
-            Action::Rules => self.set_group_rules(
+            GroupAction::Rules => self.set_group_rules(
                 caller,
                 &group,
                 self.revised(caller, &group.rules, &lists, Some(&group))?,
             )?,
-            Action::Drop => self
+            GroupAction::Drop => self
                 .set_group_rules(caller, &group, Rules::default())
                 .map(|()| self.drop_group(&group))?,
-            Action::Pin | Action::Unpin => {
+            GroupAction::Pin | GroupAction::Unpin => {
                 require!(
                     caller.is_tty(),
                     ScopeRefused,
                     "only the human at a terminal pins a group"
                 );
-                self.store.put_group(&Group { pinned: action == Action::Pin, ..group.clone() });
+                self.store
+                    .put_group(&Group { pinned: action == GroupAction::Pin, ..group.clone() });
             }
-            Action::Create | Action::Ls | Action::Show => {}
+            GroupAction::Create | GroupAction::Ls | GroupAction::Show => {}
         }
         self.audit(
             "scope_group",
@@ -94,8 +72,8 @@ impl Broker {
             json!({ "action": action.to_string(), "group": name }),
         );
         Ok(match self.store.group(&group.id) {
-            Some(group) => json!({ "group": self.group_view(caller, &group) }),
-            None => json!({ "dropped": name }),
+            Some(group) => GroupOutcome::Group(self.group_view(caller, &group)),
+            None => GroupOutcome::Dropped(name),
         })
     }
 
@@ -287,13 +265,13 @@ impl Broker {
         self.store.delete_group(&group.id);
     }
 
-    fn show_group(&self, caller: &Caller, name: &str) -> Result<Value> {
+    fn show_group(&self, caller: &Caller, name: &str) -> Result<GroupOutcome> {
         let declared = self.group_views(caller).into_iter().find(|it| it.name == name);
         let view = declared.map_or_else(
             || self.visible_group(caller, name).map(|it| self.group_view(caller, &it)),
             Ok,
         )?;
-        Ok(json!({ "group": view }))
+        Ok(GroupOutcome::Group(view))
     }
 
     fn group_views(&self, caller: &Caller) -> Vec<GroupView> {

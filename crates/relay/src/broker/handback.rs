@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{HandedBack, ReportExit};
 use skep_protocol::scp::{HELD_WAKE, Limit, State, Status, clean};
 use skep_protocol::{redact, require};
 
@@ -11,34 +11,10 @@ use super::caller::Caller;
 use super::claim::Vacancy;
 use super::{Broker, base_36};
 use crate::Result;
-use crate::model::{Delivery, Endpoint, EndpointId, Grant, Message, MessageId, Spawn, Time};
-
-#[derive(Deserialize)]
-pub(super) struct ExitParams {
-    grant: String,
-    #[serde(flatten)]
-    exit: Exit,
-}
-
-#[derive(Default, Deserialize)]
-pub(super) struct Exit {
-    code: u8,
-    output: Option<String>,
-    stderr: Option<String>,
-    unapplied: Option<Vec<MessageId>>,
-    /// When each run that the spawn resumed ended.
-    exits: Option<Vec<Time>>,
-    started: Option<bool>,
-    run: Option<u64>,
-    reply_to: Option<MessageId>,
-}
+use crate::model::{Delivery, Endpoint, EndpointId, Grant, Message, MessageId, Spawn};
 
 impl Broker {
-    pub(super) fn spawn_exit(
-        &mut self,
-        caller: &Caller,
-        ExitParams { grant, exit }: ExitParams,
-    ) -> Result<Value> {
+    pub(super) fn spawn_exit(&mut self, caller: &Caller, exit: ReportExit) -> Result<HandedBack> {
         require!(exit.run != Some(0), InvalidParams, "`run` counts from 1");
         require!(
             exit.exits.iter().all(|times| times.len() <= 8),
@@ -47,14 +23,15 @@ impl Broker {
         );
         let fits = exit.unapplied.iter().all(|ids| ids.len() <= self.most(Limit::InboxPage));
         require!(fits, InvalidParams, "`unapplied` is too long: {}", self.cite(Limit::InboxPage));
-        let (grant, spawn, worker) = self.own_spawn(caller, &grant)?;
-        let mut result = json!({
-            "joined": worker.is_some(),
-            "name": worker.as_ref().map(|it| &it.handle).or(grant.name.as_ref()),
-            "endpoint": worker.as_ref().map(|it| it.address()),
-        });
-        result["handback"] = json!(self.hand_back(grant, spawn, worker.as_deref(), &exit));
-        Ok(result)
+        let (grant, spawn, worker) = self.own_spawn(caller, &exit.grant)?;
+        Ok(HandedBack {
+            joined: worker.is_some(),
+            name: worker.as_ref().map(|row| row.handle.clone()).or(grant.name.clone()),
+            endpoint: worker.as_ref().map(|row| row.address()),
+            handback: self
+                .hand_back(grant, spawn, worker.as_deref(), &exit)
+                .map(|id| id.to_string()),
+        })
     }
 
     /// A supervisor that is killed cannot report, and its spawner would wait in silence. Grants that
@@ -75,7 +52,7 @@ impl Broker {
                     grant,
                     spawn,
                     worker.as_deref(),
-                    &Exit { code: 255, stderr, run, ..Exit::default() },
+                    &ReportExit { code: 255, stderr, run, ..ReportExit::default() },
                 );
             } else if grant.spender.is_none() && (is_lost || has_lapsed) {
                 grant.revoked = true;
@@ -89,7 +66,7 @@ impl Broker {
         mut grant: Grant,
         mut spawn: Spawn,
         worker: Option<&Endpoint>,
-        exit: &Exit,
+        exit: &ReportExit,
     ) -> Option<MessageId> {
         let run = exit.run.unwrap_or(1);
         if run <= spawn.runs {
@@ -187,7 +164,7 @@ impl Broker {
         grant: &Grant,
         spawn: &Spawn,
         worker: Option<&Endpoint>,
-        exit: &Exit,
+        exit: &ReportExit,
         lost: usize,
     ) -> Option<Message> {
         let since = format!("msg_{}", base_36(grant.created.0.unsigned_abs(), 9));
@@ -196,9 +173,12 @@ impl Broker {
             .map(|it| (between(&grant.issuer, &it.id), between(&it.id, &grant.issuer)))
             .unwrap_or_default();
         let is_first = exit.run.unwrap_or(1) == 1;
-        let answered =
-            exit.reply_to.as_ref().filter(|id| steers.iter().any(|it| it.message == **id));
-        let reply_to = answered.or(spawn.handback.as_ref()).filter(|_| !is_first);
+        let answered = exit
+            .reply_to
+            .as_ref()
+            .map(MessageId::new)
+            .filter(|id| steers.iter().any(|it| it.message == *id));
+        let reply_to = answered.as_ref().or(spawn.handback.as_ref()).filter(|_| !is_first);
         let last = steers.first().into_iter().chain(reports.first()).max_by_key(|it| it.seq);
         let follows = if is_first { last.map(|it| &it.message) } else { reply_to };
         let thread = follows
@@ -258,9 +238,10 @@ impl Broker {
     }
 
     /// What became of each of the spawner's messages. `steers` is newest first.
-    fn steer_lines(&self, steers: &[Delivery], exit: &Exit) -> Option<String> {
+    fn steer_lines(&self, steers: &[Delivery], exit: &ReportExit) -> Option<String> {
         let is_unapplied = |it: &&Delivery| {
-            it.acked.is_none() || exit.unapplied.iter().flatten().any(|id| *id == it.message)
+            it.acked.is_none()
+                || exit.unapplied.iter().flatten().any(|id| MessageId::new(id) == it.message)
         };
         let (unapplied, read): (Vec<_>, Vec<_>) = steers.iter().rev().partition(is_unapplied);
         let read = read.into_iter().filter_map(|it| {
@@ -287,16 +268,16 @@ impl Broker {
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
-    fn lateness(&self, steer: &Message, delivery: &Delivery, exit: &Exit) -> String {
+    fn lateness(&self, steer: &Message, delivery: &Delivery, exit: &ReportExit) -> String {
         let exits = exit
             .exits
             .as_deref()
             .filter(|times| !times.is_empty())
-            .unwrap_or(std::slice::from_ref(&self.now));
-        let Some(exited) = exits.iter().filter(|at| **at >= steer.created).min() else {
+            .unwrap_or(std::slice::from_ref(&self.now.0));
+        let Some(exited) = exits.iter().filter(|at| **at >= steer.created.0).min() else {
             return "arrived after it exited".into();
         };
-        let seconds = match (exited.0 - steer.created.0) / 1000 {
+        let seconds = match (exited - steer.created.0) / 1000 {
             0 => "under 1".to_owned(),
             seconds => seconds.to_string(),
         };

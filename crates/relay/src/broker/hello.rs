@@ -76,7 +76,7 @@ impl Broker {
 
     pub(super) fn about(&self) -> Value {
         let mut about = self.settings.about.clone();
-        about.insert("policy".into(), self.policy_state());
+        about.insert("policy".into(), skep_protocol::value::json(self.policy_state()));
         about.into()
     }
 

@@ -2,27 +2,17 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{AgentList, Hibernate, Hibernated, ListAgents};
 use skep_protocol::scp::{Limit, Presence, clean, is_name};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::caller::Caller;
 use super::claim::fits_harness;
-use super::dispatch::{Nothing, Step};
+use super::dispatch::Step;
 use crate::model::{Endpoint, Hibernation, WakeLog};
 use crate::{Result, parse};
-
-#[derive(Deserialize)]
-pub(super) struct HibernateParams {
-    endpoint: Option<String>,
-    #[serde(default)]
-    all: bool,
-    wake: String,
-    r#ref: Option<String>,
-    eta_s: Option<u64>,
-}
 
 impl Broker {
     pub(super) fn check_ref(&self, reference: &str) -> Result<()> {
@@ -37,8 +27,8 @@ impl Broker {
         parse::no_credential("ref", reference)
     }
 
-    pub(super) fn hibernate(&mut self, caller: &Caller, params: HibernateParams) -> Result<Step> {
-        let HibernateParams { endpoint, all, wake, r#ref, eta_s } = params;
+    pub(super) fn hibernate(&mut self, caller: &Caller, params: Hibernate) -> Result<Step> {
+        let Hibernate { endpoint, all, wake, r#ref, eta_s } = params;
         require!(is_name(&wake, 32, "-"), InvalidParams, "`wake` is a provider's name, or `none`");
         require!(
             wake == "none" || self.settings.wakers.contains(&wake),
@@ -100,11 +90,8 @@ impl Broker {
             }
             views.push(self.view(caller, &self.store.latest(row)));
         }
-        Ok(self.once_mirrored(if all {
-            json!({ "endpoints": views })
-        } else {
-            json!({ "endpoint": views.first() })
-        }))
+        let (endpoint, endpoints) = if all { (None, Some(views)) } else { (views.pop(), None) };
+        Ok(self.once_mirrored(Hibernated { endpoint, endpoints, mirrored: false }))
     }
 
     fn put_to_sleep(&mut self, row: &Endpoint, sleep: Hibernation, by: &str) {
@@ -185,7 +172,7 @@ impl Broker {
         Ok(row)
     }
 
-    pub(super) fn agents(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
+    pub(super) fn agents(&mut self, caller: &Caller, _: ListAgents) -> Result<AgentList> {
         require!(
             caller.me.id.is_human(),
             Unauthorized,
@@ -213,8 +200,14 @@ impl Broker {
                 "handed_back": grant.and_then(|it| it.spawn?.handback).is_some(),
             })
         };
-        Ok(
-            json!({ "agents": Vec::from_iter(self.store.local_agents().iter().filter(|it| it.subagent.is_none()).map(facts)) }),
-        )
+        Ok(AgentList {
+            agents: self
+                .store
+                .local_agents()
+                .iter()
+                .filter(|row| row.subagent.is_none())
+                .map(facts)
+                .collect(),
+        })
     }
 }

@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{HoldList, ListHolds, RefuseHold, ReleaseHold, ShowHold};
 use skep_protocol::scp::{Code, Held, HoldState, HoldView};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::caller::{Auth, Caller};
 use super::dispatch::Step;
-use super::link::Reference;
 use super::send::Purpose;
 use crate::judge::{Ruling, Side};
 use crate::model::{Draft, Endpoint, EndpointId, Hold};
@@ -18,24 +17,6 @@ use crate::{Result, parse};
 
 const MAX_WAITING: u64 = 100;
 const KEPT_SECONDS: u64 = 30 * 86_400;
-
-#[derive(Deserialize)]
-pub(super) struct HoldsParams {
-    state: Option<HoldState>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct ReleaseParams {
-    id: String,
-    #[serde(default)]
-    redacted: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct RefuseParams {
-    id: String,
-    reason: String,
-}
 
 fn view(hold: &Hold) -> HoldView {
     HoldView {
@@ -119,13 +100,13 @@ impl Broker {
     pub(super) fn holds(
         &mut self,
         caller: &Caller,
-        HoldsParams { state }: HoldsParams,
-    ) -> Result<Value> {
+        ListHolds { state }: ListHolds,
+    ) -> Result<HoldList> {
         require_reviewer(caller)?;
         self.expire_holds();
-        Ok(
-            json!({ "holds": Vec::from_iter(self.store.holds(state.unwrap_or(HoldState::Held)).iter().map(view)) }),
-        )
+        Ok(HoldList {
+            holds: self.store.holds(state.unwrap_or(HoldState::Held)).iter().map(view).collect(),
+        })
     }
 
     /// By its id, or by the end of it.
@@ -152,7 +133,7 @@ impl Broker {
     pub(super) fn hold_show(
         &mut self,
         caller: &Caller,
-        Reference { id }: Reference,
+        ShowHold { id }: ShowHold,
     ) -> Result<HoldView> {
         let hold = self.find_hold(caller, &id)?;
         let body = Some(hold.draft.body.clone()).filter(|_| hold.state == HoldState::Held);
@@ -170,7 +151,7 @@ impl Broker {
     pub(super) fn hold_release(
         &mut self,
         caller: &Caller,
-        ReleaseParams { id, redacted }: ReleaseParams,
+        ReleaseHold { id, redacted }: ReleaseHold,
     ) -> Result<Step> {
         let hold = self.waiting_hold(caller, &id)?;
         require!(
@@ -202,7 +183,7 @@ impl Broker {
     pub(super) fn hold_refuse(
         &mut self,
         caller: &Caller,
-        RefuseParams { id, reason }: RefuseParams,
+        RefuseHold { id, reason }: RefuseHold,
     ) -> Result<HoldView> {
         let hold = self.waiting_hold(caller, &id)?;
         require!(

@@ -1,9 +1,9 @@
 //! `inbox` and `ack` (7.11, 8.4).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::require;
+use skep_protocol::scp::methods::{Acknowledge, Acknowledged, ReadInbox};
 use skep_protocol::scp::{Envelope, ForSubagent, Inbox, Limit};
-use skep_protocol::{require, value};
 
 use super::Broker;
 use super::caller::Caller;
@@ -15,24 +15,8 @@ use crate::model::{Delivery, Endpoint, Owed};
 /// A page ends with the body that takes it past this, so that it fits a connection's buffer.
 const PAGE_BYTES: usize = 1 << 20;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct InboxParams {
-    after: Option<u64>,
-    limit: Option<usize>,
-    wait_s: Option<f64>,
-    pub(super) offer: bool,
-    /// skep's addition: list the requests that await a reply, and not what is unread.
-    awaited: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct AckParams {
-    seqs: Vec<u64>,
-}
-
 impl Broker {
-    pub(super) fn inbox(&mut self, caller: &Caller, params: InboxParams) -> Result<Step> {
+    pub(super) fn inbox(&mut self, caller: &Caller, params: ReadInbox) -> Result<Step> {
         require!(params.limit != Some(0), InvalidParams, "`limit` is at least 1");
         let (now, seconds) = (self.now.whole_second(), params.wait_s.unwrap_or(0.0));
         self.store.edit(&caller.me, |row| row.worked = now);
@@ -42,9 +26,9 @@ impl Broker {
     pub(super) fn look_in_inbox(
         &mut self,
         caller: &Caller,
-        params: &InboxParams,
+        params: &ReadInbox,
         patience: Patience,
-    ) -> Option<Value> {
+    ) -> Option<Inbox> {
         let after = params.after.unwrap_or(0);
         let limit = params.limit.unwrap_or(usize::MAX).min(self.most(Limit::InboxPage));
         let mut deliveries = match patience {
@@ -70,7 +54,7 @@ impl Broker {
         let next = messages.last().and_then(|it| it.seq).unwrap_or(after);
         deliveries.retain(|it| params.offer && it.seq <= next);
         self.receive(&caller.me, &messages);
-        Some(value::json(&Inbox { messages, next, hold: self.offer(&mut deliveries) }))
+        Some(Inbox { messages, next, hold: self.offer(&mut deliveries) })
     }
 
     fn to_read(&self, me: &Endpoint, after: u64, limit: usize) -> Vec<Delivery> {
@@ -122,7 +106,11 @@ impl Broker {
         Some(Envelope { for_subagent, relation: None, parent_key: None, ..envelope })
     }
 
-    pub(super) fn ack(&mut self, caller: &Caller, AckParams { seqs }: AckParams) -> Result<Value> {
+    pub(super) fn ack(
+        &mut self,
+        caller: &Caller,
+        Acknowledge { seqs }: Acknowledge,
+    ) -> Result<Acknowledged> {
         self.check_seqs(&seqs)?;
         let own = seqs
             .iter()
@@ -132,7 +120,7 @@ impl Broker {
         if acked > 0 {
             self.audit("ack", &[&caller.me], None, json!({ "count": acked }));
         }
-        Ok(json!({ "acked": acked }))
+        Ok(Acknowledged { acked })
     }
 
     pub(super) fn check_seqs(&self, seqs: &[u64]) -> Result<()> {

@@ -1,7 +1,6 @@
 //! `inject` and `injected`: offering messages at a turn boundary, and hearing what was shown (8.3).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{ConfirmShown, Confirmed, Inject, Injection, Offer};
 use skep_protocol::scp::{Envelope, Limit, MAX_COUNT, Relation, frame};
 
 use super::Broker;
@@ -11,48 +10,17 @@ use super::waits::{Patience, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, EndpointId, Owed};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct InjectParams {
-    pub(super) stop: bool,
-    count: bool,
-    pub(super) hold_unread: bool,
-    pub(super) directives: bool,
-    wait_s: Option<f64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct InjectedParams {
-    seqs: Vec<u64>,
-    hold: Option<String>,
-    read: Vec<u64>,
-    deferred: bool,
-    stop: bool,
-    push: bool,
-    nudged: Vec<u64>,
-    restated: Vec<u64>,
-    preamble: bool,
-    intro: bool,
-}
-
 /// What a message takes of a budget.
 pub(super) fn wrapped_bytes(envelope: &Envelope) -> usize {
     frame::block(envelope).len()
 }
 
-fn nothing() -> Value {
-    json!({ "messages": [], "offered": [], "more": 0, "unread": 0, "block": false })
-}
-
 impl Broker {
-    pub(super) fn inject(&mut self, caller: &Caller, params: InjectParams) -> Result<Step> {
+    pub(super) fn inject(&mut self, caller: &Caller, params: Inject) -> Result<Step> {
         let waits = params.wait_s.filter(|seconds| *seconds > 0.0);
         Ok(match waits {
-            _ if caller.auth == Auth::ForeignHook => nothing().into(),
-            _ if params.count || params.stop => {
-                self.count_for_stop(caller, &params, nothing()).into()
-            }
+            _ if caller.auth == Auth::ForeignHook => Injection::default().into(),
+            _ if params.count || params.stop => self.count_for_stop(caller, &params).into(),
             Some(seconds) => Step::Wait(Wait::Inject, seconds),
             None => self.injection(caller, true).into(),
         })
@@ -62,9 +30,9 @@ impl Broker {
         &mut self,
         caller: &Caller,
         patience: Patience,
-    ) -> Option<Value> {
+    ) -> Option<Injection> {
         match patience {
-            Patience::Gone => Some(nothing()),
+            Patience::Gone => Some(Injection::default()),
             Patience::Left if self.fresh(&caller.me).next().is_none() => None,
             _ => Some(self.injection(caller, false)),
         }
@@ -80,7 +48,7 @@ impl Broker {
     }
 
     /// `stops` is whether a stop will follow, whose push can show a worker's long message whole.
-    fn injection(&mut self, caller: &Caller, stops: bool) -> Value {
+    fn injection(&mut self, caller: &Caller, stops: bool) -> Injection {
         let me = &caller.me;
         let (mut offered, mut messages, mut fresh) = (Vec::new(), Vec::new(), 0);
         let (budget, mut room, mut is_full) =
@@ -106,41 +74,33 @@ impl Broker {
             }
         }
         self.receive(me, &messages);
-        let mut result = json!({
-            "more": fresh - messages.len(),
-            "messages": messages,
-            "unread": self.unread_count(&me.id),
-            "block": false,
-        });
-        self.add_hold(&mut result, caller, &mut offered);
+        let offer = Offer {
+            more: fresh - messages.len(),
+            messages,
+            ..self.offer_to_hook(caller, &mut offered)
+        };
+        let mut result =
+            Injection { offer, unread: self.unread_count(&me.id), ..Injection::default() };
         let grant =
             me.grant.as_ref().filter(|_| !me.counts.introduced).and_then(|id| self.store.grant(id));
         if let Some((issuer, spawn)) = grant
             .and_then(|it| self.reach().living(&it.issuer).filter(|it| it.is_agent()).zip(it.spawn))
         {
-            (result["intro"], result["intro_key"]) = (issuer.address().into(), spawn.key.into());
+            (result.intro, result.intro_key) = (Some(issuer.address()), Some(spawn.key));
         }
         result
     }
 
-    /// Offers deliveries, and adds to a result what a hook needs to show and confirm them.
-    pub(super) fn add_hold(
-        &mut self,
-        result: &mut Value,
-        caller: &Caller,
-        offered: &mut [Delivery],
-    ) {
-        let seqs = Vec::from_iter(offered.iter().map(|it| it.seq));
-        result["offered"] = json!(seqs);
-        if let Some(hold) = self.offer(offered) {
-            result["hold"] = json!(hold);
-            self.connections
-                .entry(caller.connection)
-                .and_modify(|it| it.offer = Some((hold, seqs)));
+    /// Offers deliveries, and returns what a hook needs to confirm them.
+    pub(super) fn offer_to_hook(&mut self, caller: &Caller, deliveries: &mut [Delivery]) -> Offer {
+        let offered = Vec::from_iter(deliveries.iter().map(|delivery| delivery.seq));
+        let hold = self.offer(deliveries);
+        if let Some((connection, hold)) =
+            self.connections.get_mut(&caller.connection).zip(hold.clone())
+        {
+            connection.offer = Some((hold, offered.clone()));
         }
-        if caller.me.counts.briefed {
-            result["brief"] = true.into();
-        }
+        Offer { offered, hold, brief: caller.me.counts.briefed, ..Offer::default() }
     }
 
     /// A hook that has gone will confirm nothing, so the next one need not wait its hold out.
@@ -155,12 +115,12 @@ impl Broker {
         }
     }
 
-    pub(super) fn injected(&mut self, caller: &Caller, params: InjectedParams) -> Result<Value> {
+    pub(super) fn injected(&mut self, caller: &Caller, params: ConfirmShown) -> Result<Confirmed> {
         [&params.seqs, &params.read, &params.nudged, &params.restated]
             .iter()
             .try_for_each(|seqs| self.check_seqs(seqs))?;
         if caller.auth == Auth::ForeignHook {
-            return Ok(json!({ "injected": 0 }));
+            return Ok(Confirmed::default());
         }
         let (me, now) = (&caller.me, self.now);
         // An offer that has lapsed still counts, unless another delivery point has taken it since.
@@ -203,23 +163,18 @@ impl Broker {
                 counts.pushed.extend(shown.iter().map(|it| (it.sender.clone(), now)));
             }
         });
-        let mut result = json!({ "injected": shown.len() });
-        for (name, asked, value) in [
-            ("held", params.stop, json!(row.counts.stop_holds)),
-            ("pushed", params.push, json!(row.counts.pushes)),
-            ("nudged", !params.nudged.is_empty(), json!(nudged.len())),
-            ("restated", !params.restated.is_empty(), json!(restated.len())),
-            ("briefed", params.preamble, json!(true)),
-            ("introduced", params.intro, json!(true)),
-        ] {
-            if asked {
-                result[name] = value;
-            }
-        }
-        Ok(result)
+        Ok(Confirmed {
+            injected: shown.len(),
+            held: params.stop.then_some(row.counts.stop_holds),
+            pushed: params.push.then_some(row.counts.pushes),
+            nudged: (!params.nudged.is_empty()).then_some(nudged.len()),
+            restated: (!params.restated.is_empty()).then_some(restated.len()),
+            briefed: params.preamble,
+            introduced: params.intro,
+        })
     }
 
-    fn mark_shown(&self, me: &Endpoint, delivery: &mut Delivery, params: &InjectedParams) {
+    fn mark_shown(&self, me: &Endpoint, delivery: &mut Delivery, params: &ConfirmShown) {
         let is_read = delivery.endpoint == me.id
             && params.read.contains(&delivery.seq)
             && delivery.acked.is_none();

@@ -1,7 +1,7 @@
 //! Putting an agent under another by hand, and taking it out again (6.12).
 
-use serde::Deserialize;
 use serde_json::{Value, json};
+use skep_protocol::scp::methods::{AcceptLink, Adopt, Linked, Unlink};
 use skep_protocol::scp::{Limit, MessageKind};
 use skep_protocol::{refuse, require};
 
@@ -14,22 +14,6 @@ use crate::model::{Draft, Endpoint, MessageId};
 use crate::scope::{Dir, Setter};
 
 const REQUEST_SECONDS: u64 = 86_400;
-
-#[derive(Deserialize)]
-pub(super) struct AdoptParams {
-    endpoint: String,
-    parent: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Target {
-    pub(super) endpoint: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Reference {
-    pub(super) id: String,
-}
 
 impl Broker {
     pub(super) fn join_under(&mut self, caller: &Caller, parent: &str) -> Result<()> {
@@ -44,7 +28,7 @@ impl Broker {
         child: &Endpoint,
         parent: &Endpoint,
         request: Option<&MessageId>,
-    ) -> Result<Value> {
+    ) -> Result<Linked> {
         let child = self.store.latest(child);
         require!(
             parent.is_agent() && child.is_agent(),
@@ -85,9 +69,11 @@ impl Broker {
             request.iter().for_each(|id| detail["request"] = json!(id));
             self.audit("adopt", &[&child, parent, &by.me], None, detail);
         }
-        Ok(
-            json!({ "endpoint": self.view(by, &self.store.latest(&child)), "parent": parent.address() }),
-        )
+        Ok(self.linked(by, &self.store.latest(&child), parent))
+    }
+
+    fn linked(&self, viewer: &Caller, child: &Endpoint, parent: &Endpoint) -> Linked {
+        Linked { endpoint: self.view(viewer, child), parent: parent.address(), ..Linked::default() }
     }
 
     /// Gives a child the cap of the policy's `child_default`, if that is a preset (10.3).
@@ -107,7 +93,7 @@ impl Broker {
         });
     }
 
-    pub(super) fn adopt(&mut self, caller: &Caller, params: AdoptParams) -> Result<Step> {
+    pub(super) fn adopt(&mut self, caller: &Caller, params: Adopt) -> Result<Step> {
         caller.require_terminal_if_human("link agents")?;
         require!(
             self.local_handle(&params.endpoint).is_some(),
@@ -122,7 +108,7 @@ impl Broker {
             let parent = self.find_anywhere(caller, parent)?;
             return self
                 .atomically(|broker| broker.link(caller, &child, &parent, None))
-                .map(Step::Done);
+                .map(Step::from);
         }
         let me = &caller.me;
         let is_me = |address: &String| self.resolve(me, address).is_some_and(|it| it.id == me.id);
@@ -141,7 +127,7 @@ impl Broker {
         );
         self.check_policy(me, &child)?;
         if child.above.is_none() && child.parent.as_ref().is_none_or(|parent| *parent == me.id) {
-            return self.atomically(|broker| broker.link(caller, &child, me, None)).map(Step::Done);
+            return self.atomically(|broker| broker.link(caller, &child, me, None)).map(Step::from);
         }
         caller.require_full_powers("ask another's worker to move")?;
         let draft = Draft {
@@ -156,15 +142,15 @@ impl Broker {
             link: true,
             ..Draft::default()
         };
-        let about = json!({ "endpoint": self.view(caller, &child), "parent": me.address() });
+        let about = self.linked(caller, &child, me).into();
         self.submit(caller, draft, Purpose::Adopt(about), None)
     }
 
     pub(super) fn link_accept(
         &mut self,
         caller: &Caller,
-        Reference { id }: Reference,
-    ) -> Result<Value> {
+        AcceptLink { id }: AcceptLink,
+    ) -> Result<Linked> {
         require!(caller.is_own(), ScopeRefused, "only the agent's own session accepts a link");
         let request = self
             .delivered(caller, &id)?
@@ -179,7 +165,11 @@ impl Broker {
         self.link(caller, &caller.me, &asker, Some(&request.id))
     }
 
-    pub(super) fn unlink(&mut self, caller: &Caller, Target { endpoint }: Target) -> Result<Value> {
+    pub(super) fn unlink(
+        &mut self,
+        caller: &Caller,
+        Unlink { endpoint }: Unlink,
+    ) -> Result<Linked> {
         let child = self.own_or_named(caller, endpoint.as_deref(), "unlink")?;
         require!(
             caller.is_tty() || self.policy.defaults.agents_unlink,
@@ -204,7 +194,7 @@ impl Broker {
             None,
             link_detail(caller, &child, &parent),
         );
-        Ok(json!({ "endpoint": self.view(caller, &child), "parent": parent.address() }))
+        Ok(self.linked(caller, &child, &parent))
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
-use skep_protocol::scp::{EndpointKind, EndpointView, Limit, PeerView, Presence, Snapshot};
+use skep_protocol::scp::methods::{
+    Filter, ListEndpoints, ListPeers, Listing, PeerList, TakeSnapshot, Watch,
+};
+use skep_protocol::scp::{EndpointView, Limit, PeerView, Presence, Snapshot};
 
 use super::caller::{Auth, Caller};
 use super::dispatch::Step;
@@ -13,21 +15,6 @@ use super::{Broker, ConnectionId, Effect};
 use crate::Result;
 use crate::model::{Endpoint, Message, Time};
 use crate::scope::Dir;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct ListParams {
-    all: bool,
-    historic: bool,
-    harness: Option<String>,
-    kind: Option<EndpointKind>,
-    presence: Option<Presence>,
-    contacts: bool,
-    /// How many rows of activity a snapshot has.
-    activity: Option<u32>,
-    /// skep's addition: the human's snapshot also counts what waits for them.
-    waiting: bool,
-}
 
 impl Broker {
     pub(super) fn view(&self, viewer: &Caller, row: &Endpoint) -> EndpointView {
@@ -71,10 +58,10 @@ impl Broker {
     }
 
     /// The human, and then the agents that the parameters ask for, whoever may see them.
-    fn listed(&mut self, params: &ListParams) -> Vec<Rc<Endpoint>> {
+    fn listed(&mut self, params: &Filter) -> Vec<Rc<Endpoint>> {
         let since = match params {
-            ListParams { all: true, .. } => Time(i64::MIN),
-            ListParams { historic: true, .. } => self.ago(Limit::ListOfflineWithinS),
+            Filter { all: true, .. } => Time(i64::MIN),
+            Filter { historic: true, .. } => self.ago(Limit::ListOfflineWithinS),
             _ => self.ago(Limit::HistoricAfterS).max(self.ago(Limit::ListOfflineWithinS)),
         };
         let mut agents: Vec<_> =
@@ -88,7 +75,7 @@ impl Broker {
         agents
     }
 
-    fn visible(&mut self, caller: &Caller, params: &ListParams) -> Vec<Rc<Endpoint>> {
+    fn visible(&mut self, caller: &Caller, params: &Filter) -> Vec<Rc<Endpoint>> {
         let mut rows = self.listed(params);
         rows.retain(|row| {
             (params.harness.is_none() || params.harness == row.harness)
@@ -99,18 +86,28 @@ impl Broker {
         rows
     }
 
-    pub(super) fn list(&mut self, caller: &Caller, params: ListParams) -> Result<Step> {
+    pub(super) fn list(
+        &mut self,
+        caller: &Caller,
+        ListEndpoints(params): ListEndpoints,
+    ) -> Result<Step> {
         match params.contacts {
             true if self.is_hub() => return Ok(self.canvass()),
-            true => return self.pass_on("list", json!({ "contacts": true })),
+            true => {
+                return self.pass_on(ListEndpoints(Filter { contacts: true, ..Filter::default() }));
+            }
             false => {}
         }
         let rows = self.visible(caller, &params);
-        Ok(json!({ "endpoints": Vec::from_iter(rows.iter().map(|row| self.view(caller, row))) })
-            .into())
+        let endpoints = Some(rows.iter().map(|row| self.view(caller, row)).collect());
+        Ok(Listing { endpoints, contacts: None }.into())
     }
 
-    pub(super) fn snapshot(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
+    pub(super) fn snapshot(
+        &mut self,
+        caller: &Caller,
+        TakeSnapshot(params): TakeSnapshot,
+    ) -> Result<Snapshot> {
         let counts_waiting =
             params.waiting && matches!(caller.auth, Auth::Tty | Auth::Unverified) && !self.is_hub();
         if counts_waiting {
@@ -146,8 +143,12 @@ impl Broker {
         })
     }
 
-    pub(super) fn peers(&mut self, caller: &Caller, params: ListParams) -> Result<Value> {
-        let params = ListParams { all: params.all || params.historic, ..params };
+    pub(super) fn peers(
+        &mut self,
+        caller: &Caller,
+        ListPeers(params): ListPeers,
+    ) -> Result<PeerList> {
+        let params = Filter { all: params.all || params.historic, ..params };
         let (rows, me, tty, reach) =
             (self.listed(&params), &caller.me, caller.is_tty(), self.reach());
         let reason = |row: &Endpoint| {
@@ -174,11 +175,11 @@ impl Broker {
                 peekable: self.may_peek(caller, row),
                 historic: self.is_historic(row),
             });
-        Ok(json!({ "peers": Vec::from_iter(peers) }))
+        Ok(PeerList { peers: peers.collect() })
     }
 
-    pub(super) fn watch(&mut self, caller: &Caller, params: ListParams) -> Result<Snapshot> {
-        let snapshot = self.snapshot(caller, params)?;
+    pub(super) fn watch(&mut self, caller: &Caller, Watch(filter): Watch) -> Result<Snapshot> {
+        let snapshot = self.snapshot(caller, TakeSnapshot(filter))?;
         self.connections.entry(caller.connection).and_modify(|it| it.is_watching = true);
         Ok(snapshot)
     }

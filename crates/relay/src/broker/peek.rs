@@ -1,14 +1,15 @@
 //! Peek: a short, redacted digest of an agent's turns, for those who may read it (13).
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_protocol::require;
+use skep_protocol::scp::methods::{
+    ListPeekers, PeekAt, PeekLevel, PeekSetting, Peekers, RecordTurn, Recorded, SetPeek,
+};
 use skep_protocol::scp::{Code, Peek, PeekTurn, Role};
 
 use super::Broker;
 use super::address::no_endpoint;
 use super::caller::{Auth, Caller};
-use super::link::Target;
 use crate::model::{Endpoint, Time, Turn};
 use crate::{Result, digest};
 
@@ -16,34 +17,6 @@ const KEPT_TURNS: u32 = 20;
 const LISTED_TOOLS: u32 = 20;
 const QUOTED_BODIES: u32 = 50;
 const TOTAL_BYTES: usize = 8 << 10;
-
-#[derive(Deserialize)]
-pub(super) struct TurnParams {
-    role: Role,
-    text: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct PeekParams {
-    endpoint: String,
-    turns: Option<usize>,
-    #[serde(default)]
-    full: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct SetParams {
-    endpoint: Option<String>,
-    level: Level,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Level {
-    #[serde(alias = "on")]
-    Local,
-    Off,
-}
 
 fn level(on: bool) -> Option<String> {
     on.then(|| "local".into())
@@ -53,14 +26,14 @@ impl Broker {
     pub(super) fn peek_turn(
         &mut self,
         caller: &Caller,
-        TurnParams { role, text }: TurnParams,
-    ) -> Result<Value> {
+        RecordTurn { role, text }: RecordTurn,
+    ) -> Result<Recorded> {
         require!(
             caller.auth == Auth::Hook,
             Unauthorized,
             "only a hook of the agent's own harness instance posts turns"
         );
-        Ok(json!({ "stored": self.record_turn(&caller.me, role, &text) }))
+        Ok(Recorded { stored: self.record_turn(&caller.me, role, &text) })
     }
 
     pub(super) fn record_turn(&self, row: &Endpoint, role: Role, text: &str) -> bool {
@@ -91,7 +64,7 @@ impl Broker {
             && (viewer.is_tty() || me.id == row.id || (row.peek && is_allowed()))
     }
 
-    pub(super) fn peek(&mut self, caller: &Caller, params: PeekParams) -> Result<Peek> {
+    pub(super) fn peek(&mut self, caller: &Caller, params: PeekAt) -> Result<Peek> {
         let wanted = params.turns.unwrap_or(3);
         require!((1..=10).contains(&wanted), InvalidParams, "`turns` is from 1 to 10");
         let row = self.resolve(&caller.me, &params.endpoint).filter(|it| self.may_peek(caller, it));
@@ -160,10 +133,10 @@ impl Broker {
     pub(super) fn peek_set(
         &mut self,
         caller: &Caller,
-        SetParams { endpoint, level: wanted }: SetParams,
-    ) -> Result<Value> {
+        SetPeek { endpoint, level: wanted }: SetPeek,
+    ) -> Result<PeekSetting> {
         let (row, on) =
-            (self.own_or_governed(caller, endpoint.as_deref())?, wanted == Level::Local);
+            (self.own_or_governed(caller, endpoint.as_deref())?, wanted == PeekLevel::Local);
         let may_raise = caller.is_tty() || (caller.is_own() && row.id == caller.me.id);
         require!(
             !on || may_raise,
@@ -175,7 +148,7 @@ impl Broker {
         let (by, auth) = (caller.me.address(), caller.auth.to_string());
         let detail = json!({ "by": by, "auth": auth, "target": row.address(), "before": level(row.peek), "after": level(on) });
         self.audit("peek_set", &[&row, &caller.me], None, detail);
-        Ok(json!({ "endpoint": row.address(), "peek": level(on) }))
+        Ok(PeekSetting { endpoint: row.address(), peek: level(on) })
     }
 
     fn own_or_governed(
@@ -191,17 +164,17 @@ impl Broker {
     pub(super) fn peek_who(
         &mut self,
         caller: &Caller,
-        Target { endpoint }: Target,
-    ) -> Result<Value> {
+        ListPeekers { endpoint }: ListPeekers,
+    ) -> Result<Peekers> {
         let row = self.own_or_governed(caller, endpoint.as_deref())?;
         if !self.sees(caller, &row) && caller.me.id.is_human() {
             return Err(no_endpoint(&endpoint.unwrap_or_default()));
         }
-        Ok(json!({ "peeked_by": self.peekers(caller, &row, 50) }))
+        Ok(Peekers { peeked_by: self.peekers(caller, &row, 50) })
     }
 
     /// Who peeked at an agent lately, newest first.
-    pub(super) fn peekers(&self, caller: &Caller, row: &Endpoint, limit: u32) -> Value {
+    pub(super) fn peekers(&self, caller: &Caller, row: &Endpoint, limit: u32) -> Vec<Value> {
         let peeks = self.store.peeks(&row.id, limit).into_iter().map(|mut peek| {
             if peek.about.last().is_some_and(|by| self.address_for(caller, by).is_none()) {
                 peek.detail["by"] = "an ancestor or admin".into();

@@ -1,7 +1,6 @@
 //! `stop_wait`: a session waits at its stop for its workers (8.6).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{AwaitWorkers, Offer, WorkerMail};
 use skep_protocol::scp::{Envelope, HELD_WAKE, Limit, Presence};
 
 use super::Broker;
@@ -11,13 +10,6 @@ use super::inject::wrapped_bytes;
 use super::waits::{Patience, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, EndpointId, Grant, Time};
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct StopWaitParams {
-    wait_s: Option<f64>,
-    prompts: Option<u64>,
-}
 
 pub(super) struct StopWait {
     /// How many prompts there had been at the stop.
@@ -71,7 +63,7 @@ impl Grant {
 }
 
 impl Broker {
-    pub(super) fn stop_wait(&mut self, caller: &Caller, params: StopWaitParams) -> Result<Step> {
+    pub(super) fn stop_wait(&mut self, caller: &Caller, params: AwaitWorkers) -> Result<Step> {
         let seconds = params.wait_s.unwrap_or(0.0);
         let prompts = params.prompts.unwrap_or(caller.me.counts.prompts);
         Ok(Step::Wait(
@@ -137,7 +129,7 @@ impl Broker {
         caller: &Caller,
         wait: &mut StopWait,
         patience: Patience,
-    ) -> Option<Value> {
+    ) -> Option<WorkerMail> {
         let me = &caller.me;
         let is_foreign = caller.auth == Auth::ForeignHook;
         let (mut workers, mut starting) =
@@ -178,26 +170,17 @@ impl Broker {
         let (mut offered, messages): (Vec<_>, Vec<_>) = push.shown.into_iter().unzip();
         offered.append(&mut push.oversize);
         self.receive(me, &messages);
-        let mut result = json!({
-            "messages": messages,
-            "more": push.more,
-            "workers": Vec::from_iter(workers.iter().map(|it| &it.address)),
-            "starting": starting.len(),
-            "others": others,
-            "pushes_left": self.pushes_left(me),
-        });
-        self.add_hold(&mut result, caller, &mut offered);
-        for (name, holds, value) in [
-            ("background", !background.is_empty(), json!(background)),
-            ("others_shown", others_shown > 0, json!(others_shown)),
-            ("prompted", prompted, json!(true)),
-            ("wakeable", wakeable, json!(true)),
-        ] {
-            if holds {
-                result[name] = value;
-            }
-        }
-        Some(result)
+        Some(WorkerMail {
+            offer: Offer { messages, more: push.more, ..self.offer_to_hook(caller, &mut offered) },
+            workers: workers.into_iter().map(|worker| worker.address).collect(),
+            starting: starting.len(),
+            others,
+            pushes_left: self.pushes_left(me),
+            background,
+            others_shown: (others_shown > 0).then_some(others_shown),
+            prompted,
+            wakeable,
+        })
     }
 
     fn push(&self, me: &Endpoint, workers: &[Worker]) -> Push {

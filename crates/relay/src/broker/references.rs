@@ -1,23 +1,14 @@
 //! `message` and `receipts`: naming a message by its id, its short id, its number or `last`
 //! (7.10, 7.13).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{Author, FindMessage, Found, FoundMessage, GetReceipts, Header};
 use skep_protocol::scp::{Receipt, Receipts};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::caller::Caller;
-use super::link::Reference;
 use crate::model::{Delivery, Message, MessageId};
 use crate::{Result, parse};
-
-#[derive(Deserialize)]
-pub(super) struct MessageParams {
-    id: String,
-    #[serde(default)]
-    member: bool,
-}
 
 /// The only one of some matches, which are newest first.
 fn only<T>(
@@ -75,10 +66,11 @@ impl Broker {
     pub(super) fn message(
         &mut self,
         caller: &Caller,
-        MessageParams { id, member }: MessageParams,
-    ) -> Result<Value> {
+        FindMessage { id, member }: FindMessage,
+    ) -> Result<FoundMessage> {
         if let Some(delivery) = self.delivered(caller, &id)? {
-            return Ok(json!({ "message": self.envelope(&delivery) }));
+            let message = self.envelope(&delivery).map(|envelope| Found::Whole(envelope.into()));
+            return Ok(FoundMessage { message });
         }
         let mut others = if member { self.named(&id) } else { Vec::new() };
         others.retain(|it| {
@@ -87,17 +79,19 @@ impl Broker {
                 && self.store.in_thread(&caller.me.id, &it.thread)
         });
         let header = only(&id, others, |it| &it.id)?.map(|it| {
-            let address = self.reach().living(&it.sender).map_or(it.from, |sender| sender.address());
-            let from = json!({ "address": address, "endpoint": it.sender });
-            json!({ "id": it.id, "thread": it.thread, "kind": it.kind, "created_at": it.created.stamp(), "from": from })
+            let address =
+                self.reach().living(&it.sender).map_or(it.from, |sender| sender.address());
+            let from = Author { address, endpoint: it.sender.to_string() };
+            let (id, created_at) = (it.id.to_string(), it.created.stamp());
+            Header { id, thread: it.thread, kind: it.kind, created_at, from }
         });
-        Ok(json!({ "message": header }))
+        Ok(FoundMessage { message: header.map(Found::Header) })
     }
 
     pub(super) fn receipts(
         &mut self,
         caller: &Caller,
-        Reference { id }: Reference,
+        GetReceipts { id }: GetReceipts,
     ) -> Result<Receipts> {
         let mut sent = if id == "last" {
             Vec::from_iter(self.store.last_sent(&caller.me.id))

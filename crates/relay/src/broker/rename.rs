@@ -2,26 +2,17 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::json;
 use skep_protocol::require;
+use skep_protocol::scp::methods::{Leave, Rename};
 use skep_protocol::scp::{EndpointView, Join, check_handle};
 
 use super::caller::Caller;
 use super::claim::fits_harness;
-use super::link::Target;
 use super::{Broker, Effect};
 use crate::model::Endpoint;
 use crate::scope::Entry;
 use crate::{Result, parse};
-
-#[derive(Deserialize)]
-pub(super) struct RenameParams {
-    handle: String,
-    endpoint: Option<String>,
-    #[serde(default)]
-    take_over: bool,
-}
 
 impl Broker {
     /// The agent itself, or the one that the human at a terminal names.
@@ -46,7 +37,7 @@ impl Broker {
         self.store.edit(&caller.me, |row| (row.hooked, row.hook_ended) = (Some(now), None));
         self.rouse(&caller.me, "join");
         if let Some(handle) = join.handle.clone() {
-            self.rename(caller, RenameParams { handle, endpoint: None, take_over: false })?;
+            self.rename(caller, Rename { handle, endpoint: None, take_over: false })?;
         }
         join.under.iter().try_for_each(|parent| self.join_under(caller, parent))?;
         let row = self.store.latest(&caller.me);
@@ -55,8 +46,8 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn rename(&mut self, caller: &Caller, params: RenameParams) -> Result<EndpointView> {
-        let RenameParams { handle, endpoint, take_over } = params;
+    pub(super) fn rename(&mut self, caller: &Caller, params: Rename) -> Result<EndpointView> {
+        let Rename { handle, endpoint, take_over } = params;
         let row = self.own_or_named(caller, endpoint.as_deref(), "rename")?;
         parse::no_credential("handle", &handle).and_then(|()| check_handle(&handle))?;
         if handle != row.handle {
@@ -173,7 +164,7 @@ impl Broker {
     pub(super) fn leave(
         &mut self,
         caller: &Caller,
-        Target { endpoint }: Target,
+        Leave { endpoint }: Leave,
     ) -> Result<EndpointView> {
         let row = self.own_or_named(caller, endpoint.as_deref(), "take off the relay")?;
         require!(

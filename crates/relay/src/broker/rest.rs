@@ -1,8 +1,7 @@
 //! `wake_wait`, skep's addition: a waker waits until its agent rests and has mail that is worth a
 //! turn. It is handed no message, so a wake that is lost loses nothing.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{AwaitWake, Woken};
 use skep_protocol::scp::{HELD_WAKE, MessageKind, State, Status};
 
 use super::Broker;
@@ -12,15 +11,9 @@ use super::waits::{Patience, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct WakeWaitParams {
-    wait_s: f64,
-}
-
 impl Broker {
     /// The newest waker relieves the others, so that one message starts one turn.
-    pub(super) fn wake_wait(&mut self, caller: &Caller, params: WakeWaitParams) -> Result<Step> {
+    pub(super) fn wake_wait(&mut self, caller: &Caller, params: AwaitWake) -> Result<Step> {
         if self.is_waker(caller) {
             for (id, other) in &mut self.connections {
                 other.is_waker &= *id == caller.connection || !other.is_bound_to(&caller.me.id);
@@ -39,13 +32,13 @@ impl Broker {
         self.store.message(&delivery.message).is_some_and(|it| it.kind != MessageKind::Status)
     }
 
-    pub(super) fn look_for_wake(&mut self, caller: &Caller, patience: Patience) -> Option<Value> {
+    pub(super) fn look_for_wake(&mut self, caller: &Caller, patience: Patience) -> Option<Woken> {
         let me = &caller.me;
         let is_held = me.has_wake(HELD_WAKE);
         if !self.is_waker(caller) || self.has_ended(me) || (!is_held && me.hook_ended.is_some()) {
             self.connections.entry(caller.connection).and_modify(|it| it.is_waker = false);
             self.refresh(&self.drop_lapsed_wake(me));
-            return Some(json!({ "due": false, "over": true }));
+            return Some(Woken { due: false, over: true });
         }
         let due = patience != Patience::Gone
             && (is_held || me.counts.resting)
@@ -56,7 +49,7 @@ impl Broker {
         if is_held {
             self.mark_resumed(me, due);
         }
-        (due || patience != Patience::Left).then(|| json!({ "due": due }))
+        (due || patience != Patience::Left).then_some(Woken { due, over: false })
     }
 
     /// While a held worker has a later run, its spawner's stop waits for it as for the first.

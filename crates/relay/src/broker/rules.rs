@@ -3,30 +3,16 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::json;
+use skep_protocol::scp::methods::{LiftCap, SetRules, ShowRules};
 use skep_protocol::scp::{CapView, EntryView, ScopeView};
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::caller::Caller;
-use super::link::Target;
 use crate::model::{Endpoint, Group};
 use crate::scope::{Cap, Dir, Entry, Rules, ScopeRequest, Selector, Setter, Source};
 use crate::{Result, parse};
-
-#[derive(Deserialize)]
-pub(super) struct SetParams {
-    endpoint: Option<String>,
-    #[serde(flatten)]
-    lists: ScopeRequest,
-}
-
-#[derive(Deserialize)]
-pub(super) struct LiftParams {
-    endpoint: String,
-    cap: String,
-}
 
 /// Whether going from one list to another lets nothing new through.
 pub(super) fn narrows(old: Option<&[Entry]>, new: Option<&[Entry]>) -> bool {
@@ -109,7 +95,7 @@ impl Broker {
     pub(super) fn rules(
         &mut self,
         caller: &Caller,
-        Target { endpoint }: Target,
+        ShowRules { endpoint }: ShowRules,
     ) -> Result<ScopeView> {
         let row = self.find_agent(caller, endpoint.as_deref())?;
         require!(
@@ -124,8 +110,9 @@ impl Broker {
     pub(super) fn rules_set(
         &mut self,
         caller: &Caller,
-        SetParams { endpoint, lists }: SetParams,
+        SetRules { endpoint, lists }: SetRules,
     ) -> Result<ScopeView> {
+        let lists = ScopeRequest::read(&lists)?;
         require!(
             !lists.is_empty(),
             InvalidParams,
@@ -207,7 +194,7 @@ impl Broker {
     pub(super) fn rules_lift(
         &mut self,
         caller: &Caller,
-        LiftParams { endpoint, cap }: LiftParams,
+        LiftCap { endpoint, cap }: LiftCap,
     ) -> Result<ScopeView> {
         let target = self.governed(caller, &endpoint)?;
         caller.require_full_powers("lift a cap")?;

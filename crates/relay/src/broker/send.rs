@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
+use skep_protocol::scp::methods::Linked;
 use skep_protocol::scp::{
     Attachment, Claims, DataClass, EndpointKind, HoldState, Limit, MessageKind, Redacted, Sent,
 };
@@ -28,7 +29,7 @@ pub(super) enum Purpose {
     /// Wait so many seconds for the reply.
     Ask(f64),
     /// A request to link, with what its result says besides.
-    Adopt(Value),
+    Adopt(Box<Linked>),
     /// The human let a held message go, which is then told in these words.
     Release(Box<Hold>, &'static str),
     /// Another account's hub asks, and learns next to nothing.
@@ -274,11 +275,8 @@ impl Broker {
             (Purpose::Ask(seconds), Some(id)) => {
                 Step::Wait(Wait::Ask(MessageId::new(id), value::json(&sent)), seconds)
             }
-            (Purpose::Adopt(mut result), None) => {
-                result["held"] = json!(sent.held);
-                Step::Done(result)
-            }
-            (Purpose::Adopt(mut result), Some(id)) => {
+            (Purpose::Adopt(result), None) => Linked { held: sent.held, ..*result }.into(),
+            (Purpose::Adopt(result), Some(id)) => {
                 for child in &route.recipients {
                     self.audit(
                         "adopt_request",
@@ -287,8 +285,7 @@ impl Broker {
                         link_detail(caller, child, &caller.me),
                     );
                 }
-                result["requested"] = id.into();
-                Step::Done(result)
+                Linked { requested: Some(id), ..*result }.into()
             }
             (Purpose::Release(hold, fate), _) => {
                 self.resolve_hold(*hold, HoldState::Released, fate);

@@ -1,14 +1,15 @@
 //! What an agent says of itself: its title, its status and how it is woken (11.1).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::require;
+use skep_protocol::scp::methods::{
+    Changed, Identity, InferTitle, Peeking, SetStatus, SetTitle, SetWake, TitleSource, WhoAmI,
+};
 use skep_protocol::scp::{EndpointView, HELD_WAKE, Limit, State, Status, clean};
-use skep_protocol::{require, value};
 
 use super::Broker;
 use super::caller::{Auth, Caller};
-use super::dispatch::Nothing;
-use crate::model::{BROKER_WAKE, Endpoint, Inferred, TitleSource, WakeLog};
+use crate::model::{BROKER_WAKE, Endpoint, Inferred, WakeLog};
 use crate::{Result, parse};
 
 const TITLE_CHARS: usize = 64;
@@ -30,29 +31,6 @@ const WAKES: [&str; 13] = [
     "qwen-inbox",
 ];
 
-#[derive(Deserialize)]
-pub(super) struct TitleParams {
-    text: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct InferParams {
-    from: TitleSource,
-    text: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct StatusParams {
-    state: Option<State>,
-    note: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct WakeParams {
-    via: String,
-    r#ref: Option<String>,
-}
-
 /// One clean line, or `None` if nothing is left.
 fn checked_line(name: &str, text: &str, chars: usize) -> Result<Option<String>> {
     let line = clean::line(text);
@@ -65,19 +43,18 @@ pub(super) fn checked_title(text: &str) -> Result<Option<String>> {
 }
 
 impl Broker {
-    pub(super) fn whoami(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
-        let mut view = value::json(self.view(caller, &caller.me));
-        if !caller.is_hook() {
-            (view["peek"], view["peeked_by"]) =
-                (json!(caller.me.peek.then_some("local")), self.peekers(caller, &caller.me, 5));
-        }
-        Ok(view)
+    pub(super) fn whoami(&mut self, caller: &Caller, _: WhoAmI) -> Result<Identity> {
+        let peeking = (!caller.is_hook()).then(|| Peeking {
+            peek: caller.me.peek.then(|| "local".into()),
+            peeked_by: self.peekers(caller, &caller.me, 5),
+        });
+        Ok(Identity { view: self.view(caller, &caller.me), peeking })
     }
 
     pub(super) fn title(
         &mut self,
         caller: &Caller,
-        TitleParams { text }: TitleParams,
+        SetTitle { text }: SetTitle,
     ) -> Result<EndpointView> {
         require!(caller.me.is_agent(), InvalidParams, "only an agent has a title");
         let title = checked_title(&text)?;
@@ -93,8 +70,8 @@ impl Broker {
     pub(super) fn title_infer(
         &mut self,
         caller: &Caller,
-        InferParams { from, text }: InferParams,
-    ) -> Result<Value> {
+        InferTitle { from, text }: InferTitle,
+    ) -> Result<Changed> {
         let line = text
             .lines()
             .find(|line| !line.trim().is_empty())
@@ -102,7 +79,7 @@ impl Broker {
         let every = self.limit(Limit::TitleRefreshTurns);
         let changed = caller.auth == Auth::Hook
             && self.infer_title(&caller.me, from, line.unwrap_or(&text), every);
-        Ok(json!({ "changed": changed }))
+        Ok(Changed { changed })
     }
 
     /// A summary replaces another only `every` so many prompts. Returns whether the title changed.
@@ -134,7 +111,7 @@ impl Broker {
     pub(super) fn status(
         &mut self,
         caller: &Caller,
-        StatusParams { state, note }: StatusParams,
+        SetStatus { state, note }: SetStatus,
     ) -> Result<EndpointView> {
         let note = note
             .map(|note| checked_line("note", &note, self.most(Limit::NoteChars)))
@@ -169,8 +146,8 @@ impl Broker {
     pub(super) fn wake(
         &mut self,
         caller: &Caller,
-        WakeParams { via, r#ref }: WakeParams,
-    ) -> Result<Value> {
+        SetWake { via, r#ref }: SetWake,
+    ) -> Result<Changed> {
         require!(caller.me.is_agent(), InvalidParams, "only an agent is woken");
         require!(
             caller.auth != Auth::Lineage,
@@ -202,7 +179,7 @@ impl Broker {
             "this worker has been ended"
         );
         if caller.auth == Auth::ForeignHook {
-            return Ok(json!({ "changed": false }));
+            return Ok(Changed::default());
         }
         let wake = Some(via).filter(|via| via != "none");
         let (changed, by_broker) = (wake != caller.me.wake, wake.as_deref() == Some(BROKER_WAKE));
@@ -218,7 +195,7 @@ impl Broker {
         let row = self.announce(&row);
         self.stir(&row.id);
         self.wake_if_due(&row);
-        Ok(json!({ "changed": changed }))
+        Ok(Changed { changed })
     }
 
     /// The `wake` of an endpoint's view.

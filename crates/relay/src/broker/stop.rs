@@ -1,21 +1,16 @@
 //! Whether a session may stop: required replies, nudges and late directives (8.5, 8.7).
 
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{Inject, Injection, Nudge, StopCounts};
 use skep_protocol::scp::{Envelope, Limit, Relation};
 
 use super::Broker;
 use super::caller::Caller;
-use super::inject::{InjectParams, wrapped_bytes};
+use super::inject::wrapped_bytes;
 use crate::model::{Delivery, Endpoint, Owed};
 
 impl Broker {
-    /// Adds the counts to `result`, and at a stop what holds it.
-    pub(super) fn count_for_stop(
-        &mut self,
-        caller: &Caller,
-        params: &InjectParams,
-        mut result: Value,
-    ) -> Value {
+    /// Counts what waits for the session, and at a stop says what holds it.
+    pub(super) fn count_for_stop(&mut self, caller: &Caller, params: &Inject) -> Injection {
         let me = &caller.me;
         let lingering = self.store.lingering(&me.id, self.now);
         let awaiting = lingering
@@ -23,8 +18,9 @@ impl Broker {
             .filter(|it| matches!(it.owed, Some(Owed::Required | Owed::GivenUp)))
             .count();
         let unread = self.unread_count(&me.id);
-        (result["unread"], result["awaiting"]) = (unread.into(), awaiting.into());
-        result["waiting"] = self.fresh(me).count().into();
+        let waiting = Some(self.fresh(me).count());
+        let mut result =
+            Injection { unread, awaiting: Some(awaiting), waiting, ..Injection::default() };
         if !params.stop {
             return result;
         }
@@ -36,9 +32,12 @@ impl Broker {
             lingering.iter().filter(|it| it.owed == Some(Owed::Welcome)).collect();
         let nudge = |it: &&Delivery| {
             let envelope = self.envelope(it)?;
-            Some(
-                json!({ "seq": it.seq, "from": envelope.from.address, "id": envelope.id, "unread": it.acked.is_none() }),
-            )
+            Some(Nudge {
+                seq: it.seq,
+                from: envelope.from.address,
+                id: envelope.id,
+                unread: it.acked.is_none(),
+            })
         };
         let nudges: Vec<_> =
             unanswered.iter().take(self.most(Limit::InjectMessages)).filter_map(nudge).collect();
@@ -46,24 +45,22 @@ impl Broker {
         let awaited = workers.iter().filter(|it| it.pushes).count()
             + starting.iter().filter(|it| it.pushes()).count();
         self.receive(me, &directives);
-        self.add_hold(&mut result, caller, &mut late);
-        for (name, value) in [
-            ("block", json!(forced || !nudges.is_empty() || !directives.is_empty())),
-            ("forced", json!(forced)),
-            ("nudge_more", json!(unanswered.len() - nudges.len())),
-            ("nudge", json!(nudges)),
-            ("directives", json!(directives)),
-            ("workers", json!(awaited)),
-            (
-                "worker_unread",
-                json!(self.fresh(me).filter(|it| self.is_from_worker(me, it)).count()),
-            ),
-            ("pushes_left", json!(self.pushes_left(me))),
-            ("prompts", json!(me.counts.prompts)),
-            ("wakeable", json!(self.is_wakeable(me))),
-        ] {
-            result[name] = value;
-        }
+        result.offer = self.offer_to_hook(caller, &mut late);
+        result.block = forced || !nudges.is_empty() || !directives.is_empty();
+        result.stop = Some(StopCounts {
+            forced,
+            nudge_more: unanswered.len() - nudges.len(),
+            nudge: nudges,
+            directives,
+            workers: awaited,
+            worker_unread: self
+                .fresh(me)
+                .filter(|delivery| self.is_from_worker(me, delivery))
+                .count(),
+            pushes_left: self.pushes_left(me),
+            prompts: me.counts.prompts,
+            wakeable: self.is_wakeable(me),
+        });
         if !may_hold {
             self.give_up_replies(
                 me,

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{Changed, SetSubagentTitle, TitleSource};
 use skep_protocol::scp::{Claim, Limit, State, Subagent, clean};
 use skep_protocol::{refuse, require};
 
@@ -11,16 +10,10 @@ use super::Broker;
 use super::caller::{Auth, Caller};
 use super::claim::{Claimant, Claimed, Vacancy};
 use super::occupy::Entry;
-use crate::model::{Endpoint, TitleSource};
+use crate::model::Endpoint;
 use crate::{Result, parse};
 
 const MAX_PENDING_TITLES: usize = 256;
-
-#[derive(Deserialize)]
-pub(super) struct TitleParams {
-    id: String,
-    title: String,
-}
 
 fn check_id(id: &str) -> Result<()> {
     let fits = id.len() <= 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
@@ -112,7 +105,11 @@ impl Broker {
         rows.into_iter().find(|row| row.parent.as_ref() == Some(&root.id))
     }
 
-    pub(super) fn subagent_title(&mut self, caller: &Caller, params: TitleParams) -> Result<Value> {
+    pub(super) fn subagent_title(
+        &mut self,
+        caller: &Caller,
+        params: SetSubagentTitle,
+    ) -> Result<Changed> {
         check_id(&params.id)?;
         let changed = match self.subagent_of(&caller.me, &params.id) {
             _ if caller.auth == Auth::ForeignHook => false,
@@ -124,7 +121,7 @@ impl Broker {
                 false
             }
         };
-        Ok(json!({ "changed": changed }))
+        Ok(Changed { changed })
     }
 
     /// The root whose waker stands in for a subagent of its current session.

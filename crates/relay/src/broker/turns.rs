@@ -1,7 +1,6 @@
 //! What a delivery point reports of a session's turns: `event` and `prompted` (8.2, 16.2).
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skep_protocol::scp::methods::{Prompted, ReportActivity, ReportPrompt};
 use skep_protocol::scp::{self, ActivityKind, Limit, State, Status, clean};
 use skep_protocol::{require, value};
 
@@ -11,26 +10,12 @@ use super::claim::is_harness_session;
 use crate::model::{Activity, BROKER_WAKE, Endpoint, Session, WakeLog};
 use crate::{Result, parse};
 
-#[derive(Deserialize)]
-pub(super) struct EventParams {
-    kind: ActivityKind,
-    tool: Option<String>,
-    summary: Option<String>,
-    /// The subagent that it comes from.
-    agent: Option<String>,
-    session_id: Option<String>,
-    transcript_path: Option<String>,
-    /// Why a session starts. A hook that has no field for it says so in `summary`.
-    source: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct PromptedParams {
-    tldr_every: Option<u64>,
-}
-
 impl Broker {
-    pub(super) fn event(&mut self, caller: &Caller, params: EventParams) -> Result<scp::Activity> {
+    pub(super) fn event(
+        &mut self,
+        caller: &Caller,
+        params: ReportActivity,
+    ) -> Result<scp::Activity> {
         for (name, text, chars) in [
             ("tool", &params.tool, 64),
             ("agent", &params.agent, 128),
@@ -71,7 +56,7 @@ impl Broker {
         Ok(view)
     }
 
-    fn follow_session(&mut self, caller: &Caller, params: EventParams) {
+    fn follow_session(&mut self, caller: &Caller, params: ReportActivity) {
         let me = self.store.edit(&caller.me, |row| {
             row.harness_session = params.session_id.or(row.harness_session.take());
             row.transcript = params.transcript_path.or(row.transcript.take());
@@ -156,16 +141,16 @@ impl Broker {
     pub(super) fn prompted(
         &mut self,
         caller: &Caller,
-        PromptedParams { tldr_every }: PromptedParams,
-    ) -> Result<Value> {
+        ReportPrompt { tldr_every }: ReportPrompt,
+    ) -> Result<Prompted> {
         if caller.auth == Auth::ForeignHook {
-            return Ok(json!({ "prompted": false }));
+            return Ok(Prompted::default());
         }
-        let mut result = json!({ "prompted": true });
+        let mut result = Prompted { prompted: true, tldr: false };
         let me = self.store.edit(&caller.me, |Endpoint { counts, .. }| {
             (counts.prompts, counts.pushes) = (counts.prompts + 1, 0);
             if tldr_every.is_some_and(|every| every > 0 && counts.prompts - counts.noted >= every) {
-                (counts.noted, result["tldr"]) = (counts.prompts, true.into());
+                (counts.noted, result.tldr) = (counts.prompts, true);
             }
         });
         self.take_turn(&me, false);

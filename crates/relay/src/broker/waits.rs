@@ -1,10 +1,12 @@
 //! Requests that wait. Each is looked at again when its endpoint is stirred, or its time comes.
 
 use serde_json::Value;
+use skep_protocol::scp::methods::ReadInbox;
+use skep_protocol::value;
 
 use super::Broker;
 use super::caller::Caller;
-use super::inbox::InboxParams;
+
 use super::io::Ticket;
 use super::push::StopWait;
 use crate::model::{EndpointId, MessageId, Time};
@@ -13,7 +15,7 @@ use crate::model::{EndpointId, MessageId, Time};
 const RECHECK_SECONDS: u64 = 1;
 
 pub(super) enum Wait {
-    Inbox(InboxParams),
+    Inbox(ReadInbox),
     Inject,
     /// For the reply to a request. The result extends the value.
     Ask(MessageId, Value),
@@ -102,11 +104,11 @@ impl Broker {
 
     fn look(&mut self, caller: &Caller, wait: &mut Wait, patience: Patience) -> Option<Value> {
         match wait {
-            Wait::Inbox(params) => self.look_in_inbox(caller, params, patience),
-            Wait::Inject => self.look_for_injection(caller, patience),
+            Wait::Inbox(params) => self.look_in_inbox(caller, params, patience).map(value::json),
+            Wait::Inject => self.look_for_injection(caller, patience).map(value::json),
             Wait::Ask(request, sent) => self.look_for_reply(caller, request, sent, patience),
-            Wait::Stop(wait) => self.look_for_push(caller, wait, patience),
-            Wait::Wake => self.look_for_wake(caller, patience),
+            Wait::Stop(wait) => self.look_for_push(caller, wait, patience).map(value::json),
+            Wait::Wake => self.look_for_wake(caller, patience).map(value::json),
         }
     }
 }

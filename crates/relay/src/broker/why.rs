@@ -2,29 +2,23 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use skep_protocol::require;
+use skep_protocol::scp::methods::{
+    CheckPolicy, ExplainReach, PolicyState, PolicyStatus, PolicyVerdict, PolicyView, ShowPolicy,
+};
 use skep_protocol::scp::{Limit, Why};
 
 use super::Broker;
 use super::caller::Caller;
-use super::dispatch::Nothing;
 use super::guards::{pair_key, way_key};
 use crate::Result;
 use crate::model::Endpoint;
 use crate::scope::Dir;
 
-#[derive(Deserialize)]
-pub(super) struct PairParams {
-    from: String,
-    to: String,
-}
-
 impl Broker {
-    fn pair(&self, caller: &Caller, params: &PairParams) -> Result<[Rc<Endpoint>; 2]> {
-        let pair =
-            [self.find_anywhere(caller, &params.from)?, self.find_anywhere(caller, &params.to)?];
+    fn pair(&self, caller: &Caller, from: &str, to: &str) -> Result<[Rc<Endpoint>; 2]> {
+        let pair = [self.find_anywhere(caller, from)?, self.find_anywhere(caller, to)?];
         let is_own = |side: &Rc<Endpoint>| self.reach().is_or_governs(&caller.me, side);
         require!(
             pair.iter().any(is_own),
@@ -34,8 +28,8 @@ impl Broker {
         Ok(pair)
     }
 
-    pub(super) fn why(&mut self, caller: &Caller, params: PairParams) -> Result<Why> {
-        let ([from, to], reach) = (self.pair(caller, &params)?, self.reach());
+    pub(super) fn why(&mut self, caller: &Caller, params: ExplainReach) -> Result<Why> {
+        let ([from, to], reach) = (self.pair(caller, &params.from, &params.to)?, self.reach());
         let tty = caller.sees_all() || !caller.me.id.is_human();
         let name = |id: &_| self.naming(caller, id);
         let side = |owner: &Endpoint, dir, other: &Endpoint| {
@@ -84,29 +78,34 @@ impl Broker {
         Ok(Why { allowed, reasons, pair })
     }
 
-    pub(super) fn policy_state(&self) -> Value {
-        let file = self.policy_file.path.to_string_lossy();
-        match &self.policy_file.document {
-            None => json!({ "file": file, "state": "open" }),
-            Some(Ok(_)) => json!({ "file": file, "state": "loaded" }),
-            Some(Err(why)) => json!({ "file": file, "state": "error", "error": why }),
-        }
+    pub(super) fn policy_state(&self) -> PolicyStatus {
+        let (state, error) = match &self.policy_file.document {
+            None => (PolicyState::Open, None),
+            Some(Ok(_)) => (PolicyState::Loaded, None),
+            Some(Err(why)) => (PolicyState::Error, Some(why.clone())),
+        };
+        PolicyStatus { file: self.policy_file.path.to_string_lossy().into(), state, error }
     }
 
-    pub(super) fn policy(&mut self, caller: &Caller, _: Nothing) -> Result<Value> {
+    pub(super) fn policy(&mut self, caller: &Caller, _: ShowPolicy) -> Result<PolicyView> {
         let is_human = caller.me.id.is_human() && caller.auth != super::caller::Auth::Observer;
-        let mut state = self.policy_state();
-        state["policy"] = json!(self.policy_file.document.iter().flatten().find(|_| is_human));
-        Ok(state)
+        let policy = self.policy_file.document.iter().flatten().find(|_| is_human).cloned();
+        Ok(PolicyView { status: self.policy_state(), policy })
     }
 
-    pub(super) fn policy_check(&mut self, caller: &Caller, params: PairParams) -> Result<Value> {
-        let [from, to] = self.pair(caller, &params)?;
+    pub(super) fn policy_check(
+        &mut self,
+        caller: &Caller,
+        params: CheckPolicy,
+    ) -> Result<PolicyVerdict> {
+        let [from, to] = self.pair(caller, &params.from, &params.to)?;
         let refusal = self.check_policy(&from, &to).err();
         let reason =
             refusal.as_ref().map_or("no rule of the policy refuses the pair", |it| &it.message);
-        Ok(
-            json!({ "allowed": refusal.is_none(), "reason": reason, "file": self.policy_file.path.to_string_lossy() }),
-        )
+        Ok(PolicyVerdict {
+            allowed: refusal.is_none(),
+            reason: reason.into(),
+            file: self.policy_state().file,
+        })
     }
 }

@@ -1,9 +1,9 @@
 //! `rules_widen`: adding to another endpoint's caps, within one's own reach (10.6).
 
-use serde::Deserialize;
 use serde_json::json;
 use skep_protocol::require;
 use skep_protocol::scp::ScopeChange;
+use skep_protocol::scp::methods::WidenRules;
 
 use super::Broker;
 use super::caller::Caller;
@@ -11,25 +11,18 @@ use crate::Result;
 use crate::model::Endpoint;
 use crate::scope::{Allowance, Dir, Entry, ListSpec, Selector, Source};
 
-#[derive(Deserialize)]
-pub(super) struct WidenParams {
-    endpoint: String,
-    #[serde(default)]
-    r#in: Vec<Selector>,
-    #[serde(default)]
-    out: Vec<Selector>,
-}
-
 impl Broker {
     pub(super) fn rules_widen(
         &mut self,
         caller: &Caller,
-        params: WidenParams,
+        params: WidenRules,
     ) -> Result<ScopeChange> {
+        let read = |list| crate::parse::typed::<Vec<Selector>>(json!(list));
+        let (inward, outward) = (read(&params.r#in)?, read(&params.out)?);
         let target = self.governed(caller, &params.endpoint)?;
         caller.require_full_powers("widen")?;
         let (me, mut change) = (&caller.me, ScopeChange::default());
-        for (dir, selectors) in [(Dir::In, &params.r#in), (Dir::Out, &params.out)] {
+        for (dir, selectors) in [(Dir::In, &inward), (Dir::Out, &outward)] {
             require!(
                 selectors.len() <= ListSpec::LONGEST,
                 InvalidParams,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
+use skep_protocol::scp::methods::TitleSource;
 use skep_protocol::scp::{EndpointKind, Instance, Labels, Presence, State, Status, is_name};
 
 use super::{EndpointId, GrantId, Mirrored, Place, Time};
@@ -96,13 +97,6 @@ pub(crate) struct Inferred {
     pub(crate) from: TitleSource,
     /// How many prompts there had been.
     pub(crate) prompts: u64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum TitleSource {
-    Prompt,
-    Summary,
 }
 
 /// What bounds the holds on one session's stops (8.5 to 8.7).

@@ -13,9 +13,7 @@ mod time;
 
 pub(crate) use account::{Credential, Machine, McpSession, Power, Waker};
 pub(crate) use contact::{Allow, Contact, Direction, Rates, Standing};
-pub(crate) use endpoint::{
-    BROKER_WAKE, Endpoint, Hibernation, Inferred, Session, TitleSource, WakeLog,
-};
+pub(crate) use endpoint::{BROKER_WAKE, Endpoint, Hibernation, Inferred, Session, WakeLog};
 pub(crate) use grant::{Grant, Spawn};
 pub(crate) use ids::{EndpointId, GrantId, GroupId, MessageId};
 pub(crate) use mail::{Abroad, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, Receipt};

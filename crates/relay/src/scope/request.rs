@@ -61,6 +61,11 @@ pub(crate) struct ScopeRequest {
 }
 
 impl ScopeRequest {
+    /// Reads the presets and the selectors.
+    pub(crate) fn read(lists: &skep_protocol::scp::methods::ScopeLists) -> Result<Self> {
+        crate::parse::typed(skep_protocol::value::json(lists))
+    }
+
     /// What it asks for in each direction that it speaks of.
     pub(crate) fn lists(&self, symmetric: bool) -> Result<Pair<Option<ListSpec>>> {
         let mut preset = self.scope.clone();

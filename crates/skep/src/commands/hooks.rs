@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use serde_json::{Value, json};
+use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 use skep_harness::Harness;
 use skep_harness::doctor::{self, Finding, Verdict};
 use skep_harness::install::{self, Aim, Change, Site};
+use skep_protocol::scp::methods::{PolicyState, ShowPolicy};
 use skep_protocol::{HARNESSES, redact, text};
 
 use crate::exit::{self, Exit};
@@ -171,9 +172,9 @@ fn examine_relay() -> Vec<Finding> {
     let greet = || {
         let mut relay =
             Session::saying(skep_protocol::scp::Hello { observe: true, ..Default::default() })?;
-        let policy: Value = relay.call("policy", json!({}))?;
+
         ensure!(
-            policy["state"] != "error",
+            relay.call(ShowPolicy {})?.status.state != PolicyState::Error,
             "nothing is sent until the policy is mended; `skep policy` says why"
         );
         anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use skep_harness::Seat;
 use skep_harness::tools::Relay;
+use skep_protocol::scp::methods::Method;
 use skep_protocol::scp::{Claim, EndpointView, Hello, Join};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -56,11 +55,7 @@ impl Caller {
         let (mut relay, seat) = (Session::new(None, false)?, self.seat());
         let claim = seat.claim(&relay.dir, self.thread.as_deref(), self.cwd());
         let claim = claim.context("you have left the relay; relay_join brings you back")?;
-        let own = seat.clone();
-        skep_relay_client::Client::new(relay.dir.clone(), move |connection| {
-            own.greet(connection, claim.clone())
-        })
-        .greeting()?;
+        seat.client(&relay.dir, claim).greeting()?;
         let (attested, harness_session) = (vec![relay.dir.key(&seat.process)], self.thread.clone());
         relay.hello = Some(Hello { observe: true, attested, harness_session, ..Hello::default() });
         Ok(relay)
@@ -89,12 +84,12 @@ impl Caller {
 }
 
 impl Relay for Caller {
-    fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        self.relay()?.call(method, params)
+    fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
+        self.relay()?.call(method)
     }
 
     /// If the harness gives the call up, so does the broker.
-    fn wait<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
+    fn wait<M: Method>(&mut self, method: M) -> Result<M::Result> {
         let cancelled = self.cancelled.clone();
         let client = self.relay()?.client()?;
         let hang_up = client.hang_up();
@@ -102,7 +97,7 @@ impl Relay for Caller {
             cancelled.cancelled().await;
             hang_up.now();
         }));
-        Ok(client.call(method, params)?)
+        Ok(client.call(method)?)
     }
 
     fn room(&self) -> usize {

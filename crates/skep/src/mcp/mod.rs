@@ -101,7 +101,7 @@ impl Args {
             // Without hooks, nothing else would put it on the relay before its first call.
             if client.harness.is_none() {
                 let mut caller = Caller::new(client.clone(), None, Default::default());
-                let _ = caller.pass("status", serde_json::json!({}));
+                let _ = caller.call(skep_protocol::scp::methods::SetStatus::default());
             }
             Ok(server.waiting().await.map(drop)?)
         };

@@ -72,7 +72,7 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
         worktree: false,
         stay: Stay::Not,
         guard: None,
-        terms: json!({}),
+        terms: skep_protocol::scp::methods::MintGrant::default(),
     };
     order.start(caller.relay()?)?;
     Ok(match waits {

@@ -3,7 +3,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use skep_harness::tools::Relay;
-use skep_protocol::scp::{Join, Peek, frame};
+use skep_protocol::scp::methods::{
+    AcceptLink, ExplainReach, LiftCap, ListPeekers, ManageGroup, PeekAt, PeekLevel, SetPeek,
+    SetRules, ShowRules, WidenRules,
+};
+use skep_protocol::scp::{Join, frame};
 
 use super::Caller;
 use super::tool::Kind::{Count, Flag, OneOf, Text, Texts};
@@ -32,7 +36,7 @@ pub(super) const TOOLS: &[Tool] = &[
         about: "Accept a request to become its sender's worker.",
         needs: &[("id", Text)],
         takes: &[],
-        call: |caller, args| caller.pass("link_accept", args),
+        call: |caller, args| caller.pass::<AcceptLink>(args),
     },
     Tool {
         name: "relay_rules",
@@ -49,13 +53,15 @@ pub(super) const TOOLS: &[Tool] = &[
             ("to", Text),
         ],
         call: |caller, mut args| match &*word(&args["action"].take()) {
-            "show" => caller.pass("rules", args),
-            "why" => {
+            "show" => caller.pass::<ShowRules>(args),
+            "set" => caller.pass::<SetRules>(args),
+            "widen" => caller.pass::<WidenRules>(args),
+            "lift" => caller.pass::<LiftCap>(args),
+            _ => {
                 let from =
                     text(&args, "from").map_or_else(|| caller.me().map(|it| it.address), Ok)?;
-                caller.pass("why", json!({ "from": from, "to": args["to"] }))
+                caller.pass::<ExplainReach>(json!({ "from": from, "to": args["to"] }))
             }
-            change => caller.pass(&format!("rules_{change}"), args),
         },
     },
     Tool {
@@ -63,7 +69,7 @@ pub(super) const TOOLS: &[Tool] = &[
         about: "Manage groups, which are messaged as group:NAME.",
         needs: &[("action", OneOf(&["ls", "show", "create", "add", "remove", "rules", "drop"]))],
         takes: &[("name", Text), ("endpoint", Text), ("in", Texts), ("out", Texts)],
-        call: |caller, args| caller.pass("group", args),
+        call: |caller, args| caller.pass::<ManageGroup>(args),
     },
     Tool {
         name: "relay_peek",
@@ -71,7 +77,7 @@ pub(super) const TOOLS: &[Tool] = &[
         needs: &[("endpoint", Text)],
         takes: &[("turns", Count), ("full", Flag), ("who", Flag)],
         call: |caller, args| match args["who"] == true {
-            true => caller.pass("peek_who", args),
+            true => caller.pass::<ListPeekers>(args),
             false => peek(caller, args),
         },
     },
@@ -81,15 +87,14 @@ pub(super) const TOOLS: &[Tool] = &[
         needs: &[("on", Flag)],
         takes: &[],
         call: |caller, args| {
-            caller
-                .done("peek_set", json!({ "level": if args["on"] == true { "on" } else { "off" } }))
+            caller.done(SetPeek { endpoint: None, level: PeekLevel::new(args["on"] == true) })
         },
     },
 ];
 
 /// The oldest turns go, until the frame fits whole.
 fn peek(caller: &mut Caller, args: Value) -> Result<String> {
-    let mut peek: Peek = caller.relay()?.call("peek", args)?;
+    let mut peek = caller.call(serde_json::from_value::<PeekAt>(args)?)?;
     while frame::peek(&peek).len() > caller.room() && !peek.turns.is_empty() {
         (_, peek.truncated) = (peek.turns.remove(0), true);
     }

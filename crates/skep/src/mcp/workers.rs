@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use skep_harness::{Harness, Latitude, Worker};
 use skep_protocol::HARNESSES;
+use skep_protocol::scp::methods::MintGrant;
 use skep_workspace::Workspace;
 
 use super::Caller;
@@ -78,7 +79,11 @@ fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
         worktree: args["worktree"] == true,
         stay: if args["durable"] == true { Stay::Durable(HELD_FOR) } else { Stay::Held(HELD_FOR) },
         guard: Some(guard),
-        terms: json!({ "title": args["title"], "no_push": args["no_push"] }),
+        terms: MintGrant {
+            title: text(&args, "title"),
+            no_push: args["no_push"] == true,
+            ..MintGrant::default()
+        },
     };
     let started = order.start(caller.relay()?)?;
     Ok(format!("Started {}.{} {}", started.name, started.remarks, how_it_returns(caller)))

@@ -5,21 +5,25 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use skep_protocol::scp::GroupView;
+use skep_protocol::scp::methods::{
+    AdminAction, AdminDomain, AdminView, GroupAction, GroupOutcome, ManageAdmins, ManageGroup,
+    PolicyState, PolicyStatus, PolicyView, ShowPolicy,
+};
 
 use super::list::name;
 use super::rules::{Lists, listed};
-use super::{Act, Session, say, word};
+use super::{Act, Session, say};
 use crate::exit::{Exit, usage};
 use crate::{disk, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Group {
     #[command(subcommand)]
-    action: Option<GroupAction>,
+    action: Option<GroupCommand>,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum GroupAction {
+enum GroupCommand {
     /// List the groups that you can see
     #[command(alias = "ls")]
     List,
@@ -52,11 +56,11 @@ enum GroupAction {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Admin {
     #[command(subcommand)]
-    action: Option<AdminAction>,
+    action: Option<AdminCommand>,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum AdminAction {
+enum AdminCommand {
     /// List the admins
     #[command(alias = "ls")]
     List,
@@ -84,13 +88,12 @@ pub(crate) struct Policy {
     check: Option<PathBuf>,
 }
 
-fn print_groups(result: Value) -> Result<()> {
-    if let Some(name) = result.get("dropped") {
-        return say(format!("Dropped the group {}.", word(name)));
-    }
-    let groups: Vec<GroupView> = serde_json::from_value(
-        result.get("groups").cloned().unwrap_or_else(|| json!([result["group"]])),
-    )?;
+fn print_groups(outcome: GroupOutcome) -> Result<()> {
+    let groups = match outcome {
+        GroupOutcome::Dropped(name) => return say(format!("Dropped the group {name}.")),
+        GroupOutcome::Group(group) => vec![group],
+        GroupOutcome::Groups(groups) => groups,
+    };
     let row = |group: GroupView| {
         let rules = group.rules.into_iter().map(|(dir, list)| format!("{dir}: {}", listed(list)));
         let members = listed(group.members.iter().map(|it| name(it).into()).collect());
@@ -103,50 +106,49 @@ fn print_groups(result: Value) -> Result<()> {
 
 impl Act for Group {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let on = |action: &str, group: String| json!({ "action": action, "name": group });
-        let params = match self.action.unwrap_or(GroupAction::List) {
-            GroupAction::List => json!({ "action": "ls" }),
-            GroupAction::Show { group } => on("show", group),
-            GroupAction::Create { group, lists } => lists.added_to(on("create", group)),
-            GroupAction::Add { group, name } => {
-                json!({ "action": "add", "name": group, "endpoint": name })
+        let on =
+            |action, group| ManageGroup { action, name: Some(group), ..ManageGroup::default() };
+        let method = match self.action.unwrap_or(GroupCommand::List) {
+            GroupCommand::List => ManageGroup::default(),
+            GroupCommand::Show { group } => on(GroupAction::Show, group),
+            GroupCommand::Create { group, lists } => {
+                ManageGroup { lists: lists.into(), ..on(GroupAction::Create, group) }
             }
-            GroupAction::Remove { group, name } => {
-                json!({ "action": "remove", "name": group, "endpoint": name })
+            GroupCommand::Add { group, name } => {
+                ManageGroup { endpoint: name, ..on(GroupAction::Add, group) }
             }
-            GroupAction::Rules { group, lists } => lists.added_to(on("rules", group)),
-            GroupAction::Drop { group } => on("drop", group),
-            GroupAction::Pin { group } => on("pin", group),
-            GroupAction::Unpin { group } => on("unpin", group),
+            GroupCommand::Remove { group, name } => {
+                ManageGroup { endpoint: name, ..on(GroupAction::Remove, group) }
+            }
+            GroupCommand::Rules { group, lists } => {
+                ManageGroup { lists: lists.into(), ..on(GroupAction::Rules, group) }
+            }
+            GroupCommand::Drop { group } => on(GroupAction::Drop, group),
+            GroupCommand::Pin { group } => on(GroupAction::Pin, group),
+            GroupCommand::Unpin { group } => on(GroupAction::Unpin, group),
         };
-        relay.show("group", params, print_groups)
+        relay.show(method, print_groups)
     }
 }
 
 impl Act for Admin {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let change = |action: &str, it: Office| json!({ "action": action, "subject": it.name, "tree": it.tree, "group": it.group });
-        let params = match self.action.unwrap_or(AdminAction::List) {
-            AdminAction::List => json!({ "action": "ls" }),
-            AdminAction::Grant(office) => change("grant", office),
-            AdminAction::Revoke(office) => change("revoke", office),
+        let change = |action, Office { name, tree, group }| ManageAdmins {
+            action,
+            subject: Some(name),
+            tree,
+            group,
         };
-        relay.show("admin", params, |result: Value| {
-            let over = |it: &Value| {
-                it.get("tree").map_or_else(
-                    || format!("the group {}", word(&it["group"])),
-                    |root| format!("the tree of {}", word(root)),
-                )
-            };
-            print::table(
-                ["ADMIN", "OVER"],
-                result["admins"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(|it| [word(&it["subject"]), over(it)]),
-            )
-        })
+        let method = match self.action.unwrap_or(AdminCommand::List) {
+            AdminCommand::List => ManageAdmins::default(),
+            AdminCommand::Grant(office) => change(AdminAction::Grant, office),
+            AdminCommand::Revoke(office) => change(AdminAction::Revoke, office),
+        };
+        let row = |AdminView { subject, over }| match over {
+            AdminDomain::Tree(root) => [subject, format!("the tree of {root}")],
+            AdminDomain::Group(group) => [subject, format!("the group {group}")],
+        };
+        relay.show(method, |list| print::table(["ADMIN", "OVER"], list.admins.into_iter().map(row)))
     }
 }
 
@@ -160,18 +162,26 @@ impl Act for Policy {
                 say(format!("{shown} is a valid policy."))
             });
         }
-        let result: Value = relay.call("policy", json!({}))?;
-        let (file, is_broken) = (word(&result["file"]), result["state"] == "error");
-        relay.tell(result, |result: Value| match result["state"].as_str() {
-            Some("open") => say(format!("The policy is open: there is no {file}.")),
-            Some("error") => {
-                say(format!("Nothing is sent until {file} is mended: {}", word(&result["error"])))
-            }
-            _ if result["policy"].is_null() => {
-                say(format!("{file} is in force. Only the human reads it."))
-            }
-            _ => say(format!("{file} is in force:")).and_then(|()| print::value(&result["policy"])),
-        })?;
+        let view = relay.call(ShowPolicy {})?;
+        let is_broken = view.status.state == PolicyState::Error;
+        relay.tell(
+            view,
+            |PolicyView { status: PolicyStatus { file, state, error }, policy }| match (
+                state, policy,
+            ) {
+                (PolicyState::Open, _) => say(format!("The policy is open: there is no {file}.")),
+                (PolicyState::Error, _) => say(format!(
+                    "Nothing is sent until {file} is mended: {}",
+                    error.unwrap_or_default()
+                )),
+                (PolicyState::Loaded, None) => {
+                    say(format!("{file} is in force. Only the human reads it."))
+                }
+                (PolicyState::Loaded, Some(policy)) => {
+                    say(format!("{file} is in force:")).and_then(|()| print::value(&policy))
+                }
+            },
+        )?;
         Ok(if is_broken { Exit::Failed } else { Exit::Success })
     }
 }

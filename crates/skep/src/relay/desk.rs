@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use skep_protocol::scp::methods::{
+    Acknowledge, Filter, ListHolds, ReadInbox, ReadLog, RefuseHold, ReleaseHold, SendMessage,
+    ShowHold, TakeSnapshot,
+};
 use skep_protocol::scp::{
-    AuditRow, EndpointKind, EndpointView, Envelope, Hello, HoldState, HoldView, Inbox, Snapshot,
+    AuditRow, EndpointKind, EndpointView, Envelope, Hello, HoldState, HoldView, Snapshot,
 };
 use skep_protocol::value;
 use skep_relay_client::{Attestation, RelayDir};
@@ -51,16 +55,6 @@ struct Look {
     more_after: Option<u64>,
 }
 
-#[derive(Deserialize)]
-struct Holds {
-    holds: Vec<HoldView>,
-}
-
-#[derive(Deserialize)]
-struct Log {
-    rows: Vec<AuditRow>,
-}
-
 pub(crate) fn attend(errand: Errand, is_at_terminal: bool) -> Result<Value, String> {
     run(errand, is_at_terminal).map_err(|why| format!("{why:#}"))
 }
@@ -90,20 +84,20 @@ fn run(errand: Errand, is_at_terminal: bool) -> Result<Value> {
             waiting(&mut relay, skip_holds, is_at_terminal).map(value::json)
         }
         Errand::Look { after } => look(&mut relay, after).map(value::json),
-        Errand::Send { to, body } => relay.call("send", json!({ "to": to, "body": body })),
-        Errand::Reply { id, body } => relay.reply(&id, json!({ "body": body })),
-        Errand::Read { seq } => relay.call("ack", json!({ "seqs": [seq] })),
+        Errand::Send { to, body } => relay.call(SendMessage::new(to, body)).map(value::json),
+        Errand::Reply { id, body } => {
+            relay.reply(&id, SendMessage { body, ..SendMessage::default() }).map(value::json)
+        }
+        Errand::Read { seq } => relay.call(Acknowledge { seqs: vec![seq] }).map(value::json),
         Errand::Release { id, redacted } => {
-            relay.call("hold_release", json!({ "id": id, "redacted": redacted }))
+            relay.call(ReleaseHold { id, redacted }).map(value::json)
         }
-        Errand::Refuse { id, reason } => {
-            relay.call("hold_refuse", json!({ "id": id, "reason": reason }))
-        }
+        Errand::Refuse { id, reason } => relay.call(RefuseHold { id, reason }).map(value::json),
     }
 }
 
 fn snapshot(relay: &mut Session) -> Result<Snapshot> {
-    relay.call("snapshot", json!({ "activity": 0, "waiting": true }))
+    relay.call(TakeSnapshot(Filter { waiting: true, ..Filter::without_activity() }))
 }
 
 fn own_unread(Snapshot { endpoints, unread, .. }: &Snapshot) -> u64 {
@@ -114,12 +108,11 @@ fn own_unread(Snapshot { endpoints, unread, .. }: &Snapshot) -> u64 {
 
 fn waiting(relay: &mut Session, skip_holds: usize, is_at_terminal: bool) -> Result<Waiting> {
     let Snapshot { held, awaited, .. } = snapshot(relay)?;
-    let requests: Inbox = relay.call("inbox", json!({ "awaited": true, "limit": SHOWN }))?;
-    let listed =
-        if is_at_terminal { relay.call::<Holds>("holds", json!({}))?.holds } else { Vec::new() };
+    let requests = relay.call(ReadInbox { awaited: true, ..ReadInbox::page(0, SHOWN) })?;
+    let listed = if is_at_terminal { relay.call(ListHolds::default())?.holds } else { Vec::new() };
     let mut holds = Vec::new();
     for hold in listed.iter().skip(skip_holds).take(SHOWN) {
-        let hold: HoldView = relay.call("hold_show", json!({ "id": hold.id }))?;
+        let hold = relay.call(ShowHold { id: hold.id.clone() })?;
         if hold.state == HoldState::Held {
             holds.push(hold);
         }
@@ -141,10 +134,10 @@ fn look(relay: &mut Session, after: u64) -> Result<Look> {
     let leases = Leases::new(&home::folder()?, ".".as_ref()).everywhere(&endpoints)?;
     endpoints.retain(|row| starting.iter().all(|new| new.address != row.address));
     endpoints.extend(starting);
-    let Log { rows } = relay.call("log", json!({ "limit": LOG_ROWS }))?;
+    let rows = relay.call(ReadLog { limit: Some(LOG_ROWS), ..ReadLog::default() })?.rows;
     let flow = rows.into_iter().rev().filter(|row| row.event == "send").take(SHOWN).collect();
-    let page: Inbox = relay.call("inbox", json!({ "after": after, "limit": SHOWN }))?;
-    let rest: Inbox = relay.call("inbox", json!({ "after": page.next, "limit": 1 }))?;
+    let page = relay.call(ReadInbox::page(after, SHOWN))?;
+    let rest = relay.call(ReadInbox::page(page.next, 1))?;
     let more_after = (!rest.messages.is_empty()).then_some(page.next);
     Ok(Look { endpoints, unread, leases, flow, inbox: page.messages, all_unread, more_after })
 }

@@ -1,14 +1,12 @@
 //! `skep holds`.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
-use serde_json::json;
 use skep_harness::tools::describe;
-use skep_protocol::scp::{Attachment, HoldView, clean, frame, short};
+use skep_protocol::scp::methods::{HoldList, ListHolds, RefuseHold, ReleaseHold, ShowHold};
+use skep_protocol::scp::{Attachment, HoldState, HoldView, clean, frame, short};
 
 use super::list::name;
-use super::{Act, Session, say};
+use super::{Act, Session, one_of, say};
 use crate::exit::Exit;
 use crate::{print, style};
 
@@ -24,8 +22,8 @@ enum Action {
     #[command(alias = "ls")]
     List {
         /// List those that were resolved instead
-        #[arg(long, value_parser = ["held", "released", "refused", "expired"])]
-        state: Option<String>,
+        #[arg(long, value_parser = one_of::<HoldState>(&["held", "released", "refused", "expired"]))]
+        state: Option<HoldState>,
     },
     /// Read one
     Show { id: String },
@@ -52,8 +50,7 @@ fn why(hold: &HoldView) -> String {
     }
 }
 
-fn print_list(mut result: HashMap<String, Vec<HoldView>>) -> Result<()> {
-    let holds = result.remove("holds").unwrap_or_default();
+fn print_list(HoldList { holds }: HoldList) -> Result<()> {
     if holds.is_empty() {
         print::note("There are none on this machine. What a hub holds is in its console.");
         return Ok(());
@@ -103,21 +100,15 @@ fn print_hold(hold: HoldView) -> Result<()> {
 impl Act for Holds {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         match self.action.unwrap_or(Action::List { state: None }) {
-            Action::List { state } => relay.show("holds", json!({ "state": state }), print_list),
-            Action::Show { id } => relay.show("hold_show", json!({ "id": id }), print_hold),
+            Action::List { state } => relay.show(ListHolds { state }, print_list),
+            Action::Show { id } => relay.show(ShowHold { id }, print_hold),
             Action::Release { id, redacted } => {
-                relay.show("hold_release", json!({ "id": id, "redacted": redacted }), |sent| {
-                    say(describe(&sent, false))
-                })
+                relay.show(ReleaseHold { id, redacted }, |sent| say(describe(&sent, false)))
             }
-            Action::Refuse { id, reason } => relay.show(
-                "hold_refuse",
-                json!({ "id": id, "reason": reason }),
-                |hold: HoldView| {
-                    let fate = if hold.sender_gone { "is gone" } else { "has been told" };
-                    say(format!("Refused. {} {fate}.", hold.from))
-                },
-            ),
+            Action::Refuse { id, reason } => relay.show(RefuseHold { id, reason }, |hold| {
+                let fate = if hold.sender_gone { "is gone" } else { "has been told" };
+                say(format!("Refused. {} {fate}.", hold.from))
+            }),
         }
     }
 }

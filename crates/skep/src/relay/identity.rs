@@ -1,13 +1,15 @@
 //! Who one is and where one sits: `whoami`, `join`, `leave`, `name`, `now`, `adopt` and `unlink`.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
 use skep_harness::Harness;
+use skep_protocol::scp::methods::{
+    self, AcceptLink, Identity, Linked, Rename, SetStatus, SetTitle, WhoAmI,
+};
 use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
 use skep_relay_client::{Attestation, variable};
 
 use super::cwd;
-use super::{Act, Session, say, word};
+use super::{Act, Session, one_of, say};
 use crate::exit::{Exit, usage};
 
 #[derive(Debug, clap::Args)]
@@ -47,8 +49,8 @@ pub(crate) struct Name {
 pub(crate) struct Now {
     /// One line on what you are doing
     text: Option<String>,
-    #[arg(long, value_parser = ["working", "waiting", "blocked", "done"])]
-    state: Option<String>,
+    #[arg(long, value_parser = one_of::<scp::State>(&["working", "waiting", "blocked", "done"]))]
+    state: Option<scp::State>,
     /// What your whole task is
     #[arg(long)]
     title: Option<String>,
@@ -93,9 +95,9 @@ fn introduce(view: &EndpointView) -> Result<()> {
 
 impl Act for Whoami {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let result = relay.call("whoami", json!({}))?;
+        let result = relay.call(WhoAmI {})?;
         let tty = relay.hello.as_ref().is_some_and(|it| it.tty);
-        relay.tell(result, |view: EndpointView| match view.kind {
+        relay.tell(result, |Identity { view, .. }| match view.kind {
             EndpointKind::Agent => introduce(&view),
             _ if tty => say(format!("{} (the human)", view.address)),
             _ => say(format!("{} (the human, unverified: there is no terminal)", view.address)),
@@ -139,7 +141,7 @@ impl Act for Join {
             join: Some(join),
             ..Hello::default()
         })?;
-        relay.tell(json!(greeting.endpoint), |view: EndpointView| {
+        relay.tell(greeting.endpoint.context("the broker named no endpoint")?, |view| {
             let place = view.parent.map(|parent| format!(", under {parent}")).unwrap_or_default();
             say(format!(
                 "Joined as {}{place}. Commands from this session act as it until `skep leave`.",
@@ -151,7 +153,7 @@ impl Act for Join {
 
 impl Act for Leave {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        relay.show("leave", json!({ "endpoint": self.name }), |view: EndpointView| {
+        relay.show(methods::Leave { endpoint: self.name }, |view| {
             say(format!("{} has left. Its mail is kept.", view.address))
         })
     }
@@ -162,22 +164,17 @@ impl Act for Name {
         if self.of.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent to rename, with --of NAME"));
         }
-        let params =
-            json!({ "handle": self.new, "endpoint": self.of, "take_over": self.take_over });
-        relay.show("rename", params, |view: EndpointView| {
-            say(format!("Renamed to {}.", view.address))
-        })
+        let params = Rename { handle: self.new, endpoint: self.of, take_over: self.take_over };
+        relay.show(params, |view| say(format!("Renamed to {}.", view.address)))
     }
 }
 
 impl Act for Now {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         if let Some(text) = self.title {
-            relay.call::<Value>("title", json!({ "text": text }))?;
+            relay.call(SetTitle { text })?;
         }
-        relay.show("status", json!({ "state": self.state, "note": self.text }), |view| {
-            introduce(&view)
-        })
+        relay.show(SetStatus { state: self.state, note: self.text }, |view| introduce(&view))
     }
 }
 
@@ -186,13 +183,16 @@ impl Act for Adopt {
         if self.name.is_some() && self.under.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent it is to sit under, with --under PARENT"));
         }
-        let (method, params) = match self.accept {
-            Some(id) => ("link_accept", json!({ "id": id })),
-            None => ("adopt", json!({ "endpoint": self.name, "parent": self.under })),
+        let linked = match self.accept {
+            Some(id) => relay.call(AcceptLink { id }),
+            None => relay.call(methods::Adopt {
+                endpoint: self.name.unwrap_or_default(),
+                parent: self.under,
+            }),
         };
-        relay.show(method, params, |result: Value| {
-            let (child, parent) = (word(&result["endpoint"]["address"]), word(&result["parent"]));
-            say(match (result.get("requested"), result.get("held")) {
+        relay.tell(linked?, |Linked { endpoint, parent, requested, held }| {
+            let child = endpoint.address;
+            say(match (requested, held) {
                 (None, None) => format!("{child} sits under {parent}."),
                 (Some(_), _) => format!("{child} has another parent, so it has been asked."),
                 (None, Some(_)) => {
@@ -205,12 +205,11 @@ impl Act for Adopt {
 
 impl Act for Unlink {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        relay.show("unlink", json!({ "endpoint": self.name }), |result: Value| {
-            say(format!(
-                "{} is a root, and no longer under {}.",
-                word(&result["endpoint"]["address"]),
-                word(&result["parent"])
-            ))
-        })
+        relay.show(
+            methods::Unlink { endpoint: self.name },
+            |Linked { endpoint, parent, .. }| {
+                say(format!("{} is a root, and no longer under {parent}.", endpoint.address))
+            },
+        )
     }
 }

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
 use skep_harness::tools::fate;
-use skep_protocol::scp::{self, Envelope, MessageKind, Receipts, frame, short};
+use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInbox};
+use skep_protocol::scp::{Envelope, MessageKind, frame, short};
 use skep_swarm::Period;
 
 use super::{Act, Session, say};
@@ -60,20 +60,19 @@ impl Act for Inbox {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         let start = Instant::now();
         relay.stays = self.wait > 0.0;
-        let (result, page) = loop {
+        let page = loop {
             let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
-            let result: Value = relay.call("inbox", json!({ "wait_s": left }))?;
-            let page: scp::Inbox = serde_json::from_value(result.clone())?;
+            let page = relay.call(ReadInbox::waiting(left))?;
             if !page.messages.is_empty() || start.elapsed().as_secs_f64() >= self.wait {
-                break (result, page);
+                break page;
             }
         };
         let seqs = Vec::from_iter(page.messages.iter().filter_map(|it| it.seq));
-        let printed = relay.tell(result, |_: Value| {
-            if seqs.is_empty() { Ok(()) } else { print_messages(&page.messages) }
-        });
         // Only what has been printed is marked as read.
-        printed?;
+        relay.tell(
+            &page,
+            |page| if seqs.is_empty() { Ok(()) } else { print_messages(&page.messages) },
+        )?;
         if seqs.is_empty() {
             if !relay.json {
                 print::note("No unread messages.");
@@ -81,12 +80,10 @@ impl Act for Inbox {
             return Ok(Exit::Success);
         }
         if !self.keep {
-            relay.call::<Value>("ack", json!({ "seqs": seqs }))?;
-            let next: scp::Inbox =
-                relay.call("inbox", json!({ "after": page.next, "limit": 1 }))?;
-            next.messages
-                .iter()
-                .for_each(|_| print::note("There are more: run `skep inbox` again."));
+            relay.call(Acknowledge { seqs })?;
+            if !relay.call(ReadInbox::page(page.next, 1))?.messages.is_empty() {
+                print::note("There are more: run `skep inbox` again.");
+            }
         }
         Ok(Exit::Success)
     }
@@ -94,27 +91,22 @@ impl Act for Inbox {
 
 impl Act for Show {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let result: Value = relay.call("message", json!({ "id": self.reference }))?;
-        let found: Option<Envelope> = serde_json::from_value(result["message"].clone())?;
-        let message = found.with_context(|| {
+        let found = relay.call(FindMessage { id: self.reference.clone(), member: false })?;
+        let message = found.envelope().cloned().with_context(|| {
             format!(
                 "you have no message `{}`; for one that you sent, use `skep status`",
                 self.reference
             )
         })?;
-        relay.tell(result, |_: Value| print_messages(&[message]))
+        relay.tell(found, |_| print_messages(&[message]))
     }
 }
 
 impl Act for Status {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        relay.show(
-            "receipts",
-            json!({ "id": self.reference }),
-            |receipts: Receipts| match &receipts.recipients[..] {
-                [] => say("No recipient has it any longer."),
-                all => all.iter().try_for_each(|receipt| say(fate(receipt, short(&receipts.id)))),
-            },
-        )
+        relay.show(GetReceipts { id: self.reference }, |receipts| match &receipts.recipients[..] {
+            [] => say("No recipient has it any longer."),
+            all => all.iter().try_for_each(|receipt| say(fate(receipt, short(&receipts.id)))),
+        })
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use skep_protocol::scp::{EndpointKind, Hello, Listing};
+use skep_protocol::scp::methods::{Filter, ListEndpoints};
+use skep_protocol::scp::{EndpointKind, Hello};
 use skep_swarm::Period;
 use skep_workspace::{self as workspace, Holder, Leases};
 
@@ -44,7 +45,8 @@ impl Lease {
         let (me, leases) = (relay.me()?, Leases::new(&home::folder()?, here));
         // A holder may be someone whom this agent cannot see.
         let mut observer = Session::saying(Hello { observe: true, ..Hello::default() })?;
-        let Listing { endpoints } = observer.call("list", json!({ "historic": true }))?;
+        let endpoints =
+            observer.call(ListEndpoints(Filter::historic()))?.endpoints.unwrap_or_default();
         let holder = Holder::from(&me);
         if self.release {
             let ended = leases

@@ -4,7 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
+use skep_protocol::scp::methods::{
+    Filter, ListEndpoints, ListPeekers, ListPeers, Listing, PeekAt, PeekLevel, SetPeek,
+    TakeSnapshot,
+};
 use skep_protocol::scp::{
     self, EndpointKind, EndpointView, HELD_WAKE, PeerView, Presence, Snapshot, State, Status, frame,
 };
@@ -202,23 +206,23 @@ pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> R
     Ok(())
 }
 
-fn print_contacts(result: Value) -> Result<()> {
-    let contacts = Vec::from_iter(result["contacts"].as_array().into_iter().flatten());
-    for contact in contacts.iter().filter(|it| !it["error"].is_null()) {
-        print::note(text::printable(&format!(
-            "The hub of {} did not answer ({}).",
-            contact["account"],
-            word(&contact["error"])
-        )));
+fn print_contacts(listing: Listing) -> Result<()> {
+    let contacts = listing.contacts.unwrap_or_default();
+    for contact in &contacts {
+        if let Some(error) = &contact.error {
+            print::note(text::printable(&format!(
+                "The hub of {:?} did not answer ({error}).",
+                contact.account
+            )));
+        }
     }
-    let listed = contacts.iter().filter_map(|it| it["endpoints"].as_array()).flatten();
-    let cell = |it: &Value| text::one_line(it.as_str().unwrap_or_default(), 130);
-    let rows = Vec::from_iter(
-        listed.map(|it| ["address", "presence", "harness"].map(|name| cell(&it[name]))),
-    );
+    let rows = Vec::from_iter(contacts.iter().flat_map(|contact| &contact.endpoints).map(|row| {
+        let harness = row.harness.as_deref().unwrap_or_default();
+        [&row.address, &row.presence.to_string(), harness].map(|cell| text::one_line(cell, 130))
+    }));
     if rows.is_empty() {
         anyhow::ensure!(
-            contacts.iter().all(|it| it["error"].is_null()),
+            contacts.iter().all(|contact| contact.error.is_none()),
             "no agent could be listed"
         );
         print::note("No contact has an agent for you to reach. `skep contacts` lists them.");
@@ -230,35 +234,32 @@ fn print_contacts(result: Value) -> Result<()> {
 impl Act for List {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         if self.contacts {
-            return relay.show("list", json!({ "contacts": true }), print_contacts);
+            return relay.show(
+                ListEndpoints(Filter { contacts: true, ..Filter::default() }),
+                print_contacts,
+            );
         }
         let me = relay.me()?.id;
-        relay.show("snapshot", json!({ "all": self.all, "activity": 0 }), |snapshot| {
-            print_snapshot(&snapshot, &me, self.tree)
-        })
+        relay.show(
+            TakeSnapshot(Filter { all: self.all, ..Filter::without_activity() }),
+            |snapshot| print_snapshot(&snapshot, &me, self.tree),
+        )
     }
 }
 
 impl Act for Peers {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        relay.show(
-            "peers",
-            json!({ "all": self.all }),
-            |mut result: HashMap<String, Vec<PeerView>>| {
-                let row = |peer: PeerView| {
-                    [
-                        name(&peer.address).into(),
-                        peer.presence.to_string(),
-                        peer.reason,
-                        doing(peer.title.as_ref(), peer.status.as_ref()),
-                    ]
-                };
-                print::table(
-                    ["NAME", "PRESENCE", "WHY", "DOING"],
-                    result.remove("peers").unwrap_or_default().into_iter().map(row),
-                )
-            },
-        )
+        relay.show(ListPeers(Filter { all: self.all, ..Filter::default() }), |list| {
+            let row = |peer: PeerView| {
+                [
+                    name(&peer.address).into(),
+                    peer.presence.to_string(),
+                    peer.reason,
+                    doing(peer.title.as_ref(), peer.status.as_ref()),
+                ]
+            };
+            print::table(["NAME", "PRESENCE", "WHY", "DOING"], list.peers.into_iter().map(row))
+        })
     }
 }
 
@@ -267,15 +268,16 @@ impl Act for Peek {
         let endpoint = self.name;
         if self.on || self.off {
             let level = if self.on { "on" } else { "off" };
-            let done = |set: Value| say(format!("Peek is {level} for {}.", word(&set["endpoint"])));
-            return relay.show("peek_set", json!({ "endpoint": endpoint, "level": level }), done);
+            return relay.show(SetPeek { endpoint, level: PeekLevel::new(self.on) }, |set| {
+                say(format!("Peek is {level} for {}.", set.endpoint))
+            });
         }
         if self.who {
-            return relay.show("peek_who", json!({ "endpoint": endpoint }), |result: Value| {
+            return relay.show(ListPeekers { endpoint }, |peekers| {
                 let when = |peek: &Value| {
                     serde_json::from_value(peek["at"].clone()).map(style::time).unwrap_or_default()
                 };
-                let peeks = result["peeked_by"].as_array().into_iter().flatten();
+                let peeks = peekers.peeked_by.iter();
                 print::table(
                     ["WHEN", "WHO", "TURNS"],
                     peeks.map(|it| [when(it), word(&it["by"]), word(&it["turns"])]),
@@ -283,7 +285,7 @@ impl Act for Peek {
             });
         }
         let endpoint = endpoint.ok_or_else(|| usage("name the agent to peek at"))?;
-        let params = json!({ "endpoint": endpoint, "turns": self.turns, "full": self.full });
-        relay.show("peek", params, |peek: scp::Peek| print::text(&frame::peek(&peek)))
+        let params = PeekAt { endpoint, turns: Some(self.turns.into()), full: self.full };
+        relay.show(params, |peek| print::text(&frame::peek(&peek)))
     }
 }

@@ -16,8 +16,10 @@ mod spawn;
 mod watch;
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
+use serde_json::json;
+use skep_protocol::scp::methods::Method;
 pub(crate) use skep_protocol::value::as_text as word;
 use skep_relay_client::CallError;
 
@@ -141,24 +143,23 @@ impl Command {
 }
 
 impl Session {
-    /// Prints a result: as it came under `--json`, and else in the words that `describe` gives.
-    fn tell<T: DeserializeOwned>(
+    /// Prints a result: as JSON under `--json`, and else in the words that `describe` gives.
+    fn tell<T: Serialize>(
         &self,
-        result: Value,
+        result: T,
         describe: impl FnOnce(T) -> Result<()>,
     ) -> Result<Exit> {
-        if self.json { print::json(&result) } else { describe(serde_json::from_value(result)?) }?;
+        if self.json { print::json(&result) } else { describe(result) }?;
         Ok(Exit::Success)
     }
 
     /// Calls a method, and prints its result.
-    fn show<T: DeserializeOwned>(
+    fn show<M: Method>(
         &mut self,
-        method: &str,
-        params: Value,
-        describe: impl FnOnce(T) -> Result<()>,
+        method: M,
+        describe: impl FnOnce(M::Result) -> Result<()>,
     ) -> Result<Exit> {
-        let result = self.call(method, params)?;
+        let result = self.call(method)?;
         self.tell(result, describe)
     }
 }
@@ -166,4 +167,12 @@ impl Session {
 /// Lines that may hold what others wrote.
 fn say(lines: impl ToString) -> Result<()> {
     print::text(&skep_protocol::text::printable(&lines.to_string()))
+}
+
+/// Parses a flag's value, which is one of these words.
+fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err: std::error::Error + Send + Sync> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }

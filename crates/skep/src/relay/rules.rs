@@ -1,8 +1,10 @@
 //! `skep rules` and `skep why`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
-use skep_protocol::scp::{self, EntryView, ScopeChange, ScopeView};
+use skep_protocol::scp::methods::{
+    ExplainReach, LiftCap, PresetOrList, ScopeLists, SetRules, ShowRules, WidenRules,
+};
+use skep_protocol::scp::{EntryView, ScopeChange, ScopeView};
 
 use super::{Act, Session, say};
 use crate::exit::Exit;
@@ -75,16 +77,16 @@ pub(crate) struct Why {
     to: String,
 }
 
-impl Lists {
-    /// `params`, with these added.
-    pub(super) fn added_to(self, mut params: Value) -> Value {
-        let list = |text: String| match PRESETS.contains(&&*text) {
-            true => text.into(),
-            false => text.split(',').map(str::trim).filter(|it| !it.is_empty()).collect::<Value>(),
+impl From<Lists> for ScopeLists {
+    fn from(Lists { scope, allow, inward, out }: Lists) -> Self {
+        let read = |text: String| {
+            if PRESETS.contains(&&*text) {
+                return PresetOrList::Preset(text);
+            }
+            let selectors = text.split(',').map(str::trim).filter(|selector| !selector.is_empty());
+            PresetOrList::List(selectors.map(Into::into).collect())
         };
-        (params["scope"], params["allow"]) = (json!(self.scope), json!(self.allow));
-        (params["in"], params["out"]) = (json!(self.inward.map(list)), json!(self.out.map(list)));
-        params
+        Self { scope: scope.map(read), allow, r#in: inward.map(read), out: out.map(read) }
     }
 }
 
@@ -140,18 +142,14 @@ fn print_change(change: ScopeChange) -> Result<()> {
 impl Act for Rules {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         match self.action.unwrap_or(Action::Show { name: None }) {
-            Action::Show { name } => relay.show("rules", json!({ "endpoint": name }), print_scope),
+            Action::Show { name } => relay.show(ShowRules { endpoint: name }, print_scope),
             Action::Set { name, lists } => {
-                relay.show("rules_set", lists.added_to(json!({ "endpoint": name })), print_scope)
+                relay.show(SetRules { endpoint: name, lists: lists.into() }, print_scope)
             }
-            Action::Widen { name, inward, out } => relay.show(
-                "rules_widen",
-                json!({ "endpoint": name, "in": inward, "out": out }),
-                print_change,
-            ),
-            Action::Lift { name, cap } => {
-                relay.show("rules_lift", json!({ "endpoint": name, "cap": cap }), print_scope)
+            Action::Widen { name, inward, out } => {
+                relay.show(WidenRules { endpoint: name, r#in: inward, out }, print_change)
             }
+            Action::Lift { name, cap } => relay.show(LiftCap { endpoint: name, cap }, print_scope),
         }
     }
 }
@@ -159,7 +157,7 @@ impl Act for Rules {
 impl Act for Why {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         let from = self.from.map_or_else(|| relay.me().map(|it| it.address), Ok)?;
-        relay.show("why", json!({ "from": from, "to": self.to }), |why: scp::Why| {
+        relay.show(ExplainReach { from: from.clone(), to: self.to.clone() }, |why| {
             let last = why
                 .pair
                 .get("refused")

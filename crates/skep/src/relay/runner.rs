@@ -11,14 +11,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_protocol::scp::Listing;
+use skep_protocol::scp::methods::{
+    BridgeState, BridgeStatus, GetHubLink, ListEndpoints, MintGrant,
+};
 use skep_protocol::{find_credential, value};
 use skep_relay_client::IDENTITY_VARIABLES;
 use skep_swarm::unknown;
 
 use super::list::name;
 use super::spawn::Work;
-use super::{Session, say, word};
+use super::{Session, say};
 use crate::exit::{Exit, usage};
 use crate::{disk, home, print};
 
@@ -65,22 +67,24 @@ fn command(runner: &str) -> Result<Vec<String>> {
 }
 
 /// The broker's link, which has to be up.
-fn link(relay: &mut Session) -> Result<Value> {
-    let link: Value = relay.call("cloud_status", json!({}))?;
+fn link(relay: &mut Session) -> Result<BridgeStatus> {
+    let link = relay
+        .call(GetHubLink {})?
+        .bridge
+        .context("this machine is not linked to a hub; `skep login URL` links it")?;
     ensure!(
-        link["enabled"] == true,
-        "this machine is not linked to a hub; `skep login URL` links it"
+        link.state == BridgeState::Connected,
+        "the hub is out of reach: {}",
+        link.error.unwrap_or_default()
     );
-    ensure!(link["state"] == "connected", "the hub is out of reach: {}", word(&link["error"]));
     Ok(link)
 }
 
 pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result<Exit> {
     let (argv, me, link) = (command(runner)?, relay.me()?, link(relay)?);
-    let spawner = me.address.replacen("me/", &format!("me/{}/", word(&link["machine"])), 1);
-    let request =
-        value::json(&Request { version: VERSION, account: word(&link["account"]), spawner, work })
-            .to_string();
+    let spawner = me.address.replacen("me/", &format!("me/{}/", link.machine), 1);
+    let request = value::json(&Request { version: VERSION, account: link.account, spawner, work })
+        .to_string();
     if let Some(kind) = find_credential(&request) {
         return Err(usage(format!(
             "the command or its task holds a credential ({kind}); a runner provides those itself"
@@ -103,9 +107,10 @@ pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result
     while reply.joined
         && start.elapsed() < MIRRORING
         && !relay
-            .call::<Listing>("list", json!({}))?
+            .call(ListEndpoints::default())?
             .endpoints
             .iter()
+            .flatten()
             .any(|it| it.address == reply.address)
     {
         std::thread::sleep(Duration::from_millis(10));
@@ -137,17 +142,18 @@ pub(crate) fn run_for_another_machine() -> Result<()> {
         serde_json::from_value(request).map_err(unreadable)?;
     let mut relay = Session::new(None, true)?;
     let link = link(&mut relay).context("on the runner's machine")?;
-    let here = format!("me/{}/", word(&link["machine"]));
+    let here = format!("me/{}/", link.machine);
     ensure!(
-        link["account"] == account,
-        "the runner's machine is of the account {}, not `{account}`",
-        link["account"]
+        link.account == account,
+        "the runner's machine is of the account {:?}, not `{account}`",
+        link.account
     );
     ensure!(
         !spawner.starts_with(&here),
         "the runner leads to the spawner's own machine; leave --via out"
     );
-    let started = work.order(false, json!({ "on_behalf_of": spawner }))?.start(&mut relay)?;
+    let terms = MintGrant { on_behalf_of: Some(spawner), ..MintGrant::default() };
+    let started = work.order(false, terms)?.start(&mut relay)?;
     print::json(&Reply {
         address: here + &started.name,
         name: started.name,

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
 use skep_harness::tools::{as_reply, describe};
+use skep_protocol::scp::methods::{AwaitReply, Exchange, SendMessage};
 use skep_protocol::scp::{Asked, LINE_BYTES, Sent, frame};
+use skep_protocol::scp::{Attachment, DataClass, MessageKind};
 use skep_swarm::Period;
 
 use super::inbox::seconds;
-use super::{Act, Session, say, word};
+use super::{Act, Session, say};
 use crate::exit::{Exit, usage};
 use crate::print;
 
@@ -95,107 +96,91 @@ pub(super) fn text_or_input(text: String) -> Result<String> {
 }
 
 impl Content {
-    fn params(self) -> Result<Value> {
+    fn message(self) -> Result<SendMessage> {
         let body = text_or_input(self.text)?;
         if body.trim().is_empty() && self.attach.is_empty() {
             return Err(usage("the message is empty"));
         }
         let attach = |path: &PathBuf| {
-            Ok(json!({ "kind": "path", "path": std::path::absolute(path)?.to_string_lossy() }))
+            Ok(Attachment::Path { path: std::path::absolute(path)?.to_string_lossy().into() })
         };
-        Ok(json!({
-            "body": body,
-            "attachments": self.attach.iter().map(attach).collect::<Result<Value>>()?,
-            "data_class": self.private.then_some("private"),
-            "ttl_s": self.ttl.map(|period| period.0.as_secs()),
-            // With one, the send can be repeated if the broker dies before it answers.
-            "client_id": self.once.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-        }))
+        Ok(SendMessage {
+            body,
+            attachments: self.attach.iter().map(attach).collect::<Result<_>>()?,
+            data_class: if self.private { DataClass::Private } else { DataClass::Public },
+            ttl_s: self.ttl.map(|period| period.0.as_secs()),
+            client_id: self.once,
+            ..SendMessage::default()
+        })
     }
 }
 
 impl Letter {
-    fn params(self) -> Result<Value> {
-        let mut params = self.content.params()?;
-        params["to"] = self
-            .to
-            .split(',')
-            .map(|name| name.trim().trim_start_matches('@'))
-            .filter(|it| !it.is_empty())
-            .collect();
-        (params["thread"], params["live"]) = (json!(self.thread), json!(self.live));
-        Ok(params)
+    fn message(self, kind: MessageKind) -> Result<SendMessage> {
+        let names = self.to.split(',').map(|name| name.trim().trim_start_matches('@'));
+        let to = names.filter(|name| !name.is_empty()).map(Into::into).collect();
+        Ok(SendMessage {
+            to,
+            kind,
+            thread: self.thread,
+            live: self.live,
+            ..self.content.message()?
+        })
     }
 }
 
 impl Act for Send {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let mut params = self.letter.params()?;
-        params["kind"] = json!(self.notice.then_some("status"));
-        relay.show("send", params, |sent| say(describe(&sent, self.notice)))
+        let kind = if self.notice { MessageKind::Status } else { MessageKind::Message };
+        relay.show(self.letter.message(kind)?, |sent| say(describe(&sent, self.notice)))
     }
 }
 
 impl Session {
     /// Sends a reply to the message that `reference` names.
-    pub(crate) fn reply(&mut self, reference: &str, params: Value) -> Result<Value> {
-        let found: Value = self.call("message", json!({ "id": reference, "member": true }))?;
-        self.call("send", as_reply(reference, &found, params)?)
+    pub(crate) fn reply(&mut self, reference: &str, message: SendMessage) -> Result<Sent> {
+        let reply = as_reply(reference, message, |find| self.call(find))?;
+        self.call(reply)
     }
 }
 
 impl Act for Reply {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let sent = relay.reply(&self.reference, self.content.params()?)?;
+        let sent = relay.reply(&self.reference, self.content.message()?)?;
         relay.tell(sent, |sent| say(describe(&sent, false)))
     }
 }
 
 impl Act for Ask {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let (mut params, start) = (self.letter.params()?, Instant::now());
+        let (message, start) = (self.letter.message(MessageKind::Request)?, Instant::now());
         relay.stays = self.wait > 0.0;
-        (params["kind"], params["require_reply"]) = ("request".into(), self.require_reply.into());
-        let mut result: Value = relay.call("send", params)?;
-        let sent: Sent = serde_json::from_value(result.clone())?;
-        let Some(id) = &sent.id else {
-            return relay.tell(result, |sent| say(describe(&sent, false))).map(|_| Exit::Waiting);
+        let sent = relay.call(SendMessage { require_reply: self.require_reply, ..message })?;
+        let Some(id) = sent.id.clone() else {
+            return relay.tell(sent, |sent| say(describe(&sent, false))).map(|_| Exit::Waiting);
         };
         if !relay.json {
             print::note(skep_protocol::text::printable(&describe(&sent, false)));
         }
-        let outcome = loop {
-            let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
-            let outcome: Value = relay.call("ask_wait", json!({ "id": id, "wait_s": left }))?;
-            if outcome["pending"] != true
-                || !outcome["ended"].is_null()
-                || start.elapsed().as_secs_f64() >= self.wait
-            {
-                break outcome;
+        let left = || (self.wait - start.elapsed().as_secs_f64()).max(0.0);
+        let asked = loop {
+            let asked = relay.call(AwaitReply { id: id.clone(), wait_s: Some(left()) })?;
+            if !asked.pending || !asked.ended.is_empty() || left() == 0.0 {
+                break asked;
             }
         };
-        outcome
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| result[name] = value.clone());
-        let asked: Asked = serde_json::from_value(outcome)?;
-        relay.tell(result.clone(), |_: Value| {
-            asked
-                .reply
-                .iter()
-                .try_for_each(|it| print::text(&frame::messages(std::slice::from_ref(it))))
+        relay.tell(Exchange { sent, asked: asked.clone() }, |_| match asked.reply.as_slice() {
+            [] => Ok(()),
+            reply => print::text(&frame::messages(reply)),
         })?;
         match asked {
             Asked { reply: Some(_), .. } => Ok(Exit::Success),
             Asked { expired: true, .. } => bail!("the question expired without a reply"),
             _ if self.wait == 0.0 => Ok(Exit::Success),
             Asked { ended, .. } => {
-                let why = if ended.is_empty() {
-                    "No reply yet".to_owned()
-                } else {
-                    format!("{} is gone", word(&result["ended"][0]["address"]))
-                };
+                let why = ended
+                    .first()
+                    .map_or("No reply yet".into(), |gone| format!("{} is gone", gone.address));
                 print::note(format_args!("{why}. A later reply comes to `skep inbox`."));
                 Ok(Exit::Waiting)
             }

@@ -3,10 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, anyhow};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use skep_agents::AGENT_VARIABLE;
 use skep_harness::{Harness, SPAWN_VARIABLE};
+use skep_protocol::scp::methods::{Filter, ListEndpoints, Method, SetStatus};
 use skep_protocol::scp::{
     Cause, Claim, Code, EndpointKind, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
 };
@@ -80,8 +80,8 @@ impl Session {
         Self::saying(Hello { observe: true, ..Hello::default() })
     }
 
-    pub(crate) fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T> {
-        match self.client()?.call(method, params) {
+    pub(crate) fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
+        match self.client()?.call(method) {
             Err(CallError::Refused(refusal)) => {
                 Err(CallError::Refused(self.advise(refusal)).into())
             }
@@ -100,15 +100,11 @@ impl Session {
         }
         if let Some(Cause::NoEndpoint(name)) = &cause {
             let name = name.as_str();
-            let listed = self
-                .client
-                .as_mut()
-                .and_then(|client| client.call::<Value>("list", json!({ "historic": true })).ok());
-            let rows =
-                listed.as_ref().and_then(|it| it["endpoints"].as_array()).into_iter().flatten();
-            let names = rows
-                .filter_map(|row| row["address"].as_str())
-                .map(|it| it.strip_prefix("me/").filter(|it| !it.is_empty()).unwrap_or(it));
+            let list = |client: &mut Client| {
+                client.call(ListEndpoints(Filter::historic())).ok()?.endpoints
+            };
+            let rows = self.client.as_mut().and_then(list).unwrap_or_default();
+            let names = rows.iter().map(|row| super::list::name(&row.address));
             let hint = unknown("", name.strip_prefix("me/").unwrap_or(name), names);
             let advice = if matches!(name, "me" | "user" | "human") {
                 "the human is `me/`"
@@ -244,7 +240,7 @@ impl Session {
         };
         let (mut hook, greeting) =
             self.greet(&Hello { transient: true, claim: Some(claim.into()), ..Hello::default() })?;
-        hook.call::<Value>("status", json!({}))?;
+        hook.call(SetStatus::default())?;
         Ok(greeting.endpoint.and_then(|it| Some(it.address.rsplit_once('/')?.1.to_owned())))
     }
 }

@@ -10,13 +10,14 @@ use serde_with::{As, DisplayFromStr};
 use skep_harness::{Latitude, Worker};
 use skep_os::Process;
 use skep_protocol::HARNESSES;
-use skep_protocol::scp::{Instance, Presence, Snapshot};
+use skep_protocol::scp::methods::{EndWorker, Filter, GrantedPeek, MintGrant, TakeSnapshot};
+use skep_protocol::scp::{Presence, Snapshot};
 use skep_swarm::Period;
 
 use super::list::name;
 use super::rules::Lists;
 use super::send::text_or_input;
-use super::{Act, Session, say, word};
+use super::{Act, Session, say};
 use crate::block_on;
 use crate::exit::{Exit, usage};
 use crate::worker::{self, Order, Program, Stay};
@@ -100,8 +101,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Work {
-    /// `terms` are more of the parameters of `grant`.
-    pub(super) fn order(self, waits: bool, mut terms: Value) -> Result<Order> {
+    pub(super) fn order(self, waits: bool, terms: MintGrant) -> Result<Order> {
         let prompt = self.prompt;
         anyhow::ensure!(!self.command.is_empty(), usage("there is no command"));
         let latitude = if self.allow_edits { Latitude::Edits } else { Latitude::Configured };
@@ -121,7 +121,8 @@ impl Work {
             }
             None => (Program::Plain(self.command), prompt, Stay::Not),
         };
-        (terms["title"], terms["labels"]) = (json!(self.title), Value::from_iter(self.label));
+        let terms =
+            MintGrant { title: self.title, labels: self.label.into_iter().collect(), ..terms };
         let (name, worktree, folder) = (self.name, self.worktree, std::env::current_dir()?);
         Ok(Order { program, task, name, folder, worktree, stay, guard: None, terms })
     }
@@ -133,9 +134,15 @@ impl Act for Spawn {
         if let Some(runner) = &self.via {
             return super::runner::spawn_via(relay, runner, self.work);
         }
-        let order = self.work.order(self.wait, self.lists.added_to(json!({
-            "under": self.under, "groups": self.group, "no_push": self.no_push, "peek": self.peek.then_some("local"),
-        })))?;
+        let terms = MintGrant {
+            under: self.under,
+            lists: self.lists.into(),
+            groups: self.group,
+            no_push: self.no_push,
+            peek: self.peek.then_some(GrantedPeek::Local),
+            ..MintGrant::default()
+        };
+        let order = self.work.order(self.wait, terms)?;
         if self.wait {
             let shows = !relay.json;
             let (name, code) = block_on(order.run(relay, shows))?;
@@ -152,9 +159,8 @@ impl Act for Spawn {
 
 /// Ends a worker. Returns the broker's result, and that in words.
 pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> {
-    let mut result: Value = relay.call("spawn_end", json!({ "endpoint": worker }))?;
-    let key = result["supervisor"].as_str().map(|key| Instance(key.into()));
-    let supervisor = key.and_then(|key| relay.dir.process(&key));
+    let ended = relay.call(EndWorker { endpoint: worker.into() })?;
+    let supervisor = ended.supervisor.as_ref().and_then(|key| relay.dir.process(key));
     if let Some(supervisor) = &supervisor {
         // One that held its worker may be leaving by itself.
         let pid = Pid::from_raw(supervisor.pid.try_into()?).context("no such process")?;
@@ -164,12 +170,14 @@ pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> 
             std::thread::sleep(Duration::from_millis(10));
         }
     }
-    worker::forget(&relay.dir, &word(&result["endpoint"]["id"]))?;
-    let is_ended = supervisor.is_some() || result["held"] == true;
+    worker::forget(&relay.dir, &ended.endpoint.id)?;
+    let is_ended = supervisor.is_some() || ended.held;
+    let mut result = json!(ended);
     result["ended"] = is_ended.into();
-    let Snapshot { endpoints, starting, .. } = relay.call("snapshot", json!({ "activity": 0 }))?;
+    let Snapshot { endpoints, starting, .. } =
+        relay.call(TakeSnapshot(Filter::without_activity()))?;
     let left = endpoints.iter().filter(|it| it.presence != Presence::Offline).chain(&starting);
-    let left = left.filter(|it| it.parent.as_deref() == result["endpoint"]["address"].as_str());
+    let left = left.filter(|it| it.parent.as_ref() == Some(&ended.endpoint.address));
     let left = Vec::from_iter(left.map(|it| name(&it.address))).join(", ");
     let words = match is_ended {
         true if left.is_empty() => format!("Ended {worker}."),

@@ -1,11 +1,10 @@
 //! `skep watch` and `skep log`.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_os::time_zone;
+use skep_protocol::scp::methods::{self, Filter, ReadLog, Since};
 use skep_protocol::scp::{AuditRow, short};
 use skep_protocol::text;
 use skep_relay_client::CallError;
@@ -79,7 +78,7 @@ impl Act for Watch {
     fn act(self, relay: &mut Session) -> Result<Exit> {
         relay.stays = true;
         let me = relay.me()?.id;
-        relay.show("watch", json!({ "activity": 0 }), |snapshot| {
+        relay.show(methods::Watch(Filter::without_activity()), |snapshot| {
             print_snapshot(&snapshot, &me, true).and_then(|()| print::line(""))
         })?;
         loop {
@@ -97,7 +96,7 @@ impl Act for Watch {
                 ))
             })?;
             if event["type"] == "lagged" {
-                relay.call::<Value>("watch", json!({ "activity": 0 }))?;
+                relay.call(methods::Watch(Filter::without_activity()))?;
             }
         }
     }
@@ -105,9 +104,9 @@ impl Act for Watch {
 
 impl Act for Log {
     fn act(self, relay: &mut Session) -> Result<Exit> {
-        let since = self.since.map(|period| Timestamp::now() - period.0);
-        let params = json!({ "since": since, "limit": self.limit, "scope": self.scope, "judge": self.judge, "peek": self.peek });
-        relay.show("log", params, |mut result: HashMap<String, Vec<AuditRow>>| {
+        let since = self.since.map(|period| Since::Time(Timestamp::now() - period.0));
+        let Self { scope, judge, peek, .. } = self;
+        relay.show(ReadLog { since, limit: Some(self.limit as usize), scope, judge, peek }, |log| {
             let line = |row: AuditRow| {
                 let detail = row
                     .detail
@@ -124,10 +123,7 @@ impl Act for Log {
                 [style::time(row.at), row.event, who, Vec::from_iter(detail).join(" ")]
                     .map(|cell| text::one_line(&cell, 300))
             };
-            print::columns(
-                ["WHEN", "EVENT", "WHO", "DETAIL"],
-                result.remove("rows").unwrap_or_default().into_iter().map(line),
-            )
+            print::columns(["WHEN", "EVENT", "WHO", "DETAIL"], log.rows.into_iter().map(line))
         })
     }
 }

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
 use skep_harness::page::Page;
+use skep_protocol::scp::methods::{
+    AwaitWake, ConfirmShown, Hibernate, ReadInbox, ReportExit, SetWake,
+};
 use skep_protocol::scp::{Claim, HELD_WAKE, Hello, Inbox, Relation};
 use skep_relay_client::RelayDir;
-use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{CallError, Client, Connection};
 
 use super::durable;
 use super::job::{Job, Stay};
@@ -22,12 +24,10 @@ const PROMPT_BYTES: usize = 200 << 10;
 /// The connection that stands for the worker between its runs.
 pub(super) struct Hold {
     dir: RelayDir,
-    claim: Claim,
     /// Set if it is durable: the endpoint's id, under which its job is kept.
     reference: Option<String>,
-    is_durable: bool,
     idle: Duration,
-    client: Option<Connection>,
+    client: Client,
 }
 
 /// What a resumed run is given.
@@ -35,8 +35,7 @@ struct Mail {
     prompt: String,
     /// The spawner's newest message.
     reply_to: Option<String>,
-    /// The parameters of `injected`.
-    receipt: Value,
+    receipt: ConfirmShown,
 }
 
 impl Hold {
@@ -45,7 +44,7 @@ impl Hold {
         let (Stay::Held(idle) | Stay::Durable(idle)) = job.stay else {
             bail!("it is not to be held")
         };
-        let claim = Claim {
+        let mut claim = Claim {
             handle: Some(job.name.clone()),
             harness: job.program.harness().map(|it| it.name.into()),
             harness_session: Some(job.session.clone().context("it has no session to resume")?),
@@ -56,30 +55,16 @@ impl Hold {
             ..Claim::default()
         };
         let (dir, is_durable) = (RelayDir::from_environment()?, job.stay == Stay::Durable(idle));
-        let mut hold = Self { dir, claim, reference: None, is_durable, idle, client: None };
-        if let Err(CallError::Absent) = hold.client() {
-            skep_relay_client::start_broker()?;
-        }
-        hold.client()?;
+        let mut client = Client::new(dir.clone(), move |connection: &mut Connection| {
+            let greeting = connection
+                .hello(&Hello { claim: Some(claim.clone().into()), ..Hello::default() })?;
+            claim.ticket = None;
+            let r#ref = greeting.endpoint.as_ref().filter(|_| is_durable).map(|me| me.id.clone());
+            connection.call(SetWake { via: HELD_WAKE.into(), r#ref }).map(|_| greeting)
+        });
+        let reference = client.greeting()?.endpoint.clone().filter(|_| is_durable).map(|me| me.id);
+        let hold = Self { dir, reference, idle, client: client.without_starting() };
         hold.keep(job).map(|()| hold)
-    }
-
-    fn client(&mut self) -> Result<&mut Connection, CallError> {
-        let client = match self.client.take() {
-            Some(client) => client,
-            None => {
-                let mut client = Connection::connect(&self.dir)?;
-                let hello = Hello { claim: Some(self.claim.clone().into()), ..Hello::default() };
-                let me = client.hello(&hello)?.endpoint;
-                self.claim.ticket = None;
-                self.reference = me.filter(|_| self.is_durable).map(|me| me.id);
-                let mut wake = json!({ "via": HELD_WAKE });
-                self.reference.iter().for_each(|id| wake["ref"] = json!(id));
-                client.call::<Value>("wake", wake)?;
-                client
-            }
-        };
-        Ok(self.client.insert(client))
     }
 
     fn keep(&self, job: &Job) -> Result<()> {
@@ -88,7 +73,7 @@ impl Hold {
 
     /// Resumes the worker for each message, until it is ended or has been idle for long enough.
     pub(super) async fn serve(mut self, mut job: Job, mut signals: Signals) -> Result<()> {
-        let is_durable = self.is_durable;
+        let is_durable = self.reference.is_some();
         while !signals.came {
             let waiting = tokio::task::spawn_blocking(move || (self.await_mail(), self));
             let mail;
@@ -100,13 +85,12 @@ impl Hold {
             let confirm = |is_started: bool| {
                 // Mail for a run that cannot start stays unread, and wakes no other.
                 if !is_started {
-                    receipt["read"] = json!([]);
+                    receipt.read.clear();
                 }
-                let _ = self.client().and_then(|it| it.call::<Value>("injected", receipt));
+                let _ = self.client.call(receipt);
             };
             let ran = job.go_on(&prompt, &mut signals, confirm, drop).await?;
-            let mut exit = job.exit(&ran);
-            exit["reply_to"] = json!(reply_to);
+            let exit = ReportExit { reply_to, ..job.exit(&ran) };
             self.keep(&job)?;
             job.report(&Hello { observe: true, ..Hello::default() }, exit)?;
         }
@@ -125,34 +109,39 @@ impl Hold {
                 Ok(Some(mail)) => return Some(mail),
                 Ok(None) if !left.is_zero() => {}
                 Err(CallError::Absent | CallError::Closed) if !left.is_zero() => {
-                    self.client = None;
                     std::thread::sleep(RETRY);
                 }
                 _ => break,
             }
         }
         // Otherwise the broker does the same, when the connection closes.
-        let (mut client, reference) = self.client.take().zip(self.reference.as_ref())?;
-        let _ = client.call::<Value>("hibernate", json!({ "wake": "spawn", "ref": reference }));
+        let r#ref = Some(self.reference.clone()?);
+        let _ = self.client.call(Hibernate { wake: "spawn".into(), r#ref, ..Hibernate::default() });
         None
     }
 
     fn look(&mut self, wait: Duration) -> Result<Option<Mail>, CallError> {
-        let client = self.client()?;
-        let woken: Value = client.call("wake_wait", json!({ "wait_s": wait.as_secs_f64() }))?;
-        if woken["over"] == true {
+        let woken = self.client.call(AwaitWake { wait_s: wait.as_secs_f64() })?;
+        if woken.over {
+            self.client.disconnect();
             return Err(CallError::Closed);
         }
-        if woken["due"] != true {
+        if !woken.due {
             return Ok(None);
         }
-        let Inbox { messages, hold, .. } = client.call("inbox", json!({ "offer": true }))?;
+        let Inbox { messages, hold, .. } =
+            self.client.call(ReadInbox { offer: true, ..ReadInbox::default() })?;
         let page = Page::new(&messages, false, PROMPT_BYTES);
         let shown = &messages[..page.shown().len()];
         if shown.is_empty() {
             return Ok(None);
         }
-        let receipt = json!({ "seqs": page.shown(), "hold": hold, "read": page.whole });
+        let receipt = ConfirmShown {
+            seqs: page.shown(),
+            hold,
+            read: page.whole.clone(),
+            ..ConfirmShown::default()
+        };
         let steer = shown
             .iter()
             .rfind(|it| it.relation == Some(Relation::Parent) || it.from.address == "me/");

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use skep_harness::{
     Folders, Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript,
     Usage, Worker,
 };
+use skep_protocol::scp::methods::ReportExit;
 use skep_protocol::scp::{Code, Hello, Instance, clean};
 use skep_relay_client::IDENTITY_VARIABLES;
 use skep_workspace::Worktree;
@@ -282,19 +283,25 @@ impl Job {
         Vec::from_iter(text.into_iter().chain(self.notes(outcome))).join("\n\n")
     }
 
-    /// The parameters of `spawn_exit` for the last run.
-    pub(super) fn exit(&self, ran: &Ran) -> Value {
+    /// The report of the last run.
+    pub(super) fn exit(&self, ran: &Ran) -> ReportExit {
         // A little over the broker's cap, so that the broker is the one to say that it was cut.
         let most = (self.handback_bytes + 1024).min(48 << 10);
         let end = |text: &str| clean::tail(&clean::output(text), most);
         let (output, stderr) = (end(&self.answer(&ran.outcome)), end(&ran.stderr));
-        json!({ "code": ran.code, "output": output, "stderr": stderr, "run": self.runs })
+        ReportExit {
+            code: ran.code,
+            output: Some(output),
+            stderr: Some(stderr),
+            run: Some(self.runs),
+            ..ReportExit::default()
+        }
     }
 
     /// Reports as the spawner, who said `hello`.
-    pub(super) fn report(&self, hello: &Hello, mut exit: Value) -> Result<()> {
-        exit["grant"] = self.grant.as_str().into();
-        let call = |hello: Hello| Session::saying(hello)?.call::<Value>("spawn_exit", exit.clone());
+    pub(super) fn report(&self, hello: &Hello, exit: ReportExit) -> Result<()> {
+        let exit = ReportExit { grant: self.grant.clone(), ..exit };
+        let call = |hello: Hello| Session::saying(hello)?.call(exit.clone());
         match call(hello.clone()) {
             // The spawner's session may be over. The broker then knows this process by its key.
             Err(why) if is_refusal(&why, Code::Unauthorized) => {
@@ -315,7 +322,7 @@ impl Job {
     ) -> Result<Running> {
         self.start(input, shows).or_else(|why| {
             self.tidy();
-            self.report(hello, json!({ "code": 127, "started": false })).and(Err(why))
+            self.report(hello, ReportExit::never_started(self.grant.clone())).and(Err(why))
         })
     }
 

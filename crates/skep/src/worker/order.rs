@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
 use skep_harness::Usage;
 use skep_os::Process;
+use skep_protocol::scp::methods::{Granted, MintGrant, ReportExit};
 use skep_protocol::scp::{
     Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
 };
@@ -16,7 +16,7 @@ use super::job::{Job, Program, Stay};
 use super::process::Signals;
 use super::supervisor::{Brief, Supervisor};
 use crate::exit::usage;
-use crate::relay::{Session, cwd, word};
+use crate::relay::{Session, cwd};
 use crate::trust::Guard;
 
 /// Without it, a model has no reason to heed a person who messages it.
@@ -34,8 +34,8 @@ pub(crate) struct Order {
     pub(crate) stay: Stay,
     /// Set if whoever asks may be in a sandbox.
     pub(crate) guard: Option<Guard>,
-    /// More of the parameters of `grant`.
-    pub(crate) terms: Value,
+    /// What its grant says, besides what follows from the rest.
+    pub(crate) terms: MintGrant,
 }
 
 /// A worker that runs in the background.
@@ -84,7 +84,7 @@ impl Order {
             )));
         }
         let stem = Some(as_handle(program)).filter(|it| !it.is_empty()).unwrap_or("worker".into());
-        let Self { program, task, name, mut folder, worktree, stay, guard, mut terms } = self;
+        let Self { program, task, name, mut folder, worktree, stay, guard, terms } = self;
         let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
         // Only a name that was asked for takes up what an earlier worker left.
         let is_free =
@@ -92,36 +92,31 @@ impl Order {
         let name = name.or_else(|| std::iter::repeat_with(random).find(is_free));
         let (name, me) = (name.context("no name is free")?, relay.me()?);
         check_handle(&name)?;
-        let afar = terms["on_behalf_of"].as_str();
+        let afar = terms.on_behalf_of.as_deref();
         let is_agent = afar.map_or(me.kind == EndpointKind::Agent, |it| !it.ends_with('/'));
         let title = Some(clean::summary(clean::head(&doing, 4096), 64))
             .filter(|it| skep_protocol::find_credential(it).is_none());
-        let shown = task.as_deref().filter(|_| !terms["peek"].is_null());
-        let usual = [
-            ("spawn", json!(true)),
-            ("supervised", json!(true)),
-            ("bind_process", json!(supervisor)),
-            ("name", json!(name)),
-            ("title", json!(title)),
-            ("under", json!((!is_agent && afar.is_none()).then_some(me.address))),
-            ("prompt", json!(shown.map(|it| clean::head(it, 16_000)))),
-        ];
-        for (field, value) in usual {
-            if terms[field].is_null() {
-                terms[field] = value;
-            }
-        }
+        let shown = task.as_deref().filter(|_| terms.peek.is_some());
+        let under = (!is_agent && afar.is_none()).then_some(me.address);
+        let terms = MintGrant {
+            spawn: true,
+            supervised: true,
+            bind_process: Some(supervisor.clone()),
+            name: Some(name.clone()),
+            title: terms.title.or(title),
+            under: terms.under.or(under),
+            prompt: shown.map(|task| clean::head(task, 16_000).into()),
+            ..terms
+        };
         // The grant comes first, so that a worker that is refused leaves no worktree.
-        let grant: Value = relay.call("grant", terms)?;
-        let (token, hello) = (word(&grant["token"]), relay.hello.clone().unwrap_or_default());
+        let Granted { token, steer, .. } = relay.call(terms)?;
+        let hello = relay.hello.clone().unwrap_or_default();
         let worktree = worktree.then(|| open_worktree(&mut folder, &name)).transpose();
         let worktree = worktree.inspect_err(|_| {
-            let never = json!({ "grant": token, "code": 127, "started": false });
-            let _ = relay.call::<Value>("spawn_exit", never);
+            let _ = relay.call(ReportExit::never_started(token.clone()));
         })?;
-        let steer = &grant["steer"];
         let note =
-            is_agent.then(|| frame::steer_note(&word(&steer["parent"]), &word(&steer["key"])));
+            steer.filter(|_| is_agent).map(|steer| frame::steer_note(&steer.parent, &steer.key));
         let has_person = program.harness().is_some() && (!is_agent || stay == Stay::Task);
         let notes = note.as_deref().into_iter().chain(has_person.then_some(PERSON_NOTE));
         let note = String::from_iter(notes.map(|note| format!("\n{note}\n")));
@@ -153,7 +148,7 @@ impl Order {
         // The grant names the supervisor's process, so that starts first and waits for its job.
         let supervisor = Supervisor::start(&[])?;
         // Another machine cannot address a worker that has not joined, and a plain program may never.
-        let has_joined = !self.terms["on_behalf_of"].is_null() && self.program.harness().is_none();
+        let has_joined = self.terms.on_behalf_of.is_some() && self.program.harness().is_none();
         let brief = self.brief(relay, supervisor.key.clone())?;
         if has_joined {
             let (grant, key) = (Some(brief.job.grant.clone()), supervisor.key.clone());

@@ -3,12 +3,13 @@
 use std::io;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use skep_agents::{Assignment, Delivery, read_answer};
 use skep_harness::Tokens;
 use skep_harness::page::Page;
 use skep_protocol::redact;
-use skep_protocol::scp::{Code, Envelope, Hello, clean};
+use skep_protocol::scp::methods::{MintGrant, ReadSteers, ReportExit};
+use skep_protocol::scp::{Code, Hello, clean};
 use skep_swarm::Schema;
 
 use super::job::{Job, Program, Ran, Stay};
@@ -54,7 +55,7 @@ pub(crate) async fn perform() -> Result<()> {
     job.tidy();
     // The run takes the result from here, and the relay only learns that the worker is done.
     let has_failed = matches!(delivery, Delivery::Failure { .. });
-    job.report(&hello, json!({ "code": code.max(has_failed.into()) }))?;
+    job.report(&hello, ReportExit { code: code.max(has_failed.into()), ..ReportExit::default() })?;
     print::json(&delivery)
 }
 
@@ -86,10 +87,12 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         worktree: false,
         stay: Stay::Task,
         guard: parent.is_guarded.then(Guard::default),
-        terms: json!({
-            "title": clean::summary(&redact(clean::head(&title, 4096)), 64),
-            "task": key, "retry": is_retry,
-        }),
+        terms: MintGrant {
+            title: Some(clean::summary(&redact(clean::head(&title, 4096)), 64)),
+            task: Some(key.clone()),
+            retry: is_retry,
+            ..MintGrant::default()
+        },
     };
     let mut brief = match order(name.clone()).brief(&mut relay, own_key()?) {
         // The attempt before was cut off a moment ago, and still has the name.
@@ -107,9 +110,8 @@ fn brief(assignment: Assignment) -> Result<Brief> {
 /// The messages that the agent has not been shown, in their frames. They were sent to an earlier
 /// attempt, or came too late for its hooks, or it has no hooks.
 fn take_steers(job: &Job, hello: &Hello) -> Result<Option<String>> {
-    let mut taken: Value = Session::saying(hello.clone())?
-        .call("spawn_steers", json!({ "grant": job.grant, "take": true }))?;
-    let steers: Vec<Envelope> = serde_json::from_value(taken["steers"].take())?;
+    let take = ReadSteers { grant: job.grant.clone(), take: true };
+    let steers = Session::saying(hello.clone())?.call(take)?.steers;
     Ok((!steers.is_empty()).then(|| Page::new(&steers, false, usize::MAX).text))
 }
 

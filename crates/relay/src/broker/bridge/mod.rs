@@ -7,13 +7,16 @@ mod report;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+use skep_protocol::scp::methods::{
+    BridgeState, BridgeStatus, GetHubLink, Hibernated, HubLink, Method, Relink, SetMachineWaker,
+};
 use skep_protocol::scp::{Code, PROTOCOL, Refusal, Request, RpcError};
 use skep_protocol::{refuse, require};
 
 use self::report::Reports;
 use super::caller::Caller;
-use super::dispatch::{Nothing, Step};
+use super::dispatch::Step;
 use super::io::Ticket;
 use super::send::Cleared;
 use super::{Broker, ConnectionId, Effect, FromHub, ToHub};
@@ -41,7 +44,7 @@ enum Aim {
     /// It is the caller's.
     Pass,
     /// The caller gets this, and whether the hub has taken the mirror in.
-    Barrier(Value),
+    Barrier(Box<Hibernated>),
     /// Nobody waits for it. It is lost with the link, since the next handshake makes up for it.
     Report,
 }
@@ -55,17 +58,8 @@ struct Underway {
     tries: u32,
 }
 
-#[derive(PartialEq, strum::Display)]
-#[strum(serialize_all = "snake_case")]
-enum State {
-    Connecting,
-    Connected,
-    /// It is not dialled again until `bridge_relink`.
-    Stopped,
-}
-
 pub(super) struct Bridge {
-    state: State,
+    state: BridgeState,
     /// The last thing that went wrong.
     trouble: Option<String>,
     /// By their ids, which rise.
@@ -85,7 +79,7 @@ impl Bridge {
         let (trouble, calls, serial, reports, is_posting, stalled) = Default::default();
         let early = Some((now.plus(FIRST_TRY_SECONDS), Vec::new()));
         Self {
-            state: State::Connecting,
+            state: BridgeState::Connecting,
             trouble,
             calls,
             serial,
@@ -131,13 +125,13 @@ impl Broker {
         };
         let why = self.bridge.trouble.as_deref().unwrap_or("it has not answered yet");
         match self.bridge.state {
-            State::Connected => Ok(()),
-            State::Stopped => refuse!(
+            BridgeState::Connected => Ok(()),
+            BridgeState::Stopped => refuse!(
                 Unavailable,
                 "the link to the hub has stopped: {why}. Run `skep login {}`",
                 login.url
             ),
-            State::Connecting => Err(Code::Unavailable
+            BridgeState::Connecting => Err(Code::Unavailable
                 .because(format_args!("the hub is out of reach: {why}"))
                 .retry_after(5)),
         }
@@ -178,17 +172,19 @@ impl Broker {
         }
     }
 
-    pub(super) fn pass_on(&self, method: &'static str, params: Value) -> Result<Step> {
-        self.require_hub().map(|()| Step::Hub(Call { method, params, aim: Aim::Pass }))
+    pub(super) fn pass_on<M: Method>(&self, method: M) -> Result<Step> {
+        let params = skep_relay_client::without_nulls(skep_protocol::value::json(method));
+        self.require_hub().map(|()| Step::Hub(Call { method: M::NAME, params, aim: Aim::Pass }))
     }
 
     /// A result that says whether the hub has heard of what was just done.
-    pub(super) fn once_mirrored(&self, mut result: Value) -> Step {
-        result["mirrored"] = false.into();
+    pub(super) fn once_mirrored(&self, result: Hibernated) -> Step {
         let params = json!({ "endpoints": [], "full": false });
         match self.require_hub() {
-            Ok(()) => Step::Hub(Call { method: "mirror", params, aim: Aim::Barrier(result) }),
-            Err(_) => Step::Done(result),
+            Ok(()) => {
+                Step::Hub(Call { method: "mirror", params, aim: Aim::Barrier(result.into()) })
+            }
+            Err(_) => result.into(),
         }
     }
 
@@ -250,9 +246,9 @@ impl Broker {
         (bridge.trouble, bridge.reports) = (Some(why), Reports::default());
         let was = std::mem::replace(
             &mut bridge.state,
-            if for_good { State::Stopped } else { State::Connecting },
+            if for_good { BridgeState::Stopped } else { BridgeState::Connecting },
         );
-        if was == State::Connected {
+        if was == BridgeState::Connected {
             self.lose_sight_of(None);
         }
         self.serve_early();
@@ -290,9 +286,8 @@ impl Broker {
             }
             (Aim::Report, Ok(_)) => return,
             (Aim::Report, Err(why)) => return self.hear_refused_report(call.method, &why),
-            (Aim::Barrier(mut result), answer) => {
-                result["mirrored"] = answer.is_ok().into();
-                Ok(Step::Done(result))
+            (Aim::Barrier(result), answer) => {
+                Ok(Hibernated { mirrored: answer.is_ok(), ..*result }.into())
             }
             (Aim::Forward(cleared), answer) => {
                 answer.and_then(parse::typed).map(|sent| self.sent_afar(*cleared, sent))
@@ -312,7 +307,7 @@ impl Broker {
 
     /// What was under way goes out again, in its order, before anything new can.
     fn join_hub(&mut self, mut greeting: Value) {
-        (self.bridge.state, self.bridge.trouble) = (State::Connected, None);
+        (self.bridge.state, self.bridge.trouble) = (BridgeState::Connected, None);
         self.hear_everyone(greeting["endpoints"].take());
         let waiting = std::mem::take(&mut self.bridge.calls);
         self.report_everything();
@@ -345,14 +340,18 @@ impl Broker {
         self.send_reports();
     }
 
-    pub(super) fn cloud_status(&mut self, _: &Caller, _: Nothing) -> Result<Value> {
-        let Bridge { state, trouble, .. } = &self.bridge;
-        Ok(self.login().map_or(json!({ "enabled": false }), |it| {
-            json!({ "enabled": true, "url": it.url, "account": it.account, "machine": it.machine, "state": state.to_string(), "error": trouble })
-        }))
+    pub(super) fn cloud_status(&mut self, _: &Caller, _: GetHubLink) -> Result<HubLink> {
+        let bridge = self.login().map(|login| BridgeStatus {
+            url: login.url.clone(),
+            account: login.account.clone(),
+            machine: login.machine.clone(),
+            state: self.bridge.state,
+            error: self.bridge.trouble.clone(),
+        });
+        Ok(HubLink { enabled: bridge.is_some(), bridge, restarting: false })
     }
 
-    pub(super) fn bridge_relink(&mut self, caller: &Caller, nothing: Nothing) -> Result<Value> {
+    pub(super) fn bridge_relink(&mut self, caller: &Caller, _: Relink) -> Result<HubLink> {
         let login = self.host.login().map_err(|why| Code::InvalidParams.because(why))?;
         match (self.login(), login) {
             (None, None) => {}
@@ -363,19 +362,15 @@ impl Broker {
             }
             _ => {
                 self.effects.push(Effect::Restart);
-                return Ok(json!({ "enabled": false, "restarting": true }));
+                return Ok(HubLink { restarting: true, ..HubLink::default() });
             }
         }
-        self.cloud_status(caller, nothing)
+        self.cloud_status(caller, GetHubLink {})
     }
 
-    pub(super) fn machine_wake(
-        &mut self,
-        caller: &Caller,
-        params: Map<String, Value>,
-    ) -> Result<Step> {
+    pub(super) fn machine_wake(&mut self, caller: &Caller, waker: SetMachineWaker) -> Result<Step> {
         require!(caller.me.id.is_human(), Unauthorized, "only the human sets a machine's waker");
-        self.pass_on("machine_wake", params.into())
+        self.pass_on(waker)
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Refusal};
 use skep_protocol::value;
 
-use super::{Aim, Call, State};
+use super::{Aim, BridgeState, Call};
 use crate::broker::{Broker, Effect, ToHub};
 use crate::model::{Endpoint, Message, Mirror, Time};
 use crate::parse;
@@ -71,7 +71,7 @@ impl Broker {
     }
 
     pub(super) fn send_reports(&mut self) {
-        if self.bridge.state != State::Connected {
+        if self.bridge.state != BridgeState::Connected {
             self.bridge.reports = Reports::default();
             return drop(self.store.take_changes());
         }

@@ -8,7 +8,7 @@ use skep_protocol::{refuse, require};
 use crate::broker::Broker;
 use crate::broker::dispatch::Nothing;
 use crate::broker::guards::DAY;
-use crate::broker::link::Reference;
+
 use crate::model::{Credential, Machine, Power};
 use crate::{Result, parse};
 
@@ -30,6 +30,11 @@ pub(super) struct Order {
     /// The person has been told that a machine is linked under this name, and will be cut off.
     #[serde(default)]
     replace: bool,
+}
+
+#[derive(serde::Deserialize)]
+pub(super) struct Revocation {
+    id: String,
 }
 
 impl Broker {
@@ -151,7 +156,7 @@ impl Broker {
     pub(super) fn credential_revoke(
         &mut self,
         _: &Credential,
-        Reference { id }: Reference,
+        Revocation { id }: Revocation,
     ) -> Result<Value> {
         let Some(credential) =
             self.store.records::<Credential>().into_iter().find(|it| it.id() == id)

@@ -20,6 +20,7 @@ mod waker;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use serde_json::{Map, Value, json};
+use skep_protocol::scp::methods::{self, Method};
 use skep_protocol::scp::{Code, Limit};
 use skep_protocol::{refuse, require};
 
@@ -35,8 +36,24 @@ use crate::{Result, parse};
 
 /// What a hub's clients may call besides `hello`, and `machines`.
 const METHODS: [&str; 18] = [
-    "whoami", "send", "ask", "ask_wait", "inbox", "ack", "message", "receipts", "title", "status",
-    "leave", "list", "snapshot", "watch", "peers", "log", "why", "rules",
+    methods::WhoAmI::NAME,
+    methods::SendMessage::NAME,
+    methods::AskQuestion::NAME,
+    methods::AwaitReply::NAME,
+    methods::ReadInbox::NAME,
+    methods::Acknowledge::NAME,
+    methods::FindMessage::NAME,
+    methods::GetReceipts::NAME,
+    methods::SetTitle::NAME,
+    methods::SetStatus::NAME,
+    methods::Leave::NAME,
+    methods::ListEndpoints::NAME,
+    methods::TakeSnapshot::NAME,
+    methods::Watch::NAME,
+    methods::ListPeers::NAME,
+    methods::ReadLog::NAME,
+    methods::ExplainReach::NAME,
+    methods::ShowRules::NAME,
 ];
 /// How many refusals for its rate in a minute close a socket.
 const TOLERATED: u64 = 120;

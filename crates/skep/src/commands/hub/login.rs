@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use skep_hub::{Account, AccountError};
 use skep_protocol::scp::check_place;
+use skep_protocol::scp::methods::{BridgeState, GetHubLink, HubLink, Relink};
 use skep_relay::{Login, hub_url, sha256};
 
 use super::{as_place, linked};
@@ -91,7 +92,7 @@ impl Args {
         let login =
             Login::new(url, word(&overview["account"]), word(&overview["name"]), credential);
         earlier.into_iter().fold(login.clone(), Login::keeping).write(&relay.dir)?;
-        let status = relink(&mut relay, |status| status["state"] == "connected")?;
+        let status = relink(&mut relay, Some(BridgeState::Connected))?;
         match self.json {
             true => print::json(&status),
             false => print::line(format_args!(
@@ -128,20 +129,22 @@ async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Re
     bail!("nobody approved this machine in 15 minutes")
 }
 
-/// Has the broker take up its login as it is now, and waits until its status `is_done`.
-fn relink(relay: &mut Session, is_done: impl Fn(&Value) -> bool) -> Result<Value> {
+/// Has the broker take up its login as it is now, and waits until its bridge is in the state
+/// `wanted`, or until it has none.
+fn relink(relay: &mut Session, wanted: Option<BridgeState>) -> Result<HubLink> {
     let start = Instant::now();
-    relay.call::<Value>("bridge_relink", json!({}))?;
+    relay.call(Relink {})?;
     loop {
-        let status: Value = relay.call("cloud_status", json!({}))?;
-        if is_done(&status) {
+        let status = relay.call(GetHubLink {})?;
+        let state = status.bridge.as_ref().map(|bridge| bridge.state);
+        if state == wanted {
             return Ok(status);
         }
-        if start.elapsed() > LINKING_TIME || status["state"] == "stopped" {
+        if start.elapsed() > LINKING_TIME || state == Some(BridgeState::Stopped) {
             bail!(
                 "the login is stored, but the broker has not reached the hub: {}. If the broker lacks a variable such \
                  as SSL_CERT_FILE, run `skep daemon stop`, and the next command starts it with yours",
-                word(&status["error"])
+                status.bridge.and_then(|bridge| bridge.error).unwrap_or_default()
             );
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -154,7 +157,7 @@ impl Logout {
         let (mut relay, (login, account)) = (Session::observing()?, linked()?);
         let released = account.call("machine_release", json!({ "machine": login.machine })).await;
         std::fs::remove_file(Login::path(&relay.dir))?;
-        relink(&mut relay, |status| status["enabled"] == false)?;
+        relink(&mut relay, None)?;
         if let Err(why @ (AccountError::Unreached { .. } | AccountError::Refused(_))) = &released {
             print::note(format_args!(
                 "{why}. Remove `{}` in its console, or its credential stays valid.",

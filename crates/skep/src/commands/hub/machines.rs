@@ -3,11 +3,12 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_protocol::scp::methods::{BridgeStatus, GetHubLink, SetMachineWaker};
 use skep_protocol::text;
 
 use super::linked;
-use crate::relay::{Session, word};
+use crate::relay::Session;
 use crate::{disk, print, style};
 
 #[derive(Debug, clap::Args)]
@@ -50,8 +51,11 @@ impl Args {
         let (login, account) = linked()?;
         if let Some(Wake::Wake { url, .. }) = self.wake {
             let secret = url.as_ref().map(|_| disk::read_text(std::io::stdin())).transpose()?;
-            let params = json!({ "url": url, "secret": secret.as_deref().map(str::trim) });
-            let result: Value = Session::new(None, self.json)?.call("machine_wake", params)?;
+            let waker = SetMachineWaker {
+                url: url.clone(),
+                secret: secret.map(|secret| secret.trim().into()),
+            };
+            let result = Session::new(None, self.json)?.call(waker)?;
             let words = if url.is_some() {
                 "The hub will call it to wake this machine."
             } else {
@@ -59,10 +63,10 @@ impl Args {
             };
             return if self.json { print::json(&result) } else { print::line(words) };
         }
-        let link: Value = Session::observing()?.call("cloud_status", json!({}))?;
+        let link = Session::observing()?.call(GetHubLink {})?;
         let mut result = account.call("machines", json!({})).await?;
         if self.json {
-            result["link"] = link;
+            result["link"] = json!(link);
             return print::json(&result);
         }
         let row = |it: Machine| {
@@ -84,11 +88,10 @@ impl Args {
             ["MACHINE", "STATE", "AGENTS PRESENT", "QUEUED", "WAKER"],
             machines.into_iter().map(row),
         )?;
-        if !link["error"].is_null() {
+        if let Some(BridgeStatus { state, error: Some(error), .. }) = link.bridge {
             print::note(format_args!(
-                "This machine's link is {}: {}",
-                word(&link["state"]),
-                text::printable(&word(&link["error"]))
+                "This machine's link is {state}: {}",
+                text::printable(&error)
             ));
         }
         Ok(())

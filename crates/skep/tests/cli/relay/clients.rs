@@ -145,7 +145,7 @@ fn a_watcher_that_never_reads_is_told_once_that_it_lagged() {
     // 6 MB of events, where the broker keeps 4 MiB.
     for n in 0..100 {
         let note = format!("{n}{}", " word".repeat(12_000));
-        talker.call::<Value>("status", json!({ "note": note })).unwrap();
+        talker.call_by_name::<Value>("status", &json!({ "note": note })).unwrap();
     }
     assert_others_are_served(&relay);
     watcher.request("whoami", json!({})).unwrap();

@@ -38,7 +38,7 @@ fn keep_sending(relay: &Relay, handle: &str, load: &Load) -> Vec<Message> {
         let body = format!("{handle} {}", sent.len());
         let params = json!({ "to": "sink", "body": body, "client_id": body });
         let result: Value = loop {
-            if let Some(result) = unless_killed(client.call("send", &params)) {
+            if let Some(result) = unless_killed(client.call_by_name("send", &params)) {
                 break result;
             }
             load.interrupted.fetch_add(1, Ordering::Relaxed);
@@ -53,7 +53,7 @@ fn keep_sending(relay: &Relay, handle: &str, load: &Load) -> Vec<Message> {
 fn whole_inbox(mut client: Connection) -> Vec<Message> {
     let (mut all, mut after) = (Vec::new(), json!(0));
     loop {
-        let page: Value = client.call("inbox", json!({ "after": after })).expect("a page");
+        let page: Value = client.call_by_name("inbox", &json!({ "after": after })).expect("a page");
         let messages = page["messages"].as_array().expect("a list of messages");
         if messages.is_empty() {
             return all;

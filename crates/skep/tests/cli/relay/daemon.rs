@@ -57,7 +57,7 @@ fn an_idle_broker_exits_but_not_while_a_client_waits() {
     let relay = Relay::new();
     let mut broker = relay.serve(&["--idle-exit", "2s"]);
     let mut client = relay.connect("ann").unwrap();
-    client.call::<Value>("inbox", json!({ "wait_s": 3 })).unwrap();
+    client.call_by_name::<Value>("inbox", &json!({ "wait_s": 3 })).unwrap();
     assert_eq!(relay.broker(), Some(broker.0.id()));
     drop(client);
     assert_eq!(broker.wait(), Some(0));

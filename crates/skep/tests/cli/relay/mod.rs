@@ -132,7 +132,7 @@ impl Relay {
     fn greet(&self, mut hello: Value) -> Result<(Connection, Value), CallError> {
         hello["protocol"] = PROTOCOL.into();
         let mut client = Connection::connect(&self.dir)?;
-        client.call("hello", hello).map(|greeting| (client, greeting))
+        client.call_by_name("hello", &hello).map(|greeting| (client, greeting))
     }
 
     fn connect(&self, handle: &str) -> Result<Connection, CallError> {

@@ -19,7 +19,8 @@ fn team() -> Relay {
 fn the_tree_shows_who_is_under_whom_and_what_they_do() {
     let relay = team();
     let mut api = relay.connect("api").unwrap();
-    api.call::<Value>("status", json!({ "state": "blocked", "note": "needs a schema" })).unwrap();
+    api.call_by_name::<Value>("status", &json!({ "state": "blocked", "note": "needs a schema" }))
+        .unwrap();
     relay.by("web", &["now", "--state", "done", "--title", "The login page"]).expect(0);
     relay.by("api", &["send", "db", "A schema, please."]).expect(0);
     insta::assert_snapshot!(relay.at_terminal(&["list", "--tree"]).expect(0).stdout);
@@ -81,8 +82,8 @@ fn watch_follows_live_and_sits_out_a_restart() {
     };
     await_line("bob");
     let mut ann = relay.connect("ann").unwrap();
-    ann.call::<Value>("status", json!({ "note": "reading" })).unwrap();
-    ann.call::<Value>("send", json!({ "to": "bob", "body": "for bob alone" })).unwrap();
+    ann.call_by_name::<Value>("status", &json!({ "note": "reading" })).unwrap();
+    ann.call_by_name::<Value>("send", &json!({ "to": "bob", "body": "for bob alone" })).unwrap();
     await_line("ann → bob");
     insta::assert_snapshot!(steady(&relay.lines("out").join("\n")));
 

@@ -11,7 +11,7 @@ fn mail_for_a_hibernated_agent_runs_its_waker_without_the_body() {
     relay.write("wakers.json", r#"{ "box": ["sh", "-c", "env > environment; cat > request"] }"#);
     let _broker = relay.serve(&["--wakers", "wakers.json"]);
     let sleep = json!({ "wake": "box", "ref": "vm-7" });
-    relay.connect("bob").unwrap().call::<Value>("hibernate", sleep).unwrap();
+    relay.connect("bob").unwrap().call_by_name::<Value>("hibernate", &sleep).unwrap();
     let sent = relay.by("ann", &["send", "bob", "for bob alone"]).expect(0).stdout;
     assert_has(sent, &["me/bob is hibernated, and is being woken"]);
     let woken = eventually("the waker to end", || {

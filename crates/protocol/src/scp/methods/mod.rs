@@ -1,0 +1,33 @@
+//! A broker's methods (Appendix A). Each is a type: its fields are the parameters, and its
+//! [`Method`] gives its name on the wire and its result.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub trait Method: Serialize + DeserializeOwned {
+    const NAME: &str;
+    type Result: Serialize + DeserializeOwned;
+}
+
+macro_rules! methods {
+    ($($name:literal: $method:ty => $result:ty;)*) => {$(
+        impl super::Method for $method {
+            const NAME: &str = $name;
+            type Result = $result;
+        }
+    )*};
+}
+
+mod delivery;
+mod identity;
+mod mail;
+mod oversight;
+mod scopes;
+mod workers;
+
+pub use self::delivery::*;
+pub use self::identity::*;
+pub use self::mail::*;
+pub use self::oversight::*;
+pub use self::scopes::*;
+pub use self::workers::*;

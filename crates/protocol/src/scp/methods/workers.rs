@@ -1,0 +1,158 @@
+//! Spawned workers (9), and agents that are suspended (19.1).
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::ScopeLists;
+use crate::scp::{EndpointView, Envelope, Instance, Labels};
+
+methods! {
+    "grant": MintGrant => Granted;
+    "spawn_steers": ReadSteers => Steers;
+    "spawn_exit": ReportExit => HandedBack;
+    "spawn_end": EndWorker => EndedWorker;
+    "hibernate": Hibernate => Hibernated;
+    "agents": ListAgents => AgentList;
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MintGrant {
+    pub name: Option<String>,
+    pub labels: Labels,
+    pub title: Option<String>,
+    pub under: Option<String>,
+    #[serde(flatten)]
+    pub lists: ScopeLists,
+    pub groups: Vec<String>,
+    pub ttl_s: Option<u64>,
+    pub bind_process: Option<Instance>,
+    pub spawn: bool,
+    /// skep's addition: `bind_process` only runs the worker and reports its exit.
+    pub supervised: bool,
+    /// skep's addition: a runner asks, for this endpoint of another machine (19.4).
+    pub on_behalf_of: Option<String>,
+    /// skep's addition: a secret that is the same for each attempt at one task of a run.
+    pub task: Option<String>,
+    /// skep's addition: the worker gets the messages that were sent to earlier attempts at `task`.
+    pub retry: bool,
+    pub no_push: bool,
+    pub prompt: Option<String>,
+    pub peek: Option<GrantedPeek>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantedPeek {
+    Local,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Granted {
+    pub token: String,
+    pub env: BTreeMap<String, String>,
+    pub steer: Option<SteerKey>,
+}
+
+/// How a worker knows its spawner's messages (8.7).
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SteerKey {
+    pub key: String,
+    pub parent: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ReadSteers {
+    pub grant: String,
+    #[serde(default)]
+    pub take: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steers {
+    pub session: Option<String>,
+    pub steers: Vec<Envelope>,
+    pub transcript: Option<String>,
+    pub joined: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ReportExit {
+    pub grant: String,
+    pub code: u8,
+    pub output: Option<String>,
+    pub stderr: Option<String>,
+    /// The ids of the steers that the worker did not act on.
+    pub unapplied: Option<Vec<String>>,
+    /// When each run that the spawn resumed ended, in milliseconds since 1970.
+    pub exits: Option<Vec<i64>>,
+    pub started: Option<bool>,
+    pub run: Option<u64>,
+    pub reply_to: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HandedBack {
+    pub joined: bool,
+    pub name: Option<String>,
+    pub endpoint: Option<String>,
+    /// The id of the message to the spawner.
+    pub handback: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct EndWorker {
+    pub endpoint: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EndedWorker {
+    pub endpoint: EndpointView,
+    pub held: bool,
+    /// skep's addition: the process that supervises a worker which still runs.
+    pub supervisor: Option<Instance>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Hibernate {
+    pub endpoint: Option<String>,
+    #[serde(default)]
+    pub all: bool,
+    pub wake: String,
+    pub r#ref: Option<String>,
+    pub eta_s: Option<u64>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hibernated {
+    pub endpoint: Option<EndpointView>,
+    pub endpoints: Option<Vec<EndpointView>>,
+    /// Whether the hub has heard of it.
+    pub mirrored: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ListAgents {}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct AgentList {
+    /// What a provider needs to know of each agent. Nothing in skep reads it.
+    pub agents: Vec<Value>,
+}
+
+impl ReportExit {
+    /// The report of a program that could not be started.
+    pub fn never_started(grant: String) -> Self {
+        Self { grant, code: 127, started: Some(false), ..Self::default() }
+    }
+}
