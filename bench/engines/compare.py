@@ -1,6 +1,6 @@
 """Runs skep beside LangGraph and DBOS, and prints the figures as Markdown. Linux only.
 
-    cargo build --release -p skep -p skep-noop-worker
+    cargo build --profile dist -p skep -p skep-noop-worker
     python3 -m venv target/bench-venv
     target/bench-venv/bin/pip install -r bench/requirements.txt
     target/bench-venv/bin/python bench/engines/compare.py
@@ -51,8 +51,8 @@ def arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--skep", type=Path, default=TARGET / "release/skep", help="default: the release build")
-    add("--worker", type=Path, default=TARGET / "release/skep-noop-worker", help="likewise")
+    add("--skep", type=Path, default=TARGET / "dist/skep", help="default: the dist build")
+    add("--worker", type=Path, default=TARGET / "dist/skep-noop-worker", help="likewise")
     add("--reps", type=int, default=7, help="repetitions of each case (default: %(default)s)")
     add("--cases", type=some_of(CASES), default=list(CASES), help=f"some of {','.join(CASES)}")
     add("--only", type=some_of(ENGINES), default=ENGINES, help=f"some of {','.join(ENGINES)}")
@@ -62,7 +62,7 @@ def arguments() -> argparse.Namespace:
         parser.error("--reps must be at least 1")
     for binary in (args.skep, args.worker) if SKEP in args.only else ():
         if not binary.is_file():
-            parser.error(f"no {binary}: run cargo build --release -p skep -p skep-noop-worker")
+            parser.error(f"no {binary}: run cargo build --profile dist -p skep -p skep-noop-worker")
     return args
 
 

@@ -1,6 +1,6 @@
 """Measures what the dashboard's pages cost on a small store and on a large one. Linux only.
 
-It needs the release builds that compare.py does, and no peer.
+It needs the dist builds that compare.py does, and no peer.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def costs(bench: Bench, runs: int, tasks: int) -> Iterator[tuple[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--builds", type=Path, default=TARGET / "release")
+    parser.add_argument("--builds", type=Path, default=TARGET / "dist")
     builds, scratch = parser.parse_args().builds.resolve(), TARGET / "bench"
     scratch.mkdir(parents=True, exist_ok=True)
     bench = Bench(builds / "skep", builds / "skep-noop-worker", scratch, reps=1)

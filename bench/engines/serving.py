@@ -192,8 +192,8 @@ Kind = TypeVar("Kind", bound=Bench)
 def main(about: str, kind: type[Kind], cases: dict[str, Callable[[Kind], Iterator[str]]]) -> None:
     parser = argparse.ArgumentParser(description=about)
     add = parser.add_argument
-    add("--skep", type=Path, default=TARGET / "release/skep", help="default: the release build")
-    add("--worker", type=Path, default=TARGET / "release/skep-noop-worker", help="likewise")
+    add("--skep", type=Path, default=TARGET / "dist/skep", help="default: the dist build")
+    add("--worker", type=Path, default=TARGET / "dist/skep-noop-worker", help="likewise")
     add("--reps", type=int, default=5, help="repetitions of each rate (default: %(default)s)")
     add("--cases", type=some_of(cases), default=list(cases), help=f"some of {','.join(cases)}")
     add("--dir", type=Path, default=TARGET / "bench", help="a folder on the disk to measure")

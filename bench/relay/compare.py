@@ -59,7 +59,7 @@ def arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--skep", type=Path, default=TARGET / "release/skep", help="default: the release build")
+    add("--skep", type=Path, default=TARGET / "dist/skep", help="default: the dist build")
     add("--hcom", type=Path, required=True, help="the binary of hcom 0.7.31")
     add("--cases", type=some_cases, default=list(CASES), help=f"some of {','.join(CASES)}")
     for flag, kind, default, meaning in (

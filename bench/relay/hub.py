@@ -150,7 +150,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--skep", type=Path, default=TARGET / "release/skep", help="default: the release build")
+    add("--skep", type=Path, default=TARGET / "dist/skep", help="default: the dist build")
     add("--dir", type=Path, default=TARGET / "bench", help="a folder on the disk to measure")
     given = parser.parse_args()
     print_isolated(partial(report, given.skep.resolve()), given.dir)

@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds toole/, locomo/ and livemcpbench/")
     parser.add_argument("--only", choices=PARTS, action="append")
-    parser.add_argument("--skep", type=Path, default=Path("target/release/skep"))
+    parser.add_argument("--skep", type=Path, default=Path("target/dist/skep"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="skep-bench-") as folder:
         skep = Skep(args.skep.resolve(), Path(folder))

@@ -94,7 +94,7 @@ def main() -> None:
     if args.delay < 0:
         parser.error("--delay cannot be negative")
     if shutil.which(args.skep) is None:
-        parser.error(f"{args.skep} is not a program; build it with `cargo build --release`")
+        parser.error(f"{args.skep} is not a program; build it with `cargo build --profile dist`")
 
     database = (args.data / "database").resolve()
     try:

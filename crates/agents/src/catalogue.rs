@@ -14,7 +14,7 @@ use skep_swarm::memory::SEARCH;
 use skep_swarm::{Agent, Period, Swarm};
 use tokio::sync::OnceCell;
 
-use crate::performer::Seat;
+use crate::performer::Declaration;
 use crate::{Offer, Roster};
 
 /// A catalogue of up to so many tools is shown whole.
@@ -56,15 +56,24 @@ impl<'a> Catalogue<'a> {
     }
 
     /// An agent's `tools`. A few must all be there; of many, some may be out of order.
-    pub(crate) async fn of_agent(seat: Seat<'a>, budget: usize) -> Result<Self, Failure> {
-        match Self::gather(seat.roster, seat.swarm, Some(&seat.agent.name), &seat.agent.tools).await
+    pub(crate) async fn of_agent(
+        declaration: Declaration<'a>,
+        budget: usize,
+    ) -> Result<Self, Failure> {
+        match Self::gather(
+            declaration.roster,
+            declaration.swarm,
+            Some(&declaration.agent.name),
+            &declaration.agent.tools,
+        )
+        .await
         {
             (catalogue, Some(failure)) if !catalogue.is_large() => Err(failure),
             (catalogue, _) => Ok(catalogue.for_budget(budget)),
         }
     }
 
-    /// With the first failure.
+    /// Gathers the offers, and also returns the first failure.
     async fn gather(
         roster: &'a Roster,
         swarm: usize,
@@ -86,11 +95,13 @@ impl<'a> Catalogue<'a> {
         let (mut offers, mut failures) = (IndexMap::new(), Vec::new());
         for listing in stream::iter(listings).buffered(LISTINGS).collect::<Vec<_>>().await {
             match listing {
-                Ok(listed) => offers.extend(listed.into_iter().map(|it| (it.target.clone(), it))),
+                Ok(listed) => {
+                    offers.extend(listed.into_iter().map(|offer| (offer.target.clone(), offer)));
+                }
                 Err(failure) => failures.push(failure),
             }
         }
-        let absent = failures.iter().map(|it| roster.mask().text(&it.message)).collect();
+        let absent = failures.iter().map(|failure| roster.mask().text(&failure.message)).collect();
         (
             Self {
                 roster,
@@ -116,7 +127,9 @@ impl<'a> Catalogue<'a> {
     /// The private and the external agents among some offers, if there are both.
     pub fn marks(&self, offers: &[&Offer]) -> Option<(String, String)> {
         let agents = IndexMap::<_, _>::from_iter(
-            offers.iter().filter_map(|it| self.swarm().agents.get_key_value(&it.target.agent)),
+            offers
+                .iter()
+                .filter_map(|offer| self.swarm().agents.get_key_value(&offer.target.agent)),
         );
         let names = |has: fn(&Agent) -> bool| {
             let marked =
@@ -126,7 +139,7 @@ impl<'a> Catalogue<'a> {
         names(|agent| agent.private).zip(names(|agent| agent.external))
     }
 
-    /// For a model with this budget, of which its tools may take a quarter.
+    /// Fits it to a model with this budget, of which its tools may take a quarter.
     pub fn for_budget(self, budget: usize) -> Self {
         Self { room: budget / 4, ..self }
     }
@@ -150,7 +163,7 @@ impl<'a> Catalogue<'a> {
             taken += tokens(offer);
             is_first || taken <= self.room.min(BEST_TOKENS)
         };
-        offers.into_iter().filter(|it| seen.insert(&it.target)).take_while(fits).collect()
+        offers.into_iter().filter(|offer| seen.insert(&offer.target)).take_while(fits).collect()
     }
 
     /// What a model is shown at first: all of a small catalogue, or the best few of a large one.
@@ -172,18 +185,19 @@ impl<'a> Catalogue<'a> {
         let named: Vec<Target> = match self.agent {
             Some(agent) => {
                 let tools = self.roster.bundle().declaration(self.swarm, agent)["tools"].as_array();
-                tools.into_iter().flatten().map(|it| value::as_text(it).into()).collect()
+                tools.into_iter().flatten().map(|tool| value::as_text(tool).into()).collect()
             }
             None => self
                 .swarm()
                 .agents
                 .values()
-                .filter(|it| it.folder.is_none())
-                .map(|it| it.name.clone().into())
+                .filter(|agent| agent.folder.is_none())
+                .map(|agent| agent.name.clone().into())
                 .collect(),
         };
-        let covered =
-            |target: &Target| Vec::from_iter(self.offers().filter(|it| target.covers(&it.target)));
+        let covered = |target: &Target| {
+            Vec::from_iter(self.offers().filter(|offer| target.covers(&offer.target)))
+        };
         let is_few = named.len() <= SMALL;
         let lists = Vec::from_iter(named.iter().filter(|_| is_few).map(covered));
         lists.into_iter().filter(|list| list.len() <= 2).flatten().take(CHOSEN)
@@ -219,7 +233,7 @@ impl<'a> Catalogue<'a> {
     async fn index(&self) -> Result<(), Failure> {
         let library = self.roster.library(self.swarm);
         let mut new = HashMap::<_, _>::from_iter(
-            self.offers().map(|it| (it.target.to_string(), self.describe(it))),
+            self.offers().map(|offer| (offer.target.to_string(), self.describe(offer))),
         );
         let mut stale = HashSet::new();
         for known in library.list(&self.filter()).await? {
@@ -246,7 +260,11 @@ impl<'a> Catalogue<'a> {
     fn describe(&self, offer: &Offer) -> String {
         let agent = &self.swarm().agents[&offer.target.agent];
         let own = offer.description.as_deref().unwrap_or_default();
-        let about = agent.description.iter().filter(|it| !own.contains(*it)).chain(&agent.tags);
+        let about = agent
+            .description
+            .iter()
+            .filter(|description| !own.contains(*description))
+            .chain(&agent.tags);
         let name = offer.target.to_string().to_title_case();
         let words = [name.as_str(), ":", own].into_iter().chain(about.map(String::as_str));
         text::head(&Vec::from_iter(words.flat_map(str::split_whitespace)).join(" "), INDEXED_BYTES)

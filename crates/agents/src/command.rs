@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::process::{Exit, Launch, Process, read_until_exit};
 use crate::socket::{Grant, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use crate::{Host, Link, Mask, Output, Task};
@@ -28,15 +28,26 @@ pub(crate) struct Command {
 
 #[async_trait]
 impl Performer for Command {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let (host, mask) = (&seat.roster.host, &seat.roster.mask);
-        let scratch = seat.agent.sandbox.as_ref().map(|_| host.scratch()).transpose()?;
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        let (host, mask) = (&declaration.roster.host, &declaration.roster.mask);
+        let scratch = declaration.agent.sandbox.as_ref().map(|_| host.scratch()).transpose()?;
         let own = scratch.as_ref().map_or("".as_ref(), TempDir::path);
-        let mut launch =
-            host.launch_with(seat.agent, &self.argv, seat.folder, Some(&task.call), own)?;
+        let mut launch = host.launch_with(
+            declaration.agent,
+            &self.argv,
+            declaration.folder,
+            Some(&task.call),
+            own,
+        )?;
         let _grant = entrust(host, &mut launch, task, link)?;
-        let (input, name) = (format!("{}\n", task.call.args), format!("`{}`", seat.agent.name));
-        let output = exchange(host.spawn(seat, launch)?, input, &name, mask).await?;
+        let (input, name) =
+            (format!("{}\n", task.call.args), format!("`{}`", declaration.agent.name));
+        let output = exchange(host.spawn(declaration, launch)?, input, &name, mask).await?;
         read(self.output, output, mask)
             .map(Output::new)
             .map_err(|why| Failure::passing(format!("the output of {name} {why}")))

@@ -12,7 +12,8 @@ use crate::Mask;
 /// Set, to the agent's name, in every process that a run starts.
 pub const AGENT_VARIABLE: &str = "SKEP_AGENT";
 
-/// With those that start with `LC_`. Proxy settings count in either case.
+/// An agent inherits these variables, and those that start with `LC_`. Proxy settings count in
+/// either case.
 const INHERITED: [&str; 16] = [
     "PATH",
     "HOME",

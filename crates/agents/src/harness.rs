@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_harness::{Latitude, Worker};
+use skep_harness::{PermissionMode, Worker};
 use skep_models::{Reply, Tokens};
 use skep_protocol::scp::{as_handle, clean};
 use skep_protocol::{Failure, value};
@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use crate::command::{entrust, exchange_with};
 use crate::host::lock;
 use crate::model::preamble;
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::process::Process;
 use crate::{Host, Link, Mask, Output, Query, Signal, Task};
 
@@ -77,13 +77,13 @@ pub enum Delivery {
     },
 }
 
-pub(crate) struct Coder {
+pub(crate) struct CodingAgentPerformer {
     agent: CodingAgent,
     /// The run and the folder of each task that has not cleared its worktree away, by that one's name.
     untidy: Mutex<HashMap<String, (String, PathBuf)>>,
 }
 
-impl Coder {
+impl CodingAgentPerformer {
     pub(crate) fn new(agent: CodingAgent) -> Self {
         Self { agent, untidy: Mutex::default() }
     }
@@ -177,7 +177,7 @@ fn question(Task { call, capsule, .. }: &Task) -> String {
 }
 
 #[async_trait]
-impl Performer for Coder {
+impl Performer for CodingAgentPerformer {
     /// A task that is cancelled is killed, and cannot do this itself.
     async fn tidy_after(&self, run: &RunId) {
         let untidy =
@@ -190,11 +190,19 @@ impl Performer for Coder {
         }
     }
 
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let (host, call, name) = (&seat.roster.host, &task.call, format!("`{}`", seat.agent.name));
-        let mut launch = host.launch(seat.agent, &self.agent.argv, seat.folder, Some(call))?;
-        let latitude = if self.agent.allow_edits { Latitude::Edits } else { Latitude::Careful };
-        let read = Worker::read(&launch.argv, false, latitude).zip(link.parent.as_deref());
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        let (host, call, name) =
+            (&declaration.roster.host, &task.call, format!("`{}`", declaration.agent.name));
+        let mut launch =
+            host.launch(declaration.agent, &self.agent.argv, declaration.folder, Some(call))?;
+        let permission_mode =
+            if self.agent.allow_edits { PermissionMode::Edits } else { PermissionMode::Careful };
+        let read = Worker::read(&launch.argv, false, permission_mode).zip(link.parent.as_deref());
         let ((worker, _), parent) =
             read.ok_or_else(|| Failure::lasting("the run is not on the relay"))?;
         for (name, value) in
@@ -205,8 +213,9 @@ impl Performer for Coder {
         launch.argv = vec![host.binary.display().to_string(), HARNESS_COMMAND.into()];
         let _grant = entrust(host, &mut launch, task, link)?;
 
-        let folder = self.agent.folder.as_ref().map(|it| host.environment.render(it, Some(call)));
-        let folder = seat.folder.join(folder.transpose()?.unwrap_or_default());
+        let folder =
+            self.agent.folder.as_ref().map(|folder| host.environment.render(folder, Some(call)));
+        let folder = declaration.folder.join(folder.transpose()?.unwrap_or_default());
         let missing =
             |why| Failure::lasting(format!("{name} cannot work in {}: {why}", folder.display()));
         let folder = folder.canonicalize().map_err(missing)?;
@@ -215,7 +224,7 @@ impl Performer for Coder {
             false => None,
         };
         let (asked, preamble) =
-            (question(task), preamble(seat, self.agent.instructions.as_ref(), task)?);
+            (question(task), preamble(declaration, self.agent.instructions.as_ref(), task)?);
         let scratch = host.scratch()?;
         let assignment = Assignment {
             parent: parent.clone(),
@@ -226,7 +235,7 @@ impl Performer for Coder {
             folder,
             scratch: scratch.path().into(),
             worktree,
-            schema: seat.agent.output_schema.as_ref().map(|schema| schema.json().clone()),
+            schema: declaration.agent.output_schema.as_ref().map(|schema| schema.json().clone()),
             key: task.capsule.idempotency_key.clone(),
             is_retry: task.attempt > 1,
         };
@@ -237,7 +246,8 @@ impl Performer for Coder {
             lock(&self.untidy).insert(worktree.clone(), (task.run.clone(), assignment.folder));
         }
         let result =
-            follow(host.spawn(seat, launch)?, input, &name, &seat.roster.mask, link).await?;
+            follow(host.spawn(declaration, launch)?, input, &name, &declaration.roster.mask, link)
+                .await?;
         if let Some(worktree) = &assignment.worktree {
             lock(&self.untidy).remove(worktree);
         }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::cluster::ClusterGates;
 use crate::mcp::Turns;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
@@ -33,7 +33,7 @@ pub struct Host {
     pub binary: PathBuf,
     pub fabric: Arc<Fabric>,
     pub stores: Stores,
-    /// Without them, any number of tasks run at once.
+    /// Any number of tasks run at once if there are no slots.
     pub slots: Option<Slots>,
     pub(crate) cluster_gates: ClusterGates,
     pub(crate) turns: Turns,
@@ -51,7 +51,7 @@ pub struct Serving {
 /// Where a runner's memory and state are.
 pub struct Stores {
     pub store: Arc<dyn Store>,
-    /// For a swarm that names none.
+    /// These serve a swarm that names no embeddings.
     pub embeddings: Embeddings,
     /// Where a fetched embedding model is kept.
     pub models: PathBuf,
@@ -64,7 +64,7 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// With a swarm's own embeddings, if it has any.
+    /// The library uses a swarm's own embeddings, if it has any.
     pub fn library(&self, own: Option<&Embeddings>) -> Library {
         let embedder = Embedder::new(own.unwrap_or(&self.embeddings).clone(), self.models.clone());
         Library::new(self.store.clone(), embedder)
@@ -155,8 +155,12 @@ impl Host {
         Ok(launch)
     }
 
-    pub(crate) fn spawn(&self, seat: Seat<'_>, launch: Launch) -> Result<Process, Failure> {
-        self.spawn_as(&seat.agent.name, &seat.roster.mask, launch)
+    pub(crate) fn spawn(
+        &self,
+        declaration: Declaration<'_>,
+        launch: Launch,
+    ) -> Result<Process, Failure> {
+        self.spawn_as(&declaration.agent.name, &declaration.roster.mask, launch)
     }
 
     /// `name` stands before what it logs.
@@ -173,7 +177,9 @@ impl Host {
                 for filter in lock(&filters).iter().filter_map(Weak::upgrade) {
                     text = filter(&text);
                 }
-                text.lines().for_each(|line| log(&agent, line));
+                for line in text.lines() {
+                    log(&agent, line);
+                }
             })
         });
         let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch, log));

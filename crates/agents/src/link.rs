@@ -26,7 +26,7 @@ pub struct Task {
     pub step: String,
     /// Such as `review[2]`.
     pub address: String,
-    /// From 1.
+    /// Attempts count from 1.
     pub attempt: u32,
     pub priority: i32,
     /// The position, in the bundle, of the swarm that declares the agent.
@@ -141,7 +141,7 @@ impl Link {
         }
     }
 
-    /// For a task that may begin only while its run's lease holds.
+    /// Has the task begin only while its run's lease holds.
     pub fn under(self, lease: Arc<Lease>) -> Self {
         Self { lease: Some(lease), ..self }
     }

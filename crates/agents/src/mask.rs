@@ -83,7 +83,9 @@ impl Mask {
         match outcome {
             Ok(output) => {
                 self.data(&mut output.value);
-                output.writes.iter_mut().for_each(|update| self.update(update));
+                for update in &mut output.writes {
+                    self.update(update);
+                }
             }
             Err(failure) => self.string(&mut failure.message),
         }
@@ -115,7 +117,9 @@ impl Mask {
                         .map(|(k, v)| (self.text(&k), v))
                         .collect();
                 }
-                entries.values_mut().for_each(|item| self.value(item));
+                for item in entries.values_mut() {
+                    self.value(item);
+                }
             }
             _ => {}
         }
@@ -123,7 +127,9 @@ impl Mask {
 
     fn update(&self, update: &mut Update) {
         self.data(update.change.operand_mut());
-        update.op_id.iter_mut().for_each(|id| self.string(id));
+        if let Some(id) = &mut update.op_id {
+            self.string(id);
+        }
         if let Ok(key) = self.text(update.key.key.as_str()).parse() {
             update.key.key = key;
         }
@@ -131,11 +137,15 @@ impl Mask {
 
     fn call(&self, call: &mut Call) {
         self.data(&mut call.args);
-        call.task.iter_mut().for_each(|task| self.string(task));
+        if let Some(task) = &mut call.task {
+            self.string(task);
+        }
     }
 
     fn reply(&self, reply: &mut Reply) {
-        reply.flaw.iter_mut().for_each(|flaw| self.string(flaw));
+        if let Some(flaw) = &mut reply.flaw {
+            self.string(flaw);
+        }
         for part in &mut reply.parts {
             match part {
                 Part::Text(text) | Part::Reasoning(text) => self.string(text),

@@ -13,7 +13,7 @@ use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
 use skep_swarm::memory::{DROP_FILES, OPERATIONS, SEARCH};
 
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::{Link, Offer, Output, Task};
 
 const DEFAULT_HITS: usize = 5;
@@ -39,9 +39,15 @@ struct Args {
 
 #[async_trait]
 impl Performer for Memory {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        _: &Link,
+    ) -> Result<Output, Failure> {
         let target = &task.call.agent;
-        let operation = OPERATIONS.iter().find(|it| Some(it.name) == target.tool.as_deref());
+        let operation =
+            OPERATIONS.iter().find(|operation| Some(operation.name) == target.tool.as_deref());
         let operation =
             operation.ok_or_else(|| Failure::lasting("memory has `search` and `remember`"))?;
         let args = operation.input.check(&task.call.args);
@@ -50,25 +56,29 @@ impl Performer for Memory {
         let args =
             args.map_err(|why| Failure::lasting(format!("bad arguments for `{target}`: {why}")))?;
 
-        let (swarm, clearance) = (&seat.roster.bundle().swarms()[task.swarm], &task.clearance);
+        let (swarm, clearance) =
+            (&declaration.roster.bundle().swarms()[task.swarm], &task.clearance);
         let granted = Vec::from_iter(
-            clearance.scopes.iter().filter(|it| args.scope.is_none_or(|only| only == **it)),
+            clearance.scopes.iter().filter(|listed| args.scope.is_none_or(|only| only == **listed)),
         );
         let scope = |kind: &MemoryScope| match kind {
             MemoryScope::User => Some(Scope::User),
-            MemoryScope::Project => Some(Scope::Project(seat.roster.project(task.swarm))),
+            MemoryScope::Project => Some(Scope::Project(declaration.roster.project(task.swarm))),
             MemoryScope::Swarm => Some(Scope::Swarm(&swarm.name)),
             MemoryScope::Agent => {
                 Some(Scope::Agent { swarm: &swarm.name, agent: clearance.caller.as_deref()? })
             }
         };
         let scopes = Vec::from_iter(granted.into_iter().filter_map(scope));
-        let usual = scopes.iter().find(|it| matches!(it, Scope::Swarm(_))).or(scopes.first());
+        let usual =
+            scopes.iter().find(|listed| matches!(listed, Scope::Swarm(_))).or(scopes.first());
         let usual = *usual
             .ok_or_else(|| Failure::lasting("the `agent` scope is for an agent's own requests"))?;
 
-        let (library, run) =
-            (seat.roster.library(task.swarm), task.run.parse::<RunId>().map_err(Failure::lasting)?);
+        let (library, run) = (
+            declaration.roster.library(task.swarm),
+            task.run.parse::<RunId>().map_err(Failure::lasting)?,
+        );
         if operation.name == SEARCH {
             let hits = library.search(Search {
                 query: &args.text,
@@ -85,7 +95,7 @@ impl Performer for Memory {
             let hits = hits.await?;
             library.store().lend(&run, hits.iter().map(|hit| hit.id.clone()).collect()).await?;
             let private =
-                hits.iter().find_map(|hit| hit.private.as_ref()).map(|it| it.via("memory"));
+                hits.iter().find_map(|hit| hit.private.as_ref()).map(|taint| taint.via("memory"));
             return Ok(Output { private, ..Output::new(json!({ "entries": hits })) });
         }
         if operation.name == DROP_FILES {
@@ -112,13 +122,19 @@ impl Performer for Memory {
         Ok(Output::new(value::json(library.remember(usual, vec![note]).await?.first())))
     }
 
-    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let offers = OPERATIONS.iter().filter(|it| it.name != DROP_FILES).map(|operation| Offer {
-            target: Target { agent: seat.agent.name.clone(), tool: Some(operation.name.into()) },
-            description: Some(operation.description.into()),
-            input_schema: Some(operation.offered_input()),
-            output_schema: None,
-        });
+    async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let offers =
+            OPERATIONS.iter().filter(|operation| operation.name != DROP_FILES).map(|operation| {
+                Offer {
+                    target: Target {
+                        agent: declaration.agent.name.clone(),
+                        tool: Some(operation.name.into()),
+                    },
+                    description: Some(operation.description.into()),
+                    input_schema: Some(operation.offered_input()),
+                    output_schema: None,
+                }
+            });
         Ok(Some(offers.collect()))
     }
 }

@@ -19,17 +19,22 @@ pub(crate) trait Performer: Send + Sync {
     /// reservation is carried out by that, and any other by [`Self::perform`].
     async fn reserve(
         &self,
-        _: Seat<'_>,
+        _: Declaration<'_>,
         _: &Application,
         _: &Link,
     ) -> Result<Option<Box<dyn Reservation>>, Failure> {
         Ok(None)
     }
 
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure>;
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure>;
 
     /// The tools of an agent that has tools of its own.
-    async fn tools(&self, _: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+    async fn tools(&self, _: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
         Ok(None)
     }
 
@@ -46,7 +51,7 @@ pub(crate) trait Reservation: Send + Sync {
     /// `None` if the room had gone before the task got there, so that it has not begun.
     async fn perform(
         self: Box<Self>,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>>;
@@ -54,7 +59,7 @@ pub(crate) trait Reservation: Send + Sync {
 
 /// An agent's declaration, and what surrounds it.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat<'a> {
+pub(crate) struct Declaration<'a> {
     pub(crate) roster: &'a Roster,
     /// The swarm's position in the bundle.
     pub(crate) swarm: usize,
@@ -62,7 +67,7 @@ pub(crate) struct Seat<'a> {
     pub(crate) folder: &'a Path,
 }
 
-impl Seat<'_> {
+impl Declaration<'_> {
     /// The name of the swarm's shared space.
     pub(crate) fn space(&self) -> &str {
         &self.roster.bundle().swarms()[self.swarm].name

@@ -16,16 +16,16 @@ use skep_workspace::Workspace;
 
 use crate::admission::Limits;
 use crate::command::Command;
-use crate::harness::Coder;
+use crate::harness::CodingAgentPerformer;
 use crate::host::lock;
 use crate::mcp::Mcp;
 use crate::memory::Memory;
-use crate::model::{Means, ModelAgent};
-use crate::performer::{Performer, Seat};
+use crate::model::{ModelAccess, ModelAgent};
+use crate::performer::{Declaration, Performer};
 use crate::worker::{Pool, Remote};
 use crate::{Chat, Host, Mask, Offer, Post};
 
-/// For how long it is taken to hold that the machine has an agent's program, or lacks it.
+/// The machine is searched for an agent's program at most once in this time.
 const LACK_PERIOD: Duration = Duration::from_secs(2);
 
 /// Carries out the tasks of a bundle's agents. Nothing starts before it is needed.
@@ -35,16 +35,17 @@ pub struct Roster {
     /// Whether servers are asked for their tools even if those are known.
     pub asks_afresh: bool,
     bundle: Arc<Bundle>,
-    /// By the swarm's position and the agent's name. A child swarm has none: the scheduler runs it.
+    /// They are found by the swarm's position and the agent's name. A child swarm has none: the
+    /// scheduler runs it.
     pub(crate) performers: Vec<HashMap<String, Box<dyn Performer>>>,
-    /// By the swarm's position and the agent's name.
+    /// They are found by the swarm's position and the agent's name.
     pub(crate) limits: Vec<HashMap<String, Limits>>,
     models: Mutex<HashMap<(usize, String), Arc<Chat>>>,
-    /// By the swarm's position.
+    /// There is one at each swarm's position.
     libraries: Vec<OnceLock<Library>>,
     /// Likewise. Finding one starts git.
     projects: Vec<OnceLock<String>>,
-    /// With when it was looked for.
+    /// It holds what the machine lacks, and when that was looked for.
     lack: Mutex<Option<(Instant, Option<String>)>>,
 }
 
@@ -105,16 +106,16 @@ impl Roster {
         self.library(self.bundle.main_index())
     }
 
-    pub(crate) fn seat(&self, at: usize, name: &str) -> Result<Seat<'_>, Failure> {
+    pub(crate) fn declaration(&self, at: usize, name: &str) -> Result<Declaration<'_>, Failure> {
         let swarm = &self.bundle.swarms()[at];
         let missing = || Failure::lasting(unknown("agent", name, swarm.agents.keys()));
         let agent = swarm.agents.get(name).ok_or_else(missing)?;
-        Ok(Seat { roster: self, swarm: at, agent, folder: swarm.folder_of(agent) })
+        Ok(Declaration { roster: self, swarm: at, agent, folder: swarm.folder_of(agent) })
     }
 
     /// The remote agents that a worker fits, among those that it `may_fill`.
     pub fn posts(&self, worker: &Manifest, may_fill: impl Fn(&str) -> bool) -> Vec<Post> {
-        let has = |tag: &String| worker.tags.iter().any(|it| it.as_str() == tag);
+        let has = |tag: &String| worker.tags.iter().any(|own| own.as_str() == tag);
         let fits = |agent: &Agent| match &agent.kind {
             AgentKind::Remote { tags, .. } if tags.is_empty() => agent.name == worker.name.as_str(),
             AgentKind::Remote { tags, .. } => tags.iter().all(has),
@@ -129,23 +130,27 @@ impl Roster {
 
     /// What `target` covers: an agent, one tool of a server, or all of a server's tools.
     pub async fn offers(&self, swarm: usize, target: &Target) -> Result<Vec<Offer>, Failure> {
-        let seat = self.seat(swarm, &target.agent)?;
+        let declaration = self.declaration(swarm, &target.agent)?;
         if let Some(performer) = self.performers[swarm].get(&target.agent)
-            && let Some(tools) = performer.tools(seat).await?
+            && let Some(tools) = performer.tools(declaration).await?
         {
             return crate::mcp::select(&tools, target);
         }
-        let child = match seat.agent.kind {
+        let child = match declaration.agent.kind {
             AgentKind::Swarm(child) => Some(&self.bundle.swarms()[child]),
             _ => None,
         };
         let json = |schema: &Option<skep_swarm::Schema>| schema.as_ref().map(|s| s.json().clone());
         Ok(vec![Offer {
             target: target.clone(),
-            description: seat.agent.description.clone().or_else(|| child?.description.clone()),
-            input_schema: json(&seat.agent.input_schema)
+            description: declaration
+                .agent
+                .description
+                .clone()
+                .or_else(|| child?.description.clone()),
+            input_schema: json(&declaration.agent.input_schema)
                 .or_else(|| Some(child?.inputs.json_schema())),
-            output_schema: json(&seat.agent.output_schema),
+            output_schema: json(&declaration.agent.output_schema),
         }])
     }
 
@@ -166,10 +171,11 @@ impl Roster {
                 || format!("the model `{name}` needs its key in {variable}, which is not set");
             key.map(str::to_owned).ok_or_else(|| Failure::lasting(unset()))
         });
-        let render =
-            |text: &Option<_>| text.as_ref().map(|it| environment.render(it, None)).transpose();
-        let means = match model.provider {
-            Backend::Api(provider) => Means::api(Client::new(Settings {
+        let render = |text: &Option<_>| {
+            text.as_ref().map(|template| environment.render(template, None)).transpose()
+        };
+        let access = match model.provider {
+            Backend::Api(provider) => ModelAccess::api(Client::new(Settings {
                 effort: None,
                 provider,
                 name: render(&model.name)?.unwrap_or_default(),
@@ -182,10 +188,10 @@ impl Roster {
                 let harness =
                     Harness::named(harness).ok_or_else(|| Failure::lasting("no such harness"))?;
                 let (host, mask) = (self.host.clone(), self.mask.clone());
-                Means::Harness { harness, model: render(&model.name)?, host, mask }
+                ModelAccess::Harness { harness, model: render(&model.name)?, host, mask }
             }
         };
-        let client = Arc::new(Chat { means, budget: model.budget });
+        let client = Arc::new(Chat { access, budget: model.budget });
         clients.insert((swarm, name.to_owned()), client.clone());
         Ok(client)
     }
@@ -218,7 +224,7 @@ fn performer(agent: &Agent) -> Option<Box<dyn Performer>> {
         AgentKind::Model { model, instructions, max_turns } => {
             Box::new(ModelAgent { model, instructions, max_turns })
         }
-        AgentKind::Harness(agent) => Box::new(Coder::new(agent)),
+        AgentKind::Harness(agent) => Box::new(CodingAgentPerformer::new(agent)),
         AgentKind::Bridge(bridge) => crate::bridge::performer(*bridge),
         AgentKind::Memory => Box::new(Memory),
         AgentKind::Swarm(_) => return None,

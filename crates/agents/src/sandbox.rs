@@ -129,10 +129,10 @@ pub(crate) fn wrap(
         let looks_inside = in_home.is_none()
             && Path::new(&text)
                 .components()
-                .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+                .all(|component| matches!(component, Component::Normal(_) | Component::CurDir));
         match found.map_err(|why| refuse(why.to_string()))? {
             path if looks_inside
-                && !launch.folder.canonicalize().is_ok_and(|it| path.starts_with(it)) =>
+                && !launch.folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)) =>
             {
                 Err(refuse(format!(
                     "it is a link out of the folder; name {} itself",
@@ -180,8 +180,9 @@ pub(crate) fn unconfined(argv: &[String]) -> &[String] {
 
 /// Returns only if the program cannot be run confined.
 pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
-    let confined =
-        serde_json::from_str(confinement).map_err(io::Error::from).and_then(|it| restrict(&it));
+    let confined = serde_json::from_str(confinement)
+        .map_err(io::Error::from)
+        .and_then(|ruleset| restrict(&ruleset));
     if let Err(why) = confined {
         return io::Error::other(format!(
             "a sandbox needs Landlock, in Linux 6.7 or later, so `{program}` was not started: {why}"
@@ -189,7 +190,7 @@ pub fn confine(confinement: &str, program: &str, args: &[String]) -> io::Error {
     }
     let mut command = Command::new(program);
     for (held, value) in std::env::vars_os() {
-        if let Some(name) = held.to_str().and_then(|it| it.strip_prefix(HELD_BACK)) {
+        if let Some(name) = held.to_str().and_then(|held| held.strip_prefix(HELD_BACK)) {
             command.env_remove(&held).env(name, value);
         }
     }

@@ -260,7 +260,7 @@ pub struct Opening {
     /// Random. Unlike a run's id it is never used again, so idempotency keys are made from it.
     pub nonce: String,
     pub source: Arc<Source>,
-    /// With the defaults filled in.
+    /// The inputs have their defaults filled in.
     pub inputs: Data,
     pub goal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -21,7 +21,8 @@ pub(crate) async fn for_goal(
     let (swarm, library) = (roster.bundle().main(), roster.main_library());
     let project = roster.project(roster.bundle().main_index());
     let scopes = [Scope::Swarm(&swarm.name), Scope::Project(project), Scope::User];
-    let filter = Filter { scopes: scopes.map(|it| it.to_string()).into(), ..Filter::default() };
+    let filter =
+        Filter { scopes: scopes.map(|scope| scope.to_string()).into(), ..Filter::default() };
     let search =
         Search { query: goal, is_private: false, filter, balance: Balance::NOTES, limit: RECALLED };
     let hits = library.search(search).await?;

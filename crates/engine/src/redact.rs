@@ -62,7 +62,7 @@ impl Redactor {
                 Value::Array(items) => rest.extend(items.iter().map(|item| (item, is_listed))),
                 Value::Object(fields) => {
                     rest.extend(
-                        fields.iter().map(|(name, it)| (it, is_listed || self.lists(name))),
+                        fields.iter().map(|(name, field)| (field, is_listed || self.lists(name))),
                     );
                 }
                 Value::Number(number) if is_listed => found.push(number.to_string()),
@@ -80,7 +80,8 @@ impl Redactor {
         const QUOTES: [char; 2] = ['"', '\''];
         let mut found = Vec::new();
         for (at, _) in text.match_indices(':').filter(|_| self.is_active()) {
-            let name = text[..at].strip_suffix(QUOTES).and_then(|it| it.rsplit(QUOTES).next());
+            let name =
+                text[..at].strip_suffix(QUOTES).and_then(|before| before.rsplit(QUOTES).next());
             if !name.is_some_and(|name| self.lists(name)) {
                 continue;
             }

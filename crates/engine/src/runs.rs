@@ -14,7 +14,7 @@ use crate::journal::{FORMAT, Line, Opening, Record, Thread};
 use crate::live::LiveRuns;
 use crate::scheduler::{Event, ForkError, Note, QuestionId};
 use crate::view::Question;
-use crate::{FailedRun, Redactor, Run, Session, fingerprint};
+use crate::{FailedRun, Redactor, Run, RunSession, fingerprint};
 
 /// Why something could not be done with a run.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +47,7 @@ impl Error {
 
 /// What a new run is to do.
 #[derive(Clone)]
-pub struct Order {
+pub struct RunOrder {
     pub bundle: Arc<Bundle>,
     /// Checked, and with the defaults filled in.
     pub inputs: Data,
@@ -76,8 +76,8 @@ pub struct Cause {
     pub fault: Option<String>,
 }
 
-impl Order {
-    /// For the file's own steps, and in no thread.
+impl RunOrder {
+    /// Orders a run of the file's own steps, in no thread.
     pub fn new(bundle: Arc<Bundle>, inputs: Data) -> Self {
         Self {
             bundle,
@@ -100,8 +100,8 @@ impl Order {
             ("goal", opening.goal == self.goal),
             (
                 "thread",
-                opening.thread.as_ref().map(|it| &it.name)
-                    == self.thread.as_ref().map(|it| &it.name),
+                opening.thread.as_ref().map(|thread| &thread.name)
+                    == self.thread.as_ref().map(|thread| &thread.name),
             ),
         ];
         parts.into_iter().find_map(|(part, same)| (!same).then_some(part))
@@ -192,7 +192,7 @@ pub struct Runs {
 /// A run that has taken over from `old`, and is not stored yet.
 async fn forked(
     id: RunId,
-    order: Order,
+    order: RunOrder,
     old: &Run,
     from: &[String],
     host: &Host,
@@ -200,7 +200,8 @@ async fn forked(
     let mut run =
         order.begin(id, Some(old.id().clone()), nonce(), &host.environment, Timestamp::now());
     let paths = old.recorded_files().into_iter();
-    let read = || paths.filter_map(|path| fingerprint::of(&path).map(|it| (path, it))).collect();
+    let read =
+        || paths.filter_map(|path| fingerprint::of(&path).map(|digest| (path, digest))).collect();
     let digests: HashMap<_, _> =
         tokio::task::spawn_blocking(read).await.expect("reading files does not panic");
     // A file that has gone was most likely a temporary one, and its task could not run again.
@@ -231,9 +232,9 @@ impl Runs {
     pub async fn start(
         &self,
         id: RunId,
-        mut order: Order,
+        mut order: RunOrder,
         host: Arc<Host>,
-    ) -> Result<Session, Error> {
+    ) -> Result<RunSession, Error> {
         let events = order.cause.events.clone();
         let earlier = order.cause.failed_batch.as_ref().map(|batch| batch.id().clone());
         // An event that failed alone is tried again as a fork of that run.
@@ -272,11 +273,11 @@ impl Runs {
     pub async fn fork(
         &self,
         id: RunId,
-        order: Order,
+        order: RunOrder,
         old: &Run,
         from: impl IntoIterator<Item = impl AsRef<str>>,
         host: Arc<Host>,
-    ) -> Result<Session, Error> {
+    ) -> Result<RunSession, Error> {
         let from = Vec::from_iter(from.into_iter().map(|address| address.as_ref().to_owned()));
         let run = forked(id, order, old, &from, &host).await?;
         if old.batch_retry().is_some()
@@ -292,7 +293,7 @@ impl Runs {
         mut run: Run,
         events: Vec<i64>,
         host: Arc<Host>,
-    ) -> Result<Session, Error> {
+    ) -> Result<RunSession, Error> {
         let (digest, json) = run.bundle().stored().clone();
         let stand_in = |line: &Line| match &line.1 {
             Record::Begun(opening) => {
@@ -324,18 +325,20 @@ impl Runs {
         if let Some(old) = &run.opening().forked_from {
             self.store.lend(run.id(), self.store.lent(old).await?).await?;
         }
-        Ok(Session::new(run, length, self, (lease, notes), host))
+        Ok(RunSession::new(run, length, self, (lease, notes), host))
     }
 
     /// Takes a run over, unless a live process owns it.
-    pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<Session, Error> {
+    pub async fn resume(&self, id: &RunId, host: Arc<Host>) -> Result<RunSession, Error> {
         let notes = self.store.watch(Topic::Notes(id.clone()));
         let lease = self.store.claim(id).await?;
         match self.revive(id, &host.environment).await {
-            Ok(Reader { run, read }) => Ok(Session::new(run, read, self, (lease, notes), host)),
-            Err(why) => {
-                self.store.release(&lease, 0).await.map_or_else(|it| Err(it.into()), |()| Err(why))
-            }
+            Ok(Reader { run, read }) => Ok(RunSession::new(run, read, self, (lease, notes), host)),
+            Err(why) => self
+                .store
+                .release(&lease, 0)
+                .await
+                .map_or_else(|why| Err(why.into()), |()| Err(why)),
         }
     }
 

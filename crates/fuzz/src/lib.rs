@@ -56,7 +56,7 @@ const PIECES: [&str; 44] = [
 /// Runs `round` so many times. If one panics, its seed and its last input are printed.
 pub fn rounds(count: u64, mut round: impl FnMut(&mut Mutator)) {
     let scale =
-        std::env::var("SKEP_FUZZ_SCALE").map_or(1, |it| it.parse().expect("a whole number"));
+        std::env::var("SKEP_FUZZ_SCALE").map_or(1, |scale| scale.parse().expect("a whole number"));
     for seed in 0..count * scale {
         round(&mut Mutator { dice: Rng::with_seed(seed), seed, last: String::new() });
     }
@@ -132,7 +132,7 @@ impl Mutator {
     }
 
     fn part<'a>(&mut self, value: &'a mut Value) -> &'a mut Value {
-        let count = value.as_array().map(Vec::len).or(value.as_object().map(|it| it.len()));
+        let count = value.as_array().map(Vec::len).or(value.as_object().map(|fields| fields.len()));
         let Some(count @ 1..) = count.filter(|_| self.dice.u8(..6) > 0) else { return value };
         let at = self.dice.usize(..count);
         match value {

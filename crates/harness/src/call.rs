@@ -25,7 +25,9 @@ impl Call {
         }
         let fields = self.input.as_object().into_iter().flat_map(|fields| fields.values());
         let lines = fields.chain([&self.input]).filter_map(Value::as_str).flat_map(str::lines);
-        lines.filter_map(|line| PATCH_HEADERS.iter().find_map(|it| line.strip_prefix(it))).collect()
+        lines
+            .filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header)))
+            .collect()
     }
 
     /// A file's name, a program's, a subagent's type or a host. Never an argument (8.2).

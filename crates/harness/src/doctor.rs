@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::hook::OFF_VARIABLE;
-use crate::install::{self, Aim, Change, Site};
+use crate::install::{self, Change, InstallAction, Site};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -70,7 +70,8 @@ pub fn examine(site: &Site, state: &Path) -> Vec<Finding> {
 
 fn installation(site: &Site, state: &Path) -> Finding {
     let is_current = |allows_edits| {
-        let changes = install::plan(&Site { allows_edits, ..site.clone() }, state, Aim::Install);
+        let changes =
+            install::plan(&Site { allows_edits, ..site.clone() }, state, InstallAction::Install);
         changes.map(|changes| !changes.iter().any(Change::is_needed))
     };
     let installed = "the hooks and the MCP server are installed";
@@ -120,7 +121,7 @@ pub(crate) fn ask(
         server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let ((tell, lines), until) = (mpsc::channel(), Instant::now() + PATIENCE);
     std::thread::spawn(move || {
-        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|it| tell.send(it))
+        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| tell.send(line))
     });
     let answer = |id: u64| loop {
         let left = until.saturating_duration_since(Instant::now());

@@ -7,7 +7,7 @@ use serde_json::Value;
 use skep_relay_client::variable;
 
 use crate::doctor::Finding;
-use crate::install::{Loan, Part, Site};
+use crate::install::{LaunchSettings, Part, Site};
 use crate::record::Record;
 use crate::{Transcript, kinds};
 
@@ -42,7 +42,7 @@ pub struct Harness {
     /// What `skep hooks install` adds.
     pub(crate) parts: fn(&Site) -> Vec<Part>,
     /// The same for one launch, with files in the given folder.
-    pub(crate) loan: fn(&Site, &Path) -> Loan,
+    pub(crate) loan: fn(&Site, &Path) -> LaunchSettings,
     /// What `skep doctor` checks in this harness alone.
     pub(crate) examine: fn(&Site) -> Vec<Finding>,
 }
@@ -65,9 +65,9 @@ pub(crate) struct Hooks {
 pub(crate) enum Point {
     Start,
     Prompt,
-    /// After a tool call.
+    /// A tool call has ended.
     Tool,
-    /// Before a call of [`Hooks::unmarked_delegate`].
+    /// A call of [`Hooks::unmarked_delegate`] is about to begin.
     Delegate,
     Stop,
     SubagentStop,
@@ -81,11 +81,11 @@ pub(crate) struct Wake {
     pub(crate) via: &'static str,
     /// Whether a session of this process can be woken.
     pub(crate) reaches: fn(u32) -> bool,
-    pub(crate) means: Means,
+    pub(crate) method: WakeMethod,
 }
 
 #[derive(Debug)]
-pub(crate) enum Means {
+pub(crate) enum WakeMethod {
     /// The harness runs the waiter, which ends by writing to standard error and exiting 2.
     ExitCode,
     /// A plugin runs the waiter, and reads its standard output.

@@ -10,22 +10,22 @@ mod harness;
 pub mod hook;
 mod input;
 pub mod install;
+mod instance;
 mod kinds;
 mod outcome;
 pub mod page;
 mod record;
-mod seat;
 pub mod tools;
 mod usage;
 mod worker;
 
 pub use harness::Harness;
+pub use instance::{HarnessInstance, SPAWN_VARIABLE};
 pub use outcome::{Outcome, Transcript};
 pub use record::Folders;
-pub use seat::{SPAWN_VARIABLE, Seat};
 pub use skep_models::Tokens;
 pub use usage::Usage;
-pub use worker::{Latitude, Launch, NO_EDITS_VARIABLE, Worker};
+pub use worker::{Launch, NO_EDITS_VARIABLE, PermissionMode, Worker};
 
 /// The name under which harnesses know `skep mcp`.
 pub const SERVER: &str = "skep";

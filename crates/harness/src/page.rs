@@ -29,7 +29,7 @@ impl Page {
             return page;
         }
         page.text = if brief { BRIEF_PREAMBLE } else { PREAMBLE }.into();
-        if messages.iter().any(|it| it.relation == Some(Relation::Parent)) {
+        if messages.iter().any(|message| message.relation == Some(Relation::Parent)) {
             page.add(PARENT_EXCEPTION);
         }
         for message in messages {

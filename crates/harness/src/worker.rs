@@ -15,7 +15,7 @@ pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
 /// What a worker may do, besides using skep's own tools.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Latitude {
+pub enum PermissionMode {
     /// What the user's settings allow.
     Configured,
     /// It has to ask before it writes, and nobody is there to say yes. Its user's own rules hold.
@@ -29,7 +29,8 @@ pub struct Worker {
     /// A harness's name, or a path that ends in it.
     program: String,
     flags: Vec<String>,
-    latitude: Latitude,
+    #[serde(rename = "latitude")]
+    permission_mode: PermissionMode,
 }
 
 /// A program to start. Its task goes to its standard input.
@@ -81,7 +82,7 @@ fn find_task(words: &[String]) -> Option<usize> {
         (candidates.iter().filter(|at| is_free(**at)), candidates.iter().filter(has_space));
     let choices =
         [Vec::from_iter(free.clone().filter(has_space)), free.collect(), spaced.collect()];
-    match choices.into_iter().find(|it| !it.is_empty())?[..] {
+    match choices.into_iter().find(|chosen| !chosen.is_empty())?[..] {
         [only] => Some(*only),
         _ => None,
     }
@@ -118,9 +119,9 @@ impl Harness {
 }
 
 impl Worker {
-    pub fn new(harness: &Harness, model: Option<&str>, latitude: Latitude) -> Self {
+    pub fn new(harness: &Harness, model: Option<&str>, permission_mode: PermissionMode) -> Self {
         let flags = Vec::from_iter(model.map(|name| format!("--model={name}")));
-        Self { program: harness.name.into(), flags, latitude }
+        Self { program: harness.name.into(), flags, permission_mode }
     }
 
     /// Reads a user's command line, if it starts a harness. With `has_task`, the task is one of
@@ -128,7 +129,7 @@ impl Worker {
     pub fn read(
         argv: &[String],
         has_task: bool,
-        latitude: Latitude,
+        permission_mode: PermissionMode,
     ) -> Option<(Self, Option<String>)> {
         let (program, rest) = argv.split_first()?;
         let signs = harness_of(program)?.headless.signs;
@@ -137,7 +138,7 @@ impl Worker {
         let kept = rest.iter().enumerate().filter(|(at, word)| !is_sign(*at, word));
         let mut flags = Vec::from_iter(kept.map(|(_, word)| word.clone()));
         let task = find_task(&flags).filter(|_| has_task).map(|at| flags.remove(at));
-        Some((Self { program: program.clone(), flags, latitude }, task))
+        Some((Self { program: program.clone(), flags, permission_mode }, task))
     }
 
     pub fn harness(&self) -> io::Result<&'static Harness> {
@@ -146,7 +147,7 @@ impl Worker {
     }
 
     pub fn may_edit(&self) -> bool {
-        self.latitude == Latitude::Edits
+        self.permission_mode == PermissionMode::Edits
     }
 
     /// How to start it, or to go on with its `session`. If skep is not installed in the harness, it
@@ -155,13 +156,13 @@ impl Worker {
         let (harness, edits) = (self.harness()?, self.may_edit());
         let (site, headless) = (Site::new(harness, edits)?, &harness.headless);
         let mut launch = Launch::headless(harness, &self.program);
-        let mode = match self.latitude {
-            Latitude::Configured => &[],
-            Latitude::Careful => headless.careful,
-            Latitude::Edits => headless.edits,
+        let mode = match self.permission_mode {
+            PermissionMode::Configured => &[],
+            PermissionMode::Careful => headless.careful,
+            PermissionMode::Edits => headless.edits,
         };
         // A user's own flag for the same setting stands.
-        let is_given = |flag: &&str| self.flags.iter().any(|it| it.starts_with(flag));
+        let is_given = |flag: &&str| self.flags.iter().any(|given| given.starts_with(flag));
         launch.add(if mode.first().is_some_and(is_given) { &[] } else { mode });
         launch.variables.extend((!edits).then(|| (NO_EDITS_VARIABLE.into(), "1".into())));
         if !install::is_present(&site) {
@@ -200,10 +201,10 @@ mod tests {
             ("claude fix the tests", "fix the tests", None),
         ] {
             let argv = shlex::split(line).unwrap();
-            let (worker, found) = Worker::read(&argv, true, Latitude::Configured).unwrap();
+            let (worker, found) = Worker::read(&argv, true, PermissionMode::Configured).unwrap();
             assert_eq!((worker.flags.join(" "), found.as_deref()), (flags.into(), task));
         }
-        assert_eq!(Worker::read(&["make".into()], true, Latitude::Configured), None);
+        assert_eq!(Worker::read(&["make".into()], true, PermissionMode::Configured), None);
     }
 
     #[test]

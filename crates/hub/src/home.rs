@@ -29,7 +29,7 @@ struct Identity {
     account: String,
     /// Under which it was last served.
     url: String,
-    /// Of its Ed25519 key.
+    /// This is the seed of its Ed25519 key.
     #[serde(with = "hex::serde")]
     seed: [u8; 32],
 }
@@ -58,7 +58,7 @@ impl Home {
         Ok(Some(Self { folder: folder.into(), identity }))
     }
 
-    /// With a new key. It is stored by [`Self::save`].
+    /// Makes a home with a new key. It is stored by [`Self::save`].
     pub fn new(folder: &Path, account: String) -> Self {
         Self {
             folder: folder.into(),
@@ -116,7 +116,7 @@ impl Home {
     pub(crate) fn redeem(&self, code: &str) -> bool {
         let path = self.folder.join("entry");
         let age = fs::metadata(&path)
-            .and_then(|it| it.modified())
+            .and_then(|file| file.modified())
             .map(|at| at.elapsed().unwrap_or_default());
         fs::read_to_string(&path).is_ok_and(|hash| hash == sha256(code))
             && fs::remove_file(&path).is_ok()

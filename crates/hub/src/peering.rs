@@ -12,7 +12,7 @@ use skep_models::http_client;
 use skep_protocol::scp::{Code, Refusal, RpcError};
 use skep_protocol::text::root_cause;
 use skep_protocol::{text, value};
-use skep_relay::{Card, Letterhead, PeerCall};
+use skep_relay::{Card, PeerCall, PeerHeader};
 
 use crate::{Home, random};
 
@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub(crate) struct Signed {
     pub(crate) v: u64,
     #[serde(flatten)]
-    pub(crate) from: Letterhead,
+    pub(crate) from: PeerHeader,
     /// The key of the hub that it is for.
     pub(crate) to: String,
     pub(crate) method: String,
@@ -45,7 +45,7 @@ pub(crate) enum Answer {
 /// What a signature is over. An answer's names the request's, so that it answers no other.
 pub(crate) fn to_sign(request_signature: Option<&str>, body: &[u8]) -> Vec<u8> {
     let head = request_signature
-        .map_or("skep peer request\n".into(), |it| format!("skep peer answer\n{it}\n"));
+        .map_or("skep peer request\n".into(), |nonce| format!("skep peer answer\n{nonce}\n"));
     [head.as_bytes(), body].concat()
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct Signer(Arc<Inner>);
 struct Inner {
     card: Card,
     pair: Ed25519KeyPair,
-    /// By address. Only a person's invitation or acceptance adds one.
+    /// There is one for each address. Only a person's invitation or acceptance adds one.
     clients: Mutex<HashMap<String, reqwest::Client>>,
 }
 
@@ -134,7 +134,7 @@ impl Signer {
 
     async fn request(&self, to: Card, method: &str, params: Value) -> Result<Answer, String> {
         let Card { account, key, .. } = self.card().clone();
-        let from = Letterhead {
+        let from = PeerHeader {
             account,
             key,
             nonce: hex::encode(random::<16>()),
@@ -155,8 +155,10 @@ impl Signer {
             .header(KEY, &self.card().key)
             .header(SIGNATURE, &signature);
         let response = request.body(body).send().await.map_err(|why| root_cause(&why))?;
-        let theirs =
-            response.headers().get(SIGNATURE).and_then(|it| Some(it.to_str().ok()?.to_owned()));
+        let theirs = response
+            .headers()
+            .get(SIGNATURE)
+            .and_then(|signature| Some(signature.to_str().ok()?.to_owned()));
         let theirs = theirs
             .ok_or_else(|| format!("it answered {}, without a signature", response.status()))?;
         let body = read(response, BYTES).await?;

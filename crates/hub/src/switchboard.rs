@@ -30,7 +30,7 @@ const FLUSH: Duration = Duration::from_secs(1);
 const UNREAD_BYTES: usize = 8 << 20;
 
 enum Command {
-    Admit(Door, oneshot::Sender<Result<Line, Rejection>>),
+    Admit(Door, oneshot::Sender<Result<BrokerConnection, Rejection>>),
     Event(Event),
 }
 
@@ -42,7 +42,7 @@ pub(crate) enum Output {
     Close(u16, &'static str),
 }
 
-/// The way to a [`Line`].
+/// The way to a [`BrokerConnection`].
 #[derive(Clone)]
 pub(crate) struct Exchange {
     commands: mpsc::Sender<Command>,
@@ -50,7 +50,7 @@ pub(crate) struct Exchange {
 }
 
 /// One connection to the broker, which ends when this is dropped.
-pub(crate) struct Line {
+pub(crate) struct BrokerConnection {
     id: ConnectionId,
     commands: mpsc::Sender<Command>,
     outputs: mpsc::UnboundedReceiver<Output>,
@@ -78,14 +78,14 @@ impl Exchange {
         self.acquaintances.borrow().contains(hash_or_key)
     }
 
-    pub(crate) async fn open(&self, door: Door) -> Result<Line, Rejection> {
+    pub(crate) async fn open(&self, door: Door) -> Result<BrokerConnection, Rejection> {
         let (reply, line) = oneshot::channel();
         let _ = self.commands.send(Command::Admit(door, reply)).await;
         line.await.unwrap_or(Err(Rejection::Busy))
     }
 }
 
-impl Line {
+impl BrokerConnection {
     pub(crate) async fn send(&self, request: Request) {
         let _ = self.commands.send(Command::Event(Event::Request(self.id, request))).await;
     }
@@ -103,7 +103,7 @@ impl Line {
         !self.outputs.is_empty()
     }
 
-    /// For a request with an id, when no other is under way.
+    /// Sends a request that has an id, and waits for its answer. No other may be under way.
     pub(crate) async fn ask(&mut self, request: Request) -> Response {
         let id = request.id.clone().unwrap_or_default();
         self.send(request).await;
@@ -126,7 +126,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for BrokerConnection {
     fn drop(&mut self) {
         let (commands, closed) = (self.commands.clone(), Command::Event(Event::Closed(self.id)));
         if let Err(mpsc::error::TrySendError::Full(closed)) = commands.try_send(closed) {
@@ -168,16 +168,16 @@ impl Switchboard {
                 .into_iter()
                 .fold(Instant::now() + Duration::from_millis(wait), Instant::min);
             tokio::select! {
-                () = stopping.cancelled() => break,
-                _ = self.commands.recv_many(&mut batch, BATCH) => {
-                    flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
-                    batch.drain(..).for_each(|command| self.hear(command));
-                }
-                () = sleep_until(due) => {
-                    flush_at.take_if(|at| *at <= Instant::now()).inspect(|_| self.flush());
-                    self.broker.handle(Event::Timer, now());
-                }
-            }
+                            () = stopping.cancelled() => break,
+                            _ = self.commands.recv_many(&mut batch, BATCH) => {
+                                flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+            for command in batch.drain(..) { self.hear(command); }
+                            }
+                            () = sleep_until(due) => {
+                                flush_at.take_if(|at| *at <= Instant::now()).inspect(|_| self.flush());
+                                self.broker.handle(Event::Timer, now());
+                            }
+                        }
             self.commit();
         }
         self.broker.handle(Event::Stopping, now());
@@ -198,7 +198,7 @@ impl Switchboard {
                     let ((sender, outputs), unread) =
                         (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
                     self.lines.insert(id, (sender, unread.clone()));
-                    Line { id, commands: self.sender.clone(), outputs, unread }
+                    BrokerConnection { id, commands: self.sender.clone(), outputs, unread }
                 });
                 let _ = reply.send(line);
             }
@@ -219,7 +219,9 @@ impl Switchboard {
             if effects.is_empty() {
                 return;
             }
-            effects.into_iter().for_each(|effect| self.apply(effect));
+            for effect in effects {
+                self.apply(effect);
+            }
         }
     }
 
@@ -235,10 +237,10 @@ impl Switchboard {
                 let answer = self.judge.ask(question);
                 self.report(async move { Event::Judged { case, answer: answer.await } });
             }
-            Effect::Call { errand, calls } => {
+            Effect::Call { call_id, calls } => {
                 let answers =
                     join_all(calls.into_iter().map(|call| self.signer.clone().call(call)));
-                self.report(async move { Event::Answered { errand, answers: answers.await } });
+                self.report(async move { Event::Answered { call_id, answers: answers.await } });
             }
             Effect::Webhook { run, webhook } => self
                 .report(async move { Event::Woke { run, outcome: webhook::call(webhook).await } }),

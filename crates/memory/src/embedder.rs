@@ -23,11 +23,11 @@ pub struct Embedder {
     embeddings: Embeddings,
     /// Where a fetched model is kept.
     cache: PathBuf,
-    means: OnceCell<Means>,
+    means: OnceCell<EmbedderKind>,
     number: OnceCell<i64>,
 }
 
-enum Means {
+enum EmbedderKind {
     Local(Arc<Bert>),
     Api(Box<Client>),
 }
@@ -57,8 +57,8 @@ impl Embedder {
     pub(crate) async fn embed(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>, Failure> {
         let mut vectors = match self.means.get_or_try_init(|| self.open()).await? {
             _ if texts.is_empty() => Vec::new(),
-            Means::Api(client) => {
-                let texts = Vec::from_iter(texts.iter().map(|it| text::head(it, MAX_BYTES)));
+            EmbedderKind::Api(client) => {
+                let texts = Vec::from_iter(texts.iter().map(|whole| text::head(whole, MAX_BYTES)));
                 let advice = |why: Failure| Failure {
                     message: format!(
                         "{why}; with the embeddings set to `none`, searches go by words"
@@ -67,7 +67,7 @@ impl Embedder {
                 };
                 in_parts(client, texts).await.map_err(advice)?
             }
-            Means::Local(model) => {
+            EmbedderKind::Local(model) => {
                 let model = model.clone();
                 blocking(move || {
                     model.embed(&texts).map_err(|why| format!("the embedding model failed: {why}"))
@@ -76,18 +76,20 @@ impl Embedder {
             }
         };
         for vector in &mut vectors {
-            let length = vector.iter().map(|it| it * it).sum::<f32>().sqrt();
+            let length = vector.iter().map(|component| component * component).sum::<f32>().sqrt();
             if !length.is_normal() {
                 return Err(Failure::passing(
                     "the embedding model gave a vector without a direction",
                 ));
             }
-            vector.iter_mut().for_each(|it| *it /= length);
+            for component in vector.iter_mut() {
+                *component /= length;
+            }
         }
         Ok(vectors)
     }
 
-    async fn open(&self) -> Result<Means, Failure> {
+    async fn open(&self) -> Result<EmbedderKind, Failure> {
         let folder = match self.embeddings.clone() {
             Embeddings::Api { provider, name, base_url, key_env, .. } => {
                 let key = key_env.map(|variable| {
@@ -107,7 +109,7 @@ impl Embedder {
                     temperature: None,
                     max_tokens: None,
                 };
-                return Ok(Means::Api(Client::new(settings)?.into()));
+                return Ok(EmbedderKind::Api(Client::new(settings)?.into()));
             }
             Embeddings::Local(Some(folder)) => folder,
             Embeddings::Local(None) | Embeddings::None => hub::fetch(&self.cache).await?,
@@ -117,7 +119,7 @@ impl Embedder {
                 format!("cannot load the embedding model in {}: {why}", folder.display())
             })
         };
-        Ok(Means::Local(blocking(load).await?.into()))
+        Ok(EmbedderKind::Local(blocking(load).await?.into()))
     }
 }
 

@@ -29,7 +29,10 @@ const FILES: [(&str, u64, &str); 3] = [
 /// The model's folder below `cache`. A file is there whole or not at all.
 pub(crate) async fn fetch(cache: &Path) -> Result<PathBuf, Failure> {
     let folder = cache.join(MODEL);
-    let hub = std::env::var(MIRROR_VARIABLE).ok().filter(|it| !it.is_empty()).unwrap_or(HUB.into());
+    let hub = std::env::var(MIRROR_VARIABLE)
+        .ok()
+        .filter(|mirror| !mirror.is_empty())
+        .unwrap_or(HUB.into());
     for (name, size, digest) in FILES.into_iter().filter(|(name, ..)| !folder.join(name).exists()) {
         let url = format!(
             "{}/sentence-transformers/{MODEL}/resolve/{REVISION}/{name}",

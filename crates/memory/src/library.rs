@@ -156,7 +156,8 @@ impl Library {
     pub async fn list(&self, filter: &Filter) -> Result<Vec<Memory>, Failure> {
         let mut all: Vec<Memory> = Vec::new();
         loop {
-            let page = self.store.memories(filter, all.last().map_or(0, |it| it.number)).await?;
+            let page =
+                self.store.memories(filter, all.last().map_or(0, |last| last.number)).await?;
             if page.is_empty() {
                 return Ok(all);
             }
@@ -171,14 +172,16 @@ impl Library {
         if query.is_empty() {
             return Err(Failure::lasting("the query is empty"));
         }
-        let probe = match self.embedder.as_ref().filter(|it| !(is_private && it.is_external())) {
-            Some(embedder) if self.store.has_any(&filter).await? => {
-                self.embed(&filter).await?;
-                let vector = embedder.embed(vec![query.clone()]).await?.concat();
-                Some(Probe { embedder: embedder.number(&*self.store).await?, vector })
-            }
-            _ => None,
-        };
+        let probe =
+            match self.embedder.as_ref().filter(|embedder| !(is_private && embedder.is_external()))
+            {
+                Some(embedder) if self.store.has_any(&filter).await? => {
+                    self.embed(&filter).await?;
+                    let vector = embedder.embed(vec![query.clone()]).await?.concat();
+                    Some(Probe { embedder: embedder.number(&*self.store).await?, vector })
+                }
+                _ => None,
+            };
         let best = rank::best(
             &self.store.scores(&filter, text::terms(&query), probe).await?,
             balance,
@@ -188,10 +191,10 @@ impl Library {
             self.store.passages(best.iter().map(|(number, _)| *number).collect()).await?;
         let hit = |Passage { number, part, memory }| {
             let score =
-                best.iter().find(|(it, _)| *it == number).map(|(_, score)| f64::from(*score));
+                best.iter().find(|(found, _)| *found == number).map(|(_, score)| f64::from(*score));
             Hit {
                 part: Some(part),
-                score: score.map(|it| (it * 1000.0).round() / 1000.0),
+                score: score.map(|score| (score * 1000.0).round() / 1000.0),
                 ..memory.into()
             }
         };
@@ -212,7 +215,8 @@ impl Library {
         let bar = crate::progress("Embedding", missing.len() as u64, "{pos}/{len}");
         for batch in missing.chunks(BATCH) {
             let passages = self.store.passages(batch.to_vec()).await?;
-            let texts = Vec::from_iter(passages.into_iter().flat_map(|it| it.memory.passages));
+            let texts =
+                Vec::from_iter(passages.into_iter().flat_map(|passage| passage.memory.passages));
             let vectors = embedder.embed(texts.clone()).await?;
             self.store.embed(number, texts.into_iter().zip(vectors).collect()).await?;
             if missing.len() > BATCH {

@@ -37,7 +37,9 @@ impl Bert {
         let mut vectors = vec![Vec::new(); texts.len()];
         for batch in order.chunks(BATCH) {
             let pooled = self.pool(batch.iter().map(|at| texts[*at].as_str()).collect())?;
-            batch.iter().zip(pooled).for_each(|(at, vector)| vectors[*at] = vector);
+            for (at, vector) in batch.iter().zip(pooled) {
+                vectors[*at] = vector;
+            }
         }
         Ok(vectors)
     }
@@ -46,7 +48,10 @@ impl Bert {
     fn pool(&self, texts: Vec<&str>) -> Result<Vec<Vec<f32>>> {
         let encodings = self.tokenizer.encode_batch(texts, true)?;
         let tensor = |part: fn(&Encoding) -> &[u32]| {
-            Tensor::new(Vec::from_iter(encodings.iter().map(|it| part(it).to_vec())), &Device::Cpu)
+            Tensor::new(
+                Vec::from_iter(encodings.iter().map(|encoding| part(encoding).to_vec())),
+                &Device::Cpu,
+            )
         };
         let (ids, mask) = (tensor(Encoding::get_ids)?, tensor(Encoding::get_attention_mask)?);
         let tokens = self.model.forward(&ids, &ids.zeros_like()?, Some(&mask))?;

@@ -17,7 +17,7 @@ const MAX_KEY_BYTES: usize = 4096;
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
     User,
-    /// With the name of its workspace's space.
+    /// It holds the name of its workspace's space.
     Project(&'a str),
     Swarm(&'a str),
     Agent {
@@ -35,7 +35,7 @@ pub enum Scope<'a> {
     },
 }
 
-/// As it is stored: its kind, and then whose it is.
+/// A scope is written as it is stored: its kind, and then whose it is.
 impl fmt::Display for Scope<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -57,9 +57,9 @@ pub enum Cut {
     /// Into pieces of a few paragraphs.
     #[default]
     Prose,
-    /// At every line, as suits a chat or a log.
+    /// The text is cut at every line, as suits a chat or a log.
     Lines,
-    /// Not at all, for what is only ever read whole.
+    /// The text is not cut, since it is only ever read whole.
     Whole,
 }
 
@@ -124,7 +124,10 @@ impl Note {
         let id = scope.id(key.as_deref().unwrap_or(text.trim()));
         let expires = lifetime.map(|lifetime| Timestamp::now() + lifetime);
         Ok(Draft {
-            passages: passages.into_iter().map(|it| (it.to_owned(), text::indexed(it))).collect(),
+            passages: passages
+                .into_iter()
+                .map(|passage| (passage.to_owned(), text::indexed(passage)))
+                .collect(),
             label: Label { id, scope: scope.to_string(), key, tags, source, private, expires },
         })
     }

@@ -22,26 +22,30 @@ fn standardiser(values: impl Iterator<Item = f32> + Clone) -> impl Fn(f32) -> f3
     let values = values.map(f64::from);
     let count = values.clone().count() as f64;
     let mean = values.clone().sum::<f64>() / count;
-    let deviation = (values.map(|it| (it - mean).powi(2)).sum::<f64>() / count).sqrt();
+    let deviation = (values.map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
     move |value| if deviation > 0.0 { ((f64::from(value) - mean) / deviation) as f32 } else { 0.0 }
 }
 
 /// The best passages with their scores. Of equals, the newer goes first.
 pub(crate) fn best(scores: &[Score], Balance(weight): Balance, limit: usize) -> Vec<(i64, f32)> {
-    let words = standardiser(scores.iter().map(|it| it.words));
-    let meaning = standardiser(scores.iter().filter_map(|it| it.meaning));
-    let own = |it: &Score| match it.meaning {
-        Some(cosine) => weight * words(it.words) + (1.0 - weight) * meaning(cosine),
-        None => words(it.words),
+    let words = standardiser(scores.iter().map(|scored| scored.words));
+    let meaning = standardiser(scores.iter().filter_map(|scored| scored.meaning));
+    let own = |scored: &Score| match scored.meaning {
+        Some(cosine) => weight * words(scored.words) + (1.0 - weight) * meaning(cosine),
+        None => words(scored.words),
     };
     let with_neighbours = |(at, score): (usize, &Score)| {
         let beside = [at.wrapping_sub(1), at + 1].into_iter().filter_map(|at| scores.get(at));
-        let support: f32 =
-            beside.filter(|it| it.memory == score.memory).map(|it| own(it).max(0.0)).sum();
+        let support: f32 = beside
+            .filter(|scored| scored.memory == score.memory)
+            .map(|scored| own(scored).max(0.0))
+            .sum();
         (score.passage, own(score) + NEIGHBOURS * support)
     };
-    let candidates =
-        scores.iter().enumerate().filter(|(_, it)| it.words > 0.0 || it.meaning.is_some());
+    let candidates = scores
+        .iter()
+        .enumerate()
+        .filter(|(_, scored)| scored.words > 0.0 || scored.meaning.is_some());
     let mut ranked = Vec::from_iter(candidates.map(with_neighbours));
     let order = |a: &(i64, f32), b: &(i64, f32)| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0));
     if ranked.len() > limit {
@@ -66,7 +70,10 @@ mod tests {
     #[test]
     fn the_balance_decides_between_words_and_meaning() {
         let scores = [(1, 900.0, Some(0.1)), (2, 0.0, Some(0.2))];
-        assert_eq!([Balance::NOTES, Balance::TOOLS].map(|it| order(&scores, it)), [[0, 1], [1, 0]]);
+        assert_eq!(
+            [Balance::NOTES, Balance::TOOLS].map(|balance| order(&scores, balance)),
+            [[0, 1], [1, 0]]
+        );
     }
 
     #[test]

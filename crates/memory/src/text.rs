@@ -68,7 +68,9 @@ pub fn find<'a>(text: &'a str, query: &str) -> Vec<&'a str> {
     };
     let held = Vec::from_iter(passages.iter().map(holds));
     let mut counts = vec![0.0_f32; terms.len()];
-    held.iter().flatten().for_each(|term| counts[*term] += 1.0);
+    for term in held.iter().flatten() {
+        counts[*term] += 1.0;
+    }
     let score = |held: &Vec<usize>| {
         held.iter().map(|term| (passages.len() as f32 / counts[*term]).ln_1p()).sum()
     };
@@ -89,7 +91,7 @@ mod tests {
         assert_eq!(passages(&format!("{paragraph}\n\n{paragraph}")), [paragraph.trim(); 2]);
         for text in [paragraph.repeat(9), "电池".repeat(900), "x".repeat(2500), " \n".into()] {
             let passages = passages(&text);
-            assert!(passages.iter().all(|it| (1..=PASSAGE_BYTES).contains(&it.len())));
+            assert!(passages.iter().all(|passage| (1..=PASSAGE_BYTES).contains(&passage.len())));
             assert_eq!(passages.concat().replace(' ', ""), text.trim().replace(' ', ""));
         }
     }

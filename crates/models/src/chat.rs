@@ -56,12 +56,12 @@ pub fn fitting(text: &str, tokens: usize) -> &str {
 }
 
 impl Prompt {
-    /// By [`estimate`].
+    /// Counts the tokens by [`estimate`].
     pub fn tokens(&self) -> usize {
-        let tool = |it: &Tool| {
-            estimate(&it.name)
-                + it.description.as_deref().map_or(0, estimate)
-                + estimate(&it.schema.to_string())
+        let tool = |tool: &Tool| {
+            estimate(&tool.name)
+                + tool.description.as_deref().map_or(0, estimate)
+                + estimate(&tool.schema.to_string())
         };
         let parts = self.tools.iter().map(tool).chain(self.turns.iter().map(Turn::tokens));
         self.system.as_deref().map_or(0, estimate) + parts.sum::<usize>()
@@ -92,7 +92,7 @@ impl Turn {
                 .map(|(call, result)| format!("{} gave: {result}", call.name))
                 .collect(),
             Self::Shown(files) => {
-                files.iter().map(|it| format!("You were shown {}.", it.name)).collect()
+                files.iter().map(|file| format!("You were shown {}.", file.name)).collect()
             }
         };
         lines.join("\n")

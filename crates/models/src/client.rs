@@ -99,7 +99,7 @@ impl Client {
         let (mut target, mut options) = (self.target.clone(), self.options.clone());
         let mut request = wire::request(prompt);
         let schema = prompt.schema.clone().filter(schema::lists_every_field);
-        options.response_format = schema.map(|it| JsonSpec::new("result", it).into());
+        options.response_format = schema.map(|schema| JsonSpec::new("result", schema).into());
         loop {
             let outcome = self.persist(|| self.exchange(prompt, &target, &request, &options)).await;
             let Err(ModelError { kind: Kind::Refused { status: 400, complaint: said }, .. }) =
@@ -145,8 +145,8 @@ impl Client {
                 let why = format!("it gave {} vectors for {} texts", given.len(), texts.len());
                 return Err(Setback::GiveUp(Failure::passing(why).into()));
             }
-            given.sort_by_key(|it| it.index);
-            Ok(given.into_iter().map(|it| it.vector).collect())
+            given.sort_by_key(|embedding| embedding.index);
+            Ok(given.into_iter().map(|embedding| embedding.vector).collect())
         })
         .await
     }
@@ -234,7 +234,9 @@ fn complaint(body: &str) -> String {
 /// Gemini's stand-in for `Retry-After`, such as `45.8s`.
 fn retry_delay(body: &str) -> Option<Duration> {
     let json = serde_json::from_str::<Value>(body).ok()?;
-    let delay =
-        json["error"]["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
+    let delay = json["error"]["details"]
+        .as_array()?
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str())?;
     Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
 }

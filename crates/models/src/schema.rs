@@ -21,7 +21,7 @@ pub(crate) fn lists_every_field(schema: &Value) -> bool {
 pub(crate) fn for_a_tool(schema: &Value) -> Value {
     let (mut schema, mut fields) = (schema.clone(), BTreeMap::<_, Vec<_>>::new());
     for keyword in ["anyOf", "oneOf", "allOf"] {
-        let branches = schema.as_object_mut().and_then(|it| it.shift_remove(keyword));
+        let branches = schema.as_object_mut().and_then(|fields| fields.shift_remove(keyword));
         for branch in branches.iter().filter_map(Value::as_array).flatten() {
             schema["type"] = "object".into();
             for (name, field) in branch["properties"].as_object().into_iter().flatten() {
@@ -35,7 +35,8 @@ pub(crate) fn for_a_tool(schema: &Value) -> Value {
     for (name, mut choices) in fields {
         let field =
             if choices.len() == 1 { choices.remove(0) } else { json!({ "anyOf": choices }) };
-        let own = schema.as_object_mut().map(|it| it.entry("properties").or_insert(json!({})));
+        let own =
+            schema.as_object_mut().map(|fields| fields.entry("properties").or_insert(json!({})));
         if let Some(Value::Object(own)) = own {
             own.entry(name).or_insert(field);
         }

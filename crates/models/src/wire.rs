@@ -21,13 +21,13 @@ pub(crate) fn request(prompt: &Prompt) -> ChatRequest {
     if prompt.tools.is_empty() { request } else { request.with_tools(tools) }
 }
 
-/// Whether there was any.
+/// Removes the model's thinking from a request, and says whether there was any.
 pub(crate) fn drop_thinking(request: &mut ChatRequest) -> bool {
     let mut had_any = false;
     for message in &mut request.messages {
         let (thinking, rest): (Vec<_>, Vec<_>) =
-            message.content.parts().iter().cloned().partition(|it| {
-                matches!(it, ContentPart::ReasoningContent(_) | ContentPart::ThoughtSignature(_))
+            message.content.parts().iter().cloned().partition(|part| {
+                matches!(part, ContentPart::ReasoningContent(_) | ContentPart::ThoughtSignature(_))
             });
         had_any |= !thinking.is_empty();
         message.content = MessageContent::from_parts(rest);

@@ -95,7 +95,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 pub fn children() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|pid| stat(*pid).is_some_and(|it| it.parent == std::process::id()))
+    pids.filter(|pid| stat(*pid).is_some_and(|process| process.parent == std::process::id()))
         .filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
 }
 
@@ -120,11 +120,11 @@ fn stat(pid: u32) -> Option<Stat> {
 }
 
 pub(crate) fn is_alive(pid: u32) -> bool {
-    stat(pid).is_some_and(|it| !it.has_exited)
+    stat(pid).is_some_and(|process| !process.has_exited)
 }
 
 pub(crate) fn read(pid: u32) -> Option<Process> {
-    let Stat { parent, ticks, .. } = stat(pid).filter(|it| !it.has_exited)?;
+    let Stat { parent, ticks, .. } = stat(pid).filter(|process| !process.has_exited)?;
     // The `btime` of /proc/stat, which is slow to read.
     let boot = clock_gettime(ClockId::Realtime) - clock_gettime(ClockId::Boottime);
     let second =

@@ -43,9 +43,9 @@ fn words(pid: u32, columns: &str) -> Vec<String> {
     let output = ps
         .envs([("LC_ALL", "C"), ("TZ", "UTC0")])
         .args(["-ww", "-p", &pid.to_string()])
-        .args(columns.split(' ').flat_map(|it| ["-o", it]))
+        .args(columns.split(' ').flat_map(|column| ["-o", column]))
         .output();
-    let output = output.map(|it| it.stdout).unwrap_or_default();
+    let output = output.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&output).split_whitespace().map(Into::into).collect()
 }
 

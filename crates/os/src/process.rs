@@ -41,7 +41,7 @@ pub fn time_zone() -> TimeZone {
     ZONE.clone()
 }
 
-/// To the second, in that zone.
+/// Writes a time to the second, in that zone.
 pub fn local_time(time: Timestamp) -> String {
     time.to_zoned(time_zone()).strftime("%F %T").to_string()
 }
@@ -66,7 +66,7 @@ impl Process {
 
     /// The process and those above it, as far as they can be read.
     pub fn chain(pid: u32) -> impl Iterator<Item = Self> {
-        std::iter::successors(Self::read(pid), |it| Self::read(it.parent)).take(LONGEST_CHAIN)
+        std::iter::successors(Self::read(pid), |child| Self::read(child.parent)).take(LONGEST_CHAIN)
     }
 
     /// Its key by the present clock and time zone. A relay may know it by an earlier one, so ask

@@ -82,7 +82,7 @@ pub struct Welcome {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Publication {
     pub topic: Key,
-    /// With one, publishing it again starts no second run.
+    /// Publishing an event with the same id again starts no second run.
     pub id: Option<String>,
     #[serde(default)]
     pub data: Data,

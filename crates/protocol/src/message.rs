@@ -84,10 +84,10 @@ pub struct Message {
     /// The `message_id` of the request that this answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<MessageId>,
-    /// In a worker's own request: the `message_id` of the task that it serves.
+    /// A worker's own request has here the `message_id` of the task that it serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<MessageId>,
-    /// On the runner's socket, what authorises a request in place of `task_id`.
+    /// This authorises a request on the runner's socket, in place of `task_id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
@@ -144,7 +144,7 @@ impl Capsule {
     pub const FILE: &str = "file:";
 
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.refs.iter().filter_map(|it| it.strip_prefix(Self::FILE))
+        self.refs.iter().filter_map(|reference| reference.strip_prefix(Self::FILE))
     }
 }
 

@@ -108,14 +108,14 @@ pub fn with_integers(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(with_integers).collect(),
         Value::Object(fields) => fields.into_iter().map(|(k, v)| (k, with_integers(v))).collect(),
-        _ => match value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < EXACT) {
+        _ => match value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < EXACT) {
             Some(whole) => (whole as i64).into(),
             None => value,
         },
     }
 }
 
-/// For a reader that holds no integer beyond `range` exactly: each of those becomes text.
+/// Turns each integer beyond `range` into text, for a reader that cannot hold it exactly.
 pub fn with_integers_in(value: Value, range: &RangeInclusive<i128>) -> Value {
     let convert = |part| with_integers_in(part, range);
     match value {

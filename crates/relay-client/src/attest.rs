@@ -18,7 +18,7 @@ const INSTALLED: &str = "node_modules site-packages dist-packages .npm .bun .cac
     .pyenv .rbenv Cellar Applications";
 
 fn among(words: &str, word: &str) -> bool {
-    words.split_whitespace().any(|it| it == word)
+    words.split_whitespace().any(|listed| listed == word)
 }
 
 fn base_name(word: &str) -> &str {
@@ -30,7 +30,8 @@ fn base_name(word: &str) -> &str {
 pub struct Attestation {
     /// Nearest first.
     pub lineage: Vec<Instance>,
-    /// As far as the harness, which is the last. Empty if none was found.
+    /// These are the processes above this one as far as the harness, which is the last. Empty if
+    /// none was found.
     pub own: Vec<Instance>,
     /// If none was found, those below the first process that runs someone else's code. A script
     /// there can join as itself.
@@ -67,8 +68,10 @@ impl Attestation {
         let chain: Vec<_> =
             Process::chain(std::os::unix::process::parent_id()).take(LINEAGE_MAX).collect();
         let lineage: Vec<_> = chain.iter().map(|process| dir.key(process)).collect();
-        let mut steps =
-            chain.iter().map(|it| (it.pid, classify(&it.argv(), &is_own_script))).enumerate();
+        let mut steps = chain
+            .iter()
+            .map(|process| (process.pid, classify(&process.argv(), &is_own_script)))
+            .enumerate();
         let script = match steps.find(|(_, (_, step))| *step != Step::Pass) {
             Some((at, (2.., Step::Harness(harness)))) => {
                 let own = lineage[..=at].to_vec();
@@ -90,13 +93,13 @@ fn classify(argv: &[String], is_own: &dyn Fn(&str) -> bool) -> Step {
     let Some((program, args)) = argv.split_first() else { return Step::Foreign };
     let name = base_name(program);
     let named = |word: &String| {
-        Some(base_name(word).to_owned()).filter(|it| HARNESSES.contains(&it.as_str()))
+        Some(base_name(word).to_owned()).filter(|name| HARNESSES.contains(&name.as_str()))
     };
     let first = args.first().map_or("", String::as_str);
     let script = match name {
         // A shell that was given nothing to run is a person's, and what is above it is a terminal.
         _ if among(SHELLS, name)
-            && args.iter().all(|it| among("-i -l -il --login --norc --noprofile", it)) =>
+            && args.iter().all(|arg| among("-i -l -il --login --norc --noprofile", arg)) =>
         {
             return Step::Harness(Some("shell".into()));
         }
@@ -156,13 +159,13 @@ fn is_in_tree(script: &str, roots: &[PathBuf]) -> bool {
 fn shim_binding(dir: &RelayDir, missing: Option<u32>) -> Option<ShimBinding> {
     let marked = ["CODEX_THREAD_ID", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"]
         .iter()
-        .any(|it| variable(it).is_some());
-    let detects = variable("SCP_HARNESS_DETECT").is_none_or(|it| it != "0");
-    if variable("SCP_HARNESS").is_none_or(|it| it != "codex") && !(marked && detects) {
+        .any(|name| variable(name).is_some());
+    let detects = variable("SCP_HARNESS_DETECT").is_none_or(|flag| flag != "0");
+    if variable("SCP_HARNESS").is_none_or(|harness| harness != "codex") && !(marked && detects) {
         return None;
     }
     let key = variable("SCP_SHIM_BINDING")
-        .filter(|it| it.len() <= 128 && it.chars().all(|c| c.is_ascii_hexdigit()));
+        .filter(|binding| binding.len() <= 128 && binding.chars().all(|c| c.is_ascii_hexdigit()));
     let name = key
         .as_ref()
         .map(|key| format!("key-{key}"))
@@ -187,8 +190,8 @@ mod tests {
     #[test]
     fn the_walk_passes_only_the_agents_own_code() {
         let step = |line: &str| {
-            classify(&Vec::from_iter(line.split(' ').map(Into::into)), &|it| {
-                is_in_tree(it, &["/repo".into()])
+            classify(&Vec::from_iter(line.split(' ').map(Into::into)), &|argv| {
+                is_in_tree(argv, &["/repo".into()])
             })
         };
         for line in [

@@ -35,10 +35,10 @@ pub struct Client {
 
 /// Ends a client's calls from another thread, even one that waits. The broker then hands nothing over.
 #[derive(Clone, Default)]
-pub struct HangUp(Arc<Mutex<Line>>);
+pub struct HangUp(Arc<Mutex<HangUpState>>);
 
 #[derive(Default)]
-struct Line {
+struct HangUpState {
     socket: Option<UnixStream>,
     is_hung_up: bool,
 }

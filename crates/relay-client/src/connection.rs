@@ -78,7 +78,7 @@ struct Frame {
     #[serde(default)]
     result: Value,
     error: Option<RpcError>,
-    /// Of a notification.
+    /// Only a notification has parameters.
     params: Option<Value>,
 }
 

@@ -18,7 +18,7 @@ pub(crate) fn for_storing(text: &str, delivered: impl Iterator<Item = String>) -
     clip(redact(&without_quotes(&text, delivered)).trim(), 2000).0
 }
 
-/// With whether it was clipped.
+/// Returns the text for a reader, and whether it was clipped.
 pub(crate) fn for_reading(text: &str, chars: usize) -> (String, bool) {
     clip(&redact(&without_frames(&clean::without_controls(text))), chars)
 }

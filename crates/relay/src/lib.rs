@@ -17,7 +17,7 @@ mod scope;
 mod store;
 
 pub use broker::{
-    Broker, Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, Letterhead, PeerCall,
+    Broker, Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, PeerCall, PeerHeader,
     Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
 };
 pub use judge::{Answered, JudgeModel, Question};

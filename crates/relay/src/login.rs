@@ -49,7 +49,7 @@ impl Login {
         }
     }
 
-    /// With the choices that were made in an earlier one.
+    /// Takes over the choices that were made in an earlier login.
     pub fn keeping(self, earlier: Self) -> Self {
         let Self { mirror, redact, mirror_local, .. } = earlier;
         Self { mirror, redact, mirror_local, ..self }

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use skep_agents::{Host, Roster};
 use skep_engine::journal::{Line, Record};
-use skep_engine::{Error, Observer, Order, Run, Runs, Session, Unattended};
+use skep_engine::{Error, Observer, Run, RunOrder, RunSession, Runs, Unattended};
 use skep_store::{RunId, Status};
 use tokio_util::sync::CancellationToken;
 
-pub use self::presence::{Presence, Standing, has_broker};
+pub use self::presence::{Presence, RunRole, has_broker};
 use self::telemetry::Telemetry;
 
 /// A store, the host of the agents, and all else that the runs of one process share.
@@ -45,12 +45,12 @@ impl Runtime {
     }
 
     /// Stores a new run, which this process then owns.
-    pub async fn start(&self, id: RunId, order: Order) -> Result<Session, Error> {
+    pub async fn start(&self, id: RunId, order: RunOrder) -> Result<RunSession, Error> {
         self.runs.start(id, order, self.host.clone()).await
     }
 
     /// Takes a run over, unless a live process owns it.
-    pub async fn resume(&self, id: &RunId) -> Result<Session, Error> {
+    pub async fn resume(&self, id: &RunId) -> Result<RunSession, Error> {
         self.runs.resume(id, self.host.clone()).await
     }
 
@@ -58,15 +58,15 @@ impl Runtime {
     pub async fn fork(
         &self,
         id: RunId,
-        order: Order,
+        order: RunOrder,
         old: &Run,
         from: &[String],
-    ) -> Result<Session, Error> {
+    ) -> Result<RunSession, Error> {
         self.runs.fork(id, order, old, from, self.host.clone()).await
     }
 
     /// Drives a run until it ends, waits unattended, or is interrupted, and lets go of it.
-    pub async fn drive(&self, mut session: Session, drive: Drive<'_>) -> Result<Run, Error> {
+    pub async fn drive(&self, mut session: RunSession, drive: Drive<'_>) -> Result<Run, Error> {
         let Drive { roster, observer, presence, interrupt } = drive;
         loop {
             match presence.begin(session.run()).await {
@@ -94,11 +94,11 @@ impl Runtime {
     /// The same for one of many runs of this process, at which nobody sits.
     pub async fn drive_unattended(
         &self,
-        session: Session,
+        session: RunSession,
         roster: Arc<Roster>,
         interrupt: &CancellationToken,
     ) -> Result<Run, Error> {
-        let mut presence = Presence::new(Standing::OneOfMany);
+        let mut presence = Presence::new(RunRole::OneOfMany);
         let drive = Drive {
             roster: Some(roster),
             observer: &mut Unattended,
@@ -115,7 +115,7 @@ impl Runtime {
         &self,
         run: &Run,
         interrupt: &CancellationToken,
-    ) -> Result<Option<Session>, Error> {
+    ) -> Result<Option<RunSession>, Error> {
         let may_go_on = run.status() == Status::Waiting && !interrupt.is_cancelled();
         if !may_go_on || self.runs.unanswered(run).await?.len() == run.questions().count() {
             return Ok(None);

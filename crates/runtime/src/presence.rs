@@ -30,7 +30,7 @@ const RESULT_BYTES: usize = 1000;
 
 /// What a run is to its process.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum RunRole {
     /// It is the process's only run, and a person or a script has started that.
     Alone,
     /// It is the only run, and an agent has started the process, and is told how the run ends.
@@ -40,7 +40,7 @@ pub enum Standing {
 }
 
 pub struct Presence {
-    standing: Standing,
+    role: RunRole,
     joined: Arc<Mutex<Option<Joined>>>,
     /// Whether it has set out to join.
     is_wanted: bool,
@@ -53,7 +53,7 @@ pub struct Presence {
 struct Introduction {
     id: RunId,
     title: String,
-    standing: Standing,
+    role: RunRole,
 }
 
 struct Joined {
@@ -99,9 +99,9 @@ fn describe(id: &RunId, question: &Question) -> String {
 }
 
 impl Presence {
-    pub fn new(standing: Standing) -> Self {
+    pub fn new(role: RunRole) -> Self {
         let (joined, is_wanted, asked, sending) = Default::default();
-        Self { standing, joined, is_wanted, asked, sending }
+        Self { role, joined, is_wanted, asked, sending }
     }
 
     /// Joins the relay, if that has not been done, and then does `work` there.
@@ -115,7 +115,7 @@ impl Presence {
         let name = swarm.folder.file_name().filter(|_| swarm.name.starts_with('/'));
         let name = name.map_or(swarm.name.clone(), |name| name.to_string_lossy().into());
         let title = clean::summary(&redact(swarm.description.as_ref().unwrap_or(&name)), 64);
-        let introduction = Introduction { id: run.id().clone(), title, standing: self.standing };
+        let introduction = Introduction { id: run.id().clone(), title, role: self.role };
         let shared = self.joined.clone();
         self.sending.spawn_blocking(move || {
             let mut slot = lock(&shared);
@@ -131,7 +131,7 @@ impl Presence {
             let joining = self.with_relay(run, |joined| joined.token.clone());
             return joining.await.map_err(|why| CallError::Io(why.into()))?.map(Some);
         }
-        if self.standing == Standing::ForAgent && has_broker() {
+        if self.role == RunRole::ForAgent && has_broker() {
             let _ = self.with_relay(run, |_| ()).await;
         }
         Ok(None)
@@ -140,8 +140,7 @@ impl Presence {
     /// Sends the human the questions that are new.
     pub(crate) fn ask(&mut self, run: &Run) {
         let room = MAX_QUESTIONS - self.asked.len();
-        if room == 0 || !(self.is_wanted || (self.standing != Standing::OneOfMany && has_broker()))
-        {
+        if room == 0 || !(self.is_wanted || (self.role != RunRole::OneOfMany && has_broker())) {
             return;
         }
         let new = run
@@ -189,11 +188,11 @@ impl Presence {
 impl Joined {
     /// It names no process, so that its commands stay whoever they are on the relay, and so that one
     /// process can have many runs there.
-    fn new(Introduction { id, title, standing }: Introduction) -> Result<Self, CallError> {
+    fn new(Introduction { id, title, role }: Introduction) -> Result<Self, CallError> {
         let dir = RelayDir::from_environment()?;
         let (id, lineage) = (id.as_str(), Attestation::current(&dir).lineage);
         let handle = as_handle(&format!("run-{}", id.strip_prefix("run-").unwrap_or(id)));
-        let is_spawned = standing != Standing::OneOfMany && is_spawned(&lineage);
+        let is_spawned = role != RunRole::OneOfMany && is_spawned(&lineage);
         let grant = variable("SCP_GRANT").filter(|_| is_spawned);
         let handle = grant.is_none().then_some(handle);
         let claim = Claim {

@@ -59,10 +59,12 @@ impl SpanExporter for Watched {
 }
 
 fn processor(environment: &Environment) -> Option<BatchSpanProcessor> {
-    let is =
-        |name, word: &str| environment.get(name).is_some_and(|it| it.eq_ignore_ascii_case(word));
-    let has_collector =
-        ENDPOINTS.iter().any(|name| environment.get(name).is_some_and(|it| !it.is_empty()));
+    let is = |name, word: &str| {
+        environment.get(name).is_some_and(|setting| setting.eq_ignore_ascii_case(word))
+    };
+    let has_collector = ENDPOINTS
+        .iter()
+        .any(|name| environment.get(name).is_some_and(|setting| !setting.is_empty()));
     if !has_collector || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
         return None;
     }
@@ -96,9 +98,9 @@ impl Telemetry {
         let mut board = Board::default();
         let is_read = self.with_contents
             && runs.read(run.id(), |run, line| board.take(run, line)).await.is_ok();
-        run.spans(is_read.then_some(&board))
-            .into_iter()
-            .for_each(|span| processor.on_end(data(run, trace, span)));
+        for span in run.spans(is_read.then_some(&board)) {
+            processor.on_end(data(run, trace, span));
+        }
     }
 
     /// Blocks until all that was recorded has been sent, for at most five seconds.
@@ -118,8 +120,8 @@ fn data(run: &Run, trace: TraceId, span: Span) -> SpanData {
         KeyValue::new("skep.status", span.status),
         KeyValue::new("skep.attempts", i64::from(span.attempts)),
     ];
-    attributes.extend(span.address.map(|it| KeyValue::new("skep.task", it)));
-    attributes.extend(span.agent.map(|it| KeyValue::new("skep.agent", it)));
+    attributes.extend(span.address.map(|address| KeyValue::new("skep.task", address)));
+    attributes.extend(span.agent.map(|agent| KeyValue::new("skep.agent", agent)));
     if span.tokens.total() > 0 {
         attributes.push(KeyValue::new("gen_ai.usage.input_tokens", span.tokens.input as i64));
         attributes.push(KeyValue::new("gen_ai.usage.output_tokens", span.tokens.output as i64));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::{OptionFuture, join_all};
 use jiff::{SignedDuration, Timestamp};
 use skep_agents::lock;
-use skep_engine::{Error, Order, Session};
+use skep_engine::{Error, RunOrder, RunSession};
 use skep_protocol::text;
 use skep_runtime::Runtime;
 use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
@@ -79,9 +79,9 @@ pub struct Dispatcher {
 }
 
 /// A place among the active runs, which is free again when this is dropped.
-struct Place(Arc<Dispatcher>, RunId);
+struct ActiveRunGuard(Arc<Dispatcher>, RunId);
 
-impl Drop for Place {
+impl Drop for ActiveRunGuard {
     fn drop(&mut self) {
         lock(&self.0.active).remove(&self.1);
         self.0.metrics.active.dec();
@@ -128,12 +128,12 @@ impl Dispatcher {
     }
 
     /// `None` if it is full, or has the run already.
-    fn place(self: &Arc<Self>, id: &RunId, queue: Option<Queue>) -> Option<Place> {
+    fn place(self: &Arc<Self>, id: &RunId, queue: Option<Queue>) -> Option<ActiveRunGuard> {
         let mut active = lock(&self.active);
         (active.len() < self.limit && !active.contains_key(id)).then(|| {
             active.insert(id.clone(), queue);
             self.metrics.active.inc();
-            Place(self.clone(), id.clone())
+            ActiveRunGuard(self.clone(), id.clone())
         })
     }
 
@@ -142,7 +142,7 @@ impl Dispatcher {
         self: &Arc<Self>,
         served: &Arc<Served>,
         id: RunId,
-        order: Order,
+        order: RunOrder,
         queue: Option<Queue>,
     ) -> Result<bool, Error> {
         let (runtime, own) = (self.runtime.clone(), id.clone());
@@ -155,7 +155,7 @@ impl Dispatcher {
         served: &Arc<Served>,
         id: &RunId,
         queue: Option<Queue>,
-        open: impl Future<Output = Result<Session, Error>> + Send + 'static,
+        open: impl Future<Output = Result<RunSession, Error>> + Send + 'static,
     ) -> Result<bool, Error> {
         let Some(place) = self.place(id, queue) else { return Ok(false) };
         let (this, served) = (self.clone(), served.clone());
@@ -170,7 +170,7 @@ impl Dispatcher {
     /// How many more of a trigger's runs may go now.
     fn free(&self, queue: &Queue, trigger: &Trigger) -> usize {
         let active = lock(&self.active);
-        let own = active.values().filter(|it| it.as_ref() == Some(queue)).count();
+        let own = active.values().filter(|active| active.as_ref() == Some(queue)).count();
         trigger.concurrency.saturating_sub(own).min(self.limit.saturating_sub(active.len()))
     }
 
@@ -188,7 +188,8 @@ impl Dispatcher {
         let free = self.runtime.host.slots.as_ref().map_or(free, |slots| free.min(slots.free()));
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
         let ready = self.runtime.runs.store().ready(&queue, (free * size).max(1)).await?;
-        let has_waited = |it: &Queued| wait.is_none_or(|wait| it.at + wait.0 <= Timestamp::now());
+        let has_waited =
+            |queued: &Queued| wait.is_none_or(|wait| queued.at + wait.0 <= Timestamp::now());
         let is_any_ready = !ready.is_empty();
         let (retried, fresh): (Vec<_>, Vec<_>) =
             ready.into_iter().partition(|event| event.failed_batch.is_some());
@@ -224,7 +225,7 @@ impl Dispatcher {
         served: &Served,
         trigger: &Trigger,
         queued: &[Queued],
-    ) -> Result<Vec<(RunId, Order)>, Error> {
+    ) -> Result<Vec<(RunId, RunOrder)>, Error> {
         let mut orders = Vec::new();
         for siblings in queued.chunk_by(|one, other| one.failed_batch == other.failed_batch) {
             let Some(id) = &siblings[0].failed_batch else { continue };
@@ -252,15 +253,17 @@ impl Dispatcher {
             let trigger = only
                 .into_iter()
                 .chain(&served.swarm().triggers)
-                .find(|it| Some(&it.name) == name.as_ref());
-            if only.is_some_and(|it| name.as_ref() != Some(&it.name))
+                .find(|trigger| Some(&trigger.name) == name.as_ref());
+            if only.is_some_and(|trigger| name.as_ref() != Some(&trigger.name))
                 || lock(&self.stalls).get(&id).is_some_and(|stall| stall.until > Instant::now())
             {
                 continue;
             }
             let queue = name.map(|trigger| Queue { swarm: swarm.clone(), trigger });
-            if let Some((queue, _)) =
-                queue.as_ref().zip(trigger).filter(|(queue, it)| self.free(queue, it) == 0)
+            if let Some((queue, _)) = queue
+                .as_ref()
+                .zip(trigger)
+                .filter(|(queue, trigger)| self.free(queue, trigger) == 0)
             {
                 lock(&self.crowded).insert(queue.clone());
                 continue;
@@ -284,11 +287,11 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// For a run of another version of the file than this node has.
-    fn lacks(&self, served: &Served, session: &Session) -> Option<String> {
+    /// Says what this node lacks for a run of another version of the file than it has.
+    fn lacks(&self, served: &Served, session: &RunSession) -> Option<String> {
         self.runtime.host.fabric.peers.as_ref()?;
-        let other =
-            Some(session.run().bundle()).filter(|it| it.stored().0 != served.bundle().stored().0);
+        let other = Some(session.run().bundle())
+            .filter(|bundle| bundle.stored().0 != served.bundle().stored().0);
         skep_agents::lacks(other?, &self.runtime.host.environment)
     }
 
@@ -306,9 +309,9 @@ impl Dispatcher {
         }
     }
 
-    fn launch(self: &Arc<Self>, served: Arc<Served>, session: Session, place: Place) {
+    fn launch(self: &Arc<Self>, served: Arc<Served>, session: RunSession, place: ActiveRunGuard) {
         self.tasks.spawn(async move {
-            let Place(this, id) = &place;
+            let ActiveRunGuard(this, id) = &place;
             match this.drive(&served, session).await {
                 Ok(run) => this.report(&served, &run),
                 Err(Error::Store(skep_store::Error::Fenced(_))) => {
@@ -323,7 +326,7 @@ impl Dispatcher {
     async fn drive(
         &self,
         served: &Arc<Served>,
-        session: Session,
+        session: RunSession,
     ) -> Result<skep_engine::Run, Error> {
         let bundle = session.run().bundle();
         let version = {
@@ -331,7 +334,7 @@ impl Dispatcher {
             let known = [served]
                 .into_iter()
                 .chain(&*older)
-                .find(|it| it.bundle().stored().0 == bundle.stored().0);
+                .find(|version| version.bundle().stored().0 == bundle.stored().0);
             known.cloned().unwrap_or_else(|| {
                 older
                     .push_mut(Served::new(bundle.clone(), self.runtime.host.clone()).into())
@@ -341,9 +344,10 @@ impl Dispatcher {
         let driven =
             self.runtime.drive_unattended(session, version.roster.clone(), &self.interrupt).await;
         drop(version);
-        let unused =
-            Vec::from_iter(lock(&self.older).extract_if(.., |it| Arc::strong_count(it) == 1));
-        join_all(unused.iter().map(|it| it.dismiss())).await;
+        let unused = Vec::from_iter(
+            lock(&self.older).extract_if(.., |version| Arc::strong_count(version) == 1),
+        );
+        join_all(unused.iter().map(|version| version.dismiss())).await;
         driven
     }
 

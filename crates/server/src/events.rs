@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use skep_engine::{Cause, FailedRun, Order, Redactor};
+use skep_engine::{Cause, FailedRun, Redactor, RunOrder};
 use skep_protocol::{Data, Taint, value};
 use skep_store::{Delivery, Event, Queue, Queued, RunId};
 use skep_swarm::{Name, Swarm, Template, Trigger};
@@ -43,7 +43,8 @@ pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Deliver
 
 fn render(field: &str, template: &Option<Template>, data: &Data) -> Result<Option<Data>, String> {
     // A trigger reads one name: `event`, or `events`.
-    let rendered = template.as_ref().map(|it| it.render(&|_: &Name| Some(data.clone())));
+    let rendered =
+        template.as_ref().map(|template| template.render(&|_: &Name| Some(data.clone())));
     rendered.transpose().map_err(|why| format!("`{field}`: {why}"))
 }
 
@@ -82,7 +83,7 @@ impl Arrival {
         if id.is_empty() || id.len().max(key.as_ref().map_or(0, String::len)) > MAX_ID_BYTES {
             return Err(format!("an event's id and key are 1 to {MAX_ID_BYTES} bytes"));
         }
-        let priority = word("priority", &trigger.priority)?.map(|it| it.parse());
+        let priority = word("priority", &trigger.priority)?.map(|priority| priority.parse());
         let priority =
             priority.transpose().map_err(|_| "`priority` must be a whole number")?.unwrap_or(0);
         Ok(Event {
@@ -96,7 +97,7 @@ impl Arrival {
         })
     }
 
-    /// For an event that has no sender to refuse it to. If it is at fault, its run will say so.
+    /// Takes in an event that has no sender to refuse it to. If it is at fault, its run will say so.
     /// It has no digest either, since nobody could be told that its id came before with other data.
     pub(crate) fn admit(self, trigger: &Trigger) -> Event {
         self.label(trigger).unwrap_or(Event {
@@ -116,7 +117,8 @@ fn run_id(
     shows_id: bool,
 ) -> RunId {
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
-    let shown = event.id.chars().filter(|it| is_plain(it) && shows_id).take(SHOWN_ID_BYTES);
+    let shown =
+        event.id.chars().filter(|character| is_plain(character) && shows_id).take(SHOWN_ID_BYTES);
     let alone = if failed_batch.is_some() { "a" } else { "" };
     let name = format!("{}{}.{number}{alone}", run_prefix(trigger), String::from_iter(shown));
     name.parse().expect("it is short and plain")
@@ -128,7 +130,11 @@ pub(crate) fn run_prefix(trigger: &str) -> String {
 
 /// One run for a batch, and one that fails for each of its events that is unfit. The file may have
 /// changed since they were checked.
-pub(crate) fn orders(served: &Served, trigger: &Trigger, batch: &[Queued]) -> Vec<(RunId, Order)> {
+pub(crate) fn orders(
+    served: &Served,
+    trigger: &Trigger,
+    batch: &[Queued],
+) -> Vec<(RunId, RunOrder)> {
     // A single event is checked by making its run.
     if let (None, [only]) = (trigger.batch, batch) {
         let Event { id, data, .. } = only.event.clone();
@@ -153,7 +159,7 @@ pub(crate) fn retry(
     trigger: &Trigger,
     event: &Queued,
     batch: Option<Arc<FailedRun>>,
-) -> Vec<(RunId, Order)> {
+) -> Vec<(RunId, RunOrder)> {
     let mut orders = orders(served, trigger, std::slice::from_ref(event));
     for (_, order) in &mut orders {
         order.cause.failed_batch = batch.clone();
@@ -166,11 +172,11 @@ fn order(
     trigger: &Trigger,
     batch: &[&Queued],
     fault: Option<String>,
-) -> Option<(RunId, Order)> {
+) -> Option<(RunId, RunOrder)> {
     let first = batch.first()?;
-    let all = || Data::new(batch.iter().map(|it| Value::clone(&it.event.data)).collect());
+    let all = || Data::new(batch.iter().map(|queued| Value::clone(&queued.event.data)).collect());
     let data = if trigger.batch.is_some() { all() } else { first.event.data.clone() };
-    let private = batch.iter().find_map(|it| it.event.private.clone());
+    let private = batch.iter().find_map(|queued| queued.event.private.clone());
     let planned = match (fault, &private) {
         (Some(why), _) => Err(why),
         (_, Some(taint)) if trigger.goal.is_some() => {
@@ -207,6 +213,6 @@ fn order(
     };
     Some((
         run_id(&trigger.name, first, shows_id),
-        Order { goal, cause, ..Order::new(served.bundle().clone(), inputs) },
+        RunOrder { goal, cause, ..RunOrder::new(served.bundle().clone(), inputs) },
     ))
 }

@@ -14,7 +14,7 @@ mod sources;
 mod swarms;
 pub mod tokens;
 
-pub use api::{Desk, Errand, Listener, openapi};
+pub use api::{Listener, RelayAccess, RelayRequest, openapi};
 pub use dispatch::{Dispatcher, News};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};

@@ -31,7 +31,7 @@ impl Server {
             runs: self.dispatcher.active(),
             ..Standing::default()
         };
-        let rosters = self.swarms().iter().map(|it| it.roster.clone()).collect();
+        let rosters = self.swarms().iter().map(|served| served.roster.clone()).collect();
         peers.advertise(&self.dispatcher.runtime.host, rosters, standing).await
     }
 

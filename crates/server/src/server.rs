@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Desk, Dispatcher, Listener, Loader, Served, sources};
+use crate::{Dispatcher, Listener, Loader, RelayAccess, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -30,11 +30,11 @@ pub struct Settings {
     pub load: Loader,
     /// Reads a run's swarm as its file is now, for a fork.
     pub load_again: fn(&Run) -> Result<Arc<Bundle>, String>,
-    pub desk: Desk,
+    pub relay_access: RelayAccess,
     /// The file of the user's added agents, which is watched too.
     pub added: PathBuf,
     pub max_runs: usize,
-    /// For how long a run is kept after its end.
+    /// A run is kept for so long after its end.
     pub retention: Option<Duration>,
     /// How long runs may go on once it is told to stop.
     pub drain: Duration,

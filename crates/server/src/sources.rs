@@ -28,23 +28,28 @@ pub(crate) async fn poll(
         EventSource::Shared(_) => "shared",
     };
     let Backlog { depth, cursor } = store.backlog(&events::queue(swarm, trigger)).await?;
-    let (events, at) =
-        match (&trigger.source, cursor.filter(|it| it.source == source).map(|it| it.at)) {
-            (EventSource::Cron(schedule), at) => {
-                let (arrivals, at) = slot(schedule, at, Timestamp::now());
-                (arrivals.into_iter().map(|arrival| arrival.admit(trigger)).collect(), at)
-            }
-            (EventSource::Shared(glob), Some(at)) => {
-                let mut changes = store.history(&swarm.name, None, at as u64).await?;
-                changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
-                let at = changes.last().map(|change| change.position as i64);
-                (
-                    changes.into_iter().filter_map(|it| change(swarm, glob, trigger, it)).collect(),
-                    at,
-                )
-            }
-            _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
-        };
+    let (events, at) = match (
+        &trigger.source,
+        cursor.filter(|cursor| cursor.source == source).map(|cursor| cursor.at),
+    ) {
+        (EventSource::Cron(schedule), at) => {
+            let (arrivals, at) = slot(schedule, at, Timestamp::now());
+            (arrivals.into_iter().map(|arrival| arrival.admit(trigger)).collect(), at)
+        }
+        (EventSource::Shared(glob), Some(at)) => {
+            let mut changes = store.history(&swarm.name, None, at as u64).await?;
+            changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
+            let at = changes.last().map(|change| change.position as i64);
+            (
+                changes
+                    .into_iter()
+                    .filter_map(|written| change(swarm, glob, trigger, written))
+                    .collect(),
+                at,
+            )
+        }
+        _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
+    };
     let cursor = at.map(|at| Cursor { source: source.into(), at });
     if cursor.is_none() {
         return Ok(None);
@@ -56,13 +61,13 @@ pub(crate) async fn poll(
     }
 }
 
-/// Of the slots that were missed, only the latest is made up for.
+/// Only the latest of the slots that were missed is made up for.
 fn slot(schedule: &Schedule, cursor: Option<i64>, now: Timestamp) -> (Vec<Arrival>, Option<i64>) {
     let Some(cursor) = cursor else { return (Vec::new(), Some(now.as_second())) };
     // A cursor never goes back, so until the clock is there again, the ids alone keep slots apart.
     let is_astray = cursor > now.as_second() + CORRECTION_SECONDS;
     let cursor = if is_astray { now.as_second() - LOOK_BACK_SECONDS } else { cursor };
-    let first = Timestamp::from_second(cursor).ok().and_then(|it| schedule.next(it));
+    let first = Timestamp::from_second(cursor).ok().and_then(|last| schedule.next(last));
     let Some(first) = first.filter(|slot| *slot <= now) else { return (Vec::new(), None) };
     let is_last = schedule.next(first).is_none_or(|next| next > now);
     let slot = if is_last { first } else { schedule.latest(now).unwrap_or(first).max(first) };

@@ -51,10 +51,10 @@ impl Served {
         let (bundle, swarm) = (self.bundle(), self.swarm());
         let manifests = swarm.agents.keys().map(|name| bundle.origin(name).to_owned());
         let listed = bundle.document()["catalogue"].as_array().into_iter().flatten();
-        let listed = listed.filter_map(|it| Some(swarm.folder.join(it.as_str()?)));
-        let files = bundle.swarms().iter().map(|it| it.path.clone());
+        let listed = listed.filter_map(|import| Some(swarm.folder.join(import.as_str()?)));
+        let files = bundle.swarms().iter().map(|swarm| swarm.path.clone());
         let about = |path: PathBuf| {
-            path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len())))
+            path.metadata().ok().and_then(|file| Some((file.modified().ok()?, file.len())))
         };
         BTreeSet::from_iter(files.chain(manifests).chain(listed).chain([more.into()]))
             .into_iter()
@@ -65,7 +65,7 @@ impl Served {
 
 type Stamp = Vec<Option<(SystemTime, u64)>>;
 
-struct Slot {
+struct ServedFile {
     served: Arc<Served>,
     stamp: Stamp,
     /// The last fault that was reported. While there is one, the mend may be in any file.
@@ -73,7 +73,7 @@ struct Slot {
 }
 
 pub(crate) struct Swarms {
-    slots: Mutex<Vec<Slot>>,
+    slots: Mutex<Vec<ServedFile>>,
     /// Replaced versions, until their last runs have let go of them.
     retired: Mutex<Vec<Arc<Served>>>,
     load: Loader,
@@ -95,8 +95,8 @@ impl Swarms {
         let swarms = Self { slots, retired, load, added, setting, host };
         for path in paths {
             let served = swarms.read(path)?;
-            let is_twin = |it: &&Arc<Served>| {
-                it.handle == served.handle || it.swarm().name == served.swarm().name
+            let is_twin = |other: &&Arc<Served>| {
+                other.handle == served.handle || other.swarm().name == served.swarm().name
             };
             if let Some(twin) = swarms.all().iter().find(is_twin) {
                 let (first, second) = (twin.swarm().path.display(), served.swarm().path.display());
@@ -105,7 +105,7 @@ impl Swarms {
                     served.handle
                 ));
             }
-            lock(&swarms.slots).push(Slot {
+            lock(&swarms.slots).push(ServedFile {
                 stamp: served.stamp(&swarms.added),
                 served: served.into(),
                 fault: None,
@@ -138,8 +138,9 @@ impl Swarms {
             }
         }
         // Another node's task holds only the roster.
-        let is_idle =
-            |it: &mut Arc<Served>| Arc::strong_count(it) + Arc::strong_count(&it.roster) == 2;
+        let is_idle = |other: &mut Arc<Served>| {
+            Arc::strong_count(other) + Arc::strong_count(&other.roster) == 2
+        };
         let idle = Vec::from_iter(lock(&self.retired).extract_if(.., is_idle));
         for served in idle {
             served.dismiss().await;
@@ -154,7 +155,7 @@ impl Swarms {
     }
 
     /// Unless it `is_edited`, a swarm that comes out the same is left as it is.
-    fn renew(&self, slot: &mut Slot, is_edited: bool) {
+    fn renew(&self, slot: &mut ServedFile, is_edited: bool) {
         let (old, handle) = (slot.served.clone(), slot.served.handle.clone());
         let read = self.read(&old.swarm().path).and_then(|new| match new.swarm().name == old.swarm().name {
             true => Ok(new),
@@ -163,7 +164,8 @@ impl Swarms {
         match read {
             Ok(new) if !is_edited && new.bundle().stored().0 == old.bundle().stored().0 => {}
             Ok(new) => {
-                *slot = Slot { stamp: new.stamp(&self.added), served: new.into(), fault: None };
+                *slot =
+                    ServedFile { stamp: new.stamp(&self.added), served: new.into(), fault: None };
                 lock(&self.retired).push(old);
                 tracing::info!("{handle}: reloaded");
             }

@@ -71,7 +71,10 @@ fn with_cluster<T>(
 }
 
 fn own_manifest(folder: &Path) -> Option<PathBuf> {
-    EXTENSIONS.iter().map(|it| folder.join(MANIFEST_STEM).with_extension(it)).find(|it| it.exists())
+    EXTENSIONS
+        .iter()
+        .map(|extension| folder.join(MANIFEST_STEM).with_extension(extension))
+        .find(|path| path.exists())
 }
 
 /// A file; a folder's `agent.yaml`; or else the folder's own files, and its subfolders' `agent.yaml`.
@@ -83,12 +86,15 @@ fn manifest_files(path: &Path) -> io::Result<Vec<PathBuf>> {
         return Ok(vec![only]);
     }
     let is_document = |file: &PathBuf| {
-        file.extension().is_some_and(|end| EXTENSIONS.iter().any(|it| end.eq_ignore_ascii_case(it)))
+        file.extension().is_some_and(|end| {
+            EXTENSIONS.iter().any(|extension| end.eq_ignore_ascii_case(extension))
+        })
     };
     let entries =
         fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    let files =
-        entries.into_iter().filter_map(|it| if it.is_dir() { own_manifest(&it) } else { Some(it) });
+    let files = entries
+        .into_iter()
+        .filter_map(|entry| if entry.is_dir() { own_manifest(&entry) } else { Some(entry) });
     let mut files = Vec::from_iter(files.filter(is_document));
     files.sort();
     Ok(files)
@@ -142,7 +148,7 @@ pub(crate) fn of_added(added: &[Added]) -> Result<Arc<Bundle>> {
     let bare = Bare {
         path: added_file()?,
         document,
-        added: added.iter().map(|it| it.manifest.clone()).collect(),
+        added: added.iter().map(|added| added.manifest.clone()).collect(),
     };
     Ok(disk::load(&bare.path, &bare, None, Reach::All)?)
 }

@@ -41,7 +41,7 @@ impl Files for Disk {
     fn added(&self) -> Result<Vec<Manifest>, Problem> {
         let added =
             catalogue::added().map_err(|why| Problem::in_file("the added agents".as_ref(), why))?;
-        Ok(added.into_iter().map(|it| it.manifest).collect())
+        Ok(added.into_iter().map(|added| added.manifest).collect())
     }
 }
 
@@ -91,7 +91,9 @@ pub(crate) fn load(
 ) -> Result<Arc<Bundle>, Problems> {
     Bundle::load(path, files, model, reach).map(Arc::new).map_err(|mut problems| {
         let files = problems.0.iter_mut().filter_map(|problem| problem.file.as_mut());
-        files.for_each(|file| *file = shorten(file).to_owned());
+        for file in files {
+            *file = shorten(file).to_owned();
+        }
         problems
     })
 }

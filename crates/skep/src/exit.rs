@@ -66,7 +66,9 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     }
     match error.downcast_ref() {
         Some(Problems(problems)) => {
-            problems.iter().for_each(|problem| complain(&problem.to_string()));
+            for problem in problems.iter() {
+                complain(&problem.to_string());
+            }
         }
         None => complain(&format!("{error:#}")),
     }

@@ -61,7 +61,7 @@ pub(crate) fn runs() -> Result<Runs> {
 pub(crate) fn database() -> Result<Option<Address>> {
     let Some(url) = variable("SKEP_STORE") else { return Ok(None) };
     let url = url.to_string_lossy();
-    if !["postgres://", "postgresql://"].iter().any(|it| url.trim().starts_with(it)) {
+    if !["postgres://", "postgresql://"].iter().any(|scheme| url.trim().starts_with(scheme)) {
         return Err(usage(
             "SKEP_STORE is not postgres://USER:PASSWORD@HOST/DATABASE; unset it for the SQLite store under SKEP_HOME",
         ));
@@ -75,7 +75,7 @@ pub(crate) fn store() -> Result<Box<dyn Store>> {
 
 /// A hook does not wait for a database that is out of reach.
 pub(crate) fn store_for_hook() -> Result<Box<dyn Store>> {
-    open(database()?.map(|it| it.with_patience(Duration::from_secs(1))))
+    open(database()?.map(|address| address.with_patience(Duration::from_secs(1))))
 }
 
 fn open(database: Option<Address>) -> Result<Box<dyn Store>> {

@@ -20,7 +20,7 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::Parser;
-use skep_harness::hook::Surroundings;
+use skep_harness::hook::HookEnvironment;
 
 fn main() -> ExitCode {
     let name = std::env::args_os().next().unwrap_or_default();
@@ -39,15 +39,15 @@ fn main() -> ExitCode {
 /// that blocks a harness.
 fn is_hook() -> bool {
     let mut args = std::env::args_os().skip(1);
-    args.next().is_some_and(|it| it == "hook")
-        && args.next().is_none_or(|it| it != "--help" && it != "-h")
+    args.next().is_some_and(|arg| arg == "hook")
+        && args.next().is_none_or(|arg| arg != "--help" && arg != "-h")
 }
 
 fn hook() -> ExitCode {
     let args =
-        Vec::from_iter(std::env::args_os().skip(2).map(|it| it.to_string_lossy().into_owned()));
+        Vec::from_iter(std::env::args_os().skip(2).map(|arg| arg.to_string_lossy().into_owned()));
     let Ok(state) = home::folder() else { return ExitCode::SUCCESS };
-    let around = Surroundings { state, open_store: || home::store_for_hook().ok() };
+    let around = HookEnvironment { state, open_store: || home::store_for_hook().ok() };
     skep_harness::hook::run(&args, &around).into()
 }
 

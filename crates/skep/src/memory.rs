@@ -19,7 +19,7 @@ use crate::{disk, home};
 // Whose memory a command means.
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Whose memory")]
-pub(crate) struct Whose {
+pub(crate) struct MemoryOwner {
     /// user, project, swarm or agent [default: add to the project; search it, the user and the swarm here]
     #[arg(long, value_parser = scope_named)]
     pub(crate) scope: Option<MemoryScope>,
@@ -40,15 +40,15 @@ pub(crate) fn scope_named(name: &str) -> Result<MemoryScope, &'static str> {
 }
 
 /// The store's memory, and the parts of it that were meant.
-pub(crate) struct Shelves<'a> {
+pub(crate) struct SelectedMemory<'a> {
     pub(crate) library: Library,
-    whose: &'a Whose,
+    owner: &'a MemoryOwner,
     workspace: Workspace,
     project: String,
     swarm: Option<String>,
 }
 
-impl Whose {
+impl MemoryOwner {
     pub(crate) fn of(scope: Option<MemoryScope>) -> Self {
         Self { scope, ..Self::default() }
     }
@@ -64,12 +64,12 @@ impl Whose {
     }
 
     /// Without `swarms`, no file in the folder has a say.
-    pub(crate) fn open(&self, here: &Path, swarms: bool) -> Result<Shelves<'_>> {
+    pub(crate) fn open(&self, here: &Path, swarms: bool) -> Result<SelectedMemory<'_>> {
         home::refuse_task("this")?;
         let named = self.swarm.as_deref().map(Path::new);
         let path = named
-            .filter(|it| it.exists())
-            .or(Some(here).filter(|it| named.is_none() && swarms && disk::has_swarm(it)));
+            .filter(|path| path.exists())
+            .or(Some(here).filter(|path| named.is_none() && swarms && disk::has_swarm(path)));
         if let Some(name) = self
             .swarm
             .as_ref()
@@ -78,26 +78,26 @@ impl Whose {
             return Err(usage(format!("there is no swarm at `{name}`")));
         }
         let bundle = path.map(|path| disk::load_swarm(path, None)).transpose()?;
-        let swarm = bundle.as_ref().map(|it| it.main());
+        let swarm = bundle.as_ref().map(|bundle| bundle.main());
         if let Some((swarm, agent)) =
-            swarm.zip(self.agent.as_ref()).filter(|(swarm, it)| !swarm.agents.contains_key(*it))
+            swarm.zip(self.agent.as_ref()).filter(|(swarm, name)| !swarm.agents.contains_key(*name))
         {
             return Err(usage(skep_swarm::unknown("agent", agent, swarm.agents.keys())));
         }
-        let workspace = Workspace::around(swarm.map_or(here, |it| &it.folder));
-        let shelves = Shelves {
+        let workspace = Workspace::around(swarm.map_or(here, |swarm| &swarm.folder));
+        let selected = SelectedMemory {
             library: home::stores(&home::runs()?)?
-                .library(swarm.and_then(|it| it.embeddings.as_ref())),
-            whose: self,
+                .library(swarm.and_then(|swarm| swarm.embeddings.as_ref())),
+            owner: self,
             project: workspace.space(),
             workspace,
-            swarm: swarm.map(|it| it.name.clone()).or(self.swarm.clone()),
+            swarm: swarm.map(|swarm| swarm.name.clone()).or(self.swarm.clone()),
         };
-        shelves.chosen().map(drop).map(|()| shelves)
+        selected.chosen().map(drop).map(|()| selected)
     }
 }
 
-impl Shelves<'_> {
+impl SelectedMemory<'_> {
     /// The one scope that the flags name, if they do.
     fn chosen(&self) -> Result<Option<Scope<'_>>> {
         let swarm = || {
@@ -105,22 +105,22 @@ impl Shelves<'_> {
                 .as_deref()
                 .ok_or_else(|| usage("there is no swarm here; name one with --swarm"))
         };
-        Ok(Some(match self.whose {
-            Whose { thread: Some(name), .. } => Scope::Thread { swarm: swarm()?, name },
-            Whose { agent: Some(agent), .. } => Scope::Agent { swarm: swarm()?, agent },
-            Whose { scope: Some(MemoryScope::Agent), .. } => {
+        Ok(Some(match self.owner {
+            MemoryOwner { thread: Some(name), .. } => Scope::Thread { swarm: swarm()?, name },
+            MemoryOwner { agent: Some(agent), .. } => Scope::Agent { swarm: swarm()?, agent },
+            MemoryOwner { scope: Some(MemoryScope::Agent), .. } => {
                 return Err(usage("name the agent with --agent"));
             }
-            Whose { scope: Some(MemoryScope::Swarm), .. } => Scope::Swarm(swarm()?),
-            Whose { scope: Some(MemoryScope::Project), .. } => Scope::Project(&self.project),
-            Whose { scope: Some(MemoryScope::User), .. } => Scope::User,
+            MemoryOwner { scope: Some(MemoryScope::Swarm), .. } => Scope::Swarm(swarm()?),
+            MemoryOwner { scope: Some(MemoryScope::Project), .. } => Scope::Project(&self.project),
+            MemoryOwner { scope: Some(MemoryScope::User), .. } => Scope::User,
             _ => return Ok(None),
         }))
     }
 
     /// Where a change goes.
     pub(crate) fn home(&self) -> Scope<'_> {
-        let named = self.swarm.as_deref().filter(|_| self.whose.swarm.is_some()).map(Scope::Swarm);
+        let named = self.swarm.as_deref().filter(|_| self.owner.swarm.is_some()).map(Scope::Swarm);
         self.chosen().ok().flatten().or(named).unwrap_or(Scope::Project(&self.project))
     }
 
@@ -165,7 +165,7 @@ impl Shelves<'_> {
 
     /// Returns the runs that held their text.
     pub(crate) async fn forget(&self, entries: &[Memory]) -> Result<Vec<RunId>> {
-        let ids = entries.iter().map(|it| it.label.id.clone()).collect();
+        let ids = entries.iter().map(|entry| entry.label.id.clone()).collect();
         Ok(skep_engine::forget(&self.library, ids).await?)
     }
 }
@@ -174,9 +174,9 @@ impl Shelves<'_> {
 pub(crate) struct Runner(TaskClient);
 
 impl Runner {
-    pub(crate) fn find(whose: &Whose) -> Result<Option<Self>> {
+    pub(crate) fn find(owner: &MemoryOwner) -> Result<Option<Self>> {
         let names_another =
-            whose.swarm.is_some() || whose.agent.is_some() || whose.thread.is_some();
+            owner.swarm.is_some() || owner.agent.is_some() || owner.thread.is_some();
         match TaskClient::from_environment() {
             Some(_) if names_another => {
                 Err(usage("inside a task, only --scope chooses the memory"))
@@ -195,28 +195,33 @@ impl Runner {
     pub(crate) fn search(
         &self,
         query: &str,
-        whose: &Whose,
+        owner: &MemoryOwner,
         tags: &[String],
         limit: usize,
     ) -> Result<Vec<Value>> {
         let payload =
-            json!({ "search": query, "scope": whose.scope, "tags": tags, "limit": limit });
+            json!({ "search": query, "scope": owner.scope, "tags": tags, "limit": limit });
         Ok(serde_json::from_value(self.ask(Kind::MemoryQuery, payload)?["entries"].take())?)
     }
 
     pub(crate) fn remember(
         &self,
         Note { text, key, tags, lifetime, source, .. }: Note,
-        whose: &Whose,
+        owner: &MemoryOwner,
     ) -> Result<Value> {
-        let expires = lifetime.map(|it| Period(it).to_string());
-        self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": whose.scope, "key": key, "tags": tags, "expires": expires, "file": source.file }))
+        let expires = lifetime.map(|lifetime| Period(lifetime).to_string());
+        self.ask(Kind::MemoryUpdate, json!({ "remember": text, "scope": owner.scope, "key": key, "tags": tags, "expires": expires, "file": source.file }))
     }
 
     /// Drops the entries of a folder's files, but for those with these ids.
-    pub(crate) fn drop_files(&self, folder: &Path, except: &[&Value], whose: &Whose) -> Result<()> {
+    pub(crate) fn drop_files(
+        &self,
+        folder: &Path,
+        except: &[&Value],
+        owner: &MemoryOwner,
+    ) -> Result<()> {
         let folder = folder.to_string_lossy();
-        let payload = json!({ "drop_files": folder, "except": except, "scope": whose.scope });
+        let payload = json!({ "drop_files": folder, "except": except, "scope": owner.scope });
         self.ask(Kind::MemoryUpdate, payload).map(drop)
     }
 }

@@ -45,12 +45,12 @@ pub(crate) fn text(text: &str) -> Result<()> {
     }
 }
 
-/// On one line.
+/// Prints JSON on one line.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     write(io::stdout().lock(), text::printable_json(&serde_json::to_string(value)?))
 }
 
-/// For a person: text as text, and anything else as indented JSON.
+/// Prints for a person: text as text, and anything else as indented JSON.
 pub(crate) fn value(value: &Value) -> Result<()> {
     match value {
         Value::String(string) => text(string),

@@ -50,7 +50,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// The words in an agent's declaration that may name a file which decides what it does.
 fn words(agent: &Value) -> impl Iterator<Item = &str> {
     let lists = [&agent["command"], &agent["worker"], &agent["harness"], &agent["mcp"]["command"]];
-    let variables = agent["env"].as_object().into_iter().flat_map(|it| it.values());
+    let variables = agent["env"].as_object().into_iter().flat_map(|variables| variables.values());
     let texts = lists.into_iter().filter_map(Value::as_array).flatten().chain(variables);
     let texts = texts.chain([&agent["openapi"]["document"], &agent["mcp"]["file"]]);
     let is_gap = |c: char| c.is_whitespace() || "=;&|<>()'\"`".contains(c);
@@ -77,12 +77,13 @@ impl Subject {
             files.extend(
                 beside
                     .chain([file.clone()])
-                    .filter(|it| it.is_file())
-                    .map(|it| PathBuf::from_iter(it.components())),
+                    .filter(|file| file.is_file())
+                    .map(|file| PathBuf::from_iter(file.components())),
             );
         }
         ensure!(files.len() <= MAX_FILES, "a swarm that is trusted has at most 1,000 scripts");
-        let hashes: Vec<_> = files.iter().map(|it| Ok((it, hash(it)?))).collect::<Result<_>>()?;
+        let hashes: Vec<_> =
+            files.iter().map(|file| Ok((file, hash(file)?))).collect::<Result<_>>()?;
         let digest =
             hex::encode(Sha256::digest(value::json((bundle.source(), hashes)).to_string()));
         files.extend(bundle.swarms().iter().map(|swarm| swarm.path.clone()));
@@ -96,13 +97,13 @@ impl Subject {
         while let Some(next) = rest.pop() {
             seen += 1;
             ensure!(seen <= MAX_FILES, "{} has more than 1,000 files", path.display());
-            rest.extend(entries(&next).filter(|it| !it.ends_with("node_modules")));
+            rest.extend(entries(&next).filter(|entry| !entry.ends_with("node_modules")));
             files.extend(next.is_file().then_some(next));
         }
-        let hashes = files.iter().map(|it| Ok((it.strip_prefix(folder)?, hash(it)?)));
+        let hashes = files.iter().map(|file| Ok((file.strip_prefix(folder)?, hash(file)?)));
         let hashes: Vec<_> = hashes.collect::<Result<_>>()?;
         let workspace = (!files.is_empty()).then(|| Workspace::around(folder));
-        let place = workspace.map(|it| (it.space(), it.within(folder)));
+        let place = workspace.map(|workspace| (workspace.space(), workspace.within(folder)));
         let digest = hex::encode(Sha256::digest(serde_json::to_string(&(place, hashes))?));
         Ok(Self { path, files, digest })
     }
@@ -122,7 +123,9 @@ pub(crate) struct Guard {
 impl Guard {
     /// Lets the settings of these names pass, as they now are in a folder and above it.
     pub(crate) fn admit(&mut self, names: &[&str], folder: &Path) {
-        self.own.extend(project_settings(names, folder).into_iter().flatten().map(|it| it.digest));
+        self.own.extend(
+            project_settings(names, folder).into_iter().flatten().map(|subject| subject.digest),
+        );
     }
 
     pub(crate) fn check(&self, harness: &Harness, folder: &Path) -> Result<()> {
@@ -145,11 +148,12 @@ impl Guard {
 
 /// Those in a folder and above it, short of the user's own.
 fn project_settings(names: &[&str], folder: &Path) -> Result<Vec<Subject>> {
-    let home = std::env::home_dir().and_then(|it| it.canonicalize().ok());
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let folder = folder.canonicalize().with_context(|| format!("{} is gone", folder.display()))?;
-    let folders = folder.ancestors().filter(|it| Some(*it) != home.as_deref());
-    let all = folders.flat_map(|it| names.iter().map(|name| Subject::settings(it, name)));
-    all.filter(|it| !it.as_ref().is_ok_and(|it| it.files.is_empty())).collect()
+    let folders = folder.ancestors().filter(|above| Some(*above) != home.as_deref());
+    let all = folders.flat_map(|above| names.iter().map(|name| Subject::settings(above, name)));
+    all.filter(|settings| !settings.as_ref().is_ok_and(|subject| subject.files.is_empty()))
+        .collect()
 }
 
 #[cfg(test)]

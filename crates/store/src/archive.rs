@@ -167,7 +167,7 @@ impl Reader {
             rows: 0,
             has_ended: false,
         };
-        let header = reader.line().ok().flatten().and_then(|it| serde_json::from_str(&it).ok());
+        let header = reader.line().ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
         let foreign =
             "the file was not written by `skep store export`; if it is compressed, unpack it";
         let Header { skep_export: found, agents } = header.ok_or(Error::Archive(foreign.into()))?;
@@ -224,7 +224,7 @@ impl Reader {
         if let Some(cells) = cells.as_array_mut().filter(|_| self.version == 1) {
             upgrade_row(&name, cells);
         }
-        let table = TABLES.into_iter().find(|it| it.name == name);
+        let table = TABLES.into_iter().find(|table| table.name == name);
         let (table, cells) = match (table, cells) {
             (Some(table), Value::Array(cells)) if cells.len() == table.columns.len() => {
                 (table, cells)

@@ -144,7 +144,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Returns when the topic may have changed since this last returned. Many changes may count as one.
+    /// Waits until the topic may have changed since this last returned. Many changes may count as one.
     pub async fn changed(&mut self) {
         self.changes.changed().await.expect("the feed keeps a topic for as long as it is watched");
     }

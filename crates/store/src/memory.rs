@@ -13,7 +13,7 @@ pub(crate) const MAX_VERSIONS: u64 = 10;
 /// Two runs of one model differ by rounding, and two models by far more.
 pub(crate) const SAME_MODEL: f32 = 0.995;
 
-/// Of two vectors of length 1, or `None` if they differ in size.
+/// Compares two vectors of length 1, or gives `None` if they differ in size.
 pub(crate) fn cosine(one: &[f32], other: impl ExactSizeIterator<Item = f32>) -> Option<f32> {
     (one.len() == other.len()).then(|| one.iter().zip(other).map(|(a, b)| a * b).sum())
 }
@@ -138,7 +138,7 @@ pub struct Memory {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Passage {
     pub number: i64,
-    /// From 1.
+    /// Parts count from 1.
     pub part: u32,
     pub memory: Memory,
 }
@@ -150,7 +150,7 @@ pub struct Filter {
     pub ids: Vec<String>,
     /// An entry must have all of them.
     pub tags: Vec<String>,
-    /// Only those that a run left by itself, and no step asked for.
+    /// This keeps only the entries that a run left by itself, and no step asked for.
     pub only_automatic: bool,
     pub with_private: bool,
     /// Earlier versions, and entries that have expired.

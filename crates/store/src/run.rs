@@ -3,9 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::Result;
+use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::value;
+use std::sync::Arc;
 
 /// A run's name: up to 128 letters, digits and `_.:-`, starting with a letter or a digit.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -84,7 +87,7 @@ pub struct Lease {
     pub run: RunId,
     pub(crate) number: i64,
     pub(crate) epoch: i64,
-    /// In a cluster, the owner's [`life`](crate::Node::life) when it took the run.
+    /// In a cluster, this is the owner's [`life`](crate::Node::life) when it took the run.
     pub(crate) life: u64,
 }
 
@@ -170,7 +173,7 @@ pub(crate) fn span(run: i64) -> [i64; 2] {
 /// Which runs to list.
 #[derive(Debug, Clone, Default)]
 pub struct RunFilter {
-    /// By name. An empty list allows any.
+    /// The swarms are given by name. An empty list allows any.
     pub swarms: Vec<String>,
     /// Only those that are older than this one.
     pub before: Option<RunId>,
@@ -189,4 +192,49 @@ pub struct RunFilter {
 pub struct Note {
     pub number: u64,
     pub body: String,
+}
+
+/// What becomes of each record of a journal.
+pub type Edit = dyn Fn(String) -> String + Send + Sync;
+
+/// The runs: their journals, their leases, and the notes to their owners.
+#[async_trait]
+pub trait Journals: Send + Sync {
+    /// Adds a run with its first records, owned by this process.
+    async fn create(&self, new: NewRun) -> Result<Lease>;
+
+    /// Takes a run over, unless another process is alive and renewing its lease. The store renews
+    /// the new lease until it is released.
+    async fn claim(&self, id: &RunId) -> Result<Lease>;
+
+    /// Fails with [`Error::Fenced`](crate::Error::Fenced) if the run has been taken over.
+    async fn verify(&self, lease: &Lease) -> Result<()>;
+
+    /// Appends to the journal, all or nothing. Commits that wait at one moment share one flush.
+    async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()>;
+
+    /// Lets go of a run, so that any process may claim it at once. Its journal has the
+    /// effects of its notes up to the number `heard`. If this fails, the store lets go when it can.
+    async fn release(&self, lease: &Lease, heard: u64) -> Result<()>;
+
+    async fn run(&self, id: &RunId) -> Result<RunInfo>;
+
+    /// Runs, newest first.
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>>;
+
+    /// A page of a run's records, from the one numbered `from`. The first is numbered 0.
+    async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>>;
+
+    /// Edits a run's records in place, all or none. Only forgetting has cause to.
+    async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()>;
+
+    /// Leaves a note for whoever owns the run, now or later. A run takes one note on each topic.
+    async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()>;
+
+    /// The run's notes with a number above `after`. The first is numbered 1.
+    async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>>;
+
+    /// Deletes the runs that ended, and the results that were cached, before the given time, and the
+    /// memories that have expired. Returns how many runs it deleted.
+    async fn prune(&self, before: Timestamp) -> Result<u64>;
 }

@@ -1,5 +1,7 @@
 //! Shared spaces and cached results.
 
+use crate::Result;
+use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 use skep_protocol::value::{self, MAX_BYTES};
@@ -105,3 +107,45 @@ impl Head {
 /// The cache's space for the receipts of tasks' effects. No swarm has this name. Pruning spares a
 /// receipt while a run that may have written it has not ended.
 pub const RECEIPTS: &str = "";
+
+/// The keys that outlive a run, and the results that are cached beside them.
+#[async_trait]
+pub trait Spaces: Send + Sync {
+    /// A key of a shared space.
+    async fn get(&self, space: &str, key: &Key) -> Result<Entry>;
+
+    /// A page of the keys that start with `prefix` and sort after `after`.
+    async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>>;
+
+    /// Changes keys in a transaction of its own, and returns the last one's new version.
+    async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>>;
+
+    /// A page of the changes, to one key or to any, whose position is above `after`.
+    async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>>;
+
+    /// Up to `limit` changes to a key from before a position, newest first.
+    async fn latest(
+        &self,
+        space: &str,
+        key: &Key,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<Version>>;
+
+    /// A page of the names of the spaces that have keys.
+    async fn spaces(&self) -> Result<Vec<String>>;
+
+    /// The position of the space's newest change, from which to watch its history.
+    async fn position(&self, space: &str) -> Result<u64>;
+
+    /// Keeps a result for later runs, replacing the one kept under the same name.
+    async fn keep(
+        &self,
+        space: &str,
+        name: &str,
+        value: Data,
+        private: Option<Taint>,
+    ) -> Result<()>;
+
+    async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>>;
+}

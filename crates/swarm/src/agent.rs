@@ -118,7 +118,9 @@ impl Agent {
         match &self.kind {
             AgentKind::Mcp(_) | AgentKind::Remote { .. } => Ok(None),
             AgentKind::Bridge(bridge) => bridge.input_schema(tool),
-            AgentKind::Memory => crate::memory::operation(tool).map(|it| Some(&it.input)),
+            AgentKind::Memory => {
+                crate::memory::operation(tool).map(|operation| Some(&operation.input))
+            }
             _ => Err(format!(
                 "`{}` is neither an MCP server nor a bridge, so it has no tools",
                 self.name
@@ -180,7 +182,7 @@ pub enum Server {
         url: Template,
         headers: IndexMap<String, Template>,
     },
-    /// As an `mcpServers` file says, whose keys are thus never stored.
+    /// The server is as an `mcpServers` file says, whose keys are thus never stored.
     Listed {
         file: PathBuf,
         name: String,

@@ -13,7 +13,7 @@ use crate::{Schema, Template, unknown};
 #[derive(Debug, Clone)]
 pub enum Bridge {
     Http(Service, Operations<Route>),
-    /// With the document's path or address, and the operations to take from it, or none for all.
+    /// It holds the document's path or address, and the operations to take from it, or none for all.
     OpenApi(Service, Template, Vec<String>),
     Sql(Database, Operations<Statement>),
     /// It has no operations: it is called as any agent is.
@@ -62,7 +62,9 @@ impl Bridge {
         match self {
             Self::Http(_, routes) => Ok(Some(&find(routes, name)?.input_schema)),
             Self::Sql(_, queries) => Ok(Some(&find(queries, name)?.input_schema)),
-            Self::OpenApi(_, _, only) if only.is_empty() || only.iter().any(|it| it == name) => {
+            Self::OpenApi(_, _, only)
+                if only.is_empty() || only.iter().any(|listed| listed == name) =>
+            {
                 Ok(None)
             }
             Self::OpenApi(_, _, only) => Err(unknown("operation", name, only)),
@@ -154,12 +156,12 @@ impl Statement {
         TOKEN.captures_iter(&self.0).filter_map(|token| Some(token.get(1)?.as_str())).collect()
     }
 
-    /// With each parameter as its number from 1, after the database's own sign.
+    /// Writes each parameter as its number from 1, after the database's own sign.
     pub fn numbered(&self, sign: char) -> String {
         let parameters = self.parameters();
         let number = |token: &Captures<'_>| match token
             .get(1)
-            .and_then(|it| parameters.get_index_of(it.as_str()))
+            .and_then(|parameter| parameters.get_index_of(parameter.as_str()))
         {
             Some(at) => format!("{sign}{}", at + 1),
             None => token[0].to_owned(),

@@ -43,7 +43,7 @@ pub struct Swarm {
     pub secrets: BTreeSet<String>,
     /// The environment variables that some agent or model cannot do without.
     pub variables: BTreeSet<String>,
-    /// Of its file and its children's, once that has been needed.
+    /// This is the digest of its file and its children's, once that has been needed.
     pub(crate) digest: OnceLock<String>,
 }
 
@@ -118,7 +118,7 @@ pub(crate) struct SourceFile {
 
 impl SourceFile {
     fn declaration(&self, agent: &str) -> &Value {
-        self.imports.get(agent).map_or(&self.document["agents"][agent], |it| &it.fields)
+        self.imports.get(agent).map_or(&self.document["agents"][agent], |import| &import.fields)
     }
 }
 
@@ -162,7 +162,9 @@ impl ModelChoice {
         if model["provider"] != *self.provider {
             let mut other = json!({ "provider": self.provider });
             for field in ["external", "budget"] {
-                model.get(field).into_iter().for_each(|it| other[field] = it.clone());
+                if let Some(setting) = model.get(field) {
+                    other[field] = setting.clone();
+                }
             }
             *model = other;
         }
@@ -233,7 +235,7 @@ impl Bundle {
     /// The file that declares an agent of the main swarm.
     pub fn origin(&self, agent: &str) -> &Path {
         let file = &self.source.files[self.main_index()];
-        file.imports.get(agent).map_or(&file.path, |it| &it.file)
+        file.imports.get(agent).map_or(&file.path, |import| &import.file)
     }
 
     /// A swarm of one step, which calls `target` with its inputs `args` and `task`. It has only the

@@ -95,10 +95,14 @@ pub(crate) fn keep_spellings(document: &mut Value, text: &str) {
             word.map(|word| *slot = word.into())
         };
         for (field, list) in [("command", words.command), ("worker", words.worker)] {
-            list.into_iter().enumerate().for_each(|(at, word)| _ = put(field, &at, word));
+            for (at, word) in list.into_iter().enumerate() {
+                let _ = put(field, &at, word);
+            }
         }
         for (field, table) in [("env", words.env), ("headers", words.headers)] {
-            table.into_iter().for_each(|(name, word)| _ = put(field, &name, word));
+            for (name, word) in table {
+                let _ = put(field, &name, word);
+            }
         }
         for (name, agent) in words.agents {
             restore(fields.get_mut("agents")?.get_mut(name)?, agent);

@@ -28,8 +28,8 @@ fn has_wrong_marker(text: &str) -> bool {
             && !before.ends_with("${")
             && ROOTS
                 .iter()
-                .filter_map(|it| after.trim_start().strip_prefix(it))
-                .any(|it| it.starts_with('.'))
+                .filter_map(|root| after.trim_start().strip_prefix(root))
+                .any(|rest| rest.starts_with('.'))
     })
 }
 

@@ -52,10 +52,11 @@ impl Glob {
 
     /// The part of a grant that lies within a cap. Patterns that only overlap leave nothing.
     pub fn within(grant: &[Self], cap: &[Self]) -> Vec<Self> {
-        let is_under = |glob: &Self, wider: &[Self]| wider.iter().any(|it| it.covers(glob));
+        let is_under = |glob: &Self, wider: &[Self]| wider.iter().any(|wide| wide.covers(glob));
         let mut left = Vec::from_iter(grant.iter().filter(|glob| is_under(glob, cap)).cloned());
-        let narrowed =
-            Vec::from_iter(cap.iter().filter(|it| is_under(it, grant) && !is_under(it, &left)));
+        let narrowed = Vec::from_iter(
+            cap.iter().filter(|allowed| is_under(allowed, grant) && !is_under(allowed, &left)),
+        );
         left.extend(narrowed.into_iter().cloned());
         left
     }

@@ -26,7 +26,9 @@ impl<'a> Graph<'a> {
         let mut writers = Writers::default();
         for &(node, step) in &nodes {
             let saved = step.save.iter().map(|key| Glob::new(&key.outline()));
-            saved.chain(step.writes.iter().cloned()).for_each(|glob| writers.add(glob, node));
+            for glob in saved.chain(step.writes.iter().cloned()) {
+                writers.add(glob, node);
+            }
         }
         for &(node, step) in &nodes {
             for earlier in step.after().filter_map(|name| by_name.get(name)) {
@@ -44,7 +46,9 @@ impl<'a> Graph<'a> {
     /// Positions, each after those that it depends on. Within a cycle they keep the file's order.
     pub fn order(&self) -> Vec<usize> {
         let mut groups = kosaraju_scc(&self.flow);
-        groups.iter_mut().for_each(|group| group.sort());
+        for group in &mut groups {
+            group.sort();
+        }
         let group_of: HashMap<_, _> = (groups.iter().enumerate())
             .flat_map(|(at, group)| group.iter().map(move |node| (*node, at)))
             .collect();
@@ -166,7 +170,9 @@ pub(crate) fn find_cycle(
     edges: impl IntoIterator<Item = (usize, usize)>,
 ) -> Option<Vec<usize>> {
     let mut graph = DiGraph::<(), (), usize>::with_capacity(count, count);
-    (0..count).for_each(|_| _ = graph.add_node(()));
+    for _ in 0..count {
+        let _ = graph.add_node(());
+    }
     graph.extend_with_edges(edges);
     let mut groups = kosaraju_scc(&graph).into_iter();
     let mut cycle = groups.find(|g| g.len() > 1 || graph.contains_edge(g[0], g[0]))?;

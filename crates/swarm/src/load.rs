@@ -101,8 +101,8 @@ impl Loader<'_> {
         let declared = own.map(|(name, fields)| (name, fields, &*folder));
         let (mut children, mut remote_servers) = (IndexMap::new(), BTreeSet::new());
         let mut listings = HashMap::new();
-        for (name, agent, folder) in
-            declared.chain(imports.values().map(|it| (&it.name, &it.fields, it.folder())))
+        for (name, agent, folder) in declared
+            .chain(imports.values().map(|import| (&import.name, &import.fields, import.folder())))
         {
             if let Some(child) = agent["swarm"].as_str() {
                 let trail = Trail::default().to("agents").to(name).to("swarm");
@@ -121,7 +121,9 @@ impl Loader<'_> {
         let file = SourceFile { path, document, children, imports, remote_servers };
         let swarm =
             compile::swarm(&file, &self.swarms, Provenance::New).map_err(|mut problems| {
-                problems.0.iter_mut().for_each(|problem| self.trace_to_manifest(problem, &file));
+                for problem in &mut problems.0 {
+                    self.trace_to_manifest(problem, &file);
+                }
                 problems
             })?;
         self.swarms.push(swarm);
@@ -135,7 +137,7 @@ impl Loader<'_> {
         document: &Value,
         folder: &Path,
     ) -> Result<IndexMap<String, Manifest>, Problem> {
-        let is_free = |it: &Manifest| document["agents"].get(&it.name).is_none();
+        let is_free = |manifest: &Manifest| document["agents"].get(&manifest.name).is_none();
         let mut imports = IndexMap::<_, Manifest>::new();
         for (at, path) in document["catalogue"].as_array().into_iter().flatten().enumerate() {
             let Some(path) = path.as_str() else { continue };
@@ -161,25 +163,31 @@ impl Loader<'_> {
             }
         }
         let mut added = self.files.added()?;
-        let has_model = |it: &Manifest| {
-            it.fields["model"].as_str().is_none_or(|name| document["models"].get(name).is_some())
+        let has_model = |manifest: &Manifest| {
+            manifest.fields["model"]
+                .as_str()
+                .is_none_or(|name| document["models"].get(name).is_some())
         };
-        added.retain(|it| is_free(it) && !imports.contains_key(&it.name) && has_model(it));
+        added.retain(|manifest| {
+            is_free(manifest) && !imports.contains_key(&manifest.name) && has_model(manifest)
+        });
         let takes_all =
             self.open.len() == 1 && (self.reach == Reach::All || document.get("steps").is_none());
         // An added agent may itself name another.
         loop {
             let mut named = HashSet::new();
-            let parts = imports.values().map(|it| &it.fields).chain([document]);
-            parts.for_each(|part| mentions(part, &mut named));
-            let is_wanted = |it: &mut Manifest| {
-                takes_all || named.contains(EVERY_TOOL) || named.contains(&*it.name)
+            let parts = imports.values().map(|manifest| &manifest.fields).chain([document]);
+            for part in parts {
+                mentions(part, &mut named);
+            }
+            let is_wanted = |manifest: &mut Manifest| {
+                takes_all || named.contains(EVERY_TOOL) || named.contains(&*manifest.name)
             };
             let wanted = Vec::from_iter(added.extract_if(.., is_wanted));
             if wanted.is_empty() {
                 return Ok(imports);
             }
-            imports.extend(wanted.into_iter().map(|it| (it.name.clone(), it)));
+            imports.extend(wanted.into_iter().map(|manifest| (manifest.name.clone(), manifest)));
         }
     }
 

@@ -102,5 +102,7 @@ pub(crate) fn mentions<'a>(part: &'a Value, names: &mut HashSet<&'a str>) {
     let members = ["agents", "steps"].into_iter().filter_map(|field| part[field].as_object());
     let fallbacks = part["fallback"].as_array().into_iter().flatten();
     let inner = members.flat_map(Map::values).chain(fallbacks).chain(part.get("undo"));
-    inner.for_each(|part| mentions(part, names));
+    for part in inner {
+        mentions(part, names);
+    }
 }

@@ -78,7 +78,7 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn operation(name: &str) -> Result<&'static Operation, String> {
-    let found = OPERATIONS.iter().find(|it| it.name == name);
+    let found = OPERATIONS.iter().find(|operation| operation.name == name);
     found.ok_or_else(|| unknown("operation", name, [SEARCH, REMEMBER]))
 }
 

@@ -23,9 +23,13 @@ impl Trail {
         };
         match value {
             Value::Array(items) => {
-                items.iter().enumerate().for_each(|(at, it)| descend(at.to_string(), it));
+                for (at, item) in items.iter().enumerate() {
+                    descend(at.to_string(), item);
+                }
             }
-            Value::Object(entries) => entries.iter().for_each(|(key, it)| descend(key.clone(), it)),
+            Value::Object(entries) => {
+                entries.iter().for_each(|(key, entry)| descend(key.clone(), entry));
+            }
             Value::String(text) => visit(self, text),
             _ => {}
         }

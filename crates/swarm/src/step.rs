@@ -95,7 +95,7 @@ impl CallTemplate {
         let files = self.files.as_ref().map(|files| files.render(lookup)).transpose()?;
         let files = files
             .iter()
-            .flat_map(|it| it.as_array().map_or(std::slice::from_ref(&**it), |list| list));
+            .flat_map(|given| given.as_array().map_or(std::slice::from_ref(&**given), |list| list));
         Ok(Call {
             files: files.filter(|path| !path.is_null()).map(value::as_text).collect(),
             agent: self.agent.clone(),
@@ -133,13 +133,16 @@ impl CallTemplate {
         let Some((given, known)) = self.args.keys().zip(schema["properties"].as_object()) else {
             return Ok(());
         };
-        let unused = known.keys().filter(|it| it.len() > 2 && !given.contains(&it.as_str()));
+        let unused = known
+            .keys()
+            .filter(|known_name| known_name.len() > 2 && !given.contains(&known_name.as_str()));
         let mut strays = given.iter().filter(|name| !known.contains_key(**name));
         let slip = strays.find_map(|stray| {
-            let meant = unused.clone().find(|it| is_slip(stray, it))?;
+            let meant = unused.clone().find(|known_name| is_slip(stray, known_name))?;
             Some(unknown("argument", stray, [meant]))
         });
-        let has_rule = ["additionalProperties", "patternProperties"].map(|it| schema.get(it));
+        let has_rule =
+            ["additionalProperties", "patternProperties"].map(|keyword| schema.get(keyword));
         slip.filter(|_| has_rule == [None; 2]).map_or(Ok(()), Err)
     }
 }

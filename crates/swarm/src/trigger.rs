@@ -54,7 +54,7 @@ impl Trigger {
 #[derive(Debug, Clone)]
 pub enum EventSource {
     Cron(Box<Schedule>),
-    /// With the variable that holds its secret.
+    /// It holds the name of the variable with its secret.
     Webhook(String),
     Topic(String),
     Shared(Glob),
@@ -95,7 +95,7 @@ impl Schedule {
         Some(self.pattern.find_previous_occurrence(&until, true).ok()?.timestamp())
     }
 
-    /// As the clocks there show it.
+    /// Writes a slot as the clocks there show it.
     pub fn spell(&self, slot: Timestamp) -> String {
         slot.display_with_offset(self.zone.to_offset(slot)).to_string()
     }

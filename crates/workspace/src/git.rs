@@ -19,11 +19,11 @@ pub(crate) fn git(folder: &Path, args: &[&str]) -> io::Result<String> {
         ["config", "--null", "--show-scope", "--name-only", "--get-regexp", "^filter\\."];
     let listed = run(folder, &own_filters, &[]).unwrap_or_default();
     let fields = Vec::from_iter(listed.split('\0'));
-    let own = fields.chunks_exact(2).filter(|it| ["local", "worktree"].contains(&it[0]));
-    run(folder, args, &Vec::from_iter(own.map(|it| it[1])))
+    let own = fields.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
+    run(folder, args, &Vec::from_iter(own.map(|pair| pair[1])))
 }
 
-/// With these settings made empty.
+/// Runs git with these settings made empty.
 fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
     let mut git = Command::new("git");
     git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
@@ -63,7 +63,7 @@ impl Workspace {
         let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];
         let (here, paths) = (resolve(folder), run(folder, &ask, &[]).unwrap_or_default());
         // A repository's settings can name any folder as its top.
-        let top = here.ancestors().find(|it| it.join(".git").exists());
+        let top = here.ancestors().find(|folder| folder.join(".git").exists());
         match paths.split_once('\n').filter(|(named, _)| top == Some(Path::new(named))) {
             Some((top, common)) => Self { top: top.into(), common: Some(common.into()) },
             None => Self { top: here, common: None },
@@ -85,7 +85,7 @@ impl Workspace {
     }
 }
 
-/// Without links and dots, though its end need not exist.
+/// Resolves the links and dots of a path, whose end need not exist.
 fn resolve(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut whole, part| {
         match part {

@@ -16,7 +16,7 @@ const WILDCARDS: [char; 4] = ['*', '?', '[', ']'];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
-    /// From the top of the checkout, so that it means the same in every worktree.
+    /// The glob starts at the top of the checkout, so that it means the same in every worktree.
     pub glob: String,
     pub holder: Holder,
     pub until: Timestamp,
@@ -45,7 +45,8 @@ impl From<&EndpointView> for Holder {
 /// A name such as `[id].tsx` matches itself too, and a folder all that is in it.
 fn covers(glob: &str, path: &str) -> bool {
     let mut folders = Path::new(path).ancestors().filter_map(Path::to_str);
-    folders.any(|it| it == glob || Pattern::new(glob).is_ok_and(|glob| glob.matches(it)))
+    folders
+        .any(|folder| folder == glob || Pattern::new(glob).is_ok_and(|glob| glob.matches(folder)))
 }
 
 /// Two patterns are judged by their literal starts and ends.
@@ -145,15 +146,15 @@ impl Leases {
             globs.iter().map(|glob| self.anchor(glob).map(lease)).collect::<io::Result<_>>()?;
         ledger::update(&self.file, |leases: &mut Vec<Lease>| {
             leases.retain_mut(|lease| lease.holds(relay));
-            let meets = |old: &&Lease| new.iter().any(|it| overlap(&it.glob, &old.glob));
+            let meets = |old: &&Lease| new.iter().any(|lease| overlap(&lease.glob, &old.glob));
             let mut others =
-                leases.iter().filter(|it| it.space == space && it.holder.id != holder.id);
+                leases.iter().filter(|lease| lease.space == space && lease.holder.id != holder.id);
             if let Some(other) = others.find(meets) {
                 return Err(io::Error::other(format!("{other}; ask it to let go, or wait")));
             }
             let stays =
-                |old: &Lease| old.space != space || new.iter().all(|it| it.glob != old.glob);
-            if leases.iter().filter(|it| stays(it)).count() + new.len() > MAX_LEASES {
+                |old: &Lease| old.space != space || new.iter().all(|lease| lease.glob != old.glob);
+            if leases.iter().filter(|lease| stays(lease)).count() + new.len() > MAX_LEASES {
                 return Err(io::Error::other("there are at most 1,000 leases; use wider globs"));
             }
             leases.retain(stays);
@@ -164,7 +165,8 @@ impl Leases {
 
     /// Ends the holder's leases on these globs, or on all. Without a holder, it ends anyone's.
     pub fn release(&self, globs: &[String], holder: Option<&Holder>) -> io::Result<Vec<Lease>> {
-        let globs: Vec<_> = globs.iter().map(|it| self.anchor(it)).collect::<io::Result<_>>()?;
+        let globs: Vec<_> =
+            globs.iter().map(|glob| self.anchor(glob)).collect::<io::Result<_>>()?;
         let space = self.workspace.space();
         let is_meant = |lease: &mut Lease| {
             lease.space == space

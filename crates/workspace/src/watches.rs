@@ -16,7 +16,7 @@ const MAX_GLOB_BYTES: usize = 512;
 /// How many keys' values one piece of news has. The rest are counted.
 const MAX_KEYS: usize = 20;
 
-/// By the name of the space.
+/// The keys are the spaces' names.
 type Spaces = BTreeMap<String, Watched>;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl Watches {
         Self(state.join(format!("watches/{}.json", value::hash(endpoint))))
     }
 
-    /// Whether there are any. It is quick to ask.
+    /// Says whether anything is watched. It is quick to ask.
     pub fn exist(&self) -> bool {
         self.0.exists()
     }
@@ -59,7 +59,7 @@ impl Watches {
     /// Watches for the changes after `position`.
     pub fn add(&self, space: &str, glob: &str, position: u64) -> io::Result<()> {
         ledger::update(&self.0, |spaces: &mut Spaces| {
-            let count: usize = spaces.values().map(|it| it.globs.len()).sum();
+            let count: usize = spaces.values().map(|watched| watched.globs.len()).sum();
             if count >= MAX_WATCHES || glob.len() > MAX_GLOB_BYTES {
                 return Err(io::Error::other("an agent watches at most 64 globs of 512 bytes"));
             }
@@ -73,7 +73,7 @@ impl Watches {
     /// Returns whether it was watched.
     pub fn remove(&self, space: &str, glob: &str) -> io::Result<bool> {
         ledger::update(&self.0, |spaces: &mut Spaces| {
-            let removed = spaces.get_mut(space).and_then(|it| it.globs.remove(glob));
+            let removed = spaces.get_mut(space).and_then(|watched| watched.globs.remove(glob));
             spaces.retain(|_, watched| !watched.globs.is_empty());
             removed.is_some()
         })

@@ -28,7 +28,7 @@ pub(crate) use self::pace::Pace;
 pub(crate) use self::slots::Slot;
 pub use self::slots::Slots;
 use crate::cluster::{ClusterPass, Need};
-use crate::performer::{Performer, Reservation, Seat};
+use crate::performer::{Declaration, Performer, Reservation};
 use crate::{Link, Output, Roster, Task};
 
 /// A task that has lost so many processes may be what ends them.
@@ -51,12 +51,12 @@ pub struct Application {
 pub struct Admission {
     application: Application,
     _passes: (Option<Pass>, Option<ClusterPass>),
-    place: Place,
+    place: Placement,
 }
 
 /// Where an attempt is carried out.
 #[derive(Default)]
-struct Place {
+struct Placement {
     _concurrency: Option<Pass>,
     slot: Option<Arc<Slot>>,
     reservation: Option<Box<dyn Reservation>>,
@@ -89,51 +89,54 @@ impl Limits {
 impl Roster {
     /// Waits until every limit lets a task through. `link` is told what it waits for, if that may be long.
     pub async fn admit(&self, application: Application, link: &Link) -> Result<Admission, Failure> {
-        let seat = self.seat(application.swarm, &application.target.agent)?;
-        let (agent, store, priority) = (seat.agent, &self.host.stores.store, application.priority);
-        let suspects =
-            (application.losses >= SUSPICIOUS_LOSSES).then(|| &self.limits_of(seat).suspects);
+        let declaration = self.declaration(application.swarm, &application.target.agent)?;
+        let (agent, store, priority) =
+            (declaration.agent, &self.host.stores.store, application.priority);
+        let suspects = (application.losses >= SUSPICIOUS_LOSSES)
+            .then(|| &self.limits_of(declaration).suspects);
         let suspect = OptionFuture::from(suspects.map(|gate| gate.enter(priority))).await;
         let shared = (agent.declares_concurrency && store.cluster().is_some()).then(|| {
-            let name = format!("{} of {}", agent.name, seat.space());
+            let name = format!("{} of {}", agent.name, declaration.space());
             Box::pin(self.host.cluster_gates.enter(store, name, agent.concurrency, priority))
         });
         let shared = OptionFuture::from(shared).await.transpose()?;
-        let place = self.find_place(seat, &application, link).await?;
+        let place = self.find_place(declaration, &application, link).await?;
         Ok(Admission { application, _passes: (suspect, shared), place })
     }
 
     async fn find_place(
         &self,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         application: &Application,
         link: &Link,
-    ) -> Result<Place, Failure> {
-        let (limits, priority) = (self.limits_of(seat), application.priority);
+    ) -> Result<Placement, Failure> {
+        let (limits, priority) = (self.limits_of(declaration), application.priority);
         let here = async {
             let concurrency = limits.concurrency.enter(priority).await;
             if let Some(rate) = &limits.rate {
                 rate.turn(priority, async {}).await?;
             }
-            let is_remote = matches!(seat.agent.kind, AgentKind::Remote { .. });
+            let is_remote = matches!(declaration.agent.kind, AgentKind::Remote { .. });
             let slots = self.host.slots.as_ref().filter(|_| !is_remote);
             let slot = OptionFuture::from(slots.map(|slots| slots.take(priority))).await;
-            Ok::<_, Failure>(Place { _concurrency: Some(concurrency), slot, reservation: None })
+            Ok::<_, Failure>(Placement { _concurrency: Some(concurrency), slot, reservation: None })
         };
         // A rate holds for all nodes, so no other could send the request sooner.
-        let may_lend = limits.rate.is_none() && may_travel(seat, application);
+        let may_lend = limits.rate.is_none() && may_travel(declaration, application);
         let peers = self.host.fabric.peers.as_ref().filter(|_| may_lend);
-        let elsewhere =
-            peers.map(|peers| Box::pin(peers.loan(self.need(seat.swarm, &seat.agent.name))));
+        let elsewhere = peers.map(|peers| {
+            Box::pin(peers.loan(self.need(declaration.swarm, &declaration.agent.name)))
+        });
         let place = tokio::select! {
             biased;
             place = here => place?,
             Some(loan) = OptionFuture::from(elsewhere) => {
-                return Ok(Place { reservation: Some(Box::new(loan)), ..Place::default() });
+                return Ok(Placement { reservation: Some(Box::new(loan)), ..Placement::default() });
             }
         };
-        let reservation = self.performer(seat)?.reserve(seat, application, link).await?;
-        Ok(Place { reservation, ..place })
+        let reservation =
+            self.performer(declaration)?.reserve(declaration, application, link).await?;
+        Ok(Placement { reservation, ..place })
     }
 
     /// Makes one attempt at a task.
@@ -144,24 +147,27 @@ impl Roster {
         link: &Link,
     ) -> Result<Output, Failure> {
         let Admission { application, _passes, mut place } = admission;
-        let seat = self.seat(task.swarm, &task.call.agent.agent)?;
+        let declaration = self.declaration(task.swarm, &task.call.agent.agent)?;
         loop {
             link.confirm(&*self.host.stores.store).await;
-            if let Some(outcome) = self.perform_at(place, seat, task, link).await {
+            if let Some(outcome) = self.perform_at(place, declaration, task, link).await {
                 return outcome;
             }
-            place = link.off_the_clock(Box::pin(self.find_place(seat, &application, link))).await?;
+            place = link
+                .off_the_clock(Box::pin(self.find_place(declaration, &application, link)))
+                .await?;
         }
     }
 
-    /// For another node, which sees to a declared concurrency. `None` if there is no room here now.
+    /// Carries a task out for another node, which sees to a declared concurrency. `None` if there
+    /// is no room here now.
     pub(crate) async fn perform_if_free(
         &self,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {
-        let seat = self.seat(task.swarm, &task.call.agent.agent).ok()?;
-        let concurrency = self.limits_of(seat).concurrency.try_enter()?;
+        let declaration = self.declaration(task.swarm, &task.call.agent.agent).ok()?;
+        let concurrency = self.limits_of(declaration).concurrency.try_enter()?;
         let slot = self.host.slots.as_ref()?.try_take(task.priority)?;
         let application = Application {
             swarm: task.swarm,
@@ -171,12 +177,12 @@ impl Roster {
             losses: 0,
             timeout: task.capsule.constraints.timeout_ms.map(Duration::from_millis),
         };
-        let reserving = self.performer(seat).ok()?.reserve(seat, &application, link);
+        let reserving = self.performer(declaration).ok()?.reserve(declaration, &application, link);
         match link.off_the_clock(reserving).await {
             Ok(reservation) => {
                 let place =
-                    Place { _concurrency: Some(concurrency), slot: Some(slot), reservation };
-                self.perform_at(place, seat, task, link).await
+                    Placement { _concurrency: Some(concurrency), slot: Some(slot), reservation };
+                self.perform_at(place, declaration, task, link).await
             }
             Err(failure) => Some(Err(failure)),
         }
@@ -185,29 +191,29 @@ impl Roster {
     /// `None` if the worker or the node that was reserved never saw the task.
     async fn perform_at(
         &self,
-        place: Place,
-        seat: Seat<'_>,
+        place: Placement,
+        declaration: Declaration<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {
-        let Place { _concurrency, slot, reservation } = place;
+        let Placement { _concurrency, slot, reservation } = place;
         let link = &link.holding(slot.as_ref());
-        match (reservation, self.performer(seat)) {
-            (Some(reservation), _) => reservation.perform(seat, task, link).await,
-            (None, Ok(performer)) => Some(performer.perform(seat, task, link).await),
+        match (reservation, self.performer(declaration)) {
+            (Some(reservation), _) => reservation.perform(declaration, task, link).await,
+            (None, Ok(performer)) => Some(performer.perform(declaration, task, link).await),
             (None, Err(failure)) => Some(Err(failure)),
         }
     }
 
-    fn performer(&self, seat: Seat<'_>) -> Result<&dyn Performer, Failure> {
-        let performer = self.performers[seat.swarm].get(&seat.agent.name);
+    fn performer(&self, declaration: Declaration<'_>) -> Result<&dyn Performer, Failure> {
+        let performer = self.performers[declaration.swarm].get(&declaration.agent.name);
         performer
             .map(Box::as_ref)
             .ok_or_else(|| Failure::lasting("only a run can start a child swarm"))
     }
 
-    fn limits_of(&self, seat: Seat<'_>) -> &Limits {
-        &self.limits[seat.swarm][&seat.agent.name]
+    fn limits_of(&self, declaration: Declaration<'_>) -> &Limits {
+        &self.limits[declaration.swarm][&declaration.agent.name]
     }
 
     fn need(&self, swarm: usize, agent: &str) -> Need {
@@ -227,9 +233,9 @@ impl Roster {
 
 /// Files, a repository and an `mcpServers` file are this machine's. A remote agent finds its own way,
 /// and memory is written by the run's owner.
-fn may_travel(seat: Seat<'_>, application: &Application) -> bool {
+fn may_travel(declaration: Declaration<'_>, application: &Application) -> bool {
     let stays = matches!(
-        seat.agent.kind,
+        declaration.agent.kind,
         AgentKind::Remote { .. }
             | AgentKind::Harness(_)
             | AgentKind::Mcp(Server::Listed { .. })

@@ -23,7 +23,7 @@ use super::blame;
 use super::cancellations::Cancellations;
 use super::request::{JSON, Request};
 use super::service::{Service, address};
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::{Link, Mask, Output, Query, Signal, Task};
 
 const CARD: &str = ".well-known/agent-card.json";
@@ -97,20 +97,24 @@ fn unfit(what: &str) -> impl Fn(serde_json::Error) -> Failure {
 }
 
 impl Client {
-    async fn open(declared: &bridge::Service, seat: Seat<'_>) -> Result<Self, Failure> {
-        let (environment, mask) = (&seat.roster.host.environment, seat.roster.mask.clone());
+    async fn open(
+        declared: &bridge::Service,
+        declaration: Declaration<'_>,
+    ) -> Result<Self, Failure> {
+        let (environment, mask) =
+            (&declaration.roster.host.environment, declaration.roster.mask.clone());
         let given = declared.base_url.as_ref().map(|url| environment.render(url, None));
         let mut url = address(&given.transpose()?.unwrap_or_default())?;
         if !url.path().ends_with(".json") {
             url.set_path(&format!("{}/{CARD}", url.path().trim_end_matches('/')));
         }
-        let service = Service::new(declared, url.clone(), seat)?;
+        let service = Service::new(declared, url.clone(), declaration)?;
         let card = service.send(Request::get(url.clone()), &mask, None).await;
         let card = card.map_err(|why| blame(&url.path(), why))?;
         let card: Card = serde_json::from_slice(&card.bytes).map_err(unfit("its card"))?;
-        let interface = card.supported_interfaces.into_iter().find(|it| {
-            it.protocol_binding == a2a::TRANSPORT_PROTOCOL_JSONRPC
-                && it.protocol_version.starts_with("1.")
+        let interface = card.supported_interfaces.into_iter().find(|offered| {
+            offered.protocol_binding == a2a::TRANSPORT_PROTOCOL_JSONRPC
+                && offered.protocol_version.starts_with("1.")
         });
         let interface =
             interface.ok_or_else(|| Failure::lasting("its card offers no JSONRPC 1.x"))?;
@@ -198,7 +202,7 @@ async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Messa
         Response::Value(answer) => serde_json::from_value::<Answer>(Value::clone(&answer)).ok(),
         _ => None,
     };
-    let answer = answer.filter(|it| it.approved);
+    let answer = answer.filter(|answer| answer.approved);
     let answer = answer.ok_or_else(|| Failure::lasting("a person rejected its question"))?;
     let parts =
         vec![Part::text(answer.note.as_deref().unwrap_or("yes")), Part::data(value::json(&answer))];
@@ -211,8 +215,13 @@ impl A2a {
         Self { declared, client: OnceCell::new(), cancellations: Cancellations::default() }
     }
 
-    async fn converse(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
-        let open = async || Client::open(&self.declared, seat).await.map(Arc::new);
+    async fn converse(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Value, Failure> {
+        let open = async || Client::open(&self.declared, declaration).await.map(Arc::new);
         let client = self.client.get_or_try_init(open).await?;
         let mut unfinished = Unfinished {
             client: client.clone(),
@@ -241,15 +250,18 @@ impl A2a {
                 handle = handle.after(&theirs);
                 link.ask(Query::Handle(value::json(&handle).into())).await?;
             }
-            let said = read(theirs.status.message.clone().map(|it| it.parts).unwrap_or_default());
+            let said = read(
+                theirs.status.message.clone().map(|message| message.parts).unwrap_or_default(),
+            );
             let words = Some(value::as_text(&said)).filter(|_| !said.is_null());
             let because =
                 |what: &str| Vec::from_iter([what].into_iter().chain(words.as_deref())).join(": ");
             match theirs.status.state {
                 TaskState::Completed => {
-                    let parts = theirs.artifacts.into_iter().flatten().flat_map(|it| it.parts);
+                    let parts =
+                        theirs.artifacts.into_iter().flatten().flat_map(|artifact| artifact.parts);
                     return Ok(Some(read(parts.collect()))
-                        .filter(|it| !it.is_null())
+                        .filter(|output| !output.is_null())
                         .unwrap_or(said));
                 }
                 TaskState::Failed => return Err(Failure::passing(because("its task failed"))),
@@ -266,8 +278,8 @@ impl A2a {
                 TaskState::InputRequired if answered.as_ref() != Some(&theirs.status) => {
                     // With its number, a question is never taken for an earlier one in the same words.
                     let question = because(&match handle.questions {
-                        1 => format!("`{}` asks", seat.agent.name),
-                        number => format!("`{}` asks question {number}", seat.agent.name),
+                        1 => format!("`{}` asks", declaration.agent.name),
+                        number => format!("`{}` asks question {number}", declaration.agent.name),
                     });
                     response = client.send(answer(&theirs, question, link).await?).await?;
                     (pause, answered) = (FIRST_POLL, Some(theirs.status));
@@ -292,9 +304,14 @@ impl A2a {
 
 #[async_trait]
 impl Performer for A2a {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let outcome = self.converse(seat, task, link).await;
-        outcome.map(Output::new).map_err(|why| blame(&seat.agent.name, why))
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        let outcome = self.converse(declaration, task, link).await;
+        outcome.map(Output::new).map_err(|why| blame(&declaration.agent.name, why))
     }
 
     async fn dismiss(&self) {

@@ -12,7 +12,7 @@ use skep_swarm::bridge::{Database, Operation, Operations, Statement, find};
 use super::postgres::Postgres;
 use super::receipt::Receipts;
 use super::{blame, checked, offer, operation_of, sqlite};
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::{Link, Offer, Output, Task};
 
 pub(super) struct Sql {
@@ -56,7 +56,7 @@ impl Rows {
         }
     }
 
-    /// Before so many bytes of the database's are converted.
+    /// Checks that there is room to convert so many of the database's bytes.
     pub(super) fn make_room(&self, bytes: usize) -> Result<(), Failure> {
         match self.bytes + bytes > MAX_BYTES {
             true => Err(Failure::lasting(
@@ -79,7 +79,7 @@ impl Sql {
         Self { database, queries, postgres: Postgres::default() }
     }
 
-    async fn call(&self, seat: Seat<'_>, task: &Task) -> Result<Rows, Failure> {
+    async fn call(&self, declaration: Declaration<'_>, task: &Task) -> Result<Rows, Failure> {
         let query = find(&self.queries, operation_of(&task.call)).map_err(Failure::lasting)?;
         let args = checked(&task.call.args, &query.input_schema).map_err(Failure::lasting)?;
         let statement = &query.action;
@@ -93,12 +93,12 @@ impl Sql {
             statement: statement.clone(),
             may_write: self.database.writes,
         };
-        let url = seat.roster.host.environment.render(&self.database.url, None)?;
-        let receipts = Receipts::of(seat, task);
+        let url = declaration.roster.host.environment.render(&self.database.url, None)?;
+        let receipts = Receipts::of(declaration, task);
         match url.strip_prefix("sqlite:") {
             Some(path) => {
                 let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
-                sqlite::run(seat.folder.join(path), query, &receipts).await
+                sqlite::run(declaration.folder.join(path), query, &receipts).await
             }
             None => self.postgres.run(&url, query, &receipts).await,
         }
@@ -107,14 +107,25 @@ impl Sql {
 
 #[async_trait]
 impl Performer for Sql {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
-        let rows = self.call(seat, task).await.map_err(|why| blame(&task.call.agent, why))?;
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        _: &Link,
+    ) -> Result<Output, Failure> {
+        let rows =
+            self.call(declaration, task).await.map_err(|why| blame(&task.call.agent, why))?;
         Ok(Output::new(Value::from(rows.rows)))
     }
 
-    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let offer = |(name, it): (&String, &Operation<_>)| {
-            offer(seat, name, it.description.as_ref(), it.input_schema.json().clone())
+    async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let offer = |(name, statement): (&String, &Operation<_>)| {
+            offer(
+                declaration,
+                name,
+                statement.description.as_ref(),
+                statement.input_schema.json().clone(),
+            )
         };
         Ok(Some(self.queries.iter().map(offer).collect()))
     }

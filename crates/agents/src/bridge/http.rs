@@ -15,7 +15,7 @@ use super::openapi::{self, Api};
 use super::request::{Described, FORM, JSON, Request, Shape, Slots};
 use super::service::{Service, address};
 use super::{blame, checked, offer, operation_of};
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::{Link, Offer, Output, Task};
 
 pub(super) enum Source {
@@ -36,33 +36,45 @@ impl Http {
         Self { declared, source, ready: OnceCell::new() }
     }
 
-    async fn ready(&self, seat: Seat<'_>) -> Result<&(Service, Option<Api>), Failure> {
-        self.ready.get_or_try_init(|| self.prepare(seat)).await
+    async fn ready(
+        &self,
+        declaration: Declaration<'_>,
+    ) -> Result<&(Service, Option<Api>), Failure> {
+        self.ready.get_or_try_init(|| self.prepare(declaration)).await
     }
 
-    async fn prepare(&self, seat: Seat<'_>) -> Result<(Service, Option<Api>), Failure> {
-        let environment = &seat.roster.host.environment;
-        let given =
-            self.declared.base_url.as_ref().map(|it| address(&environment.render(it, None)?));
+    async fn prepare(
+        &self,
+        declaration: Declaration<'_>,
+    ) -> Result<(Service, Option<Api>), Failure> {
+        let environment = &declaration.roster.host.environment;
+        let given = self
+            .declared
+            .base_url
+            .as_ref()
+            .map(|base_url| address(&environment.render(base_url, None)?));
         let (base, api) = match &self.source {
             Source::Declared(_) => (given.transpose()?, None),
             Source::Document { place, only } => {
                 let (given, place) = (given.transpose()?, environment.render(place, None)?);
                 let url = place.contains("://").then(|| address(&place)).transpose()?;
-                let document = self.read(seat, &place, url.as_ref(), given.as_ref()).await;
+                let document = self.read(declaration, &place, url.as_ref(), given.as_ref()).await;
                 let document = document.map_err(|why| blame(&place, why))?;
                 let base = given.or_else(|| openapi::server(&document, url.as_ref()));
                 (base, Some(Api::new(document, only, &self.declared).map_err(Failure::lasting)?))
             }
         };
         let lost = "give it a `base_url`: its document names no server, or one on another host than itself";
-        Ok((Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, seat)?, api))
+        Ok((
+            Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, declaration)?,
+            api,
+        ))
     }
 
     /// The service's credentials go with the request for its document only if that is on its host.
     async fn read(
         &self,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         place: &str,
         url: Option<&Url>,
         base: Option<&Url>,
@@ -75,7 +87,7 @@ impl Http {
                         .read_to_end(&mut bytes)
                         .map(|_| bytes)
                 };
-                std::fs::File::open(seat.folder.join(place))
+                std::fs::File::open(declaration.folder.join(place))
                     .and_then(read)
                     .map_err(Failure::lasting)?
             }
@@ -85,8 +97,8 @@ impl Http {
                 if base.is_some_and(|base| base.origin() != url.origin()) {
                     (declared.headers, declared.query) = Default::default();
                 }
-                let service = Service::new(&declared, url.clone(), seat)?;
-                service.send(Request::get(url.clone()), &seat.roster.mask, None).await?.bytes
+                let service = Service::new(&declared, url.clone(), declaration)?;
+                service.send(Request::get(url.clone()), &declaration.roster.mask, None).await?.bytes
             }
         };
         if bytes.len() > MAX_FILE_BYTES {
@@ -115,8 +127,13 @@ impl Http {
         })
     }
 
-    async fn call(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Value, Failure> {
-        let (service, api) = self.ready(seat).await?;
+    async fn call(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Value, Failure> {
+        let (service, api) = self.ready(declaration).await?;
         let request = || {
             let Described { schema, shape, .. } =
                 self.operation(operation_of(&task.call), service, api.as_ref())?;
@@ -132,7 +149,7 @@ impl Http {
             )
         };
         service
-            .send(request().map_err(Failure::lasting)?, &seat.roster.mask, Some(link))
+            .send(request().map_err(Failure::lasting)?, &declaration.roster.mask, Some(link))
             .await?
             .value()
     }
@@ -140,15 +157,21 @@ impl Http {
 
 #[async_trait]
 impl Performer for Http {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        self.call(seat, task, link)
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        self.call(declaration, task, link)
             .await
             .map(Output::new)
             .map_err(|why| blame(&task.call.agent, why))
     }
 
-    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let (service, api) = self.ready(seat).await.map_err(|why| blame(&seat.agent.name, why))?;
+    async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let (service, api) =
+            self.ready(declaration).await.map_err(|why| blame(&declaration.agent.name, why))?;
         let names = match &self.source {
             Source::Declared(routes) => Vec::from_iter(routes.keys()),
             Source::Document { .. } => api.iter().flat_map(Api::names).collect(),
@@ -156,7 +179,7 @@ impl Performer for Http {
         let offer = |name: &String| {
             let Described { description, schema, .. } =
                 self.operation(name, service, api.as_ref()).ok()?;
-            Some(offer(seat, name, description.as_ref(), schema))
+            Some(offer(declaration, name, description.as_ref(), schema))
         };
         Ok(Some(names.into_iter().filter_map(offer).collect()))
     }

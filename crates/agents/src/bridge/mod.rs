@@ -24,7 +24,7 @@ use self::a2a::A2a;
 use self::database::Sql;
 use self::http::{Http, Source};
 use crate::Offer;
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 
 pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
     match bridge {
@@ -37,11 +37,16 @@ pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
     }
 }
 
-fn offer(seat: Seat<'_>, name: &str, description: Option<&String>, schema: Value) -> Offer {
-    let about = seat.agent.description.iter().chain(description).map(String::as_str);
+fn offer(
+    declaration: Declaration<'_>,
+    name: &str,
+    description: Option<&String>,
+    schema: Value,
+) -> Offer {
+    let about = declaration.agent.description.iter().chain(description).map(String::as_str);
     Offer {
-        target: Target { agent: seat.agent.name.clone(), tool: Some(name.into()) },
-        description: Some(Vec::from_iter(about).join(" ")).filter(|it| !it.is_empty()),
+        target: Target { agent: declaration.agent.name.clone(), tool: Some(name.into()) },
+        description: Some(Vec::from_iter(about).join(" ")).filter(|about| !about.is_empty()),
         input_schema: Some(schema),
         output_schema: None,
     }

@@ -91,7 +91,8 @@ impl Postgres {
     ) -> Result<Rows, Failure> {
         // A cancelled task may be dropped only after `close` has begun to wait.
         let _running = self.cancellations.token();
-        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| !it.client.is_closed());
+        let idle =
+            std::iter::from_fn(|| lock(&self.idle).pop()).find(|link| !link.client.is_closed());
         let mut link = match idle {
             Some(link) => link,
             None => connect(url).await?,
@@ -146,7 +147,7 @@ async fn ask(client: &mut Client, query: Query, receipts: &Receipts<'_>) -> Resu
         _ => failure(error),
     };
     let mut statement = transaction.prepare(&sql).await.map_err(untyped)?;
-    Rows::check_names(statement.columns().iter().map(|it| it.name()))?;
+    Rows::check_names(statement.columns().iter().map(|column| column.name()))?;
     if !statement.columns().is_empty() {
         let as_json = format!(
             "WITH skep_rows AS (\n{sql}\n) SELECT row_to_json(skep_rows.*)::text FROM skep_rows"
@@ -187,10 +188,15 @@ struct Text<'a>(&'a Value);
 fn spell(value: &Value, kind: &Type) -> String {
     match (value, kind.kind()) {
         (Value::Array(items), Kind::Array(inner)) => {
-            let item = |it: &Value| match it {
+            let item = |element: &Value| match element {
                 Value::Null => "NULL".into(),
-                Value::Array(_) if !matches!(*inner, Type::JSON | Type::JSONB) => spell(it, kind),
-                _ => format!("\"{}\"", spell(it, inner).replace('\\', r"\\").replace('"', "\\\"")),
+                Value::Array(_) if !matches!(*inner, Type::JSON | Type::JSONB) => {
+                    spell(element, kind)
+                }
+                _ => format!(
+                    "\"{}\"",
+                    spell(element, inner).replace('\\', r"\\").replace('"', "\\\"")
+                ),
             };
             format!("{{{}}}", Vec::from_iter(items.iter().map(item)).join(","))
         }

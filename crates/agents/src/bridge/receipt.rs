@@ -10,7 +10,7 @@ use skep_store::RECEIPTS;
 
 use crate::Roster;
 use crate::Task;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 
 /// A write that was about to be committed.
 #[derive(Serialize, Deserialize)]
@@ -34,10 +34,10 @@ pub(super) fn in_doubt() -> Failure {
 }
 
 impl<'a> Receipts<'a> {
-    pub(super) fn of(seat: Seat<'a>, task: &Task) -> Self {
+    pub(super) fn of(declaration: Declaration<'a>, task: &Task) -> Self {
         let call =
             value::digest((&task.capsule.idempotency_key, &task.call.agent, &task.call.args));
-        Self { roster: seat.roster, name: format!("sql/{call}") }
+        Self { roster: declaration.roster, name: format!("sql/{call}") }
     }
 
     pub(super) async fn earlier(&self) -> Result<Option<Receipt>, Failure> {

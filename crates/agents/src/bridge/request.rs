@@ -20,8 +20,8 @@ pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 
 /// Where an argument goes, if not into the path.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Slot {
-    /// With what stands between the items of a list, unless each is a parameter of its own.
+pub(super) enum ArgumentPlace {
+    /// It holds what stands between the items of a list, unless each is a parameter of its own.
     Query(Option<&'static str>),
     Header,
     /// It is the whole body, of this type.
@@ -38,13 +38,13 @@ pub(super) struct Shape {
 pub(super) enum Slots {
     /// The arguments are the query, or else the fields of a body of this type, as the method has it.
     Usual(&'static str),
-    Named(HashMap<String, Slot>),
+    Named(HashMap<String, ArgumentPlace>),
 }
 
 /// An operation of either kind of bridge.
 pub(super) struct Described {
     pub(super) description: Option<String>,
-    /// Of its arguments.
+    /// This is the schema of its arguments.
     pub(super) schema: Value,
     pub(super) shape: Shape,
 }
@@ -65,12 +65,13 @@ impl Request {
 /// A list's items, or else the one value. A null is left out.
 fn items(value: &Value) -> Vec<String> {
     let all = value.as_array().map_or(std::slice::from_ref(value), |items| items);
-    all.iter().filter(|it| !it.is_null()).map(as_text).collect()
+    all.iter().filter(|item| !item.is_null()).map(as_text).collect()
 }
 
 fn form(fields: &Map<String, Value>) -> String {
-    let pairs =
-        fields.iter().flat_map(|(name, it)| items(it).into_iter().map(move |it| (name, it)));
+    let pairs = fields
+        .iter()
+        .flat_map(|(name, given)| items(given).into_iter().map(move |item| (name, item)));
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
@@ -110,8 +111,9 @@ impl Shape {
             return Err(format!("`{name}` goes into the path, so it needs a value"));
         }
         // Some servers decode a slash before they resolve dots.
-        let climbs =
-            |name: &&str| piece(name).split(['/', '\\']).any(|it| matches!(it, "." | ".."));
+        let climbs = |name: &&str| {
+            piece(name).split(['/', '\\']).any(|segment| matches!(segment, "." | ".."))
+        };
         if let Some(name) = self.route.holes().find(climbs) {
             return Err(format!(
                 "`{name}` goes into the path, so it cannot have `.` or `..` as a part"
@@ -144,16 +146,17 @@ impl Shape {
         let rest = args.iter().filter(|(name, _)| self.route.holes().all(|hole| hole != *name));
         match &self.slots {
             Slots::Usual(kind) if !matches!(self.route.method, Method::Get | Method::Delete) => {
-                let fields =
-                    Value::Object(rest.map(|(name, it)| (name.clone(), it.clone())).collect());
+                let fields = Value::Object(
+                    rest.map(|(name, given)| (name.clone(), given.clone())).collect(),
+                );
                 let json = || write_json(&fields, "", &long_numbers);
-                request.put("", &fields, &Slot::Body((*kind).into()), json)?;
+                request.put("", &fields, &ArgumentPlace::Body((*kind).into()), json)?;
             }
             slots => {
                 for (name, value) in rest {
                     let slot = if let Slots::Named(slots) = slots { slots.get(name) } else { None };
                     let json = || write_json(value, &pointer("", name), &long_numbers);
-                    request.put(name, value, slot.unwrap_or(&Slot::Query(None)), json)?;
+                    request.put(name, value, slot.unwrap_or(&ArgumentPlace::Query(None)), json)?;
                 }
             }
         }
@@ -167,26 +170,27 @@ impl Request {
         &mut self,
         name: &str,
         value: &Value,
-        slot: &Slot,
+        slot: &ArgumentPlace,
         json: impl Fn() -> String,
     ) -> Result<(), String> {
-        let is_nested = |it: &Value| {
-            it.is_object() || it.as_array().is_some_and(|all| all.iter().any(Value::is_object))
+        let is_nested = |given: &Value| {
+            given.is_object()
+                || given.as_array().is_some_and(|all| all.iter().any(Value::is_object))
         };
         match slot {
-            Slot::Query(_) | Slot::Header if is_nested(value) => {
+            ArgumentPlace::Query(_) | ArgumentPlace::Header if is_nested(value) => {
                 return Err(format!(
                     "`{name}` goes into the query or a header, so it cannot hold an object"
                 ));
             }
-            Slot::Query(None) => items(value)
+            ArgumentPlace::Query(None) => items(value)
                 .iter()
-                .for_each(|it| _ = self.url.query_pairs_mut().append_pair(name, it)),
-            Slot::Query(Some(between)) => {
+                .for_each(|item| _ = self.url.query_pairs_mut().append_pair(name, item)),
+            ArgumentPlace::Query(Some(between)) => {
                 _ = self.url.query_pairs_mut().append_pair(name, &items(value).join(between));
             }
-            Slot::Header => self.headers.extend([header(name, &items(value).join(","))?]),
-            Slot::Body(kind) => {
+            ArgumentPlace::Header => self.headers.extend([header(name, &items(value).join(","))?]),
+            ArgumentPlace::Body(kind) => {
                 self.body = Some(match kind.as_str() {
                     kind if kind.starts_with(FORM) => {
                         let flat =

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::request::{FORM, Request, header};
 use crate::admission::Pace;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 use crate::{Link, Mask};
 
 const MAX_REDIRECTS: u32 = 5;
@@ -51,7 +51,7 @@ pub(super) fn address(text: &str) -> Result<Url, Failure> {
     }
 }
 
-/// At most one chunk more than `most` bytes.
+/// Reads the body, and stops at most one chunk after `most` bytes.
 async fn read(mut response: Response, most: usize) -> Result<Vec<u8>, Failure> {
     let broken = |why: reqwest::Error| {
         Failure::passing(format!("the response broke off: {}", root_cause(&why)))
@@ -69,9 +69,9 @@ impl Service {
     pub(super) fn new(
         declared: &bridge::Service,
         base: Url,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
     ) -> Result<Self, Failure> {
-        let environment = &seat.roster.host.environment;
+        let environment = &declaration.roster.host.environment;
         let render =
             |(name, text): (&String, _)| Ok((name.clone(), environment.render(text, None)?));
         let mut headers = HeaderMap::new();
@@ -95,15 +95,17 @@ impl Service {
             max_bytes: declared.max_bytes,
             pace: Pace::new(
                 declared.gap,
-                seat.roster.host.stores.store.clone(),
-                format!("{} of {}", seat.agent.name, seat.space()),
+                declaration.roster.host.stores.store.clone(),
+                format!("{} of {}", declaration.agent.name, declaration.space()),
             ),
             backoff: Backoff::default(),
         })
     }
 
     pub(super) fn takes_forms(&self) -> bool {
-        self.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM.as_bytes()))
+        self.headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|content_type| content_type.as_bytes().starts_with(FORM.as_bytes()))
     }
 
     /// The service's own headers and parameters take the place of any of the same name.
@@ -113,7 +115,7 @@ impl Service {
             let theirs = request
                 .url
                 .query_pairs()
-                .filter(|(name, _)| self.query.iter().all(|it| it.0 != *name));
+                .filter(|(name, _)| self.query.iter().all(|fixed| fixed.0 != *name));
             url.query_pairs_mut().clear().extend_pairs(theirs).extend_pairs(&self.query);
         }
         headers.extend(self.headers.clone());
@@ -149,7 +151,7 @@ impl Service {
                 || (status == StatusCode::SERVICE_UNAVAILABLE
                     && asked.is_some()
                     && request.method.is_idempotent());
-            if let Some(long) = asked.filter(|it| is_busy && *it > LONGEST_PAUSE) {
+            if let Some(long) = asked.filter(|pause| is_busy && *pause > LONGEST_PAUSE) {
                 return Err(Failure::lasting(format!(
                     "{status}; it asks to wait {} s",
                     long.as_secs()
@@ -166,9 +168,15 @@ impl Service {
             }
         };
         let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        let is_json = kind.and_then(|it| it.to_str().ok()?.split(';').next()).is_some_and(|it| {
-            it.trim().rsplit(['/', '+']).next().is_some_and(|end| end.eq_ignore_ascii_case("json"))
-        });
+        let is_json = kind
+            .and_then(|content_type| content_type.to_str().ok()?.split(';').next())
+            .is_some_and(|media_type| {
+                media_type
+                    .trim()
+                    .rsplit(['/', '+'])
+                    .next()
+                    .is_some_and(|end| end.eq_ignore_ascii_case("json"))
+            });
         if !status.is_success() {
             let complaint =
                 mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
@@ -185,9 +193,9 @@ impl Service {
     }
 
     fn follow(&self, request: &mut Request, response: &Response, count: u32) -> Result<(), String> {
-        let location = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
+        let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
         let next = location
-            .and_then(|it| request.url.join(it).ok())
+            .and_then(|location| request.url.join(location).ok())
             .ok_or("it redirects to no address")?;
         if next.origin() != self.base.origin() {
             let other = next.origin().ascii_serialization();

@@ -78,7 +78,7 @@ pub(super) async fn run(
 /// Leaves its transaction open.
 fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
     // SQLite's integers are signed.
-    let fit = |it| value::with_integers_in(it, &(i64::MIN.into()..=i64::MAX.into()));
+    let fit = |given| value::with_integers_in(given, &(i64::MIN.into()..=i64::MAX.into()));
     let values = Vec::from_iter(query.values.into_iter().map(fit));
     if query.may_write {
         rounding::refuse(connection, &values).map_err(failure)?;

@@ -31,7 +31,7 @@ pub struct Standing {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ability {
     pub name: String,
-    /// Of the version of its file that the node has.
+    /// This is the digest of the version of its file that the node has.
     pub digest: String,
     /// Why the node takes none of its runs.
     pub lacks: Option<String>,
@@ -42,8 +42,8 @@ pub(super) struct Advert {
     #[serde(flatten)]
     pub(super) standing: Standing,
     pub(super) protocol: u32,
-    /// By [`Need::line`](super::Need). For a remote agent, how many tasks its workers here take at
-    /// once. For another, how many more it may start, if it has any.
+    /// The keys are from [`Need::line`](super::Need). For a remote agent, how many tasks its
+    /// workers here take at once. For another, how many more it may start, if it has any.
     pub(super) room: HashMap<String, usize>,
     /// What its remote workers offer, each after its swarm's name.
     pub(super) tools: Vec<(String, Offer)>,
@@ -53,7 +53,9 @@ pub(super) struct Advert {
 
 impl Advert {
     pub(super) fn of(node: &Node) -> Option<Self> {
-        serde_json::from_str(node.about.as_ref()?).ok().filter(|it: &Self| it.protocol == PROTOCOL)
+        serde_json::from_str(node.about.as_ref()?)
+            .ok()
+            .filter(|advert: &Self| advert.protocol == PROTOCOL)
     }
 }
 
@@ -74,7 +76,7 @@ pub struct Listed {
 
 impl From<Node> for Listed {
     fn from(Node { id, host, pid, started, heard, is_alive, about, .. }: Node) -> Self {
-        let standing = about.and_then(|it| serde_json::from_str(&it).ok());
+        let standing = about.and_then(|about| serde_json::from_str(&about).ok());
         let standing: Standing = standing.unwrap_or_default();
         let (state, standing) = match (is_alive, standing.is_draining) {
             (true, false) => ("up", standing),

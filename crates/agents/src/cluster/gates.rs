@@ -86,7 +86,7 @@ struct ClusterGate {
     limit: u32,
     seating: Seating,
     busy: u32,
-    /// By priority, and then by arrival.
+    /// They are sorted by priority, and then by arrival.
     waiting: BTreeMap<(Reverse<i32>, u64), Waiter>,
     arrivals: u64,
     /// Whether the store has this process down as waiting.

@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::mail::{Life, Mail, Report};
 use super::{Need, Peers};
-use crate::fabric::Line;
-use crate::worker::{Fate, assign};
+use crate::fabric::QueueKey;
+use crate::worker::{TaskEnd, assign};
 use crate::{Host, Link, Roster, Signal, Task, lock};
 
 /// How many signals of one task may wait to be reported.
@@ -41,7 +41,7 @@ impl Peers {
         let is_current = state.peers.get(&id.0.node).is_some_and(|owner| owner.life == id.0);
         let fits = |roster: &&Arc<Roster>| match need {
             Need::Worker { space, .. } => {
-                roster.bundle().swarms().iter().any(|it| it.name == *space)
+                roster.bundle().swarms().iter().any(|swarm| swarm.name == *space)
             }
             Need::Slot { digest, .. } => roster.bundle().stored().0 == *digest,
         };
@@ -112,8 +112,10 @@ impl Peers {
             is_steady().await?;
             return roster.perform_if_free(task, link).await.map(Signal::Finished);
         };
-        let (router, line) =
-            (&host.fabric.router, Line { space: space.clone(), target: task.call.agent.clone() });
+        let (router, line) = (
+            &host.fabric.router,
+            QueueKey { space: space.clone(), target: task.call.agent.clone() },
+        );
         let vacancy = async {
             while router.has_worker(&line) && !lock(&self.state).is_draining {
                 tokio::time::sleep(RECHECK).await;
@@ -125,9 +127,9 @@ impl Peers {
         };
         is_steady().await?;
         match assign(&slot.orders, task, link).await {
-            Fate::Answered(outcome) => Some(Signal::Finished(outcome)),
-            Fate::Lost { why, .. } => Some(Signal::Lost(why.message)),
-            Fate::Declined => None,
+            TaskEnd::Answered(outcome) => Some(Signal::Finished(outcome)),
+            TaskEnd::Lost { why, .. } => Some(Signal::Lost(why.message)),
+            TaskEnd::Declined => None,
         }
     }
 
@@ -156,7 +158,8 @@ impl Peers {
     }
 
     pub(super) fn answer(&self, id: &Id, ticket: u64, answer: Result<Response, Refusal>) {
-        let asker = lock(&self.state).guests.get_mut(id).and_then(|it| it.tickets.remove(&ticket));
+        let asker =
+            lock(&self.state).guests.get_mut(id).and_then(|guest| guest.tickets.remove(&ticket));
         let _ = asker.map(|asker| asker.send(answer));
     }
 }

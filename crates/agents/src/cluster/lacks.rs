@@ -10,14 +10,18 @@ use crate::Environment;
 pub fn lacks(bundle: &Bundle, environment: &Environment) -> Option<String> {
     let mut seen = HashSet::new();
     for swarm in bundle.swarms() {
-        if let Some(name) = swarm.variables.iter().find(|it| environment.get(it).is_none()) {
+        if let Some(name) =
+            swarm.variables.iter().find(|variable| environment.get(variable).is_none())
+        {
             return Some(format!("the variable {name}"));
         }
         // Of a catalogue, which may hold what one machine added, only what a step names is needed.
         let calls = swarm.plan.steps.iter().flat_map(|step| step.calls());
         let named: HashSet<_> = calls.map(|call| &call.agent.agent).collect();
-        for agent in
-            swarm.agents.values().filter(|it| it.folder.is_none() || named.contains(&it.name))
+        for agent in swarm
+            .agents
+            .values()
+            .filter(|declared| declared.folder.is_none() || named.contains(&declared.name))
         {
             let program = match &agent.kind {
                 AgentKind::Command { argv, .. }
@@ -30,12 +34,14 @@ pub fn lacks(bundle: &Bundle, environment: &Environment) -> Option<String> {
                 _ => continue,
             };
             // One that depends on the task is not known yet.
-            let program = program.and_then(|it| {
-                environment.render(it, None).ok().filter(|_| it.as_literal().is_some())
+            let program = program.and_then(|program| {
+                environment.render(program, None).ok().filter(|_| program.as_literal().is_some())
             });
             // One in the swarm's own folder may be what an earlier step builds.
-            let program = program.filter(|it| it.starts_with('/') || !it.contains('/'));
-            let path = agent.env.get("PATH").and_then(|it| environment.render(it, None).ok());
+            let program =
+                program.filter(|program| program.starts_with('/') || !program.contains('/'));
+            let path =
+                agent.env.get("PATH").and_then(|template| environment.render(template, None).ok());
             let (path, folder) =
                 (path.or(environment.get("PATH").map(Into::into)), swarm.folder_of(agent));
             if !seen.insert((program.clone(), path.clone(), folder)) {
@@ -44,7 +50,9 @@ pub fn lacks(bundle: &Bundle, environment: &Environment) -> Option<String> {
             if !folder.is_dir() {
                 return Some(format!("the folder {} of `{}`", folder.display(), agent.name));
             }
-            if let Some(program) = program.filter(|it| which::which_in(it, path, folder).is_err()) {
+            if let Some(program) =
+                program.filter(|program| which::which_in(program, path, folder).is_err())
+            {
                 return Some(format!("the program `{program}` of `{}`", agent.name));
             }
         }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::mail::{Life, Mail, Report};
 use super::{Need, Peer, Peers, State};
-use crate::performer::{Reservation, Seat};
+use crate::performer::{Declaration, Reservation};
 use crate::{Link, Output, Signal, Task, lock};
 
 /// The tasks that this node has lent.
@@ -21,7 +21,7 @@ pub(super) struct Lent {
     reports: HashMap<u64, (Life, mpsc::UnboundedSender<Report>)>,
     /// How many there are, by node and line.
     out: HashMap<(String, String), usize>,
-    /// By line. Only the first task in a line looks for room.
+    /// There is one for each line of waiting tasks. Only the first task in a line looks for room.
     turnstiles: HashMap<String, Arc<tokio::sync::Mutex<()>>>,
 }
 
@@ -42,7 +42,7 @@ impl Lent {
     }
 
     pub(super) fn tidy(&mut self) {
-        self.turnstiles.retain(|_, it| Arc::strong_count(it) > 1);
+        self.turnstiles.retain(|_, turnstile| Arc::strong_count(turnstile) > 1);
         self.out.retain(|_, count| *count > 0);
     }
 }
@@ -59,8 +59,10 @@ impl Peer {
                 said.unwrap_or(0).saturating_sub(out.copied().unwrap_or(0))
             }
             Need::Slot { digest, .. } => {
-                let is_able =
-                    standing.swarms.iter().any(|it| it.digest == *digest && it.lacks.is_none());
+                let is_able = standing
+                    .swarms
+                    .iter()
+                    .any(|served| served.digest == *digest && served.lacks.is_none());
                 if is_able { standing.free.min(said.unwrap_or(usize::MAX)) } else { 0 }
             }
         }
@@ -70,7 +72,9 @@ impl Peer {
     fn adjust(&mut self, need: &Need, line: &str, by: isize) {
         if let Need::Slot { .. } = need {
             let counts = [Some(&mut self.advert.standing.free), self.advert.room.get_mut(line)];
-            counts.into_iter().flatten().for_each(|it| *it = it.saturating_add_signed(by));
+            for count in counts.into_iter().flatten() {
+                *count = count.saturating_add_signed(by);
+            }
         }
     }
 }
@@ -136,7 +140,7 @@ impl Loan {
 impl Reservation for Loan {
     async fn perform(
         mut self: Box<Self>,
-        _: Seat<'_>,
+        _: Declaration<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {

@@ -43,7 +43,7 @@ type Outgoing = (Envelope, Option<OwnedSemaphorePermit>);
 
 struct Peer {
     life: Life,
-    /// As it was last heard, less what has been lent to it since and plus what has come back.
+    /// This is its last advert, less what has been lent to it since and plus what has come back.
     advert: Advert,
 }
 
@@ -51,7 +51,7 @@ struct Peer {
 struct State {
     life: u64,
     is_draining: bool,
-    /// By id.
+    /// The keys are the nodes' ids.
     peers: HashMap<String, Peer>,
     /// The swarms whose tasks this node takes.
     rosters: Vec<Arc<Roster>>,
@@ -98,10 +98,11 @@ impl Peers {
             digest: roster.bundle().stored().0.clone(),
             lacks: roster.lacks(),
         };
-        let (slots, free) = host.slots.as_ref().map_or((0, 0), |it| (it.total, it.free()));
+        let (slots, free) = host.slots.as_ref().map_or((0, 0), |slots| (slots.total, slots.free()));
         let (swarms, workers) =
             (rosters.iter().map(ability).collect(), host.fabric.router.joined());
-        let room = rosters.iter().flat_map(|it| it.room()).chain(host.fabric.router.capacities());
+        let room =
+            rosters.iter().flat_map(|roster| roster.room()).chain(host.fabric.router.capacities());
         let advert = Advert {
             standing: Standing { swarms, slots, free, workers, ..standing },
             protocol: PROTOCOL,
@@ -128,7 +129,7 @@ impl Peers {
         let receive = async {
             loop {
                 match self.cluster().receive().await {
-                    Ok(mail) => mail.iter().for_each(|it| self.open(host, it)),
+                    Ok(mail) => mail.iter().for_each(|letter| self.open(host, letter)),
                     Err(_) => sleep(BACKOFF).await,
                 }
             }
@@ -142,7 +143,7 @@ impl Peers {
         tokio::join!(follow, receive, send);
     }
 
-    /// Returns when the tasks of other nodes have ended here, and those nodes have been told.
+    /// Waits until the tasks of other nodes have ended here, and those nodes have been told.
     pub async fn drained(&self) {
         self.guests.close();
         self.guests.wait().await;
@@ -166,8 +167,9 @@ impl Peers {
         let life = peers.remove(self.cluster().me()).map_or(0, |me| me.life.number);
         let mut state = lock(&self.state);
         let is_same = std::mem::replace(&mut state.life, life) == life;
-        let holds =
-            |other: &Life| is_same && peers.get(&other.node).is_some_and(|it| it.life == *other);
+        let holds = |other: &Life| {
+            is_same && peers.get(&other.node).is_some_and(|peer| peer.life == *other)
+        };
         state.guests.retain(|(owner, _), _| holds(owner));
         if !is_same {
             state.lent.write_off();
@@ -225,7 +227,7 @@ impl Peers {
         }
     }
 
-    /// To the nodes that `wants` it, at most once. Says to how many.
+    /// Sends mail, at most once, to each node that `wants` it. Says to how many.
     fn broadcast(&self, wants: impl Fn(&Peer) -> bool, mail: impl Fn() -> Mail) -> usize {
         let state = lock(&self.state);
         let post = |peer: &Peer| {
@@ -233,7 +235,7 @@ impl Peers {
             self.post(&state, &peer.life, mail(), Some(permit));
             Some(())
         };
-        state.peers.values().filter(|it| wants(it)).filter_map(post).count()
+        state.peers.values().filter(|peer| wants(peer)).filter_map(post).count()
     }
 
     pub(crate) fn announce(
@@ -267,11 +269,11 @@ impl Peers {
     }
 
     pub(crate) fn workers(&self) -> Vec<Joined> {
-        self.gather(|it| it.standing.workers.clone())
+        self.gather(|advert| advert.standing.workers.clone())
     }
 
     pub(crate) fn tools(&self) -> Vec<(String, Offer)> {
-        self.gather(|it| it.tools.clone())
+        self.gather(|advert| advert.tools.clone())
     }
 
     pub(crate) fn has_worker(&self, need: &Need) -> bool {
@@ -281,7 +283,7 @@ impl Peers {
 
     /// Whether another node takes the runs of this swarm.
     pub fn serves(&self, swarm: &str) -> bool {
-        let swarms = self.gather(|it| it.standing.swarms.clone());
-        swarms.iter().any(|it| it.name == swarm && it.lacks.is_none())
+        let swarms = self.gather(|advert| advert.standing.swarms.clone());
+        swarms.iter().any(|served| served.name == swarm && served.lacks.is_none())
     }
 }

@@ -27,11 +27,11 @@ pub(crate) struct Dispatch {
 /// How far an event or a message got.
 #[derive(Default, Serialize)]
 pub struct Reach {
-    /// To how many workers here.
+    /// So many workers of this process got it.
     delivered: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     triggers: Option<usize>,
-    /// To how many other nodes, in a cluster.
+    /// In a cluster, it went to so many other nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     forwarded: Option<usize>,
 }
@@ -56,7 +56,7 @@ impl Peer {
 
     fn is_any_of(&self, agents: &[(String, String)]) -> bool {
         agents.iter().any(|(space, agent)| {
-            self.posts.iter().any(|it| it.space == *space && it.agent == *agent)
+            self.posts.iter().any(|post| post.space == *space && post.agent == *agent)
         })
     }
 
@@ -72,13 +72,16 @@ impl Fabric {
     /// Patterns for all the topics that the workers here may hear.
     pub(crate) fn topics(&self) -> Vec<String> {
         let members = lock(&self.members);
-        let patterns = members.values().flat_map(|it| &it.posts).flat_map(|it| &it.talk.subscribes);
+        let patterns = members
+            .values()
+            .flat_map(|member| &member.posts)
+            .flat_map(|post| &post.talk.subscribes);
         BTreeSet::from_iter(patterns.map(ToString::to_string)).into_iter().collect()
     }
 
     /// Tells a topic's subscribers, at every node.
     pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> Reach {
-        let forwarded = self.peers.as_ref().map(|it| it.announce(sender, event, private));
+        let forwarded = self.peers.as_ref().map(|peers| peers.announce(sender, event, private));
         Reach { delivered: self.announce_here(sender, event, private), forwarded, triggers: None }
     }
 
@@ -116,7 +119,8 @@ impl Fabric {
                 .to_line()
         });
         let listens = |peer: &&Peer| {
-            peer.subscriptions.values().any(|it| it.matches(topic)) && peer.may_hear(topic)
+            peer.subscriptions.values().any(|pattern| pattern.matches(topic))
+                && peer.may_hear(topic)
         };
         peers.values().filter(listens).filter(|peer| peer.deliver(&line, private)).count()
     }
@@ -127,10 +131,15 @@ impl Member {
     /// of the task that it names.
     pub(crate) async fn serve(&self, request: &Message, mark: Mark) -> Result<Value, Refusal> {
         let posts = self.posts();
-        let private =
-            posts.iter().find(|it| it.is_private).map(|it| Taint::new(&it.agent)).or(mark.private);
+        let private = posts
+            .iter()
+            .find(|post| post.is_private)
+            .map(|post| Taint::new(&post.agent))
+            .or(mark.private);
         let masked = |mut data: Data| {
-            posts.iter().for_each(|post| post.mask.data(&mut data));
+            for post in &posts {
+                post.mask.data(&mut data);
+            }
             data
         };
         match request.kind {
@@ -211,7 +220,7 @@ impl Member {
             Dispatch { sender: self.id.clone(), allowed: allowed.collect(), mail, private };
         let delivered = self.fabric.deliver_here(&dispatch)?;
         let peers = self.fabric.peers.as_ref().filter(|_| !dispatch.allowed.is_empty());
-        let forwarded = peers.map(|it| it.forward(&dispatch));
+        let forwarded = peers.map(|peers| peers.forward(&dispatch));
         Ok(value::json(Reach { delivered, forwarded, triggers: None }))
     }
 }

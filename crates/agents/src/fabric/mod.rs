@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 pub(crate) use self::bus::Dispatch;
 pub use self::bus::Reach;
 pub use self::router::Joined;
-pub(crate) use self::router::{Line, Router, WorkerRoom};
+pub(crate) use self::router::{QueueKey, Router, WorkerRoom};
 use crate::worker::Outbox;
 use crate::{Mask, Offer, Peers, lock};
 
@@ -92,9 +92,9 @@ pub struct Fabric {
     pub peers: Option<Arc<Peers>>,
     pub(crate) router: Arc<Router>,
     store: Arc<dyn Store>,
-    /// By id.
+    /// The keys are the workers' ids.
     members: Mutex<BTreeMap<String, Peer>>,
-    /// By swarm and agent.
+    /// The keys are a swarm and an agent.
     handovers: Mutex<HashMap<(String, String), Handover>>,
     count: AtomicU64,
 }
@@ -111,9 +111,9 @@ impl Fabric {
         self.router.joined()
     }
 
-    /// With those of the other nodes.
+    /// Lists the workers of this node and of the others.
     pub fn workers(&self) -> Vec<Joined> {
-        [self.own_workers(), self.peers.as_ref().map(|it| it.workers()).unwrap_or_default()]
+        [self.own_workers(), self.peers.as_ref().map(|peers| peers.workers()).unwrap_or_default()]
             .concat()
     }
 
@@ -123,10 +123,12 @@ impl Fabric {
             .peers
             .as_ref()
             .into_iter()
-            .flat_map(|it| it.tools())
+            .flat_map(|peers| peers.tools())
             .chain(self.router.all_tools());
         let own = all.filter(|(swarm, offer)| swarm == space && offer.target.agent == agent);
-        BTreeMap::from_iter(own.map(|(_, it)| (it.target.tool.clone(), it))).into_values().collect()
+        BTreeMap::from_iter(own.map(|(_, offer)| (offer.target.tool.clone(), offer)))
+            .into_values()
+            .collect()
     }
 
     /// `posts` is never empty.
@@ -137,8 +139,11 @@ impl Fabric {
         posts: Vec<Post>,
         outbox: Outbox,
     ) -> Member {
-        let node =
-            self.peers.as_ref().map(|it| format!("@{}", it.cluster().me())).unwrap_or_default();
+        let node = self
+            .peers
+            .as_ref()
+            .map(|peers| format!("@{}", peers.cluster().me()))
+            .unwrap_or_default();
         let id = format!("{name}#{}{node}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
         let backlog = Semaphore::new(BACKLOG_BYTES).into();
         let peer = Peer { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
@@ -171,7 +176,9 @@ impl Member {
     /// It may no longer publish, hear or message.
     pub(crate) fn silence(&self) {
         self.with_peer(|peer| {
-            peer.posts.iter_mut().for_each(|post| post.talk = Talk::default());
+            for post in &mut peer.posts {
+                post.talk = Talk::default();
+            }
             peer.backlog.close();
         });
     }

@@ -11,17 +11,17 @@ use tokio::sync::oneshot;
 
 use super::Post;
 use crate::cluster::Need;
-use crate::worker::Orders;
+use crate::worker::WorkerOrders;
 use crate::{Offer, lock};
 
 /// What tasks wait in line for: an agent of a swarm, or one of its tools.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Line {
+pub(crate) struct QueueKey {
     pub(crate) space: String,
     pub(crate) target: Target,
 }
 
-impl Line {
+impl QueueKey {
     pub(crate) fn need(&self) -> Need {
         Need::Worker { space: self.space.clone(), target: self.target.to_string() }
     }
@@ -43,8 +43,8 @@ pub struct Joined {
 
 struct Candidate {
     manifest: Manifest,
-    lines: Vec<Line>,
-    orders: Orders,
+    lines: Vec<QueueKey>,
+    orders: WorkerOrders,
     running: u32,
     /// The turn at which it last got a task, so that equals take turns.
     served: u64,
@@ -53,7 +53,7 @@ struct Candidate {
 #[derive(Default)]
 struct Board {
     workers: BTreeMap<Arc<str>, Candidate>,
-    waiting: HashMap<Line, BTreeMap<Rank, oneshot::Sender<WorkerRoom>>>,
+    waiting: HashMap<QueueKey, BTreeMap<Rank, oneshot::Sender<WorkerRoom>>>,
     turn: u64,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Router(Mutex<Board>);
 
 /// Room for one task at a worker. Dropping it passes the room on.
 pub(crate) struct WorkerRoom {
-    pub(crate) orders: Orders,
+    pub(crate) orders: WorkerOrders,
     worker: Arc<str>,
     router: Arc<Router>,
 }
@@ -74,7 +74,7 @@ impl Drop for WorkerRoom {
 }
 
 /// Takes a task out of its line when it stops waiting.
-struct Waiting<'a>(&'a Router, &'a Line, Rank);
+struct Waiting<'a>(&'a Router, &'a QueueKey, Rank);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -88,10 +88,10 @@ impl Drop for Waiting<'_> {
     }
 }
 
-fn lines(manifest: &Manifest, posts: &[Post]) -> Vec<Line> {
+fn lines(manifest: &Manifest, posts: &[Post]) -> Vec<QueueKey> {
     let tools = manifest.tools.iter().map(|tool| Some(tool.name.to_string()));
     let tools = Vec::from_iter(tools.chain(manifest.tools.is_empty().then_some(None)));
-    let line = |post: &Post, tool: &Option<String>| Line {
+    let line = |post: &Post, tool: &Option<String>| QueueKey {
         space: post.space.clone(),
         target: Target { agent: post.agent.clone(), tool: tool.clone() },
     };
@@ -115,7 +115,7 @@ impl Router {
         id: &str,
         manifest: Manifest,
         posts: &[Post],
-        orders: Orders,
+        orders: WorkerOrders,
     ) {
         let worker = Candidate { manifest, lines: Vec::new(), orders, running: 0, served: 0 };
         lock(&self.0).workers.insert(id.into(), worker);
@@ -138,35 +138,44 @@ impl Router {
         change(worker);
         let mut granted = Vec::new();
         while worker.has_room() && !waiting.is_empty() {
-            let heads =
-                worker.lines.iter().filter_map(|it| Some((*waiting.get(it)?.keys().next()?, it)));
+            let heads = worker
+                .lines
+                .iter()
+                .filter_map(|line| Some((*waiting.get(line)?.keys().next()?, line)));
             let first = heads.min_by_key(|(rank, _)| *rank);
-            let Some(task) = first.and_then(|(rank, it)| waiting.get_mut(it)?.remove(&rank)) else {
+            let Some(task) = first.and_then(|(rank, line)| waiting.get_mut(line)?.remove(&rank))
+            else {
                 break;
             };
             granted.push((task, worker.occupy(id, *turn, self)));
         }
         // A slot that nobody takes comes back here.
         drop(board);
-        granted.into_iter().for_each(|(task, slot)| drop(task.send(slot)));
+        for (task, slot) in granted {
+            drop(task.send(slot));
+        }
     }
 
-    pub(crate) fn has_worker(&self, line: &Line) -> bool {
+    pub(crate) fn has_worker(&self, line: &QueueKey) -> bool {
         lock(&self.0).workers.values().any(|worker| worker.lines.contains(line))
     }
 
     /// Waits until a worker has room.
-    pub(crate) async fn claim(self: &Arc<Self>, line: &Line, priority: i32) -> WorkerRoom {
+    pub(crate) async fn claim(self: &Arc<Self>, line: &QueueKey, priority: i32) -> WorkerRoom {
         let (grant, granted) = oneshot::channel();
         let _waiting = {
             let mut board = lock(&self.0);
             board.turn += 1;
             let turn = board.turn;
-            let able =
-                board.workers.iter_mut().filter(|(_, it)| it.has_room() && it.lines.contains(line));
-            let load =
-                |it: &Candidate| (u64::from(it.running) << 32) / u64::from(it.manifest.concurrency);
-            if let Some((id, worker)) = able.min_by_key(|(_, it)| (load(it), it.served)) {
+            let able = board
+                .workers
+                .iter_mut()
+                .filter(|(_, worker)| worker.has_room() && worker.lines.contains(line));
+            let load = |worker: &Candidate| {
+                (u64::from(worker.running) << 32) / u64::from(worker.manifest.concurrency)
+            };
+            if let Some((id, worker)) = able.min_by_key(|(_, worker)| (load(worker), worker.served))
+            {
                 return worker.occupy(id, turn, self);
             }
             let rank = (Reverse(priority), turn);
@@ -185,7 +194,7 @@ impl Router {
                 tools.extend(manifest.tools.iter().find(named).map(|tool| (line, tool)));
             }
         }
-        let offer = |(line, tool): (&Line, &Tool)| {
+        let offer = |(line, tool): (&QueueKey, &Tool)| {
             let offer = Offer {
                 target: line.target.clone(),
                 description: tool.description.clone(),

@@ -20,8 +20,8 @@ use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
 use super::http::Client;
 use super::listed::Listed;
-use super::session::{Listener, Peer, Session};
-use crate::performer::Seat;
+use super::session::{Listener, Peer, ServerSession};
+use crate::performer::Declaration;
 use crate::process::{Launch, Process};
 
 /// Long enough for `npx` to fetch the server first.
@@ -36,17 +36,22 @@ fn newest() -> ClientLifecycleMode {
 }
 
 /// How a server is reached, with everything filled in.
-enum Way {
+enum ServerAddress {
     Stdio(Launch),
     Http { url: String, headers: Vec<(String, String)> },
 }
 
-impl Way {
-    fn to(server: &Server, seat: Seat<'_>) -> Result<Self, Failure> {
-        let (host, environment) = (&seat.roster.host, &seat.roster.host.environment);
+impl ServerAddress {
+    fn to(server: &Server, declaration: Declaration<'_>) -> Result<Self, Failure> {
+        let (host, environment) = (&declaration.roster.host, &declaration.roster.host.environment);
         let (file, name) = match server {
             Server::Stdio { argv } => {
-                return Ok(Self::Stdio(host.launch(seat.agent, argv, seat.folder, None)?));
+                return Ok(Self::Stdio(host.launch(
+                    declaration.agent,
+                    argv,
+                    declaration.folder,
+                    None,
+                )?));
             }
             Server::Http { url, headers } => {
                 let header = |(name, template): (&String, _)| {
@@ -55,18 +60,18 @@ impl Way {
                 let headers = headers.iter().map(header).collect::<Result<_, Failure>>()?;
                 return Ok(Self::Http { url: environment.render(url, None)?, headers });
             }
-            Server::Listed { file, name } => (seat.folder.join(file), name),
+            Server::Listed { file, name } => (declaration.folder.join(file), name),
         };
         match Listed::read(&file, name, environment)? {
             Listed { command: Some(program), args, env, cwd, .. } => {
                 let literal = |text: String| Template::literal(text.into());
                 let argv = Vec::from_iter([program].into_iter().chain(args).map(literal));
-                let mut agent = seat.agent.clone();
+                let mut agent = declaration.agent.clone();
                 agent.env.extend(env.into_iter().map(|(name, value)| (name, literal(value))));
                 Ok(Self::Stdio(host.launch(
                     &agent,
                     &argv,
-                    &seat.folder.join(cwd.unwrap_or_default()),
+                    &declaration.folder.join(cwd.unwrap_or_default()),
                     None,
                 )?))
             }
@@ -81,39 +86,44 @@ impl Way {
     }
 }
 
-pub(super) async fn open(server: &Server, seat: Seat<'_>) -> Result<Session, Failure> {
+pub(super) async fn open(
+    server: &Server,
+    declaration: Declaration<'_>,
+) -> Result<ServerSession, Failure> {
     let connect = async {
-        match Way::to(server, seat)? {
-            Way::Http { url, headers } => http(seat, url, headers).await,
+        match ServerAddress::to(server, declaration)? {
+            ServerAddress::Http { url, headers } => http(declaration, url, headers).await,
             // Some older servers exit on the request that asks which revisions they know.
-            Way::Stdio(launch) => match stdio(seat, launch.clone(), newest()).await {
-                Err(failure) if failure.retryable => {
-                    stdio(seat, launch, ClientLifecycleMode::Initialize).await
+            ServerAddress::Stdio(launch) => {
+                match stdio(declaration, launch.clone(), newest()).await {
+                    Err(failure) if failure.retryable => {
+                        stdio(declaration, launch, ClientLifecycleMode::Initialize).await
+                    }
+                    outcome => outcome,
                 }
-                outcome => outcome,
-            },
+            }
         }
     };
     timeout(STARTUP, connect).await.unwrap_or_else(|_| {
-        Err(Peer::new(seat).fault(format!("was not ready in {}", Period(STARTUP))))
+        Err(Peer::new(declaration).fault(format!("was not ready in {}", Period(STARTUP))))
     })
 }
 
 async fn stdio(
-    seat: Seat<'_>,
+    declaration: Declaration<'_>,
     mut launch: Launch,
     mode: ClientLifecycleMode,
-) -> Result<Session, Failure> {
-    let host = &seat.roster.host;
-    let turn = (!seat.agent.declares_concurrency)
+) -> Result<ServerSession, Failure> {
+    let host = &declaration.roster.host;
+    let turn = (!declaration.agent.declares_concurrency)
         .then(|| host.turns.of(&mut launch, &host.stores.locks, &host.environment));
-    let Process { stdin, stdout, handle } = seat.roster.host.spawn(seat, launch)?;
+    let Process { stdin, stdout, handle } = declaration.roster.host.spawn(declaration, launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
             ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))
         });
     // rmcp's own reader skips what it cannot parse, which would leave a call waiting for ever.
-    let (junk, mask) = (Arc::new(OnceLock::new()), seat.roster.mask.clone());
+    let (junk, mask) = (Arc::new(OnceLock::new()), declaration.roster.mask.clone());
     let incoming = handle.lines(stdout).scan(junk.clone(), move |junk, line| {
         let message = line.map_err(str::to_owned).and_then(|line| {
             json::read::<ServerJsonRpcMessage>(&line).map_err(|_| {
@@ -125,18 +135,18 @@ async fn stdio(
         });
         ready(message.map_err(|why| junk.set(why)).ok())
     });
-    let peer = Peer { process: Some(handle), turn, junk, ..Peer::new(seat) };
+    let peer = Peer { process: Some(handle), turn, junk, ..Peer::new(declaration) };
     match Listener::default().serve_with_lifecycle((outgoing, incoming), mode).await {
-        Ok(service) => Ok(Session::new(service, peer)),
+        Ok(service) => Ok(ServerSession::new(service, peer)),
         Err(why) => Err(peer.loss(refusal(why)).await),
     }
 }
 
 async fn http(
-    seat: Seat<'_>,
+    declaration: Declaration<'_>,
     url: String,
     headers: Vec<(String, String)>,
-) -> Result<Session, Failure> {
+) -> Result<ServerSession, Failure> {
     let header = |(name, value): (String, String)| {
         let bad = || Failure::lasting(format!("`{name}` and its value do not make an HTTP header"));
         Ok((
@@ -148,11 +158,11 @@ async fn http(
         headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
     );
     let http = http_client(&url).map_err(Failure::lasting)?;
-    let client = Client { http, mask: seat.roster.mask.clone() };
+    let client = Client { http, mask: declaration.roster.mask.clone() };
     let transport = StreamableHttpClientTransport::with_client(client, config);
-    let peer = Peer::new(seat);
+    let peer = Peer::new(declaration);
     match Listener::default().serve_with_lifecycle(transport, newest()).await {
-        Ok(service) => Ok(Session::new(service, peer)),
+        Ok(service) => Ok(ServerSession::new(service, peer)),
         // A key often stands in the query.
         Err(why) => Err(peer.fault(format!(
             "at {} {}",

@@ -11,7 +11,7 @@ use skep_swarm::Server;
 
 use super::listed::Listed;
 use crate::Offer;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 
 /// The cache's space. No swarm has this name.
 const SPACE: &str = "";
@@ -19,44 +19,61 @@ const SPACE: &str = "";
 const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// It changes with the server's command or address, and with each file that its command names.
-fn name(server: &Server, seat: Seat<'_>) -> Result<String, Failure> {
-    let environment = &seat.roster.host.environment;
+fn name(server: &Server, declaration: Declaration<'_>) -> Result<String, Failure> {
+    let environment = &declaration.roster.host.environment;
     let render = |template| environment.render(template, None);
     let mut words: Vec<String> = match server {
         Server::Stdio { argv } => argv.iter().map(render).collect::<Result<_, _>>()?,
         Server::Http { url, .. } => vec![render(url)?],
         Server::Listed { file, name } => {
             let Listed { command, args, url, env, .. } =
-                Listed::read(&seat.folder.join(file), name, environment)?;
+                Listed::read(&declaration.folder.join(file), name, environment)?;
             command.into_iter().chain(args).chain(url).chain(env.into_values()).collect()
         }
     };
-    words.extend(seat.agent.env.values().filter_map(|it| render(it).ok()));
+    words.extend(declaration.agent.env.values().filter_map(|template| render(template).ok()));
     let changed = |word: &String| -> Option<SystemTime> {
-        seat.folder.join(word).metadata().ok().filter(|it| it.is_file())?.modified().ok()
+        declaration.folder.join(word).metadata().ok().filter(|file| file.is_file())?.modified().ok()
     };
     let files = Vec::from_iter(words.iter().map(|word| format!("{:?}", changed(word))));
     Ok(format!(
         "tools/{}",
-        value::digest((&seat.agent.name, seat.folder.to_string_lossy(), words, files))
+        value::digest((
+            &declaration.agent.name,
+            declaration.folder.to_string_lossy(),
+            words,
+            files
+        ))
     ))
 }
 
 pub(super) async fn recall(
     server: &Server,
-    seat: Seat<'_>,
+    declaration: Declaration<'_>,
 ) -> Result<Option<Arc<[Offer]>>, Failure> {
-    let kept = seat.roster.host.stores.store.recall(SPACE, &name(server, seat)?).await?;
-    let kept = kept.filter(|it| Timestamp::now() < it.at + SHELF_LIFE && !seat.roster.asks_afresh);
-    Ok(kept.and_then(|it| Vec::<Offer>::deserialize(&*it.value).ok()).map(Into::into))
+    let kept =
+        declaration.roster.host.stores.store.recall(SPACE, &name(server, declaration)?).await?;
+    let kept = kept
+        .filter(|kept| Timestamp::now() < kept.at + SHELF_LIFE && !declaration.roster.asks_afresh);
+    Ok(kept.and_then(|kept| Vec::<Offer>::deserialize(&*kept.value).ok()).map(Into::into))
 }
 
 /// Writes only what is news.
-pub(super) async fn keep(server: &Server, seat: Seat<'_>, tools: &[Offer]) -> Result<(), Failure> {
-    if recall(server, seat).await?.is_some_and(|known| *known == *tools) {
+pub(super) async fn keep(
+    server: &Server,
+    declaration: Declaration<'_>,
+    tools: &[Offer],
+) -> Result<(), Failure> {
+    if recall(server, declaration).await?.is_some_and(|known| *known == *tools) {
         return Ok(());
     }
     let mut tools: Arc<Value> = value::json(tools).into();
-    seat.roster.mask.data(&mut tools);
-    Ok(seat.roster.host.stores.store.keep(SPACE, &name(server, seat)?, tools, None).await?)
+    declaration.roster.mask.data(&mut tools);
+    Ok(declaration
+        .roster
+        .host
+        .stores
+        .store
+        .keep(SPACE, &name(server, declaration)?, tools, None)
+        .await?)
 }

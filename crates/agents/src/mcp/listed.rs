@@ -125,10 +125,10 @@ fn is_secret(name: &str, value: &str) -> bool {
 /// Makes text of every value, with `${NAME}`, `${env:NAME}` and `${NAME:-default}` replaced.
 fn fill_in(part: &mut Value, lookup: &dyn Fn(&str) -> Option<String>) -> Result<(), String> {
     match part {
-        Value::Array(items) => items.iter_mut().try_for_each(|it| fill_in(it, lookup)),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| fill_in(item, lookup)),
         Value::Object(fields) => {
-            fields.retain(|_, it| !it.is_null());
-            fields.values_mut().try_for_each(|it| fill_in(it, lookup))
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().try_for_each(|field| fill_in(field, lookup))
         }
         _ => {
             let (text, mut filled) = (value::as_text(part), String::new());

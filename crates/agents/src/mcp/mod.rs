@@ -19,16 +19,16 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
-use self::session::{CallFailure, PROBE, Session, ToolCall};
+use self::session::{CallFailure, PROBE, ServerSession, ToolCall};
 use self::turn_file::Sharing;
 use self::turns::HeldTurn;
 pub(crate) use self::turns::Turns;
-use crate::performer::{Performer, Reservation, Seat};
+use crate::performer::{Declaration, Performer, Reservation};
 use crate::{Application, Link, Offer, Output, Task};
 
-/// In a call's `_meta`: the capsule, and how to reach the context.
+/// This key of a call's `_meta` has the capsule, and how to reach the context.
 const TASK_META: &str = "skep/task";
-/// In a result's `_meta`: writes that commit with it.
+/// This key of a result's `_meta` has the writes that commit with it.
 const WRITES_META: &str = "skep/writes";
 
 /// In a swarm of up to so many agents, a server that has listed its tools stays for its calls.
@@ -38,7 +38,7 @@ const KEPT_RUNNING: usize = 12;
 pub(crate) struct Mcp {
     server: Arc<Server>,
     /// The session that new calls use. An older one lives until its own calls are over.
-    current: Arc<Mutex<Option<Arc<Session>>>>,
+    current: Arc<Mutex<Option<Arc<ServerSession>>>>,
 }
 
 impl Mcp {
@@ -53,7 +53,7 @@ impl Mcp {
         }
     }
 
-    async fn session(&self, seat: Seat<'_>) -> Result<Arc<Session>, Failure> {
+    async fn session(&self, declaration: Declaration<'_>) -> Result<Arc<ServerSession>, Failure> {
         let mut current = self.current.lock().await;
         if let Some(session) = &*current
             && session.is_sound().await
@@ -61,14 +61,18 @@ impl Mcp {
             return Ok(session.clone());
         }
         *current = None;
-        let session = connect::open(&self.server, seat).await?;
-        known::keep(&self.server, seat, &session.tools().await?).await?;
+        let session = connect::open(&self.server, declaration).await?;
+        known::keep(&self.server, declaration, &session.tools().await?).await?;
         Ok(current.insert(session.into()).clone())
     }
 
     /// A session whose list of tools has the target.
-    async fn session_with(&self, seat: Seat<'_>, target: &Target) -> Result<Arc<Session>, Failure> {
-        let session = self.session(seat).await?;
+    async fn session_with(
+        &self,
+        declaration: Declaration<'_>,
+        target: &Target,
+    ) -> Result<Arc<ServerSession>, Failure> {
+        let session = self.session(declaration).await?;
         if session.tools().await?.iter().all(|tool| tool.target != *target) {
             // The list may have changed since it was read.
             session.forget_tools().await;
@@ -79,7 +83,7 @@ impl Mcp {
 
     async fn call(
         &self,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         task: &Task,
         link: &Link,
         turn: Option<HeldTurn>,
@@ -93,8 +97,8 @@ impl Mcp {
             return Err(Failure::lasting(why));
         };
         // The server may have been replaced while the task waited for its turn.
-        let session = self.session_with(seat, target).await?;
-        let grant = seat.roster.host.grant(link)?;
+        let session = self.session_with(declaration, target).await?;
+        let grant = declaration.roster.host.grant(link)?;
         let about = json!({
             "run": task.run,
             "step": task.step,
@@ -124,12 +128,12 @@ struct ReservedTurn(Mcp, HeldTurn);
 impl Reservation for ReservedTurn {
     async fn perform(
         self: Box<Self>,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {
         let Self(server, turn) = *self;
-        Some(server.call(seat, task, link, Some(turn)).await)
+        Some(server.call(declaration, task, link, Some(turn)).await)
     }
 }
 
@@ -138,17 +142,17 @@ impl Performer for Mcp {
     /// Only the server can say whether a tool just reads, so it is started first.
     async fn reserve(
         &self,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         application: &Application,
         _: &Link,
     ) -> Result<Option<Box<dyn Reservation>>, Failure> {
         let Application { target, timeout: patience, .. } = application;
         let may_take_turns =
-            !seat.agent.declares_concurrency && !matches!(*self.server, Server::Http { .. });
+            !declaration.agent.declares_concurrency && !matches!(*self.server, Server::Http { .. });
         let Some(tool) = target.tool.as_ref().filter(|_| may_take_turns) else { return Ok(None) };
         let patience = patience.unwrap_or(Duration::MAX);
         let session =
-            timeout(patience, self.session_with(seat, target)).await.map_err(|_| {
+            timeout(patience, self.session_with(declaration, target)).await.map_err(|_| {
                 Failure::passing(format!(
                     "`{target}` timed out after {}, as its server was starting",
                     Period(patience)
@@ -161,18 +165,25 @@ impl Performer for Mcp {
         Ok(Some(Box::new(ReservedTurn(self.clone(), turn.take(sharing).await?))))
     }
 
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        self.call(seat, task, link, None).await
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        self.call(declaration, task, link, None).await
     }
 
-    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+    async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
         let running = self.current.lock().await.is_some();
-        if !running && let Some(tools) = known::recall(&self.server, seat).await? {
+        if !running && let Some(tools) = known::recall(&self.server, declaration).await? {
             return Ok(Some(tools));
         }
-        let tools = self.session(seat).await?.tools().await?;
+        let tools = self.session(declaration).await?.tools().await?;
         // Of so many servers, most will not be called, and together they could fill the memory.
-        if !running && seat.roster.bundle().swarms()[seat.swarm].agents.len() > KEPT_RUNNING {
+        if !running
+            && declaration.roster.bundle().swarms()[declaration.swarm].agents.len() > KEPT_RUNNING
+        {
             self.close_if_idle().await;
         }
         Ok(Some(tools))

@@ -17,12 +17,12 @@ use tokio::time::timeout;
 
 use super::turns::Turn;
 use crate::host::lock;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 use crate::process::Handle;
 use crate::{Link, Mask, Offer, Signal};
 
 const MAX_TOOL_PAGES: usize = 1000;
-/// Before a call is made again with the state that its server handed back.
+/// So long passes before a call is made again with the state that its server handed back.
 const ROUND_GAP: Duration = Duration::from_millis(250);
 
 /// How long a server may take to show that it still answers, or to say goodbye.
@@ -67,8 +67,8 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(seat: Seat<'_>) -> Self {
-        let (agent, mask) = (seat.agent.name.clone(), seat.roster.mask.clone());
+    pub(super) fn new(declaration: Declaration<'_>) -> Self {
+        let (agent, mask) = (declaration.agent.name.clone(), declaration.roster.mask.clone());
         Self { agent, process: None, turn: None, junk: Arc::default(), mask }
     }
 
@@ -92,7 +92,7 @@ impl Peer {
     }
 }
 
-pub(super) struct Session {
+pub(super) struct ServerSession {
     service: RunningService<RoleClient, Listener>,
     peer: Peer,
     tools: tokio::sync::Mutex<Option<Arc<[Offer]>>>,
@@ -126,9 +126,9 @@ impl From<Failure> for CallFailure {
 }
 
 /// Counts a run among a session's callers, until it is dropped.
-struct Caller<'a>(&'a Session, &'a str);
+struct CallerGuard<'a>(&'a ServerSession, &'a str);
 
-impl Drop for Caller<'_> {
+impl Drop for CallerGuard<'_> {
     fn drop(&mut self) {
         let mut callers = lock(&self.0.callers);
         if let Some(position) = callers.iter().position(|run| run == self.1) {
@@ -139,7 +139,7 @@ impl Drop for Caller<'_> {
 
 /// A request under way. Dropped before its answer came, it cancels the request.
 struct Pending<'a> {
-    session: &'a Session,
+    session: &'a ServerSession,
     call: Option<(RequestId, ProgressToken)>,
     answered: bool,
 }
@@ -178,7 +178,7 @@ impl Pending<'_> {
     }
 }
 
-impl Session {
+impl ServerSession {
     pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: Peer) -> Self {
         Self {
             service,
@@ -250,7 +250,7 @@ impl Session {
         ToolCall { params, run, link }: ToolCall,
     ) -> Result<Value, CallFailure> {
         lock(&self.callers).push(run.clone());
-        let _caller = Caller(self, &run);
+        let _caller = CallerGuard(self, &run);
         self.call_to_the_end(params, &link).await.map_err(|failure| {
             let has_others = || lock(&self.callers).iter().any(|other| *other != run);
             let is_gone = self.peer.process.is_some() && self.service.is_transport_closed();
@@ -267,7 +267,7 @@ impl Session {
             match self.call_once(params.clone(), link).await? {
                 ServerResult::CallToolResult(result) => return Ok(value::json(result)),
                 ServerResult::InputRequiredResult(more)
-                    if more.input_requests.iter().all(|it| it.is_empty()) =>
+                    if more.input_requests.iter().all(|requests| requests.is_empty()) =>
                 {
                     params["requestState"] = more.request_state.into();
                     tokio::time::sleep(ROUND_GAP).await;

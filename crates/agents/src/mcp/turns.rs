@@ -13,7 +13,7 @@ use skep_protocol::{Failure, value};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::timeout;
 
-use super::session::{CallFailure, Session, ToolCall};
+use super::session::{CallFailure, ServerSession, ToolCall};
 use super::turn_file::{FileTurn, Sharing};
 use crate::Environment;
 use crate::host::lock;
@@ -84,7 +84,7 @@ impl Turns {
 impl HeldTurn {
     pub(super) async fn call(
         self,
-        session: Arc<Session>,
+        session: Arc<ServerSession>,
         call: ToolCall,
     ) -> Result<Value, CallFailure> {
         match self.here {
@@ -106,7 +106,11 @@ impl HeldTurn {
     /// Makes a call, and keeps the turn until the server has answered or has been ended, even if this
     /// future is dropped. The server is not told of a cancellation: most would go on working and only
     /// withhold the answer, which is the one sign that the next call is safe.
-    async fn call_alone(self, session: Arc<Session>, call: ToolCall) -> Result<Value, CallFailure> {
+    async fn call_alone(
+        self,
+        session: Arc<ServerSession>,
+        call: ToolCall,
+    ) -> Result<Value, CallFailure> {
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
             let outcome = {

@@ -17,17 +17,17 @@ const SUM_UP: &str = "Sum up this part of a conversation for someone who must ca
 
 /// One of a swarm's models.
 pub struct Chat {
-    pub(crate) means: Means,
+    pub(crate) access: ModelAccess,
     /// How many tokens a prompt may have.
     pub budget: usize,
 }
 
-pub(crate) enum Means {
+pub(crate) enum ModelAccess {
     Api(Box<Client>),
     Harness { harness: &'static Harness, model: Option<String>, host: Arc<Host>, mask: Arc<Mask> },
 }
 
-impl Means {
+impl ModelAccess {
     pub(crate) fn api(client: Client) -> Self {
         Self::Api(client.into())
     }
@@ -35,7 +35,7 @@ impl Means {
 
 impl Chat {
     pub(crate) fn calls_tools(&self) -> bool {
-        matches!(self.means, Means::Api(_))
+        matches!(self.access, ModelAccess::Api(_))
     }
 
     /// Has the model put a transcript in an eighth of its budget. If the transcript does not itself
@@ -61,9 +61,9 @@ impl Chat {
     }
 
     pub(crate) async fn reply(&self, prompt: &Prompt) -> Result<Reply, Failure> {
-        let (harness, model, host, mask) = match &self.means {
-            Means::Api(client) => return Ok(client.chat(prompt).await?),
-            Means::Harness { harness, model, host, mask } => (*harness, model, host, mask),
+        let (harness, model, host, mask) = match &self.access {
+            ModelAccess::Api(client) => return Ok(client.chat(prompt).await?),
+            ModelAccess::Harness { harness, model, host, mask } => (*harness, model, host, mask),
         };
         // In an empty folder, no project's settings or instructions come into the answer.
         let folder = TempDir::with_prefix("skep-").map_err(Failure::passing)?;

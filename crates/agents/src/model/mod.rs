@@ -12,11 +12,11 @@ use skep_protocol::{Failure, json};
 use skep_swarm::{Schema, Template};
 
 pub use self::chat::Chat;
-pub(crate) use self::chat::Means;
+pub(crate) use self::chat::ModelAccess;
 pub use self::conversation::Conversation;
 use self::refs::{EARLIER, Refs};
 use self::toolbox::Toolbox;
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::{Link, Output, Task};
 
 /// How many unusable replies in a row end an attempt.
@@ -30,16 +30,22 @@ pub(crate) struct ModelAgent {
 
 #[async_trait]
 impl Performer for ModelAgent {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
-        let (name, schema) = (&seat.agent.name, seat.agent.output_schema.as_ref());
-        let client = seat.roster.model(task.swarm, &self.model)?;
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
+        let (name, schema) = (&declaration.agent.name, declaration.agent.output_schema.as_ref());
+        let client = declaration.roster.model(task.swarm, &self.model)?;
         // A harness has no tool with which to follow a reference, and manages its own context.
         let mut refs =
             Refs::new(if client.calls_tools() { client.budget / 4 } else { usize::MAX / 4 });
-        let asked =
-            refs.question(&task.call, &seat.roster.bundle().swarms()[task.swarm].folder).await?;
-        let is_private = task.clearance.private.is_some() || seat.agent.private;
-        let mut toolbox = Toolbox::gather(seat, &asked, client.budget, is_private).await?;
+        let asked = refs
+            .question(&task.call, &declaration.roster.bundle().swarms()[task.swarm].folder)
+            .await?;
+        let is_private = task.clearance.private.is_some() || declaration.agent.private;
+        let mut toolbox = Toolbox::gather(declaration, &asked, client.budget, is_private).await?;
         let shown = refs.shown();
         if shown.is_some() && !client.calls_tools() {
             return Err(Failure::lasting(
@@ -47,7 +53,7 @@ impl Performer for ModelAgent {
             ));
         }
         let prompt = Prompt {
-            system: preamble(seat, self.instructions.as_ref(), task)?,
+            system: preamble(declaration, self.instructions.as_ref(), task)?,
             turns: [Turn::User(asked)].into_iter().chain(shown).collect(),
             // Providers hold a reply only to an object. It is checked here in any case.
             schema: schema.map(Schema::json).filter(|schema| schema["type"] == "object").cloned(),
@@ -65,10 +71,9 @@ impl Performer for ModelAgent {
             let reply = conversation.reply().await?;
             let slip = if reply.calls().next().is_some() {
                 let (results, slip) = toolbox.call(turn, &reply, &mut refs, link).await?;
-                [Turn::Results(results)]
-                    .into_iter()
-                    .chain(refs.shown())
-                    .for_each(|it| conversation.add(it));
+                for turn in [Turn::Results(results)].into_iter().chain(refs.shown()) {
+                    conversation.add(turn);
+                }
                 slip
             } else {
                 let why = match answer(&reply, schema) {
@@ -95,13 +100,13 @@ impl Performer for ModelAgent {
 
 /// An agent's instructions, the form that its answer must have, and its run's thread.
 pub(crate) fn preamble(
-    seat: Seat<'_>,
+    declaration: Declaration<'_>,
     instructions: Option<&Template>,
     task: &Task,
 ) -> Result<Option<String>, Failure> {
     let instructions =
-        instructions.map(|text| seat.roster.host.environment.render(text, Some(&task.call)));
-    let format = seat.agent.output_schema.as_ref().map(|schema| {
+        instructions.map(|text| declaration.roster.host.environment.render(text, Some(&task.call)));
+    let format = declaration.agent.output_schema.as_ref().map(|schema| {
         format!("Your final reply is only a JSON value that fits this schema: {}", schema.json())
     });
     let thread =

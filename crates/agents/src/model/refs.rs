@@ -81,8 +81,10 @@ impl Refs {
             *value = format!("[{name}, which is attached]").into();
         }
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|it| self.lift_images(name, it)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| self.lift_images(name, it)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.lift_images(name, item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.lift_images(name, field));
+            }
             _ => {}
         }
     }
@@ -94,7 +96,7 @@ impl Refs {
         self.lift_images("args", &mut args);
         if let Value::Object(fields) = &mut args {
             let mut sizes = Vec::from_iter(
-                fields.iter_mut().map(|(name, it)| (estimate(&it.to_string()), name, it)),
+                fields.iter_mut().map(|(name, field)| (estimate(&field.to_string()), name, field)),
             );
             sizes.sort_by_key(|(size, ..)| *size);
             let mut left = self.room / 2;
@@ -208,7 +210,9 @@ fn read(text: &str, from: usize, room: usize) -> String {
 fn search(text: &str, query: &str, room: usize) -> String {
     let found = skep_memory::text::find(text, query).into_iter().take(FOUND_PASSAGES);
     let place = |passage: &str| passage.as_ptr().addr() - text.as_ptr().addr();
-    match Vec::from_iter(found.map(|it| format!("At byte {}:\n{it}", place(it)))).join("\n\n") {
+    match Vec::from_iter(found.map(|start| format!("At byte {}:\n{start}", place(start))))
+        .join("\n\n")
+    {
         nothing if nothing.is_empty() => "No passage has these words.".into(),
         found => fitting(&found, room.max(PREVIEW_TOKENS * 4)).into(),
     }

@@ -8,7 +8,7 @@ use skep_protocol::{Call, Data, Failure, Response, Target, value};
 use skep_swarm::{Schema, unknown};
 
 use super::refs::Refs;
-use crate::performer::Seat;
+use crate::performer::Declaration;
 use crate::{Catalogue, Link, Query};
 
 /// The strictest provider's limit on a function's name.
@@ -19,7 +19,7 @@ const FOUND: usize = 5;
 
 pub(super) struct Toolbox<'a> {
     catalogue: Catalogue<'a>,
-    /// By the name under which each is offered. All can be called, shown or not.
+    /// The keys are the names under which the tools are offered. All can be called, shown or not.
     names: IndexMap<String, Target>,
     shown: IndexSet<Target>,
     /// Whether what the model searches for may be private.
@@ -35,14 +35,14 @@ enum Intent {
 }
 
 impl<'a> Toolbox<'a> {
-    /// Of many tools, it shows those that fit the `need`.
+    /// If there are many tools, it shows those that fit the `need`.
     pub(super) async fn gather(
-        seat: Seat<'a>,
+        declaration: Declaration<'a>,
         need: &str,
         budget: usize,
         is_private: bool,
     ) -> Result<Self, Failure> {
-        let catalogue = Catalogue::of_agent(seat, budget).await?;
+        let catalogue = Catalogue::of_agent(declaration, budget).await?;
         let mut names = IndexMap::<String, Target>::new();
         for offer in catalogue.offers() {
             let target = offer.target.to_string();
@@ -58,7 +58,7 @@ impl<'a> Toolbox<'a> {
             .best(need, is_private)
             .await?
             .into_iter()
-            .map(|it| it.target.clone())
+            .map(|offer| offer.target.clone())
             .collect();
         Ok(Self { catalogue, names, shown, is_private })
     }
@@ -93,7 +93,9 @@ impl<'a> Toolbox<'a> {
             intents.push(self.intent(wanted, refs, room).await?);
         }
         let slip = match intents.first() {
-            Some(Intent::Slip(why)) if intents.iter().all(|it| matches!(it, Intent::Slip(_))) => {
+            Some(Intent::Slip(why))
+                if intents.iter().all(|intent| matches!(intent, Intent::Slip(_))) =>
+            {
                 Some(why.clone())
             }
             _ => None,
@@ -132,11 +134,12 @@ impl<'a> Toolbox<'a> {
         let ToolCall { name, args, .. } = wanted;
         let outcome = match self.names.get(name) {
             Some(target) => self.check(name, target, args).map(Intent::Call),
-            None if name == FIND => match args["query"].as_str().filter(|it| !it.trim().is_empty())
-            {
-                Some(query) => Ok(Intent::Told(self.find(query).await?)),
-                None => Err(format!("`{FIND}` needs a `query`")),
-            },
+            None if name == FIND => {
+                match args["query"].as_str().filter(|query| !query.trim().is_empty()) {
+                    Some(query) => Ok(Intent::Told(self.find(query).await?)),
+                    None => Err(format!("`{FIND}` needs a `query`")),
+                }
+            }
             None => match refs.call(name, args, room) {
                 Some(answer) => answer.map(Intent::Told),
                 None => Err(unknown("tool", name, self.names.keys())),
@@ -147,11 +150,13 @@ impl<'a> Toolbox<'a> {
 
     async fn find(&mut self, query: &str) -> Result<String, Failure> {
         let found = self.catalogue.fit(self.catalogue.search(query, self.is_private, FOUND).await?);
-        let found = IndexSet::<_>::from_iter(found.into_iter().map(|it| it.target.clone()));
+        let found = IndexSet::<_>::from_iter(found.into_iter().map(|offer| offer.target.clone()));
         self.shown.retain(|target| !found.contains(target));
         self.shown.extend(found.iter().cloned());
         while self.shown.len() > found.len()
-            && self.catalogue.crowds(self.shown.iter().filter_map(|it| self.catalogue.get(it)))
+            && self
+                .catalogue
+                .crowds(self.shown.iter().filter_map(|target| self.catalogue.get(target)))
         {
             self.shown.shift_remove_index(0);
         }

@@ -16,7 +16,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::orders::{self, Exit, Launch, Notice, Order};
+use super::orders::{self, Exit, KeeperOrder, Launch, Notice};
 use super::{Handle, KEEPER_NAME, Log, Process};
 use crate::host::lock;
 
@@ -72,7 +72,7 @@ impl Keeper {
         !self.gone.is_cancelled()
     }
 
-    fn order(&self, order: &Order, streams: &[BorrowedFd<'_>]) -> io::Result<()> {
+    fn order(&self, order: &KeeperOrder, streams: &[BorrowedFd<'_>]) -> io::Result<()> {
         orders::send(&lock(&self.socket), order, streams)
     }
 
@@ -88,16 +88,16 @@ impl Keeper {
         let (notice, exit) = oneshot::channel();
         lock(&self.waiting).insert(number, notice);
         let streams = [their_stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
-        self.order(&Order::Spawn(number, launch), &streams)?;
+        self.order(&KeeperOrder::Spawn(number, launch), &streams)?;
         Ok(Process { stdin, stdout, handle: Handle::new(self, number, exit, stderr, log) })
     }
 
     pub(super) fn kill(&self, number: u64) {
-        let _ = self.order(&Order::Kill(number), &[]);
+        let _ = self.order(&KeeperOrder::Kill(number), &[]);
     }
 
     pub(crate) fn remove_at_exit(&self, folder: &Path) -> io::Result<()> {
-        self.order(&Order::RemoveAtExit(folder.to_owned()), &[])
+        self.order(&KeeperOrder::RemoveAtExit(folder.to_owned()), &[])
     }
 
     /// Has the keeper end everything, and waits until it has.

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 
-use super::orders::{self, Exit, Launch, Notice, Order};
+use super::orders::{self, Exit, KeeperOrder, Launch, Notice};
 
 /// The keeper's `main`. Its standard input is the socket to the runner.
 pub fn keep() -> io::Result<()> {
@@ -64,17 +64,17 @@ impl Keeper {
         }
     }
 
-    fn obey(&mut self, order: Order, streams: Vec<OwnedFd>) -> io::Result<()> {
+    fn obey(&mut self, order: KeeperOrder, streams: Vec<OwnedFd>) -> io::Result<()> {
         match order {
-            Order::Spawn(number, launch) => match spawn(&launch, streams) {
+            KeeperOrder::Spawn(number, launch) => match spawn(&launch, streams) {
                 Ok(pid) => _ = self.running.insert(pid, number),
                 Err(why) => self.notify(number, Exit::NotStarted(explain(&launch, &why)))?,
             },
-            Order::Kill(number) => {
+            KeeperOrder::Kill(number) => {
                 let leader = self.running.iter().find(|(_, n)| **n == number);
                 leader.inspect(|(pid, _)| kill_group(**pid));
             }
-            Order::RemoveAtExit(folder) => self.litter.push(folder),
+            KeeperOrder::RemoveAtExit(folder) => self.litter.push(folder),
         }
         Ok(())
     }
@@ -113,7 +113,9 @@ impl Drop for Keeper {
                 Err(_) => break,
             }
         }
-        self.litter.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        for folder in &self.litter {
+            let _ = std::fs::remove_dir_all(folder);
+        }
     }
 }
 

@@ -20,5 +20,5 @@ pub const KEEPER_NAME: &str = "skep-keeper";
 /// Whether a run started this process, however indirectly.
 pub fn is_below_keeper() -> bool {
     skep_os::Process::chain(std::os::unix::process::parent_id())
-        .any(|it| it.argv() == [KEEPER_NAME])
+        .any(|parent| parent.argv() == [KEEPER_NAME])
 }

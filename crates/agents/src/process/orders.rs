@@ -29,7 +29,7 @@ pub(crate) struct Launch {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum KeeperOrder {
     /// Comes with the process's standard input, output and error.
     Spawn(u64, Launch),
     /// Ends the process's group.
@@ -37,7 +37,7 @@ pub(super) enum Order {
     RemoveAtExit(PathBuf),
 }
 
-/// Sent once for each [`Order::Spawn`].
+/// Sent once for each [`KeeperOrder::Spawn`].
 #[derive(Serialize, Deserialize)]
 pub(super) struct Notice(pub(super) u64, pub(super) Exit);
 
@@ -63,7 +63,7 @@ impl fmt::Display for Exit {
 
 pub(super) fn send(
     mut socket: &UnixStream,
-    order: &Order,
+    order: &KeeperOrder,
     streams: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let body = serde_json::to_vec(order)?;
@@ -80,7 +80,7 @@ pub(super) fn send(
 }
 
 /// Blocks until the next order. The end of the stream is an error like any other.
-pub(super) fn receive(mut socket: &UnixStream) -> io::Result<(Order, Vec<OwnedFd>)> {
+pub(super) fn receive(mut socket: &UnixStream) -> io::Result<(KeeperOrder, Vec<OwnedFd>)> {
     let mut length = [0; 4];
     let mut space = [MaybeUninit::uninit(); STREAMS_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -10,19 +10,19 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{BytesCodec, FramedWrite};
 use tokio_util::task::TaskTracker;
 
-use super::session::{Patience, Session};
-use super::{Fate, Orders, Outbox, assign};
+use super::session::{Timeouts, WorkerSession};
+use super::{Outbox, TaskEnd, WorkerOrders, assign};
 use crate::fabric::Post;
-use crate::performer::{Performer, Seat};
+use crate::performer::{Declaration, Performer};
 use crate::process::Process;
 use crate::{Link, Output, Task, lock};
 
 pub(crate) struct Pool {
     argv: Vec<Template>,
-    patience: Patience,
+    patience: Timeouts,
     size: usize,
     /// The processes that take new tasks, oldest first. Each task in flight holds its own.
-    processes: Mutex<Vec<Arc<Orders>>>,
+    processes: Mutex<Vec<Arc<WorkerOrders>>>,
     sessions: TaskTracker,
 }
 
@@ -34,34 +34,35 @@ impl Pool {
         size: usize,
     ) -> Self {
         let (processes, sessions) = Default::default();
-        let patience = Patience { idle: Some(idle), heartbeat };
+        let patience = Timeouts { idle: Some(idle), heartbeat };
         Self { argv, patience, size, processes, sessions }
     }
 
     /// The least busy process. Among equals it is the oldest, so that the others can fall idle.
-    fn choose(&self, seat: Seat<'_>) -> Result<Arc<Orders>, Failure> {
+    fn choose(&self, declaration: Declaration<'_>) -> Result<Arc<WorkerOrders>, Failure> {
         let mut processes = lock(&self.processes);
         processes.retain(|orders| !orders.is_closed());
         match processes.iter().min_by_key(|orders| Arc::strong_count(orders)) {
             Some(best) if Arc::strong_count(best) == 1 || processes.len() >= self.size => {
                 Ok(best.clone())
             }
-            _ => Ok(processes.push_mut(self.start(seat)?.into()).clone()),
+            _ => Ok(processes.push_mut(self.start(declaration)?.into()).clone()),
         }
     }
 
-    fn start(&self, seat: Seat<'_>) -> Result<Orders, Failure> {
-        let (host, mask, agent) = (&seat.roster.host, seat.roster.mask.clone(), seat.agent);
+    fn start(&self, declaration: Declaration<'_>) -> Result<WorkerOrders, Failure> {
+        let (host, mask, agent) =
+            (&declaration.roster.host, declaration.roster.mask.clone(), declaration.agent);
         let Process { stdin, stdout, handle } =
-            host.spawn(seat, host.launch(agent, &self.argv, seat.folder, None)?)?;
+            host.spawn(declaration, host.launch(agent, &self.argv, declaration.folder, None)?)?;
         // One that works on a task at a time does not read meanwhile.
         let stdin = Box::pin(FramedWrite::new(stdin, BytesCodec::new()));
         let (outbox, writer) = Outbox::open(stdin, Duration::MAX);
-        let posts = vec![Post::new(seat.space(), agent, &mask)];
+        let posts = vec![Post::new(declaration.space(), agent, &mask)];
         let member = host.fabric.enter(&agent.name, Vec::new(), posts, outbox.clone());
         let name = format!("the worker `{}`", agent.name);
         let session =
-            Session::new(name.clone(), member, handle.lines(stdout), outbox, self.patience);
+            WorkerSession::new(name.clone(), member, handle.lines(stdout), outbox, self.patience);
         let (orders, inbox) = mpsc::unbounded_channel();
         self.sessions.spawn(async move {
             let gone = async {
@@ -81,14 +82,21 @@ impl Pool {
 
 #[async_trait]
 impl Performer for Pool {
-    async fn perform(&self, seat: Seat<'_>, task: &Task, link: &Link) -> Result<Output, Failure> {
+    async fn perform(
+        &self,
+        declaration: Declaration<'_>,
+        task: &Task,
+        link: &Link,
+    ) -> Result<Output, Failure> {
         loop {
-            let orders = self.choose(seat)?;
+            let orders = self.choose(declaration)?;
             match assign(&orders, task, link).await {
-                Fate::Answered(outcome) => return outcome,
-                Fate::Lost { why, was_shared: true } => return link.lose(why.message).await,
-                Fate::Lost { why, was_shared: false } => return Err(why),
-                Fate::Declined => lock(&self.processes).retain(|it| !Arc::ptr_eq(it, &orders)),
+                TaskEnd::Answered(outcome) => return outcome,
+                TaskEnd::Lost { why, was_shared: true } => return link.lose(why.message).await,
+                TaskEnd::Lost { why, was_shared: false } => return Err(why),
+                TaskEnd::Declined => {
+                    lock(&self.processes).retain(|other| !Arc::ptr_eq(other, &orders));
+                }
             }
         }
     }

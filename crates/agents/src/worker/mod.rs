@@ -12,16 +12,16 @@ use tokio::sync::{mpsc, oneshot};
 pub(crate) use self::local::Pool;
 pub use self::remote::Applicant;
 pub(crate) use self::remote::Remote;
-use self::session::{Assignment, Order};
+use self::session::{Assignment, WorkerOrder};
 pub(crate) use self::wire::Outbox;
 pub use self::wire::Wire;
 use crate::{Link, Output, Task};
 
 /// Holds at most two orders for each task in flight, which `concurrency` bounds.
-pub(crate) type Orders = mpsc::UnboundedSender<Order>;
+pub(crate) type WorkerOrders = mpsc::UnboundedSender<WorkerOrder>;
 
 /// What became of a task at one worker.
-pub(crate) enum Fate {
+pub(crate) enum TaskEnd {
     Answered(Result<Output, Failure>),
     /// The worker went, and may have begun it.
     Lost {
@@ -34,17 +34,17 @@ pub(crate) enum Fate {
 }
 
 /// Cancels a task whose future is dropped before it has its answer.
-struct CancelOnDrop<'a>(&'a Orders, Option<MessageId>);
+struct CancelOnDrop<'a>(&'a WorkerOrders, Option<MessageId>);
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.1.take() {
-            let _ = self.0.send(Order::Cancel(id));
+            let _ = self.0.send(WorkerOrder::Cancel(id));
         }
     }
 }
 
-pub(crate) async fn assign(orders: &Orders, task: &Task, link: &Link) -> Fate {
+pub(crate) async fn assign(orders: &WorkerOrders, task: &Task, link: &Link) -> TaskEnd {
     // Under a server, one worker has the tasks of many runs.
     let id = MessageId::from(format!("{}/{}", task.run, task.id));
     let line = Message {
@@ -58,13 +58,13 @@ pub(crate) async fn assign(orders: &Orders, task: &Task, link: &Link) -> Fate {
     }
     .to_line();
     let (done, fate) = oneshot::channel();
-    let _ = orders.send(Order::Start(
+    let _ = orders.send(WorkerOrder::Start(
         id.clone(),
         line,
         Assignment { run: task.run.clone(), link: link.clone(), done },
     ));
     let mut cancel = CancelOnDrop(orders, Some(id));
-    let fate = fate.await.unwrap_or(Fate::Declined);
+    let fate = fate.await.unwrap_or(TaskEnd::Declined);
     cancel.1 = None;
     fate
 }

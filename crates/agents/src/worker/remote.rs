@@ -13,10 +13,10 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::session::{Order, Patience, Session};
-use super::{Fate, Outbox, Wire, assign};
-use crate::fabric::{Fabric, Line, Post, WorkerRoom};
-use crate::performer::{Performer, Reservation, Seat};
+use super::session::{Timeouts, WorkerOrder, WorkerSession};
+use super::{Outbox, TaskEnd, Wire, assign};
+use crate::fabric::{Fabric, Post, QueueKey, WorkerRoom};
+use crate::performer::{Declaration, Performer, Reservation};
 use crate::{Application, Link, Offer, Output, Signal, Task};
 
 /// How long a new connection may take to say who it is.
@@ -28,15 +28,15 @@ pub(crate) struct Remote;
 impl Performer for Remote {
     async fn reserve(
         &self,
-        seat: Seat<'_>,
+        declaration: Declaration<'_>,
         application: &Application,
         link: &Link,
     ) -> Result<Option<Box<dyn Reservation>>, Failure> {
-        let (fabric, target) = (&seat.roster.host.fabric, &application.target);
+        let (fabric, target) = (&declaration.roster.host.fabric, &application.target);
         if fabric.outlet.is_none() {
             return Ok(None);
         }
-        let line = Line { space: seat.space().into(), target: target.clone() };
+        let line = QueueKey { space: declaration.space().into(), target: target.clone() };
         let (peers, need) = (fabric.peers.as_ref(), line.need());
         let tell = |note: String| link.send(Signal::Progress(Data::new(note.into())));
         let is_vacant =
@@ -61,7 +61,7 @@ impl Performer for Remote {
     }
 
     /// Only a server reserves workers.
-    async fn perform(&self, _: Seat<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+    async fn perform(&self, _: Declaration<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
         Err(Failure::lasting(format!(
             "`{}` is remote, and its workers join a server: start `skep serve`, and hand it the run \
              with `skep run --detach`, or the events through /v1/events",
@@ -69,8 +69,9 @@ impl Performer for Remote {
         )))
     }
 
-    async fn tools(&self, seat: Seat<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let tools = seat.roster.host.fabric.tools(seat.space(), &seat.agent.name);
+    async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
+        let tools =
+            declaration.roster.host.fabric.tools(declaration.space(), &declaration.agent.name);
         Ok((!tools.is_empty()).then(|| tools.into()))
     }
 }
@@ -79,16 +80,16 @@ impl Performer for Remote {
 impl Reservation for WorkerRoom {
     async fn perform(
         self: Box<Self>,
-        _: Seat<'_>,
+        _: Declaration<'_>,
         task: &Task,
         link: &Link,
     ) -> Option<Result<Output, Failure>> {
         let fate = assign(&self.orders, task, link).await;
         drop(self);
         match fate {
-            Fate::Answered(outcome) => Some(outcome),
-            Fate::Declined => None,
-            Fate::Lost { why, .. } => link.lose(why.message).await,
+            TaskEnd::Answered(outcome) => Some(outcome),
+            TaskEnd::Declined => None,
+            TaskEnd::Lost { why, .. } => link.lose(why.message).await,
         }
     }
 }
@@ -148,9 +149,9 @@ impl Applicant {
         let (outbox, writer) = Outbox::open(wire.outgoing, heartbeat.unwrap_or(HELLO));
         let tags = manifest.tags.iter().map(ToString::to_string).collect();
         let member = fabric.enter(manifest.name.as_str(), tags, posts.clone(), outbox.clone());
-        let (id, patience) = (member.id.clone(), Patience { idle: None, heartbeat });
+        let (id, patience) = (member.id.clone(), Timeouts { idle: None, heartbeat });
         let name = format!("the worker `{id}`");
-        let mut session = Session::new(name.clone(), member, wire.incoming, outbox, patience);
+        let mut session = WorkerSession::new(name.clone(), member, wire.incoming, outbox, patience);
         let log = |line: &str| tracing::info!("{}", text::one_line(line, 500));
         if let Err(failure) = session.greet(&hello).await {
             return log(&failure.message);
@@ -159,8 +160,9 @@ impl Applicant {
         let (orders, inbox) = mpsc::unbounded_channel();
         fabric.router.add(&id, manifest, &posts, orders.clone());
         let follow = async {
-            let changes =
-                changes.map(Order::Reassign).chain(futures::stream::iter([Order::Dismiss]));
+            let changes = changes
+                .map(WorkerOrder::Reassign)
+                .chain(futures::stream::iter([WorkerOrder::Dismiss]));
             changes.for_each(async |order| _ = orders.send(order)).await;
             std::future::pending().await
         };

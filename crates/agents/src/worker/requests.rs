@@ -16,14 +16,16 @@ use crate::{Link, Mark, socket};
 /// A worker is not read from while this many of its requests are unanswered.
 const MAX_REQUESTS: usize = 1024;
 
-/// With the mark of its task, which is asked for at once: the task may have ended by its turn.
-type Errand = (Message, BoxFuture<'static, Result<Mark, Refusal>>, Option<OwnedSemaphorePermit>);
+/// A request comes with the mark of its task, which is asked for at once: the task may have ended
+/// by its turn.
+type QueuedRequest =
+    (Message, BoxFuture<'static, Result<Mark, Refusal>>, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Requests {
     room: Arc<Semaphore>,
     outbox: Outbox,
     /// Those for the fabric. They are carried out one by one, so that events keep their order.
-    errands: mpsc::UnboundedSender<Errand>,
+    errands: mpsc::UnboundedSender<QueuedRequest>,
     running: JoinHandle<()>,
 }
 
@@ -74,7 +76,7 @@ impl Requests {
 
 async fn run_errands(
     member: Arc<Member>,
-    mut queue: mpsc::UnboundedReceiver<Errand>,
+    mut queue: mpsc::UnboundedReceiver<QueuedRequest>,
     outbox: Outbox,
 ) {
     while let Some((request, mark, permit)) = queue.recv().await {

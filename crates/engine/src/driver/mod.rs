@@ -1,7 +1,7 @@
 //! Drives one run: it hears, lets the scheduler decide, commits, and only then acts.
 
 mod attempts;
-mod errands;
+mod io_requests;
 mod log;
 mod observer;
 
@@ -37,7 +37,7 @@ const STORE_RETRY: Duration = Duration::from_millis(500);
 const MAILBOX: usize = 1024;
 
 /// A run that this process owns.
-pub struct Session {
+pub struct RunSession {
     run: Run,
     store: Arc<dyn Store>,
     lease: Arc<Lease>,
@@ -61,7 +61,7 @@ pub struct Session {
     log: Option<RedactedLog>,
 }
 
-impl Session {
+impl RunSession {
     /// `length` is how many records its journal has. `notes` has been watching since before the lease was taken.
     pub(crate) fn new(
         run: Run,
@@ -149,7 +149,7 @@ impl Session {
         let mut letters = Vec::new();
         if self.lease.is_takeover() {
             self.notes.take_change();
-            self.hear_notes().await?;
+            self.take_notes().await?;
         }
         let mut turn = self.await_turn();
         let mut refresh = observer.refresh_period().map(|period| Instant::now() + period);
@@ -160,7 +160,7 @@ impl Session {
             self.allow_for_outage(asked);
             let status = self.run.status();
             let parks = status == Status::Waiting && !observer.attends() && !self.run.must_stay();
-            if status.is_final() || (parks && !self.hear_notes().await?) {
+            if status.is_final() || (parks && !self.take_notes().await?) {
                 return Ok(());
             }
             let deadline = if parks { Some(self.now()) } else { self.run.deadline() };
@@ -171,7 +171,7 @@ impl Session {
                 () = self.notes.changed() => {
                     let asked = Instant::now();
                     self.patiently(|| self.store.verify(&self.lease)).await?;
-                    self.hear_notes().await?;
+                    self.take_notes().await?;
                     self.allow_for_outage(asked);
                 }
                 () = wake_at(refresh) => {
@@ -244,7 +244,7 @@ impl Session {
     }
 
     /// Starts to wait for the earlier turns of the run's thread, if it has to.
-    fn await_turn(&self) -> Option<AbortOnDropHandle<thread::Said>> {
+    fn await_turn(&self) -> Option<AbortOnDropHandle<thread::ThreadHistory>> {
         let name =
             self.run.opening().thread.as_ref().filter(|_| self.run.is_queued())?.name.clone();
         let (runs, roster, id) =
@@ -295,7 +295,7 @@ impl Session {
     }
 
     /// Takes in the notes that are new, and says whether there were any.
-    async fn hear_notes(&mut self) -> Result<bool, Error> {
+    async fn take_notes(&mut self) -> Result<bool, Error> {
         let (store, id, heard) = (&self.store, &self.lease.run, self.heard);
         let notes = self.patiently(|| store.notes(id, heard)).await?;
         for note in &notes {
@@ -361,14 +361,15 @@ impl Session {
             }
             Effect::Forward { from, ticket, space, request } => {
                 let answer = self
-                    .patiently(|| errands::forward(store, lease, &space, request.clone()))
+                    .patiently(|| io_requests::forward(store, lease, &space, request.clone()))
                     .await?;
                 self.run.handle(Event::Forwarded { from, ticket, answer }, self.now());
             }
-            Effect::Errand { id, space, errand } => {
-                let receipt =
-                    self.patiently(|| errands::run(store, lease, &space, errand.clone())).await?;
-                self.run.handle(Event::Receipt { errand: id, receipt }, self.now());
+            Effect::IoRequest { id, space, io_request } => {
+                let io_result = self
+                    .patiently(|| io_requests::run(store, lease, &space, io_request.clone()))
+                    .await?;
+                self.run.handle(Event::IoResult { io_request: id, io_result }, self.now());
             }
             Effect::Keep { space, name, value, private } => {
                 self.patiently(|| store.keep(&space, &name, value.clone(), private.clone()))

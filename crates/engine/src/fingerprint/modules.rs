@@ -23,7 +23,7 @@ const PACKAGE_FILES: [&str; 4] = ["__init__", "__main__", "index", "main"];
 const PACKAGE_FOLDERS: [&str; 4] = ["node_modules", "site-packages", "__pycache__", "target"];
 /// No more entries than this are looked at below one folder, the shallowest first.
 const MAX_ENTRIES: usize = 20_000;
-/// For so long, all the tasks that need a folder's listing share one.
+/// All the tasks that need a folder's listing within this time share one.
 const LISTING_LIFE: Duration = Duration::from_secs(2);
 
 /// An agent's program, as its declaration gives it.

@@ -35,15 +35,18 @@ impl Eraser {
                 .into_iter()
                 .chain([text.replace('\n', "\r\n")])
         };
-        let spellings =
-            HashSet::from_iter(versions.iter().flat_map(|it| &it.passages).flat_map(spell));
+        let spellings = HashSet::from_iter(
+            versions.iter().flat_map(|version| &version.passages).flat_map(spell),
+        );
         let mut starts = HashMap::<_, BTreeSet<_>>::new();
-        for (start, text) in
-            spellings.iter().filter_map(|it: &String| Some((it.as_bytes().first_chunk()?, it)))
+        for (start, text) in spellings
+            .iter()
+            .filter_map(|spelling: &String| Some((spelling.as_bytes().first_chunk()?, spelling)))
         {
             starts.entry(*start).or_default().insert(text.len());
         }
-        let has_turns = versions.iter().any(|it| Scope::summary_beside(&it.label.scope).is_some());
+        let has_turns =
+            versions.iter().any(|version| Scope::summary_beside(&version.label.scope).is_some());
         Self { spellings, starts, has_turns }
     }
 
@@ -51,7 +54,9 @@ impl Eraser {
     pub(super) fn find(&self, text: &str) -> Option<Range<usize>> {
         text.as_bytes().windows(DISTINCT_BYTES).enumerate().find_map(|(at, start)| {
             let mut spans = self.starts.get(start)?.iter().rev().map(|length| at..at + length);
-            spans.find(|span| text.get(span.clone()).is_some_and(|it| self.spellings.contains(it)))
+            spans.find(|span| {
+                text.get(span.clone()).is_some_and(|found| self.spellings.contains(found))
+            })
         })
     }
 
@@ -68,14 +73,16 @@ impl Eraser {
     }
 
     fn texts<'a>(&self, texts: impl IntoIterator<Item = &'a mut String>) {
-        texts.into_iter().for_each(|text| self.text(text));
+        for text in texts {
+            self.text(text);
+        }
     }
 
     fn value(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|it| self.value(it)),
-            Value::Object(fields) => fields.values_mut().for_each(|it| self.value(it)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.value(field)),
             _ => {}
         }
     }
@@ -107,19 +114,23 @@ impl Eraser {
         fn literals(eraser: &Eraser, part: &mut Value) {
             match part {
                 Value::String(text) if !text.contains("${{") => eraser.text(text),
-                Value::Array(items) => items.iter_mut().for_each(|it| literals(eraser, it)),
-                Value::Object(fields) => fields.values_mut().for_each(|it| literals(eraser, it)),
+                Value::Array(items) => items.iter_mut().for_each(|item| literals(eraser, item)),
+                Value::Object(fields) => {
+                    fields.values_mut().for_each(|field| literals(eraser, field));
+                }
                 _ => {}
             }
         }
         let steps = Arc::make_mut(plan).get_mut("steps").and_then(Value::as_object_mut);
         let fields = steps
             .into_iter()
-            .flat_map(|it| it.values_mut())
+            .flat_map(|step| step.values_mut())
             .filter_map(Value::as_object_mut)
             .flatten();
         let values = fields.filter(|(name, _)| ["args", "task", "value"].contains(&name.as_str()));
-        values.for_each(|(_, value)| literals(self, value));
+        for (_, value) in values {
+            literals(self, value);
+        }
     }
 
     /// Turns stand there cut short or summed up, where no search would find them.
@@ -138,7 +149,9 @@ impl Eraser {
                     self.data(write.change.operand_mut());
                 }
             }
-            task.stale.iter_mut().for_each(|value| self.data(value));
+            for value in &mut task.stale {
+                self.data(value);
+            }
             if let Some(child) = &mut task.child {
                 self.old_scope(child);
             }
@@ -179,7 +192,7 @@ impl Eraser {
                 self.texts(error);
             }
             Record::Seeded { change, .. } => self.data(change.operand_mut()),
-            Record::Opened { items, .. } => items.iter_mut().for_each(|it| self.data(it)),
+            Record::Opened { items, .. } => items.iter_mut().for_each(|item| self.data(item)),
             Record::Closed { ending, .. } | Record::Ended { ending, .. } => self.ending(ending),
             Record::Created { origin, job } => {
                 if let Origin::Plan { fault: text } | Origin::Summary { instructions: text } =
@@ -187,7 +200,9 @@ impl Eraser {
                 {
                     self.texts(text);
                 }
-                job.iter_mut().for_each(|job| self.job(job));
+                for job in job.iter_mut() {
+                    self.job(job);
+                }
             }
             Record::Prepared { job, .. } => self.job(job),
             Record::Answered { answer, .. } => self.texts(&mut answer.note),

@@ -19,7 +19,7 @@ pub async fn forget(library: &Library, ids: Vec<String>) -> Result<Vec<RunId>, F
         return Ok(Vec::new());
     }
     let (store, versions) = (library.store(), with_copies(library, ids).await?);
-    let ids = Vec::from_iter(versions.iter().map(|it| it.label.id.clone()));
+    let ids = Vec::from_iter(versions.iter().map(|version| version.label.id.clone()));
     let holders = store.holders(ids.clone()).await?;
     for run in &holders {
         // It would go on with `[forgotten]` in the place of what a person may have approved.
@@ -56,8 +56,9 @@ async fn with_copies(library: &Library, mut ids: Vec<String>) -> Result<Vec<Memo
     let named = library.list(&Filter { ids: ids.clone(), ..any.clone() }).await?;
     let eraser = Eraser::of(&named);
     let automatic = library.list(&Filter { only_automatic: true, ..any.clone() }).await?;
-    let copies =
-        automatic.iter().filter(|it| it.passages.iter().any(|text| eraser.find(text).is_some()));
+    let copies = automatic
+        .iter()
+        .filter(|entry| entry.passages.iter().any(|text| eraser.find(text).is_some()));
     for Memory { label, .. } in named.iter().chain(copies) {
         ids.extend(Scope::summary_beside(&label.scope).into_iter().chain([label.id.clone()]));
     }

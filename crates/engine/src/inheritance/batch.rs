@@ -8,7 +8,7 @@ use skep_swarm::Graph;
 use super::capture::Capture;
 use super::{OldScope, OldStep, OldTask, digests_of_parts};
 use crate::journal::ScopeId;
-use crate::{Order, Run};
+use crate::{Run, RunOrder};
 
 /// What each event of a batch inherits. A goal is planned afresh, so its events inherit nothing.
 pub(crate) struct Shares {
@@ -46,7 +46,7 @@ impl Shares {
         }
         let done = Capture::new(batch).keeping_failures().scope(ScopeId::MAIN);
         shares.common = done.clone();
-        let given = Order::inherited_inputs(batch, &batch.bundle);
+        let given = RunOrder::inherited_inputs(batch, &batch.bundle);
         shares.common.sift(batch, ScopeId::MAIN, &Vec::from_iter(given.keys()));
 
         // An element is an event's if it is a part of that event, or of a result for that event.

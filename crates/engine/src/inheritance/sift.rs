@@ -104,7 +104,9 @@ impl OldScope {
         while std::mem::take(&mut has_changed) {
             for &at in &order {
                 let mut renewed = Vec::from_iter(
-                    graph.before(at).filter(|&it| it != at && renewals[it] != Renewal::None),
+                    graph
+                        .before(at)
+                        .filter(|&earlier| earlier != at && renewals[earlier] != Renewal::None),
                 );
                 renewed.sort_unstable();
                 let is_work_before =

@@ -12,9 +12,9 @@ use skep_protocol::{Data, Failure, Response, text, value};
 use skep_swarm::{CallTemplate, Plan, Provenance, Swarm, parse_document, unknown};
 use tokio::sync::mpsc;
 
-use self::prompt::Shelf;
-use crate::scheduler::{Brief, Purpose};
-use crate::{Order, recall};
+use self::prompt::ShownCatalogue;
+use crate::scheduler::{PlannerInput, Purpose};
+use crate::{RunOrder, recall};
 
 /// A third faulty plan fails the run.
 const TRIES: u32 = 3;
@@ -30,7 +30,8 @@ fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
         .get(&call.agent)
         .ok_or_else(|| unknown("agent", &call.agent.to_string(), known()))?;
     let mut schema = offer.input_schema.iter();
-    schema.try_for_each(|it| call.check_spelling(it).and_then(|()| call.check_names(it)))
+    schema
+        .try_for_each(|schema| call.check_spelling(schema).and_then(|()| call.check_names(schema)))
 }
 
 /// Those of the calls to agents that are `checked`.
@@ -54,7 +55,7 @@ pub async fn check_tools(roster: &Roster) -> Vec<String> {
 
 /// What is wrong with a reply.
 enum Flaw {
-    /// In words for the model, which may mend it.
+    /// The fault is in words for the model, which may mend it.
     Fault(String),
     /// The model says that no plan can reach the goal.
     Impossible(String),
@@ -63,7 +64,11 @@ enum Flaw {
 }
 
 /// Carries out one of the planner's tasks. The result is a plan, or a summary as a string.
-pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result<Output, Failure> {
+pub(crate) async fn think(
+    roster: &Roster,
+    brief: &PlannerInput,
+    link: &Link,
+) -> Result<Output, Failure> {
     let client = roster.model(roster.bundle().main_index(), Swarm::DEFAULT_MODEL)?;
     let catalogue = match brief.purpose {
         Purpose::Summary { may_replan: false, .. } => None,
@@ -71,7 +76,9 @@ pub(crate) async fn think(roster: &Roster, brief: &Brief, link: &Link) -> Result
     };
     let goal = brief.goal.as_deref().unwrap_or_default();
     let shelf = match &catalogue {
-        Some(catalogue) => Some(Shelf { catalogue, shown: catalogue.best(goal, false).await? }),
+        Some(catalogue) => {
+            Some(ShownCatalogue { catalogue, shown: catalogue.best(goal, false).await? })
+        }
         None => None,
     };
     let recalled = match brief.purpose {
@@ -132,7 +139,7 @@ async fn search<'a>(
     is_private: bool,
 ) -> Result<Vec<&'a Offer>, Failure> {
     let mut found = Vec::new();
-    for query in queries.iter().filter(|it| !it.trim().is_empty()).take(QUERIES) {
+    for query in queries.iter().filter(|query| !query.trim().is_empty()).take(QUERIES) {
         found.extend(catalogue.search(query, is_private, FOUND).await?.into_iter().enumerate());
     }
     // Each query's best goes before any other's second best.
@@ -143,7 +150,7 @@ async fn search<'a>(
 fn read(
     reply: &Reply,
     roster: &Roster,
-    brief: &Brief,
+    brief: &PlannerInput,
     catalogue: Option<&Catalogue<'_>>,
 ) -> Result<Value, Flaw> {
     if let Some(flaw) = &reply.flaw {
@@ -151,7 +158,8 @@ fn read(
     }
     let json = reply.json_text();
     let parsed = skep_protocol::json::read::<Value>(&json);
-    if let Some(fields) = parsed.as_ref().ok().and_then(Value::as_object).filter(|it| it.len() == 1)
+    if let Some(fields) =
+        parsed.as_ref().ok().and_then(Value::as_object).filter(|fields| fields.len() == 1)
         && let Some(wanted) = fields.get("search").filter(|_| catalogue.is_some())
     {
         let queries = wanted.as_array().map_or(std::slice::from_ref(wanted), |list| list);
@@ -188,8 +196,8 @@ fn read(
 }
 
 /// Plans an order's goal without a run, so no step starts.
-pub async fn draft(roster: &Roster, order: &Order) -> Result<Data, Failure> {
-    let brief = Brief {
+pub async fn draft(roster: &Roster, order: &RunOrder) -> Result<Data, Failure> {
+    let brief = PlannerInput {
         run: None,
         goal: order.goal.clone(),
         thread: order.thread.as_ref().and_then(|thread| thread.said.clone()),

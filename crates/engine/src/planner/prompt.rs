@@ -7,7 +7,7 @@ use skep_models::{Prompt, Turn};
 use skep_protocol::text;
 
 use crate::journal::Ending;
-use crate::scheduler::{Brief, Past, Purpose};
+use crate::scheduler::{PastStep, PlannerInput, Purpose};
 
 const RULES: &str = include_str!("plan.md");
 
@@ -39,15 +39,15 @@ const MAX_STEPS: usize = 200;
 const MAX_ABSENT: usize = 5;
 
 /// A catalogue, and the part of it that the model is shown.
-pub(super) struct Shelf<'a> {
+pub(super) struct ShownCatalogue<'a> {
     pub(super) catalogue: &'a Catalogue<'a>,
     pub(super) shown: Vec<&'a Offer>,
 }
 
 /// The catalogue is absent when the reply can only be a summary.
 pub(super) fn prompt(
-    brief: &Brief,
-    catalogue: Option<&Shelf<'_>>,
+    brief: &PlannerInput,
+    catalogue: Option<&ShownCatalogue<'_>>,
     recalled: &[Hit],
     budget: usize,
 ) -> Prompt {
@@ -59,8 +59,8 @@ pub(super) fn prompt(
 
 /// Each value and each memory gets its usual room, halved so many times.
 fn compose(
-    brief: &Brief,
-    catalogue: Option<&Shelf<'_>>,
+    brief: &PlannerInput,
+    catalogue: Option<&ShownCatalogue<'_>>,
     recalled: &[Hit],
     halvings: u32,
 ) -> Prompt {
@@ -119,7 +119,7 @@ fn section(title: &str, lines: impl Iterator<Item = String>) -> String {
     format!("# {title}\n\n{}", lines.collect::<Vec<_>>().join("\n"))
 }
 
-fn agents(Shelf { catalogue, shown }: &Shelf<'_>) -> String {
+fn agents(ShownCatalogue { catalogue, shown }: &ShownCatalogue<'_>) -> String {
     let absent = catalogue
         .absent
         .iter()
@@ -144,7 +144,7 @@ pub(super) fn found(offers: &[&Offer]) -> String {
     }
 }
 
-fn describe(past: &Past, with_source: bool, room: usize) -> String {
+fn describe(past: &PastStep, with_source: bool, room: usize) -> String {
     let outcome = match &past.ending {
         Some(Ending::Succeeded) => format!("finished with {}", clip(&past.value, room)),
         Some(Ending::Skipped) => "was skipped".to_owned(),

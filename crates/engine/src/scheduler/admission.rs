@@ -42,7 +42,7 @@ impl Run {
         self.applicants.contains_key(&attempt.task) && self.next_attempt(attempt.task) == attempt
     }
 
-    pub(super) fn hear_admission(&mut self, attempt: AttemptId) {
+    pub(super) fn on_admission(&mut self, attempt: AttemptId) {
         if !self.is_applicant(attempt) {
             return;
         }

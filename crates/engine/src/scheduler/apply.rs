@@ -109,7 +109,9 @@ impl Run {
 
     fn resumed(&mut self) {
         self.stall = None;
-        self.active.clone().into_iter().for_each(|task| self.cut_off(task));
+        for task in self.active.clone() {
+            self.cut_off(task);
+        }
         self.wind_all();
     }
 
@@ -151,7 +153,9 @@ impl Run {
     pub(super) fn add_plan(&mut self, scope: ScopeId, plan: &Plan) {
         self[scope].result_template = plan.result.clone();
         self[scope].order.clear();
-        plan.steps.iter().for_each(|step| self.add_step(scope, step));
+        for step in &plan.steps {
+            self.add_step(scope, step);
+        }
     }
 
     fn add_step(&mut self, scope: ScopeId, def: &Arc<Step>) {

@@ -20,7 +20,7 @@ impl Run {
         (self[attempt.task].attempt() == Some(attempt.number)).then_some(attempt.task)
     }
 
-    pub(super) fn hear_progress(&mut self, from: AttemptId, progress: Data) {
+    pub(super) fn on_progress(&mut self, from: AttemptId, progress: Data) {
         let Some(task) = self.current(from).or(self.is_applicant(from).then_some(from.task)) else {
             return;
         };
@@ -43,7 +43,7 @@ impl Run {
         }
     }
 
-    pub(super) fn hear_outcome(&mut self, from: AttemptId, outcome: Result<Output, Failure>) {
+    pub(super) fn on_outcome(&mut self, from: AttemptId, outcome: Result<Output, Failure>) {
         match (self.current(from), outcome) {
             (None, _) => {}
             (Some(task), Ok(output)) => self.accept(task, output),
@@ -51,7 +51,7 @@ impl Run {
         }
     }
 
-    pub(super) fn hear_loss(&mut self, from: AttemptId, why: &str) {
+    pub(super) fn on_loss(&mut self, from: AttemptId, why: &str) {
         let Some(task) = self.current(from) else { return };
         if self[task].ledger.losses < FREE_LOSSES {
             self.emit(Record::Lost { task, why: text::head(why, MAX_ERROR_BYTES) });

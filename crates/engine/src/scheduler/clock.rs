@@ -96,7 +96,7 @@ impl Run {
     }
 
     /// Sets the task's timer afresh, as its state calls for.
-    pub(super) fn wind(&mut self, task: TaskId) {
+    pub(super) fn arm_timer(&mut self, task: TaskId) {
         let period = match self[task].state {
             State::Running if !self[task].ledger.replay.held.is_empty() => Some(HOLD_TIME),
             State::Running if self[task].ledger.time_left.is_some() => None,
@@ -138,7 +138,9 @@ impl Run {
     }
 
     pub(super) fn wind_all(&mut self) {
-        std::mem::take(&mut self.clock.timers).into_iter().for_each(|(_, task)| self.wind(task));
+        for (_, task) in std::mem::take(&mut self.clock.timers) {
+            self.arm_timer(task);
+        }
     }
 
     pub(crate) fn postpone_timeouts(&mut self, by: Duration) {
@@ -173,7 +175,7 @@ impl Run {
             match self[task].state {
                 State::Resting => self.set_state(task, State::Ready),
                 _ if !self[task].ledger.replay.held.is_empty() => self.depart(task),
-                _ if self.waits_for_person(task) => self.wind(task),
+                _ if self.waits_for_person(task) => self.arm_timer(task),
                 State::Nested(child) => self.stop(child, Some(why())),
                 _ => self.fail(task, Failure::passing(why())),
             }

@@ -12,14 +12,14 @@ use crate::journal::{ScopeId, StepId, TaskId};
 
 #[derive(Default)]
 pub(crate) struct Context {
-    slots: BTreeMap<Key, Slot>,
+    slots: BTreeMap<Key, KeySlot>,
     pub(crate) history: Vec<Write>,
     /// The steps that wait for a key to exist.
     pub(super) waiters: HashMap<Key, Vec<StepId>>,
 }
 
 #[derive(Default)]
-struct Slot {
+struct KeySlot {
     cell: Cell,
     /// The position in the history of each version.
     versions: Vec<usize>,
@@ -138,7 +138,9 @@ impl Run {
     /// Lets a new reactor see what was written before it was added.
     pub(super) fn catch_up(&mut self, reactor: StepId) {
         let keys: Vec<_> = self[self[reactor].scope].context.slots.keys().cloned().collect();
-        keys.iter().for_each(|key| self.offer(reactor, key));
+        for key in &keys {
+            self.offer(reactor, key);
+        }
     }
 
     /// Makes the key's next version due, if the reactor watches the key and is free for it.

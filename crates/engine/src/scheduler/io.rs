@@ -58,7 +58,7 @@ pub struct Ticket(pub u64);
 
 /// The scheduler's name for an errand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ErrandId(pub(super) Subject);
+pub struct IoRequestId(pub(super) Subject);
 
 /// What another process leaves in the store for a run's owner. Hearing one twice changes nothing.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -106,9 +106,9 @@ pub enum Event {
         from: AttemptId,
         why: String,
     },
-    Receipt {
-        errand: ErrandId,
-        receipt: Receipt,
+    IoResult {
+        io_request: IoRequestId,
+        io_result: IoResult,
     },
 }
 
@@ -125,7 +125,7 @@ pub enum AdmissionRequest {
 #[derive(Debug, Default)]
 pub struct Output {
     pub lines: Vec<Line>,
-    /// To be carried out in order.
+    /// They are to be carried out in order.
     pub effects: Vec<Effect>,
 }
 
@@ -143,11 +143,11 @@ pub enum Effect {
         space: String,
         request: SharedRequest,
     },
-    /// Answer with [`Event::Receipt`].
-    Errand {
-        id: ErrandId,
+    /// Answer with [`Event::IoResult`].
+    IoRequest {
+        id: IoRequestId,
         space: String,
-        errand: Errand,
+        io_request: IoRequest,
     },
     /// Keep a result for later runs.
     Keep {
@@ -163,7 +163,7 @@ pub enum Effect {
 #[expect(clippy::large_enum_variant, reason = "it travels in a box")]
 pub enum Assignment {
     Agent(skep_agents::Task),
-    Planner(Brief),
+    Planner(PlannerInput),
 }
 
 /// A task's request to the shared space, which its step allows.
@@ -181,7 +181,7 @@ pub enum SharedRequest {
 
 /// Something that the scheduler needs from the store or the disk before it can decide.
 #[derive(Debug, Clone)]
-pub enum Errand {
+pub enum IoRequest {
     Read(Vec<Key>),
     Recall(String),
     /// It has no lease yet.
@@ -193,9 +193,9 @@ pub enum Errand {
     },
 }
 
-/// What an [`Errand`] of the same name came to.
+/// What an [`IoRequest`] of the same name came to.
 #[derive(Debug)]
-pub enum Receipt {
+pub enum IoResult {
     Read(Vec<Entry>),
     Recall(Option<Cached>),
     Write(Result<(), Refusal>),
@@ -204,7 +204,7 @@ pub enum Receipt {
 
 /// What the planner is told.
 #[derive(Debug)]
-pub struct Brief {
+pub struct PlannerInput {
     /// Absent for a draft.
     pub run: Option<RunId>,
     pub goal: Option<String>,
@@ -212,7 +212,7 @@ pub struct Brief {
     pub thread: Option<Arc<str>>,
     pub inputs: Data,
     pub purpose: Purpose,
-    pub steps: Vec<Past>,
+    pub steps: Vec<PastStep>,
     /// What the model answered in this task's earlier attempts.
     pub replies: Vec<Arc<Reply>>,
 }
@@ -220,15 +220,15 @@ pub struct Brief {
 /// Why the planner is called.
 #[derive(Debug)]
 pub enum Purpose {
-    /// For a plan, which is the task's result.
+    /// It asks for a plan, which is the task's result.
     Plan { fault: Option<String> },
-    /// For a text. A goal's summary may be a further plan instead.
+    /// It asks for a text. A goal's summary may be a further plan instead.
     Summary { instructions: Option<String>, result: Data, may_replan: bool },
 }
 
 /// A step of the plan so far.
 #[derive(Debug)]
-pub struct Past {
+pub struct PastStep {
     pub step: Arc<Step>,
     pub ending: Option<Ending>,
     pub value: Data,

@@ -6,7 +6,7 @@ use skep_swarm::Mode;
 
 use super::context::Author;
 use super::replay::Replay;
-use super::seats::Seat;
+use super::seats::SeatState;
 use super::state::{Ledger, Outcome, State, Task};
 use super::{AttemptId, Effect, Run, Subject};
 use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
@@ -39,7 +39,7 @@ impl Task {
             error: None,
             value: Data::default(),
             private: None,
-            seat: Seat::None,
+            seat: SeatState::None,
             timer: None,
             started: None,
             ended: None,
@@ -106,7 +106,7 @@ impl Run {
     }
 
     fn consult(&mut self, id: TaskId, origin: &Origin, address: &str) -> Task {
-        self[ScopeId::MAIN].thinker = Some(id);
+        self[ScopeId::MAIN].model_task = Some(id);
         self[ScopeId::MAIN].chores.push(id);
         Task::new(origin, address.to_owned(), ScopeId::MAIN, None)
     }
@@ -125,7 +125,7 @@ impl Run {
             State::Asking => {
                 self.asking.remove(&id);
                 for waiter in self.ancestors(id).collect::<Vec<_>>() {
-                    self.wind(waiter);
+                    self.arm_timer(waiter);
                     self.agenda.insert(Subject::Task(waiter));
                 }
             }
@@ -139,7 +139,7 @@ impl Run {
             State::Asking => self.asking.insert(id),
             _ => self.active.remove(&id),
         };
-        self.wind(id);
+        self.arm_timer(id);
         self.forget_errand(Subject::Task(id));
         self.agenda.insert(Subject::Task(id));
     }
@@ -271,7 +271,9 @@ impl Run {
             let owner = self[id].owner;
             self[owner].undos.push(id);
         }
-        outcome.own.iter().for_each(|update| self.wrote(id, update));
+        for update in &outcome.own {
+            self.wrote(id, update);
+        }
         self.ended(id, Ending::Succeeded);
     }
 

@@ -13,10 +13,10 @@ mod batches;
 mod cache;
 mod clock;
 pub(crate) mod context;
-mod errands;
 mod fork;
 mod grants;
 mod io;
+mod io_requests;
 mod lifecycle;
 mod limits;
 mod names;
@@ -45,8 +45,8 @@ use self::clock::Clock;
 pub(crate) use self::clock::PLANNER_TIMEOUT;
 pub use self::fork::ForkError;
 pub use self::io::{
-    AdmissionRequest, Assignment, AttemptId, Brief, Effect, Errand, ErrandId, Event, Note, Output,
-    Past, Purpose, QuestionId, Receipt, SharedRequest, Ticket,
+    AdmissionRequest, Assignment, AttemptId, Effect, Event, IoRequest, IoRequestId, IoResult, Note,
+    Output, PastStep, PlannerInput, Purpose, QuestionId, SharedRequest, Ticket,
 };
 pub(crate) use self::replay::IMPLIED_OP_ID;
 pub(crate) use self::requests::Listing;
@@ -105,7 +105,7 @@ pub struct Run {
     applicants: HashMap<TaskId, bool>,
     admission_requests: Vec<AdmissionRequest>,
     /// `None` until the receipt comes.
-    errands: HashMap<Subject, Option<Receipt>>,
+    io_requests: HashMap<Subject, Option<IoResult>>,
     agenda: BTreeSet<Subject>,
     output: Output,
 }
@@ -134,7 +134,7 @@ impl Run {
             stall: None,
             applicants: HashMap::new(),
             admission_requests: Vec::new(),
-            errands: HashMap::new(),
+            io_requests: HashMap::new(),
             agenda: BTreeSet::new(),
             output: Output::default(),
         };
@@ -174,24 +174,24 @@ impl Run {
         self.clock.now = now;
         match event {
             Event::Query { from, ticket, query } => self.answer(from, ticket, query),
-            Event::Forwarded { from, ticket, answer } => self.hear_forwarded(from, ticket, answer),
+            Event::Forwarded { from, ticket, answer } => self.on_forwarded(from, ticket, answer),
             _ if self.status().is_final() => {}
             Event::Resumed => self.emit(Record::Resumed),
             Event::Interrupted if self.status() == Status::Waiting => {}
             Event::Interrupted => self.emit(Record::Interrupted),
             Event::Stalled(why) if self.stall.as_ref() == Some(&why) => {}
             Event::Stalled(why) => self.emit(Record::Stalled { why }),
-            Event::Admitted(attempt) => self.hear_admission(attempt),
+            Event::Admitted(attempt) => self.on_admission(attempt),
             Event::Turn(Ok(said)) => self.emit(Record::TurnBegan { said }),
             Event::Turn(Err(why)) => {
                 self.stop(ScopeId::MAIN, Some(format!("cannot take up the thread: {why}")));
             }
             Event::Note(Note::Cancel) => self.stop(ScopeId::MAIN, None),
-            Event::Note(Note::Answer { question, answer }) => self.hear_answer(question, answer),
-            Event::Progress { from, progress } => self.hear_progress(from, progress),
-            Event::Finished { from, outcome } => self.hear_outcome(from, outcome),
-            Event::Lost { from, why } => self.hear_loss(from, &why),
-            Event::Receipt { errand, receipt } => self.hear_receipt(errand, receipt),
+            Event::Note(Note::Answer { question, answer }) => self.on_answer(question, answer),
+            Event::Progress { from, progress } => self.on_progress(from, progress),
+            Event::Finished { from, outcome } => self.on_outcome(from, outcome),
+            Event::Lost { from, why } => self.on_loss(from, &why),
+            Event::IoResult { io_request, io_result } => self.on_io_result(io_request, io_result),
         }
     }
 
@@ -275,7 +275,7 @@ impl Run {
         let waits =
             |task: &TaskId| self[*task].attempt().is_some() && self[*task].open_requests > 0;
         !self.asking.is_empty()
-            && self.errands.is_empty()
+            && self.io_requests.is_empty()
             && self.applicants.is_empty()
             && self.active.iter().all(waits)
     }

@@ -7,7 +7,7 @@ use skep_swarm::{Plan, Problems, Provenance, Step};
 
 use super::privacy::WITHHELD;
 use super::state::State;
-use super::{Brief, Past, Purpose, Run, Subject};
+use super::{PastStep, PlannerInput, Purpose, Run, Subject};
 use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId};
 
 const MAIN: ScopeId = ScopeId::MAIN;
@@ -36,8 +36,8 @@ impl Run {
     }
 
     /// Acts on what the planner's task came to.
-    pub(super) fn heed(&mut self, scope: ScopeId, thinker: TaskId) {
-        let task = &self[thinker];
+    pub(super) fn take_model_result(&mut self, scope: ScopeId, model_task: TaskId) {
+        let task = &self[model_task];
         let error = match (&task.origin, &task.state) {
             (Origin::Plan { fault }, State::Ended(Ending::Failed(why))) => match fault {
                 Some(fault) => format!("{fault}; no new plan was made: {why}"),
@@ -81,9 +81,9 @@ impl Run {
         }
         self.plans.push(document.clone());
         let (first, private) =
-            (self.steps.len(), self[MAIN].thinker.and_then(|it| self[it].private.clone()));
+            (self.steps.len(), self[MAIN].model_task.and_then(|task| self[task].private.clone()));
         let main = &mut self[MAIN];
-        (main.thinker, main.fault, main.result) = (None, None, None);
+        (main.model_task, main.fault, main.result) = (None, None, None);
         self.add_plan(MAIN, &plan);
         // A model that has seen something private may have written it into any step.
         for step in &mut self.steps[first..] {
@@ -118,7 +118,7 @@ impl Run {
         self.salvage.get(&value::digest(call))?.front().cloned()
     }
 
-    pub(super) fn brief(&self, task: TaskId) -> Brief {
+    pub(super) fn brief(&self, task: TaskId) -> PlannerInput {
         let main = &self[MAIN];
         let withholds = |taint: &Option<Taint>| taint.is_some() && self.has_external_planner();
         let hides_result = withholds(&main.private);
@@ -148,9 +148,9 @@ impl Run {
                 Some(Ending::Failed(_)) => (Some(Ending::Failed(WITHHELD.into())), Data::default()),
                 ending => (ending, Data::new(WITHHELD.into())),
             };
-            Past { step: step.def.clone(), ending, value, finished: step.is_finished() }
+            PastStep { step: step.def.clone(), ending, value, finished: step.is_finished() }
         };
-        Brief {
+        PlannerInput {
             run: Some(self.id.clone()),
             goal: self.opening.goal.clone(),
             thread: self.said.clone(),

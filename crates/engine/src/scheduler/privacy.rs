@@ -54,13 +54,13 @@ impl Run {
     /// even if it stands in for one that was.
     pub(super) fn asked_with(&self, task: TaskId) -> Option<Taint> {
         self.passed_on(task)
-            .filter(|_| self.agent(task).is_none_or(|it| it.private || !it.external))
+            .filter(|_| self.agent(task).is_none_or(|agent| agent.private || !agent.external))
     }
 
     /// Refuses a private job for an external agent.
     pub(super) fn check_exposure(&self, scope: ScopeId, job: &Job) -> Result<(), String> {
         let is_external =
-            |name: &String| self.swarm(scope).agents.get(name).is_some_and(|it| it.external);
+            |name: &String| self.swarm(scope).agents.get(name).is_some_and(|agent| agent.external);
         match (&job.work, &job.private) {
             (Work::Call(call), Some(taint)) if is_external(&call.agent.agent) => {
                 Err(taint.refusal_with_remedy(&call.agent))
@@ -122,7 +122,7 @@ impl Run {
                 let refusal = Code::Forbidden.because(taint.refusal("models.default"));
                 self.emit(Record::Refused { task, refusal });
             }
-            taint => self.taint(Holder::Task(task), taint.map(|it| it.via("the plan"))),
+            taint => self.taint(Holder::Task(task), taint.map(|taint| taint.via("the plan"))),
         }
     }
 

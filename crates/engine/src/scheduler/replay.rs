@@ -27,7 +27,7 @@ const MAX_SHOWN_BYTES: usize = 1000;
 /// A task's calls that may have an effect, and its questions, since its last failure.
 #[derive(Default)]
 pub(super) struct Replay {
-    /// In the order in which they were first made, by their keys.
+    /// The calls are in the order in which they were first made.
     recorded: IndexMap<String, Recorded>,
     /// The positions of those that this attempt has not repeated.
     outstanding: BTreeSet<usize>,

@@ -69,11 +69,13 @@ impl Run {
             }
             _ => Err(over()),
         };
-        outcome.transpose().into_iter().for_each(|answer| self.reply_to(from.task, ticket, answer));
+        if let Some(answer) = outcome.transpose() {
+            self.reply_to(from.task, ticket, answer);
+        }
     }
 
     /// Keys from the shared space may turn out to be private.
-    pub(super) fn hear_forwarded(
+    pub(super) fn on_forwarded(
         &mut self,
         from: AttemptId,
         ticket: Ticket,
@@ -279,7 +281,7 @@ impl Run {
             self.release_held(parent);
         } else if known.is_none() && self.may_depart(parent, &job) {
             self[parent].ledger.replay.held.push(HeldRequest { ticket, key, job });
-            self.wind(parent);
+            self.arm_timer(parent);
             return Ok(None);
         }
         // A replayed request was made before its caller read what it has by now.
@@ -308,7 +310,7 @@ impl Run {
     pub(super) fn release_held(&mut self, task: TaskId) {
         let held = std::mem::take(&mut self[task].ledger.replay.held);
         if !held.is_empty() {
-            self.wind(task);
+            self.arm_timer(task);
         }
         for HeldRequest { ticket, key, job } in held {
             if let Some(answer) = self.delegate(task, ticket, key, job).transpose() {

@@ -30,10 +30,10 @@ impl Run {
 
     pub(super) fn advance_scope(&mut self, id: ScopeId) {
         let scope = &self[id];
-        if !scope.live.is_empty() || scope.errands > 0 {
+        if !scope.live.is_empty() || scope.io_requests > 0 {
             return;
         }
-        match (scope.phase, scope.thinker, scope.fault.clone()) {
+        match (scope.phase, scope.model_task, scope.fault.clone()) {
             (Phase::Finished(_), ..) => {}
             (Phase::Stopping, ..) => match scope.undos.last() {
                 Some(&of) => {
@@ -44,12 +44,12 @@ impl Run {
                 }
                 None => self.emit(Record::Finished { scope: id }),
             },
-            (Phase::Working, Some(thinker), _) => self.heed(id, thinker),
+            (Phase::Working, Some(model_task), _) => self.take_model_result(id, model_task),
             (Phase::Working, None, Some(fault)) => self.recover(id, fault),
             _ if self.goal(id).is_some() && self.plans.is_empty() => {
                 self.think(Origin::Plan { fault: None });
             }
-            _ if scope.unclosed > 0 => self.break_silence(id),
+            _ if scope.unclosed > 0 => self.resolve_missing_values(id),
             _ if scope.result.is_none() => self.conclude(id),
             _ => self.sum_up(id),
         }
@@ -61,7 +61,7 @@ impl Run {
 
     /// Does one thing, after which something may be able to start: ends a reactor, or else lets
     /// `default`s stand in, or else fails a step that waits in vain.
-    fn break_silence(&mut self, id: ScopeId) {
+    fn resolve_missing_values(&mut self, id: ScopeId) {
         if self[id].order.is_empty() {
             let steps: Vec<StepId> = self[id].steps.values().copied().collect();
             let order = Graph::new(steps.iter().map(|step| &*self[*step].def)).order();

@@ -18,12 +18,12 @@ pub(super) struct Seats {
 struct Pool {
     seats: u32,
     taken: u32,
-    /// By priority, and then oldest first.
+    /// The tasks are sorted by priority, and then oldest first.
     line: BTreeSet<(Reverse<i32>, TaskId)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Seat {
+pub(super) enum SeatState {
     None,
     InLine(usize),
     Taken(usize),
@@ -53,13 +53,13 @@ impl Run {
 
     /// Whether the task has a seat with the agent. If not, it waits in line for one.
     pub(super) fn is_seated(&mut self, task: TaskId, agent: &str) -> bool {
-        if let (Seat::None, Some(pool)) = (self[task].seat, self.pool(task, agent)) {
+        if let (SeatState::None, Some(pool)) = (self[task].seat, self.pool(task, agent)) {
             let place = (Reverse(self.priority(task)), task);
             self.seats.pools[pool].line.insert(place);
-            self[task].seat = Seat::InLine(pool);
+            self[task].seat = SeatState::InLine(pool);
             self.agenda.insert(Subject::Pool(pool));
         }
-        matches!(self[task].seat, Seat::Taken(_))
+        matches!(self[task].seat, SeatState::Taken(_))
     }
 
     pub(super) fn seat_next(&mut self, at: usize) {
@@ -75,26 +75,26 @@ impl Run {
     /// Seats are not journaled, so a replayed attempt takes its own as it starts.
     pub(super) fn ensure_seat(&mut self, task: TaskId) {
         let pool = self[task].call().and_then(|call| self.pool(task, &call.agent.agent));
-        if let (Seat::None, Some(pool)) = (self[task].seat, pool) {
+        if let (SeatState::None, Some(pool)) = (self[task].seat, pool) {
             self.take_seat(task, pool);
         }
     }
 
     fn take_seat(&mut self, task: TaskId, pool: usize) {
         self.seats.pools[pool].taken += 1;
-        self[task].seat = Seat::Taken(pool);
+        self[task].seat = SeatState::Taken(pool);
     }
 
     /// Gives up the task's seat and its admission, or its place in line.
     pub(super) fn unseat(&mut self, task: TaskId) {
         self.withdraw(task);
-        match std::mem::replace(&mut self[task].seat, Seat::None) {
-            Seat::None => {}
-            Seat::InLine(pool) => {
+        match std::mem::replace(&mut self[task].seat, SeatState::None) {
+            SeatState::None => {}
+            SeatState::InLine(pool) => {
                 let place = (Reverse(self.priority(task)), task);
                 self.seats.pools[pool].line.remove(&place);
             }
-            Seat::Taken(pool) => {
+            SeatState::Taken(pool) => {
                 self.seats.pools[pool].taken -= 1;
                 self.agenda.insert(Subject::Pool(pool));
             }

@@ -15,7 +15,7 @@ use skep_swarm::{Agent, Step, Swarm, Template};
 use super::context::{Context, Reactor};
 use super::fork::Inherited;
 use super::replay::Replay;
-use super::seats::Seat;
+use super::seats::SeatState;
 use super::{Run, Ticket};
 use crate::journal::{Ending, Job, Origin, ScopeId, StepId, TaskId, Via, Work};
 
@@ -27,9 +27,9 @@ pub struct Scope {
     /// The task that it is an attempt at.
     pub(crate) parent: Option<TaskId>,
     pub(crate) inputs: Data,
-    /// Of its inputs.
+    /// This says why its inputs are private, if they are.
     pub(super) given: Option<Taint>,
-    /// Of its result, or of its error.
+    /// This says why its result or its error is private, if it is.
     pub(super) private: Option<Taint>,
     pub(crate) phase: Phase,
     /// The steps of its current plan.
@@ -45,11 +45,11 @@ pub struct Scope {
     /// The tasks that must end before it can.
     pub(super) live: BTreeSet<TaskId>,
     /// How many of its steps wait for the store.
-    pub(super) errands: usize,
+    pub(super) io_requests: usize,
     /// The tasks to undo, oldest first.
     pub(super) undos: Vec<TaskId>,
     /// The planner's task, until its result has been acted on.
-    pub(super) thinker: Option<TaskId>,
+    pub(super) model_task: Option<TaskId>,
     /// The tasks that belong to no step: plans, summaries and undos.
     pub(crate) chores: Vec<TaskId>,
     pub(crate) usage: Usage,
@@ -106,9 +106,9 @@ pub struct StepRun {
     pub(crate) value: Data,
     /// Why it failed, or else why its first failed task did.
     pub(crate) error: Option<String>,
-    /// Of what all its tasks are given: its list, or the plan that it is part of.
+    /// This says why what all its tasks are given is private: its list, or the plan that it is part of.
     pub(super) given: Option<Taint>,
-    /// Of its result and its error.
+    /// This says why its result and its error are private, if they are.
     pub(crate) private: Option<Taint>,
 }
 
@@ -149,7 +149,7 @@ pub struct Task {
     pub(crate) fingerprints: Option<Vec<Option<String>>>,
     /// Where its result came from, once it has one.
     pub(crate) via: Option<Via>,
-    /// For a reaction, what it reacts to.
+    /// A reaction has here the change that it reacts to.
     pub(super) change: Option<Entry>,
     /// How many reactions led to it.
     pub(super) hops: u32,
@@ -167,9 +167,9 @@ pub struct Task {
     /// What has gone wrong so far.
     pub(crate) error: Option<String>,
     pub(crate) value: Data,
-    /// Of anything that it has been given or has read, in any attempt.
+    /// It is set if anything that the task was given or read, in any attempt, is private.
     pub(crate) private: Option<Taint>,
-    pub(super) seat: Seat,
+    pub(super) seat: SeatState,
     /// When its attempt times out, or its rest ends.
     pub(super) timer: Option<Timestamp>,
     pub(crate) started: Option<Timestamp>,
@@ -216,7 +216,7 @@ pub(crate) enum State {
     Running,
     /// Its attempt is this child scope.
     Nested(ScopeId),
-    /// Before a retry.
+    /// It waits for a retry.
     Resting,
     /// It may not start again, and nobody knows how its attempt ended.
     Lost,

@@ -39,7 +39,7 @@ impl Run {
         orphaned || (self[task.owner].phase != Phase::Working && !task.undoing)
     }
 
-    pub(super) fn hear_answer(&mut self, question: QuestionId, answer: Answer) {
+    pub(super) fn on_answer(&mut self, question: QuestionId, answer: Answer) {
         let QuestionId { task, stage } = question;
         if self.asking.contains(&task) && self[task].stage == stage && !self.is_unwanted(task) {
             self.emit(Record::Answered { task, answer });

@@ -24,11 +24,11 @@ use crate::{Run, Runs};
 /// A thread's budget in a swarm without models.
 const PLAIN_BUDGET: usize = 16_000;
 const COVERS: &str = "sums-up-to-";
-/// Of the older runs that have not ended, so many of the newest count.
+/// Only so many of the newest count, among the older runs that have not ended.
 const MAX_OPEN_TURNS: usize = 20;
 
 /// What a run is told of its thread's earlier turns, if there were any.
-pub(crate) type Said = Result<Option<Arc<str>>, Failure>;
+pub(crate) type ThreadHistory = Result<Option<Arc<str>>, Failure>;
 
 fn turn_key(run: &Run) -> String {
     format!("turn/{}", run.opening().nonce)
@@ -52,7 +52,12 @@ pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> 
 }
 
 /// Waits until it is the turn of the run `id`, and gives what was said before.
-pub(crate) async fn await_turn(runs: &Runs, roster: &Roster, id: &RunId, name: &str) -> Said {
+pub(crate) async fn await_turn(
+    runs: &Runs,
+    roster: &Roster,
+    id: &RunId,
+    name: &str,
+) -> ThreadHistory {
     let older = RunFilter {
         swarms: vec![roster.bundle().main().name.clone()],
         before: Some(id.clone()),
@@ -102,12 +107,13 @@ async fn recall(
     for turn in turns.iter_mut().filter(|_| redactor.is_active()) {
         turn.passages = vec![redactor.stored_text(&turn.passages.concat())];
     }
-    let stored = turns.extract_if(.., |it| it.label.key.as_deref() == Some(Scope::SUMMARY)).last();
+    let stored =
+        turns.extract_if(.., |entry| entry.label.key.as_deref() == Some(Scope::SUMMARY)).last();
     let covered = stored
         .as_ref()
-        .and_then(|it| it.label.tags.first()?.strip_prefix(COVERS)?.parse().ok())
+        .and_then(|entry| entry.label.tags.first()?.strip_prefix(COVERS)?.parse().ok())
         .unwrap_or(0);
-    let mut summary = stored.map(|it| it.passages.concat());
+    let mut summary = stored.map(|entry| entry.passages.concat());
     open.retain(|(key, _)| turns.iter().all(|turn| turn.label.key.as_ref() != Some(key)));
     turns.retain(|turn| turn.number > covered);
 
@@ -140,7 +146,7 @@ async fn recall(
     let sources = summary
         .map(|_| scope.id(Scope::SUMMARY))
         .into_iter()
-        .chain(turns.into_iter().map(|it| it.label.id));
+        .chain(turns.into_iter().map(|entry| entry.label.id));
     Ok(((!said.is_empty()).then(|| said.into()), sources.collect()))
 }
 

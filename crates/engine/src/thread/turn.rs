@@ -27,7 +27,7 @@ fn parts_in(told: &str, value: &Value) -> Option<Value> {
         }
     };
     let is_empty = parts.as_array().is_some_and(Vec::is_empty)
-        || parts.as_object().is_some_and(|it| it.is_empty());
+        || parts.as_object().is_some_and(|fields| fields.is_empty());
     (!is_empty).then_some(parts)
 }
 

@@ -33,7 +33,7 @@ pub struct Report {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct StepReport {
     pub status: Standing,
-    /// Of all its tasks together.
+    /// This counts the attempts of all its tasks together.
     pub attempts: u64,
     pub error: Option<String>,
 }
@@ -48,7 +48,7 @@ pub enum Standing {
     Cancelled,
     /// Only while a process is running the run.
     Running,
-    /// For a person.
+    /// It waits for a person.
     Waiting,
     Pending,
 }
@@ -149,7 +149,9 @@ impl Run {
         }
         // The errors of steps may be private even if the result is not.
         if self.taint_within(ScopeId::MAIN).is_some() {
-            report.steps.values_mut().for_each(|step| step.error = None);
+            for step in report.steps.values_mut() {
+                step.error = None;
+            }
         }
         let Some(taint) = self.privacy() else { return report };
         Report {

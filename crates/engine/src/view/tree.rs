@@ -126,7 +126,9 @@ impl Run {
         let children: Vec<_> =
             tasks.map(|task| self.task_node(*task, step.scope, waiting, depth - 1)).collect();
         let mut tokens = Tokens::default();
-        children.iter().for_each(|child| tokens += child.tokens);
+        for child in &children {
+            tokens += child.tokens;
+        }
         let total = step.items.as_ref().map(|_| step.items().len());
         Node {
             name: step.def.name.clone(),

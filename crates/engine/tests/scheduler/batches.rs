@@ -1,7 +1,7 @@
 //! The good events of a batch outlive a bad one, and nothing is done twice for them.
 
 use serde_json::{Value, json};
-use skep_engine::{Cause, FailedRun, Order};
+use skep_engine::{Cause, FailedRun, RunOrder};
 use skep_store::BatchRetry;
 
 use crate::sim::{Sim, order, yaml};
@@ -23,8 +23,11 @@ fn run_for(steps: &str, rows: &[Value], places: &[usize], batch: Option<&Sim>) -
     let inputs =
         json!({ "rows": Value::from_iter(places.iter().map(|at| rows[*at].clone())) }).into();
     let broken = if batch.is_none() { vec!["sell[1]".to_owned()] } else { Vec::new() };
-    Sim::new(Order { inputs, cause, ..order(&swarm, None) }, World { broken, ..World::default() })
-        .settled()
+    Sim::new(
+        RunOrder { inputs, cause, ..order(&swarm, None) },
+        World { broken, ..World::default() },
+    )
+    .settled()
 }
 
 const ALL: &[usize] = &[0, 1, 2];

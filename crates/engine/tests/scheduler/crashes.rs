@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use skep_engine::Order;
+use skep_engine::RunOrder;
 use skep_protocol::Kind;
 use skep_store::Status;
 
@@ -89,7 +89,7 @@ fn check_invariants(sim: &Sim, swarm: &Value) {
     }
 }
 
-fn start(order: &Order) -> Sim {
+fn start(order: &RunOrder) -> Sim {
     Sim::new(order.clone(), World::default())
 }
 

@@ -1,7 +1,7 @@
 //! Goals and replanning.
 
 use serde_json::{Value, json};
-use skep_engine::scheduler::{Brief, Purpose};
+use skep_engine::scheduler::{PlannerInput, Purpose};
 use skep_protocol::Failure;
 use skep_store::Status;
 
@@ -9,13 +9,13 @@ use crate::crashes::{finish, outcome};
 use crate::sim::{Sim, order, yaml};
 use crate::world::World;
 
-fn with_planner(swarm: &str, planner: fn(&Brief) -> Result<Value, Failure>) -> Sim {
+fn with_planner(swarm: &str, planner: fn(&PlannerInput) -> Result<Value, Failure>) -> Sim {
     let mut sim = Sim::new(order(&yaml(swarm), Some("a goal")), World::default());
     sim.planner = planner;
     sim
 }
 
-fn mends_a_failure(brief: &Brief) -> Result<Value, Failure> {
+fn mends_a_failure(brief: &PlannerInput) -> Result<Value, Failure> {
     Ok(match &brief.purpose {
         Purpose::Plan { fault: None } => yaml("
             steps:
@@ -55,7 +55,7 @@ fn without_a_replan_left_a_failure_stops_the_run_at_once() {
 
 #[test]
 fn a_summary_may_ask_for_more_steps_up_to_the_limit() {
-    let insatiable = |brief: &Brief| {
+    let insatiable = |brief: &PlannerInput| {
         let name = format!("s{}", brief.steps.len());
         Ok(if brief.steps.len() == 3 {
             json!("Done.")
@@ -81,7 +81,7 @@ fn a_rejection_is_not_planned_around() {
 
 #[test]
 fn a_failed_summary_leaves_the_work_standing() {
-    let planner = |brief: &Brief| match brief.purpose {
+    let planner = |brief: &PlannerInput| match brief.purpose {
         Purpose::Plan { .. } => {
             Ok(yaml("steps: { s: { agent: a, args: { give: 1 }, undo: { agent: b } } }"))
         }

@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use skep_agents::{Environment, Output, Query};
 use skep_engine::journal::{Line, Record};
 use skep_engine::scheduler::{
-    AdmissionRequest, Assignment, AttemptId, Brief, Effect, Event, Note, Ticket,
+    AdmissionRequest, Assignment, AttemptId, Effect, Event, Note, PlannerInput, Ticket,
 };
 use skep_engine::view::Report;
-use skep_engine::{Order, Run};
+use skep_engine::{Run, RunOrder};
 use skep_models::{Reply, Tokens};
 use skep_protocol::{Answer, Failure, Kind, Message, Request};
 use skep_store::{Cached, Status};
@@ -61,13 +61,13 @@ pub(crate) fn yaml(text: &str) -> Value {
     parse_document(text).unwrap_or_else(|why| panic!("{why}"))
 }
 
-pub(crate) fn order(swarm: &Value, goal: Option<&str>) -> Order {
+pub(crate) fn order(swarm: &Value, goal: Option<&str>) -> RunOrder {
     let bundle =
         Bundle::load("main".as_ref(), &Made(swarm.clone()), None, skep_swarm::Reach::Named)
             .unwrap_or_else(|why| panic!("{why}\n{swarm:#}"));
     let inputs =
         bundle.main().inputs.resolve(&json!({})).expect("every input has a default").into();
-    Order { goal: goal.map(Into::into), ..Order::new(bundle.into(), inputs) }
+    RunOrder { goal: goal.map(Into::into), ..RunOrder::new(bundle.into(), inputs) }
 }
 
 struct Attempt {
@@ -76,7 +76,7 @@ struct Attempt {
     has_waited: bool,
 }
 
-type Planner = fn(&Brief) -> Result<Value, Failure>;
+type Planner = fn(&PlannerInput) -> Result<Value, Failure>;
 
 pub(crate) struct Sim {
     pub(crate) run: Run,
@@ -97,7 +97,7 @@ pub(crate) fn run(swarm: &str) -> Sim {
 }
 
 impl Sim {
-    pub(crate) fn new(order: Order, world: World) -> Self {
+    pub(crate) fn new(order: RunOrder, world: World) -> Self {
         let now = world.starts.last().map_or(Timestamp::UNIX_EPOCH, |(at, _)| *at);
         let nonce = format!("n{}", world.starts.len());
         Self {
@@ -187,9 +187,9 @@ impl Sim {
                     let answer = self.world.forward(request);
                     self.run.handle(Event::Forwarded { from, ticket, answer }, self.now);
                 }
-                Effect::Errand { id, errand, .. } => {
-                    let receipt = self.world.errand(errand);
-                    self.run.handle(Event::Receipt { errand: id, receipt }, self.now);
+                Effect::IoRequest { id, io_request, .. } => {
+                    let io_result = self.world.io_request(io_request);
+                    self.run.handle(Event::IoResult { io_request: id, io_result }, self.now);
                 }
                 Effect::Keep { name, value, private, .. } => {
                     drop(self.world.cache.insert(name, Cached { value, at: self.now, private }));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use skep_engine::scheduler::{Errand, Note, Receipt, SharedRequest};
+use skep_engine::scheduler::{IoRequest, IoResult, Note, SharedRequest};
 use skep_protocol::{Cell, Entry, Key, Place, Refusal, Response, Space, Update};
 use skep_store::{Cached, Write};
 
@@ -42,22 +42,22 @@ impl World {
         Ok(cell.version)
     }
 
-    pub(crate) fn errand(&mut self, errand: Errand) -> Receipt {
-        match errand {
-            Errand::Read(keys) => {
-                Receipt::Read(keys.into_iter().map(|key| self.get(key)).collect())
+    pub(crate) fn io_request(&mut self, io_request: IoRequest) -> IoResult {
+        match io_request {
+            IoRequest::Read(keys) => {
+                IoResult::Read(keys.into_iter().map(|key| self.get(key)).collect())
             }
-            Errand::Recall(name) => Receipt::Recall(self.cache.get(&name).cloned()),
-            Errand::Fingerprint { files, .. } => Receipt::Fingerprint(
+            IoRequest::Recall(name) => IoResult::Recall(self.cache.get(&name).cloned()),
+            IoRequest::Fingerprint { files, .. } => IoResult::Fingerprint(
                 files.iter().map(|path| self.files.get(path).cloned()).collect(),
             ),
-            Errand::Write(Write { updates, .. }) => {
+            IoRequest::Write(Write { updates, .. }) => {
                 let before = (self.shared.clone(), self.operations.clone());
                 let outcome = updates.iter().try_for_each(|u| self.write(u).map(drop));
                 if outcome.is_err() {
                     (self.shared, self.operations) = before;
                 }
-                Receipt::Write(outcome)
+                IoResult::Write(outcome)
             }
         }
     }

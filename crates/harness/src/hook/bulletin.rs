@@ -24,7 +24,7 @@ pub(super) struct Bulletin {
 }
 
 impl Bulletin {
-    /// Once it has been printed.
+    /// Records that the bulletin has been printed.
     pub(super) fn confirm(self) -> Result {
         Ok(self.told.map_or(Ok(()), |(watches, news)| watches.heard(&news))?)
     }
@@ -80,15 +80,16 @@ impl Hook<'_> {
         }
         let here = Path::new(self.payload.cwd.as_deref().unwrap_or("."));
         let leases = Leases::new(&self.around.state, here);
-        let files =
-            Vec::from_iter(files.iter().filter_map(|it| leases.workspace.within(&here.join(it))));
+        let files = Vec::from_iter(
+            files.iter().filter_map(|file| leases.workspace.within(&here.join(file))),
+        );
         let mut observer = Connection::connect(&self.dir)?;
         observer.hello(&Hello { observe: true, ..Hello::default() })?;
         let relay = observer.call(ListEndpoints(Filter::historic()))?;
         // A subagent works for its root, whose leases are the ones that its tools take.
         let root = self.me.parent.as_ref().filter(|_| self.payload.subagent.is_some());
         let mut held = leases.in_force(&relay.endpoints.unwrap_or_default())?;
-        held.retain(|it| it.holder.id != self.me.id && Some(&it.holder.address) != root);
+        held.retain(|lease| lease.holder.id != self.me.id && Some(&lease.holder.address) != root);
         let lines = held.iter().filter_map(|lease| {
             let file = text::one_line(files.iter().find(|file| lease.covers(file))?, 200);
             let file = file.replace('<', "&lt;");

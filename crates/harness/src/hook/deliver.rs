@@ -9,7 +9,7 @@ use crate::page::Page;
 
 /// The least that any harness passes on whole, with a margin.
 const CONTEXT_BYTES: usize = 9_000;
-/// For skep's own lines around the messages.
+/// This room is kept for skep's own lines around the messages.
 pub(super) const MARGIN_BYTES: usize = 900;
 
 /// What to tell the broker once `page` has been printed.
@@ -33,7 +33,7 @@ pub(super) fn rest(offer: &Offer, page: &Page, others: usize) -> String {
 
 /// What to do about the messages that were shown.
 fn read_line(messages: &[Envelope]) -> &'static str {
-    if messages.iter().any(|it| it.relation == Some(Relation::Parent)) {
+    if messages.iter().any(|message| message.relation == Some(Relation::Parent)) {
         "These are now marked read. Apply your parent's instruction before you finish; reply to \
          others only where it helps: relay_reply."
     } else {

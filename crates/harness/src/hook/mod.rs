@@ -28,7 +28,7 @@ use self::deadline::Deadline;
 use self::delegation::Delegation;
 use self::payload::Payload;
 use crate::harness::Point;
-use crate::{Harness, Seat};
+use crate::{Harness, HarnessInstance};
 
 /// The event under which a hook is a waiter, which wakes its session.
 pub(crate) const WAIT: &str = "wait";
@@ -42,7 +42,7 @@ const TURN_CHARS: usize = 16_000;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// What a hook needs of the program around it.
-pub struct Surroundings {
+pub struct HookEnvironment {
     /// The folder of skep's own state.
     pub state: PathBuf,
     pub open_store: fn() -> Option<Box<dyn Store>>,
@@ -50,10 +50,10 @@ pub struct Surroundings {
 
 /// A hook that has reached the broker.
 struct Hook<'a> {
-    around: &'a Surroundings,
+    around: &'a HookEnvironment,
     dir: RelayDir,
     harness: &'static Harness,
-    seat: Seat,
+    instance: HarnessInstance,
     event: &'a str,
     payload: Payload,
     deadline: Deadline,
@@ -74,7 +74,7 @@ impl Point {
 }
 
 /// Runs a hook, given the words after `hook`, and returns its exit code.
-pub fn run(args: &[String], around: &Surroundings) -> u8 {
+pub fn run(args: &[String], around: &HookEnvironment) -> u8 {
     std::panic::set_hook(Box::new(|_| std::process::exit(0)));
     attempt(args, around).unwrap_or_else(|why| {
         if variable(DEBUG_VARIABLE).is_some() {
@@ -84,7 +84,7 @@ pub fn run(args: &[String], around: &Surroundings) -> u8 {
     })
 }
 
-fn attempt(args: &[String], around: &Surroundings) -> Result<u8> {
+fn attempt(args: &[String], around: &HookEnvironment) -> Result<u8> {
     let deadline = Deadline::start()?;
     let harness = args.first().and_then(|name| Harness::named(name)).ok_or("no such harness")?;
     if let [_, event, pid, session] = args
@@ -92,32 +92,33 @@ fn attempt(args: &[String], around: &Surroundings) -> Result<u8> {
     {
         return waiter::left_behind(harness, pid, session, &deadline);
     }
-    let (payload, process) = (Payload::read()?, Seat::starter().ok_or("no harness is above")?);
-    let seat = Seat { harness: Some(harness), process };
+    let (payload, process) =
+        (Payload::read()?, HarnessInstance::starter().ok_or("no harness is above")?);
+    let instance = HarnessInstance { harness: Some(harness), process };
     let named = args.get(1).or(payload.event.as_ref()).cloned().ok_or("no event is named")?;
     // A shared server forks threads for its own use, and keeps no transcript of them (6.9).
-    if variable(OFF_VARIABLE).is_some() || (payload.transcript.is_none() && seat.is_shared()) {
+    if variable(OFF_VARIABLE).is_some() || (payload.transcript.is_none() && instance.is_shared()) {
         return Ok(0);
     }
     if named == WAIT {
-        return waiter::wait(&seat, &payload.session, &deadline);
+        return waiter::wait(&instance, &payload.session, &deadline);
     }
     let known = harness.hooks.events.iter().find(|(event, _)| *event == named);
     let &(event, point) = known.ok_or("no such event")?;
     let dir = RelayDir::from_environment()?;
-    if Delegation::of(&dir, harness, seat.process.pid).hides(point, &payload)?
+    if Delegation::of(&dir, harness, instance.process.pid).hides(point, &payload)?
         || is_idle_talk(point, &payload)
     {
         return Ok(0);
     }
-    let claim = seat.claim(&dir, Some(&payload.session), payload.cwd.clone());
+    let claim = instance.claim(&dir, Some(&payload.session), payload.cwd.clone());
     let stop = matches!(point, Point::Stop | Point::SubagentStop | Point::End);
-    let subagent = payload.subagent.clone().map(|it| Subagent { stop, ..it });
+    let subagent = payload.subagent.clone().map(|subagent| Subagent { stop, ..subagent });
     let claim = Claim { subagent, ..claim.ok_or("this session has left the relay")? };
-    let mut client = seat.client(&dir, claim);
+    let mut client = instance.client(&dir, claim);
     let mut greeting = client.greeting()?.clone();
     let me = greeting.endpoint.take().ok_or("the broker named no endpoint")?;
-    Hook { around, dir, harness, seat, event, payload, deadline, client, greeting, me }
+    Hook { around, dir, harness, instance, event, payload, deadline, client, greeting, me }
         .act(point)?;
     Ok(0)
 }

@@ -66,7 +66,7 @@ impl Payload {
             fields.get::<Value>(&["agent_id", "agentId"]).filter(|id| !id.is_null() && id != "");
         let subagent = subagent.map(|id| Subagent {
             id: relay_id(skep_protocol::value::as_text(&id)),
-            kind: fields.get(&["agent_type", "agentType"]).filter(|it: &String| it.len() <= 64),
+            kind: fields.get(&["agent_type", "agentType"]).filter(|kind: &String| kind.len() <= 64),
             stop: false,
         });
         Ok(Self {
@@ -122,7 +122,7 @@ mod tests {
                 false => fuzz.json(sample, &samples).to_string(),
             };
             let Ok(payload) = Payload::parse(&text) else { return };
-            assert!(payload.subagent.is_none_or(|it| it.id.len() <= 64));
+            assert!(payload.subagent.is_none_or(|subagent| subagent.id.len() <= 64));
             for summary in payload.calls.iter().filter_map(Call::summary) {
                 assert!(summary.chars().count() <= 120 && !summary.contains(clean::is_control));
                 summaries += 1;

@@ -107,7 +107,7 @@ impl Hook<'_> {
 
     /// `None` if the turn may end.
     fn await_workers(&mut self, counts: &StopCounts) -> Result<Option<WorkerMail>> {
-        let usual = if self.seat.is_attended() { ATTENDED_WAIT } else { LONGEST_WAIT };
+        let usual = if self.instance.is_attended() { ATTENDED_WAIT } else { LONGEST_WAIT };
         let asked = variable("SCP_PUSH_WAIT").and_then(|seconds| seconds.parse().ok());
         let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_WAIT);
         let mut wakeable = counts.wakeable;

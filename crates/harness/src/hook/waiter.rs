@@ -16,8 +16,8 @@ use skep_relay_client::{CallError, Client, Connection};
 
 use super::deadline::Deadline;
 use super::{Hook, Result, WAIT, print};
-use crate::harness::{Means, Wake};
-use crate::{Harness, Seat};
+use crate::harness::{Wake, WakeMethod};
+use crate::{Harness, HarnessInstance};
 
 pub(super) const NUDGE: &str =
     "The relay has messages for you. If none is shown here, read them with relay_inbox.";
@@ -25,15 +25,19 @@ const TURN: Duration = Duration::from_secs(50);
 /// How often it looks for a broker while there is none. It starts none: nobody is sending then.
 const RETRY: Duration = Duration::from_secs(1);
 
-fn wake_of(seat: &Seat) -> Option<&'static Wake> {
-    seat.harness?.wake.as_ref().filter(|it| seat.is_attended() && (it.reaches)(seat.process.pid))
+fn wake_of(instance: &HarnessInstance) -> Option<&'static Wake> {
+    instance
+        .harness?
+        .wake
+        .as_ref()
+        .filter(|wake| instance.is_attended() && (wake.reaches)(instance.process.pid))
 }
 
 impl Hook<'_> {
     /// Starts a waiter, if the harness does not do so itself.
     pub(super) fn leave_waiter(&self) -> Result {
-        if let Some(Wake { means: Means::Call(_), .. }) = wake_of(&self.seat) {
-            let pid = self.seat.process.pid.to_string();
+        if let Some(Wake { method: WakeMethod::Call(_), .. }) = wake_of(&self.instance) {
+            let pid = self.instance.process.pid.to_string();
             let mut waiter = Command::new(std::env::current_exe()?);
             waiter.args(["hook", self.harness.name, WAIT, &pid, &self.payload.session]);
             waiter.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -51,21 +55,23 @@ pub(super) fn left_behind(
     deadline: &Deadline,
 ) -> Result<u8> {
     let process = Process::read(pid.parse()?).ok_or("the harness has exited")?;
-    wait(&Seat { harness: Some(harness), process }, session, deadline)
+    wait(&HarnessInstance { harness: Some(harness), process }, session, deadline)
 }
 
-pub(super) fn wait(seat: &Seat, session: &str, deadline: &Deadline) -> Result<u8> {
-    let (Some(wake), dir) = (wake_of(seat), RelayDir::from_environment()?) else { return Ok(0) };
-    let (own_seat, own_dir, own_session) = (seat.clone(), dir.clone(), session.to_owned());
+pub(super) fn wait(instance: &HarnessInstance, session: &str, deadline: &Deadline) -> Result<u8> {
+    let (Some(wake), dir) = (wake_of(instance), RelayDir::from_environment()?) else {
+        return Ok(0);
+    };
+    let (own_instance, own_dir, own_session) = (instance.clone(), dir.clone(), session.to_owned());
     let handshake = move |connection: &mut Connection| {
-        let claim = own_seat.claim(&own_dir, Some(&own_session), None);
+        let claim = own_instance.claim(&own_dir, Some(&own_session), None);
         let claim =
             claim.ok_or_else(|| Code::Unauthorized.because("this session has left the relay"))?;
-        let greeting = own_seat.greet(connection, claim)?;
+        let greeting = own_instance.greet(connection, claim)?;
         connection.call(SetWake { via: wake.via.into(), r#ref: None }).map(|_| greeting)
     };
     let mut client = Client::new(dir, handshake).without_starting();
-    while !seat.process.has_exited() {
+    while !instance.process.has_exited() {
         deadline.allow(TURN);
         match client.call(AwaitWake { wait_s: TURN.as_secs_f64() }) {
             Ok(Woken { due: true, .. }) => {
@@ -83,10 +89,10 @@ pub(super) fn wait(seat: &Seat, session: &str, deadline: &Deadline) -> Result<u8
 }
 
 fn ring(wake: &Wake, session: &str) -> Result<u8> {
-    match wake.means {
-        Means::ExitCode => Ok(writeln!(io::stderr(), "{NUDGE}").map(|()| 2)?),
-        Means::Output => print(&json!({ "additionalContext": NUDGE })).map(|()| 0),
-        Means::Call(call) => {
+    match wake.method {
+        WakeMethod::ExitCode => Ok(writeln!(io::stderr(), "{NUDGE}").map(|()| 2)?),
+        WakeMethod::Output => print(&json!({ "additionalContext": NUDGE })).map(|()| 0),
+        WakeMethod::Call(call) => {
             // Nothing else would try again before the session's next stop.
             let again = |_| {
                 std::thread::sleep(RETRY);

@@ -4,7 +4,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::{Aim, Entry};
+use super::{Entry, InstallAction};
 
 /// Harnesses take comments at most, so anything looser is a slip that its owner should see.
 const DIALECT: ParseOptions = ParseOptions {
@@ -24,11 +24,11 @@ pub(crate) fn parse(text: &str) -> Option<Value> {
     CstRootNode::parse(text.trim_start_matches(super::BOM), &DIALECT).ok()?.to_serde_value()
 }
 
-pub(super) fn edit(text: &str, entries: &[Entry], aim: Aim) -> Result<String, String> {
+pub(super) fn edit(text: &str, entries: &[Entry], action: InstallAction) -> Result<String, String> {
     let root =
         CstRootNode::parse(text, &DIALECT).map_err(|why| format!("it is not JSON: {why}"))?;
-    match aim {
-        Aim::Install => {
+    match action {
+        InstallAction::Install => {
             let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
             for entry in entries {
                 let misfit = || {
@@ -40,9 +40,11 @@ pub(super) fn edit(text: &str, entries: &[Entry], aim: Aim) -> Result<String, St
                 add(&top, entry).ok_or_else(misfit)?;
             }
         }
-        Aim::Uninstall => {
+        InstallAction::Uninstall => {
             let top = root.object_value();
-            top.iter().for_each(|top| entries.iter().for_each(|it| _ = remove(top, &it.keys, it)));
+            top.iter().for_each(|top| {
+                entries.iter().for_each(|entry| _ = remove(top, &entry.keys, entry));
+            });
         }
     }
     Ok(root.to_string())
@@ -55,15 +57,16 @@ fn input(value: &Value) -> CstInputValue {
         Value::Number(number) => CstInputValue::Number(number.to_string()),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.iter().map(|(key, it)| (key.clone(), input(it))).collect())
-        }
+        Value::Object(fields) => CstInputValue::Object(
+            fields.iter().map(|(key, field)| (key.clone(), input(field))).collect(),
+        ),
     }
 }
 
 fn add(top: &CstObject, entry: &Entry) -> Option<()> {
     let (last, above) = entry.keys.split_last()?;
-    let object = above.iter().try_fold(top.clone(), |it, key| it.object_value_or_create(key))?;
+    let object =
+        above.iter().try_fold(top.clone(), |object, key| object.object_value_or_create(key))?;
     let is_current = |node: &CstNode| node.to_serde_value().as_ref() == Some(&entry.value);
     if !entry.is_item {
         // The user's own fields, such as variables, stay.
@@ -105,7 +108,7 @@ fn remove_items(list: &CstArray, entry: &Entry) -> Option<usize> {
     first
 }
 
-/// Also removes what that leaves empty. Returns `None` if the entry was not there.
+/// Removes an entry, and whatever that leaves empty. Returns `None` if the entry was not there.
 fn remove(object: &CstObject, keys: &[&str], entry: &Entry) -> Option<()> {
     let (key, below) = keys.split_first()?;
     let property = object.get(key)?;

@@ -18,13 +18,13 @@ use skep_workspace::ledger;
 pub(crate) use self::json::parse;
 use self::parts::Content;
 pub use self::parts::Site;
-pub(crate) use self::parts::{Entry, Loan, Part};
+pub(crate) use self::parts::{Entry, LaunchSettings, Part};
 
 const MAX_BYTES: u64 = 64 << 20;
 const BOM: &str = "\u{feff}";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Aim {
+pub enum InstallAction {
     Install,
     Uninstall,
 }
@@ -72,38 +72,40 @@ fn read(path: &Path) -> Result<Option<String>, String> {
 
 impl Part {
     /// The file with skep's entries in it, or without them.
-    fn edit(&self, text: Option<&str>, aim: Aim) -> Result<Option<String>, String> {
+    fn edit(&self, text: Option<&str>, action: InstallAction) -> Result<Option<String>, String> {
         let whole = text.unwrap_or_default();
         let (bom, body) = whole.split_at(if whole.starts_with(BOM) { BOM.len() } else { 0 });
-        let edited = match (&self.content, aim) {
-            (Content::Whole(_), _) if text.is_some_and(|it| !it.contains("skep")) => {
+        let edited = match (&self.content, action) {
+            (Content::Whole(_), _) if text.is_some_and(|text| !text.contains("skep")) => {
                 return Err("skep did not write it; move it away".into());
             }
-            (Content::Whole(own), Aim::Install) => return Ok(Some(own.clone())),
-            (Content::Whole(_), Aim::Uninstall) => return Ok(None),
-            (_, Aim::Uninstall) if text.is_none() => return Ok(None),
-            (Content::Json(entries), _) => json::edit(body, entries, aim)?,
-            (Content::Toml(entry), _) => toml::edit(body, entry, aim)?,
+            (Content::Whole(own), InstallAction::Install) => return Ok(Some(own.clone())),
+            (Content::Whole(_), InstallAction::Uninstall) => return Ok(None),
+            (_, InstallAction::Uninstall) if text.is_none() => return Ok(None),
+            (Content::Json(entries), _) => json::edit(body, entries, action)?,
+            (Content::Toml(entry), _) => toml::edit(body, entry, action)?,
         };
         Ok(Some(format!("{bom}{edited}")))
     }
 
-    fn plan(&self, state: &Path, aim: Aim) -> Result<Change, String> {
+    fn plan(&self, state: &Path, action: InstallAction) -> Result<Change, String> {
         let before = read(&self.path)?;
-        let mut receipts: Receipts = ledger::read(&receipts(state)).map_err(|it| it.to_string())?;
+        let mut receipts: Receipts =
+            ledger::read(&receipts(state)).map_err(|why| why.to_string())?;
         let hash = before.as_deref().map(value::hash);
         let untouched =
-            receipts.remove(&self.path).filter(|it| Some(&it.installed) == hash.as_ref());
+            receipts.remove(&self.path).filter(|receipt| Some(&receipt.installed) == hash.as_ref());
         let original = match untouched {
             Some(receipt) => receipt.original,
-            None => self.edit(before.as_deref(), Aim::Uninstall)?,
+            None => self.edit(before.as_deref(), InstallAction::Uninstall)?,
         };
-        let (after, receipt) = match aim {
-            Aim::Uninstall => (original, None),
-            Aim::Install => {
-                let after = self.edit(before.as_deref(), aim)?;
-                let receipt =
-                    after.as_deref().map(|it| Receipt { original, installed: value::hash(it) });
+        let (after, receipt) = match action {
+            InstallAction::Uninstall => (original, None),
+            InstallAction::Install => {
+                let after = self.edit(before.as_deref(), action)?;
+                let receipt = after
+                    .as_deref()
+                    .map(|installed| Receipt { original, installed: value::hash(installed) });
                 (after, receipt)
             }
         };
@@ -112,8 +114,8 @@ impl Part {
 }
 
 /// What installing or uninstalling would do to each of a harness's files. `state` is skep's folder.
-pub fn plan(site: &Site, state: &Path, aim: Aim) -> Result<Vec<Change>, Fault> {
-    let plan = |part: Part| part.plan(state, aim).map_err(|why| Fault { path: part.path, why });
+pub fn plan(site: &Site, state: &Path, action: InstallAction) -> Result<Vec<Change>, Fault> {
+    let plan = |part: Part| part.plan(state, action).map_err(|why| Fault { path: part.path, why });
     (site.harness.parts)(site).into_iter().map(plan).collect()
 }
 
@@ -121,7 +123,7 @@ pub fn plan(site: &Site, state: &Path, aim: Aim) -> Result<Vec<Change>, Fault> {
 pub fn is_present(site: &Site) -> bool {
     (site.harness.parts)(site).iter().take(1).any(|part| {
         let text = read(&part.path).ok().flatten();
-        part.edit(text.as_deref(), Aim::Uninstall).is_ok_and(|without| without != text)
+        part.edit(text.as_deref(), InstallAction::Uninstall).is_ok_and(|without| without != text)
     })
 }
 
@@ -147,7 +149,7 @@ impl Change {
             _ if read(&target).as_ref() != Ok(&self.before) => {
                 Err(io::Error::other("another program has just changed it; try again"))
             }
-            _ if target.metadata().is_ok_and(|it| it.permissions().readonly()) => {
+            _ if target.metadata().is_ok_and(|file| file.permissions().readonly()) => {
                 Err(io::Error::other("it is read-only; `--dry-run` shows what to change by hand"))
             }
             Some(text) => ledger::replace(&target, text),

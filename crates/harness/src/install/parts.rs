@@ -40,7 +40,7 @@ pub(crate) struct Entry {
 
 /// What one launch is given in place of an install.
 #[derive(Default)]
-pub(crate) struct Loan {
+pub(crate) struct LaunchSettings {
     pub(crate) args: Vec<String>,
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) files: Vec<(PathBuf, String)>,
@@ -50,15 +50,16 @@ pub(crate) struct Loan {
 /// This program. A link to it on the `PATH` is preferred, since that outlasts an upgrade.
 fn own_path() -> io::Result<PathBuf> {
     let real = std::env::current_exe()?.canonicalize()?;
-    let is_own =
-        |path: &PathBuf| path.is_absolute() && path.canonicalize().is_ok_and(|it| it == real);
+    let is_own = |path: &PathBuf| {
+        path.is_absolute() && path.canonicalize().is_ok_and(|resolved| resolved == real)
+    };
     let path = std::env::var_os("PATH").unwrap_or_default();
     let link = std::env::split_paths(&path).map(|folder| folder.join("skep")).find(is_own);
     Ok(link.unwrap_or(real))
 }
 
 fn is_skep(path: &str) -> bool {
-    path.rsplit('/').next().is_some_and(|it| it.starts_with("skep"))
+    path.rsplit('/').next().is_some_and(|name| name.starts_with("skep"))
 }
 
 impl Site {
@@ -83,7 +84,9 @@ impl Site {
     /// The MCP server, in the table of that name, with the harness's own fields.
     pub(crate) fn server(&self, table: &'static str, more: Value) -> Entry {
         let mut value = json!({ "command": self.skep, "args": self.server_args() });
-        more.as_object().into_iter().flatten().for_each(|(name, it)| value[name] = it.clone());
+        for (name, field) in more.as_object().into_iter().flatten() {
+            value[name] = field.clone();
+        }
         Entry { keys: vec![table, SERVER], value, is_item: false }
     }
 

@@ -4,16 +4,19 @@ use serde::Serialize;
 use toml_edit::ser::ValueSerializer;
 use toml_edit::{DocumentMut, Item, Table};
 
-use super::{Aim, Entry};
+use super::{Entry, InstallAction};
 
 /// The entry is a table of its own, two keys deep.
-pub(super) fn edit(text: &str, entry: &Entry, aim: Aim) -> Result<String, String> {
+pub(super) fn edit(text: &str, entry: &Entry, action: InstallAction) -> Result<String, String> {
     let mut document: DocumentMut = text.parse().map_err(|why| format!("it is not TOML: {why}"))?;
     let (outer, name, before) = (entry.keys[0], entry.keys[1], document.to_string());
-    if aim == Aim::Uninstall {
+    if action == InstallAction::Uninstall {
         let servers = document.get_mut(outer).and_then(Item::as_table_like_mut);
-        let is_own = |it: &Item| entry.is_own_server(it.get("command").and_then(Item::as_str));
-        servers.filter(|it| it.get(name).is_some_and(is_own)).and_then(|it| it.remove(name));
+        let is_own =
+            |command: &Item| entry.is_own_server(command.get("command").and_then(Item::as_str));
+        servers
+            .filter(|servers| servers.get(name).is_some_and(is_own))
+            .and_then(|servers| servers.remove(name));
     } else {
         let mut implied = Table::new();
         implied.set_implicit(true);

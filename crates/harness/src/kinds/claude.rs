@@ -7,9 +7,9 @@ use skep_models::Tokens;
 use skep_relay_client::variable;
 
 use crate::doctor::{self, Finding};
-use crate::harness::{Headless, Hooks, Means, Point, Wake};
+use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::hook::WAIT;
-use crate::install::{Entry, Loan, Part, Site};
+use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::usage::{sum, tokens};
 use crate::{Harness, SERVER, Transcript};
 
@@ -61,8 +61,8 @@ pub(super) static CLAUDE: Harness = Harness {
     wake: Some(Wake {
         via: "claude-rewake",
         // Without a person, it runs a waiter in the foreground, and would hang on it.
-        reaches: |_| variable("CLAUDE_CODE_SESSION_ATTENDED").is_some_and(|it| it == "1"),
-        means: Means::ExitCode,
+        reaches: |_| variable("CLAUDE_CODE_SESSION_ATTENDED").is_some_and(|flag| flag == "1"),
+        method: WakeMethod::ExitCode,
     }),
     headless: Headless {
         signs: &["-p", "--print"],
@@ -118,12 +118,12 @@ fn parts(site: &Site) -> Vec<Part> {
     ]
 }
 
-fn loan(site: &Site, _: &Path) -> Loan {
+fn loan(site: &Site, _: &Path) -> LaunchSettings {
     let args = vec![
         format!("--settings={}", Entry::document(&settings(site))),
         format!("--mcp-config={}", Entry::document(&server(site))),
     ];
-    Loan { args, ..Loan::default() }
+    LaunchSettings { args, ..LaunchSettings::default() }
 }
 
 fn examine(site: &Site) -> Vec<Finding> {
@@ -133,7 +133,7 @@ fn examine(site: &Site) -> Vec<Finding> {
         ".claude/settings.local.json".into(),
     ];
     let is_on = |pointer| {
-        files.iter().any(|it| doctor::settings(it).pointer(pointer) == Some(&true.into()))
+        files.iter().any(|file| doctor::settings(file).pointer(pointer) == Some(&true.into()))
     };
     let sandbox = (is_on("/sandbox/enabled") && !is_on("/sandbox/network/allowAllUnixSockets"))
         .then(|| {
@@ -144,10 +144,11 @@ fn examine(site: &Site) -> Vec<Finding> {
     let denies = |file: &&PathBuf| {
         let rules = doctor::settings(file)["permissions"]["deny"].clone();
         let all = ["mcp__*", "mcp__skep", "mcp__skep__*"];
-        rules.as_array().into_iter().flatten().any(|rule| all.iter().any(|it| rule == it))
+        rules.as_array().into_iter().flatten().any(|rule| all.iter().any(|known| rule == known))
     };
-    let denied = files.iter().filter(denies).map(|it| doctor::hides_tools("permissions.deny", it));
-    let off = files.iter().filter_map(|it| doctor::switch(it, "/disableAllHooks", true));
+    let denied =
+        files.iter().filter(denies).map(|file| doctor::hides_tools("permissions.deny", file));
+    let off = files.iter().filter_map(|file| doctor::switch(file, "/disableAllHooks", true));
     off.chain(denied).chain(sandbox).collect()
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point};
-use crate::install::{Entry, Loan, Part, Site};
+use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Folders, Record, early_end};
 use crate::usage::tokens;
 use crate::{Harness, Launch, SERVER, Transcript, doctor};
@@ -90,9 +90,9 @@ fn parts(site: &Site) -> Vec<Part> {
     ]
 }
 
-fn loan(site: &Site, folder: &Path) -> Loan {
+fn loan(site: &Site, folder: &Path) -> LaunchSettings {
     let manifest = json!({ "name": SERVER, "hooks": "hooks.json" }).to_string();
-    Loan {
+    LaunchSettings {
         args: vec![
             format!("--plugin-dir={}", folder.display()),
             format!("--additional-mcp-config={}", Entry::document(&server(site))),
@@ -101,7 +101,7 @@ fn loan(site: &Site, folder: &Path) -> Loan {
             (folder.join("plugin.json"), manifest),
             (folder.join("hooks.json"), hooks(site)),
         ],
-        ..Loan::default()
+        ..LaunchSettings::default()
     }
 }
 

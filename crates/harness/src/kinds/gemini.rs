@@ -8,7 +8,7 @@ use skep_models::Tokens;
 use super::telemetry;
 use crate::doctor::{self, Finding};
 use crate::harness::{Headless, Hooks, Point};
-use crate::install::{Entry, Loan, Part, Site};
+use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
 use crate::usage::tokens;
 use crate::{Harness, SERVER, Transcript, input};
@@ -70,7 +70,7 @@ pub(super) static GEMINI: Harness = Harness {
     },
     parts: |site| vec![Part::json(site.home.join("settings.json"), settings(site))],
     // It takes settings for one launch only from a file that root owns.
-    loan: |_, _| Loan { lacks_hooks: true, ..Loan::default() },
+    loan: |_, _| LaunchSettings { lacks_hooks: true, ..LaunchSettings::default() },
     examine,
 };
 
@@ -80,7 +80,9 @@ fn examine(site: &Site) -> Vec<Finding> {
     let rules = doctor::settings(&site.home.join("trustedFolders.json"));
     let covers = |(folder, rule): (&String, &Value)| match rule.as_str() {
         Some("TRUST_FOLDER") => here.starts_with(folder),
-        Some("TRUST_PARENT") => Path::new(folder).parent().is_some_and(|it| here.starts_with(it)),
+        Some("TRUST_PARENT") => {
+            Path::new(folder).parent().is_some_and(|parent| here.starts_with(parent))
+        }
         _ => false,
     };
     let is_trusted = doctor::settings(&file)["security"]["folderTrust"]["enabled"] == false
@@ -127,7 +129,7 @@ fn read(transcript: &mut Transcript, line: &Value) {
         "message" if line["role"] == "assistant" => transcript.goes_on(&line["content"]),
         "tool_use" => transcript.calls(&line["tool_id"], &line["tool_name"], &line["parameters"]),
         "tool_result" => {
-            let is_denied = refusals.iter().any(|it| line["error"]["type"] == *it);
+            let is_denied = refusals.iter().any(|refusal| line["error"]["type"] == *refusal);
             transcript.returns(&line["tool_id"], is_denied);
         }
         "error" => {

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
-use crate::harness::{Headless, Hooks, Means, Point, Wake};
-use crate::install::{Loan, Part, Site};
+use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
+use crate::install::{LaunchSettings, Part, Site};
 use crate::record::CUT_OFF;
 use crate::usage::tokens;
 use crate::{Harness, Transcript};
@@ -38,7 +38,7 @@ pub(super) static OPENCODE: Harness = Harness {
         editors: &["write", "edit", "multiedit", "apply_patch"],
         unmarked_delegate: None,
     },
-    wake: Some(Wake { via: "opencode-plugin", reaches: |_| true, means: Means::Output }),
+    wake: Some(Wake { via: "opencode-plugin", reaches: |_| true, method: WakeMethod::Output }),
     headless: Headless {
         signs: &["run"],
         words: &["run", "--format", "json"],
@@ -63,19 +63,20 @@ fn plugin(site: &Site) -> String {
         .replace("[/* the MCP server's command */]", &json!(command).to_string())
 }
 
-fn loan(site: &Site, folder: &Path) -> Loan {
+fn loan(site: &Site, folder: &Path) -> LaunchSettings {
     let file = folder.join("skep.js");
-    let given = skep_relay_client::variable(CONFIG).and_then(|it| serde_json::from_str(&it).ok());
+    let given =
+        skep_relay_client::variable(CONFIG).and_then(|config| serde_json::from_str(&config).ok());
     let mut config: serde_json::Map<String, Value> = given.unwrap_or_default();
     if let Value::Array(plugins) = config.entry("plugin").or_insert(json!([])) {
         // One that a spawning worker was lent may allow more.
-        plugins.retain(|it| !it.as_str().is_some_and(|path| path.ends_with("/skep.js")));
+        plugins.retain(|plugin| !plugin.as_str().is_some_and(|path| path.ends_with("/skep.js")));
         plugins.push(file.to_string_lossy().into());
     }
-    Loan {
+    LaunchSettings {
         variables: vec![(CONFIG.into(), Value::from(config).to_string())],
         files: vec![(file, plugin(site))],
-        ..Loan::default()
+        ..LaunchSettings::default()
     }
 }
 

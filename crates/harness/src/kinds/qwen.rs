@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use skep_relay_client::variable;
 
 use super::{claude, gemini, telemetry};
-use crate::harness::{Headless, Hooks, Means, Point, Wake};
-use crate::install::{Entry, Loan, Part, Site};
+use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
+use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
 use crate::{Harness, Transcript, doctor, input};
 
@@ -51,7 +51,7 @@ pub(super) static QWEN: Harness = Harness {
         editors: &["write_file", "edit"],
         unmarked_delegate: None,
     },
-    wake: Some(Wake { via: "qwen-inbox", reaches, means: Means::Call(post) }),
+    wake: Some(Wake { via: "qwen-inbox", reaches, method: WakeMethod::Call(post) }),
     headless: Headless {
         signs: &["-p", "--prompt"],
         words: &["--output-format", "stream-json"],
@@ -86,19 +86,19 @@ pub(super) static QWEN: Harness = Harness {
 };
 
 /// Lends settings as the system's defaults. An administrator's own are never put aside.
-fn loan(site: &Site, folder: &Path) -> Loan {
+fn loan(site: &Site, folder: &Path) -> LaunchSettings {
     let file = folder.join("skep-defaults.json");
     let is_taken = match variable(DEFAULTS) {
         Some(path) => Path::new(&path).file_name() != file.file_name(),
         None => Path::new("/etc/qwen-code/system-defaults.json").exists(),
     };
     if is_taken {
-        return Loan { lacks_hooks: true, ..Loan::default() };
+        return LaunchSettings { lacks_hooks: true, ..LaunchSettings::default() };
     }
-    Loan {
+    LaunchSettings {
         variables: vec![(DEFAULTS.into(), file.to_string_lossy().into())],
         files: vec![(file, Entry::document(&gemini::settings(site)).to_string())],
-        ..Loan::default()
+        ..LaunchSettings::default()
     }
 }
 

@@ -71,7 +71,8 @@ pub(super) fn tools<R: Relay>() -> [Tool<Handler<R>>; 6] {
                 let Receipts { id, recipients, .. } =
                     caller.call(GetReceipts { id: word(&args["id"]) })?;
                 ensure!(!recipients.is_empty(), "no recipient has it any longer");
-                Ok(Vec::from_iter(recipients.iter().map(|it| fate(it, short(&id)))).join("\n"))
+                Ok(Vec::from_iter(recipients.iter().map(|receipt| fate(receipt, short(&id))))
+                    .join("\n"))
             },
         },
     ]

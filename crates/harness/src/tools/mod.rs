@@ -88,7 +88,9 @@ pub fn prune(value: &mut Value) {
                 prune(value);
                 let is_detail =
                     is_endpoint && ["id", "last_seen", "active_at", "depth"].contains(&&**name);
-                !is_detail && !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
+                !is_detail
+                    && !value.is_null()
+                    && value.as_object().is_none_or(|fields| !fields.is_empty())
             });
         }
         _ => {}

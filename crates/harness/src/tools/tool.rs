@@ -53,7 +53,7 @@ impl Kind {
                 return Ok(value);
             }
             (Self::Count, _) if value.is_u64() => return Ok(value),
-            (Self::OneOf(words), _) if words.iter().any(|it| value == *it) => return Ok(value),
+            (Self::OneOf(words), _) if words.iter().any(|word| value == *word) => return Ok(value),
             (Self::Text, _) => "a string".into(),
             (Self::Texts, _) => "a list of strings".into(),
             (Self::Flag, _) => "true or false".into(),

@@ -41,7 +41,7 @@ pub fn describe(sent: &Sent, is_notice: bool) -> String {
     let redacted = sent
         .redacted
         .as_ref()
-        .map(|it| format!(", with {} redacted", it.kinds.join(" and ")))
+        .map(|redacted| format!(", with {} redacted", redacted.kinds.join(" and ")))
         .unwrap_or_default();
     let separator = if sent.deliveries.len() == 1 { " " } else { "\n  " };
     let outlooks: String = sent
@@ -49,7 +49,7 @@ pub fn describe(sent: &Sent, is_notice: bool) -> String {
         .iter()
         .map(|to| format!("{separator}{}.", outlook(to, is_notice)))
         .collect();
-    let left = sent.warnings.iter().any(|it| it.starts_with("attachments"));
+    let left = sent.warnings.iter().any(|warning| warning.starts_with("attachments"));
     let left = if left { " Its attachments stay on this machine." } else { "" };
     format!("{verb} {}{redacted}:{outlooks}{left}", short(sent.id.as_deref().unwrap_or_default()))
 }

@@ -20,7 +20,7 @@ use skep_protocol::scp::{Code, Refusal};
 use skep_relay::{Door, Rejection, sha256};
 
 use super::Api;
-use crate::switchboard::Line;
+use crate::switchboard::BrokerConnection;
 
 const PER_ADDRESS: u32 = 120;
 const ADDRESSES: usize = 10_000;
@@ -85,7 +85,7 @@ impl From<Refusal> for Problem {
         let error = detail
             .ruling
             .get("error")
-            .and_then(|it| it.as_str())
+            .and_then(|error| error.as_str())
             .map_or(detail.code.to_string(), Into::into);
         Self { status, error, message, retry_after: detail.retry_after }
     }
@@ -97,19 +97,21 @@ pub(super) struct Strangers(Mutex<(Option<Instant>, HashMap<IpAddr, u32>)>);
 
 impl Strangers {
     pub(super) fn count(&self, request: &Parts) -> Result<(), Problem> {
-        let from =
-            request.extensions.get::<ConnectInfo<SocketAddr>>().map(|it| it.ip().to_canonical());
+        let from = request
+            .extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .map(|peer| peer.ip().to_canonical());
         // One host has a whole /64.
         let from = match from.unwrap_or(Ipv6Addr::UNSPECIFIED.into()) {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64).into(),
             address => address,
         };
         let (began, counts) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if began.is_none_or(|it| it.elapsed() >= MINUTE) {
+        if began.is_none_or(|began| began.elapsed() >= MINUTE) {
             (*began, *counts) = (Some(Instant::now()), HashMap::new());
         }
         let count = (counts.len() < ADDRESSES).then(|| counts.entry(from).or_default());
-        if let Some(count) = count.filter(|it| **it < PER_ADDRESS) {
+        if let Some(count) = count.filter(|count| **count < PER_ADDRESS) {
             *count += 1;
             return Ok(());
         }
@@ -129,10 +131,10 @@ pub(super) fn header(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&st
 /// No credential is a cookie, so another site gains nothing by asking. MCP wants this all the same.
 pub(super) async fn same_origin(request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
-    let origin =
-        header(headers, ORIGIN).map(|it| it.split_once("://").map(|(_, authority)| authority));
+    let origin = header(headers, ORIGIN)
+        .map(|origin| origin.split_once("://").map(|(_, authority)| authority));
     let named = [
-        request.uri().authority().map(|it| it.as_str()),
+        request.uri().authority().map(|authority| authority.as_str()),
         header(headers, HOST),
         header(headers, "x-forwarded-host"),
     ];
@@ -147,18 +149,19 @@ pub(super) async fn same_origin(request: Request, next: Next) -> Result<Response
 }
 
 impl Api {
-    /// Before a body is read.
+    /// Decides whether a request may come in, before its body is read.
     pub(super) async fn admit(
         &self,
         request: &Parts,
         door: fn(String) -> Door,
-    ) -> Result<Line, Problem> {
-        let given = header(&request.headers, AUTHORIZATION).and_then(|it| it.split_once(' '));
+    ) -> Result<BrokerConnection, Problem> {
+        let given =
+            header(&request.headers, AUTHORIZATION).and_then(|header| header.split_once(' '));
         let secret = given
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, it)| it.trim());
+            .map(|(_, secret)| secret.trim());
         match secret
-            .filter(|it| it.len() <= 128)
+            .filter(|secret| secret.len() <= 128)
             .map(sha256)
             .filter(|hash| self.exchange.knows(hash))
         {

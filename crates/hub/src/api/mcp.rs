@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::State;
 use super::guard::{Problem, header, read};
-use crate::switchboard::Line;
+use crate::switchboard::BrokerConnection;
 
 const SESSION: &str = "mcp-session-id";
 /// Newest first.
@@ -39,7 +39,7 @@ impl Method for CountUnread {
 
 /// The endpoint that one call acts as.
 struct Caller {
-    line: Line,
+    line: BrokerConnection,
     runtime: Handle,
     cancelled: CancellationToken,
 }
@@ -78,10 +78,9 @@ fn offered() -> Vec<Tool<Handler<Caller>>> {
 
 fn describe(tool: &Tool<Handler<Caller>>) -> Value {
     let mut schema = Value::from(tool.schema());
-    schema
-        .pointer_mut("/properties/wait_s")
-        .into_iter()
-        .for_each(|it| it["maximum"] = LONGEST_WAIT.into());
+    if let Some(wait) = schema.pointer_mut("/properties/wait_s") {
+        wait["maximum"] = LONGEST_WAIT.into();
+    }
     json!({ "name": tool.name, "description": tool.about, "inputSchema": schema })
 }
 
@@ -97,7 +96,7 @@ pub(super) async fn post(api: State, request: Parts, body: Body) -> Result<Respo
     let mut session = None;
     let outcome = match &*method {
         "initialize" => {
-            let name = params.get("clientInfo").and_then(|it| it["name"].as_str());
+            let name = params.get("clientInfo").and_then(|client| client["name"].as_str());
             session = line
                 .call("mcp_open", json!({ "name": name }))
                 .await?
@@ -106,7 +105,7 @@ pub(super) async fn post(api: State, request: Parts, body: Body) -> Result<Respo
             let asked = params
                 .get("protocolVersion")
                 .and_then(Value::as_str)
-                .filter(|it| REVISIONS.contains(it));
+                .filter(|revision| REVISIONS.contains(revision));
             Ok(json!({
                 "protocolVersion": asked.unwrap_or(REVISIONS[0]), "capabilities": { "tools": {} },
                 "serverInfo": { "name": "skep-hub", "version": env!("CARGO_PKG_VERSION") },
@@ -117,7 +116,7 @@ pub(super) async fn post(api: State, request: Parts, body: Body) -> Result<Respo
         "tools/list" => Ok(json!({ "tools": Vec::from_iter(offered().iter().map(describe)) })),
         "tools/call" => {
             let [name, arguments] =
-                ["name", "arguments"].map(|it| params.remove(it).unwrap_or_default());
+                ["name", "arguments"].map(|name| params.remove(name).unwrap_or_default());
             Ok(call(
                 line,
                 header(&request.headers, SESSION),
@@ -142,12 +141,12 @@ pub(super) async fn delete(api: State, request: Parts) -> Result<StatusCode, Pro
 }
 
 fn choose(name: &Value, arguments: Value, most: usize) -> Result<(Tool<Handler<Caller>>, Value)> {
-    let tool = offered().into_iter().find(|it| name == it.name);
+    let tool = offered().into_iter().find(|tool| name == tool.name);
     let missing = || {
         skep_swarm::unknown(
             "tool",
             clean::head(name.as_str().unwrap_or_default(), 64),
-            offered().iter().map(|it| it.name),
+            offered().iter().map(|tool| tool.name),
         )
     };
     let tool = tool.ok_or_else(|| Code::MethodNotFound.because(missing()))?;
@@ -162,7 +161,7 @@ fn choose(name: &Value, arguments: Value, most: usize) -> Result<(Tool<Handler<C
 }
 
 async fn call(
-    mut line: Line,
+    mut line: BrokerConnection,
     session: Option<&str>,
     chosen: Result<(Tool<Handler<Caller>>, Value)>,
 ) -> Value {

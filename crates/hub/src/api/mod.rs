@@ -26,7 +26,7 @@ struct Api {
     home: Home,
     signer: Signer,
     strangers: Strangers,
-    /// For the bodies of peers whose signatures have yet to be checked.
+    /// This bounds the bodies of peers whose signatures have yet to be checked.
     unchecked: Semaphore,
     frame_bytes: usize,
 }

@@ -36,7 +36,7 @@ pub(super) async fn call(api: State, request: Parts, body: Body) -> Result<Respo
     drop(room);
     let is_signed = verifies(key, &to_sign(None, &body), signature);
     let signed = is_signed.then(|| serde_json::from_slice::<Signed>(&body).ok()).flatten();
-    let Some(signed) = signed.filter(|it| it.from.key == key) else {
+    let Some(signed) = signed.filter(|signed| signed.from.key == key) else {
         let forged = Problem::new(
             StatusCode::UNAUTHORIZED,
             "invalid",

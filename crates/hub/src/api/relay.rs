@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::Error;
 
 use super::State;
 use super::guard::{Problem, read};
-use crate::switchboard::{Line, Output};
+use crate::switchboard::{BrokerConnection, Output};
 
 /// How many requests of one socket may be unanswered before the next is left unread.
 const IN_FLIGHT: usize = 256;
@@ -57,7 +57,10 @@ pub(super) async fn socket(api: State, mut request: Parts) -> Result<Response, P
 }
 
 /// Returns what to close it with, if it is still there.
-async fn converse(socket: &mut WebSocket, mut line: Line) -> Option<(u16, &'static str)> {
+async fn converse(
+    socket: &mut WebSocket,
+    mut line: BrokerConnection,
+) -> Option<(u16, &'static str)> {
     let (mut in_flight, mut heard) = (0, Instant::now());
     let mut pings = interval_at(heard + PING, PING);
     loop {

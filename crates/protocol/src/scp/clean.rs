@@ -23,7 +23,7 @@ pub fn without_controls(text: &str) -> String {
     text.replace(is_control, "")
 }
 
-/// Without controls, and with one space for each run of white space.
+/// Removes controls, and leaves one space for each run of white space.
 pub fn line(text: &str) -> String {
     without_controls(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }

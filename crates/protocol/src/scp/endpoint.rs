@@ -202,7 +202,7 @@ pub struct Join {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Greeting {
     pub endpoint: Option<EndpointView>,
-    /// For `resume`. An exact claim gets one only if it made its endpoint.
+    /// A later `hello` gives it as `resume`. An exact claim gets one only if it made its endpoint.
     pub token: Option<String>,
     pub capabilities: Vec<String>,
     pub limits: Map<String, Value>,

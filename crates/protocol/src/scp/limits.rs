@@ -117,7 +117,7 @@ impl Limits {
         self[limit] == LIFTED
     }
 
-    /// As a length.
+    /// Gives a limit as a length.
     pub fn count(&self, limit: Limit) -> usize {
         self[limit].try_into().unwrap_or(usize::MAX)
     }
@@ -127,7 +127,7 @@ impl Limits {
         format!("the limit `{limit}` is {}", self[limit])
     }
 
-    /// As `hello` reports them.
+    /// Gives the limits as `hello` reports them.
     pub fn report(&self, at_hub: bool) -> Value {
         let value = |limit| (!self.is_lifted(limit)).then_some(self[limit]);
         let reported = Self::all().filter(|limit| at_hub || !limit.is_hubs());

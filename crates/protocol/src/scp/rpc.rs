@@ -97,7 +97,7 @@ impl Response {
         Self { id, outcome: Err(RpcError { code: -32600, ..refusal.into() }) }
     }
 
-    /// With its line break.
+    /// The line ends with its line break.
     pub fn to_line(&self) -> String {
         let (name, value) = match &self.outcome {
             Ok(result) => ("result", serde_json::to_string(result)),

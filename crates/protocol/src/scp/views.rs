@@ -14,7 +14,7 @@ use super::{Attachment, EndpointKind, EndpointView, Presence, Status};
 pub struct Snapshot {
     pub endpoints: Vec<EndpointView>,
     pub activity: Vec<Activity>,
-    /// By endpoint id, where there are any.
+    /// The keys are the ids of the endpoints that have any.
     pub unread: BTreeMap<String, u64>,
     /// skep's addition: spawns that run and have not joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -7,7 +7,7 @@ use skep_protocol::scp::{Code, EndpointKind, Refusal, check_handle, check_place}
 
 use super::caller::Caller;
 use super::{Broker, Role};
-use crate::model::{Endpoint, EndpointId, Mirrored, Place};
+use crate::model::{Endpoint, EndpointId, HandleParts, Mirrored};
 use crate::{Result, parse};
 
 /// The same words whether the endpoint is absent or hidden (10.8).
@@ -35,30 +35,37 @@ pub(super) fn stranger(id: EndpointId, handle: String) -> Endpoint {
 
 impl Broker {
     /// Where an address leads from `from`'s machine.
-    pub(super) fn locate<'a>(&self, from: &'a Endpoint, address: &'a str) -> Option<Place<'a>> {
+    pub(super) fn locate<'a>(
+        &self,
+        from: &'a Endpoint,
+        address: &'a str,
+    ) -> Option<HandleParts<'a>> {
         let is_ours = |name| ["me", "local", self.account()].contains(&name);
         let here = from.place().machine;
         let (account, machine, name) = match *Vec::from_iter(address.splitn(4, '/')) {
             [""] => return None,
-            [name] => return Some(Place { account: None, machine: here, name }),
+            [name] => return Some(HandleParts { account: None, machine: here, name }),
             [user, name] if is_ours(user) => {
-                return Some(Place { account: None, machine: here, name });
+                return Some(HandleParts { account: None, machine: here, name });
             }
             [machine, name] => (None, machine, name),
             [user, machine, name] => (Some(user).filter(|user| !is_ours(user)), machine, name),
             _ => return None,
         };
         let name = if name == "me" { "" } else { name };
-        let is_own = account.is_none() && self.login().is_some_and(|it| it.machine == machine);
-        let is_sound = account.iter().chain([&machine]).all(|it| check_place("", it).is_ok())
+        let is_own =
+            account.is_none() && self.login().is_some_and(|login| login.machine == machine);
+        let is_sound = account.iter().chain([&machine]).all(|name| check_place("", name).is_ok())
             && (name.is_empty() || check_handle(name).is_ok());
-        is_sound.then_some(Place { account, machine: (!is_own).then_some(machine), name })
+        is_sound.then_some(HandleParts { account, machine: (!is_own).then_some(machine), name })
     }
 
     /// The handle in an address of this machine, which is empty for the human.
     pub(super) fn local_handle(&self, address: &str) -> Option<String> {
         let human = self.human();
-        self.locate(&human, address).filter(|it| it.machine.is_none()).map(Place::handle)
+        self.locate(&human, address)
+            .filter(|place| place.machine.is_none())
+            .map(HandleParts::handle)
     }
 
     /// The endpoint at an address, whoever asks. Only its own hub knows whether another account has
@@ -67,18 +74,19 @@ impl Broker {
         let place = self.locate(from, address)?;
         let handle = place.handle();
         match place {
-            Place { machine: None, name: "", .. } => Some(self.human()),
-            Place { name, .. } if name.starts_with('_') => None,
-            Place { account: Some(_), .. } if !matches!(self.settings.role, Role::Alone) => self
-                .store
-                .by_handle(&handle)
-                .or_else(|| Some(stranger(EndpointId::new(&handle), handle).into())),
+            HandleParts { machine: None, name: "", .. } => Some(self.human()),
+            HandleParts { name, .. } if name.starts_with('_') => None,
+            HandleParts { account: Some(_), .. } if !matches!(self.settings.role, Role::Alone) => {
+                self.store
+                    .by_handle(&handle)
+                    .or_else(|| Some(stranger(EndpointId::new(&handle), handle).into()))
+            }
             _ => self.store.by_handle(&handle),
         }
     }
 
     /// The row with a handle that is not local, which is made if need be.
-    pub(super) fn row_afar(&self, handle: &str) -> Rc<Endpoint> {
+    pub(super) fn remote_row(&self, handle: &str) -> Rc<Endpoint> {
         self.store.by_handle(handle).unwrap_or_else(|| {
             let row = stranger(EndpointId::new(self.new_id("ep")), handle.into());
             self.store.add_endpoint(Endpoint { created: self.now, seen: self.now, ..row })
@@ -88,7 +96,7 @@ impl Broker {
     /// The endpoint at an address, if the caller sees or governs it.
     pub(super) fn find_anywhere(&self, caller: &Caller, address: &str) -> Result<Rc<Endpoint>> {
         let is_known =
-            |it: &Rc<Endpoint>| self.sees(caller, it) || self.reach().governs(&caller.me, it);
+            |row: &Rc<Endpoint>| self.sees(caller, row) || self.reach().governs(&caller.me, row);
         self.resolve(&caller.me, address).filter(is_known).ok_or_else(|| no_endpoint(address))
     }
 

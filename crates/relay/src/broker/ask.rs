@@ -8,14 +8,14 @@ use skep_protocol::{require, value};
 use super::Broker;
 use super::caller::Caller;
 use super::dispatch::Step;
-use super::waits::{Patience, Wait};
+use super::waits::{TimeLeft, Wait};
 use crate::Result;
 use crate::model::{Delivery, Message, MessageId};
 
 impl Broker {
     pub(super) fn ask_wait(&mut self, caller: &Caller, params: AwaitReply) -> Result<Step> {
         let id = MessageId::new(&params.id);
-        let is_own = self.store.message(&id).is_some_and(|it| it.sender == caller.me.id);
+        let is_own = self.store.message(&id).is_some_and(|request| request.sender == caller.me.id);
         require!(is_own, NotFound, "you sent no such request");
         let about = json!({ "id": params.id });
         Ok(Step::Wait(Wait::Ask(id, about), params.wait_s.unwrap_or(0.0)))
@@ -26,15 +26,15 @@ impl Broker {
         caller: &Caller,
         id: &MessageId,
         sent: &Value,
-        patience: Patience,
+        time_left: TimeLeft,
     ) -> Option<Value> {
         let pending = Asked { pending: true, ..Asked::default() };
         let asked = match self.store.message(id) {
-            _ if patience == Patience::Gone => pending,
+            _ if time_left == TimeLeft::Gone => pending,
             None => Asked { expired: true, ..Asked::default() },
             Some(request) => self
                 .settled(caller, &request)
-                .or((patience == Patience::Spent).then_some(pending))?,
+                .or((time_left == TimeLeft::Spent).then_some(pending))?,
         };
         let parts = [sent.clone(), value::json(&asked)];
         Some(parts.into_iter().filter_map(|part| part.as_object().cloned()).flatten().collect())
@@ -43,7 +43,8 @@ impl Broker {
     fn settled(&mut self, caller: &Caller, request: &Message) -> Option<Asked> {
         let asked = self.store.deliveries_of(&request.id);
         let counts = |reply: &Delivery| {
-            self.now < reply.expires && asked.iter().any(|it| it.endpoint == reply.sender)
+            self.now < reply.expires
+                && asked.iter().any(|delivery| delivery.endpoint == reply.sender)
         };
         if let Some(mut delivery) =
             self.store.replies(request, &caller.me.id).into_iter().find(counts)
@@ -58,16 +59,16 @@ impl Broker {
         }
         let ended: Vec<_> = asked
             .iter()
-            .filter(|it| it.present)
-            .map(|it| self.gone(it, request))
+            .filter(|delivery| delivery.present)
+            .map(|delivery| self.gone(delivery, request))
             .collect::<Option<_>>()?;
         (!ended.is_empty()).then(|| Asked { pending: true, ended, ..Asked::default() })
     }
 
     fn gone(&mut self, delivery: &Delivery, request: &Message) -> Option<Ended> {
-        let row = self.store.endpoint(&delivery.endpoint).filter(|it| it.is_agent())?;
+        let row = self.store.endpoint(&delivery.endpoint).filter(|row| row.is_agent())?;
         // A machine that is cut off looks the same as one whose agent has gone.
-        let row = Some(self.refresh(&row)).filter(|it| it.mirrored.is_none() || it.is_done())?;
+        let row = Some(self.refresh(&row)).filter(|row| row.mirrored.is_none() || row.is_done())?;
         let has_ended = row.is_done() || row.hook_ended.is_some_and(|at| at >= request.created);
         let state = if row.is_done() { Outlook::Ended } else { Outlook::Offline };
         (row.presence == Presence::Offline && (has_ended || self.is_away(&row)))

@@ -23,8 +23,10 @@ impl Broker {
         reference: Option<String>,
         detail: Value,
     ) {
-        let (address, about) =
-            (about.first().map(|it| it.address()), about.iter().map(|it| it.id.clone()).collect());
+        let (address, about) = (
+            about.first().map(|row| row.address()),
+            about.iter().map(|row| row.id.clone()).collect(),
+        );
         self.store.add_audit(&Audit {
             id: 0,
             at: self.now,
@@ -36,9 +38,10 @@ impl Broker {
         });
     }
 
-    /// For what a client can cause without limit.
+    /// Adds a row at a limited rate, for an event that a client can cause at will.
     pub(super) fn audit_sparingly(&self, event: &str, about: &[&Endpoint], detail: Value) {
-        let key = format!("{event} {}", about.first().map(|it| it.id.clone()).unwrap_or_default());
+        let key =
+            format!("{event} {}", about.first().map(|row| row.id.clone()).unwrap_or_default());
         let most =
             if self.is_hub() { self.limit(Limit::RefusalsPerMinute) } else { REFUSALS_PER_MINUTE };
         if self.excess(&key, most, 60, 1).is_none() {
@@ -48,14 +51,16 @@ impl Broker {
     }
 
     pub(super) fn audit_refusal(&self, connection: ConnectionId, refusal: &Refusal) {
-        let caller = self.caller(connection).ok().filter(|it| it.auth != Auth::Observer);
+        let caller = self.caller(connection).ok().filter(|caller| caller.auth != Auth::Observer);
         let mut detail = json!({ "code": refusal.code(), "message": refusal.message });
-        refusal
-            .detail
-            .retry_after
-            .iter()
-            .for_each(|seconds| detail["retry_after_s"] = json!(seconds));
-        self.audit_sparingly("refuse", caller.as_ref().map(|it| &*it.me).as_slice(), detail);
+        if let Some(seconds) = &refusal.detail.retry_after {
+            detail["retry_after_s"] = json!(seconds);
+        }
+        self.audit_sparingly(
+            "refuse",
+            caller.as_ref().map(|caller| &*caller.me).as_slice(),
+            detail,
+        );
     }
 
     pub(super) fn log(&mut self, caller: &Caller, params: ReadLog) -> Result<AuditLog> {
@@ -88,11 +93,12 @@ impl Broker {
         if !caller.sees_all() {
             let about: Vec<_> =
                 row.about.iter().map(|id| self.store.endpoint(id)).collect::<Option<_>>()?;
-            let subject = about.first().filter(|_| about.iter().all(|it| self.sees(caller, it)))?;
+            let subject =
+                about.first().filter(|_| about.iter().all(|named| self.sees(caller, named)))?;
             // These quote what their subject typed or may reach, which can name anyone.
             let is_private = ["refuse", "scope_", "claim_under", "peek", "judge_"]
                 .iter()
-                .any(|it| row.event.starts_with(it));
+                .any(|prefix| row.event.starts_with(prefix));
             if is_private
                 && subject.id != caller.me.id
                 && !self.reach().governs(&caller.me, subject)
@@ -102,7 +108,7 @@ impl Broker {
             row.detail
                 .as_object_mut()
                 .filter(|_| row.event.starts_with("judge_"))
-                .map(|it| it.remove("reason"));
+                .map(|detail| detail.remove("reason"));
         }
         let Audit { id, at, event, address, reference, detail, .. } = row;
         Some(AuditRow { id, at: at.stamp(), event, endpoint: address, reference, detail })

@@ -36,7 +36,7 @@ pub(super) enum Auth {
 /// What `hello` made of a connection.
 #[derive(Debug, Clone)]
 pub(super) struct Binding {
-    /// For an [`Auth::Observer`], the human.
+    /// An [`Auth::Observer`] is bound to the human.
     pub(super) endpoint: EndpointId,
     pub(super) auth: Auth,
     /// It makes the endpoint connected.
@@ -80,7 +80,7 @@ impl Connection {
     pub(super) fn is_bound_to(&self, endpoint: &EndpointId) -> bool {
         self.binding
             .as_ref()
-            .is_some_and(|it| it.endpoint == *endpoint && it.auth != Auth::Observer)
+            .is_some_and(|binding| binding.endpoint == *endpoint && binding.auth != Auth::Observer)
     }
 }
 
@@ -93,7 +93,7 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    /// For what the broker does in an endpoint's name.
+    /// Makes the caller for what the broker does in an endpoint's name.
     pub(super) fn standing_for(me: Rc<Endpoint>) -> Self {
         Self { connection: ConnectionId::NONE, me, auth: Auth::Session }
     }
@@ -168,7 +168,7 @@ impl Broker {
 
     /// An endpoint's address, if the caller may know it.
     pub(super) fn address_for(&self, caller: &Caller, id: &EndpointId) -> Option<String> {
-        self.reach().living(id).filter(|it| self.sees(caller, it)).map(|it| it.address())
+        self.reach().living(id).filter(|row| self.sees(caller, row)).map(|row| row.address())
     }
 
     /// How the caller is told who set or widened something.

@@ -10,12 +10,12 @@ use super::caller::Caller;
 use super::occupy::Entry;
 use super::redeem::Redeemed;
 use super::{Broker, Effect};
-use crate::model::{BROKER_WAKE, Endpoint, Grant, Place};
+use crate::model::{BROKER_WAKE, Endpoint, Grant, HandleParts};
 use crate::scope::ScopeRequest;
 use crate::{Result, parse};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Manner {
+pub(super) enum ClaimKind {
     Connecting,
     Hook,
 }
@@ -29,7 +29,7 @@ pub(super) struct Claimed {
 /// A claim, and what follows from it before any row is chosen.
 pub(super) struct Claimant<'a> {
     pub(super) claim: &'a Claim,
-    pub(super) manner: Manner,
+    pub(super) claim_kind: ClaimKind,
     pub(super) machine: Option<&'a str>,
     pub(super) harness: &'a str,
     /// Where a new endpoint would go.
@@ -72,12 +72,13 @@ impl Claimant<'_> {
 
     /// Whether it is a hook of a later run, below the spawn that holds the row (9.5).
     pub(super) fn borrows(&self, row: &Endpoint) -> bool {
-        let is_below = row.process.as_ref().is_some_and(|it| self.claim.lineage.contains(it));
+        let is_below =
+            row.process.as_ref().is_some_and(|process| self.claim.lineage.contains(process));
         self.is_hook() && row.has_wake(HELD_WAKE) && is_below
     }
 
     pub(super) fn is_hook(&self) -> bool {
-        self.manner == Manner::Hook
+        self.claim_kind == ClaimKind::Hook
     }
 }
 
@@ -86,7 +87,7 @@ impl Broker {
     pub(super) fn claim(
         &mut self,
         claim: &Claim,
-        manner: Manner,
+        claim_kind: ClaimKind,
         machine: Option<&str>,
     ) -> Result<Claimed> {
         self.check_claim(claim)?;
@@ -94,7 +95,7 @@ impl Broker {
         let harness = claim.harness.as_deref().unwrap_or("cli");
         let mut claimant = Claimant {
             claim,
-            manner,
+            claim_kind,
             machine,
             harness,
             parent: self.place(&claim.lineage, None),
@@ -206,7 +207,8 @@ impl Broker {
         let wanted =
             granted.or_else(|| claim.handle.clone()).unwrap_or_else(|| claimant.harness.into());
         check_handle(&wanted)?;
-        let wanted = Place { account: None, machine: claimant.machine, name: &wanted }.handle();
+        let wanted =
+            HandleParts { account: None, machine: claimant.machine, name: &wanted }.handle();
         let vacancy = if claim.exact {
             self.exactly(&wanted, claimant)?
         } else if let Some(row) = self.resumed(claimant) {
@@ -230,18 +232,18 @@ impl Broker {
         self.store.by_session(claim.session.as_ref()?).into_iter().find_map(|row| {
             let row = self.refresh(&row);
             let own = row.is_held_by(claim.process.as_ref());
-            let joins = match claimant.manner {
+            let joins = match claimant.claim_kind {
                 _ if !fits_harness(&row, claimant.harness) && !is_generic(claimant.harness) => {
                     false
                 }
                 _ if self.is_vacant(&row) => own || row.is_revivable(),
-                Manner::Hook => true,
-                Manner::Connecting if self.is_connected(&row.id) => {
+                ClaimKind::Hook => true,
+                ClaimKind::Connecting if self.is_connected(&row.id) => {
                     row.process.is_some()
                         && row.process == claim.process
                         && claim.handle.as_ref() == Some(&row.handle)
                 }
-                Manner::Connecting => own || row.is_revivable(),
+                ClaimKind::Connecting => own || row.is_revivable(),
             };
             joins.then_some(row)
         })
@@ -285,11 +287,11 @@ impl Broker {
         claimant: &Claimant<'_>,
     ) -> Result<(Rc<Endpoint>, Entry)> {
         let row = self.refresh(row);
-        match claimant.manner {
+        match claimant.claim_kind {
             _ if row.is_held_by(claimant.claim.process.as_ref()) || claimant.borrows(&row) => {
                 self.enter(&row, claimant, Entry::Join)
             }
-            Manner::Hook if !self.is_vacant(&row) => Ok((row, Entry::Join)),
+            ClaimKind::Hook if !self.is_vacant(&row) => Ok((row, Entry::Join)),
             _ if self.is_connected(&row.id) && !self.has_ended(&row) => {
                 refuse!(Unauthorized, "grant refused: a live session holds its endpoint")
             }
@@ -354,9 +356,9 @@ impl Broker {
         // `skep spawn` cannot know which harness its program is, and starts the row afresh anyway.
         let fits = fits_harness(row, claimant.harness)
             || claimant.grant.as_ref().is_some_and(Grant::is_supervised);
-        let is_free = match claimant.manner {
-            Manner::Connecting => self.is_vacant(row) || self.has_ended(row),
-            Manner::Hook => {
+        let is_free = match claimant.claim_kind {
+            ClaimKind::Connecting => self.is_vacant(row) || self.has_ended(row),
+            ClaimKind::Hook => {
                 self.is_vacant(row)
                     && (own
                         || row.hook_ended.is_some()

@@ -24,18 +24,18 @@ impl Broker {
 
     /// A plain message that is sent now. Without a sender, it is the relay's.
     pub(super) fn letter(&self, from: Option<&Endpoint>, thread: String, body: String) -> Message {
-        let claims = from.map(|it| Claims {
-            harness: it.harness.clone(),
-            model: it.model.clone(),
+        let claims = from.map(|sender| Claims {
+            harness: sender.harness.clone(),
+            model: sender.model.clone(),
             tty: None,
         });
         Message {
             id: MessageId::new(self.new_id("msg")),
             thread,
-            sender: from.map_or_else(EndpointId::system, |it| it.id.clone()),
-            life: from.map_or(0, |it| it.life),
+            sender: from.map_or_else(EndpointId::system, |sender| sender.id.clone()),
+            life: from.map_or(0, |sender| sender.life),
             from: from.map_or_else(|| "me/relay".into(), Endpoint::address),
-            origin: from.filter(|it| !it.is_local()).map(origin),
+            origin: from.filter(|sender| !sender.is_local()).map(origin),
             claims: claims.unwrap_or_default(),
             created: self.now,
             expires: self.now.plus(self.limit(Limit::TtlDefaultS)),
@@ -78,16 +78,19 @@ impl Broker {
         if row.mirrored.is_some() {
             return self.hand_on(&row);
         }
-        self.stir(&row.id);
-        self.waking_root(&row).filter(|_| row.is_done()).inspect(|root| self.stir(&root.id));
+        self.wake_waiters(&row.id);
+        self.waking_root(&row)
+            .filter(|_| row.is_done())
+            .inspect(|root| self.wake_waiters(&root.id));
         self.wake_if_due(&row);
     }
 
     /// Gives one inbox's unread messages to another.
     pub(super) fn move_mail(&mut self, from: &EndpointId, to: &Endpoint) {
         for mut delivery in self.store.unread(from, 0, self.now).collect::<Vec<_>>() {
-            self.store.edit_delivery(&mut delivery, |it| {
-                (it.endpoint, it.life, it.present) = (to.id.clone(), to.life, true);
+            self.store.edit_delivery(&mut delivery, |delivery| {
+                (delivery.endpoint, delivery.life, delivery.present) =
+                    (to.id.clone(), to.life, true);
             });
             self.got_mail(to);
         }
@@ -96,8 +99,9 @@ impl Broker {
     /// Returns whether it was unacknowledged.
     pub(super) fn acknowledge(&self, delivery: &mut Delivery) -> bool {
         let (now, was_unread) = (self.now, delivery.acked.is_none());
-        self.store.edit_delivery(delivery, |it| {
-            (it.acked, it.deferred, it.offer) = (it.acked.or(Some(now)), None, None);
+        self.store.edit_delivery(delivery, |delivery| {
+            (delivery.acked, delivery.deferred, delivery.offer) =
+                (delivery.acked.or(Some(now)), None, None);
         });
         was_unread
     }
@@ -106,20 +110,17 @@ impl Broker {
     pub(super) fn offer(&self, deliveries: &mut [Delivery]) -> Option<String> {
         let hold = (!deliveries.is_empty()).then(|| self.new_id("hld"))?;
         let offer = (hold.clone(), self.now.plus(self.limit(Limit::InjectHoldS)));
-        deliveries
-            .iter_mut()
-            .for_each(|it| self.store.edit_delivery(it, |it| it.offer = Some(offer.clone())));
+        for delivery in deliveries.iter_mut() {
+            self.store.edit_delivery(delivery, |offered| offered.offer = Some(offer.clone()));
+        }
         Some(hold)
     }
 
     /// Records that an endpoint has been handed messages (12.1).
     pub(super) fn receive(&self, row: &Endpoint, envelopes: &[Envelope]) {
-        envelopes
-            .iter()
-            .map(|it| it.hop)
-            .max()
-            .into_iter()
-            .for_each(|hop| self.receive_at(row, hop));
+        if let Some(hop) = envelopes.iter().map(|envelope| envelope.hop).max() {
+            self.receive_at(row, hop);
+        }
     }
 
     pub(super) fn receive_at(&self, row: &Endpoint, highest: u64) {
@@ -155,7 +156,7 @@ impl Broker {
                 .or_else(|| self.wake_of(to)),
             idle: presence == Presence::Idle || (presence == Presence::Online && to.counts.resting),
             hibernated: presence == Presence::Hibernated,
-            wake_eta_s: to.hibernation.as_ref().and_then(|it| it.eta_s),
+            wake_eta_s: to.hibernation.as_ref().and_then(|hibernation| hibernation.eta_s),
         }
     }
 }

@@ -11,7 +11,7 @@ use skep_protocol::{refuse, require, value};
 use super::bridge::Call;
 use super::caller::{Auth, Caller};
 use super::gate::Pending;
-use super::hub::Mission;
+use super::hub::PeerRequest;
 use super::io::Ticket;
 use super::waits::Wait;
 use super::{Broker, ConnectionId, PeerCall};
@@ -23,14 +23,14 @@ pub(super) type Nothing = IgnoredAny;
 /// How far a handler got.
 pub(super) enum Step {
     Done(Value),
-    /// For at most so many seconds.
+    /// The request waits for at most so many seconds.
     Wait(Wait, f64),
-    /// Until the judge's model has answered.
+    /// It waits until the judge's model has answered.
     Judge(Box<Pending>),
-    /// Until the hub has.
+    /// It waits until the hub has answered.
     Hub(Call),
-    /// Until other hubs have.
-    Peers(Mission, Vec<PeerCall>),
+    /// It waits until other hubs have answered.
+    Peers(PeerRequest, Vec<PeerCall>),
 }
 
 impl<T: Serialize> From<T> for Step {
@@ -191,7 +191,9 @@ impl Broker {
             Ok(Step::Wait(wait, seconds)) => self.park(ticket, wait, seconds),
             Ok(Step::Judge(pending)) => self.refer(ticket, *pending),
             Ok(Step::Hub(call)) => self.call_hub(Some(ticket), call),
-            Ok(Step::Peers(mission, calls)) => self.call_peers(Some(ticket), mission, calls),
+            Ok(Step::Peers(peer_request, calls)) => {
+                self.call_peers(Some(ticket), peer_request, calls);
+            }
             Err(refusal) => {
                 if !self.is_stranger(ticket.connection) {
                     self.audit_refusal(ticket.connection, &refusal);

@@ -3,20 +3,20 @@
 use skep_protocol::scp::{Body, Envelope, Link, Relation, Sender};
 
 use super::Broker;
-use crate::model::{Delivery, Endpoint, Message, Place};
+use crate::model::{Delivery, Endpoint, HandleParts, Message};
 
 impl Broker {
     pub(super) fn envelope(&self, delivery: &Delivery) -> Option<Envelope> {
         let message = self.store.message(&delivery.message)?;
         let sender = self.reach().living(&message.sender);
-        let same = sender.as_deref().filter(|it| it.life == message.life);
+        let same = sender.as_deref().filter(|sender| sender.life == message.life);
         let recipient = self.store.endpoint(&delivery.endpoint);
         let pair = same.zip(recipient.as_deref());
         let (relation, parent_key) =
             pair.and_then(|(from, to)| self.relation(from, to, &message)).unzip();
-        let address = sender.as_ref().map_or(message.from, |it| it.address());
-        let place = message.origin.as_ref().map(|it| Place::of(&it.handle));
-        let account = place.and_then(|it| it.account);
+        let address = sender.as_ref().map_or(message.from, |sender| sender.address());
+        let place = message.origin.as_ref().map(|origin| HandleParts::of(&origin.handle));
+        let account = place.and_then(|place| place.account);
         Some(Envelope {
             seq: Some(delivery.seq),
             id: message.id.to_string(),
@@ -28,10 +28,10 @@ impl Broker {
                 address,
                 endpoint: message.sender.to_string(),
                 user: account.unwrap_or(if place.is_some() { self.account() } else { "me" }).into(),
-                auth: message.origin.as_ref().map_or("local-uid", |it| &it.auth).into(),
-                machine: place.and_then(|it| it.machine).map(Into::into),
+                auth: message.origin.as_ref().map_or("local-uid", |origin| &origin.auth).into(),
+                machine: place.and_then(|place| place.machine).map(Into::into),
                 account: account.map(Into::into),
-                human: place.is_some_and(|it| it.name.is_empty()),
+                human: place.is_some_and(|place| place.name.is_empty()),
                 rel: pair.and_then(|(from, to)| {
                     self.reach().kinship(from, message.claims.tty == Some(true), to)
                 }),
@@ -55,19 +55,20 @@ impl Broker {
         })
     }
 
-    /// With the steer key, where there is one.
+    /// Gives the sender's relation to the recipient, with the steer key where there is one.
     fn relation(
         &self,
         from: &Endpoint,
         to: &Endpoint,
         message: &Message,
     ) -> Option<(Relation, Option<String>)> {
-        let grant = to.grant.as_ref().and_then(|id| self.store.grant(id)).filter(|it| !it.revoked);
-        let issued = from.is_agent() && grant.as_ref().is_some_and(|it| it.issuer == from.id);
+        let grant =
+            to.grant.as_ref().and_then(|id| self.store.grant(id)).filter(|grant| !grant.revoked);
+        let issued = from.is_agent() && grant.as_ref().is_some_and(|grant| grant.issuer == from.id);
         if !issued && !self.reach().is_above(&from.id, to) {
             return self.reach().is_above(&to.id, from).then_some((Relation::Child, None));
         }
-        Some(match grant.and_then(|it| Some((it.created, it.spawn?.key))) {
+        Some(match grant.and_then(|grant| Some((grant.created, grant.spawn?.key))) {
             None => (Relation::Parent, None),
             Some((minted, key)) if issued && minted <= message.created => {
                 (Relation::Parent, Some(key))

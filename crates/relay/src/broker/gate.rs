@@ -17,7 +17,7 @@ pub(super) const UNAVAILABLE: &str = "judge_unavailable";
 
 /// What the gate makes of a send.
 pub(super) enum Gated {
-    /// With the body to deliver instead, if something was redacted.
+    /// It holds the body to deliver instead, if something was redacted.
     Pass(Option<(String, Redacted)>),
     Held(Held),
     /// The model has to be asked first.
@@ -104,14 +104,14 @@ impl Broker {
                 self.hosted_review(&caller.me, contact, side)?
             }
         };
-        let Some(review) = review.filter(|it| it.mode != Mode::Off) else {
+        let Some(review) = review.filter(|review| review.mode != Mode::Off) else {
             return Ok(Gated::Pass(None));
         };
         let mut filtered = judge::prefilter(&draft.body);
         filtered.reason += review.remark;
         let question = review.model.map(|model| -> Result<_> {
             self.spend_budget(&review.budgets)?;
-            let to = Vec::from_iter(route.recipients.iter().map(|it| it.address()));
+            let to = Vec::from_iter(route.recipients.iter().map(|recipient| recipient.address()));
             let facts = json!({ "side": side, "boundary": review.boundaries, "from": caller.me.address(), "to": to, "flags": filtered.categories });
             Ok(Question { model, timeout_s: review.timeout_s, user: Question::ask(&facts, &draft.body, &self.random_hex::<12>()) })
         });
@@ -137,12 +137,12 @@ impl Broker {
         if judge.mode == Mode::Enforce && route.recipients.iter().any(|to| to.is_contact()) {
             self.audit_sparingly("judge_skipped", &[sender], json!({ "side": Side::Egress }));
         }
-        let crossed = route
-            .recipients
-            .iter()
-            .filter_map(|to| judge.boundaries.iter().find(|it| self.crosses(it, sender, to)));
-        let boundaries =
-            Vec::from_iter(crossed.map(|it| format!("{} to {}", it.from.sel, it.to.sel)));
+        let crossed = route.recipients.iter().filter_map(|to| {
+            judge.boundaries.iter().find(|boundary| self.crosses(boundary, sender, to))
+        });
+        let boundaries = Vec::from_iter(
+            crossed.map(|boundary| format!("{} to {}", boundary.from.sel, boundary.to.sel)),
+        );
         (!boundaries.is_empty()).then(|| Review {
             mode: judge.mode,
             model: judge.model.clone(),
@@ -182,7 +182,9 @@ impl Broker {
                     .retry_after(seconds));
             }
         }
-        budgets.iter().for_each(|(key, ..)| self.store.tick(key, self.now, 3600, ""));
+        for (key, ..) in budgets {
+            self.store.tick(key, self.now, 3600, "");
+        }
         Ok(())
     }
 
@@ -227,12 +229,12 @@ impl Broker {
     }
 
     fn open_case(&mut self, case: Case, question: Question) {
-        self.errands += 1;
-        self.cases.insert(self.errands, case);
-        self.effects.push(Effect::Judge { case: self.errands, question });
+        self.last_call_id += 1;
+        self.cases.insert(self.last_call_id, case);
+        self.effects.push(Effect::Judge { case: self.last_call_id, question });
     }
 
-    pub(super) fn hear_judge(&mut self, case: u64, answer: Answered) {
+    pub(super) fn on_judge(&mut self, case: u64, answer: Answered) {
         let case = self.cases.remove(&case);
         if let Some(case) = case.as_ref().filter(|_| self.is_hub()) {
             self.hub.breaker.hear(&answer, case.body(), self.now);
@@ -274,7 +276,7 @@ impl Broker {
         read.unwrap_or_else(|| {
             let unjudged = Ruling { reason: UNAVAILABLE.into(), ..filtered.leniently() };
             let closed = self.is_hub()
-                || self.policy.judge.as_ref().is_some_and(|it| it.fail == Fail::Closed);
+                || self.policy.judge.as_ref().is_some_and(|judge| judge.fail == Fail::Closed);
             if closed { Ruling { verdict: Verdict::Hold, ..unjudged } } else { unjudged }
         })
     }

@@ -23,7 +23,7 @@ impl Broker {
     pub(super) fn grant(&mut self, caller: &Caller, params: MintGrant) -> Result<Granted> {
         let lists = ScopeRequest::read(&params.lists)?;
         let issuer = match &params.on_behalf_of {
-            Some(address) => self.spawner_afar(caller, address, &params, &lists)?,
+            Some(address) => self.remote_spawner(caller, address, &params, &lists)?,
             None => {
                 caller.require_terminal_if_human("start a worker").map(|()| caller.me.clone())?
             }
@@ -139,7 +139,7 @@ impl Broker {
     }
 
     /// A runner has no terminal, so its worker gets no more than any root has that joins under another.
-    fn spawner_afar(
+    fn remote_spawner(
         &self,
         caller: &Caller,
         address: &str,
@@ -155,8 +155,8 @@ impl Broker {
         self.require_hub()?;
         let root =
             Endpoint { handle: params.name.clone().unwrap_or_default(), ..Endpoint::default() };
-        let is_fit = |it: &Rc<Endpoint>| {
-            !it.is_local() && !it.is_contact() && self.reach().may_message(&root, false, it)
+        let is_fit = |row: &Rc<Endpoint>| {
+            !row.is_local() && !row.is_contact() && self.reach().may_message(&root, false, row)
         };
         let Some(spawner) = self.resolve(&caller.me, address).filter(is_fit) else {
             refuse!(
@@ -193,7 +193,8 @@ impl Broker {
         let can_take = |broker: &Self, row: &Endpoint| {
             let is_over =
                 row.hook_ended.is_some() || !broker.within(row.seen, Limit::RestartGraceS);
-            let is_spawned = row.grant.is_some() && row.parent.as_ref() == parent.map(|it| &it.id);
+            let is_spawned =
+                row.grant.is_some() && row.parent.as_ref() == parent.map(|parent| &parent.id);
             is_spawned && is_over && broker.is_vacant(row) && row.hibernation.is_none()
         };
         let is_free = self.occupant(name).is_none_or(|row| can_take(self, &row));
@@ -341,25 +342,33 @@ impl Broker {
             "only its spawner, one above it, or the human at a terminal ends {}",
             worker.address()
         );
-        let slept = worker.hibernation.as_ref().is_some_and(|it| it.provider == "spawn");
+        let slept =
+            worker.hibernation.as_ref().is_some_and(|hibernation| hibernation.provider == "spawn");
         let held = slept || worker.has_wake(HELD_WAKE);
         if slept {
-            self.rouse(&worker, "ended");
+            self.end_hibernation(&worker, "ended");
         }
         if worker.has_wake(HELD_WAKE) {
-            let wakers: Vec<_> =
-                self.connections.iter().filter(|(_, it)| it.is_waker).map(|(id, _)| *id).collect();
+            let wakers: Vec<_> = self
+                .connections
+                .iter()
+                .filter(|(_, connection)| connection.is_waker)
+                .map(|(id, _)| *id)
+                .collect();
             self.disconnect(&worker.id, |id| wakers.contains(id));
             self.store.edit(&worker, |row| (row.wake, row.durable) = (None, None));
         }
         let detail = json!({ "by": caller.me.address(), "target": worker.address(), "held": held });
         self.audit("spawn_end", &[&worker, &caller.me], None, detail);
         if let Some(grant) = &mut grant {
-            grant.spawn.iter_mut().for_each(|spawn| spawn.ended = true);
+            if let Some(spawn) = &mut grant.spawn {
+                spawn.ended = true;
+            }
             self.store.put_grant(grant);
         }
-        let supervised = grant.filter(|it| it.is_supervised() && (it.is_running() || held));
-        let supervisor = supervised.and_then(|it| it.process);
+        let supervised =
+            grant.filter(|grant| grant.is_supervised() && (grant.is_running() || held));
+        let supervisor = supervised.and_then(|grant| grant.process);
         Ok(EndedWorker {
             endpoint: self.view(caller, &self.store.latest(&worker)),
             held,

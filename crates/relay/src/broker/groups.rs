@@ -79,10 +79,9 @@ impl Broker {
 
     /// The same words whether it is absent or hidden.
     pub(super) fn visible_group(&self, caller: &Caller, name: &str) -> Result<Group> {
-        let group = self
-            .store
-            .group_named(name)
-            .filter(|it| self.reach().sees_group(&caller.me, it) || self.may_join(&caller.me, it));
+        let group = self.store.group_named(name).filter(|group| {
+            self.reach().sees_group(&caller.me, group) || self.may_join(&caller.me, group)
+        });
         group.ok_or_else(|| {
             Code::NotFound.because(format_args!(
                 "there is no group `{}` that you can see",
@@ -184,7 +183,9 @@ impl Broker {
             member: true,
             ..Selector::Group(group.name.clone()).into()
         };
-        for (widener, dir) in widener.into_iter().flat_map(|it| Dir::BOTH.map(|dir| (it, dir))) {
+        for (widener, dir) in
+            widener.into_iter().flat_map(|widener| Dir::BOTH.map(|dir| (widener, dir)))
+        {
             self.widen(widener, row, dir, entry.clone());
         }
     }
@@ -266,9 +267,9 @@ impl Broker {
     }
 
     fn show_group(&self, caller: &Caller, name: &str) -> Result<GroupOutcome> {
-        let declared = self.group_views(caller).into_iter().find(|it| it.name == name);
+        let declared = self.group_views(caller).into_iter().find(|view| view.name == name);
         let view = declared.map_or_else(
-            || self.visible_group(caller, name).map(|it| self.group_view(caller, &it)),
+            || self.visible_group(caller, name).map(|group| self.group_view(caller, &group)),
             Ok,
         )?;
         Ok(GroupOutcome::Group(view))
@@ -280,20 +281,18 @@ impl Broker {
             .policy
             .groups
             .iter()
-            .filter(|it| me.id.is_human() || reach.in_policy_group(&it.name, me));
-        let declared = declared.map(|it| GroupView {
-            name: it.name.clone(),
+            .filter(|group| me.id.is_human() || reach.in_policy_group(&group.name, me));
+        let declared = declared.map(|group| GroupView {
+            name: group.name.clone(),
             owner: "policy".into(),
             pinned: false,
-            rules: spell(&it.rules),
-            members: self.member_addresses(caller, &it.name, &GroupId::policy()),
+            rules: spell(&group.rules),
+            members: self.member_addresses(caller, &group.name, &GroupId::policy()),
         });
-        let made = self
-            .store
-            .groups()
-            .into_iter()
-            .filter(|it| reach.sees_group(me, it) && self.policy.group(&it.name).is_none());
-        declared.chain(made.map(|it| self.group_view(caller, &it))).collect()
+        let made = self.store.groups().into_iter().filter(|group| {
+            reach.sees_group(me, group) && self.policy.group(&group.name).is_none()
+        });
+        declared.chain(made.map(|group| self.group_view(caller, &group))).collect()
     }
 
     fn group_view(&self, caller: &Caller, group: &Group) -> GroupView {
@@ -309,8 +308,8 @@ impl Broker {
     fn member_addresses(&self, caller: &Caller, name: &str, id: &GroupId) -> Vec<String> {
         self.members(name, id)
             .iter()
-            .filter(|it| self.sees(caller, it))
-            .map(|it| it.address())
+            .filter(|member| self.sees(caller, member))
+            .map(|member| member.address())
             .collect()
     }
 }

@@ -75,7 +75,7 @@ impl Broker {
         if let Some(thread) = route
             .thread
             .as_ref()
-            .filter(|it| !caller.me.is_contact() && self.store.thread_exists(it))
+            .filter(|thread| !caller.me.is_contact() && self.store.thread_exists(thread))
         {
             require!(
                 self.store.in_thread(&caller.me.id, thread),
@@ -90,7 +90,7 @@ impl Broker {
                 route.recipients.iter().try_for_each(|to| self.check_policy(&caller.me, to))
             }
             Leg::Egress(contact) | Leg::Ingress(contact) => {
-                self.guard_abroad(&caller.me, contact, draft, route)
+                self.guard_contact_send(&caller.me, contact, draft, route)
             }
         }
     }
@@ -172,9 +172,9 @@ impl Broker {
         answers: Option<&Message>,
     ) -> Result<()> {
         let is_first_reply = || {
-            let asked = answers.filter(|it| it.sender == to.id);
+            let asked = answers.filter(|request| request.sender == to.id);
             asked.is_some_and(|asked| {
-                self.store.replies(asked, &to.id).iter().all(|it| it.sender != from.id)
+                self.store.replies(asked, &to.id).iter().all(|reply| reply.sender != from.id)
             })
         };
         let most = self.limit(Limit::InboxMax);
@@ -237,10 +237,9 @@ impl Broker {
         if !caller.is_tty() {
             self.count_for_the_day();
         }
-        route
-            .groups
-            .iter()
-            .for_each(|name| self.tick(&format!("group {name}"), &[Limit::GroupPerMinute], MINUTE));
+        for name in &route.groups {
+            self.tick(&format!("group {name}"), &[Limit::GroupPerMinute], MINUTE);
+        }
         for to in &route.recipients {
             self.tick(
                 &pair_key("burst", &from.id, &to.id),

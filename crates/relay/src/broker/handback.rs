@@ -43,7 +43,7 @@ impl Broker {
                 && !self.runs(grant.process.as_ref());
             let has_lapsed =
                 grant.expires <= self.now && (grant.spawn.is_none() || grant.process.is_none());
-            if let Some(spawn) = grant.spawn.clone().filter(|it| it.supervised && is_lost) {
+            if let Some(spawn) = grant.spawn.clone().filter(|spawn| spawn.supervised && is_lost) {
                 let worker = grant.spender.as_ref().and_then(|id| self.store.endpoint(id));
                 let run = Some(spawn.runs + 1);
                 let stderr =
@@ -109,7 +109,7 @@ impl Broker {
             id.as_ref().map(ToString::to_string),
             json!({ "code": exit.code, "run": run }),
         );
-        issuer.inspect(|issuer| self.stir(&issuer.id));
+        issuer.inspect(|issuer| self.wake_waiters(&issuer.id));
         id
     }
 
@@ -170,29 +170,30 @@ impl Broker {
         let since = format!("msg_{}", base_36(grant.created.0.unsigned_abs(), 9));
         let between = |from, to| self.store.between(from, to, &since);
         let (steers, reports) = worker
-            .map(|it| (between(&grant.issuer, &it.id), between(&it.id, &grant.issuer)))
+            .map(|worker| (between(&grant.issuer, &worker.id), between(&worker.id, &grant.issuer)))
             .unwrap_or_default();
         let is_first = exit.run.unwrap_or(1) == 1;
         let answered = exit
             .reply_to
             .as_ref()
             .map(MessageId::new)
-            .filter(|id| steers.iter().any(|it| it.message == *id));
+            .filter(|id| steers.iter().any(|steer| steer.message == *id));
         let reply_to = answered.as_ref().or(spawn.handback.as_ref()).filter(|_| !is_first);
-        let last = steers.first().into_iter().chain(reports.first()).max_by_key(|it| it.seq);
-        let follows = if is_first { last.map(|it| &it.message) } else { reply_to };
+        let last =
+            steers.first().into_iter().chain(reports.first()).max_by_key(|delivery| delivery.seq);
+        let follows = if is_first { last.map(|delivery| &delivery.message) } else { reply_to };
         let thread = follows
             .and_then(|id| self.store.message(id))
-            .map_or_else(|| spawn.thread.clone(), |it| it.thread);
+            .map_or_else(|| spawn.thread.clone(), |message| message.thread);
         if self.store.thread_length(&thread) >= self.limit(Limit::ThreadMax) {
             return None;
         }
         let (code, output) = (exit.code, clean::output(exit.output.as_deref().unwrap_or_default()));
-        let afar = self
-            .login()
-            .filter(|_| self.reach().living(&grant.issuer).is_some_and(|it| !it.is_local()));
-        let address = |it: &Endpoint| {
-            afar.map_or(it.address(), |login| format!("me/{}/{}", login.machine, it.handle))
+        let remote = self.login().filter(|_| {
+            self.reach().living(&grant.issuer).is_some_and(|issuer| !issuer.is_local())
+        });
+        let address = |row: &Endpoint| {
+            remote.map_or(row.address(), |login| format!("me/{}/{}", login.machine, row.handle))
         };
         let head = match worker.map(address) {
             None => {
@@ -213,9 +214,9 @@ impl Broker {
             format!("stderr (last {} KB):\n{}", bytes / 1024, clean::tail(&stderr, 2 * bytes))
         });
         let steered = self.steer_lines(&steers, exit).filter(|_| is_first);
-        let held = worker
-            .filter(|it| it.has_wake(HELD_WAKE))
-            .map(|it| format!("{} stays resumable: message it to resume its session", address(it)));
+        let held = worker.filter(|worker| worker.has_wake(HELD_WAKE)).map(|worker| {
+            format!("{} stays resumable: message it to resume its session", address(worker))
+        });
         let (before, after): (Vec<_>, Vec<_>) = (
             [Some(head), unsent].into_iter().flatten().collect(),
             [stderr.clone(), steered, held].into_iter().flatten().collect(),
@@ -233,24 +234,25 @@ impl Broker {
             .filter(|part| !part.is_empty())
             .collect();
         let mut message = self.letter(worker, thread, parts.join("\n\n"));
-        message.hop = worker.map_or(0, |it| self.causal_hop(it).min(self.limit(Limit::HopMax)));
+        message.hop =
+            worker.map_or(0, |worker| self.causal_hop(worker).min(self.limit(Limit::HopMax)));
         Some(Message { reply_to: reply_to.cloned(), handback: Some(spawn.pushes), ..message })
     }
 
     /// What became of each of the spawner's messages. `steers` is newest first.
     fn steer_lines(&self, steers: &[Delivery], exit: &ReportExit) -> Option<String> {
-        let is_unapplied = |it: &&Delivery| {
-            it.acked.is_none()
-                || exit.unapplied.iter().flatten().any(|id| MessageId::new(id) == it.message)
+        let is_unapplied = |steer: &&Delivery| {
+            steer.acked.is_none()
+                || exit.unapplied.iter().flatten().any(|id| MessageId::new(id) == steer.message)
         };
         let (unapplied, read): (Vec<_>, Vec<_>) = steers.iter().rev().partition(is_unapplied);
-        let read = read.into_iter().filter_map(|it| {
-            let how = if it.deferred.is_some() && exit.code != 0 { "delivered" } else { "read" };
-            let at = it.acked?.stamp().to_zoned(self.host.time_zone());
-            Some(format!("your steer {} was {how} at {}", it.message.short(), at.strftime("%T")))
+        let read = read.into_iter().filter_map(|steer| {
+            let how = if steer.deferred.is_some() && exit.code != 0 { "delivered" } else { "read" };
+            let at = steer.acked?.stamp().to_zoned(self.host.time_zone());
+            Some(format!("your steer {} was {how} at {}", steer.message.short(), at.strftime("%T")))
         });
-        let unapplied = unapplied.into_iter().filter_map(|it| {
-            let message = self.store.message(&it.message)?;
+        let unapplied = unapplied.into_iter().filter_map(|steer| {
+            let message = self.store.message(&steer.message)?;
             let line = clean::line(&redact(&message.body));
             let text = if line.chars().count() > 120 {
                 format!("{}...", clean::head(&line, 120))
@@ -260,7 +262,7 @@ impl Broker {
             Some(format!(
                 "steer not applied: \"{text}\" ({}, {})",
                 message.id.short(),
-                self.lateness(&message, it, exit)
+                self.lateness(&message, steer, exit)
             ))
         });
         let most = self.most(Limit::InboxPage);

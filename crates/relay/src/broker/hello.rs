@@ -7,7 +7,7 @@ use skep_protocol::scp::{Claim, Hello, Instance, Limit, PROTOCOL, frame};
 use skep_protocol::{refuse, require};
 
 use super::caller::{Auth, Binding, Caller};
-use super::claim::Manner;
+use super::claim::ClaimKind;
 use super::{Broker, ConnectionId, Descent};
 use crate::model::{Endpoint, Grant, GrantId};
 use crate::{Result, parse};
@@ -61,7 +61,7 @@ impl Broker {
         connection: ConnectionId,
         (binding, mut greeting): Bound,
     ) -> Result<Value> {
-        self.connections.entry(connection).and_modify(|it| it.binding = Some(binding));
+        self.connections.entry(connection).and_modify(|open| open.binding = Some(binding));
         let mut caller = self.caller(connection)?;
         caller.me = self.touch(&caller);
         let is_bound = !matches!(caller.auth, Auth::Observer | Auth::Onlooker);
@@ -131,7 +131,8 @@ impl Broker {
     /// At a hub, the endpoint has to be on `machine`.
     pub(super) fn bind_resumed(&self, token: &str, machine: Option<&str>) -> Result<Bound> {
         let found = self.store.by_token(&parse::sha256(token));
-        let Some(agent) = found.filter(|it| !it.is_gone() && it.place().machine == machine) else {
+        let Some(agent) = found.filter(|row| !row.is_gone() && row.place().machine == machine)
+        else {
             refuse!(Unauthorized, "this resume token is not known")
         };
         self.audit("resume", &[&agent], None, json!({}));
@@ -139,7 +140,7 @@ impl Broker {
     }
 
     pub(super) fn bind_claim(&mut self, claim: &Claim, machine: Option<&str>) -> Result<Bound> {
-        let claimed = self.claim(claim, Manner::Connecting, machine)?;
+        let claimed = self.claim(claim, ClaimKind::Connecting, machine)?;
         let vouched = claim.grant.is_some() || claim.ticket.is_some();
         let binding =
             Binding { counts: true, vouched, ..Binding::brief(&claimed.endpoint, Auth::Session) };
@@ -152,7 +153,7 @@ impl Broker {
         claim: &Claim,
         hello: &Hello,
     ) -> Result<Bound> {
-        let claimed = self.claim(claim, Manner::Hook, None)?;
+        let claimed = self.claim(claim, ClaimKind::Hook, None)?;
         let is_holder = claimed.endpoint.is_held_by(claim.process.as_ref());
         if let Some(join) = &hello.join {
             require!(
@@ -230,7 +231,7 @@ impl Broker {
         let is_unheld = |key: &&Instance| self.place(std::slice::from_ref(key), None).is_none();
         for key in lineage.iter().take_while(is_unheld) {
             // A person's own shell that joined and left is theirs again.
-            let has_left = |it: &Rc<Endpoint>| it.left && it.harness.as_deref() != Some("shell");
+            let has_left = |row: &Rc<Endpoint>| row.left && row.harness.as_deref() != Some("shell");
             require!(
                 !self.store.by_process(key).iter().any(has_left),
                 Unauthorized,
@@ -246,7 +247,7 @@ impl Broker {
     }
 
     pub(super) fn descent(&self, connection: ConnectionId) -> Descent {
-        let pid = self.connections.get(&connection).and_then(|it| it.pid);
+        let pid = self.connections.get(&connection).and_then(|open| open.pid);
         pid.map(|pid| self.host.descent(pid)).unwrap_or_default()
     }
 
@@ -272,12 +273,13 @@ impl Broker {
     pub(super) fn place(&self, keys: &[Instance], thread: Option<&str>) -> Option<Rc<Endpoint>> {
         let holders = |key: &Instance| {
             let mut holders = self.store.by_process(key);
-            holders.retain(|it| !it.is_gone() && !it.left && it.subagent.is_none());
+            holders.retain(|holder| !holder.is_gone() && !holder.left && holder.subagent.is_none());
             (!holders.is_empty()).then_some(holders)
         };
         let holders = keys.iter().filter(|key| key.is_full()).find_map(holders)?;
-        let reporting =
-            |id: Option<&str>| holders.iter().find(|it| it.harness_session.as_deref() == id);
+        let reporting = |id: Option<&str>| {
+            holders.iter().find(|holder| holder.harness_session.as_deref() == id)
+        };
         match thread {
             Some(_) if holders.len() > 1 => reporting(thread).or_else(|| reporting(None)).cloned(),
             _ => holders.first().cloned(),

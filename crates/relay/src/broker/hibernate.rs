@@ -147,7 +147,7 @@ impl Broker {
     }
 
     /// Ends a hibernation, because the session has come back or is gone.
-    pub(super) fn rouse(&mut self, row: &Endpoint, how: &str) {
+    pub(super) fn end_hibernation(&mut self, row: &Endpoint, how: &str) {
         if self.clear_hibernation(row) {
             self.audit("wake_done", &[row], None, json!({ "target": row.address(), "how": how }));
         }
@@ -157,7 +157,7 @@ impl Broker {
     pub(super) fn by_ticket(&self, ticket: &str, harness: &str) -> Result<Rc<Endpoint>> {
         let hash = parse::sha256(ticket);
         let is_it = |row: &Rc<Endpoint>| {
-            row.hibernation.iter().any(|it| it.tickets.contains(&hash))
+            row.hibernation.iter().any(|hibernation| hibernation.tickets.contains(&hash))
                 && fits_harness(row, harness)
         };
         let Some(row) = self.store.present().into_iter().find(is_it) else {
@@ -187,7 +187,7 @@ impl Broker {
                 "harness": row.harness,
                 "cwd": row.cwd,
                 "parent": row.parent.as_ref().and_then(|id| Some(self.reach().living(id)?.address())),
-                "children": self.store.children(&row.id).iter().filter(|it| it.subagent.is_none() && !it.is_gone()).count(),
+                "children": self.store.children(&row.id).iter().filter(|child| child.subagent.is_none() && !child.is_gone()).count(),
                 "harness_session": row.harness_session,
                 "state": row.state(),
                 "presence": self.presence(row),
@@ -195,9 +195,9 @@ impl Broker {
                 "worked_at": row.worked.max(row.mailed.unwrap_or_default()).stamp(),
                 "mail_at": row.mailed.map(|at| at.stamp()),
                 "connections": self.connection_count(&row.id),
-                "hibernate": row.hibernation.as_ref().map(|it| &it.provider),
+                "hibernate": row.hibernation.as_ref().map(|hibernation| &hibernation.provider),
                 "unread": self.unread_count(&row.id),
-                "handed_back": grant.and_then(|it| it.spawn?.handback).is_some(),
+                "handed_back": grant.and_then(|grant| grant.spawn?.handback).is_some(),
             })
         };
         Ok(AgentList {

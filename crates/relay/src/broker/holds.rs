@@ -93,7 +93,7 @@ impl Broker {
     pub(super) fn same_sender(&self, id: &EndpointId, life: u32) -> Result<Rc<Endpoint>> {
         self.reach()
             .living(id)
-            .filter(|it| it.life == life)
+            .filter(|row| row.life == life)
             .ok_or_else(|| Code::NotFound.because("the sender is gone"))
     }
 
@@ -109,7 +109,7 @@ impl Broker {
         })
     }
 
-    /// By its id, or by the end of it.
+    /// Finds a held message by its id, or by the end of that.
     fn find_hold(&mut self, caller: &Caller, id: &str) -> Result<Hold> {
         require_reviewer(caller)?;
         self.expire_holds();
@@ -204,7 +204,7 @@ impl Broker {
             .store
             .holds(HoldState::Held)
             .into_iter()
-            .filter(|it| it.draft.to.iter().chain([&it.from]).any(is_theirs))
+            .filter(|hold| hold.draft.to.iter().chain([&hold.from]).any(is_theirs))
         {
             self.resolve_hold(
                 hold,

@@ -8,7 +8,7 @@ use skep_protocol::scp::{Envelope, ForSubagent, Inbox, Limit};
 use super::Broker;
 use super::caller::Caller;
 use super::dispatch::Step;
-use super::waits::{Patience, Wait};
+use super::waits::{TimeLeft, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, Owed};
 
@@ -27,23 +27,25 @@ impl Broker {
         &mut self,
         caller: &Caller,
         params: &ReadInbox,
-        patience: Patience,
+        time_left: TimeLeft,
     ) -> Option<Inbox> {
         let after = params.after.unwrap_or(0);
         let limit = params.limit.unwrap_or(usize::MAX).min(self.most(Limit::InboxPage));
-        let mut deliveries = match patience {
-            Patience::Gone => Vec::new(),
+        let mut deliveries = match time_left {
+            TimeLeft::Gone => Vec::new(),
             _ if params.offer => self.to_push(caller, after, limit),
             _ if params.awaited => self.awaited(&caller.me, after),
             _ => self.to_read(&caller.me, after, limit),
         };
-        if deliveries.is_empty() && patience == Patience::Left {
+        if deliveries.is_empty() && time_left == TimeLeft::Left {
             return None;
         }
-        deliveries.sort_by_key(|it| it.seq);
+        deliveries.sort_by_key(|delivery| delivery.seq);
         let (mut messages, mut bytes) = (Vec::new(), 0);
-        for envelope in
-            deliveries.iter().take(limit).filter_map(|it| self.inbox_envelope(caller, it))
+        for envelope in deliveries
+            .iter()
+            .take(limit)
+            .filter_map(|delivery| self.inbox_envelope(caller, delivery))
         {
             bytes += envelope.body.text.len();
             messages.push(envelope);
@@ -51,16 +53,17 @@ impl Broker {
                 break;
             }
         }
-        let next = messages.last().and_then(|it| it.seq).unwrap_or(after);
-        deliveries.retain(|it| params.offer && it.seq <= next);
+        let next = messages.last().and_then(|message| message.seq).unwrap_or(after);
+        deliveries.retain(|delivery| params.offer && delivery.seq <= next);
         self.receive(&caller.me, &messages);
         Some(Inbox { messages, next, hold: self.offer(&mut deliveries) })
     }
 
     fn to_read(&self, me: &Endpoint, after: u64, limit: usize) -> Vec<Delivery> {
         let mut deferred = self.store.lingering(&me.id, self.now);
-        deferred.retain(|it| {
-            it.seq > after && it.deferred.is_some_and(|at| self.within(at, Limit::DeferredShowS))
+        deferred.retain(|delivery| {
+            delivery.seq > after
+                && delivery.deferred.is_some_and(|at| self.within(at, Limit::DeferredShowS))
         });
         self.store.unread(&me.id, after, self.now).take(limit).chain(deferred).collect()
     }
@@ -81,12 +84,13 @@ impl Broker {
 
     /// A root's waker is also offered what waits for its idle subagents (6.9).
     fn to_push(&self, caller: &Caller, after: u64, limit: usize) -> Vec<Delivery> {
-        let is_waker = self.connections.get(&caller.connection).is_some_and(|it| it.is_waker);
+        let is_waker =
+            self.connections.get(&caller.connection).is_some_and(|connection| connection.is_waker);
         let subagents = if is_waker { self.idle_subagents(&caller.me) } else { Vec::new() };
         let fresh = |row: &Endpoint| {
             self.store
                 .unread(&row.id, after, self.now)
-                .filter(|it| it.is_fresh(self.now))
+                .filter(|delivery| delivery.is_fresh(self.now))
                 .take(limit)
         };
         subagents.iter().chain([&caller.me]).flat_map(|row| fresh(row)).collect()
@@ -115,8 +119,9 @@ impl Broker {
         let own = seqs
             .iter()
             .filter_map(|seq| self.store.delivery(*seq))
-            .filter(|it| it.endpoint == caller.me.id);
-        let acked = own.map(|mut it| self.acknowledge(&mut it)).filter(|newly| *newly).count();
+            .filter(|delivery| delivery.endpoint == caller.me.id);
+        let acked =
+            own.map(|mut delivery| self.acknowledge(&mut delivery)).filter(|newly| *newly).count();
         if acked > 0 {
             self.audit("ack", &[&caller.me], None, json!({ "count": acked }));
         }

@@ -6,7 +6,7 @@ use skep_protocol::scp::{Envelope, Limit, MAX_COUNT, Relation, frame};
 use super::Broker;
 use super::caller::{Auth, Caller, Connection};
 use super::dispatch::Step;
-use super::waits::{Patience, Wait};
+use super::waits::{TimeLeft, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, EndpointId, Owed};
 
@@ -29,18 +29,21 @@ impl Broker {
     pub(super) fn look_for_injection(
         &mut self,
         caller: &Caller,
-        patience: Patience,
+        time_left: TimeLeft,
     ) -> Option<Injection> {
-        match patience {
-            Patience::Gone => Some(Injection::default()),
-            Patience::Left if self.fresh(&caller.me).next().is_none() => None,
+        match time_left {
+            TimeLeft::Gone => Some(Injection::default()),
+            TimeLeft::Left if self.fresh(&caller.me).next().is_none() => None,
             _ => Some(self.injection(caller, false)),
         }
     }
 
     /// The deliveries that no hook has shown or holds, oldest first.
     pub(super) fn fresh(&self, row: &Endpoint) -> impl Iterator<Item = Delivery> + use<'_> {
-        self.store.unread(&row.id, 0, self.now).filter(|it| it.is_fresh(self.now)).take(MAX_COUNT)
+        self.store
+            .unread(&row.id, 0, self.now)
+            .filter(|delivery| delivery.is_fresh(self.now))
+            .take(MAX_COUNT)
     }
 
     pub(super) fn unread_count(&self, endpoint: &EndpointId) -> u64 {
@@ -83,9 +86,9 @@ impl Broker {
             Injection { offer, unread: self.unread_count(&me.id), ..Injection::default() };
         let grant =
             me.grant.as_ref().filter(|_| !me.counts.introduced).and_then(|id| self.store.grant(id));
-        if let Some((issuer, spawn)) = grant
-            .and_then(|it| self.reach().living(&it.issuer).filter(|it| it.is_agent()).zip(it.spawn))
-        {
+        if let Some((issuer, spawn)) = grant.and_then(|grant| {
+            self.reach().living(&grant.issuer).filter(|issuer| issuer.is_agent()).zip(grant.spawn)
+        }) {
             (result.intro, result.intro_key) = (Some(issuer.address()), Some(spawn.key));
         }
         result
@@ -107,10 +110,11 @@ impl Broker {
     pub(super) fn withdraw_offer(&mut self, gone: &Connection) {
         let Some((hold, seqs)) = &gone.offer else { return };
         for seq in seqs {
-            let is_held = |it: &Delivery| it.offer.as_ref().is_some_and(|(own, _)| own == hold);
+            let is_held =
+                |delivery: &Delivery| delivery.offer.as_ref().is_some_and(|(own, _)| own == hold);
             if let Some(mut delivery) = self.store.delivery(*seq).filter(is_held) {
                 let lapsed = Some((hold.clone(), self.now));
-                self.store.edit_delivery(&mut delivery, |it| it.offer = lapsed);
+                self.store.edit_delivery(&mut delivery, |delivery| delivery.offer = lapsed);
             }
         }
     }
@@ -124,8 +128,8 @@ impl Broker {
         }
         let (me, now) = (&caller.me, self.now);
         // An offer that has lapsed still counts, unless another delivery point has taken it since.
-        let is_held = |it: &Delivery| {
-            it.offer.as_ref().is_some_and(|(hold, _)| Some(hold) == params.hold.as_ref())
+        let is_held = |delivery: &Delivery| {
+            delivery.offer.as_ref().is_some_and(|(hold, _)| Some(hold) == params.hold.as_ref())
         };
         let mut shown: Vec<_> = params
             .seqs
@@ -133,19 +137,22 @@ impl Broker {
             .filter_map(|seq| self.store.delivery(*seq))
             .filter(is_held)
             .collect();
-        shown.iter_mut().for_each(|delivery| self.mark_shown(me, delivery, &params));
-        let own = |seq: &u64| self.store.delivery(*seq).filter(|it| it.endpoint == me.id);
+        for delivery in &mut shown {
+            self.mark_shown(me, delivery, &params);
+        }
+        let own =
+            |seq: &u64| self.store.delivery(*seq).filter(|delivery| delivery.endpoint == me.id);
         let mut nudged: Vec<_> = params
             .nudged
             .iter()
             .filter_map(own)
-            .filter(|it| it.owed == Some(Owed::Welcome))
+            .filter(|delivery| delivery.owed == Some(Owed::Welcome))
             .collect();
-        nudged
-            .iter_mut()
-            .for_each(|it| self.store.edit_delivery(it, |it| it.owed = Some(Owed::Nudged)));
+        for delivery in &mut nudged {
+            self.store.edit_delivery(delivery, |nudged| nudged.owed = Some(Owed::Nudged));
+        }
         let mut restated: Vec<_> =
-            params.restated.iter().filter_map(own).filter(|it| !it.restated).collect();
+            params.restated.iter().filter_map(own).filter(|delivery| !delivery.restated).collect();
         for delivery in &mut restated {
             (delivery.restated, delivery.late, delivery.shown) =
                 (true, false, delivery.shown.or(Some(now)));
@@ -160,7 +167,7 @@ impl Broker {
             if params.push {
                 counts.pushes += 1;
                 counts.pushed.retain(|_, at| *at > gap);
-                counts.pushed.extend(shown.iter().map(|it| (it.sender.clone(), now)));
+                counts.pushed.extend(shown.iter().map(|delivery| (delivery.sender.clone(), now)));
             }
         });
         Ok(Confirmed {
@@ -180,12 +187,14 @@ impl Broker {
             && delivery.acked.is_none();
         let steers = is_read
             && !delivery.restated
-            && self.envelope(delivery).is_some_and(|it| it.relation == Some(Relation::Parent));
+            && self
+                .envelope(delivery)
+                .is_some_and(|envelope| envelope.relation == Some(Relation::Parent));
         let now = self.now;
-        self.store.edit_delivery(delivery, |it| {
-            (it.shown, it.offer) = (it.shown.or(Some(now)), None);
+        self.store.edit_delivery(delivery, |delivery| {
+            (delivery.shown, delivery.offer) = (delivery.shown.or(Some(now)), None);
             if is_read {
-                (it.acked, it.deferred, it.late) =
+                (delivery.acked, delivery.deferred, delivery.late) =
                     (Some(now), params.deferred.then_some(now), steers);
             }
         });

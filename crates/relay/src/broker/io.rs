@@ -15,7 +15,7 @@ use crate::{Answered, Login, PolicyFile, Question};
 pub struct ConnectionId(pub u64);
 
 impl ConnectionId {
-    /// For what the broker does in an endpoint's name.
+    /// This stands for what the broker does in an endpoint's name.
     pub(super) const NONE: Self = Self(0);
 }
 
@@ -66,18 +66,18 @@ pub enum Door {
     /// The console's and the command line's way to manage the account.
     Account(String),
     /// Another hub's request, whose signature has been verified.
-    Peer(Letterhead),
+    Peer(PeerHeader),
     /// The hub's own process.
     Operator,
 }
 
 /// What every request of another hub's says of itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Letterhead {
+pub struct PeerHeader {
     pub account: String,
     pub key: String,
     pub nonce: String,
-    /// In milliseconds since 1970.
+    /// The time is in milliseconds since 1970.
     pub at: i64,
 }
 
@@ -119,7 +119,7 @@ pub enum ToHub {
 /// A request to another hub.
 #[derive(Debug, Clone)]
 pub enum PeerCall {
-    /// For the [`Card`] of whichever hub is at this address.
+    /// It asks for the [`Card`] of whichever hub is at this address.
     Card(String),
     Signed {
         to: Card,
@@ -192,7 +192,7 @@ pub enum Event {
     Hub(FromHub),
     /// What came of each of an [`Effect::Call`]'s requests.
     Answered {
-        errand: u64,
+        call_id: u64,
         answers: Vec<Result<Value, Refusal>>,
     },
     /// The deadline has come.
@@ -229,10 +229,10 @@ pub enum Effect {
     Restart,
     /// The rest are a hub's. This is a notification, by its method and parameters.
     Push(ConnectionId, &'static str, Value),
-    /// As [`Effect::Close`], with a WebSocket's code and a reason.
+    /// This is [`Effect::Close`], with a WebSocket's code and a reason.
     Dismiss(ConnectionId, u16, &'static str),
     Call {
-        errand: u64,
+        call_id: u64,
         calls: Vec<PeerCall>,
     },
     Webhook {
@@ -255,7 +255,7 @@ pub struct WakeRun {
 #[derive(Debug, Clone, PartialEq)]
 pub enum WakeOutcome {
     Resumed,
-    /// With a reason token.
+    /// It holds a token that gives the reason.
     Declined(String),
     Failed {
         code: Option<i32>,

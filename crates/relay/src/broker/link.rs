@@ -66,7 +66,9 @@ impl Broker {
                 });
             }
             let mut detail = link_detail(by, &child, parent);
-            request.iter().for_each(|id| detail["request"] = json!(id));
+            if let Some(id) = &request {
+                detail["request"] = json!(id);
+            }
             self.audit("adopt", &[&child, parent, &by.me], None, detail);
         }
         Ok(self.linked(by, &self.store.latest(&child), parent))
@@ -111,7 +113,7 @@ impl Broker {
                 .map(Step::from);
         }
         let me = &caller.me;
-        let is_me = |address: &String| self.resolve(me, address).is_some_and(|it| it.id == me.id);
+        let is_me = |address: &String| self.resolve(me, address).is_some_and(|row| row.id == me.id);
         require!(
             params.parent.iter().all(is_me),
             ScopeRefused,
@@ -154,11 +156,11 @@ impl Broker {
         require!(caller.is_own(), ScopeRefused, "only the agent's own session accepts a link");
         let request = self
             .delivered(caller, &id)?
-            .and_then(|it| self.store.message(&it.message))
-            .filter(|it| it.link);
-        let asker = request
-            .as_ref()
-            .and_then(|it| self.reach().living(&it.sender).filter(|asker| asker.life == it.life));
+            .and_then(|delivery| self.store.message(&delivery.message))
+            .filter(|request| request.link);
+        let asker = request.as_ref().and_then(|request| {
+            self.reach().living(&request.sender).filter(|asker| asker.life == request.life)
+        });
         let Some((request, asker)) = request.zip(asker) else {
             refuse!(NotFound, "you have no such request to link")
         };
@@ -177,9 +179,9 @@ impl Broker {
             "unlinking widens an agent's reach, so the human does it: `skep unlink {}`",
             child.handle
         );
-        let afar = || child.above.as_ref().map(|handle| self.row_afar(handle));
+        let remote = || child.above.as_ref().map(|handle| self.remote_row(handle));
         let Some(parent) =
-            child.parent.as_ref().and_then(|id| self.store.endpoint(id)).or_else(afar)
+            child.parent.as_ref().and_then(|id| self.store.endpoint(id)).or_else(remote)
         else {
             refuse!(InvalidParams, "{} is a root already", child.address())
         };

@@ -23,7 +23,7 @@ impl Broker {
         let parent = row
             .parent
             .as_ref()
-            .or(above.as_ref().map(|it| &it.id))
+            .or(above.as_ref().map(|above| &above.id))
             .map(|id| self.address_for(viewer, id));
         EndpointView {
             id: row.id.to_string(),
@@ -39,9 +39,9 @@ impl Broker {
             last_seen: Some(row.seen.stamp()),
             parent: parent.unwrap_or_else(|| row.parent_label.clone()),
             wake: self.wake_of(row),
-            depth: agent.map(|it| it.depth),
-            scope: agent.map(|it| self.reach().scope_name(it)),
-            active_at: agent.map(|it| it.active().stamp()),
+            depth: agent.map(|agent| agent.depth),
+            scope: agent.map(|agent| self.reach().scope_name(agent)),
+            active_at: agent.map(|agent| agent.active().stamp()),
             wake_failed: row.wakes.failed.clone(),
             wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
             historic: self.is_historic(row),
@@ -92,7 +92,7 @@ impl Broker {
         ListEndpoints(params): ListEndpoints,
     ) -> Result<Step> {
         match params.contacts {
-            true if self.is_hub() => return Ok(self.canvass()),
+            true if self.is_hub() => return Ok(self.list_contacts()),
             true => {
                 return self.pass_on(ListEndpoints(Filter { contacts: true, ..Filter::default() }));
             }
@@ -114,9 +114,10 @@ impl Broker {
             self.expire_holds();
         }
         let rows = self.visible(caller, &params);
-        let spawns = self.store.pending_grants().into_iter().filter(|it| self.is_starting(it));
-        let starting = spawns.filter(|it| {
-            caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &it.issuer)
+        let spawns =
+            self.store.pending_grants().into_iter().filter(|grant| self.is_starting(grant));
+        let starting = spawns.filter(|grant| {
+            caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &grant.issuer)
         });
         let starting: Vec<Rc<_>> = starting.map(|grant| self.stand_in(&grant).into()).collect();
         let unread = rows
@@ -129,7 +130,10 @@ impl Broker {
             .into_iter()
             .rev()
             .filter_map(|row| {
-                let of = self.reach().living(&row.endpoint).filter(|it| self.sees(caller, it))?;
+                let of = self
+                    .reach()
+                    .living(&row.endpoint)
+                    .filter(|endpoint| self.sees(caller, endpoint))?;
                 Some(activity_view(row, &of))
             });
         Ok(Snapshot {
@@ -154,7 +158,7 @@ impl Broker {
         let reason = |row: &Endpoint| {
             let by = reach.admits(me, Dir::Out, row).unwrap_or_default();
             let by = Some(Vec::from_iter(by.iter().map(ToString::to_string)).join(", "))
-                .filter(|it| !it.is_empty());
+                .filter(|reason| !reason.is_empty());
             let why = reach
                 .exemption(me, tty, row)
                 .map(Into::into)
@@ -180,12 +184,12 @@ impl Broker {
 
     pub(super) fn watch(&mut self, caller: &Caller, Watch(filter): Watch) -> Result<Snapshot> {
         let snapshot = self.snapshot(caller, TakeSnapshot(filter))?;
-        self.connections.entry(caller.connection).and_modify(|it| it.is_watching = true);
+        self.connections.entry(caller.connection).and_modify(|open| open.is_watching = true);
         Ok(snapshot)
     }
 
     pub(super) fn unwatch(&mut self, connection: ConnectionId) {
-        self.connections.entry(connection).and_modify(|it| it.is_watching = false);
+        self.connections.entry(connection).and_modify(|open| open.is_watching = false);
     }
 
     /// Sends each watcher the event that `make` makes for it, if any.
@@ -193,7 +197,7 @@ impl Broker {
         let watchers = self
             .connections
             .iter()
-            .filter(|(_, it)| it.is_watching)
+            .filter(|(_, open)| open.is_watching)
             .filter_map(|(id, _)| self.caller(*id).ok());
         let events = watchers.filter_map(|watcher| {
             let mut event = make(self, &watcher)?;
@@ -220,12 +224,12 @@ impl Broker {
         if self.is_hub() {
             self.hub.note_flow(json!({
                 "at": self.now.stamp(), "kind": message.kind, "from": message.from,
-                "to": Vec::from_iter(recipients.iter().map(|it| it.address())),
+                "to": Vec::from_iter(recipients.iter().map(|recipient| recipient.address())),
             }));
         }
         self.broadcast("message", |broker, watcher| {
-            let seen = recipients.iter().filter(|it| broker.sees(watcher, it));
-            let to = Some(Vec::from_iter(seen.map(|it| it.address()))).filter(|to| !to.is_empty())?;
+            let seen = recipients.iter().filter(|recipient| broker.sees(watcher, recipient));
+            let to = Some(Vec::from_iter(seen.map(|recipient| recipient.address()))).filter(|to| !to.is_empty())?;
             let Message { id, thread, kind, hop, .. } = message;
             let from = broker.address_for(watcher, &message.sender)?;
             Some(json!({ "id": id, "thread": thread, "kind": kind, "from": from, "to": to, "hop": hop }))

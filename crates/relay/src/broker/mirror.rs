@@ -10,7 +10,7 @@ use crate::parse;
 use crate::scope::{Dir, Entry, Setter, Source};
 
 impl Broker {
-    /// At a broker, whether its login lets the hub know of the row.
+    /// Says whether a broker's login lets the hub know of the row.
     pub(super) fn is_mirrored(&self, row: &Endpoint) -> bool {
         let Some(login) = self.login() else {
             return self.is_hub() && !row.is_local() && !row.is_contact();
@@ -58,15 +58,23 @@ impl Broker {
                 depth: row.known_depth(),
                 rules: Some(rules),
                 caps: Some(caps),
-                incarnation: row.mirrored.as_ref().map_or_else(own, |it| it.incarnation.clone()),
+                incarnation: row
+                    .mirrored
+                    .as_ref()
+                    .map_or_else(own, |mirrored| mirrored.incarnation.clone()),
                 ..mirror
             };
         }
         if let Some(login) = self.login() {
-            mirror.labels.entry("machine".into()).and_modify(|it| it.clone_from(&login.machine));
+            mirror
+                .labels
+                .entry("machine".into())
+                .and_modify(|label| label.clone_from(&login.machine));
             if login.redact {
                 (mirror.cwd, mirror.title) = (None, None);
-                mirror.status.iter_mut().for_each(|status| status.note = None);
+                if let Some(status) = &mut mirror.status {
+                    status.note = None;
+                }
             }
         }
         mirror
@@ -78,11 +86,14 @@ impl Broker {
             _ if id.is_human() => "human".to_owned(),
             found => format!(
                 "ep:{}",
-                found.as_ref().filter(|it| it.is_agent()).map_or("_gone", |it| it.place().name)
+                found.as_ref().filter(|row| row.is_agent()).map_or("_gone", |row| row.place().name)
             ),
         };
-        let entry =
-            |it: Entry| EntryMirror { via: it.via.as_ref().map(who), base: it.base, sel: it.sel };
+        let entry = |entry: Entry| EntryMirror {
+            via: entry.via.as_ref().map(who),
+            base: entry.base,
+            sel: entry.sel,
+        };
         let mut caps = Vec::new();
         for dir in Dir::BOTH {
             for list in self.reach().lists(row, dir) {
@@ -107,7 +118,9 @@ impl Broker {
             }
         }
         let own = |dir| {
-            row.scope.rules[dir].as_ref().map(|list| list.iter().map(|it| it.sel.clone()).collect())
+            row.scope.rules[dir]
+                .as_ref()
+                .map(|list| list.iter().map(|entry| entry.sel.clone()).collect())
         };
         let rules = (!row.scope.rules.is_empty())
             .then(|| RulesMirror { r#in: own(Dir::In), out: own(Dir::Out) });
@@ -132,8 +145,9 @@ impl Broker {
             };
             let (mirror, last) = (self.mirror_of(&row), self.mirrors.get(&id));
             if last.is_none_or(|last| mirror.is_news(last)) {
-                let was =
-                    last.filter(|last| last.address != mirror.address).map(|it| it.name().into());
+                let was = last
+                    .filter(|last| last.address != mirror.address)
+                    .map(|told| told.name().into());
                 fresh.push(Mirror { was, ..mirror.clone() });
                 self.mirrors.insert(id, mirror);
             }

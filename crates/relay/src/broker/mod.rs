@@ -65,7 +65,7 @@ use self::gate::Case;
 use self::hub::Hub;
 use self::io::Ticket;
 pub use self::io::{
-    Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, Letterhead, PeerCall,
+    Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, PeerCall, PeerHeader,
     Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
 };
 use self::waits::Parked;
@@ -74,7 +74,7 @@ use crate::model::{Endpoint, EndpointId, Mirror, Time};
 use crate::scope::Reach;
 use crate::{Login, Policy, PolicyFile, Store, StoreError, parse};
 
-/// So that one client that leaks connections leaves room for the others.
+/// One client that leaks connections must leave room for the others.
 const CONNECTIONS_PER_PROCESS: usize = 450;
 
 /// An scp/1 broker.
@@ -94,10 +94,10 @@ pub struct Broker {
     /// The runs of wakers that are in flight.
     waking: BTreeMap<u64, Waking>,
     /// The number of the last case or run.
-    errands: u64,
+    last_call_id: u64,
     /// Titles for subagents that have no endpoint yet: the root, the subagent's id, the title.
     titles: VecDeque<(EndpointId, String, String)>,
-    /// Each row as the hub, or at a hub the bridges, last heard of it.
+    /// This has each row as the hub, or at a hub the bridges, last heard of it.
     mirrors: HashMap<EndpointId, Mirror>,
     /// Only the one that its [`Role`] calls for is used.
     bridge: Bridge,
@@ -122,7 +122,7 @@ impl Broker {
             parked: Vec::new(),
             cases: BTreeMap::new(),
             waking: BTreeMap::new(),
-            errands: 0,
+            last_call_id: 0,
             titles: VecDeque::new(),
             mirrors: HashMap::new(),
             bridge: Bridge::new(now),
@@ -152,14 +152,16 @@ impl Broker {
         }
         match broker.settings.role {
             Role::Alone => {
-                broker.store.afar("").iter().for_each(|row| broker.store.delete_endpoint(&row.id));
+                for row in &broker.store.remote("") {
+                    broker.store.delete_endpoint(&row.id);
+                }
             }
-            Role::Linked(_) | Role::Hub(_) => broker.lose_sight_of(None),
+            Role::Linked(_) | Role::Hub(_) => broker.mark_unreachable(None),
         }
         // The store may hold keys that the relay's folder lacks.
         broker.effects.extend(broker.store.process_keys().into_iter().map(Effect::RememberKey));
         broker.outlive_restart();
-        broker.keep_house();
+        broker.do_housekeeping();
         broker
     }
 
@@ -169,7 +171,7 @@ impl Broker {
         self.set_clock(now);
         match event {
             Event::Opened { connection, pid } => {
-                let own = self.connections.values().filter(|it| pid.is_some() && it.pid == pid);
+                let own = self.connections.values().filter(|open| pid.is_some() && open.pid == pid);
                 self.effects.extend(
                     (own.count() >= CONNECTIONS_PER_PROCESS).then_some(Effect::Close(connection)),
                 );
@@ -179,12 +181,12 @@ impl Broker {
             Event::Closed(connection) => self.close(connection),
             Event::Unsubscribed(connection) => self.unwatch(connection),
             Event::Policy(file) => self.load_policy(file),
-            Event::Judged { case, answer } => self.hear_judge(case, answer),
-            Event::Woke { run, outcome } if self.is_hub() => self.hear_machine_waker(run, outcome),
-            Event::Hub(event) => self.hear_hub(event),
-            Event::Answered { errand, answers } => self.hear_peers(errand, answers),
-            Event::Woke { run, outcome } => self.hear_waker(run, outcome),
-            Event::Timer => self.keep_house(),
+            Event::Judged { case, answer } => self.on_judge(case, answer),
+            Event::Woke { run, outcome } if self.is_hub() => self.on_machine_waker(run, outcome),
+            Event::Hub(event) => self.on_hub(event),
+            Event::Answered { call_id, answers } => self.on_peers(call_id, answers),
+            Event::Woke { run, outcome } => self.on_waker(run, outcome),
+            Event::Timer => self.do_housekeeping(),
             Event::Stopping => {
                 self.stopping = true;
                 self.give_up_waits(|_| true);
@@ -200,8 +202,8 @@ impl Broker {
     pub fn commit(&mut self) -> (Vec<Effect>, Result<(), StoreError>) {
         match self.settings.role {
             Role::Alone => drop(self.store.take_changes()),
-            Role::Linked(_) => self.tend_bridge(),
-            Role::Hub(_) => self.tend_uplinks(),
+            Role::Linked(_) => self.update_bridge(),
+            Role::Hub(_) => self.update_uplinks(),
         }
         let effects = std::mem::take(&mut self.effects);
         let Err(error) = self.store.commit() else { return (effects, Ok(())) };
@@ -217,8 +219,8 @@ impl Broker {
                     closes.push(Effect::Close(connection));
                 }
                 Effect::Close(_) | Effect::Dismiss(..) | Effect::Restart => closes.push(effect),
-                Effect::Call { errand, .. } => {
-                    closes.extend(self.hub.abandon(errand).map(Effect::Close));
+                Effect::Call { call_id, .. } => {
+                    closes.extend(self.hub.abandon(call_id).map(Effect::Close));
                 }
                 Effect::Webhook { run, .. } => self.hub.abandon_wake(run),
                 Effect::Acquainted(_) => self.hub.reintroduce(),
@@ -260,7 +262,9 @@ impl Broker {
     /// A clock that is set back must not hold up what was about to happen.
     fn set_clock(&mut self, now: Time) {
         if now < self.now {
-            self.parked.iter_mut().for_each(|parked| parked.shift(now.0 - self.now.0));
+            for parked in &mut self.parked {
+                parked.shift(now.0 - self.now.0);
+            }
             (self.next_check, self.next_sweep) = (now, now);
             self.bridge.shift(now.0 - self.now.0);
         }
@@ -286,7 +290,7 @@ impl Broker {
         Reach {
             store: &self.store,
             policy: &self.policy,
-            machine: self.login().map(|it| &*it.machine),
+            machine: self.login().map(|login| &*login.machine),
         }
     }
 

@@ -17,10 +17,10 @@ impl Broker {
         if self.is_elsewhere(to) {
             return;
         }
-        let thread = about.map_or_else(|| self.new_id("thr"), |it| it.thread.clone());
+        let thread = about.map_or_else(|| self.new_id("thr"), |message| message.thread.clone());
         let notice = Message {
             kind: MessageKind::Status,
-            reply_to: about.map(|it| it.id.clone()),
+            reply_to: about.map(|message| message.id.clone()),
             ..self.letter(None, thread, text)
         };
         self.post(&notice, std::slice::from_ref(to));
@@ -37,8 +37,8 @@ impl Broker {
         if request.owed != Some(Owed::Required) {
             return;
         }
-        self.store.edit_delivery(&mut request, |it| it.owed = Some(Owed::GivenUp));
-        let asked = self.reach().living(&request.endpoint).filter(|it| it.is_local());
+        self.store.edit_delivery(&mut request, |request| request.owed = Some(Owed::GivenUp));
+        let asked = self.reach().living(&request.endpoint).filter(|row| row.is_local());
         if let Some((asker, message)) =
             self.reach().living(&request.sender).zip(self.store.message(&request.message))
         {
@@ -66,26 +66,29 @@ impl Broker {
 
     /// Tells an agent what its harness's compaction may have made it forget.
     pub(super) fn remind(&mut self, row: &Rc<Endpoint>) {
-        let address = |id| self.reach().living(id).map(|it| it.address());
+        let address = |id| self.reach().living(id).map(|row| row.address());
         let (workers, starting) = self.workers(row);
         let workers = workers
             .iter()
-            .map(|it| it.address.clone())
-            .chain(starting.iter().map(|it| format!("me/{}", it.worker_name())));
-        let owed =
-            self.store.lingering(&row.id, self.now).into_iter().filter(|it| it.owed.is_some());
-        let owed = owed.filter_map(|it| {
+            .map(|worker| worker.address.clone())
+            .chain(starting.iter().map(|grant| format!("me/{}", grant.worker_name())));
+        let owed = self
+            .store
+            .lingering(&row.id, self.now)
+            .into_iter()
+            .filter(|request| request.owed.is_some());
+        let owed = owed.filter_map(|request| {
             Some(format!(
                 "{} from {}",
-                it.message.short(),
-                self.reach().living(&it.sender)?.address()
+                request.message.short(),
+                self.reach().living(&request.sender)?.address()
             ))
         });
         let asked = self
             .store
             .asked_by(&row.id, self.now)
             .into_iter()
-            .map(|it| format!("{} to {}", it.message.short(), it.to));
+            .map(|request| format!("{} to {}", request.message.short(), request.to));
         let mut text =
             format!("Your context was compacted. On the relay you are {}.", row.address());
         for (label, items) in [
@@ -95,7 +98,7 @@ impl Broker {
                     row.parent
                         .as_ref()
                         .and_then(address)
-                        .or(row.above.as_ref().map(|it| format!("me/{it}"))),
+                        .or(row.above.as_ref().map(|handle| format!("me/{handle}"))),
                 ),
             ),
             ("Your running workers", workers.collect()),

@@ -9,7 +9,7 @@ use skep_protocol::scp::Limit;
 use super::claim::{Claimant, is_generic};
 use super::{Broker, Effect};
 use crate::Result;
-use crate::model::{Endpoint, EndpointId, Grant, Session, WakeLog};
+use crate::model::{Endpoint, EndpointId, Grant, SessionCounts, WakeLog};
 use crate::scope::Setter;
 
 /// How a claim comes by its row.
@@ -82,7 +82,7 @@ impl Broker {
             self.graft(&row, claimant.parent.as_deref())?;
         }
         if !claimant.is_hook() {
-            self.rouse(&row, "claim");
+            self.end_hibernation(&row, "claim");
         }
         Ok((self.settle_in(&row, claimant, places)?, entry))
     }
@@ -127,7 +127,7 @@ impl Broker {
             group.owner = heir.clone().unwrap_or_else(EndpointId::human);
             self.store.put_group(&group);
         }
-        self.rouse(row, "reset");
+        self.end_hibernation(row, "reset");
         self.store.trim_turns(&row.id, 0);
         let dropped = grant.map(|_| self.store.drop_deliveries(&row.id));
         let now = self.now;
@@ -137,7 +137,7 @@ impl Broker {
             (row.life, row.reset, row.peek, row.grant) = (row.life + 1, Some(now), false, None);
             (row.wake, row.durable, row.wakes) = (None, None, WakeLog::default());
             (row.harness_session, row.transcript, row.received) = (None, None, None);
-            (row.counts, row.hook_ended) = (Session::default(), None);
+            (row.counts, row.hook_ended) = (SessionCounts::default(), None);
             if grant.is_some() {
                 row.scope.rules = Default::default();
                 row.scope.caps.retain(|cap| cap.by == Setter::Endpoint(EndpointId::human()));
@@ -159,8 +159,9 @@ impl Broker {
                 row.address()
             );
         }
-        let moved =
-            self.store.edit(row, |row| row.parent = parent.as_ref().map(|it| it.id.clone()));
+        let moved = self
+            .store
+            .edit(row, |row| row.parent = parent.as_ref().map(|parent| parent.id.clone()));
         let (tree, depth) =
             parent.map_or((row.id.clone(), 0), |parent| (parent.tree.clone(), parent.depth + 1));
         let mut rest = vec![(moved, depth)];
@@ -179,7 +180,7 @@ impl Broker {
 
     /// Takes a row out of use, and frees its handle.
     pub(super) fn retire(&mut self, row: &Endpoint) {
-        self.rouse(row, "retired");
+        self.end_hibernation(row, "retired");
         let row = self.store.edit(row, |row| {
             row.handle = format!("_gone_{}", row.id);
             (row.session, row.process, row.token, row.harness_session) = (None, None, None, None);
@@ -195,8 +196,10 @@ impl Broker {
         endpoint: &EndpointId,
         chosen: impl Fn(&super::ConnectionId) -> bool,
     ) {
-        let bound =
-            self.connections.iter().filter(|(id, it)| it.is_bound_to(endpoint) && chosen(id));
+        let bound = self
+            .connections
+            .iter()
+            .filter(|(id, connection)| connection.is_bound_to(endpoint) && chosen(id));
         self.effects.extend(bound.map(|(id, _)| Effect::Close(*id)));
     }
 }

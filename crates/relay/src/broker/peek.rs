@@ -44,13 +44,13 @@ impl Broker {
             .store
             .newest(&row.id, Time(0), QUOTED_BODIES)
             .into_iter()
-            .filter(|it| it.life == row.life);
+            .filter(|delivery| delivery.life == row.life);
         let text = digest::for_storing(
             text,
-            delivered.filter_map(|it| Some(self.store.message(&it.message)?.body)),
+            delivered.filter_map(|delivery| Some(self.store.message(&delivery.message)?.body)),
         );
         let turn = Some(Turn { endpoint: row.id.clone(), at: self.now, role, text })
-            .filter(|it| !it.text.is_empty());
+            .filter(|turn| !turn.text.is_empty());
         turn.inspect(|turn| self.store.add_turn(turn, KEPT_TURNS)).is_some()
     }
 
@@ -67,7 +67,8 @@ impl Broker {
     pub(super) fn peek(&mut self, caller: &Caller, params: PeekAt) -> Result<Peek> {
         let wanted = params.turns.unwrap_or(3);
         require!((1..=10).contains(&wanted), InvalidParams, "`turns` is from 1 to 10");
-        let row = self.resolve(&caller.me, &params.endpoint).filter(|it| self.may_peek(caller, it));
+        let row =
+            self.resolve(&caller.me, &params.endpoint).filter(|row| self.may_peek(caller, row));
         let row = row.ok_or_else(|| {
             Code::NotFound.because(format_args!("{}, with peek on", no_endpoint(&params.endpoint)))
         })?;
@@ -93,7 +94,7 @@ impl Broker {
             }
             since = turn.at;
         }
-        let bytes = |turns: &[PeekTurn]| turns.iter().map(|it| it.text.len()).sum::<usize>();
+        let bytes = |turns: &[PeekTurn]| turns.iter().map(|turn| turn.text.len()).sum::<usize>();
         while turns.len() > 1 && bytes(&turns) > TOTAL_BYTES {
             turns.remove(0);
         }

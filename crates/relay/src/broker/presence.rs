@@ -15,8 +15,9 @@ const RETURN_SECONDS: u64 = 10;
 impl Broker {
     /// How many connections make the endpoint connected.
     pub(super) fn connection_count(&self, endpoint: &EndpointId) -> usize {
-        let bindings = self.connections.values().filter_map(|it| it.binding.as_ref());
-        bindings.filter(|it| it.counts && it.endpoint == *endpoint).count()
+        let bindings =
+            self.connections.values().filter_map(|connection| connection.binding.as_ref());
+        bindings.filter(|binding| binding.counts && binding.endpoint == *endpoint).count()
     }
 
     pub(super) fn is_connected(&self, endpoint: &EndpointId) -> bool {
@@ -25,7 +26,10 @@ impl Broker {
 
     pub(super) fn has_connected_waker(&self, row: &Endpoint) -> bool {
         row.wake.is_some()
-            && self.connections.values().any(|it| it.is_waker && it.is_bound_to(&row.id))
+            && self
+                .connections
+                .values()
+                .any(|connection| connection.is_waker && connection.is_bound_to(&row.id))
     }
 
     pub(super) fn has_waker(&self, row: &Endpoint) -> bool {
@@ -38,7 +42,7 @@ impl Broker {
         row.process.is_some() && !self.runs(row.process.as_ref())
     }
 
-    /// By its connections and hooks alone.
+    /// Works a presence out from its connections and hooks alone.
     pub(super) fn own_presence(&self, row: &Endpoint) -> Presence {
         let hooked = |limit| row.hooked.is_some_and(|at| self.within(at, limit));
         if let Some(mirrored) = &row.mirrored {
@@ -148,22 +152,27 @@ impl Broker {
         self.tell_watchers("presence", row, || {
             let mut event =
                 json!({ "presence": row.presence, "harness": row.harness, "labels": row.labels });
-            row.wakes.failed.iter().for_each(|why| event["wake_failed"] = json!(why));
-            row.wakes.declined.iter().for_each(|(why, _)| event["wake_declined"] = json!(why));
+            if let Some(why) = &row.wakes.failed {
+                event["wake_failed"] = json!(why);
+            }
+            if let Some((why, _)) = &row.wakes.declined {
+                event["wake_declined"] = json!(why);
+            }
             event
         });
     }
 
     pub(super) fn close(&mut self, id: ConnectionId) {
         self.give_up_waits(|ticket| ticket.connection == id);
-        self.see_off(id);
+        self.remove_visitor(id);
         let Some(connection) = self.connections.remove(&id) else { return };
         self.withdraw_offer(&connection);
         // Those who are cut off by a stopping broker get their grace from the next one.
-        let binding =
-            connection.binding.filter(|it| !self.stopping && (it.counts || connection.is_waker));
+        let binding = connection
+            .binding
+            .filter(|binding| !self.stopping && (binding.counts || connection.is_waker));
         let Some((row, binding)) =
-            binding.and_then(|it| Some((self.store.endpoint(&it.endpoint)?, it)))
+            binding.and_then(|binding| Some((self.store.endpoint(&binding.endpoint)?, binding)))
         else {
             return;
         };
@@ -190,7 +199,7 @@ impl Broker {
     /// The clients of the last broker get a while to come back (5.1).
     pub(super) fn outlive_restart(&mut self) {
         let until = self.now.plus(self.limit(Limit::RestartGraceS));
-        for row in self.store.present().into_iter().filter(|it| it.mirrored.is_none()) {
+        for row in self.store.present().into_iter().filter(|row| row.mirrored.is_none()) {
             let row = self.store.edit(&row, |row| {
                 row.grace = (row.connected && row.is_agent()).then_some(until).or(row.grace);
                 row.waker_grace = row.wake.as_ref().map(|_| until);

@@ -7,7 +7,7 @@ use super::Broker;
 use super::caller::{Auth, Caller};
 use super::dispatch::Step;
 use super::inject::wrapped_bytes;
-use super::waits::{Patience, Wait};
+use super::waits::{TimeLeft, Wait};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, EndpointId, Grant, Time};
 
@@ -46,7 +46,7 @@ struct Push {
 
 impl StopWait {
     pub(super) fn gathered_at(&self) -> Option<Time> {
-        self.gathering.as_ref().map(|it| it.quiet_at.min(it.ends_at))
+        self.gathering.as_ref().map(|gathering| gathering.quiet_at.min(gathering.ends_at))
     }
 }
 
@@ -78,9 +78,10 @@ impl Broker {
             .store
             .grants_in_play(&me.id)
             .into_iter()
-            .filter(|it| it.spawn.is_some() && it.is_of_session(me));
-        let (joined, mut starting): (Vec<_>, Vec<_>) = grants.partition(|it| it.spender.is_some());
-        starting.retain(|it| self.is_starting(it));
+            .filter(|grant| grant.spawn.is_some() && grant.is_of_session(me));
+        let (joined, mut starting): (Vec<_>, Vec<_>) =
+            grants.partition(|grant| grant.spender.is_some());
+        starting.retain(|grant| self.is_starting(grant));
         let live = |grant: &Grant| {
             let row = self.reach().living(grant.spender.as_ref()?)?;
             let is_there = self.presence(&row) != Presence::Offline
@@ -107,13 +108,13 @@ impl Broker {
             return self
                 .store
                 .message(&delivery.message)
-                .is_some_and(|it| it.handback == Some(true));
+                .is_some_and(|message| message.handback == Some(true));
         }
         let grant = self
             .store
             .endpoint(&delivery.sender)
-            .and_then(|it| self.store.grant(it.grant.as_ref()?));
-        grant.is_some_and(|it| it.pushes() && it.is_of_session(me))
+            .and_then(|sender| self.store.grant(sender.grant.as_ref()?));
+        grant.is_some_and(|grant| grant.pushes() && grant.is_of_session(me))
     }
 
     pub(super) fn is_wakeable(&self, me: &Endpoint) -> bool {
@@ -128,32 +129,33 @@ impl Broker {
         &mut self,
         caller: &Caller,
         wait: &mut StopWait,
-        patience: Patience,
+        time_left: TimeLeft,
     ) -> Option<WorkerMail> {
         let me = &caller.me;
         let is_foreign = caller.auth == Auth::ForeignHook;
         let (mut workers, mut starting) =
             if is_foreign { Default::default() } else { self.workers(me) };
-        let quiet = workers.extract_if(.., |it| !it.pushes).map(|it| it.address);
+        let quiet = workers.extract_if(.., |worker| !worker.pushes).map(|worker| worker.address);
         let background: Vec<_> = quiet
             .chain(
                 starting
-                    .extract_if(.., |it| !it.pushes())
-                    .map(|it| format!("me/{}", it.worker_name())),
+                    .extract_if(.., |grant| !grant.pushes())
+                    .map(|grant| format!("me/{}", grant.worker_name())),
             )
             .collect();
         let (prompted, wakeable) = (me.counts.prompts != wait.prompts, self.is_wakeable(me));
         let shows =
-            !is_foreign && !prompted && patience != Patience::Gone && self.pushes_left(me) > 0;
+            !is_foreign && !prompted && time_left != TimeLeft::Gone && self.pushes_left(me) > 0;
         let mut push = if shows { self.push(me, &workers) } else { Push::default() };
-        let is_silent = |worker: &Worker| push.shown.iter().all(|(it, _)| it.sender != worker.id);
+        let is_silent =
+            |worker: &Worker| push.shown.iter().all(|(delivery, _)| delivery.sender != worker.id);
         if shows
             && !wakeable
             && push.more == 0
             && (!starting.is_empty() || workers.iter().any(is_silent))
         {
             let waits = if push.shown.is_empty() {
-                patience == Patience::Left
+                time_left == TimeLeft::Left
             } else {
                 self.gathers(wait, push.shown.len())
             };
@@ -165,7 +167,8 @@ impl Broker {
         let others = if is_foreign {
             0
         } else {
-            self.fresh(me).filter(|it| !self.is_from_worker(me, it)).count() - others_shown
+            self.fresh(me).filter(|delivery| !self.is_from_worker(me, delivery)).count()
+                - others_shown
         };
         let (mut offered, messages): (Vec<_>, Vec<_>) = push.shown.into_iter().unzip();
         offered.append(&mut push.oversize);
@@ -191,15 +194,16 @@ impl Broker {
                 .pushed
                 .get(sender)
                 .is_some_and(|at| self.now < at.plus(self.limit(Limit::PushGapS)));
-            lately && workers.iter().any(|it| it.id == *sender)
+            lately && workers.iter().any(|worker| worker.id == *sender)
         };
         let mut push = Push { room: self.most(Limit::PushBytes), ..Push::default() };
-        for delivery in
-            self.fresh(me).filter(|it| self.is_from_worker(me, it) && !is_too_soon(&it.sender))
+        for delivery in self
+            .fresh(me)
+            .filter(|delivery| self.is_from_worker(me, delivery) && !is_too_soon(&delivery.sender))
         {
             if !self.add_to(&mut push, delivery.clone()) {
                 push.more += 1;
-                let bytes = self.envelope(&delivery).map_or(0, |it| wrapped_bytes(&it));
+                let bytes = self.envelope(&delivery).map_or(0, |envelope| wrapped_bytes(&envelope));
                 let has_place =
                     push.shown.len() + push.oversize.len() < self.most(Limit::InboxPage);
                 push.oversize
@@ -213,9 +217,9 @@ impl Broker {
         let envelope = (push.shown.len() + push.oversize.len() < self.most(Limit::InboxPage))
             .then(|| self.envelope(&delivery))
             .flatten();
-        let Some((room, envelope)) =
-            envelope.and_then(|it| Some((push.room.checked_sub(wrapped_bytes(&it))?, it)))
-        else {
+        let Some((room, envelope)) = envelope.and_then(|envelope| {
+            Some((push.room.checked_sub(wrapped_bytes(&envelope))?, envelope))
+        }) else {
             return false;
         };
         push.room = room;
@@ -226,8 +230,10 @@ impl Broker {
     /// Lets the newest other messages ride along, and returns how many do.
     fn add_others(&self, me: &Endpoint, push: &mut Push) -> usize {
         let from_workers = push.shown.len();
-        let mut others: Vec<_> =
-            self.fresh(me).filter(|it| from_workers > 0 && !self.is_from_worker(me, it)).collect();
+        let mut others: Vec<_> = self
+            .fresh(me)
+            .filter(|delivery| from_workers > 0 && !self.is_from_worker(me, delivery))
+            .collect();
         while push.shown.len() - from_workers < self.most(Limit::InjectMessages)
             && let Some(newest) = others.pop()
         {

@@ -38,8 +38,8 @@ impl Broker {
         let reach = self.reach();
         let spender = grant
             .as_ref()
-            .filter(|it| !it.revoked)
-            .and_then(|it| reach.living(it.spender.as_ref()?));
+            .filter(|grant| !grant.revoked)
+            .and_then(|grant| reach.living(grant.spender.as_ref()?));
         let parent = grant.as_ref().and_then(|grant| reach.living(grant.under.as_ref()?));
         let stale = match (grant, spender) {
             (None, _) => "it is not valid",
@@ -75,7 +75,10 @@ impl Broker {
             let bound =
                 self.store.grants_bound_to(key).into_iter().find(|grant| grant.is_open(self.now));
             if bound.is_some()
-                || claimant.parent.as_ref().is_some_and(|it| it.process.as_ref() == Some(key))
+                || claimant
+                    .parent
+                    .as_ref()
+                    .is_some_and(|parent| parent.process.as_ref() == Some(key))
             {
                 return bound;
             }
@@ -129,7 +132,8 @@ impl Broker {
             "grant refused: it places under the claimant itself"
         );
         let escapes = |above: &Rc<Endpoint>| {
-            Some(&above.id) != own && parent.is_none_or(|it| self.reach().is_above(&it.id, above))
+            Some(&above.id) != own
+                && parent.is_none_or(|parent| self.reach().is_above(&parent.id, above))
         };
         require!(
             !claimant.parent.iter().any(escapes),
@@ -159,23 +163,31 @@ impl Broker {
         });
         self.check_labels(&row.labels)?;
         let issuer = self.reach().living(&grant.issuer);
-        if let Some(afar) = issuer.as_ref().filter(|it| !it.is_local() && it.is_agent()) {
-            self.store.edit(&row, |row| row.above = Some(afar.handle.clone()));
+        if let Some(remote) =
+            issuer.as_ref().filter(|issuer| !issuer.is_local() && issuer.is_agent())
+        {
+            self.store.edit(&row, |row| row.above = Some(remote.handle.clone()));
         }
         for group in &grant.groups {
             let widener = issuer
                 .as_deref()
                 .filter(|issuer| grant.allows && self.reach().governs(issuer, &row));
-            self.store.group(group).iter().for_each(|group| self.enrol(&row, group, widener));
+            if let Some(group) = &self.store.group(group) {
+                self.enrol(&row, group, widener);
+            }
         }
-        prompt.iter().for_each(|prompt| _ = self.record_turn(&row, Role::User, prompt));
-        grant.spawn.iter().for_each(|spawn| self.move_mail(&spawn.mailbox, &row));
+        if let Some(prompt) = &prompt {
+            let _ = self.record_turn(&row, Role::User, prompt);
+        }
+        if let Some(spawn) = &grant.spawn {
+            self.move_mail(&spawn.mailbox, &row);
+        }
         let about: Vec<&Endpoint> = [&*row].into_iter().chain(issuer.as_deref()).collect();
         self.audit(
             "scope_place",
             &about,
             None,
-            json!({ "by": issuer.as_ref().map(|it| it.address()), "placed": placed }),
+            json!({ "by": issuer.as_ref().map(|issuer| issuer.address()), "placed": placed }),
         );
         Ok(())
     }

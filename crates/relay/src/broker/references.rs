@@ -16,7 +16,8 @@ fn only<T>(
     mut matches: Vec<T>,
     id: impl Fn(&T) -> &MessageId,
 ) -> Result<Option<T>> {
-    let ids = || Vec::from_iter(matches.iter().take(5).map(|it| id(it).to_string())).join(", ");
+    let ids =
+        || Vec::from_iter(matches.iter().take(5).map(|found| id(found).to_string())).join(", ");
     require!(matches.len() <= 1, InvalidParams, "`{reference}` could be any of {}", ids());
     Ok(matches.pop())
 }
@@ -32,7 +33,7 @@ impl Broker {
     fn named(&self, reference: &str) -> Vec<Message> {
         self.store
             .message(&MessageId::new(reference))
-            .map_or_else(|| self.with_suffix(reference), |it| vec![it])
+            .map_or_else(|| self.with_suffix(reference), |message| vec![message])
     }
 
     /// The unexpired delivery to the caller that a reference names.
@@ -40,10 +41,12 @@ impl Broker {
         let me = &caller.me.id;
         if reference == "last" {
             let newest = self.store.newest(me, self.now, 1).pop();
-            if let Some(unseen) =
-                newest.as_ref().filter(|it| it.acked.is_none() && it.shown.is_none())
+            if let Some(unseen) = newest
+                .as_ref()
+                .filter(|delivery| delivery.acked.is_none() && delivery.shown.is_none())
             {
-                let sender = self.envelope(unseen).map(|it| it.from.address).unwrap_or_default();
+                let sender =
+                    self.envelope(unseen).map(|envelope| envelope.from.address).unwrap_or_default();
                 refuse!(
                     InvalidParams,
                     "a newer message arrived from {sender} ({}); read it first or name the id",
@@ -53,14 +56,16 @@ impl Broker {
             return Ok(newest);
         }
         let seq = reference.parse().ok().filter(|_| reference.len() <= 15);
-        let by_id =
-            self.named(reference).into_iter().filter_map(|it| self.store.delivery_to(me, &it.id));
+        let by_id = self
+            .named(reference)
+            .into_iter()
+            .filter_map(|message| self.store.delivery_to(me, &message.id));
         let mut matches: Vec<_> =
             by_id.chain(seq.and_then(|seq| self.store.delivery(seq))).collect();
-        matches.retain(|it| it.endpoint == *me && self.now < it.expires);
-        matches.sort_by_key(|it| std::cmp::Reverse(it.seq));
+        matches.retain(|delivery| delivery.endpoint == *me && self.now < delivery.expires);
+        matches.sort_by_key(|delivery| std::cmp::Reverse(delivery.seq));
         matches.dedup();
-        only(reference, matches, |it| &it.message)
+        only(reference, matches, |delivery| &delivery.message)
     }
 
     pub(super) fn message(
@@ -73,17 +78,19 @@ impl Broker {
             return Ok(FoundMessage { message });
         }
         let mut others = if member { self.named(&id) } else { Vec::new() };
-        others.retain(|it| {
-            it.sender != caller.me.id
-                && self.now < it.expires
-                && self.store.in_thread(&caller.me.id, &it.thread)
+        others.retain(|message| {
+            message.sender != caller.me.id
+                && self.now < message.expires
+                && self.store.in_thread(&caller.me.id, &message.thread)
         });
-        let header = only(&id, others, |it| &it.id)?.map(|it| {
-            let address =
-                self.reach().living(&it.sender).map_or(it.from, |sender| sender.address());
-            let from = Author { address, endpoint: it.sender.to_string() };
-            let (id, created_at) = (it.id.to_string(), it.created.stamp());
-            Header { id, thread: it.thread, kind: it.kind, created_at, from }
+        let header = only(&id, others, |message| &message.id)?.map(|message| {
+            let address = self
+                .reach()
+                .living(&message.sender)
+                .map_or(message.from, |sender| sender.address());
+            let from = Author { address, endpoint: message.sender.to_string() };
+            let (id, created_at) = (message.id.to_string(), message.created.stamp());
+            Header { id, thread: message.thread, kind: message.kind, created_at, from }
         });
         Ok(FoundMessage { message: header.map(Found::Header) })
     }
@@ -98,24 +105,24 @@ impl Broker {
         } else {
             self.named(&id)
         };
-        sent.retain(|it| it.sender == caller.me.id);
-        let Some(message) = only(&id, sent, |it| &it.id)? else {
+        sent.retain(|message| message.sender == caller.me.id);
+        let Some(message) = only(&id, sent, |message| &message.id)? else {
             refuse!(NotFound, "you sent no message `{}`", parse::quote(&id))
         };
-        let receipt = |it: Delivery| {
-            let to = self.reach().living(&it.endpoint);
-            let forwarded = it.acked.is_some()
+        let receipt = |delivery: Delivery| {
+            let to = self.reach().living(&delivery.endpoint);
+            let forwarded = delivery.acked.is_some()
                 && to.as_ref().is_none_or(|to| to.mirrored.is_some())
-                && it.to.matches('/').count() > 1;
+                && delivery.to.matches('/').count() > 1;
             Receipt {
-                address: to.map_or(it.to, |to| to.address()),
-                read_at: it
+                address: to.map_or(delivery.to, |to| to.address()),
+                read_at: delivery
                     .acked
-                    .filter(|_| it.deferred.is_none() && !forwarded)
+                    .filter(|_| delivery.deferred.is_none() && !forwarded)
                     .map(|at| at.stamp()),
-                delivered_at: it.deferred.map(|at| at.stamp()),
-                shown_at: it.shown.map(|at| at.stamp()),
-                expired: it.acked.is_none() && it.expires <= self.now,
+                delivered_at: delivery.deferred.map(|at| at.stamp()),
+                shown_at: delivery.shown.map(|at| at.stamp()),
+                expired: delivery.acked.is_none() && delivery.expires <= self.now,
                 forwarded,
             }
         };

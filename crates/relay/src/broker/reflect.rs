@@ -7,7 +7,9 @@ use skep_protocol::scp::{EndpointKind, Limit, Presence, check_handle, is_name};
 use skep_protocol::{require, value};
 
 use super::Broker;
-use crate::model::{CapMirror, Endpoint, EndpointId, EntryMirror, Mirror, Mirrored, Place, Time};
+use crate::model::{
+    CapMirror, Endpoint, EndpointId, EntryMirror, HandleParts, Mirror, Mirrored, Time,
+};
 use crate::scope::{Cap, Dir, Entry, Rules, Selector, Setter};
 use crate::{Result, parse};
 
@@ -29,10 +31,10 @@ impl Broker {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         // New handles come first, since one may be a rename that frees an old one for another agent.
         let mut mirrors = Vec::from_iter(mirrors);
-        mirrors.sort_by_cached_key(|it| {
-            it.was.is_none()
-                && it.presence != Presence::Offline
-                && self.store.by_handle(&format!("{machine}/{}", it.name())).is_some()
+        mirrors.sort_by_cached_key(|mirror| {
+            mirror.was.is_none()
+                && mirror.presence != Presence::Offline
+                && self.store.by_handle(&format!("{machine}/{}", mirror.name())).is_some()
         });
         for mirror in mirrors {
             match self.check_mirror(mirror).and_then(|()| self.row_for_mirror(machine, mirror)) {
@@ -41,7 +43,9 @@ impl Broker {
             }
         }
         // Only now is every row there that another may name.
-        rows.iter().for_each(|(row, mirror)| self.copy(machine, row, mirror));
+        for (row, mirror) in &rows {
+            self.copy(machine, row, mirror);
+        }
         (rows.into_iter().map(|(row, _)| row.id.clone()).collect(), outcome)
     }
 
@@ -55,7 +59,7 @@ impl Broker {
             check_handle(mirror.name())?;
         }
         self.check_labels(&mirror.labels)?;
-        let note = mirror.status.as_ref().and_then(|it| it.note.as_ref());
+        let note = mirror.status.as_ref().and_then(|status| status.note.as_ref());
         let Mirror { harness, model, cwd, title, wake, parent_addr, .. } = mirror;
         for text in
             [harness, model, cwd, title, wake, parent_addr].into_iter().flatten().chain(note)
@@ -63,15 +67,16 @@ impl Broker {
             parse::at_most("view's text", text, self.most(Limit::TextField))?;
         }
         require!(
-            mirror.incarnation.iter().all(|it| is_name(
-                &format!("0{}", it.to_ascii_lowercase()),
+            mirror.incarnation.iter().all(|incarnation| is_name(
+                &format!("0{}", incarnation.to_ascii_lowercase()),
                 129,
                 "._:-"
             )),
             InvalidParams,
             "`incarnation` is up to 128 letters, digits and `._:-`"
         );
-        let mut own = mirror.rules.iter().flatten().flat_map(|it| it.r#in.iter().chain(&it.out));
+        let mut own =
+            mirror.rules.iter().flatten().flat_map(|rules| rules.r#in.iter().chain(&rules.out));
         require!(
             own.all(|list| list.len() <= SELECTORS),
             InvalidParams,
@@ -96,13 +101,17 @@ impl Broker {
             let wanted = holder(&mirror.incarnation).filter(|_| known.is_none())?;
             let mut rows = self.store.of_machine(Some(machine)).into_iter();
             rows.find(|row| {
-                row.mirrored.as_ref().is_some_and(|it| holder(&it.incarnation) == Some(wanted))
+                row.mirrored
+                    .as_ref()
+                    .is_some_and(|mirrored| holder(&mirrored.incarnation) == Some(wanted))
             })
         };
         let earlier =
             mirror.was.as_ref().and_then(|was| self.store.by_handle(&format!("{machine}/{was}")));
-        match (earlier.or_else(by_holder).filter(|it| it.is_agent() && it.handle != handle), known)
-        {
+        match (
+            earlier.or_else(by_holder).filter(|row| row.is_agent() && row.handle != handle),
+            known,
+        ) {
             (Some(renamed), taken) if mirror.kind == EndpointKind::Agent => {
                 if let Some(taken) = taken {
                     self.move_mail(&taken.id, &renamed);
@@ -116,7 +125,7 @@ impl Broker {
             },
             _ => {}
         }
-        Ok(Some(self.row_afar(&handle)))
+        Ok(Some(self.remote_row(&handle)))
     }
 
     fn copy(&mut self, machine: &str, row: &Endpoint, mirror: &Mirror) {
@@ -133,10 +142,11 @@ impl Broker {
             .parent_ep
             .as_ref()
             .and_then(id)
-            .filter(|it| self.is_no_cycle(&old, self.store.endpoint(it)));
+            .filter(|parent| self.is_no_cycle(&old, self.store.endpoint(parent)));
         let above = mirror.parent_addr.as_ref().and_then(|address| self.locate(&old, address));
-        let above =
-            above.filter(|it| it.account.is_none() && !it.name.is_empty()).map(Place::handle);
+        let above = above
+            .filter(|place| place.account.is_none() && !place.name.is_empty())
+            .map(HandleParts::handle);
         let above = above.filter(|handle| self.is_no_cycle(&old, self.store.by_handle(handle)));
         let past =
             |time: Option<_>, known: Time| time.map_or(known, |time| Time::from(time).min(now));
@@ -157,15 +167,18 @@ impl Broker {
             }
             if let Some(rules) = mirror.rules.clone().map(Option::unwrap_or_default) {
                 let entries = |list: Option<Vec<Selector>>| {
-                    list.map(|it| it.into_iter().map(Into::into).collect())
+                    list.map(|selectors| selectors.into_iter().map(Into::into).collect())
                 };
                 row.scope.rules = Rules::new(|dir| {
                     entries(if dir == Dir::In { &rules.r#in } else { &rules.out }.clone())
                 });
             }
             if let Some(caps) = &mirror.caps {
-                row.scope.caps =
-                    caps.iter().flat_map(|it| &it.caps).map(|it| self.cap(machine, it)).collect();
+                row.scope.caps = caps
+                    .iter()
+                    .flat_map(|caps| &caps.caps)
+                    .map(|mirrored| self.cap(machine, mirrored))
+                    .collect();
             }
             row.mirrored = Some(Mirrored {
                 presence: mirror.presence,
@@ -197,13 +210,13 @@ impl Broker {
             None if name == "human" => EndpointId::human(),
             named => {
                 let row = named.and_then(|name| self.store.by_handle(&format!("{machine}/{name}")));
-                row.filter(|it| it.is_agent()).map(|it| it.id.clone()).unwrap_or_default()
+                row.filter(|row| row.is_agent()).map(|row| row.id.clone()).unwrap_or_default()
             }
         };
-        let entry = |it: &EntryMirror| Entry {
-            via: it.via.as_ref().map(who),
-            base: it.base,
-            ..it.sel.clone().into()
+        let entry = |entry: &EntryMirror| Entry {
+            via: entry.via.as_ref().map(who),
+            base: entry.base,
+            ..entry.sel.clone().into()
         };
         let by = if by == "policy" { Setter::Policy } else { Setter::Endpoint(who(by)) };
         Cap { id: id.clone(), dir: *dir, by, entries: sels.iter().map(entry).collect() }
@@ -221,15 +234,17 @@ impl Broker {
 
     fn set_offline(&mut self, row: &Endpoint) {
         self.store.edit(row, |row| {
-            row.mirrored.iter_mut().for_each(|it| it.presence = Presence::Offline);
+            if let Some(mirrored) = &mut row.mirrored {
+                mirrored.presence = Presence::Offline;
+            }
         });
         self.announce(row);
     }
 
     /// A machine, or every one, is out of reach. Its sleepers can still be woken (19.3).
-    pub(super) fn lose_sight_of(&mut self, machine: Option<&str>) {
+    pub(super) fn mark_unreachable(&mut self, machine: Option<&str>) {
         for row in
-            self.store.of_machine(machine).iter().filter(|it| it.presence != Presence::Hibernated)
+            self.store.of_machine(machine).iter().filter(|row| row.presence != Presence::Hibernated)
         {
             self.set_offline(row);
         }

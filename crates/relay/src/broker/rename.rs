@@ -35,7 +35,7 @@ impl Broker {
     pub(super) fn join(&mut self, caller: &Caller, join: &Join) -> Result<()> {
         let now = self.now.whole_second();
         self.store.edit(&caller.me, |row| (row.hooked, row.hook_ended) = (Some(now), None));
-        self.rouse(&caller.me, "join");
+        self.end_hibernation(&caller.me, "join");
         if let Some(handle) = join.handle.clone() {
             self.rename(caller, Rename { handle, endpoint: None, take_over: false })?;
         }
@@ -147,7 +147,7 @@ impl Broker {
         for child in self.store.linked_under(&old.handle) {
             self.store.edit(&child, |child| child.above = Some(handle.into()));
         }
-        for other in self.store.scoped().into_iter().filter(|it| it.is_local()) {
+        for other in self.store.scoped().into_iter().filter(|row| row.is_local()) {
             self.store.edit(&other, |other| other.scope.entries_mut().for_each(follow));
         }
         for mut group in self.store.groups() {
@@ -173,7 +173,7 @@ impl Broker {
             "a spawned worker stays joined while it runs"
         );
         self.mark_session(&row, false);
-        self.rouse(&row, "leave");
+        self.end_hibernation(&row, "leave");
         self.disconnect(&row.id, |other| *other != caller.connection);
         self.store.edit(&row, |row| {
             (row.session, row.token, row.wake, row.durable, row.left) =

@@ -19,11 +19,11 @@ pub(super) enum Leg {
     /// Into inboxes, or a hub's queues, within the account.
     #[default]
     Home,
-    /// From a broker to its hub.
+    /// The message goes from a broker to its hub.
     Bridge,
-    /// From a hub to a contact's.
+    /// It goes from a hub to a contact's.
     Egress(Contact),
-    /// From a contact's hub into a queue.
+    /// It comes from a contact's hub into a queue.
     Ingress(Contact),
 }
 
@@ -51,7 +51,7 @@ impl Broker {
     pub(super) fn route(&mut self, caller: &Caller, draft: &Draft) -> Result<Route> {
         let me = &caller.me;
         let parent = draft.reply_to.as_ref().and_then(|id| self.store.message(id));
-        let parent = parent.filter(|it| self.store.in_thread(&me.id, &it.thread));
+        let parent = parent.filter(|message| self.store.in_thread(&me.id, &message.thread));
         require!(
             parent.is_some() == draft.reply_to.is_some(),
             NotFound,
@@ -65,14 +65,14 @@ impl Broker {
                 parent.as_ref().filter(|_| draft.kind == MessageKind::Reply),
                 &mut route,
             )?;
-            let is_new = |it: &Rc<Endpoint>| route.recipients.iter().all(|known| known.id != it.id);
+            let is_new = |recipient: &Rc<Endpoint>| {
+                route.recipients.iter().all(|known| known.id != recipient.id)
+            };
             route.recipients.extend(Vec::from_iter(found.into_iter().filter(is_new)));
         }
-        for to in route
-            .recipients
-            .iter()
-            .filter(|it| draft.live && !route.is_starting(it) && !it.is_contact())
-        {
+        for to in route.recipients.iter().filter(|recipient| {
+            draft.live && !route.is_starting(recipient) && !recipient.is_contact()
+        }) {
             require!(self.is_live(to), NotLive, "no live session holds {}", to.address());
         }
         require!(
@@ -88,7 +88,7 @@ impl Broker {
             }
         };
         let follows = parent.as_ref().map_or(0, |parent| parent.hop + 1);
-        let follows = follows.max(draft.abroad.as_ref().map_or(0, |it| it.hop));
+        let follows = follows.max(draft.cross_account.as_ref().map_or(0, |origin| origin.hop));
         route.hop = if caller.is_tty() { 0 } else { follows.max(self.causal_hop(me)) };
         Ok(Route { parent, ..route })
     }
@@ -102,12 +102,12 @@ impl Broker {
         if self.is_hub() {
             return self.leg_at_hub(from, account, draft);
         }
-        let afar = places.iter().flatten().filter(|place| place.machine.is_some()).count();
-        if afar == 0 {
+        let remote = places.iter().flatten().filter(|place| place.machine.is_some()).count();
+        if remote == 0 {
             return Ok(Leg::Home);
         }
         require!(
-            afar == places.len(),
+            remote == places.len(),
             InvalidParams,
             "one send goes to this machine or to others, not to both"
         );
@@ -133,7 +133,7 @@ impl Broker {
                     .map(|id| self.members(name, &id))
                     .unwrap_or_default();
                 require!(
-                    members.iter().any(|it| it.id == me.id),
+                    members.iter().any(|member| member.id == me.id),
                     NotFound,
                     "you are in no group `{}`, and only a group's members send to it",
                     parse::quote(name)
@@ -154,7 +154,9 @@ impl Broker {
                 return Ok(vec![worker.into()]);
             }
         };
-        members.retain(|it| it.id != me.id && !it.is_gone() && self.passes(caller, it, answers));
+        members.retain(|member| {
+            member.id != me.id && !member.is_gone() && self.passes(caller, member, answers)
+        });
         require!(
             !members.is_empty(),
             NotFound,
@@ -175,14 +177,14 @@ impl Broker {
             return self.store.members(id);
         }
         let everyone = self.store.local_agents().into_iter().chain([self.human()]);
-        everyone.filter(|it| self.reach().in_policy_group(name, it)).collect()
+        everyone.filter(|member| self.reach().in_policy_group(name, member)).collect()
     }
 
     /// `scopeDecision` (10.4). `answers` is the message that a reply is to.
     fn passes(&self, caller: &Caller, to: &Endpoint, answers: Option<&Message>) -> bool {
         let reach = self.reach();
         reach.in_scope(&caller.me, caller.is_tty(), to)
-            || answers.is_some_and(|it| reach.grants_reply(&caller.me, to, it))
+            || answers.is_some_and(|request| reach.grants_reply(&caller.me, to, request))
     }
 
     /// The endpoint at an address, if it is in the caller's scope.
@@ -262,7 +264,7 @@ impl Broker {
             Some(message) => vec![message],
             None => self.with_suffix(name),
         };
-        named.retain(|it| self.store.in_thread(&caller.me.id, &it.thread));
+        named.retain(|message| self.store.in_thread(&caller.me.id, &message.thread));
         match &named[..] {
             [only] => Ok(only.thread.clone()),
             _ if name.starts_with("msg_") => {

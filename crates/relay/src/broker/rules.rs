@@ -17,14 +17,17 @@ use crate::{Result, parse};
 /// Whether going from one list to another lets nothing new through.
 pub(super) fn narrows(old: Option<&[Entry]>, new: Option<&[Entry]>) -> bool {
     let is_in = |list: &[Entry], entry: &Entry| {
-        list.iter().any(|it| (&it.sel, &it.group) == (&entry.sel, &entry.group))
+        list.iter().any(|listed| (&listed.sel, &listed.group) == (&entry.sel, &entry.group))
     };
     old.is_none_or(|old| new.is_some_and(|new| new.iter().all(|entry| is_in(old, entry))))
 }
 
 pub(super) fn spell(rules: &Rules) -> BTreeMap<String, Vec<String>> {
     let list = |dir: Dir| {
-        Some((dir.to_string(), rules[dir].as_ref()?.iter().map(|it| it.sel.to_string()).collect()))
+        Some((
+            dir.to_string(),
+            rules[dir].as_ref()?.iter().map(|entry| entry.sel.to_string()).collect(),
+        ))
     };
     Dir::BOTH.into_iter().filter_map(list).collect()
 }
@@ -156,8 +159,10 @@ impl Broker {
                 let kept = old[dir]
                     .iter()
                     .flatten()
-                    .find(|it| (&it.sel, &it.group) == (&entry.sel, &entry.group));
-                kept.into_iter().for_each(|kept| entry.clone_from(kept));
+                    .find(|kept| (&kept.sel, &kept.group) == (&entry.sel, &entry.group));
+                if let Some(kept) = kept {
+                    entry.clone_from(kept);
+                }
             }
             let cap = self.new_cap(dir, by.clone(), entries);
             caps.push(Cap { id: own(dir).map_or(cap.id, |old| old.id.clone()), ..cap });
@@ -237,11 +242,11 @@ impl Broker {
 
     pub(super) fn scope_view(&self, caller: &Caller, row: &Endpoint) -> ScopeView {
         let row = self.store.latest(row);
-        let entry = |it: &Entry| EntryView {
-            sel: it.sel.to_string(),
-            via: it.via.as_ref().map(|id| self.naming(caller, id)),
-            base: it.base,
-            member: it.member,
+        let entry = |entry: &Entry| EntryView {
+            sel: entry.sel.to_string(),
+            via: entry.via.as_ref().map(|id| self.naming(caller, id)),
+            base: entry.base,
+            member: entry.member,
         };
         let lists = Dir::BOTH
             .into_iter()
@@ -265,8 +270,8 @@ impl Broker {
             .policy
             .groups
             .iter()
-            .filter(|it| self.reach().in_policy_group(&it.name, &row))
-            .map(|it| it.name.clone());
+            .filter(|group| self.reach().in_policy_group(&group.name, &row))
+            .map(|group| group.name.clone());
         ScopeView {
             endpoint: row.address(),
             parent: row.parent.as_ref().and_then(|id| self.address_for(caller, id)),

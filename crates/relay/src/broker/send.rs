@@ -70,8 +70,9 @@ impl Broker {
         let attachments: Vec<_> = parse::field(params, "attachments")?.unwrap_or_default();
         // One more than the limit is enough to be refused, and bounds the looking.
         let attachments = attachments.iter().take(self.most(Limit::Attachments) + 1);
-        let attachments: Vec<_> =
-            attachments.map(|it| self.attachment(caller, it)).collect::<Result<_>>()?;
+        let attachments: Vec<_> = attachments
+            .map(|attachment| self.attachment(caller, attachment))
+            .collect::<Result<_>>()?;
         let client_id: Option<String> = parse::field(params, "client_id")?;
         client_id.iter().try_for_each(|id| parse::at_most("client_id", id, 128))?;
         let Some(body) = parse::field::<String>(params, "body")? else {
@@ -143,7 +144,7 @@ impl Broker {
             require_reply,
             live,
             link: false,
-            abroad: None,
+            cross_account: None,
         })
     }
 
@@ -196,9 +197,9 @@ impl Broker {
                 InvalidParams,
                 "this `client_id` (the name of `--once`) was used for another message"
             );
-            let hold = earlier.sent.held.as_ref().and_then(|it| self.store.hold(&it.hold_id));
+            let hold = earlier.sent.held.as_ref().and_then(|held| self.store.hold(&held.hold_id));
             require!(
-                hold.is_none_or(|it| it.state != HoldState::Refused),
+                hold.is_none_or(|hold| hold.state != HoldState::Refused),
                 JudgeRefused,
                 "it was held, and its reviewer refused it"
             );
@@ -233,10 +234,12 @@ impl Broker {
     }
 
     /// Keeps a record of a message that a hub has taken, so that replies join its thread.
-    pub(super) fn sent_afar(&mut self, mut cleared: Cleared, mut sent: Sent) -> Step {
+    pub(super) fn record_remote_send(&mut self, mut cleared: Cleared, mut sent: Sent) -> Step {
         match sent.id.as_ref().map(MessageId::new).zip(sent.thread.clone()) {
             Some((id, thread)) if self.store.message(&id).is_none() => {
-                cleared.route.recipients.iter_mut().for_each(|to| *to = self.row_afar(&to.handle));
+                for to in &mut cleared.route.recipients {
+                    *to = self.remote_row(&to.handle);
+                }
                 let message = Message { id, thread, hop: sent.hop, ..self.compose(&mut cleared) };
                 self.dispatch(&cleared, message);
             }
@@ -292,7 +295,7 @@ impl Broker {
                 sent.into()
             }
             (Purpose::Peer, _) => {
-                let offline = sent.deliveries.first().is_none_or(|it| it.queued);
+                let offline = sent.deliveries.first().is_none_or(|delivery| delivery.queued);
                 json!({ "offline": offline, "duplicate": sent.duplicate }).into()
             }
             _ => sent.into(),
@@ -300,10 +303,10 @@ impl Broker {
     }
 
     fn compose(&self, Cleared { caller, draft, route, .. }: &mut Cleared) -> Message {
-        let (me, abroad) = (&caller.me, draft.abroad.take());
+        let (me, cross_account) = (&caller.me, draft.cross_account.take());
         let thread = route.thread.clone().unwrap_or_else(|| self.new_id("thr"));
         let letter = self.letter(Some(me), thread, std::mem::take(&mut draft.body));
-        let tty = abroad.as_ref().map_or(caller.is_tty(), |it| it.tty);
+        let tty = cross_account.as_ref().map_or(caller.is_tty(), |origin| origin.tty);
         Message {
             reply_to: draft.reply_to.clone(),
             kind: draft.kind,
@@ -311,7 +314,9 @@ impl Broker {
                 tty: (me.kind == EndpointKind::Human).then_some(tty),
                 ..letter.claims
             },
-            origin: letter.origin.map(|origin| Origin { id: abroad.map(|it| it.id), ..origin }),
+            origin: letter
+                .origin
+                .map(|origin| Origin { id: cross_account.map(|origin| origin.id), ..origin }),
             hop: route.hop,
             expires: self.now.plus(draft.ttl_s),
             data_class: draft.data_class,
@@ -328,7 +333,7 @@ impl Broker {
         let answered =
             message.reply_to.as_ref().and_then(|id| self.store.delivery_to(&message.sender, id));
         if let Some(mut answered) = answered {
-            let reaches_asker = recipients.iter().any(|it| it.id == answered.sender);
+            let reaches_asker = recipients.iter().any(|recipient| recipient.id == answered.sender);
             answered.owed.take_if(|_| message.kind == MessageKind::Reply && reaches_asker);
             self.acknowledge(&mut answered);
         }
@@ -340,8 +345,10 @@ impl Broker {
         recipients: &[Rc<Endpoint>],
         message: &Message,
     ) {
-        let to = Vec::from_iter(recipients.iter().map(|it| it.address()));
-        let about = Vec::from_iter([from].into_iter().chain(recipients.iter().map(|it| &**it)));
+        let to = Vec::from_iter(recipients.iter().map(|recipient| recipient.address()));
+        let about = Vec::from_iter(
+            [from].into_iter().chain(recipients.iter().map(|recipient| &**recipient)),
+        );
         let Message { id, thread, kind, hop, data_class, body, .. } = message;
         let detail = json!({ "to": to, "kind": kind, "bytes": body.len(), "hop": hop, "thread": thread, "data_class": data_class });
         self.audit("send", &about, Some(id.to_string()), detail);
@@ -353,12 +360,14 @@ impl Broker {
         let seqs = self.post(&message, &route.recipients);
         match &route.leg {
             Leg::Home => self.count(caller, route),
-            Leg::Ingress(contact) => self.count_abroad(me, contact, route),
+            Leg::Ingress(contact) => self.count_contact_send(me, contact, route),
             Leg::Bridge | Leg::Egress(_) => {}
         }
         self.audit_send(me, &route.recipients, &message);
-        let unheld =
-            route.recipients.iter().filter(|it| !route.is_starting(it) && !self.is_live(it));
+        let unheld = route
+            .recipients
+            .iter()
+            .filter(|recipient| !route.is_starting(recipient) && !self.is_live(recipient));
         Sent {
             id: Some(message.id.to_string()),
             thread: Some(message.thread),
@@ -370,7 +379,7 @@ impl Broker {
                 .map(|(to, seq)| self.outlook(to, seq, route.is_starting(to)))
                 .collect(),
             warnings: unheld
-                .map(|it| format!("queued: no live session holds {}", it.address()))
+                .map(|recipient| format!("queued: no live session holds {}", recipient.address()))
                 .collect(),
             ..Sent::default()
         }
@@ -380,10 +389,10 @@ impl Broker {
 /// What makes two sends the same (7.7).
 fn digest(draft: &Draft, route: &Route) -> String {
     // A worker that was starting has another id once it has joined, so it counts by its name.
-    let mut to = Vec::from_iter(route.recipients.iter().map(|it| {
-        match it.grant.is_some() || route.is_starting(it) || !it.is_local() {
-            true => it.handle.clone(),
-            false => it.id.to_string(),
+    let mut to = Vec::from_iter(route.recipients.iter().map(|recipient| {
+        match recipient.grant.is_some() || route.is_starting(recipient) || !recipient.is_local() {
+            true => recipient.handle.clone(),
+            false => recipient.id.to_string(),
         }
     }));
     let mut paths = Vec::from_iter(draft.attachments.iter().map(|Attachment::Path { path }| path));

@@ -98,7 +98,8 @@ impl Broker {
             }
         };
         let title = may.then(|| clean::summary(clean::head(text, 4096), TITLE_CHARS));
-        let Some(title) = title.filter(|it| !it.is_empty() && Some(it) != row.title.as_ref())
+        let Some(title) =
+            title.filter(|title| !title.is_empty() && Some(title) != row.title.as_ref())
         else {
             return false;
         };
@@ -132,7 +133,7 @@ impl Broker {
         if old.status == status {
             return;
         }
-        let note = |status: &Option<Status>| status.as_ref().and_then(|it| it.note.clone());
+        let note = |status: &Option<Status>| status.as_ref().and_then(|status| status.note.clone());
         let row = self.store.edit(row, |row| {
             if note(&row.status) != note(&status) {
                 row.counts.noted = row.counts.prompts;
@@ -140,7 +141,7 @@ impl Broker {
             row.status = status;
         });
         self.tell_watchers("status", &row, || json!({ "status": row.status }));
-        self.waking_root(&row).inspect(|root| self.stir(&root.id));
+        self.waking_root(&row).inspect(|root| self.wake_waiters(&root.id));
     }
 
     pub(super) fn wake(
@@ -169,12 +170,12 @@ impl Broker {
                 "`ref` goes with `{HELD_WAKE}`, from a spawn, on a broker with a `spawn` waker"
             );
             self.check_ref(reference)?;
-            let is_spawn = self.binding(caller.connection).is_some_and(|it| it.vouched);
+            let is_spawn = self.binding(caller.connection).is_some_and(|binding| binding.vouched);
             require!(is_spawn, Unauthorized, "only a claim with a grant or a ticket gives a `ref`");
         }
         let spawn = caller.me.grant.as_ref().and_then(|id| self.store.grant(id)?.spawn);
         require!(
-            via != HELD_WAKE || spawn.is_none_or(|it| !it.ended),
+            via != HELD_WAKE || spawn.is_none_or(|spawn| !spawn.ended),
             Unauthorized,
             "this worker has been ended"
         );
@@ -185,7 +186,7 @@ impl Broker {
         let (changed, by_broker) = (wake != caller.me.wake, wake.as_deref() == Some(BROKER_WAKE));
         self.connections
             .entry(caller.connection)
-            .and_modify(|it| it.is_waker = wake.is_some() && !by_broker);
+            .and_modify(|connection| connection.is_waker = wake.is_some() && !by_broker);
         let row = self.store.edit(&caller.me, |row| {
             (row.wake, row.durable, row.waker_grace) = (wake, r#ref, None);
             if by_broker {
@@ -193,14 +194,15 @@ impl Broker {
             }
         });
         let row = self.announce(&row);
-        self.stir(&row.id);
+        self.wake_waiters(&row.id);
         self.wake_if_due(&row);
         Ok(Changed { changed })
     }
 
     /// The `wake` of an endpoint's view.
     pub(super) fn wake_of(&self, row: &Endpoint) -> Option<String> {
-        let asleep = row.hibernation.as_ref().map(|it| format!("hook:{}", it.provider));
+        let asleep =
+            row.hibernation.as_ref().map(|hibernation| format!("hook:{}", hibernation.provider));
         asleep.or_else(|| self.waking_root(row)?.wake.clone()).or_else(|| row.wake.clone())
     }
 }

@@ -15,7 +15,7 @@ impl Broker {
         let lingering = self.store.lingering(&me.id, self.now);
         let awaiting = lingering
             .iter()
-            .filter(|it| matches!(it.owed, Some(Owed::Required | Owed::GivenUp)))
+            .filter(|request| matches!(request.owed, Some(Owed::Required | Owed::GivenUp)))
             .count();
         let unread = self.unread_count(&me.id);
         let waiting = Some(self.fresh(me).count());
@@ -29,21 +29,21 @@ impl Broker {
         let (mut late, directives) =
             if params.directives { self.directives(me, &lingering) } else { Default::default() };
         let unanswered: Vec<_> =
-            lingering.iter().filter(|it| it.owed == Some(Owed::Welcome)).collect();
-        let nudge = |it: &&Delivery| {
-            let envelope = self.envelope(it)?;
+            lingering.iter().filter(|request| request.owed == Some(Owed::Welcome)).collect();
+        let nudge = |request: &&Delivery| {
+            let envelope = self.envelope(request)?;
             Some(Nudge {
-                seq: it.seq,
+                seq: request.seq,
                 from: envelope.from.address,
                 id: envelope.id,
-                unread: it.acked.is_none(),
+                unread: request.acked.is_none(),
             })
         };
         let nudges: Vec<_> =
             unanswered.iter().take(self.most(Limit::InjectMessages)).filter_map(nudge).collect();
         let (workers, starting) = self.workers(me);
-        let awaited = workers.iter().filter(|it| it.pushes).count()
-            + starting.iter().filter(|it| it.pushes()).count();
+        let awaited = workers.iter().filter(|worker| worker.pushes).count()
+            + starting.iter().filter(|grant| grant.pushes()).count();
         self.receive(me, &directives);
         result.offer = self.offer_to_hook(caller, &mut late);
         result.block = forced || !nudges.is_empty() || !directives.is_empty();
@@ -77,17 +77,22 @@ impl Broker {
         {
             return Default::default();
         }
-        let unread = self.store.unread(&me.id, 0, self.now).filter(|it| !it.is_offered(self.now));
+        let unread = self
+            .store
+            .unread(&me.id, 0, self.now)
+            .filter(|candidate| !candidate.is_offered(self.now));
         let mut candidates: Vec<_> =
-            lingering.iter().filter(|it| it.late).cloned().chain(unread).collect();
-        candidates.sort_by_key(|it| it.seq);
+            lingering.iter().filter(|candidate| candidate.late).cloned().chain(unread).collect();
+        candidates.sort_by_key(|candidate| candidate.seq);
         let mut room = self.most(Limit::PushBytes);
-        let fitting = candidates.into_iter().filter(|it| !it.restated).filter_map(|delivery| {
-            let envelope =
-                self.envelope(&delivery).filter(|it| it.relation == Some(Relation::Parent))?;
-            room = room.checked_sub(wrapped_bytes(&envelope))?;
-            Some((delivery, envelope))
-        });
+        let fitting =
+            candidates.into_iter().filter(|candidate| !candidate.restated).filter_map(|delivery| {
+                let envelope = self
+                    .envelope(&delivery)
+                    .filter(|envelope| envelope.relation == Some(Relation::Parent))?;
+                room = room.checked_sub(wrapped_bytes(&envelope))?;
+                Some((delivery, envelope))
+            });
         fitting.take(self.most(Limit::InboxPage)).unzip()
     }
 }

@@ -136,7 +136,7 @@ impl Broker {
     pub(super) fn idle_subagents(&self, root: &Endpoint) -> Vec<Rc<Endpoint>> {
         let mut present = self.store.present();
         present.retain(|row| {
-            row.is_done() && self.waking_root(row).is_some_and(|it| it.id == root.id)
+            row.is_done() && self.waking_root(row).is_some_and(|waking| waking.id == root.id)
         });
         present
     }

@@ -12,7 +12,7 @@ const HELLO_SECONDS: u64 = 30;
 const SWEEP_SECONDS: u64 = 600;
 
 impl Broker {
-    pub(super) fn keep_house(&mut self) {
+    pub(super) fn do_housekeeping(&mut self) {
         if self.next_check <= self.now {
             self.next_check = self.now.plus(CHECK_SECONDS);
             self.check();
@@ -24,16 +24,15 @@ impl Broker {
     }
 
     fn check(&mut self) {
-        let strangers = self
-            .connections
-            .iter()
-            .filter(|(_, it)| it.binding.is_none() && it.opened.plus(HELLO_SECONDS) <= self.now);
+        let strangers = self.connections.iter().filter(|(_, connection)| {
+            connection.binding.is_none() && connection.opened.plus(HELLO_SECONDS) <= self.now
+        });
         self.effects.extend(strangers.map(|(id, _)| Effect::Close(*id)));
         for row in self.store.present() {
             let row = self.refresh(&row);
             match row.hibernation.as_ref().map(|sleep| sleep.stirred) {
                 Some(Some(at)) if !self.within(at, Limit::RestartGraceS) => {
-                    self.rouse(&row, "session_start");
+                    self.end_hibernation(&row, "session_start");
                 }
                 Some(None) => self.wake_if_due(&row),
                 _ => {}
@@ -60,13 +59,13 @@ impl Broker {
             .store
             .busy_but_offline(self.ago(Limit::HandleBoundS))
             .into_iter()
-            .filter(|it| it.mirrored.is_none())
+            .filter(|row| row.mirrored.is_none())
         {
             self.set_status(&row, None);
         }
-        for group in self.store.groups().iter().filter(|it| !it.pinned) {
+        for group in self.store.groups().iter().filter(|group| !group.pinned) {
             let is_alive = |root: &EndpointId| {
-                let is_present = self.store.present().iter().any(|it| it.tree == *root);
+                let is_present = self.store.present().iter().any(|row| row.tree == *root);
                 let is_recent = self
                     .store
                     .tree_activity(root)
@@ -77,7 +76,7 @@ impl Broker {
             let root = group
                 .tree
                 .as_ref()
-                .map(|id| self.reach().living(id).map_or(id.clone(), |it| it.tree.clone()));
+                .map(|id| self.reach().living(id).map_or(id.clone(), |row| row.tree.clone()));
             if root.as_ref().is_some_and(|root| !is_alive(root)) {
                 self.drop_group(group);
                 self.audit(
@@ -97,7 +96,7 @@ impl Broker {
             .store
             .unneeded(before, self.now, most)
             .iter()
-            .filter(|it| !self.runs(it.process.as_ref()))
+            .filter(|grant| !self.runs(grant.process.as_ref()))
         {
             self.store.delete_endpoint(&row.id);
         }

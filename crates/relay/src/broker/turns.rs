@@ -7,7 +7,7 @@ use skep_protocol::{require, value};
 use super::Broker;
 use super::caller::{Auth, Caller};
 use super::claim::is_harness_session;
-use crate::model::{Activity, BROKER_WAKE, Endpoint, Session, WakeLog};
+use crate::model::{Activity, BROKER_WAKE, Endpoint, SessionCounts, WakeLog};
 use crate::{Result, parse};
 
 impl Broker {
@@ -69,11 +69,11 @@ impl Broker {
             ActivityKind::SessionEnd => {
                 self.set_state(&me, State::Done);
                 self.end_hook_session(&me);
-                self.stir(&me.id);
+                self.wake_waiters(&me.id);
             }
             ActivityKind::Stop => {
                 self.store.edit(&me, |row| row.counts.resting = true);
-                self.stir(&me.id);
+                self.wake_waiters(&me.id);
             }
             ActivityKind::Note => {}
         }
@@ -82,11 +82,11 @@ impl Broker {
     fn start_session(&mut self, caller: &Caller, source: Option<&str>) {
         let now = self.now;
         let me = self.store.edit(&caller.me, |row| {
-            row.counts = Session {
+            row.counts = SessionCounts {
                 prompts: row.counts.prompts,
                 noted: row.counts.prompts,
                 resting: row.counts.resting || source != Some("compact"),
-                ..Session::default()
+                ..SessionCounts::default()
             };
             if caller.is_hook() {
                 (row.hooked, row.hook_ended) = (Some(now.whole_second()), None);
@@ -96,12 +96,16 @@ impl Broker {
             }
         });
         // The session's shim may still come with its ticket (19.1).
-        if me.is_revivable() && me.hibernation.iter().any(|it| !it.tickets.is_empty()) {
+        if me.is_revivable()
+            && me.hibernation.iter().any(|hibernation| !hibernation.tickets.is_empty())
+        {
             self.store.edit(&me, |row| {
-                row.hibernation.iter_mut().for_each(|it| _ = it.stirred.get_or_insert(now));
+                if let Some(hibernation) = &mut row.hibernation {
+                    let _ = hibernation.stirred.get_or_insert(now);
+                }
             });
         } else {
-            self.rouse(&me, "session_start");
+            self.end_hibernation(&me, "session_start");
         }
         self.drop_broker_wake(&me);
         self.set_state(&me, State::Working);
@@ -112,7 +116,7 @@ impl Broker {
     }
 
     pub(super) fn set_state(&mut self, row: &Endpoint, state: State) {
-        let note = self.store.latest(row).status.clone().and_then(|it| it.note);
+        let note = self.store.latest(row).status.clone().and_then(|status| status.note);
         self.set_status(row, Some(Status { state, note }));
     }
 
@@ -123,8 +127,9 @@ impl Broker {
             let deferred = delivery.deferred.filter(|at| now < at.plus_ms(settle));
             let late = delivery.late && !(used_tool && delivery.shown < Some(now));
             if (deferred, late) != (delivery.deferred, delivery.late) {
-                self.store
-                    .edit_delivery(&mut delivery, |it| (it.deferred, it.late) = (deferred, late));
+                self.store.edit_delivery(&mut delivery, |delivery| {
+                    (delivery.deferred, delivery.late) = (deferred, late);
+                });
             }
         }
         self.store.edit(me, |row| row.counts.resting = false);
@@ -154,7 +159,7 @@ impl Broker {
             }
         });
         self.take_turn(&me, false);
-        self.stir(&me.id);
+        self.wake_waiters(&me.id);
         Ok(result)
     }
 }

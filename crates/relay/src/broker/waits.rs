@@ -17,7 +17,7 @@ const RECHECK_SECONDS: u64 = 1;
 pub(super) enum Wait {
     Inbox(ReadInbox),
     Inject,
-    /// For the reply to a request. The result extends the value.
+    /// It waits for the reply to a request. The result extends the value.
     Ask(MessageId, Value),
     Stop(StopWait),
     Wake,
@@ -25,7 +25,7 @@ pub(super) enum Wait {
 
 /// How much time a wait has.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Patience {
+pub(super) enum TimeLeft {
     Left,
     /// Answer with what there is.
     Spent,
@@ -58,38 +58,41 @@ impl Broker {
         // Nobody would hear the answer to a notification, and nothing bounds how many there are.
         let until =
             self.now.plus_ms(if ticket.id.is_some() { (seconds * 1000.0) as u64 } else { 0 });
-        let endpoint = self.binding(ticket.connection).map(|it| it.endpoint.clone());
+        let endpoint = self.binding(ticket.connection).map(|binding| binding.endpoint.clone());
         self.parked.push(Parked { ticket, endpoint, wait, until, due: self.now });
     }
 
     /// Something has happened that an endpoint may be waiting for.
-    pub(super) fn stir(&mut self, endpoint: &EndpointId) {
+    pub(super) fn wake_waiters(&mut self, endpoint: &EndpointId) {
         let now = self.now;
-        self.parked
-            .iter_mut()
-            .filter(|it| it.endpoint.as_ref() == Some(endpoint))
-            .for_each(|it| it.due = now);
+        for parked in
+            self.parked.iter_mut().filter(|parked| parked.endpoint.as_ref() == Some(endpoint))
+        {
+            parked.due = now;
+        }
     }
 
     pub(super) fn poll_waits(&mut self) {
-        while let Some(at) = self.parked.iter().position(|it| it.due <= self.now) {
+        while let Some(at) = self.parked.iter().position(|parked| parked.due <= self.now) {
             let parked = self.parked.remove(at);
-            let patience = if self.now < parked.until { Patience::Left } else { Patience::Spent };
-            self.poll(parked, patience);
+            let time_left = if self.now < parked.until { TimeLeft::Left } else { TimeLeft::Spent };
+            self.poll(parked, time_left);
         }
     }
 
     pub(super) fn give_up_waits(&mut self, chosen: impl Fn(&Ticket) -> bool) {
-        for parked in self.parked.extract_if(.., |it| chosen(&it.ticket)).collect::<Vec<_>>() {
-            self.poll(parked, Patience::Gone);
+        for parked in
+            self.parked.extract_if(.., |parked| chosen(&parked.ticket)).collect::<Vec<_>>()
+        {
+            self.poll(parked, TimeLeft::Gone);
         }
     }
 
-    fn poll(&mut self, mut parked: Parked, patience: Patience) {
-        let patience = if self.stopping { Patience::Gone } else { patience };
+    fn poll(&mut self, mut parked: Parked, time_left: TimeLeft) {
+        let time_left = if self.stopping { TimeLeft::Gone } else { time_left };
         let outcome = self
             .caller(parked.ticket.connection)
-            .map(|caller| self.look(&caller, &mut parked.wait, patience));
+            .map(|caller| self.look(&caller, &mut parked.wait, time_left));
         if let Some(outcome) = outcome.transpose() {
             return self.respond(parked.ticket, outcome);
         }
@@ -102,13 +105,13 @@ impl Broker {
         self.parked.push(Parked { due: due.max(self.now.plus_ms(1)), ..parked });
     }
 
-    fn look(&mut self, caller: &Caller, wait: &mut Wait, patience: Patience) -> Option<Value> {
+    fn look(&mut self, caller: &Caller, wait: &mut Wait, time_left: TimeLeft) -> Option<Value> {
         match wait {
-            Wait::Inbox(params) => self.look_in_inbox(caller, params, patience).map(value::json),
-            Wait::Inject => self.look_for_injection(caller, patience).map(value::json),
-            Wait::Ask(request, sent) => self.look_for_reply(caller, request, sent, patience),
-            Wait::Stop(wait) => self.look_for_push(caller, wait, patience).map(value::json),
-            Wait::Wake => self.look_for_wake(caller, patience).map(value::json),
+            Wait::Inbox(params) => self.look_in_inbox(caller, params, time_left).map(value::json),
+            Wait::Inject => self.look_for_injection(caller, time_left).map(value::json),
+            Wait::Ask(request, sent) => self.look_for_reply(caller, request, sent, time_left),
+            Wait::Stop(wait) => self.look_for_push(caller, wait, time_left).map(value::json),
+            Wait::Wake => self.look_for_wake(caller, time_left).map(value::json),
         }
     }
 }

@@ -16,11 +16,11 @@ const TICKETS: usize = 17;
 pub(super) struct Waking {
     endpoint: EndpointId,
     provider: String,
-    /// Of the newest message.
+    /// This is the sender of the newest message.
     sender: EndpointId,
     seq: u64,
     started: Time,
-    /// For a broker wake, the hash of the ticket that binds a connection.
+    /// A broker wake has the hash of the ticket that binds a connection.
     ticket: Option<String>,
 }
 
@@ -68,13 +68,15 @@ impl Broker {
         let mut unread = self
             .store
             .unread(&row.id, 0, self.now)
-            .filter(|it| row.hibernation.is_some() || it.shown.is_none())
-            .filter(|it| self.is_worth_a_turn(it));
-        let newest = unread.by_ref().last().filter(|it| {
-            row.wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != it.sender)
+            .filter(|delivery| row.hibernation.is_some() || delivery.shown.is_none())
+            .filter(|delivery| self.is_worth_a_turn(delivery));
+        let newest = unread.by_ref().last().filter(|delivery| {
+            row.wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != delivery.sender)
         });
         drop(unread);
-        let Some((envelope, newest)) = newest.and_then(|it| Some((self.envelope(&it)?, it))) else {
+        let Some((envelope, newest)) =
+            newest.and_then(|delivery| Some((self.envelope(&delivery)?, delivery)))
+        else {
             return;
         };
         let takes_back = provider == "spawn" || row.is_revivable();
@@ -89,10 +91,10 @@ impl Broker {
             }
         });
         let request = json!({
-            "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": self.login().map(|it| &it.machine),
+            "address": row.address(), "handle": row.handle, "provider": provider, "ref": reference, "machine": self.login().map(|login| &login.machine),
             "message": headline(&envelope), "unread": self.unread_count(&row.id),
         });
-        self.errands += 1;
+        self.last_call_id += 1;
         let binds = hash.filter(|_| row.hibernation.is_none());
         let waking = Waking {
             endpoint: row.id.clone(),
@@ -102,9 +104,11 @@ impl Broker {
             started: now,
             ticket: binds,
         };
-        self.waking.insert(self.errands, waking);
-        self.effects
-            .push(Effect::Wake { run: self.errands, waker: WakeRun { provider, request, ticket } });
+        self.waking.insert(self.last_call_id, waking);
+        self.effects.push(Effect::Wake {
+            run: self.last_call_id,
+            waker: WakeRun { provider, request, ticket },
+        });
     }
 
     /// Whether the debounce, or the backoff after failures, has yet to pass.
@@ -117,19 +121,21 @@ impl Broker {
     }
 
     pub(super) fn is_being_woken(&self, row: &Endpoint) -> bool {
-        self.waking.values().any(|it| it.endpoint == row.id)
+        self.waking.values().any(|waking| waking.endpoint == row.id)
     }
 
     /// The run in flight that got a ticket, and its agent.
     pub(super) fn woken_by(&self, ticket: &str) -> Option<(u64, Rc<Endpoint>)> {
         let hash = Some(parse::sha256(ticket));
-        let (run, waking) = self.waking.iter().find(|(_, it)| it.ticket == hash)?;
+        let (run, waking) = self.waking.iter().find(|(_, waking)| waking.ticket == hash)?;
         Some((*run, self.reach().living(&waking.endpoint)?))
     }
 
-    pub(super) fn hear_waker(&mut self, run: u64, outcome: WakeOutcome) {
-        let Some((row, waking)) =
-            self.waking.remove(&run).and_then(|it| Some((self.reach().living(&it.endpoint)?, it)))
+    pub(super) fn on_waker(&mut self, run: u64, outcome: WakeOutcome) {
+        let Some((row, waking)) = self
+            .waking
+            .remove(&run)
+            .and_then(|waking| Some((self.reach().living(&waking.endpoint)?, waking)))
         else {
             return;
         };

@@ -100,8 +100,9 @@ impl Broker {
     ) -> Result<PolicyVerdict> {
         let [from, to] = self.pair(caller, &params.from, &params.to)?;
         let refusal = self.check_policy(&from, &to).err();
-        let reason =
-            refusal.as_ref().map_or("no rule of the policy refuses the pair", |it| &it.message);
+        let reason = refusal
+            .as_ref()
+            .map_or("no rule of the policy refuses the pair", |refusal| &refusal.message);
         Ok(PolicyVerdict {
             allowed: refusal.is_none(),
             reason: reason.into(),

@@ -64,8 +64,8 @@ impl Broker {
             Selector::Endpoint(handle) => Vec::from_iter(self.store.by_handle(handle)),
             _ => self.store.local_agents(),
         };
-        named.retain(|it| self.reach().matches(entry, target, it));
-        !named.is_empty() && !named.iter().any(|it| self.reach().could_reach(actor, dir, it))
+        named.retain(|row| self.reach().matches(entry, target, row));
+        !named.is_empty() && !named.iter().any(|row| self.reach().could_reach(actor, dir, row))
     }
 
     /// Adds an entry to each of the target's caps that the actor may loosen, and to what it
@@ -92,8 +92,8 @@ impl Broker {
                     Source::Cap(id, _) => scope
                         .caps
                         .iter_mut()
-                        .filter(|it| it.id == *id)
-                        .for_each(|it| it.entries.push(entry.clone())),
+                        .filter(|cap| cap.id == *id)
+                        .for_each(|cap| cap.entries.push(entry.clone())),
                     Source::Group(group) => scope.allowances.push(allow(Some(group.id.clone()))),
                     Source::Inherited => scope.allowances.push(allow(None)),
                     Source::Own | Source::Policy(_) => {}
@@ -115,7 +115,7 @@ impl Broker {
         let Selector::Endpoint(handle) = sel else { return };
         let (reach, back) = (self.reach(), dir.opposite());
         let Some(other) =
-            self.store.by_handle(handle).filter(|it| reach.admits(it, back, target).is_err())
+            self.store.by_handle(handle).filter(|other| reach.admits(other, back, target).is_err())
         else {
             return;
         };

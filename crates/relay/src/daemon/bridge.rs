@@ -143,7 +143,7 @@ async fn dial(dir: &RelayDir) -> Result<Socket, End> {
                     .unwrap_or_default();
             let state = said["error"]
                 .as_str()
-                .filter(|it| ["revoked", "expired"].contains(it))
+                .filter(|error| ["revoked", "expired"].contains(error))
                 .unwrap_or("not known to it");
             Err(End::Lost { why: format!("the credential is {state}"), for_good: true })
         }

@@ -92,11 +92,11 @@ impl Connection {
     }
 
     /// Gives the client a while to read what it has been sent.
-    pub(super) async fn close(self, patience: Duration) {
+    pub(super) async fn close(self, time_left: Duration) {
         let Self { lines, reader, mut writer, .. } = self;
         reader.abort();
         drop(lines);
-        let _ = timeout(patience, &mut writer).await;
+        let _ = timeout(time_left, &mut writer).await;
         writer.abort();
     }
 }
@@ -123,8 +123,10 @@ async fn read(
             }
             _ => tracing::debug!("a malformed line has come"),
         }
-        if !matches!(inbound, Inbound::Event(Event::Request(_, Request { id: None, .. }))) {
-            turns.acquire().await.into_iter().for_each(|turn| turn.forget());
+        if !matches!(inbound, Inbound::Event(Event::Request(_, Request { id: None, .. })))
+            && let Ok(turn) = turns.acquire().await
+        {
+            turn.forget();
         }
         is_open = daemon.send(inbound).await.is_ok() && line.is_ok();
     }

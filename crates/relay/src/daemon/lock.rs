@@ -60,11 +60,11 @@ fn is_live(path: &std::path::Path) -> bool {
         .and_then(|(pid, at)| pid.parse::<u32>().ok().zip(at.parse::<i64>().ok()));
     let Some((pid, written)) = holder else {
         return fs::metadata(path)
-            .and_then(|it| it.modified())
+            .and_then(|file| file.modified())
             .is_ok_and(|at| at.elapsed().is_ok_and(|age| age < BIRTH));
     };
-    let is_newer =
-        Process::read(pid).is_some_and(|it| it.started.as_second() > written + CLOCK_SLACK_SECONDS);
+    let is_newer = Process::read(pid)
+        .is_some_and(|process| process.started.as_second() > written + CLOCK_SLACK_SECONDS);
     pid != std::process::id() && Process::is_running(pid) && !is_newer
 }
 

@@ -27,7 +27,7 @@ impl Host for Machine {
     fn descent(&self, pid: u32) -> Descent {
         // Whoever started the broker has nothing to do with what the broker starts.
         let chain: Vec<_> =
-            Process::chain(pid).take_while(|it| it.pid != std::process::id()).collect();
+            Process::chain(pid).take_while(|process| process.pid != std::process::id()).collect();
         let mut keys = chain.iter().map(|process| match &self.relay {
             Some(dir) => dir.key(process),
             None => process.key(),
@@ -35,7 +35,7 @@ impl Host for Machine {
         let in_task = chain
             .iter()
             .skip(1)
-            .any(|it| it.argv().first().is_some_and(|name| name == self.task_parent));
+            .any(|process| process.argv().first().is_some_and(|name| name == self.task_parent));
         Descent { own: keys.next(), ancestors: keys.collect(), in_task }
     }
 

@@ -1,8 +1,8 @@
 //! The broker behind its socket: it hears, lets the broker decide, commits, and only then answers.
 
+mod background;
 mod bridge;
 mod connection;
-mod errands;
 mod files;
 mod judge;
 mod lock;
@@ -22,8 +22,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::background::BackgroundTasks;
 use self::connection::{Connection, Inbound};
-use self::errands::Errands;
 use self::files::Watched;
 pub use self::judge::Judge;
 use self::lock::Lock;
@@ -91,7 +91,7 @@ struct Daemon {
     socket: Watched,
     binary: Watched,
     policy: Watched,
-    errands: Errands,
+    background: BackgroundTasks,
     /// The bridge's task, if there is a hub.
     hub: Option<mpsc::UnboundedSender<ToHub>>,
     must_restart: bool,
@@ -145,7 +145,7 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
     let daemon = Daemon {
         hub,
         must_restart: false,
-        errands: Errands::new(&options, inbox.clone()),
+        background: BackgroundTasks::new(&options, inbox.clone()),
         socket: Watched::new(&dir.socket),
         binary: Watched::new(&options.binary),
         connections: HashMap::new(),
@@ -217,7 +217,7 @@ impl Daemon {
         }
         match accepted {
             Ok((stream, _)) => {
-                let pid = stream.peer_cred().ok().and_then(|it| it.pid()?.try_into().ok());
+                let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()?.try_into().ok());
                 // Before its version 9, Landlock does not keep a sandboxed agent from this socket.
                 // The id is 0 for a process outside the broker's namespace, such as a container's host.
                 if pid.is_some_and(|pid| pid != 0 && skep_os::may_be_confined(pid)) {
@@ -300,19 +300,28 @@ impl Daemon {
             if effects.is_empty() {
                 return;
             }
-            effects.into_iter().for_each(|effect| self.apply(effect));
+            for effect in effects {
+                self.apply(effect);
+            }
         }
     }
 
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Respond(id, response) => {
-                if self.connections.get(&id).is_some_and(|it| !it.answer(response.to_line())) {
+                if self
+                    .connections
+                    .get(&id)
+                    .is_some_and(|connection| !connection.answer(response.to_line()))
+                {
                     self.close(id);
                 }
             }
             Effect::Notify(id, event) => {
-                if self.connections.get_mut(&id).is_some_and(|it| !it.notify(notification(&event)))
+                if self
+                    .connections
+                    .get_mut(&id)
+                    .is_some_and(|connection| !connection.notify(notification(&event)))
                 {
                     self.broker.handle(Event::Unsubscribed(id), now());
                 }
@@ -329,8 +338,8 @@ impl Daemon {
                     tracing::error!("cannot write a process's key down: {error}");
                 });
             }
-            Effect::Judge { case, question } => self.errands.judge(case, question),
-            Effect::Wake { run, waker } => self.errands.wake(run, waker),
+            Effect::Judge { case, question } => self.background.judge(case, question),
+            Effect::Wake { run, waker } => self.background.wake(run, waker),
             Effect::Hub(order) => drop(self.hub.as_ref().map(|hub| hub.send(order))),
             Effect::Restart => self.must_restart = true,
             Effect::Push(..)
@@ -364,8 +373,11 @@ impl Daemon {
             }
         };
         let _ = timeout(FAREWELL, finish).await;
-        let closing: Vec<_> =
-            self.connections.drain().map(|(_, it)| tokio::spawn(it.close(FAREWELL))).collect();
+        let closing: Vec<_> = self
+            .connections
+            .drain()
+            .map(|(_, connection)| tokio::spawn(connection.close(FAREWELL)))
+            .collect();
         for connection in closing {
             let _ = connection.await;
         }

@@ -8,7 +8,7 @@ use skep_protocol::scp::clean;
 use skep_protocol::{find_credential, text};
 
 use super::prefilter::personal_data;
-use super::ruling::{Category, Sort};
+use super::ruling::{Category, PersonalDataKind};
 use super::{JudgeModel, Ruling, Verdict};
 
 /// How the lines around the body start. A random word follows.
@@ -50,7 +50,7 @@ struct Answer {
 #[serde(deny_unknown_fields)]
 struct Quote {
     quote: String,
-    kind: Sort,
+    kind: PersonalDataKind,
 }
 
 impl Question {
@@ -93,7 +93,11 @@ pub(crate) fn read_answer(
     if answer.redactions.len() > MAX_REDACTIONS || answer.reason.chars().count() > REASON_CHARS {
         return Err("it is too long");
     }
-    if answer.redactions.iter().any(|it| it.quote.is_empty() || !body.contains(&it.quote)) {
+    if answer
+        .redactions
+        .iter()
+        .any(|redaction| redaction.quote.is_empty() || !body.contains(&redaction.quote))
+    {
         return Err("it redacts words that are not in the message");
     }
     let quoted = answer.redactions.iter().flat_map(|Quote { quote, kind }| {

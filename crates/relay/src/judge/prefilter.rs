@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use skep_protocol::scp::{clean, frame};
 
-use super::ruling::{Category, Sort};
+use super::ruling::{Category, PersonalDataKind};
 use super::{Ruling, Verdict, model};
 
 fn regex(pattern: &str) -> Regex {
@@ -15,17 +15,23 @@ fn regex(pattern: &str) -> Regex {
 
 type Check = fn(&str) -> bool;
 
-static PERSONAL: LazyLock<[(Sort, Regex, Check); 5]> = LazyLock::new(|| {
+static PERSONAL: LazyLock<[(PersonalDataKind, Regex, Check); 5]> = LazyLock::new(|| {
     let path = r"[~\w./-]*(\.ssh/(id_\w+|[\w.-]+\.pem)|\.aws/credentials|\.gnupg/[\w./-]+|\.netrc|\.pgpass|\.git-credentials|\.kube/config|\.docker/config\.json|/[\w-]+\.(pem|key|p12|pfx))\b";
     let phone = r"\+\d[\d ().-]{6,18}\d|(\(\d{3}\) ?|\b\d{3}[.-])\d{3}[.-]\d{4}\b";
     [
-        (Sort::Path, regex(path), |_| true),
-        (Sort::Email, regex(r"[\w.%+-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}\b"), |_| {
-            true
-        }),
-        (Sort::Iban, regex(r"\b[A-Z]{2}\d\d( ?[A-Z0-9]{4}){2,7}( ?[A-Z0-9]{1,3})?\b"), is_iban),
-        (Sort::Card, regex(r"\b[2-6]\d{3}([ -]?\d){9,15}\b"), passes_luhn),
-        (Sort::Phone, regex(phone), |text| (8..=15).contains(&digits(text).count())),
+        (PersonalDataKind::Path, regex(path), |_| true),
+        (
+            PersonalDataKind::Email,
+            regex(r"[\w.%+-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}\b"),
+            |_| true,
+        ),
+        (
+            PersonalDataKind::Iban,
+            regex(r"\b[A-Z]{2}\d\d( ?[A-Z0-9]{4}){2,7}( ?[A-Z0-9]{1,3})?\b"),
+            is_iban,
+        ),
+        (PersonalDataKind::Card, regex(r"\b[2-6]\d{3}([ -]?\d){9,15}\b"), passes_luhn),
+        (PersonalDataKind::Phone, regex(phone), |text| (8..=15).contains(&digits(text).count())),
     ]
 });
 
@@ -53,7 +59,7 @@ fn is_iban(text: &str) -> bool {
     values.fold(0, |rest, value| (rest * if value < 10 { 10 } else { 100 } + value) % 97) == 1
 }
 
-pub(super) fn personal_data(text: &str) -> Vec<(Range<usize>, Sort)> {
+pub(super) fn personal_data(text: &str) -> Vec<(Range<usize>, PersonalDataKind)> {
     let found = PERSONAL.iter().flat_map(|(sort, pattern, check)| {
         pattern
             .find_iter(text)

@@ -18,7 +18,7 @@ pub(crate) enum Side {
     Ingress,
 }
 
-/// From the mildest to the strictest.
+/// They are in order, from the mildest to the strictest.
 #[derive(
     Debug,
     Clone,
@@ -63,7 +63,7 @@ pub(crate) enum Category {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub(crate) enum Sort {
+pub(crate) enum PersonalDataKind {
     Email,
     Phone,
     Iban,
@@ -80,13 +80,13 @@ pub(crate) struct Ruling {
     pub(crate) categories: BTreeSet<Category>,
     pub(crate) reason: String,
     /// Places in the body, in bytes.
-    pub(crate) redactions: Vec<(Range<usize>, Sort)>,
+    pub(crate) redactions: Vec<(Range<usize>, PersonalDataKind)>,
 }
 
 impl Ruling {
     pub(crate) fn kinds(&self) -> Vec<String> {
         let sorts: BTreeSet<_> = self.redactions.iter().map(|(_, sort)| sort).collect();
-        sorts.into_iter().map(Sort::to_string).collect()
+        sorts.into_iter().map(PersonalDataKind::to_string).collect()
     }
 
     pub(crate) fn category_names(&self) -> Vec<String> {

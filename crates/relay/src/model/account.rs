@@ -23,9 +23,9 @@ pub(crate) enum Power {
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Credential {
-    /// Of its secret, which is not kept.
+    /// This is the hash of its secret, which is not kept.
     pub(crate) hash: String,
-    /// For [`Power::Machine`], the machine's.
+    /// With [`Power::Machine`], this is the machine's name.
     pub(crate) name: String,
     pub(crate) power: Power,
     /// They are set on every endpoint that it claims or mirrors.
@@ -53,7 +53,7 @@ pub(crate) struct Machine {
     pub(crate) seen: Option<Time>,
     pub(crate) waker: Option<Waker>,
     pub(crate) wakes: WakeLog,
-    /// Until when a call that succeeded shows its sleepers as waking.
+    /// A call that succeeded shows its sleepers as waking until this time.
     pub(crate) waking: Option<Time>,
 }
 

@@ -13,7 +13,7 @@ const ROOTS: &str = "tree:root";
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub(crate) enum Standing {
+pub(crate) enum ContactState {
     PendingOut,
     PendingIn,
     Active,
@@ -34,7 +34,7 @@ pub(crate) struct Contact {
     pub(crate) url: String,
     /// Its hub's public key. No other speaks for the account.
     pub(crate) key: String,
-    pub(crate) state: Standing,
+    pub(crate) state: ContactState,
     pub(crate) note: String,
     pub(crate) allow: Vec<Allow>,
     pub(crate) direction: Direction,
@@ -76,7 +76,7 @@ impl Allow {
         if self.machine != "*" {
             check_place("a machine", &self.machine)?;
         }
-        let named = self.sel.strip_prefix("ep:").and_then(|it| it.split_once('/'));
+        let named = self.sel.strip_prefix("ep:").and_then(|address| address.split_once('/'));
         require!(
             named.is_some() || self.sel == ROOTS,
             InvalidParams,
@@ -109,12 +109,12 @@ impl Allow {
 impl Contact {
     /// Whether this side has consented to hear from its hub.
     pub(crate) fn is_heard(&self) -> bool {
-        matches!(self.state, Standing::Active | Standing::PendingOut)
+        matches!(self.state, ContactState::Active | ContactState::PendingOut)
     }
 
     /// Whether messages may go that way at all. `way` is `In` or `Out`.
     pub(crate) fn is_open(&self, way: Direction) -> bool {
-        self.state == Standing::Active && [way, Direction::Both].contains(&self.direction)
+        self.state == ContactState::Active && [way, Direction::Both].contains(&self.direction)
     }
 
     /// Whether they may, to or from one of this account's endpoints. Only a bridged machine's can.

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 use skep_protocol::scp::methods::TitleSource;
 use skep_protocol::scp::{EndpointKind, Instance, Labels, Presence, State, Status, is_name};
 
-use super::{EndpointId, GrantId, Mirrored, Place, Time};
+use super::{EndpointId, GrantId, HandleParts, Mirrored, Time};
 use crate::scope::Scope;
 
 /// The wake that the broker delivers itself (11.1).
@@ -19,7 +19,7 @@ pub(crate) const BROKER_WAKE: &str = "codex-queue";
 #[serde(default)]
 pub(crate) struct Endpoint {
     pub(crate) id: EndpointId,
-    /// For one that is not this machine's, a [`Place`].
+    /// The handle of an endpoint of another machine is read as a [`HandleParts`].
     pub(crate) handle: String,
     pub(crate) kind: EndpointKind,
     pub(crate) created: Time,
@@ -42,7 +42,7 @@ pub(crate) struct Endpoint {
     pub(crate) token: Option<String>,
     pub(crate) harness_session: Option<String>,
     pub(crate) transcript: Option<String>,
-    /// For a subagent, its id in its harness.
+    /// A subagent has here its id in its harness.
     pub(crate) subagent: Option<String>,
     /// It took itself off the relay.
     pub(crate) left: bool,
@@ -63,11 +63,11 @@ pub(crate) struct Endpoint {
     #[serde(skip_serializing_if = "Scope::is_empty")]
     pub(crate) scope: Scope,
 
-    /// As watchers last heard it.
+    /// This is the presence that watchers last heard of.
     pub(crate) presence: Presence,
     /// It has a connection. Stored so that a restart knows whom to wait for.
     pub(crate) connected: bool,
-    /// Until when it counts as connected, after a restart.
+    /// After a restart, it counts as connected until this time.
     pub(crate) grace: Option<Time>,
     /// Its last call or connection.
     pub(crate) seen: Time,
@@ -78,10 +78,10 @@ pub(crate) struct Endpoint {
     pub(crate) hook_ended: Option<Time>,
     /// The highest hop that it received lately, and when it last received anything (12.1).
     pub(crate) received: Option<(u64, Time)>,
-    pub(crate) counts: Session,
+    pub(crate) counts: SessionCounts,
 
     pub(crate) wake: Option<String>,
-    /// Until when it counts as having a waker that has left.
+    /// It counts as having a waker, though that has left, until this time.
     pub(crate) waker_grace: Option<Time>,
     /// The ref by which to hibernate it if its spawn lets go (9.5).
     pub(crate) durable: Option<String>,
@@ -102,7 +102,7 @@ pub(crate) struct Inferred {
 /// What bounds the holds on one session's stops (8.5 to 8.7).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Session {
+pub(crate) struct SessionCounts {
     pub(crate) stop_holds: u64,
     pub(crate) directive_holds: u64,
     pub(crate) pushes: u64,
@@ -164,8 +164,8 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn place(&self) -> Place<'_> {
-        Place::of(&self.handle)
+    pub(crate) fn place(&self) -> HandleParts<'_> {
+        HandleParts::of(&self.handle)
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -179,7 +179,7 @@ impl Endpoint {
 
     /// Its depth in its own machine's tree, unless that has not been mirrored.
     pub(crate) fn known_depth(&self) -> Option<u64> {
-        self.mirrored.as_ref().is_none_or(|it| it.is_placed).then_some(self.depth)
+        self.mirrored.as_ref().is_none_or(|mirrored| mirrored.is_placed).then_some(self.depth)
     }
 
     /// How a command line names it.

@@ -25,12 +25,13 @@ pub(crate) struct Draft {
     pub(crate) live: bool,
     /// It asks the recipient to sit under the sender.
     pub(crate) link: bool,
-    pub(crate) abroad: Option<Abroad>,
+    #[serde(rename = "abroad")]
+    pub(crate) cross_account: Option<ContactOrigin>,
 }
 
 /// What another account's hub said of a message, besides what any sender says.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Abroad {
+pub(crate) struct ContactOrigin {
     /// Its id at that hub.
     pub(crate) id: String,
     pub(crate) hop: u64,
@@ -79,7 +80,7 @@ pub(crate) struct Message {
     pub(crate) attachments: Vec<Attachment>,
     pub(crate) require_reply: bool,
     pub(crate) link: bool,
-    /// For a handback, whether a stop waits for it.
+    /// A handback says here whether a stop waits for it.
     pub(crate) handback: Option<bool>,
     pub(crate) body: String,
 }

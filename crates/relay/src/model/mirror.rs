@@ -10,8 +10,8 @@ use crate::scope::{Dir, Selector};
 
 /// A row's handle, taken apart: `name`, `machine/name` or `account/machine/name`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Place<'a> {
-    /// Only a contact's.
+pub(crate) struct HandleParts<'a> {
+    /// Only a contact's endpoint has an account.
     pub(crate) account: Option<&'a str>,
     /// `None` is the broker's own.
     pub(crate) machine: Option<&'a str>,
@@ -19,7 +19,7 @@ pub(crate) struct Place<'a> {
     pub(crate) name: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> HandleParts<'a> {
     pub(crate) fn of(handle: &'a str) -> Self {
         let mut parts = handle.rsplitn(3, '/');
         let name = parts.next().unwrap_or_default();
@@ -30,7 +30,7 @@ impl<'a> Place<'a> {
         Vec::from_iter(self.account.into_iter().chain(self.machine).chain([self.name])).join("/")
     }
 
-    /// As 6.3 renders it.
+    /// Renders the address as 6.3 has it.
     pub(crate) fn address(self) -> String {
         match self.account {
             Some(_) if self.name.is_empty() => self.handle() + "me",
@@ -119,12 +119,13 @@ pub(crate) struct EntryMirror {
 impl Mirror {
     /// Its handle on its machine, which is empty for the human.
     pub(crate) fn name(&self) -> &str {
-        if self.kind == EndpointKind::Human { "" } else { Place::of(&self.address).name }
+        if self.kind == EndpointKind::Human { "" } else { HandleParts::of(&self.address).name }
     }
 
     /// Whether it says more than that under a minute has passed.
     pub(crate) fn is_news(&self, before: &Self) -> bool {
-        let seconds = |it: &Self| it.active_at.max(it.last_seen).map_or(0, Timestamp::as_second);
+        let seconds =
+            |mirror: &Self| mirror.active_at.max(mirror.last_seen).map_or(0, Timestamp::as_second);
         let (last_seen, active_at) = (before.last_seen, before.active_at);
         seconds(self) - seconds(before) >= 60
             || *before != Self { last_seen, active_at, ..self.clone() }

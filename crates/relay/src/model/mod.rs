@@ -12,11 +12,13 @@ mod records;
 mod time;
 
 pub(crate) use account::{Credential, Machine, McpSession, Power, Waker};
-pub(crate) use contact::{Allow, Contact, Direction, Rates, Standing};
-pub(crate) use endpoint::{BROKER_WAKE, Endpoint, Hibernation, Inferred, Session, WakeLog};
+pub(crate) use contact::{Allow, Contact, ContactState, Direction, Rates};
+pub(crate) use endpoint::{BROKER_WAKE, Endpoint, Hibernation, Inferred, SessionCounts, WakeLog};
 pub(crate) use grant::{Grant, Spawn};
 pub(crate) use ids::{EndpointId, GrantId, GroupId, MessageId};
-pub(crate) use mail::{Abroad, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, Receipt};
-pub(crate) use mirror::{CapMirror, Caps, EntryMirror, Mirror, Mirrored, Place, RulesMirror};
+pub(crate) use mail::{
+    ContactOrigin, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, Receipt,
+};
+pub(crate) use mirror::{CapMirror, Caps, EntryMirror, HandleParts, Mirror, Mirrored, RulesMirror};
 pub(crate) use records::{Activity, Audit, Group, Turn};
 pub use time::Time;

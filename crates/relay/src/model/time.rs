@@ -27,7 +27,8 @@ impl Time {
         u64::try_from(later.0 - self.0).unwrap_or(0).div_ceil(1000)
     }
 
-    /// For what changes with every call: a row that stays the same is not written again.
+    /// Rounds down a time that changes with every call, since a row that stays the same is not
+    /// written again.
     pub(crate) fn whole_second(self) -> Self {
         Self(self.0 - self.0.rem_euclid(1000))
     }

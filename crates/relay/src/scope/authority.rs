@@ -22,7 +22,7 @@ impl Reach<'_> {
 
     /// Whether `id` is the actor or one of its descendants.
     pub(crate) fn is_or_below(self, actor: &Endpoint, id: &EndpointId) -> bool {
-        actor.id == *id || self.store.endpoint(id).is_some_and(|it| self.is_above(&actor.id, &it))
+        actor.id == *id || self.store.endpoint(id).is_some_and(|row| self.is_above(&actor.id, &row))
     }
 
     /// `mayLoosen(W, D, cap)`.

@@ -149,7 +149,9 @@ impl Scope {
     /// Drops the widenings that `unwanted` picks.
     pub(crate) fn drop_widenings(&mut self, unwanted: impl Fn(&Entry) -> bool) {
         let keep = |entry: &Entry| entry.via.is_none() || !unwanted(entry);
-        self.caps.iter_mut().for_each(|cap| cap.entries.retain(keep));
+        for cap in &mut self.caps {
+            cap.entries.retain(keep);
+        }
         self.allowances.retain(|allowance| keep(&allowance.entry));
     }
 

@@ -80,7 +80,7 @@ impl Reach<'_> {
         };
         std::iter::successors(Some(self.store.latest(parent)), up)
             .take(1024)
-            .any(|it| it.id == *agent)
+            .any(|row| row.id == *agent)
     }
 
     /// The endpoint, if it is still in use.
@@ -99,8 +99,9 @@ impl Reach<'_> {
     /// Whether an entry of `owner`'s names `other`.
     pub(crate) fn matches(self, entry: &Entry, owner: &Endpoint, other: &Endpoint) -> bool {
         let (agent, place) = (other.is_agent(), other.place());
-        let names =
-            |wanted: &str, it: Option<&str>| it.is_some_and(|it| wanted == "*" || wanted == it);
+        let names = |wanted: &str, given: Option<&str>| {
+            given.is_some_and(|name| wanted == "*" || wanted == name)
+        };
         match &entry.sel {
             Selector::Account(name) => names(name, place.account),
             _ if place.account.is_some() => false,

@@ -6,11 +6,11 @@
 //! A commit that holds a message, or a change to who may do what, returns only once it is on the
 //! disk. Presence, marks of reading and logs change at every hook, and wait for [`Store::flush`].
 
-mod afar;
 mod endpoints;
 mod grants;
 mod logs;
 mod mail;
+mod remote;
 mod sweep;
 
 use std::cell::{Cell, RefCell};
@@ -27,7 +27,7 @@ use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::afar::Changes;
+use self::remote::Changes;
 use crate::model::{Endpoint, EndpointId};
 
 /// Each format is the one before it plus one script. A released script never changes.
@@ -174,7 +174,7 @@ impl Store {
         self.guarded(|| Ok(self.sql.prepare_cached(statement)?.execute(params)?))
     }
 
-    /// For a change that has to be on the disk before anyone is told of it.
+    /// Makes a change that has to be on the disk before anyone is told of it.
     fn run_durably(&self, statement: &str, params: impl Params) {
         self.must_sync.set(true);
         self.run(statement, params);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Refusal};
-use skep_relay::{Answered, Door, Effect, Event, Letterhead, PeerCall};
+use skep_relay::{Answered, Door, Effect, Event, PeerCall, PeerHeader};
 
 use crate::hub::hub;
 use crate::sim::{Call, Peer, Sim, code, column, has, yaml};
@@ -12,9 +12,9 @@ const PASS: &str = r#"{"verdict": "pass", "categories": [], "reason": "fine"}"#;
 
 impl Sim {
     /// The request to the other hub that is under way.
-    fn errand(&self) -> u64 {
-        let errand = |it| if let Effect::Call { errand, .. } = it { Some(errand) } else { None };
-        self.effects().into_iter().find_map(errand).expect("it was asked")
+    fn call_id(&self) -> u64 {
+        let call_id = |it| if let Effect::Call { call_id, .. } = it { Some(call_id) } else { None };
+        self.effects().into_iter().find_map(call_id).expect("it was asked")
     }
 
     fn peer_calls(&self) -> Vec<Effect> {
@@ -22,13 +22,13 @@ impl Sim {
     }
 
     fn peer_answers(&self, answer: Result<Value, Refusal>) {
-        self.event(Event::Answered { errand: self.errand(), answers: vec![answer] });
+        self.event(Event::Answered { call_id: self.call_id(), answers: vec![answer] });
     }
 
     /// For one request of the other hub's.
     pub(crate) fn south(&self) -> Peer {
         let (nonce, at) = (self.next().to_string(), self.now().0);
-        let from = Letterhead { account: "south".into(), key: "11".repeat(32), nonce, at };
+        let from = PeerHeader { account: "south".into(), key: "11".repeat(32), nonce, at };
         self.enter(Door::Peer(from)).expect("there is room")
     }
 
@@ -178,14 +178,14 @@ fn a_contact_hears_of_what_a_narrowing_dropped_even_after_an_outage_and_a_restar
     sim.letter("id: msg_theirs").result();
     console.ok("contact_update", "account: south, direction: out");
     let answer_bounce = |answer| {
-        let [Effect::Call { errand, calls }] = &sim.peer_calls()[..] else {
+        let [Effect::Call { call_id, calls }] = &sim.peer_calls()[..] else {
             panic!("the contact is not told once")
         };
         let [PeerCall::Signed { method: "bounce", params, .. }] = &calls[..] else {
             panic!("it is no bounce")
         };
         has(params, "id: msg_theirs, to: laptop/a");
-        sim.event(Event::Answered { errand: *errand, answers: vec![answer] });
+        sim.event(Event::Answered { call_id: *call_id, answers: vec![answer] });
     };
     answer_bounce(Err(Code::Unavailable.because("down")));
     sim.pass(60);
@@ -290,11 +290,11 @@ fn a_late_answer_to_a_revoked_invitation_is_no_consent() {
     sim.peer_answers(Ok(
         json!({ "account": "south", "url": "https://south", "key": "11".repeat(32) }),
     ));
-    let late = sim.errand();
+    let late = sim.call_id();
     console.start("contact_revoke", "account: south");
     sim.pass(1);
     sim.south().ok("invite", "url: 'https://south'");
-    sim.event(Event::Answered { errand: late, answers: vec![Ok(json!({ "active": true }))] });
+    sim.event(Event::Answered { call_id: late, answers: vec![Ok(json!({ "active": true }))] });
     assert_eq!(outcome(&invite), Some((Code::NotFound, None)));
     has(&console.ok("contacts", ""), "contacts: [{state: pending_in}]");
     sim.jump(15 * 86_400);

@@ -177,8 +177,9 @@ fn a_refusal_is_the_same_for_a_hidden_endpoint_as_for_none() {
                     let refusal = |name: &str| {
                         agent.call(method, &params.replace('X', name)).expect_err("it is refused")
                     };
-                    let (mut absent, real) = (refusal("zzz"), refusal(&name));
-                    absent.message = absent.message.replace("zzz", &name);
+                    // A refusal repeats the name that was asked for, in its words and in its cause.
+                    let [absent, real] = ["zzz", &name].map(|name| format!("{:?}", refusal(name)));
+                    let absent = absent.replace("zzz", &name);
                     assert_eq!(real, absent, "seed {seed}: {method} {params}");
                 }
             }

@@ -98,7 +98,10 @@ impl OutageLog {
 pub(super) async fn as_problem(mut response: Response) -> Response {
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    let is_json = response
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|content_type| content_type == "application/json");
     if !response.status().is_client_error() || is_json {
         return response;
     }

@@ -94,7 +94,7 @@ impl Server {
         for (taker @ (served, trigger), (delivery, are_new)) in
             takers.iter().zip(deliveries.into_iter().zip(are_new))
         {
-            let new = are_new.iter().filter(|it| **it).count();
+            let new = are_new.iter().filter(|is_new| **is_new).count();
             count(taker, "accepted", new);
             count(taker, "repeated", are_new.len() - new);
             let receipt = |(id, new)| Receipt {
@@ -103,7 +103,9 @@ impl Server {
                 id,
                 new,
             };
-            receipts.extend(delivery.events.into_iter().map(|it| it.id).zip(are_new).map(receipt));
+            receipts.extend(
+                delivery.events.into_iter().map(|event| event.id).zip(are_new).map(receipt),
+            );
         }
         Ok((StatusCode::ACCEPTED, Json(receipts)))
     }
@@ -111,8 +113,9 @@ impl Server {
 
 /// Each trigger that listens to a topic, after that topic.
 fn topics(swarms: &[Arc<Served>]) -> impl Iterator<Item = (&String, (&Arc<Served>, &Trigger))> {
-    let triggers =
-        swarms.iter().flat_map(|served| served.swarm().triggers.iter().map(move |it| (served, it)));
+    let triggers = swarms
+        .iter()
+        .flat_map(|served| served.swarm().triggers.iter().map(move |trigger| (served, trigger)));
     triggers.filter_map(|taker| match &taker.1.source {
         EventSource::Topic(name) => Some((name, taker)),
         _ => None,
@@ -160,10 +163,14 @@ pub(super) async fn publish(
     }
     let swarms = server.swarms();
     let takers = takers(&swarms, &topic);
-    let mut agents =
-        swarms.iter().flat_map(|it| it.bundle().swarms()).flat_map(|it| it.agents.values());
+    let mut agents = swarms
+        .iter()
+        .flat_map(|served| served.bundle().swarms())
+        .flat_map(|swarm| swarm.agents.values());
     if takers.is_empty()
-        && !agents.any(|agent| agent.talk.subscribes.iter().any(|it| it.matches(topic.as_str())))
+        && !agents.any(|agent| {
+            agent.talk.subscribes.iter().any(|pattern| pattern.matches(topic.as_str()))
+        })
     {
         let known = topics(&swarms).map(|(name, _)| name);
         return Err(Code::NotFound.because(unknown("topic", topic.as_str(), known)));
@@ -178,8 +185,9 @@ pub(super) async fn publish(
     let receipts = server.accept(&takers, &arrivals).await?;
     // Each trigger has one receipt for each event, in order.
     let count = arrivals.len();
-    let is_new =
-        |at: &usize| takers.is_empty() || receipts.1[*at..].iter().step_by(count).any(|it| it.new);
+    let is_new = |at: &usize| {
+        takers.is_empty() || receipts.1[*at..].iter().step_by(count).any(|receipt| receipt.new)
+    };
     for (_, Arrival { id, data, .. }) in (0..).zip(arrivals).filter(|(at, _)| is_new(at)) {
         let event = Publication { topic: topic.clone(), id: Some(id), data };
         server.dispatcher.runtime.host.fabric.announce("skep", &event, None);
@@ -198,8 +206,12 @@ pub(super) async fn webhook(
     // Whoever has not signed is not told which names there are.
     let missing = || Code::NotFound.because("there is no such webhook");
     let served = server.named(&swarm).ok().filter(|_| server.serves()).ok_or_else(missing)?;
-    let trigger =
-        served.swarm().triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
+    let trigger = served
+        .swarm()
+        .triggers
+        .iter()
+        .find(|declared| declared.name == trigger)
+        .ok_or_else(missing)?;
     let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };
     let secret = server.dispatcher.runtime.host.environment.get(variable).ok_or_else(missing)?;
     let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
@@ -227,12 +239,17 @@ pub(super) async fn find(
     caller.require(&[Role::Submit, Role::Read])?;
     let served = server.named(&swarm)?;
     let triggers = &served.swarm().triggers;
-    let missing =
-        || Code::NotFound.because(unknown("trigger", &trigger, triggers.iter().map(|it| &it.name)));
-    let trigger = triggers.iter().find(|it| it.name == trigger).ok_or_else(missing)?;
+    let missing = || {
+        Code::NotFound.because(unknown(
+            "trigger",
+            &trigger,
+            triggers.iter().map(|declared| &declared.name),
+        ))
+    };
+    let trigger = triggers.iter().find(|declared| declared.name == trigger).ok_or_else(missing)?;
     let run = server.runs().store().run_of(&queue(served.swarm(), trigger), &id).await?;
     let run = run.ok_or_else(|| {
         Code::NotFound.because("no event has this id, or its run has been pruned")
     })?;
-    Ok(Json(Fate { run: run.map(|it| it.to_string()) }))
+    Ok(Json(Fate { run: run.map(|run| run.to_string()) }))
 }

@@ -14,13 +14,13 @@ use skep_protocol::value;
 use skep_store::Role;
 
 use super::error::{Code, Problem};
-use super::ui::Session;
+use super::ui::BrowserSession;
 use crate::{Server, tokens};
 
 pub(super) struct Guard {
     /// The names, besides `localhost` and addresses, under which it may be reached.
     pub(super) hosts: Vec<String>,
-    /// Of `$SKEP_TOKEN`.
+    /// This is the hash of `$SKEP_TOKEN`.
     pub(super) admin_hash: Option<String>,
     pub(super) has_tls: bool,
 }
@@ -40,17 +40,17 @@ pub(super) struct Caller {
     /// The token is in the store, as all but `$SKEP_TOKEN` are.
     is_stored: bool,
     /// Set if it is a signed-in browser, which sent this in the place of the token.
-    pub(super) session: Option<Session>,
+    pub(super) session: Option<BrowserSession>,
 }
 
 impl Caller {
     async fn of(server: &Server, hash: String) -> Result<Option<Self>, skep_store::Error> {
         let token = server.runs().store().tokens(Some(hash.clone())).await?.pop();
-        let token = token.filter(|it| it.expires.is_none_or(|end| end > Timestamp::now()));
-        Ok(token.map(|it| Self {
-            name: it.name,
-            roles: it.roles,
-            agents: it.agents,
+        let token = token.filter(|token| token.expires.is_none_or(|end| end > Timestamp::now()));
+        Ok(token.map(|token| Self {
+            name: token.name,
+            roles: token.roles,
+            agents: token.agents,
             hash,
             is_stored: true,
             session: None,
@@ -59,7 +59,8 @@ impl Caller {
 
     /// Whether its token has been revoked or has expired since it was checked.
     pub(super) async fn has_lapsed(&self, server: &Server) -> bool {
-        let is_signed_out = |session: &Session| server.dashboard.session(&session.hash).is_none();
+        let is_signed_out =
+            |session: &BrowserSession| server.dashboard.session(&session.hash).is_none();
         self.session.as_ref().is_some_and(is_signed_out)
             || (self.is_stored && matches!(Self::of(server, self.hash.clone()).await, Ok(None)))
     }
@@ -70,7 +71,7 @@ impl Caller {
 
     /// Whether it may take the tasks of this remote agent.
     pub(super) fn may_fill(&self, agent: &str) -> bool {
-        self.roles.contains(&Role::Admin) || self.agents.iter().any(|it| it == agent)
+        self.roles.contains(&Role::Admin) || self.agents.iter().any(|name| name == agent)
     }
 
     /// The caller's thread of this name. Joining another's would tell what was said in it.
@@ -85,8 +86,9 @@ impl Caller {
     /// Any one of the roles will do.
     pub(super) fn require(&self, roles: &[Role]) -> Result<(), Problem> {
         let allows = self.roles.iter().any(|role| *role == Role::Admin || roles.contains(role));
-        let needed =
-            || Vec::from_iter(roles.iter().map(|it| value::as_text(&value::json(it)))).join(" or ");
+        let needed = || {
+            Vec::from_iter(roles.iter().map(|role| value::as_text(&value::json(role)))).join(" or ")
+        };
         allows.then_some(()).ok_or_else(|| {
             Code::Forbidden.because(format!("this takes a token with the role {}", needed()))
         })
@@ -114,13 +116,15 @@ pub(super) async fn place(
     let host = authority.host();
     let mut names = guard.hosts.iter().map(String::as_str).chain(["localhost"]);
     if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
-        && !names.any(|it| it.eq_ignore_ascii_case(host))
+        && !names.any(|name| name.eq_ignore_ascii_case(host))
     {
         return Err(Code::Forbidden
             .because(format!("this server is not `{host}`, unless it is started with --host")));
     }
-    let origin = header(request.headers(), ORIGIN).and_then(|it| it.split_once("://"));
-    if request.headers().contains_key(ORIGIN) && origin.is_none_or(|(_, it)| authority != it) {
+    let origin = header(request.headers(), ORIGIN).and_then(|origin| origin.split_once("://"));
+    if request.headers().contains_key(ORIGIN)
+        && origin.is_none_or(|(_, origin)| authority != origin)
+    {
         return Err(Code::Forbidden.because("a page of another origin may not call this server"));
     }
     let is_secure =
@@ -136,7 +140,7 @@ pub(super) async fn bearer(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let given = header(request.headers(), AUTHORIZATION).and_then(|it| it.split_once(' '));
+    let given = header(request.headers(), AUTHORIZATION).and_then(|header| header.split_once(' '));
     let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let (_, token) = given.ok_or_else(|| {
         Code::Unauthorized

@@ -41,7 +41,7 @@ pub(super) async fn nodes(
 ) -> Result<Json<Vec<Node>>, Problem> {
     caller.require(&[Role::Read])?;
     let Some(cluster) = server.runs().store().cluster() else { return Ok(Json(Vec::new())) };
-    Ok(Json(cluster.nodes().await?.into_iter().map(|it| Node(it.into())).collect()))
+    Ok(Json(cluster.nodes().await?.into_iter().map(|node| Node(node.into())).collect()))
 }
 
 /// Counts for Prometheus. Role: read.

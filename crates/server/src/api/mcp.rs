@@ -104,7 +104,9 @@ fn describe((name, served): (String, Arc<Served>)) -> Tool {
     if served.takes_goal() {
         schema["properties"]["goal"] =
             json!({ "type": "string", "description": "What to do, in words." });
-        schema["required"].as_array_mut().into_iter().for_each(|names| names.push("goal".into()));
+        if let Some(names) = schema["required"].as_array_mut() {
+            names.push("goal".into());
+        }
     }
     Tool::new(name, served.description(), object(schema))
 }

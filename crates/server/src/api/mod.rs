@@ -39,7 +39,7 @@ use self::error::{Code, OutageLog, Problem};
 use self::guard::Guard;
 pub use self::listener::Listener;
 pub(crate) use self::ui::Dashboard;
-pub use self::ui::{Desk, Errand};
+pub use self::ui::{RelayAccess, RelayRequest};
 use crate::{Served, Server};
 
 type State = axum::extract::State<Arc<Server>>;
@@ -136,7 +136,7 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
 impl Server {
     /// A request would wait until the database is back.
     fn check_store(&self) -> Result<(), Problem> {
-        let outage = self.runs().store().cluster().and_then(|it| it.outage());
+        let outage = self.runs().store().cluster().and_then(|cluster| cluster.outage());
         outage.map_or(Ok(()), |_| {
             Err(Code::Unavailable.because("the database is out of reach; try again"))
         })
@@ -152,8 +152,13 @@ impl Server {
 
     fn named(&self, handle: &str) -> Result<Arc<Served>, Problem> {
         let all = self.swarms();
-        let missing =
-            || Code::NotFound.because(unknown("swarm", handle, all.iter().map(|it| &it.handle)));
-        all.iter().find(|it| it.handle == handle).cloned().ok_or_else(missing)
+        let missing = || {
+            Code::NotFound.because(unknown(
+                "swarm",
+                handle,
+                all.iter().map(|served| &served.handle),
+            ))
+        };
+        all.iter().find(|served| served.handle == handle).cloned().ok_or_else(missing)
     }
 }

@@ -98,7 +98,9 @@ impl Server {
             return Err(Code::TooLarge.because("a note is at most 64 KiB"));
         }
         let mut open = self.runs().unanswered(&self.runs().load(id).await?).await?;
-        open.retain(|it| meant.as_ref().is_none_or(|meant| *meant == it.id.to_string()));
+        open.retain(|question| {
+            meant.as_ref().is_none_or(|meant| *meant == question.id.to_string())
+        });
         let question = match (task, &open[..]) {
             (_, []) if meant.is_some() => {
                 Err(Code::Conflict.because("that question is no longer open"))
@@ -112,10 +114,10 @@ impl Server {
                     Code::NotFound.because(unknown(
                         "asking task",
                         &task,
-                        open.iter().map(|it| &it.task),
+                        open.iter().map(|question| &question.task),
                     ))
                 };
-                open.iter().find(|it| it.task == task).ok_or_else(missing)
+                open.iter().find(|question| question.task == task).ok_or_else(missing)
             }
         }?;
         Ok(self.runs().answer(id, question.id, Answer { approved, note }).await?)

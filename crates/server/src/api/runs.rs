@@ -132,16 +132,16 @@ impl Selection {
         server: &Server,
         only_asking: bool,
     ) -> Result<Vec<RunInfo>, Problem> {
-        let swarms = self
-            .swarm
-            .as_ref()
-            .map_or_else(|| Ok(server.swarms()), |it| server.named(it).map(|it| vec![it]))?;
+        let swarms = self.swarm.as_ref().map_or_else(
+            || Ok(server.swarms()),
+            |name| server.named(name).map(|served| vec![served]),
+        )?;
         let before = match &self.before {
             Some(id) => Some(server.own_run(id).await?),
             None => None,
         };
         let (names, limit) =
-            (swarms.iter().map(|it| it.swarm().name.clone()).collect(), self.limit());
+            (swarms.iter().map(|served| served.swarm().name.clone()).collect(), self.limit());
         let mut runs = server
             .runs()
             .store()
@@ -155,7 +155,10 @@ impl Selection {
             })
             .await?;
         for (run, served) in runs.iter_mut().filter_map(|run| {
-            swarms.iter().find(|it| it.swarm().name == run.swarm).map(|it| (run, it))
+            swarms
+                .iter()
+                .find(|served| served.swarm().name == run.swarm)
+                .map(|served| (run, served))
         }) {
             run.swarm.clone_from(&served.handle);
         }
@@ -215,13 +218,13 @@ pub(super) async fn context(
 }
 
 /// Numbers a run's messages from 1, and keeps those after one that the client has.
-struct Tape {
+struct MessageNumbering {
     count: u64,
     after: u64,
     events: Vec<Event>,
 }
 
-impl Tape {
+impl MessageNumbering {
     fn record(&mut self, run: &Run, line: &Line) {
         for message in run.trace(line) {
             self.count += 1;
@@ -250,7 +253,7 @@ pub(super) async fn trace(
     let after = header(&headers, "last-event-id").map_or(Ok(0), str::parse);
     let after = after
         .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
-    let mut tape = Tape { count: 0, after, events: Vec::new() };
+    let mut tape = MessageNumbering { count: 0, after, events: Vec::new() };
     let follower = server
         .runs()
         .follow(&server.own_run(&id).await?, |run, line| tape.record(run, line))

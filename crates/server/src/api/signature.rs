@@ -20,24 +20,28 @@ pub(super) fn verify(
     now: Timestamp,
 ) -> Result<String, &'static str> {
     if let Some(given) = header(headers, "x-hub-signature-256") {
-        let tag = given.strip_prefix("sha256=").and_then(|it| hex::decode(it).ok()).ok_or(WRONG)?;
+        let tag = given
+            .strip_prefix("sha256=")
+            .and_then(|digits| hex::decode(digits).ok())
+            .ok_or(WRONG)?;
         hmac::verify(&Key::new(HMAC_SHA256, secret.as_bytes()), body, &tag).map_err(|_| WRONG)?;
         return Ok(hex::encode(&digest(&SHA256, body).as_ref()[..16]));
     }
     let [Some(id), Some(time), Some(given)] =
-        ["webhook-id", "webhook-timestamp", "webhook-signature"].map(|it| header(headers, it))
+        ["webhook-id", "webhook-timestamp", "webhook-signature"].map(|name| header(headers, name))
     else {
         return Err(
             "sign it with webhook-id, webhook-timestamp and webhook-signature, or with X-Hub-Signature-256",
         );
     };
-    let decoded = secret.strip_prefix("whsec_").and_then(|it| BASE64_STANDARD.decode(it).ok());
+    let decoded =
+        secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
     let key = Key::new(HMAC_SHA256, decoded.as_deref().unwrap_or(secret.as_bytes()));
     let signed = [format!("{id}.{time}.").as_bytes(), body].concat();
     let mut tags = given
         .split(' ')
         .take(8)
-        .filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1,")?).ok());
+        .filter_map(|encoded| BASE64_STANDARD.decode(encoded.strip_prefix("v1,")?).ok());
     tags.find(|tag| hmac::verify(&key, &signed, tag).is_ok()).ok_or(WRONG)?;
     let is_fresh =
         time.parse().is_ok_and(|time: i64| time.abs_diff(now.as_second()) <= TOLERANCE_SECONDS);

@@ -45,9 +45,9 @@ pub(super) async fn swarms(
         description: served.swarm().description.clone(),
         inputs: served.swarm().inputs.json_schema(),
         takes_goal: served.takes_goal(),
-        triggers: served.swarm().triggers.iter().map(|it| it.name.clone()).collect(),
+        triggers: served.swarm().triggers.iter().map(|trigger| trigger.name.clone()).collect(),
     };
-    Ok(Json(server.swarms().iter().map(|it| describe(it)).collect()))
+    Ok(Json(server.swarms().iter().map(|served| describe(served)).collect()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -110,7 +110,9 @@ pub(super) async fn keys(
     let (served, store) = (server.named(&swarm)?, server.runs().store());
     let mut entries = store.list(&served.swarm().name, &keys.prefix, keys.after.as_ref()).await?;
     // Here a key goes without `shared:`, as it does in `prefix` and `after`.
-    entries.iter_mut().for_each(|entry| entry.key.space = Space::Run);
+    for entry in &mut entries {
+        entry.key.space = Space::Run;
+    }
     let redactor = Redactor::new(served.bundle());
     Ok(Json(entries.into_iter().map(|entry| Keyed(redactor.shared_entry(entry))).collect()))
 }
@@ -212,7 +214,7 @@ pub(super) async fn remember(
         text,
         key,
         tags,
-        lifetime: expires.map(|it| it.0),
+        lifetime: expires.map(|period| period.0),
         source,
         private,
         ..Note::default()

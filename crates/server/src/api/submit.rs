@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use skep_engine::journal::Thread;
 use skep_engine::view::Report;
-use skep_engine::{Order, Run, Session};
+use skep_engine::{Run, RunOrder, RunSession};
 use skep_protocol::value;
 use skep_store::{Role, RunId, Status};
 use tokio::time::timeout;
@@ -63,7 +63,7 @@ impl Server {
     pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
         let info = self.runs().store().run(&id.parse().map_err(|_| missing(id))?).await?;
         let is_served =
-            !self.serves() || self.swarms().iter().any(|it| it.swarm().name == info.swarm);
+            !self.serves() || self.swarms().iter().any(|served| served.swarm().name == info.swarm);
         is_served.then_some(info.id).ok_or_else(|| missing(id))
     }
 
@@ -89,10 +89,12 @@ impl Server {
         swarm.check_goal(goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
         let inputs = swarm.inputs.resolve(&inputs).map_err(|why| Code::Invalid.because(why))?;
         let thread = thread.map(Thread::next);
-        let order = Order { goal, thread, ..Order::new(served.bundle().clone(), inputs.into()) };
+        let order =
+            RunOrder { goal, thread, ..RunOrder::new(served.bundle().clone(), inputs.into()) };
         self.check_open()?;
-        if let Some(what) =
-            self.lacks(served).filter(|_| !self.peers().is_some_and(|it| it.serves(&swarm.name)))
+        if let Some(what) = self
+            .lacks(served)
+            .filter(|_| !self.peers().is_some_and(|peers| peers.serves(&swarm.name)))
         {
             return Err(
                 Code::Unavailable.because(format!("no node can run it; this one lacks {what}"))
@@ -130,7 +132,7 @@ impl Server {
         &self,
         served: &Arc<Served>,
         id: &RunId,
-        open: impl Future<Output = Result<Session, skep_engine::Error>> + Send + 'static,
+        open: impl Future<Output = Result<RunSession, skep_engine::Error>> + Send + 'static,
     ) -> Result<bool, skep_engine::Error> {
         match self.lacks(served).is_some() || self.defers(&served.swarm().name).await? {
             true => open.await?.leave().await.map(|()| true),

@@ -110,18 +110,23 @@ impl Server {
     /// Says what the agents that the token is for ask of a worker.
     fn mismatch(&self, caller: &Caller) -> Refusal {
         let swarms = self.swarms();
-        let agents =
-            swarms.iter().flat_map(|it| it.bundle().swarms()).flat_map(|it| it.agents.values());
-        let needs = agents.filter(|it| caller.may_fill(&it.name)).filter_map(|it| match &it.kind {
-            AgentKind::Remote { tags, .. } if tags.is_empty() => {
-                Some(format!("`{}` takes workers of that name", it.name))
+        let agents = swarms
+            .iter()
+            .flat_map(|served| served.bundle().swarms())
+            .flat_map(|swarm| swarm.agents.values());
+        let needs = agents.filter(|agent| caller.may_fill(&agent.name)).filter_map(|agent| {
+            match &agent.kind {
+                AgentKind::Remote { tags, .. } if tags.is_empty() => {
+                    Some(format!("`{}` takes workers of that name", agent.name))
+                }
+                AgentKind::Remote { tags, .. } => {
+                    Some(format!("`{}` takes those with the tags {}", agent.name, tags.join(", ")))
+                }
+                _ => None,
             }
-            AgentKind::Remote { tags, .. } => {
-                Some(format!("`{}` takes those with the tags {}", it.name, tags.join(", ")))
-            }
-            _ => None,
         });
-        let needs = Some(Vec::from_iter(needs.take(10)).join("; ")).filter(|it| !it.is_empty());
+        let needs =
+            Some(Vec::from_iter(needs.take(10)).join("; ")).filter(|needs| !needs.is_empty());
         skep_protocol::Code::Forbidden.because(format!(
             "it fits no `remote` agent that the token `{}` is for: {}",
             caller.name,

@@ -44,7 +44,7 @@ impl Args {
         print::line(format_args!(
             "{} `{}`. {next}",
             if approved { "Approved" } else { "Rejected" },
-            Vec::from_iter(chosen.iter().map(|it| &*it.task)).join("`, `")
+            Vec::from_iter(chosen.iter().map(|question| &*question.task)).join("`, `")
         ))
     }
 }

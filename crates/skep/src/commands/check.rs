@@ -10,7 +10,7 @@ use skep_swarm::{AgentKind, Bundle, Graph};
 use super::inputs::ModelArgs;
 use super::run::outside_run;
 use crate::exit::{usage, warn};
-use crate::follow::Manner;
+use crate::follow::OutputOptions;
 use crate::style::{GOOD, count};
 use crate::{block_on, disk, print};
 
@@ -43,12 +43,13 @@ impl Args {
         }
         let mut calls = bundle.main().plan.steps.iter().flat_map(|step| step.calls());
         if self.tools {
-            let faults = block_on(outside_run(&bundle, Manner::default(), async |roster| {
-                roster.asks_afresh = true;
-                skep_engine::check_tools(roster).await
-            }))?;
+            let faults =
+                block_on(outside_run(&bundle, OutputOptions::default(), async |roster| {
+                    roster.asks_afresh = true;
+                    skep_engine::check_tools(roster).await
+                }))?;
             ensure!(faults.is_empty(), usage(faults.join("\n")));
-        } else if calls.any(|it| it.agent.tool.is_some() && it.agent.agent != "memory") {
+        } else if calls.any(|call| call.agent.tool.is_some() && call.agent.agent != "memory") {
             print::note(
                 "The names of tools are checked only with --tools, which starts their servers.",
             );
@@ -60,7 +61,8 @@ impl Args {
 fn verdict(bundle: &Bundle) -> String {
     let swarm = bundle.main();
     let declared =
-        swarm.agents.values().filter(|it| !matches!(it.kind, AgentKind::Memory)).count() as u64;
+        swarm.agents.values().filter(|agent| !matches!(agent.kind, AgentKind::Memory)).count()
+            as u64;
     let (agents, steps) = (count(declared, "agent"), count(swarm.plan.steps.len() as u64, "step"));
     let path = text::printable(&disk::shorten(&swarm.path).to_string_lossy());
     format!("{GOOD}✓{GOOD:#} {path} is sound: {agents}, {steps}")

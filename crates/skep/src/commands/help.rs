@@ -69,32 +69,38 @@ mod tests {
     #[test]
     fn the_overview_names_every_command_on_one_screen() {
         let mut command = built();
-        let shown = command.get_subcommands().filter(|it| !it.is_hide_set()).map(Command::get_name);
+        let shown = command
+            .get_subcommands()
+            .filter(|subcommand| !subcommand.is_hide_set())
+            .map(Command::get_name);
         let mut lists =
-            [Vec::from_iter(shown), GROUPS.iter().flat_map(|it| it.1.split(' ')).collect()];
-        lists.iter_mut().for_each(|it| it.sort_unstable());
+            [Vec::from_iter(shown), GROUPS.iter().flat_map(|group| group.1.split(' ')).collect()];
+        for list in lists.iter_mut() {
+            list.sort_unstable();
+        }
         assert_eq!(lists[0], lists[1]);
         let page = command.render_long_help().to_string();
-        assert!(page.lines().count() < 24 && page.lines().all(|it| it.len() <= 80), "{page}");
+        assert!(page.lines().count() < 24 && page.lines().all(|line| line.len() <= 80), "{page}");
     }
 
     fn outline(command: &Command, above: &str) -> String {
-        let argument = |it: &Arg| {
-            let short = it.get_short().map(|short| format!("-{short}|")).unwrap_or_default();
-            let defaults = it.get_default_values().iter().map(|it| format!("={}", it.display()));
+        let argument = |arg: &Arg| {
+            let short = arg.get_short().map(|short| format!("-{short}|")).unwrap_or_default();
+            let defaults =
+                arg.get_default_values().iter().map(|value| format!("={}", value.display()));
             let choices =
-                it.get_possible_values().into_iter().map(|it| format!("|{}", it.get_name()));
+                arg.get_possible_values().into_iter().map(|value| format!("|{}", value.get_name()));
             let more = String::from_iter(
-                defaults.chain(choices).filter(|_| it.get_action().takes_values()),
+                defaults.chain(choices).filter(|_| arg.get_action().takes_values()),
             );
             format!(
-                "  {short}{it}{more}{}\n",
-                if it.is_required_set() { " (required)" } else { "" }
+                "  {short}{arg}{more}{}\n",
+                if arg.is_required_set() { " (required)" } else { "" }
             )
         };
         let name = format!("{above} {}", command.get_name());
-        let own = command.get_arguments().filter(|it| it.get_id() != "help").map(argument);
-        let below = command.get_subcommands().map(|it| outline(it, &name));
+        let own = command.get_arguments().filter(|arg| arg.get_id() != "help").map(argument);
+        let below = command.get_subcommands().map(|subcommand| outline(subcommand, &name));
         String::from_iter([format!("{}\n", name.trim())].into_iter().chain(own).chain(below))
     }
 

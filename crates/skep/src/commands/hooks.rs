@@ -6,12 +6,12 @@ use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 use skep_harness::Harness;
 use skep_harness::doctor::{self, Finding, Verdict};
-use skep_harness::install::{self, Aim, Change, Site};
+use skep_harness::install::{self, Change, InstallAction, Site};
 use skep_protocol::scp::methods::{PolicyState, ShowPolicy};
 use skep_protocol::{HARNESSES, redact, text};
 
 use crate::exit::{self, Exit};
-use crate::relay::Session;
+use crate::relay::RelaySession;
 use crate::style::{BAD, FAINT, GOOD, HEED, STRONG};
 use crate::{home, print};
 
@@ -70,9 +70,9 @@ impl Harnesses {
 /// nested deeply joins the line before, so that each hook has one.
 fn difference(change: &Change) -> Vec<String> {
     let [before, after] =
-        [&change.before, &change.after].map(|it| it.as_deref().unwrap_or_default());
+        [&change.before, &change.after].map(|text| text.as_deref().unwrap_or_default());
     let indent = |line: &str| line.len() - line.trim_start().len();
-    let step = before.lines().chain(after.lines()).map(indent).filter(|it| *it > 0).min();
+    let step = before.lines().chain(after.lines()).map(indent).filter(|width| *width > 0).min();
     let (diff, mut rows, mut last) =
         (TextDiff::from_lines(before, after), Vec::<String>::new(), ChangeTag::Equal);
     for line in diff.iter_all_changes() {
@@ -104,9 +104,9 @@ fn show(change: &Change) -> Result<()> {
 
 impl Command {
     pub(super) fn execute(self) -> Result<Exit> {
-        let (Choice { harnesses, dry_run }, aim, edits) = match self {
-            Self::Install { choice, allow_edits } => (choice, Aim::Install, allow_edits),
-            Self::Uninstall(choice) => (choice, Aim::Uninstall, false),
+        let (Choice { harnesses, dry_run }, action, edits) = match self {
+            Self::Install { choice, allow_edits } => (choice, InstallAction::Install, allow_edits),
+            Self::Uninstall(choice) => (choice, InstallAction::Uninstall, false),
         };
         if !dry_run {
             home::require_person("changing a harness's settings")?;
@@ -114,8 +114,8 @@ impl Command {
         let (state, mut exit, mut report) = (home::folder()?, Exit::Success, Vec::new());
         let mut is_changed = false;
         for site in harnesses.sites(edits)? {
-            let applied = install::plan(&site, &state, aim).and_then(|changes| {
-                changes.iter().filter(|_| !dry_run).try_for_each(|it| it.apply(&state))?;
+            let applied = install::plan(&site, &state, action).and_then(|changes| {
+                changes.iter().filter(|_| !dry_run).try_for_each(|change| change.apply(&state))?;
                 Ok(Vec::from_iter(changes.into_iter().filter(Change::is_needed)))
             });
             let changes = match applied {
@@ -127,8 +127,9 @@ impl Command {
                 }
             };
             is_changed |= !changes.is_empty();
-            let files =
-                changes.iter().map(|it| json!({ "path": it.path, "lines": difference(it) }));
+            let files = changes
+                .iter()
+                .map(|change| json!({ "path": change.path, "lines": difference(change) }));
             report.push(json!({ "harness": site.harness.name, "changes": Vec::from_iter(files) }));
             if !harnesses.json {
                 let unchanged = if changes.is_empty() { "  nothing to change" } else { "" };
@@ -140,20 +141,20 @@ impl Command {
                 if let Some(step) = site
                     .harness
                     .after_install
-                    .filter(|_| aim == Aim::Install && !changes.is_empty())
+                    .filter(|_| action == InstallAction::Install && !changes.is_empty())
                 {
                     print::line(format_args!("  {HEED}{step}{HEED:#}"))?;
                 }
             }
         }
-        match aim {
+        match action {
             _ if harnesses.json => {
                 print::json(&json!({ "harnesses": report, "dry_run": dry_run }))?;
             }
             _ if !is_changed => {}
             _ if dry_run => print::note("\nThis was a dry run: no file has changed."),
             _ if exit != Exit::Success => {}
-            Aim::Install => print::note(format_args!(
+            InstallAction::Install => print::note(format_args!(
                 "\nNew sessions join the relay, and may use skep's own tools. The workers that they start \
                  with those {}.\n`skep doctor` checks it all, and `skep hooks uninstall` undoes it.",
                 if edits {
@@ -162,7 +163,9 @@ impl Command {
                     "cannot edit files, unless you install with --allow-edits"
                 }
             )),
-            Aim::Uninstall => print::note("\nOpen sessions keep their hooks until they end."),
+            InstallAction::Uninstall => {
+                print::note("\nOpen sessions keep their hooks until they end.")
+            }
         }
         Ok(exit)
     }
@@ -170,8 +173,10 @@ impl Command {
 
 fn examine_relay() -> Vec<Finding> {
     let greet = || {
-        let mut relay =
-            Session::saying(skep_protocol::scp::Hello { observe: true, ..Default::default() })?;
+        let mut relay = RelaySession::saying(skep_protocol::scp::Hello {
+            observe: true,
+            ..Default::default()
+        })?;
 
         ensure!(
             relay.call(ShowPolicy {})?.status.state != PolicyState::Error,
@@ -181,8 +186,8 @@ fn examine_relay() -> Vec<Finding> {
     };
     let store = home::runs()
         .and_then(|_| Ok(format!("runs and context are kept in {}", home::store_name()?)));
-    let finding = |it: Result<String>| {
-        it.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
+    let finding = |outcome: Result<String>| {
+        outcome.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
     };
     vec![finding(greet()), finding(store)]
 }
@@ -191,12 +196,16 @@ pub(super) fn doctor(harnesses: &Harnesses) -> Result<Exit> {
     let (state, mut groups) = (home::folder()?, vec![("skep", examine_relay())]);
     match harnesses.sites(false) {
         Ok(sites) => {
-            groups.extend(sites.iter().map(|it| (it.harness.title, doctor::examine(it, &state))));
+            groups.extend(
+                sites.iter().map(|site| (site.harness.title, doctor::examine(site, &state))),
+            );
         }
         Err(why) => groups[0].1.push(Finding::fault(why)),
     }
-    let is_sound =
-        groups.iter().flat_map(|(_, findings)| findings).all(|it| it.verdict != Verdict::Fault);
+    let is_sound = groups
+        .iter()
+        .flat_map(|(_, findings)| findings)
+        .all(|finding| finding.verdict != Verdict::Fault);
     if harnesses.json {
         let groups =
             groups.iter().map(|(name, findings)| json!({ "name": name, "findings": findings }));

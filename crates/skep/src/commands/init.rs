@@ -88,7 +88,7 @@ impl Args {
         let guide = if is_taken(&self.dir.join("README.md")) { "SWARM.md" } else { "README.md" };
         let place = |name| self.dir.join(if name == "README.md" { guide } else { name });
         let files =
-            Vec::from_iter(self.template.files().iter().map(|&(it, text)| (place(it), text)));
+            Vec::from_iter(self.template.files().iter().map(|&(path, text)| (place(path), text)));
         if let Some((taken, _)) = files.iter().find(|(path, _)| is_taken(path)) {
             return Err(usage(format!(
                 "{} exists, so nothing was written; choose a folder with --dir",

@@ -36,13 +36,14 @@ impl Args {
             "NODE", "STATE", "HOST", "PID", "URL", "VERSION", "RUNS", "TASKS", "WORKERS", "SWARMS",
         ];
         let served =
-            nodes.iter().filter(|it| it.state != "lost").flat_map(|it| &it.standing.swarms);
-        let versions =
-            BTreeSet::from_iter(served.map(|it| (it.name.to_string(), it.digest.to_string())));
+            nodes.iter().filter(|node| node.state != "lost").flat_map(|node| &node.standing.swarms);
+        let versions = BTreeSet::from_iter(
+            served.map(|swarm| (swarm.name.to_string(), swarm.digest.to_string())),
+        );
         print::table(columns, nodes.into_iter().map(row))?;
         for same in Vec::from_iter(versions)
             .chunk_by(|one, other| one.0 == other.0)
-            .filter(|it| it.len() > 1)
+            .filter(|versions| versions.len() > 1)
         {
             print::note(format_args!(
                 "The nodes have `{}` in {} versions or paths. Tasks are lent only within one.",

@@ -7,14 +7,14 @@ use serde_json::{Map, Value, json};
 use skep_agents::Roster;
 use skep_engine::journal::Thread;
 use skep_engine::view::saved_swarm;
-use skep_engine::{Order, Run, Runs, take_up};
+use skep_engine::{Run, RunOrder, Runs, take_up};
 use skep_protocol::Key;
 use skep_store::RunId;
 use skep_swarm::to_yaml;
 
 use super::inputs::{InputArgs, ModelArgs};
 use crate::exit::{Exit, usage};
-use crate::follow::{self, Manner, Runner};
+use crate::follow::{self, OutputOptions, Runner};
 use crate::{disk, home, log, print};
 
 #[derive(Debug, clap::Args)]
@@ -45,7 +45,7 @@ pub(super) struct Args {
     #[arg(long, conflicts_with_all = ["dry_run", "save_plan", "wait", "guarded"])]
     detach: bool,
     #[command(flatten)]
-    manner: Manner,
+    output_options: OutputOptions,
     /// An agent asks, from what may be a sandbox: wait for a person, unless the swarm is trusted
     #[arg(long, hide = true, conflicts_with_all = ["dry_run", "save_plan"])]
     guarded: bool,
@@ -55,7 +55,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<Exit> {
-        log::start(if self.many.each.is_some() && !self.manner.quiet {
+        log::start(if self.many.each.is_some() && !self.output_options.quiet {
             log::OUTCOMES
         } else {
             log::WARNINGS
@@ -70,39 +70,43 @@ impl Args {
                 common,
                 self.goal.as_ref(),
                 self.id.as_ref(),
-                self.manner,
+                self.output_options,
             )?;
-            return job.execute(self.manner).await;
+            return job.execute(self.output_options).await;
         }
         bundle.main().check_goal(self.goal.as_deref()).map_err(usage)?;
         let inputs = self.inputs.resolve(bundle.main(), Map::new())?;
         let thread = self.thread.as_ref().map(|name| Thread::next(name.to_string()));
-        let mut order = Order {
+        let mut order = RunOrder {
             goal: self.goal.clone(),
             thread,
             is_guarded: self.guarded,
-            ..Order::new(bundle, inputs)
+            ..RunOrder::new(bundle, inputs)
         };
         let target =
             self.save_plan.as_deref().map(|file| PlanFile::new(file, &order)).transpose()?;
         if let Some(name) = self.thread.as_ref().filter(|_| self.dry_run) {
-            let thread = outside_run(&order.bundle, self.manner, async |roster| {
+            let thread = outside_run(&order.bundle, self.output_options, async |roster| {
                 take_up(roster, name.as_str()).await
             });
             order.thread =
                 Some(thread.await?.map_err(|why| anyhow!("cannot take up the thread: {why}"))?);
         }
         if self.dry_run {
-            let plan = draft(&order, self.manner).await?;
+            let plan = draft(&order, self.output_options).await?;
             target.iter().try_for_each(|target| target.write(&plan))?;
-            if self.manner.json { print::json(&plan) } else { print::text(&to_yaml(&plan)) }?;
+            if self.output_options.json {
+                print::json(&plan)
+            } else {
+                print::text(&to_yaml(&plan))
+            }?;
             return Ok(Exit::Success);
         }
         if self.detach {
             return self.hand_over(order).await.map(|()| Exit::Success);
         }
         let run = self.run(order.clone()).await?;
-        let exit = follow::tell(&run, self.manner)?;
+        let exit = follow::tell(&run, self.output_options)?;
         if let Some(taint) = run.plan_privacy().filter(|_| target.is_some()) {
             bail!(
                 "the plan was not saved: it may hold private data, and a file would lose the mark ({taint})"
@@ -113,7 +117,7 @@ impl Args {
     }
 
     /// A server takes over any run of its swarms that has no owner.
-    async fn hand_over(&self, order: Order) -> Result<()> {
+    async fn hand_over(&self, order: RunOrder) -> Result<()> {
         // The server has its user's variables and reach, which an agent's shell may lack.
         home::require_person("handing a run to a server")?;
         let (runtime, id) = (home::runtime(false)?, self.id.clone().unwrap_or_else(RunId::fresh));
@@ -130,11 +134,11 @@ impl Args {
             }
             started => started?.leave().await?,
         }
-        if self.manner.json { print::json(&json!({ "run": id })) } else { print::line(id) }
+        if self.output_options.json { print::json(&json!({ "run": id })) } else { print::line(id) }
     }
 
-    async fn run(&self, order: Order) -> Result<Run> {
-        let mut runner = Runner::new(self.manner)?;
+    async fn run(&self, order: RunOrder) -> Result<Run> {
+        let mut runner = Runner::new(self.output_options)?;
         let id = self.id.clone().unwrap_or_else(RunId::fresh);
         if self.guarded {
             runner.serve_agent();
@@ -155,7 +159,7 @@ impl Args {
 }
 
 /// The run that has this id already, if the order is the one that started it.
-async fn same_run(runs: &Runs, id: &RunId, order: &Order) -> Result<Run> {
+async fn same_run(runs: &Runs, id: &RunId, order: &RunOrder) -> Result<Run> {
     let stored = runs.load(id).await?;
     match order.difference(&stored) {
         Some(part) => Err(usage(format!(
@@ -167,24 +171,25 @@ async fn same_run(runs: &Runs, id: &RunId, order: &Order) -> Result<Run> {
 }
 
 /// What would run: the model's plan for the goal, or else the file's steps.
-async fn draft(order: &Order, manner: Manner) -> Result<Value> {
+async fn draft(order: &RunOrder, output_options: OutputOptions) -> Result<Value> {
     if order.goal.is_none() {
         let document = order.bundle.document();
         return Ok(json!({ "steps": document["steps"], "result": document["result"] }));
     }
-    let plan =
-        outside_run(&order.bundle, manner, async |roster| skep_engine::draft(roster, order).await)
-            .await?;
+    let plan = outside_run(&order.bundle, output_options, async |roster| {
+        skep_engine::draft(roster, order).await
+    })
+    .await?;
     Ok(Value::clone(&*plan.map_err(|why| anyhow!("no plan was made: {why}"))?))
 }
 
 /// Lends a swarm's agents and models to some work, and ends whatever that has started.
 pub(super) async fn outside_run<T>(
     bundle: &std::sync::Arc<skep_swarm::Bundle>,
-    manner: Manner,
+    output_options: OutputOptions,
     work: impl AsyncFnOnce(&mut Roster) -> T,
 ) -> Result<T> {
-    let host = home::runtime(manner.verbose)?.host.clone();
+    let host = home::runtime(output_options.verbose)?.host.clone();
     let mut roster = Roster::new(host.clone(), bundle.clone());
     let outcome = work(&mut roster).await;
     roster.dismiss().await;
@@ -196,11 +201,11 @@ pub(super) async fn outside_run<T>(
 struct PlanFile {
     path: PathBuf,
     folder: PathBuf,
-    order: Order,
+    order: RunOrder,
 }
 
 impl PlanFile {
-    fn new(path: &Path, order: &Order) -> Result<Self> {
+    fn new(path: &Path, order: &RunOrder) -> Result<Self> {
         let refuse = |why: &dyn std::fmt::Display| {
             usage(format!("cannot save the plan as {}: {why}", path.display()))
         };

@@ -1,13 +1,13 @@
 //! `skep runs`.
 
 use anyhow::{Result, bail};
-use skep_engine::{Order, Run};
+use skep_engine::{Run, RunOrder};
 use skep_store::{RunFilter, RunId, Status, Topic};
 
 use super::inputs::InputArgs;
 use super::{prune, show};
 use crate::exit::{self, Exit};
-use crate::follow::{self, Manner, Runner};
+use crate::follow::{self, OutputOptions, Runner};
 use crate::{disk, home, print, style};
 
 #[derive(Debug, clap::Subcommand)]
@@ -48,7 +48,7 @@ pub(super) enum Command {
     Resume {
         id: RunId,
         #[command(flatten)]
-        manner: Manner,
+        output_options: OutputOptions,
     },
     /// End a run, and undo what it did
     Cancel { id: RunId },
@@ -71,7 +71,7 @@ pub(super) struct Fork {
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
-    manner: Manner,
+    output_options: OutputOptions,
 }
 
 impl Command {
@@ -80,7 +80,7 @@ impl Command {
             home::refuse_task("reading a run")?;
         }
         match self {
-            Self::Resume { id, manner } => return resume(&id, manner).await,
+            Self::Resume { id, output_options } => return resume(&id, output_options).await,
             Self::Cancel { id } => return cancel(&id).await,
             Self::Fork(fork) => return fork.execute().await,
             Self::List { status, search, limit, json } => {
@@ -111,11 +111,11 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
     print::table(["RUN", "STATUS", "STARTED", "SWARM"], rows)
 }
 
-async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
-    let mut runner = Runner::new(manner)?;
+async fn resume(id: &RunId, output_options: OutputOptions) -> Result<Exit> {
+    let mut runner = Runner::new(output_options)?;
     let status = runner.runtime.runs.store().run(id).await?.status;
     let run = if status.is_final() {
-        if !manner.quiet && status != Status::Succeeded {
+        if !output_options.quiet && status != Status::Succeeded {
             print::note(format_args!(
                 "It has ended. `skep runs fork {id}` runs again what failed."
             ));
@@ -125,13 +125,13 @@ async fn resume(id: &RunId, manner: Manner) -> Result<Exit> {
         let session = runner.runtime.resume(id).await?;
         runner.follow(session).await?
     };
-    follow::tell(&run, manner)
+    follow::tell(&run, output_options)
 }
 
 /// A live owner does the undoing. If there is none, this process does.
 async fn cancel(id: &RunId) -> Result<Exit> {
-    let manner = Manner::default();
-    let mut runner = Runner::new(manner)?;
+    let output_options = OutputOptions::default();
+    let mut runner = Runner::new(output_options)?;
     let (mut is_stored, mut changes) =
         (false, runner.runtime.runs.store().watch(Topic::Run(id.clone())));
     let run = loop {
@@ -161,25 +161,28 @@ async fn cancel(id: &RunId) -> Result<Exit> {
     };
     match run.status() {
         Status::Cancelled if run.report().error.is_none() => {
-            follow::tell(&run, manner).map(|_| Exit::Success)
+            follow::tell(&run, output_options).map(|_| Exit::Success)
         }
-        Status::Cancelled | Status::Waiting | Status::Interrupted => follow::tell(&run, manner),
+        Status::Cancelled | Status::Waiting | Status::Interrupted => {
+            follow::tell(&run, output_options)
+        }
         ended => bail!("the run `{id}` cannot be cancelled: it has ended as {ended}"),
     }
 }
 
 impl Fork {
     async fn execute(self) -> Result<Exit> {
-        let mut runner = Runner::new(self.manner)?;
+        let mut runner = Runner::new(self.output_options)?;
         let old = runner.runtime.runs.load(&self.old).await?;
         let (id, order) = (self.id.clone().unwrap_or_else(RunId::fresh), self.order(&old)?);
         let session = runner.runtime.fork(id, order, &old, &self.from).await?;
-        follow::tell(&runner.follow(session).await?, self.manner)
+        follow::tell(&runner.follow(session).await?, self.output_options)
     }
 
-    fn order(&self, old: &Run) -> Result<Order> {
+    fn order(&self, old: &Run) -> Result<RunOrder> {
         let bundle = disk::load_again(old)?;
-        let inputs = self.inputs.resolve(bundle.main(), Order::inherited_inputs(old, &bundle))?;
-        Ok(Order::after(old, bundle, inputs))
+        let inputs =
+            self.inputs.resolve(bundle.main(), RunOrder::inherited_inputs(old, &bundle))?;
+        Ok(RunOrder::after(old, bundle, inputs))
     }
 }

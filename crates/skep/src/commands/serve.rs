@@ -88,7 +88,7 @@ pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
         paths,
         load,
         load_again: |run| disk::load_again(run).map_err(|problems| problems.to_string()),
-        desk: relay::attend,
+        relay_access: relay::attend,
         added: catalogue::added_file()?,
         max_runs: MAX_RUNS,
         retention: None,
@@ -118,14 +118,18 @@ impl Args {
         let serving =
             Serving { outlet, slots: self.slots.or(node.is_some().then_some(NODE_SLOTS)) };
         let runtime = home::runtime_on(&runs, self.verbose, Some(serving))?;
-        let admin =
-            runtime.host.environment.get(TOKEN_VARIABLE).map(str::trim).filter(|it| !it.is_empty());
+        let admin = runtime
+            .host
+            .environment
+            .get(TOKEN_VARIABLE)
+            .map(str::trim)
+            .filter(|token| !token.is_empty());
         let listener = self.listen(admin).await?;
         let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
         let settings = Settings {
             load: load_to_serve,
             max_runs: self.max_runs,
-            retention: self.retention.map(|it| it.0),
+            retention: self.retention.map(|period| period.0),
             drain: self.drain.0,
             ..settings(self.paths)?
         };

@@ -66,14 +66,15 @@ async fn export(file: &Path) -> Result<()> {
             .await?
     } else {
         let is_other = |old: File| {
-            old.metadata().is_ok_and(|it| it.len() > 0) && Reader::new(BufReader::new(old)).is_err()
+            old.metadata().is_ok_and(|file| file.len() > 0)
+                && Reader::new(BufReader::new(old)).is_err()
         };
         ensure!(
             !File::open(&target).is_ok_and(is_other),
             usage(format!("{} is there, and is not an export; name another file", file.display()))
         );
         // An earlier backup stays until this one is whole and on the disk.
-        let folder = target.parent().filter(|it| it.is_dir());
+        let folder = target.parent().filter(|folder| folder.is_dir());
         let folder = folder
             .ok_or_else(|| usage(format!("the folder of {} does not exist", file.display())))?;
         let draft = NamedTempFile::new_in(folder).map_err(unwritable)?;

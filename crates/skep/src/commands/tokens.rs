@@ -37,7 +37,7 @@ pub(super) enum Command {
 }
 
 fn role(name: &str) -> Result<Role, &'static str> {
-    let role = serde_json::from_value(name.into()).ok().filter(|it| *it != Role::Terminal);
+    let role = serde_json::from_value(name.into()).ok().filter(|role| *role != Role::Terminal);
     role.ok_or("it is admin, submit, approve, read or worker")
 }
 
@@ -61,7 +61,7 @@ impl Command {
                     roles,
                     agents,
                     created,
-                    expires: expires.map(|it| created + it.0),
+                    expires: expires.map(|period| created + period.0),
                 };
                 if !store.add_token(token, tokens::hash(&secret)).await? {
                     return Err(usage(format!(
@@ -79,7 +79,7 @@ impl Command {
             Self::Revoke { name } => Err(usage(unknown(
                 "token",
                 &name,
-                store.tokens(None).await?.iter().map(|it| &it.name),
+                store.tokens(None).await?.iter().map(|token| &token.name),
             ))),
         }
     }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use skep_engine::{Order, Redactor};
+use skep_engine::{Redactor, RunOrder};
 use skep_harness::Harness;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
 use skep_workspace::ledger;
 
-use crate::follow::{Manner, Runner};
+use crate::follow::{OutputOptions, Runner};
 use crate::trust::{self, Subject, Trusted};
 use crate::{disk, home, print};
 
@@ -28,7 +28,7 @@ pub(super) struct Args {
 
 fn subject(path: &Path) -> Result<Subject> {
     let whole: PathBuf = std::path::absolute(path)?.components().collect();
-    let mut names = Harness::ALL.into_iter().flat_map(|it| it.project_settings);
+    let mut names = Harness::ALL.into_iter().flat_map(|harness| harness.project_settings);
     match names.find(|name| whole.ends_with(name) && whole.exists()) {
         Some(name) => {
             let folder = whole.ancestors().nth(name.split('/').count());
@@ -51,15 +51,16 @@ impl Args {
 fn add(path: &Path) -> Result<()> {
     let Subject { path, files, digest } = subject(path)?;
     ledger::update(&trust::file()?, |all: &mut Trusted| all.insert(path, digest))?;
-    let files =
-        String::from_iter(files.iter().map(|it| format!("\n  {}", disk::shorten(it).display())));
+    let files = String::from_iter(
+        files.iter().map(|file| format!("\n  {}", disk::shorten(file).display())),
+    );
     print::text(&format!(
         "Agents may start this outside their sandbox, until one of these changes:{files}"
     ))
 }
 
 fn revoke(path: &Path) -> Result<()> {
-    let whole = subject(path).map(|it| it.path).or_else(|_| std::path::absolute(path))?;
+    let whole = subject(path).map(|subject| subject.path).or_else(|_| std::path::absolute(path))?;
     let was = ledger::update(&trust::file()?, |all: &mut Trusted| all.remove(&whole))?;
     was.with_context(|| format!("{} is not trusted; `skep trust` lists what is", path.display()))?;
     print::text(&format!("{} is no longer trusted.", path.display()))
@@ -95,18 +96,22 @@ pub(crate) fn gate_of(id: &RunId) -> Result<RunId> {
 
 /// A goal has a model call the swarm's agents as it likes, so only a swarm that has no steps of its
 /// own is trusted with one.
-pub(crate) fn needs_approval(order: &Order, swarm: &Subject) -> Result<bool> {
+pub(crate) fn needs_approval(order: &RunOrder, swarm: &Subject) -> Result<bool> {
     let replaces_steps = order.goal.is_some() && !order.bundle.main().plan.steps.is_empty();
     Ok(replaces_steps || !swarm.is_trusted()?)
 }
 
 /// Returns once the run that an agent has asked for may start.
-pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runner) -> Result<()> {
+pub(super) async fn await_approval(
+    id: &RunId,
+    order: &RunOrder,
+    runner: &mut Runner,
+) -> Result<()> {
     let shown = Subject::swarm(&order.bundle)?;
     if !needs_approval(order, &shown)? {
         return Ok(());
     }
-    let files = Vec::from_iter(shown.files.iter().map(|it| it.to_string_lossy())).join(", ");
+    let files = Vec::from_iter(shown.files.iter().map(|file| file.to_string_lossy())).join(", ");
     let redactor = Redactor::new(&order.bundle).knowing(&order.inputs);
     let goal = order
         .goal
@@ -118,13 +123,13 @@ pub(super) async fn await_approval(id: &RunId, order: &Order, runner: &mut Runne
         shown.path.display(),
         redactor.data(&order.inputs)
     );
-    let gate = Order::new(
+    let gate = RunOrder::new(
         disk::load_text(&shown.path, &gate())?,
         Data::new(json!({ "question": question })),
     );
     let session = runner.runtime.start(gate_of(id)?, gate).await?;
     let answer = runner
-        .follow_as(session, Manner { quiet: true, wait: true, ..Manner::default() })
+        .follow_as(session, OutputOptions { quiet: true, wait: true, ..OutputOptions::default() })
         .await?
         .report()
         .result;

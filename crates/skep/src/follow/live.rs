@@ -40,9 +40,9 @@ impl Live {
         let (rows, columns) = self.terminal.size();
         let mut lines = self.frame(run, MAX_STEPS.min(usize::from(rows).saturating_sub(3)));
         // A line that wrapped would throw the count of lines off.
-        lines.iter_mut().for_each(|line| {
+        for line in lines.iter_mut() {
             *line = truncate_str(line, usize::from(columns.max(2)) - 1, "…").into_owned();
-        });
+        }
         self.clear();
         print::note(lines.join("\n"));
         (self.height, self.frames, self.drawn) = (lines.len(), self.frames + 1, Instant::now());

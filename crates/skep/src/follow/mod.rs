@@ -12,9 +12,9 @@ use std::time::Duration;
 use anyhow::Result;
 use skep_engine::journal::Line;
 use skep_engine::view::News;
-use skep_engine::{Observer, Run, Runs, Session};
+use skep_engine::{Observer, Run, RunSession, Runs};
 use skep_protocol::text;
-use skep_runtime::{Drive, Presence, Runtime, Standing, has_broker};
+use skep_runtime::{Drive, Presence, RunRole, Runtime, has_broker};
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
@@ -29,7 +29,7 @@ const REFRESH_PERIOD: Duration = Duration::from_millis(100);
 
 // How a run is shown while it goes, and when it is over.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
-pub(crate) struct Manner {
+pub(crate) struct OutputOptions {
     /// Print the outcome as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -47,21 +47,26 @@ pub(crate) struct Manner {
 /// Drives one run at a time, for whoever started this process.
 pub(crate) struct Runner {
     pub(crate) runtime: Arc<Runtime>,
-    manner: Manner,
+    output_options: OutputOptions,
     /// It is made when the first run begins.
     presence: Option<Presence>,
     signals: Signals,
 }
 
 impl Runner {
-    pub(crate) fn new(manner: Manner) -> Result<Self> {
+    pub(crate) fn new(output_options: OutputOptions) -> Result<Self> {
         let signals = Signals::listen()?;
-        Ok(Self { runtime: home::runtime(manner.verbose)?, manner, presence: None, signals })
+        Ok(Self {
+            runtime: home::runtime(output_options.verbose)?,
+            output_options,
+            presence: None,
+            signals,
+        })
     }
 
     /// Says that an agent has started this process, whatever the processes above it show.
     pub(crate) fn serve_agent(&mut self) {
-        self.presence = Some(Presence::new(Standing::ForAgent));
+        self.presence = Some(Presence::new(RunRole::ForAgent));
     }
 
     /// Waits for Ctrl-C or SIGTERM.
@@ -74,8 +79,8 @@ impl Runner {
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
-    pub(crate) async fn follow(&mut self, session: Session) -> Result<Run> {
-        let run = self.follow_as(session, self.manner).await?;
+    pub(crate) async fn follow(&mut self, session: RunSession) -> Result<Run> {
+        let run = self.follow_as(session, self.output_options).await?;
         if let Some(presence) = &mut self.presence {
             presence.end(&run).await;
         }
@@ -83,13 +88,17 @@ impl Runner {
     }
 
     /// The same for a run that comes before the one which this process is for.
-    pub(crate) async fn follow_as(&mut self, session: Session, manner: Manner) -> Result<Run> {
+    pub(crate) async fn follow_as(
+        &mut self,
+        session: RunSession,
+        output_options: OutputOptions,
+    ) -> Result<Run> {
         let mut presence = self.presence.take().unwrap_or_else(|| {
             let is_for_agent = has_broker() && relay::is_below_agent().unwrap_or(false);
-            Presence::new(if is_for_agent { Standing::ForAgent } else { Standing::Alone })
+            Presence::new(if is_for_agent { RunRole::ForAgent } else { RunRole::Alone })
         });
         let (runtime, interrupted) = (self.runtime.clone(), CancellationToken::new());
-        let mut screen = Screen::new(runtime.runs.clone(), manner);
+        let mut screen = Screen::new(runtime.runs.clone(), output_options);
         screen.say(format!("{FAINT}run {}{FAINT:#}", session.run().id()));
         // The driver may be waiting for the store, and then does not look for its interrupt.
         let listen = async {
@@ -120,7 +129,7 @@ impl Runner {
 
 /// Standard error, while a run goes.
 struct Screen {
-    manner: Manner,
+    output_options: OutputOptions,
     live: Option<Live>,
     prompt: Option<Prompt>,
     /// The lines that came while a person was typing.
@@ -129,12 +138,12 @@ struct Screen {
 }
 
 impl Screen {
-    fn new(runs: Runs, manner: Manner) -> Self {
+    fn new(runs: Runs, output_options: OutputOptions) -> Self {
         let terminal = io::stderr().is_terminal();
-        let live = (terminal && !manner.quiet && !manner.verbose).then(Live::new);
+        let live = (terminal && !output_options.quiet && !output_options.verbose).then(Live::new);
         let prompt = (terminal && io::stdin().is_terminal()).then(|| Prompt::new(runs));
         Self {
-            manner,
+            output_options,
             live,
             prompt,
             held: Vec::new(),
@@ -143,7 +152,7 @@ impl Screen {
     }
 
     fn say(&mut self, line: String) {
-        if !self.manner.quiet {
+        if !self.output_options.quiet {
             self.held.push(line);
         }
     }
@@ -167,7 +176,7 @@ impl Screen {
             }
             News::Started { .. } if self.live.is_some() => return None,
             News::Started { name } => format!("▸ {name}  started"),
-            News::Asked { name, question } if self.prompt.is_none() && self.manner.wait => {
+            News::Asked { name, question } if self.prompt.is_none() && self.output_options.wait => {
                 format!("{HEED}?{HEED:#} {name}  {}", words(&question))
             }
             News::Asked { name, question } if self.prompt.is_none() && run.must_stay() => format!(
@@ -190,7 +199,9 @@ impl Screen {
 impl Observer for Screen {
     fn observe(&mut self, run: &Run, lines: &[Line]) {
         for news in lines.iter().filter_map(|Line(_, record)| run.news(record)) {
-            self.describe(run, news).into_iter().for_each(|line| self.say(line));
+            if let Some(line) = self.describe(run, news) {
+                self.say(line);
+            }
         }
         if self.prompt.as_mut().is_some_and(|prompt| prompt.listen(run)) {
             return;
@@ -215,6 +226,6 @@ impl Observer for Screen {
     }
 
     fn attends(&self) -> bool {
-        self.manner.wait || self.prompt.as_ref().is_some_and(Prompt::is_open)
+        self.output_options.wait || self.prompt.as_ref().is_some_and(Prompt::is_open)
     }
 }

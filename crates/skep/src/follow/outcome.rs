@@ -6,7 +6,7 @@ use skep_engine::view::{Question, Report};
 use skep_protocol::text;
 use skep_store::Status;
 
-use super::Manner;
+use super::OutputOptions;
 use crate::exit::{self, Exit};
 use crate::style::{self, FAINT, HEED, STRONG};
 use crate::{home, print};
@@ -14,13 +14,15 @@ use crate::{home, print};
 /// How many open questions are listed.
 const MAX_QUESTIONS: usize = 20;
 
-pub(crate) fn tell(run: &Run, manner: Manner) -> Result<Exit> {
+pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
     let report = if home::withholds(run)? { run.for_agents(run.report()) } else { run.report() };
     let id = &report.run;
-    if !manner.quiet {
+    if !output_options.quiet {
         print::note(headline(run, &report));
     }
-    report.error.iter().for_each(|error| exit::complain(error));
+    for error in report.error.iter() {
+        exit::complain(error);
+    }
     match report.status {
         Status::Waiting => {
             let step = if report.questions.len() > 1 { " STEP" } else { "" };
@@ -33,11 +35,11 @@ pub(crate) fn tell(run: &Run, manner: Manner) -> Result<Exit> {
         _ => {}
     }
     let printed = match report.status {
-        _ if manner.json => print::json(&report),
+        _ if output_options.json => print::json(&report),
         Status::Succeeded | Status::Partial => print::value(&report.result),
         _ => Ok(()),
     };
-    if let Some(summary) = report.summary.as_ref().filter(|_| !manner.json) {
+    if let Some(summary) = report.summary.as_ref().filter(|_| !output_options.json) {
         print::note(format_args!("\n{}", text::printable(summary)));
     }
     printed.or_else(|error| error.downcast::<print::Closed>().map(drop))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use skep_harness::Seat;
+use skep_harness::HarnessInstance;
 use skep_harness::tools::Relay;
 use skep_protocol::scp::methods::Method;
 use skep_protocol::scp::{Claim, EndpointView, Hello, Join};
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Client;
-use crate::relay::{Session, cwd};
+use crate::relay::{RelaySession, cwd};
 
 /// What a client that skep does not know is taken to pass on whole.
 const USUAL_BYTES: usize = 24_000;
@@ -22,7 +22,7 @@ pub(super) struct Caller {
     thread: Option<String>,
     /// The harness has given the call up, and will not show its result.
     pub(super) cancelled: CancellationToken,
-    relay: Option<Session>,
+    relay: Option<RelaySession>,
 }
 
 impl Caller {
@@ -31,13 +31,13 @@ impl Caller {
         thread: Option<String>,
         cancelled: CancellationToken,
     ) -> Self {
-        let thread =
-            thread.filter(|_| client.harness.is_some_and(|it| it.thread_variable.is_some()));
+        let thread = thread
+            .filter(|_| client.harness.is_some_and(|harness| harness.thread_variable.is_some()));
         Self { client, thread, cancelled, relay: None }
     }
 
-    fn seat(&self) -> Seat {
-        Seat { harness: self.client.harness, process: self.client.process.clone() }
+    fn instance(&self) -> HarnessInstance {
+        HarnessInstance { harness: self.client.harness, process: self.client.process.clone() }
     }
 
     /// A hook knows its session's folder better than this process does.
@@ -46,24 +46,26 @@ impl Caller {
     }
 
     /// A connection as the session, which is put on the relay if need be.
-    pub(super) fn relay(&mut self) -> Result<&mut Session> {
+    pub(super) fn relay(&mut self) -> Result<&mut RelaySession> {
         let relay = self.relay.take().map_or_else(|| self.connect(), Ok)?;
         Ok(self.relay.insert(relay))
     }
 
-    fn connect(&self) -> Result<Session> {
-        let (mut relay, seat) = (Session::new(None, false)?, self.seat());
-        let claim = seat.claim(&relay.dir, self.thread.as_deref(), self.cwd());
+    fn connect(&self) -> Result<RelaySession> {
+        let (mut relay, instance) = (RelaySession::new(None, false)?, self.instance());
+        let claim = instance.claim(&relay.dir, self.thread.as_deref(), self.cwd());
         let claim = claim.context("you have left the relay; relay_join brings you back")?;
-        seat.client(&relay.dir, claim).greeting()?;
-        let (attested, harness_session) = (vec![relay.dir.key(&seat.process)], self.thread.clone());
+        instance.client(&relay.dir, claim).greeting()?;
+        let (attested, harness_session) =
+            (vec![relay.dir.key(&instance.process)], self.thread.clone());
         relay.hello = Some(Hello { observe: true, attested, harness_session, ..Hello::default() });
         Ok(relay)
     }
 
     pub(super) fn join(&self, join: Join) -> Result<Option<EndpointView>> {
-        let relay = Session::new(None, false)?;
-        let claim: Claim = self.seat().claim_anyway(&relay.dir, self.thread.as_deref(), self.cwd());
+        let relay = RelaySession::new(None, false)?;
+        let claim: Claim =
+            self.instance().claim_anyway(&relay.dir, self.thread.as_deref(), self.cwd());
         let hello = Hello {
             transient: true,
             claim: Some(claim.into()),
@@ -101,7 +103,7 @@ impl Relay for Caller {
     }
 
     fn room(&self) -> usize {
-        self.client.harness.map_or(USUAL_BYTES, |it| it.long_bytes) - 500
+        self.client.harness.map_or(USUAL_BYTES, |harness| harness.long_bytes) - 500
     }
 
     fn is_cancelled(&self) -> bool {

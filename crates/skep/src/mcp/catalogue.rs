@@ -13,7 +13,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Offer, Roster};
-use skep_engine::Order;
+use skep_engine::RunOrder;
 use skep_protocol::{Target, value};
 use skep_runtime::Runtime;
 use skep_store::{RunId, Status};
@@ -69,19 +69,19 @@ impl Server {
     /// A coding agent is not offered: a client that may be in a sandbox must not start one unguarded.
     fn offers(&self, target: &Target) -> bool {
         let agent = self.roster.bundle().main().agents.get(&target.agent);
-        agent.is_some_and(|it| {
-            (self.allows_private || !it.private) && !matches!(it.kind, AgentKind::Harness(_))
+        agent.is_some_and(|agent| {
+            (self.allows_private || !agent.private) && !matches!(agent.kind, AgentKind::Harness(_))
         })
     }
 
     async fn search(&self, args: &Value) -> Result<String> {
         let catalogue = Catalogue::of_swarm(&self.roster).await;
-        let withheld = catalogue.offers().filter(|it| !self.offers(&it.target)).count();
+        let withheld = catalogue.offers().filter(|offer| !self.offers(&offer.target)).count();
         let limit = args["limit"].as_u64().unwrap_or(5).clamp(1, MAX_FOUND) as usize;
         let found = catalogue.search(&word(&args["query"]), false, limit + withheld).await?;
-        let tool = |it: &Offer| json!({ "name": it.target, "description": it.description, "args": it.input_schema });
+        let tool = |offer: &Offer| json!({ "name": offer.target, "description": offer.description, "args": offer.input_schema });
         Ok(Value::from_iter(
-            found.into_iter().filter(|it| self.offers(&it.target)).take(limit).map(tool),
+            found.into_iter().filter(|offer| self.offers(&offer.target)).take(limit).map(tool),
         )
         .to_string())
     }
@@ -103,7 +103,7 @@ impl Server {
         }
         value::measure(&inputs)?;
         let session =
-            self.runtime.start(RunId::fresh(), Order::new(one.into(), inputs.into())).await?;
+            self.runtime.start(RunId::fresh(), RunOrder::new(one.into(), inputs.into())).await?;
         let run = self.runtime.drive_unattended(session, self.roster.clone(), &cancelled).await?;
         if let Some(taint) = run.privacy().filter(|_| !self.allows_private) {
             bail!("{}", taint.refusal("this client"));
@@ -119,7 +119,7 @@ impl Server {
                 report
                     .steps
                     .values()
-                    .find_map(|it| it.error.clone())
+                    .find_map(|step| step.error.clone())
                     .or(report.error)
                     .unwrap_or(status.to_string())
             ),

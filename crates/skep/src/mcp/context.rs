@@ -58,7 +58,7 @@ pub(super) const TOOLS: &[Tool] = &[
                 globs: Option::deserialize(&args["globs"])?.unwrap_or_default(),
                 time: args["minutes"]
                     .as_u64()
-                    .map(|it| Period(Duration::from_secs(it.saturating_mul(60)))),
+                    .map(|minutes| Period(Duration::from_secs(minutes.saturating_mul(60)))),
                 release: args["release"] == true,
             };
             let here = caller.folder()?;
@@ -110,12 +110,12 @@ fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
         Some(listing) => Vec::deserialize(&listing["entries"])?,
         None => block_on(source(caller, space)?.list(rest))?,
     };
-    let line = |it: &Entry| {
+    let line = |entry: &Entry| {
         format!(
             "{}@{} {}",
-            it.key,
-            it.version,
-            skep_protocol::text::head(&it.value.to_string(), 120)
+            entry.key,
+            entry.version,
+            skep_protocol::text::head(&entry.value.to_string(), 120)
         )
     };
     match &entries[..] {

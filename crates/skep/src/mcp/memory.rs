@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use super::Caller;
 use super::tool::Kind::{Count, OneOf, Text, Texts};
 use super::tool::{Tool, text};
-use crate::memory::{Runner, Whose, scope_named};
+use crate::memory::{MemoryOwner, Runner, scope_named};
 use crate::relay::word;
 
 pub(super) const TOOLS: &[Tool] = &[
@@ -45,22 +45,22 @@ fn tags(args: &Value) -> Result<Vec<String>> {
 }
 
 fn search(caller: &mut Caller, args: Value) -> Result<String> {
-    let (whose, query, tags) = (Whose::default(), word(&args["query"]), tags(&args)?);
+    let (owner, query, tags) = (MemoryOwner::default(), word(&args["query"]), tags(&args)?);
     let limit = (args["limit"].as_u64().unwrap_or(5) as usize).clamp(1, MAX_HITS);
-    let hits = match Runner::find(&whose)? {
-        Some(runner) => runner.search(&query, &whose, &tags, limit)?,
+    let hits = match Runner::find(&owner)? {
+        Some(runner) => runner.search(&query, &owner, &tags, limit)?,
         None => {
-            let shelves = whose.open(&caller.folder()?, false)?;
-            Handle::current().block_on(shelves.search(
+            let selected = owner.open(&caller.folder()?, false)?;
+            Handle::current().block_on(selected.search(
                 &query,
-                shelves.filter(&tags, false),
+                selected.filter(&tags, false),
                 limit,
             ))?
         }
     };
     let line = |hit: &Value| {
         let ([id, at, text], file) =
-            (["id", "at", "text"].map(|it| word(&hit[it])), hit["source"]["file"].as_str());
+            (["id", "at", "text"].map(|field| word(&hit[field])), hit["source"]["file"].as_str());
         format!(
             "{id} {} {}\n{text}",
             at.split('T').next().unwrap_or_default(),
@@ -74,8 +74,9 @@ fn search(caller: &mut Caller, args: Value) -> Result<String> {
 }
 
 fn add(caller: &mut Caller, args: Value) -> Result<String> {
-    let whose =
-        Whose::of(args["scope"].as_str().map(scope_named).transpose().map_err(|why| anyhow!(why))?);
+    let owner = MemoryOwner::of(
+        args["scope"].as_str().map(scope_named).transpose().map_err(|why| anyhow!(why))?,
+    );
     value::measure(&args["text"])?;
     let note = Note {
         text: word(&args["text"]),
@@ -83,17 +84,17 @@ fn add(caller: &mut Caller, args: Value) -> Result<String> {
         tags: tags(&args)?,
         ..Note::default()
     };
-    let stored = match Runner::find(&whose)? {
-        Some(runner) => runner.remember(note, &whose)?,
+    let stored = match Runner::find(&owner)? {
+        Some(runner) => runner.remember(note, &owner)?,
         None => {
             let note = Note {
                 source: Source { agent: Some(caller.me()?.address), ..Source::default() },
                 ..note
             };
-            let shelves = whose.open(&caller.folder()?, false)?;
+            let selected = owner.open(&caller.folder()?, false)?;
             value::json(
                 Handle::current()
-                    .block_on(shelves.library.remember(shelves.home(), vec![note]))?
+                    .block_on(selected.library.remember(selected.home(), vec![note]))?
                     .first(),
             )
         }
@@ -102,14 +103,14 @@ fn add(caller: &mut Caller, args: Value) -> Result<String> {
 }
 
 fn forget(caller: &mut Caller, args: Value) -> Result<String> {
-    let whose = Whose::default();
-    let shelves = whose.open(&caller.folder()?, false)?;
+    let owner = MemoryOwner::default();
+    let selected = owner.open(&caller.folder()?, false)?;
     Handle::current().block_on(async {
-        let entries = shelves
+        let entries = selected
             .library
-            .list(&Filter { ids: vec![word(&args["id"])], ..shelves.filter(&[], false) })
+            .list(&Filter { ids: vec![word(&args["id"])], ..selected.filter(&[], false) })
             .await?;
         ensure!(!entries.is_empty(), "there is no such entry; memory_search shows the ids");
-        shelves.forget(&entries).await.map(|_| "It is forgotten.".into())
+        selected.forget(&entries).await.map(|_| "It is forgotten.".into())
     })
 }

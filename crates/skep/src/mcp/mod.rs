@@ -27,7 +27,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use skep_harness::hook::OFF_VARIABLE;
 use skep_harness::tools::Relay;
-use skep_harness::{Harness, NO_EDITS_VARIABLE, SERVER, Seat};
+use skep_harness::{Harness, HarnessInstance, NO_EDITS_VARIABLE, SERVER};
 use skep_os::Process;
 use skep_protocol::HARNESSES;
 use skep_relay_client::variable;
@@ -87,11 +87,12 @@ impl Args {
         }
         let (harness, mut own_settings) =
             (self.harness.as_deref().and_then(Harness::named), Guard::default());
-        own_settings.admit(harness.map_or(&[], |it| it.project_settings), ".".as_ref());
+        own_settings.admit(harness.map_or(&[], |harness| harness.project_settings), ".".as_ref());
         let client = Arc::new(Client {
             harness,
             own_settings,
-            process: Seat::starter().context("cannot tell which program started this")?,
+            process: HarnessInstance::starter()
+                .context("cannot tell which program started this")?,
             allows_edits: self.allow_edits && variable(NO_EDITS_VARIABLE).is_none(),
         });
         let serving = async {

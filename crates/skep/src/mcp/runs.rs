@@ -17,7 +17,7 @@ use super::workers::how_it_returns;
 use crate::commands::trust::{gate_of, needs_approval};
 use crate::relay::word;
 use crate::trust::Subject;
-use crate::worker::{Order, Program, Stay};
+use crate::worker::{Program, SpawnOrder, Stay};
 use crate::{disk, home};
 
 pub(super) const TOOLS: &[Tool] = &[
@@ -42,13 +42,14 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
     let (folder, goal) = (caller.folder()?, text(&args, "goal"));
     let bundle = disk::load_swarm(&folder.join(word(&args["path"])), None)?;
     bundle.main().check_goal(goal.as_deref()).map_err(anyhow::Error::msg)?;
-    let given = Some(&args["inputs"]).filter(|it| !it.is_null()).cloned().unwrap_or(json!({}));
+    let given =
+        Some(&args["inputs"]).filter(|inputs| !inputs.is_null()).cloned().unwrap_or(json!({}));
     let inputs = Data::new(bundle.main().inputs.resolve(&given)?);
     let (id, path) = (RunId::fresh(), bundle.main().path.display().to_string());
     // The run decides again for itself, on the files that it reads.
     let swarm = Subject::swarm(&bundle)?;
     let waits = needs_approval(
-        &skep_engine::Order { goal: goal.clone(), ..skep_engine::Order::new(bundle, inputs) },
+        &skep_engine::RunOrder { goal: goal.clone(), ..skep_engine::RunOrder::new(bundle, inputs) },
         &swarm,
     )?;
     let binary = std::env::current_exe()?.display().to_string();
@@ -63,8 +64,8 @@ fn start(caller: &mut Caller, args: Value) -> Result<String> {
         "--quiet",
         "--input-file=-",
     ];
-    let argv = words.into_iter().map(Into::into).chain(goal.map(|it| format!("--goal={it}")));
-    let order = Order {
+    let argv = words.into_iter().map(Into::into).chain(goal.map(|goal| format!("--goal={goal}")));
+    let order = SpawnOrder {
         program: Program::Run { argv: argv.collect(), inputs: given },
         task: None,
         name: Some(id.to_string()),

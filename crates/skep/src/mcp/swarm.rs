@@ -27,7 +27,7 @@ pub(super) const TOOLS: &[Tool] = &[
             Ok(format!(
                 "You are {}{}.",
                 me.address,
-                me.parent.map(|it| format!(", under {it}")).unwrap_or_default()
+                me.parent.map(|parent| format!(", under {parent}")).unwrap_or_default()
             ))
         },
     },
@@ -59,7 +59,7 @@ pub(super) const TOOLS: &[Tool] = &[
             "lift" => caller.pass::<LiftCap>(args),
             _ => {
                 let from =
-                    text(&args, "from").map_or_else(|| caller.me().map(|it| it.address), Ok)?;
+                    text(&args, "from").map_or_else(|| caller.me().map(|me| me.address), Ok)?;
                 caller.pass::<ExplainReach>(json!({ "from": from, "to": args["to"] }))
             }
         },

@@ -16,9 +16,10 @@ pub(super) fn describe<Call>(tool: &Tool<Call>) -> rmcp::model::Tool {
 }
 
 pub(super) fn named<Call: Copy>(name: &str, tools: &[Tool<Call>]) -> Result<Tool<Call>, ErrorData> {
-    let missing =
-        || ErrorData::invalid_params(unknown("tool", name, tools.iter().map(|it| it.name)), None);
-    tools.iter().find(|it| it.name == name).copied().ok_or_else(missing)
+    let missing = || {
+        ErrorData::invalid_params(unknown("tool", name, tools.iter().map(|tool| tool.name)), None)
+    };
+    tools.iter().find(|tool| tool.name == name).copied().ok_or_else(missing)
 }
 
 /// A failure is a result too, so that the model reads it.

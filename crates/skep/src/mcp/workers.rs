@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use skep_harness::{Harness, Latitude, Worker};
+use skep_harness::{Harness, PermissionMode, Worker};
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::methods::MintGrant;
 use skep_workspace::Workspace;
@@ -14,7 +14,7 @@ use super::tool::Kind::{Flag, OneOf, Text};
 use super::tool::{Tool, text};
 use crate::relay::{HELD_FOR, end, word};
 use crate::trust::Guard;
-use crate::worker::{Order, Program, Stay};
+use crate::worker::{Program, SpawnOrder, Stay};
 
 pub(super) const TOOLS: &[Tool] = &[
     Tool {
@@ -61,18 +61,18 @@ fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
         folder.starts_with(&workspace.top)
             && (!around.is_repository() || around.space() == workspace.space())
     };
-    let folder = asked.canonicalize().ok().filter(|it| it.is_dir() && is_inside(it));
+    let folder = asked.canonicalize().ok().filter(|folder| folder.is_dir() && is_inside(folder));
     let folder = folder.with_context(|| {
         format!("`cwd` is a folder inside {}, and in no other repository", workspace.top.display())
     })?;
-    let latitude = if edits { Latitude::Edits } else { Latitude::Careful };
+    let permission_mode = if edits { PermissionMode::Edits } else { PermissionMode::Careful };
     let mut guard = Guard::default();
-    if caller.client.harness.is_some_and(|it| it.name == harness.name) {
+    if caller.client.harness.is_some_and(|own| own.name == harness.name) {
         guard = caller.client.own_settings.clone();
         guard.admit(harness.reloaded_settings, &own);
     }
-    let order = Order {
-        program: Program::Harness(Worker::new(harness, args["model"].as_str(), latitude)),
+    let order = SpawnOrder {
+        program: Program::Harness(Worker::new(harness, args["model"].as_str(), permission_mode)),
         task: text(&args, "task"),
         name: text(&args, "name"),
         folder,

@@ -12,7 +12,7 @@ use skep_protocol::scp::methods::{
 
 use super::list::name;
 use super::rules::{Lists, listed};
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::exit::{Exit, usage};
 use crate::{disk, print};
 
@@ -96,16 +96,16 @@ fn print_groups(outcome: GroupOutcome) -> Result<()> {
     };
     let row = |group: GroupView| {
         let rules = group.rules.into_iter().map(|(dir, list)| format!("{dir}: {}", listed(list)));
-        let members = listed(group.members.iter().map(|it| name(it).into()).collect());
+        let members = listed(group.members.iter().map(|member| name(member).into()).collect());
         let title = if group.pinned { format!("{} (pinned)", group.name) } else { group.name };
         [title, name(&group.owner).into(), members, Vec::from_iter(rules).join("; ")]
-            .map(|it| skep_protocol::text::one_line(&it, 4000))
+            .map(|cell| skep_protocol::text::one_line(&cell, 4000))
     };
     print::columns(["GROUP", "OWNER", "MEMBERS", "RULES"], groups.into_iter().map(row))
 }
 
 impl Act for Group {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let on =
             |action, group| ManageGroup { action, name: Some(group), ..ManageGroup::default() };
         let method = match self.action.unwrap_or(GroupCommand::List) {
@@ -132,7 +132,7 @@ impl Act for Group {
 }
 
 impl Act for Admin {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let change = |action, Office { name, tree, group }| ManageAdmins {
             action,
             subject: Some(name),
@@ -153,7 +153,7 @@ impl Act for Admin {
 }
 
 impl Act for Policy {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if let Some(file) = self.check {
             let shown = file.display();
             skep_relay::Policy::check(&disk::load_document(&file)?)

@@ -154,7 +154,9 @@ impl Daemon {
                 command.arg(flag).arg(std::path::absolute(file)?);
             }
         }
-        IDENTITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        for name in IDENTITY_VARIABLES.iter() {
+            let _ = command.env_remove(name);
+        }
         command
             .env("SCP_DIR", &dir.path)
             .current_dir("/")
@@ -179,7 +181,7 @@ impl Daemon {
                 bail!(
                     "{}",
                     Some(said())
-                        .filter(|it| !it.is_empty())
+                        .filter(|words| !words.is_empty())
                         .unwrap_or_else(|| "the broker did not start".into())
                 );
             }

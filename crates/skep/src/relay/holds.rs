@@ -6,7 +6,7 @@ use skep_protocol::scp::methods::{HoldList, ListHolds, RefuseHold, ReleaseHold, 
 use skep_protocol::scp::{Attachment, HoldState, HoldView, clean, frame, short};
 
 use super::list::name;
-use super::{Act, Session, one_of, say};
+use super::{Act, RelaySession, one_of, say};
 use crate::exit::Exit;
 use crate::{print, style};
 
@@ -55,13 +55,13 @@ fn print_list(HoldList { holds }: HoldList) -> Result<()> {
         print::note("There are none on this machine. What a hub holds is in its console.");
         return Ok(());
     }
-    let row = |it: &HoldView| {
+    let row = |hold: &HoldView| {
         [
-            short(&it.id).into(),
-            style::time(it.created_at),
-            name(&it.from).into(),
-            it.to.join(", "),
-            why(it),
+            short(&hold.id).into(),
+            style::time(hold.created_at),
+            name(&hold.from).into(),
+            hold.to.join(", "),
+            why(hold),
         ]
     };
     print::table(["ID", "WHEN", "FROM", "TO", "WHY"], holds.iter().map(row))
@@ -98,7 +98,7 @@ fn print_hold(hold: HoldView) -> Result<()> {
 }
 
 impl Act for Holds {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         match self.action.unwrap_or(Action::List { state: None }) {
             Action::List { state } => relay.show(ListHolds { state }, print_list),
             Action::Show { id } => relay.show(ShowHold { id }, print_hold),

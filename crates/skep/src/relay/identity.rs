@@ -9,7 +9,7 @@ use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
 use skep_relay_client::{Attestation, variable};
 
 use super::cwd;
-use super::{Act, Session, one_of, say};
+use super::{Act, RelaySession, one_of, say};
 use crate::exit::{Exit, usage};
 
 #[derive(Debug, clap::Args)]
@@ -76,8 +76,8 @@ pub(crate) struct Unlink {
 }
 
 fn introduce(view: &EndpointView) -> Result<()> {
-    let status = view.status.as_ref().map(|it| {
-        it.note.iter().fold(it.state.to_string(), |state, note| format!("{state}: {note}"))
+    let status = view.status.as_ref().map(|status| {
+        status.note.iter().fold(status.state.to_string(), |state, note| format!("{state}: {note}"))
     });
     let facts = [
         ("harness", &view.harness),
@@ -94,9 +94,9 @@ fn introduce(view: &EndpointView) -> Result<()> {
 }
 
 impl Act for Whoami {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let result = relay.call(WhoAmI {})?;
-        let tty = relay.hello.as_ref().is_some_and(|it| it.tty);
+        let tty = relay.hello.as_ref().is_some_and(|hello| hello.tty);
         relay.tell(result, |Identity { view, .. }| match view.kind {
             EndpointKind::Agent => introduce(&view),
             _ if tty => say(format!("{} (the human)", view.address)),
@@ -106,24 +106,27 @@ impl Act for Whoami {
 }
 
 impl Act for Join {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let Attestation { mut lineage, own, script, mut harness } =
             Attestation::current(&relay.dir);
         let mut own = if own.is_empty() { script } else { own };
         // A script that a person started joins as itself, and leaves their shell to them.
-        if own.len() > 1 && harness.take_if(|it| it == "shell").is_some() {
+        if own.len() > 1 && harness.take_if(|name| name == "shell").is_some() {
             own.pop();
         }
         let process = own.last().context("cannot tell which session this command runs in; use `--as NAME` on each command instead")?;
         lineage.drain(..own.len());
         let known = harness.as_deref().and_then(Harness::named);
-        let thread =
-            known.and_then(|it| Some(format!("{}:{}", it.name, variable(it.thread_variable?)?)));
+        let thread = known.and_then(|harness| {
+            Some(format!("{}:{}", harness.name, variable(harness.thread_variable?)?))
+        });
         let session = thread.or_else(|| Some(format!("env:{}", variable("SCP_SESSION")?)));
         let session = session.unwrap_or_else(|| process.to_string());
         let (asked, grant) = (self.name.or(self.name_flag), variable("SCP_GRANT"));
-        let marked =
-            relay.dir.marker(&session).and_then(|it| Some(it["handle"].as_str()?.to_owned()));
+        let marked = relay
+            .dir
+            .marker(&session)
+            .and_then(|marker| Some(marker["handle"].as_str()?.to_owned()));
         let claim = Claim {
             handle: marked.or_else(|| variable("SCP_NAME")).or(asked.clone()),
             harness: variable("SCP_HARNESS").or(harness),
@@ -152,7 +155,7 @@ impl Act for Join {
 }
 
 impl Act for Leave {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         relay.show(methods::Leave { endpoint: self.name }, |view| {
             say(format!("{} has left. Its mail is kept.", view.address))
         })
@@ -160,7 +163,7 @@ impl Act for Leave {
 }
 
 impl Act for Name {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if self.of.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent to rename, with --of NAME"));
         }
@@ -170,7 +173,7 @@ impl Act for Name {
 }
 
 impl Act for Now {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if let Some(text) = self.title {
             relay.call(SetTitle { text })?;
         }
@@ -179,7 +182,7 @@ impl Act for Now {
 }
 
 impl Act for Adopt {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if self.name.is_some() && self.under.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent it is to sit under, with --under PARENT"));
         }
@@ -204,7 +207,7 @@ impl Act for Adopt {
 }
 
 impl Act for Unlink {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         relay.show(
             methods::Unlink { endpoint: self.name },
             |Linked { endpoint, parent, .. }| {

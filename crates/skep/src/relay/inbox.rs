@@ -8,7 +8,7 @@ use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInb
 use skep_protocol::scp::{Envelope, MessageKind, frame, short};
 use skep_swarm::Period;
 
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::exit::Exit;
 use crate::print;
 
@@ -38,7 +38,7 @@ pub(crate) struct Status {
 
 /// A number of seconds, or a length of time such as `5m`.
 pub(super) fn seconds(text: &str) -> Result<f64, String> {
-    let plain = text.parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    let plain = text.parse::<f64>().ok().filter(|seconds| seconds.is_finite() && *seconds >= 0.0);
     plain
         .or_else(|| Some(text.parse::<Period>().ok()?.0.as_secs_f64()))
         .ok_or_else(|| "write seconds, or a time such as 5m".into())
@@ -47,7 +47,7 @@ pub(super) fn seconds(text: &str) -> Result<f64, String> {
 /// The frames name the MCP tool, which a shell does not have.
 fn print_messages(messages: &[Envelope]) -> Result<()> {
     print::text(&frame::messages(messages))?;
-    if let Some(question) = messages.iter().rfind(|it| it.kind == MessageKind::Request) {
+    if let Some(question) = messages.iter().rfind(|message| message.kind == MessageKind::Request) {
         print::note(format_args!(
             "\nFrom a shell, reply with `skep reply {} TEXT`.",
             short(&question.id)
@@ -57,7 +57,7 @@ fn print_messages(messages: &[Envelope]) -> Result<()> {
 }
 
 impl Act for Inbox {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let start = Instant::now();
         relay.stays = self.wait > 0.0;
         let page = loop {
@@ -67,7 +67,7 @@ impl Act for Inbox {
                 break page;
             }
         };
-        let seqs = Vec::from_iter(page.messages.iter().filter_map(|it| it.seq));
+        let seqs = Vec::from_iter(page.messages.iter().filter_map(|message| message.seq));
         // Only what has been printed is marked as read.
         relay.tell(
             &page,
@@ -90,7 +90,7 @@ impl Act for Inbox {
 }
 
 impl Act for Show {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let found = relay.call(FindMessage { id: self.reference.clone(), member: false })?;
         let message = found.envelope().cloned().with_context(|| {
             format!(
@@ -103,7 +103,7 @@ impl Act for Show {
 }
 
 impl Act for Status {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         relay.show(GetReceipts { id: self.reference }, |receipts| match &receipts.recipients[..] {
             [] => say("No recipient has it any longer."),
             all => all.iter().try_for_each(|receipt| say(fate(receipt, short(&receipts.id)))),

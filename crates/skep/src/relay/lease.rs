@@ -11,7 +11,7 @@ use skep_protocol::scp::{EndpointKind, Hello};
 use skep_swarm::Period;
 use skep_workspace::{self as workspace, Holder, Leases};
 
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::exit::Exit;
 use crate::{home, print};
 
@@ -39,19 +39,20 @@ impl Lease {
     /// Returns the leases that it took, ended or found, and that in words.
     pub(crate) fn apply(
         self,
-        relay: &mut Session,
+        relay: &mut RelaySession,
         here: &Path,
     ) -> Result<(Vec<workspace::Lease>, String)> {
         let (me, leases) = (relay.me()?, Leases::new(&home::folder()?, here));
         // A holder may be someone whom this agent cannot see.
-        let mut observer = Session::saying(Hello { observe: true, ..Hello::default() })?;
+        let mut observer = RelaySession::saying(Hello { observe: true, ..Hello::default() })?;
         let endpoints =
             observer.call(ListEndpoints(Filter::historic()))?.endpoints.unwrap_or_default();
         let holder = Holder::from(&me);
         if self.release {
             let ended = leases
                 .release(&self.globs, Some(&holder).filter(|_| me.kind == EndpointKind::Agent))?;
-            let globs = Vec::from_iter(ended.iter().map(|it| format!("`{}`", it.glob))).join(", ");
+            let globs =
+                Vec::from_iter(ended.iter().map(|lease| format!("`{}`", lease.glob))).join(", ");
             ensure!(
                 !ended.is_empty() || self.globs.is_empty(),
                 "you hold no lease with that very glob"
@@ -77,9 +78,9 @@ impl Lease {
 }
 
 impl Act for Lease {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let (leases, words) = self.apply(relay, &std::env::current_dir()?)?;
-        let brief = |it: &workspace::Lease| json!({ "glob": it.glob, "holder": it.holder.address, "until": it.until });
+        let brief = |lease: &workspace::Lease| json!({ "glob": lease.glob, "holder": lease.holder.address, "until": lease.until });
         if relay.json {
             print::json(&json!({ "leases": Vec::from_iter(leases.iter().map(brief)) }))
         } else {

@@ -14,7 +14,7 @@ use skep_protocol::scp::{
 };
 use skep_protocol::text;
 
-use super::{Act, Session, say, word};
+use super::{Act, RelaySession, say, word};
 use crate::exit::{Exit, usage};
 use crate::print;
 use crate::style::{self, BAD, BUSY, FAINT, GOOD, HEED, STRONG};
@@ -66,28 +66,29 @@ pub(super) fn name(address: &str) -> &str {
 }
 
 fn doing(title: Option<&String>, status: Option<&Status>) -> String {
-    let parts = title.into_iter().chain(status.and_then(|it| it.note.as_ref()));
+    let parts = title.into_iter().chain(status.and_then(|status| status.note.as_ref()));
     Vec::from_iter(parts.map(String::as_str)).join(" · ")
 }
 
 /// Whether its spawn reported an exit code other than 0.
 fn has_failed(row: &EndpointView) -> bool {
-    let note = row.status.as_ref().and_then(|it| it.note.as_deref()?.strip_prefix("exited "));
+    let note =
+        row.status.as_ref().and_then(|status| status.note.as_deref()?.strip_prefix("exited "));
     note.is_some_and(|code| !code.starts_with('0'))
 }
 
 /// One endpoint of a listing.
-struct Line<'a> {
+struct ListRow<'a> {
     row: &'a EndpointView,
     is_starting: bool,
     is_viewer: bool,
     unread: u64,
 }
 
-impl Line<'_> {
+impl ListRow<'_> {
     /// A mark, and a word or two.
     fn state(&self) -> (String, String) {
-        let (row, state) = (self.row, self.row.status.as_ref().map(|it| it.state));
+        let (row, state) = (self.row, self.row.status.as_ref().map(|status| status.state));
         let age =
             row.last_seen.map(|at| Timestamp::now().duration_since(at).unsigned_abs().as_secs());
         let age = match age.unwrap_or(0) {
@@ -118,7 +119,7 @@ impl Line<'_> {
             (Presence::Online, _) if row.resting => (HEED, '◐', format!("idle{age}")),
             (Presence::Idle, _) => (HEED, '◐', format!("idle{age}")),
             (Presence::Online, state) => {
-                (GOOD, '●', state.map_or("online".into(), |it| it.to_string()))
+                (GOOD, '●', state.map_or("online".into(), |state| state.to_string()))
             }
         };
         (format!("{style}{mark}{style:#}"), words)
@@ -127,11 +128,10 @@ impl Line<'_> {
     fn cells(&self, branch: &str, with_parent: bool) -> [String; 5] {
         let (row, (mark, state)) = (self.row, self.state());
         let you = if self.is_viewer { " (you)" } else { "" };
-        let under = row
-            .parent
-            .as_deref()
-            .filter(|_| with_parent)
-            .map(|it| format!(" {FAINT}under {}{FAINT:#}", text::one_line(name(it), 70)));
+        let under =
+            row.parent.as_deref().filter(|_| with_parent).map(|parent| {
+                format!(" {FAINT}under {}{FAINT:#}", text::one_line(name(parent), 70))
+            });
         [
             format!(
                 "{FAINT}{branch}{FAINT:#}{mark} {}{you}{}",
@@ -152,14 +152,15 @@ impl Line<'_> {
 
 /// Each row after its parent, with the lines that lead to it.
 fn branches<'a>(rows: &[&'a EndpointView]) -> Vec<(String, &'a EndpointView)> {
-    let listed: HashSet<_> = rows.iter().map(|it| &it.address).collect();
+    let listed: HashSet<_> = rows.iter().map(|row| &row.address).collect();
     let mut below = HashMap::<_, Vec<_>>::new();
     for row in rows {
         // A root's `parent` is only a label, unless it is on another machine.
-        let is_below = |it: &String| {
-            row.depth > Some(0) || it.matches('/').count() > 1 || row.machine.is_some()
+        let is_below = |parent: &String| {
+            row.depth > Some(0) || parent.matches('/').count() > 1 || row.machine.is_some()
         };
-        let parent = row.parent.as_ref().filter(|it| is_below(it) && listed.contains(it));
+        let parent =
+            row.parent.as_ref().filter(|parent| is_below(parent) && listed.contains(parent));
         below.entry(parent).or_default().push(*row);
     }
     let roots = below.remove(&None).unwrap_or_default().into_iter().rev();
@@ -188,8 +189,8 @@ pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> R
     let ordered =
         if tree { branches(&rows) } else { rows.iter().map(|row| (String::new(), *row)).collect() };
     let lines = ordered.iter().map(|(branch, row)| {
-        let is_starting = snapshot.starting.iter().any(|it| it.id == row.id);
-        let line = Line {
+        let is_starting = snapshot.starting.iter().any(|starting| starting.id == row.id);
+        let line = ListRow {
             row,
             is_starting,
             is_viewer: row.id == viewer,
@@ -232,7 +233,7 @@ fn print_contacts(listing: Listing) -> Result<()> {
 }
 
 impl Act for List {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if self.contacts {
             return relay.show(
                 ListEndpoints(Filter { contacts: true, ..Filter::default() }),
@@ -248,7 +249,7 @@ impl Act for List {
 }
 
 impl Act for Peers {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         relay.show(ListPeers(Filter { all: self.all, ..Filter::default() }), |list| {
             let row = |peer: PeerView| {
                 [
@@ -264,7 +265,7 @@ impl Act for Peers {
 }
 
 impl Act for Peek {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let endpoint = self.name;
         if self.on || self.off {
             let level = if self.on { "on" } else { "off" };
@@ -280,7 +281,7 @@ impl Act for Peek {
                 let peeks = peekers.peeked_by.iter();
                 print::table(
                     ["WHEN", "WHO", "TURNS"],
-                    peeks.map(|it| [when(it), word(&it["by"]), word(&it["turns"])]),
+                    peeks.map(|peek| [when(peek), word(&peek["by"]), word(&peek["turns"])]),
                 )
             });
         }

@@ -2,7 +2,7 @@
 
 mod admin;
 mod daemon;
-mod desk;
+mod dashboard;
 mod holds;
 mod identity;
 mod inbox;
@@ -25,10 +25,10 @@ use skep_relay_client::CallError;
 
 pub(crate) use skep_relay_client::cwd;
 
-pub(crate) use self::desk::attend;
+pub(crate) use self::dashboard::attend;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::runner::run_for_another_machine;
-pub(crate) use self::session::{Session, agent, is_below_agent, is_refusal};
+pub(crate) use self::session::{RelaySession, agent, is_below_agent, is_refusal};
 pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;
 use crate::print;
@@ -109,14 +109,14 @@ pub(crate) struct With<T: clap::Args> {
 
 /// One command.
 pub(crate) trait Act: clap::Args {
-    fn act(self, relay: &mut Session) -> Result<Exit>;
+    fn act(self, relay: &mut RelaySession) -> Result<Exit>;
 }
 
 impl<T: Act> With<T> {
     fn execute(self, handle: Option<String>) -> Result<Exit> {
-        let acted = self.own.act(&mut Session::new(self.handle.or(handle), self.json)?);
+        let acted = self.own.act(&mut RelaySession::new(self.handle.or(handle), self.json)?);
         if let Some(CallError::Refused(refusal)) =
-            acted.as_ref().err().and_then(|it| it.downcast_ref())
+            acted.as_ref().err().and_then(|error| error.downcast_ref())
             && self.json
         {
             print::json(
@@ -142,7 +142,7 @@ impl Command {
     }
 }
 
-impl Session {
+impl RelaySession {
     /// Prints a result: as JSON under `--json`, and else in the words that `describe` gives.
     fn tell<T: Serialize>(
         &self,

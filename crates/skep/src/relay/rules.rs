@@ -6,7 +6,7 @@ use skep_protocol::scp::methods::{
 };
 use skep_protocol::scp::{EntryView, ScopeChange, ScopeView};
 
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::exit::Exit;
 use crate::print;
 
@@ -107,8 +107,8 @@ fn print_scope(view: ScopeView) -> Result<()> {
         ));
     }
     say(format!("{} reaches only whom every list of a direction admits.{groups}", view.endpoint))?;
-    let entry = |it: EntryView| {
-        it.via.map_or(it.sel.clone(), |via| format!("{} (as far as {via})", it.sel))
+    let entry = |entry: EntryView| {
+        entry.via.map_or(entry.sel.clone(), |via| format!("{} (as far as {via})", entry.sel))
     };
     let own = view
         .rules
@@ -120,7 +120,7 @@ fn print_scope(view: ScopeView) -> Result<()> {
         .map(|cap| [cap.id, cap.dir, cap.by, listed(cap.sels.into_iter().map(entry).collect())]);
     print::columns(
         ["LIST", "WAY", "SET BY", "ADMITS"],
-        own.chain(caps).map(|row| row.map(|it| skep_protocol::text::one_line(&it, 4000))),
+        own.chain(caps).map(|row| row.map(|cell| skep_protocol::text::one_line(&cell, 4000))),
     )
 }
 
@@ -140,7 +140,7 @@ fn print_change(change: ScopeChange) -> Result<()> {
 }
 
 impl Act for Rules {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         match self.action.unwrap_or(Action::Show { name: None }) {
             Action::Show { name } => relay.show(ShowRules { endpoint: name }, print_scope),
             Action::Set { name, lists } => {
@@ -155,13 +155,12 @@ impl Act for Rules {
 }
 
 impl Act for Why {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
-        let from = self.from.map_or_else(|| relay.me().map(|it| it.address), Ok)?;
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+        let from = self.from.map_or_else(|| relay.me().map(|me| me.address), Ok)?;
         relay.show(ExplainReach { from: from.clone(), to: self.to.clone() }, |why| {
-            let last = why
-                .pair
-                .get("refused")
-                .map(|it| format!("the last refusal was: {}", super::word(&it["message"])));
+            let last = why.pair.get("refused").map(|refusal| {
+                format!("the last refusal was: {}", super::word(&refusal["message"]))
+            });
             let reasons: String = why
                 .reasons
                 .into_iter()

@@ -20,7 +20,7 @@ use skep_swarm::unknown;
 
 use super::list::name;
 use super::spawn::Work;
-use super::{Session, say};
+use super::{RelaySession, say};
 use crate::exit::{Exit, usage};
 use crate::{disk, home, print};
 
@@ -67,7 +67,7 @@ fn command(runner: &str) -> Result<Vec<String>> {
 }
 
 /// The broker's link, which has to be up.
-fn link(relay: &mut Session) -> Result<BridgeStatus> {
+fn link(relay: &mut RelaySession) -> Result<BridgeStatus> {
     let link = relay
         .call(GetHubLink {})?
         .bridge
@@ -80,7 +80,7 @@ fn link(relay: &mut Session) -> Result<BridgeStatus> {
     Ok(link)
 }
 
-pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result<Exit> {
+pub(super) fn spawn_via(relay: &mut RelaySession, runner: &str, work: Work) -> Result<Exit> {
     let (argv, me, link) = (command(runner)?, relay.me()?, link(relay)?);
     let spawner = me.address.replacen("me/", &format!("me/{}/", link.machine), 1);
     let request = value::json(&Request { version: VERSION, account: link.account, spawner, work })
@@ -94,7 +94,9 @@ pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result
     io::Write::write_all(&mut input, format!("{request}\n").as_bytes())
         .and_then(|()| input.rewind())?;
     let mut command = Command::new(&argv[0]);
-    IDENTITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+    for name in IDENTITY_VARIABLES.iter() {
+        let _ = command.env_remove(name);
+    }
     let ran = command.args(&argv[1..]).stdin(input).stderr(Stdio::inherit()).output();
     let ran = ran.with_context(|| format!("cannot start `{}`, the runner `{runner}`", argv[0]))?;
     ensure!(ran.status.success(), "the runner `{runner}` failed ({})", ran.status);
@@ -111,7 +113,7 @@ pub(super) fn spawn_via(relay: &mut Session, runner: &str, work: Work) -> Result
             .endpoints
             .iter()
             .flatten()
-            .any(|it| it.address == reply.address)
+            .any(|row| row.address == reply.address)
     {
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -140,7 +142,7 @@ pub(crate) fn run_for_another_machine() -> Result<()> {
     );
     let Request { account, spawner, work, .. } =
         serde_json::from_value(request).map_err(unreadable)?;
-    let mut relay = Session::new(None, true)?;
+    let mut relay = RelaySession::new(None, true)?;
     let link = link(&mut relay).context("on the runner's machine")?;
     let here = format!("me/{}/", link.machine);
     ensure!(

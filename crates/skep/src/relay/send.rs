@@ -12,7 +12,7 @@ use skep_protocol::scp::{Attachment, DataClass, MessageKind};
 use skep_swarm::Period;
 
 use super::inbox::seconds;
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::exit::{Exit, usage};
 use crate::print;
 
@@ -130,13 +130,13 @@ impl Letter {
 }
 
 impl Act for Send {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let kind = if self.notice { MessageKind::Status } else { MessageKind::Message };
         relay.show(self.letter.message(kind)?, |sent| say(describe(&sent, self.notice)))
     }
 }
 
-impl Session {
+impl RelaySession {
     /// Sends a reply to the message that `reference` names.
     pub(crate) fn reply(&mut self, reference: &str, message: SendMessage) -> Result<Sent> {
         let reply = as_reply(reference, message, |find| self.call(find))?;
@@ -145,14 +145,14 @@ impl Session {
 }
 
 impl Act for Reply {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let sent = relay.reply(&self.reference, self.content.message()?)?;
         relay.tell(sent, |sent| say(describe(&sent, false)))
     }
 }
 
 impl Act for Ask {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let (message, start) = (self.letter.message(MessageKind::Request)?, Instant::now());
         relay.stays = self.wait > 0.0;
         let sent = relay.call(SendMessage { require_reply: self.require_reply, ..message })?;

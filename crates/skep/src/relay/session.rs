@@ -16,7 +16,7 @@ use skep_swarm::unknown;
 
 use crate::print;
 
-pub(crate) struct Session {
+pub(crate) struct RelaySession {
     pub(crate) dir: RelayDir,
     pub(crate) json: bool,
     handle: Option<String>,
@@ -32,7 +32,7 @@ pub(crate) fn is_below_agent() -> Result<bool> {
     if !RelayDir::from_environment().is_ok_and(|dir| dir.database().exists()) {
         return Ok(false);
     }
-    let mut relay = Session::new(None, false)?;
+    let mut relay = RelaySession::new(None, false)?;
     relay.hello = Some(Hello {
         human: true,
         brief: true,
@@ -50,14 +50,14 @@ pub(crate) fn agent(handle: Option<String>) -> Result<Option<EndpointView>> {
     if handle.is_none() && variable("SCP_GRANT").is_none() && !is_below_agent()? {
         return Ok(None);
     }
-    Ok(Some(Session::new(handle, false)?.me()?).filter(|me| me.kind == EndpointKind::Agent))
+    Ok(Some(RelaySession::new(handle, false)?.me()?).filter(|me| me.kind == EndpointKind::Agent))
 }
 
 pub(crate) fn is_refusal(error: &anyhow::Error, code: Code) -> bool {
     error.downcast_ref::<CallError>().is_some_and(|error| error.is_refusal(code))
 }
 
-impl Session {
+impl RelaySession {
     /// Nothing is connected before it is needed.
     pub(crate) fn new(handle: Option<String>, json: bool) -> Result<Self> {
         let handle = handle.map(|handle| handle.strip_prefix("me/").unwrap_or(&handle).to_owned());
@@ -241,6 +241,8 @@ impl Session {
         let (mut hook, greeting) =
             self.greet(&Hello { transient: true, claim: Some(claim.into()), ..Hello::default() })?;
         hook.call(SetStatus::default())?;
-        Ok(greeting.endpoint.and_then(|it| Some(it.address.rsplit_once('/')?.1.to_owned())))
+        Ok(greeting
+            .endpoint
+            .and_then(|endpoint| Some(endpoint.address.rsplit_once('/')?.1.to_owned())))
     }
 }

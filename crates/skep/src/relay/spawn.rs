@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
-use skep_harness::{Latitude, Worker};
+use skep_harness::{PermissionMode, Worker};
 use skep_os::Process;
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::methods::{EndWorker, Filter, GrantedPeek, MintGrant, TakeSnapshot};
@@ -17,10 +17,10 @@ use skep_swarm::Period;
 use super::list::name;
 use super::rules::Lists;
 use super::send::text_or_input;
-use super::{Act, Session, say};
+use super::{Act, RelaySession, say};
 use crate::block_on;
 use crate::exit::{Exit, usage};
-use crate::worker::{self, Order, Program, Stay};
+use crate::worker::{self, Program, SpawnOrder, Stay};
 
 /// How long a message resumes a coding agent that has answered.
 pub(crate) const HELD_FOR: Duration = Duration::from_secs(30 * 60);
@@ -101,35 +101,39 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Work {
-    pub(super) fn order(self, waits: bool, terms: MintGrant) -> Result<Order> {
+    pub(super) fn order(self, waits: bool, terms: MintGrant) -> Result<SpawnOrder> {
         let prompt = self.prompt;
         anyhow::ensure!(!self.command.is_empty(), usage("there is no command"));
-        let latitude = if self.allow_edits { Latitude::Edits } else { Latitude::Configured };
-        let idle = self.hold.map_or(HELD_FOR, |it| it.0);
-        let (program, task, stay) = match Worker::read(&self.command, prompt.is_none(), latitude) {
-            Some((worker, task)) => {
-                let stay = match self.durable {
-                    true => Stay::Durable(idle),
-                    false if waits || idle.is_zero() => Stay::Not,
-                    false => Stay::Held(idle),
-                };
-                (Program::Harness(worker), prompt.or(task), stay)
-            }
-            None if self.allow_edits || self.durable || self.hold.is_some() => {
-                let names = HARNESSES.join(", ");
-                return Err(usage(format!("--allow-edits, --hold and --durable are for {names}")));
-            }
-            None => (Program::Plain(self.command), prompt, Stay::Not),
-        };
+        let permission_mode =
+            if self.allow_edits { PermissionMode::Edits } else { PermissionMode::Configured };
+        let idle = self.hold.map_or(HELD_FOR, |period| period.0);
+        let (program, task, stay) =
+            match Worker::read(&self.command, prompt.is_none(), permission_mode) {
+                Some((worker, task)) => {
+                    let stay = match self.durable {
+                        true => Stay::Durable(idle),
+                        false if waits || idle.is_zero() => Stay::Not,
+                        false => Stay::Held(idle),
+                    };
+                    (Program::Harness(worker), prompt.or(task), stay)
+                }
+                None if self.allow_edits || self.durable || self.hold.is_some() => {
+                    let names = HARNESSES.join(", ");
+                    return Err(usage(format!(
+                        "--allow-edits, --hold and --durable are for {names}"
+                    )));
+                }
+                None => (Program::Plain(self.command), prompt, Stay::Not),
+            };
         let terms =
             MintGrant { title: self.title, labels: self.label.into_iter().collect(), ..terms };
         let (name, worktree, folder) = (self.name, self.worktree, std::env::current_dir()?);
-        Ok(Order { program, task, name, folder, worktree, stay, guard: None, terms })
+        Ok(SpawnOrder { program, task, name, folder, worktree, stay, guard: None, terms })
     }
 }
 
 impl Act for Spawn {
-    fn act(mut self, relay: &mut Session) -> Result<Exit> {
+    fn act(mut self, relay: &mut RelaySession) -> Result<Exit> {
         self.work.prompt = self.work.prompt.map(text_or_input).transpose()?;
         if let Some(runner) = &self.via {
             return super::runner::spawn_via(relay, runner, self.work);
@@ -158,7 +162,7 @@ impl Act for Spawn {
 }
 
 /// Ends a worker. Returns the broker's result, and that in words.
-pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> {
+pub(crate) fn end(relay: &mut RelaySession, worker: &str) -> Result<(Value, String)> {
     let ended = relay.call(EndWorker { endpoint: worker.into() })?;
     let supervisor = ended.supervisor.as_ref().and_then(|key| relay.dir.process(key));
     if let Some(supervisor) = &supervisor {
@@ -176,9 +180,9 @@ pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> 
     result["ended"] = is_ended.into();
     let Snapshot { endpoints, starting, .. } =
         relay.call(TakeSnapshot(Filter::without_activity()))?;
-    let left = endpoints.iter().filter(|it| it.presence != Presence::Offline).chain(&starting);
-    let left = left.filter(|it| it.parent.as_ref() == Some(&ended.endpoint.address));
-    let left = Vec::from_iter(left.map(|it| name(&it.address))).join(", ");
+    let left = endpoints.iter().filter(|row| row.presence != Presence::Offline).chain(&starting);
+    let left = left.filter(|row| row.parent.as_ref() == Some(&ended.endpoint.address));
+    let left = Vec::from_iter(left.map(|row| name(&row.address))).join(", ");
     let words = match is_ended {
         true if left.is_empty() => format!("Ended {worker}."),
         true => format!("Ended {worker}. Its own workers still run: {left}."),
@@ -190,7 +194,7 @@ pub(crate) fn end(relay: &mut Session, worker: &str) -> Result<(Value, String)> 
 }
 
 impl Act for End {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let (result, words) = end(relay, &self.name)?;
         relay.tell(result, |_: Value| say(words))
     }

@@ -11,7 +11,7 @@ use skep_relay_client::CallError;
 use skep_swarm::Period;
 
 use super::list::{name, print_snapshot};
-use super::{Act, Session, word};
+use super::{Act, RelaySession, word};
 use crate::exit::Exit;
 use crate::style::FAINT;
 use crate::{print, style};
@@ -39,10 +39,11 @@ pub(crate) struct Log {
 }
 
 fn describe(event: &Value) -> String {
-    let field = |pointer: &str| event.pointer(pointer).filter(|it| !it.is_null()).map(word);
+    let field = |pointer: &str| event.pointer(pointer).filter(|found| !found.is_null()).map(word);
     let who = |address: &Value| name(&word(address)).to_owned();
-    let words =
-        |pointers: &[&str]| Vec::from_iter(pointers.iter().filter_map(|it| field(it))).join(": ");
+    let words = |pointers: &[&str]| {
+        Vec::from_iter(pointers.iter().filter_map(|pointer| field(pointer))).join(": ")
+    };
     match event["type"].as_str() {
         Some("message") => {
             let to =
@@ -75,7 +76,7 @@ fn describe(event: &Value) -> String {
 }
 
 impl Act for Watch {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         relay.stays = true;
         let me = relay.me()?.id;
         relay.show(methods::Watch(Filter::without_activity()), |snapshot| {
@@ -103,7 +104,7 @@ impl Act for Watch {
 }
 
 impl Act for Log {
-    fn act(self, relay: &mut Session) -> Result<Exit> {
+    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let since = self.since.map(|period| Since::Time(Timestamp::now() - period.0));
         let Self { scope, judge, peek, .. } = self;
         relay.show(ReadLog { since, limit: Some(self.limit as usize), scope, judge, peek }, |log| {

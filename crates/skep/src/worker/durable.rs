@@ -15,7 +15,7 @@ use skep_relay_client::{RelayDir, variable};
 use skep_workspace::ledger;
 
 use super::job::Job;
-use super::supervisor::{Brief, Supervisor};
+use super::supervisor::{Supervisor, SupervisorInput};
 
 /// The hidden command that is that waker.
 pub(crate) const REVIVE_COMMAND: &str = "revive";
@@ -23,7 +23,7 @@ pub(crate) const REVIVE_COMMAND: &str = "revive";
 const PLACES: [&str; 5] = ["PATH", "HOME", "SKEP_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME"];
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Kept {
+struct StoredJob {
     job: Job,
     variables: Vec<(String, Option<String>)>,
 }
@@ -35,26 +35,26 @@ fn path(dir: &RelayDir, endpoint: &str) -> PathBuf {
 pub(super) fn keep(dir: &RelayDir, endpoint: &str, job: &Job) -> Result<()> {
     let names = PLACES.into_iter().chain(Harness::ALL.map(Harness::home_variable));
     let variables = names.map(|name| (name.into(), variable(name))).collect();
-    let kept = Some(Kept { job: job.clone(), variables });
+    let kept = Some(StoredJob { job: job.clone(), variables });
     Ok(ledger::update(&path(dir, endpoint), |old| *old = kept)?)
 }
 
-/// For a worker that has been ended.
+/// Deletes what was kept of a worker that has been ended.
 pub(crate) fn forget(dir: &RelayDir, endpoint: &str) -> Result<()> {
     let file = path(dir, endpoint);
     if file.exists() {
-        ledger::update(&file, Option::<Kept>::take)?.inspect(|kept| kept.job.tidy());
+        ledger::update(&file, Option::<StoredJob>::take)?.inspect(|kept| kept.job.tidy());
     }
     Ok(())
 }
 
 pub(crate) fn revive() -> Result<()> {
     let request: Value = serde_json::from_reader(io::stdin().lock())?;
-    let endpoint = request["ref"].as_str().filter(|it| is_name(it, 64, "_"));
+    let endpoint = request["ref"].as_str().filter(|reference| is_name(reference, 64, "_"));
     let dir = RelayDir::from_environment()?;
     let file = path(&dir, endpoint.context("skep did not spawn it")?);
-    let kept: Option<Kept> = ledger::read(&file)?;
-    let Kept { mut job, variables } =
+    let kept: Option<StoredJob> = ledger::read(&file)?;
+    let StoredJob { mut job, variables } =
         kept.with_context(|| format!("{} is gone", file.display()))?;
     // It comes back by itself after a broker's restart.
     if dir.process(&job.supervisor).is_some() {
@@ -66,6 +66,10 @@ pub(crate) fn revive() -> Result<()> {
     // The broker has reported a run that was cut off, if there was one.
     (job.supervisor, job.runs) = (supervisor.key.clone(), job.runs + 1);
     supervisor
-        .instruct(&Brief { job, hello: Hello { ticket, ..Hello::default() }, input: None })
+        .instruct(&SupervisorInput {
+            job,
+            hello: Hello { ticket, ..Hello::default() },
+            input: None,
+        })
         .map(drop)
 }

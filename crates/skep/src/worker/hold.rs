@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const PROMPT_BYTES: usize = 200 << 10;
 
 /// The connection that stands for the worker between its runs.
-pub(super) struct Hold {
+pub(super) struct HeldWorker {
     dir: RelayDir,
     /// Set if it is durable: the endpoint's id, under which its job is kept.
     reference: Option<String>,
@@ -38,7 +38,7 @@ struct Mail {
     receipt: ConfirmShown,
 }
 
-impl Hold {
+impl HeldWorker {
     /// A `ticket` takes back a worker that is hibernated.
     pub(super) fn take(job: &Job, ticket: Option<String>) -> Result<Self> {
         let (Stay::Held(idle) | Stay::Durable(idle)) = job.stay else {
@@ -46,7 +46,7 @@ impl Hold {
         };
         let mut claim = Claim {
             handle: Some(job.name.clone()),
-            harness: job.program.harness().map(|it| it.name.into()),
+            harness: job.program.harness().map(|harness| harness.name.into()),
             harness_session: Some(job.session.clone().context("it has no session to resume")?),
             session: Some(job.supervisor.to_string()),
             process: Some(job.supervisor.clone()),
@@ -142,9 +142,13 @@ impl Hold {
             read: page.whole.clone(),
             ..ConfirmShown::default()
         };
-        let steer = shown
-            .iter()
-            .rfind(|it| it.relation == Some(Relation::Parent) || it.from.address == "me/");
-        Ok(Some(Mail { reply_to: steer.map(|it| it.id.clone()), prompt: page.text, receipt }))
+        let steer = shown.iter().rfind(|message| {
+            message.relation == Some(Relation::Parent) || message.from.address == "me/"
+        });
+        Ok(Some(Mail {
+            reply_to: steer.map(|message| message.id.clone()),
+            prompt: page.text,
+            receipt,
+        }))
     }
 }

@@ -24,7 +24,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::process::{Process, Signals, Tail, see_through};
-use crate::relay::{Session, is_refusal};
+use crate::relay::{RelaySession, is_refusal};
 use crate::trust::Guard;
 use crate::{home, print};
 
@@ -55,7 +55,7 @@ pub(crate) enum Stay {
     Not,
     /// It is over, and so is the task of a run that it carried out.
     Task,
-    /// For so long, a message resumes it (9.5).
+    /// A message resumes it for so long (9.5).
     Held(Duration),
     /// After that it hibernates, and a message still resumes it.
     Durable(Duration),
@@ -149,7 +149,7 @@ impl Job {
         }
         let mut command = Command::new(&launch.argv[0]);
         // These would make a worker take itself for its spawner's session or task.
-        let sessions = Harness::ALL.into_iter().flat_map(|it| it.session_variables);
+        let sessions = Harness::ALL.into_iter().flat_map(|harness| harness.session_variables);
         let task = TASK_VARIABLES.iter().filter(|_| self.stay != Stay::Task);
         for name in IDENTITY_VARIABLES.iter().chain(sessions).chain(task) {
             command.env_remove(name);
@@ -268,18 +268,18 @@ impl Job {
             };
             format!("It was denied: {}. {remedy}.", outcome.denied.join(", "))
         });
-        let place = self.worktree.as_ref().filter(|it| it.has_work());
-        let place = place.map(|it| match it.is_committed() {
-            true => format!("Its work is in {it}."),
+        let place = self.worktree.as_ref().filter(|worktree| worktree.has_work());
+        let place = place.map(|worktree| match worktree.is_committed() {
+            true => format!("Its work is in {worktree}."),
             false => format!(
-                "Its work is in {it}. Some files there are not committed, if only ignored ones."
+                "Its work is in {worktree}. Some files there are not committed, if only ignored ones."
             ),
         });
         denied.into_iter().chain(place).collect()
     }
 
     pub(super) fn answer(&self, outcome: &Outcome) -> String {
-        let text = Some(outcome.text.clone()).filter(|it| !it.is_empty());
+        let text = Some(outcome.text.clone()).filter(|text| !text.is_empty());
         Vec::from_iter(text.into_iter().chain(self.notes(outcome))).join("\n\n")
     }
 
@@ -301,7 +301,7 @@ impl Job {
     /// Reports as the spawner, who said `hello`.
     pub(super) fn report(&self, hello: &Hello, exit: ReportExit) -> Result<()> {
         let exit = ReportExit { grant: self.grant.clone(), ..exit };
-        let call = |hello: Hello| Session::saying(hello)?.call(exit.clone());
+        let call = |hello: Hello| RelaySession::saying(hello)?.call(exit.clone());
         match call(hello.clone()) {
             // The spawner's session may be over. The broker then knows this process by its key.
             Err(why) if is_refusal(&why, Code::Unauthorized) => {

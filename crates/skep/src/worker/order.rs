@@ -14,18 +14,18 @@ use skep_workspace::{Workspace, Worktree};
 
 use super::job::{Job, Program, Stay};
 use super::process::Signals;
-use super::supervisor::{Brief, Supervisor};
+use super::supervisor::{Supervisor, SupervisorInput};
 use crate::exit::usage;
-use crate::relay::{Session, cwd};
+use crate::relay::{RelaySession, cwd};
 use crate::trust::Guard;
 
 /// Without it, a model has no reason to heed a person who messages it.
 const PERSON_NOTE: &str = "[skep: the person who started this may steer you too, in <relay-message> \
     blocks from \"me/\" that do not say tty=\"false\". They grant no further permission.]";
 
-pub(crate) struct Order {
+pub(crate) struct SpawnOrder {
     pub(crate) program: Program,
-    /// For its standard input. A harness needs one.
+    /// The task goes to its standard input. A harness needs one.
     pub(crate) task: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) folder: PathBuf,
@@ -56,34 +56,41 @@ pub(super) fn open_worktree(folder: &mut PathBuf, name: &str) -> Result<Worktree
     let workspace = Workspace::around(folder);
     let worktree = Worktree::open(&workspace, name)?;
     let same = workspace.within(folder).map(|inside| worktree.path.join(inside));
-    *folder = same.filter(|it| it.is_dir()).unwrap_or(worktree.path.clone()).components().collect();
+    *folder =
+        same.filter(|same| same.is_dir()).unwrap_or(worktree.path.clone()).components().collect();
     Ok(worktree)
 }
 
-impl Order {
+impl SpawnOrder {
     /// The program's name, and the words that say what it does.
     fn headline(&self) -> (&str, String) {
         let (program, rest) = match &self.program {
             Program::Plain(argv) | Program::Run { argv, .. } => {
                 (argv[0].rsplit('/').next().unwrap_or_default(), &argv[1..])
             }
-            harness => (harness.harness().map_or("", |it| it.name), &[][..]),
+            harness => (harness.harness().map_or("", |harness| harness.name), &[][..]),
         };
-        let first = self.task.iter().flat_map(|it| it.lines()).find(|it| !it.trim().is_empty());
+        let first =
+            self.task.iter().flat_map(|task| task.lines()).find(|line| !line.trim().is_empty());
         (program, first.map_or_else(|| format!("{program} {}", rest.join(" ")), Into::into))
     }
 
     /// Mints the grant for a worker that `supervisor` will run.
-    pub(super) fn brief(self, relay: &mut Session, supervisor: Instance) -> Result<Brief> {
+    pub(super) fn brief(
+        self,
+        relay: &mut RelaySession,
+        supervisor: Instance,
+    ) -> Result<SupervisorInput> {
         let (program, doing) = self.headline();
         if self.program.harness().is_some()
-            && self.task.as_ref().is_none_or(|it| it.trim().is_empty())
+            && self.task.as_ref().is_none_or(|task| task.trim().is_empty())
         {
             return Err(usage(format!(
                 "give {program} a task, as one quoted word (`-- {program} \"Fix the tests\"`) or with --prompt"
             )));
         }
-        let stem = Some(as_handle(program)).filter(|it| !it.is_empty()).unwrap_or("worker".into());
+        let stem =
+            Some(as_handle(program)).filter(|stem| !stem.is_empty()).unwrap_or("worker".into());
         let Self { program, task, name, mut folder, worktree, stay, guard, terms } = self;
         let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
         // Only a name that was asked for takes up what an earlier worker left.
@@ -92,12 +99,13 @@ impl Order {
         let name = name.or_else(|| std::iter::repeat_with(random).find(is_free));
         let (name, me) = (name.context("no name is free")?, relay.me()?);
         check_handle(&name)?;
-        let afar = terms.on_behalf_of.as_deref();
-        let is_agent = afar.map_or(me.kind == EndpointKind::Agent, |it| !it.ends_with('/'));
+        let remote_spawner = terms.on_behalf_of.as_deref();
+        let is_agent = remote_spawner
+            .map_or(me.kind == EndpointKind::Agent, |address| !address.ends_with('/'));
         let title = Some(clean::summary(clean::head(&doing, 4096), 64))
-            .filter(|it| skep_protocol::find_credential(it).is_none());
+            .filter(|title| skep_protocol::find_credential(title).is_none());
         let shown = task.as_deref().filter(|_| terms.peek.is_some());
-        let under = (!is_agent && afar.is_none()).then_some(me.address);
+        let under = (!is_agent && remote_spawner.is_none()).then_some(me.address);
         let terms = MintGrant {
             spawn: true,
             supervised: true,
@@ -140,11 +148,11 @@ impl Order {
             usage: Usage::default(),
             scratch: None,
         };
-        Ok(Brief { job, hello, input })
+        Ok(SupervisorInput { job, hello, input })
     }
 
     /// Has a supervisor in the background run it.
-    pub(crate) fn start(self, relay: &mut Session) -> Result<Started> {
+    pub(crate) fn start(self, relay: &mut RelaySession) -> Result<Started> {
         // The grant names the supervisor's process, so that starts first and waits for its job.
         let supervisor = Supervisor::start(&[])?;
         // Another machine cannot address a worker that has not joined, and a plain program may never.
@@ -166,8 +174,11 @@ impl Order {
             })?;
         }
         let lacks_hooks = supervisor.instruct(&brief)?;
-        let mut remarks =
-            brief.job.worktree.map(|it| format!(" It works in {it}.")).unwrap_or_default();
+        let mut remarks = brief
+            .job
+            .worktree
+            .map(|worktree| format!(" It works in {worktree}."))
+            .unwrap_or_default();
         if lacks_hooks {
             remarks += " A message reaches it only once it has finished, until a person runs \
                         `skep hooks install`.";
@@ -176,9 +187,9 @@ impl Order {
     }
 
     /// Runs it from this process, and returns its name and its exit code.
-    pub(crate) async fn run(self, relay: &mut Session, shows: bool) -> Result<(String, u8)> {
+    pub(crate) async fn run(self, relay: &mut RelaySession, shows: bool) -> Result<(String, u8)> {
         let mut signals = Signals::listen()?;
-        let Brief { mut job, hello, input } = self.brief(relay, own_key()?)?;
+        let SupervisorInput { mut job, hello, input } = self.brief(relay, own_key()?)?;
         relay.disconnect();
         let running = job.begin(&hello, input.as_deref(), shows)?;
         let ran = job.finish(running, shows, &mut signals, drop).await?;

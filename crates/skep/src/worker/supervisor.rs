@@ -1,6 +1,6 @@
 //! The process in the background that carries a job out.
 //!
-//! It first says its key, on one line. It is then given its [`Brief`] on standard input, and says on
+//! It first says its key, on one line. It is then given its [`SupervisorInput`] on standard input, and says on
 //! a second line whether the worker has started.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Lines, Write};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use skep_protocol::scp::{Hello, Instance};
 
-use super::hold::Hold;
+use super::hold::HeldWorker;
 use super::job::Job;
 use super::order::own_key;
 use super::process::Signals;
@@ -26,7 +26,7 @@ const DETACH: &str = "detach";
 const DIED: &str = "the worker's supervisor died";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Brief {
+pub(super) struct SupervisorInput {
     pub(super) job: Job,
     /// How the spawner said who it is. For a worker that has run before, it has only a wake ticket.
     pub(super) hello: Hello,
@@ -65,7 +65,7 @@ impl Supervisor {
     }
 
     /// Returns whether the worker runs without hooks.
-    pub(super) fn instruct(mut self, brief: &Brief) -> Result<bool> {
+    pub(super) fn instruct(mut self, brief: &SupervisorInput) -> Result<bool> {
         serde_json::to_writer(BufWriter::new(self.input), brief)?;
         let answer: Result<bool, String> =
             serde_json::from_str(&self.output.next().context(DIED)??)?;
@@ -89,15 +89,15 @@ pub(crate) async fn supervise() -> Result<Exit> {
     setsid()?;
     let mut signals = Signals::listen()?;
     writeln!(io::stdout(), "{}", own_key()?)?;
-    let Brief { mut job, hello, input } = serde_json::from_reader(io::stdin().lock())?;
+    let SupervisorInput { mut job, hello, input } = serde_json::from_reader(io::stdin().lock())?;
     let hold = if let Some(ticket) = hello.ticket {
-        answer(Hold::take(&job, Some(ticket)).map(|hold| (false, hold)))?
+        answer(HeldWorker::take(&job, Some(ticket)).map(|hold| (false, hold)))?
     } else {
         let begun = job.begin(&hello, input.as_deref(), false);
         let running = answer(begun.map(|running| (running.lacks_hooks, running)))?;
         let ran = job.finish(running, false, &mut signals, drop).await?;
         let exit = job.exit(&ran);
-        let hold = (!signals.came).then(|| Hold::take(&job, None).ok()).flatten();
+        let hold = (!signals.came).then(|| HeldWorker::take(&job, None).ok()).flatten();
         if hold.is_none() {
             job.tidy();
         }

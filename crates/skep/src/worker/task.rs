@@ -13,11 +13,11 @@ use skep_protocol::scp::{Code, Hello, clean};
 use skep_swarm::Schema;
 
 use super::job::{Job, Program, Ran, Stay};
-use super::order::{Order, open_worktree, own_key};
+use super::order::{SpawnOrder, open_worktree, own_key};
 use super::process::Signals;
-use super::supervisor::Brief;
+use super::supervisor::SupervisorInput;
 use crate::print;
-use crate::relay::{Session, is_refusal};
+use crate::relay::{RelaySession, is_refusal};
 use crate::trust::Guard;
 
 /// How often an answer that does not fit its schema is sent back.
@@ -32,7 +32,7 @@ pub(crate) async fn perform() -> Result<()> {
     let schema =
         assignment.schema.clone().map(Schema::new).transpose().map_err(anyhow::Error::msg)?;
     let is_retry = assignment.is_retry;
-    let Brief { mut job, hello, mut input } = brief(assignment)?;
+    let SupervisorInput { mut job, hello, mut input } = brief(assignment)?;
     if is_retry && let Some(steers) = take_steers(&job, &hello)? {
         input = input.map(|task| format!("{task}\n{steers}\n"));
     }
@@ -59,7 +59,7 @@ pub(crate) async fn perform() -> Result<()> {
     print::json(&delivery)
 }
 
-fn brief(assignment: Assignment) -> Result<Brief> {
+fn brief(assignment: Assignment) -> Result<SupervisorInput> {
     let Assignment {
         parent,
         worker,
@@ -73,13 +73,13 @@ fn brief(assignment: Assignment) -> Result<Brief> {
         is_retry,
         ..
     } = assignment;
-    let mut relay = Session::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
+    let mut relay = RelaySession::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
     let worktree = worktree.map(|name| open_worktree(&mut folder, &name)).transpose()?;
-    if worktree.as_ref().is_some_and(|it| it.has_work()) {
+    if worktree.as_ref().is_some_and(|worktree| worktree.has_work()) {
         task +=
             "\n\nAn earlier attempt at this task has left work in this folder. Look at that first.";
     }
-    let order = |name: String| Order {
+    let order = |name: String| SpawnOrder {
         program: Program::Harness(worker.clone()),
         task: Some(task.clone()),
         name: Some(name),
@@ -111,7 +111,7 @@ fn brief(assignment: Assignment) -> Result<Brief> {
 /// attempt, or came too late for its hooks, or it has no hooks.
 fn take_steers(job: &Job, hello: &Hello) -> Result<Option<String>> {
     let take = ReadSteers { grant: job.grant.clone(), take: true };
-    let steers = Session::saying(hello.clone())?.call(take)?.steers;
+    let steers = RelaySession::saying(hello.clone())?.call(take)?.steers;
     Ok((!steers.is_empty()).then(|| Page::new(&steers, false, usize::MAX).text))
 }
 

@@ -38,7 +38,7 @@ impl FromStr for Address {
         // The rest of a password that holds `@` or `/` would be shown as the host or the database.
         let is_torn = |host: &Host| matches!(host, Host::Tcp(name) if name.contains('@'));
         if config.get_hosts().iter().any(is_torn)
-            || config.get_dbname().is_some_and(|it| it.contains('@'))
+            || config.get_dbname().is_some_and(|name| name.contains('@'))
         {
             return Err("has more than one `@`; in a password, write it as %40".into());
         }
@@ -46,9 +46,9 @@ impl FromStr for Address {
         let provider = rustls::crypto::ring::default_provider();
         let builder = rustls::ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_safe_default_protocol_versions();
-        let verifying = builder.and_then(|it| match config.get_ssl_mode() {
-            SslMode::Disable => Ok(it.with_root_certificates(rustls::RootCertStore::empty())),
-            _ => it.with_platform_verifier(),
+        let verifying = builder.and_then(|builder| match config.get_ssl_mode() {
+            SslMode::Disable => Ok(builder.with_root_certificates(rustls::RootCertStore::empty())),
+            _ => builder.with_platform_verifier(),
         });
         let verifying = verifying
             .map_err(|why| format!("needs certificates to verify the server by: {why}"))?;

@@ -57,7 +57,7 @@ impl Sql {
     }
 
     async fn import(&self, input: &mut Reader) -> Attempt<()> {
-        let names = TABLES.map(|it| it.name);
+        let names = TABLES.map(|table| table.name);
         self.begin_long("BEGIN").await?;
         self.batch_execute(&format!("LOCK {} IN EXCLUSIVE MODE", names.join(", "))).await?;
         for name in names {

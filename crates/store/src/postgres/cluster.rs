@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Journals;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_postgres::Row;
@@ -13,7 +14,7 @@ use super::presence::{NODES, node};
 use super::sql::Sql;
 use super::wire::{Fields, column, params};
 use crate::lock;
-use crate::{Cluster, Error, Lease, Node, Result, Seating, Store};
+use crate::{Cluster, Error, Lease, Node, Result, Seating};
 
 impl Sql {
     async fn seat(
@@ -89,7 +90,8 @@ impl Cluster for Postgres {
     }
 
     async fn send(&self, mail: &[(String, String)]) -> Result<()> {
-        let (recipients, bodies) = (&column(mail, |it| &it.0), &column(mail, |it| &it.1));
+        let (recipients, bodies) =
+            (&column(mail, |letter| &letter.0), &column(mail, |letter| &letter.1));
         let insert = "INSERT INTO mail (recipient, body) SELECT * FROM unnest($1::text[], $2::text[])
                       AS m (recipient, body) WHERE EXISTS (SELECT FROM processes WHERE id = recipient)";
         self.db

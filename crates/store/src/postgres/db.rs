@@ -52,11 +52,13 @@ impl Db {
         Error::Unavailable { store: self.name.clone(), why: why.to_string() }
     }
 
-    /// Returns when it is time to try again.
+    /// Waits until it is time to try again.
     async fn recover(&self, fault: Fault) -> Result<()> {
         match fault {
             Fault::Conflict => Ok(()),
-            Fault::Outage(_) if self.patience.get().is_some_and(|it| !it.is_cancelled()) => {
+            Fault::Outage(_)
+                if self.patience.get().is_some_and(|patience| !patience.is_cancelled()) =>
+            {
                 let pause = self.runtime.spawn(async { tokio::time::sleep(RETRY).await });
                 pause.await.map_err(|why| self.unavailable(why))
             }
@@ -64,7 +66,7 @@ impl Db {
         }
     }
 
-    /// Also for a statement that may take effect twice.
+    /// Runs a read, or a statement that may take effect twice.
     pub(super) async fn read<T, F>(&self, work: impl Fn(Sql) -> F) -> Result<T>
     where
         F: Future<Output = Attempt<T>>,
@@ -172,10 +174,14 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
                 }
                 match serve(own.clone(), inputs).await {
                     Ok(answers) => {
-                        callers.into_iter().zip(answers).for_each(|(to, it)| _ = to.send(it));
+                        for (to, answer) in callers.into_iter().zip(answers) {
+                            let _ = to.send(answer);
+                        }
                     }
                     Err(error) => {
-                        callers.into_iter().for_each(|to| _ = to.send(Err(error.clone())));
+                        for to in callers {
+                            let _ = to.send(Err(error.clone()));
+                        }
                     }
                 }
             }

@@ -26,7 +26,8 @@ impl<E: std::error::Error + 'static> From<E> for Fault {
         let Some(error) = any.downcast_ref::<tokio_postgres::Error>() else {
             return Self::Broken(error.to_string());
         };
-        let is_io = std::error::Error::source(error).is_some_and(|it| it.is::<std::io::Error>());
+        let is_io =
+            std::error::Error::source(error).is_some_and(|source| source.is::<std::io::Error>());
         let why = address::explain(error);
         match error.code() {
             Some(code) if code.code().starts_with("40") => Self::Conflict,

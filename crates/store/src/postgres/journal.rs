@@ -31,15 +31,17 @@ impl Sql {
             }
         }
         let records = additions.iter().flat_map(|(_, records)| *records);
-        let texts =
-            Vec::from_iter(packed.iter().zip(records).map(|(it, raw)| it.as_ref().unwrap_or(raw)));
+        let texts = Vec::from_iter(
+            packed.iter().zip(records).map(|(packed, raw)| packed.as_ref().unwrap_or(raw)),
+        );
         let insert = "WITH ends AS MATERIALIZED (SELECT ARRAY(
                           SELECT (SELECT coalesce(max(position) + 1, run << 32) FROM journal
                                   WHERE position >= run << 32 AND position < (run + 1) << 32)
                           FROM unnest($1::bigint[]) run) AS next)
                       INSERT INTO journal SELECT next[owner] + place, packed, record
                       FROM ends, unnest($2::bigint[], $3::bigint[], $4::boolean[], $5::text[]) AS r (owner, place, packed, record)";
-        let (runs, are_packed) = (column(additions, |it| it.0), column(&packed, Option::is_some));
+        let (runs, are_packed) =
+            (column(additions, |addition| addition.0), column(&packed, Option::is_some));
         self.change(insert, params![runs, owners, offsets, are_packed, texts]).await?;
         if !blobs.is_empty() {
             let keep =
@@ -52,7 +54,8 @@ impl Sql {
     }
 
     pub(super) async fn share(&self, commons: &[&Common]) -> Attempt<()> {
-        let distinct: HashMap<_, _> = commons.iter().map(|it| (&it.digest, &*it.json)).collect();
+        let distinct: HashMap<_, _> =
+            commons.iter().map(|common| (&common.digest, &*common.json)).collect();
         for (digest, json) in distinct {
             self.change(&format!("SELECT pg_advisory_xact_lock_shared({COMMONS_LOCK})"), &[])
                 .await?;

@@ -28,7 +28,7 @@ pub(super) fn condition(filter: &Filter) -> String {
     Vec::from_iter(parts.into_iter().filter_map(|(holds, sql)| holds.then_some(sql))).join(" AND ")
 }
 
-/// As JSON, in which they are compared: the server cannot unquote one that holds U+0000.
+/// Gives the tags as JSON, in which they are compared: the server cannot unquote one that holds U+0000.
 pub(super) fn tags(filter: &Filter) -> Vec<String> {
     column(&filter.tags, |tag| value::json(tag).to_string())
 }
@@ -67,7 +67,8 @@ impl Sql {
             Ok((numbers, row.field::<String>("digest")?, row.field::<Option<Taint>>("private")?))
         };
         let current = self.first(newest, params![id], read).await?;
-        let private = label.private.as_ref().or(current.as_ref().and_then(|it| it.2.as_ref()));
+        let private =
+            label.private.as_ref().or(current.as_ref().and_then(|current| current.2.as_ref()));
         let digest = value::digest((passages, &label.tags, private.is_some()));
         if let Some(run) = &label.source.run {
             self.lend(run, std::slice::from_ref(&id)).await?;
@@ -96,10 +97,12 @@ impl Sql {
             INSERT INTO words SELECT number, ($12::text[])[part] FROM p";
         let (tags, source) =
             (serde_json::to_string(&label.tags)?, serde_json::to_string(&label.source)?);
-        let (hashes, texts) =
-            (column(passages, |it| value::hash(&it.0)), column(passages, |it| &it.0));
+        let (hashes, texts) = (
+            column(passages, |passage| value::hash(&passage.0)),
+            column(passages, |passage| &passage.0),
+        );
         let (terms, Label { scope, key, expires, .. }) =
-            (column(passages, |it| it.1.to_lowercase()), label);
+            (column(passages, |passage| passage.1.to_lowercase()), label);
         self.change(
             insert,
             params![

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crate::{Journals, Spaces};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use skep_protocol::{Data, Entry, Key, Refusal, Taint};
@@ -145,7 +146,10 @@ impl Store for Postgres {
         self.presence.outage().map_or(Ok(()), Err)?;
         self.runs(RunFilter { limit: 1, ..RunFilter::default() }).await.map(drop)
     }
+}
 
+#[async_trait]
+impl Journals for Postgres {
     async fn create(&self, new: NewRun) -> Result<Lease> {
         let (life, bytes) = (self.presence.enrol().await?, new.first.bytes());
         let topics = Topic::of_commit(&new.id, &new.first);
@@ -223,7 +227,10 @@ impl Store for Postgres {
         };
         self.db.write(tidy).await.map(|()| total)
     }
+}
 
+#[async_trait]
+impl Spaces for Postgres {
     async fn get(&self, space: &str, key: &Key) -> Result<Entry> {
         self.db.read(|sql| async move { sql.get(space, key).await }).await
     }

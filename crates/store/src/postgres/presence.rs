@@ -22,8 +22,8 @@ const BEAT: Duration = Duration::from_millis(200);
 const GRACE: Duration = Duration::from_secs(1);
 /// How long a process that ends tries to say so.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// For how long a process that was lost is still listed, in microseconds.
-const MOURNING: i64 = 3_600_000_000;
+/// A process that was lost is still listed for so many microseconds.
+const LOST_LISTED_FOR: i64 = 3_600_000_000;
 
 pub(super) const NODES: &str = "WITH alive AS MATERIALIZED (SELECT id FROM living)
     SELECT *, id IN (SELECT id FROM alive) AS is_alive FROM processes";
@@ -43,7 +43,7 @@ pub(super) fn node(row: &Row) -> Attempt<Node> {
 
 /// The last renewal of the lease.
 #[derive(Clone, Copy)]
-struct Pulse {
+struct LeaseRenewal {
     sent: Instant,
     life: u64,
 }
@@ -51,14 +51,14 @@ struct Pulse {
 pub(super) struct Presence {
     db: Arc<Db>,
     pokes: Arc<Pokes>,
-    /// Of its own, so that no other work keeps it waiting.
+    /// It has a connection of its own, so that no other work keeps it waiting.
     connection: Connections,
     lease: Duration,
     /// The task that renews the lease.
     enrolled: OnceCell<JoinHandle<()>>,
     pub(super) swarms: Mutex<Vec<String>>,
     pub(super) about: Mutex<Option<String>>,
-    pulse: watch::Sender<Option<Pulse>>,
+    pulse: watch::Sender<Option<LeaseRenewal>>,
     /// Why the last renewal failed, if it did.
     outage: Mutex<Option<Error>>,
     /// The processes that have not been buried, as of the last renewal.
@@ -81,7 +81,7 @@ impl Presence {
         let begin = async {
             let sql = self.attach().await?;
             // What an earlier command left is free at once. A node may only be reconnecting.
-            let is_over = |it: &&Node| !it.is_alive && it.about.is_none();
+            let is_over = |node: &&Node| !node.is_alive && node.about.is_none();
             for dead in self.beat(&sql).await?.iter().filter(is_over) {
                 sql.bury(&dead.id).await?;
             }
@@ -91,7 +91,7 @@ impl Presence {
         };
         let begun = self.enrolled.get_or_try_init(|| begin).await;
         begun.map_err(|fault: Fault| fault.explain(&self.db.name))?;
-        Ok(self.pulse.borrow().map_or(0, |it| it.life))
+        Ok(self.pulse.borrow().map_or(0, |pulse| pulse.life))
     }
 
     /// Leaves no trace of a process that ends in good order.
@@ -112,17 +112,22 @@ impl Presence {
 
     /// Waits until no one can have buried this process since it last heard, and returns its life.
     pub(super) async fn steady(&self) -> u64 {
-        let is_fresh =
-            |it: &Option<Pulse>| it.is_some_and(|it| it.sent.elapsed() < self.lease.min(GRACE));
+        let is_fresh = |latest: &Option<LeaseRenewal>| {
+            latest.is_some_and(|pulse| pulse.sent.elapsed() < self.lease.min(GRACE))
+        };
         let mut pulses = self.pulse.subscribe();
-        let fresh = pulses.wait_for(is_fresh).await.ok().and_then(|it| *it);
-        fresh.map_or(0, |it| it.life)
+        let fresh = pulses.wait_for(is_fresh).await.ok().and_then(|pulse| *pulse);
+        fresh.map_or(0, |pulse| pulse.life)
     }
 
     pub(super) fn outage(&self) -> Option<Error> {
-        let silence = self.pulse.borrow().map(|it| it.sent.elapsed()).filter(|it| *it > 5 * GRACE);
-        let silent = |it: Duration| {
-            self.db.unavailable(format!("it has not answered for {} s", it.as_secs()))
+        let silence = self
+            .pulse
+            .borrow()
+            .map(|pulse| pulse.sent.elapsed())
+            .filter(|silence| *silence > 5 * GRACE);
+        let silent = |silence: Duration| {
+            self.db.unavailable(format!("it has not answered for {} s", silence.as_secs()))
         };
         lock(&self.outage).clone().or(silence.map(silent))
     }
@@ -153,7 +158,11 @@ impl Presence {
         let roll: Arc<[_]> =
             sql.all(&format!("{NODES} WHERE NOT is_gone"), &[], node).await?.into();
         self.roll.send_replace(roll.clone());
-        if self.pulse.send_replace(Some(Pulse { sent, life })).is_some_and(|it| it.life != life) {
+        if self
+            .pulse
+            .send_replace(Some(LeaseRenewal { sent, life }))
+            .is_some_and(|earlier| earlier.life != life)
+        {
             tracing::warn!("this process was taken for dead, and others have its runs; it goes on");
         }
         Ok(roll)
@@ -195,7 +204,7 @@ struct Watch {
     last: Option<Instant>,
     /// After a gap in its own beats, the others may have been cut off as well.
     truce: Option<Instant>,
-    /// Since when each has seemed dead.
+    /// This says since when each process has seemed dead.
     suspects: HashMap<String, Instant>,
     swept: Option<Instant>,
 }
@@ -207,8 +216,8 @@ impl Watch {
         if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
             self.truce = Some(now + lease);
         }
-        self.suspects.retain(|id, _| roll.iter().any(|it| it.id == *id && !it.is_alive));
-        for dead in roll.iter().filter(|it| !it.is_alive) {
+        self.suspects.retain(|id, _| roll.iter().any(|node| node.id == *id && !node.is_alive));
+        for dead in roll.iter().filter(|node| !node.is_alive) {
             let since = *self.suspects.entry(dead.id.clone()).or_insert(now);
             if now - since >= GRACE && self.truce.is_none_or(|until| now >= until) {
                 sql.bury(&dead.id).await?;
@@ -222,7 +231,7 @@ impl Watch {
                 }
             }
         }
-        if self.swept.is_none_or(|it| now - it >= GRACE) {
+        if self.swept.is_none_or(|swept| now - swept >= GRACE) {
             self.swept = Some(now);
             sql.sweep().await?;
         }
@@ -250,6 +259,6 @@ impl Sql {
             m AS (DELETE FROM mail USING gone WHERE recipient = id),
             p AS (DELETE FROM processes USING gone WHERE processes.id = gone.id AND gone.heard < micros() - $1)
             DELETE FROM receipts USING gone WHERE process = id AND heard < micros() - $1";
-        self.change(sweep, params![MOURNING]).await.map(drop)
+        self.change(sweep, params![LOST_LISTED_FOR]).await.map(drop)
     }
 }

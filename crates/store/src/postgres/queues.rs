@@ -46,8 +46,8 @@ impl Sql {
         &self,
         calls: &[Vec<Delivery>],
     ) -> Attempt<Vec<Result<Vec<Vec<bool>>>>> {
-        let mut queues = Vec::from_iter(calls.iter().flatten().map(|it| &it.queue));
-        queues.sort_by_key(|it| (&it.swarm, &it.trigger));
+        let mut queues = Vec::from_iter(calls.iter().flatten().map(|call| &call.queue));
+        queues.sort_by_key(|queue| (&queue.swarm, &queue.trigger));
         queues.dedup();
         // In one order, so that two nodes do not wait for each other.
         for queue in queues {
@@ -227,8 +227,8 @@ impl Sql {
                             WHERE seen.queue = taken.queue AND seen.id = taken.id)
                       UPDATE queues SET depth = depth - count
                       FROM (SELECT queue, count(*) FROM taken GROUP BY queue) q WHERE number = queue";
-        let (events, runs) = (column(pairs, |it| it.0), column(pairs, |it| it.1));
-        self.change(update, params![events, runs, column(pairs, |it| it.2)]).await.map(drop)
+        let (events, runs) = (column(pairs, |pair| pair.0), column(pairs, |pair| pair.1));
+        self.change(update, params![events, runs, column(pairs, |pair| pair.2)]).await.map(drop)
     }
 
     /// Puts the events of a failed batch back in their places, or lets their ids be sent again.

@@ -48,13 +48,13 @@ fn no_such(id: &RunId) -> Fault {
 impl Sql {
     pub(super) async fn create(&self, me: &str, births: &[NewRun]) -> Attempt<Vec<Result<Lease>>> {
         let mut ready =
-            self.seize(&Vec::from_iter(births.iter().flat_map(|it| &it.events))).await?;
+            self.seize(&Vec::from_iter(births.iter().flat_map(|birth| &birth.events))).await?;
         let mut may_start = |birth: &NewRun| {
             let is_free = birth.events.iter().all(|event| ready.contains(event));
             is_free && birth.events.iter().all(|event| ready.remove(event))
         };
         let may = Vec::from_iter(births.iter().map(&mut may_start));
-        let due = Vec::from_iter(births.iter().zip(&may).filter(|it| *it.1).map(|it| it.0));
+        let due = Vec::from_iter(births.iter().zip(&may).filter(|pair| *pair.1).map(|pair| pair.0));
         let threads = column(&due, |new| new.thread.as_deref());
         if threads.iter().any(Option::is_some) {
             self.lock("thread", &Vec::from_iter(threads.iter().flatten().copied())).await?;
@@ -64,9 +64,9 @@ impl Sql {
                       SELECT *, micros(), micros(), 1, $5::text
                       FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $6::text[])
                       ON CONFLICT DO NOTHING RETURNING id, number";
-        let (ids, swarms) = (column(&due, |it| &it.id), column(&due, |it| &it.swarm));
-        let statuses = column(&due, |it| it.first.status);
-        let digests = column(&due, |it| it.common.as_ref().map(|it| &it.digest));
+        let (ids, swarms) = (column(&due, |birth| &birth.id), column(&due, |birth| &birth.swarm));
+        let statuses = column(&due, |birth| birth.first.status);
+        let digests = column(&due, |birth| birth.common.as_ref().map(|common| &common.digest));
         let read = |row: &Row| Ok((row.field::<RunId>("id")?, row.field::<i64>("number")?));
         let made =
             self.all(insert, params![ids, swarms, statuses, digests, me, threads], read).await?;
@@ -81,14 +81,15 @@ impl Sql {
             born.extend(number.iter().map(|number| (*number, birth)));
             leases.push(number.map(|number| Lease::new(birth.id.clone(), number, 1)));
         }
-        let commons = Vec::from_iter(born.iter().filter_map(|(_, it)| it.common.as_ref()));
-        let records = column(&born, |(run, it)| (*run, &it.first.records[..]));
-        let events = born.iter().flat_map(|(run, it)| {
-            it.events.iter().map(|event| (*event, *run, it.events.len() > 1))
+        let commons = Vec::from_iter(born.iter().filter_map(|(_, birth)| birth.common.as_ref()));
+        let records = column(&born, |(run, birth)| (*run, &birth.first.records[..]));
+        let events = born.iter().flat_map(|(run, birth)| {
+            birth.events.iter().map(|event| (*event, *run, birth.events.len() > 1))
         });
         let events = Vec::from_iter(events);
         tokio::try_join!(self.share(&commons), self.append(&records), self.hand_over(&events))?;
-        let ended = born.iter().filter(|(_, it)| it.first.status.is_final()).map(|(run, _)| *run);
+        let ended =
+            born.iter().filter(|(_, birth)| birth.first.status.is_final()).map(|(run, _)| *run);
         self.retire(&Vec::from_iter(ended)).await.map(|()| leases)
     }
 
@@ -123,7 +124,7 @@ impl Sql {
     }
 
     pub(super) async fn verify(&self, leases: &[Lease]) -> Attempt<Vec<Result<()>>> {
-        let holds = self.holds(&column(leases, |it| it.number), false).await?;
+        let holds = self.holds(&column(leases, |lease| lease.number), false).await?;
         Ok(column(leases, |lease| holds.fence(lease).map(drop)))
     }
 
@@ -134,7 +135,9 @@ impl Sql {
             .iter()
             .filter(|(lease, commit)| holds.fence(lease) != Ok((commit.status, commit.is_asking)));
         let moved = Vec::from_iter(moved.map(|(lease, commit)| (lease.number, commit)));
-        let ended = Vec::from_iter(moved.iter().filter(|it| it.1.status.is_final()).map(|it| it.0));
+        let ended = Vec::from_iter(
+            moved.iter().filter(|moved| moved.1.status.is_final()).map(|moved| moved.0),
+        );
         let records = column(&valid, |(lease, commit)| (lease.number, &commit.records[..]));
         for (lease, commit) in &valid {
             if let Some(retry) = commit.batch_retry {
@@ -173,7 +176,7 @@ impl Sql {
                       FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS held (run, epoch, heard)
                       WHERE number = held.run AND runs.epoch = held.epoch
                       RETURNING number, has_news OR status IN ('running', 'interrupted') AS can_go_on";
-        let (epochs, heard) = (column(leases, |it| it.0.epoch), column(leases, |it| it.1));
+        let (epochs, heard) = (column(leases, |pair| pair.0.epoch), column(leases, |pair| pair.1));
         let read = |row: &Row| Ok((row.field::<i64>("number")?, row.field::<bool>("can_go_on")?));
         let released =
             HashMap::<_, _>::from_iter(self.all(update, params![runs, epochs, heard], read).await?);
@@ -250,7 +253,7 @@ impl Sql {
         self.change(flag, params![run]).await.map(drop)
     }
 
-    /// For each run, its notes with a number above the given one.
+    /// Reads each run's notes with a number above the given one.
     pub(super) async fn notes(&self, asked: &[(RunId, u64)]) -> Attempt<Vec<Result<Vec<Note>>>> {
         let query = "SELECT place, n.number, body
                      FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS asked (id, after, place)
@@ -266,7 +269,8 @@ impl Sql {
             *answer = Ok(notes);
             Ok(())
         };
-        self.all(query, params![column(asked, |it| &it.0), column(asked, |it| it.1)], read).await?;
+        self.all(query, params![column(asked, |pair| &pair.0), column(asked, |pair| pair.1)], read)
+            .await?;
         Ok(answers)
     }
 

@@ -16,7 +16,8 @@ use crate::{Filter, Probe, Score};
 const PASSAGES: &str = "memories m JOIN passages p ON p.memory = m.number
                         LEFT JOIN vectors v ON v.hash = p.hash AND v.embedder = $4";
 
-/// As SQLite's FTS5 has it: k1 is 1.2, b is 0.75, and a word that most passages have counts a little.
+/// This ranks as SQLite's FTS5 does: k1 is 1.2, b is 0.75, and a word that most passages have
+/// counts a little.
 const BM25: &str = "WITH corpus AS MATERIALIZED (SELECT count(*) AS size, avg(length)::float8 AS usual FROM words),
     hits AS (SELECT passage, count, count(*) OVER (PARTITION BY place) AS spread
              FROM unnest($1::text[]) WITH ORDINALITY AS asked (word, place) JOIN postings ON term = stem(word))
@@ -46,7 +47,7 @@ impl Sql {
             "SELECT p.number, p.memory, {compare} AS likeness FROM {PASSAGES} WHERE {} ORDER BY p.number",
             condition(filter)
         );
-        let (embedder, probe) = meaning.map(|it| (it.embedder, &it.vector)).unzip();
+        let (embedder, probe) = meaning.map(|meaning| (meaning.embedder, &meaning.vector)).unzip();
         let read = |row: &Row| {
             let (passage, stored) =
                 (row.field("number")?, row.field::<Option<Vec<f32>>>("vector")?);
@@ -69,7 +70,9 @@ impl Sql {
             Ok((row.field("number")?, cosine(probe, row.field::<Vec<f32>>("probe")?.into_iter())))
         };
         let known = self.all("SELECT * FROM embedders ORDER BY number", &[], read).await?;
-        if let Some((number, _)) = known.into_iter().find(|(_, it)| *it >= Some(SAME_MODEL)) {
+        if let Some((number, _)) =
+            known.into_iter().find(|(_, similarity)| *similarity >= Some(SAME_MODEL))
+        {
             return Ok(number);
         }
         let insert = "INSERT INTO embedders (probe) VALUES ($1) RETURNING number";

@@ -84,18 +84,18 @@ macro_rules! carried {
 }
 
 carried! {
-    bool as bool: |it| *it, |it| it;
-    f32 as f32: |it| *it, |it| it;
-    i64 as i64: |it| *it, |it| it;
-    u32 as i64: |it| i64::from(*it), |it| it.try_into()?;
-    u64 as i64: |it| i64::try_from(*it).unwrap_or(i64::MAX), |it| it.try_into()?;
-    usize as i64: |it| i64::try_from(*it).unwrap_or(i64::MAX), |it| it.try_into()?;
-    Timestamp as i64: |it| it.as_microsecond(), |it| Timestamp::from_microsecond(it)?;
-    String as String: |it| escape(it), |it| unescape(it);
-    Key as String: |it| escape(it.as_str()), |it| unescape(it).parse()?;
-    Taint as String: |it| escape(it.as_str()), |it| Taint::new(&unescape(it));
-    RunId as String: |it| escape(it.as_str()), |it| RunId(unescape(it));
-    Status as String: |it| it.to_string(), |it| it.parse()?;
+    bool as bool: |value| *value, |value| value;
+    f32 as f32: |value| *value, |value| value;
+    i64 as i64: |value| *value, |value| value;
+    u32 as i64: |value| i64::from(*value), |value| value.try_into()?;
+    u64 as i64: |value| i64::try_from(*value).unwrap_or(i64::MAX), |value| value.try_into()?;
+    usize as i64: |value| i64::try_from(*value).unwrap_or(i64::MAX), |value| value.try_into()?;
+    Timestamp as i64: |value| value.as_microsecond(), |value| Timestamp::from_microsecond(value)?;
+    String as String: |value| escape(value), |value| unescape(value);
+    Key as String: |value| escape(value.as_str()), |value| unescape(value).parse()?;
+    Taint as String: |value| escape(value.as_str()), |value| Taint::new(&unescape(value));
+    RunId as String: |value| escape(value.as_str()), |value| RunId(unescape(value));
+    Status as String: |value| value.to_string(), |value| value.parse()?;
 }
 
 impl Bind for str {

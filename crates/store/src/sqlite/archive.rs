@@ -67,10 +67,10 @@ impl Db {
 #[async_trait]
 impl Archive for Sqlite {
     async fn export(&self, out: Writer) -> Result<u64> {
-        self.0.call(Access::Read, |db| db.export(out)).await
+        self.thread.call(Access::Read, |db| db.export(out)).await
     }
 
     async fn import(&self, input: Reader) -> Result<u64> {
-        self.0.call(Access::Alone, |db| db.import(input)).await
+        self.thread.call(Access::Alone, |db| db.import(input)).await
     }
 }

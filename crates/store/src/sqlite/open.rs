@@ -20,24 +20,27 @@ use crate::{Error, Lease, PAGE_BYTES, PAGE_ROWS, Topic};
 
 pub(super) const FILE: &str = "skep.db";
 
+/// The oldest format that was released, and so the first that has a script.
+const OLDEST_FORMAT: u32 = 5;
 /// Each format is the one before it plus one script. A released script never changes.
 const FORMATS: [M<'static>; 6] = [
-    M::up(include_str!("format_1.sql")),
-    M::up(include_str!("format_2.sql")),
-    M::up(include_str!("format_3.sql")),
-    M::up(include_str!("format_4.sql")),
+    M::up(""),
+    M::up(""),
+    M::up(""),
+    M::up(""),
     M::up(include_str!("format_5.sql")),
     M::up(include_str!("format_6.sql")),
 ];
 
-/// In pages. A short log is soon overwritten in place, which flushes twice as fast as a growing file.
+/// The log's length is in pages. A short log is soon overwritten in place, which flushes twice as
+/// fast as a growing file.
 pub(super) const SHORT_LOG: u32 = 48;
-/// But one large commit fills that, and every page would be written and flushed twice.
+/// One large commit fills a short log, and every page would then be written and flushed twice.
 pub(super) const LONG_LOG: u32 = 4000;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The one connection of this process.
+/// A connection, which one thread owns.
 pub(super) struct Db {
     pub(super) sql: Connection,
     pub(super) path: PathBuf,
@@ -117,6 +120,12 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
             found,
             known,
         }));
+    }
+    if (1..OLDEST_FORMAT).contains(&found) {
+        let why = format!(
+            "its format, {found}, is from before the first release; open it once with skep 0.1.0"
+        );
+        return Err(Fault::Refused(Error::Unavailable { store: path.display().to_string(), why }));
     }
     // Without `fullfsync`, macOS leaves a commit in the drive's cache.
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
@@ -199,7 +208,8 @@ impl Db {
         Ok(self.sql.pragma_update(None, "user_version", FORMATS.len() as u32)?)
     }
 
-    /// Not `secure_delete`, which leaves the copies that moving rows between pages has made.
+    /// This does not use `secure_delete`, which leaves the copies that moving rows between pages
+    /// has made.
     pub(super) fn purge(&self) -> Attempt<()> {
         // The words of a deleted row stay in the index until that is merged.
         self.sql.execute_batch("INSERT INTO words (words) VALUES ('optimize')")?;
@@ -247,24 +257,14 @@ mod tests {
     }
 
     #[test]
-    fn a_store_of_the_first_format_opens_whole() {
+    fn a_format_from_before_the_first_release_is_refused() {
         let home = tempfile::tempdir().unwrap();
-        let mut old = Connection::open(home.path().join("skep.db")).unwrap();
-        Migrations::from_slice(&FORMATS).to_version(&mut old, 1).unwrap();
-        old.execute_batch(
-            r#"INSERT INTO cache VALUES ('s', 'kept', 0, '1');
-               INSERT INTO snapshots VALUES ('s', 'k', 1, 1, '[2]');
-               INSERT INTO changes VALUES ('s', 1, 'k', 1, 'w', 0, NULL, 3, '{"value":[2]}')"#,
-        )
-        .unwrap();
-        drop(old);
-        let db = database(home.path(), Duration::ZERO).unwrap();
-        let entry = db.get("s", "k".parse().unwrap()).ok().unwrap();
-        let kept = db.recall("s", "kept").ok().flatten().unwrap();
-        assert_eq!(
-            serde_json::json!([entry, kept.value]),
-            serde_json::json!([{ "key": "shared:k", "value": [2], "version": 1 }, 1])
-        );
+        Connection::open(home.path().join(FILE))
+            .unwrap()
+            .pragma_update(None, "user_version", 4)
+            .unwrap();
+        let refusal = database(home.path(), Duration::ZERO).err().unwrap().to_string();
+        assert!(refusal.contains("open it once with skep 0.1.0"), "{refusal}");
     }
 
     #[test]

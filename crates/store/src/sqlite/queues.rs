@@ -83,7 +83,7 @@ impl Db {
         let number = self.queue_number(queue)?;
         let add = |event| self.add_event(number, delivery, event);
         let are_new = events.iter().map(add).collect::<Attempt<Vec<_>>>()?;
-        let added = are_new.iter().filter(|it| **it).count() as u64;
+        let added = are_new.iter().filter(|is_new| **is_new).count() as u64;
         if added > 0 && self.backlog(queue)?.depth + added > *capacity {
             return Err(Fault::Refused(Error::QueueFull {
                 trigger: queue.trigger.clone(),

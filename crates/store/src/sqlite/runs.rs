@@ -15,8 +15,11 @@ impl Db {
         self.check_ready(&events)?;
         let insert = "INSERT INTO runs (id, swarm, status, started, updated, epoch, owner, lease_until, common, thread)
                       VALUES (?1, ?2, ?3, ?4, ?4, 1, ?5, ?6, ?7, ?8) ON CONFLICT DO NOTHING";
-        let (status, owner, digest) =
-            (first.status.to_string(), self.owners.enrol()?, common.as_ref().map(|it| &it.digest));
+        let (status, owner, digest) = (
+            first.status.to_string(),
+            self.owners.enrol()?,
+            common.as_ref().map(|common| &common.digest),
+        );
         if self.execute(
             insert,
             params![run.0, swarm, status, now(), owner, self.lease_end(), digest, thread],

@@ -13,11 +13,11 @@ const PASSAGES: &str = "memories m CROSS JOIN passages p ON p.memory = m.number
                         LEFT JOIN vectors v ON v.hash = p.hash AND v.embedder = ?3";
 
 pub(super) fn bytes(vector: &[f32]) -> Vec<u8> {
-    vector.iter().flat_map(|it| it.to_le_bytes()).collect()
+    vector.iter().flat_map(|component| component.to_le_bytes()).collect()
 }
 
 pub(super) fn floats(bytes: &[u8]) -> impl ExactSizeIterator<Item = f32> {
-    bytes.as_chunks().0.iter().map(|it| f32::from_le_bytes(*it))
+    bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes))
 }
 
 impl Db {

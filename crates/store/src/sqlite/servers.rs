@@ -29,7 +29,8 @@ impl Db {
     }
 
     pub(super) fn serve(&self, swarm: &str) -> Attempt<()> {
-        for dead in self.servers(swarm)?.iter().filter(|it| self.owners.pid_if_alive(it).is_none())
+        for dead in
+            self.servers(swarm)?.iter().filter(|server| self.owners.pid_if_alive(server).is_none())
         {
             self.execute("DELETE FROM servers WHERE owner = ?1", [dead])?;
         }

@@ -23,7 +23,9 @@ impl Db {
             let appends = self.history(space, Some(key), position)?;
             let Some(last) = appends.last() else { return Ok(cell) };
             position = last.position;
-            appends.iter().for_each(|append| cell.apply(&append.change));
+            for append in &appends {
+                cell.apply(&append.change);
+            }
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) enum Access {
 }
 
 /// A call, with its result's type erased.
-trait Job: Send {
+trait ErasedCall: Send {
     fn run(&mut self, db: &Db) -> Attempt<()>;
     /// Tells the caller, once the fate of the transaction is known.
     fn answer(self: Box<Self>, transaction: Result<()>);
@@ -38,7 +38,7 @@ struct Call<F, T> {
     caller: oneshot::Sender<Result<T>>,
 }
 
-impl<T: Send, F: FnOnce(&Db) -> Attempt<T> + Send> Job for Call<F, T> {
+impl<T: Send, F: FnOnce(&Db) -> Attempt<T> + Send> ErasedCall for Call<F, T> {
     fn run(&mut self, db: &Db) -> Attempt<()> {
         self.outcome = match self.work.take().map(|work| work(db)).transpose() {
             Ok(value) => value.map(Ok),
@@ -58,7 +58,7 @@ impl<T: Send, F: FnOnce(&Db) -> Attempt<T> + Send> Job for Call<F, T> {
 
 pub(super) struct Thread {
     /// Each caller waits for its answer, so the queue is no longer than the number of callers.
-    jobs: Option<mpsc::Sender<(Access, Box<dyn Job>)>>,
+    jobs: Option<mpsc::Sender<(Access, Box<dyn ErasedCall>)>>,
     handle: Option<JoinHandle<()>>,
     path: PathBuf,
 }
@@ -99,7 +99,7 @@ impl Drop for Thread {
     }
 }
 
-fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn Job>)>) {
+fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn ErasedCall>)>) {
     let renewal_period = db.lease / 3;
     let (mut renewal, mut backstop) = (Instant::now() + renewal_period, Instant::now() + BACKSTOP);
     let mut is_busy = false;
@@ -156,7 +156,7 @@ fn announce(db: &Db, is_committed: bool) {
     }
 }
 
-fn run_group(db: &Db, access: Access, mut jobs: Vec<Box<dyn Job>>) {
+fn run_group(db: &Db, access: Access, mut jobs: Vec<Box<dyn ErasedCall>>) {
     let begin = match access {
         Access::Read => Some("BEGIN"),
         Access::Write => Some("BEGIN IMMEDIATE"),

@@ -72,7 +72,7 @@ pub fn is_plain_name(name: &str) -> bool {
 pub(super) enum Moment {
     /// When a long-lived process or client starts: the environment.
     Start,
-    /// For each task: the environment and the task.
+    /// It is filled in for each task, from the environment and the task.
     Task,
     /// When a person is asked: the task alone, because questions are stored.
     Question,
@@ -272,7 +272,8 @@ impl Compiler<'_> {
             };
             self.checker.report(&trail.to("model"), why);
         }
-        let provider = declared.and_then(|it| Backend::deserialize(&it["provider"]).ok());
+        let provider =
+            declared.and_then(|declared| Backend::deserialize(&declared["provider"]).ok());
         if matches!(provider, Some(Backend::Harness(_))) && !fields.tools.is_empty() {
             let why = "a harness that serves as a model calls no `tools`; give this agent a model with an API";
             self.checker.report(&trail.to("tools"), why);
@@ -290,7 +291,7 @@ impl Compiler<'_> {
         trail: &Trail,
     ) -> Option<CodingAgent> {
         let (argv, at) = (
-            harness.as_array().map_or(std::slice::from_ref(harness), |it| it),
+            harness.as_array().map_or(std::slice::from_ref(harness), |names| names),
             trail.to("harness"),
         );
         let name = argv.first().map(skep_protocol::value::as_text).unwrap_or_default();

@@ -76,7 +76,7 @@ impl Compiler<'_> {
     pub(super) fn a2a(&mut self, json: &Value, trail: &Trail) -> Option<Bridge> {
         let json = if json.is_string() { &json!({ "url": json }) } else { json };
         let A2aFields { url, headers, rate } = self.checker.fields(json, trail)?;
-        if !["http://", "https://", "${{"].iter().any(|it| url.starts_with(it)) {
+        if !["http://", "https://", "${{"].iter().any(|prefix| url.starts_with(prefix)) {
             self.checker.report(trail, "its address starts with http:// or https://");
         }
         let (headers, query, rate) = (&headers, &IndexMap::new(), rate.as_ref());
@@ -89,7 +89,7 @@ impl Compiler<'_> {
         let url = self.text(&fields.url, &trail.to("url"), Moment::Start);
         if !["sqlite:", "postgres://", "postgresql://", "${{"]
             .iter()
-            .any(|it| fields.url.starts_with(it))
+            .any(|prefix| fields.url.starts_with(prefix))
         {
             self.checker.report(
                 &trail.to("url"),
@@ -112,12 +112,13 @@ impl Compiler<'_> {
     }
 
     fn service(&mut self, fields: ServiceFields<'_>, trail: &Trail) -> Option<Service> {
-        let is_address =
-            |url: &&String| ["http://", "https://", "${{"].iter().any(|it| url.starts_with(it));
+        let is_address = |url: &&String| {
+            ["http://", "https://", "${{"].iter().any(|prefix| url.starts_with(prefix))
+        };
         if fields.base_url.is_some_and(|url| !is_address(&url)) {
             self.checker.report(&trail.to("base_url"), "write it as https://HOST/PATH");
         }
-        let max_bytes = fields.max_bytes.map_or(MAX_BYTES, |it| it as usize);
+        let max_bytes = fields.max_bytes.map_or(MAX_BYTES, |bytes| bytes as usize);
         if !(1..=MAX_BYTES).contains(&max_bytes) {
             self.checker
                 .report(&trail.to("max_bytes"), format!("`max_bytes` is from 1 to {MAX_BYTES}"));
@@ -125,12 +126,13 @@ impl Compiler<'_> {
         Some(Service {
             base_url: fields
                 .base_url
-                .and_then(|it| self.text(it, &trail.to("base_url"), Moment::Start)),
+                .and_then(|url| self.text(url, &trail.to("base_url"), Moment::Start)),
             headers: self.table(fields.headers, &trail.to("headers"), Moment::Start),
             query: self.table(fields.query, &trail.to("query"), Moment::Start),
-            gap: self
-                .checker
-                .accept(&trail.to("rate"), fields.rate.map_or(Ok(Duration::ZERO), |it| gap(it)))?,
+            gap: self.checker.accept(
+                &trail.to("rate"),
+                fields.rate.map_or(Ok(Duration::ZERO), |rate| gap(rate)),
+            )?,
             max_bytes,
         })
     }

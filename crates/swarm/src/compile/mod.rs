@@ -21,7 +21,7 @@ pub(crate) use self::agents::KINDS;
 use self::checker::{Checker, is_identifier};
 use self::credentials::refuse_credentials;
 use self::permissions::Flow;
-use self::steps::Surroundings;
+use self::steps::NamesInScope;
 use crate::bundle::{self, SourceFile};
 use crate::file::{PlanFields, SwarmFile};
 use crate::problem::Trail;
@@ -65,7 +65,9 @@ pub(crate) fn swarm(
             return None; // Other messages quote the file, and so would show the credential.
         }
         let mut fields: SwarmFile = checker.fields(&file.document, &top)?;
-        fields.agents.extend(file.imports.values().map(|it| (it.name.clone(), it.fields.clone())));
+        fields.agents.extend(
+            file.imports.values().map(|import| (import.name.clone(), import.fields.clone())),
+        );
         let folder = bundle::folder(&file.path, fields.folder.as_deref());
         if fields.name.as_ref().is_some_and(|name| name.parse::<Key>().is_err()) {
             checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
@@ -79,7 +81,7 @@ pub(crate) fn swarm(
             variables.secret.extend(key_env.clone());
         }
         let faulty = fields.agents.keys().filter(|name| !agents.contains_key(*name));
-        let surroundings = Surroundings {
+        let surroundings = NamesInScope {
             inputs: fields.inputs.keys().map(String::as_str).collect(),
             agents: nameable(&agents).chain(faulty.map(|name| (name.as_str(), None))).collect(),
             swarms: earlier,
@@ -90,13 +92,16 @@ pub(crate) fn swarm(
             permissions::check_tools(checker, &agents);
             let flow = check_permissions(checker, &plan, &[], &agents);
             let is_summed_up_outside = fields.summary.is_some()
-                && models.get(Swarm::DEFAULT_MODEL).is_some_and(|it| it.external);
+                && models.get(Swarm::DEFAULT_MODEL).is_some_and(|model| model.external);
             if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
                 checker.report(&top.to("summary"), taint.refusal_with_remedy("models.default"));
             }
         }
-        for (at, _) in
-            fields.redact.iter().enumerate().filter(|(_, it)| it.is_empty() || it.contains('.'))
+        for (at, _) in fields
+            .redact
+            .iter()
+            .enumerate()
+            .filter(|(_, pattern)| pattern.is_empty() || pattern.contains('.'))
         {
             let why = "write a field's own name, such as `ssn` for `user.ssn`; `?` matches a dot in a name";
             checker.report(&top.to("redact").to(at), why);
@@ -117,7 +122,7 @@ pub(crate) fn swarm(
             redact: fields
                 .redact
                 .iter()
-                .map(|it| wildmatch::WildMatch::new_case_insensitive(it))
+                .map(|pattern| wildmatch::WildMatch::new_case_insensitive(pattern))
                 .collect(),
             name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
             description: fields.description,
@@ -157,7 +162,7 @@ pub(crate) fn plan(
             checker.report(&Trail::default().to("steps").to(name), "a plan cannot name `files`");
         }
         let kept = finished.iter().map(|step| &step.name);
-        let surroundings = Surroundings {
+        let surroundings = NamesInScope {
             inputs: swarm.inputs.names().collect(),
             agents: nameable(&swarm.agents).collect(),
             swarms,
@@ -172,7 +177,10 @@ pub(crate) fn plan(
 }
 
 fn nameable(agents: &IndexMap<String, Agent>) -> impl Iterator<Item = (&str, Option<&Agent>)> {
-    agents.values().filter(|it| it.is_nameable()).map(|agent| (agent.name.as_str(), Some(agent)))
+    agents
+        .values()
+        .filter(|agent| agent.is_nameable())
+        .map(|agent| (agent.name.as_str(), Some(agent)))
 }
 
 fn check_permissions<'a>(
@@ -183,7 +191,7 @@ fn check_permissions<'a>(
 ) -> Flow<'a> {
     permissions::check_caps(checker, &plan.steps, agents);
     let flow =
-        Flow::of(&Vec::from_iter(finished.iter().chain(&plan.steps).map(|it| &**it)), agents);
+        Flow::of(&Vec::from_iter(finished.iter().chain(&plan.steps).map(|step| &**step)), agents);
     flow.check(checker, &plan.steps, agents);
     flow
 }

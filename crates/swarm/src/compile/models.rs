@@ -124,7 +124,7 @@ pub(super) fn embeddings(
                 ("external", external == Some(true)),
             ];
             checker.forbid(trail, "without a server", &for_servers);
-            let local = || Embeddings::Local(folder.map(|it| here.join(it)));
+            let local = || Embeddings::Local(folder.map(|folder| here.join(folder)));
             return Some(is_built_in.then(local).unwrap_or_default());
         }
     };

@@ -30,16 +30,16 @@ pub(super) fn check_caps(checker: &mut Checker, steps: &[Arc<Step>], agents: &Ag
             [("reads", &step.reads, &caps.reads), ("writes", &step.writes, &caps.writes)]
         {
             let is_past = |glob: &&Glob| {
-                cap.as_ref().is_some_and(|cap| !cap.iter().any(|it| it.covers(glob)))
+                cap.as_ref().is_some_and(|cap| !cap.iter().any(|allowed| allowed.covers(glob)))
             };
-            grant.iter().filter(is_past).for_each(|glob| refuse(field, glob.to_string()));
+            for glob in grant.iter().filter(is_past) {
+                refuse(field, glob.to_string());
+            }
         }
         let is_past = |scope: &&_| caps.memory.as_ref().is_some_and(|cap| !cap.contains(scope));
-        step.memory
-            .iter()
-            .flatten()
-            .filter(is_past)
-            .for_each(|scope| refuse("memory", scope.to_string()));
+        for scope in step.memory.iter().flatten().filter(is_past) {
+            refuse("memory", scope.to_string());
+        }
     }
 }
 
@@ -82,7 +82,9 @@ impl<'a> Flow<'a> {
         }
         let (mut readers, mut key_readers) = (HashMap::<&str, Vec<&Step>>::new(), Vec::new());
         for &step in steps {
-            step.after().for_each(|name| readers.entry(name).or_default().push(step));
+            for name in step.after() {
+                readers.entry(name).or_default().push(step);
+            }
             let reads_key =
                 step.sources.iter().any(|name| matches!(name, Name::Context(_) | Name::Shared(_)));
             key_readers.extend((reads_key || matches!(step.mode, Mode::Watch(_))).then_some(step));
@@ -110,7 +112,7 @@ impl<'a> Flow<'a> {
     ) -> Option<Taint> {
         let list = if let Mode::Each(list) = &step.mode { Some(list) } else { None };
         let key = |read: &Glob| {
-            self.keys.iter().find(|(written, _)| written.overlaps(read)).map(|(_, it)| it)
+            self.keys.iter().find(|(written, _)| written.overlaps(read)).map(|(_, found)| found)
         };
         templates.chain(list).flat_map(Template::reads).find_map(|read| {
             let taint = match (&read.name, &step.mode) {
@@ -131,7 +133,7 @@ impl<'a> Flow<'a> {
         for step in steps.iter().filter(|_| !self.steps.is_empty()) {
             let external = step
                 .calls()
-                .filter(|call| agents.get(&call.agent.agent).is_some_and(|it| it.external));
+                .filter(|call| agents.get(&call.agent.agent).is_some_and(|agent| agent.external));
             for (call, taint) in
                 external.filter_map(|call| Some((call, self.given(step, call.templates())?)))
             {

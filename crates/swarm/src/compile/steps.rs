@@ -20,7 +20,7 @@ const MAX_STEPS: usize = 50_000;
 const MAX_RETRIES: u32 = 1000;
 
 /// The names that steps may use.
-pub(super) struct Surroundings<'a> {
+pub(super) struct NamesInScope<'a> {
     pub(super) inputs: IndexSet<&'a str>,
     /// `None` for one whose own declaration is at fault.
     pub(super) agents: IndexMap<&'a str, Option<&'a Agent>>,
@@ -28,7 +28,7 @@ pub(super) struct Surroundings<'a> {
     pub(super) steps: IndexSet<&'a str>,
 }
 
-impl Surroundings<'_> {
+impl NamesInScope<'_> {
     pub(super) fn plan(
         &self,
         checker: &mut Checker,
@@ -131,7 +131,7 @@ impl Surroundings<'_> {
 }
 
 struct StepCompiler<'a> {
-    surroundings: &'a Surroundings<'a>,
+    surroundings: &'a NamesInScope<'a>,
     checker: &'a mut Checker,
     trail: Trail,
     /// The names, such as `item`, that exist in the part being compiled.
@@ -142,7 +142,7 @@ struct StepCompiler<'a> {
 }
 
 impl<'a> StepCompiler<'a> {
-    fn new(surroundings: &'a Surroundings<'a>, checker: &'a mut Checker, trail: Trail) -> Self {
+    fn new(surroundings: &'a NamesInScope<'a>, checker: &'a mut Checker, trail: Trail) -> Self {
         Self {
             surroundings,
             checker,
@@ -236,7 +236,7 @@ impl<'a> StepCompiler<'a> {
         self.typed(json, trail, value::kind(&Value::Bool(true)))
     }
 
-    /// Also brings the mode's own names, such as `item`, into reach.
+    /// Compiles a step's mode, and brings the mode's own names, such as `item`, into reach.
     fn mode(&mut self, fields: &StepFields) -> Option<Mode> {
         let trail = self.trail.clone();
         match (&fields.for_each, &fields.watch, &fields.repeat) {

@@ -16,13 +16,13 @@ pub(super) fn expand(agents: &mut IndexMap<String, Agent>) {
         let caller = &agents[at];
         if caller.tools.iter().any(|tool| tool.agent == EVERY_TOOL) {
             let named = caller.tools.iter().filter(|tool| tool.agent != EVERY_TOOL).cloned();
-            let fits = |it: &&Agent| {
-                it.tools.is_empty()
-                    && it.is_nameable()
-                    && it.name != caller.name
-                    && leak(caller, it).is_none()
+            let fits = |agent: &&Agent| {
+                agent.tools.is_empty()
+                    && agent.is_nameable()
+                    && agent.name != caller.name
+                    && leak(caller, agent).is_none()
             };
-            let others = agents.values().filter(fits).map(|it| Target::from(it.name.clone()));
+            let others = agents.values().filter(fits).map(|agent| Target::from(agent.name.clone()));
             agents[at].tools = named.chain(others).collect();
         }
     }

@@ -35,7 +35,7 @@ pub(super) fn trigger(
     let bounds = [
         (trail.to("concurrency"), concurrency as usize, MAX_CONCURRENCY as usize),
         (trail.to("queue"), capacity as usize, MAX_CAPACITY as usize),
-        (trail.to("batch").to("size"), fields.batch.map_or(1, |it| it.size), MAX_BATCH),
+        (trail.to("batch").to("size"), fields.batch.map_or(1, |batch| batch.size), MAX_BATCH),
     ];
     for (trail, _, most) in bounds.iter().filter(|(_, given, most)| !(1..=*most).contains(given)) {
         checker.report(trail, format!("this is from 1 to {most}"));
@@ -44,7 +44,7 @@ pub(super) fn trigger(
     let for_run = if fields.batch.is_some() { Name::Events } else { Name::Event };
     let mut template = |field: &str, json: Option<Value>, only: &Name| {
         checker.template(&json?, &trail.to(field), |read| match &read.name {
-            Name::Event if is_cron && read.field.as_ref().is_some_and(|it| it != "at") => {
+            Name::Event if is_cron && read.field.as_ref().is_some_and(|field| field != "at") => {
                 Err("a schedule's event has only `at`".into())
             }
             name if name == only => Ok(()),
@@ -136,7 +136,7 @@ fn check_run(
     for (name, _) in file
         .inputs
         .iter()
-        .filter(|(name, it)| it.get("default").is_none() && !given.contains_key(*name))
+        .filter(|(name, schema)| schema.get("default").is_none() && !given.contains_key(*name))
     {
         checker.report(trail, format!("its `inputs` lack `{name}`, which has no default"));
     }

@@ -58,7 +58,8 @@ impl Compiler<'_> {
             };
             self.checker.report(&trail.to("messages").to(at), fault);
         }
-        let topics = |patterns: &[String]| patterns.iter().map(|it| Topics::new(it)).collect();
+        let topics =
+            |patterns: &[String]| patterns.iter().map(|pattern| Topics::new(pattern)).collect();
         Talk {
             publishes: topics(&fields.publishes),
             subscribes: topics(&fields.subscribes),

@@ -10,7 +10,7 @@ use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, 
 use skep_protocol::value::{self, MAX_BYTES, Oversize};
 use skep_protocol::{Data, text};
 
-use super::translate::{Expression, Slot};
+use super::translate::{Expression, Operand};
 use super::{Lookup, compare, json, numbers};
 use crate::unknown;
 
@@ -123,8 +123,8 @@ impl Expression {
         room: &mut usize,
     ) -> Result<Data, EvalError> {
         let slots = self.slots.iter().map(|slot| match slot {
-            Slot::Constant(value) => value.clone(),
-            Slot::Read(read) => {
+            Operand::Constant(value) => value.clone(),
+            Operand::Read(read) => {
                 let part = |field: &str| {
                     let value = json::view(lookup.field(&read.name, field)?);
                     Some(Value::from(std::collections::BTreeMap::from([(field.to_owned(), value)])))
@@ -202,7 +202,7 @@ fn default(value: &Value, other: Option<Value>, if_false: Option<bool>) -> Value
 
 /// Unlike Jinja's own, this reads text, so that `"false"` is not true.
 fn boolean(value: &Value) -> Result<bool, Error> {
-    match value.as_str().filter(|it| !it.is_empty()) {
+    match value.as_str().filter(|text| !text.is_empty()) {
         Some(word) => (word.to_lowercase().parse())
             .map_err(|_| invalid(format!("`{}` is neither true nor false", text::head(word, 80)))),
         None => Ok(value.is_true()),
@@ -220,7 +220,7 @@ fn map(state: &mut State, items: Value, args: Rest<ValueOrKwargs>) -> Result<Vec
     }
 }
 
-/// As a value is put into a longer string. Jinja's own writes Python's `True` and `None`.
+/// Writes a value as it is put into a longer string. Jinja's own writes Python's `True` and `None`.
 fn spell(value: &Value, room: &mut usize) -> Result<Value, Error> {
     if value.as_str().is_some() {
         return Ok(value.clone());

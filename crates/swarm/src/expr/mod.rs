@@ -203,7 +203,9 @@ impl Node {
             Self::Literal(..) => {}
             Self::Whole(expression) => reads.extend(expression.reads()),
             Self::Text(nodes) | Self::List(nodes) => {
-                nodes.iter().for_each(|node| node.collect_reads(reads));
+                for node in nodes {
+                    node.collect_reads(reads);
+                }
             }
             Self::Map(entries) => entries.iter().for_each(|(_, node)| node.collect_reads(reads)),
         }

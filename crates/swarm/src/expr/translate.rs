@@ -23,11 +23,11 @@ pub(super) struct Expression {
     pub(super) source: String,
     /// Jinja in which `slot[n]` stands for `slots[n]`.
     pub(super) code: String,
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: Vec<Operand>,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Slot {
+pub(super) enum Operand {
     Constant(Value),
     Read(Read),
 }
@@ -59,8 +59,8 @@ impl Expression {
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Read> {
         self.slots.iter().filter_map(|slot| match slot {
-            Slot::Read(read) => Some(read),
-            Slot::Constant(_) => None,
+            Operand::Read(read) => Some(read),
+            Operand::Constant(_) => None,
         })
     }
 }
@@ -94,20 +94,20 @@ fn check_nesting(source: &str) -> Result<(), String> {
 
 #[derive(Default)]
 struct Translator {
-    slots: Vec<Slot>,
+    slots: Vec<Operand>,
     depth: usize,
 }
 
 type Code = Result<String, String>;
 
 impl Translator {
-    fn slot(&mut self, slot: Slot) -> String {
+    fn slot(&mut self, slot: Operand) -> String {
         self.slots.push(slot);
         format!("slot[{}]", self.slots.len() - 1)
     }
 
     fn constant(&mut self, value: impl Into<Value>) -> String {
-        self.slot(Slot::Constant(value.into()))
+        self.slot(Operand::Constant(value.into()))
     }
 
     fn strict(&mut self, expr: &Expr<'_>) -> Code {
@@ -216,7 +216,8 @@ impl Translator {
         }
         let name = Name::new(root, member)?;
         let label = name.to_string();
-        let slot = self.slot(Slot::Read(Read { name, field: field.map(str::to_owned), optional }));
+        let slot =
+            self.slot(Operand::Read(Read { name, field: field.map(str::to_owned), optional }));
         Ok(if optional { slot } else { format!("({slot}|_present({}))", self.constant(label)) })
     }
 

@@ -55,7 +55,7 @@ impl std::str::FromStr for Backend {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let plain = if name == GEMINI_CLI { "gemini" } else { name };
-        let harness = HARNESSES.into_iter().find(|it| *it == plain).map(Self::Harness);
+        let harness = HARNESSES.into_iter().find(|known| *known == plain).map(Self::Harness);
         let api = serde_json::from_value(name.into()).ok().map(Self::Api);
         api.or(harness).ok_or_else(|| crate::unknown("provider", name, Self::names()))
     }

@@ -17,10 +17,10 @@ use skep_swarm::file::Method;
 use url::Url;
 
 use self::schema::{DESCRIPTION_BYTES, Describer, resolve};
-use super::request::{Described, FORM, JSON, Shape, Slot, Slots};
+use super::request::{ArgumentPlace, Described, FORM, JSON, Shape, Slots};
 
 const MAX_OPERATIONS: usize = 10_000;
-/// With room for a number, in a name of 64.
+/// A name has at most 64 characters, and this leaves room for a number.
 const NAME_CHARS: usize = 58;
 /// OpenAPI's own rules leave the first three out, and the rest are the connection's.
 const OWN_HEADERS: [&str; 8] = [
@@ -46,10 +46,12 @@ pub(super) struct Api {
 pub(super) fn server(document: &Value, from: Option<&Url>) -> Option<Url> {
     let server = &document["servers"][0];
     let variables = server["variables"].as_object().into_iter().flatten();
-    let url =
-        variables.fold(server["url"].as_str().unwrap_or("/").to_owned(), |url, (name, it)| {
-            url.replace(&format!("{{{name}}}"), it["default"].as_str().unwrap_or_default())
-        });
+    let url = variables.fold(
+        server["url"].as_str().unwrap_or("/").to_owned(),
+        |url, (name, variable)| {
+            url.replace(&format!("{{{name}}}"), variable["default"].as_str().unwrap_or_default())
+        },
+    );
     let mut url = Url::options().base_url(from).parse(&url).ok()?;
     url.set_query(None);
     from.is_none_or(|from| from.origin() == url.origin()).then_some(url)
@@ -58,7 +60,7 @@ pub(super) fn server(document: &Value, from: Option<&Url>) -> Option<Url> {
 /// Each run of other characters becomes one `_`.
 fn plain_name(words: &str) -> String {
     let parts = words.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
-    clean::head(&Vec::from_iter(parts.filter(|it| !it.is_empty())).join("_"), NAME_CHARS).into()
+    clean::head(&Vec::from_iter(parts.filter(|part| !part.is_empty())).join("_"), NAME_CHARS).into()
 }
 
 fn method(word: &str) -> Option<Method> {
@@ -66,7 +68,7 @@ fn method(word: &str) -> Option<Method> {
 }
 
 /// Where a parameter goes, if not into the path.
-fn slot(parameter: &Value) -> Option<Slot> {
+fn slot(parameter: &Value) -> Option<ArgumentPlace> {
     let between = match parameter["style"].as_str() {
         _ if parameter["explode"] == true => None,
         Some("spaceDelimited") => Some(" "),
@@ -74,8 +76,8 @@ fn slot(parameter: &Value) -> Option<Slot> {
         _ => (parameter["explode"] == false).then_some(","),
     };
     match parameter["in"].as_str()? {
-        "query" => Some(Slot::Query(between)),
-        "header" => Some(Slot::Header),
+        "query" => Some(ArgumentPlace::Query(between)),
+        "header" => Some(ArgumentPlace::Header),
         _ => None,
     }
 }
@@ -104,7 +106,7 @@ impl Api {
             let fields = resolve(&document, item).as_object().into_iter().flatten();
             for (word, operation) in fields.filter(|(word, _)| method(word).is_some()) {
                 let own =
-                    operation["operationId"].as_str().map(plain_name).filter(|it| !it.is_empty());
+                    operation["operationId"].as_str().map(plain_name).filter(|id| !id.is_empty());
                 let stem = own.unwrap_or_else(|| plain_name(&format!("{word} {path}")));
                 let (mut name, count) = (stem.clone(), uses.entry(stem.clone()).or_insert(1));
                 while operations.contains_key(&name) {
@@ -124,8 +126,8 @@ impl Api {
         }
         let headers = service.headers.keys().map(String::as_str).chain(OWN_HEADERS);
         let supplied = headers
-            .map(|it| ("header", it.into()))
-            .chain(service.query.keys().map(|it| ("query", it.clone())));
+            .map(|name| ("header", name.into()))
+            .chain(service.query.keys().map(|name| ("query", name.clone())));
         Ok(Self { supplied: supplied.collect(), document, operations })
     }
 
@@ -138,13 +140,18 @@ impl Api {
         &'a self,
         holders: [&'a Value; 2],
     ) -> IndexMap<(&'a str, &'a str), &'a Value> {
-        let all = holders.into_iter().filter_map(|it| it["parameters"].as_array()).flatten();
-        let named = all
-            .map(|it| resolve(&self.document, it))
-            .filter_map(|it| Some(((it["in"].as_str()?, it["name"].as_str()?), it)));
+        let all =
+            holders.into_iter().filter_map(|holder| holder["parameters"].as_array()).flatten();
+        let named =
+            all.map(|parameter| resolve(&self.document, parameter)).filter_map(|parameter| {
+                Some(((parameter["in"].as_str()?, parameter["name"].as_str()?), parameter))
+            });
         let is_supplied = |(place, name): (&str, &str)| {
             place == "cookie"
-                || self.supplied.iter().any(|it| it.0 == place && it.1.eq_ignore_ascii_case(name))
+                || self
+                    .supplied
+                    .iter()
+                    .any(|given| given.0 == place && given.1.eq_ignore_ascii_case(name))
         };
         named.filter(|(key, _)| !is_supplied(*key)).collect()
     }
@@ -152,8 +159,8 @@ impl Api {
     pub(super) fn operation(&self, name: &str) -> Result<Described, String> {
         let (path, word) = find(&self.operations, name)?;
         let item = resolve(&self.document, &self.document["paths"][path]);
-        let (operation, own_server) = (&item[word], |it: &Value| {
-            it["servers"][0]["url"]
+        let (operation, own_server) = (&item[word], |holder: &Value| {
+            holder["servers"][0]["url"]
                 .as_str()
                 .is_some_and(|url| self.document["servers"][0]["url"] != url)
         });
@@ -172,9 +179,11 @@ impl Api {
         let mut required = IndexSet::<&str>::from_iter(route.holes());
         let parameters = self.parameters([item, operation]).into_iter();
         let body = resolve(&self.document, &operation["requestBody"]);
-        let arguments = parameters.map(|((_, name), it)| (name, it, &it["schema"], slot(it)));
-        let whole = best_body(body)
-            .map(|(kind, content)| ("body", body, &content["schema"], Some(Slot::Body(kind))));
+        let arguments = parameters
+            .map(|((_, name), parameter)| (name, parameter, &parameter["schema"], slot(parameter)));
+        let whole = best_body(body).map(|(kind, content)| {
+            ("body", body, &content["schema"], Some(ArgumentPlace::Body(kind)))
+        });
         for (name, about, schema, slot) in arguments.chain(whole) {
             if properties
                 .insert(name.into(), describer.describe(schema, &about["description"]))
@@ -185,11 +194,14 @@ impl Api {
             slots.extend(slot.map(|slot| (name.to_owned(), slot)));
             required.extend((about["required"] == true).then_some(name));
         }
-        route.holes().for_each(|name| _ = properties.entry(name).or_insert(json!({})));
-        let about = ["summary", "description"].into_iter().filter_map(|it| operation[it].as_str());
+        for name in route.holes() {
+            let _ = properties.entry(name).or_insert(json!({}));
+        }
+        let about =
+            ["summary", "description"].into_iter().filter_map(|field| operation[field].as_str());
         Ok(Described {
             description: Some(text::head(&Vec::from_iter(about).join(". "), DESCRIPTION_BYTES))
-                .filter(|it| !it.is_empty()),
+                .filter(|about| !about.is_empty()),
             schema: json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false }),
             shape: Shape { route: route.clone(), slots: Slots::Named(slots) },
         })

@@ -42,7 +42,7 @@ impl<'a> Describer<'a> {
         self.parts = left;
         let (schema, mut plain) = (resolve(self.document, written), Map::new());
         let is_nullable = schema["nullable"] == true || written["nullable"] == true;
-        let is_type = |it: &Value| TYPES.iter().any(|name| it == name);
+        let is_type = |kind: &Value| TYPES.iter().any(|name| kind == name);
         for (word, value) in schema.as_object().into_iter().flatten() {
             let kept = match (word.as_str(), value) {
                 ("type", _) if is_nullable && is_type(value) && value != "null" => {
@@ -65,17 +65,17 @@ impl<'a> Describer<'a> {
                     self.part(value, depth - 1)
                 }
                 ("properties", Value::Object(fields)) => {
-                    let field = |(name, it): (&String, _)| {
-                        (self.parts > 0).then(|| (name.clone(), self.part(it, depth - 1)))
+                    let field = |(name, child): (&String, _)| {
+                        (self.parts > 0).then(|| (name.clone(), self.part(child, depth - 1)))
                     };
                     Value::Object(fields.iter().map_while(field).collect())
                 }
                 // A field that only responses have is not required of a request.
                 ("required", Value::Array(names)) => {
                     let is_sent = |name: &&str| {
-                        schema["properties"]
-                            .get(name)
-                            .is_some_and(|it| resolve(self.document, it)["readOnly"] != true)
+                        schema["properties"].get(name).is_some_and(|property| {
+                            resolve(self.document, property)["readOnly"] != true
+                        })
                     };
                     json!(IndexSet::<&str>::from_iter(
                         names.iter().take(PARTS).filter_map(Value::as_str).filter(is_sent)
@@ -84,7 +84,7 @@ impl<'a> Describer<'a> {
                 ("allOf" | "anyOf" | "oneOf", Value::Array(choices))
                     if !is_nullable && (1..=self.parts).contains(&choices.len()) =>
                 {
-                    choices.iter().map(|it| self.part(it, depth - 1)).collect()
+                    choices.iter().map(|choice| self.part(choice, depth - 1)).collect()
                 }
                 _ => continue,
             };

@@ -7,8 +7,8 @@ use serde_json::json;
 use skep_protocol::{Code, Failure, Kind, Message, MessageId, PROTOCOL, json};
 use tokio::time::Instant;
 
-use super::{Session, State};
-use crate::worker::Fate;
+use super::{State, WorkerSession};
+use crate::worker::TaskEnd;
 use crate::{Output, Signal};
 
 /// The silence allowed to a worker that sends heartbeats though its manifest names no period.
@@ -23,13 +23,13 @@ struct Envelope {
     correlation_id: Option<MessageId>,
 }
 
-impl Session {
+impl WorkerSession {
     fn excerpt(&self, line: &[u8]) -> String {
         self.member.posts()[0].mask.excerpt(line)
     }
 
     /// A payload that cannot be read, such as half of a surrogate pair, fails only what it is for.
-    fn hear_unreadable(&mut self, line: &[u8], why: &serde_json::Error) -> Result<(), Failure> {
+    fn on_unreadable(&mut self, line: &[u8], why: &serde_json::Error) -> Result<(), Failure> {
         let envelope = serde_json::from_slice::<Envelope>(line).ok();
         let Some(envelope) = envelope.filter(|_| self.state != State::Starting) else {
             let start = self.excerpt(line);
@@ -49,7 +49,7 @@ impl Session {
 
     fn settle(&mut self, task: Option<&MessageId>, outcome: Result<Output, Failure>) {
         if let Some(assignment) = task.and_then(|id| self.running.remove(id)) {
-            let _ = assignment.done.send(Fate::Answered(outcome));
+            let _ = assignment.done.send(TaskEnd::Answered(outcome));
         }
     }
 
@@ -57,7 +57,7 @@ impl Session {
         self.heard = Instant::now();
         let message: Message = match json::read(line) {
             Ok(message) => message,
-            Err(why) => return self.hear_unreadable(line, &why),
+            Err(why) => return self.on_unreadable(line, &why),
         };
         let about = message.correlation_id.as_ref().or(message.task_id.as_ref());
         match (message.kind, self.state) {
@@ -93,7 +93,7 @@ impl Session {
             _ => {
                 self.has_saved |= message.kind == Kind::SaveState;
                 let task = message.task_id.as_ref().and_then(|id| self.running.get(id));
-                self.requests.take(message, task.map(|it| &it.link)).await;
+                self.requests.take(message, task.map(|task| &task.link)).await;
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::requests::Requests;
-use super::{Fate, Outbox};
+use super::{Outbox, TaskEnd};
 use crate::Link;
 use crate::fabric::{Member, Post};
 use crate::process::Lines;
@@ -29,8 +29,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long a `stateful` worker has after `TERMINATE`.
 const SAVING: Duration = Duration::from_secs(10);
 
-pub(crate) enum Order {
-    /// With the line of its `TASK_REQUEST`.
+pub(crate) enum WorkerOrder {
+    /// The bytes are the line of its `TASK_REQUEST`.
     Start(MessageId, Vec<u8>, Assignment),
     Cancel(MessageId),
     Reassign(Vec<Post>),
@@ -42,11 +42,11 @@ pub(crate) struct Assignment {
     pub(super) run: String,
     pub(super) link: Link,
     /// Dropped unanswered only if the worker never saw the task.
-    pub(super) done: oneshot::Sender<Fate>,
+    pub(super) done: oneshot::Sender<TaskEnd>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct Timeouts {
     /// `None` for a remote worker, which stays without work, and is watched meanwhile too.
     pub(super) idle: Option<Duration>,
     pub(super) heartbeat: Option<Duration>,
@@ -62,13 +62,13 @@ enum State {
     Retired,
 }
 
-pub(super) struct Session {
+pub(super) struct WorkerSession {
     name: String,
     member: Arc<Member>,
     lines: Lines,
     outbox: Outbox,
     requests: Requests,
-    patience: Patience,
+    patience: Timeouts,
     state: State,
     is_stateful: bool,
     has_saved: bool,
@@ -80,13 +80,13 @@ pub(super) struct Session {
     busy: Instant,
 }
 
-impl Session {
+impl WorkerSession {
     pub(super) fn new(
         name: String,
         member: Member,
         lines: Lines,
         outbox: Outbox,
-        patience: Patience,
+        patience: Timeouts,
     ) -> Self {
         let (member, now) = (Arc::new(member), Instant::now());
         Self {
@@ -110,7 +110,7 @@ impl Session {
     /// `gone` says why, if the worker closes its end.
     pub(super) async fn run(
         mut self,
-        mut orders: mpsc::UnboundedReceiver<Order>,
+        mut orders: mpsc::UnboundedReceiver<WorkerOrder>,
         gone: impl Future<Output = Failure>,
     ) -> Result<(), Failure> {
         let ending = match self.converse(&mut orders).await {
@@ -123,7 +123,7 @@ impl Session {
         // Tasks that a worker never saw go to the next one, unless it would fail in the same way.
         let unseen =
             std::iter::from_fn(|| orders.try_recv().ok()).filter_map(|order| match order {
-                Order::Start(.., assignment) => Some(assignment),
+                WorkerOrder::Start(.., assignment) => Some(assignment),
                 _ => None,
             });
         let unseen = self.held.drain(..).map(|(.., assignment)| assignment).chain(unseen);
@@ -133,7 +133,7 @@ impl Session {
         let was_shared =
             self.state != State::Starting && lost.iter().any(|task| task.run != lost[0].run);
         for assignment in lost {
-            let _ = assignment.done.send(Fate::Lost { why: why.clone(), was_shared });
+            let _ = assignment.done.send(TaskEnd::Lost { why: why.clone(), was_shared });
         }
 
         let _handover = if self.is_stateful { Some(self.member.handover().await) } else { None };
@@ -143,7 +143,7 @@ impl Session {
             if self.is_stateful {
                 member.silence();
                 self.has_saved = false;
-                let _ = timeout(SAVING, self.hear_out()).await;
+                let _ = timeout(SAVING, self.read_last_messages()).await;
                 if !self.has_saved {
                     tracing::warn!("{}", self.fault("ended without saving its state"));
                 }
@@ -153,7 +153,7 @@ impl Session {
         ending
     }
 
-    async fn hear_out(&mut self) -> Option<()> {
+    async fn read_last_messages(&mut self) -> Option<()> {
         loop {
             self.requests.room().await;
             let line = self.lines.next().await?.ok()?;
@@ -161,10 +161,11 @@ impl Session {
         }
     }
 
-    /// Returns when the worker is no longer needed, with what it did wrong, or with `None` if it has gone.
+    /// Talks with the worker until it is no longer needed, or has done wrong. The result is `None`
+    /// if it has gone.
     async fn converse(
         &mut self,
-        orders: &mut mpsc::UnboundedReceiver<Order>,
+        orders: &mut mpsc::UnboundedReceiver<WorkerOrder>,
     ) -> Result<(), Option<Failure>> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -173,7 +174,7 @@ impl Session {
             tokio::select! {
                 biased;
                 order = orders.recv() => match order {
-                    None | Some(Order::Dismiss) => return Ok(()),
+                    None | Some(WorkerOrder::Dismiss) => return Ok(()),
                     Some(order) => self.obey(order),
                 },
                 _ = ticks.tick() => if !self.is_needed()? {
@@ -226,20 +227,20 @@ impl Session {
         Ok(())
     }
 
-    fn obey(&mut self, order: Order) {
+    fn obey(&mut self, order: WorkerOrder) {
         self.busy = Instant::now();
         match (order, self.state) {
-            (Order::Start(id, line, assignment), State::Ready) => {
+            (WorkerOrder::Start(id, line, assignment), State::Ready) => {
                 if self.running.is_empty() && !self.is_remote() {
                     (self.heard, self.pinged) = (self.busy, self.busy);
                 }
                 self.running.insert(id, assignment);
                 self.outbox.send(line, None);
             }
-            (Order::Start(..), State::Retired) | (Order::Dismiss, _) => {}
-            (Order::Reassign(posts), _) => self.member.reassign(posts),
-            (Order::Start(id, line, assignment), _) => self.held.push((id, line, assignment)),
-            (Order::Cancel(id), state) => {
+            (WorkerOrder::Start(..), State::Retired) | (WorkerOrder::Dismiss, _) => {}
+            (WorkerOrder::Reassign(posts), _) => self.member.reassign(posts),
+            (WorkerOrder::Start(id, line, assignment), _) => self.held.push((id, line, assignment)),
+            (WorkerOrder::Cancel(id), state) => {
                 self.held.retain(|(held, ..)| *held != id);
                 if self.running.remove(&id).is_some() {
                     self.send(Kind::TaskCancel, Some(id));
@@ -255,7 +256,7 @@ impl Session {
     fn become_ready(&mut self) {
         self.state = State::Ready;
         for (id, line, assignment) in std::mem::take(&mut self.held) {
-            self.obey(Order::Start(id, line, assignment));
+            self.obey(WorkerOrder::Start(id, line, assignment));
         }
     }
 

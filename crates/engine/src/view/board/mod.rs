@@ -73,7 +73,7 @@ struct Piece {
 
 /// A value of the run's, masked. It is `None` for null, and for an object without fields.
 fn show(run: &Run, value: &Data) -> Option<Shown> {
-    let is_blank = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
+    let is_blank = value.is_null() || value.as_object().is_some_and(|fields| fields.is_empty());
     (!is_blank).then(|| Shown::of(&run.redactor().data(value)))
 }
 
@@ -84,7 +84,9 @@ impl Board {
         match record {
             Record::Created { origin, job } => {
                 let task = TaskId(run.tasks.len() as u32 - 1);
-                job.iter().for_each(|job| self.keep_args(task, job));
+                if let Some(job) = job {
+                    self.keep_args(task, job);
+                }
                 if let Origin::Undo { of, .. } = origin {
                     self.undos.insert(*of, task);
                 }
@@ -114,7 +116,7 @@ impl Board {
             Record::Ended { task, ending } => self.close(*task, *at, ending.into(), None),
             Record::Resumed => {
                 let cut_off =
-                    self.open.iter().filter(|it| !matches!(run[**it].state, State::Nested(_)));
+                    self.open.iter().filter(|task| !matches!(run[**task].state, State::Nested(_)));
                 for task in Vec::from_iter(cut_off.copied()) {
                     self.close(
                         task,

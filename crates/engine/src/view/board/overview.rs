@@ -43,7 +43,7 @@ struct Parent {
     agent: Option<String>,
 }
 
-/// From the piece that ended last, back through whichever each waited for longest.
+/// Marks the path from the piece that ended last, back through whichever each waited for longest.
 fn mark_critical(pieces: &mut [Piece]) {
     let last = |pieces: &[Piece], among: &mut dyn Iterator<Item = usize>| {
         let begun = among.filter(|at| pieces[*at].started.is_some() && !pieces[*at].is_critical);
@@ -87,7 +87,7 @@ impl Board {
             forked_from: run.opening.forked_from.clone(),
             parent: scope.parent.map(parent),
             inputs: show(run, &scope.inputs),
-            result: scope.result.as_ref().and_then(|it| show(run, it)),
+            result: scope.result.as_ref().and_then(|result| show(run, result)),
             summary: run.redactor().optional_text(scope.summary.as_ref()),
             error: run.redactor().optional_text(error.as_ref()),
             tokens: scope.usage.tokens,
@@ -102,9 +102,9 @@ impl Board {
         let tried = scope
             .replaced
             .iter()
-            .filter(|it| run[**it].opened.is_some() || run[**it].error.is_some());
+            .filter(|step| run[**step].opened.is_some() || run[**step].error.is_some());
         let steps = Vec::from_iter(tried.chain(scope.steps.values()).copied());
-        let graph = Graph::new(steps.iter().map(|it| &*run[*it].def));
+        let graph = Graph::new(steps.iter().map(|step| &*run[*step].def));
         let mut pieces =
             Vec::from_iter(steps.iter().map(|step| self.step_piece(run, *step, &waiting)));
         for (at, step) in steps.iter().enumerate() {
@@ -112,7 +112,7 @@ impl Board {
             let is_cause = |from: &usize| {
                 let came_first = pieces[at]
                     .started
-                    .is_none_or(|own| pieces[*from].started.is_some_and(|it| it <= own));
+                    .is_none_or(|own| pieces[*from].started.is_some_and(|started| started <= own));
                 *from != at
                     && (came_first
                         || run[*step].def.after().any(|name| *name == pieces[*from].name))
@@ -121,7 +121,7 @@ impl Board {
                 BTreeSet::from_iter(graph.before(at).filter(is_cause)).into_iter().collect();
         }
         let (mut plans, read) =
-            (0, HashSet::<_>::from_iter(pieces.iter().flat_map(|it| it.after.clone())));
+            (0, HashSet::<_>::from_iter(pieces.iter().flat_map(|piece| piece.after.clone())));
         for &task in &scope.chores {
             let (mut piece, own) = (self.task_piece(run, task), pieces.len());
             let is_earlier =
@@ -145,8 +145,10 @@ impl Board {
                 let roots = pieces
                     .iter_mut()
                     .zip(&steps)
-                    .filter(|(it, step)| it.after.is_empty() && run[**step].plan == plans);
-                roots.for_each(|(root, _)| root.after.push(own));
+                    .filter(|(piece, step)| piece.after.is_empty() && run[**step].plan == plans);
+                for (root, _) in roots {
+                    root.after.push(own);
+                }
             }
             pieces.push(piece);
         }

@@ -18,13 +18,13 @@ impl Shown {
         Self::within(MAX_BYTES, value, |room| serde_json::to_writer_pretty(room, value).is_err())
     }
 
-    /// For what a person is asked to approve.
+    /// Shows enough for a person who is asked to approve it.
     pub fn generous(value: &Value) -> Self {
         let room = GENEROUS_BYTES.min(MAX_BYTES + 32 * skep_protocol::value::size(value));
         Self::within(room, value, |room| serde_json::to_writer_pretty(room, value).is_err())
     }
 
-    /// For a line of a list.
+    /// Shows enough for a line of a list.
     pub fn brief(value: &Value) -> Self {
         Self::within(BRIEF_BYTES, value, |room| serde_json::to_writer(room, value).is_err())
     }

@@ -44,9 +44,9 @@ impl Run {
                 }
                 let error = error.clone().map(Value::from);
                 let all = [("input", input), ("output", Some(output)), ("error", error.as_ref())];
-                let shown = all
-                    .into_iter()
-                    .filter_map(|(name, it)| Some((name, it.filter(|it| !it.is_null())?)));
+                let shown = all.into_iter().filter_map(|(name, value)| {
+                    Some((name, value.filter(|shown| !shown.is_null())?))
+                });
                 shown.map(|(name, value)| (name, self.redactor().value(value))).collect()
             };
         let is_private = self.privacy().or_else(|| self.taint_within(ScopeId::MAIN)).is_some();
@@ -76,7 +76,7 @@ impl Run {
                 (Origin::Request { .. }, _) => self.doer(id).unwrap_or_default(),
                 _ => task.address.clone(),
             };
-            let input = board.and_then(|it| it.args.get(&id)).map(|args| &**args);
+            let input = board.and_then(|board| board.args.get(&id)).map(|args| &**args);
             spans.push(Span {
                 number: number(id),
                 parent: Some(self.caller(id).or(self[task.scope].parent).map_or(0, number)),

@@ -21,7 +21,7 @@ pub struct Tally {
 }
 
 impl Board {
-    /// By the agent's name.
+    /// Adds up what each agent did, under its name.
     pub fn tallies(&self, run: &Run) -> BTreeMap<String, Tally> {
         let mut tallies = BTreeMap::<&str, Tally>::new();
         let is_live = !self.is_orphaned && run.status() == skep_store::Status::Running;

@@ -76,9 +76,9 @@ fn source(run: &Run, scope: ScopeId, name: String) -> Source {
         "steps" | "errors" => (Some(rest.to_owned()), run[scope].steps.get(rest).copied()),
         "context" => {
             let mut writes = run[scope].context.history.iter();
-            let write =
-                writes.find(|it| it.key.as_str() == key && version.parse() == Ok(it.version));
-            (write.map(|it| it.by.writer.clone()), write.and_then(|it| it.by.step))
+            let write = writes
+                .find(|write| write.key.as_str() == key && version.parse() == Ok(write.version));
+            (write.map(|write| write.by.writer.clone()), write.and_then(|write| write.by.step))
         }
         _ => (None, None),
     };
@@ -117,10 +117,10 @@ impl Board {
     pub fn task(&self, run: &Run, number: u32) -> Option<Detail> {
         let (id, task) = (TaskId(number), run.tasks.get(number as usize)?);
         let Capsule { task_description, constraints, refs, idempotency_key, .. } = run.capsule(id);
-        let tried = |it: &Try| Try {
-            standing: self.now(it.standing),
-            error: run.redactor().optional_text(it.error.as_ref()),
-            ..it.clone()
+        let tried = |attempt: &Try| Try {
+            standing: self.now(attempt.standing),
+            error: run.redactor().optional_text(attempt.error.as_ref()),
+            ..attempt.clone()
         };
         Some(Detail {
             piece: self.task_piece(run, id),
@@ -128,14 +128,23 @@ impl Board {
             description: run.redactor().optional_text(task_description.as_ref()),
             idempotency_key,
             constraints,
-            args: self.args.get(&id).and_then(|it| show(run, it)),
+            args: self.args.get(&id).and_then(|args| show(run, args)),
             result: show(run, &task.value),
-            progress: self.progress.get(&id).and_then(|it| show(run, it)),
+            progress: self.progress.get(&id).and_then(|progress| show(run, progress)),
             is_private: task.private.is_some(),
             tokens: task.tokens,
-            tries: self.tries.get(&id).into_iter().flat_map(|it| latest(it)).map(tried).collect(),
+            tries: self
+                .tries
+                .get(&id)
+                .into_iter()
+                .flat_map(|tries| latest(tries))
+                .map(tried)
+                .collect(),
             sources: refs.into_iter().map(|name| source(run, task.scope, name)).collect(),
-            requests: latest(&task.requests).iter().map(|it| self.task_piece(run, *it)).collect(),
+            requests: latest(&task.requests)
+                .iter()
+                .map(|request| self.task_piece(run, *request))
+                .collect(),
             child: task.children.last().copied(),
         })
     }

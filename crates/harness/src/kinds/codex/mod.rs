@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use skep_models::Tokens;
 
 use crate::doctor::{self, Finding};
-use crate::harness::{Headless, Hooks, Means, Point, Wake};
-use crate::install::{Entry, Loan, Part, Site};
+use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
+use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::Record;
 use crate::usage::tokens;
 use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input};
@@ -63,7 +63,11 @@ pub(super) static CODEX: Harness = Harness {
         editors: &["apply_patch"],
         unmarked_delegate: None,
     },
-    wake: Some(Wake { via: "codex-app-server", reaches: |_| true, means: Means::Call(queue) }),
+    wake: Some(Wake {
+        via: "codex-app-server",
+        reaches: |_| true,
+        method: WakeMethod::Call(queue),
+    }),
     headless: Headless {
         signs: &["exec", "e"],
         words: &["exec", "--json"],
@@ -100,11 +104,11 @@ fn parts(site: &Site) -> Vec<Part> {
 
 /// It runs no hook that a person has not trusted, so one launch gets the tools alone. A list of
 /// strings is the same in JSON and in TOML.
-fn loan(site: &Site, _: &Path) -> Loan {
+fn loan(site: &Site, _: &Path) -> LaunchSettings {
     let server = server(site).value;
     let fields = server.as_object().into_iter().flatten();
     let args = fields.map(|(name, value)| format!("--config=mcp_servers.{SERVER}.{name}={value}"));
-    Loan { args: args.collect(), lacks_hooks: true, ..Loan::default() }
+    LaunchSettings { args: args.collect(), lacks_hooks: true, ..LaunchSettings::default() }
 }
 
 /// Puts one request to Codex's app server.
@@ -125,14 +129,15 @@ fn examine(site: &Site) -> Vec<Finding> {
     };
     let runs = |event: &&str| {
         let mut hooks = listed["data"][0]["hooks"].as_array().into_iter().flatten();
-        hooks.any(|it| {
-            it["command"] == site.command(event)
-                && it["trustStatus"] == "trusted"
-                && it["enabled"] != false
+        hooks.any(|hook| {
+            hook["command"] == site.command(event)
+                && hook["trustStatus"] == "trusted"
+                && hook["enabled"] != false
         })
     };
-    let idle =
-        Vec::from_iter(CODEX.hooks.events.iter().map(|(event, _)| *event).filter(|it| !runs(it)));
+    let idle = Vec::from_iter(
+        CODEX.hooks.events.iter().map(|(event, _)| *event).filter(|event| !runs(event)),
+    );
     let (config, file) = (
         ask("config/read", json!({ "cwd": here })).unwrap_or_default(),
         site.home.join("config.toml"),

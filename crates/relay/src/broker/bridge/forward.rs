@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use skep_protocol::require;
 use skep_protocol::scp::{Code, DataClass, Limit, MessageKind, frame};
 
-use super::{Aim, Call};
+use super::{Call, OnAnswer};
 use crate::Result;
 use crate::broker::caller::Caller;
 use crate::broker::dispatch::Step;
@@ -35,14 +35,14 @@ impl Broker {
         let address =
             |to: &Endpoint| format!("{}{}", to.handle, if to.is_agent() { "" } else { "me" });
         let params = without_nulls(json!({
-            "to": Vec::from_iter(route.recipients.iter().map(|it| address(it))),
+            "to": Vec::from_iter(route.recipients.iter().map(|recipient| address(recipient))),
             "body": draft.body, "kind": draft.kind, "thread": route.thread, "reply_to": draft.reply_to,
             "client_id": draft.client_id.clone().unwrap_or_else(|| self.random_hex::<16>()),
             "ttl_s": draft.ttl_s, "mime": draft.mime, "require_reply": draft.require_reply, "live": draft.live,
         }));
         let from = if caller.me.is_agent() { &caller.me.handle } else { "" };
         let params = json!({ "from": from, "params": params, "hop_floor": route.hop.min(1000), "tty": caller.is_tty() });
-        Step::Hub(Call { method: "forward", params, aim: Aim::Forward(cleared.into()) })
+        Step::Hub(Call { method: "forward", params, on_answer: OnAnswer::Forward(cleared.into()) })
     }
 
     /// Leaves out of a list of contacts' endpoints those that the caller may not reach.
@@ -51,12 +51,12 @@ impl Broker {
         ticket: Option<&Ticket>,
         mut result: Value,
     ) -> Value {
-        let caller = ticket.and_then(|it| self.caller(it.connection).ok());
+        let caller = ticket.and_then(|ticket| self.caller(ticket.connection).ok());
         let contacts =
             result.get_mut("contacts").and_then(Value::as_array_mut).into_iter().flatten();
-        for listed in contacts.filter_map(|it| it.get_mut("endpoints")?.as_array_mut()) {
-            listed.retain(|it| {
-                let pair = caller.as_ref().zip(it["address"].as_str());
+        for listed in contacts.filter_map(|contact| contact.get_mut("endpoints")?.as_array_mut()) {
+            listed.retain(|endpoint| {
+                let pair = caller.as_ref().zip(endpoint["address"].as_str());
                 pair.is_some_and(|(caller, address)| self.find_anywhere(caller, address).is_ok())
             });
         }
@@ -71,8 +71,9 @@ impl Broker {
             to: vec![to.address()],
             body,
             kind,
-            reply_to: reply_to
-                .filter(|id| self.store.message(id).is_some_and(|it| it.origin.is_some())),
+            reply_to: reply_to.filter(|id| {
+                self.store.message(id).is_some_and(|original| original.origin.is_some())
+            }),
             client_id: Some(id.to_string()),
             ttl_s: self.limit(Limit::TtlDefaultS),
             ..Draft::default()
@@ -81,7 +82,7 @@ impl Broker {
         self.bridge.reports.has_parcel = true;
     }
 
-    /// Also tries those again that could not go.
+    /// Sends the parcels, also those that could not go before.
     pub(in crate::broker) fn send_parcels(&mut self) {
         self.bridge.stalled.clear();
         self.send_parcel();
@@ -94,7 +95,7 @@ impl Broker {
         }
         let mut parcels = self.store.records_from::<Parcel>("").into_iter();
         let Some((id, Parcel { sender, draft, expires })) =
-            parcels.find(|(_, it)| !self.bridge.stalled.contains(&it.draft.to))
+            parcels.find(|(_, parcel)| !self.bridge.stalled.contains(&parcel.draft.to))
         else {
             return;
         };

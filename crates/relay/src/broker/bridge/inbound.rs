@@ -9,7 +9,7 @@ use skep_protocol::scp::{Envelope, Limit, MessageKind, Sender, check_place, is_n
 use skep_protocol::{refuse, require};
 
 use crate::broker::Broker;
-use crate::model::{Endpoint, EndpointId, Message, MessageId, Mirror, Origin, Place};
+use crate::model::{Endpoint, EndpointId, HandleParts, Message, MessageId, Mirror, Origin};
 use crate::scope::Dir;
 use crate::{Result, parse};
 
@@ -37,23 +37,25 @@ fn readable(views: Value) -> Vec<Mirror> {
 }
 
 impl Broker {
-    pub(super) fn hear_push(&mut self, method: &str, params: Value) {
+    pub(super) fn on_push(&mut self, method: &str, params: Value) {
         match (method, params["seq"].as_u64()) {
-            ("deliver", Some(seq)) => match parse::typed(params).and_then(|it| self.take_in(it)) {
-                Ok(()) => self.bridge.reports.acks.push(seq),
-                Err(why) => {
-                    self.audit_sparingly(
-                        "refuse",
-                        &[],
-                        json!({ "code": why.code(), "message": why.message }),
-                    );
-                    self.report("reject", json!({ "seq": seq, "code": why.code() }));
+            ("deliver", Some(seq)) => {
+                match parse::typed(params).and_then(|delivery| self.take_in(delivery)) {
+                    Ok(()) => self.bridge.reports.acks.push(seq),
+                    Err(why) => {
+                        self.audit_sparingly(
+                            "refuse",
+                            &[],
+                            json!({ "code": why.code(), "message": why.message }),
+                        );
+                        self.report("reject", json!({ "seq": seq, "code": why.code() }));
+                    }
                 }
-            },
+            }
             ("endpoints", _) => match parse::typed(params) {
                 Ok(Endpoints { machine, released: true, .. }) => self.forget_machine(&machine),
                 Ok(Endpoints { machine, endpoints, full, .. }) => {
-                    self.hear_of(&machine, &readable(endpoints), full);
+                    self.on_mirrors(&machine, &readable(endpoints), full);
                 }
                 Err(why) => {
                     self.bridge.trouble =
@@ -65,7 +67,7 @@ impl Broker {
     }
 
     /// Every other machine's endpoints, from the hub's greeting.
-    pub(super) fn hear_everyone(&mut self, views: Value) {
+    pub(super) fn on_all_endpoints(&mut self, views: Value) {
         let mut machines: BTreeMap<String, Vec<Mirror>> = BTreeMap::new();
         for mirror in readable(views) {
             machines.entry(mirror.machine.clone().unwrap_or_default()).or_default().push(mirror);
@@ -77,14 +79,16 @@ impl Broker {
                 self.forget_machine(machine);
             }
         }
-        machines.iter().for_each(|(machine, mirrors)| self.hear_of(machine, mirrors, true));
+        for (machine, mirrors) in &machines {
+            self.on_mirrors(machine, mirrors, true);
+        }
     }
 
     fn is_other_machine(&self, name: &str) -> bool {
-        check_place("", name).is_ok() && self.login().is_some_and(|it| it.machine != name)
+        check_place("", name).is_ok() && self.login().is_some_and(|login| login.machine != name)
     }
 
-    fn hear_of(&mut self, machine: &str, mirrors: &[Mirror], is_full: bool) {
+    fn on_mirrors(&mut self, machine: &str, mirrors: &[Mirror], is_full: bool) {
         if self.is_other_machine(machine) {
             let (heard, _) = self.reflect(machine, mirrors);
             if is_full {
@@ -95,7 +99,7 @@ impl Broker {
 
     /// The sender's side, and the rates, were checked when the hub accepted it.
     fn take_in(&mut self, Deliver { endpoint, message: envelope }: Deliver) -> Result<()> {
-        let to = self.resolve(&self.human(), &endpoint).filter(|it| self.is_mirrored(it));
+        let to = self.resolve(&self.human(), &endpoint).filter(|row| self.is_mirrored(row));
         let Some(to) = to else {
             refuse!(
                 NotFound,
@@ -114,7 +118,7 @@ impl Broker {
             "{}",
             self.cite(Limit::BodyBytes)
         );
-        let from = self.sender_afar(&envelope.from)?;
+        let from = self.remote_sender(&envelope.from)?;
         let (reply_to, kind, sender) =
             (envelope.reply_to.map(MessageId::new), envelope.kind, envelope.from);
         let parent = reply_to.as_ref().and_then(|id| self.store.message(id));
@@ -123,7 +127,7 @@ impl Broker {
                 (self.reach(), parent.as_ref().filter(|_| kind == MessageKind::Reply));
             let passes = reach.exemption(&from, false, &to).is_some()
                 || reach.admits(&to, Dir::In, &from).is_ok()
-                || answers.is_some_and(|it| reach.grants_reply(&from, &to, it));
+                || answers.is_some_and(|request| reach.grants_reply(&from, &to, request));
             require!(passes, NotFound, "{} does not accept from {}", to.address(), from.address());
             self.check_policy(&from, &to)?;
             self.check_room(&from, &to, answers)?;
@@ -152,21 +156,23 @@ impl Broker {
     }
 
     /// The hub's own notices are the relay's. Nothing else that it sends is from this machine.
-    fn sender_afar(&self, from: &Sender) -> Result<Rc<Endpoint>> {
+    fn remote_sender(&self, from: &Sender) -> Result<Rc<Endpoint>> {
         let human = self.human();
         let place = match (from.account.as_deref(), self.locate(&human, &from.address)) {
-            (None, Some(Place { machine: None, name: "relay", .. })) => {
+            (None, Some(HandleParts { machine: None, name: "relay", .. })) => {
                 return Ok(self
                     .store
                     .latest(&Endpoint { id: EndpointId::system(), ..Endpoint::default() }));
             }
             (account @ Some(name), _) if from.address.strip_suffix("/me") == Some(name) => {
-                Some(Place { account, machine: from.machine.as_deref(), name: "" })
+                Some(HandleParts { account, machine: from.machine.as_deref(), name: "" })
             }
             (_, place) => place,
         };
-        match place.filter(|it| it.machine.is_some() && it.account == from.account.as_deref()) {
-            Some(place) => Ok(self.row_afar(&place.handle())),
+        match place
+            .filter(|place| place.machine.is_some() && place.account == from.account.as_deref())
+        {
+            Some(place) => Ok(self.remote_row(&place.handle())),
             None => refuse!(InvalidParams, "the hub named a sender that is not of another machine"),
         }
     }

@@ -34,11 +34,11 @@ const FIRST_TRY_SECONDS: u64 = 3;
 pub(super) struct Call {
     method: &'static str,
     params: Value,
-    aim: Aim,
+    on_answer: OnAnswer,
 }
 
 /// What is done with the answer.
-enum Aim {
+enum OnAnswer {
     Hello,
     Forward(Box<Cleared>),
     /// It is the caller's.
@@ -49,7 +49,7 @@ enum Aim {
     Report,
 }
 
-struct Underway {
+struct PendingCall {
     call: Call,
     ticket: Option<Ticket>,
     until: Time,
@@ -62,10 +62,10 @@ pub(super) struct Bridge {
     state: BridgeState,
     /// The last thing that went wrong.
     trouble: Option<String>,
-    /// By their ids, which rise.
-    calls: BTreeMap<u64, Underway>,
+    /// The keys are the calls' ids, which rise.
+    calls: BTreeMap<u64, PendingCall>,
     serial: u64,
-    /// Until when, and what, requests wait for the first try.
+    /// These requests wait for the first try at connecting, until this time.
     early: Option<(Time, Vec<(ConnectionId, Request)>)>,
     reports: Reports,
     /// A parcel is on its way.
@@ -91,19 +91,23 @@ impl Bridge {
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
-        let calls =
-            self.calls.values().map(|it| it.again.map_or(it.until, |again| again.min(it.until)));
+        let calls = self.calls.values().map(|pending_call| {
+            pending_call.again.map_or(pending_call.until, |again| again.min(pending_call.until))
+        });
         let early =
             self.early.iter().filter(|(_, waiting)| !waiting.is_empty()).map(|(until, _)| *until);
         calls.chain(early).chain(self.reports.deadline()).min()
     }
 
     pub(super) fn shift(&mut self, milliseconds: i64) {
-        let times =
-            self.calls.values_mut().flat_map(|it| it.again.iter_mut().chain([&mut it.until]));
+        let times = self.calls.values_mut().flat_map(|pending_call| {
+            pending_call.again.iter_mut().chain([&mut pending_call.until])
+        });
         let times =
             times.chain(self.early.iter_mut().map(|(until, _)| until)).chain(self.reports.times());
-        times.for_each(|time| time.0 += milliseconds);
+        for time in times {
+            time.0 += milliseconds;
+        }
     }
 }
 
@@ -174,16 +178,19 @@ impl Broker {
 
     pub(super) fn pass_on<M: Method>(&self, method: M) -> Result<Step> {
         let params = skep_relay_client::without_nulls(skep_protocol::value::json(method));
-        self.require_hub().map(|()| Step::Hub(Call { method: M::NAME, params, aim: Aim::Pass }))
+        self.require_hub()
+            .map(|()| Step::Hub(Call { method: M::NAME, params, on_answer: OnAnswer::Pass }))
     }
 
     /// A result that says whether the hub has heard of what was just done.
     pub(super) fn once_mirrored(&self, result: Hibernated) -> Step {
         let params = json!({ "endpoints": [], "full": false });
         match self.require_hub() {
-            Ok(()) => {
-                Step::Hub(Call { method: "mirror", params, aim: Aim::Barrier(result.into()) })
-            }
+            Ok(()) => Step::Hub(Call {
+                method: "mirror",
+                params,
+                on_answer: OnAnswer::Barrier(result.into()),
+            }),
             Err(_) => result.into(),
         }
     }
@@ -193,9 +200,12 @@ impl Broker {
         if ticket.is_some() {
             self.report_mirrors(true);
         }
-        let seconds =
-            if matches!(call.aim, Aim::Barrier(_)) { BARRIER_SECONDS } else { PATIENCE_SECONDS };
-        self.transmit(Underway {
+        let seconds = if matches!(call.on_answer, OnAnswer::Barrier(_)) {
+            BARRIER_SECONDS
+        } else {
+            PATIENCE_SECONDS
+        };
+        self.transmit(PendingCall {
             call,
             ticket,
             until: self.now.plus(seconds),
@@ -204,30 +214,30 @@ impl Broker {
         });
     }
 
-    fn transmit(&mut self, underway: Underway) {
+    fn transmit(&mut self, pending_call: PendingCall) {
         self.bridge.serial += 1;
-        let (id, Call { method, params, .. }) = (self.bridge.serial, &underway.call);
+        let (id, Call { method, params, .. }) = (self.bridge.serial, &pending_call.call);
         let frame = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
         self.effects.push(Effect::Hub(ToHub::Frame(frame)));
-        self.bridge.calls.insert(id, Underway { again: None, ..underway });
+        self.bridge.calls.insert(id, PendingCall { again: None, ..pending_call });
     }
 
-    pub(super) fn hear_hub(&mut self, event: FromHub) {
+    pub(super) fn on_hub(&mut self, event: FromHub) {
         match event {
             FromHub::Connected => {
                 // A link that was replaced as it came up has left its `hello` behind.
-                self.bridge.calls.retain(|_, it| it.ticket.is_some());
-                let machine = self.login().map(|it| &it.machine);
+                self.bridge.calls.retain(|_, pending_call| pending_call.ticket.is_some());
+                let machine = self.login().map(|login| &login.machine);
                 let params = json!({ "protocol": PROTOCOL, "bridge": true, "machine": machine });
-                self.call_hub(None, Call { method: "hello", params, aim: Aim::Hello });
+                self.call_hub(None, Call { method: "hello", params, on_answer: OnAnswer::Hello });
             }
             FromHub::Lost { why, for_good } => self.lose_hub(why, for_good),
             FromHub::Frame(frame) => match parse::typed(frame) {
-                Ok(Frame { method: Some(method), params, .. }) => self.hear_push(&method, params),
+                Ok(Frame { method: Some(method), params, .. }) => self.on_push(&method, params),
                 Ok(Frame { id, result, error, .. }) => {
-                    if let Some(underway) = id.and_then(|id| self.bridge.calls.remove(&id)) {
-                        self.hear_answer(
-                            underway,
+                    if let Some(pending_call) = id.and_then(|id| self.bridge.calls.remove(&id)) {
+                        self.on_answer(
+                            pending_call,
                             error.map_or(Ok(result), |error| Err(error.into())),
                         );
                     }
@@ -241,58 +251,62 @@ impl Broker {
 
     fn lose_hub(&mut self, why: String, for_good: bool) {
         let bridge = &mut self.bridge;
-        bridge.calls.retain(|_, it| it.ticket.is_some());
-        bridge.calls.values_mut().for_each(|it| it.again = None);
+        bridge.calls.retain(|_, pending_call| pending_call.ticket.is_some());
+        for pending_call in bridge.calls.values_mut() {
+            pending_call.again = None;
+        }
         (bridge.trouble, bridge.reports) = (Some(why), Reports::default());
         let was = std::mem::replace(
             &mut bridge.state,
             if for_good { BridgeState::Stopped } else { BridgeState::Connecting },
         );
         if was == BridgeState::Connected {
-            self.lose_sight_of(None);
+            self.mark_unreachable(None);
         }
         self.serve_early();
     }
 
-    /// After a commit that failed.
+    /// Hangs up on the hub after a commit that failed.
     pub(super) fn abandon_bridge(&mut self) -> Vec<Effect> {
         self.bridge.reports = Reports::default();
         let why = "this broker's store failed".into();
         Vec::from_iter(self.login().map(|_| Effect::Hub(ToHub::HangUp { why, for_good: false })))
     }
 
-    fn hear_answer(&mut self, mut underway: Underway, answer: Result<Value>) {
-        let pause = answer.as_ref().err().and_then(|why| match (&underway.call.aim, why.code()) {
-            (Aim::Forward(_), Code::Unavailable) => Some(250 << underway.tries.min(8)),
-            _ => None,
+    fn on_answer(&mut self, mut pending_call: PendingCall, answer: Result<Value>) {
+        let pause = answer.as_ref().err().and_then(|why| {
+            match (&pending_call.call.on_answer, why.code()) {
+                (OnAnswer::Forward(_), Code::Unavailable) => Some(250 << pending_call.tries.min(8)),
+                _ => None,
+            }
         });
         if let Some(again) =
-            pause.map(|ms| self.now.plus_ms(ms)).filter(|again| *again < underway.until)
+            pause.map(|ms| self.now.plus_ms(ms)).filter(|again| *again < pending_call.until)
         {
-            (underway.again, underway.tries) = (Some(again), underway.tries + 1);
+            (pending_call.again, pending_call.tries) = (Some(again), pending_call.tries + 1);
             self.bridge.serial += 1;
-            self.bridge.calls.insert(self.bridge.serial, underway);
+            self.bridge.calls.insert(self.bridge.serial, pending_call);
             return;
         }
-        self.end_call(underway, answer);
+        self.end_call(pending_call, answer);
     }
 
-    fn end_call(&mut self, Underway { call, ticket, .. }: Underway, answer: Result<Value>) {
-        let step = match (call.aim, answer) {
-            (Aim::Hello, Ok(greeting)) => return self.join_hub(greeting),
-            (Aim::Hello, Err(why)) => {
+    fn end_call(&mut self, PendingCall { call, ticket, .. }: PendingCall, answer: Result<Value>) {
+        let step = match (call.on_answer, answer) {
+            (OnAnswer::Hello, Ok(greeting)) => return self.join_hub(greeting),
+            (OnAnswer::Hello, Err(why)) => {
                 let for_good = matches!(why.code(), Code::Unauthorized | Code::InvalidParams);
                 return self.hang_up(&why, for_good);
             }
-            (Aim::Report, Ok(_)) => return,
-            (Aim::Report, Err(why)) => return self.hear_refused_report(call.method, &why),
-            (Aim::Barrier(result), answer) => {
+            (OnAnswer::Report, Ok(_)) => return,
+            (OnAnswer::Report, Err(why)) => return self.on_refused_report(call.method, &why),
+            (OnAnswer::Barrier(result), answer) => {
                 Ok(Hibernated { mirrored: answer.is_ok(), ..*result }.into())
             }
-            (Aim::Forward(cleared), answer) => {
-                answer.and_then(parse::typed).map(|sent| self.sent_afar(*cleared, sent))
+            (OnAnswer::Forward(cleared), answer) => {
+                answer.and_then(parse::typed).map(|sent| self.record_remote_send(*cleared, sent))
             }
-            (Aim::Pass, answer) => {
+            (OnAnswer::Pass, answer) => {
                 answer.map(|result| self.within_reach(ticket.as_ref(), result).into())
             }
         };
@@ -308,10 +322,12 @@ impl Broker {
     /// What was under way goes out again, in its order, before anything new can.
     fn join_hub(&mut self, mut greeting: Value) {
         (self.bridge.state, self.bridge.trouble) = (BridgeState::Connected, None);
-        self.hear_everyone(greeting["endpoints"].take());
+        self.on_all_endpoints(greeting["endpoints"].take());
         let waiting = std::mem::take(&mut self.bridge.calls);
         self.report_everything();
-        waiting.into_values().for_each(|underway| self.transmit(underway));
+        for pending_call in waiting.into_values() {
+            self.transmit(pending_call);
+        }
         // Without a cursor the hub sends all that is unacknowledged, and `deliver` knows what it has.
         self.report("subscribe", json!({ "after": 0 }));
         self.send_parcels();
@@ -319,20 +335,20 @@ impl Broker {
     }
 
     /// Does what is due, before each commit.
-    pub(super) fn tend_bridge(&mut self) {
+    pub(super) fn update_bridge(&mut self) {
         let now = self.now;
         if self.bridge.deadline().is_some_and(|due| due <= now) {
             self.store.begin();
             if self.bridge.early.as_ref().is_some_and(|(until, _)| *until <= now) {
                 self.serve_early();
             }
-            let is_due = |_: &u64, it: &mut Underway| {
-                it.until <= now || it.again.is_some_and(|at| at <= now)
+            let is_due = |_: &u64, pending_call: &mut PendingCall| {
+                pending_call.until <= now || pending_call.again.is_some_and(|at| at <= now)
             };
-            for (_, underway) in Vec::from_iter(self.bridge.calls.extract_if(.., is_due)) {
-                match now < underway.until {
-                    true => self.transmit(underway),
-                    false => self.end_call(underway, Err(silence())),
+            for (_, pending_call) in Vec::from_iter(self.bridge.calls.extract_if(.., is_due)) {
+                match now < pending_call.until {
+                    true => self.transmit(pending_call),
+                    false => self.end_call(pending_call, Err(silence())),
                 }
             }
             self.poll_waits();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Refusal};
 use skep_protocol::value;
 
-use super::{Aim, BridgeState, Call};
+use super::{BridgeState, Call, OnAnswer};
 use crate::broker::{Broker, Effect, ToHub};
 use crate::model::{Endpoint, Message, Mirror, Time};
 use crate::parse;
@@ -49,7 +49,7 @@ impl Reports {
     }
 }
 
-/// At least one, and each fits a frame.
+/// Splits the mirrors into at least one part, so that each fits a frame.
 fn parts(mirrors: Vec<Mirror>) -> Vec<Vec<Value>> {
     let (mut parts, mut last, mut bytes) = (Vec::new(), Vec::new(), 0);
     for view in mirrors.iter().map(value::json) {
@@ -67,7 +67,7 @@ fn parts(mirrors: Vec<Mirror>) -> Vec<Vec<Value>> {
 
 impl Broker {
     pub(super) fn report(&mut self, method: &'static str, params: Value) {
-        self.call_hub(None, Call { method, params, aim: Aim::Report });
+        self.call_hub(None, Call { method, params, on_answer: OnAnswer::Report });
     }
 
     pub(super) fn send_reports(&mut self) {
@@ -102,8 +102,9 @@ impl Broker {
     pub(super) fn report_mirrors(&mut self, is_needed: bool) {
         let known = self.mirrors.len();
         let fresh = self.fresh_mirrors(BTreeSet::new());
-        let is_urgent =
-            is_needed || self.mirrors.len() > known || fresh.iter().any(|it| it.was.is_some());
+        let is_urgent = is_needed
+            || self.mirrors.len() > known
+            || fresh.iter().any(|mirror| mirror.was.is_some());
         let reports = &mut self.bridge.reports;
         for mirror in fresh {
             reports.mirrors.retain(|old| old.address != mirror.address || old.was.is_some());
@@ -127,13 +128,15 @@ impl Broker {
             let mirror = self.mirror_of(&row);
             let was = told
                 .get(&row.id)
-                .filter(|it| it.address != mirror.address)
-                .map(|it| it.name().into());
+                .filter(|told| told.address != mirror.address)
+                .map(|told| told.name().into());
             mirrors.push(Mirror { was, ..mirror.clone() });
             self.mirrors.insert(row.id.clone(), mirror);
         }
         // If the hub has no room for them all, those who were active last get it.
-        mirrors.sort_by_key(|it| std::cmp::Reverse(it.active_at.unwrap_or(jiff::Timestamp::MAX)));
+        mirrors.sort_by_key(|mirror| {
+            std::cmp::Reverse(mirror.active_at.unwrap_or(jiff::Timestamp::MAX))
+        });
         let reports = &mut self.bridge.reports;
         (reports.mirrors, reports.owes_everything) = (Vec::new(), false);
         let (id, parts) = (self.random_hex::<8>(), parts(mirrors));
@@ -147,9 +150,11 @@ impl Broker {
         }
     }
 
-    pub(super) fn hear_refused_report(&mut self, method: &str, why: &Refusal) {
-        let (reports, retry_at) =
-            (&mut self.bridge.reports, why.detail.retry_after.map(|it| self.now.plus(it)));
+    pub(super) fn on_refused_report(&mut self, method: &str, why: &Refusal) {
+        let (reports, retry_at) = (
+            &mut self.bridge.reports,
+            why.detail.retry_after.map(|seconds| self.now.plus(seconds)),
+        );
         match (method, retry_at.filter(|_| why.code() == Code::RateLimited)) {
             ("mirror", Some(at)) => (reports.owes_everything, reports.next_mirror) = (true, at),
             ("mirror", None) if why.code() != Code::Unavailable => {
@@ -161,20 +166,21 @@ impl Broker {
         }
     }
 
-    /// Only who wrote to whom, and when.
+    /// Tells the hub only who wrote to whom, and when.
     pub(in crate::broker) fn report_locally_sent(
         &mut self,
         message: &Message,
         recipients: &[Rc<Endpoint>],
     ) {
-        if !self.login().is_some_and(|it| it.mirror_local)
+        if !self.login().is_some_and(|login| login.mirror_local)
             || self.bridge.reports.events.len() >= EVENTS_KEPT
         {
             return;
         }
-        let name = |row: &Endpoint| self.mirrors.get(&row.id).map(|it| it.name().to_owned());
-        let to = Vec::from_iter(recipients.iter().filter_map(|it| name(it)).take(64));
-        let from = self.store.endpoint(&message.sender).and_then(|it| name(&it));
+        let name =
+            |row: &Endpoint| self.mirrors.get(&row.id).map(|mirror| mirror.name().to_owned());
+        let to = Vec::from_iter(recipients.iter().filter_map(|row| name(row)).take(64));
+        let from = self.store.endpoint(&message.sender).and_then(|row| name(&row));
         if let Some(from) = from.filter(|_| !to.is_empty()) {
             let hash = |text: &str| parse::sha256(text)[..32].to_owned();
             let kind = if message.handback.is_some() {

@@ -7,7 +7,7 @@ use skep_protocol::{refuse, require};
 use crate::broker::caller::{Auth, Caller};
 use crate::broker::dispatch::{Nothing, Step, call};
 use crate::broker::{Broker, Card, ConnectionId, Role};
-use crate::model::{Contact, Credential, Power, Standing};
+use crate::model::{Contact, ContactState, Credential, Power};
 use crate::{Result, parse};
 
 /// Who may call a method, from the least to the most.
@@ -109,7 +109,7 @@ impl Broker {
             .store
             .records::<Contact>()
             .iter()
-            .filter(|it| it.state == Standing::PendingIn)
+            .filter(|contact| contact.state == ContactState::PendingIn)
             .count();
         Ok(json!({
             "account": account, "url": url, "fingerprint": parse::fingerprint(key), "name": by.name, "power": by.power,

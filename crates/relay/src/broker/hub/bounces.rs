@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Limit, MessageKind};
 use skep_protocol::value;
 
-use super::Mission;
+use super::PeerRequest;
 use crate::Result;
 use crate::broker::Broker;
-use crate::model::{Contact, Delivery, Draft, Endpoint, Message, MessageId, Parcel, Standing};
+use crate::model::{Contact, ContactState, Delivery, Draft, Endpoint, Message, MessageId, Parcel};
 
 /// How many bounces are on their way to one contact at a time.
 const IN_FLIGHT: usize = 8;
@@ -76,7 +76,7 @@ impl Broker {
         let contact = self
             .store
             .record::<Contact>(account)
-            .filter(|contact| contact.state == Standing::Active);
+            .filter(|contact| contact.state == ContactState::Active);
         let parcels = self.store.records_from::<Parcel>(&format!("{account}/"));
         for (at, (key, Parcel { mut draft, expires, .. })) in parcels.into_iter().enumerate() {
             let bounce = draft.reply_to.zip(draft.to.pop()).filter(|_| self.now < expires);
@@ -84,11 +84,11 @@ impl Broker {
                 self.store.delete_record::<Parcel>(&key);
                 continue;
             };
-            let is_on_its_way = (self.hub.missions.values())
-                .any(|(_, mission)| matches!(mission, Mission::Bounce(other) if *other == key));
+            let is_on_its_way = (self.hub.peer_requests.values())
+                .any(|(_, peer_request)| matches!(peer_request, PeerRequest::Bounce(other) if *other == key));
             if at < IN_FLIGHT && !is_on_its_way {
                 let call = contact.call("bounce", value::json(Bounce { id, to }));
-                self.call_peers(None, Mission::Bounce(key), vec![call]);
+                self.call_peers(None, PeerRequest::Bounce(key), vec![call]);
             }
         }
     }
@@ -101,7 +101,7 @@ impl Broker {
     }
 
     /// It counts once, and only for a message that went to that endpoint of the contact's.
-    pub(super) fn hear_bounce(
+    pub(super) fn on_bounce(
         &mut self,
         contact: &Contact,
         Bounce { id, to }: Bounce,

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use skep_protocol::scp::{Code, check_place, clean};
 use skep_protocol::{refuse, require, value};
 
-use super::Mission;
+use super::PeerRequest;
 use crate::broker::dispatch::{Nothing, Step};
 use crate::broker::guards::DAY;
 use crate::broker::{Broker, Card, PeerCall};
-use crate::model::{Allow, Contact, Credential, Direction, Machine, Power, Rates, Standing};
+use crate::model::{Allow, Contact, ContactState, Credential, Direction, Machine, Power, Rates};
 use crate::{Result, parse};
 
 const ACTIVE: usize = 50;
@@ -32,7 +32,7 @@ pub(super) struct Named {
 #[derive(Deserialize)]
 pub(super) struct Accept {
     account: String,
-    /// Of the key that the person was shown.
+    /// This is the fingerprint of the key that the person was shown.
     fingerprint: String,
 }
 
@@ -74,9 +74,9 @@ impl Invite {
 
 impl Broker {
     pub(super) fn contacts(&mut self, _: &Credential, _: Nothing) -> Result<Value> {
-        let view = |it: &Contact| {
-            let mut view = it.view();
-            view["rates"] = value::json(self.rates(it.limits));
+        let view = |contact: &Contact| {
+            let mut view = contact.view();
+            view["rates"] = value::json(self.rates(contact.limits));
             view
         };
         Ok(json!({ "contacts": Vec::from_iter(self.store.records().iter().map(view)) }))
@@ -91,7 +91,7 @@ impl Broker {
     pub(super) fn new_contact(
         &self,
         Card { account, url, key }: Card,
-        state: Standing,
+        state: ContactState,
         note: String,
     ) -> Result<Contact> {
         check_place("an account", &account)?;
@@ -125,35 +125,36 @@ impl Broker {
             }
         }
         // Whoever has the name next must not inherit its threads, its grants or its held messages.
-        if contact.is_none_or(|it| it.state != Standing::Active) {
+        if contact.is_none_or(|contact| contact.state != ContactState::Active) {
             self.refuse_holds_with(account);
             self.send_bounces_to(account);
             self.store
-                .afar(&format!("{account}/"))
+                .remote(&format!("{account}/"))
                 .iter()
-                .filter(|it| it.is_contact())
-                .for_each(|it| self.store.delete_endpoint(&it.id));
+                .filter(|row| row.is_contact())
+                .for_each(|row| self.store.delete_endpoint(&row.id));
         }
         self.hub.reintroduce();
         self.audit(
             "contact",
             &[],
             None,
-            json!({ "account": account, "state": contact.map(|it| it.state) }),
+            json!({ "account": account, "state": contact.map(|contact| contact.state) }),
         );
     }
 
     pub(super) fn activate(&mut self, contact: Contact) -> Result<Value> {
         self.check_room_for_contact(&contact)?;
-        let contact = Contact { state: Standing::Active, ..contact };
+        let contact = Contact { state: ContactState::Active, ..contact };
         self.set_contact(&contact.account, Some(&contact));
         Ok(contact.view())
     }
 
     fn check_room_for_contact(&self, contact: &Contact) -> Result<()> {
         let all = self.store.records::<Contact>();
-        let others =
-            all.iter().filter(|it| it.state == Standing::Active && it.account != contact.account);
+        let others = all.iter().filter(|other| {
+            other.state == ContactState::Active && other.account != contact.account
+        });
         require!(others.count() < ACTIVE, TooLarge, "an account has at most {ACTIVE} contacts");
         Ok(())
     }
@@ -177,14 +178,14 @@ impl Broker {
         self.check_invites("out")?;
         self.count_invite("out");
         let call = PeerCall::Card(invite.url.clone());
-        Ok(Step::Peers(Mission::Meet(invite), vec![call]))
+        Ok(Step::Peers(PeerRequest::Meet(invite), vec![call]))
     }
 
     /// The key of the hub that the person named is pinned here.
     pub(super) fn invite(&mut self, Invite { url, note }: Invite, card: Card) -> Result<Step> {
-        let mut contact = self.new_contact(Card { url, ..card }, Standing::PendingOut, note)?;
+        let mut contact = self.new_contact(Card { url, ..card }, ContactState::PendingOut, note)?;
         match self.store.record::<Contact>(&contact.account) {
-            Some(Contact { state: Standing::Blocked, account, .. }) => {
+            Some(Contact { state: ContactState::Blocked, account, .. }) => {
                 refuse!(InvalidParams, "`{account}` is blocked")
             }
             Some(known) if known.key == contact.key && known.is_heard() => {
@@ -206,7 +207,7 @@ impl Broker {
         self.check_room_for_contact(&contact)?;
         self.set_contact(&contact.account, Some(&contact));
         let call = contact.call("invite", json!({ "url": self.card().url, "note": contact.note }));
-        Ok(Step::Peers(Mission::Consent(contact), vec![call]))
+        Ok(Step::Peers(PeerRequest::Consent(contact), vec![call]))
     }
 
     /// It holds once the hub at the invitation's address has shown that it has the invitation's key.
@@ -217,7 +218,7 @@ impl Broker {
     ) -> Result<Step> {
         let contact = self.contact(&account)?;
         require!(
-            contact.state == Standing::PendingIn,
+            contact.state == ContactState::PendingIn,
             InvalidParams,
             "`{account}` has no invitation waiting: it is {}",
             contact.state
@@ -229,16 +230,16 @@ impl Broker {
         );
         self.check_room_for_contact(&contact)?;
         let call = contact.call("accept", json!({}));
-        Ok(Step::Peers(Mission::Consent(contact), vec![call]))
+        Ok(Step::Peers(PeerRequest::Consent(contact), vec![call]))
     }
 
     /// The other hub has answered an invitation or an acceptance.
-    pub(super) fn hear_consent(&mut self, asked: &Contact, answer: Result<Value>) -> Result<Value> {
+    pub(super) fn on_consent(&mut self, asked: &Contact, answer: Result<Value>) -> Result<Value> {
         let account = &asked.account;
         let contact = self.contact(account)?;
         require!(
             (&contact.key, contact.created) == (&asked.key, asked.created)
-                && contact.state != Standing::Blocked,
+                && contact.state != ContactState::Blocked,
             NotFound,
             "`{account}` has changed meanwhile"
         );
@@ -249,8 +250,8 @@ impl Broker {
             }
             (Err(why), _) => Err(why),
             // It has no such contact any more, so this one is an invitation again.
-            (Ok(_), Standing::Active) => {
-                let contact = Contact { state: Standing::PendingOut, ..contact };
+            (Ok(_), ContactState::Active) => {
+                let contact = Contact { state: ContactState::PendingOut, ..contact };
                 self.set_contact(account, Some(&contact));
                 Ok(contact.view())
             }
@@ -265,7 +266,7 @@ impl Broker {
     ) -> Result<Value> {
         let state = self.contact(&account)?.state;
         require!(
-            state == Standing::PendingIn,
+            state == ContactState::PendingIn,
             InvalidParams,
             "`{account}` has no invitation waiting: it is {state}"
         );
@@ -280,12 +281,12 @@ impl Broker {
     ) -> Result<Step> {
         let contact = self.contact(&account)?;
         require!(
-            contact.state != Standing::Blocked,
+            contact.state != ContactState::Blocked,
             InvalidParams,
             "`{account}` is blocked, which is for good"
         );
         self.set_contact(&account, None);
-        Ok(Step::Peers(Mission::Part(account), vec![contact.call("revoke", json!({}))]))
+        Ok(Step::Peers(PeerRequest::Part(account), vec![contact.call("revoke", json!({}))]))
     }
 
     pub(super) fn contact_block(
@@ -298,23 +299,24 @@ impl Broker {
         let calls = Vec::from_iter(contact.is_heard().then(|| contact.call("revoke", json!({}))));
         self.set_contact(
             &account,
-            Some(&Contact { state: Standing::Blocked, allow: Vec::new(), ..contact }),
+            Some(&Contact { state: ContactState::Blocked, allow: Vec::new(), ..contact }),
         );
-        Ok(Step::Peers(Mission::Part(account), calls))
+        Ok(Step::Peers(PeerRequest::Part(account), calls))
     }
 
     pub(super) fn contact_update(&mut self, by: &Credential, update: Update) -> Result<Value> {
         let Update { account, allow, add, remove, direction, limits } = update;
         let old = self.contact(&account)?;
         require!(
-            old.state != Standing::Blocked,
+            old.state != ContactState::Blocked,
             InvalidParams,
             "`{account}` is blocked, which is for good"
         );
         let mut allow = allow.unwrap_or_else(|| old.allow.clone());
         let is_same =
             |one: &Allow, other: &Allow| (&one.machine, &one.sel) == (&other.machine, &other.sel);
-        if let Some(absent) = remove.iter().find(|it| !allow.iter().any(|entry| is_same(entry, it)))
+        if let Some(absent) =
+            remove.iter().find(|removed| !allow.iter().any(|entry| is_same(entry, removed)))
         {
             refuse!(
                 NotFound,
@@ -323,14 +325,14 @@ impl Broker {
                 parse::quote(&absent.machine)
             );
         }
-        allow.retain(|entry| !remove.iter().chain(&add).any(|it| is_same(entry, it)));
+        allow.retain(|entry| !remove.iter().chain(&add).any(|changed| is_same(entry, changed)));
         allow.extend(add);
         require!(allow.len() <= ENTRIES, TooLarge, "an allowlist has at most {ENTRIES} entries");
         allow.iter().try_for_each(Allow::check)?;
         let (direction, limits) =
             (direction.unwrap_or(old.direction), limits.unwrap_or(old.limits));
         require!(
-            limits.all().iter().flatten().all(|it| (1..=10_000).contains(it)),
+            limits.all().iter().flatten().all(|limit| (1..=10_000).contains(limit)),
             InvalidParams,
             "a limit is from 1 to 10000"
         );
@@ -383,7 +385,7 @@ impl Broker {
             refuse!(NotFound, "there is no agent `{handle}`; it can be allowed once it has joined")
         };
         let with_entry = Contact {
-            state: Standing::Active,
+            state: ContactState::Active,
             direction: Direction::Both,
             allow: vec![entry.clone()],
             ..contact.clone()

@@ -14,18 +14,19 @@ use crate::{Result, parse};
 
 const MOST: usize = 256;
 const LONGEST_DAYS: u64 = 3650;
-/// For how long one that has expired is still listed.
+/// A credential that has expired is still listed for so long.
 const LISTED_SECONDS: u64 = 30 * DAY;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Order {
+pub(super) struct CredentialOrder {
     name: String,
     pub(super) power: Power,
     days: Option<u64>,
     #[serde(default)]
     labels: Labels,
-    /// Of a secret that `skep login` made, and that the hub never sees but as a bearer's.
+    /// This is the hash of a secret that `skep login` made, and that the hub only ever sees as a
+    /// bearer's.
     hash: Option<String>,
     /// The person has been told that a machine is linked under this name, and will be cut off.
     #[serde(default)]
@@ -41,17 +42,21 @@ impl Broker {
     pub(super) fn credentials(&mut self, by: &Credential, _: Nothing) -> Result<Value> {
         let mut all = self.store.records::<Credential>();
         all.retain(|listed| listed.revoked.is_none() && !self.is_earlier_console(listed));
-        all.sort_by_key(|it| it.created);
-        let view = |it: &Credential| {
+        all.sort_by_key(|credential| credential.created);
+        let view = |credential: &Credential| {
             json!({
-                "id": it.id(), "name": it.name, "power": it.power, "labels": it.labels, "own": it.hash == by.hash,
-                "created_at": it.created.stamp(), "expires_at": it.expires.stamp(),
+                "id": credential.id(), "name": credential.name, "power": credential.power, "labels": credential.labels, "own": credential.hash == by.hash,
+                "created_at": credential.created.stamp(), "expires_at": credential.expires.stamp(),
             })
         };
         Ok(json!({ "credentials": Vec::from_iter(all.iter().map(view)) }))
     }
 
-    pub(super) fn credential_create(&mut self, _: &Credential, order: Order) -> Result<Value> {
+    pub(super) fn credential_create(
+        &mut self,
+        _: &Credential,
+        order: CredentialOrder,
+    ) -> Result<Value> {
         require!(
             order.power != Power::Console,
             InvalidParams,
@@ -62,7 +67,7 @@ impl Broker {
 
     pub(super) fn issue(
         &mut self,
-        Order { name, power, days, labels, hash, replace }: Order,
+        CredentialOrder { name, power, days, labels, hash, replace }: CredentialOrder,
     ) -> Result<Value> {
         require!(
             (1..=64).contains(&name.chars().count()) && clean::line(&name) == name,
@@ -85,7 +90,7 @@ impl Broker {
             .store
             .records::<Credential>()
             .into_iter()
-            .filter(|it| self.valid(&it.hash).is_ok());
+            .filter(|credential| self.valid(&credential.hash).is_ok());
         require!(
             power == Power::Console || valid.count() < MOST,
             TooLarge,
@@ -94,7 +99,7 @@ impl Broker {
         let (secret, hash) = match hash {
             Some(hash) => {
                 let is_hash = hash.len() == 64
-                    && hash.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+                    && hash.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
                 require!(
                     is_hash,
                     InvalidParams,
@@ -149,7 +154,7 @@ impl Broker {
             "the machine `{name}` is linked, and a new credential would cut it off; choose another name, or revoke its credential first"
         );
         self.revoke(&machine.credential);
-        self.edit_machine(name, |it, _| it.credential.clone_from(&credential.hash));
+        self.edit_machine(name, |machine, _| machine.credential.clone_from(&credential.hash));
         Ok(())
     }
 
@@ -159,7 +164,7 @@ impl Broker {
         Revocation { id }: Revocation,
     ) -> Result<Value> {
         let Some(credential) =
-            self.store.records::<Credential>().into_iter().find(|it| it.id() == id)
+            self.store.records::<Credential>().into_iter().find(|credential| credential.id() == id)
         else {
             refuse!(NotFound, "there is no credential `{}`", parse::quote(&id))
         };
@@ -175,7 +180,7 @@ impl Broker {
 
     pub(super) fn revoke(&mut self, hash: &str) {
         if let Some(credential) =
-            self.store.record::<Credential>(hash).filter(|it| it.revoked.is_none())
+            self.store.record::<Credential>(hash).filter(|credential| credential.revoked.is_none())
         {
             self.audit(
                 "credential_revoke",

@@ -72,12 +72,12 @@ impl Broker {
         if let Some(older) = self.hub.uplinks.insert(machine.into(), Uplink::new(connection)) {
             self.dismiss(older.connection, 4000, "a newer bridge has this machine");
         }
-        self.edit_machine(machine, |it, now| it.seen = Some(now));
+        self.edit_machine(machine, |machine, now| machine.seen = Some(now));
         let others = self
             .store
             .of_machine(None)
             .into_iter()
-            .filter(|it| it.place().machine != Some(machine));
+            .filter(|row| row.place().machine != Some(machine));
         let endpoints = Vec::from_iter(others.map(|row| self.mirror_of(&row)));
         (
             Binding::brief(&self.human(), Auth::Observer),

@@ -110,7 +110,7 @@ impl Broker {
 
     pub(super) fn call_to_console(&mut self, news: &str, view: &str) {
         let text = format!("{news}. Review it at {}/#/{view}.", self.card().url);
-        for human in self.store.of_machine(None).iter().filter(|it| !it.is_agent()) {
+        for human in self.store.of_machine(None).iter().filter(|row| !row.is_agent()) {
             self.notify(human, None, text.clone());
         }
     }

@@ -68,7 +68,7 @@ impl Broker {
                 );
             }
         }
-        self.edit_machine(name, |it, now| it.seen = Some(now));
+        self.edit_machine(name, |machine, now| machine.seen = Some(now));
         Ok(())
     }
 
@@ -98,25 +98,25 @@ impl Broker {
     }
 
     pub(super) fn machine_views(&self) -> Value {
-        let view = |it: Machine| {
+        let view = |machine: Machine| {
             let agents = Vec::from_iter(
-                self.store.of_machine(Some(&it.name)).into_iter().filter(|row| row.is_agent()),
+                self.store.of_machine(Some(&machine.name)).into_iter().filter(|row| row.is_agent()),
             );
             let present = agents
                 .iter()
                 .filter(|row| matches!(row.presence, Presence::Online | Presence::Idle))
                 .count();
-            let credential = self.valid(&it.credential);
+            let credential = self.valid(&machine.credential);
             let state = match &credential {
                 Err(why) => why.to_string(),
-                Ok(_) if self.hub.uplinks.contains_key(&it.name) => "online".into(),
-                Ok(_) if it.is_bridged => "offline".into(),
+                Ok(_) if self.hub.uplinks.contains_key(&machine.name) => "online".into(),
+                Ok(_) if machine.is_bridged => "offline".into(),
                 Ok(_) => "client".into(),
             };
             json!({
-                "name": it.name, "state": state, "bridge": it.is_bridged, "last_seen": it.seen.map(Time::stamp),
-                "agents": agents.len(), "present": present, "queued": self.store.queued_count(&it.name, self.now),
-                "wake": it.waker.is_some(), "expires_at": credential.ok().map(|it| it.expires.stamp()),
+                "name": machine.name, "state": state, "bridge": machine.is_bridged, "last_seen": machine.seen.map(Time::stamp),
+                "agents": agents.len(), "present": present, "queued": self.store.queued_count(&machine.name, self.now),
+                "wake": machine.waker.is_some(), "expires_at": credential.ok().map(|credential| credential.expires.stamp()),
             })
         };
         json!({ "machines": Vec::from_iter(self.store.records().into_iter().map(view)) })
@@ -146,14 +146,16 @@ impl Broker {
         self.store.delete_record::<Machine>(machine);
         self.audit("machine_release", &[], None, json!({ "machine": machine }));
         let params = json!({ "machine": machine, "endpoints": [], "full": true, "own": true, "released": true });
-        self.effects
-            .extend(self.hub.uplinks().map(|it| Effect::Push(it, "endpoints", params.clone())));
+        self.effects.extend(
+            self.hub.uplinks().map(|uplink| Effect::Push(uplink, "endpoints", params.clone())),
+        );
     }
 
     pub(super) fn sweep_machines(&mut self) {
-        for machine in self.store.records::<Machine>().iter().filter(|it| !it.is_bridged) {
+        for machine in self.store.records::<Machine>().iter().filter(|machine| !machine.is_bridged)
+        {
             let is_present =
-                self.store.of_machine(Some(&machine.name)).iter().any(|it| it.connected);
+                self.store.of_machine(Some(&machine.name)).iter().any(|row| row.connected);
             let is_idle = !is_present
                 && !machine.seen.is_some_and(|at| self.within(at, Limit::ClientMachineIdleS));
             if is_idle || self.valid(&machine.credential).is_err() {

@@ -3,11 +3,11 @@
 //! Sends, scopes, guards, holds and the audit log are those of any broker. Every endpoint here is of
 //! some machine, and either mirrors a bridge's or is claimed by one of the hub's own clients.
 
-mod abroad;
 mod account;
 mod bounces;
 mod contacts;
 mod credentials;
+mod cross_account;
 mod hello;
 mod hosted;
 mod machines;
@@ -25,7 +25,7 @@ use skep_protocol::scp::{Code, Limit};
 use skep_protocol::{refuse, require};
 
 use self::hosted::Breaker;
-pub(super) use self::peers::Mission;
+pub(super) use self::peers::PeerRequest;
 use self::uplink::Uplink;
 use super::caller::Connection;
 use super::dispatch::Step;
@@ -67,10 +67,10 @@ pub(super) struct Hub {
     /// The hashes of the console's credentials that this process issued. No other is valid: an open
     /// page sends its credential to whatever listens on the port while the hub is down.
     consoles: BTreeSet<String>,
-    /// By machine.
+    /// The keys are the machines' names.
     uplinks: BTreeMap<String, Uplink>,
     /// The requests that are with other hubs.
-    missions: BTreeMap<u64, (Option<Ticket>, Mission)>,
+    peer_requests: BTreeMap<u64, (Option<Ticket>, PeerRequest)>,
     /// The calls of machine wakers that are in flight: the machine, and whose message it is for.
     waking: BTreeMap<u64, (String, EndpointId)>,
     /// When each rate's minute began, and the count since.
@@ -91,12 +91,12 @@ struct Visitor {
 
 impl Hub {
     pub(super) fn uplinks(&self) -> impl Iterator<Item = ConnectionId> {
-        self.uplinks.values().map(|it| it.connection)
+        self.uplinks.values().map(|uplink| uplink.connection)
     }
 
     /// Returns the connection that waited for it.
-    pub(super) fn abandon(&mut self, errand: u64) -> Option<ConnectionId> {
-        Some(self.missions.remove(&errand)?.0?.connection)
+    pub(super) fn abandon(&mut self, call_id: u64) -> Option<ConnectionId> {
+        Some(self.peer_requests.remove(&call_id)?.0?.connection)
     }
 
     pub(super) fn abandon_wake(&mut self, run: u64) {
@@ -128,20 +128,23 @@ impl Broker {
             }
             Door::Peer(_) | Door::Operator => None,
         };
-        let fits = match (credential.as_ref().map(|it| it.power), &door) {
+        let fits = match (credential.as_ref().map(|credential| credential.power), &door) {
             (Some(Power::Mcp), door) => matches!(door, Door::Mcp(_)),
             (Some(Power::Console), door) => matches!(door, Door::Account(_)),
             _ => true,
         };
         // Sockets and requests have room of their own, so that neither shuts the other out.
         // The console always gets in, to revoke whoever takes that room.
-        let is_alike =
-            |it: &&Visitor| std::mem::discriminant(&it.door) == std::mem::discriminant(&door);
+        let is_alike = |visitor: &&Visitor| {
+            std::mem::discriminant(&visitor.door) == std::mem::discriminant(&door)
+        };
         let is_full =
             self.hub.visitors.values().filter(is_alike).count() >= self.most(Limit::Sockets);
         if !fits {
             return Err(Rejection::Invalid);
-        } else if is_full && credential.as_ref().is_none_or(|it| it.power != Power::Console) {
+        } else if is_full
+            && credential.as_ref().is_none_or(|credential| credential.power != Power::Console)
+        {
             return Err(Rejection::Busy);
         }
         self.hub.visitors.insert(connection, Visitor { door, credential });
@@ -174,7 +177,9 @@ impl Broker {
             refuse!(Unauthorized, "this connection has been dismissed")
         };
         let credential = match (&door, credential) {
-            (Door::Peer(letterhead), _) => return self.perform_for_peer(letterhead, name, params),
+            (Door::Peer(peer_header), _) => {
+                return self.perform_for_peer(peer_header, name, params);
+            }
             (Door::Account(hash), _) if self.valid(hash).is_err() => {
                 refuse!(Unauthorized, "the credential is no longer valid")
             }
@@ -248,23 +253,23 @@ impl Broker {
 
     /// Nothing more that it has sent is carried out.
     fn dismiss(&mut self, connection: ConnectionId, code: u16, reason: &'static str) {
-        self.see_off(connection);
+        self.remove_visitor(connection);
         self.effects.push(Effect::Dismiss(connection, code, reason));
     }
 
-    pub(super) fn see_off(&mut self, connection: ConnectionId) {
+    pub(super) fn remove_visitor(&mut self, connection: ConnectionId) {
         self.hub.visitors.remove(&connection);
         if let Some(machine) = self.machine_bridged_by(connection) {
             self.hub.uplinks.remove(&machine);
-            self.edit_machine(&machine, |it, now| it.seen = Some(now));
-            self.lose_sight_of(Some(&machine));
+            self.edit_machine(&machine, |machine, now| machine.seen = Some(now));
+            self.mark_unreachable(Some(&machine));
             // Mail may have gone to a socket that was dead already.
             self.wake_sleepers(&machine);
         }
     }
 
     pub(super) fn longest_wait(&self, connection: ConnectionId) -> u64 {
-        let limit = match self.hub.visitors.get(&connection).map(|it| &it.door) {
+        let limit = match self.hub.visitors.get(&connection).map(|visitor| &visitor.door) {
             Some(Door::Http(_)) => Limit::HttpWaitS,
             Some(Door::Mcp(_)) => Limit::McpWaitS,
             _ => Limit::WaitMaxS,
@@ -279,9 +284,10 @@ impl Broker {
             .hub
             .visitors
             .iter()
-            .filter(|(_, it)| !matches!(it.door, Door::Account(_)))
-            .filter_map(|(id, it)| Some((*id, it.credential.as_ref()?)));
-        let lapsed = bearers.filter_map(|(id, it)| Some((id, self.valid(&it.hash).err()?)));
+            .filter(|(_, visitor)| !matches!(visitor.door, Door::Account(_)))
+            .filter_map(|(id, visitor)| Some((*id, visitor.credential.as_ref()?)));
+        let lapsed =
+            bearers.filter_map(|(id, credential)| Some((id, self.valid(&credential.hash).err()?)));
         for (connection, why) in Vec::from_iter(lapsed) {
             if why == Rejection::Expired {
                 self.dismiss(connection, 4001, "the credential has expired");
@@ -305,8 +311,8 @@ impl Broker {
         self.send_bounces();
         // So that it is about right after a crash.
         for machine in self.hub.uplinks.keys() {
-            self.edit_machine(machine, |it, now| {
-                it.seen = it.seen.filter(|seen| now < seen.plus(60)).or(Some(now));
+            self.edit_machine(machine, |machine, now| {
+                machine.seen = machine.seen.filter(|seen| now < seen.plus(60)).or(Some(now));
             });
         }
     }
@@ -328,16 +334,17 @@ impl Broker {
         Ok(())
     }
 
-    /// Before each commit. A bridge hears of an endpoint before it gets a message from it.
-    pub(super) fn tend_uplinks(&mut self) {
+    /// This runs before each commit. A bridge hears of an endpoint before it gets a message from it.
+    pub(super) fn update_uplinks(&mut self) {
         if !std::mem::replace(&mut self.hub.is_introduced, true) {
-            let hashes = self.store.records::<Credential>().into_iter().map(|it| it.hash);
+            let hashes =
+                self.store.records::<Credential>().into_iter().map(|credential| credential.hash);
             let keys = self
                 .store
                 .records::<Contact>()
                 .into_iter()
                 .filter(Contact::is_heard)
-                .map(|it| it.key);
+                .map(|contact| contact.key);
             self.effects.push(Effect::Acquainted(BTreeSet::from_iter(hashes.chain(keys))));
         }
         self.relay_mirrors();

@@ -6,14 +6,14 @@ use serde_json::{Map, Value, json};
 use skep_protocol::scp::{Code, Presence, Refusal, is_name};
 use skep_protocol::{refuse, require};
 
-use super::abroad::Export;
 use super::contacts::Invite;
+use super::cross_account::Export;
 use crate::broker::address::stranger;
 use crate::broker::dispatch::{Step, call};
 use crate::broker::guards::DAY;
 use crate::broker::io::Ticket;
-use crate::broker::{Broker, Card, ConnectionId, Door, Effect, Letterhead, PeerCall};
-use crate::model::{Contact, Direction, Endpoint, EndpointId, Standing};
+use crate::broker::{Broker, Card, ConnectionId, Door, Effect, PeerCall, PeerHeader};
+use crate::model::{Contact, ContactState, Direction, Endpoint, EndpointId};
 use crate::{Result, parse};
 
 /// How far a request's time may be from this hub's clock.
@@ -24,16 +24,16 @@ const WAITING: usize = 50;
 const WAITING_SECONDS: u64 = 14 * DAY;
 
 /// Why other hubs are asked.
-pub(in crate::broker) enum Mission {
-    /// To learn who is at the address that is invited.
+pub(in crate::broker) enum PeerRequest {
+    /// The hub wants to learn who is at the address that is invited.
     Meet(Invite),
     Consent(Contact),
-    /// To tell this account that it is no longer a contact.
+    /// It tells this account that it is no longer a contact.
     Part(String),
-    /// For the endpoints of these accounts.
+    /// It asks for the endpoints of these accounts.
     Canvass(Vec<String>),
     Export(Box<Export>),
-    /// To say that a message which was taken will not arrive. It has the bounce's key in the store.
+    /// It says that a message which was taken will not arrive. It has the bounce's key in the store.
     Bounce(String),
 }
 
@@ -46,28 +46,28 @@ impl Broker {
     pub(in crate::broker) fn call_peers(
         &mut self,
         ticket: Option<Ticket>,
-        mission: Mission,
+        peer_request: PeerRequest,
         calls: Vec<PeerCall>,
     ) {
-        self.errands += 1;
-        self.hub.missions.insert(self.errands, (ticket, mission));
-        self.effects.push(Effect::Call { errand: self.errands, calls });
+        self.last_call_id += 1;
+        self.hub.peer_requests.insert(self.last_call_id, (ticket, peer_request));
+        self.effects.push(Effect::Call { call_id: self.last_call_id, calls });
     }
 
-    pub(in crate::broker) fn hear_peers(&mut self, errand: u64, mut answers: Vec<Result<Value>>) {
-        let Some((ticket, mission)) = self.hub.missions.remove(&errand) else { return };
+    pub(in crate::broker) fn on_peers(&mut self, call_id: u64, mut answers: Vec<Result<Value>>) {
+        let Some((ticket, peer_request)) = self.hub.peer_requests.remove(&call_id) else { return };
         let mut only = || answers.pop().unwrap_or_else(|| Err(unknown()));
-        let step = match mission {
-            Mission::Meet(invite) => {
+        let step = match peer_request {
+            PeerRequest::Meet(invite) => {
                 only().and_then(parse::typed).and_then(|card| self.invite(invite, card))
             }
-            Mission::Consent(contact) => self.hear_consent(&contact, only()).map(Step::Done),
-            Mission::Part(account) => {
+            PeerRequest::Consent(contact) => self.on_consent(&contact, only()).map(Step::Done),
+            PeerRequest::Part(account) => {
                 Ok(json!({ "account": account, "told": only().is_ok() }).into())
             }
-            Mission::Bounce(key) => return self.settle_bounce(&key, only()),
-            Mission::Export(export) => self.hear_import(*export, only()),
-            Mission::Canvass(accounts) => {
+            PeerRequest::Bounce(key) => return self.settle_bounce(&key, only()),
+            PeerRequest::Export(export) => self.on_import(*export, only()),
+            PeerRequest::Canvass(accounts) => {
                 let contacts = accounts
                     .iter()
                     .zip(answers)
@@ -81,21 +81,25 @@ impl Broker {
     }
 
     /// `list {contacts: true}` (14.6).
-    pub(in crate::broker) fn canvass(&self) -> Step {
-        let open =
-            self.store.records::<Contact>().into_iter().filter(|it| it.is_open(Direction::Out));
+    pub(in crate::broker) fn list_contacts(&self) -> Step {
+        let open = self
+            .store
+            .records::<Contact>()
+            .into_iter()
+            .filter(|contact| contact.is_open(Direction::Out));
         let (accounts, calls) =
-            open.map(|it| (it.account.clone(), it.call("list", json!({})))).unzip();
-        Step::Peers(Mission::Canvass(accounts), calls)
+            open.map(|contact| (contact.account.clone(), contact.call("list", json!({})))).unzip();
+        Step::Peers(PeerRequest::Canvass(accounts), calls)
     }
 
     /// Only what has the form of an address of that account, a harness and a presence is passed on.
     fn listing(&self, account: &str, answer: Result<Value>) -> Value {
-        let entry = |it: &Value| {
-            let (human, address) = (self.human(), it["address"].as_str()?);
-            let place = self.locate(&human, address).filter(|it| it.account == Some(account))?;
-            let harness = it["harness"].as_str().filter(|name| is_name(name, 32, "._-"));
-            let presence: Presence = parse::typed(it["presence"].clone()).ok()?;
+        let entry = |listed: &Value| {
+            let (human, address) = (self.human(), listed["address"].as_str()?);
+            let place =
+                self.locate(&human, address).filter(|place| place.account == Some(account))?;
+            let harness = listed["harness"].as_str().filter(|name| is_name(name, 32, "._-"));
+            let presence: Presence = parse::typed(listed["presence"].clone()).ok()?;
             Some(json!({ "address": place.address(), "harness": harness, "presence": presence }))
         };
         match answer {
@@ -114,7 +118,7 @@ impl Broker {
 
     pub(super) fn perform_for_peer(
         &mut self,
-        from: &Letterhead,
+        from: &PeerHeader,
         name: &str,
         params: Map<String, Value>,
     ) -> Result<Step> {
@@ -130,7 +134,8 @@ impl Broker {
             "this request has been made before"
         );
         // The name counts only together with the key that was pinned for it.
-        let known = self.store.record::<Contact>(&from.account).filter(|it| it.key == from.key);
+        let known =
+            self.store.record::<Contact>(&from.account).filter(|contact| contact.key == from.key);
         if known.as_ref().is_some_and(Contact::is_heard) {
             if let Some(seconds) = self.meter(
                 format!("peer {}", from.account),
@@ -145,24 +150,24 @@ impl Broker {
         }
         self.spend_nonce(&nonce);
         match (name, known) {
-            ("invite" | "accept", Some(Contact { state: Standing::Active, .. })) => {
+            ("invite" | "accept", Some(Contact { state: ContactState::Active, .. })) => {
                 Ok(json!({ "active": true }).into())
             }
             ("invite" | "accept", Some(contact)) if contact.is_heard() => {
                 self.activate(contact).map(|_| json!({ "active": true }).into())
             }
-            ("revoke", Some(contact)) if contact.state != Standing::Blocked => {
+            ("revoke", Some(contact)) if contact.state != ContactState::Blocked => {
                 self.set_contact(&contact.account, None);
                 Ok(json!({}).into())
             }
-            ("list", Some(contact)) if contact.state == Standing::Active => {
+            ("list", Some(contact)) if contact.state == ContactState::Active => {
                 Ok(self.shown_to(&contact).into())
             }
-            ("bounce", Some(contact)) if contact.state == Standing::Active => {
-                call(params, |bounce| self.hear_bounce(&contact, bounce))
+            ("bounce", Some(contact)) if contact.state == ContactState::Active => {
+                call(params, |bounce| self.on_bounce(&contact, bounce))
             }
             ("deliver", Some(contact)) => call(params, |letter| self.import(&contact, letter)),
-            (_, Some(contact)) if contact.state == Standing::Active => {
+            (_, Some(contact)) if contact.state == ContactState::Active => {
                 refuse!(MethodNotFound, "there is no such method")
             }
             _ => Err(unknown()),
@@ -171,12 +176,14 @@ impl Broker {
 
     /// Whether it is a hub that this one has not consented to hear, and so keeps no record of.
     pub(in crate::broker) fn is_stranger(&self, connection: ConnectionId) -> bool {
-        let Some(Door::Peer(from)) = self.hub.visitors.get(&connection).map(|it| &it.door) else {
+        let Some(Door::Peer(from)) =
+            self.hub.visitors.get(&connection).map(|visitor| &visitor.door)
+        else {
             return false;
         };
         self.store
             .record::<Contact>(&from.account)
-            .is_none_or(|it| it.key != from.key || !it.is_heard())
+            .is_none_or(|known| known.key != from.key || !known.is_heard())
     }
 
     fn spend_nonce(&self, nonce: &str) {
@@ -185,7 +192,7 @@ impl Broker {
 
     pub(super) fn sweep_invitations(&mut self) {
         for contact in self.store.records::<Contact>() {
-            if contact.state == Standing::PendingIn
+            if contact.state == ContactState::PendingIn
                 && contact.created.plus(WAITING_SECONDS) < self.now
             {
                 self.set_contact(&contact.account, None);
@@ -194,17 +201,19 @@ impl Broker {
     }
 
     /// The answer is the same whether it waits for a person now, or is dropped.
-    fn be_invited(&mut self, from: &Letterhead, nonce: &str, invite: Invite) -> Result<Value> {
+    fn be_invited(&mut self, from: &PeerHeader, nonce: &str, invite: Invite) -> Result<Value> {
         let Invite { url, note } = invite.checked()?;
         let card = Card { account: from.account.clone(), url, key: from.key.clone() };
-        let contact = self.new_contact(card, Standing::PendingIn, note)?;
+        let contact = self.new_contact(card, ContactState::PendingIn, note)?;
         self.check_invites("in")?;
         let all = self.store.records::<Contact>();
-        let is_known = all.iter().any(|it| {
-            it.account == contact.account
-                || (it.key == contact.key && it.state == Standing::Blocked)
+        let is_known = all.iter().any(|known| {
+            known.account == contact.account
+                || (known.key == contact.key && known.state == ContactState::Blocked)
         });
-        if !is_known && all.iter().filter(|it| it.state == Standing::PendingIn).count() < WAITING {
+        if !is_known
+            && all.iter().filter(|known| known.state == ContactState::PendingIn).count() < WAITING
+        {
             self.count_invite("in");
             self.spend_nonce(nonce);
             self.set_contact(&contact.account, Some(&contact));

@@ -33,8 +33,8 @@ impl Broker {
     /// A mirrored row has got mail.
     pub(in crate::broker) fn hand_on(&mut self, row: &Endpoint) {
         let Some(machine) = row.place().machine.filter(|_| !self.is_elsewhere(row)) else { return };
-        match self.hub.uplinks.get_mut(machine).filter(|it| it.cursor.is_some()) {
-            Some(uplink) => uplink.is_stirred = true,
+        match self.hub.uplinks.get_mut(machine).filter(|uplink| uplink.cursor.is_some()) {
+            Some(uplink) => uplink.has_new_mail = true,
             None => self.wake_machine(row),
         }
     }
@@ -45,19 +45,18 @@ impl Broker {
         machine: &str,
         Subscribe { after }: Subscribe,
     ) -> Result<Value> {
-        self.hub
-            .uplinks
-            .entry(machine.into())
-            .and_modify(|it| (it.cursor, it.in_flight) = (Some(after), Default::default()));
+        self.hub.uplinks.entry(machine.into()).and_modify(|uplink| {
+            (uplink.cursor, uplink.in_flight) = (Some(after), Default::default());
+        });
         self.relay_mirrors();
         let replayed = self.push_queue(machine);
         Ok(
-            json!({ "replayed": replayed, "next": self.hub.uplinks.get(machine).and_then(|it| it.cursor) }),
+            json!({ "replayed": replayed, "next": self.hub.uplinks.get(machine).and_then(|uplink| uplink.cursor) }),
         )
     }
 
     pub(super) fn push_queues(&mut self) {
-        let stirred = self.hub.uplinks.iter().filter(|(_, it)| it.is_stirred);
+        let stirred = self.hub.uplinks.iter().filter(|(_, uplink)| uplink.has_new_mail);
         for machine in Vec::from_iter(stirred.map(|(name, _)| name.clone())) {
             self.push_queue(&machine);
         }
@@ -66,7 +65,7 @@ impl Broker {
     /// Returns how many it sent.
     fn push_queue(&mut self, machine: &str) -> usize {
         let Some((uplink, cursor)) =
-            self.hub.uplinks.get(machine).and_then(|it| Some((it, it.cursor?)))
+            self.hub.uplinks.get(machine).and_then(|uplink| Some((uplink, uplink.cursor?)))
         else {
             return 0;
         };
@@ -83,14 +82,15 @@ impl Broker {
         };
         let (seqs, pushes): (Vec<_>, Vec<_>) = page.iter().filter_map(push).unzip();
         self.effects.extend(pushes);
-        self.hub.uplinks.entry(machine.into()).and_modify(|it| {
-            it.in_flight.extend(&seqs);
-            (it.cursor, it.is_stirred) = (Some(page.last().map_or(cursor, |it| it.seq)), false);
+        self.hub.uplinks.entry(machine.into()).and_modify(|uplink| {
+            uplink.in_flight.extend(&seqs);
+            (uplink.cursor, uplink.has_new_mail) =
+                (Some(page.last().map_or(cursor, |last| last.seq)), false);
         });
         seqs.len()
     }
 
-    /// With its sender's address as 14.2 and 14.5 render it.
+    /// Renders the sender's address as 14.2 and 14.5 have it.
     fn for_bridge(&self, mut envelope: Envelope) -> Envelope {
         let from = &mut envelope.from;
         from.address = match (&from.account, from.address.strip_prefix("me/")) {
@@ -106,11 +106,10 @@ impl Broker {
         self.hub
             .uplinks
             .entry(machine.into())
-            .and_modify(|it| it.is_stirred |= it.in_flight.remove(&seq));
-        let mut delivery = self
-            .store
-            .delivery(seq)
-            .filter(|it| it.machine.as_deref() == Some(machine) && it.acked.is_none())?;
+            .and_modify(|uplink| uplink.has_new_mail |= uplink.in_flight.remove(&seq));
+        let mut delivery = self.store.delivery(seq).filter(|delivery| {
+            delivery.machine.as_deref() == Some(machine) && delivery.acked.is_none()
+        })?;
         // Whether it is answered is for the brokers at both ends to follow.
         delivery.owed = None;
         self.acknowledge(&mut delivery);
@@ -133,7 +132,7 @@ impl Broker {
 
     pub(super) fn reject(&mut self, machine: &str, Reject { seq, code }: Reject) -> Result<Value> {
         let is_code = (1..=32).contains(&code.len())
-            && code.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+            && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         require!(is_code, InvalidParams, "`code` is 1 to 32 lower-case letters and `_`");
         if let Some(delivery) = self.dequeue(machine, seq) {
             self.bounce(&delivery, &format!("its machine refused it ({code})"));

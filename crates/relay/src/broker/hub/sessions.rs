@@ -12,7 +12,7 @@ use crate::broker::claim::Vacancy;
 use crate::broker::dispatch::{Step, call};
 use crate::broker::guards::DAY;
 use crate::broker::{Broker, ConnectionId};
-use crate::model::{Credential, EndpointId, Machine, McpSession, Place};
+use crate::model::{Credential, EndpointId, HandleParts, Machine, McpSession};
 
 const LABEL: &str = "mcp-remote";
 /// How many sessions that have not joined one credential has.
@@ -42,11 +42,14 @@ impl Broker {
                 "mcp_bind" => {
                     self.atomically(|hub| hub.bind_session(connection, by, session, name))
                 }
-                "mcp_unread" => {
-                    Ok(self.caller(connection).map_or(0, |it| self.unread_count(&it.me.id)).into())
-                }
+                "mcp_unread" => Ok(self
+                    .caller(connection)
+                    .map_or(0, |caller| self.unread_count(&caller.me.id))
+                    .into()),
                 _ => {
-                    session.iter().for_each(|(_, key)| self.store.delete_record::<McpSession>(key));
+                    if let Some((_, key)) = &session {
+                        self.store.delete_record::<McpSession>(key);
+                    }
                     Ok(Value::Null)
                 }
             }
@@ -55,16 +58,15 @@ impl Broker {
 
     fn open_session(&self, by: &Credential, client: Option<String>) -> Value {
         let mut unjoined = self.store.records_from::<McpSession>(by.id());
-        unjoined.retain(|(_, it)| it.joined.is_none());
-        unjoined.sort_by_key(|(_, it)| std::cmp::Reverse(it.seen));
-        unjoined
-            .iter()
-            .skip(UNJOINED - 1)
-            .for_each(|(key, _)| self.store.delete_record::<McpSession>(key));
+        unjoined.retain(|(_, session)| session.joined.is_none());
+        unjoined.sort_by_key(|(_, session)| std::cmp::Reverse(session.seen));
+        for (key, _) in unjoined.iter().skip(UNJOINED - 1) {
+            self.store.delete_record::<McpSession>(key);
+        }
         let harness = client
             .map(|name| clean::head(&as_handle(&name).replace(['.', '_'], "-"), 32).to_owned());
         let session = McpSession {
-            harness: harness.filter(|it| !it.is_empty()),
+            harness: harness.filter(|harness| !harness.is_empty()),
             joined: None,
             seen: self.now,
         };
@@ -76,12 +78,12 @@ impl Broker {
     /// The credential's own machine.
     fn client_machine(&self, by: &Credential) -> String {
         let machines = self.store.records::<Machine>();
-        let own = machines
-            .iter()
-            .find(|it| it.credential == by.hash && !it.is_bridged && it.name.starts_with(LABEL));
+        let own = machines.iter().find(|machine| {
+            machine.credential == by.hash && !machine.is_bridged && machine.name.starts_with(LABEL)
+        });
         let mut fresh = std::iter::repeat_with(|| format!("{LABEL}-{}", self.random_hex::<2>()));
-        own.map(|it| it.name.clone())
-            .or_else(|| fresh.find(|name| machines.iter().all(|it| it.name != *name)))
+        own.map(|machine| machine.name.clone())
+            .or_else(|| fresh.find(|name| machines.iter().all(|machine| machine.name != *name)))
             .unwrap_or_default()
     }
 
@@ -97,7 +99,7 @@ impl Broker {
         let is_there = |id: &EndpointId| self.reach().living(id).filter(|row| !row.left);
         let joined = session
             .as_ref()
-            .and_then(|(it, _)| it.joined.clone())
+            .and_then(|(session, _)| session.joined.clone())
             .and_then(|(name, id)| Some((name, is_there(&id)?)));
         let handle = match (&join, &joined) {
             (Some(_), _) if session.is_none() => {
@@ -131,7 +133,7 @@ impl Broker {
                     .by_handle(&format!("{machine}/{handle}"))
                     .and_then(|row| row.harness.clone());
                 let harness = left
-                    .or(session.as_ref().and_then(|(it, _)| it.harness.clone()))
+                    .or(session.as_ref().and_then(|(session, _)| session.harness.clone()))
                     .or(Some(LABEL.into()));
                 let rules = Map::from_iter(["in", "out"].map(|dir| (dir.into(), json!(["*"]))));
                 let claim =
@@ -158,7 +160,10 @@ impl Broker {
     fn free_name(&mut self, machine: &str, name: &str) -> Result<String> {
         check_handle(name)?;
         let taken = Vec::from_iter(
-            self.store.records::<McpSession>().into_iter().filter_map(|it| Some(it.joined?.1)),
+            self.store
+                .records::<McpSession>()
+                .into_iter()
+                .filter_map(|session| Some(session.joined?.1)),
         );
         let wanted =
             format!("{machine}/{}", if name == LABEL { format!("{LABEL}-2") } else { name.into() });
@@ -173,7 +178,7 @@ impl Broker {
                 row.handle.clone()
             }
         };
-        Ok(Place::of(&handle).name.into())
+        Ok(HandleParts::of(&handle).name.into())
     }
 
     pub(super) fn sweep_sessions(&self) {
@@ -181,7 +186,7 @@ impl Broker {
             .store
             .records_from::<McpSession>("")
             .iter()
-            .filter(|(_, it)| it.seen.plus(IDLE_SECONDS) < self.now)
+            .filter(|(_, session)| session.seen.plus(IDLE_SECONDS) < self.now)
         {
             self.store.delete_record::<McpSession>(key);
         }

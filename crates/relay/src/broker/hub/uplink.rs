@@ -27,14 +27,20 @@ pub(super) struct Uplink {
     /// Those that it has yet to acknowledge.
     pub(super) in_flight: BTreeSet<u64>,
     /// More may be waiting in its queue.
-    pub(super) is_stirred: bool,
+    pub(super) has_new_mail: bool,
     /// The last part of a full mirror, how many have come, and their rows.
     sync: Option<(Sync, u64, Vec<EndpointId>)>,
 }
 
 impl Uplink {
     pub(super) fn new(connection: ConnectionId) -> Self {
-        Self { connection, cursor: None, in_flight: BTreeSet::new(), is_stirred: false, sync: None }
+        Self {
+            connection,
+            cursor: None,
+            in_flight: BTreeSet::new(),
+            has_new_mail: false,
+            sync: None,
+        }
     }
 }
 
@@ -83,7 +89,7 @@ impl Broker {
         self.hub
             .uplinks
             .iter()
-            .find(|(_, it)| it.connection == connection)
+            .find(|(_, uplink)| uplink.connection == connection)
             .map(|(name, _)| name.clone())
     }
 
@@ -109,7 +115,7 @@ impl Broker {
     fn on_machine(&self, machine: &str, name: &str) -> Option<Rc<Endpoint>> {
         self.store
             .by_handle(&format!("{machine}/{name}"))
-            .filter(|it| it.mirrored.is_some() && !it.is_contact())
+            .filter(|row| row.mirrored.is_some() && !row.is_contact())
     }
 
     fn take_mirror(
@@ -125,7 +131,9 @@ impl Broker {
             InvalidParams,
             "a sync has 1 to {SYNC_PARTS} parts, and an id of at most 64 characters"
         );
-        endpoints.iter_mut().for_each(|it| it.labels.extend(credential.labels.clone()));
+        for mirror in &mut endpoints {
+            mirror.labels.extend(credential.labels.clone());
+        }
         let before = self.store.of_machine(Some(machine));
         let (mut heard, outcome) = self.reflect(machine, &endpoints);
         let is_same = |id: &&EndpointId| {
@@ -165,7 +173,9 @@ impl Broker {
                 json!({ "machine": machine, "endpoints": mirrors, "full": false, "own": true });
             let others = self.hub.uplinks.iter().filter(|(name, _)| **name != machine);
             self.effects.extend(
-                others.map(|(_, it)| Effect::Push(it.connection, "endpoints", params.clone())),
+                others.map(|(_, uplink)| {
+                    Effect::Push(uplink.connection, "endpoints", params.clone())
+                }),
             );
         }
     }
@@ -210,8 +220,9 @@ impl Broker {
     ) -> Result<Value> {
         const KINDS: [&str; 6] = ["message", "request", "reply", "status", "handback", "spawn"];
         let is_hash = |text: &str| text.len() == 32 && hex::decode(text).is_ok();
-        let is_sound =
-            |it: &LocalEvent| KINDS.contains(&&*it.kind) && is_hash(&it.id) && is_hash(&it.thread);
+        let is_sound = |event: &LocalEvent| {
+            KINDS.contains(&&*event.kind) && is_hash(&event.id) && is_hash(&event.thread)
+        };
         for LocalEvent { from, to, kind, at, id, thread } in
             events.into_iter().take(200).filter(is_sound)
         {
@@ -223,10 +234,10 @@ impl Broker {
             };
             let event = json!({
                 "at": at.clamp(self.now.minus(300), self.now).stamp(), "kind": kind, "id": id, "thread": thread, "local": true,
-                "machine": machine, "from": from.address(), "to": Vec::from_iter(to.iter().map(|it| it.address())),
+                "machine": machine, "from": from.address(), "to": Vec::from_iter(to.iter().map(|row| row.address())),
             });
             self.broadcast("message", |hub, watcher| {
-                to.iter().chain([&from]).all(|it| hub.sees(watcher, it)).then(|| event.clone())
+                to.iter().chain([&from]).all(|row| hub.sees(watcher, row)).then(|| event.clone())
             });
             self.hub.note_flow(event);
         }

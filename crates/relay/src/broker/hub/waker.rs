@@ -32,14 +32,18 @@ impl Broker {
             "the secret has 16 to 256 characters"
         );
         let set = url.is_some();
-        self.edit_machine(machine, |it, _| it.waker = url.map(|url| Waker { url, secret }));
+        self.edit_machine(machine, |machine, _| {
+            machine.waker = url.map(|url| Waker { url, secret });
+        });
         self.wake_afresh(machine);
         self.audit("machine_wake_set", &[], None, json!({ "machine": machine, "set": set }));
         Ok(json!({ "set": set }))
     }
 
     pub(in crate::broker) fn wake_afresh(&self, machine: &str) {
-        self.edit_machine(machine, |it, _| (it.wakes, it.waking) = (WakeLog::default(), None));
+        self.edit_machine(machine, |machine, _| {
+            (machine.wakes, machine.waking) = (WakeLog::default(), None);
+        });
     }
 
     pub(in crate::broker) fn is_waking(&self, row: &Endpoint) -> bool {
@@ -50,24 +54,32 @@ impl Broker {
     }
 
     pub(super) fn wake_sleepers(&mut self, machine: &str) {
-        self.store.of_machine(Some(machine)).iter().for_each(|row| self.wake_machine(row));
+        for row in &self.store.of_machine(Some(machine)) {
+            self.wake_machine(row);
+        }
     }
 
-    /// For the newest message that waits for a sleeper.
+    /// Calls a machine's waker for the newest message that waits for a sleeper.
     pub(super) fn wake_machine(&mut self, row: &Endpoint) {
         let machine = row.place().machine.filter(|_| row.presence == Presence::Hibernated);
         let Some(Machine { name, waker: Some(Waker { url, secret }), wakes, .. }) =
-            machine.and_then(|it| self.store.record(it))
+            machine.and_then(|name| self.store.record(name))
         else {
             return;
         };
-        let newest = self.store.newest(&row.id, self.now, 1).pop().filter(|it| it.acked.is_none());
-        let newest = newest
-            .filter(|it| wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != it.sender));
+        let newest = self
+            .store
+            .newest(&row.id, self.now, 1)
+            .pop()
+            .filter(|delivery| delivery.acked.is_none());
+        let newest = newest.filter(|delivery| {
+            wakes.declined.as_ref().is_none_or(|(_, sender)| *sender != delivery.sender)
+        });
         let is_due =
             !self.is_early(&wakes) && self.hub.waking.values().all(|(machine, _)| *machine != name);
-        let Some((envelope, newest)) =
-            newest.filter(|_| is_due).and_then(|it| Some((self.envelope(&it)?, it)))
+        let Some((envelope, newest)) = newest
+            .filter(|_| is_due)
+            .and_then(|delivery| Some((self.envelope(&delivery)?, delivery)))
         else {
             return;
         };
@@ -80,31 +92,37 @@ impl Broker {
             if keys.iter().any(|key| self.excess(key, most, HOUR, 1).is_some()) {
                 return;
             }
-            keys.iter().for_each(|key| self.store.tick(key, self.now, HOUR, ""));
+            for key in &keys {
+                self.store.tick(key, self.now, HOUR, "");
+            }
         }
         let payload = json!({
             "scp": 1, "event": "machine_wake", "account": self.account(), "machine": name, "endpoints": [row.address()],
             "message": headline(&envelope), "from_account": from_account.unwrap_or(self.account()), "same_account": from_account.is_none(),
         });
-        self.edit_machine(&name, |it, now| it.wakes.last = Some(now));
-        self.errands += 1;
-        self.hub.waking.insert(self.errands, (name, newest.sender));
-        self.effects
-            .push(Effect::Webhook { run: self.errands, webhook: Webhook { url, secret, payload } });
+        self.edit_machine(&name, |machine, now| machine.wakes.last = Some(now));
+        self.last_call_id += 1;
+        self.hub.waking.insert(self.last_call_id, (name, newest.sender));
+        self.effects.push(Effect::Webhook {
+            run: self.last_call_id,
+            webhook: Webhook { url, secret, payload },
+        });
     }
 
-    pub(in crate::broker) fn hear_machine_waker(&mut self, run: u64, outcome: WakeOutcome) {
+    pub(in crate::broker) fn on_machine_waker(&mut self, run: u64, outcome: WakeOutcome) {
         let Some((machine, sender)) = self.hub.waking.remove(&run) else { return };
         let (is_ok, debounce) = (outcome == WakeOutcome::Resumed, self.limit(Limit::WakeDebounceS));
         let mut detail = json!({ "machine": machine, "ok": is_ok });
-        self.edit_machine(&machine, |it, now| {
-            it.wakes.record(outcome, sender, &mut detail);
-            it.waking = is_ok.then(|| now.plus(debounce));
-            it.wakes.last = it.wakes.last.map(|last| if is_ok { now } else { last });
+        self.edit_machine(&machine, |machine, now| {
+            machine.wakes.record(outcome, sender, &mut detail);
+            machine.waking = is_ok.then(|| now.plus(debounce));
+            machine.wakes.last = machine.wakes.last.map(|last| if is_ok { now } else { last });
         });
-        detail.as_object_mut().into_iter().for_each(|it| {
-            it.remove("code").into_iter().for_each(|code| _ = it.insert("status".into(), code));
-        });
+        if let Some(fields) = detail.as_object_mut()
+            && let Some(code) = fields.remove("code")
+        {
+            fields.insert("status".into(), code);
+        }
         self.audit("machine_wake", &[], None, detail);
         self.tell_of_sleepers(&machine);
     }
@@ -114,7 +132,7 @@ impl Broker {
             .store
             .of_machine(Some(machine))
             .iter()
-            .filter(|it| it.presence == Presence::Hibernated)
+            .filter(|row| row.presence == Presence::Hibernated)
         {
             let event = json!({ "presence": row.presence, "waking": self.is_waking(row) });
             self.tell_watchers("presence", row, || event.clone());
@@ -125,7 +143,7 @@ impl Broker {
     pub(super) fn retry_wakers(&mut self) {
         for machine in self.store.records::<Machine>() {
             if machine.waking.is_some_and(|until| until <= self.now) {
-                self.edit_machine(&machine.name, |it, _| it.waking = None);
+                self.edit_machine(&machine.name, |machine, _| machine.waking = None);
                 self.tell_of_sleepers(&machine.name);
             }
             if machine.wakes.failures > 0 && !self.hub.uplinks.contains_key(&machine.name) {

@@ -54,7 +54,7 @@ pub(super) async fn call(
             true => A2AError::invalid_request(why.to_string()),
             false => A2AError::parse_error(why.to_string()),
         });
-    let id = request.as_ref().map_or(JsonRpcId::Null, |it| it.id.clone());
+    let id = request.as_ref().map_or(JsonRpcId::Null, |request| request.id.clone());
     // The specification has a request without the header mean 0.3.
     let version = header(&headers, a2a::SVC_PARAM_VERSION).unwrap_or("0.3");
     let answer = match request {
@@ -97,7 +97,8 @@ impl Agent {
         let result = match method.as_str() {
             methods::SEND_MESSAGE => {
                 let SendMessageRequest { message, configuration, .. } = read(params)?;
-                let is_hasty = configuration.is_some_and(|it| it.return_immediately == Some(true));
+                let is_hasty = configuration
+                    .is_some_and(|configuration| configuration.return_immediately == Some(true));
                 let patience = if is_hasty { Duration::ZERO } else { Duration::MAX };
                 let run = self.take(message).await?;
                 value::json(SendMessageResponse::Task(self.task(&run, patience).await?))

@@ -96,7 +96,7 @@ pub(super) fn submission(
         None if served.takes_goal() => json!({}),
         None => inputs_in(&text, &served.swarm().inputs)?,
     };
-    let context = message.context_id.filter(|it| !it.is_empty());
+    let context = message.context_id.filter(|context| !context.is_empty());
     let context =
         context.or_else(|| served.takes_goal().then(|| id.to_string())).map(Key::try_from);
     let context = context
@@ -115,7 +115,7 @@ pub(super) fn reply(message: &Message) -> Result<Reply, A2AError> {
     }
     let is_gap = |c: char| c.is_whitespace() || ",.:;!".contains(c);
     let (word, note) = text.trim().split_once(is_gap).unwrap_or((text.trim(), ""));
-    let note = Some(note.trim_start_matches(is_gap).to_owned()).filter(|it| !it.is_empty());
+    let note = Some(note.trim_start_matches(is_gap).to_owned()).filter(|title| !title.is_empty());
     match word.to_lowercase().as_str() {
         word @ ("yes" | "no") => Ok(Reply { task: None, id: None, approved: word == "yes", note }),
         _ => Err(A2AError::invalid_params(
@@ -130,7 +130,7 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
         .opening()
         .thread
         .as_ref()
-        .and_then(|it| it.name.strip_prefix(OWNED_MARK)?.split_once(':'));
+        .and_then(|thread| thread.name.strip_prefix(OWNED_MARK)?.split_once(':'));
     let id = run.id().to_string();
     let context_id = thread.map_or_else(|| id.clone(), |(_, context)| context.into());
     let (state, said) = match (status, &questions[..]) {
@@ -139,7 +139,9 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
         (ended, _) if ended.is_final() => (TaskState::Completed, summary),
         (Status::Waiting, [only]) => (TaskState::InputRequired, Some(only.question.clone())),
         (Status::Waiting, [_, ..]) => {
-            let lines = questions.iter().map(|it| format!("{}: {}", it.task, it.question));
+            let lines = questions
+                .iter()
+                .map(|question| format!("{}: {}", question.task, question.question));
             (TaskState::InputRequired, Some(Vec::from_iter(lines).join("\n")))
         }
         _ => (TaskState::Working, None),
@@ -148,7 +150,7 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
         message_id: value::digest((
             &id,
             &text,
-            Vec::from_iter(questions.iter().map(|it| &it.task)),
+            Vec::from_iter(questions.iter().map(|question| &question.task)),
         )),
         task_id: Some(id.clone()),
         context_id: Some(context_id.clone()),

@@ -52,8 +52,9 @@ pub(super) struct Entry {
 }
 
 pub(super) async fn enter(server: State, Json(Entry { code }): Json<Entry>) -> Answer<String> {
-    let fits =
-        |it: &mut Invitation| it.hash == tokens::hash(&code) && it.made.elapsed() < LINK_LIFE;
+    let fits = |invitation: &mut Invitation| {
+        invitation.hash == tokens::hash(&code) && invitation.made.elapsed() < LINK_LIFE
+    };
     let invitation = lock(&server.dashboard.invitation).take_if(fits).ok_or_else(|| {
         Code::Unauthorized
             .because("This link has been used, or is too old. Start `skep ui` again for another.")

@@ -15,8 +15,8 @@ use std::sync::{Arc, Mutex};
 use axum::Router;
 use axum::routing::{get, post};
 
-pub use self::relay::{Desk, Errand};
-pub(super) use self::sessions::Session;
+pub use self::relay::{RelayAccess, RelayRequest};
+pub(super) use self::sessions::BrowserSession;
 use super::error::Problem;
 use crate::Server;
 use crate::swarms::handle_of;
@@ -33,13 +33,13 @@ pub(crate) struct Dashboard {
     sessions: sessions::Sessions,
     watched: watched::Watched,
     tallies: health::Tallies,
-    /// For the memories that are no served swarm's. Its model is loaded once.
+    /// This searches the memories that are no served swarm's. Its model is loaded once.
     library: std::sync::OnceLock<skep_memory::Library>,
 }
 
 impl Dashboard {
     /// The session of a signed-in browser, by the hash of its secret.
-    pub(super) fn session(&self, hash: &str) -> Option<Session> {
+    pub(super) fn session(&self, hash: &str) -> Option<BrowserSession> {
         self.sessions.find(hash)
     }
 

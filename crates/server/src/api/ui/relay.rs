@@ -13,11 +13,11 @@ use crate::api::error::{Code, Problem};
 use crate::api::guard::Caller;
 
 /// Runs an errand as the human, who is at a terminal if the flag is set. It may block.
-pub type Desk = fn(Errand, bool) -> Result<Value, String>;
+pub type RelayAccess = fn(RelayRequest, bool) -> Result<Value, String>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum RelayRequest {
     /// Counts what is `waiting` for the human, and the `unread` messages.
     Count,
     /// Gives the requests that await the human's reply, and a page of the held messages.
@@ -50,10 +50,15 @@ pub enum Errand {
 }
 
 impl Server {
-    pub(super) async fn at_desk(&self, caller: &Caller, errand: Errand) -> Result<Value, Problem> {
+    pub(super) async fn at_desk(
+        &self,
+        caller: &Caller,
+        relay_request: RelayRequest,
+    ) -> Result<Value, Problem> {
         caller.require(&[Role::Admin])?;
-        let (desk, is_at_terminal) = (self.settings.desk, caller.is_at_terminal());
-        let done = tokio::task::spawn_blocking(move || desk(errand, is_at_terminal)).await;
+        let (relay_access, is_at_terminal) = (self.settings.relay_access, caller.is_at_terminal());
+        let done =
+            tokio::task::spawn_blocking(move || relay_access(relay_request, is_at_terminal)).await;
         done.map_err(|why| Code::Unavailable.because(why))?
             .map_err(|why| Code::Conflict.because(why))
     }
@@ -70,13 +75,13 @@ pub(super) async fn look(
     caller: Extension<Caller>,
     Query(Paging { after }): Query<Paging>,
 ) -> Answer<Value> {
-    server.at_desk(&caller, Errand::Look { after }).await.map(Json)
+    server.at_desk(&caller, RelayRequest::Look { after }).await.map(Json)
 }
 
 pub(super) async fn act(
     server: State,
     caller: Extension<Caller>,
-    Json(errand): Json<Errand>,
+    Json(relay_request): Json<RelayRequest>,
 ) -> Answer<Value> {
-    server.at_desk(&caller, errand).await.map(Json)
+    server.at_desk(&caller, relay_request).await.map(Json)
 }

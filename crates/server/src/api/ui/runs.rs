@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use skep_engine::view::board::{Detail, Only, Overview, Page};
-use skep_engine::{Error, Order};
+use skep_engine::{Error, RunOrder};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 use skep_swarm::Bundle;
 
@@ -30,7 +30,7 @@ impl Server {
     /// Among those that it may show.
     pub(super) async fn find(&self, filter: RunFilter) -> Result<Vec<RunInfo>, Problem> {
         let own = self.swarms().into_iter().filter(|_| self.serves());
-        let swarms = own.map(|it| it.swarm().name.clone()).collect();
+        let swarms = own.map(|served| served.swarm().name.clone()).collect();
         Ok(self.runs().store().runs(RunFilter { swarms, ..filter }).await?)
     }
 
@@ -46,7 +46,8 @@ impl Server {
 
     /// Its own agents for the swarm, or else some for this one run.
     fn agents_for(&self, bundle: &Arc<Bundle>) -> Arc<Served> {
-        let own = self.swarms().into_iter().find(|it| it.swarm().name == bundle.main().name);
+        let own =
+            self.swarms().into_iter().find(|served| served.swarm().name == bundle.main().name);
         own.unwrap_or_else(|| {
             Served::new(bundle.clone(), self.dispatcher.runtime.host.clone()).into()
         })
@@ -131,10 +132,10 @@ pub(super) async fn list(
 ) -> Answer<Listing> {
     caller.require(&[Role::Read])?;
     let Wanted { status, search, before } = wanted;
-    if search.as_ref().is_some_and(|it| it.len() > MAX_SEARCH_BYTES) {
+    if search.as_ref().is_some_and(|search| search.len() > MAX_SEARCH_BYTES) {
         return Err(Code::TooLarge.because(format!("a search is at most {MAX_SEARCH_BYTES} bytes")));
     }
-    let containing = search.map(|it| it.trim().to_owned());
+    let containing = search.map(|search| search.trim().to_owned());
     let found = server.find(RunFilter {
         status,
         containing,
@@ -295,12 +296,12 @@ pub(super) async fn fork(
     let old = server.runs().load(&server.info(&caller, Role::Admin, &id).await?.id).await?;
     server.check_open()?;
     let bundle = (server.settings.load_again)(&old).map_err(|why| Code::Invalid.because(why))?;
-    let inputs = bundle.main().inputs.resolve(&Order::inherited_inputs(&old, &bundle).into());
+    let inputs = bundle.main().inputs.resolve(&RunOrder::inherited_inputs(&old, &bundle).into());
     let inputs = inputs
         .map_err(|why| Code::Invalid.because(format!("{why}; `skep runs fork` takes --input")))?;
     let (served, id) = (server.agents_for(&bundle), RunId::fresh());
     let (runtime, own) = (server.runtime(), id.clone());
-    let order = Order::after(&old, bundle, inputs.into());
+    let order = RunOrder::after(&old, bundle, inputs.into());
     match server
         .carry(&served, &id, async move { runtime.fork(own, order, &old, &from).await })
         .await?

@@ -15,7 +15,7 @@ use crate::tokens;
 const PER_TOKEN: usize = 64;
 
 #[derive(Clone)]
-pub(in crate::api) struct Session {
+pub(in crate::api) struct BrowserSession {
     /// The hash of the secret that the page sends.
     pub(in crate::api) hash: String,
     /// The hash of the token whose roles it has, for as long as that token holds.
@@ -26,7 +26,7 @@ pub(in crate::api) struct Session {
 }
 
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<Vec<Session>>);
+pub(super) struct Sessions(Mutex<Vec<BrowserSession>>);
 
 impl Sessions {
     /// Returns the secret of a new session.
@@ -38,17 +38,17 @@ impl Sessions {
     ) -> String {
         let (secret, mut all) = (tokens::fresh(), lock(&self.0));
         all.retain(|session| session.expires > Timestamp::now());
-        let is_alike = |session: &Session| session.token_hash == token_hash;
+        let is_alike = |session: &BrowserSession| session.token_hash == token_hash;
         if all.iter().filter(|session| is_alike(session)).count() >= PER_TOKEN
             && let Some(earliest) = all.iter().position(is_alike)
         {
             all.remove(earliest);
         }
-        all.push(Session { hash: tokens::hash(&secret), token_hash, own_token, expires });
+        all.push(BrowserSession { hash: tokens::hash(&secret), token_hash, own_token, expires });
         secret
     }
 
-    pub(super) fn find(&self, hash: &str) -> Option<Session> {
+    pub(super) fn find(&self, hash: &str) -> Option<BrowserSession> {
         let all = lock(&self.0);
         all.iter()
             .find(|session| session.hash == hash && session.expires > Timestamp::now())
@@ -59,7 +59,7 @@ impl Sessions {
         lock(&self.0).retain(|session| session.hash != hash);
     }
 
-    pub(super) fn close_all(&self) -> Vec<Session> {
+    pub(super) fn close_all(&self) -> Vec<BrowserSession> {
         std::mem::take(&mut lock(&self.0))
     }
 }

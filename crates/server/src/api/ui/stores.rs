@@ -39,7 +39,7 @@ fn owner(space: &str) -> String {
 
 impl Server {
     fn may_show(&self, space: &str) -> bool {
-        !self.serves() || self.swarms().iter().any(|it| it.swarm().name == space)
+        !self.serves() || self.swarms().iter().any(|served| served.swarm().name == space)
     }
 
     async fn redactor_of(&self, space: &str) -> Result<Redactor, Problem> {
@@ -66,10 +66,10 @@ pub(super) async fn spaces(server: State, caller: Extension<Caller>) -> Answer<V
         Place { kind: kind.into(), label: owner(&id), id }
     };
     let all = server.runs().store().spaces().await?;
-    Ok(Json(all.into_iter().filter(|it| server.may_show(it)).map(place).collect()))
+    Ok(Json(all.into_iter().filter(|space| server.may_show(space)).map(place).collect()))
 }
 
-/// With one of `run` and `space`.
+/// A request gives one of `run` and `space`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Which {
@@ -110,7 +110,7 @@ pub(super) async fn keys(
     let entries = match &which.run {
         Some(id) => {
             let is_later =
-                |it: &Entry| which.after.as_ref().is_none_or(|after| it.key.key > *after);
+                |entry: &Entry| which.after.as_ref().is_none_or(|after| entry.key.key > *after);
             let info = server.info(&caller, Role::Read, id).await?;
             server
                 .watch(&info, |run, _| {
@@ -128,8 +128,11 @@ pub(super) async fn keys(
             )
         }
     };
-    let keyed =
-        |it: Entry| Keyed { key: it.key.key, version: it.version, value: Shown::brief(&it.value) };
+    let keyed = |entry: Entry| Keyed {
+        key: entry.key.key,
+        version: entry.version,
+        value: Shown::brief(&entry.value),
+    };
     let (keys, has_more) = page(entries.into_iter().map(keyed), ROWS);
     Ok(Json(Keys { keys, has_more }))
 }
@@ -170,9 +173,10 @@ pub(super) async fn history(
     let before = which.before.unwrap_or(u64::MAX);
     let newest_first = match &which.run {
         Some(id) => {
-            let (info, is_meant) = (server.info(&caller, Role::Read, id).await?, |it: &Version| {
-                it.key == *key && it.position < before
-            });
+            let (info, is_meant) =
+                (server.info(&caller, Role::Read, id).await?, |version: &Version| {
+                    version.key == *key && version.position < before
+                });
             let all = server
                 .watch(&info, |run, _| Vec::from_iter(run.context_history(0).filter(is_meant)));
             all.await?.into_iter().rev().collect()
@@ -185,7 +189,10 @@ pub(super) async fn history(
         }
     };
     let (versions, _) = page(newest_first.into_iter().map(Written::from), VERSIONS);
-    Ok(Json(History { has_more: versions.last().is_some_and(|it| it.version > 1), versions }))
+    Ok(Json(History {
+        has_more: versions.last().is_some_and(|version| version.version > 1),
+        versions,
+    }))
 }
 
 pub(super) async fn scopes(server: State, caller: Extension<Caller>) -> Answer<Vec<Place>> {
@@ -196,7 +203,7 @@ pub(super) async fn scopes(server: State, caller: Extension<Caller>) -> Answer<V
         Place { kind, label: Vec::from_iter(parts.map(owner)).join(" · "), id }
     };
     let all = server.runs().store().scopes().await?;
-    Ok(Json(all.into_iter().filter(|it| server.may_recall(it)).map(place).collect()))
+    Ok(Json(all.into_iter().filter(|scope| server.may_recall(scope)).map(place).collect()))
 }
 
 #[derive(Deserialize)]
@@ -231,31 +238,40 @@ pub(super) async fn memories(
     if !server.may_recall(&scope) {
         return Err(Code::NotFound.because("there is no such memory"));
     }
-    let own = server.swarms().into_iter().find(|it| scope.lines().nth(1) == Some(&it.swarm().name));
+    let own = server
+        .swarms()
+        .into_iter()
+        .find(|served| scope.lines().nth(1) == Some(&served.swarm().name));
     let filter = Filter { scopes: vec![scope], with_private: true, ..Filter::default() };
-    let found: Vec<(Option<i64>, Hit)> = match query.as_deref().filter(|it| !it.trim().is_empty()) {
-        Some(query) => {
-            let usual = || {
-                server
-                    .dashboard
-                    .library
-                    .get_or_init(|| server.dispatcher.runtime.host.stores.library(None))
-            };
-            let library = own.as_ref().map_or_else(usual, |it| it.roster.main_library());
-            let search = Search {
-                query,
-                is_private: false,
-                filter,
-                balance: Balance::NOTES,
-                limit: VERSIONS,
-            };
-            library.search(search).await?.into_iter().map(|hit| (None, hit)).collect()
-        }
-        None => {
-            let listed = server.runs().store().memories(&filter, after).await?;
-            listed.into_iter().take(ROWS + 1).map(|it| (Some(it.number), it.into())).collect()
-        }
-    };
+    let found: Vec<(Option<i64>, Hit)> =
+        match query.as_deref().filter(|query| !query.trim().is_empty()) {
+            Some(query) => {
+                let usual = || {
+                    server
+                        .dashboard
+                        .library
+                        .get_or_init(|| server.dispatcher.runtime.host.stores.library(None))
+                };
+                let library =
+                    own.as_ref().map_or_else(usual, |served| served.roster.main_library());
+                let search = Search {
+                    query,
+                    is_private: false,
+                    filter,
+                    balance: Balance::NOTES,
+                    limit: VERSIONS,
+                };
+                library.search(search).await?.into_iter().map(|hit| (None, hit)).collect()
+            }
+            None => {
+                let listed = server.runs().store().memories(&filter, after).await?;
+                listed
+                    .into_iter()
+                    .take(ROWS + 1)
+                    .map(|entry| (Some(entry.number), entry.into()))
+                    .collect()
+            }
+        };
     let cut = |(number, hit): (_, Hit)| Numbered {
         number,
         hit: Hit { text: text::head(&hit.text, TEXT_BYTES), ..hit },

@@ -8,7 +8,7 @@ use skep_engine::view::Question;
 use skep_engine::view::board::Shown;
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 
-use super::{Answer, Errand, label, page};
+use super::{Answer, RelayRequest, label, page};
 use crate::Server;
 use crate::api::State;
 use crate::api::error::Problem;
@@ -46,8 +46,8 @@ impl Server {
             swarm: label(&info.swarm),
             task,
             question,
-            agent: call.as_ref().map(|it| it.agent.to_string()),
-            args: call.map(|it| Shown::generous(&it.args)),
+            agent: call.as_ref().map(|call| call.agent.to_string()),
+            args: call.map(|call| Shown::generous(&call.args)),
         };
         let count = open.len();
         Ok((open.into_iter().skip(skip).take(QUESTIONS).map(asked).collect(), count))
@@ -60,7 +60,7 @@ impl Server {
         let waiting = self.find(asking).await?;
         let mut askers = Askers { count: waiting.len().saturating_sub(RUNS), ..Askers::default() };
         let (waiting, has_more) = page(waiting, RUNS);
-        askers.more_before = waiting.last().filter(|_| has_more).map(|it| it.id.clone());
+        askers.more_before = waiting.last().filter(|_| has_more).map(|last| last.id.clone());
         for info in &waiting {
             // One that cannot be read must not hide the others.
             let (questions, count) = match self.asked(info, 0).await {
@@ -129,7 +129,7 @@ pub(super) async fn list(
 ) -> Answer<Waiting> {
     caller.require(&[Role::Approve, Role::Read])?;
     let mut askers = server.askers(before).await?;
-    let relay = server.at_desk(&caller, Errand::Waiting { skip_holds }).await;
+    let relay = server.at_desk(&caller, RelayRequest::Waiting { skip_holds }).await;
     if let Err(Problem { message, .. }) = &relay {
         askers
             .problems
@@ -138,7 +138,7 @@ pub(super) async fn list(
     Ok(Json(Waiting { askers, relay: relay.ok() }))
 }
 
-/// The result of [`Errand::Count`].
+/// The result of [`RelayRequest::Count`].
 #[derive(Default, Deserialize)]
 struct RelayCounts {
     waiting: u64,
@@ -155,7 +155,7 @@ pub(super) struct Shell {
 
 pub(super) async fn shell(server: State, caller: Extension<Caller>) -> Answer<Shell> {
     caller.require(&[Role::Approve, Role::Read])?;
-    let relay = server.at_desk(&caller, Errand::Count).await.unwrap_or_default();
+    let relay = server.at_desk(&caller, RelayRequest::Count).await.unwrap_or_default();
     let relay: RelayCounts = serde_json::from_value(relay).unwrap_or_default();
     let roles = [Role::Admin, Role::Submit, Role::Approve, Role::Read];
     Ok(Json(Shell {

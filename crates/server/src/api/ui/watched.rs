@@ -19,13 +19,13 @@ const IDLE: Duration = Duration::from_secs(30);
 /// After this long a run is read afresh, so that what has been forgotten in it goes here too.
 const LIFE: Duration = Duration::from_secs(300);
 
-/// By id and start, because an id can be used again once its run has been pruned.
+/// The keys are an id and a start, because an id can be used again once its run has been pruned.
 #[derive(Default)]
-pub(super) struct Watched(Mutex<HashMap<(RunId, Timestamp), Kept>>);
+pub(super) struct Watched(Mutex<HashMap<(RunId, Timestamp), CachedRun>>);
 
 type Replay = Arc<tokio::sync::Mutex<Option<(Reader, Board)>>>;
 
-struct Kept {
+struct CachedRun {
     replay: Replay,
     made: Instant,
     seen: Instant,
@@ -33,7 +33,7 @@ struct Kept {
 
 impl Watched {
     pub(super) fn tidy(&self) {
-        lock(&self.0).retain(|_, it| it.seen.elapsed() < IDLE && it.made.elapsed() < LIFE);
+        lock(&self.0).retain(|_, kept| kept.seen.elapsed() < IDLE && kept.made.elapsed() < LIFE);
     }
 
     /// One that has ended is kept only if it `matters`.
@@ -43,13 +43,14 @@ impl Watched {
             if !matters && info.status.is_final() {
                 return Replay::default();
             }
-            let stalest = all.iter().min_by_key(|(_, it)| it.seen).filter(|_| all.len() >= MOST);
+            let stalest =
+                all.iter().min_by_key(|(_, kept)| kept.seen).filter(|_| all.len() >= MOST);
             if let Some(key) = stalest.map(|(key, _)| key.clone()) {
                 all.remove(&key);
             }
         }
         let kept =
-            all.entry(key).or_insert(Kept { replay: Replay::default(), made: now, seen: now });
+            all.entry(key).or_insert(CachedRun { replay: Replay::default(), made: now, seen: now });
         kept.seen = now;
         kept.replay.clone()
     }
@@ -84,8 +85,9 @@ impl Server {
             (replay.lock_owned().await, self.runs().clone(), info.id.clone());
         // In a task of its own, so that a long replay is there for the next request if this one gives up.
         let reading = tokio::spawn(async move {
-            let (known, mut board) =
-                slot.take().map_or((None, Board::default()), |(it, board)| (Some(it), board));
+            let (known, mut board) = slot
+                .take()
+                .map_or((None, Board::default()), |(loaded, board)| (Some(loaded), board));
             let reader = match known {
                 Some(mut it) => {
                     runs.catch_up(&mut it, |run, line| board.take(run, line)).await.map(|()| it)

@@ -85,11 +85,11 @@ impl Args {
 
     fn add(&self, Source { path, origin, commit }: &Source) -> Result<()> {
         let mut manifests = catalogue::manifests(path).map_err(Problems::from)?;
-        let names = || manifests.iter().map(|it| &it.name);
-        if let Some(name) = self.only.iter().find(|name| !names().any(|it| it == *name)) {
+        let names = || manifests.iter().map(|manifest| &manifest.name);
+        if let Some(name) = self.only.iter().find(|name| !names().any(|known| known == *name)) {
             return Err(usage(unknown("agent", name, names())));
         }
-        manifests.retain(|it| self.only.is_empty() || self.only.contains(&it.name));
+        manifests.retain(|manifest| self.only.is_empty() || self.only.contains(&manifest.name));
         if manifests.is_empty() {
             return Err(usage(format!("{origin} has no manifest: write one as agent.yaml")));
         }
@@ -101,7 +101,7 @@ impl Args {
         let mut all = Vec::from_iter(before.iter().filter(|old| !is_replaced(old)).cloned());
         for manifest in &manifests {
             let name = &manifest.name;
-            if let Some(other) = all.iter().find(|it| it.manifest.name == *name) {
+            if let Some(other) = all.iter().find(|added| added.manifest.name == *name) {
                 let file = other.manifest.file.display();
                 return Err(usage(format!(
                     "there is an agent `{name}` already, from {file}; `skep agents remove {name}` makes room"
@@ -156,12 +156,13 @@ impl Args {
 pub(super) async fn remove(names: &[String]) -> Result<()> {
     home::require_person("removing an agent")?;
     let before = catalogue::added()?;
-    let known = || before.iter().map(|it| &it.manifest.name);
-    if let Some(name) = names.iter().find(|name| !known().any(|it| it == *name)) {
+    let known = || before.iter().map(|added| &added.manifest.name);
+    if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
         return Err(usage(unknown("added agent", name, known())));
     }
-    let left =
-        Vec::from_iter(before.iter().filter(|it| !names.contains(&it.manifest.name)).cloned());
+    let left = Vec::from_iter(
+        before.iter().filter(|added| !names.contains(&added.manifest.name)).cloned(),
+    );
     if let (Ok(_), Err(why)) = (catalogue::of_added(&before), catalogue::of_added(&left)) {
         return Err(usage(format!(
             "nothing was removed, since another added agent needs it: {why}"
@@ -213,8 +214,10 @@ fn is_written_to(copy: &Path) -> Result<bool> {
     // The folder last changed when the fetched files were moved into it.
     let made = fs::metadata(copy)?;
     let mut walk = ignore::WalkBuilder::new(copy);
-    for entry in
-        walk.standard_filters(false).filter_entry(|it| it.file_name() != "__pycache__").build()
+    for entry in walk
+        .standard_filters(false)
+        .filter_entry(|entry| entry.file_name() != "__pycache__")
+        .build()
     {
         let file = entry?.metadata()?;
         if !file.is_dir() && (file.ctime(), file.ctime_nsec()) > (made.mtime(), made.mtime_nsec()) {

@@ -62,7 +62,7 @@ pub(super) fn describe(agent: &Agent, fields: &Value) -> String {
         );
     }
     let granted = |field: &str, usual: &str| {
-        Some(&fields[field]).filter(|it| !it.is_null()).map_or(usual.into(), Value::to_string)
+        Some(&fields[field]).filter(|given| !given.is_null()).map_or(usual.into(), Value::to_string)
     };
     powers.push(format!("may read the keys: {}", granted("reads", "those that a step grants")));
     powers.push(format!("may write the keys: {}", granted("writes", "those that a step grants")));

@@ -164,7 +164,8 @@ impl Args {
         match self.command {
             Command::Get { key } => show_entry(&source.get(&key.key).await?, self.json),
             Command::Put(put) => {
-                let writer = relay::agent(acting)?.map_or("human".into(), |it| it.address);
+                let writer =
+                    relay::agent(acting)?.map_or("human".into(), |endpoint| endpoint.address);
                 print::json(&source.put(put.update()?, &writer).await?)
             }
             Command::List { .. } => show_entries(&source.list(subject).await?, self.json),
@@ -176,8 +177,9 @@ impl Args {
                 print::text(&source.watch(&me, subject, false).await?)
             }
             Command::Watch { follow, .. } => {
-                let is_hooked =
-                    |it: &EndpointView| it.harness.as_deref().and_then(Harness::named).is_some();
+                let is_hooked = |endpoint: &EndpointView| {
+                    endpoint.harness.as_deref().and_then(Harness::named).is_some()
+                };
                 if !follow && let Some(me) = relay::agent(acting)?.filter(is_hooked) {
                     return print::text(&source.watch(&me, subject, true).await?);
                 }
@@ -194,7 +196,7 @@ impl Args {
 
 /// A harness's sandbox keeps its shells from the store.
 fn point_to_tools(error: anyhow::Error) -> anyhow::Error {
-    let mut marks = Harness::ALL.into_iter().flat_map(|it| it.session_variables);
+    let mut marks = Harness::ALL.into_iter().flat_map(|harness| harness.session_variables);
     match error.is::<skep_store::Error>() && marks.any(|name| std::env::var_os(name).is_some()) {
         true => error.context("in a sandbox, use the MCP tools context_get and context_put"),
         false => error,

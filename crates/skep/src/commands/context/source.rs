@@ -21,9 +21,9 @@ pub(crate) struct Source {
 
 enum Keys {
     Run(Box<Reader>),
-    /// With the swarm's name.
+    /// It holds the swarm's name.
     Shared(String),
-    /// With the name of its space.
+    /// It holds the name of its space.
     Workspace(String),
 }
 

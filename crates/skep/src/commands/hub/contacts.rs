@@ -93,9 +93,13 @@ async fn list(hub: &Account) -> Result<Vec<Value>> {
 
 async fn find(hub: &Account, account: &str) -> Result<Value> {
     let all = list(hub).await?;
-    let unknown =
-        || skep_swarm::unknown("contact", account, all.iter().map(|it| word(&it["account"])));
-    all.iter().find(|it| it["account"] == account).cloned().ok_or_else(|| usage(unknown()))
+    let unknown = || {
+        skep_swarm::unknown("contact", account, all.iter().map(|contact| word(&contact["account"])))
+    };
+    all.iter()
+        .find(|contact| contact["account"] == account)
+        .cloned()
+        .ok_or_else(|| usage(unknown()))
 }
 
 impl Narrow {
@@ -103,7 +107,10 @@ impl Narrow {
         let mut contact = find(hub, &self.account).await?;
         let entry = |name: &String| {
             let missing = || skep_swarm::unknown("entry", name, entries(&contact).map(spell));
-            entries(&contact).find(|it| spell(it) == *name).cloned().ok_or_else(|| usage(missing()))
+            entries(&contact)
+                .find(|entry| spell(entry) == *name)
+                .cloned()
+                .ok_or_else(|| usage(missing()))
         };
         let remove = self.remove.iter().map(entry).collect::<Result<Vec<_>>>()?;
         for (name, value) in [
@@ -111,7 +118,9 @@ impl Narrow {
             ("per_hour", self.per_hour),
             ("per_day", self.per_day),
         ] {
-            value.into_iter().for_each(|value| contact["limits"][name] = value.into());
+            if let Some(value) = value {
+                contact["limits"][name] = value.into();
+            }
         }
         Ok(without_nulls(
             json!({ "account": self.account, "remove": remove, "direction": self.direction, "limits": contact["limits"] }),
@@ -167,16 +176,26 @@ fn print_list(contacts: &[Value]) -> Result<()> {
         print::note("There are none. `skep contacts invite URL` invites another person's hub.");
         return Ok(());
     }
-    let row = |it: &Value| {
-        let state = match &*word(&it["state"]) {
+    let row = |contact: &Value| {
+        let state = match &*word(&contact["state"]) {
             "pending_in" => "invites you".into(),
             "pending_out" => "invited".into(),
             state => state.to_owned(),
         };
-        let allowed = Vec::from_iter(entries(it).map(spell)).join(", ");
-        let rates = format!("{}/min, {}/h, {}/day", it["rates"][0], it["rates"][1], it["rates"][2]);
-        [word(&it["account"]), state, word(&it["direction"]), allowed, rates, word(&it["url"])]
-            .map(|it| text::one_line(&it, 200))
+        let allowed = Vec::from_iter(entries(contact).map(spell)).join(", ");
+        let rates = format!(
+            "{}/min, {}/h, {}/day",
+            contact["rates"][0], contact["rates"][1], contact["rates"][2]
+        );
+        [
+            word(&contact["account"]),
+            state,
+            word(&contact["direction"]),
+            allowed,
+            rates,
+            word(&contact["url"]),
+        ]
+        .map(|cell| text::one_line(&cell, 200))
     };
     print::table(
         ["ACCOUNT", "STATE", "DIRECTION", "ALLOWED", "LIMITS", "HUB"],

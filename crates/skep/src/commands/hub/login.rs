@@ -11,7 +11,7 @@ use skep_relay::{Login, hub_url, sha256};
 
 use super::{as_place, linked};
 use crate::exit::usage;
-use crate::relay::{Session, word};
+use crate::relay::{RelaySession, word};
 use crate::{disk, home, print};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub(in crate::commands) struct Logout {
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         home::require_person("linking a machine")?;
-        let mut relay = Session::observing()?;
+        let mut relay = RelaySession::observing()?;
         let url = hub_url(&if self.url.contains("://") {
             self.url.clone()
         } else {
@@ -55,8 +55,8 @@ impl Args {
         })
         .map_err(usage)?;
         let earlier = Login::read(&relay.dir).map_err(usage)?;
-        if let Some(other) = earlier.as_ref().filter(|it| {
-            it.url != url || self.machine.as_ref().is_some_and(|name| *name != it.machine)
+        if let Some(other) = earlier.as_ref().filter(|login| {
+            login.url != url || self.machine.as_ref().is_some_and(|name| *name != login.machine)
         }) {
             return Err(usage(format!(
                 "this machine is linked to {} as `{}`; run `skep logout` first",
@@ -68,7 +68,7 @@ impl Args {
             false => Account::new_credential(),
         };
         ensure!(
-            !credential.is_empty() && credential.bytes().all(|it| it.is_ascii_graphic()),
+            !credential.is_empty() && credential.bytes().all(|byte| byte.is_ascii_graphic()),
             usage("standard input holds no credential")
         );
         let account = Account::new(&url, &credential)?;
@@ -83,7 +83,7 @@ impl Args {
                 let host = || as_place(&rustix::system::uname().nodename().to_string_lossy());
                 let machine = self
                     .machine
-                    .or(earlier.as_ref().map(|it| it.machine.clone()))
+                    .or(earlier.as_ref().map(|login| login.machine.clone()))
                     .unwrap_or_else(host);
                 approval(&account, &url, &machine, &sha256(&credential)).await?
             }
@@ -131,7 +131,7 @@ async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Re
 
 /// Has the broker take up its login as it is now, and waits until its bridge is in the state
 /// `wanted`, or until it has none.
-fn relink(relay: &mut Session, wanted: Option<BridgeState>) -> Result<HubLink> {
+fn relink(relay: &mut RelaySession, wanted: Option<BridgeState>) -> Result<HubLink> {
     let start = Instant::now();
     relay.call(Relink {})?;
     loop {
@@ -154,7 +154,7 @@ fn relink(relay: &mut Session, wanted: Option<BridgeState>) -> Result<HubLink> {
 impl Logout {
     pub(super) async fn execute(self) -> Result<()> {
         home::require_person("taking a machine off its hub")?;
-        let (mut relay, (login, account)) = (Session::observing()?, linked()?);
+        let (mut relay, (login, account)) = (RelaySession::observing()?, linked()?);
         let released = account.call("machine_release", json!({ "machine": login.machine })).await;
         std::fs::remove_file(Login::path(&relay.dir))?;
         relink(&mut relay, None)?;

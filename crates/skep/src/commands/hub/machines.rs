@@ -8,7 +8,7 @@ use skep_protocol::scp::methods::{BridgeStatus, GetHubLink, SetMachineWaker};
 use skep_protocol::text;
 
 use super::linked;
-use crate::relay::Session;
+use crate::relay::RelaySession;
 use crate::{disk, print, style};
 
 #[derive(Debug, clap::Args)]
@@ -55,7 +55,7 @@ impl Args {
                 url: url.clone(),
                 secret: secret.map(|secret| secret.trim().into()),
             };
-            let result = Session::new(None, self.json)?.call(waker)?;
+            let result = RelaySession::new(None, self.json)?.call(waker)?;
             let words = if url.is_some() {
                 "The hub will call it to wake this machine."
             } else {
@@ -63,24 +63,27 @@ impl Args {
             };
             return if self.json { print::json(&result) } else { print::line(words) };
         }
-        let link = Session::observing()?.call(GetHubLink {})?;
+        let link = RelaySession::observing()?.call(GetHubLink {})?;
         let mut result = account.call("machines", json!({})).await?;
         if self.json {
             result["link"] = json!(link);
             return print::json(&result);
         }
-        let row = |it: Machine| {
-            let since = it
+        let row = |machine: Machine| {
+            let since = machine
                 .last_seen
-                .filter(|_| it.state == "offline")
+                .filter(|_| machine.state == "offline")
                 .map(|at| format!(" since {}", style::time(at)));
             [
-                text::one_line(&it.name, 32)
-                    + if it.name == login.machine { " (this)" } else { "" },
-                text::one_line(&it.state, 16) + &since.unwrap_or_default(),
-                format!("{} of {}", it.present, it.agents),
-                Some(it.queued).filter(|it| *it > 0).map(|it| it.to_string()).unwrap_or_default(),
-                if it.wake { "webhook" } else { "" }.into(),
+                text::one_line(&machine.name, 32)
+                    + if machine.name == login.machine { " (this)" } else { "" },
+                text::one_line(&machine.state, 16) + &since.unwrap_or_default(),
+                format!("{} of {}", machine.present, machine.agents),
+                Some(machine.queued)
+                    .filter(|queued| *queued > 0)
+                    .map(|queued| queued.to_string())
+                    .unwrap_or_default(),
+                if machine.wake { "webhook" } else { "" }.into(),
             ]
         };
         let machines: Vec<Machine> = serde_json::from_value(result["machines"].take())?;

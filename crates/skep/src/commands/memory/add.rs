@@ -13,7 +13,7 @@ use skep_store::{Filter, Source};
 use skep_swarm::Period;
 
 use crate::exit::usage;
-use crate::memory::{Runner, Whose};
+use crate::memory::{MemoryOwner, Runner};
 use crate::style::{HEED, count};
 use crate::{disk, print};
 
@@ -52,10 +52,10 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    whose: Whose,
+    owner: MemoryOwner,
 }
 
-enum Thing {
+enum NewMemory {
     Text(String),
     /// One that was only found in a folder may turn out to be no text.
     File {
@@ -71,40 +71,44 @@ impl Args {
             return Err(usage("--key names one entry, and these are several"));
         }
         let mut notes = things.into_iter().filter_map(|thing| self.note(thing).transpose());
-        if let Some(runner) = Runner::find(&self.whose)? {
+        if let Some(runner) = Runner::find(&self.owner)? {
             if self.private || self.lines {
                 return Err(usage("--private and --lines do not work from inside a task"));
             }
-            let stored = notes.map(|note| runner.remember(note?, &self.whose));
+            let stored = notes.map(|note| runner.remember(note?, &self.owner));
             let stored = stored.collect::<Result<Vec<Value>>>()?;
             let fresh = Vec::from_iter(stored.iter().map(|entry| &entry["id"]));
             for folder in self.folders() {
-                runner.drop_files(&folder, &fresh, &self.whose)?;
+                runner.drop_files(&folder, &fresh, &self.owner)?;
             }
             return print::json(&stored);
         }
-        self.whose.require_path()?;
-        let (shelves, mut stored) = (self.whose.open(".".as_ref(), true)?, Vec::new());
+        self.owner.require_path()?;
+        let (selected, mut stored) = (self.owner.open(".".as_ref(), true)?, Vec::new());
         while let batch = batch(&mut notes)?
             && !batch.is_empty()
         {
-            stored.extend(shelves.library.remember(shelves.home(), batch).await.map_err(refusal)?);
+            stored
+                .extend(selected.library.remember(selected.home(), batch).await.map_err(refusal)?);
         }
         let filter = Filter {
-            scopes: vec![shelves.home().to_string()],
+            scopes: vec![selected.home().to_string()],
             with_private: true,
             ..Filter::default()
         };
-        let (fresh, mut dropped) = (HashSet::from_iter(stored.iter().map(|it| it.id.clone())), 0);
+        let (fresh, mut dropped) =
+            (HashSet::from_iter(stored.iter().map(|entry| entry.id.clone())), 0);
         for folder in self.folders() {
-            for file in shelves.library.drop_files(shelves.home(), &folder, &fresh, true).await? {
+            for file in selected.library.drop_files(selected.home(), &folder, &fresh, true).await? {
                 let file = disk::shorten(file.as_ref()).display().to_string();
                 print::note(format_args!("{HEED}dropped{HEED:#} {}", text::printable(&file)));
                 dropped += 1;
             }
         }
-        let (place, new) =
-            (text::printable(&shelves.title()), stored.iter().filter(|it| it.is_new).count());
+        let (place, new) = (
+            text::printable(&selected.title()),
+            stored.iter().filter(|entry| entry.is_new).count(),
+        );
         match &stored[..] {
             [] if dropped == 0 => Err(usage("there is no text file to remember")),
             _ if self.json => print::json(&stored),
@@ -121,7 +125,7 @@ impl Args {
                 count(all.len() as u64, "file")
             )),
         }?;
-        if let Err(why) = shelves.library.embed(&filter).await {
+        if let Err(why) = selected.library.embed(&filter).await {
             let why = text::printable(&why.message);
             print::note(format_args!(
                 "{HEED}not embedded yet:{HEED:#} {why}. The next search tries again."
@@ -136,7 +140,7 @@ impl Args {
         names.flat_map(|name| Path::new(name).canonicalize()).filter(|path| path.is_dir()).collect()
     }
 
-    fn things(&self) -> Result<Vec<Thing>> {
+    fn things(&self) -> Result<Vec<NewMemory>> {
         let looks_like_path = |word: &str| {
             // One plain word is far more often a folder that has gone than something to remember.
             let is_name =
@@ -147,14 +151,14 @@ impl Args {
                 && (is_name || word.contains('/') || has_extension)
         };
         match &self.things[..] {
-            words if self.text => return Ok(vec![Thing::Text(words.join(" "))]),
+            words if self.text => return Ok(vec![NewMemory::Text(words.join(" "))]),
             [dash] if dash == "-" => {
                 let text = disk::read_text(io::stdin())
                     .map_err(|why| usage(format!("standard input: {why}")))?;
-                return Ok(vec![Thing::Text(text)]);
+                return Ok(vec![NewMemory::Text(text)]);
             }
             [text] if !Path::new(text).exists() && !looks_like_path(text) => {
-                return Ok(vec![Thing::Text(text.clone())]);
+                return Ok(vec![NewMemory::Text(text.clone())]);
             }
             _ => {}
         }
@@ -170,8 +174,8 @@ impl Args {
             {
                 let entry = entry.map_err(usage)?;
                 let (is_named, kind) = (entry.depth() == 0, entry.file_type());
-                if kind.is_some_and(|it| it.is_file() || (is_named && !it.is_dir())) {
-                    things.push(Thing::File { path: entry.into_path(), is_named });
+                if kind.is_some_and(|kind| kind.is_file() || (is_named && !kind.is_dir())) {
+                    things.push(NewMemory::File { path: entry.into_path(), is_named });
                 }
                 if things.len() > MAX_FILES {
                     return Err(usage("one command adds at most 100,000 files"));
@@ -181,10 +185,10 @@ impl Args {
         Ok(things)
     }
 
-    fn note(&self, thing: Thing) -> Result<Option<Note>> {
+    fn note(&self, thing: NewMemory) -> Result<Option<Note>> {
         let (text, file) = match thing {
-            Thing::Text(text) => (text, None),
-            Thing::File { path, is_named } => match read(&path)
+            NewMemory::Text(text) => (text, None),
+            NewMemory::File { path, is_named } => match read(&path)
                 .map_err(|why| format!("{}: {why}", disk::shorten(&path).display()))
             {
                 Ok(text) => (text, Some(path.display().to_string())),

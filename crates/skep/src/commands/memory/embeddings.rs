@@ -41,7 +41,7 @@ impl Args {
         home::require_person("choosing the embeddings")?;
         let (provider, name) = model.split_once('/').map_or((&*model, None), |(a, b)| (a, Some(b)));
         let folder =
-            folder.map(std::path::absolute).transpose()?.map(|it| it.display().to_string());
+            folder.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
         let setting = json!({
             "provider": provider, "name": name, "folder": folder, "base_url": base_url, "key_env": key_env, "is_external": external,
         });

@@ -15,7 +15,7 @@ use skep_store::{Filter, Memory};
 use skep_swarm::memory::MAX_HITS;
 
 use crate::exit::usage;
-use crate::memory::{Runner, Shelves, Whose};
+use crate::memory::{MemoryOwner, Runner, SelectedMemory};
 use crate::style::{self, FAINT, STRONG, count};
 use crate::{disk, home, print, relay};
 
@@ -53,7 +53,7 @@ pub(super) struct View {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    whose: Whose,
+    owner: MemoryOwner,
 }
 
 #[derive(Debug, clap::Args)]
@@ -72,7 +72,7 @@ pub(super) struct Forget {
     #[arg(long)]
     purge: bool,
     #[command(flatten)]
-    whose: Whose,
+    owner: MemoryOwner,
 }
 
 /// A coding agent's shell is shown nothing private: its model is not skep's to choose.
@@ -97,24 +97,24 @@ impl View {
         if query.trim().is_empty() {
             return Err(usage("the query is empty"));
         }
-        let hits = match Runner::find(&self.whose)? {
-            Some(runner) => runner.search(query, &self.whose, &self.tags, limit)?,
+        let hits = match Runner::find(&self.owner)? {
+            Some(runner) => runner.search(query, &self.owner, &self.tags, limit)?,
             None => {
-                let shelves = self.whose.open(".".as_ref(), true)?;
-                shelves.search(query, shelves.filter(&self.tags, sees_private()?), limit).await?
+                let selected = self.owner.open(".".as_ref(), true)?;
+                selected.search(query, selected.filter(&self.tags, sees_private()?), limit).await?
             }
         };
         self.show(&hits, "Nothing was found. `skep memory list` shows what there is.")
     }
 
     async fn list(&self, id: Option<String>) -> Result<()> {
-        let shelves = self.whose.open(".".as_ref(), true)?;
-        let mut filter = shelves.filter(&self.tags, sees_private()?);
+        let selected = self.owner.open(".".as_ref(), true)?;
+        let mut filter = selected.filter(&self.tags, sees_private()?);
         if let Some(id) = &id {
             filter =
                 Filter { ids: vec![id.clone()], scopes: Vec::new(), with_past: true, ..filter };
         }
-        let entries = shelves.library.list(&filter).await?.into_iter().map(Hit::from);
+        let entries = selected.library.list(&filter).await?.into_iter().map(Hit::from);
         let entries =
             Vec::from_iter(entries.map(|hit| if id.is_some() { hit } else { hit.shown() }));
         if let Some(id) = id.as_ref().filter(|_| entries.is_empty()) {
@@ -153,8 +153,8 @@ impl View {
 
 /// A line on where a passage is from, and then its text.
 fn card(hit: &Value) -> String {
-    let (source, word) = (&hit["source"], |it: &Value| it.as_str().map(str::to_owned));
-    let time = |it: &Value| Some(style::time(it.as_str()?.parse().ok()?));
+    let (source, word) = (&hit["source"], |field: &Value| field.as_str().map(str::to_owned));
+    let time = |field: &Value| Some(style::time(field.as_str()?.parse().ok()?));
     let tags = hit["tags"]
         .as_array()
         .into_iter()
@@ -182,29 +182,32 @@ fn card(hit: &Value) -> String {
 
 impl Forget {
     async fn execute(self) -> Result<()> {
-        let shelves = self.whose.open(".".as_ref(), true)?;
+        let selected = self.owner.open(".".as_ref(), true)?;
         if self.purge {
-            shelves.library.store().purge().await?;
+            selected.library.store().purge().await?;
             return print::line("The store's files hold nothing that was deleted.");
         }
-        let mut filter = Filter { with_past: true, ..shelves.filter(&self.tags, true) };
+        let mut filter = Filter { with_past: true, ..selected.filter(&self.tags, true) };
         if self.all {
             home::require_person("forgetting everything")?;
-            filter.scopes = vec![shelves.home().to_string()];
+            filter.scopes = vec![selected.home().to_string()];
         }
-        let mut entries =
-            if self.entries.is_empty() { shelves.library.list(&filter).await? } else { Vec::new() };
+        let mut entries = if self.entries.is_empty() {
+            selected.library.list(&filter).await?
+        } else {
+            Vec::new()
+        };
         for name in &self.entries {
-            entries.extend(named(&shelves, &filter, name).await?);
+            entries.extend(named(&selected, &filter, name).await?);
         }
-        let runs = match shelves.forget(&entries).await?.len() as u64 {
+        let runs = match selected.forget(&entries).await?.len() as u64 {
             0 => String::new(),
             runs => format!(", and erased the text from {}", count(runs, "run")),
         };
-        match HashSet::<_>::from_iter(entries.iter().map(|it| &it.label.id)).len() {
+        match HashSet::<_>::from_iter(entries.iter().map(|entry| &entry.label.id)).len() {
             0 if self.all => print::text(&format!(
                 "There was nothing in {}. --scope names another.",
-                shelves.title()
+                selected.title()
             )),
             0 => print::line("No entry has these tags."),
             1 => print::line(format_args!("Forgot 1 entry{runs}.")),
@@ -214,16 +217,20 @@ impl Forget {
 }
 
 /// An id counts in any scope. A path need not exist any more.
-async fn named(shelves: &Shelves<'_>, filter: &Filter, name: &str) -> Result<Vec<Memory>> {
-    let ids =
-        shelves.scopes().into_iter().map(|scope| scope.id(name)).chain([name.to_owned()]).collect();
+async fn named(selected: &SelectedMemory<'_>, filter: &Filter, name: &str) -> Result<Vec<Memory>> {
+    let ids = selected
+        .scopes()
+        .into_iter()
+        .map(|scope| scope.id(name))
+        .chain([name.to_owned()])
+        .collect();
     let mut found =
-        shelves.library.list(&Filter { ids, scopes: Vec::new(), ..filter.clone() }).await?;
+        selected.library.list(&Filter { ids, scopes: Vec::new(), ..filter.clone() }).await?;
     if found.is_empty() && !name.is_empty() {
         let path = Path::new(name).canonicalize().or_else(|_| std::path::absolute(name))?;
-        found = shelves.library.list(filter).await?;
-        found.retain(|it| {
-            it.label.source.file.as_ref().is_some_and(|file| Path::new(file).starts_with(&path))
+        found = selected.library.list(filter).await?;
+        found.retain(|entry| {
+            entry.label.source.file.as_ref().is_some_and(|file| Path::new(file).starts_with(&path))
         });
     }
     if found.is_empty() {

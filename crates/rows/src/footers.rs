@@ -19,7 +19,7 @@ const UNLIKE: &str = "it is unlike the rows above it";
 const HEADER: &str = "it repeats the header";
 
 /// The lines that look like footers, and why each does.
-pub(super) type Footers = BTreeMap<u64, &'static str>;
+pub(crate) type Footers = BTreeMap<u64, &'static str>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
@@ -91,9 +91,9 @@ struct Column {
     /// A sum that goes both ways, as a ledger's does, meets an amount by chance now and then.
     has_negatives: bool,
     all: Sum,
-    /// Since the last row that was a sum.
+    /// This adds up the rows since the last one that was a sum.
     group: Sum,
-    /// Of the rows that were no sums.
+    /// This adds up the rows that were no sums.
     items: Sum,
 }
 
@@ -112,7 +112,7 @@ struct Likeness {
 }
 
 /// Takes a table's rows in turn.
-pub(super) struct Finder {
+pub(crate) struct Finder {
     header: StringRecord,
     columns: Vec<Column>,
     /// How many rows have been taken as data, and the fewest cells that one had.
@@ -129,7 +129,7 @@ pub(super) struct Finder {
 }
 
 impl Finder {
-    pub(super) fn new(header: &StringRecord) -> Self {
+    pub(crate) fn new(header: &StringRecord) -> Self {
         Self {
             header: header.clone(),
             columns: vec![Column::default(); header.len()],
@@ -143,7 +143,7 @@ impl Finder {
         }
     }
 
-    pub(super) fn note(&mut self, line: u64, row: StringRecord) {
+    pub(crate) fn note(&mut self, line: u64, row: StringRecord) {
         if row == self.header && row.len() > 1 {
             self.found.insert(line, HEADER);
             return;
@@ -157,7 +157,9 @@ impl Finder {
             || (is_telling && shape.has_label && likeness.is_rising)
         {
             self.found.insert(line, SUMS);
-            self.columns.iter_mut().for_each(|column| column.group = Sum::default());
+            for column in &mut self.columns {
+                column.group = Sum::default();
+            }
         } else if let Some(why) = self.oddity(&row, &shape) {
             self.odd.push((line, row, why));
             if self.odd.len() > LONGEST_FOOTER {
@@ -186,7 +188,7 @@ impl Finder {
         self.closing_within = self.rows + if likeness.terms >= TELLING { 2 } else { 0 };
     }
 
-    pub(super) fn finish(mut self) -> Footers {
+    pub(crate) fn finish(mut self) -> Footers {
         if self.rows <= self.closing_within {
             self.found.extend(self.closing.into_iter().map(|line| (line, SUMS)));
         }
@@ -313,14 +315,16 @@ fn says_total(row: &StringRecord) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commands::each::records;
+    use crate::records;
 
     /// The lines that are found in a table whose rows are parted by bars.
     fn lines(table: &str) -> Vec<u64> {
         let text = table.replace('|', "\n");
         let mut rows = records::read(text.as_bytes(), b',').map(|(line, row)| (line, row.unwrap()));
         let mut finder = Finder::new(&rows.next().unwrap().1);
-        rows.for_each(|(line, row)| finder.note(line, row));
+        for (line, row) in rows {
+            finder.note(line, row);
+        }
         finder.finish().into_keys().collect()
     }
 

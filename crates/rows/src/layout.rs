@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 
 use csv::StringRecord;
 
-use super::columns::named;
-use super::records::{self, width};
+use crate::columns::named;
+use crate::records::{self, width};
 
-/// Of two that fit equally well, the later is less likely to be part of a text.
+/// If two fit equally well, the later is less likely to be part of a text.
 const SEPARATORS: [u8; 4] = [b',', b'|', b';', b'\t'];
 const SAMPLE_ROWS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Layout {
-    pub(super) separator: u8,
+pub(crate) struct Layout {
+    pub(crate) separator: u8,
     /// How many rows stand above the header.
-    pub(super) title_rows: usize,
+    pub(crate) title_rows: usize,
 }
 
 /// A file's first rows and their lines, if this is its separator.
@@ -28,8 +28,8 @@ struct Reading {
 impl Reading {
     fn all(sample: &[u8]) -> [Self; 4] {
         SEPARATORS.map(|separator| {
-            let rows =
-                records::read(sample, separator).map_while(|(line, it)| Some((line, it.ok()?)));
+            let rows = records::read(sample, separator)
+                .map_while(|(line, record)| Some((line, record.ok()?)));
             let (lines, rows) = rows.take(SAMPLE_ROWS).unzip();
             Self { separator, lines, rows }
         })
@@ -54,13 +54,16 @@ impl Reading {
 }
 
 impl Layout {
-    /// For a header that must have some of the names: it is the first row that has the most. If it
+    /// Takes for the header the first row that has the most of these names. If it
     /// has other cells too, it may be data below a row as wide, or a title above one as good.
-    pub(super) fn by_names(sample: &[u8], names: &[&str]) -> Result<Self, String> {
+    pub(crate) fn by_names(sample: &[u8], names: &[&str]) -> Result<Self, String> {
         let readings = Reading::all(sample);
-        let places = readings.iter().flat_map(|it| (0..it.rows.len()).map(move |at| (it, at)));
-        let places = places.map(|(it, at)| (it, at, it.score(at, names)));
-        let Some((reading, at, best @ 1..)) = places.min_by_key(|&(_, at, it)| (Reverse(it), at))
+        let places = readings
+            .iter()
+            .flat_map(|reading| (0..reading.rows.len()).map(move |at| (reading, at)));
+        let places = places.map(|(reading, at)| (reading, at, reading.score(at, names)));
+        let Some((reading, at, best @ 1..)) =
+            places.min_by_key(|&(_, at, score)| (Reverse(score), at))
         else {
             return Self::by_shape_of(&readings, names);
         };
@@ -72,13 +75,13 @@ impl Layout {
 
     /// For a header that may have any names: the separator divides the most rows, and a title is
     /// one cell. A row with none of the likely names, above one that has some, may be a title too.
-    pub(super) fn by_shape(sample: &[u8], likely: &[&str]) -> Result<Self, String> {
+    pub(crate) fn by_shape(sample: &[u8], likely: &[&str]) -> Result<Self, String> {
         Self::by_shape_of(&Reading::all(sample), likely)
     }
 
     fn by_shape_of(readings: &[Reading; 4], likely: &[&str]) -> Result<Self, String> {
-        let divided = |it: &&Reading| it.rows.iter().filter(|row| row.len() > 1).count();
-        let reading = readings.iter().filter(|it| divided(it) > 0).max_by_key(divided);
+        let divided = |reading: &&Reading| reading.rows.iter().filter(|row| row.len() > 1).count();
+        let reading = readings.iter().filter(|reading| divided(reading) > 0).max_by_key(divided);
         let reading = reading.unwrap_or(&readings[0]);
         let is_table = divided(&reading) * 2 > reading.rows.len();
         let at = reading.rows.iter().position(|row| is_table && width(row) > 1).unwrap_or(0);

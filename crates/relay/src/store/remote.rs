@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// The endpoints that are not local, and whose handle starts with `prefix`.
-    pub(crate) fn afar(&self, prefix: &str) -> Vec<Rc<Endpoint>> {
+    pub(crate) fn remote(&self, prefix: &str) -> Vec<Rc<Endpoint>> {
         let query = "SELECT id FROM endpoints INDEXED BY endpoints_afar
                      WHERE instr(handle, '/') AND handle >= ?1 AND handle < ?1 || x'ff'";
         self.endpoints(query, [prefix])
@@ -79,7 +79,7 @@ impl Store {
 
     /// Those of one machine of this account, or of them all.
     pub(crate) fn of_machine(&self, machine: Option<&str>) -> Vec<Rc<Endpoint>> {
-        let mut rows = self.afar(&machine.map(|name| format!("{name}/")).unwrap_or_default());
+        let mut rows = self.remote(&machine.map(|name| format!("{name}/")).unwrap_or_default());
         rows.retain(|row| !row.is_contact());
         rows
     }

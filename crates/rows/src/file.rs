@@ -8,11 +8,11 @@ use serde_json::Value;
 use skep_protocol::value::MAX_BYTES;
 use skep_protocol::{json, text};
 
-use super::columns::{Columns, Shape};
-use super::footers::{Finder, Footers};
-use super::layout::Layout;
-use super::points::Points;
-use super::records::{self, BOM, TOO_LONG};
+use crate::columns::{Columns, Shape};
+use crate::footers::{Finder, Footers};
+use crate::layout::Layout;
+use crate::points::Points;
+use crate::records::{self, BOM, TOO_LONG};
 
 /// How much of a file's start tells its kind, its separator and its header.
 const SAMPLE_BYTES: u64 = 1 << 20;
@@ -20,7 +20,7 @@ const SAMPLE_BYTES: u64 = 1 << 20;
 // What the user says of a CSV file that leaves it in doubt. A doc comment would become the help's.
 #[derive(Debug, Clone, Copy, clap::Args)]
 #[group(skip)]
-pub(super) struct Assurances {
+pub struct Assurances {
     /// Every row of the CSV file is data, even one that looks like a total
     #[arg(long, requires = "each")]
     no_footer: bool,
@@ -30,10 +30,10 @@ pub(super) struct Assurances {
 }
 
 /// Each row's line in the file, and what it holds.
-pub(super) type Rows<'a> = Box<dyn Iterator<Item = (u64, Result<Value, String>)> + 'a>;
+pub type Rows<'a> = Box<dyn Iterator<Item = (u64, Result<Value, String>)> + 'a>;
 
 /// A file whose kind and layout are known. Its rows can be read any number of times.
-pub(super) struct Source<'a> {
+pub struct RowFile<'a> {
     path: &'a Path,
     /// `None` for JSON Lines.
     table: Option<Table<'a>>,
@@ -52,9 +52,9 @@ fn open(path: &Path) -> Result<File, String> {
     File::open(path).map_err(|why| why.to_string())
 }
 
-impl<'a> Source<'a> {
+impl<'a> RowFile<'a> {
     /// `converts_text` is whether the swarm may make a number of a cell that it is given as text.
-    pub(super) fn open(
+    pub fn open(
         path: &'a Path,
         shape: Shape<'a>,
         converts_text: bool,
@@ -84,7 +84,7 @@ impl<'a> Source<'a> {
         Ok(Self { path, table })
     }
 
-    pub(super) fn rows(&self) -> Result<Rows<'_>, String> {
+    pub fn rows(&self) -> Result<Rows<'_>, String> {
         let file = open(self.path)?;
         Ok(match &self.table {
             Some(table) => table.rows(file),
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
     }
 
     /// What the user should know of how the rows are read.
-    pub(super) fn remarks(&self) -> Vec<String> {
+    pub fn remarks(&self) -> Vec<String> {
         let Some(Table { layout, header_line, columns, .. }) = &self.table else {
             return Vec::new();
         };
@@ -188,7 +188,14 @@ mod tests {
     use skep_swarm::{EventSource, Trigger};
 
     use super::*;
-    use crate::disk;
+
+    struct OneFile(&'static str);
+
+    impl skep_swarm::Files for OneFile {
+        fn read(&self, path: &Path) -> std::io::Result<(std::path::PathBuf, String)> {
+            Ok((path.into(), self.0.into()))
+        }
+    }
 
     #[test]
     fn a_line_that_is_too_long_is_one_fault() {
@@ -204,7 +211,13 @@ mod tests {
             "id,note\n1,\"a\nb \"\"c\"\"\"\n2,d|e\n,\n3\n",
         ];
         let swarm = "inputs: { id: { type: integer }, note: {}, sum: {} }";
-        let bundle = disk::load_text("swarm.yaml".as_ref(), swarm).unwrap();
+        let bundle = skep_swarm::Bundle::load(
+            "swarm.yaml".as_ref(),
+            &OneFile(swarm),
+            None,
+            skep_swarm::Reach::Named,
+        )
+        .unwrap();
         let (inputs, mut count) = (&bundle.main().inputs, 0);
         let given = Map::from_iter(["note", "sum"].map(|name| (name.into(), json!(1))));
         let trigger = Trigger::plain("t".into(), EventSource::Topic("t".into()));

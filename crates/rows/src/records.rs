@@ -7,33 +7,33 @@ use std::io::{self, Read};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use skep_protocol::value::MAX_BYTES;
 
-pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
-pub(super) const TOO_LONG: &str = "it is longer than 16 MiB";
+pub(crate) const BOM: &[u8] = "\u{feff}".as_bytes();
+pub(crate) const TOO_LONG: &str = "it is longer than 16 MiB";
 
 /// A record's first line, and its trimmed cells.
-pub(super) type Record = (u64, Result<StringRecord, String>);
+pub(crate) type Record = (u64, Result<StringRecord, String>);
 
 /// Leaves out the empty ones.
-pub(super) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = Record> {
+pub(crate) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = Record> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true);
-    let reader = builder.from_reader(Kept { source, bytes: VecDeque::new() });
+    let reader = builder.from_reader(RecordBuffer { source, bytes: VecDeque::new() });
     let records = Records { reader, line: 1, previous: 0 };
     records.filter(|(_, cells)| !cells.as_ref().is_ok_and(|cells| width(cells) == 0))
 }
 
 /// How many cells there are, without the empty ones at the end.
-pub(super) fn width(cells: &StringRecord) -> usize {
+pub(crate) fn width(cells: &StringRecord) -> usize {
     cells.len() - cells.iter().rev().take_while(|cell| cell.is_empty()).count()
 }
 
 /// Keeps what has been read until its record is whole.
-struct Kept<R> {
+struct RecordBuffer<R> {
     source: R,
     bytes: VecDeque<u8>,
 }
 
-impl<R: Read> Read for Kept<R> {
+impl<R: Read> Read for RecordBuffer<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.bytes.len() > MAX_BYTES {
             return Err(io::Error::other(TOO_LONG));
@@ -45,7 +45,7 @@ impl<R: Read> Read for Kept<R> {
 }
 
 struct Records<R> {
-    reader: Reader<Kept<R>>,
+    reader: Reader<RecordBuffer<R>>,
     line: u64,
     /// A record can end between CR and LF.
     previous: u8,

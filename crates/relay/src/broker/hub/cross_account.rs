@@ -8,7 +8,7 @@ use skep_protocol::scp::{
 };
 use skep_protocol::{require, value};
 
-use super::Mission;
+use super::PeerRequest;
 use super::peers::unknown;
 use crate::broker::Broker;
 use crate::broker::address::no_endpoint;
@@ -17,7 +17,7 @@ use crate::broker::dispatch::Step;
 use crate::broker::guards::{DAY, HOUR, MINUTE};
 use crate::broker::route::{Leg, Route};
 use crate::broker::send::{Cleared, Purpose};
-use crate::model::{Abroad, Contact, Direction, Draft, Endpoint, MessageId, Rates, Receipt};
+use crate::model::{Contact, ContactOrigin, Direction, Draft, Endpoint, MessageId, Rates, Receipt};
 use crate::{Result, parse};
 
 const BODY_BYTES: usize = 16 << 10;
@@ -86,7 +86,7 @@ impl Broker {
             let contact = self
                 .store
                 .record::<Contact>(account)
-                .filter(|it| own.is_some_and(|own| it.lets(way, own)));
+                .filter(|contact| own.is_some_and(|own| contact.lets(way, own)));
             contact.ok_or_else(|| no_endpoint(&draft.to[0]))
         };
         match (from.place().account, account) {
@@ -99,7 +99,7 @@ impl Broker {
         }
     }
 
-    /// For a minute, an hour and a day. A contact's own limits raise only the last.
+    /// Gives the limits for a minute, an hour and a day. A contact's own limits raise only the last.
     pub(super) fn rates(&self, own: Rates) -> [u64; 3] {
         let lower = |own: Option<u64>, limit| own.unwrap_or(u64::MAX).min(self.limit(limit));
         let usual = self.limit(Limit::ContactPerDay);
@@ -125,7 +125,7 @@ impl Broker {
         self.now.0.unsigned_abs() / 1000 / DAY
     }
 
-    pub(in crate::broker) fn guard_abroad(
+    pub(in crate::broker) fn guard_contact_send(
         &self,
         from: &Endpoint,
         contact: &Contact,
@@ -144,11 +144,10 @@ impl Broker {
             "the thread is full: between accounts, the limit is {THREAD} messages"
         );
         let mut rates = self.rates(contact.limits);
-        let declared = draft.abroad.iter().flat_map(|it| it.limits.all());
-        rates
-            .iter_mut()
-            .zip(declared)
-            .for_each(|(own, theirs)| *own = theirs.map_or(*own, |it| it.min(*own)));
+        let declared = draft.cross_account.iter().flat_map(|declared| declared.limits.all());
+        for (own, theirs) in rates.iter_mut().zip(declared) {
+            *own = theirs.map_or(*own, |their_limit| their_limit.min(*own));
+        }
         let [pair, day] = self.counters(from, contact, route);
         let midnight = (self.today() + 1) * DAY - self.now.0.unsigned_abs() / 1000;
         for (key, most, window, name) in [
@@ -175,16 +174,16 @@ impl Broker {
         Ok(())
     }
 
-    pub(in crate::broker) fn count_abroad(
+    pub(in crate::broker) fn count_contact_send(
         &self,
         from: &Endpoint,
         contact: &Contact,
         route: &Route,
     ) {
         let keys = self.counters(from, contact, route);
-        keys.iter()
-            .zip([HOUR, DAY])
-            .for_each(|(key, keep)| self.store.tick(key, self.now, keep, ""));
+        for (key, keep) in keys.iter().zip([HOUR, DAY]) {
+            self.store.tick(key, self.now, keep, "");
+        }
     }
 
     /// The count and the message's id are committed before it leaves, so a crash can only overcount,
@@ -199,20 +198,22 @@ impl Broker {
             parse::sha256(&format!("{}/{}\n{}\n{client_id}", self.account(), me.handle, to.handle));
         let key = format!(" abroad {client_id}");
         let sent =
-            self.store.receipt(&me.id, &key, self.now).map(|it| it.sent).unwrap_or_else(|| Sent {
-                id: Some(self.new_id("msg")),
-                thread: route.thread.clone().or_else(|| Some(self.new_id("thr"))),
-                hop: route.hop,
-                ..Sent::default()
-            });
+            self.store.receipt(&me.id, &key, self.now).map(|receipt| receipt.sent).unwrap_or_else(
+                || Sent {
+                    id: Some(self.new_id("msg")),
+                    thread: route.thread.clone().or_else(|| Some(self.new_id("thr"))),
+                    hop: route.hop,
+                    ..Sent::default()
+                },
+            );
         let expires = self.now.plus(self.limit(Limit::IdempotencyS));
         self.store.put_receipt(
             &me.id,
             &key,
             &Receipt { digest: String::new(), expires, sent: sent.clone() },
         );
-        self.count_abroad(me, contact, route);
-        let answered = route.parent.as_ref().filter(|it| it.sender == to.id);
+        self.count_contact_send(me, contact, route);
+        let answered = route.parent.as_ref().filter(|original| original.sender == to.id);
         let letter = Letter {
             id: sent.id.clone().unwrap_or_default(),
             client_id,
@@ -224,7 +225,7 @@ impl Broker {
             body: draft.body.clone(),
             // A thread's name is this account's own business.
             thread: parse::sha256(sent.thread.as_deref().unwrap_or_default()),
-            reply_to: answered.and_then(|it| it.origin.clone()?.id),
+            reply_to: answered.and_then(|original| original.origin.clone()?.id),
             require_reply: draft.require_reply,
             live: draft.live,
             ttl_s: draft.ttl_s,
@@ -232,10 +233,10 @@ impl Broker {
             limits: contact.limits,
         };
         let call = contact.call("deliver", value::json(&letter));
-        Step::Peers(Mission::Export(Export { cleared, sent }.into()), vec![call])
+        Step::Peers(PeerRequest::Export(Export { cleared, sent }.into()), vec![call])
     }
 
-    pub(super) fn hear_import(
+    pub(super) fn on_import(
         &mut self,
         Export { cleared, sent }: Export,
         answer: Result<Value>,
@@ -245,9 +246,9 @@ impl Broker {
             if let Leg::Egress(contact) = &route.leg
                 && why.code() == Code::Unavailable
             {
-                self.counters(&cleared.caller.me, contact, route)
-                    .iter()
-                    .for_each(|key| self.store.untick(key));
+                for key in &self.counters(&cleared.caller.me, contact, route) {
+                    self.store.untick(key);
+                }
             }
             relayed(why, &to)
         })?;
@@ -261,7 +262,7 @@ impl Broker {
         let sent =
             Sent { deliveries: vec![delivery], duplicate: answer["duplicate"] == true, ..sent };
         let id = sent.id.clone().map(MessageId::new).unwrap_or_default();
-        let step = self.sent_afar(cleared, sent);
+        let step = self.record_remote_send(cleared, sent);
         self.store.spare_body(&id);
         Ok(step)
     }
@@ -269,10 +270,10 @@ impl Broker {
     pub(super) fn import(&mut self, contact: &Contact, letter: Letter) -> Result<Step> {
         let human = self.human();
         let handle = |address: String| {
-            Some(self.locate(&human, &address).filter(|it| it.machine.is_some())?.handle())
+            Some(self.locate(&human, &address).filter(|place| place.machine.is_some())?.handle())
         };
         let from = handle(format!("{}/{}", contact.account, letter.from))
-            .filter(|it| it.matches('/').count() == 2);
+            .filter(|handle| handle.matches('/').count() == 2);
         let to =
             handle(format!("me/{}", letter.to)).and_then(|handle| self.store.by_handle(&handle));
         let Some((from, to)) = from.zip(to.filter(|to| contact.lets(Direction::In, to))) else {
@@ -283,14 +284,14 @@ impl Broker {
             InvalidParams,
             "`id` or `thread` is malformed"
         );
-        let (is_new, sender) = (self.store.by_handle(&from).is_none(), self.row_afar(&from));
+        let (is_new, sender) = (self.store.by_handle(&from).is_none(), self.remote_row(&from));
         let harness = letter.harness.clone().filter(|name| is_name(name, 32, "._-"));
         let now = self.now.whole_second();
         let caller = Caller::standing_for(
             self.store.edit(&sender, |row| (row.harness, row.seen) = (harness, now)),
         );
         let step = self
-            .draft_from_abroad(&caller, &to, letter)
+            .draft_from_contact(&caller, &to, letter)
             .and_then(|draft| self.submit(&caller, draft, Purpose::Peer, None));
         if step.is_err() && is_new {
             self.store.delete_endpoint(&sender.id);
@@ -298,7 +299,7 @@ impl Broker {
         step
     }
 
-    fn draft_from_abroad(&self, caller: &Caller, to: &Endpoint, letter: Letter) -> Result<Draft> {
+    fn draft_from_contact(&self, caller: &Caller, to: &Endpoint, letter: Letter) -> Result<Draft> {
         let Letter {
             id,
             client_id,
@@ -318,7 +319,7 @@ impl Broker {
         let is_granted = |id: &MessageId| {
             self.store
                 .delivery_to(&caller.me.id, id)
-                .is_some_and(|it| it.sender == to.id && self.now < it.expires)
+                .is_some_and(|delivery| delivery.sender == to.id && self.now < delivery.expires)
         };
         let reply_to = reply_to.map(MessageId::new).filter(is_granted);
         let account = caller.me.place().account.unwrap_or_default();
@@ -327,8 +328,8 @@ impl Broker {
             "to": to.address(), "body": body, "kind": kind, "thread": thread, "reply_to": reply_to, "client_id": client_id,
             "ttl_s": ttl_s.min(self.limit(Limit::TtlMaxS)), "require_reply": require_reply, "live": live,
         });
-        let abroad = Some(Abroad { id, hop: hop.min(HOPS + 1), tty, limits });
-        Ok(Draft { abroad, ..self.draft(caller, parse::typed(params)?)? })
+        let cross_account = Some(ContactOrigin { id, hop: hop.min(HOPS + 1), tty, limits });
+        Ok(Draft { cross_account, ..self.draft(caller, parse::typed(params)?)? })
     }
 }
 

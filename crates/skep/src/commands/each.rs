@@ -1,12 +1,5 @@
 //! `skep run --each`: a file's rows go through a queue, as a server's events do.
 
-mod columns;
-mod footers;
-mod layout;
-mod points;
-mod records;
-mod rows;
-
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,13 +15,12 @@ use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunFilter, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
-use self::columns::Shape;
-use self::rows::{Assurances, Source};
 use crate::exit::{Exit, usage};
-use crate::follow::Manner;
+use crate::follow::OutputOptions;
 use crate::signals::Signals;
 use crate::style::{HEED, count};
 use crate::{home, print};
+use skep_rows::{Assurances, RowFile, Shape};
 
 /// How many rows go into the queue at a time.
 const CHUNK: usize = 1000;
@@ -56,7 +48,7 @@ pub(super) struct Args {
 }
 
 /// One file on its way through a trigger.
-pub(super) struct Job<'a> {
+pub(super) struct EachJob<'a> {
     file: &'a Path,
     served: Arc<Served>,
     trigger: Trigger,
@@ -77,8 +69,8 @@ impl Args {
         common: Map<String, Value>,
         goal: Option<&String>,
         id: Option<&RunId>,
-        manner: Manner,
-    ) -> Result<Job<'a>> {
+        output_options: OutputOptions,
+    ) -> Result<EachJob<'a>> {
         ensure!(file != "-", usage("--each reads its rows more than once, so it needs a file"));
         let triggers = &bundle.main().triggers;
         let whole =
@@ -89,22 +81,31 @@ impl Args {
         );
         let mut trigger = match &self.trigger {
             Some(declared) => {
-                let missing =
-                    || usage(unknown("trigger", declared, triggers.iter().map(|it| &it.name)));
+                let missing = || {
+                    usage(unknown(
+                        "trigger",
+                        declared,
+                        triggers.iter().map(|trigger| &trigger.name),
+                    ))
+                };
                 Trigger {
                     name,
-                    ..triggers.iter().find(|it| it.name == *declared).ok_or_else(missing)?.clone()
+                    ..triggers
+                        .iter()
+                        .find(|trigger| trigger.name == *declared)
+                        .ok_or_else(missing)?
+                        .clone()
                 }
             }
             None => {
                 bundle.main().check_goal(goal.map(String::as_str)).map_err(usage)?;
-                let goal = goal.map(|it| Template::literal(it.as_str().into()));
+                let goal = goal.map(|goal| Template::literal(goal.as_str().into()));
                 Trigger { goal, ..Trigger::plain(name.clone(), EventSource::Topic(name)) }
             }
         };
         trigger.concurrency = self.concurrency.unwrap_or(trigger.concurrency);
-        let runtime = home::runtime(manner.verbose)?;
-        Ok(Job {
+        let runtime = home::runtime(output_options.verbose)?;
+        Ok(EachJob {
             file,
             served: Served::new(bundle, runtime.host.clone()).into(),
             dispatcher: Dispatcher::new(runtime.clone(), trigger.concurrency),
@@ -117,14 +118,15 @@ impl Args {
     }
 }
 
-impl Job<'_> {
-    fn source(&self) -> Result<Source<'_>> {
+impl EachJob<'_> {
+    fn source(&self) -> Result<RowFile<'_>> {
         let inputs = &self.served.swarm().inputs;
         let shape = match self.trigger.inputs {
             Some(_) => Shape::Event(inputs, &self.trigger),
             None => Shape::Inputs(inputs, &self.common),
         };
-        let has_events = self.served.swarm().triggers.iter().any(|it| it.inputs.is_some());
+        let has_events =
+            self.served.swarm().triggers.iter().any(|trigger| trigger.inputs.is_some());
         let advice = match shape {
             Shape::Inputs(..) if has_events => "\nIf its rows are events, name their --trigger.",
             _ => "",
@@ -133,13 +135,13 @@ impl Job<'_> {
         // A plan's expressions are not written yet.
         let converts_text = self.trigger.goal.is_some()
             || Template::any_converts_text(&value::json(self.served.bundle().source()));
-        Source::open(self.file, shape, converts_text, self.assurances).map_err(blame)
+        RowFile::open(self.file, shape, converts_text, self.assurances).map_err(blame)
     }
 
     /// Each row's line and event. Equal rows are told apart by how many came before.
     fn events<'s>(
         &'s self,
-        source: &'s Source<'_>,
+        source: &'s RowFile<'_>,
     ) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
         let mut seen = HashMap::<String, u32>::new();
         let rows = source.rows().map_err(|why| usage(format!("{}: {why}", self.file.display())))?;
@@ -163,12 +165,12 @@ impl Job<'_> {
                 arrival.check(self.served.swarm(), &self.trigger).map_err(mask)
             });
             let blame = |why| usage(format!("{}:{line}: {why}", self.file.display()));
-            event.map(|it| (line, it)).map_err(blame)
+            event.map(|event| (line, event)).map_err(blame)
         }))
     }
 
     /// How many rows there are, if all are sound.
-    fn check(&self, source: &Source<'_>) -> Result<u64> {
+    fn check(&self, source: &RowFile<'_>) -> Result<u64> {
         for remark in source.remarks() {
             print::note(text::printable(&format!("{}: {remark}.", self.file.display())));
         }
@@ -190,19 +192,20 @@ impl Job<'_> {
         };
         let events = self.events(source)?.inspect(|_| total += 1);
         let faults = events.filter_map(|event| event.and_then(&mut check_id).err());
-        let faults = Vec::from_iter(faults.take(MAX_FAULTS).map(|it| it.to_string()));
+        let faults = Vec::from_iter(faults.take(MAX_FAULTS).map(|fault| fault.to_string()));
         ensure!(faults.is_empty(), usage(faults.join("\n")));
         Ok(total)
     }
 
-    pub(super) async fn execute(self, manner: Manner) -> Result<Exit> {
+    pub(super) async fn execute(self, output_options: OutputOptions) -> Result<Exit> {
         let source = self.source()?;
         let total = self.check(&source)?;
         if total == 0 {
             print::note(format_args!("{} has no rows.", self.file.display()));
             return Ok(Exit::Success);
         }
-        let bar = if manner.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
+        let bar =
+            if output_options.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
         bar.set_style(ProgressStyle::with_template(
             "{wide_bar} {pos}/{len} rows started, {eta} left",
         )?);
@@ -217,13 +220,13 @@ impl Job<'_> {
         bar.finish_and_clear();
         match worked.transpose()? {
             Some(known) => {
-                if known > 0 && !manner.quiet {
+                if known > 0 && !output_options.quiet {
                     print::note(format_args!(
                         "Not started again: {}. See --retry-failed and --id.",
                         count(known, "row")
                     ));
                 }
-                self.report(&source, manner).await
+                self.report(&source, output_options).await
             }
             None => {
                 print::note("Interrupted. The same command goes on from here.");
@@ -233,7 +236,7 @@ impl Job<'_> {
     }
 
     /// Until nothing is left that could start. Returns how many rows had been seen before.
-    async fn work(&self, source: &Source<'_>, bar: &ProgressBar) -> Result<u64> {
+    async fn work(&self, source: &RowFile<'_>, bar: &ProgressBar) -> Result<u64> {
         let (swarm, store) = (self.served.swarm(), self.runtime.runs.store());
         let (mut events, mut queued) = (self.events(source)?.peekable(), 0);
         // The file may have been corrected since they were queued.
@@ -250,7 +253,7 @@ impl Job<'_> {
             let is_stuck = was_idle && !is_any_ready;
             if events.peek().is_some() && (depth < CHUNK as u64 || is_stuck) {
                 let chunk: Vec<_> =
-                    events.by_ref().take(CHUNK).map(|it| Ok(it?.1)).collect::<Result<_>>()?;
+                    events.by_ref().take(CHUNK).map(|event| Ok(event?.1)).collect::<Result<_>>()?;
                 queued += chunk.len() as u64;
                 // A file cannot be told to come back later.
                 let all = Delivery {
@@ -301,7 +304,7 @@ impl Job<'_> {
     }
 
     /// One line for each run, in the file's order.
-    async fn report(&self, source: &Source<'_>, manner: Manner) -> Result<Exit> {
+    async fn report(&self, source: &RowFile<'_>, output_options: OutputOptions) -> Result<Exit> {
         let queue = queue(self.served.swarm(), &self.trigger);
         let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
         let (mut ids, mut outdated) = (HashSet::new(), 0);
@@ -334,7 +337,7 @@ impl Job<'_> {
                 count(outdated, "run")
             ));
         }
-        if !manner.quiet {
+        if !output_options.quiet {
             let mut parts =
                 Vec::from_iter(counts.iter().map(|(status, count)| format!("{count} {status}")));
             parts.sort();
@@ -353,7 +356,7 @@ impl Job<'_> {
         ];
         Ok(worst
             .into_iter()
-            .find(|it| counts.contains_key(&it.to_string()))
+            .find(|status| counts.contains_key(&status.to_string()))
             .map_or(Exit::Success, Exit::from))
     }
 }

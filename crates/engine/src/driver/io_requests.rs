@@ -4,7 +4,7 @@ use skep_protocol::{Refusal, Response};
 use skep_store::{Lease, Result, Store, Write};
 
 use crate::fingerprint;
-use crate::scheduler::{Errand, Listing, Receipt, SharedRequest};
+use crate::scheduler::{IoRequest, IoResult, Listing, SharedRequest};
 
 fn fenced(lease: &Lease, write: Write) -> Write {
     Write { lease: Some(lease.clone()), ..write }
@@ -14,23 +14,23 @@ pub(super) async fn run(
     store: &dyn Store,
     lease: &Lease,
     space: &str,
-    errand: Errand,
-) -> Result<Receipt> {
-    Ok(match errand {
-        Errand::Read(keys) => Receipt::Read(
+    io_request: IoRequest,
+) -> Result<IoResult> {
+    Ok(match io_request {
+        IoRequest::Read(keys) => IoResult::Read(
             futures::future::try_join_all(keys.iter().map(|key| store.get(space, key))).await?,
         ),
-        Errand::Recall(name) => Receipt::Recall(store.recall(space, &name).await?),
-        Errand::Write(write) => {
-            Receipt::Write(store.write(space, fenced(lease, write)).await?.map(drop))
+        IoRequest::Recall(name) => IoResult::Recall(store.recall(space, &name).await?),
+        IoRequest::Write(write) => {
+            IoResult::Write(store.write(space, fenced(lease, write)).await?.map(drop))
         }
-        Errand::Fingerprint { files, program } => {
+        IoRequest::Fingerprint { files, program } => {
             let read = move || {
                 let modules =
                     program.as_ref().map(|program| Some(fingerprint::of_modules(program)));
                 files.iter().map(|path| fingerprint::of(path)).chain(modules).collect()
             };
-            Receipt::Fingerprint(
+            IoResult::Fingerprint(
                 tokio::task::spawn_blocking(read).await.expect("reading files does not panic"),
             )
         }

@@ -18,14 +18,14 @@ use skep_relay_client::IDENTITY_VARIABLES;
 const WAKER_TIME: Duration = Duration::from_secs(300);
 const WAKER_OUTPUT_BYTES: u64 = 4096;
 
-pub(super) struct Errands {
+pub(super) struct BackgroundTasks {
     daemon: mpsc::Sender<Inbound>,
     wakers: BTreeMap<String, Vec<String>>,
     relay: PathBuf,
     judge: Judge,
 }
 
-impl Errands {
+impl BackgroundTasks {
     pub(super) fn new(options: &Options, daemon: mpsc::Sender<Inbound>) -> Self {
         Self {
             daemon,
@@ -69,7 +69,9 @@ async fn run_waker(argv: &[String], relay: &Path, waker: WakeRun) -> io::Result<
         (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
     writeln!(input, "{}", waker.request).and_then(|()| input.rewind())?;
     let mut command = Command::new(program);
-    IDENTITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+    for name in &IDENTITY_VARIABLES {
+        let _ = command.env_remove(name);
+    }
     command
         .args(args)
         .env("SCP_DIR", relay)

@@ -16,26 +16,26 @@ pub const SPAWN_VARIABLE: &str = "SKEP_SPAWN";
 
 /// A running harness, or some other MCP client.
 #[derive(Debug, Clone)]
-pub struct Seat {
+pub struct HarnessInstance {
     pub harness: Option<&'static Harness>,
     pub process: Process,
 }
 
-impl Seat {
+impl HarnessInstance {
     /// The program that started this process, perhaps through a shell.
     pub fn starter() -> Option<Process> {
         // The first process adopts orphans, but in a container it may be the harness itself.
         let is_named = |word: &String| word.rsplit('/').next().and_then(Harness::named).is_some();
-        let starter = Process::chain(parent_id()).find(|it| !is_shell(it));
-        starter.filter(|it| it.pid > 1 || it.argv().iter().take(2).any(is_named))
+        let starter = Process::chain(parent_id()).find(|process| !is_shell(process));
+        starter.filter(|process| process.pid > 1 || process.argv().iter().take(2).any(is_named))
     }
 
     fn name(&self) -> &'static str {
-        self.harness.map_or("mcp", |it| it.name)
+        self.harness.map_or("mcp", |harness| harness.name)
     }
 
     fn has_threads(&self) -> bool {
-        self.harness.is_some_and(|it| it.thread_variable.is_some())
+        self.harness.is_some_and(|harness| harness.thread_variable.is_some())
     }
 
     /// Whether it may serve sessions that others launched, with the first one's variables.
@@ -45,7 +45,7 @@ impl Seat {
 
     /// Whether it stays after a turn, for a person.
     pub(crate) fn is_attended(&self) -> bool {
-        let signs = self.harness.map_or(&[][..], |it| it.headless.signs);
+        let signs = self.harness.map_or(&[][..], |harness| harness.headless.signs);
         let is_sign = |word: &String| signs.contains(&word.split('=').next().unwrap_or_default());
         self.is_shared()
             || (variable(SPAWN_VARIABLE).is_none() && !self.process.argv().iter().any(is_sign))
@@ -76,7 +76,7 @@ impl Seat {
         let (session, is_shared) = (self.session_key(dir, id), self.is_shared());
         let given = |name| variable(name).filter(|_| !is_shared);
         let marker = dir.marker(&session);
-        let marked = marker.as_ref().and_then(|it| Some(it["handle"].as_str()?.to_owned()));
+        let marked = marker.as_ref().and_then(|marker| Some(marker["handle"].as_str()?.to_owned()));
         let grant = given("SCP_GRANT");
         let own = || grant.is_none().then(|| self.own_handle(&session));
         let lineage =
@@ -93,7 +93,7 @@ impl Seat {
             grant,
             ..Claim::default()
         };
-        (claim, marker.is_none_or(|it| it["joined"] == true))
+        (claim, marker.is_none_or(|marker| marker["joined"] == true))
     }
 
     /// One of 2^30, since a session that drew an earlier one's handle would find its mail.
@@ -105,8 +105,8 @@ impl Seat {
 
     /// A client that is a hook of this session on each of its connections.
     pub fn client(&self, dir: &RelayDir, claim: Claim) -> Client {
-        let seat = self.clone();
-        Client::new(dir.clone(), move |connection| seat.greet(connection, claim.clone()))
+        let instance = self.clone();
+        Client::new(dir.clone(), move |connection| instance.greet(connection, claim.clone()))
     }
 
     /// Binds a connection as a hook. A session that merely inherited a grant joins without it.

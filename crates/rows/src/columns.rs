@@ -7,12 +7,12 @@ use serde_json::{Map, Value};
 use skep_protocol::{json, number, text};
 use skep_swarm::{Inputs, Trigger, is_slip, unknown};
 
-use super::points::Points;
-use super::records::width;
+use crate::points::Points;
+use crate::records::width;
 
 /// What a row is to be.
 #[derive(Clone, Copy)]
-pub(super) enum Shape<'a> {
+pub enum Shape<'a> {
     /// A run's inputs, besides those that are given for all rows.
     Inputs(&'a Inputs, &'a Map<String, Value>),
     /// An event, from which the trigger makes these inputs.
@@ -20,14 +20,14 @@ pub(super) enum Shape<'a> {
 }
 
 impl<'a> Shape<'a> {
-    pub(super) fn inputs(self) -> &'a Inputs {
+    pub(crate) fn inputs(self) -> &'a Inputs {
         let (Self::Inputs(inputs, _) | Self::Event(inputs, _)) = self;
         inputs
     }
 
     /// The names that the swarm has for columns. An event's are those that the trigger reads, and
     /// then those that are declared within the inputs' `schema`, since an input may hold the event.
-    pub(super) fn names(self, schema: &'a Value) -> Vec<&'a str> {
+    pub(crate) fn names(self, schema: &'a Value) -> Vec<&'a str> {
         match self {
             Self::Inputs(inputs, _) => inputs.names().collect(),
             Self::Event(_, trigger) => {
@@ -52,10 +52,10 @@ enum Scalar {
     Boolean,
 }
 
-pub(super) struct Columns<'a> {
+pub(crate) struct Columns<'a> {
     shape: Shape<'a>,
     used: Vec<Column>,
-    pub(super) left_out: Vec<String>,
+    pub(crate) left_out: Vec<String>,
     /// Whether the swarm may make a number of a cell that it is given as text.
     converts_text: bool,
 }
@@ -65,12 +65,12 @@ fn plain(name: &str) -> String {
 }
 
 /// Which of the names a header's cell stands for, as `Account ID` does for `account_id`.
-pub(super) fn named<'a>(cell: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn named<'a>(cell: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = plain(cell);
     names.filter(|name| plain(name) == wanted).min_by_key(|name| *name != cell)
 }
 
-/// Each property's name and schema, at any depth.
+/// Lists each property's name and schema, at any depth.
 fn properties(schema: &Value) -> Vec<(&str, &Value)> {
     let own = schema["properties"].as_object().into_iter().flatten();
     let own = own.map(|(name, schema)| (name.as_str(), schema));
@@ -82,8 +82,9 @@ fn properties(schema: &Value) -> Vec<(&str, &Value)> {
 impl Scalar {
     fn of(schema: &Value) -> Option<Self> {
         let types =
-            schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |it| it);
-        match Vec::from_iter(types.iter().filter_map(Value::as_str).filter(|it| *it != "null"))[..]
+            schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |kinds| kinds);
+        match Vec::from_iter(types.iter().filter_map(Value::as_str).filter(|kind| *kind != "null"))
+            [..]
         {
             ["number" | "integer"] => Some(Self::Number),
             ["boolean"] => Some(Self::Boolean),
@@ -93,14 +94,15 @@ impl Scalar {
 
     /// What all the properties of this name agree on.
     fn within(schema: &Value, name: &str) -> Option<Self> {
-        let alike = properties(schema).into_iter().filter(|(it, _)| plain(it) == plain(name));
+        let alike =
+            properties(schema).into_iter().filter(|(property, _)| plain(property) == plain(name));
         let mut scalars = alike.map(|(_, schema)| Self::of(schema));
         scalars.next()?.filter(|first| scalars.all(|other| other == Some(*first)))
     }
 }
 
 impl<'a> Columns<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         header: &StringRecord,
         shape: Shape<'a>,
         schema: &Value,
@@ -113,7 +115,7 @@ impl<'a> Columns<'a> {
             let (name, scalar) = match (shape, named(cell, known.iter().copied())) {
                 (Shape::Event(_, trigger), name) => {
                     let name = named(cell, trigger.fields()).or(name);
-                    let name = name.filter(|it| !written.contains(it)).unwrap_or(cell);
+                    let name = name.filter(|property| !written.contains(property)).unwrap_or(cell);
                     (name, Scalar::within(schema, cell))
                 }
                 (Shape::Inputs(..), Some(name)) => (name, Scalar::of(&schema["properties"][name])),
@@ -128,7 +130,8 @@ impl<'a> Columns<'a> {
             columns.used.push(Column { at, name: name.into(), scalar });
         }
         if let Shape::Inputs(_, given) = shape {
-            let lacking = Vec::from_iter(known.iter().copied().filter(|it| !names.contains(it)));
+            let lacking =
+                Vec::from_iter(known.iter().copied().filter(|property| !names.contains(property)));
             columns.check_left_out(&lacking, given)?;
         }
         Ok(columns)
@@ -140,8 +143,12 @@ impl<'a> Columns<'a> {
         // Short names are a letter apart by chance, as `date` and `rate` are.
         let is_meant =
             |cell: &str, name: &str| name.len() > 4 && is_slip(&plain(cell), &plain(name));
-        let slip = self.left_out.iter().find(|cell| lacking.iter().any(|it| is_meant(cell, it)));
-        let is_open = self.used.is_empty() || lacking.iter().any(|it| !given.contains_key(*it));
+        let slip = self
+            .left_out
+            .iter()
+            .find(|cell| lacking.iter().any(|property| is_meant(cell, property)));
+        let is_open =
+            self.used.is_empty() || lacking.iter().any(|property| !given.contains_key(*property));
         let (cell, advice) = match slip {
             Some(cell) => (cell, "\nIf it is another column, rename or delete it."),
             None if is_open => (
@@ -154,7 +161,7 @@ impl<'a> Columns<'a> {
     }
 
     /// `points` has each column's, by its place in a row.
-    pub(super) fn row(&self, cells: &StringRecord, points: &[Points]) -> Result<Value, String> {
+    pub(crate) fn row(&self, cells: &StringRecord, points: &[Points]) -> Result<Value, String> {
         let (has, room) = (width(cells), self.used.len() + self.left_out.len());
         if has > room {
             return Err(format!("it has {has} cells, and the header {room}"));

@@ -4,7 +4,7 @@ use skep_protocol::number;
 
 /// What all the cells of one column show of how it writes numbers.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Points {
+pub(crate) struct Points {
     /// A cell such as `20.5`.
     has_decimal_point: bool,
     /// A cell such as `0.125` or `9.4000`, so three places are nothing unusual.
@@ -26,10 +26,10 @@ fn may_group(cell: &str) -> bool {
 }
 
 impl Points {
-    pub(super) const DECIMAL: Self =
+    pub(crate) const DECIMAL: Self =
         Self { has_decimal_point: true, has_three_places: true, has_grouping: false };
 
-    pub(super) fn note(&mut self, cell: &str) {
+    pub(crate) fn note(&mut self, cell: &str) {
         if !number::is_number(cell) {
             self.has_grouping |= number::is_number(&cell.replace(['.', ','], ""));
         } else if let Some((_, places)) = cell.split_once('.').filter(|_| !may_group(cell)) {
@@ -40,7 +40,7 @@ impl Points {
 
     /// Fails with advice unless the column shows what the cell's point means. A program that writes
     /// `20.5` does not write `9.400` for 9.4.
-    pub(super) fn check(&self, cell: &str) -> Result<(), String> {
+    pub(crate) fn check(&self, cell: &str) -> Result<(), String> {
         let is_decimal = self.has_three_places || (self.has_decimal_point && !cell.ends_with('0'));
         if !may_group(cell) || (is_decimal && !self.has_grouping) {
             return Ok(());
@@ -72,7 +72,9 @@ mod tests {
             (&["9.40"], true),
         ] {
             let mut points = Points::default();
-            column.iter().for_each(|cell| points.note(cell));
+            for cell in column {
+                points.note(cell);
+            }
             assert_eq!(points.check(column[0]).is_ok(), is_read, "{column:?}");
         }
     }

@@ -7,42 +7,47 @@ use skep_protocol::{Entry, Refusal, Update};
 use skep_store::{Cached, Write};
 use skep_swarm::Name;
 
-use super::{Effect, Errand, ErrandId, Receipt, Run, Subject};
+use super::{Effect, IoRequest, IoRequestId, IoResult, Run, Subject};
 use crate::Program;
 use crate::journal::{ScopeId, TaskId};
 
 impl Run {
     /// The receipt for the subject's errand, if it has come. It is handed out once.
-    fn errand(&mut self, subject: Subject, scope: ScopeId, errand: Errand) -> Option<Receipt> {
-        match self.errands.get(&subject) {
-            Some(Some(_)) => return self.errands.remove(&subject)?,
+    fn io_request(
+        &mut self,
+        subject: Subject,
+        scope: ScopeId,
+        io_request: IoRequest,
+    ) -> Option<IoResult> {
+        match self.io_requests.get(&subject) {
+            Some(Some(_)) => return self.io_requests.remove(&subject)?,
             Some(None) => return None,
             None => {}
         }
-        self.errands.insert(subject, None);
+        self.io_requests.insert(subject, None);
         if let Subject::Step(_) = subject {
-            self[scope].errands += 1;
+            self[scope].io_requests += 1;
         }
         let space = self.swarm(scope).name.clone();
-        self.output.effects.push(Effect::Errand { id: ErrandId(subject), space, errand });
+        self.output.effects.push(Effect::IoRequest { id: IoRequestId(subject), space, io_request });
         None
     }
 
-    pub(super) fn hear_receipt(&mut self, ErrandId(subject): ErrandId, receipt: Receipt) {
+    pub(super) fn on_io_result(&mut self, IoRequestId(subject): IoRequestId, io_result: IoResult) {
         if let Subject::Step(step) = subject {
             let scope = self[step].scope;
-            self[scope].errands -= 1;
+            self[scope].io_requests -= 1;
             self.agenda.insert(Subject::Scope(scope));
         }
-        if let Some(awaited) = self.errands.get_mut(&subject) {
-            *awaited = Some(receipt);
+        if let Some(awaited) = self.io_requests.get_mut(&subject) {
+            *awaited = Some(io_result);
             self.agenda.insert(subject);
         }
     }
 
     /// Drops the errand of a subject that has moved on.
     pub(super) fn forget_errand(&mut self, subject: Subject) {
-        self.errands.remove(&subject);
+        self.io_requests.remove(&subject);
     }
 
     /// The current values of the shared keys among `names`.
@@ -58,8 +63,8 @@ impl Run {
         if keys.is_empty() {
             return Some(Vec::new());
         }
-        match self.errand(subject, scope, Errand::Read(keys))? {
-            Receipt::Read(entries) => {
+        match self.io_request(subject, scope, IoRequest::Read(keys))? {
+            IoResult::Read(entries) => {
                 self.conceal_entries(&entries);
                 Some(entries)
             }
@@ -68,8 +73,8 @@ impl Run {
     }
 
     pub(super) fn recall(&mut self, task: TaskId, name: String) -> Option<Option<Cached>> {
-        match self.errand(Subject::Task(task), self[task].scope, Errand::Recall(name))? {
-            Receipt::Recall(cached) => Some(cached),
+        match self.io_request(Subject::Task(task), self[task].scope, IoRequest::Recall(name))? {
+            IoResult::Recall(cached) => Some(cached),
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }
@@ -79,9 +84,9 @@ impl Run {
         task: TaskId,
         updates: Vec<Update>,
     ) -> Option<Result<(), Refusal>> {
-        let errand = Errand::Write(self.shared_write(task, updates));
-        match self.errand(Subject::Task(task), self[task].scope, errand)? {
-            Receipt::Write(outcome) => Some(outcome),
+        let io_request = IoRequest::Write(self.shared_write(task, updates));
+        match self.io_request(Subject::Task(task), self[task].scope, io_request)? {
+            IoResult::Write(outcome) => Some(outcome),
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }
@@ -92,12 +97,12 @@ impl Run {
         files: Vec<PathBuf>,
         program: Option<Program>,
     ) -> Option<Vec<Option<String>>> {
-        match self.errand(
+        match self.io_request(
             Subject::Task(task),
             self[task].scope,
-            Errand::Fingerprint { files, program },
+            IoRequest::Fingerprint { files, program },
         )? {
-            Receipt::Fingerprint(digests) => Some(digests),
+            IoResult::Fingerprint(digests) => Some(digests),
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }

@@ -14,10 +14,10 @@ use skep_protocol::scp::{
 };
 use skep_protocol::value;
 use skep_relay_client::{Attestation, RelayDir};
-use skep_server::Errand;
+use skep_server::RelayRequest;
 use skep_workspace::{Lease, Leases};
 
-use super::Session;
+use super::RelaySession;
 use crate::home;
 
 /// How many held messages, requests, unread messages and passing ones a page has.
@@ -45,7 +45,7 @@ struct Waiting {
 #[derive(Default, Serialize)]
 struct Look {
     endpoints: Vec<EndpointView>,
-    /// By endpoint id.
+    /// The keys are endpoint ids.
     unread: BTreeMap<String, u64>,
     leases: Vec<Lease>,
     flow: Vec<AuditRow>,
@@ -55,48 +55,50 @@ struct Look {
     more_after: Option<u64>,
 }
 
-pub(crate) fn attend(errand: Errand, is_at_terminal: bool) -> Result<Value, String> {
-    run(errand, is_at_terminal).map_err(|why| format!("{why:#}"))
+pub(crate) fn attend(relay_request: RelayRequest, is_at_terminal: bool) -> Result<Value, String> {
+    run(relay_request, is_at_terminal).map_err(|why| format!("{why:#}"))
 }
 
-fn run(errand: Errand, is_at_terminal: bool) -> Result<Value> {
+fn run(relay_request: RelayRequest, is_at_terminal: bool) -> Result<Value> {
     let dir = RelayDir::from_environment()?;
     // Looking makes no relay where there has never been one.
-    match errand {
+    match relay_request {
         _ if dir.database().exists() => {}
-        Errand::Count => return Ok(value::json(Counts::default())),
-        Errand::Waiting { .. } => return Ok(value::json(Waiting::default())),
-        Errand::Look { .. } => return Ok(value::json(Look::default())),
+        RelayRequest::Count => return Ok(value::json(Counts::default())),
+        RelayRequest::Waiting { .. } => return Ok(value::json(Waiting::default())),
+        RelayRequest::Look { .. } => return Ok(value::json(Look::default())),
         _ => {}
     }
     // The broker checks the lineage itself, and takes no agent's process for the human.
     let lineage = Attestation::current(&dir).lineage;
     let hello =
         Hello { human: true, tty: is_at_terminal, brief: true, lineage, ..Hello::default() };
-    let mut relay = Session::saying(hello)?;
-    match errand {
-        Errand::Count => {
+    let mut relay = RelaySession::saying(hello)?;
+    match relay_request {
+        RelayRequest::Count => {
             let snapshot = snapshot(&mut relay)?;
             let waiting = snapshot.held.unwrap_or(0) + snapshot.awaited.unwrap_or(0);
             Ok(value::json(Counts { waiting, unread: own_unread(&snapshot) }))
         }
-        Errand::Waiting { skip_holds } => {
+        RelayRequest::Waiting { skip_holds } => {
             waiting(&mut relay, skip_holds, is_at_terminal).map(value::json)
         }
-        Errand::Look { after } => look(&mut relay, after).map(value::json),
-        Errand::Send { to, body } => relay.call(SendMessage::new(to, body)).map(value::json),
-        Errand::Reply { id, body } => {
+        RelayRequest::Look { after } => look(&mut relay, after).map(value::json),
+        RelayRequest::Send { to, body } => relay.call(SendMessage::new(to, body)).map(value::json),
+        RelayRequest::Reply { id, body } => {
             relay.reply(&id, SendMessage { body, ..SendMessage::default() }).map(value::json)
         }
-        Errand::Read { seq } => relay.call(Acknowledge { seqs: vec![seq] }).map(value::json),
-        Errand::Release { id, redacted } => {
+        RelayRequest::Read { seq } => relay.call(Acknowledge { seqs: vec![seq] }).map(value::json),
+        RelayRequest::Release { id, redacted } => {
             relay.call(ReleaseHold { id, redacted }).map(value::json)
         }
-        Errand::Refuse { id, reason } => relay.call(RefuseHold { id, reason }).map(value::json),
+        RelayRequest::Refuse { id, reason } => {
+            relay.call(RefuseHold { id, reason }).map(value::json)
+        }
     }
 }
 
-fn snapshot(relay: &mut Session) -> Result<Snapshot> {
+fn snapshot(relay: &mut RelaySession) -> Result<Snapshot> {
     relay.call(TakeSnapshot(Filter { waiting: true, ..Filter::without_activity() }))
 }
 
@@ -106,7 +108,7 @@ fn own_unread(Snapshot { endpoints, unread, .. }: &Snapshot) -> u64 {
     human.and_then(|human| unread.get(&human.id)).copied().unwrap_or(0)
 }
 
-fn waiting(relay: &mut Session, skip_holds: usize, is_at_terminal: bool) -> Result<Waiting> {
+fn waiting(relay: &mut RelaySession, skip_holds: usize, is_at_terminal: bool) -> Result<Waiting> {
     let Snapshot { held, awaited, .. } = snapshot(relay)?;
     let requests = relay.call(ReadInbox { awaited: true, ..ReadInbox::page(0, SHOWN) })?;
     let listed = if is_at_terminal { relay.call(ListHolds::default())?.holds } else { Vec::new() };
@@ -127,7 +129,7 @@ fn waiting(relay: &mut Session, skip_holds: usize, is_at_terminal: bool) -> Resu
     })
 }
 
-fn look(relay: &mut Session, after: u64) -> Result<Look> {
+fn look(relay: &mut RelaySession, after: u64) -> Result<Look> {
     let snapshot = snapshot(relay)?;
     let all_unread = own_unread(&snapshot);
     let Snapshot { mut endpoints, starting, unread, .. } = snapshot;

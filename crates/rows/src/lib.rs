@@ -1,0 +1,14 @@
+//! Reads a table or JSON lines, as people really save them, into a swarm's inputs or events.
+//!
+//! A file gives the same rows however it is spelled. Where it could mean two things, it is refused,
+//! and the error says why.
+
+mod columns;
+mod file;
+mod footers;
+mod layout;
+mod points;
+mod records;
+
+pub use self::columns::Shape;
+pub use self::file::{Assurances, RowFile, Rows};
