@@ -28,6 +28,8 @@ pub struct Host {
     pub environment: Environment,
     /// Is given each line that an agent writes to standard error, after the agent's name.
     pub log: Option<fn(&str, &str)>,
+    /// Whether the log is read by a coding agent, which is shown nothing of a run with private data.
+    pub withholds_private: bool,
     /// Each masks, in what is logged, the values that one live run redacts.
     log_filters: Arc<Mutex<Vec<Weak<LogFilter>>>>,
     pub binary: PathBuf,
@@ -96,6 +98,7 @@ impl Host {
         Self {
             environment,
             log: None,
+            withholds_private: false,
             log_filters: Arc::default(),
             binary,
             fabric: Fabric::new(stores.store.clone(), outlet).into(),

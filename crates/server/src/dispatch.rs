@@ -9,7 +9,7 @@ use futures::future::{OptionFuture, join_all};
 use jiff::{SignedDuration, Timestamp};
 use skep_agents::lock;
 use skep_engine::{Error, RunOrder, RunSession};
-use skep_protocol::text;
+use skep_protocol::{Taint, text};
 use skep_runtime::Runtime;
 use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
 use skep_swarm::Trigger;
@@ -370,7 +370,10 @@ impl Dispatcher {
                     }
                     None => "",
                 };
-                let error = text::one_line(&run.report().error.unwrap_or_default(), 500);
+                let error = match run.privacy() {
+                    Some(_) => Taint::WITHHELD.into(),
+                    None => text::one_line(&run.report().error.unwrap_or_default(), 500),
+                };
                 tracing::info!("{id} failed{next}: {error}");
             }
             Status::Waiting => {

@@ -66,7 +66,7 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     }
     match error.downcast_ref() {
         Some(Problems(problems)) => {
-            for problem in problems.iter() {
+            for problem in problems {
                 complain(&problem.to_string());
             }
         }

@@ -161,9 +161,14 @@ pub(crate) fn runtime_on(
 ) -> Result<Arc<Runtime>> {
     let binary = env::current_exe().context("cannot find skep's own binary")?;
     let mut host = Host::new(Environment::current(), binary, stores(runs)?, serving);
-    host.log = verbose.then_some(|agent, line| {
-        print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
-    });
+    if verbose && host.is_serving() {
+        host.log = Some(|agent, line| tracing::info!("{agent} | {line}"));
+    } else if verbose {
+        host.withholds_private = relay::is_below_agent()?;
+        host.log = Some(|agent, line| {
+            print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
+        });
+    }
     Ok(Runtime::new(host.into()))
 }
 
@@ -177,7 +182,12 @@ pub(crate) fn refuse_task(what: &str) -> Result<()> {
 /// Whether a run has to be kept from whoever reads this process's output. A coding agent's shell is
 /// shown nothing private, since its model is not skep's to choose.
 pub(crate) fn withholds(run: &Run) -> Result<bool> {
-    Ok(run.has_private_data() && relay::is_below_agent()?)
+    static IS_BELOW_AGENT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if !run.has_private_data() {
+        return Ok(false);
+    }
+    let is_below_agent = IS_BELOW_AGENT.get().copied().map_or_else(relay::is_below_agent, Ok)?;
+    Ok(*IS_BELOW_AGENT.get_or_init(|| is_below_agent))
 }
 
 /// Refuses to do for an agent what only a person may do.

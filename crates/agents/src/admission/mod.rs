@@ -134,8 +134,8 @@ impl Roster {
                 return Ok(Placement { reservation: Some(Box::new(loan)), ..Placement::default() });
             }
         };
-        let reservation =
-            self.performer(declaration)?.reserve(declaration, application, link).await?;
+        let reserving = self.performer(declaration)?.reserve(declaration, application, link);
+        let reservation = Slot::lend_during(place.slot.as_deref(), reserving).await?;
         Ok(Placement { reservation, ..place })
     }
 
@@ -178,7 +178,7 @@ impl Roster {
             timeout: task.capsule.constraints.timeout_ms.map(Duration::from_millis),
         };
         let reserving = self.performer(declaration).ok()?.reserve(declaration, &application, link);
-        match link.off_the_clock(reserving).await {
+        match link.off_the_clock(Slot::lend_during(Some(&slot), reserving)).await {
             Ok(reservation) => {
                 let place =
                     Placement { _concurrency: Some(concurrency), slot: Some(slot), reservation };

@@ -1,6 +1,7 @@
 //! How many tasks a server carries out at once.
 
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use super::gate::{Gate, Pass};
 use crate::lock;
@@ -50,6 +51,19 @@ impl Slots {
 }
 
 impl Slot {
+    /// Waits for something that another task may be holding while it waits for a slot.
+    pub(crate) async fn lend_during<T>(slot: Option<&Self>, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        let Some(slot) = slot else { return wait.await };
+        if let Poll::Ready(outcome) = futures::poll!(&mut wait) {
+            return outcome;
+        }
+        slot.step_aside();
+        let outcome = wait.await;
+        slot.come_back().await;
+        outcome
+    }
+
     pub(crate) fn step_aside(&self) {
         let mut state = lock(&self.state);
         state.pass = None;

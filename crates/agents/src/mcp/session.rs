@@ -249,6 +249,9 @@ impl ServerSession {
         &self,
         ToolCall { params, run, link }: ToolCall,
     ) -> Result<Value, CallFailure> {
+        if let Some(process) = &self.peer.process {
+            process.runs.note(&run);
+        }
         lock(&self.callers).push(run.clone());
         let _caller = CallerGuard(self, &run);
         self.call_to_the_end(params, &link).await.map_err(|failure| {

@@ -12,7 +12,7 @@ mod running;
 pub(crate) use self::client::Keeper;
 pub use self::keeper::keep;
 pub(crate) use self::orders::{Exit, Launch};
-pub(crate) use self::running::{Handle, Lines, Log, Process, read_until_exit};
+pub(crate) use self::running::{Handle, Lines, Log, Process, RunsServed, read_until_exit};
 
 /// The `argv[0]` under which the binary is a keeper.
 pub const KEEPER_NAME: &str = "skep-keeper";

@@ -1,7 +1,7 @@
 //! One running process.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
@@ -15,7 +15,7 @@ use tokio_util::bytes::Bytes;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use super::{Exit, Keeper};
-use crate::Mask;
+use crate::{Mask, lock};
 
 /// How much of standard error is kept, and how much of that goes into a failure. The margin lets
 /// a secret be masked before it is cut.
@@ -43,6 +43,25 @@ pub(crate) struct Handle {
     keeper: Arc<Keeper>,
     number: u64,
     ended: watch::Receiver<Option<Ended>>,
+    pub(crate) runs: RunsServed,
+}
+
+/// The first two runs that a long-lived process has worked for. What it wrote for one run may be
+/// private or redacted, and must not become part of another's error.
+#[derive(Clone, Default)]
+pub(crate) struct RunsServed(Arc<Mutex<Vec<String>>>);
+
+impl RunsServed {
+    pub(crate) fn note(&self, run: &str) {
+        let mut runs = lock(&self.0);
+        if runs.len() < 2 && runs.iter().all(|known| known != run) {
+            runs.push(run.into());
+        }
+    }
+
+    fn are_several(&self) -> bool {
+        lock(&self.0).len() > 1
+    }
 }
 
 #[derive(Clone)]
@@ -60,6 +79,8 @@ impl Handle {
         log: Option<Log>,
     ) -> Self {
         let (publish, ended) = watch::channel(None);
+        let runs = RunsServed::default();
+        let served = runs.clone();
         tokio::spawn(async move {
             let (mut tail, mut unlogged) = (Vec::new(), Vec::new());
             let keep_tail = |chunk: &[u8]| {
@@ -75,10 +96,13 @@ impl Handle {
             };
             let exit = read_until_exit(stderr, exit, keep_tail).await.and_then(Result::ok);
             log.inspect(|log| log(&unlogged));
+            if served.are_several() && !tail.is_empty() {
+                tail = b"its standard error is of several runs, so only --verbose shows it".into();
+            }
             let _ =
                 publish.send(Some(Ended { exit: exit.unwrap_or(Exit::KeeperLost), stderr: tail }));
         });
-        Self { keeper, number, ended }
+        Self { keeper, number, ended, runs }
     }
 
     pub(crate) fn ended(&self) -> impl Future<Output = Ended> + use<> {

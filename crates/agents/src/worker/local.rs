@@ -61,8 +61,9 @@ impl Pool {
         let posts = vec![Post::new(declaration.space(), agent, &mask)];
         let member = host.fabric.enter(&agent.name, Vec::new(), posts, outbox.clone());
         let name = format!("the worker `{}`", agent.name);
-        let session =
+        let mut session =
             WorkerSession::new(name.clone(), member, handle.lines(stdout), outbox, self.patience);
+        session.runs = handle.runs.clone();
         let (orders, inbox) = mpsc::unbounded_channel();
         self.sessions.spawn(async move {
             let gone = async {

@@ -323,8 +323,11 @@ impl EachJob<'_> {
                     let stored = self.runtime.runs.load(&run).await?;
                     outdated +=
                         u64::from(stored.bundle().source() != self.served.bundle().source());
-                    let it = stored.report();
-                    json!({ "line": line, "run": run, "status": it.status, "result": it.result, "error": it.error })
+                    let mut report = stored.report();
+                    if home::withholds(&stored)? {
+                        report = stored.for_agents(report);
+                    }
+                    json!({ "line": line, "run": run, "status": report.status, "result": report.result, "error": report.error })
                 }
             };
             *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;

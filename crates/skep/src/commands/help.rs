@@ -75,7 +75,7 @@ mod tests {
             .map(Command::get_name);
         let mut lists =
             [Vec::from_iter(shown), GROUPS.iter().flat_map(|group| group.1.split(' ')).collect()];
-        for list in lists.iter_mut() {
+        for list in &mut lists {
             list.sort_unstable();
         }
         assert_eq!(lists[0], lists[1]);

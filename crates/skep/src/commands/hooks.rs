@@ -164,7 +164,7 @@ impl Command {
                 }
             )),
             InstallAction::Uninstall => {
-                print::note("\nOpen sessions keep their hooks until they end.")
+                print::note("\nOpen sessions keep their hooks until they end.");
             }
         }
         Ok(exit)

@@ -40,7 +40,7 @@ impl Live {
         let (rows, columns) = self.terminal.size();
         let mut lines = self.frame(run, MAX_STEPS.min(usize::from(rows).saturating_sub(3)));
         // A line that wrapped would throw the count of lines off.
-        for line in lines.iter_mut() {
+        for line in &mut lines {
             *line = truncate_str(line, usize::from(columns.max(2)) - 1, "…").into_owned();
         }
         self.clear();

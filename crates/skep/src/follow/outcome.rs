@@ -20,7 +20,7 @@ pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
     if !output_options.quiet {
         print::note(headline(run, &report));
     }
-    for error in report.error.iter() {
+    if let Some(error) = &report.error {
         exit::complain(error);
     }
     match report.status {

@@ -102,8 +102,9 @@ impl Server {
             inputs["args"]["private"] = false.into();
         }
         value::measure(&inputs)?;
-        let session =
-            self.runtime.start(RunId::fresh(), RunOrder::new(one.into(), inputs.into())).await?;
+        // The target may reach a coding agent, and the client may be in a sandbox.
+        let order = RunOrder { is_guarded: true, ..RunOrder::new(one.into(), inputs.into()) };
+        let session = self.runtime.start(RunId::fresh(), order).await?;
         let run = self.runtime.drive_unattended(session, self.roster.clone(), &cancelled).await?;
         if let Some(taint) = run.privacy().filter(|_| !self.allows_private) {
             bail!("{}", taint.refusal("this client"));

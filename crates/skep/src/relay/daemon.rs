@@ -154,7 +154,7 @@ impl Daemon {
                 command.arg(flag).arg(std::path::absolute(file)?);
             }
         }
-        for name in IDENTITY_VARIABLES.iter() {
+        for name in &IDENTITY_VARIABLES {
             let _ = command.env_remove(name);
         }
         command

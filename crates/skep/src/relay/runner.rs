@@ -94,7 +94,7 @@ pub(super) fn spawn_via(relay: &mut RelaySession, runner: &str, work: Work) -> R
     io::Write::write_all(&mut input, format!("{request}\n").as_bytes())
         .and_then(|()| input.rewind())?;
     let mut command = Command::new(&argv[0]);
-    for name in IDENTITY_VARIABLES.iter() {
+    for name in &IDENTITY_VARIABLES {
         let _ = command.env_remove(name);
     }
     let ran = command.args(&argv[1..]).stdin(input).stderr(Stdio::inherit()).output();

@@ -205,6 +205,7 @@ agents:
     let recalled = call("call", json!({ "name": "memory.search", "args": { "query": "vault" } }));
     assert_eq!(recalled.1, r#"{"entries":[]}"#);
     assert!(!project.path("launched").exists());
+    assert!(project.stores(r#""is_guarded":true"#), "a coding agent below a call needs trust");
 }
 
 #[test]

@@ -72,6 +72,7 @@ pub(super) struct WorkerSession {
     state: State,
     is_stateful: bool,
     has_saved: bool,
+    pub(super) runs: crate::process::RunsServed,
     held: Vec<(MessageId, Vec<u8>, Assignment)>,
     running: HashMap<MessageId, Assignment>,
     /// When it last spoke, or was last given work after having none.
@@ -99,6 +100,7 @@ impl WorkerSession {
             state: State::Starting,
             is_stateful: false,
             has_saved: false,
+            runs: Default::default(),
             held: Vec::new(),
             running: HashMap::new(),
             heard: now,
@@ -234,6 +236,7 @@ impl WorkerSession {
                 if self.running.is_empty() && !self.is_remote() {
                     (self.heard, self.pinged) = (self.busy, self.busy);
                 }
+                self.runs.note(&assignment.run);
                 self.running.insert(id, assignment);
                 self.outbox.send(line, None);
             }

@@ -223,11 +223,15 @@ fn an_agents_shell_is_shown_nothing_private_of_a_run() {
 steps:
   test: { agent: lab, save: 'shared:found' }
   own: { agent: lab, save: found }
-  fails: { agent: broken, optional: true }",
+  fails: { agent: broken, optional: true }
+result: ${{ steps.own }}",
     );
+    desk.write("rows.jsonl", "{}");
     let mut alice = desk.sit("claude", "alice");
     let commands = [
         "run --id r",
+        "run --verbose",
+        "run --each rows.jsonl",
         "runs resume r --json",
         "runs show r",
         "runs trace r",

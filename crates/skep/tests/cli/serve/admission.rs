@@ -118,3 +118,64 @@ steps: { go: { ask: Go? }, s: { agent: a, needs: [go] } }",
     assert_has(error, &["it cannot go on", "KEY"]);
     assert_eq!(site.lines("server.log").concat().matches("cannot go on").count(), 1);
 }
+
+#[test]
+fn a_task_that_waits_for_its_turn_at_a_server_holds_no_slot() {
+    let site = Site::new(
+        "inputs: { n: {} }
+agents:
+  a: { mcp: { command: [python3, poisoned.py, server] } }
+  free: { command: [sh, -c, 'printf xx > crashes'] }
+steps:
+  s: { agent: a.work, args: '${{ inputs }}', when: '${{ inputs.n > 0 }}' }
+  t: { agent: free, when: '${{ inputs.n == 0 }}' }",
+        &["--slots", "2"],
+    );
+    site.write("poisoned.py", POISONED);
+    site.begin("r1", json!({ "n": 1 }));
+    eventually("the first call", || site.path("began-1").exists().then_some(()));
+    site.begin("r2", json!({ "n": 2 }));
+    eventually("the second run", || {
+        site.get("/v1/runs/r2").to_string().contains("skipped").then_some(())
+    });
+    site.begin("r0", json!({ "n": 0 }));
+    site.await_runs("succeeded", 3);
+}
+
+#[test]
+fn neither_the_log_nor_another_runs_error_has_what_a_shared_process_wrote_for_a_run() {
+    let chatty = POISONED.replace(
+        "    open(f\"began-",
+        "    print('XYZZY', file=sys.stderr, flush=True)\n    return answer() if n else os._exit(1)\n    open(f\"began-",
+    );
+    for (agent, target) in [
+        ("worker: [python3, chatty.py, worker]", "a"),
+        ("mcp: { command: [python3, chatty.py, server] }", "a.work"),
+    ] {
+        let site = Site::new(
+            &format!(
+                "inputs: {{ n: {{}} }}
+agents: {{ a: {{ {agent} }}, lab: {{ command: [sh, -c, 'echo XYZZY >&2; exit 1'], private: true }} }}
+steps:
+  s: {{ agent: {target}, args: '${{{{ inputs }}}}', when: '${{{{ inputs.n < 2 }}}}' }}
+  t: {{ agent: lab, retry: 1, when: '${{{{ inputs.n == 2 }}}}' }}"
+            ),
+            &["--log", "json"],
+        );
+        site.write("chatty.py", &chatty);
+        let [fine, crashed, private] = [1, 0, 2].map(|n| {
+            site.begin(&format!("r{n}"), json!({ "n": n }));
+            site.ending(&format!("r{n}"))
+        });
+        assert_eq!(fine["status"], "succeeded");
+        assert_has(&crashed["error"], &["is of several runs"]);
+        assert_has(&private["error"], &["XYZZY"]);
+        site.await_log("r2 failed");
+        let log = site.lines("server.log");
+        assert_has(log.concat(), &["an attempt at `t` has failed, and is tried again"]);
+        for line in log.iter().filter(|line| !line.starts_with("Listening")) {
+            let entry: serde_json::Value = serde_json::from_str(line).expect(line);
+            assert!(entry["level"].is_string() && !line.contains("XYZZY"), "{line}");
+        }
+    }
+}
