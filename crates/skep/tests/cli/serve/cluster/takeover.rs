@@ -77,13 +77,15 @@ fn postgres_a_result_counts_though_its_node_left_before_it_was_read() {
 
 #[test]
 #[ignore = "needs .ci/postgres"]
-fn postgres_a_once_task_never_waits_for_a_slot() {
+fn postgres_a_once_task_has_not_started_while_it_waits_for_a_slot() {
     let steps = FAN_OUT.replace("agent: work,", "agent: work, once: true,");
     let cluster = Cluster::new(&holding("", &steps));
     cluster.write("hold", "");
     let [a] = cluster.start(["a"], &["--slots", "1"]);
     a.begin("r", json!({ "n": numbers(3) }));
-    assert_eq!(cluster.await_log(3), ["a"; 3]);
+    assert_eq!(cluster.await_log(1), ["a"]);
+    let trace = a.skep(&["runs", "trace", "r", "--json"]).expect(0).stdout;
+    assert_eq!(trace.matches("TASK_REQUEST").count(), 1, "{trace}");
     release(&cluster);
     assert_eq!(a.ending("r")["result"], numbers(3));
 }
