@@ -35,7 +35,7 @@ pub use link::{Clearance, Letter, Link, Mark, Output, Query, Signal, Task};
 pub use mask::Mask;
 pub use model::{Chat, Conversation, read_answer};
 pub use performer::Offer;
-pub use process::{KEEPER_NAME, is_below_keeper, keep};
+pub use process::{KEEPER_NAME, Keeper, is_below_keeper, keep};
 pub use roster::Roster;
 pub use sandbox::{CONFINE_COMMAND, confine};
 pub use socket::TaskClient;

@@ -10,7 +10,7 @@ use skep_swarm::Embeddings;
 use tokio::sync::OnceCell;
 
 use crate::hub;
-use crate::local::Bert;
+use crate::local::LocalModel;
 
 /// A model is known by the vector that it gives for this. Changing it would embed everything anew.
 const PROBE: &str = "The quick brown fox jumps over the lazy dog.";
@@ -28,7 +28,7 @@ pub struct Embedder {
 }
 
 enum EmbedderKind {
-    Local(Arc<Bert>),
+    Local(Arc<LocalModel>),
     Api(Box<Client>),
 }
 
@@ -70,7 +70,7 @@ impl Embedder {
             EmbedderKind::Local(model) => {
                 let model = model.clone();
                 blocking(move || {
-                    model.embed(&texts).map_err(|why| format!("the embedding model failed: {why}"))
+                    model.embed(texts).map_err(|why| format!("the embedding model failed: {why}"))
                 })
                 .await?
             }
@@ -115,7 +115,7 @@ impl Embedder {
             Embeddings::Local(None) | Embeddings::None => hub::fetch(&self.cache).await?,
         };
         let load = move || {
-            Bert::load(&folder).map_err(|why| {
+            LocalModel::load(&folder).map_err(|why| {
                 format!("cannot load the embedding model in {}: {why}", folder.display())
             })
         };

@@ -4,6 +4,7 @@
 //! together. The catalogue's tools and a thread's turns are entries like any other, each in a
 //! [`Scope`] of its own.
 
+mod bert;
 mod embedder;
 mod hub;
 mod library;

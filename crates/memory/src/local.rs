@@ -2,22 +2,22 @@
 
 use std::path::Path;
 
-use candle_core::{Device, Tensor};
-use candle_nn::VarBuilder;
-use candle_transformers::models::bert::{BertModel, Config, DTYPE};
-use tokenizers::{Encoding, PaddingParams, Result, Tokenizer, TruncationParams};
+use rayon::prelude::*;
+use tokenizers::{Encoding, Result, Tokenizer, TruncationParams};
+
+use crate::bert::{Bert, Config};
 
 /// What all-MiniLM-L6-v2 is meant to be given.
 const MAX_TOKENS: usize = 256;
-/// Texts of about one length go together, since each is padded to the longest.
+/// So many texts share each pass over the weights.
 const BATCH: usize = 8;
 
-pub(crate) struct Bert {
-    model: BertModel,
+pub(crate) struct LocalModel {
+    bert: Bert,
     tokenizer: Tokenizer,
 }
 
-impl Bert {
+impl LocalModel {
     pub(crate) fn load(folder: &Path) -> Result<Self> {
         let read =
             |name: &str| std::fs::read(folder.join(name)).map_err(|why| format!("{name}: {why}"));
@@ -25,36 +25,37 @@ impl Bert {
         let mut tokenizer = Tokenizer::from_bytes(read("tokenizer.json")?)?;
         let max_length = MAX_TOKENS.min(config.max_position_embeddings);
         tokenizer.with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
-        tokenizer.with_padding(Some(PaddingParams::default()));
-        let weights =
-            VarBuilder::from_buffered_safetensors(read("model.safetensors")?, DTYPE, &Device::Cpu)?;
-        Ok(Self { model: BertModel::load(weights, &config)?, tokenizer })
+        tokenizer.with_padding(None);
+        Ok(Self { bert: Bert::new(config, &read("model.safetensors")?)?, tokenizer })
     }
 
-    pub(crate) fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>> {
-        let mut order = Vec::from_iter(0..texts.len());
-        order.sort_by_key(|at| texts[*at].len());
-        let mut vectors = vec![Vec::new(); texts.len()];
-        for batch in order.chunks(BATCH) {
-            let pooled = self.pool(batch.iter().map(|at| texts[*at].as_str()).collect())?;
-            for (at, vector) in batch.iter().zip(pooled) {
-                vectors[*at] = vector;
-            }
-        }
-        Ok(vectors)
-    }
-
-    /// The sum of each text's tokens, which has the direction of their mean.
-    fn pool(&self, texts: Vec<&str>) -> Result<Vec<Vec<f32>>> {
+    pub(crate) fn embed(&self, texts: Vec<String>) -> Result<Vec<Vec<f32>>> {
         let encodings = self.tokenizer.encode_batch(texts, true)?;
-        let tensor = |part: fn(&Encoding) -> &[u32]| {
-            Tensor::new(
-                Vec::from_iter(encodings.iter().map(|encoding| part(encoding).to_vec())),
-                &Device::Cpu,
-            )
-        };
-        let (ids, mask) = (tensor(Encoding::get_ids)?, tensor(Encoding::get_attention_mask)?);
-        let tokens = self.model.forward(&ids, &ids.zeros_like()?, Some(&mask))?;
-        Ok(tokens.broadcast_mul(&mask.to_dtype(DTYPE)?.unsqueeze(2)?)?.sum(1)?.to_vec2()?)
+        let tokens = Vec::from_iter(encodings.iter().map(Encoding::get_ids));
+        let batches = tokens.par_chunks(BATCH).map(|batch| self.bert.pool(batch));
+        Ok(batches.collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored vectors stay in use only if the model still gives the vectors that it gave for them.
+    #[tokio::test]
+    #[ignore = "fetches all-MiniLM-L6-v2"]
+    async fn minilm_gives_the_vectors_that_users_have_stored() {
+        let cache = tempfile::tempdir().unwrap();
+        let model = LocalModel::load(&crate::hub::fetch(cache.path()).await.unwrap()).unwrap();
+        let texts = [
+            "A neighbour in the batch. ".repeat(90),
+            "The quick brown fox jumps over the lazy dog.".into(),
+        ];
+        let vector = model.embed(texts.into()).unwrap().remove(1);
+        let length = vector.iter().map(|x| x * x).sum::<f32>().sqrt();
+        let stored = [0.043934, 0.058934, 0.048178, 0.077548, 0.026744, -0.037630, -0.002605];
+        for (found, stored) in vector.iter().zip(stored) {
+            assert!((found / length - stored).abs() < 1e-5, "{} is not {stored}", found / length);
+        }
     }
 }

@@ -221,8 +221,7 @@ mod tests {
         let (inputs, mut count) = (&bundle.main().inputs, 0);
         let given = Map::from_iter(["note", "sum"].map(|name| (name.into(), json!(1))));
         let trigger = Trigger::plain("t".into(), EventSource::Topic("t".into()));
-        skep_fuzz::rounds(1000, |fuzz| {
-            let text = fuzz.text(&samples);
+        skep_fuzz::check(1000, skep_fuzz::text(&samples), |text| {
             let all = text.replace("\r\n", "\n").split(['\r', '\n']).count();
             for shape in [Shape::Inputs(inputs, &given), Shape::Event(inputs, &trigger)] {
                 let Ok(table) = Table::survey(text.as_bytes(), text.as_bytes(), shape, true) else {

@@ -2,12 +2,16 @@
 
 use std::process::ExitCode;
 
+use jiff::Timestamp;
+use serde_json::json;
+use skep_home::Usage;
+pub(crate) use skep_home::usage;
 use skep_protocol::text;
 use skep_store::Status;
 use skep_swarm::{InputError, Problems};
 
-use crate::print;
 use crate::style::{BAD, HEED};
+use crate::{log, print};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -19,15 +23,6 @@ pub(crate) enum Exit {
     Interrupted,
     /// That of a program which ran in the foreground.
     Code(u8),
-}
-
-/// A command line, or a file, that cannot be acted on.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(String);
-
-pub(crate) fn usage(message: impl ToString) -> anyhow::Error {
-    Usage(message.to_string()).into()
 }
 
 impl From<Exit> for ExitCode {
@@ -88,6 +83,11 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
 }
 
 pub(crate) fn complain(message: &str) {
+    // It does not go through the log, whose filter could drop it, or be what is wrong.
+    if log::is_json() {
+        let line = json!({ "timestamp": Timestamp::now(), "level": "ERROR", "message": message, "target": "skep" });
+        return print::note(text::printable_json(&line.to_string()));
+    }
     print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message)));
 }
 

@@ -3,6 +3,7 @@
 //! Nothing is masked here. Whoever logs an agent's words takes them from where that has been done.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -25,6 +26,13 @@ pub(crate) const WARNINGS: &str = "skep=warn";
 pub(crate) const OUTCOMES: &str = "skep=warn,skep_server=info";
 const FOR_SERVERS: &str = "skep=info";
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// Whether a program reads standard error, so that even a fatal error has to be a line of JSON.
+pub(crate) fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum Format {
     #[default]
@@ -43,6 +51,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn start(self) -> Result<()> {
+        IS_JSON.store(self.format == Format::Json, Ordering::Relaxed);
         install(FOR_SERVERS, self.format, Text { has_time: true })
     }
 }
@@ -59,11 +68,15 @@ fn filter(usual: &str) -> Result<Targets> {
     let scoped = given
         .split(',')
         .map(|part| if part.contains('=') { part.into() } else { format!("skep={part}") });
-    Vec::from_iter(scoped).join(",").parse().map_err(|_| {
-        usage(format!(
-            "{VARIABLE} is error, warn, info, debug or off; or a list such as info,skep_store=debug"
-        ))
-    })
+    let scoped = Vec::from_iter(scoped);
+    if let Some((part, _)) =
+        given.split(',').zip(&scoped).find(|(_, part)| part.parse::<Targets>().is_err())
+    {
+        return Err(usage(format!(
+            "{VARIABLE} has `{part}`. It is error, warn, info, debug or off; or a list such as info,skep_store=debug"
+        )));
+    }
+    Ok(scoped.join(",").parse()?)
 }
 
 fn install(usual_filter: &str, format: Format, text: Text) -> Result<()> {

@@ -1,26 +1,18 @@
-//! The `skep` command: it parses arguments, wires the other crates up, and prints. It is also the
-//! supervisor of a spawned worker, and the MCP server of a coding agent.
+//! The `skep` command: it parses arguments, wires the other crates up, and prints.
 
-mod catalogue;
 mod commands;
-mod disk;
 mod exit;
 mod follow;
-mod home;
 mod log;
-mod mcp;
-mod memory;
 mod print;
 mod relay;
+mod runtime;
 mod signals;
 mod style;
-mod trust;
-mod worker;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use skep_harness::hook::HookEnvironment;
 
 fn main() -> ExitCode {
     let name = std::env::args_os().next().unwrap_or_default();
@@ -28,7 +20,9 @@ fn main() -> ExitCode {
         Some(skep_agents::KEEPER_NAME) => {
             return skep_agents::keep().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
-        Some(worker::SUPERVISOR_NAME) => block_on(worker::supervise()),
+        Some(skep_supervisor::SUPERVISOR_NAME) => {
+            block_on(skep_supervisor::supervise()).map(|()| exit::Exit::Success)
+        }
         _ if is_hook() => return hook(),
         _ => commands::Cli::parse().execute(),
     };
@@ -46,9 +40,7 @@ fn is_hook() -> bool {
 fn hook() -> ExitCode {
     let args =
         Vec::from_iter(std::env::args_os().skip(2).map(|arg| arg.to_string_lossy().into_owned()));
-    let Ok(state) = home::folder() else { return ExitCode::SUCCESS };
-    let around = HookEnvironment { state, open_store: || home::store_for_hook().ok() };
-    skep_harness::hook::run(&args, &around).into()
+    skep_harness::hook::run(&args).into()
 }
 
 /// Runs a command that needs the async runtime. The quick ones do not pay for starting it.

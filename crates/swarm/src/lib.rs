@@ -42,7 +42,7 @@ pub use graph::Graph;
 pub use inputs::{InputError, Inputs};
 pub use load::{Files, Reach};
 pub use manifest::{MANIFEST_STEM, Manifest, mcp_servers};
-pub use problem::{Problem, Problems, is_slip, unknown};
+pub use problem::{Problem, Problems, is_slip, nearest, suggest, unknown};
 pub use schema::Schema;
 pub use step::{Action, CallTemplate, Fallback, Mode, Plan, Step, Wait};
 pub use trigger::{EventSource, Schedule, Trigger};

@@ -99,24 +99,32 @@ pub fn unknown<S: AsRef<str>>(
     name: &str,
     known: impl IntoIterator<Item = S>,
 ) -> String {
-    const LISTED: usize = 24;
-    let name = text::head(name, 100);
     let known: Vec<S> = known.into_iter().collect();
     let known: Vec<&str> = known.iter().map(S::as_ref).collect();
+    format!("unknown {what} `{}`; {}", text::head(name, 100), suggest(name, &known))
+}
+
+/// The known name that `name` may be a misspelling of.
+pub fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
     let likeness = |other: &str| {
-        let (a, b) = (name.to_lowercase(), text::head(other, 100).to_lowercase());
+        let [a, b] = [name, other].map(|name| text::head(name, 100).to_lowercase());
         let extends = a.len().min(b.len()) >= 3 && (a.contains(&b) || b.contains(&a));
         strsim::normalized_damerau_levenshtein(&a, &b).max(if extends { 0.6 } else { 0.0 })
     };
-    let scored = known.iter().rev().map(|other| (likeness(other), other));
-    let advice = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        None => "there are none".to_owned(),
-        Some((score, nearest)) if score >= 0.5 => format!("did you mean `{nearest}`?"),
-        Some(_) => {
+    let scored = known.iter().rev().map(|other| (likeness(other), *other));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 >= 0.5).map(|best| best.1)
+}
+
+/// Offers the nearest of the `known` names, or else lists them.
+pub fn suggest(name: &str, known: &[&str]) -> String {
+    const LISTED: usize = 24;
+    match nearest(name, known) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => "there are none".into(),
+        None => {
             let more = if known.len() > LISTED { ", …" } else { "" };
             let names = known[..known.len().min(LISTED)].join(", ");
             format!("known: {}{more}", text::head(&names, 600))
         }
-    };
-    format!("unknown {what} `{name}`; {advice}")
+    }
 }

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, getrlimit, setrlimit};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,8 @@ const OPEN_FILES: u64 = 65_536;
 
 type Waiting = Mutex<HashMap<u64, oneshot::Sender<Exit>>>;
 
-pub(crate) struct Keeper {
+/// A handle on a keeper process, which ends what it keeps when this process closes it or dies.
+pub struct Keeper {
     socket: Mutex<UnixStream>,
     next: AtomicU64,
     waiting: Arc<Waiting>,
@@ -33,15 +34,26 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
+    /// Starts a keeper that will start this process's agents.
     pub(crate) fn start(binary: &Path) -> io::Result<Arc<Self>> {
         let mut files = getrlimit(Resource::Nofile);
         files.current =
             files.current.map(|now| now.max(OPEN_FILES.min(files.maximum.unwrap_or(u64::MAX))));
         let _ = setrlimit(Resource::Nofile, files);
 
+        Self::launch(&mut Command::new(skep_os::own_binary(binary)))
+    }
+
+    /// Starts a keeper that only watches groups which this process starts. It is in a group of its
+    /// own from the first instant, so whatever kills this process's group spares it.
+    pub fn beside(binary: &Path) -> io::Result<Arc<Self>> {
+        Self::launch(Command::new(skep_os::own_binary(binary)).process_group(0))
+    }
+
+    fn launch(command: &mut Command) -> io::Result<Arc<Self>> {
         let (ours, theirs) = UnixStream::pair()?;
         let notices = BufReader::new(ours.try_clone()?);
-        let mut child = Command::new(skep_os::own_binary(binary))
+        let mut child = command
             .arg0(KEEPER_NAME)
             .env_clear()
             .stdin(OwnedFd::from(theirs))
@@ -92,6 +104,11 @@ impl Keeper {
         Ok(Process { stdin, stdout, handle: Handle::new(self, number, exit, stderr, log) })
     }
 
+    /// Has the keeper end this process group too, when it closes.
+    pub fn watch(&self, group: Pid) -> io::Result<()> {
+        self.order(&KeeperOrder::Watch(group.as_raw_pid()), &[])
+    }
+
     pub(super) fn kill(&self, number: u64) {
         let _ = self.order(&KeeperOrder::Kill(number), &[]);
     }
@@ -101,7 +118,7 @@ impl Keeper {
     }
 
     /// Has the keeper end everything, and waits until it has.
-    pub(crate) async fn close(&self) {
+    pub async fn close(&self) {
         let _ = lock(&self.socket).shutdown(Shutdown::Write);
         self.gone.cancelled().await;
     }

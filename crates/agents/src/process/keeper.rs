@@ -18,17 +18,19 @@ use super::orders::{self, Exit, KeeperOrder, Launch, Notice};
 
 /// The keeper's `main`. Its standard input is the socket to the runner.
 pub fn keep() -> io::Result<()> {
-    // Out of the runner's session, so that Ctrl-C reaches the runner alone.
-    setsid()?;
+    // Out of the runner's session, so that Ctrl-C reaches the runner alone. One that leads a group
+    // already cannot leave, and need not.
+    let _ = setsid();
     skep_os::adopt_orphans()?;
     let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    Keeper { runner, running: HashMap::new(), litter: Vec::new() }.serve()
+    Keeper { runner, running: HashMap::new(), watched: None, litter: Vec::new() }.serve()
 }
 
 struct Keeper {
     runner: UnixStream,
     /// The leader of each process group, with the runner's number for it.
     running: HashMap<Pid, u64>,
+    watched: Option<Pid>,
     litter: Vec<PathBuf>,
 }
 
@@ -71,9 +73,12 @@ impl Keeper {
                 Err(why) => self.notify(number, Exit::NotStarted(explain(&launch, &why)))?,
             },
             KeeperOrder::Kill(number) => {
-                let leader = self.running.iter().find(|(_, n)| **n == number);
-                leader.inspect(|(pid, _)| kill_group(**pid));
+                if let Some((leader, _)) = self.running.iter().find(|(_, known)| **known == number)
+                {
+                    kill_group(*leader);
+                }
             }
+            KeeperOrder::Watch(group) => self.watched = Pid::from_raw(group),
             KeeperOrder::RemoveAtExit(folder) => self.litter.push(folder),
         }
         Ok(())
@@ -97,7 +102,9 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.running.keys().copied().for_each(kill_group);
+        for leader in self.running.keys().chain(&self.watched) {
+            kill_group(*leader);
+        }
         // Each death hands that process's children to the keeper, so go on until there are none.
         loop {
             match wait(WaitOptions::NOHANG) {

@@ -3,13 +3,15 @@
 //! The runner starts one helper, the keeper, and the keeper starts everything else. It is the
 //! subreaper of those processes, so even one that detaches stays its descendant. When the socket
 //! from the runner closes, as it does on `kill -9` too, the keeper ends them all.
+//!
+//! A supervisor has a keeper too. That one starts nothing, since a worker's own workers outlive it.
 
 mod client;
 mod keeper;
 mod orders;
 mod running;
 
-pub(crate) use self::client::Keeper;
+pub use self::client::Keeper;
 pub use self::keeper::keep;
 pub(crate) use self::orders::{Exit, Launch};
 pub(crate) use self::running::{Handle, Lines, Log, Process, RunsServed, read_until_exit};

@@ -34,6 +34,8 @@ pub(super) enum KeeperOrder {
     Spawn(u64, Launch),
     /// Ends the process's group.
     Kill(u64),
+    /// Names a group that the keeper has not started, and is to end with the rest.
+    Watch(i32),
     RemoveAtExit(PathBuf),
 }
 

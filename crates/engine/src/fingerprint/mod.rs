@@ -6,6 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::Path;
 
+use digest_io::IoWrapper;
 use sha2::{Digest, Sha256};
 
 pub use self::modules::Program;
@@ -30,11 +31,13 @@ pub(crate) fn of(path: &Path) -> Option<String> {
             add_stamp(&mut hasher, &entry.metadata().ok()?);
         }
     } else if metadata.is_file() && metadata.len() <= MAX_READ_BYTES {
-        io::copy(&mut File::open(path).ok()?, &mut hasher).ok()?;
+        let mut writer = IoWrapper(hasher);
+        io::copy(&mut File::open(path).ok()?, &mut writer).ok()?;
+        hasher = writer.0;
     } else {
         add_stamp(&mut hasher, &metadata);
     }
-    Some(format!("{:x}", hasher.finalize()))
+    Some(hex::encode(hasher.finalize()))
 }
 
 /// The digest of the source files that a program may load.
@@ -43,5 +46,5 @@ pub(crate) fn of_modules(program: &Program) -> String {
     for module in program.modules() {
         hasher.update(of(&module).unwrap_or_default());
     }
-    format!("{:x}", hasher.finalize())
+    hex::encode(hasher.finalize())
 }

@@ -65,8 +65,9 @@ impl Hook<'_> {
     }
 
     fn news(&self) -> Option<(Watches, News)> {
-        let watches = Some(Watches::of(&self.around.state, &self.me.id)).filter(Watches::exist)?;
-        let news = block_on(watches.news(&*(self.around.open_store)()?, &self.me.address)).ok()?;
+        let watches = Some(Watches::of(&self.state, &self.me.id)).filter(Watches::exist)?;
+        let news =
+            block_on(watches.news(&*skep_home::store_for_hook().ok()?, &self.me.address)).ok()?;
         Some((watches, news))
     }
 
@@ -75,11 +76,11 @@ impl Hook<'_> {
         let editors = self.harness.hooks.editors;
         let edits = self.payload.calls.iter().filter(|call| editors.contains(&&*call.tool));
         let files = Vec::from_iter(edits.flat_map(|call| call.files()));
-        if files.is_empty() || !Leases::exist(&self.around.state) {
+        if files.is_empty() || !Leases::exist(&self.state) {
             return Ok(Vec::new());
         }
         let here = Path::new(self.payload.cwd.as_deref().unwrap_or("."));
-        let leases = Leases::new(&self.around.state, here);
+        let leases = Leases::new(&self.state, here);
         let files = Vec::from_iter(
             files.iter().filter_map(|file| leases.workspace.within(&here.join(file))),
         );

@@ -22,7 +22,6 @@ use skep_protocol::scp::{ActivityKind, Role, State};
 use skep_protocol::scp::{Claim, EndpointView, Greeting, Subagent, clean, frame};
 use skep_relay_client::Client;
 use skep_relay_client::{RelayDir, variable};
-use skep_store::Store;
 
 use self::deadline::Deadline;
 use self::delegation::Delegation;
@@ -41,16 +40,10 @@ const TURN_CHARS: usize = 16_000;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// What a hook needs of the program around it.
-pub struct HookEnvironment {
-    /// The folder of skep's own state.
-    pub state: PathBuf,
-    pub open_store: fn() -> Option<Box<dyn Store>>,
-}
-
 /// A hook that has reached the broker.
 struct Hook<'a> {
-    around: &'a HookEnvironment,
+    /// The folder of skep's own state.
+    state: PathBuf,
     dir: RelayDir,
     harness: &'static Harness,
     instance: HarnessInstance,
@@ -74,9 +67,9 @@ impl Point {
 }
 
 /// Runs a hook, given the words after `hook`, and returns its exit code.
-pub fn run(args: &[String], around: &HookEnvironment) -> u8 {
+pub fn run(args: &[String]) -> u8 {
     std::panic::set_hook(Box::new(|_| std::process::exit(0)));
-    attempt(args, around).unwrap_or_else(|why| {
+    attempt(args).unwrap_or_else(|why| {
         if variable(DEBUG_VARIABLE).is_some() {
             let _ = writeln!(io::stderr(), "skep hook: {why}");
         }
@@ -84,7 +77,7 @@ pub fn run(args: &[String], around: &HookEnvironment) -> u8 {
     })
 }
 
-fn attempt(args: &[String], around: &HookEnvironment) -> Result<u8> {
+fn attempt(args: &[String]) -> Result<u8> {
     let deadline = Deadline::start()?;
     let harness = args.first().and_then(|name| Harness::named(name)).ok_or("no such harness")?;
     if let [_, event, pid, session] = args
@@ -118,7 +111,8 @@ fn attempt(args: &[String], around: &HookEnvironment) -> Result<u8> {
     let mut client = instance.client(&dir, claim);
     let mut greeting = client.greeting()?.clone();
     let me = greeting.endpoint.take().ok_or("the broker named no endpoint")?;
-    Hook { around, dir, harness, instance, event, payload, deadline, client, greeting, me }
+    let state = skep_home::folder()?;
+    Hook { state, dir, harness, instance, event, payload, deadline, client, greeting, me }
         .act(point)?;
     Ok(0)
 }

@@ -91,6 +91,7 @@ fn relay_id(id: String) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
     use skep_protocol::scp::clean;
 
@@ -115,12 +116,8 @@ mod tests {
             json!({ "sessionId": "s", "agentId": 7, "toolName": "edit", "toolArgs": { "path": "a/b" } }),
         ];
         let (texts, mut summaries) = (samples.each_ref().map(Value::to_string), 0);
-        skep_fuzz::rounds(5000, |fuzz| {
-            let sample = fuzz.pick(&samples);
-            let text = match fuzz.dice.bool() {
-                true => fuzz.text(&texts),
-                false => fuzz.json(sample, &samples).to_string(),
-            };
+        let changed = skep_fuzz::any_json(&samples).prop_map(|payload| payload.to_string());
+        skep_fuzz::check(5000, prop_oneof![skep_fuzz::text(&texts), changed], |text| {
             let Ok(payload) = Payload::parse(&text) else { return };
             assert!(payload.subagent.is_none_or(|subagent| subagent.id.len() <= 64));
             for summary in payload.calls.iter().filter_map(Call::summary) {

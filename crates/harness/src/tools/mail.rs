@@ -82,6 +82,7 @@ fn letter(args: &Value) -> Result<SendMessage> {
     let message: SendMessage = serde_json::from_value(args.clone())?;
     ensure!(!message.body.trim().is_empty(), "the message is empty");
     let data_class = if args["private"] == true { DataClass::Private } else { DataClass::Public };
+    // A hub's remote tools have no client that would make the id.
     Ok(SendMessage { data_class, client_id: Some(uuid::Uuid::new_v4().to_string()), ..message })
 }
 

@@ -1,8 +1,11 @@
 //! Mangled requests, with their addresses and selectors, from every kind of caller. The broker
 //! neither panics nor fails to store, and goes on serving everyone else.
 
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::strategy::Union;
 use serde_json::{Value, json};
-use skep_fuzz::Mutator;
 use skep_relay::{Event, FromHub};
 
 use crate::bridge::linked;
@@ -27,25 +30,27 @@ impl Samples {
         Self { methods, params }
     }
 
-    fn mangled(&self, fuzz: &mut Mutator) -> (&str, Value) {
-        let at = fuzz.dice.usize(..self.methods.len());
-        (&self.methods[at], fuzz.json(&self.params[at], &self.params))
+    /// A method, and its parameters with some damage.
+    fn mangled(&self) -> BoxedStrategy<(String, Value)> {
+        let request = |(method, params): (&String, &Value)| {
+            (Just(method.clone()), skep_fuzz::json(params.clone(), &self.params))
+        };
+        Union::new(self.methods.iter().zip(&self.params).map(request)).boxed()
     }
 }
 
 #[test]
 fn fuzz_a_brokers_clients() {
-    let samples = Samples::of("broker");
-    skep_fuzz::rounds(40, |fuzz| {
+    let request = (Samples::of("broker").mangled(), any::<Index>(), 0..3u64);
+    skep_fuzz::check(40, vec(request, REQUESTS), |requests| {
         let sim = Sim::with(NO_GUARDS);
         let [a, b] = sim.agents(["a", "b"]);
         a.ok("group", "action: create, name: g");
         let callers = [a.child("kid"), a.hook(), a.tool(), sim.human(), a, b];
-        for _ in 0..REQUESTS {
-            let (method, params) = samples.mangled(fuzz);
-            let caller = if method == "hello" { &sim.connect() } else { fuzz.pick(&callers) };
-            caller.request(method, &params);
-            sim.pass(fuzz.dice.u64(..3));
+        for ((method, params), caller, seconds) in requests {
+            let caller = if method == "hello" { &sim.connect() } else { caller.get(&callers) };
+            caller.request(&method, &params);
+            sim.pass(seconds);
         }
         sim.pass(120);
         let [late, later] = sim.agents(["late", "later"]);
@@ -55,19 +60,21 @@ fn fuzz_a_brokers_clients() {
 
 #[test]
 fn fuzz_a_hubs_visitors() {
-    let [bridge, console, peer] = ["bridge", "console", "peer"].map(Samples::of);
-    skep_fuzz::rounds(15, |fuzz| {
+    let visitors = ["bridge", "bridge", "console", "peer"]
+        .map(|visitor| (Just(visitor), Samples::of(visitor).mangled(), 0..3u64));
+    skep_fuzz::check(15, vec(Union::new(visitors), REQUESTS), |requests| {
         let (sim, person, laptop) = befriended(NO_GUARDS);
         let build = sim.bridge("build", &["x", "y"]);
-        for _ in 0..REQUESTS {
+        for (visitor, (method, params), seconds) in requests {
             let south = sim.south();
-            let callers =
-                [(&laptop, &bridge), (&laptop, &bridge), (&person, &console), (&south, &peer)];
-            let (caller, samples) = fuzz.pick(&callers);
-            let (method, params) = samples.mangled(fuzz);
-            caller.request(method, &params);
+            let caller = match visitor {
+                "bridge" => &laptop,
+                "console" => &person,
+                _ => &south,
+            };
+            caller.request(&method, &params);
             south.close();
-            sim.pass(fuzz.dice.u64(..3));
+            sim.pass(seconds);
         }
         sim.bridge("late", &["z"]);
         build.forward("y", "to: late/z, body: hi").result();
@@ -77,14 +84,15 @@ fn fuzz_a_hubs_visitors() {
 #[test]
 fn fuzz_what_a_hub_delivers() {
     let samples = Samples::of("hub");
-    skep_fuzz::rounds(15, |fuzz| {
+    let delivery = |at: usize| {
+        let mut sample = samples.params[0].clone();
+        (sample["seq"], sample["message"]["id"]) = (json!(at), json!(format!("m{at}")));
+        skep_fuzz::json(sample, &samples.params)
+    };
+    skep_fuzz::check(15, Vec::from_iter((1..=REQUESTS).map(delivery)), |deliveries| {
         let sim = linked();
         let [a, b] = sim.agents(["a", "b"]);
-        for _ in 0..REQUESTS {
-            let mut sample = samples.params[0].clone();
-            (sample["seq"], sample["message"]["id"]) =
-                (json!(sim.next()), json!(format!("m{}", sim.next())));
-            let params = fuzz.json(&sample, &samples.params);
+        for params in deliveries {
             sim.event(Event::Hub(FromHub::Frame(json!({ "method": "deliver", "params": params }))));
         }
         assert!(!a.texts().is_empty() && b.reaches("a"));

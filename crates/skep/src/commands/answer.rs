@@ -6,7 +6,7 @@ use skep_protocol::{Answer, text};
 use skep_store::RunId;
 
 use crate::exit::usage;
-use crate::{home, print};
+use crate::print;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -23,8 +23,8 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self, approved: bool) -> Result<()> {
-        home::require_person("answering a question")?;
-        let (runs, id) = (home::runs()?, &self.id);
+        skep_access::require_person("answering a question")?;
+        let (runs, id) = (skep_access::runs()?, &self.id);
         let run = runs.load(id).await?;
         let open = runs.unanswered(&run).await?;
         if open.is_empty() {

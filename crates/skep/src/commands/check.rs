@@ -12,7 +12,8 @@ use super::run::outside_run;
 use crate::exit::{usage, warn};
 use crate::follow::OutputOptions;
 use crate::style::{GOOD, count};
-use crate::{block_on, disk, print};
+use crate::{block_on, print};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

@@ -17,9 +17,9 @@ use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
 use crate::exit::{Exit, usage};
 use crate::follow::OutputOptions;
+use crate::print;
 use crate::signals::Signals;
 use crate::style::{HEED, count};
-use crate::{home, print};
 use skep_rows::{Assurances, RowFile, Shape};
 
 /// How many rows go into the queue at a time.
@@ -104,7 +104,7 @@ impl Args {
             }
         };
         trigger.concurrency = self.concurrency.unwrap_or(trigger.concurrency);
-        let runtime = home::runtime(output_options.verbose)?;
+        let runtime = crate::runtime::for_command(output_options.verbose)?;
         Ok(EachJob {
             file,
             served: Served::new(bundle, runtime.host.clone()).into(),
@@ -324,7 +324,7 @@ impl EachJob<'_> {
                     outdated +=
                         u64::from(stored.bundle().source() != self.served.bundle().source());
                     let mut report = stored.report();
-                    if home::withholds(&stored)? {
+                    if skep_access::withholds(&stored)? {
                         report = stored.for_agents(report);
                     }
                     json!({ "line": line, "run": run, "status": report.status, "result": report.result, "error": report.error })

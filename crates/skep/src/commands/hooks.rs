@@ -11,9 +11,9 @@ use skep_protocol::scp::methods::{PolicyState, ShowPolicy};
 use skep_protocol::{HARNESSES, redact, text};
 
 use crate::exit::{self, Exit};
+use crate::print;
 use crate::relay::RelaySession;
 use crate::style::{BAD, FAINT, GOOD, HEED, STRONG};
-use crate::{home, print};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -109,9 +109,9 @@ impl Command {
             Self::Uninstall(choice) => (choice, InstallAction::Uninstall, false),
         };
         if !dry_run {
-            home::require_person("changing a harness's settings")?;
+            skep_access::require_person("changing a harness's settings")?;
         }
-        let (state, mut exit, mut report) = (home::folder()?, Exit::Success, Vec::new());
+        let (state, mut exit, mut report) = (skep_home::folder()?, Exit::Success, Vec::new());
         let mut is_changed = false;
         for site in harnesses.sites(edits)? {
             let applied = install::plan(&site, &state, action).and_then(|changes| {
@@ -184,8 +184,8 @@ fn examine_relay() -> Vec<Finding> {
         );
         anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))
     };
-    let store = home::runs()
-        .and_then(|_| Ok(format!("runs and context are kept in {}", home::store_name()?)));
+    let store = skep_access::runs()
+        .and_then(|_| Ok(format!("runs and context are kept in {}", skep_home::store_name()?)));
     let finding = |outcome: Result<String>| {
         outcome.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
     };
@@ -193,7 +193,7 @@ fn examine_relay() -> Vec<Finding> {
 }
 
 pub(super) fn doctor(harnesses: &Harnesses) -> Result<Exit> {
-    let (state, mut groups) = (home::folder()?, vec![("skep", examine_relay())]);
+    let (state, mut groups) = (skep_home::folder()?, vec![("skep", examine_relay())]);
     match harnesses.sites(false) {
         Ok(sites) => {
             groups.extend(

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use skep_protocol::{Data, value};
 use skep_swarm::{InputError, ModelChoice, Swarm};
 
-use crate::disk;
 use crate::exit::usage;
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct InputArgs {

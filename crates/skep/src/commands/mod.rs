@@ -4,7 +4,7 @@ mod agents;
 mod answer;
 mod check;
 mod consent;
-pub(crate) mod context;
+mod context;
 mod each;
 mod help;
 mod hooks;
@@ -12,6 +12,7 @@ mod hub;
 mod init;
 mod inputs;
 mod listen;
+mod mcp;
 mod memory;
 mod nodes;
 mod prune;
@@ -21,7 +22,7 @@ mod serve;
 mod show;
 mod store;
 mod tokens;
-pub(crate) mod trust;
+mod trust;
 mod ui;
 
 use std::path::PathBuf;
@@ -30,7 +31,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::{block_on, log, mcp, print, relay, worker};
+use crate::{block_on, log, print, relay};
 
 const FOR_THE_MANUAL: &str = "\
 Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
@@ -116,7 +117,7 @@ enum Command {
     #[command(hide = true)]
     Hook { harness: String, event: Option<String> },
     /// The broker's waker for durable workers
-    #[command(hide = true, name = worker::REVIVE_COMMAND)]
+    #[command(hide = true, name = skep_supervisor::REVIVE_COMMAND)]
     Revive,
     /// Starts the worker that `skep spawn --via` asks for on standard input
     #[command(hide = true)]
@@ -161,8 +162,8 @@ impl Cli {
             }
             Command::Hub(command) => block_on(command.execute()),
             Command::Runner => relay::run_for_another_machine(),
-            Command::Revive => worker::revive(),
-            Command::HarnessTask => block_on(worker::perform()),
+            Command::Revive => skep_supervisor::revive(),
+            Command::HarnessTask => block_on(skep_supervisor::perform()),
             // `main` has taken every hook.
             Command::Hook { .. } => Ok(()),
             Command::Init(args) => args.execute(),

@@ -7,7 +7,8 @@ use anyhow::Result;
 use skep_agents::{Ability, Listed};
 
 use crate::exit::usage;
-use crate::{disk, home, print, style};
+use crate::{print, style};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A node is a `skep serve` whose SKEP_STORE names a PostgreSQL database. \
@@ -20,7 +21,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
-        let store = home::store()?;
+        let store = skep_home::store()?;
         let cluster = store.cluster().ok_or_else(|| {
             usage("there is no cluster, as SKEP_STORE is not set; set it to postgres://USER:PASSWORD@HOST/DATABASE")
         })?;

@@ -9,7 +9,7 @@ use skep_swarm::Period;
 
 use super::consent;
 use crate::exit::usage;
-use crate::{home, print, style};
+use crate::{print, style};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -32,8 +32,8 @@ impl Args {
             ensure!(agreed, "nothing was deleted");
         }
         let before = Timestamp::now() - self.older_than.map_or(Duration::ZERO, |period| period.0);
-        Sqlite::make_room_to_prune(&home::folder()?);
-        let pruned = home::runs()?.store().prune(before).await?;
+        Sqlite::make_room_to_prune(&skep_home::folder()?);
+        let pruned = skep_access::runs()?.store().prune(before).await?;
         print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
     }
 }

@@ -15,7 +15,8 @@ use skep_swarm::to_yaml;
 use super::inputs::{InputArgs, ModelArgs};
 use crate::exit::{Exit, usage};
 use crate::follow::{self, OutputOptions, Runner};
-use crate::{disk, home, log, print};
+use crate::{log, print};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -119,8 +120,9 @@ impl Args {
     /// A server takes over any run of its swarms that has no owner.
     async fn hand_over(&self, order: RunOrder) -> Result<()> {
         // The server has its user's variables and reach, which an agent's shell may lack.
-        home::require_person("handing a run to a server")?;
-        let (runtime, id) = (home::runtime(false)?, self.id.clone().unwrap_or_else(RunId::fresh));
+        skep_access::require_person("handing a run to a server")?;
+        let (runtime, id) =
+            (crate::runtime::for_command(false)?, self.id.clone().unwrap_or_else(RunId::fresh));
         let runs = &runtime.runs;
         if !runs.store().is_served(&order.bundle.main().name).await? {
             return Err(usage(format!(
@@ -189,7 +191,7 @@ pub(super) async fn outside_run<T>(
     output_options: OutputOptions,
     work: impl AsyncFnOnce(&mut Roster) -> T,
 ) -> Result<T> {
-    let host = home::runtime(output_options.verbose)?.host.clone();
+    let host = crate::runtime::for_command(output_options.verbose)?.host.clone();
     let mut roster = Roster::new(host.clone(), bundle.clone());
     let outcome = work(&mut roster).await;
     roster.dismiss().await;

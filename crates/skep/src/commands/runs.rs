@@ -8,7 +8,8 @@ use super::inputs::InputArgs;
 use super::{prune, show};
 use crate::exit::{self, Exit};
 use crate::follow::{self, OutputOptions, Runner};
-use crate::{disk, home, print, style};
+use crate::{print, style};
+use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -77,7 +78,7 @@ pub(super) struct Fork {
 impl Command {
     pub(super) async fn execute(self) -> Result<Exit> {
         if matches!(self, Self::Show { .. } | Self::Trace { .. }) {
-            home::refuse_task("reading a run")?;
+            skep_access::refuse_task("reading a run")?;
         }
         match self {
             Self::Resume { id, output_options } => return resume(&id, output_options).await,
@@ -87,8 +88,8 @@ impl Command {
                 list(RunFilter { status, limit, containing: search, ..RunFilter::default() }, json)
                     .await
             }
-            Self::Show { id, all, json } => show::run(&home::runs()?, &id, all, json).await,
-            Self::Trace { id, json } => show::trace(&home::runs()?, &id, json).await,
+            Self::Show { id, all, json } => show::run(&skep_access::runs()?, &id, all, json).await,
+            Self::Trace { id, json } => show::trace(&skep_access::runs()?, &id, json).await,
             Self::Prune(args) => args.execute().await,
         }?;
         Ok(Exit::Success)
@@ -96,7 +97,7 @@ impl Command {
 }
 
 async fn list(filter: RunFilter, json: bool) -> Result<()> {
-    let runs = home::runs()?.store().runs(filter).await?;
+    let runs = skep_access::runs()?.store().runs(filter).await?;
     if json {
         return runs.iter().try_for_each(print::json);
     }
@@ -180,7 +181,7 @@ impl Fork {
     }
 
     fn order(&self, old: &Run) -> Result<RunOrder> {
-        let bundle = disk::load_again(old)?;
+        let bundle = skep_access::load_again(old)?;
         let inputs =
             self.inputs.resolve(bundle.main(), RunOrder::inherited_inputs(old, &bundle))?;
         Ok(RunOrder::after(old, bundle, inputs))

@@ -16,7 +16,8 @@ use skep_swarm::{Bundle, EventSource, Period, Trigger};
 use super::listen::{Transport, address};
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{catalogue, disk, home, log, print, relay};
+use crate::{log, print, relay};
+use skep_home::{catalogue, disk};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
 const SHORTEST_TOKEN: usize = 8;
@@ -87,7 +88,7 @@ pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
     Ok(Settings {
         paths,
         load,
-        load_again: |run| disk::load_again(run).map_err(|problems| problems.to_string()),
+        load_again: |run| skep_access::load_again(run).map_err(|problems| problems.to_string()),
         relay_access: relay::attend,
         added: catalogue::added_file()?,
         max_runs: MAX_RUNS,
@@ -109,15 +110,15 @@ pub(super) async fn run(
 
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
-        // Its tokens answer questions, which an agent may not.
-        home::require_person("serving")?;
         self.log.start()?;
-        let (signals, runs) = (Signals::listen()?, home::runs()?);
+        // Its tokens answer questions, which an agent may not.
+        skep_access::require_person("serving")?;
+        let (signals, runs) = (Signals::listen()?, skep_access::runs()?);
         let node = runs.store().cluster().map(|cluster| cluster.me().to_owned());
         let (outlet, published) = tokio::sync::mpsc::channel(PUBLISHED_BACKLOG);
         let serving =
             Serving { outlet, slots: self.slots.or(node.is_some().then_some(NODE_SLOTS)) };
-        let runtime = home::runtime_on(&runs, self.verbose, Some(serving))?;
+        let runtime = crate::runtime::for_server(&runs, self.verbose, serving)?;
         let admin = runtime
             .host
             .environment
@@ -137,7 +138,10 @@ impl Args {
         let url = listener.url()?;
         server.announce(&url).await?;
         if let Some(node) = node {
-            tracing::info!("this is the node {node} of the cluster at {}", home::store_name()?);
+            tracing::info!(
+                "this is the node {node} of the cluster at {}",
+                skep_home::store_name()?
+            );
         }
         for served in server.swarms() {
             tracing::info!("{}: {}", served.handle, disk::shorten(&served.swarm().path).display());

@@ -9,7 +9,8 @@ use skep_store::{RunId, Status};
 
 use crate::exit::usage;
 use crate::style::{self, FAINT};
-use crate::{disk, follow, home, print, relay};
+use crate::{follow, print};
+use skep_home::disk;
 
 /// How many of a step's tasks are listed without `--all`.
 const MAX_TASKS: usize = 10;
@@ -17,7 +18,7 @@ const MAX_TASKS: usize = 10;
 pub(super) async fn run(runs: &Runs, id: &RunId, all: bool, json: bool) -> Result<()> {
     let run = runs.load(id).await?;
     let report = Report { questions: runs.unanswered(&run).await?, ..run.shown_report() };
-    if home::withholds(&run)? {
+    if skep_access::withholds(&run)? {
         // The tree quotes errors, progress and questions.
         return print::json(&run.for_agents(report));
     }
@@ -82,7 +83,7 @@ fn branch(lines: &mut Vec<String>, node: &Node, (own, below): (&str, &str), all:
 }
 
 pub(super) async fn trace(runs: &Runs, id: &RunId, json: bool) -> Result<()> {
-    if relay::is_below_agent()? && runs.load(id).await?.has_private_data() {
+    if skep_access::is_below_agent()? && runs.load(id).await?.has_private_data() {
         return Err(usage("this run has private data, so its trace is not shown to an agent"));
     }
     let (mut printed, mut start) = (Ok(()), None);

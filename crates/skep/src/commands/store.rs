@@ -9,9 +9,9 @@ use skep_protocol::value;
 use skep_store::{Error, Reader, Writer};
 use tempfile::NamedTempFile;
 
-use crate::catalogue::{self, Added};
 use crate::exit::usage;
-use crate::{home, print};
+use crate::print;
+use skep_home::catalogue::{self, Added};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -35,7 +35,7 @@ pub(super) enum Command {
 
 impl Command {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("exporting or importing the store")?;
+        skep_access::require_person("exporting or importing the store")?;
         match self {
             Self::Export { file } => export(&file).await,
             Self::Import { file } => import(&file).await,
@@ -44,14 +44,14 @@ impl Command {
 }
 
 async fn export(file: &Path) -> Result<()> {
-    let own = home::folder()?.join("skep.db");
-    if home::database()?.is_none() && !own.exists() {
+    let own = skep_home::folder()?.join("skep.db");
+    if skep_home::database()?.is_none() && !own.exists() {
         return Err(usage(format!(
             "there is no store at {}; is SKEP_STORE or SKEP_HOME set?",
             own.display()
         )));
     }
-    let (store, agents) = (home::store()?, value::json(catalogue::added()?));
+    let (store, agents) = (skep_home::store()?, value::json(catalogue::added()?));
     let unwritable =
         |why: io::Error| usage(format!("cannot write {}: {}", file.display(), why.kind()));
     let target = file.canonicalize().or_else(|_| std::path::absolute(file))?;
@@ -83,7 +83,7 @@ async fn export(file: &Path) -> Result<()> {
         draft.persist(&target).map_err(|why| unwritable(why.error))?;
         rows
     };
-    print::note(format_args!("Exported {rows} rows from {}.", home::store_name()?));
+    print::note(format_args!("Exported {rows} rows from {}.", skep_home::store_name()?));
     Ok(())
 }
 
@@ -104,10 +104,10 @@ async fn import(file: &Path) -> Result<()> {
     if !present.is_empty() && present != agents {
         return Err(refused(Error::NotEmpty("added agents")));
     }
-    let rows = home::store()?.import(input).await.map_err(refused)?;
+    let rows = skep_home::store()?.import(input).await.map_err(refused)?;
     if present != agents {
         catalogue::replace(&present, agents).context("all is imported but the added agents")?;
     }
-    print::note(format_args!("Imported {rows} rows into {}.", home::store_name()?));
+    print::note(format_args!("Imported {rows} rows into {}.", skep_home::store_name()?));
     Ok(())
 }

@@ -8,7 +8,7 @@ use skep_store::{Role, Token};
 use skep_swarm::{Period, unknown};
 
 use crate::exit::usage;
-use crate::{home, print, style};
+use crate::{print, style};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -48,8 +48,8 @@ fn agent(name: &str) -> Result<String, &'static str> {
 
 impl Command {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("managing tokens")?;
-        let store = home::store()?;
+        skep_access::require_person("managing tokens")?;
+        let store = skep_home::store()?;
         match self {
             Self::Create { name, roles, agents, expires } => {
                 if roles.contains(&Role::Worker) == agents.is_empty() {

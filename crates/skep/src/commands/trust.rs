@@ -11,8 +11,9 @@ use skep_store::RunId;
 use skep_workspace::ledger;
 
 use crate::follow::{OutputOptions, Runner};
-use crate::trust::{self, Subject, Trusted};
-use crate::{disk, home, print};
+use crate::print;
+use skep_access::trust::{self, Subject, Trusted, gate_of, needs_approval};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Trust is by content: a change to the swarm, to a file that its commands \
@@ -43,7 +44,7 @@ impl Args {
         if self.paths.is_empty() {
             return list();
         }
-        home::require_person("trusting a file")?;
+        skep_access::require_person("trusting a file")?;
         self.paths.iter().try_for_each(|path| if self.revoke { revoke(path) } else { add(path) })
     }
 }
@@ -87,18 +88,6 @@ fn gate() -> String {
         "result": "${{ steps.start }}",
     });
     swarm.to_string()
-}
-
-/// The run that asks whether the run `id` may start.
-pub(crate) fn gate_of(id: &RunId) -> Result<RunId> {
-    format!("{id}-start").parse().map_err(anyhow::Error::msg)
-}
-
-/// A goal has a model call the swarm's agents as it likes, so only a swarm that has no steps of its
-/// own is trusted with one.
-pub(crate) fn needs_approval(order: &RunOrder, swarm: &Subject) -> Result<bool> {
-    let replaces_steps = order.goal.is_some() && !order.bundle.main().plan.steps.is_empty();
-    Ok(replaces_steps || !swarm.is_trusted()?)
 }
 
 /// Returns once the run that an agent has asked for may start.

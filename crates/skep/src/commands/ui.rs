@@ -10,7 +10,8 @@ use skep_server::{Listener, Server};
 use super::serve;
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{disk, home, log, print};
+use crate::{log, print};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -31,7 +32,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("the dashboard")?;
+        skep_access::require_person("the dashboard")?;
         log::Options::default().start()?;
         let Self { mut paths, listen, no_open } = self;
         if !listen.ip().is_loopback() {
@@ -47,7 +48,7 @@ impl Args {
                 }
             }
         }
-        let (signals, runtime) = (Signals::listen()?, home::runtime(false)?);
+        let (signals, runtime) = (Signals::listen()?, crate::runtime::for_command(false)?);
         let socket = skep_web::Socket::bind(listen).map_err(|why| {
             usage(format!("cannot listen on {listen}: {why}; if the dashboard is not there already, choose another with --listen"))
         })?;

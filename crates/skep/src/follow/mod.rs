@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 use self::live::Live;
 pub(crate) use self::outcome::{headline, questions, tell};
 use self::prompt::Prompt;
+use crate::print;
 use crate::signals::Signals;
 use crate::style::{self, FAINT, HEED};
-use crate::{home, print, relay};
 
 /// How often the live view is redrawn, and the terminal is read.
 const REFRESH_PERIOD: Duration = Duration::from_millis(100);
@@ -57,7 +57,7 @@ impl Runner {
     pub(crate) fn new(output_options: OutputOptions) -> Result<Self> {
         let signals = Signals::listen()?;
         Ok(Self {
-            runtime: home::runtime(output_options.verbose)?,
+            runtime: crate::runtime::for_command(output_options.verbose)?,
             output_options,
             presence: None,
             signals,
@@ -94,7 +94,7 @@ impl Runner {
         output_options: OutputOptions,
     ) -> Result<Run> {
         let mut presence = self.presence.take().unwrap_or_else(|| {
-            let is_for_agent = has_broker() && relay::is_below_agent().unwrap_or(false);
+            let is_for_agent = has_broker() && skep_access::is_below_agent().unwrap_or(false);
             Presence::new(if is_for_agent { RunRole::ForAgent } else { RunRole::Alone })
         });
         let (runtime, interrupted) = (self.runtime.clone(), CancellationToken::new());
@@ -147,7 +147,7 @@ impl Screen {
             live,
             prompt,
             held: Vec::new(),
-            is_below_agent: LazyCell::new(|| relay::is_below_agent().unwrap_or(true)),
+            is_below_agent: LazyCell::new(|| skep_access::is_below_agent().unwrap_or(true)),
         }
     }
 

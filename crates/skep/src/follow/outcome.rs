@@ -8,14 +8,15 @@ use skep_store::Status;
 
 use super::OutputOptions;
 use crate::exit::{self, Exit};
+use crate::print;
 use crate::style::{self, FAINT, HEED, STRONG};
-use crate::{home, print};
 
 /// How many open questions are listed.
 const MAX_QUESTIONS: usize = 20;
 
 pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
-    let report = if home::withholds(run)? { run.for_agents(run.report()) } else { run.report() };
+    let report =
+        if skep_access::withholds(run)? { run.for_agents(run.report()) } else { run.report() };
     let id = &report.run;
     if !output_options.quiet {
         print::note(headline(run, &report));

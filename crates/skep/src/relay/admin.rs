@@ -14,7 +14,8 @@ use super::list::name;
 use super::rules::{Lists, listed};
 use super::{Act, RelaySession, say};
 use crate::exit::{Exit, usage};
-use crate::{disk, print};
+use crate::print;
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Group {

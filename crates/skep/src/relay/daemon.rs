@@ -20,7 +20,8 @@ use skep_relay_client::{IDENTITY_VARIABLES, RelayDir};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
-use crate::{block_on, disk, home, log, print, worker};
+use crate::{block_on, log, print};
+use skep_home::disk;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -60,7 +61,7 @@ enum Stop {
 /// A file that was named, or else the config folder's if it is there.
 fn setting(named: Option<&Path>, usual: &str) -> Result<Option<(PathBuf, Value)>> {
     let path =
-        named.map(Path::to_owned).or_else(|| home::config(usual).filter(|path| path.exists()));
+        named.map(Path::to_owned).or_else(|| skep_home::config(usual).filter(|path| path.exists()));
     path.map(|path| Ok((path.clone(), disk::load_document(&path)?))).transpose()
 }
 
@@ -116,11 +117,12 @@ impl Daemon {
         let policy = self
             .policy
             .clone()
-            .or_else(|| home::config("policy.json"))
+            .or_else(|| skep_home::config("policy.json"))
             .unwrap_or_else(|| dir.path.join("policy.json"));
         let binary = std::env::current_exe().context("cannot find skep's own binary")?;
         let mut wakers = wakers.transpose()?.unwrap_or_default();
-        let revive = || vec![binary.to_string_lossy().into(), worker::REVIVE_COMMAND.into()];
+        let revive =
+            || vec![binary.to_string_lossy().into(), skep_supervisor::REVIVE_COMMAND.into()];
         wakers.entry("spawn".into()).or_insert_with(revive);
         Ok(Options {
             limits: limits.transpose()?.unwrap_or_default(),

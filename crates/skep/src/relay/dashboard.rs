@@ -18,7 +18,6 @@ use skep_server::RelayRequest;
 use skep_workspace::{Lease, Leases};
 
 use super::RelaySession;
-use crate::home;
 
 /// How many held messages, requests, unread messages and passing ones a page has.
 const SHOWN: usize = 50;
@@ -133,7 +132,7 @@ fn look(relay: &mut RelaySession, after: u64) -> Result<Look> {
     let snapshot = snapshot(relay)?;
     let all_unread = own_unread(&snapshot);
     let Snapshot { mut endpoints, starting, unread, .. } = snapshot;
-    let leases = Leases::new(&home::folder()?, ".".as_ref()).everywhere(&endpoints)?;
+    let leases = Leases::new(&skep_home::folder()?, ".".as_ref()).everywhere(&endpoints)?;
     endpoints.retain(|row| starting.iter().all(|new| new.address != row.address));
     endpoints.extend(starting);
     let rows = relay.call(ReadLog { limit: Some(LOG_ROWS), ..ReadLog::default() })?.rows;

@@ -1,91 +1,17 @@
 //! `skep lease`.
 
-use std::path::Path;
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
-use jiff::Timestamp;
+use anyhow::Result;
 use serde_json::json;
-use skep_protocol::scp::methods::{Filter, ListEndpoints};
-use skep_protocol::scp::{EndpointKind, Hello};
-use skep_swarm::Period;
-use skep_workspace::{self as workspace, Holder, Leases};
+use skep_access::LeaseOrder;
+use skep_workspace::Lease;
 
 use super::{Act, RelaySession, say};
 use crate::exit::Exit;
-use crate::{home, print};
 
-const USUAL: Period = Period(Duration::from_secs(30 * 60));
-const LONGEST: Period = Period(Duration::from_secs(24 * 3600));
-
-#[derive(Debug, clap::Args)]
-#[command(
-    after_help = "A lease stops nobody. A coding agent that edits a leased file is told who \
-    holds it. It holds in every worktree of the repository, and lapses when its holder's session ends."
-)]
-pub(crate) struct Lease {
-    /// Files, folders or quoted globs. Without any, the leases are listed
-    #[arg(value_name = "GLOB")]
-    pub(crate) globs: Vec<String>,
-    /// For how long, up to 24h. Taking a lease again renews it [default: 30m]
-    #[arg(long = "for", value_name = "TIME", requires = "globs")]
-    pub(crate) time: Option<Period>,
-    /// Give these up, or all of yours. A person ends anyone's
-    #[arg(long, conflicts_with = "time")]
-    pub(crate) release: bool,
-}
-
-impl Lease {
-    /// Returns the leases that it took, ended or found, and that in words.
-    pub(crate) fn apply(
-        self,
-        relay: &mut RelaySession,
-        here: &Path,
-    ) -> Result<(Vec<workspace::Lease>, String)> {
-        let (me, leases) = (relay.me()?, Leases::new(&home::folder()?, here));
-        // A holder may be someone whom this agent cannot see.
-        let mut observer = RelaySession::saying(Hello { observe: true, ..Hello::default() })?;
-        let endpoints =
-            observer.call(ListEndpoints(Filter::historic()))?.endpoints.unwrap_or_default();
-        let holder = Holder::from(&me);
-        if self.release {
-            let ended = leases
-                .release(&self.globs, Some(&holder).filter(|_| me.kind == EndpointKind::Agent))?;
-            let globs =
-                Vec::from_iter(ended.iter().map(|lease| format!("`{}`", lease.glob))).join(", ");
-            ensure!(
-                !ended.is_empty() || self.globs.is_empty(),
-                "you hold no lease with that very glob"
-            );
-            return Ok((
-                ended,
-                if globs.is_empty() {
-                    "You hold no lease.".into()
-                } else {
-                    format!("Released {globs}.")
-                },
-            ));
-        }
-        let Period(time) = self.time.unwrap_or(USUAL);
-        ensure!(!time.is_zero() && time <= LONGEST.0, "a lease lasts for some time, up to 24h");
-        let found = match &self.globs[..] {
-            [] => leases.in_force(&endpoints)?,
-            globs => leases.take(globs, &holder, Timestamp::now() + time, &endpoints)?,
-        };
-        let lines = Vec::from_iter(found.iter().map(|lease| format!("{lease}."))).join("\n");
-        Ok((found, if lines.is_empty() { "No file here is leased.".into() } else { lines }))
-    }
-}
-
-impl Act for Lease {
+impl Act for LeaseOrder {
     fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         let (leases, words) = self.apply(relay, &std::env::current_dir()?)?;
-        let brief = |lease: &workspace::Lease| json!({ "glob": lease.glob, "holder": lease.holder.address, "until": lease.until });
-        if relay.json {
-            print::json(&json!({ "leases": Vec::from_iter(leases.iter().map(brief)) }))
-        } else {
-            say(words)
-        }?;
-        Ok(Exit::Success)
+        let brief = |lease: &Lease| json!({ "glob": lease.glob, "holder": lease.holder.address, "until": lease.until });
+        relay.tell(json!({ "leases": Vec::from_iter(leases.iter().map(brief)) }), |_| say(words))
     }
 }

@@ -11,7 +11,6 @@ mod list;
 mod rules;
 mod runner;
 mod send;
-mod session;
 mod spawn;
 mod watch;
 
@@ -26,10 +25,7 @@ use skep_relay_client::CallError;
 pub(crate) use skep_relay_client::cwd;
 
 pub(crate) use self::dashboard::attend;
-pub(crate) use self::lease::Lease;
 pub(crate) use self::runner::run_for_another_machine;
-pub(crate) use self::session::{RelaySession, agent, is_below_agent, is_refusal};
-pub(crate) use self::spawn::{HELD_FOR, end};
 use crate::exit::Exit;
 use crate::print;
 
@@ -77,7 +73,7 @@ pub(crate) enum Command {
     /// Make an agent a root again
     Unlink(With<identity::Unlink>),
     /// Claim files for a time, so that other agents know
-    Lease(With<Lease>),
+    Lease(With<skep_access::LeaseOrder>),
     /// Show, set, widen and lift the limits on an agent's reach
     Rules(With<rules::Rules>),
     /// Explain whether one endpoint may message another
@@ -142,7 +138,43 @@ impl Command {
     }
 }
 
+/// A command's session on the relay, and the form in which the command prints.
+pub(crate) struct RelaySession {
+    session: skep_access::RelaySession,
+    json: bool,
+}
+
+impl std::ops::Deref for RelaySession {
+    type Target = skep_access::RelaySession;
+
+    fn deref(&self) -> &Self::Target {
+        &self.session
+    }
+}
+
+impl std::ops::DerefMut for RelaySession {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.session
+    }
+}
+
 impl RelaySession {
+    pub(crate) fn new(handle: Option<String>, json: bool) -> Result<Self> {
+        let mut session = skep_access::RelaySession::new(handle)?;
+        if !json {
+            session.on_join = Some(|made| print::note(format_args!("{made} is new on the relay.")));
+        }
+        Ok(Self { session, json })
+    }
+
+    pub(crate) fn saying(hello: skep_protocol::scp::Hello) -> Result<Self> {
+        Ok(Self { session: skep_access::RelaySession::saying(hello)?, json: false })
+    }
+
+    pub(crate) fn observing() -> Result<Self> {
+        Ok(Self { session: skep_access::RelaySession::observing()?, json: false })
+    }
+
     /// Prints a result: as JSON under `--json`, and else in the words that `describe` gives.
     fn tell<T: Serialize>(
         &self,

@@ -22,7 +22,8 @@ use super::list::name;
 use super::spawn::Work;
 use super::{RelaySession, say};
 use crate::exit::{Exit, usage};
-use crate::{disk, home, print};
+use crate::print;
+use skep_home::disk;
 
 const VERSION: u64 = 1;
 /// How long a worker that has joined its machine may take to be known on this one.
@@ -47,7 +48,7 @@ struct Reply {
 }
 
 fn command(runner: &str) -> Result<Vec<String>> {
-    let path = home::config("runners.json").context("there is no config folder")?;
+    let path = skep_home::config("runners.json").context("there is no config folder")?;
     let example = r#"{"build": ["ssh", "build.example", "skep", "runner"]}"#;
     ensure!(
         path.exists(),

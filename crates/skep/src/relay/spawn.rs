@@ -1,31 +1,21 @@
 //! `skep spawn` and `skep end`.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 use skep_harness::{PermissionMode, Worker};
-use skep_os::Process;
 use skep_protocol::HARNESSES;
-use skep_protocol::scp::methods::{EndWorker, Filter, GrantedPeek, MintGrant, TakeSnapshot};
-use skep_protocol::scp::{Presence, Snapshot};
+use skep_protocol::scp::methods::{GrantedPeek, MintGrant};
 use skep_swarm::Period;
 
-use super::list::name;
 use super::rules::Lists;
 use super::send::text_or_input;
 use super::{Act, RelaySession, say};
 use crate::block_on;
 use crate::exit::{Exit, usage};
-use crate::worker::{self, Program, SpawnOrder, Stay};
-
-/// How long a message resumes a coding agent that has answered.
-pub(crate) const HELD_FOR: Duration = Duration::from_secs(30 * 60);
-/// Longer than a supervisor gives its worker to exit.
-const ENDING: Duration = Duration::from_secs(15);
+use crate::print;
+use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A coding agent (claude, codex, gemini, opencode, qwen or copilot) is run \
@@ -148,8 +138,8 @@ impl Act for Spawn {
         };
         let order = self.work.order(self.wait, terms)?;
         if self.wait {
-            let shows = !relay.json;
-            let (name, code) = block_on(order.run(relay, shows))?;
+            let show = (!relay.json).then_some(|answer: &str| drop(print::text(answer)));
+            let (name, code) = block_on(order.run(relay, show))?;
             relay.tell(json!({ "name": name, "code": code }), |_: Value| Ok(()))?;
             return Ok(Exit::Code(code));
         }
@@ -159,38 +149,6 @@ impl Act for Spawn {
             say(format!("Started {name}. Its result comes to `{inbox}`, and `skep end {name}` ends it.{remarks}"))
         })
     }
-}
-
-/// Ends a worker. Returns the broker's result, and that in words.
-pub(crate) fn end(relay: &mut RelaySession, worker: &str) -> Result<(Value, String)> {
-    let ended = relay.call(EndWorker { endpoint: worker.into() })?;
-    let supervisor = ended.supervisor.as_ref().and_then(|key| relay.dir.process(key));
-    if let Some(supervisor) = &supervisor {
-        // One that held its worker may be leaving by itself.
-        let pid = Pid::from_raw(supervisor.pid.try_into()?).context("no such process")?;
-        let (_, start) = (kill_process(pid, Signal::TERM), Instant::now());
-        while Process::is_running(supervisor.pid) {
-            anyhow::ensure!(start.elapsed() < ENDING, "{worker} was told to end, and still runs");
-            std::thread::sleep(Duration::from_millis(10));
-        }
-    }
-    worker::forget(&relay.dir, &ended.endpoint.id)?;
-    let is_ended = supervisor.is_some() || ended.held;
-    let mut result = json!(ended);
-    result["ended"] = is_ended.into();
-    let Snapshot { endpoints, starting, .. } =
-        relay.call(TakeSnapshot(Filter::without_activity()))?;
-    let left = endpoints.iter().filter(|row| row.presence != Presence::Offline).chain(&starting);
-    let left = left.filter(|row| row.parent.as_ref() == Some(&ended.endpoint.address));
-    let left = Vec::from_iter(left.map(|row| name(&row.address))).join(", ");
-    let words = match is_ended {
-        true if left.is_empty() => format!("Ended {worker}."),
-        true => format!("Ended {worker}. Its own workers still run: {left}."),
-        false => {
-            format!("{worker} is not a running worker of `skep spawn`, so there is nothing to end.")
-        }
-    };
-    Ok((result, words))
 }
 
 impl Act for End {

@@ -1,5 +1,6 @@
 //! A mangled expression or file gives a value or a short reason, and never a panic.
 
+use proptest::prelude::*;
 use serde_json::json;
 use skep_swarm::parse_document;
 
@@ -32,7 +33,7 @@ const FILES: [&str; 5] = [
 #[test]
 fn fuzz_expressions() {
     let mut values = 0;
-    skep_fuzz::rounds(3000, |fuzz| match evaluate(json!(fuzz.text(&EXPRESSIONS))) {
+    skep_fuzz::check(3000, skep_fuzz::text(&EXPRESSIONS), |text| match evaluate(json!(text)) {
         Ok(_) => values += 1,
         Err(why) => assert!((1..LONGEST_REASON).contains(&why.len())),
     });
@@ -42,12 +43,8 @@ fn fuzz_expressions() {
 #[test]
 fn fuzz_swarm_files() {
     let documents = FILES.map(|it| parse_document(it).expect("the example is sound"));
-    skep_fuzz::rounds(300, |fuzz| {
-        let document = fuzz.pick(&documents);
-        let text = match fuzz.dice.u8(..4) {
-            0 => fuzz.text(&FILES),
-            _ => fuzz.json(document, &documents).to_string(),
-        };
+    let changed = skep_fuzz::any_json(&documents).prop_map(|document| document.to_string());
+    skep_fuzz::check(300, prop_oneof![1 => skep_fuzz::text(&FILES), 3 => changed], |text| {
         if let Err(why) = load(&text) {
             assert!(!why.to_string().is_empty());
         }

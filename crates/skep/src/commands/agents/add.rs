@@ -11,12 +11,12 @@ use skep_store::{RunFilter, RunId, Status, Store};
 use skep_swarm::{Problems, Swarm, memory, unknown};
 
 use super::powers;
-use crate::catalogue::{self, Added};
 use crate::commands::consent;
 use crate::exit::usage;
-use crate::home::plugins;
+use crate::print;
 use crate::style::count;
-use crate::{home, print};
+use skep_home::catalogue::{self, Added};
+use skep_home::plugins;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -44,7 +44,7 @@ struct Source {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("adding an agent")?;
+        skep_access::require_person("adding an agent")?;
         let added = self.fetch().and_then(|source| self.add(&source));
         sweep().await.and(added)
     }
@@ -154,7 +154,7 @@ impl Args {
 }
 
 pub(super) async fn remove(names: &[String]) -> Result<()> {
-    home::require_person("removing an agent")?;
+    skep_access::require_person("removing an agent")?;
     let before = catalogue::added()?;
     let known = || before.iter().map(|added| &added.manifest.name);
     if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
@@ -187,7 +187,7 @@ async fn sweep() -> Result<()> {
     if unused.is_empty() {
         return Ok(());
     }
-    let store = home::store()?;
+    let store = skep_home::store()?;
     for run in unfinished(&*store).await? {
         // A run's first record has the path of each manifest that it uses.
         let opening = store.journal(&run, 0).await?.into_iter().next().unwrap_or_default();

@@ -13,8 +13,9 @@ use skep_protocol::text;
 use skep_swarm::Bundle;
 
 use crate::exit::usage;
+use crate::print;
 use crate::style::HEED;
-use crate::{catalogue, disk, home, print};
+use skep_home::{catalogue, disk};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -73,7 +74,7 @@ impl View {
             Some(path) => catalogue::at(path)?,
             None => catalogue::of_added(&catalogue::added()?)?,
         };
-        let host = home::runtime(false)?.host.clone();
+        let host = crate::runtime::for_command(false)?.host.clone();
         let mut roster = Roster::new(host.clone(), bundle.clone());
         roster.asks_afresh = self.refresh;
         let catalogue = Catalogue::of_swarm(&roster).await;

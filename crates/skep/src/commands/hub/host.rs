@@ -17,7 +17,8 @@ use super::as_place;
 use crate::commands::listen::{Transport, address};
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{disk, home, log, print};
+use crate::{log, print};
+use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(in crate::commands) enum Command {
@@ -53,13 +54,13 @@ pub(in crate::commands) struct Serve {
 
 impl Command {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("a hub")?;
-        let folder = home::folder()?.join("hub");
+        skep_access::require_person("a hub")?;
+        if let Self::Serve(serve) = &self {
+            serve.log.start()?;
+        }
+        let folder = skep_home::folder()?.join("hub");
         match (self, Home::find(&folder)?) {
-            (Self::Serve(serve), found) => {
-                serve.log.start()?;
-                serve.execute(folder, found).await
-            }
+            (Self::Serve(serve), found) => serve.execute(folder, found).await,
             (Self::Console { json: true }, Some(home)) => {
                 print::json(&json!({ "link": home.invite()? }))
             }

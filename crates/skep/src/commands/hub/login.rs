@@ -11,8 +11,9 @@ use skep_relay::{Login, hub_url, sha256};
 
 use super::{as_place, linked};
 use crate::exit::usage;
+use crate::print;
 use crate::relay::{RelaySession, word};
-use crate::{disk, home, print};
+use skep_home::disk;
 
 const POLL: Duration = Duration::from_secs(1);
 const APPROVAL_TIME: Duration = Duration::from_secs(15 * 60);
@@ -46,7 +47,7 @@ pub(in crate::commands) struct Logout {
 
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("linking a machine")?;
+        skep_access::require_person("linking a machine")?;
         let mut relay = RelaySession::observing()?;
         let url = hub_url(&if self.url.contains("://") {
             self.url.clone()
@@ -153,7 +154,7 @@ fn relink(relay: &mut RelaySession, wanted: Option<BridgeState>) -> Result<HubLi
 
 impl Logout {
     pub(super) async fn execute(self) -> Result<()> {
-        home::require_person("taking a machine off its hub")?;
+        skep_access::require_person("taking a machine off its hub")?;
         let (mut relay, (login, account)) = (RelaySession::observing()?, linked()?);
         let released = account.call("machine_release", json!({ "machine": login.machine })).await;
         std::fs::remove_file(Login::path(&relay.dir))?;

@@ -9,7 +9,8 @@ use skep_protocol::text;
 
 use super::linked;
 use crate::relay::RelaySession;
-use crate::{disk, print, style};
+use crate::{print, style};
+use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::commands) struct Args {

@@ -13,9 +13,10 @@ use skep_store::{Filter, Source};
 use skep_swarm::Period;
 
 use crate::exit::usage;
-use crate::memory::{MemoryOwner, Runner};
+use crate::print;
 use crate::style::{HEED, count};
-use crate::{disk, print};
+use skep_access::memory::{MemoryOwner, Runner};
+use skep_home::disk;
 
 const MAX_FILES: usize = 100_000;
 /// How much text goes into one transaction.

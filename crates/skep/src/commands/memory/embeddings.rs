@@ -9,7 +9,7 @@ use skep_swarm::Embeddings;
 use skep_workspace::ledger;
 
 use crate::exit::usage;
-use crate::{home, print};
+use crate::print;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -36,9 +36,9 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         let Self { model: Some(model), folder, base_url, key_env, external } = self else {
-            return print::text(&describe(&home::stores(&home::runs()?)?.embeddings));
+            return print::text(&describe(&skep_access::stores(&skep_access::runs()?)?.embeddings));
         };
-        home::require_person("choosing the embeddings")?;
+        skep_access::require_person("choosing the embeddings")?;
         let (provider, name) = model.split_once('/').map_or((&*model, None), |(a, b)| (a, Some(b)));
         let folder =
             folder.map(std::path::absolute).transpose()?.map(|path| path.display().to_string());
@@ -51,11 +51,11 @@ impl Args {
             ))
         };
         let embeddings =
-            home::read_embeddings(setting.clone(), &home::folder()?).map_err(advice)?;
-        if let Some(embedder) = Embedder::new(embeddings.clone(), home::models()?) {
+            skep_home::read_embeddings(setting.clone(), &skep_home::folder()?).map_err(advice)?;
+        if let Some(embedder) = Embedder::new(embeddings.clone(), skep_home::models()?) {
             embedder.probe().await?;
         }
-        ledger::update(&home::embeddings_file()?, |stored: &mut Option<Value>| {
+        ledger::update(&skep_home::embeddings_file()?, |stored: &mut Option<Value>| {
             *stored = Some(setting);
         })?;
         print::text(&describe(&embeddings))

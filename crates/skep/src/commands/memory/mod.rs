@@ -15,9 +15,10 @@ use skep_store::{Filter, Memory};
 use skep_swarm::memory::MAX_HITS;
 
 use crate::exit::usage;
-use crate::memory::{MemoryOwner, Runner, SelectedMemory};
+use crate::print;
 use crate::style::{self, FAINT, STRONG, count};
-use crate::{disk, home, print, relay};
+use skep_access::memory::{MemoryOwner, Runner, SelectedMemory};
+use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -77,7 +78,7 @@ pub(super) struct Forget {
 
 /// A coding agent's shell is shown nothing private: its model is not skep's to choose.
 fn sees_private() -> Result<bool> {
-    Ok(!relay::is_below_agent()?)
+    Ok(!skep_access::is_below_agent()?)
 }
 
 impl Command {
@@ -189,7 +190,7 @@ impl Forget {
         }
         let mut filter = Filter { with_past: true, ..selected.filter(&self.tags, true) };
         if self.all {
-            home::require_person("forgetting everything")?;
+            skep_access::require_person("forgetting everything")?;
             filter.scopes = vec![selected.home().to_string()];
         }
         let mut entries = if self.entries.is_empty() {

@@ -1,0 +1,60 @@
+//! The runs and the agents' host that the environment names.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use skep_agents::{Environment, Host, Serving, Stores};
+use skep_engine::{Run, Runs};
+use skep_home::disk::load_for;
+use skep_home::{config, embeddings_file, folder, models, plugins, read_embeddings, store, usage};
+use skep_relay_client::RelayDir;
+use skep_swarm::{Bundle, Problems};
+use skep_workspace::ledger;
+
+pub fn runs() -> Result<Runs> {
+    Ok(Runs::new(store()?.into()))
+}
+
+/// A run's swarm, as its file is now.
+pub fn load_again(run: &Run) -> Result<Arc<Bundle>, Problems> {
+    let opening = run.opening();
+    load_for(opening.goal.as_ref(), &run.bundle().main().path, opening.source.model.clone())
+}
+
+/// The store's folder, the settings', and the relay's, which has the login to a hub. The usual
+/// folders count too where a variable names others, since the user's other commands may use them.
+fn state_folders() -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::from_iter([folder()?].into_iter().chain(config("")));
+    if let Ok(relay) = RelayDir::from_environment() {
+        folders.extend(relay.socket.parent().map(Into::into));
+        folders.push(relay.path);
+    }
+    if let Some(home) = env::home_dir() {
+        let usual = [".local/state/skep", ".local/state/scp", ".config/skep"];
+        folders.extend(usual.map(|name| home.join(name)).into_iter().filter(|path| path.exists()));
+    }
+    Ok(folders)
+}
+
+pub fn stores(runs: &Runs) -> Result<Stores> {
+    let (folder, file) = (folder()?, embeddings_file()?);
+    let setting = ledger::read::<Option<Value>>(&file)?.map(|json| read_embeddings(json, &folder));
+    let embeddings =
+        setting.transpose().map_err(|why| usage(format!("{}: {why}", file.display())))?;
+    Ok(Stores {
+        store: runs.shared_store(),
+        embeddings: embeddings.unwrap_or_default(),
+        models: models()?,
+        state: state_folders()?,
+        plugins: plugins()?,
+        locks: std::path::absolute(folder.join("locks"))?,
+    })
+}
+
+pub fn host(runs: &Runs, serving: Option<Serving>) -> Result<Host> {
+    let binary = env::current_exe().context("cannot find skep's own binary")?;
+    Ok(Host::new(Environment::current(), binary, stores(runs)?, serving))
+}

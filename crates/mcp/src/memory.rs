@@ -1,0 +1,116 @@
+//! The tools for long-term memory. They reach the project's and the user's, and nothing private.
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use skep_harness::tools::Relay;
+use skep_memory::Note;
+use skep_protocol::value;
+use skep_store::{Filter, Source};
+use skep_swarm::memory::MAX_HITS;
+use tokio::runtime::Handle;
+
+use crate::Caller;
+use crate::tool::Kind::{Count, OneOf, Text, Texts};
+use crate::tool::{Tool, text};
+use skep_access::memory::{MemoryOwner, Runner, scope_named};
+use skep_protocol::value::as_text as word;
+
+pub(crate) const TOOLS: &[Tool] = &[
+    Tool {
+        name: "memory_search",
+        about: "Search what was remembered in this project, or by your user.",
+        needs: &[("query", Text)],
+        takes: &[("limit", Count), ("tags", Texts)],
+        call: search,
+    },
+    Tool {
+        name: "memory_add",
+        about: "Remember a fact for later sessions. It replaces one with the same key.",
+        needs: &[("text", Text)],
+        takes: &[("key", Text), ("tags", Texts), ("scope", OneOf(&["project", "user"]))],
+        call: add,
+    },
+    Tool {
+        name: "memory_forget",
+        about: "Erase an entry.",
+        needs: &[("id", Text)],
+        takes: &[],
+        call: forget,
+    },
+];
+
+fn tags(args: &Value) -> Result<Vec<String>> {
+    Ok(Option::deserialize(&args["tags"])?.unwrap_or_default())
+}
+
+fn search(caller: &mut Caller, args: Value) -> Result<String> {
+    let (owner, query, tags) = (MemoryOwner::default(), word(&args["query"]), tags(&args)?);
+    let limit = (args["limit"].as_u64().unwrap_or(5) as usize).clamp(1, MAX_HITS);
+    let hits = match Runner::find(&owner)? {
+        Some(runner) => runner.search(&query, &owner, &tags, limit)?,
+        None => {
+            let selected = owner.open(&caller.folder()?, false)?;
+            Handle::current().block_on(selected.search(
+                &query,
+                selected.filter(&tags, false),
+                limit,
+            ))?
+        }
+    };
+    let line = |hit: &Value| {
+        let ([id, at, text], file) =
+            (["id", "at", "text"].map(|field| word(&hit[field])), hit["source"]["file"].as_str());
+        format!(
+            "{id} {} {}\n{text}",
+            at.split('T').next().unwrap_or_default(),
+            file.unwrap_or_default()
+        )
+    };
+    match &hits[..] {
+        [] => Ok("Nothing was found.".into()),
+        hits => Ok(caller.data(&Vec::from_iter(hits.iter().map(line)).join("\n\n"))),
+    }
+}
+
+fn add(caller: &mut Caller, args: Value) -> Result<String> {
+    let owner = MemoryOwner::of(
+        args["scope"].as_str().map(scope_named).transpose().map_err(|why| anyhow!(why))?,
+    );
+    value::measure(&args["text"])?;
+    let note = Note {
+        text: word(&args["text"]),
+        key: text(&args, "key"),
+        tags: tags(&args)?,
+        ..Note::default()
+    };
+    let stored = match Runner::find(&owner)? {
+        Some(runner) => runner.remember(note, &owner)?,
+        None => {
+            let note = Note {
+                source: Source { agent: Some(caller.me()?.address), ..Source::default() },
+                ..note
+            };
+            let selected = owner.open(&caller.folder()?, false)?;
+            value::json(
+                Handle::current()
+                    .block_on(selected.library.remember(selected.home(), vec![note]))?
+                    .first(),
+            )
+        }
+    };
+    Ok(format!("Remembered as {}.", word(&stored["id"])))
+}
+
+fn forget(caller: &mut Caller, args: Value) -> Result<String> {
+    let owner = MemoryOwner::default();
+    let selected = owner.open(&caller.folder()?, false)?;
+    Handle::current().block_on(async {
+        let entries = selected
+            .library
+            .list(&Filter { ids: vec![word(&args["id"])], ..selected.filter(&[], false) })
+            .await?;
+        ensure!(!entries.is_empty(), "there is no such entry; memory_search shows the ids");
+        selected.forget(&entries).await.map(|_| "It is forgotten.".into())
+    })
+}

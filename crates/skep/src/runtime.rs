@@ -1,0 +1,31 @@
+//! The runtime of a command. With `verbose`, what agents write to standard error is passed on.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use skep_agents::Serving;
+use skep_engine::Runs;
+use skep_protocol::text;
+use skep_runtime::Runtime;
+
+use crate::print;
+use crate::style::FAINT;
+
+pub(crate) fn for_command(verbose: bool) -> Result<Arc<Runtime>> {
+    let mut host = skep_access::host(&skep_access::runs()?, None)?;
+    if verbose {
+        host.withholds_private = skep_access::is_below_agent()?;
+        host.log = Some(|agent, line| {
+            print::note(format_args!("{FAINT}{agent} |{FAINT:#} {}", text::printable(line)));
+        });
+    }
+    Ok(Runtime::new(host.into()))
+}
+
+pub(crate) fn for_server(runs: &Runs, verbose: bool, serving: Serving) -> Result<Arc<Runtime>> {
+    let mut host = skep_access::host(runs, Some(serving))?;
+    if verbose {
+        host.log = Some(|agent, line| tracing::info!("{agent} | {line}"));
+    }
+    Ok(Runtime::new(host.into()))
+}

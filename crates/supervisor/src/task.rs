@@ -1,0 +1,195 @@
+//! A run's task for a coding agent: this process supervises it, on the relay below the run.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde_json::Value;
+use skep_agents::{Assignment, Delivery, read_answer};
+use skep_harness::Tokens;
+use skep_harness::page::Page;
+use skep_protocol::redact;
+use skep_protocol::scp::methods::{MintGrant, ReadSteers, ReportExit};
+use skep_protocol::scp::{Code, Hello, clean};
+use skep_swarm::Schema;
+
+use crate::background::SupervisorInput;
+use crate::job::{Job, Program, Ran, Stay};
+use crate::order::{SpawnOrder, open_worktree, own_key};
+use crate::process::Signals;
+use skep_access::trust::Guard;
+use skep_access::{RelaySession, is_refusal};
+
+/// How often an answer that does not fit its schema is sent back.
+const REPAIRS: usize = 2;
+const AFTER_STEERS: &str =
+    "[skep: your next reply takes the place of your last as the task's result, so give it whole.]";
+
+/// Takes an [`Assignment`] on standard input, and prints a [`Delivery`] on each line.
+pub async fn perform() -> Result<()> {
+    let mut signals = Signals::listen()?;
+    let assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
+    let schema =
+        assignment.schema.clone().map(Schema::new).transpose().map_err(anyhow::Error::msg)?;
+    let is_retry = assignment.is_retry;
+    let SupervisorInput { mut job, hello, mut input } = brief(assignment)?;
+    if is_retry && let Some(steers) = take_steers(&job, &hello)? {
+        input = input.map(|task| format!("{task}\n{steers}\n"));
+    }
+    let mut told = Tokens::default();
+    // The run hears of tokens as they are spent, since this process may be killed at any moment.
+    let mut count = |spent: Tokens| {
+        let more = Tokens {
+            input: spent.input.saturating_sub(told.input),
+            output: spent.output.saturating_sub(told.output),
+        };
+        if more.total() > 0 {
+            told += more;
+            let _ = deliver(&Delivery::Spent(more));
+        }
+    };
+    let running = job.begin(&hello, input.as_deref(), false)?;
+    let ran = job.finish(running, false, &mut signals, &mut count).await?;
+    let code = ran.code;
+    let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals, count).await?;
+    job.tidy();
+    // The run takes the result from here, and the relay only learns that the worker is done.
+    let has_failed = matches!(delivery, Delivery::Failure { .. });
+    job.report(&hello, ReportExit { code: code.max(has_failed.into()), ..ReportExit::default() })?;
+    deliver(&delivery)
+}
+
+fn deliver(delivery: &Delivery) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(delivery)?)?)
+}
+
+fn brief(assignment: Assignment) -> Result<SupervisorInput> {
+    let Assignment {
+        parent,
+        worker,
+        mut task,
+        title,
+        name,
+        mut folder,
+        scratch,
+        worktree,
+        key,
+        is_retry,
+        ..
+    } = assignment;
+    let mut relay = RelaySession::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
+    let worktree = worktree.map(|name| open_worktree(&mut folder, &name)).transpose()?;
+    if worktree.as_ref().is_some_and(|worktree| worktree.has_work()) {
+        task +=
+            "\n\nAn earlier attempt at this task has left work in this folder. Look at that first.";
+    }
+    let order = |name: String| SpawnOrder {
+        program: Program::Harness(worker.clone()),
+        task: Some(task.clone()),
+        name: Some(name),
+        folder: folder.clone(),
+        worktree: false,
+        stay: Stay::Task,
+        guard: parent.is_guarded.then(Guard::default),
+        terms: MintGrant {
+            title: Some(clean::summary(&redact(clean::head(&title, 4096)), 64)),
+            task: Some(key.clone()),
+            retry: is_retry,
+            ..MintGrant::default()
+        },
+    };
+    let mut brief = match order(name.clone()).brief(&mut relay, own_key()?) {
+        // The attempt before was cut off a moment ago, and still has the name.
+        Err(why) if is_refusal(&why, Code::InvalidParams) => {
+            let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
+            order(name).brief(&mut relay, own_key()?)
+        }
+        brief => brief,
+    }?;
+    brief.job.worktree = worktree;
+    brief.job.scratch = Some(scratch);
+    Ok(brief)
+}
+
+/// The messages that the agent has not been shown, in their frames. They were sent to an earlier
+/// attempt, or came too late for its hooks, or it has no hooks.
+fn take_steers(job: &Job, hello: &Hello) -> Result<Option<String>> {
+    let take = ReadSteers { grant: job.grant.clone(), take: true };
+    let steers = RelaySession::saying(hello.clone())?.call(take)?.steers;
+    Ok((!steers.is_empty()).then(|| Page::new(&steers, false, usize::MAX).text))
+}
+
+/// Where the schema lists `worktree` or `branch`, skep says where the work is, if there is any.
+fn with_place(mut answer: Value, schema: &Schema, job: &Job) -> Value {
+    let Some((worktree, fields)) = job.worktree.as_ref().zip(answer.as_object_mut()) else {
+        return answer;
+    };
+    let has_work = worktree.has_work();
+    for (name, place) in
+        [("worktree", worktree.path.display().to_string()), ("branch", worktree.branch.clone())]
+    {
+        match schema.json()["properties"].get(name) {
+            Some(_) if has_work => fields.insert(name.into(), place.into()),
+            Some(_) => fields.shift_remove(name),
+            None => None,
+        };
+    }
+    answer
+}
+
+fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> Delivery {
+    let ending = match signal {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None if outcome.error.is_some() => "failed".into(),
+        None => format!("exited with code {code}"),
+    };
+    let notes = job.notes(&outcome);
+    // A harness may say only on standard output that it is not logged in.
+    let cause = outcome.error.unwrap_or(format!("{}\n{}", outcome.text.trim(), stderr.trim()));
+    Delivery::Failure { ending, cause, notes }
+}
+
+/// Goes on with the conversation until the agent has seen every steer, and its answer can be used.
+async fn settle(
+    job: &mut Job,
+    hello: &Hello,
+    mut ran: Ran,
+    schema: Option<&Schema>,
+    signals: &mut Signals,
+    mut count: impl FnMut(Tokens),
+) -> Result<Delivery> {
+    let (mut notes, mut repairs) = (Vec::new(), 0);
+    while ran.code == 0 {
+        for note in job.notes(&ran.outcome) {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+        if job.session.is_some()
+            && let Some(steers) = take_steers(job, hello)?
+        {
+            ran = job
+                .go_on(&format!("{steers}\n\n{AFTER_STEERS}"), signals, drop, &mut count)
+                .await?;
+            continue;
+        }
+        let answer = match schema {
+            Some(schema) => {
+                read_answer(&ran.outcome.text, schema).map(|value| with_place(value, schema, job))
+            }
+            None => Ok(job.answer(&ran.outcome).into()),
+        };
+        ran = match answer {
+            Ok(result) => return Ok(Delivery::Answer { result, notes }),
+            Err(cause) if repairs == REPAIRS || job.session.is_none() => {
+                let ending = "gave an answer that cannot be used".into();
+                return Ok(Delivery::Failure { ending, cause, notes });
+            }
+            Err(why) => {
+                let repair = format!("That reply cannot be used: {why}\nReply again.");
+                job.go_on(&repair, signals, drop, &mut count).await?
+            }
+        };
+        repairs += 1;
+    }
+    Ok(failure(job, ran))
+}
