@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_agents::TaskClient;
-use skep_memory::{Balance, Library, Note, Scope, Search};
-use skep_protocol::{Kind, value};
+use skep_memory::{Balance, Hit, Library, Note, Scope, Search};
+use skep_protocol::Kind;
 use skep_store::{Filter, Memory, RunId};
 use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
@@ -152,9 +152,9 @@ impl SelectedMemory<'_> {
         Filter { scopes, tags: tags.to_vec(), with_private, ..Filter::default() }
     }
 
-    pub async fn search(&self, query: &str, filter: Filter, limit: usize) -> Result<Vec<Value>> {
+    pub async fn search(&self, query: &str, filter: Filter, limit: usize) -> Result<Vec<Hit>> {
         let search = Search { query, is_private: false, filter, balance: Balance::NOTES, limit };
-        Ok(self.library.search(search).await?.iter().map(value::json).collect())
+        Ok(self.library.search(search).await?)
     }
 
     /// Returns the runs that held their text.
@@ -192,7 +192,7 @@ impl Runner {
         owner: &MemoryOwner,
         tags: &[String],
         limit: usize,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<Hit>> {
         let payload =
             json!({ "search": query, "scope": owner.scope, "tags": tags, "limit": limit });
         Ok(serde_json::from_value(self.ask(Kind::MemoryQuery, payload)?["entries"].take())?)

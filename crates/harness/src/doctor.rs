@@ -1,48 +1,14 @@
 //! Whether a message would get from the relay to a harness's model, and what to do if not.
 
-use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::hook::OFF_VARIABLE;
+use crate::OFF_VARIABLE;
+pub use crate::finding::{Finding, Verdict};
 use crate::install::{self, Change, InstallAction, Site};
-
-const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Sound,
-    /// It works, with less than one might expect.
-    Limit,
-    Fault,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub verdict: Verdict,
-    /// What is so, and how to mend it.
-    pub text: String,
-}
-
-impl Finding {
-    pub fn sound(text: impl ToString) -> Self {
-        Self { verdict: Verdict::Sound, text: text.to_string() }
-    }
-
-    pub fn limit(text: impl ToString) -> Self {
-        Self { verdict: Verdict::Limit, text: text.to_string() }
-    }
-
-    pub fn fault(text: impl ToString) -> Self {
-        Self { verdict: Verdict::Fault, text: text.to_string() }
-    }
-}
+use crate::rpc::ask;
 
 /// `state` is skep's folder.
 pub fn examine(site: &Site, state: &Path) -> Vec<Finding> {
@@ -106,73 +72,4 @@ fn server(site: &Site) -> Finding {
         }
         Err(why) => Finding::fault(format!("`{} mcp` does not answer: {why}", site.skep)),
     }
-}
-
-/// Starts a JSON-RPC server, greets it, and returns its answer to one request.
-pub(crate) fn ask(
-    server: &mut Command,
-    hello: Value,
-    ready: &str,
-    (method, params): (&str, Value),
-) -> io::Result<Value> {
-    let mut server =
-        server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let (mut input, output) =
-        server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    let ((tell, lines), until) = (mpsc::channel(), Instant::now() + PATIENCE);
-    std::thread::spawn(move || {
-        BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| tell.send(line))
-    });
-    let answer = |id: u64| loop {
-        let left = until.saturating_duration_since(Instant::now());
-        let line = lines
-            .recv_timeout(left)
-            .map_err(|_| io::Error::other("it exited, or was silent for 30 s"))?;
-        let mut line: Value = serde_json::from_str(&line)?;
-        match line["error"]["message"].as_str() {
-            _ if line["id"] != id => {}
-            Some(why) => return Err(io::Error::other(why)),
-            None => return Ok(line["result"].take()),
-        }
-    };
-    let mut converse = || {
-        writeln!(
-            input,
-            "{}",
-            json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello })
-        )?;
-        answer(1)?;
-        writeln!(input, "{}", json!({ "jsonrpc": "2.0", "method": ready }))?;
-        writeln!(
-            input,
-            "{}",
-            json!({ "jsonrpc": "2.0", "id": 2, "method": method, "params": params })
-        )?;
-        answer(2)
-    };
-    let answered = converse();
-    // A launcher's child hears of the end through its input.
-    drop(input);
-    let _ = server.kill().and_then(|()| server.wait());
-    answered
-}
-
-/// A file of settings, or null if it cannot be read.
-pub(crate) fn settings(path: &Path) -> Value {
-    std::fs::read_to_string(path).ok().and_then(|text| install::parse(&text)).unwrap_or_default()
-}
-
-/// A fault if a switch in a harness's settings turns its hooks off.
-pub(crate) fn switch(path: &Path, pointer: &str, off: bool) -> Option<Finding> {
-    let name = pointer[1..].replace('/', ".");
-    let text = format!("`{name}` is {off} in {}, so no hook runs; remove it", path.display());
-    (settings(path).pointer(pointer) == Some(&off.into())).then(|| Finding::fault(text))
-}
-
-/// A fault for a setting that keeps skep's tools from the model.
-pub(crate) fn hides_tools(setting: &str, path: &Path) -> Finding {
-    Finding::fault(format!(
-        "`{setting}` in {} keeps skep's tools from its agents; change it",
-        path.display()
-    ))
 }

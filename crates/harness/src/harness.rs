@@ -2,14 +2,25 @@
 //! and in [`skep_protocol::HARNESSES`].
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 use skep_relay_client::variable;
 
-use crate::doctor::Finding;
+use crate::Transcript;
+use crate::finding::Finding;
 use crate::install::{LaunchSettings, Part, Site};
 use crate::record::Record;
-use crate::{Transcript, kinds};
+
+/// The event under which a hook is a waiter, which wakes its session.
+pub(crate) const WAIT: &str = "wait";
+/// Keeps a harness, and all below it, off the relay.
+pub const OFF_VARIABLE: &str = "SKEP_OFF_RELAY";
+pub(crate) const LONGEST_STOP: Duration = Duration::from_secs(3600);
+/// Set in a worker that may not edit, so that it starts none that may.
+pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
+/// Holds a supervisor's key, in everything that runs below it.
+pub const SPAWN_VARIABLE: &str = "SKEP_SPAWN";
 
 type Words = &'static [&'static str];
 
@@ -74,6 +85,17 @@ pub(crate) enum Point {
     End,
 }
 
+impl Point {
+    /// How long a harness is to let the hook run.
+    pub(crate) fn timeout_seconds(self) -> u64 {
+        match self {
+            Self::Stop => LONGEST_STOP.as_secs() + 100,
+            Self::End => 3,
+            _ => 10,
+        }
+    }
+}
+
 /// How an idle session is given a turn.
 #[derive(Debug)]
 pub(crate) struct Wake {
@@ -122,12 +144,6 @@ pub(crate) struct Headless {
 }
 
 impl Harness {
-    pub const ALL: [&'static Self; 6] = kinds::ALL;
-
-    pub fn named(name: &str) -> Option<&'static Self> {
-        Self::ALL.into_iter().find(|harness| harness.name == name)
-    }
-
     pub fn home_variable(&self) -> &'static str {
         self.home_variable.0
     }

@@ -3,6 +3,7 @@
 
 use std::os::unix::process::parent_id;
 
+use crate::SPAWN_VARIABLE;
 use skep_os::Process;
 use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
 use skep_protocol::value;
@@ -10,9 +11,6 @@ use skep_relay_client::{CallError, Client, Connection};
 use skep_relay_client::{LINEAGE_MAX, RelayDir, is_shell, variable};
 
 use crate::Harness;
-
-/// Holds a supervisor's key, in everything that runs below it.
-pub const SPAWN_VARIABLE: &str = "SKEP_SPAWN";
 
 /// A running harness, or some other MCP client.
 #[derive(Debug, Clone)]

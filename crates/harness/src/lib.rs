@@ -6,26 +6,31 @@
 
 mod call;
 pub mod doctor;
+mod finding;
 mod harness;
 pub mod hook;
 mod input;
 pub mod install;
 mod instance;
 mod kinds;
+mod launch;
 mod outcome;
 pub mod page;
 mod record;
+mod rpc;
+mod settings;
 pub mod tools;
 mod usage;
 mod worker;
 
-pub use harness::Harness;
-pub use instance::{HarnessInstance, SPAWN_VARIABLE};
+pub use harness::{Harness, NO_EDITS_VARIABLE, OFF_VARIABLE, SPAWN_VARIABLE};
+pub use instance::HarnessInstance;
+pub use launch::Launch;
 pub use outcome::{Outcome, Transcript};
 pub use record::Folders;
 pub use skep_models::Tokens;
 pub use usage::Usage;
-pub use worker::{Launch, NO_EDITS_VARIABLE, PermissionMode, Worker};
+pub use worker::{PermissionMode, Worker};
 
 /// The name under which harnesses know `skep mcp`.
 pub const SERVER: &str = "skep";

@@ -3,14 +3,12 @@
 use std::io;
 use std::path::Path;
 
+use crate::NO_EDITS_VARIABLE;
 use serde::{Deserialize, Serialize};
 use skep_workspace::ledger;
 
 use crate::install::{self, Site};
-use crate::{Harness, hook};
-
-/// Set in a worker that may not edit, so that it starts none that may.
-pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
+use crate::{Harness, Launch, OFF_VARIABLE};
 
 /// What a worker may do, besides using skep's own tools.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -33,34 +31,11 @@ pub struct Worker {
     permission_mode: PermissionMode,
 }
 
-/// A program to start. Its task goes to its standard input.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Launch {
-    pub argv: Vec<String>,
-    pub variables: Vec<(String, String)>,
-    /// Nothing reaches it while it works, because its harness loads no hooks for one launch.
-    pub lacks_hooks: bool,
-}
-
 impl Launch {
-    /// A program that is no harness.
-    pub fn plain(argv: Vec<String>) -> Self {
-        Self { argv, ..Self::default() }
-    }
-
     fn headless(harness: &Harness, program: &str) -> Self {
         let mut launch = Self::plain(vec![program.into()]);
         launch.add(harness.headless.words);
         launch
-    }
-
-    fn add(&mut self, words: &[&str]) {
-        for word in words {
-            match word.split_once('=').filter(|_| word.starts_with(char::is_uppercase)) {
-                Some((name, value)) => self.variables.push((name.into(), value.into())),
-                None => self.argv.push((*word).into()),
-            }
-        }
     }
 }
 
@@ -113,7 +88,7 @@ impl Harness {
         let mut launch = Launch::headless(self, self.name);
         launch.add(self.headless.plain);
         launch.argv.extend(model.map(|name| format!("--model={name}")));
-        launch.variables.push((hook::OFF_VARIABLE.into(), "1".into()));
+        launch.variables.push((OFF_VARIABLE.into(), "1".into()));
         launch
     }
 }

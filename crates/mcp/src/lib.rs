@@ -23,7 +23,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use skep_harness::hook::OFF_VARIABLE;
+use skep_harness::OFF_VARIABLE;
 use skep_harness::tools::Relay;
 use skep_harness::{Harness, HarnessInstance, NO_EDITS_VARIABLE, SERVER};
 use skep_os::Process;

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use skep_harness::tools::Relay;
-use skep_memory::Note;
+use skep_memory::{Hit, Note};
 use skep_protocol::value;
 use skep_store::{Filter, Source};
 use skep_swarm::memory::MAX_HITS;
@@ -58,14 +58,8 @@ fn search(caller: &mut Caller, args: Value) -> Result<String> {
             ))?
         }
     };
-    let line = |hit: &Value| {
-        let ([id, at, text], file) =
-            (["id", "at", "text"].map(|field| word(&hit[field])), hit["source"]["file"].as_str());
-        format!(
-            "{id} {} {}\n{text}",
-            at.split('T').next().unwrap_or_default(),
-            file.unwrap_or_default()
-        )
+    let line = |Hit { id, at, text, source, .. }: &Hit| {
+        format!("{id} {} {}\n{text}", at.strftime("%F"), source.file.as_deref().unwrap_or_default())
     };
     match &hits[..] {
         [] => Ok("Nothing was found.".into()),

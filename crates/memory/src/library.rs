@@ -37,7 +37,7 @@ pub struct Search<'a> {
 }
 
 /// A passage that was found, or an entry that is listed.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, serde::Deserialize)]
 pub struct Hit {
     pub id: String,
     pub text: String,

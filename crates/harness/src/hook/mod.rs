@@ -26,13 +26,9 @@ use skep_relay_client::{RelayDir, variable};
 use self::deadline::Deadline;
 use self::delegation::Delegation;
 use self::payload::Payload;
-use crate::harness::Point;
+use crate::harness::{OFF_VARIABLE, Point, WAIT};
 use crate::{Harness, HarnessInstance};
 
-/// The event under which a hook is a waiter, which wakes its session.
-pub(crate) const WAIT: &str = "wait";
-/// Keeps a harness, and all below it, off the relay.
-pub const OFF_VARIABLE: &str = "SKEP_OFF_RELAY";
 /// Has a hook say on standard error why it did nothing.
 const DEBUG_VARIABLE: &str = "SKEP_HOOK_DEBUG";
 /// How much of a prompt or an answer goes into a digest (13.2).
@@ -53,17 +49,6 @@ struct Hook<'a> {
     client: Client,
     greeting: Greeting,
     me: EndpointView,
-}
-
-impl Point {
-    /// How long a harness is to let the hook run.
-    pub(crate) fn timeout_seconds(self) -> u64 {
-        match self {
-            Self::Stop => stop::LONGEST_WAIT.as_secs() + 100,
-            Self::End => 3,
-            _ => 10,
-        }
-    }
 }
 
 /// Runs a hook, given the words after `hook`, and returns its exit code.

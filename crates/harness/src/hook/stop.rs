@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::LONGEST_STOP;
 use serde_json::{Value, json};
 use skep_protocol::scp::methods::{
     AwaitWorkers, ConfirmShown, Inject, Injection, Nudge, Offer, RecordTurn, StopCounts, WorkerMail,
@@ -13,7 +14,6 @@ use super::deliver::{MARGIN_BYTES, receipt, rest};
 use super::{Hook, Result, TURN_CHARS, print};
 use crate::page::Page;
 
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// A session that a person sits at, and that cannot be woken later, is not frozen for longer.
 const ATTENDED_WAIT: Duration = Duration::from_secs(60);
 /// One call of `stop_wait`, and the most that it may go on gathering.
@@ -107,9 +107,9 @@ impl Hook<'_> {
 
     /// `None` if the turn may end.
     fn await_workers(&mut self, counts: &StopCounts) -> Result<Option<WorkerMail>> {
-        let usual = if self.instance.is_attended() { ATTENDED_WAIT } else { LONGEST_WAIT };
+        let usual = if self.instance.is_attended() { ATTENDED_WAIT } else { LONGEST_STOP };
         let asked = variable("SCP_PUSH_WAIT").and_then(|seconds| seconds.parse().ok());
-        let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_WAIT);
+        let until = Instant::now() + asked.map_or(usual, Duration::from_secs).min(LONGEST_STOP);
         let mut wakeable = counts.wakeable;
         loop {
             let left = until.saturating_duration_since(Instant::now());

@@ -1,28 +1,10 @@
 //! Editing JSON settings, with their comments and their layout kept.
 
-use jsonc_parser::ParseOptions;
+use crate::settings::DIALECT;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::{Entry, InstallAction};
-
-/// Harnesses take comments at most, so anything looser is a slip that its owner should see.
-const DIALECT: ParseOptions = ParseOptions {
-    allow_comments: true,
-    allow_trailing_commas: true,
-    allow_loose_object_property_names: false,
-    allow_missing_commas: false,
-    allow_single_quoted_strings: false,
-    allow_hexadecimal_numbers: false,
-    allow_unary_plus_numbers: false,
-    allow_bare_decimal_point_numbers: false,
-    allow_non_finite_numbers: false,
-    allow_extended_string_escapes: false,
-};
-
-pub(crate) fn parse(text: &str) -> Option<Value> {
-    CstRootNode::parse(text.trim_start_matches(super::BOM), &DIALECT).ok()?.to_serde_value()
-}
 
 pub(super) fn edit(text: &str, entries: &[Entry], action: InstallAction) -> Result<String, String> {
     let root =

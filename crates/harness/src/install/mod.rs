@@ -15,13 +15,12 @@ use serde::{Deserialize, Serialize};
 use skep_protocol::value;
 use skep_workspace::ledger;
 
-pub(crate) use self::json::parse;
 use self::parts::Content;
 pub use self::parts::Site;
 pub(crate) use self::parts::{Entry, LaunchSettings, Part};
+use crate::settings::BOM;
 
 const MAX_BYTES: u64 = 64 << 20;
-const BOM: &str = "\u{feff}";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum InstallAction {

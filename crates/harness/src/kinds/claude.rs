@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use skep_models::Tokens;
 use skep_relay_client::variable;
 
-use crate::doctor::{self, Finding};
+use crate::finding::Finding;
+use crate::harness::WAIT;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
-use crate::hook::WAIT;
 use crate::install::{Entry, LaunchSettings, Part, Site};
+use crate::settings;
 use crate::usage::{sum, tokens};
 use crate::{Harness, SERVER, Transcript};
 
@@ -133,7 +134,7 @@ fn examine(site: &Site) -> Vec<Finding> {
         ".claude/settings.local.json".into(),
     ];
     let is_on = |pointer| {
-        files.iter().any(|file| doctor::settings(file).pointer(pointer) == Some(&true.into()))
+        files.iter().any(|file| settings::read(file).pointer(pointer) == Some(&true.into()))
     };
     let sandbox = (is_on("/sandbox/enabled") && !is_on("/sandbox/network/allowAllUnixSockets"))
         .then(|| {
@@ -142,13 +143,13 @@ fn examine(site: &Site) -> Vec<Finding> {
             )
         });
     let denies = |file: &&PathBuf| {
-        let rules = doctor::settings(file)["permissions"]["deny"].clone();
+        let rules = settings::read(file)["permissions"]["deny"].clone();
         let all = ["mcp__*", "mcp__skep", "mcp__skep__*"];
         rules.as_array().into_iter().flatten().any(|rule| all.iter().any(|known| rule == known))
     };
     let denied =
-        files.iter().filter(denies).map(|file| doctor::hides_tools("permissions.deny", file));
-    let off = files.iter().filter_map(|file| doctor::switch(file, "/disableAllHooks", true));
+        files.iter().filter(denies).map(|file| settings::hides_tools("permissions.deny", file));
+    let off = files.iter().filter_map(|file| settings::switch(file, "/disableAllHooks", true));
     off.chain(denied).chain(sandbox).collect()
 }
 

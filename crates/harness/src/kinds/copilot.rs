@@ -8,7 +8,7 @@ use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Folders, Record, early_end};
 use crate::usage::tokens;
-use crate::{Harness, Launch, SERVER, Transcript, doctor};
+use crate::{Harness, Launch, SERVER, Transcript, settings};
 
 pub(super) static COPILOT: Harness = Harness {
     name: "copilot",
@@ -65,7 +65,7 @@ pub(super) static COPILOT: Harness = Harness {
     parts,
     loan,
     examine: |site| {
-        Vec::from_iter(doctor::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
+        Vec::from_iter(settings::switch(&site.home.join("settings.json"), "/disableAllHooks", true))
     },
 };
 

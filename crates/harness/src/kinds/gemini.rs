@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use skep_models::Tokens;
 
 use super::telemetry;
-use crate::doctor::{self, Finding};
+use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
+use crate::settings;
 use crate::usage::tokens;
 use crate::{Harness, SERVER, Transcript, input};
 
@@ -77,7 +78,7 @@ pub(super) static GEMINI: Harness = Harness {
 fn examine(site: &Site) -> Vec<Finding> {
     let (file, here) =
         (site.home.join("settings.json"), std::env::current_dir().unwrap_or_default());
-    let rules = doctor::settings(&site.home.join("trustedFolders.json"));
+    let rules = settings::read(&site.home.join("trustedFolders.json"));
     let covers = |(folder, rule): (&String, &Value)| match rule.as_str() {
         Some("TRUST_FOLDER") => here.starts_with(folder),
         Some("TRUST_PARENT") => {
@@ -85,23 +86,23 @@ fn examine(site: &Site) -> Vec<Finding> {
         }
         _ => false,
     };
-    let is_trusted = doctor::settings(&file)["security"]["folderTrust"]["enabled"] == false
+    let is_trusted = settings::read(&file)["security"]["folderTrust"]["enabled"] == false
         || rules.as_object().into_iter().flatten().any(covers);
     let folder = (!is_trusted).then(|| {
         Finding::limit(
             "it does not trust this folder, so no worker starts here; run `gemini` here once",
         )
     });
-    let off = doctor::switch(&file, "/hooksConfig/enabled", false);
+    let off = settings::switch(&file, "/hooksConfig/enabled", false);
     [off, unlisted(&file), folder].into_iter().flatten().collect()
 }
 
 /// Qwen Code has the same lists.
 pub(super) fn unlisted(file: &Path) -> Option<Finding> {
-    let lists = &doctor::settings(file)["mcp"];
+    let lists = &settings::read(file)["mcp"];
     let has = |list: &str| lists[list].as_array().map(|names| names.contains(&SERVER.into()));
     (has("allowed") == Some(false) || has("excluded") == Some(true))
-        .then(|| doctor::hides_tools("mcp", file))
+        .then(|| settings::hides_tools("mcp", file))
 }
 
 /// Qwen Code has the same shape. It reads a timeout of 1,000 or more as milliseconds too.

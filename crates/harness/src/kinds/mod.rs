@@ -10,11 +10,17 @@ mod telemetry;
 
 use crate::Harness;
 
-pub(crate) const ALL: [&Harness; 6] = [
-    &claude::CLAUDE,
-    &codex::CODEX,
-    &gemini::GEMINI,
-    &opencode::OPENCODE,
-    &qwen::QWEN,
-    &copilot::COPILOT,
-];
+impl Harness {
+    pub const ALL: [&'static Self; 6] = [
+        &claude::CLAUDE,
+        &codex::CODEX,
+        &gemini::GEMINI,
+        &opencode::OPENCODE,
+        &qwen::QWEN,
+        &copilot::COPILOT,
+    ];
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::ALL.into_iter().find(|harness| harness.name == name)
+    }
+}

@@ -12,7 +12,7 @@ use super::{claude, gemini, telemetry};
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
-use crate::{Harness, Transcript, doctor, input};
+use crate::{Harness, Transcript, input, settings};
 
 const DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
 const SOCKET: &str = "QWEN_CODE_MESSAGING_SOCKET";
@@ -78,7 +78,7 @@ pub(super) static QWEN: Harness = Harness {
     loan,
     examine: |site| {
         let file = site.home.join("settings.json");
-        doctor::switch(&file, "/disableAllHooks", true)
+        settings::switch(&file, "/disableAllHooks", true)
             .into_iter()
             .chain(gemini::unlisted(&file))
             .collect()

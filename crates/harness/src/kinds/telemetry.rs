@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use skep_relay_client::variable;
 
 use crate::record::Folders;
-use crate::{Harness, Launch, Transcript, doctor};
+use crate::{Harness, Launch, Transcript, settings};
 
 /// The name under which the file is followed, and the end of its name on disk.
 pub(super) const FILE: &str = "skep-telemetry.json";
@@ -73,7 +73,7 @@ fn is_turned_on(harness: &Harness, home: Option<PathBuf>, names: &Names, work: &
     let mut settings = usual.chain(moved.map(PathBuf::from));
     by_variable
         || by_env_file
-        || settings.any(|file| doctor::settings(&file)["telemetry"]["enabled"] == true)
+        || settings.any(|file| settings::read(&file)["telemetry"]["enabled"] == true)
 }
 
 #[cfg(test)]

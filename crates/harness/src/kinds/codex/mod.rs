@@ -10,10 +10,11 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
-use crate::doctor::{self, Finding};
+use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::Record;
+use crate::settings;
 use crate::usage::tokens;
 use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input};
 
@@ -28,7 +29,7 @@ const PASSED: [&str; 13] = [
     "SSL_CERT_FILE",
     SPAWN_VARIABLE,
     NO_EDITS_VARIABLE,
-    crate::hook::OFF_VARIABLE,
+    crate::OFF_VARIABLE,
     "SKEP_TASK_SOCKET",
     "SKEP_TASK_TOKEN",
     "XDG_STATE_HOME",
@@ -114,7 +115,7 @@ fn loan(site: &Site, _: &Path) -> LaunchSettings {
 /// Puts one request to Codex's app server.
 fn ask(program: &str, method: &str, params: Value) -> io::Result<Value> {
     let hello = json!({ "clientInfo": { "name": SERVER, "version": "1" } });
-    doctor::ask(Command::new(program).arg("app-server"), hello, "initialized", (method, params))
+    crate::rpc::ask(Command::new(program).arg("app-server"), hello, "initialized", (method, params))
 }
 
 /// `codex exec` skips an untrusted hook without a word, so Codex itself is asked.
@@ -143,7 +144,7 @@ fn examine(site: &Site) -> Vec<Finding> {
         site.home.join("config.toml"),
     );
     let is_hidden = config["config"]["mcp_servers"][SERVER]["enabled"] == false;
-    let hidden = is_hidden.then(|| doctor::hides_tools("mcp_servers.skep.enabled", &file));
+    let hidden = is_hidden.then(|| settings::hides_tools("mcp_servers.skep.enabled", &file));
     let trust = match &idle[..] {
         _ if config["config"]["features"]["hooks"] == false => Finding::fault(format!(
             "`features.hooks` is false in {}, so no hook runs; remove it",

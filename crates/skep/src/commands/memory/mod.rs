@@ -8,9 +8,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use serde_json::Value;
 use skep_memory::Hit;
-use skep_protocol::{text, value};
+use skep_protocol::text;
 use skep_store::{Filter, Memory};
 use skep_swarm::memory::MAX_HITS;
 
@@ -122,7 +121,6 @@ impl View {
             return Err(usage(format!("there is no entry `{id}`")));
         }
         if self.json || id.is_some() || entries.is_empty() {
-            let entries = Vec::from_iter(entries.iter().map(value::json));
             return self
                 .show(&entries, "Nothing is remembered here. Start with `skep memory add TEXT`.");
         }
@@ -140,7 +138,7 @@ impl View {
         print::table(["ID", "SCOPE", "ADDED", "TAGS", "TEXT OR FILE"], entries.into_iter().map(row))
     }
 
-    fn show(&self, hits: &[Value], if_none: &str) -> Result<()> {
+    fn show(&self, hits: &[Hit], if_none: &str) -> Result<()> {
         match hits {
             _ if self.json => print::json(&hits),
             [] => {
@@ -153,32 +151,23 @@ impl View {
 }
 
 /// A line on where a passage is from, and then its text.
-fn card(hit: &Value) -> String {
-    let (source, word) = (&hit["source"], |field: &Value| field.as_str().map(str::to_owned));
-    let time = |field: &Value| Some(style::time(field.as_str()?.parse().ok()?));
-    let tags = hit["tags"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|tag| Some(format!("#{}", value::as_text(tag))));
+fn card(hit: &Hit) -> String {
+    let source = &hit.source;
     let facts = [
-        word(&hit["scope"]),
-        time(&hit["at"]),
-        word(&source["file"]).map(|file| disk::shorten(file.as_ref()).display().to_string()),
-        hit["part"].as_u64().filter(|part| *part > 1).map(|part| format!("part {part}")),
-        hit["version"]
-            .as_u64()
-            .filter(|version| *version > 1)
-            .map(|version| format!("version {version}")),
-        word(&source["run"]).map(|run| format!("from the run {run}")),
-        word(&source["agent"]).map(|agent| format!("by {agent}")),
-        time(&hit["expires"]).map(|time| format!("until {time}")),
-        word(&hit["private"]).map(|_| "private".into()),
+        Some(hit.scope.clone()),
+        Some(style::time(hit.at)),
+        source.file.as_ref().map(|file| disk::shorten(file.as_ref()).display().to_string()),
+        hit.part.filter(|part| *part > 1).map(|part| format!("part {part}")),
+        (hit.version > 1).then(|| format!("version {}", hit.version)),
+        source.run.as_ref().map(|run| format!("from the run {run}")),
+        source.agent.as_ref().map(|agent| format!("by {agent}")),
+        hit.expires.map(|time| format!("until {}", style::time(time))),
+        hit.private.as_ref().map(|_| "private".into()),
     ];
-    let facts =
-        text::one_line(&Vec::from_iter(facts.into_iter().chain(tags).flatten()).join(", "), 500);
-    let body = text::printable(&value::as_text(&hit["text"])).replace('\n', "\n  ");
-    format!("{STRONG}{}{STRONG:#}  {FAINT}{facts}{FAINT:#}\n  {body}", value::as_text(&hit["id"]))
+    let facts = facts.into_iter().flatten().chain(hit.tags.iter().map(|tag| format!("#{tag}")));
+    let facts = text::one_line(&Vec::from_iter(facts).join(", "), 500);
+    let body = text::printable(&hit.text).replace('\n', "\n  ");
+    format!("{STRONG}{}{STRONG:#}  {FAINT}{facts}{FAINT:#}\n  {body}", hit.id)
 }
 
 impl Forget {

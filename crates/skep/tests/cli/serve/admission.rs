@@ -179,3 +179,17 @@ steps:
         }
     }
 }
+
+#[test]
+fn a_server_that_cannot_start_says_why_in_the_form_of_its_log() {
+    let project = crate::kit::Project::empty();
+    for (filter, cause) in [("off", "swarm.yaml"), ("info,skep_store=loud", "`skep_store=loud`")] {
+        let mut serve = project.command(crate::kit::SKEP);
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--log", "json"]);
+        let ended = serve.env("SKEP_LOG", filter).output().expect("skep starts");
+        let entry: serde_json::Value =
+            serde_json::from_slice(&ended.stderr).expect("one line of JSON");
+        assert_eq!((ended.status.code(), &entry["level"]), (Some(2), &json!("ERROR")));
+        assert_has(&entry["message"], &[cause]);
+    }
+}
