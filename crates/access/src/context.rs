@@ -220,9 +220,9 @@ impl Source {
 }
 
 /// The context of the run whose task this process serves, within its step's `reads` and `writes`.
-pub struct TaskContext(TaskClient);
+pub struct TaskKeys(TaskClient);
 
-impl TaskContext {
+impl TaskKeys {
     pub fn find() -> Option<Self> {
         TaskClient::from_environment().map(Self)
     }

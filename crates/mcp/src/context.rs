@@ -14,7 +14,7 @@ use crate::Caller;
 use crate::tool::Kind::{Count, Flag, Json, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
 use skep_access::LeaseOrder;
-use skep_access::context::{Source, TaskContext};
+use skep_access::context::{Source, TaskKeys};
 use skep_protocol::value::as_text as word;
 
 pub(crate) const TOOLS: &[Tool] = &[
@@ -86,7 +86,7 @@ fn get(caller: &mut Caller, args: Value) -> Result<String> {
         return list(caller, &text(&args, "prefix").unwrap_or_default());
     }
     let place = place(&args)?;
-    let Entry { value, version, .. } = match TaskContext::find() {
+    let Entry { value, version, .. } = match TaskKeys::find() {
         Some(task) => task.get(&place)?,
         None => block_on(source(caller, place.space)?.get(&place.key))?,
     };
@@ -99,7 +99,7 @@ fn get(caller: &mut Caller, args: Value) -> Result<String> {
 
 fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
     let (space, rest) = Space::split(prefix);
-    let entries = match TaskContext::find() {
+    let entries = match TaskKeys::find() {
         Some(task) => task.list(prefix)?,
         None => block_on(source(caller, space)?.list(rest))?,
     };
@@ -127,7 +127,7 @@ fn put(caller: &mut Caller, args: Value) -> Result<String> {
     };
     let update =
         Update { key: place(&args)?, change, if_version: args["if_version"].as_u64(), op_id: None };
-    let version = match TaskContext::find() {
+    let version = match TaskKeys::find() {
         Some(task) => task.put(&update)?,
         None => block_on(source(caller, update.key.space)?.put(update, &caller.me()?.address))?,
     };

@@ -9,7 +9,7 @@ use skep_swarm::Glob;
 
 use crate::exit::usage;
 use crate::{print, style};
-use skep_access::context::{Source, TaskContext};
+use skep_access::context::{Source, TaskKeys};
 use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
@@ -118,13 +118,13 @@ impl Command {
 impl Args {
     /// `acting` is the handle that `--as` gave.
     pub(super) async fn execute(self, acting: Option<String>) -> Result<()> {
-        match TaskContext::find() {
+        match TaskKeys::find() {
             Some(context) if self.run.is_none() && self.swarm.is_none() => self.inside(&context),
             _ => self.outside(acting).await.map_err(point_to_tools),
         }
     }
 
-    fn inside(self, context: &TaskContext) -> Result<()> {
+    fn inside(self, context: &TaskKeys) -> Result<()> {
         match self.command {
             Command::Get { key } => show_entry(&context.get(&key)?, self.json),
             Command::Put(put) => print::json(&context.put(&put.update()?)?),
