@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::Kind::{Flag, Integer, Text, Vector};
+use crate::error::Fallible;
+use crate::row::Row;
 use crate::{Error, Result, Status};
 
 const VERSION: u32 = 2;
@@ -49,8 +51,9 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn names(&self) -> Vec<&'static str> {
-        self.columns.iter().map(|(name, _)| *name).collect()
+    /// Lists its columns as SQL does.
+    pub(crate) fn names(&self) -> String {
+        Vec::from_iter(self.columns.iter().map(|(name, _)| *name)).join(", ")
     }
 }
 
@@ -127,13 +130,23 @@ impl Writer {
         written.and_then(|()| self.out.write_all(b"\n")).map_err(unwritable)
     }
 
-    pub(crate) fn row(&mut self, table: &Table, mut cells: Vec<Value>) -> Result<()> {
+    /// Writes a row that has the table's columns, in their order.
+    pub(crate) fn row(&mut self, table: &Table, row: &impl Row) -> Fallible<()> {
+        let mut cells = Vec::<Value>::new();
+        for (at, (_, kind)) in table.columns.iter().enumerate() {
+            cells.push(match kind {
+                Integer => row.at::<Option<i64>>(at)?.into(),
+                Flag => row.at::<bool>(at)?.into(),
+                Text => row.at::<Option<String>>(at)?.into(),
+                Vector => row.at::<Vec<f32>>(at)?.into(),
+            });
+        }
         // FTS5 folds case by itself, and PostgreSQL is given the words folded.
         if let ("words", [_, Value::String(terms)]) = (table.name, &mut cells[..]) {
             *terms = terms.to_lowercase();
         }
         self.rows += 1;
-        self.line(&(table.name, cells))
+        Ok(self.line(&(table.name, cells))?)
     }
 
     pub(crate) fn finish(mut self) -> Result<u64> {
@@ -188,7 +201,7 @@ impl Reader {
         ))
     }
 
-    /// The next one that is not blank.
+    /// Reads the next line that is not blank.
     fn line(&mut self) -> Result<Option<String>> {
         loop {
             let mut line = String::new();

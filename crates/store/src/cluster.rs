@@ -57,7 +57,7 @@ pub trait Cluster: Send + Sync {
 
     async fn setting(&self, name: &str) -> Result<Option<String>>;
 
-    /// False if the setting is no longer `old`.
+    /// Returns false if the setting is no longer `old`.
     async fn swap_setting(&self, name: &str, old: Option<&str>, new: &str) -> Result<bool>;
 }
 
@@ -73,7 +73,7 @@ pub struct Node {
     /// Grows each time that it is taken for dead, and loses what it held.
     pub life: u64,
     pub is_alive: bool,
-    /// `None` for a command that only runs a run.
+    /// It is `None` for a command that only runs a run.
     pub about: Option<String>,
 }
 

@@ -6,6 +6,11 @@ use skep_protocol::Failure;
 
 use crate::RunId;
 
+/// Why work inside a store stopped. An [`Error`] is a refusal: the work found that it may not go on.
+/// Anything else is a failure of the database, which loses the transaction.
+pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Fallible<T> = Result<T, Fault>;
+
 /// A failed call wrote nothing, and what was committed before it stays.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -5,7 +5,7 @@
 //! poll for each process is the backstop.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,12 +16,15 @@ use crate::{Commit, RunId, lock};
 /// How often the backstop wakes the watchers that may have missed a poke.
 pub(crate) const BACKSTOP: Duration = Duration::from_secs(1);
 
-/// Something that can be watched.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+/// Something that can be watched. It is displayed as a line of a poke.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Topic {
     /// What a run's owner has to hear of: a new note, or another owner.
+    #[strum(to_string = "notes {0}")]
     Notes(RunId),
     /// A run's journal, its status or its owner.
+    #[strum(to_string = "run {0}")]
     Run(RunId),
     /// An event may have become ready to start.
     Queues,
@@ -72,18 +75,6 @@ impl Topic {
             ("spaces", _) => Self::Spaces,
             _ => return None,
         })
-    }
-}
-
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Notes(run) => write!(f, "notes {run}"),
-            Self::Run(run) => write!(f, "run {run}"),
-            Self::Queues => f.write_str("queues"),
-            Self::Orphans => f.write_str("orphans"),
-            Self::Spaces => f.write_str("spaces"),
-        }
     }
 }
 
@@ -149,7 +140,7 @@ impl Watch {
         self.changes.changed().await.expect("the feed keeps a topic for as long as it is watched");
     }
 
-    /// The same without waiting.
+    /// Says whether the topic may have changed, without waiting.
     pub fn take_change(&mut self) -> bool {
         self.changes.borrow_and_update().has_changed()
     }

@@ -10,6 +10,7 @@ mod feed;
 mod memory;
 mod pack;
 pub mod postgres;
+mod row;
 mod run;
 mod service;
 mod space;
@@ -39,6 +40,16 @@ pub use self::sqlite::Sqlite;
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 8 << 20;
 
+/// Selects a page of an indexed column's values. It steps from each to the next, and reads no row between.
+fn distinct(table: &str, column: &str) -> String {
+    format!(
+        "WITH RECURSIVE found (it) AS (
+             SELECT min({column}) FROM {table} UNION ALL
+             SELECT (SELECT min({column}) FROM {table} WHERE {column} > it) FROM found WHERE it NOTNULL)
+         SELECT it FROM found WHERE it NOTNULL LIMIT {PAGE_ROWS}"
+    )
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -51,7 +62,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A method that returns a page is called again, from the page's end, until the page is empty.
 #[async_trait]
 pub trait Store: Archive + Journals + Memories + Service + Spaces {
-    /// `None` for a store that one machine has to itself.
+    /// Returns `None` for a store that one machine has to itself.
     fn cluster(&self) -> Option<&dyn Cluster> {
         None
     }

@@ -3,19 +3,27 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use skep_protocol::Taint;
+use skep_protocol::{Taint, value};
 
+use crate::error::Fallible;
+use crate::row::{FromRow, Row};
 use crate::{Result, RunId};
 
 /// How many versions of an entry are kept, once no run holds it.
 pub(crate) const MAX_VERSIONS: u64 = 10;
 
 /// Two runs of one model differ by rounding, and two models by far more.
-pub(crate) const SAME_MODEL: f32 = 0.995;
+const SAME_MODEL: f32 = 0.995;
 
 /// Compares two vectors of length 1, or gives `None` if they differ in size.
 pub(crate) fn cosine(one: &[f32], other: impl ExactSizeIterator<Item = f32>) -> Option<f32> {
     (one.len() == other.len()).then(|| one.iter().zip(other).map(|(a, b)| a * b).sum())
+}
+
+/// Finds the embedder, among pairs of a number and a probe, that gave nearly this probe.
+pub(crate) fn same_embedder(probe: &[f32], known: Vec<(i64, Vec<f32>)>) -> Option<i64> {
+    let is_same = |other: &[f32]| cosine(probe, other.iter().copied()) >= Some(SAME_MODEL);
+    known.into_iter().find(|(_, other)| is_same(other)).map(|(number, _)| number)
 }
 
 /// Holds entries and scores their passages. Cutting, embedding and ranking are the caller's.
@@ -102,8 +110,7 @@ pub struct Source {
 impl Source {
     /// An entry that is stored again as it is keeps its source, unless the new one says more of it.
     pub(crate) fn for_renewal(&self) -> Option<String> {
-        (self.is_redacted || self.file.is_some())
-            .then(|| skep_protocol::value::json(self).to_string())
+        (self.is_redacted || self.file.is_some()).then(|| value::json(self).to_string())
     }
 }
 
@@ -111,8 +118,35 @@ impl Source {
 #[derive(Debug, Clone)]
 pub struct Draft {
     pub label: Label,
-    /// Each with the words by which it is found, between spaces.
+    /// Each passage comes with the words by which it is found, between spaces.
     pub passages: Vec<(String, String)>,
+}
+
+/// What a draft is compared with: the version of its entry that is stored.
+pub(crate) struct CurrentVersion {
+    pub(crate) number: i64,
+    pub(crate) version: u64,
+    pub(crate) digest: String,
+    private: Option<Taint>,
+}
+
+impl FromRow for CurrentVersion {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        let (number, version) = (row.field("number")?, row.field("version")?);
+        Ok(Self { number, version, digest: row.field("digest")?, private: row.field("private")? })
+    }
+}
+
+impl Draft {
+    /// An entry that is private stays so. The digest tells whether the draft says anything new.
+    pub(crate) fn privacy_and_digest(
+        &self,
+        current: Option<&CurrentVersion>,
+    ) -> (Option<Taint>, String) {
+        let private = self.label.private.clone().or_else(|| current?.private.clone());
+        let digest = value::digest((&self.passages, &self.label.tags, private.is_some()));
+        (private, digest)
+    }
 }
 
 /// What became of a draft.
@@ -134,6 +168,22 @@ pub struct Memory {
     pub passages: Vec<String>,
 }
 
+impl Memory {
+    pub(crate) fn read(row: &impl Row, passages: Vec<String>) -> Fallible<Self> {
+        let label = Label {
+            id: row.field("id")?,
+            scope: row.field("scope")?,
+            key: row.field("key")?,
+            tags: row.json("tags")?,
+            source: row.json("source")?,
+            private: row.field("private")?,
+            expires: row.field("expires")?,
+        };
+        let (number, version) = (row.field("number")?, row.field("version")?);
+        Ok(Self { number, label, version, at: row.field("at")?, passages })
+    }
+}
+
 /// One passage, which is the only one that its `memory` has here.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Passage {
@@ -141,6 +191,13 @@ pub struct Passage {
     /// Parts count from 1.
     pub part: u32,
     pub memory: Memory,
+}
+
+impl FromRow for Passage {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        let memory = Memory::read(row, vec![row.field("text")?])?;
+        Ok(Self { number: row.field("passage")?, part: row.field("part")?, memory })
+    }
 }
 
 /// Which entries to look at. An empty list allows any.
@@ -153,7 +210,7 @@ pub struct Filter {
     /// This keeps only the entries that a run left by itself, and no step asked for.
     pub only_automatic: bool,
     pub with_private: bool,
-    /// Earlier versions, and entries that have expired.
+    /// This adds earlier versions, and entries that have expired.
     pub with_past: bool,
 }
 
@@ -169,8 +226,8 @@ pub struct Probe {
 pub struct Score {
     pub passage: i64,
     pub memory: i64,
-    /// BM25. Zero if it has none of the terms.
+    /// This is its BM25 score, which is zero if it has none of the terms.
     pub words: f32,
-    /// The cosine, if it has a vector.
+    /// This is the cosine with the query, if the passage has a vector.
     pub meaning: Option<f32>,
 }

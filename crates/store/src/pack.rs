@@ -7,14 +7,16 @@
 use serde_json::{Value, json};
 use skep_protocol::value;
 
+use crate::error::Fallible;
+
 const LARGE: usize = 2048;
 const MARK: &str = "$";
 
+/// Stores a blob, given its hash and its text.
+type Keep<'a> = dyn FnMut(&str, &str) -> Fallible<()> + 'a;
+
 /// The record with its large parts handed to `keep`, or `None` if it is small.
-pub(crate) fn pack<E: From<serde_json::Error>>(
-    record: &str,
-    keep: &mut dyn FnMut(&str, &str) -> Result<(), E>,
-) -> Result<Option<String>, E> {
+pub(crate) fn pack(record: &str, keep: &mut Keep<'_>) -> Fallible<Option<String>> {
     if record.len() < LARGE {
         return Ok(None);
     }
@@ -24,20 +26,17 @@ pub(crate) fn pack<E: From<serde_json::Error>>(
 }
 
 /// Returns roughly the size of what is left of `part`.
-fn shrink<E: From<serde_json::Error>>(
-    part: &mut Value,
-    keep: &mut dyn FnMut(&str, &str) -> Result<(), E>,
-) -> Result<usize, E> {
+fn shrink(part: &mut Value, keep: &mut Keep<'_>) -> Fallible<usize> {
     let bytes = match part {
         Value::Array(items) => {
-            items.iter_mut().map(|v| Ok(shrink(v, keep)? + 1)).sum::<Result<_, E>>()?
+            items.iter_mut().map(|v| Ok(shrink(v, keep)? + 1)).sum::<Fallible<_>>()?
         }
         Value::Object(entries) => {
             rename(entries, |key| format!("{MARK}{key}"));
             entries
                 .iter_mut()
                 .map(|(k, v)| Ok(k.len() + shrink(v, keep)? + 4))
-                .sum::<Result<_, E>>()?
+                .sum::<Fallible<_>>()?
         }
         Value::String(text) => text.len() + 2,
         _ => 6,
@@ -59,19 +58,13 @@ pub(crate) fn references(stored: &str) -> impl Iterator<Item = String> {
 }
 
 /// The record as it was before [`pack`].
-pub(crate) fn unpack<E: From<serde_json::Error>>(
-    stored: &str,
-    blob: &dyn Fn(&str) -> Result<String, E>,
-) -> Result<String, E> {
+pub(crate) fn unpack(stored: &str, blob: &dyn Fn(&str) -> Fallible<String>) -> Fallible<String> {
     let mut tree = serde_json::from_str(stored)?;
     expand(&mut tree, blob)?;
     Ok(tree.to_string())
 }
 
-fn expand<E: From<serde_json::Error>>(
-    part: &mut Value,
-    blob: &dyn Fn(&str) -> Result<String, E>,
-) -> Result<(), E> {
+fn expand(part: &mut Value, blob: &dyn Fn(&str) -> Fallible<String>) -> Fallible<()> {
     if let Some(hash) = part.get(MARK).and_then(Value::as_str) {
         *part = serde_json::from_str(&blob(hash)?)?;
     }

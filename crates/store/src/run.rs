@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use crate::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use skep_protocol::value;
-use std::sync::Arc;
+
+use crate::Result;
+use crate::error::Fallible;
+use crate::row::Row;
 
 /// A run's name: up to 128 letters, digits and `_.:-`, starting with a letter or a digit.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,8 +47,9 @@ impl fmt::Display for RunId {
 }
 
 /// Where a run stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Running,
     /// Nothing can go on until a person answers.
@@ -72,12 +75,6 @@ impl FromStr for Status {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         serde_json::from_value(text.into())
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value::as_text(&value::json(self)))
     }
 }
 
@@ -150,12 +147,31 @@ pub struct RunInfo {
     pub owner: Option<u32>,
 }
 
+impl RunInfo {
+    /// `owner` is the process id of the run's owner, if that is alive.
+    pub(crate) fn read(row: &impl Row, owner: Option<u32>) -> Fallible<Self> {
+        let status = match row.field("status")? {
+            Status::Running if owner.is_none() => Status::Interrupted,
+            status => status,
+        };
+        let (started, updated) = (row.field("started")?, row.field("updated")?);
+        Ok(Self {
+            id: row.field("id")?,
+            swarm: row.field("swarm")?,
+            status,
+            started,
+            updated,
+            owner,
+        })
+    }
+}
+
 /// A JSON value that many runs begin with, and that is stored once for all of them.
 #[derive(Debug, Clone)]
 pub struct Common {
     /// As a JSON string, this stands in the first record where the value does when it is read.
     pub digest: String,
-    pub json: std::sync::Arc<str>,
+    pub json: Arc<str>,
 }
 
 impl Common {

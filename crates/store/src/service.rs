@@ -5,6 +5,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Data, Taint};
 
+use crate::error::Fallible;
+use crate::row::{FromRow, Row};
 use crate::{Error, Result, RunId};
 
 /// An event leaves its queue in the transaction that creates its run, so it starts exactly one.
@@ -27,7 +29,7 @@ pub trait Service: Send + Sync {
 
     async fn backlog(&self, queue: &Queue) -> Result<Backlog>;
 
-    /// `None` for an id that the queue has not seen, and `Some(None)` for one that still waits.
+    /// Returns `None` for an id that the queue has not seen, and `Some(None)` for one that still waits.
     async fn run_of(&self, queue: &Queue, id: &str) -> Result<Option<Option<RunId>>>;
 
     /// A swarm's runs that could go on and have no live owner, each with its trigger.
@@ -38,13 +40,13 @@ pub trait Service: Send + Sync {
 
     async fn is_served(&self, swarm: &str) -> Result<bool>;
 
-    /// False if there is a token of that name.
+    /// Returns false if there is a token of that name already.
     async fn add_token(&self, token: Token, hash: String) -> Result<bool>;
 
-    /// All of them, or the one with this hash.
+    /// Lists all the tokens, or the one with this hash.
     async fn tokens(&self, hash: Option<String>) -> Result<Vec<Token>>;
 
-    /// False if there is none of that name.
+    /// Returns false if there is no token of that name.
     async fn revoke_token(&self, name: &str) -> Result<bool>;
 }
 
@@ -67,22 +69,29 @@ pub struct Delivery {
     pub retries_failed: bool,
 }
 
-/// What a queue remembers of an id.
-pub(crate) struct Seen {
-    pub(crate) digest: Option<String>,
-    /// The run that failed, if the event may run again when it is sent again.
-    pub(crate) failed_batch: Option<RunId>,
-}
+/// What a queue remembers of an id: its data's digest, and the run that failed, if the event may run
+/// again when it is sent again.
+pub(crate) type Seen = (Option<String>, Option<RunId>);
 
 impl Delivery {
     /// The failed batch for which an event with a known id is taken again. `None` is for a repeat.
     pub(crate) fn retry_of(&self, event: &Event, seen: Seen) -> Result<Option<RunId>> {
-        match (seen.failed_batch.filter(|_| self.retries_failed), seen.digest, &event.digest) {
+        let (digest, failed_batch) = seen;
+        match (failed_batch.filter(|_| self.retries_failed), digest, &event.digest) {
             (None, Some(earlier), Some(now)) if earlier != *now => {
                 Err(Error::OtherData { trigger: self.queue.trigger.clone(), id: event.id.clone() })
             }
             (failed_batch, ..) => Ok(failed_batch),
         }
+    }
+
+    /// Refuses to add so many events to a queue that has `depth`, if they do not fit.
+    pub(crate) fn check_room(&self, depth: u64, added: u64) -> Result<()> {
+        if added > 0 && depth + added > self.capacity {
+            let trigger = self.queue.trigger.clone();
+            return Err(Error::QueueFull { trigger, capacity: self.capacity });
+        }
+        Ok(())
     }
 }
 
@@ -118,11 +127,36 @@ pub struct Queued {
     pub failed_batch: Option<RunId>,
 }
 
+impl FromRow for Queued {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        let event = Event {
+            id: row.field("id")?,
+            key: row.field("key")?,
+            priority: row.field("priority")?,
+            data: row.json("data")?,
+            private: row.field("private")?,
+            hops: row.field("hops")?,
+            is_redacted: row.field("is_redacted")?,
+            digest: None,
+        };
+        let failed_batch = row.field("failed_batch")?;
+        Ok(Self { number: row.field("number")?, at: row.field("at")?, event, failed_batch })
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Backlog {
     /// How many events have no run yet.
     pub depth: u64,
     pub cursor: Option<Cursor>,
+}
+
+impl FromRow for Backlog {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        let cursor = Option::zip(row.field("source")?, row.field("cursor")?);
+        let cursor = cursor.map(|(source, at)| Cursor { source, at });
+        Ok(Self { depth: row.field("depth")?, cursor })
+    }
 }
 
 /// What a token lets its bearer do.
@@ -153,4 +187,16 @@ pub struct Token {
     pub agents: Vec<String>,
     pub created: Timestamp,
     pub expires: Option<Timestamp>,
+}
+
+impl FromRow for Token {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        Ok(Self {
+            name: row.field("name")?,
+            roles: row.json("roles")?,
+            agents: row.json("agents")?,
+            created: row.field("created")?,
+            expires: row.field("expires")?,
+        })
+    }
 }

@@ -1,13 +1,14 @@
 //! Shared spaces and cached results.
 
-use crate::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Serialize;
 use skep_protocol::value::{self, MAX_BYTES};
 use skep_protocol::{Cell, Change, Data, Entry, Key, Place, Refusal, Space, Taint, Update};
 
-use crate::Lease;
+use crate::error::Fallible;
+use crate::row::{FromRow, Row};
+use crate::{Lease, Result};
 
 /// Changes to a shared space, which are made in order, and all or none.
 #[derive(Debug, Clone, Default)]
@@ -46,26 +47,19 @@ pub struct Version {
     pub is_redacted: bool,
 }
 
-/// What a key's newest change says of the secrecy of its value.
-#[derive(Default)]
-pub(crate) struct Marks {
-    pub(crate) private: Option<Taint>,
-    pub(crate) is_redacted: bool,
-}
-
-impl Marks {
-    /// A key keeps its marks until its whole value is replaced.
-    pub(crate) fn after(self, change: &Change, write: &Write) -> Self {
-        let kept = if matches!(change, Change::Value(_)) { Self::default() } else { self };
-        Self {
-            private: write.private.clone().or(kept.private),
-            is_redacted: write.is_redacted || kept.is_redacted,
-        }
-    }
-
-    pub(crate) fn entry(self, key: Key, cell: &Cell) -> Entry {
-        let Self { private, is_redacted } = self;
-        Entry { private, is_redacted, ..cell.entry(Place { space: Space::Shared, key }) }
+impl FromRow for Version {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        Ok(Self {
+            position: row.field("position")?,
+            key: row.field("key")?,
+            version: row.field("version")?,
+            change: row.json("change")?,
+            writer: row.field("writer")?,
+            at: row.field("at")?,
+            private: row.field("private")?,
+            hops: row.field("hops")?,
+            is_redacted: row.field("is_redacted")?,
+        })
     }
 }
 
@@ -77,30 +71,66 @@ pub struct Cached {
     pub private: Option<Taint>,
 }
 
+impl FromRow for Cached {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        Ok(Self { value: row.json("value")?, at: row.field("at")?, private: row.field("private")? })
+    }
+}
+
 /// What the newest change to a key says of it.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Head {
     pub(crate) version: u64,
-    /// No less than the size of its value, if that is a list.
+    /// This is no less than the size of the key's value, if that is a list.
     pub(crate) list_bytes: Option<usize>,
+    pub(crate) private: Option<Taint>,
+    pub(crate) is_redacted: bool,
+}
+
+impl FromRow for Head {
+    /// A key that has no change yet may come as a row of nulls.
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        let Some(version) = row.field("version")? else { return Ok(Self::default()) };
+        let (private, is_redacted) = (row.field("private")?, row.field("is_redacted")?);
+        Ok(Self { version, list_bytes: row.field("list_bytes")?, private, is_redacted })
+    }
 }
 
 impl Head {
-    /// The next head, if this is an append that is sure to be allowed. It needs no new snapshot.
-    pub(crate) fn appended(self, update: &Update) -> Option<Self> {
-        let Change::Append(item) = &update.change else { return None };
-        let bytes = self.list_bytes? + value::measure(item).ok()?;
-        (bytes < MAX_BYTES && update.check_version(self.version).is_ok())
-            .then_some(Self { version: self.version + 1, list_bytes: Some(bytes + 1) })
+    /// Takes in an append that is sure to be allowed, and so needs no new snapshot. For any other
+    /// update it returns false, and changes nothing.
+    pub(crate) fn try_append(&mut self, update: &Update) -> bool {
+        let Change::Append(item) = &update.change else { return false };
+        let grown = self.list_bytes.and_then(|bytes| Some(bytes + value::measure(item).ok()?));
+        match grown {
+            Some(bytes) if bytes < MAX_BYTES && update.check_version(self.version).is_ok() => {
+                (self.version, self.list_bytes) = (self.version + 1, Some(bytes + 1));
+                true
+            }
+            _ => false,
+        }
     }
 
-    /// The head after any change, with the new snapshot.
-    pub(crate) fn changed(mut cell: Cell, update: &Update) -> Result<(Self, String), Refusal> {
+    /// Takes in any update to the key's `cell`, and returns the new snapshot.
+    pub(crate) fn apply(&mut self, mut cell: Cell, update: &Update) -> Result<String, Refusal> {
         cell.check(update)?;
         cell.apply(&update.change);
         let json = cell.value.to_string();
-        let list_bytes = cell.value.is_array().then_some(json.len());
-        Ok((Self { version: cell.version, list_bytes }, json))
+        (self.version, self.list_bytes) =
+            (cell.version, cell.value.is_array().then_some(json.len()));
+        Ok(json)
+    }
+
+    /// A key stays private or redacted until its whole value is replaced.
+    pub(crate) fn marked(self, change: &Change, write: &Write) -> Self {
+        let keeps = !matches!(change, Change::Value(_));
+        let private = write.private.clone().or(self.private.filter(|_| keeps));
+        Self { private, is_redacted: write.is_redacted || (keeps && self.is_redacted), ..self }
+    }
+
+    pub(crate) fn entry(self, key: Key, cell: &Cell) -> Entry {
+        let Self { private, is_redacted, .. } = self;
+        Entry { private, is_redacted, ..cell.entry(Place { space: Space::Shared, key }) }
     }
 }
 
@@ -117,7 +147,8 @@ pub trait Spaces: Send + Sync {
     /// A page of the keys that start with `prefix` and sort after `after`.
     async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>>;
 
-    /// Changes keys in a transaction of its own, and returns the last one's new version.
+    /// Changes keys, all or none, and returns the last one's new version. Writes that wait at one
+    /// moment share one flush.
     async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>>;
 
     /// A page of the changes, to one key or to any, whose position is above `after`.

@@ -1,16 +1,21 @@
 //! Reads and transactions, which outlast a lost connection and take effect once.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::fault::{Attempt, Fault};
-use super::sql::{Connections, Dialler, Sql};
-use super::wire::params;
+use super::fault::{self, FaultKind};
+use super::sql::{Connections, Dialler, Pending, Sql};
+use super::wire::{Params, params};
+use crate::error::{Fallible, Fault};
+use crate::row::FromRow;
 use crate::{Error, Result, lock};
 
 const CONNECTIONS: usize = 8;
@@ -42,6 +47,20 @@ impl Drop for Lane<'_> {
     }
 }
 
+/// The result of some work. Its type is erased, so that the retries around it are compiled once.
+type Answer = Box<dyn Any + Send>;
+type Work<'a> = Box<dyn Fn(Sql) -> Pending<'a, Answer> + Send + Sync + 'a>;
+
+fn erase<'a, T: Send + 'static, F: Future<Output = Fallible<T>> + Send + 'a>(
+    work: impl Fn(Sql) -> F + Send + Sync + 'a,
+) -> Work<'a> {
+    Box::new(move |sql| work(sql).map_ok(|value| Box::new(value) as Answer).boxed())
+}
+
+fn restore<T: 'static>(answer: BoxFuture<'_, Result<Answer>>) -> BoxFuture<'_, Result<T>> {
+    answer.map_ok(|answer| *answer.downcast().expect("it is what the work returned")).boxed()
+}
+
 impl Db {
     pub(super) fn new(name: String, me: String, dialler: &Dialler, runtime: Handle) -> Self {
         let (patience, lanes, serial) = Default::default();
@@ -52,25 +71,59 @@ impl Db {
         Error::Unavailable { store: self.name.clone(), why: why.to_string() }
     }
 
-    /// Waits until it is time to try again.
-    async fn recover(&self, fault: Fault) -> Result<()> {
-        match fault {
-            Fault::Conflict => Ok(()),
-            Fault::Outage(_)
-                if self.patience.get().is_some_and(|patience| !patience.is_cancelled()) =>
-            {
-                let pause = self.runtime.spawn(async { tokio::time::sleep(RETRY).await });
-                pause.await.map_err(|why| self.unavailable(why))
-            }
-            fault => Err(fault.explain(&self.name)),
-        }
+    pub(super) fn explain(&self, fault: Fault) -> Error {
+        fault::explain(fault, &self.name)
     }
 
     /// Runs a read, or a statement that may take effect twice.
-    pub(super) async fn read<T, F>(&self, work: impl Fn(Sql) -> F) -> Result<T>
-    where
-        F: Future<Output = Attempt<T>>,
-    {
+    pub(super) fn read<'a, T: Send + 'static, F: Future<Output = Fallible<T>> + Send + 'a>(
+        &'a self,
+        work: impl Fn(Sql) -> F + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<T>> {
+        restore(self.repeat(erase(work)).boxed())
+    }
+
+    /// Runs one transaction.
+    pub(super) fn write<'a, T: Send + 'static, F: Future<Output = Fallible<T>> + Send + 'a>(
+        &'a self,
+        work: impl Fn(Sql) -> F + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<T>> {
+        restore(self.transact(erase(work)).boxed())
+    }
+
+    /// Reads the rows of one query.
+    pub(super) async fn all<T: FromRow>(&self, query: &str, params: Params<'_>) -> Result<Vec<T>> {
+        let rows = self.rows(query, params).await?;
+        rows.iter().map(|row| T::from_row(row).map_err(|fault| self.explain(fault))).collect()
+    }
+
+    pub(super) async fn rows(
+        &self,
+        query: &str,
+        params: Params<'_>,
+    ) -> Result<Vec<tokio_postgres::Row>> {
+        self.read(|sql| async move { sql.rows(query, params).await }).await
+    }
+
+    /// Runs one statement as a transaction, and says how many rows it changed.
+    pub(super) async fn change(&self, statement: &str, params: Params<'_>) -> Result<u64> {
+        self.write(|sql| async move { sql.change(statement, params).await }).await
+    }
+
+    /// Waits until it is time to try again.
+    async fn recover(&self, fault: Fault) -> Result<()> {
+        let is_patient = self.patience.get().is_some_and(|patience| !patience.is_cancelled());
+        match fault::kind(&fault) {
+            FaultKind::Conflict => Ok(()),
+            FaultKind::Outage if is_patient => {
+                let pause = self.runtime.spawn(async { tokio::time::sleep(RETRY).await });
+                pause.await.map_err(|why| self.unavailable(why))
+            }
+            _ => Err(self.explain(fault)),
+        }
+    }
+
+    async fn repeat(&self, work: Work<'_>) -> Result<Answer> {
         loop {
             let fault = match async { work(self.connections.get().await?).await }.await {
                 Ok(value) => return Ok(value),
@@ -80,11 +133,8 @@ impl Db {
         }
     }
 
-    /// One transaction. If the answer to its `COMMIT` is lost, its receipt tells what became of it.
-    pub(super) async fn write<T, F>(&self, work: impl Fn(Sql) -> F) -> Result<T>
-    where
-        F: Future<Output = Attempt<T>>,
-    {
+    /// If the answer to a `COMMIT` is lost, the transaction's receipt tells what became of it.
+    async fn transact(&self, work: Work<'_>) -> Result<Answer> {
         let lane = self.lane();
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let mut in_doubt = None;
@@ -111,11 +161,15 @@ impl Db {
                         in_doubt = Some(value);
                         ("COMMIT", Ok(()))
                     }
-                    (Err(Fault::Refused(error)), Ok(_)) => ("ROLLBACK", Err(Fault::Refused(error))),
+                    (Err(refusal), Ok(_)) if refusal.is::<Error>() => ("ROLLBACK", Err(refusal)),
                     // One that fails makes the other fail too, with less to say.
-                    (Err(Fault::Broken(_)), Err(fault @ (Fault::Outage(_) | Fault::Conflict)))
-                    | (Ok(_), Err(fault))
-                    | (Err(fault), _) => return Err(fault),
+                    (Err(own), Err(fault))
+                        if fault::kind(&own) == FaultKind::Broken
+                            && fault::kind(&fault) != FaultKind::Broken =>
+                    {
+                        return Err(fault);
+                    }
+                    (Ok(_), Err(fault)) | (Err(fault), _) => return Err(fault),
                 };
                 sql.batch_execute(end).await?;
                 sql.spoil(false);
@@ -172,17 +226,10 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
                         break;
                     }
                 }
-                match serve(own.clone(), inputs).await {
-                    Ok(answers) => {
-                        for (to, answer) in callers.into_iter().zip(answers) {
-                            let _ = to.send(answer);
-                        }
-                    }
-                    Err(error) => {
-                        for to in callers {
-                            let _ = to.send(Err(error.clone()));
-                        }
-                    }
+                let fail_all = |error: Error| callers.iter().map(|_| Err(error.clone())).collect();
+                let answers = serve(own.clone(), inputs).await.unwrap_or_else(fail_all);
+                for (caller, answer) in callers.into_iter().zip(answers) {
+                    let _ = caller.send(answer);
                 }
             }
         });

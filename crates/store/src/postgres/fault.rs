@@ -1,54 +1,52 @@
 //! Why a call to the server stopped, and whether to make it again.
 
+use deadpool_postgres::PoolError;
 use tokio_postgres::error::SqlState;
 
 use super::address;
 use crate::Error;
+use crate::error::Fault;
 
-pub(super) enum Fault {
-    /// It found that it may not go on.
-    Refused(Error),
+#[derive(PartialEq)]
+pub(super) enum FaultKind {
+    /// The work found that it may not go on.
+    Refused,
     /// The server is out of reach, or cannot write for now.
-    Outage(String),
-    /// It lost to another transaction.
+    Outage,
+    /// The transaction lost to another.
     Conflict,
-    Broken(String),
+    Broken,
 }
 
-pub(super) type Attempt<T> = Result<T, Fault>;
-
-impl<E: std::error::Error + 'static> From<E> for Fault {
-    fn from(error: E) -> Self {
-        let any: &(dyn std::error::Error + 'static) = &error;
-        if let Some(deadpool_postgres::PoolError::Backend(error)) = any.downcast_ref() {
-            return Self::Outage(address::explain(error));
-        }
-        let Some(error) = any.downcast_ref::<tokio_postgres::Error>() else {
-            return Self::Broken(error.to_string());
-        };
-        let is_io =
-            std::error::Error::source(error).is_some_and(|source| source.is::<std::io::Error>());
-        let why = address::explain(error);
-        match error.code() {
-            Some(code) if code.code().starts_with("40") => Self::Conflict,
-            // A standby, or a transaction that stood idle for a whole lease.
-            Some(&SqlState::READ_ONLY_SQL_TRANSACTION)
-            | Some(&SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => Self::Outage(why),
-            // The classes for a connection, a lack of resources, and a shutdown.
-            Some(code) if matches!(&code.code()[..2], "08" | "53" | "57") => Self::Outage(why),
-            None if error.is_closed() || is_io => Self::Outage(why),
-            _ => Self::Broken(why),
-        }
+pub(super) fn kind(fault: &Fault) -> FaultKind {
+    if let Some(PoolError::Backend(_)) = fault.downcast_ref() {
+        return FaultKind::Outage;
+    }
+    let Some(error) = fault.downcast_ref::<tokio_postgres::Error>() else {
+        return if fault.is::<Error>() { FaultKind::Refused } else { FaultKind::Broken };
+    };
+    let is_io = fault.source().is_some_and(|source| source.is::<std::io::Error>());
+    match error.code() {
+        Some(code) if code.code().starts_with("40") => FaultKind::Conflict,
+        // A standby, or a transaction that stood idle for a whole lease.
+        Some(&SqlState::READ_ONLY_SQL_TRANSACTION)
+        | Some(&SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => FaultKind::Outage,
+        // The classes for a connection, a lack of resources, and a shutdown.
+        Some(code) if matches!(&code.code()[..2], "08" | "53" | "57") => FaultKind::Outage,
+        None if error.is_closed() || is_io => FaultKind::Outage,
+        _ => FaultKind::Broken,
     }
 }
 
-impl Fault {
-    pub(super) fn explain(self, store: &str) -> Error {
-        let why = match self {
-            Self::Refused(error) => return error,
-            Self::Conflict => "a transaction lost to another".into(),
-            Self::Outage(why) | Self::Broken(why) => why,
-        };
-        Error::Unavailable { store: store.into(), why }
-    }
+pub(super) fn explain(fault: Fault, store: &str) -> Error {
+    let cause = match fault.downcast() {
+        Ok(refusal) => return *refusal,
+        Err(cause) => cause,
+    };
+    let why = match (cause.downcast_ref(), cause.downcast_ref()) {
+        _ if kind(&cause) == FaultKind::Conflict => "a transaction lost to another".into(),
+        (Some(PoolError::Backend(error)), _) | (_, Some(error)) => address::explain(error),
+        _ => cause.to_string(),
+    };
+    Error::Unavailable { store: store.into(), why }
 }

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use tokio_postgres::Row;
-
-use super::fault::{Attempt, Fault};
 use super::sql::Sql;
-use super::wire::{Fields, column, params};
+use super::wire::{column, params};
+use crate::error::Fallible;
 use crate::run::span;
 use crate::{Common, Edit, PAGE_BYTES, PAGE_ROWS, RunId, pack};
 
@@ -15,7 +13,7 @@ const COMMONS_LOCK: &str = "hashtext('skep commons'), 0";
 
 impl Sql {
     /// Adds records to runs that are locked.
-    pub(super) async fn append(&self, additions: &[(i64, &[String])]) -> Attempt<()> {
+    pub(super) async fn append(&self, additions: &[(i64, &[String])]) -> Fallible<()> {
         let (mut owners, mut offsets, mut packed) = (Vec::new(), Vec::new(), Vec::new());
         let (mut lengths, mut blobs) = (HashMap::<i64, i64>::new(), HashMap::new());
         for (owner, (run, records)) in (1_i64..).zip(additions) {
@@ -23,7 +21,7 @@ impl Sql {
             for record in *records {
                 packed.push(pack::pack(record, &mut |hash, value| {
                     blobs.entry((*run, hash.to_owned())).or_insert_with(|| value.to_owned());
-                    Ok::<_, Fault>(())
+                    Ok(())
                 })?);
                 owners.push(owner);
                 offsets.push(*length);
@@ -53,7 +51,7 @@ impl Sql {
         Ok(())
     }
 
-    pub(super) async fn share(&self, commons: &[&Common]) -> Attempt<()> {
+    pub(super) async fn share(&self, commons: &[&Common]) -> Fallible<()> {
         let distinct: HashMap<_, _> =
             commons.iter().map(|common| (&common.digest, &*common.json)).collect();
         for (digest, json) in distinct {
@@ -66,7 +64,7 @@ impl Sql {
     }
 
     /// Looks first without the lock, which keeps every node from starting runs.
-    pub(super) async fn drop_commons(&self) -> Attempt<()> {
+    pub(super) async fn drop_commons(&self) -> Fallible<()> {
         let unused = "FROM commons WHERE digest <> ALL (ARRAY(SELECT DISTINCT common FROM runs WHERE common NOTNULL))";
         if self.change(&format!("SELECT {unused} LIMIT 1"), &[]).await? > 0 {
             self.change(&format!("SELECT pg_advisory_xact_lock({COMMONS_LOCK})"), &[]).await?;
@@ -76,7 +74,7 @@ impl Sql {
     }
 
     /// Records are packed anew, so that no blob outlives the last record that held it.
-    pub(super) async fn rewrite(&self, id: &RunId, edit: &Edit) -> Attempt<()> {
+    pub(super) async fn rewrite(&self, id: &RunId, edit: &Edit) -> Fallible<()> {
         let (run, mut records) = (self.lock_run(id).await?, Vec::new());
         while let page = self.journal(id, records.len() as u64).await?
             && !page.is_empty()
@@ -91,14 +89,12 @@ impl Sql {
         self.append(&[(run, &records)]).await
     }
 
-    pub(super) async fn journal(&self, id: &RunId, from: u64) -> Attempt<Vec<String>> {
+    pub(super) async fn journal(&self, id: &RunId, from: u64) -> Fallible<Vec<String>> {
         let run = self.number(id).await?;
         let [first, last] = span(run);
-        let query =
-            "SELECT * FROM journal WHERE position BETWEEN $1 AND $2 ORDER BY position LIMIT $3";
-        let read = |row: &Row| Ok((row.field::<bool>("packed")?, row.field::<String>("record")?));
+        let query = "SELECT packed, record FROM journal WHERE position BETWEEN $1 AND $2 ORDER BY position LIMIT $3";
         let start = first.saturating_add_unsigned(from);
-        let rows = self.all(query, params![start, last, PAGE_ROWS], read).await?;
+        let rows: Vec<(bool, String)> = self.all(query, params![start, last, PAGE_ROWS]).await?;
         let (mut page, mut bytes, mut blobs) = (Vec::new(), 0, HashMap::new());
         for (is_packed, stored) in rows {
             let record =
@@ -112,9 +108,9 @@ impl Sql {
         if let Some(record) = page.first_mut().filter(|_| from == 0) {
             let query =
                 "SELECT digest, text FROM runs JOIN commons ON digest = common WHERE number = $1";
-            let read =
-                |row: &Row| Ok((row.field::<String>("digest")?, row.field::<String>("text")?));
-            if let Some((digest, text)) = self.first(query, params![run], read).await? {
+            if let Some((digest, text)) =
+                self.first::<(String, String)>(query, params![run]).await?
+            {
                 *record = Common::restore(record, &digest, &text);
             }
         }
@@ -127,7 +123,7 @@ impl Sql {
         run: i64,
         stored: &str,
         blobs: &mut HashMap<String, String>,
-    ) -> Attempt<String> {
+    ) -> Fallible<String> {
         let mut wanted = Vec::from_iter(pack::references(stored));
         loop {
             wanted.retain(|hash| !blobs.contains_key(hash));
@@ -135,13 +131,11 @@ impl Sql {
                 break;
             }
             let query = "SELECT hash, value FROM blobs WHERE run = $1 AND hash = ANY($2::text[])";
-            let read =
-                |row: &Row| Ok((row.field::<String>("hash")?, row.field::<String>("value")?));
-            let found = self.all(query, params![run, wanted], read).await?;
+            let found: Vec<(String, String)> = self.all(query, params![run, wanted]).await?;
             wanted = found.iter().flat_map(|(_, value)| pack::references(value)).collect();
             blobs.extend(found);
         }
-        let missing = || Fault::Broken("a value of the run is missing".into());
+        let missing = || "a value of the run is missing".into();
         pack::unpack(stored, &|hash| blobs.get(hash).cloned().ok_or_else(missing))
     }
 }

@@ -1,85 +1,42 @@
 //! Entries of long-term memory: their versions, who was lent them, and their end.
 
 use async_trait::async_trait;
-use skep_protocol::{Taint, value};
-use tokio_postgres::Row;
+use skep_protocol::value;
 
 use super::Postgres;
-use super::fault::Attempt;
-use super::sql::Sql;
-use super::wire::{Fields, Params, column, params};
-use crate::memory::MAX_VERSIONS;
+use super::search::{PASSAGES, condition, tags};
+use super::sql::{Sql, paged};
+use super::wire::{Params, column, params};
+use crate::error::Fallible;
+use crate::memory::{CurrentVersion, MAX_VERSIONS, same_embedder};
+use crate::row::Row;
 use crate::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Result, RunId, Score,
+    distinct,
 };
-
-/// A condition on `memories m`, which finds the filter's scopes, ids and tags in `$1` to `$3`.
-pub(super) fn condition(filter: &Filter) -> String {
-    let parts = [
-        (true, "$1::text[] NOTNULL AND $2::text[] NOTNULL AND $3::text[] NOTNULL"),
-        (!filter.scopes.is_empty(), "m.scope = ANY($1)"),
-        (!filter.ids.is_empty(), "m.id = ANY($2)"),
-        (!filter.tags.is_empty(), "ARRAY(SELECT json_array_elements(m.tags::json)::text) @> $3"),
-        // In JSON text, a quote that is inside a string has a backslash before it.
-        (filter.only_automatic, r#"m.source LIKE '{"run":%' AND m.source NOT LIKE '%","step":"%'"#),
-        (!filter.with_private, "m.private ISNULL"),
-        (!filter.with_past, "m.is_current AND (m.expires ISNULL OR m.expires > micros())"),
-    ];
-    Vec::from_iter(parts.into_iter().filter_map(|(holds, sql)| holds.then_some(sql))).join(" AND ")
-}
-
-/// Gives the tags as JSON, in which they are compared: the server cannot unquote one that holds U+0000.
-pub(super) fn tags(filter: &Filter) -> Vec<String> {
-    column(&filter.tags, |tag| value::json(tag).to_string())
-}
-
-fn memory(row: &Row) -> Attempt<Memory> {
-    let label = Label {
-        id: row.field("id")?,
-        scope: row.field("scope")?,
-        key: row.field("key")?,
-        tags: row.json("tags")?,
-        source: row.json("source")?,
-        private: row.field("private")?,
-        expires: row.field("expires")?,
-    };
-    Ok(Memory {
-        number: row.field("number")?,
-        label,
-        version: row.field("version")?,
-        at: row.field("at")?,
-        passages: row.field("texts")?,
-    })
-}
 
 impl Sql {
     /// One transaction at a time changes memory. So numbers commit in their order, and nothing is
     /// indexed or embedded while it is being forgotten.
-    pub(super) async fn lock_memory(&self) -> Attempt<()> {
+    async fn lock_memory(&self) -> Fallible<()> {
         self.lock("memory", &[""]).await
     }
 
-    async fn remember(&self, Draft { label, passages }: &Draft) -> Attempt<Remembered> {
+    async fn remember(&self, draft @ Draft { label, passages }: &Draft) -> Fallible<Remembered> {
         let id = label.id.clone();
         let newest = "SELECT * FROM memories WHERE id = $1 AND is_current";
-        let read = |row: &Row| {
-            let numbers = (row.field::<i64>("number")?, row.field::<u64>("version")?);
-            Ok((numbers, row.field::<String>("digest")?, row.field::<Option<Taint>>("private")?))
-        };
-        let current = self.first(newest, params![id], read).await?;
-        let private =
-            label.private.as_ref().or(current.as_ref().and_then(|current| current.2.as_ref()));
-        let digest = value::digest((passages, &label.tags, private.is_some()));
+        let current: Option<CurrentVersion> = self.first(newest, params![id]).await?;
+        let (private, digest) = draft.privacy_and_digest(current.as_ref());
         if let Some(run) = &label.source.run {
             self.lend(run, std::slice::from_ref(&id)).await?;
         }
         let mut version = 1;
-        if let Some(((number, last), stored, _)) = &current {
-            if *stored == digest {
+        if let Some(CurrentVersion { number, version: last, digest: stored, .. }) = current {
+            if stored == digest {
                 let renew = "UPDATE memories SET expires = $2, source = coalesce($3::text, source) WHERE number = $1";
                 self.change(renew, params![number, label.expires, label.source.for_renewal()])
                     .await?;
-                return Ok(Remembered { id, version: *last, is_new: false });
+                return Ok(Remembered { id, version: last, is_new: false });
             }
             version = last + 1;
             let outdate = "WITH w AS (DELETE FROM words USING passages WHERE passage = number AND memory = $1)
@@ -115,25 +72,25 @@ impl Sql {
     }
 
     /// Deletes the versions that meet a condition.
-    async fn erase(&self, condition: &str, params: Params<'_>) -> Attempt<()> {
+    async fn erase(&self, condition: &str, params: Params<'_>) -> Fallible<()> {
         let delete = format!(
             "WITH m AS (DELETE FROM memories WHERE {condition} RETURNING number)
              SELECT hash FROM m JOIN passages ON memory = m.number"
         );
-        let hashes: Vec<String> = self.all(&delete, params, |row| row.field("hash")).await?;
+        let hashes: Vec<String> = self.all(&delete, params).await?;
         let unembed = "DELETE FROM vectors WHERE hash = ANY($1::text[])
                        AND NOT EXISTS (SELECT FROM passages WHERE hash = vectors.hash)";
         self.change(unembed, params![hashes]).await.map(drop)
     }
 
-    pub(super) async fn forget_expired(&self) -> Attempt<()> {
+    pub(super) async fn forget_expired(&self) -> Fallible<()> {
         let expired = "id IN (SELECT id FROM memories m WHERE expires <= micros() AND is_current
                               AND NOT EXISTS (SELECT FROM holders WHERE id = m.id))";
         self.lock_memory().await?;
         self.erase(expired, &[]).await
     }
 
-    async fn lend(&self, run: &RunId, ids: &[String]) -> Attempt<()> {
+    async fn lend(&self, run: &RunId, ids: &[String]) -> Fallible<()> {
         let insert = "INSERT INTO holders SELECT unnest($1::text[]), number FROM runs WHERE id = $2
                       ON CONFLICT DO NOTHING";
         self.change(insert, params![ids, run]).await.map(drop)
@@ -164,24 +121,24 @@ impl Memories for Postgres {
         let query = &format!(
             "SELECT *, ARRAY(SELECT text FROM passages WHERE memory = m.number ORDER BY part) AS texts
              FROM ({}) m ORDER BY number",
-            Sql::paged(&sized, "number")
+            paged(&sized, "number")
         );
         let read = |sql: Sql| async move {
-            sql.all(query, params![filter.scopes, filter.ids, tags(filter), after], memory).await
+            let rows =
+                sql.rows(query, params![filter.scopes, filter.ids, tags(filter), after]).await?;
+            rows.iter().map(|row| Memory::read(row, row.field("texts")?)).collect()
         };
         self.db.read(read).await
     }
 
     async fn has_any(&self, filter: &Filter) -> Result<bool> {
-        let query = &format!("SELECT FROM memories m WHERE {} LIMIT 1", condition(filter));
-        let read = |sql: Sql| async move {
-            sql.change(query, params![filter.scopes, filter.ids, tags(filter)]).await
-        };
-        Ok(self.db.read(read).await? > 0)
+        let query = format!("SELECT FROM memories m WHERE {} LIMIT 1", condition(filter));
+        let found = self.db.rows(&query, params![filter.scopes, filter.ids, tags(filter)]).await?;
+        Ok(!found.is_empty())
     }
 
     async fn scopes(&self) -> Result<Vec<String>> {
-        self.db.read(|sql| async move { sql.distinct("memories", "scope").await }).await
+        self.db.all(&distinct("memories", "scope"), &[]).await
     }
 
     async fn scores(
@@ -195,32 +152,45 @@ impl Memories for Postgres {
     }
 
     async fn passages(&self, numbers: Vec<i64>) -> Result<Vec<Passage>> {
-        let query = "SELECT m.*, p.number AS passage, part, ARRAY[text] AS texts
+        let query = "SELECT m.*, p.number AS passage, part, text
                      FROM unnest($1::bigint[]) WITH ORDINALITY AS asked (passage, place)
                      JOIN passages p ON p.number = passage JOIN memories m ON m.number = p.memory ORDER BY place";
-        let read = |row: &Row| {
-            Ok(Passage {
-                number: row.field("passage")?,
-                part: row.field("part")?,
-                memory: memory(row)?,
-            })
-        };
-        let numbers = &numbers;
-        self.db.read(|sql| async move { sql.all(query, params![numbers], read).await }).await
+        self.db.all(query, params![numbers]).await
     }
 
     async fn embedder(&self, probe: Vec<f32>) -> Result<i64> {
         let probe = &probe;
-        self.db.write(|sql| async move { sql.embedder(probe).await }).await
+        let find_or_add = |sql: Sql| async move {
+            sql.lock("embedders", &[""]).await?;
+            let known = sql.all("SELECT number, probe FROM embedders ORDER BY number", &[]).await?;
+            let insert = "INSERT INTO embedders (probe) VALUES ($1) RETURNING number";
+            match same_embedder(probe, known) {
+                Some(number) => Ok(number),
+                None => sql.one(insert, params![probe]).await,
+            }
+        };
+        self.db.write(find_or_add).await
     }
 
     async fn unembedded(&self, filter: &Filter, embedder: i64) -> Result<Vec<i64>> {
-        self.db.read(|sql| async move { sql.unembedded(filter, embedder).await }).await
+        let condition = condition(filter);
+        let query = format!("SELECT p.number FROM {PASSAGES} WHERE {condition} AND v.hash ISNULL");
+        self.db.all(&query, params![filter.scopes, filter.ids, tags(filter), embedder]).await
     }
 
+    /// A text that was forgotten while it was being embedded leaves no vector.
     async fn embed(&self, embedder: i64, vectors: Vec<(String, Vec<f32>)>) -> Result<()> {
+        let insert = "INSERT INTO vectors SELECT hash, $2, $3 FROM passages WHERE hash = $1 LIMIT 1
+                      ON CONFLICT DO NOTHING";
         let vectors = &vectors;
-        self.db.write(|sql| async move { sql.embed(embedder, vectors).await }).await
+        let write = |sql: Sql| async move {
+            sql.lock_memory().await?;
+            for (text, vector) in vectors {
+                sql.change(insert, params![value::hash(text), embedder, vector]).await?;
+            }
+            Ok(())
+        };
+        self.db.write(write).await
     }
 
     async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()> {
@@ -234,18 +204,14 @@ impl Memories for Postgres {
     async fn lent(&self, run: &RunId) -> Result<Vec<String>> {
         let read = |sql: Sql| async move {
             let run = sql.number(run).await?;
-            sql.all("SELECT id FROM holders WHERE run = $1", params![run], |row| row.field("id"))
-                .await
+            sql.all("SELECT id FROM holders WHERE run = $1", params![run]).await
         };
         self.db.read(read).await
     }
 
     async fn holders(&self, ids: Vec<String>) -> Result<Vec<RunId>> {
         let query = "SELECT DISTINCT r.id FROM holders h JOIN runs r ON r.number = h.run WHERE h.id = ANY($1::text[])";
-        let ids = &ids;
-        self.db
-            .read(|sql| async move { sql.all(query, params![ids], |row| row.field("id")).await })
-            .await
+        self.db.all(query, params![ids]).await
     }
 
     async fn forget(&self, ids: Vec<String>) -> Result<()> {

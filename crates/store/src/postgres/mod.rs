@@ -22,20 +22,19 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::{Journals, Spaces};
 use async_trait::async_trait;
-use jiff::Timestamp;
-use skep_protocol::{Data, Entry, Key, Refusal, Taint};
+
+use skep_protocol::Refusal;
 use tokio::sync::{Notify, oneshot};
 
 pub use self::address::{Address, explain};
 use self::db::{Batcher, Db};
 use self::pokes::Pokes;
 use self::presence::Presence;
-use self::sql::{Dialler, Sql};
+use self::sql::Dialler;
 use crate::{
-    Cached, Cluster, Commit, Delivery, Edit, Error, Lease, NewRun, Note, Result, RunFilter, RunId,
-    RunInfo, Store, Topic, Version, Watch, Write,
+    Cluster, Commit, Delivery, Error, Journals, Lease, NewRun, Note, Result, RunFilter, RunId,
+    Store, Topic, Watch, Write,
 };
 
 /// A [`Store`] in the schema `skep`. Once the process owns a run or serves, every call waits out an
@@ -125,12 +124,6 @@ impl Drop for Postgres {
     }
 }
 
-impl Commit {
-    fn bytes(&self) -> usize {
-        self.records.iter().map(String::len).sum()
-    }
-}
-
 #[async_trait]
 impl Store for Postgres {
     fn cluster(&self) -> Option<&dyn Cluster> {
@@ -145,142 +138,5 @@ impl Store for Postgres {
     async fn check_health(&self) -> Result<()> {
         self.presence.outage().map_or(Ok(()), Err)?;
         self.runs(RunFilter { limit: 1, ..RunFilter::default() }).await.map(drop)
-    }
-}
-
-#[async_trait]
-impl Journals for Postgres {
-    async fn create(&self, new: NewRun) -> Result<Lease> {
-        let (life, bytes) = (self.presence.enrol().await?, new.first.bytes());
-        let topics = Topic::of_commit(&new.id, &new.first);
-        let lease = self.births.call(new, bytes).await?;
-        self.pokes.announce(topics);
-        Ok(Lease { life, ..lease })
-    }
-
-    async fn claim(&self, id: &RunId) -> Result<Lease> {
-        let life = self.presence.enrol().await?;
-        let lease = self.db.write(|sql| async move { sql.claim(&self.db.me, id).await }).await?;
-        self.pokes.announce(Topic::of_claim(id));
-        Ok(Lease { life, ..lease })
-    }
-
-    async fn verify(&self, lease: &Lease) -> Result<()> {
-        self.checks.call(lease.clone(), 0).await
-    }
-
-    async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()> {
-        let (bytes, topics) = (commit.bytes(), Topic::of_commit(&lease.run, &commit));
-        self.commits.call((lease.clone(), commit), bytes).await?;
-        self.pokes.announce(topics);
-        Ok(())
-    }
-
-    async fn release(&self, lease: &Lease, heard: u64) -> Result<()> {
-        let can_go_on = self.releases.call((lease.clone(), heard), 0).await?;
-        self.pokes.announce(Topic::of_release(&lease.run, can_go_on));
-        Ok(())
-    }
-
-    async fn run(&self, id: &RunId) -> Result<RunInfo> {
-        self.db.read(|sql| async move { sql.run(id).await }).await
-    }
-
-    async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>> {
-        let filter = &filter;
-        self.db.read(|sql| async move { sql.runs(filter).await }).await
-    }
-
-    async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>> {
-        self.db.read(|sql| async move { sql.journal(id, from).await }).await
-    }
-
-    async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()> {
-        let edit = &edit;
-        self.db.write(|sql| async move { sql.rewrite(id, &**edit).await }).await
-    }
-
-    async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
-        let body = &body;
-        self.db.write(|sql| async move { sql.post(id, topic, body).await }).await?;
-        self.pokes.announce(Topic::of_note(id));
-        Ok(())
-    }
-
-    async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>> {
-        self.notes.call((id.clone(), after), 0).await
-    }
-
-    async fn prune(&self, before: Timestamp) -> Result<u64> {
-        let mut total = 0;
-        while let pruned @ 1.. =
-            self.db.write(|sql| async move { sql.prune_some(before).await }).await?
-        {
-            total += pruned;
-        }
-        if total > 0 {
-            self.db.write(|sql| async move { sql.drop_commons().await }).await?;
-        }
-        let tidy = |sql: Sql| async move {
-            sql.drop_cached(before).await?;
-            sql.forget_expired().await
-        };
-        self.db.write(tidy).await.map(|()| total)
-    }
-}
-
-#[async_trait]
-impl Spaces for Postgres {
-    async fn get(&self, space: &str, key: &Key) -> Result<Entry> {
-        self.db.read(|sql| async move { sql.get(space, key).await }).await
-    }
-
-    async fn list(&self, space: &str, prefix: &str, after: Option<&Key>) -> Result<Vec<Entry>> {
-        let after = after.map_or("", Key::as_str);
-        self.db.read(|sql| async move { sql.list(space, prefix, after).await }).await
-    }
-
-    async fn write(&self, space: &str, write: Write) -> Result<Result<u64, Refusal>> {
-        self.writes
-            .call((space.into(), write), 0)
-            .await
-            .inspect(|_| self.pokes.announce([Topic::Spaces]))
-    }
-
-    async fn history(&self, space: &str, key: Option<&Key>, after: u64) -> Result<Vec<Version>> {
-        self.db.read(|sql| async move { sql.history(space, key, after).await }).await
-    }
-
-    async fn latest(
-        &self,
-        space: &str,
-        key: &Key,
-        before: u64,
-        limit: usize,
-    ) -> Result<Vec<Version>> {
-        self.db.read(|sql| async move { sql.latest(space, key, before, limit).await }).await
-    }
-
-    async fn spaces(&self) -> Result<Vec<String>> {
-        self.db.read(|sql| async move { sql.distinct("snapshots", "space").await }).await
-    }
-
-    async fn position(&self, space: &str) -> Result<u64> {
-        self.db.read(|sql| async move { sql.position(space).await }).await
-    }
-
-    async fn keep(
-        &self,
-        space: &str,
-        name: &str,
-        value: Data,
-        private: Option<Taint>,
-    ) -> Result<()> {
-        let (value, private) = (&value, private.as_ref());
-        self.db.write(|sql| async move { sql.keep(space, name, value, private).await }).await
-    }
-
-    async fn recall(&self, space: &str, name: &str) -> Result<Option<Cached>> {
-        self.db.read(|sql| async move { sql.recall(space, name).await }).await
     }
 }

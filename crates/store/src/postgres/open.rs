@@ -1,31 +1,31 @@
 //! Brings the database to this skep's format, however many processes start at once.
 
-use super::fault::{Attempt, Fault};
 use super::sql::Sql;
-use super::wire::{Fields, params};
+use super::wire::params;
 use crate::Error;
+use crate::error::Fallible;
+use crate::row::FromRow;
 
 /// Each format is the one before it plus one script. A released script never changes.
 const FORMATS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 const OLDEST_SERVER: i64 = 14;
 
 impl Sql {
-    async fn format(&self, store: &str) -> Attempt<usize> {
+    async fn format(&self, store: &str) -> Fallible<usize> {
         // Not `to_regclass`, whose cache does not hear of what was made while this waited for a lock.
         let exists = "SELECT FROM pg_tables WHERE schemaname = 'skep' AND tablename = 'format'";
         if self.query(exists, &[]).await?.is_empty() {
             return Ok(0);
         }
-        let found: u32 =
-            self.query_one("SELECT version FROM skep.format", &[]).await?.field("version")?;
+        let found = u32::from_row(&self.query_one("SELECT version FROM skep.format", &[]).await?)?;
         let known = FORMATS.len() as u32;
         match found > known {
-            true => Err(Fault::Refused(Error::Newer { store: store.into(), found, known })),
+            true => Err(Error::Newer { store: store.into(), found, known }.into()),
             false => Ok(found as usize),
         }
     }
 
-    pub(super) async fn migrate(&self, store: &str) -> Attempt<()> {
+    pub(super) async fn migrate(&self, store: &str) -> Fallible<()> {
         if self.format(store).await? == FORMATS.len() {
             return Ok(());
         }
@@ -47,17 +47,17 @@ impl Sql {
         Ok(self.batch_execute("COMMIT").await?)
     }
 
-    async fn check_server(&self) -> Attempt<()> {
+    async fn check_server(&self) -> Fallible<()> {
         let query = "SELECT current_setting('server_version_num')::bigint / 10000 AS version,
                             current_setting('server_encoding') AS encoding";
-        let row = self.query_one(query, &[]).await?;
-        let (version, encoding): (i64, String) = (row.field("version")?, row.field("encoding")?);
-        Err(Fault::Broken(if version < OLDEST_SERVER {
+        let (version, encoding) = <(i64, String)>::from_row(&self.query_one(query, &[]).await?)?;
+        let why = if version < OLDEST_SERVER {
             format!("it is PostgreSQL {version}, and skep needs {OLDEST_SERVER} or later")
         } else if encoding != "UTF8" {
             format!("its encoding is {encoding}; create the database with ENCODING 'UTF8'")
         } else {
             return Ok(());
-        }))
+        };
+        Err(why.into())
     }
 }

@@ -11,9 +11,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::db::Db;
-use super::fault::Attempt;
 use super::sql::{Connections, Sql};
-use super::wire::{Fields, params};
+use super::wire::params;
+use crate::error::Fallible;
 use crate::feed::{Audience, BACKSTOP, Feed, pokes};
 use crate::{Topic, Watch, lock};
 
@@ -117,7 +117,7 @@ impl Pokes {
         listener: &Connections,
         listening: Option<(Sql, Audience)>,
         audience: Audience,
-    ) -> Attempt<Sql> {
+    ) -> Fallible<Sql> {
         let (sql, heard) = match listening {
             Some((sql, heard)) => (sql, Some(heard)),
             None => (listener.get().await?, None),
@@ -129,7 +129,7 @@ impl Pokes {
             }
         }
         let query = "SELECT id FROM runs WHERE owner = $1 AND NOT has_news";
-        let settled = sql.all(query, params![self.db.me], |row| row.field("id")).await?;
+        let settled = sql.all(query, params![self.db.me]).await?;
         self.feed.wake_all_but(&HashSet::from_iter(settled));
         Ok(sql)
     }

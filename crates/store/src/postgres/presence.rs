@@ -7,15 +7,14 @@ use std::time::Duration;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
-use tokio_postgres::Row;
 
 use super::db::Db;
-use super::fault::{Attempt, Fault};
 use super::pokes::Pokes;
 use super::sql::{Connections, Sql};
-use super::wire::{Fields, params};
-use crate::lock;
-use crate::{Error, Node, Result, Topic};
+use super::wire::params;
+use crate::error::Fallible;
+use crate::row::{FromRow, Row};
+use crate::{Error, Node, Result, Topic, lock};
 
 const BEAT: Duration = Duration::from_millis(200);
 /// How long a process must be seen dead before its runs are taken: it may only be reconnecting.
@@ -28,17 +27,19 @@ const LOST_LISTED_FOR: i64 = 3_600_000_000;
 pub(super) const NODES: &str = "WITH alive AS MATERIALIZED (SELECT id FROM living)
     SELECT *, id IN (SELECT id FROM alive) AS is_alive FROM processes";
 
-pub(super) fn node(row: &Row) -> Attempt<Node> {
-    Ok(Node {
-        id: row.field("id")?,
-        host: row.field("host")?,
-        pid: row.field("pid")?,
-        started: row.field("started")?,
-        heard: row.field("heard")?,
-        life: row.field("life")?,
-        is_alive: row.field("is_alive")?,
-        about: row.field("about")?,
-    })
+impl FromRow for Node {
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        Ok(Self {
+            id: row.field("id")?,
+            host: row.field("host")?,
+            pid: row.field("pid")?,
+            started: row.field("started")?,
+            heard: row.field("heard")?,
+            life: row.field("life")?,
+            is_alive: row.field("is_alive")?,
+            about: row.field("about")?,
+        })
+    }
 }
 
 /// The last renewal of the lease.
@@ -90,14 +91,15 @@ impl Presence {
             Ok(self.db.runtime.spawn(self.clone().live(sql)))
         };
         let begun = self.enrolled.get_or_try_init(|| begin).await;
-        begun.map_err(|fault: Fault| fault.explain(&self.db.name))?;
+        begun.map_err(|fault| self.db.explain(fault))?;
         Ok(self.pulse.borrow().map_or(0, |pulse| pulse.life))
     }
 
     /// Leaves no trace of a process that ends in good order.
     pub(super) async fn leave(self: Arc<Self>) {
-        self.enrolled.get().inspect(|beating| beating.abort());
-        if !self.enrolled.initialized() && !self.db.has_written() {
+        if let Some(beating) = self.enrolled.get() {
+            beating.abort();
+        } else if !self.db.has_written() {
             return;
         }
         let leave = "WITH r AS (UPDATE runs SET owner = NULL WHERE owner = $1),
@@ -132,7 +134,7 @@ impl Presence {
         lock(&self.outage).clone().or(silence.map(silent))
     }
 
-    async fn attach(&self) -> Attempt<Sql> {
+    async fn attach(&self) -> Fallible<Sql> {
         let sql = self.connection.get().await?;
         sql.spoil(true);
         // A renewal need not wait for the disk: after a crash, every lease starts anew.
@@ -142,7 +144,7 @@ impl Presence {
     }
 
     /// Renews the lease, and gives the life that the process is in.
-    pub(super) async fn renew(&self, sql: &Sql) -> Attempt<u64> {
+    pub(super) async fn renew(&self, sql: &Sql) -> Fallible<u64> {
         let renew = "INSERT INTO processes (id, host, pid, started, heard, lease, swarms, about)
                      VALUES ($1::text, $2, $3, micros(), micros(), $4, $5, $6)
                      ON CONFLICT (id) DO UPDATE SET heard = micros(), is_gone = false, swarms = $5, about = $6
@@ -150,13 +152,12 @@ impl Presence {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let (swarms, about) = (lock(&self.swarms).clone(), lock(&self.about).clone());
         let (me, pid, lease) = (&self.db.me, std::process::id(), self.lease.as_micros() as u64);
-        sql.one(renew, params![me, host, pid, lease, swarms, about], |row| row.field("life")).await
+        sql.one(renew, params![me, host, pid, lease, swarms, about]).await
     }
 
-    async fn beat(&self, sql: &Sql) -> Attempt<Arc<[Node]>> {
+    async fn beat(&self, sql: &Sql) -> Fallible<Arc<[Node]>> {
         let (sent, life) = (Instant::now(), self.renew(sql).await?);
-        let roll: Arc<[_]> =
-            sql.all(&format!("{NODES} WHERE NOT is_gone"), &[], node).await?.into();
+        let roll: Arc<[_]> = sql.all(&format!("{NODES} WHERE NOT is_gone"), &[]).await?.into();
         self.roll.send_replace(roll.clone());
         if self
             .pulse
@@ -171,7 +172,7 @@ impl Presence {
     async fn live(self: Arc<Self>, sql: Sql) {
         let mut ticks = tokio::time::interval(BEAT.min(self.lease / 3));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut sql, mut watch) = (Some(sql), Watch::default());
+        let (mut sql, mut detector) = (Some(sql), FailureDetector::default());
         loop {
             ticks.tick().await;
             let round = async {
@@ -180,15 +181,15 @@ impl Presence {
                     None => self.attach().await?,
                 };
                 let roll = self.beat(&attached).await?;
-                if watch.tend(&attached, &roll, self.lease).await? {
+                if detector.tend(&attached, &roll, self.lease).await? {
                     self.pokes.announce([Topic::Orphans]);
                 }
                 sql = Some(attached);
                 Ok(())
             };
-            let silent = |_| Err(Fault::Outage("it does not answer".into()));
+            let silent = |_| Err("it does not answer".into());
             let outcome = timeout(self.lease.max(5 * GRACE), round).await.unwrap_or_else(silent);
-            let outage = outcome.err().map(|fault| fault.explain(&self.db.name));
+            let outage = outcome.err().map(|fault| self.db.explain(fault));
             match (std::mem::replace(&mut *lock(&self.outage), outage.clone()), outage) {
                 (None, Some(why)) => tracing::warn!("waiting for the database: {why}"),
                 (Some(_), None) => tracing::warn!("the database is back"),
@@ -200,7 +201,7 @@ impl Presence {
 
 /// Decides when another process is to be buried.
 #[derive(Default)]
-struct Watch {
+struct FailureDetector {
     last: Option<Instant>,
     /// After a gap in its own beats, the others may have been cut off as well.
     truce: Option<Instant>,
@@ -209,9 +210,9 @@ struct Watch {
     swept: Option<Instant>,
 }
 
-impl Watch {
+impl FailureDetector {
     /// Says whether it has buried any.
-    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration) -> Attempt<bool> {
+    async fn tend(&mut self, sql: &Sql, roll: &[Node], lease: Duration) -> Fallible<bool> {
         let (now, mut has_buried) = (Instant::now(), false);
         if self.last.replace(now).is_some_and(|last| now - last > lease.min(GRACE)) {
             self.truce = Some(now + lease);
@@ -241,7 +242,7 @@ impl Watch {
 
 impl Sql {
     /// Ends a process's lease unless it is alive, and its connections with whatever they have locked.
-    pub(super) async fn bury(&self, process: &str) -> Attempt<()> {
+    pub(super) async fn bury(&self, process: &str) -> Fallible<()> {
         let bury = "WITH dead AS (UPDATE processes SET is_gone = true, life = life + 1
                                   WHERE id = $1 AND NOT is_gone AND id NOT IN (SELECT id FROM living) RETURNING id),
                     freed AS (DELETE FROM seats WHERE process IN (SELECT id FROM dead))
@@ -251,7 +252,7 @@ impl Sql {
     }
 
     /// Frees what is held in an earlier life. It never waits, and finds next time what is locked now.
-    async fn sweep(&self) -> Attempt<()> {
+    async fn sweep(&self) -> Fallible<()> {
         let sweep = "WITH gone AS MATERIALIZED (SELECT id, heard FROM processes WHERE is_gone FOR UPDATE SKIP LOCKED),
             r AS (UPDATE runs SET owner = NULL WHERE number = ANY(ARRAY(
                       SELECT number FROM runs WHERE owner = ANY(ARRAY(SELECT id FROM gone)) FOR UPDATE SKIP LOCKED))),

@@ -1,14 +1,20 @@
 //! Runs, their leases and their notes. Whoever writes to a run holds the lock on its row.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio_postgres::Row;
 
-use super::fault::{Attempt, Fault};
+use super::Postgres;
 use super::sql::Sql;
-use super::wire::{Fields, column, params};
-use crate::{Commit, Error, Lease, NewRun, Note, Result, RunFilter, RunId, RunInfo, Status};
+use super::wire::{column, params};
+use crate::error::Fallible;
+use crate::row::{FromRow, Row};
+use crate::{
+    Commit, Edit, Error, Journals, Lease, NewRun, Note, RECEIPTS, Result, RunFilter, RunId,
+    RunInfo, Status, Topic,
+};
 
 /// Each run, with its owner's process id if that is alive.
 const INFO: &str = "WITH alive AS MATERIALIZED (SELECT id, pid FROM living)
@@ -25,28 +31,21 @@ impl Holds {
     }
 }
 
-fn info(row: &Row) -> Attempt<RunInfo> {
-    let owner: Option<u32> = row.field("pid")?;
-    let status = match row.field("status")? {
-        Status::Running if owner.is_none() => Status::Interrupted,
-        status => status,
-    };
-    Ok(RunInfo {
-        id: row.field("id")?,
-        swarm: row.field("swarm")?,
-        status,
-        started: row.field("started")?,
-        updated: row.field("updated")?,
-        owner,
-    })
+impl FromRow for RunInfo {
+    /// Reads a row of [`INFO`].
+    fn from_row(row: &impl Row) -> Fallible<Self> {
+        Self::read(row, row.field("pid")?)
+    }
 }
 
-fn no_such(id: &RunId) -> Fault {
-    Fault::Refused(Error::NoSuchRun(id.clone()))
+impl Commit {
+    fn bytes(&self) -> usize {
+        self.records.iter().map(String::len).sum()
+    }
 }
 
 impl Sql {
-    pub(super) async fn create(&self, me: &str, births: &[NewRun]) -> Attempt<Vec<Result<Lease>>> {
+    pub(super) async fn create(&self, me: &str, births: &[NewRun]) -> Fallible<Vec<Result<Lease>>> {
         let mut ready =
             self.seize(&Vec::from_iter(births.iter().flat_map(|birth| &birth.events))).await?;
         let mut may_start = |birth: &NewRun| {
@@ -67,10 +66,8 @@ impl Sql {
         let (ids, swarms) = (column(&due, |birth| &birth.id), column(&due, |birth| &birth.swarm));
         let statuses = column(&due, |birth| birth.first.status);
         let digests = column(&due, |birth| birth.common.as_ref().map(|common| &common.digest));
-        let read = |row: &Row| Ok((row.field::<RunId>("id")?, row.field::<i64>("number")?));
-        let made =
-            self.all(insert, params![ids, swarms, statuses, digests, me, threads], read).await?;
-        let mut made: HashMap<_, _> = made.into_iter().collect();
+        let made = self.all(insert, params![ids, swarms, statuses, digests, me, threads]).await?;
+        let mut made = HashMap::<RunId, i64>::from_iter(made);
 
         let (mut leases, mut born) = (Vec::new(), Vec::new());
         for (birth, may) in births.iter().zip(may) {
@@ -94,41 +91,42 @@ impl Sql {
     }
 
     /// A dead owner loses all that it had, so that it knows of it if it comes back.
-    pub(super) async fn claim(&self, me: &str, run: &RunId) -> Attempt<Lease> {
+    async fn claim(&self, me: &str, run: &RunId) -> Fallible<Lease> {
         let number = self.lock_run(run).await?;
-        let read = |row: &Row| Ok((row.field("owner")?, row.field("pid")?));
-        match self.one(&format!("{INFO} WHERE id = $1"), params![run], read).await? {
-            (_, Some(pid)) => return Err(Fault::Refused(Error::Owned { run: run.clone(), pid })),
+        let query = format!("SELECT owner, pid FROM ({INFO} WHERE id = $1) run");
+        match self.one(&query, params![run]).await? {
+            (_, Some(pid)) => return Err(Error::Owned { run: run.clone(), pid }.into()),
             (Some::<String>(owner), None) => self.bury(&owner).await?,
             (None, None) => {}
         }
         let take =
             "UPDATE runs SET owner = $2, epoch = epoch + 1 WHERE number = $1 RETURNING epoch";
-        let epoch = self.one(take, params![number, me], |row| row.field("epoch")).await?;
-        Ok(Lease::new(run.clone(), number, epoch))
+        Ok(Lease::new(run.clone(), number, self.one(take, params![number, me]).await?))
     }
 
     /// With `locks`, none of the runs can be taken over until the transaction ends.
-    pub(super) async fn holds(&self, runs: &[i64], locks: bool) -> Attempt<Holds> {
+    pub(super) async fn holds(&self, runs: &[i64], locks: bool) -> Fallible<Holds> {
         let query = format!(
             "SELECT number, epoch, status, is_asking, owner NOTNULL AS is_owned FROM runs
              WHERE number = ANY($1) ORDER BY number {}",
             if locks { "FOR UPDATE" } else { "" }
         );
-        let read = |row: &Row| {
-            let state = (row.field("status")?, row.field("is_asking")?);
-            let hold = (row.field("number")?, (row.field("epoch")?, state));
-            Ok(row.field::<bool>("is_owned")?.then_some(hold))
-        };
-        Ok(Holds(self.all(&query, params![runs], read).await?.into_iter().flatten().collect()))
+        let mut holds = HashMap::new();
+        for row in self.rows(&query, params![runs]).await? {
+            if row.field("is_owned")? {
+                let state = (row.field("status")?, row.field("is_asking")?);
+                holds.insert(row.field("number")?, (row.field("epoch")?, state));
+            }
+        }
+        Ok(Holds(holds))
     }
 
-    pub(super) async fn verify(&self, leases: &[Lease]) -> Attempt<Vec<Result<()>>> {
+    pub(super) async fn verify(&self, leases: &[Lease]) -> Fallible<Vec<Result<()>>> {
         let holds = self.holds(&column(leases, |lease| lease.number), false).await?;
         Ok(column(leases, |lease| holds.fence(lease).map(drop)))
     }
 
-    pub(super) async fn commit(&self, commits: &[(Lease, Commit)]) -> Attempt<Vec<Result<()>>> {
+    pub(super) async fn commit(&self, commits: &[(Lease, Commit)]) -> Fallible<Vec<Result<()>>> {
         let holds = self.holds(&column(commits, |(lease, _)| lease.number), true).await?;
         let valid = Vec::from_iter(commits.iter().filter(|(lease, _)| holds.fence(lease).is_ok()));
         let moved = valid
@@ -148,7 +146,7 @@ impl Sql {
         Ok(column(commits, |(lease, _)| holds.fence(lease).map(drop)))
     }
 
-    async fn set_statuses(&self, moved: &[(i64, &Commit)]) -> Attempt<()> {
+    async fn set_statuses(&self, moved: &[(i64, &Commit)]) -> Fallible<()> {
         if moved.is_empty() {
             return Ok(());
         }
@@ -167,7 +165,7 @@ impl Sql {
 
     /// Each lease comes with the number of the last note that its run has heard. Says of each run
     /// whether it can go on.
-    pub(super) async fn release(&self, leases: &[(Lease, u64)]) -> Attempt<Vec<Result<bool>>> {
+    pub(super) async fn release(&self, leases: &[(Lease, u64)]) -> Fallible<Vec<Result<bool>>> {
         let runs = column(leases, |(lease, _)| lease.number);
         // First, so that the next statement sees a note that was being posted.
         self.holds(&runs, true).await?;
@@ -177,28 +175,22 @@ impl Sql {
                       WHERE number = held.run AND runs.epoch = held.epoch
                       RETURNING number, has_news OR status IN ('running', 'interrupted') AS can_go_on";
         let (epochs, heard) = (column(leases, |pair| pair.0.epoch), column(leases, |pair| pair.1));
-        let read = |row: &Row| Ok((row.field::<i64>("number")?, row.field::<bool>("can_go_on")?));
-        let released =
-            HashMap::<_, _>::from_iter(self.all(update, params![runs, epochs, heard], read).await?);
+        let released = self.all(update, params![runs, epochs, heard]).await?;
+        let released = HashMap::<i64, bool>::from_iter(released);
         Ok(column(leases, |(lease, _)| Ok(released.get(&lease.number) == Some(&true))))
     }
 
-    pub(super) async fn number(&self, id: &RunId) -> Attempt<i64> {
+    pub(super) async fn number(&self, id: &RunId) -> Fallible<i64> {
         let query = "SELECT number FROM runs WHERE id = $1";
-        self.first(query, params![id], |row| row.field("number")).await?.ok_or_else(|| no_such(id))
+        Ok(self.first(query, params![id]).await?.ok_or_else(|| Error::NoSuchRun(id.clone()))?)
     }
 
-    pub(super) async fn lock_run(&self, id: &RunId) -> Attempt<i64> {
+    pub(super) async fn lock_run(&self, id: &RunId) -> Fallible<i64> {
         let query = "SELECT number FROM runs WHERE id = $1 FOR UPDATE";
-        self.first(query, params![id], |row| row.field("number")).await?.ok_or_else(|| no_such(id))
+        Ok(self.first(query, params![id]).await?.ok_or_else(|| Error::NoSuchRun(id.clone()))?)
     }
 
-    pub(super) async fn run(&self, id: &RunId) -> Attempt<RunInfo> {
-        let query = format!("{INFO} WHERE id = $1");
-        self.first(&query, params![id], info).await?.ok_or_else(|| no_such(id))
-    }
-
-    pub(super) async fn runs(&self, filter: &RunFilter) -> Attempt<Vec<RunInfo>> {
+    async fn runs(&self, filter: &RunFilter) -> Fallible<Vec<RunInfo>> {
         let is_owned = "EXISTS (SELECT FROM alive WHERE alive.id = owner)";
         let status = match filter.status {
             None => "true".into(),
@@ -229,54 +221,105 @@ impl Sql {
             None => i64::MAX,
         };
         let text = filter.containing.as_deref().unwrap_or_default();
-        self.all(&query, params![swarms, before, text, filter.limit, filter.thread], info).await
-    }
-
-    /// A dead owner's runs are among them once it has been buried.
-    pub(super) async fn orphans(&self, swarm: &str) -> Attempt<Vec<(RunId, Option<String>)>> {
-        let query = "SELECT id, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue
-                                 WHERE e.run = runs.number LIMIT 1)
-                     FROM runs WHERE swarm = $1
-                     AND owner ISNULL AND (status IN ('running', 'interrupted') OR has_news) ORDER BY number";
-        self.all(query, params![swarm], |row| Ok((row.field("id")?, row.field("trigger")?))).await
-    }
-
-    pub(super) async fn post(&self, id: &RunId, topic: &str, body: &str) -> Attempt<()> {
-        let run = self.lock_run(id).await?;
-        let insert =
-            "INSERT INTO notes SELECT $1, coalesce(max(number), 0) + 1, $2::text, $3 FROM notes
-                      WHERE run = $1 HAVING bool_or(topic = $2::text) IS NOT true";
-        if self.change(insert, params![run, topic, body]).await? == 0 {
-            return Err(Fault::Refused(Error::AlreadyPosted));
-        }
-        let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE number = $1";
-        self.change(flag, params![run]).await.map(drop)
+        self.all(&query, params![swarms, before, text, filter.limit, filter.thread]).await
     }
 
     /// Reads each run's notes with a number above the given one.
-    pub(super) async fn notes(&self, asked: &[(RunId, u64)]) -> Attempt<Vec<Result<Vec<Note>>>> {
+    pub(super) async fn notes(&self, asked: &[(RunId, u64)]) -> Fallible<Vec<Result<Vec<Note>>>> {
         let query = "SELECT place, n.number, body
                      FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS asked (id, after, place)
                      JOIN runs r ON r.id = asked.id LEFT JOIN notes n ON n.run = r.number AND n.number > after
                      ORDER BY place, n.number";
         let mut answers = column(asked, |(id, _)| Err(Error::NoSuchRun(id.clone())));
-        let read = |row: &Row| {
-            let answer = &mut answers[row.field::<usize>("place")? - 1];
+        let (ids, afters) = (column(asked, |pair| &pair.0), column(asked, |pair| pair.1));
+        for (place, number, body) in self.all::<(usize, _, _)>(query, params![ids, afters]).await? {
+            let answer = &mut answers[place - 1];
             let mut notes = std::mem::replace(answer, Ok(Vec::new())).unwrap_or_default();
-            if let Some(number) = row.field("number")? {
-                notes.push(Note { number, body: row.field("body")? });
-            }
+            notes.extend(Option::zip(number, body).map(|(number, body)| Note { number, body }));
             *answer = Ok(notes);
-            Ok(())
-        };
-        self.all(query, params![column(asked, |pair| &pair.0), column(asked, |pair| pair.1)], read)
-            .await?;
+        }
         Ok(answers)
     }
+}
 
-    /// Deletes some of the runs that ended before the given time, and says how many. The rows of
-    /// an `--each` stay while others of it are unfinished, since going on with it would repeat them.
-    pub(super) async fn prune_some(&self, before: Timestamp) -> Attempt<u64> {
+#[async_trait]
+impl Journals for Postgres {
+    async fn create(&self, new: NewRun) -> Result<Lease> {
+        let (life, bytes) = (self.presence.enrol().await?, new.first.bytes());
+        let topics = Topic::of_commit(&new.id, &new.first);
+        let lease = self.births.call(new, bytes).await?;
+        self.pokes.announce(topics);
+        Ok(Lease { life, ..lease })
+    }
+
+    async fn claim(&self, id: &RunId) -> Result<Lease> {
+        let life = self.presence.enrol().await?;
+        let lease = self.db.write(|sql| async move { sql.claim(&self.db.me, id).await }).await?;
+        self.pokes.announce(Topic::of_claim(id));
+        Ok(Lease { life, ..lease })
+    }
+
+    async fn verify(&self, lease: &Lease) -> Result<()> {
+        self.checks.call(lease.clone(), 0).await
+    }
+
+    async fn commit(&self, lease: &Lease, commit: Commit) -> Result<()> {
+        let (bytes, topics) = (commit.bytes(), Topic::of_commit(&lease.run, &commit));
+        self.commits.call((lease.clone(), commit), bytes).await?;
+        self.pokes.announce(topics);
+        Ok(())
+    }
+
+    async fn release(&self, lease: &Lease, heard: u64) -> Result<()> {
+        let can_go_on = self.releases.call((lease.clone(), heard), 0).await?;
+        self.pokes.announce(Topic::of_release(&lease.run, can_go_on));
+        Ok(())
+    }
+
+    async fn run(&self, id: &RunId) -> Result<RunInfo> {
+        let found = self.db.all(&format!("{INFO} WHERE id = $1"), params![id]).await?.pop();
+        found.ok_or_else(|| Error::NoSuchRun(id.clone()))
+    }
+
+    async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>> {
+        let filter = &filter;
+        self.db.read(|sql| async move { sql.runs(filter).await }).await
+    }
+
+    async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>> {
+        self.db.read(|sql| async move { sql.journal(id, from).await }).await
+    }
+
+    async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()> {
+        let edit = &edit;
+        self.db.write(|sql| async move { sql.rewrite(id, &**edit).await }).await
+    }
+
+    async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
+        let body = &body;
+        let post = |sql: Sql| async move {
+            let run = sql.lock_run(id).await?;
+            let insert =
+                "INSERT INTO notes SELECT $1, coalesce(max(number), 0) + 1, $2::text, $3 FROM notes
+                      WHERE run = $1 HAVING bool_or(topic = $2::text) IS NOT true";
+            if sql.change(insert, params![run, topic, body]).await? == 0 {
+                return Err(Error::AlreadyPosted.into());
+            }
+            let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE number = $1";
+            sql.change(flag, params![run]).await.map(drop)
+        };
+        self.db.write(post).await?;
+        self.pokes.announce(Topic::of_note(id));
+        Ok(())
+    }
+
+    async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>> {
+        self.notes.call((id.clone(), after), 0).await
+    }
+
+    async fn prune(&self, before: Timestamp) -> Result<u64> {
+        // The rows of an `--each` stay while others of it are unfinished, since going on with it would
+        // repeat them.
         let prune = "WITH ended AS (SELECT number AS run FROM runs WHERE updated < $1
                                     AND status IN ('succeeded', 'partial', 'failed', 'cancelled')
                                     AND NOT EXISTS (SELECT FROM events WHERE failed_batch = runs.id)
@@ -290,6 +333,20 @@ impl Sql {
                      s AS (DELETE FROM seen USING ended WHERE seen.run = ended.run),
                      n AS (DELETE FROM notes USING ended WHERE notes.run = ended.run)
                      DELETE FROM runs USING ended WHERE number = run";
-        self.change(prune, params![before]).await
+        let mut total = 0;
+        while let pruned @ 1.. = self.db.change(prune, params![before]).await? {
+            total += pruned;
+        }
+        if total > 0 {
+            self.db.write(|sql| async move { sql.drop_commons().await }).await?;
+        }
+        let cached = "DELETE FROM cache WHERE at < $1 AND (space != $2 OR at < (
+                          SELECT coalesce(min(started), $1) FROM runs
+                          WHERE status IN ('running', 'waiting', 'interrupted')))";
+        let tidy = |sql: Sql| async move {
+            sql.change(cached, params![before, RECEIPTS]).await?;
+            sql.forget_expired().await
+        };
+        self.db.write(tidy).await.map(|()| total)
     }
 }

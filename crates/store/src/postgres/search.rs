@@ -4,16 +4,15 @@
 use std::collections::HashMap;
 
 use skep_protocol::value;
-use tokio_postgres::Row;
 
-use super::fault::Attempt;
-use super::memories::{condition, tags};
 use super::sql::Sql;
-use super::wire::{Fields, params};
-use crate::memory::{SAME_MODEL, cosine};
+use super::wire::{column, params};
+use crate::error::Fallible;
+use crate::memory::cosine;
+use crate::row::Row;
 use crate::{Filter, Probe, Score};
 
-const PASSAGES: &str = "memories m JOIN passages p ON p.memory = m.number
+pub(super) const PASSAGES: &str = "memories m JOIN passages p ON p.memory = m.number
                         LEFT JOIN vectors v ON v.hash = p.hash AND v.embedder = $4";
 
 /// This ranks as SQLite's FTS5 does: k1 is 1.2, b is 0.75, and a word that most passages have
@@ -25,18 +24,36 @@ const BM25: &str = "WITH corpus AS MATERIALIZED (SELECT count(*) AS size, avg(le
                         * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * length / usual)))::real AS score
     FROM corpus, hits JOIN words USING (passage) GROUP BY passage";
 
+/// A condition on `memories m`, which finds the filter's scopes, ids and tags in `$1` to `$3`.
+pub(super) fn condition(filter: &Filter) -> String {
+    let parts = [
+        (true, "$1::text[] NOTNULL AND $2::text[] NOTNULL AND $3::text[] NOTNULL"),
+        (!filter.scopes.is_empty(), "m.scope = ANY($1)"),
+        (!filter.ids.is_empty(), "m.id = ANY($2)"),
+        (!filter.tags.is_empty(), "ARRAY(SELECT json_array_elements(m.tags::json)::text) @> $3"),
+        // In JSON text, a quote that is inside a string has a backslash before it.
+        (filter.only_automatic, r#"m.source LIKE '{"run":%' AND m.source NOT LIKE '%","step":"%'"#),
+        (!filter.with_private, "m.private ISNULL"),
+        (!filter.with_past, "m.is_current AND (m.expires ISNULL OR m.expires > micros())"),
+    ];
+    Vec::from_iter(parts.into_iter().filter_map(|(holds, sql)| holds.then_some(sql))).join(" AND ")
+}
+
+/// Gives the tags as JSON, in which they are compared: the server cannot unquote one that holds U+0000.
+pub(super) fn tags(filter: &Filter) -> Vec<String> {
+    column(&filter.tags, |tag| value::json(tag).to_string())
+}
+
 impl Sql {
     pub(super) async fn scores(
         &self,
         filter: &Filter,
         terms: &[String],
         meaning: Option<&Probe>,
-    ) -> Attempt<Vec<Score>> {
-        let read = |row: &Row| Ok((row.field("passage")?, row.field("score")?));
-        let words: HashMap<i64, f32> =
-            self.all(BM25, params![terms], read).await?.into_iter().collect();
+    ) -> Fallible<Vec<Score>> {
+        let words = HashMap::<i64, f32>::from_iter(self.all(BM25, params![terms]).await?);
         let pgvector = "SELECT extnamespace::regnamespace::text AS schema FROM pg_extension WHERE extname = 'vector'";
-        let compare = match self.first(pgvector, &[], |row| row.field::<String>("schema")).await? {
+        let compare = match self.first::<String>(pgvector, &[]).await? {
             Some(schema) => format!(
                 "NULL::real[] AS vector, CASE WHEN cardinality(v.vector) = cardinality($5::real[])
                  THEN {schema}.inner_product(v.vector::{schema}.vector, (SELECT $5::{schema}.vector))::real END"
@@ -48,7 +65,7 @@ impl Sql {
             condition(filter)
         );
         let (embedder, probe) = meaning.map(|meaning| (meaning.embedder, &meaning.vector)).unzip();
-        let read = |row: &Row| {
+        let read = |row: &tokio_postgres::Row| {
             let (passage, stored) =
                 (row.field("number")?, row.field::<Option<Vec<f32>>>("vector")?);
             let scanned =
@@ -60,40 +77,9 @@ impl Sql {
                 meaning: scanned.or(row.field("likeness")?),
             })
         };
-        self.all(&query, params![filter.scopes, filter.ids, tags(filter), embedder, probe], read)
-            .await
-    }
-
-    pub(super) async fn embedder(&self, probe: &[f32]) -> Attempt<i64> {
-        self.lock("embedders", &[""]).await?;
-        let read = |row: &Row| {
-            Ok((row.field("number")?, cosine(probe, row.field::<Vec<f32>>("probe")?.into_iter())))
-        };
-        let known = self.all("SELECT * FROM embedders ORDER BY number", &[], read).await?;
-        if let Some((number, _)) =
-            known.into_iter().find(|(_, similarity)| *similarity >= Some(SAME_MODEL))
-        {
-            return Ok(number);
-        }
-        let insert = "INSERT INTO embedders (probe) VALUES ($1) RETURNING number";
-        self.one(insert, params![probe], |row| row.field("number")).await
-    }
-
-    pub(super) async fn unembedded(&self, filter: &Filter, embedder: i64) -> Attempt<Vec<i64>> {
-        let condition = condition(filter);
-        let query = format!("SELECT p.number FROM {PASSAGES} WHERE {condition} AND v.hash ISNULL");
-        let read = |row: &Row| row.field("number");
-        self.all(&query, params![filter.scopes, filter.ids, tags(filter), embedder], read).await
-    }
-
-    /// A text that was forgotten while it was being embedded leaves no vector.
-    pub(super) async fn embed(&self, embedder: i64, vectors: &[(String, Vec<f32>)]) -> Attempt<()> {
-        self.lock_memory().await?;
-        let insert = "INSERT INTO vectors SELECT hash, $2, $3 FROM passages WHERE hash = $1 LIMIT 1
-                      ON CONFLICT DO NOTHING";
-        for (text, vector) in vectors {
-            self.change(insert, params![value::hash(text), embedder, vector]).await?;
-        }
-        Ok(())
+        let rows = self
+            .rows(&query, params![filter.scopes, filter.ids, tags(filter), embedder, probe])
+            .await?;
+        rows.iter().map(read).collect()
     }
 }

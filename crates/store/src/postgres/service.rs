@@ -2,24 +2,14 @@
 
 use async_trait::async_trait;
 use skep_protocol::value;
-use tokio_postgres::Row;
 
 use super::Postgres;
-use super::fault::Attempt;
-use super::sql::Sql;
-use super::wire::{Fields, params};
-use crate::lock;
-use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token, Topic};
+use super::sql::{Sql, paged};
+use super::wire::params;
+use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token, Topic, lock};
 
-fn token(row: &Row) -> Attempt<Token> {
-    Ok(Token {
-        name: row.field("name")?,
-        roles: row.json("roles")?,
-        agents: row.json("agents")?,
-        created: row.field("created")?,
-        expires: row.field("expires")?,
-    })
-}
+/// The number of the queue that `$1` and `$2` name.
+const QUEUE: &str = "(SELECT number FROM queues WHERE swarm = $1 AND trigger = $2)";
 
 #[async_trait]
 impl Service for Postgres {
@@ -28,28 +18,62 @@ impl Service for Postgres {
     }
 
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {
-        self.db.read(|sql| async move { sql.ready(queue, limit).await }).await
+        let order = "priority DESC, number";
+        let query = format!(
+            "SELECT *, octet_length(data) AS bytes FROM events WHERE queue = {QUEUE} AND is_ready
+             ORDER BY {order} LIMIT $3"
+        );
+        self.db.all(&paged(&query, order), params![queue.swarm, queue.trigger, limit]).await
     }
 
     async fn withdraw(&self, queue: &Queue, with_failed: bool) -> Result<()> {
-        self.db.write(|sql| async move { sql.withdraw(queue, with_failed).await }).await
+        let withdraw = "WITH e AS (DELETE FROM events WHERE queue = $1 AND run ISNULL AND failed_batch ISNULL
+                                   RETURNING id),
+                             s AS (DELETE FROM seen WHERE queue = $1 AND id IN (SELECT id FROM e)),
+                             f AS (UPDATE seen SET may_repeat = true WHERE queue = $1 AND $2
+                                   AND (SELECT status FROM runs WHERE number = seen.run) = 'failed')
+                        UPDATE queues SET depth = depth - (SELECT count(*) FROM e) WHERE number = $1";
+        let write = |sql: Sql| async move {
+            let (number, _) = sql.lock_queue(queue).await?;
+            sql.change(withdraw, params![number, with_failed]).await.map(drop)
+        };
+        self.db.write(write).await
     }
 
     async fn close_batch(&self, run: &RunId, size: usize) -> Result<bool> {
-        self.db.write(|sql| async move { sql.close_batch(run, size).await }).await
+        // A delivery holds the same lock, so no event is taken again between the count and the change.
+        let lock = "SELECT FROM queues WHERE number IN
+                    (SELECT queue FROM seen WHERE run = (SELECT number FROM runs WHERE id = $1)) FOR UPDATE";
+        let close = "WITH batch AS (SELECT number FROM runs WHERE id = $1)
+                     UPDATE seen SET may_repeat = false WHERE run = (TABLE batch)
+                     AND (SELECT count(*) FROM seen WHERE run = (TABLE batch)) = $2";
+        let write = |sql: Sql| async move {
+            sql.change(lock, params![run]).await?;
+            sql.change(close, params![run, size]).await
+        };
+        Ok(self.db.write(write).await? > 0)
     }
 
     async fn backlog(&self, queue: &Queue) -> Result<Backlog> {
-        self.db.read(|sql| async move { sql.backlog(queue).await }).await
+        let query = "SELECT * FROM queues WHERE swarm = $1 AND trigger = $2";
+        Ok(self.db.all(query, params![queue.swarm, queue.trigger]).await?.pop().unwrap_or_default())
     }
 
     async fn run_of(&self, queue: &Queue, id: &str) -> Result<Option<Option<RunId>>> {
-        self.db.read(|sql| async move { sql.run_of(queue, id).await }).await
+        let query = format!(
+            "SELECT (SELECT id FROM runs WHERE number = run) FROM seen WHERE queue = {QUEUE} AND id = $3"
+        );
+        Ok(self.db.all(&query, params![queue.swarm, queue.trigger, id]).await?.pop())
     }
 
+    /// A dead owner's runs are among them once it has been buried.
     async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>> {
         self.presence.enrol().await?;
-        self.db.read(|sql| async move { sql.orphans(swarm).await }).await
+        let query = "SELECT id, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue
+                                 WHERE e.run = runs.number LIMIT 1)
+                     FROM runs WHERE swarm = $1
+                     AND owner ISNULL AND (status IN ('running', 'interrupted') OR has_news) ORDER BY number";
+        self.db.all(query, params![swarm]).await
     }
 
     async fn serve(&self, swarm: &str) -> Result<()> {
@@ -60,18 +84,15 @@ impl Service for Postgres {
 
     async fn is_served(&self, swarm: &str) -> Result<bool> {
         let query = "SELECT FROM living WHERE $1 = ANY(swarms)";
-        Ok(self.db.read(|sql| async move { sql.change(query, params![swarm]).await }).await? > 0)
+        Ok(!self.db.rows(query, params![swarm]).await?.is_empty())
     }
 
     async fn add_token(&self, token: Token, hash: String) -> Result<bool> {
         let insert =
             "INSERT INTO tokens VALUES ($1::text, $2::text, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        let (Token { name, roles, agents, created, expires }, hash) = (&token, &hash);
-        let (roles, agents) = (&value::json(roles).to_string(), &value::json(agents).to_string());
-        let add = |sql: Sql| async move {
-            sql.change(insert, params![name, hash, roles, agents, created, expires]).await
-        };
-        Ok(self.db.write(add).await? == 1)
+        let Token { name, roles, agents, created, expires } = token;
+        let (roles, agents) = (value::json(roles).to_string(), value::json(agents).to_string());
+        Ok(self.db.change(insert, params![name, hash, roles, agents, created, expires]).await? == 1)
     }
 
     async fn tokens(&self, hash: Option<String>) -> Result<Vec<Token>> {
@@ -79,12 +100,10 @@ impl Service for Postgres {
             Some(_) => "SELECT * FROM tokens WHERE hash = $1",
             None => "SELECT * FROM tokens WHERE $1::text ISNULL ORDER BY name",
         };
-        let hash = &hash;
-        self.db.read(|sql| async move { sql.all(query, params![hash], token).await }).await
+        self.db.all(query, params![hash]).await
     }
 
     async fn revoke_token(&self, name: &str) -> Result<bool> {
-        let delete = "DELETE FROM tokens WHERE name = $1";
-        Ok(self.db.write(|sql| async move { sql.change(delete, params![name]).await }).await? == 1)
+        Ok(self.db.change("DELETE FROM tokens WHERE name = $1", params![name]).await? == 1)
     }
 }

@@ -14,9 +14,10 @@ use tokio::task::JoinHandle;
 use tokio_postgres::{AsyncMessage, Client, Config, Row};
 
 use super::Address;
-use super::fault::{Attempt, Fault};
 use super::wire::{Params, params};
+use crate::error::Fallible;
 use crate::feed::Feed;
+use crate::row::FromRow;
 use crate::{PAGE_BYTES, PAGE_ROWS};
 
 /// A link that carries nothing for this long is taken to be cut, at either end.
@@ -113,14 +114,14 @@ impl Connect for Dialler {
 pub(super) struct Connections(Pool);
 
 impl Connections {
-    pub(super) async fn get(&self) -> Attempt<Sql> {
+    pub(super) async fn get(&self) -> Fallible<Sql> {
         Ok(Sql(Arc::new(Borrowed { object: Some(self.0.get().await?), is_spoilt: false.into() })))
     }
 }
 
 struct Borrowed {
     object: Option<Object>,
-    /// Such as by a transaction that has not ended. The connection is then closed, not reused.
+    /// A transaction that has not ended, say, spoils a connection. It is then closed, not reused.
     is_spoilt: AtomicBool,
 }
 
@@ -129,6 +130,9 @@ impl Drop for Borrowed {
         drop(self.object.take_if(|_| *self.is_spoilt.get_mut()).map(Object::take));
     }
 }
+
+/// Work that is boxed, so that its state is compiled once, and not into that of every caller.
+pub(super) type Pending<'a, T> = BoxFuture<'a, Fallible<T>>;
 
 /// One connection. Statements that are awaited together share a round trip, in no fixed order.
 #[derive(Clone)]
@@ -148,63 +152,51 @@ impl Sql {
     }
 
     /// Says how many rows it changed.
-    pub(super) async fn change(&self, statement: &str, params: Params<'_>) -> Attempt<u64> {
-        Ok(self.execute(&self.prepare_cached(statement).await?, params).await?)
-    }
-
-    pub(super) async fn all<T>(
-        &self,
-        query: &str,
-        params: Params<'_>,
-        read: impl FnMut(&Row) -> Attempt<T>,
-    ) -> Attempt<Vec<T>> {
-        self.query(&self.prepare_cached(query).await?, params).await?.iter().map(read).collect()
-    }
-
-    /// The row of a query that has at most one.
-    pub(super) async fn first<T>(
-        &self,
-        query: &str,
-        params: Params<'_>,
-        read: impl FnMut(&Row) -> Attempt<T>,
-    ) -> Attempt<Option<T>> {
-        Ok(self.all(query, params, read).await?.pop())
-    }
-
-    /// The row of a query that always has one.
-    pub(super) async fn one<T>(
-        &self,
-        query: &str,
-        params: Params<'_>,
-        read: impl FnMut(&Row) -> Attempt<T>,
-    ) -> Attempt<T> {
-        let missing = || Fault::Broken("a row is missing".into());
-        self.first(query, params, read).await?.ok_or_else(missing)
-    }
-
-    /// A page of the rows of a query, which says in `bytes` how large each is.
-    pub(super) async fn page<T>(
-        &self,
-        query: &str,
-        order: &str,
-        params: Params<'_>,
-        read: impl FnMut(&Row) -> Attempt<T>,
-    ) -> Attempt<Vec<T>> {
-        self.all(&Self::paged(query, order), params, read).await
-    }
-
-    pub(super) fn paged(query: &str, order: &str) -> String {
-        format!(
-            "SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY {order}) - bytes AS before
-                            FROM (SELECT * FROM ({query}) q ORDER BY {order} LIMIT {PAGE_ROWS}) q) q
-             WHERE before < {PAGE_BYTES} ORDER BY {order}"
+    pub(super) fn change<'a>(&'a self, statement: &'a str, params: Params<'a>) -> Pending<'a, u64> {
+        Box::pin(
+            async move { Ok(self.execute(&self.prepare_cached(statement).await?, params).await?) },
         )
     }
 
+    pub(super) fn rows<'a>(&'a self, query: &'a str, params: Params<'a>) -> Pending<'a, Vec<Row>> {
+        Box::pin(async move { Ok(self.query(&self.prepare_cached(query).await?, params).await?) })
+    }
+
+    pub(super) async fn all<T: FromRow>(
+        &self,
+        query: &str,
+        params: Params<'_>,
+    ) -> Fallible<Vec<T>> {
+        self.rows(query, params).await?.iter().map(T::from_row).collect()
+    }
+
+    /// Reads the row of a query that has at most one.
+    pub(super) async fn first<T: FromRow>(
+        &self,
+        query: &str,
+        params: Params<'_>,
+    ) -> Fallible<Option<T>> {
+        self.rows(query, params).await?.first().map(T::from_row).transpose()
+    }
+
+    /// Reads the row of a query that always has one.
+    pub(super) async fn one<T: FromRow>(&self, query: &str, params: Params<'_>) -> Fallible<T> {
+        T::from_row(self.rows(query, params).await?.first().ok_or("a row is missing")?)
+    }
+
     /// Waits until no other transaction has any of these names, and keeps them until this one ends.
-    pub(super) async fn lock(&self, kind: &str, names: &[&str]) -> Attempt<()> {
+    pub(super) async fn lock(&self, kind: &str, names: &[&str]) -> Fallible<()> {
         let lock = "SELECT pg_advisory_xact_lock(hashtext('skep ' || $1), name)
                     FROM (SELECT DISTINCT hashtext(it) AS name FROM unnest($2::text[]) it ORDER BY 1) q";
         self.change(lock, params![kind, names]).await.map(drop)
     }
+}
+
+/// Selects a page of the rows of a query, which says in `bytes` how large each is.
+pub(super) fn paged(query: &str, order: &str) -> String {
+    format!(
+        "SELECT * FROM (SELECT *, sum(bytes) OVER (ORDER BY {order}) - bytes AS before
+                        FROM (SELECT * FROM ({query}) q ORDER BY {order} LIMIT {PAGE_ROWS}) q) q
+         WHERE before < {PAGE_BYTES} ORDER BY {order}"
+    )
 }

@@ -6,12 +6,11 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use skep_protocol::{Key, Taint};
-use tokio_postgres::Row;
-use tokio_postgres::types::{FromSqlOwned, ToSql};
+use tokio_postgres::types::{ToSql, Type};
 
-use super::fault::Attempt;
+use crate::error::Fallible;
+use crate::row::{Row, Stored};
 use crate::{RunId, Status};
 
 pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -27,26 +26,24 @@ pub(super) trait Bind {
     fn bind(&self) -> impl ToSql + Send + Sync;
 }
 
-/// A value that a row can hold.
-pub(super) trait Field: Sized {
-    type Stored: FromSqlOwned;
-
-    fn read(stored: Self::Stored) -> Attempt<Self>;
-}
-
-/// Gives a row [`Self::field`].
-pub(super) trait Fields {
-    fn field<T: Field>(&self, name: &str) -> Attempt<T>;
-
-    /// A field that holds JSON as text.
-    fn json<T: DeserializeOwned>(&self, name: &str) -> Attempt<T> {
-        Ok(serde_json::from_str(&self.field::<String>(name)?)?)
+impl Row for tokio_postgres::Row {
+    fn position(&self, column: &str) -> Fallible<usize> {
+        let position = self.columns().iter().position(|known| known.name() == column);
+        position.ok_or_else(|| format!("there is no column `{column}`").into())
     }
-}
 
-impl Fields for Row {
-    fn field<T: Field>(&self, name: &str) -> Attempt<T> {
-        T::read(self.try_get(name)?)
+    fn cell(&self, at: usize) -> Fallible<Stored<'_>> {
+        let texts =
+            |texts: Vec<&str>| texts.into_iter().map(|text| unescape(text).into()).collect();
+        let cell = match *self.columns()[at].type_() {
+            Type::BOOL => self.try_get::<_, Option<bool>>(at)?.map(i64::from).map(Stored::Integer),
+            Type::INT8 => self.try_get::<_, Option<_>>(at)?.map(Stored::Integer),
+            Type::FLOAT4 => self.try_get::<_, Option<_>>(at)?.map(Stored::Real),
+            Type::FLOAT4_ARRAY => self.try_get::<_, Option<_>>(at)?.map(Stored::Vector),
+            Type::TEXT_ARRAY => self.try_get::<_, Option<_>>(at)?.map(texts).map(Stored::Texts),
+            _ => self.try_get::<_, Option<_>>(at)?.map(unescape).map(Stored::Text),
+        };
+        Ok(cell.unwrap_or(Stored::Null))
     }
 }
 
@@ -57,51 +54,38 @@ fn escape(text: &str) -> Cow<'_, str> {
     }
 }
 
-fn unescape(text: String) -> String {
+fn unescape(text: &str) -> Cow<'_, str> {
     match text.contains('\u{1}') {
-        true => text.replace("\u{1}\u{1}", "\0").replace("\u{1}\u{2}", "\u{1}"),
-        false => text,
+        true => text.replace("\u{1}\u{1}", "\0").replace("\u{1}\u{2}", "\u{1}").into(),
+        false => text.into(),
     }
 }
 
-macro_rules! carried {
-    ($($type:ty as $stored:ty: |$value:ident| $bind:expr, |$text:ident| $read:expr;)*) => {$(
+macro_rules! bound {
+    ($($type:ty: |$value:ident| $bind:expr;)*) => {$(
         impl Bind for $type {
             fn bind(&self) -> impl ToSql + Send + Sync {
                 let $value = self;
                 $bind
             }
         }
-
-        impl Field for $type {
-            type Stored = $stored;
-
-            fn read($text: $stored) -> Attempt<Self> {
-                Ok($read)
-            }
-        }
     )*};
 }
 
-carried! {
-    bool as bool: |value| *value, |value| value;
-    f32 as f32: |value| *value, |value| value;
-    i64 as i64: |value| *value, |value| value;
-    u32 as i64: |value| i64::from(*value), |value| value.try_into()?;
-    u64 as i64: |value| i64::try_from(*value).unwrap_or(i64::MAX), |value| value.try_into()?;
-    usize as i64: |value| i64::try_from(*value).unwrap_or(i64::MAX), |value| value.try_into()?;
-    Timestamp as i64: |value| value.as_microsecond(), |value| Timestamp::from_microsecond(value)?;
-    String as String: |value| escape(value), |value| unescape(value);
-    Key as String: |value| escape(value.as_str()), |value| unescape(value).parse()?;
-    Taint as String: |value| escape(value.as_str()), |value| Taint::new(&unescape(value));
-    RunId as String: |value| escape(value.as_str()), |value| RunId(unescape(value));
-    Status as String: |value| value.to_string(), |value| value.parse()?;
-}
-
-impl Bind for str {
-    fn bind(&self) -> impl ToSql + Send + Sync {
-        escape(self)
-    }
+bound! {
+    bool: |flag| *flag;
+    f32: |number| *number;
+    i64: |number| *number;
+    u32: |number| i64::from(*number);
+    u64: |number| i64::try_from(*number).unwrap_or(i64::MAX);
+    usize: |number| i64::try_from(*number).unwrap_or(i64::MAX);
+    Timestamp: |time| time.as_microsecond();
+    str: |text| escape(text);
+    String: |text| escape(text);
+    Key: |key| escape(key.as_str());
+    Taint: |taint| escape(taint.as_str());
+    RunId: |run| escape(run.as_str());
+    Status: |status| status.to_string();
 }
 
 impl<T: Bind + ?Sized> Bind for &T {
@@ -128,22 +112,6 @@ impl<T: Bind> Bind for Vec<T> {
     }
 }
 
-impl<T: Field> Field for Option<T> {
-    type Stored = Option<T::Stored>;
-
-    fn read(stored: Self::Stored) -> Attempt<Self> {
-        stored.map(T::read).transpose()
-    }
-}
-
-impl<T: Field> Field for Vec<T> {
-    type Stored = Vec<T::Stored>;
-
-    fn read(stored: Self::Stored) -> Attempt<Self> {
-        stored.into_iter().map(T::read).collect()
-    }
-}
-
 /// One field of each item, for a statement to `unnest`.
 pub(super) fn column<'a, T, F>(items: &'a [T], field: impl FnMut(&'a T) -> F) -> Vec<F> {
     items.iter().map(field).collect()
@@ -160,7 +128,7 @@ mod tests {
         let texts = pairs.as_flattened().as_flattened();
         for text in texts {
             assert!(!escape(text).contains('\0'));
-            assert_eq!(unescape(escape(text).into()), *text);
+            assert_eq!(unescape(&escape(text)), *text);
             assert!(texts.iter().all(|other| text.cmp(other) == escape(text).cmp(&escape(other))));
         }
     }

@@ -1,76 +1,56 @@
 //! All the tables, out of the file and into it.
 
 use async_trait::async_trait;
-use rusqlite::Row;
-use rusqlite::types::Value as Stored;
-use serde_json::Value;
+use rusqlite::types::Value;
 
 use super::Sqlite;
-use super::open::{Attempt, Db, Fault};
-use super::search::{bytes, floats};
-use super::thread::Access;
-use crate::archive::{Cell, Kind, Reader, TABLES, Table, Writer};
+use super::open::{Db, bytes};
+use crate::archive::{Cell, Reader, TABLES, Table, Writer};
+use crate::error::Fallible;
 use crate::{Archive, Error, Result};
 
 fn columns(table: &Table) -> String {
-    if table.name == "words" { "rowid, terms".into() } else { table.names().join(", ") }
+    if table.name == "words" { "rowid, terms".into() } else { table.names() }
 }
 
-fn cell(row: &Row<'_>, at: usize, kind: Kind) -> Attempt<Value> {
-    Ok(match kind {
-        Kind::Integer => row.get::<_, Option<i64>>(at)?.into(),
-        Kind::Flag => row.get::<_, bool>(at)?.into(),
-        Kind::Text => row.get::<_, Option<String>>(at)?.into(),
-        Kind::Vector => floats(row.get_ref(at)?.as_blob()?).collect(),
-    })
-}
-
-fn stored(cell: Cell) -> Stored {
+fn stored(cell: Cell) -> Value {
     match cell {
-        Cell::Integer(it) => it.into(),
-        Cell::Flag(it) => it.into(),
-        Cell::Text(it) => it.into(),
-        Cell::Vector(it) => bytes(&it).into(),
-    }
-}
-
-impl Db {
-    fn export(&self, mut out: Writer) -> Attempt<u64> {
-        for table in TABLES {
-            self.all(&format!("SELECT {} FROM {}", columns(table), table.name), [], |row| {
-                let cells =
-                    table.columns.iter().enumerate().map(|(at, (_, kind))| cell(row, at, *kind));
-                out.row(table, cells.collect::<Attempt<_>>()?).map_err(Fault::Refused)
-            })?;
-        }
-        out.finish().map_err(Fault::Refused)
-    }
-
-    /// Its transaction is its own, since it may be refused after it has written.
-    fn import(&self, mut input: Reader) -> Attempt<u64> {
-        self.execute("BEGIN IMMEDIATE", [])?;
-        for table in TABLES {
-            if self.first(&format!("SELECT 1 FROM {}", table.name), [], |_| Ok(()))?.is_some() {
-                return Err(Fault::Refused(Error::NotEmpty(table.name)));
-            }
-        }
-        while let Some((table, cells)) = input.row().map_err(Fault::Refused)? {
-            let places = vec!["?"; cells.len()].join(", ");
-            let insert =
-                format!("INSERT INTO {} ({}) VALUES ({places})", table.name, columns(table));
-            self.execute(&insert, rusqlite::params_from_iter(cells.into_iter().map(stored)))?;
-        }
-        self.execute("COMMIT", []).map(|_| input.rows())
+        Cell::Integer(number) => number.into(),
+        Cell::Flag(flag) => flag.into(),
+        Cell::Text(text) => text.into(),
+        Cell::Vector(vector) => bytes(&vector).into(),
     }
 }
 
 #[async_trait]
 impl Archive for Sqlite {
-    async fn export(&self, out: Writer) -> Result<u64> {
-        self.thread.call(Access::Read, |db| db.export(out)).await
+    async fn export(&self, mut out: Writer) -> Result<u64> {
+        let export = move |db: &Db| {
+            for table in TABLES {
+                let query = format!("SELECT {} FROM {}", columns(table), table.name);
+                db.scan(&query, [], &mut |row| out.row(table, row).map(|()| true))?;
+            }
+            Ok(out.finish()?)
+        };
+        self.scanner()?.read(export).await
     }
 
-    async fn import(&self, input: Reader) -> Result<u64> {
-        self.thread.call(Access::Alone, |db| db.import(input)).await
+    /// Its transaction is its own, since it may be refused after it has written.
+    async fn import(&self, mut input: Reader) -> Result<u64> {
+        let import = move |db: &Db| -> Fallible<u64> {
+            db.execute("BEGIN IMMEDIATE", [])?;
+            for table in TABLES {
+                if db.exists(&format!("SELECT 1 FROM {}", table.name), [])? {
+                    return Err(Error::NotEmpty(table.name).into());
+                }
+            }
+            while let Some((table, cells)) = input.row()? {
+                let (name, places) = (table.name, vec!["?"; cells.len()].join(", "));
+                let insert = format!("INSERT INTO {name} ({}) VALUES ({places})", columns(table));
+                db.execute(&insert, rusqlite::params_from_iter(cells.into_iter().map(stored)))?;
+            }
+            db.execute("COMMIT", []).map(|_| input.rows())
+        };
+        self.thread.alone(import).await
     }
 }

@@ -1,11 +1,19 @@
 //! Entries of long-term memory: their versions, who was lent them, and their end.
 
-use rusqlite::{Row, params};
+use async_trait::async_trait;
+use rusqlite::params;
 use skep_protocol::{Taint, value};
 
-use super::open::{Attempt, Db, now, taint, text, time};
-use crate::memory::MAX_VERSIONS;
-use crate::{Draft, Filter, Label, Memory, Passage, Remembered, RunId};
+use super::Sqlite;
+use super::open::{Db, bytes, now};
+use super::search::PASSAGES;
+use crate::error::Fallible;
+use crate::memory::{CurrentVersion, MAX_VERSIONS, same_embedder};
+use crate::row::Row;
+use crate::{
+    Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Result, RunId, Score,
+    distinct,
+};
 
 impl Filter {
     /// A condition on `memories m`, which finds this filter in `?1` and the time in `?2`.
@@ -33,27 +41,22 @@ impl Filter {
 }
 
 impl Db {
-    pub(super) fn remember(&self, Draft { label, passages }: &Draft) -> Attempt<Remembered> {
+    fn remember(&self, draft @ Draft { label, passages }: &Draft) -> Fallible<Remembered> {
         let (id, expires) = (label.id.clone(), label.expires.map(|at| at.as_microsecond()));
         let newest = "SELECT * FROM memories WHERE id = ?1 AND is_current";
-        let private = label.private.clone().or(self.first(newest, [&id], taint)?.flatten());
-        let digest = value::digest((passages, &label.tags, private.is_some()));
-        let current = self.first(newest, [&id], |row| {
-            Ok((
-                row.get::<_, i64>("number")?,
-                row.get::<_, u64>("version")?,
-                text(row, "digest")? == digest,
-            ))
-        })?;
-        label.source.run.iter().try_for_each(|run| self.lend(run, &id))?;
-        if let Some((number, version, true)) = current {
-            let renew =
-                "UPDATE memories SET expires = ?2, source = coalesce(?3, source) WHERE number = ?1";
-            self.execute(renew, params![number, expires, label.source.for_renewal()])?;
-            return Ok(Remembered { id, version, is_new: false });
+        let current: Option<CurrentVersion> = self.first(newest, [&id])?;
+        let (private, digest) = draft.privacy_and_digest(current.as_ref());
+        if let Some(run) = &label.source.run {
+            self.lend(run, &id)?;
         }
-        let version = current.map_or(1, |(_, version, _)| version + 1);
-        if let Some((number, ..)) = current {
+        let mut version = 1;
+        if let Some(CurrentVersion { number, version: last, digest: stored, .. }) = current {
+            if stored == digest {
+                let renew = "UPDATE memories SET expires = ?2, source = coalesce(?3, source) WHERE number = ?1";
+                self.execute(renew, params![number, expires, label.source.for_renewal()])?;
+                return Ok(Remembered { id, version: last, is_new: false });
+            }
+            version = last + 1;
             self.unindex(number)?;
             self.execute("UPDATE memories SET is_current = 0 WHERE number = ?1", [number])?;
             // Forgetting needs an old version's text, to erase it from the runs that have it.
@@ -61,21 +64,13 @@ impl Db {
                        AND NOT EXISTS (SELECT 1 FROM holders WHERE id = ?1)";
             self.erase(old, params![id, version.saturating_sub(MAX_VERSIONS)])?;
         }
-        self.execute(
-            "INSERT INTO memories VALUES (NULL, ?1, ?2, 1, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
-            params![
-                id,
-                version,
-                label.scope,
-                label.key,
-                digest,
-                serde_json::to_string(&label.tags)?,
-                serde_json::to_string(&label.source)?,
-                private.as_ref().map(Taint::as_str),
-                now(),
-                expires
-            ],
-        )?;
+        let insert =
+            "INSERT INTO memories VALUES (NULL, ?1, ?2, 1, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
+        let (tags, source) =
+            (serde_json::to_string(&label.tags)?, serde_json::to_string(&label.source)?);
+        let (Label { scope, key, .. }, private) = (label, private.as_ref().map(Taint::as_str));
+        let row = params![id, version, scope, key, digest, tags, source, private, now(), expires];
+        self.execute(insert, row)?;
         let number = self.sql.last_insert_rowid();
         for (part, (passage, terms)) in (1_u32..).zip(passages) {
             let insert = "INSERT INTO passages VALUES (NULL, ?1, ?2, ?3, ?4)";
@@ -86,15 +81,15 @@ impl Db {
         Ok(Remembered { id, version, is_new: true })
     }
 
-    fn unindex(&self, memory: i64) -> Attempt<()> {
+    fn unindex(&self, memory: i64) -> Fallible<()> {
         let delete =
             "DELETE FROM words WHERE rowid IN (SELECT number FROM passages WHERE memory = ?1)";
         self.execute(delete, [memory]).map(drop)
     }
 
     /// Deletes the versions whose numbers a query gives.
-    fn erase(&self, query: &str, params: impl rusqlite::Params) -> Attempt<()> {
-        for memory in self.all(query, params, |row| Ok(row.get::<_, i64>(0)?))? {
+    fn erase(&self, query: &str, params: impl rusqlite::Params) -> Fallible<()> {
+        for memory in self.all::<i64>(query, params)? {
             self.unindex(memory)?;
             self.execute(
                 "DELETE FROM vectors WHERE hash IN (SELECT hash FROM passages WHERE memory = ?1)
@@ -107,84 +102,127 @@ impl Db {
         Ok(())
     }
 
-    pub(super) fn forget(&self, id: &str) -> Attempt<()> {
+    fn forget(&self, id: &str) -> Fallible<()> {
         self.erase("SELECT number FROM memories WHERE id = ?1", [id])?;
         self.execute("DELETE FROM holders WHERE id = ?1", [id]).map(drop)
     }
 
-    pub(super) fn forget_expired(&self) -> Attempt<()> {
+    pub(super) fn forget_expired(&self) -> Fallible<()> {
         let expired = "SELECT id FROM memories WHERE expires <= ?1 AND is_current
                        AND id NOT IN (SELECT id FROM holders)";
-        let ids = self.all(expired, [now()], |row| Ok(row.get::<_, String>(0)?))?;
-        ids.iter().try_for_each(|id| self.forget(id))
+        self.all::<String>(expired, [now()])?.iter().try_for_each(|id| self.forget(id))
     }
 
-    pub(super) fn memories(&self, filter: &Filter, after: i64) -> Attempt<Vec<Memory>> {
-        let condition = filter.condition();
-        let query =
-            format!("SELECT * FROM memories m WHERE {condition} AND number > ?3 ORDER BY number");
-        self.page(&query, params![filter.json(), now(), after], |row| {
-            let texts = "SELECT text FROM passages WHERE memory = ?1 ORDER BY part";
-            let number: i64 = row.get("number")?;
-            let passages = self.all(texts, [number], |row| Ok(row.get::<_, String>(0)?))?;
-            let bytes = passages.iter().map(String::len).sum();
-            Ok((memory(row, passages)?, bytes))
-        })
-    }
-
-    pub(super) fn has_any(&self, filter: &Filter) -> Attempt<bool> {
-        let query = format!("SELECT 1 FROM memories m WHERE {} LIMIT 1", filter.condition());
-        Ok(self.first(&query, params![filter.json(), now()], |_| Ok(()))?.is_some())
-    }
-
-    pub(super) fn passage(&self, number: i64) -> Attempt<Option<Passage>> {
-        let query = "SELECT m.*, part, text FROM passages p JOIN memories m ON m.number = p.memory
-                     WHERE p.number = ?1";
-        self.first(query, [number], |row| {
-            Ok(Passage {
-                number,
-                part: row.get("part")?,
-                memory: memory(row, vec![row.get("text")?])?,
-            })
-        })
-    }
-
-    pub(super) fn lend(&self, run: &RunId, id: &str) -> Attempt<()> {
+    fn lend(&self, run: &RunId, id: &str) -> Fallible<()> {
         let insert = "INSERT OR IGNORE INTO holders SELECT ?1, number FROM runs WHERE id = ?2";
         self.execute(insert, [id, run.as_str()]).map(drop)
     }
-
-    pub(super) fn lent(&self, run: &RunId) -> Attempt<Vec<String>> {
-        self.all(
-            "SELECT id FROM holders WHERE run = ?1",
-            [self.number(run)?],
-            |row| Ok(row.get(0)?),
-        )
-    }
-
-    pub(super) fn holders(&self, ids: &[String]) -> Attempt<Vec<RunId>> {
-        let query = "SELECT DISTINCT r.id FROM holders h JOIN runs r ON r.number = h.run
-                     WHERE h.id IN (SELECT value FROM json_each(?1))";
-        self.all(query, [serde_json::to_string(ids)?], |row| Ok(RunId(row.get(0)?)))
-    }
 }
 
-fn memory(row: &Row<'_>, passages: Vec<String>) -> Attempt<Memory> {
-    let expires: Option<i64> = row.get("expires")?;
-    let label = Label {
-        id: row.get("id")?,
-        scope: row.get("scope")?,
-        key: row.get("key")?,
-        tags: serde_json::from_str(text(row, "tags")?)?,
-        source: serde_json::from_str(text(row, "source")?)?,
-        private: taint(row)?,
-        expires: expires.map(jiff::Timestamp::from_microsecond).transpose()?,
-    };
-    Ok(Memory {
-        number: row.get("number")?,
-        label,
-        version: row.get("version")?,
-        at: time(row, "at")?,
-        passages,
-    })
+#[async_trait]
+impl Memories for Sqlite {
+    async fn remember(&self, drafts: Vec<Draft>) -> Result<Vec<Remembered>> {
+        self.thread.write(move |db| drafts.iter().map(|draft| db.remember(draft)).collect()).await
+    }
+
+    async fn memories(&self, filter: &Filter, after: i64) -> Result<Vec<Memory>> {
+        let (condition, filter) = (filter.condition(), filter.json());
+        let query =
+            format!("SELECT * FROM memories m WHERE {condition} AND number > ?3 ORDER BY number");
+        let texts = "SELECT text FROM passages WHERE memory = ?1 ORDER BY part";
+        let read = move |db: &Db| {
+            db.page(&query, params![filter, now(), after], |row| {
+                let passages = db.all(texts, [row.field::<i64>("number")?])?;
+                let bytes = passages.iter().map(String::len).sum();
+                Ok((Memory::read(row, passages)?, bytes))
+            })
+        };
+        self.scanner()?.read(read).await
+    }
+
+    async fn has_any(&self, filter: &Filter) -> Result<bool> {
+        let query = format!("SELECT 1 FROM memories m WHERE {} LIMIT 1", filter.condition());
+        let filter = filter.json();
+        self.thread.read(move |db| db.exists(&query, params![filter, now()])).await
+    }
+
+    async fn scopes(&self) -> Result<Vec<String>> {
+        self.thread.read(|db| db.all(&distinct("memories", "scope"), [])).await
+    }
+
+    async fn scores(
+        &self,
+        filter: &Filter,
+        terms: Vec<String>,
+        meaning: Option<Probe>,
+    ) -> Result<Vec<Score>> {
+        let filter = filter.clone();
+        self.scanner()?.read(move |db| db.scores(&filter, &terms, meaning.as_ref())).await
+    }
+
+    async fn passages(&self, numbers: Vec<i64>) -> Result<Vec<Passage>> {
+        let query = "SELECT m.*, p.number AS passage, part, text
+                     FROM passages p JOIN memories m ON m.number = p.memory WHERE p.number = ?1";
+        let read = move |db: &Db| {
+            numbers.iter().filter_map(|number| db.first(query, [number]).transpose()).collect()
+        };
+        self.thread.read(read).await
+    }
+
+    async fn embedder(&self, probe: Vec<f32>) -> Result<i64> {
+        let find_or_add = move |db: &Db| {
+            let known = db.all("SELECT number, probe FROM embedders", [])?;
+            if let Some(number) = same_embedder(&probe, known) {
+                return Ok(number);
+            }
+            db.execute("INSERT INTO embedders (probe) VALUES (?1)", [bytes(&probe)])?;
+            Ok(db.sql.last_insert_rowid())
+        };
+        self.thread.write(find_or_add).await
+    }
+
+    async fn unembedded(&self, filter: &Filter, embedder: i64) -> Result<Vec<i64>> {
+        let (condition, filter) = (filter.condition(), filter.json());
+        let query = format!("SELECT p.number FROM {PASSAGES} WHERE {condition} AND v.hash ISNULL");
+        self.scanner()?.read(move |db| db.all(&query, params![filter, now(), embedder])).await
+    }
+
+    /// A text that was forgotten while it was being embedded leaves no vector.
+    async fn embed(&self, embedder: i64, vectors: Vec<(String, Vec<f32>)>) -> Result<()> {
+        let insert = "INSERT OR IGNORE INTO vectors SELECT hash, ?2, ?3 FROM passages WHERE hash = ?1 LIMIT 1";
+        let write = move |db: &Db| {
+            for (text, vector) in vectors {
+                db.execute(insert, params![value::hash(&text), embedder, bytes(&vector)])?;
+            }
+            Ok(())
+        };
+        self.thread.write(write).await
+    }
+
+    async fn lend(&self, run: &RunId, ids: Vec<String>) -> Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let run = run.clone();
+        self.thread.write(move |db| ids.iter().try_for_each(|id| db.lend(&run, id))).await
+    }
+
+    async fn lent(&self, run: &RunId) -> Result<Vec<String>> {
+        let (query, run) = ("SELECT id FROM holders WHERE run = ?1", run.clone());
+        self.thread.read(move |db| db.all(query, [db.number(&run)?])).await
+    }
+
+    async fn holders(&self, ids: Vec<String>) -> Result<Vec<RunId>> {
+        let query = "SELECT DISTINCT r.id FROM holders h JOIN runs r ON r.number = h.run
+                     WHERE h.id IN (SELECT value FROM json_each(?1))";
+        self.thread.read(move |db| db.all(query, [serde_json::to_string(&ids)?])).await
+    }
+
+    async fn forget(&self, ids: Vec<String>) -> Result<()> {
+        self.thread.write(move |db| ids.iter().try_for_each(|id| db.forget(id))).await
+    }
+
+    async fn purge(&self) -> Result<()> {
+        self.thread.alone(Db::purge).await
+    }
 }

@@ -9,13 +9,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, Params, Row};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, Params};
 use rusqlite_migration::{M, Migrations};
-use skep_protocol::Taint;
 
 use super::owner::Owners;
 use super::pokes::Pokes;
 use super::space_reserve;
+use crate::error::{Fallible, Fault};
+use crate::row::{FromRow, Row, Stored};
 use crate::{Error, Lease, PAGE_BYTES, PAGE_ROWS, Topic};
 
 pub(super) const FILE: &str = "skep.db";
@@ -55,43 +57,25 @@ pub(super) struct Db {
     pub(super) write_failure: RefCell<Option<Error>>,
 }
 
-/// Why an operation on [`Db`] stopped.
-pub(super) enum Fault {
-    /// It found that it may not go on, before it wrote anything. The transaction stands.
-    Refused(Error),
-    /// The transaction is lost, with the other operations in it.
-    Broken(Box<dyn std::error::Error + Send + Sync>),
-}
-
-pub(super) type Attempt<T> = Result<T, Fault>;
-
-impl<E: std::error::Error + Send + Sync + 'static> From<E> for Fault {
-    fn from(error: E) -> Self {
-        Self::Broken(error.into())
-    }
-}
-
-impl Fault {
-    pub(super) fn explain(self, path: &Path) -> Error {
-        let cause = match self {
-            Self::Refused(error) => return error,
-            Self::Broken(cause) => cause,
-        };
-        let why = match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
-            Some(ErrorCode::DiskFull) => return Error::Full(path.to_owned()),
-            Some(ErrorCode::DatabaseBusy) => {
-                format!("another process has kept it locked for {} s", BUSY_TIMEOUT.as_secs())
-            }
-            Some(ErrorCode::SystemIoFailure) => format!("{cause}; the disk may be full"),
-            _ => cause.to_string(),
-        };
-        Error::Unavailable { store: path.display().to_string(), why }
-    }
+pub(super) fn explain(fault: Fault, path: &Path) -> Error {
+    let cause = match fault.downcast() {
+        Ok(refusal) => return *refusal,
+        Err(cause) => cause,
+    };
+    let why = match cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(ErrorCode::DiskFull) => return Error::Full(path.to_owned()),
+        Some(ErrorCode::DatabaseBusy) => {
+            format!("another process has kept it locked for {} s", BUSY_TIMEOUT.as_secs())
+        }
+        Some(ErrorCode::SystemIoFailure) => format!("{cause}; the disk may be full"),
+        _ => cause.to_string(),
+    };
+    Error::Unavailable { store: path.display().to_string(), why }
 }
 
 pub(super) fn database(folder: &Path, lease: Duration) -> Result<Db, Error> {
     let path = folder.join(FILE);
-    let sql = connect(folder, &path).map_err(|fault| fault.explain(&path))?;
+    let sql = connect(folder, &path).map_err(|fault| explain(fault, &path))?;
     Ok(Db {
         sql,
         path,
@@ -104,7 +88,7 @@ pub(super) fn database(folder: &Path, lease: Duration) -> Result<Db, Error> {
     })
 }
 
-fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
+fn connect(folder: &Path, path: &Path) -> Fallible<Connection> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // SQLite does not wait its turn to enter WAL mode, so processes that start together queue here.
     let turn = File::open(folder)?;
@@ -115,17 +99,13 @@ fn connect(folder: &Path, path: &Path) -> Attempt<Connection> {
     let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = FORMATS.len() as u32;
     if found > known {
-        return Err(Fault::Refused(Error::Newer {
-            store: path.display().to_string(),
-            found,
-            known,
-        }));
+        return Err(Error::Newer { store: path.display().to_string(), found, known }.into());
     }
     if (1..OLDEST_FORMAT).contains(&found) {
-        let why = format!(
-            "its format, {found}, is from before the first release; open it once with skep 0.1.0"
+        let advice = "open it once with skep 0.1.0";
+        return Err(
+            format!("its format, {found}, is from before the first release; {advice}").into()
         );
-        return Err(Fault::Refused(Error::Unavailable { store: path.display().to_string(), why }));
     }
     // Without `fullfsync`, macOS leaves a commit in the drive's cache.
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
@@ -148,52 +128,61 @@ impl Db {
         self.changed.borrow_mut().extend(topics);
     }
 
-    pub(super) fn execute(&self, statement: &str, params: impl Params) -> Attempt<usize> {
+    pub(super) fn execute(&self, statement: &str, params: impl Params) -> Fallible<usize> {
         Ok(self.sql.prepare_cached(statement)?.execute(params)?)
     }
 
-    /// The first row of a query, if it has one.
-    pub(super) fn first<T>(
+    /// Shows `visit` the rows of a query, for as long as it returns true.
+    pub(super) fn scan(
         &self,
         query: &str,
         params: impl Params,
-        read: impl FnOnce(&Row<'_>) -> Attempt<T>,
-    ) -> Attempt<Option<T>> {
-        self.sql.prepare_cached(query)?.query(params)?.next()?.map(read).transpose()
+        visit: &mut dyn FnMut(&rusqlite::Row<'_>) -> Fallible<bool>,
+    ) -> Fallible<()> {
+        let mut statement = self.sql.prepare_cached(query)?;
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()?
+            && visit(row)?
+        {}
+        Ok(())
     }
 
-    pub(super) fn all<T>(
+    pub(super) fn exists(&self, query: &str, params: impl Params) -> Fallible<bool> {
+        Ok(self.sql.prepare_cached(query)?.exists(params)?)
+    }
+
+    /// Reads the first row of a query, if it has one.
+    pub(super) fn first<T: FromRow>(
         &self,
         query: &str,
         params: impl Params,
-        read: impl FnMut(&Row<'_>) -> Attempt<T>,
-    ) -> Attempt<Vec<T>> {
-        self.sql.prepare_cached(query)?.query_and_then(params, read)?.collect()
+    ) -> Fallible<Option<T>> {
+        self.sql.prepare_cached(query)?.query(params)?.next()?.map(T::from_row).transpose()
     }
 
-    /// A page of a query's rows. `read` also says how many bytes each one takes.
+    pub(super) fn all<T: FromRow>(&self, query: &str, params: impl Params) -> Fallible<Vec<T>> {
+        self.sql.prepare_cached(query)?.query_and_then(params, |row| T::from_row(row))?.collect()
+    }
+
+    /// Reads a page of a query's rows. `read` also says how many bytes each one takes.
     pub(super) fn page<T>(
         &self,
         query: &str,
         params: impl Params,
-        mut read: impl FnMut(&Row<'_>) -> Attempt<(T, usize)>,
-    ) -> Attempt<Vec<T>> {
-        let mut statement = self.sql.prepare_cached(query)?;
-        let mut rows = statement.query(params)?;
+        read: impl Fn(&rusqlite::Row<'_>) -> Fallible<(T, usize)>,
+    ) -> Fallible<Vec<T>> {
         let (mut page, mut bytes) = (Vec::new(), 0);
-        while page.len() < PAGE_ROWS
-            && bytes < PAGE_BYTES
-            && let Some(row) = rows.next()?
-        {
+        self.scan(query, params, &mut |row| {
             let (item, size) = read(row)?;
             page.push(item);
             bytes += size;
-        }
+            Ok(page.len() < PAGE_ROWS && bytes < PAGE_BYTES)
+        })?;
         Ok(page)
     }
 
     /// Gives the pages that deleting freed back to the file system.
-    pub(super) fn shrink(&self) -> Attempt<()> {
+    pub(super) fn shrink(&self) -> Fallible<()> {
         // The pages that it moves go through the log, so a tight disk gets them a few at a time.
         let free: u32 = self.sql.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
         let step = if space_reserve::is_disk_tight(&self.path) { SHORT_LOG } else { free.max(1) };
@@ -204,20 +193,20 @@ impl Db {
     }
 
     /// Writes the file's first page as it is.
-    pub(super) fn touch(&self) -> Attempt<()> {
+    pub(super) fn touch(&self) -> Fallible<()> {
         Ok(self.sql.pragma_update(None, "user_version", FORMATS.len() as u32)?)
     }
 
     /// This does not use `secure_delete`, which leaves the copies that moving rows between pages
     /// has made.
-    pub(super) fn purge(&self) -> Attempt<()> {
+    pub(super) fn purge(&self) -> Fallible<()> {
         // The words of a deleted row stay in the index until that is merged.
         self.sql.execute_batch("INSERT INTO words (words) VALUES ('optimize')")?;
         // Its copy of the store would otherwise be in memory.
         let vacuumed = self.sql.execute_batch("PRAGMA temp_store = FILE; VACUUM");
         self.sql.execute_batch("PRAGMA temp_store = MEMORY").and(vacuumed)?;
         match self.sql.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
-            true => Err(Fault::Broken("another process keeps its log from being emptied".into())),
+            true => Err("another process keeps its log from being emptied".into()),
             false => Ok(()),
         }
     }
@@ -227,16 +216,29 @@ pub(super) fn now() -> i64 {
     Timestamp::now().as_microsecond()
 }
 
-pub(super) fn time(row: &Row<'_>, column: &str) -> Attempt<Timestamp> {
-    Ok(Timestamp::from_microsecond(row.get(column)?)?)
+/// A vector is stored as little-endian floats.
+pub(super) fn bytes(vector: &[f32]) -> Vec<u8> {
+    vector.iter().flat_map(|component| component.to_le_bytes()).collect()
 }
 
-pub(super) fn taint(row: &Row<'_>) -> Attempt<Option<Taint>> {
-    Ok(row.get_ref("private")?.as_str_or_null()?.map(Taint::new))
+pub(super) fn floats(bytes: &[u8]) -> impl ExactSizeIterator<Item = f32> {
+    bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes))
 }
 
-pub(super) fn text<'row>(row: &'row Row<'_>, column: &str) -> Attempt<&'row str> {
-    Ok(row.get_ref(column)?.as_str()?)
+impl Row for rusqlite::Row<'_> {
+    fn position(&self, column: &str) -> Fallible<usize> {
+        Ok(self.as_ref().column_index(column)?)
+    }
+
+    fn cell(&self, position: usize) -> Fallible<Stored<'_>> {
+        Ok(match self.get_ref(position)? {
+            ValueRef::Null => Stored::Null,
+            ValueRef::Integer(number) => Stored::Integer(number),
+            ValueRef::Real(number) => Stored::Real(number as f32),
+            ValueRef::Text(text) => Stored::Text(str::from_utf8(text)?.into()),
+            ValueRef::Blob(bytes) => Stored::Vector(floats(bytes).collect()),
+        })
+    }
 }
 
 #[cfg(test)]

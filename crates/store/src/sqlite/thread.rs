@@ -1,6 +1,7 @@
 //! The thread that owns the connection. It does everything that is waiting in one transaction,
 //! which is what makes a group commit, renews this process's leases, and is the backstop of its pokes.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -8,8 +9,9 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::open::{Attempt, Db, Fault, LONG_LOG};
+use super::open::{Db, LONG_LOG, explain};
 use super::space_reserve;
+use crate::error::Fallible;
 use crate::feed::BACKSTOP;
 use crate::{Error, Result};
 
@@ -18,47 +20,26 @@ const MAX_GROUP: usize = 1024;
 const BUSY_GROUP: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
+enum Access {
     Read,
     Write,
-    /// Outside any transaction.
+    /// The work is done outside any transaction.
     Alone,
 }
 
-/// A call, with its result's type erased.
-trait ErasedCall: Send {
-    fn run(&mut self, db: &Db) -> Attempt<()>;
-    /// Tells the caller, once the fate of the transaction is known.
-    fn answer(self: Box<Self>, transaction: Result<()>);
-}
+/// The result of a job. Its type is erased, so that all but the job's own work is compiled once.
+type Answer = Box<dyn Any + Send>;
+type Work = Box<dyn FnOnce(&Db) -> Fallible<Answer> + Send>;
 
-struct Call<F, T> {
-    work: Option<F>,
-    outcome: Option<Result<T>>,
-    caller: oneshot::Sender<Result<T>>,
-}
-
-impl<T: Send, F: FnOnce(&Db) -> Attempt<T> + Send> ErasedCall for Call<F, T> {
-    fn run(&mut self, db: &Db) -> Attempt<()> {
-        self.outcome = match self.work.take().map(|work| work(db)).transpose() {
-            Ok(value) => value.map(Ok),
-            Err(Fault::Refused(error)) => Some(Err(error)),
-            Err(broken) => return Err(broken),
-        };
-        Ok(())
-    }
-
-    fn answer(self: Box<Self>, transaction: Result<()>) {
-        let Self { outcome, caller, .. } = *self;
-        if let Some(outcome) = transaction.map_or_else(|error| Some(Err(error)), |()| outcome) {
-            let _ = caller.send(outcome);
-        }
-    }
+struct Job {
+    access: Access,
+    work: Work,
+    caller: oneshot::Sender<Result<Answer>>,
 }
 
 pub(super) struct Thread {
     /// Each caller waits for its answer, so the queue is no longer than the number of callers.
-    jobs: Option<mpsc::Sender<(Access, Box<dyn ErasedCall>)>>,
+    jobs: Option<mpsc::Sender<Job>>,
     handle: Option<JoinHandle<()>>,
     path: PathBuf,
 }
@@ -70,25 +51,47 @@ impl Thread {
         let handle = std::thread::Builder::new()
             .name("store".into())
             .spawn(move || serve(&db, &queue))
-            .map_err(|error| Fault::from(error).explain(&path))?;
+            .map_err(|error| explain(error.into(), &path))?;
         Ok(Self { jobs: Some(jobs), handle: Some(handle), path })
     }
 
-    pub(super) async fn call<T: Send + 'static>(
+    pub(super) fn read<T: Send + 'static>(
         &self,
-        access: Access,
-        work: impl FnOnce(&Db) -> Attempt<T> + Send + 'static,
-    ) -> Result<T> {
+        work: impl FnOnce(&Db) -> Fallible<T> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        self.call(Access::Read, erase(work))
+    }
+
+    pub(super) fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Db) -> Fallible<T> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        self.call(Access::Write, erase(work))
+    }
+
+    /// Does work outside any transaction.
+    pub(super) fn alone<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Db) -> Fallible<T> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        self.call(Access::Alone, erase(work))
+    }
+
+    async fn call<T: 'static>(&self, access: Access, work: Work) -> Result<T> {
         let (caller, answer) = oneshot::channel();
         if let Some(jobs) = &self.jobs {
-            let _ = jobs.send((access, Box::new(Call { work: Some(work), outcome: None, caller })));
+            let _ = jobs.send(Job { access, work, caller });
         }
         let gone = || Error::Unavailable {
             store: self.path.display().to_string(),
             why: "its thread ended".into(),
         };
-        answer.await.map_err(|_| gone())?
+        Ok(*answer.await.map_err(|_| gone())??.downcast().expect("it is what the work returned"))
     }
+}
+
+fn erase<T: Send + 'static>(work: impl FnOnce(&Db) -> Fallible<T> + Send + 'static) -> Work {
+    Box::new(|db| Ok(Box::new(work(db)?)))
 }
 
 impl Drop for Thread {
@@ -99,7 +102,7 @@ impl Drop for Thread {
     }
 }
 
-fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn ErasedCall>)>) {
+fn serve(db: &Db, queue: &mpsc::Receiver<Job>) {
     let renewal_period = db.lease / 3;
     let (mut renewal, mut backstop) = (Instant::now() + renewal_period, Instant::now() + BACKSTOP);
     let mut is_busy = false;
@@ -111,7 +114,7 @@ fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn ErasedCall>)>) {
         if Instant::now() >= renewal {
             // If this fails, the lease may lapse, and fencing keeps that safe.
             if let Err(fault) = db.renew() {
-                tracing::warn!("cannot renew the leases: {}", fault.explain(&db.path));
+                tracing::warn!("cannot renew the leases: {}", explain(fault, &db.path));
             }
             renewal = Instant::now() + renewal_period;
         }
@@ -123,10 +126,10 @@ fn serve(db: &Db, queue: &mpsc::Receiver<(Access, Box<dyn ErasedCall>)>) {
             Err(RecvTimeoutError::Disconnected) => return space_reserve::keep(&db.path),
         };
         let mut writes = Vec::new();
-        for (access, job) in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
-            match access {
+        for job in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
+            match job.access {
                 Access::Write => writes.push(job),
-                Access::Read | Access::Alone => run_group(db, access, vec![job]),
+                Access::Read | Access::Alone => run_group(db, job.access, vec![job]),
             }
         }
         if !is_busy && writes.len() >= BUSY_GROUP {
@@ -156,26 +159,38 @@ fn announce(db: &Db, is_committed: bool) {
     }
 }
 
-fn run_group(db: &Db, access: Access, mut jobs: Vec<Box<dyn ErasedCall>>) {
+fn run_group(db: &Db, access: Access, jobs: Vec<Job>) {
     let begin = match access {
         Access::Read => Some("BEGIN"),
         Access::Write => Some("BEGIN IMMEDIATE"),
         Access::Alone => None,
     };
-    let mut transaction = || {
+    let (works, callers): (Vec<_>, Vec<_>) =
+        jobs.into_iter().map(|job| (job.work, job.caller)).unzip();
+    let transaction = || -> Fallible<Vec<Result<Answer>>> {
         begin.map(|begin| db.execute(begin, [])).transpose()?;
-        jobs.iter_mut().try_for_each(|job| job.run(db))?;
-        begin.map(|_| db.execute("COMMIT", [])).transpose().map(drop)
+        let mut answers = Vec::new();
+        for work in works {
+            // A job that is refused has written nothing, so the transaction stands.
+            answers.push(match work(db) {
+                Ok(answer) => Ok(answer),
+                Err(fault) => Err(*fault.downcast::<Error>()?),
+            });
+        }
+        begin.map(|_| db.execute("COMMIT", [])).transpose()?;
+        Ok(answers)
     };
-    let fate = transaction().map_err(|fault| fault.explain(&db.path));
+    let fate = transaction().map_err(|fault| explain(fault, &db.path));
     if !db.sql.is_autocommit() {
         let _ = db.execute("ROLLBACK", []);
     }
+    let is_committed = fate.is_ok();
     if access == Access::Write {
-        db.write_failure.replace(fate.clone().err());
+        db.write_failure.replace(fate.as_ref().err().cloned());
     }
-    for job in jobs {
-        job.answer(fate.clone());
+    let answers = fate.unwrap_or_else(|error| callers.iter().map(|_| Err(error.clone())).collect());
+    for (caller, answer) in callers.into_iter().zip(answers) {
+        let _ = caller.send(answer);
     }
-    announce(db, fate.is_ok());
+    announce(db, is_committed);
 }
