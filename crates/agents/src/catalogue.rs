@@ -13,6 +13,7 @@ use skep_store::Filter;
 use skep_swarm::memory::SEARCH;
 use skep_swarm::{Agent, Period, Swarm};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use crate::performer::Declaration;
 use crate::{Offer, Roster};
@@ -60,14 +61,8 @@ impl<'a> Catalogue<'a> {
         declaration: Declaration<'a>,
         budget: usize,
     ) -> Result<Self, Failure> {
-        match Self::gather(
-            declaration.roster,
-            declaration.swarm,
-            Some(&declaration.agent.name),
-            &declaration.agent.tools,
-        )
-        .await
-        {
+        let Declaration { roster, swarm_index, agent, .. } = declaration;
+        match Self::gather(roster, swarm_index, Some(&agent.name), &agent.tools).await {
             (catalogue, Some(failure)) if !catalogue.is_large() => Err(failure),
             (catalogue, _) => Ok(catalogue.for_budget(budget)),
         }
@@ -81,15 +76,9 @@ impl<'a> Catalogue<'a> {
         targets: &[Target],
     ) -> (Self, Option<Failure>) {
         let list = async |target: Target| {
-            let late = |_| {
-                Failure::passing(format!(
-                    "`{target}` listed no tools in {}",
-                    Period(LISTING_TIMEOUT)
-                ))
-            };
-            tokio::time::timeout(LISTING_TIMEOUT, roster.offers(swarm, &target))
-                .await
-                .map_err(late)?
+            let late = || format!("`{target}` listed no tools in {}", Period(LISTING_TIMEOUT));
+            let listing = timeout(LISTING_TIMEOUT, roster.offers(swarm, &target)).await;
+            listing.map_err(|_| Failure::passing(late()))?
         };
         let listings = Vec::from_iter(targets.iter().cloned().map(list));
         let (mut offers, mut failures) = (IndexMap::new(), Vec::new());
@@ -102,18 +91,8 @@ impl<'a> Catalogue<'a> {
             }
         }
         let absent = failures.iter().map(|failure| roster.mask().text(&failure.message)).collect();
-        (
-            Self {
-                roster,
-                swarm,
-                agent,
-                offers,
-                absent,
-                room: usize::MAX,
-                indexed: OnceCell::new(),
-            },
-            failures.into_iter().next(),
-        )
+        let (room, indexed) = (usize::MAX, OnceCell::new());
+        (Self { roster, swarm, agent, offers, absent, room, indexed }, failures.into_iter().next())
     }
 
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
@@ -203,7 +182,7 @@ impl<'a> Catalogue<'a> {
         lists.into_iter().filter(|list| list.len() <= 2).flatten().take(CHOSEN)
     }
 
-    /// Best first. `is_private` keeps the query from an external embedding model.
+    /// Finds the offers that fit a query, the best first. `is_private` keeps the query from an external embedding model.
     pub async fn search(
         &self,
         query: &str,

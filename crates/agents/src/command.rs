@@ -1,99 +1,36 @@
 //! `command`: one process for each task.
 
-use std::ops::ControlFlow;
-
 use async_trait::async_trait;
 use serde_json::Value;
-use skep_protocol::scp::clean;
-use skep_protocol::value::MAX_BYTES;
 use skep_protocol::{Failure, json};
 use skep_swarm::{Template, file};
 use tempfile::TempDir;
-use tokio::io::AsyncWriteExt;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::performer::{Declaration, Performer};
-use crate::process::{Exit, Launch, Process, read_until_exit};
+use crate::exchange::exchange;
+use crate::performer::{Declaration, Performer, TaskContext};
+use crate::process::Launch;
 use crate::socket::{Grant, SOCKET_VARIABLE, TOKEN_VARIABLE};
 use crate::{Host, Link, Mask, Output, Task};
 
-/// Room for a value of the largest size with indentation and escapes.
-const MAX_OUTPUT_BYTES: usize = 4 * MAX_BYTES;
-const TAIL_BYTES: usize = 1500;
-
-pub(crate) struct Command {
+pub(crate) struct CommandAgent {
     pub(crate) argv: Vec<Template>,
     pub(crate) output: file::Output,
 }
 
 #[async_trait]
-impl Performer for Command {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
-        let (host, mask) = (&declaration.roster.host, &declaration.roster.mask);
-        let scratch = declaration.agent.sandbox.as_ref().map(|_| host.scratch()).transpose()?;
+impl Performer for CommandAgent {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, link } = context;
+        let Declaration { host, mask, agent, folder, .. } = declaration;
+        let scratch = agent.sandbox.as_ref().map(|_| host.scratch()).transpose()?;
         let own = scratch.as_ref().map_or("".as_ref(), TempDir::path);
-        let mut launch = host.launch_with(
-            declaration.agent,
-            &self.argv,
-            declaration.folder,
-            Some(&task.call),
-            own,
-        )?;
+        let mut launch = host.launch(agent, &self.argv, folder, Some(&task.call), own)?;
         let _grant = entrust(host, &mut launch, task, link)?;
-        let (input, name) =
-            (format!("{}\n", task.call.args), format!("`{}`", declaration.agent.name));
-        let output = exchange(host.spawn(declaration, launch)?, input, &name, mask).await?;
+        let (input, name) = (format!("{}\n", task.call.args), format!("`{}`", agent.name));
+        let output = exchange(declaration.spawn(launch)?, input, &name, mask).await?;
         read(self.output, output, mask)
             .map(Output::new)
             .map_err(|why| Failure::passing(format!("the output of {name} {why}")))
-    }
-}
-
-/// Gives a process its input, and returns its output if it succeeds.
-pub(crate) async fn exchange(
-    process: Process,
-    input: String,
-    name: &str,
-    mask: &Mask,
-) -> Result<Vec<u8>, Failure> {
-    let mut output = Vec::new();
-    match exchange_with(process, input, name, mask, |chunk| output.extend_from_slice(chunk)).await {
-        // Test runners and linters say there what is wrong.
-        Err(failure) if (1..=MAX_OUTPUT_BYTES).contains(&output.trim_ascii().len()) => {
-            let said = clean::tail(mask.text(&String::from_utf8_lossy(&output)).trim(), TAIL_BYTES);
-            Err(Failure { message: format!("{failure}; its output: {said}"), ..failure })
-        }
-        outcome => outcome.map(|()| output),
-    }
-}
-
-pub(crate) async fn exchange_with(
-    process: Process,
-    input: String,
-    name: &str,
-    mask: &Mask,
-    mut sink: impl FnMut(&[u8]),
-) -> Result<(), Failure> {
-    let Process { mut stdin, stdout, handle } = process;
-    // A program is free not to read its input.
-    let feed = async move { stdin.write_all(input.as_bytes()).await };
-    let _feeding = AbortOnDropHandle::new(tokio::spawn(feed));
-
-    let mut bytes = 0;
-    let collect = |chunk: &[u8]| {
-        sink(chunk);
-        bytes += chunk.len();
-        if bytes > MAX_OUTPUT_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    match read_until_exit(stdout, handle.ended(), collect).await {
-        None => Err(Failure::passing(format!("{name} wrote more than a result's limit of 16 MiB"))),
-        Some(ended) if ended.exit != Exit::Code(0) => Err(ended.failure(name, mask)),
-        Some(_) => Ok(()),
     }
 }
 

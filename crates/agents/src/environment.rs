@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use skep_harness::Harness;
 use skep_protocol::{Call, Failure};
-use skep_swarm::{Bundle, Name, Template};
-
-use crate::Mask;
+use skep_swarm::{Name, Template};
 
 /// Set, to the agent's name, in every process that a run starts.
 pub const AGENT_VARIABLE: &str = "SKEP_AGENT";
@@ -33,7 +31,7 @@ const INHERITED: [&str; 16] = [
     "GIT_SSL_CAINFO",
 ];
 
-/// How their names start.
+/// A coding harness also inherits the variables whose names start with these.
 const FOR_HARNESSES: [&str; 7] =
     ["XDG_", "USER", "LOGNAME", "SHELL", "DBUS_SESSION_BUS_ADDRESS", "SCP_DIR", "SKEP_HOME"];
 
@@ -72,13 +70,6 @@ impl Environment {
                 && !harness.session_variables.contains(&name.as_str())
         };
         self.0.iter().filter(move |(name, _)| passes(name)).map(|(k, v)| (k.clone(), v.clone()))
-    }
-
-    /// Masks every secret that the bundle names.
-    pub(crate) fn mask(&self, bundle: &Bundle) -> Mask {
-        let names = bundle.swarms().iter().flat_map(|swarm| &swarm.secrets);
-        let listed = crate::mcp::listed_secrets(bundle, self);
-        Mask::new(names.filter_map(|name| self.get(name)).chain(listed.iter().map(String::as_str)))
     }
 
     /// Fills in a part of a declaration. `call` is absent for what is set up once.

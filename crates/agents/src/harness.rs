@@ -19,26 +19,16 @@ use skep_swarm::CodingAgent;
 use skep_workspace::{Workspace, Worktree};
 use tokio::sync::mpsc;
 
-use crate::command::{entrust, exchange_with};
-use crate::host::lock;
+use crate::command::entrust;
+use crate::exchange::{exchange_with, harness_failure};
+use crate::lock;
 use crate::model::preamble;
-use crate::performer::{Declaration, Performer};
+use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
-use crate::{Host, Link, Mask, Output, Query, Signal, Task};
+use crate::{Host, Link, Mask, Output, Parent, Query, Signal, Task};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`Delivery`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";
-/// How much of the end of a harness's words goes into a failure.
-const CAUSE_BYTES: usize = 1500;
-
-/// The run, as the parent of its coding agents.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Parent {
-    /// Resumes its endpoint.
-    pub token: String,
-    /// Whether an agent that may be in a sandbox asked for the run.
-    pub is_guarded: bool,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
@@ -118,14 +108,6 @@ async fn worktree_name(host: &Host, task: &Task, folder: &Path) -> Result<String
     Ok(task_name(task, 40, 16))
 }
 
-/// A harness's failure. Its cause is in its last words, after any warnings.
-pub(crate) fn failure(name: &str, ending: &str, cause: &str, mask: &Mask) -> Failure {
-    Failure::passing(match clean::tail(mask.text(cause).trim(), CAUSE_BYTES) {
-        cause if cause.is_empty() => format!("{name} {ending}"),
-        cause => format!("{name} {ending}: {cause}"),
-    })
-}
-
 /// Follows a supervisor to its end. Tokens are journaled as they are spent, so they count also if
 /// the attempt fails, times out or is killed. The outer failure is the supervisor's own, and the
 /// inner one the agent's.
@@ -155,7 +137,7 @@ async fn follow(
                 }
                 Delivery::Answer { result, notes } => (Ok(result), notes),
                 Delivery::Failure { ending, cause, notes } => {
-                    (Err(failure(name, &ending, &cause, mask)), notes)
+                    (Err(harness_failure(name, &ending, &cause, mask)), notes)
                 }
             };
             if !notes.is_empty() {
@@ -190,16 +172,11 @@ impl Performer for CodingAgentPerformer {
         }
     }
 
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, link } = context;
         let (host, call, name) =
             (&declaration.roster.host, &task.call, format!("`{}`", declaration.agent.name));
-        let mut launch =
-            host.launch(declaration.agent, &self.agent.argv, declaration.folder, Some(call))?;
+        let mut launch = declaration.launch(&self.agent.argv, Some(call))?;
         let permission_mode =
             if self.agent.allow_edits { PermissionMode::Edits } else { PermissionMode::Careful };
         let read = Worker::read(&launch.argv, false, permission_mode).zip(link.parent.as_deref());
@@ -246,7 +223,7 @@ impl Performer for CodingAgentPerformer {
             lock(&self.untidy).insert(worktree.clone(), (task.run.clone(), assignment.folder));
         }
         let result =
-            follow(host.spawn(declaration, launch)?, input, &name, &declaration.roster.mask, link)
+            follow(declaration.spawn(launch)?, input, &name, &declaration.roster.mask, link)
                 .await?;
         if let Some(worktree) = &assignment.worktree {
             lock(&self.untidy).remove(worktree);

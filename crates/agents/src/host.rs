@@ -2,26 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex};
 
-use skep_memory::{Embedder, Library};
-use skep_protocol::{Call, Failure, value};
-use skep_store::Store;
-use skep_swarm::{Agent, Embeddings, Template};
+use skep_protocol::{Call, Failure};
+use skep_swarm::{Agent, Template};
 use tempfile::TempDir;
 
-use crate::cluster::ClusterGates;
-use crate::mcp::Turns;
-use crate::performer::Declaration;
+use crate::limits::ClusterGates;
 use crate::process::{Keeper, Launch, Log, Process};
 use crate::sandbox::{self, Provided};
 use crate::socket::{Grant, TaskSocket};
-use crate::{AGENT_VARIABLE, Environment, Fabric, Link, Mask, PublishedEvent, Slots};
+use crate::turns::Turns;
+use crate::{
+    AGENT_VARIABLE, Environment, Fabric, Link, LogFilter, Mask, PublishedEvent, Slots, Stores, lock,
+};
 
 const SOCKET: &str = "socket";
-
-/// Changes text before it is logged.
-pub type LogFilter = dyn Fn(&str) -> String + Send + Sync;
 
 /// A runner's environment, its keeper process and its socket. The last two start on first use.
 pub struct Host {
@@ -30,8 +26,8 @@ pub struct Host {
     pub log: Option<fn(&str, &str)>,
     /// Whether the log is read by a coding agent, which is shown nothing of a run with private data.
     pub withholds_private: bool,
-    /// Each masks, in what is logged, the values that one live run redacts.
-    log_filters: Arc<Mutex<Vec<Weak<LogFilter>>>>,
+    /// All that agents write to standard error passes through this before it is logged.
+    pub log_filter: Arc<LogFilter>,
     pub binary: PathBuf,
     pub fabric: Arc<Fabric>,
     pub stores: Stores,
@@ -50,38 +46,10 @@ pub struct Serving {
     pub slots: Option<usize>,
 }
 
-/// Where a runner's memory and state are.
-pub struct Stores {
-    pub store: Arc<dyn Store>,
-    /// These serve a swarm that names no embeddings.
-    pub embeddings: Embeddings,
-    /// Where a fetched embedding model is kept.
-    pub models: PathBuf,
-    /// Every folder in which skep keeps state, settings or logins. No sandbox reaches into one.
-    pub state: Vec<PathBuf>,
-    /// Where the copies of added agents are. Each copy is its agent's own folder, and no state.
-    pub plugins: PathBuf,
-    /// Where the files are by which processes take turns.
-    pub locks: PathBuf,
-}
-
-impl Stores {
-    /// The library uses a swarm's own embeddings, if it has any.
-    pub fn library(&self, own: Option<&Embeddings>) -> Library {
-        let embedder = Embedder::new(own.unwrap_or(&self.embeddings).clone(), self.models.clone());
-        Library::new(self.store.clone(), embedder)
-    }
-}
-
 #[derive(Default)]
 struct Started {
     keeper: Option<Arc<Keeper>>,
     socket: Option<(TaskSocket, TempDir)>,
-}
-
-/// Locks a mutex whose contents stay sound whatever panics.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Host {
@@ -99,7 +67,7 @@ impl Host {
             environment,
             log: None,
             withholds_private: false,
-            log_filters: Arc::default(),
+            log_filter: Arc::default(),
             binary,
             fabric: Fabric::new(stores.store.clone(), outlet).into(),
             stores,
@@ -114,25 +82,14 @@ impl Host {
         self.fabric.outlet.is_some()
     }
 
-    /// How an agent's program is started. `call` is the task, if the process serves only one.
-    pub(crate) fn launch(
-        &self,
-        agent: &Agent,
-        argv: &[Template],
-        folder: &Path,
-        call: Option<&Call>,
-    ) -> Result<Launch, Failure> {
-        let own = value::hash(&format!("{}/{}", folder.display(), agent.name));
-        self.launch_with(agent, argv, folder, call, own.as_ref())
-    }
-
     /// A private folder for one process, which goes when this is dropped.
     pub(crate) fn scratch(&self) -> Result<TempDir, Failure> {
         self.with_socket(|_, own| TempDir::new_in(own))?.map_err(Failure::passing)
     }
 
+    /// Says how an agent's program is started. `call` is the task, if the process serves only one.
     /// `scratch` is its `TMPDIR` if it is confined: a name, or a folder from [`Self::scratch`].
-    pub(crate) fn launch_with(
+    pub(crate) fn launch(
         &self,
         agent: &Agent,
         argv: &[Template],
@@ -158,42 +115,23 @@ impl Host {
         Ok(launch)
     }
 
+    /// Starts a process. `name` stands before what it logs.
     pub(crate) fn spawn(
-        &self,
-        declaration: Declaration<'_>,
-        launch: Launch,
-    ) -> Result<Process, Failure> {
-        self.spawn_as(&declaration.agent.name, &declaration.roster.mask, launch)
-    }
-
-    /// `name` stands before what it logs.
-    pub(crate) fn spawn_as(
         &self,
         name: &str,
         mask: &Arc<Mask>,
         launch: Launch,
     ) -> Result<Process, Failure> {
         let log = self.log.map(|log| -> Log {
-            let (agent, mask, filters) = (name.to_owned(), mask.clone(), self.log_filters.clone());
+            let (agent, mask, filter) = (name.to_owned(), mask.clone(), self.log_filter.clone());
             Box::new(move |lines| {
-                let mut text = mask.text(&String::from_utf8_lossy(lines));
-                for filter in lock(&filters).iter().filter_map(Weak::upgrade) {
-                    text = filter(&text);
-                }
-                for line in text.lines() {
+                for line in filter.text(&mask.text(&String::from_utf8_lossy(lines))).lines() {
                     log(&agent, line);
                 }
             })
         });
         let spawned = self.keeper().and_then(|keeper| keeper.spawn(launch, log));
         spawned.map_err(|why| Failure::passing(format!("cannot start a process: {why}")))
-    }
-
-    /// Has all that agents log pass through `filter`, for as long as the caller holds on to it.
-    pub fn filter_log(&self, filter: &Arc<LogFilter>) {
-        let mut filters = lock(&self.log_filters);
-        filters.retain(|filter| filter.strong_count() > 0);
-        filters.push(Arc::downgrade(filter));
     }
 
     fn keeper(&self) -> std::io::Result<Arc<Keeper>> {

@@ -6,37 +6,59 @@
 mod admission;
 mod bridge;
 mod catalogue;
+mod chat;
 mod cluster;
 mod command;
 mod environment;
+mod exchange;
 mod fabric;
 mod harness;
 mod host;
+mod kinds;
+mod limits;
 mod link;
+mod loan;
+mod log_filter;
 mod mask;
 mod mcp;
 mod memory;
 mod model;
+mod node;
+mod offer;
 mod performer;
 mod process;
 mod roster;
 mod sandbox;
 mod socket;
+mod stores;
+mod turns;
 mod worker;
 
-pub use admission::{Admission, Application, Slots};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use admission::Admission;
 pub use catalogue::Catalogue;
-pub use cluster::{Ability, Listed, Peers, Standing, lacks};
+pub use chat::Chat;
+pub use cluster::{Ability, Joined, Listed, Peers, Standing, lacks};
 pub use environment::{AGENT_VARIABLE, Environment};
-pub use fabric::{Fabric, Joined, Post, PublishedEvent, Reach};
-pub use harness::{Assignment, Delivery, HARNESS_COMMAND, Parent};
-pub use host::{Host, LogFilter, Serving, Stores, lock};
-pub use link::{Clearance, Letter, Link, Mark, Output, Query, Signal, Task};
+pub use fabric::{Fabric, Fanout, Post, PublishedEvent, Wire};
+pub use harness::{Assignment, Delivery, HARNESS_COMMAND};
+pub use host::{Host, Serving};
+pub use limits::Slots;
+pub use link::{Clearance, Letter, Link, Mark, Output, Parent, Query, Signal, Task};
+pub use log_filter::{LogFilter, RedactedValues};
 pub use mask::Mask;
-pub use model::{Chat, Conversation, read_answer};
-pub use performer::Offer;
+pub use model::{Conversation, read_answer};
+pub use offer::Offer;
+pub use performer::Application;
 pub use process::{KEEPER_NAME, Keeper, is_below_keeper, keep};
 pub use roster::Roster;
 pub use sandbox::{CONFINE_COMMAND, confine};
 pub use socket::TaskClient;
-pub use worker::{Applicant, Wire};
+pub use stores::Stores;
+pub use worker::Applicant;
+
+/// Locks a mutex whose contents stay sound whatever panics.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

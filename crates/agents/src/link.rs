@@ -14,8 +14,7 @@ use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Parent;
-use crate::admission::Slot;
+use crate::limits::Slot;
 
 /// One attempt at a task, as its agent is given it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -117,6 +116,15 @@ pub struct Letter {
     pub signal: Signal,
 }
 
+/// The run, as the parent of its coding agents.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parent {
+    /// Resumes its endpoint.
+    pub token: String,
+    /// Whether an agent that may be in a sandbox asked for the run.
+    pub is_guarded: bool,
+}
+
 /// A task's line to its runner. Signals arrive in order, and sending waits while the runner is behind.
 #[derive(Debug, Clone)]
 pub struct Link {
@@ -131,14 +139,8 @@ pub struct Link {
 
 impl Link {
     pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
-        Self {
-            number,
-            runner,
-            lease: None,
-            slot: Weak::new(),
-            is_left: Arc::default(),
-            parent: None,
-        }
+        let (lease, slot, is_left, parent) = Default::default();
+        Self { number, runner, lease, slot, is_left, parent }
     }
 
     /// Has the task begin only while its run's lease holds.

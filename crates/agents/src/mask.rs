@@ -8,7 +8,7 @@ use skep_protocol::{Call, Data, Failure, Request, Update, text};
 
 use crate::{Output, Query, Signal};
 
-const MASKED: &str = "***";
+pub(crate) const MASKED: &str = "***";
 
 /// A shorter value is no secret, and masking it would garble ordinary text.
 const SHORTEST: usize = 4;
@@ -16,7 +16,7 @@ const SHORTEST: usize = 4;
 /// Replaces each of some values with `***`.
 #[derive(Default)]
 pub struct Mask {
-    /// Longest first, so that a secret which holds another is masked whole.
+    /// The longest is first, so that a secret which holds another is masked whole.
     secrets: Vec<String>,
 }
 
@@ -50,32 +50,24 @@ impl Mask {
             return;
         }
         match signal {
-            Signal::Progress(data)
-            | Signal::Query(
-                Query::Request(
-                    Request::Search(data) | Request::Remember(data) | Request::DropFiles(data),
-                ),
-                _,
-            ) => {
-                self.data(data);
-            }
+            Signal::Query(query, _) => self.query(query),
+            Signal::Progress(data) => self.data(data),
             Signal::Finished(outcome) => self.outcome(outcome),
-            Signal::Lost(text) | Signal::Query(Query::Request(Request::Ask(text)), _) => {
-                self.string(text);
-            }
-            Signal::Query(Query::Request(Request::Update(update)), _) => self.update(update),
-            Signal::Query(Query::Request(Request::Call(call)) | Query::Tool { call, .. }, _) => {
-                self.call(call);
-            }
-            Signal::Query(Query::Replied(reply), _) => self.reply(Arc::make_mut(reply)),
-            Signal::Query(
-                Query::Request(Request::Get(_) | Request::List(_))
-                | Query::MayCallModel
-                | Query::Mark(_)
-                | Query::InLine(_)
-                | Query::Handle(_),
-                _,
-            ) => {}
+            Signal::Lost(why) => self.string(why),
+        }
+    }
+
+    fn query(&self, query: &mut Query) {
+        match query {
+            Query::Request(
+                Request::Search(data) | Request::Remember(data) | Request::DropFiles(data),
+            ) => self.data(data),
+            Query::Request(Request::Ask(question)) => self.string(question),
+            Query::Request(Request::Update(update)) => self.update(update),
+            Query::Request(Request::Call(call)) | Query::Tool { call, .. } => self.call(call),
+            Query::Replied(reply) => self.reply(Arc::make_mut(reply)),
+            Query::Request(Request::Get(_) | Request::List(_)) => {}
+            Query::MayCallModel | Query::Mark(_) | Query::InLine(_) | Query::Handle(_) => {}
         }
     }
 
@@ -109,13 +101,15 @@ impl Mask {
             Value::Number(number) if self.secrets.contains(&number.to_string()) => {
                 *value = MASKED.into();
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.value(item);
+                }
+            }
             Value::Object(entries) => {
                 if entries.keys().any(|key| self.finds(key)) {
-                    *entries = std::mem::take(entries)
-                        .into_iter()
-                        .map(|(k, v)| (self.text(&k), v))
-                        .collect();
+                    let masked = |(key, item): (String, _)| (self.text(&key), item);
+                    *entries = std::mem::take(entries).into_iter().map(masked).collect();
                 }
                 for item in entries.values_mut() {
                     self.value(item);

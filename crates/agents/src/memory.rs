@@ -7,18 +7,18 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
 use skep_memory::{Balance, Note, Scope, Search};
-use skep_protocol::{Failure, Target, value};
+use skep_protocol::{Failure, value};
 use skep_store::{Filter, RunId, Source};
 use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
 use skep_swarm::memory::{DROP_FILES, OPERATIONS, SEARCH};
 
-use crate::performer::{Declaration, Performer};
-use crate::{Link, Offer, Output, Task};
+use crate::performer::{Declaration, Performer, TaskContext};
+use crate::{Offer, Output};
 
 const DEFAULT_HITS: usize = 5;
 
-pub(crate) struct Memory;
+pub(crate) struct MemoryAgent;
 
 /// The arguments of any operation. Each one's schema says which it takes.
 #[derive(Deserialize)]
@@ -38,13 +38,9 @@ struct Args {
 }
 
 #[async_trait]
-impl Performer for Memory {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        _: &Link,
-    ) -> Result<Output, Failure> {
+impl Performer for MemoryAgent {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, .. } = context;
         let target = &task.call.agent;
         let operation =
             OPERATIONS.iter().find(|operation| Some(operation.name) == target.tool.as_deref());
@@ -56,8 +52,7 @@ impl Performer for Memory {
         let args =
             args.map_err(|why| Failure::lasting(format!("bad arguments for `{target}`: {why}")))?;
 
-        let (swarm, clearance) =
-            (&declaration.roster.bundle().swarms()[task.swarm], &task.clearance);
+        let (swarm, clearance) = (declaration.swarm, &task.clearance);
         let granted = Vec::from_iter(
             clearance.scopes.iter().filter(|listed| args.scope.is_none_or(|only| only == **listed)),
         );
@@ -75,10 +70,8 @@ impl Performer for Memory {
         let usual = *usual
             .ok_or_else(|| Failure::lasting("the `agent` scope is for an agent's own requests"))?;
 
-        let (library, run) = (
-            declaration.roster.library(task.swarm),
-            task.run.parse::<RunId>().map_err(Failure::lasting)?,
-        );
+        let library = declaration.roster.library(task.swarm);
+        let run: RunId = task.run.parse().map_err(Failure::lasting)?;
         if operation.name == SEARCH {
             let hits = library.search(Search {
                 query: &args.text,
@@ -123,18 +116,16 @@ impl Performer for Memory {
     }
 
     async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let offers =
-            OPERATIONS.iter().filter(|operation| operation.name != DROP_FILES).map(|operation| {
-                Offer {
-                    target: Target {
-                        agent: declaration.agent.name.clone(),
-                        tool: Some(operation.name.into()),
-                    },
-                    description: Some(operation.description.into()),
-                    input_schema: Some(operation.offered_input()),
-                    output_schema: None,
-                }
-            });
+        let offered = OPERATIONS.iter().filter(|operation| operation.name != DROP_FILES);
+        let offers = offered.map(|operation| {
+            let description = Some(operation.description.into());
+            Offer::tool(
+                &declaration.agent.name,
+                operation.name,
+                description,
+                operation.offered_input(),
+            )
+        });
         Ok(Some(offers.collect()))
     }
 }

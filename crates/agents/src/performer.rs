@@ -2,15 +2,16 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use skep_protocol::{Failure, Target};
-use skep_store::RunId;
-use skep_swarm::Agent;
+use skep_protocol::{Call, Failure, Target, value};
+use skep_store::{RunId, Store};
+use skep_swarm::{Agent, Swarm, Template};
 
-use crate::{Application, Link, Output, Roster, Task};
+use crate::limits::Limits;
+use crate::process::{Launch, Process};
+use crate::{Host, Link, Mask, Offer, Output, Roster, Task};
 
 /// One kind of agent.
 #[async_trait]
@@ -26,12 +27,7 @@ pub(crate) trait Performer: Send + Sync {
         Ok(None)
     }
 
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure>;
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure>;
 
     /// The tools of an agent that has tools of its own.
     async fn tools(&self, _: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
@@ -48,41 +44,85 @@ pub(crate) trait Performer: Send + Sync {
 /// Room for one task at a worker, a server or another node.
 #[async_trait]
 pub(crate) trait Reservation: Send + Sync {
-    /// `None` if the room had gone before the task got there, so that it has not begun.
-    async fn perform(
-        self: Box<Self>,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Option<Result<Output, Failure>>;
+    /// Returns `None` if the room had gone before the task got there, so that it has not begun.
+    async fn perform(self: Box<Self>, context: TaskContext<'_>) -> Option<Result<Output, Failure>>;
+}
+
+/// What has to be known of a task in order to admit it.
+#[derive(Debug, Clone)]
+pub struct Application {
+    /// The position, in the bundle, of the swarm that declares the agent.
+    pub swarm: usize,
+    pub target: Target,
+    pub priority: i32,
+    pub has_files: bool,
+    /// How many workers or servers have gone while they had it.
+    pub losses: u32,
+    pub timeout: Option<Duration>,
+}
+
+/// One attempt at a task, with its agent and its line to the run.
+#[derive(Clone, Copy)]
+pub(crate) struct TaskContext<'a> {
+    pub(crate) declaration: Declaration<'a>,
+    pub(crate) task: &'a Task,
+    pub(crate) link: &'a Link,
 }
 
 /// An agent's declaration, and what surrounds it.
 #[derive(Clone, Copy)]
 pub(crate) struct Declaration<'a> {
+    /// Through this, an agent finds the other agents, the models and memory.
     pub(crate) roster: &'a Roster,
+    pub(crate) host: &'a Host,
+    pub(crate) mask: &'a Arc<Mask>,
+    pub(crate) swarm: &'a Swarm,
     /// The swarm's position in the bundle.
-    pub(crate) swarm: usize,
+    pub(crate) swarm_index: usize,
     pub(crate) agent: &'a Agent,
     pub(crate) folder: &'a Path,
+    pub(crate) limits: &'a Limits,
+    /// A child swarm has none: the scheduler runs it.
+    pub(crate) performer: Option<&'a dyn Performer>,
 }
 
-impl Declaration<'_> {
+impl<'a> Declaration<'a> {
     /// The name of the swarm's shared space.
-    pub(crate) fn space(&self) -> &str {
-        &self.roster.bundle().swarms()[self.swarm].name
+    pub(crate) fn space(&self) -> &'a str {
+        &self.swarm.name
     }
-}
 
-/// Something that can be called, as a model is told of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    #[serde(rename = "agent")]
-    pub target: Target,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub description: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub input_schema: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output_schema: Option<Value>,
+    pub(crate) fn store(&self) -> &'a Arc<dyn Store> {
+        &self.host.stores.store
+    }
+
+    pub(crate) fn performer(&self) -> Result<&'a dyn Performer, Failure> {
+        self.performer.ok_or_else(|| Failure::lasting("only a run can start a child swarm"))
+    }
+
+    /// Fills in a part of the declaration that is the same for all tasks.
+    pub(crate) fn render(&self, template: &Template) -> Result<String, Failure> {
+        self.host.environment.render(template, None)
+    }
+
+    /// Fills in headers, or the parameters of a query.
+    pub(crate) fn render_all<'t>(
+        &self,
+        named: impl IntoIterator<Item = (&'t String, &'t Template)>,
+    ) -> Result<Vec<(String, String)>, Failure> {
+        named
+            .into_iter()
+            .map(|(name, template)| Ok((name.clone(), self.render(template)?)))
+            .collect()
+    }
+
+    /// Says how the agent's program is started. `call` is the task, if the process serves only one.
+    pub(crate) fn launch(&self, argv: &[Template], call: Option<&Call>) -> Result<Launch, Failure> {
+        let scratch = value::hash(&format!("{}/{}", self.folder.display(), self.agent.name));
+        self.host.launch(self.agent, argv, self.folder, call, scratch.as_ref())
+    }
+
+    pub(crate) fn spawn(&self, launch: Launch) -> Result<Process, Failure> {
+        self.host.spawn(&self.agent.name, self.mask, launch)
+    }
 }

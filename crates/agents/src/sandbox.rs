@@ -48,7 +48,7 @@ pub(crate) struct Provided<'a> {
 }
 
 /// The folders that no sandbox reaches. Landlock only ever allows, and always a whole tree.
-struct State {
+struct StateFolders {
     folders: Vec<PathBuf>,
     plugins: PathBuf,
 }
@@ -65,7 +65,7 @@ fn resolve_parent(path: &Path) -> PathBuf {
     parts.map_or_else(|| path.to_owned(), |(parent, name)| resolve(parent).join(name))
 }
 
-impl State {
+impl StateFolders {
     fn find(stores: &Stores) -> Self {
         // Whoever may write beside a link to the state can put another in its place.
         let folders = stores.state.iter().flat_map(|folder| {
@@ -144,7 +144,7 @@ pub(crate) fn wrap(
     };
     let places = |paths: &[Template]| paths.iter().map(place).collect::<Result<Vec<_>, _>>();
     let (mut read, mut write) = (places(&sandbox.read)?, places(&sandbox.write)?);
-    let state = State::find(stores);
+    let state = StateFolders::find(stores);
     read.push(resolve(&launch.folder));
     for path in read.iter().chain(&write) {
         state.check(path)?;
@@ -216,7 +216,7 @@ mod tests {
             std::fs::create_dir_all(opt.join(folder)).unwrap();
         }
         std::os::unix::fs::symlink("team", opt.join("link")).unwrap();
-        let state = State { folders: vec![opt.join("team/skep")], plugins: PathBuf::new() };
+        let state = StateFolders { folders: vec![opt.join("team/skep")], plugins: PathBuf::new() };
         let mut allowed = Vec::new();
         state.allow_around(opt.clone(), &mut allowed);
         allowed.sort();

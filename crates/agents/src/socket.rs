@@ -16,8 +16,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::host::lock;
 use crate::link::task_is_over;
+use crate::lock;
 use crate::{Link, Query, Signal};
 
 pub(crate) const SOCKET_VARIABLE: &str = "SKEP_TASK_SOCKET";

@@ -1,29 +1,22 @@
 //! Masks the fields that a swarm lists under `redact`, and their values wherever those come up.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde_json::Value;
-use skep_protocol::{Data, Entry, Key, text};
+use skep_agents::RedactedValues;
+use skep_protocol::{Data, Entry, Key};
 use skep_store::Version;
 use skep_swarm::{Bundle, Swarm};
 
 const MASKED: &str = "***";
-/// A value of this length, such as a card's check digits, is masked only where it is a whole word.
-/// A shorter one is masked only in its own field, since that would garble ordinary text.
-const SHORTEST: usize = 3;
 
 /// Knows which fields are listed, and the values that it has seen in them.
 #[derive(Clone, Default)]
 pub struct Redactor {
     /// It is absent if no swarm of the bundle lists a field.
     bundle: Option<Arc<Bundle>>,
-    values: IndexSet<String>,
-    /// Each way in which a value may be written, with that value's position.
-    spellings: HashMap<String, usize>,
-    /// The lengths of the spellings, by their first bytes. So a text is read once, however many there are.
-    lengths: HashMap<[u8; SHORTEST], BTreeSet<usize>>,
+    values: RedactedValues,
 }
 
 impl Redactor {
@@ -70,7 +63,8 @@ impl Redactor {
                 _ => {}
             }
         }
-        found.retain(|text| text.len() >= SHORTEST && !self.values.contains(text));
+        found
+            .retain(|text| text.len() >= RedactedValues::SHORTEST && !self.values().contains(text));
         found
     }
 
@@ -109,57 +103,21 @@ impl Redactor {
 
     /// Masks these values from now on.
     pub fn extend(&mut self, values: impl IntoIterator<Item = String>) {
-        for value in values {
-            let spellings = text::spellings(&value);
-            let (position, _) = self.values.insert_full(value);
-            for spelling in spellings {
-                if let Some(start) = spelling.as_bytes().first_chunk() {
-                    self.lengths.entry(*start).or_default().insert(spelling.len());
-                    self.spellings.insert(spelling, position);
-                }
-            }
-        }
+        self.values.extend(values);
     }
 
     /// The values that it knows, in the order in which it learned them.
     pub(crate) fn values(&self) -> &IndexSet<String> {
-        &self.values
-    }
-
-    /// Where each value that it knows stands in the text, with that value's position.
-    fn find<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, usize, usize)> + 'a {
-        let is_word_at = |at: usize| text.as_bytes().get(at).is_some_and(u8::is_ascii_alphanumeric);
-        let value_at = move |start: usize| {
-            let lengths = self.lengths.get(text.as_bytes()[start..].first_chunk()?)?;
-            lengths.iter().rev().find_map(|&length| {
-                let (end, position) =
-                    (start + length, self.spellings.get(text.get(start..start + length)?)?);
-                let is_within_word =
-                    is_word_at(end) || start.checked_sub(1).is_some_and(is_word_at);
-                (length > SHORTEST || !is_within_word).then_some((start, end, *position))
-            })
-        };
-        let mut from = if self.values.is_empty() { text.len() } else { 0 };
-        std::iter::from_fn(move || {
-            let found = (from..text.len()).find_map(value_at)?;
-            from = found.1;
-            Some(found)
-        })
+        self.values.values()
     }
 
     /// Those of the values that it knows which stand in the text.
     pub(crate) fn values_in(&self, text: &str) -> Vec<String> {
-        let positions = BTreeSet::from_iter(self.find(text).map(|(.., position)| position));
-        positions.into_iter().map(|position| self.values[position].clone()).collect()
+        self.values.values_in(text)
     }
 
     pub fn text(&self, text: &str) -> String {
-        let (mut masked, mut from) = (String::with_capacity(text.len()), 0);
-        for (start, end, _) in self.find(text) {
-            masked.extend([&text[from..start], MASKED]);
-            from = end;
-        }
-        masked + &text[from..]
+        self.values.text(text)
     }
 
     pub(crate) fn optional_text(&self, text: Option<impl AsRef<str>>) -> Option<String> {
@@ -175,7 +133,7 @@ impl Redactor {
             Value::Array(items) => items.iter().map(|item| self.value(item)).collect(),
             Value::Object(fields) => fields.iter().map(field).collect(),
             Value::String(text) => self.text(text).into(),
-            Value::Number(number) if self.values.contains(&number.to_string()) => MASKED.into(),
+            Value::Number(number) if self.values().contains(&number.to_string()) => MASKED.into(),
             _ => value.clone(),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skep_agents::{Peers, Standing};
+use skep_agents::{Peers, Roster, Standing};
 use tokio::time::sleep;
 
 use crate::{Served, Server};
@@ -31,8 +31,11 @@ impl Server {
             runs: self.dispatcher.active(),
             ..Standing::default()
         };
-        let rosters = self.swarms().iter().map(|served| served.roster.clone()).collect();
-        peers.advertise(&self.dispatcher.runtime.host, rosters, standing).await
+        peers.advertise(&self.dispatcher.runtime.host, self.rosters(), standing).await
+    }
+
+    fn rosters(&self) -> Vec<Arc<Roster>> {
+        self.swarms().iter().map(|served| served.roster.clone()).collect()
     }
 
     /// Goes on until the server stops.
@@ -58,7 +61,8 @@ impl Server {
                 sleep(ADVERT_PERIOD).await;
             }
         };
-        let both = async { tokio::join!(tell, peers.run(&self.dispatcher.runtime.host)) };
+        let take_tasks = peers.run(&self.dispatcher.runtime.host, || self.rosters());
+        let both = async { tokio::join!(tell, take_tasks) };
         self.stopping.run_until_cancelled(both).await;
         peers.leave().await;
     }

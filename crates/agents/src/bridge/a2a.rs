@@ -21,19 +21,19 @@ use url::Url;
 
 use super::blame;
 use super::cancellations::Cancellations;
-use super::request::{JSON, Request};
-use super::service::{Service, address};
-use crate::performer::{Declaration, Performer};
-use crate::{Link, Mask, Output, Query, Signal, Task};
+use super::request::{HttpRequest, JSON};
+use super::service::{HttpService, address};
+use crate::performer::{Declaration, Performer, TaskContext};
+use crate::{Link, Output, Query, Signal, Task};
 
 const CARD: &str = ".well-known/agent-card.json";
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const POLL: Duration = Duration::from_secs(2);
 
-pub(super) struct A2a {
+pub(crate) struct A2aBridge {
     declared: bridge::Service,
     /// If its card cannot be read, the next task tries again.
-    client: OnceCell<Arc<Client>>,
+    client: OnceCell<Arc<A2aClient>>,
     cancellations: Cancellations,
 }
 
@@ -45,34 +45,15 @@ struct Card {
     supported_interfaces: Vec<AgentInterface>,
 }
 
-struct Client {
-    service: Service,
+struct A2aClient {
+    service: HttpService,
     endpoint: Url,
     tenant: Option<String>,
-    mask: Arc<Mask>,
-}
-
-/// Asks for a task to be cancelled if it is left unfinished, unless its run will come back to it.
-struct Unfinished<'a> {
-    client: Arc<Client>,
-    id: Option<String>,
-    link: &'a Link,
-    cancellations: &'a Cancellations,
-}
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        let Some(id) = self.id.take().filter(|_| !self.link.is_left()) else { return };
-        let client = self.client.clone();
-        self.cancellations.send(async move {
-            client.call::<Value>(methods::CANCEL_TASK, json!({ "id": id })).await
-        });
-    }
 }
 
 /// What the journal keeps of the agent's task, so that an attempt after a crash goes on with it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Handle {
+struct Checkpoint {
     id: String,
     /// How many questions it has asked.
     questions: u32,
@@ -80,7 +61,7 @@ struct Handle {
     latest: String,
 }
 
-impl Handle {
+impl Checkpoint {
     fn after(&self, task: &a2a::Task) -> Self {
         let status = value::digest(&task.status);
         let id = task.id.clone();
@@ -96,20 +77,18 @@ fn unfit(what: &str) -> impl Fn(serde_json::Error) -> Failure {
     move |why| Failure::lasting(format!("{what} is not as A2A {} has it: {why}", a2a::VERSION))
 }
 
-impl Client {
+impl A2aClient {
     async fn open(
         declared: &bridge::Service,
         declaration: Declaration<'_>,
     ) -> Result<Self, Failure> {
-        let (environment, mask) =
-            (&declaration.roster.host.environment, declaration.roster.mask.clone());
-        let given = declared.base_url.as_ref().map(|url| environment.render(url, None));
+        let given = declared.base_url.as_ref().map(|url| declaration.render(url));
         let mut url = address(&given.transpose()?.unwrap_or_default())?;
         if !url.path().ends_with(".json") {
             url.set_path(&format!("{}/{CARD}", url.path().trim_end_matches('/')));
         }
-        let service = Service::new(declared, url.clone(), declaration)?;
-        let card = service.send(Request::get(url.clone()), &mask, None).await;
+        let service = HttpService::new(declared, url.clone(), declaration)?;
+        let card = service.send(HttpRequest::get(url.clone()), None).await;
         let card = card.map_err(|why| blame(&url.path(), why))?;
         let card: Card = serde_json::from_slice(&card.bytes).map_err(unfit("its card"))?;
         let interface = card.supported_interfaces.into_iter().find(|offered| {
@@ -125,7 +104,7 @@ impl Client {
                 "its card names {other}, and a bridge goes to no other host"
             )));
         }
-        Ok(Self { service, endpoint, tenant: interface.tenant, mask })
+        Ok(Self { service, endpoint, tenant: interface.tenant })
     }
 
     async fn call<T: DeserializeOwned>(
@@ -142,8 +121,9 @@ impl Client {
         ]);
         let body =
             Some(value::json(JsonRpcRequest::new(1.into(), method, Some(params))).to_string());
-        let request = Request { method: Method::POST, url: self.endpoint.clone(), headers, body };
-        let answer = self.service.send(request, &self.mask, None).await?;
+        let request =
+            HttpRequest { method: Method::POST, url: self.endpoint.clone(), headers, body };
+        let answer = self.service.send(request, None).await?;
         let JsonRpcResponse { result, error, .. } =
             json::read(&answer.bytes).map_err(unfit("its answer"))?;
         match error {
@@ -210,26 +190,25 @@ async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Messa
     Ok(Message { task_id, context_id, ..Message::new(Role::User, parts) })
 }
 
-impl A2a {
-    pub(super) fn new(declared: bridge::Service) -> Self {
+impl A2aBridge {
+    pub(crate) fn new(declared: bridge::Service) -> Self {
         Self { declared, client: OnceCell::new(), cancellations: Cancellations::default() }
     }
 
-    async fn converse(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Value, Failure> {
-        let open = async || Client::open(&self.declared, declaration).await.map(Arc::new);
+    async fn converse(&self, context: TaskContext<'_>) -> Result<Value, Failure> {
+        let TaskContext { declaration, task, link } = context;
+        let open = async || A2aClient::open(&self.declared, declaration).await.map(Arc::new);
         let client = self.client.get_or_try_init(open).await?;
-        let mut unfinished = Unfinished {
-            client: client.clone(),
-            id: None,
-            link,
-            cancellations: &self.cancellations,
-        };
-        let stored = task.handle.as_deref().and_then(|handle| Handle::deserialize(handle).ok());
+        // A task that is left unfinished is cancelled, unless its run will come back to it.
+        let mut unfinished = scopeguard::guard(None::<String>, |id| {
+            if let Some(id) = id.filter(|_| !link.is_left()) {
+                let (client, params) = (client.clone(), json!({ "id": id }));
+                let cancel =
+                    async move { client.call::<Value>(methods::CANCEL_TASK, params).await };
+                self.cancellations.send(cancel);
+            }
+        });
+        let stored = task.handle.as_deref().and_then(|handle| Checkpoint::deserialize(handle).ok());
         let earlier = match &stored {
             Some(handle) => client.take_up(&handle.id).await?,
             None => None,
@@ -245,8 +224,8 @@ impl A2a {
                 SendMessageResponse::Message(message) => return Ok(read(message.parts)),
                 SendMessageResponse::Task(task) => task,
             };
-            unfinished.id = Some(theirs.id.clone()).filter(|_| !theirs.status.state.is_terminal());
-            if unfinished.id.is_some() && handle.after(&theirs) != handle {
+            *unfinished = Some(theirs.id.clone()).filter(|_| !theirs.status.state.is_terminal());
+            if unfinished.is_some() && handle.after(&theirs) != handle {
                 handle = handle.after(&theirs);
                 link.ask(Query::Handle(value::json(&handle).into())).await?;
             }
@@ -303,15 +282,10 @@ impl A2a {
 }
 
 #[async_trait]
-impl Performer for A2a {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
-        let outcome = self.converse(declaration, task, link).await;
-        outcome.map(Output::new).map_err(|why| blame(&declaration.agent.name, why))
+impl Performer for A2aBridge {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let outcome = self.converse(context).await;
+        outcome.map(Output::new).map_err(|why| blame(&context.declaration.agent.name, why))
     }
 
     async fn dismiss(&self) {

@@ -12,51 +12,43 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::openapi::{self, Api};
-use super::request::{Described, FORM, JSON, Request, Shape, Slots};
-use super::service::{Service, address};
+use super::request::{Described, FORM, HttpRequest, JSON, Places, Shape};
+use super::service::{HttpService, address};
 use super::{blame, checked, offer, operation_of};
-use crate::performer::{Declaration, Performer};
-use crate::{Link, Offer, Output, Task};
+use crate::performer::{Declaration, Performer, TaskContext};
+use crate::{Offer, Output};
 
-pub(super) enum Source {
+pub(crate) enum OperationSource {
     Declared(Operations<Route>),
     Document { place: Template, only: Vec<String> },
 }
 
-pub(super) struct Http {
+pub(crate) struct HttpBridge {
     declared: bridge::Service,
-    source: Source,
+    source: OperationSource,
     /// If it cannot be made ready, the next task tries again.
-    /// There is an [`Api`] if there is a document.
-    ready: OnceCell<(Service, Option<Api>)>,
+    ready: OnceCell<Ready>,
 }
 
-impl Http {
-    pub(super) fn new(declared: bridge::Service, source: Source) -> Self {
+/// There is an [`Api`] if there is a document.
+type Ready = (HttpService, Option<Api>);
+
+impl HttpBridge {
+    pub(crate) fn new(declared: bridge::Service, source: OperationSource) -> Self {
         Self { declared, source, ready: OnceCell::new() }
     }
 
-    async fn ready(
-        &self,
-        declaration: Declaration<'_>,
-    ) -> Result<&(Service, Option<Api>), Failure> {
+    async fn ready(&self, declaration: Declaration<'_>) -> Result<&Ready, Failure> {
         self.ready.get_or_try_init(|| self.prepare(declaration)).await
     }
 
-    async fn prepare(
-        &self,
-        declaration: Declaration<'_>,
-    ) -> Result<(Service, Option<Api>), Failure> {
-        let environment = &declaration.roster.host.environment;
-        let given = self
-            .declared
-            .base_url
-            .as_ref()
-            .map(|base_url| address(&environment.render(base_url, None)?));
+    async fn prepare(&self, declaration: Declaration<'_>) -> Result<Ready, Failure> {
+        let given = self.declared.base_url.as_ref().map(|url| address(&declaration.render(url)?));
+        let given = given.transpose()?;
         let (base, api) = match &self.source {
-            Source::Declared(_) => (given.transpose()?, None),
-            Source::Document { place, only } => {
-                let (given, place) = (given.transpose()?, environment.render(place, None)?);
+            OperationSource::Declared(_) => (given, None),
+            OperationSource::Document { place, only } => {
+                let place = declaration.render(place)?;
                 let url = place.contains("://").then(|| address(&place)).transpose()?;
                 let document = self.read(declaration, &place, url.as_ref(), given.as_ref()).await;
                 let document = document.map_err(|why| blame(&place, why))?;
@@ -65,10 +57,8 @@ impl Http {
             }
         };
         let lost = "give it a `base_url`: its document names no server, or one on another host than itself";
-        Ok((
-            Service::new(&self.declared, base.ok_or_else(|| Failure::lasting(lost))?, declaration)?,
-            api,
-        ))
+        let base = base.ok_or_else(|| Failure::lasting(lost))?;
+        Ok((HttpService::new(&self.declared, base, declaration)?, api))
     }
 
     /// The service's credentials go with the request for its document only if that is on its host.
@@ -81,15 +71,12 @@ impl Http {
     ) -> Result<Value, Failure> {
         let bytes = match url {
             None => {
-                let read = |file| {
-                    let mut bytes = Vec::new();
-                    Read::take(file, MAX_FILE_BYTES as u64 + 1)
-                        .read_to_end(&mut bytes)
-                        .map(|_| bytes)
-                };
-                std::fs::File::open(declaration.folder.join(place))
-                    .and_then(read)
-                    .map_err(Failure::lasting)?
+                let (path, mut bytes) = (declaration.folder.join(place), Vec::new());
+                let file = std::fs::File::open(path).map_err(Failure::lasting)?;
+                file.take(MAX_FILE_BYTES as u64 + 1)
+                    .read_to_end(&mut bytes)
+                    .map_err(Failure::lasting)?;
+                bytes
             }
             Some(url) => {
                 let mut declared =
@@ -97,8 +84,8 @@ impl Http {
                 if base.is_some_and(|base| base.origin() != url.origin()) {
                     (declared.headers, declared.query) = Default::default();
                 }
-                let service = Service::new(&declared, url.clone(), declaration)?;
-                service.send(Request::get(url.clone()), &declaration.roster.mask, None).await?.bytes
+                let service = HttpService::new(&declared, url.clone(), declaration)?;
+                service.send(HttpRequest::get(url.clone()), None).await?.bytes
             }
         };
         if bytes.len() > MAX_FILE_BYTES {
@@ -111,28 +98,20 @@ impl Http {
     fn operation(
         &self,
         name: &str,
-        service: &Service,
+        service: &HttpService,
         api: Option<&Api>,
     ) -> Result<Described, String> {
-        let Source::Declared(routes) = &self.source else {
+        let OperationSource::Declared(routes) = &self.source else {
             return api.ok_or("it has no document")?.operation(name);
         };
         let Operation { description, input_schema, action } = find(routes, name)?;
-        let slots = Slots::Usual(if service.takes_forms() { FORM } else { JSON });
-        let shape = Shape { route: action.clone(), slots };
-        Ok(Described {
-            description: description.clone(),
-            schema: input_schema.json().clone(),
-            shape,
-        })
+        let places = Places::Usual(if service.takes_forms() { FORM } else { JSON });
+        let (description, schema) = (description.clone(), input_schema.json().clone());
+        Ok(Described { description, schema, shape: Shape { route: action.clone(), places } })
     }
 
-    async fn call(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Value, Failure> {
+    async fn call(&self, context: TaskContext<'_>) -> Result<Value, Failure> {
+        let TaskContext { declaration, task, link } = context;
         let (service, api) = self.ready(declaration).await?;
         let request = || {
             let Described { schema, shape, .. } =
@@ -142,39 +121,28 @@ impl Http {
             if let Some(fields) = args.as_object_mut().filter(|_| api.is_some()) {
                 fields.retain(|_, value| !value.is_null());
             }
-            shape.request(
-                &service.base,
-                checked(&args, &Schema::new(schema)?)?,
-                &task.capsule.idempotency_key,
-            )
+            let args = checked(&args, &Schema::new(schema)?)?;
+            shape.request(&service.base, args, &task.capsule.idempotency_key)
         };
-        service
-            .send(request().map_err(Failure::lasting)?, &declaration.roster.mask, Some(link))
-            .await?
-            .value()
+        service.send(request().map_err(Failure::lasting)?, Some(link)).await?.value()
     }
 }
 
 #[async_trait]
-impl Performer for Http {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
-        self.call(declaration, task, link)
+impl Performer for HttpBridge {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        self.call(context)
             .await
             .map(Output::new)
-            .map_err(|why| blame(&task.call.agent, why))
+            .map_err(|why| blame(&context.task.call.agent, why))
     }
 
     async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
         let (service, api) =
             self.ready(declaration).await.map_err(|why| blame(&declaration.agent.name, why))?;
         let names = match &self.source {
-            Source::Declared(routes) => Vec::from_iter(routes.keys()),
-            Source::Document { .. } => api.iter().flat_map(Api::names).collect(),
+            OperationSource::Declared(routes) => Vec::from_iter(routes.keys()),
+            OperationSource::Document { .. } => api.iter().flat_map(Api::names).collect(),
         };
         let offer = |name: &String| {
             let Described { description, schema, .. } =

@@ -7,6 +7,7 @@ mod database;
 mod http;
 mod openapi;
 mod postgres;
+mod query;
 mod receipt;
 mod request;
 mod rounding;
@@ -16,26 +17,14 @@ mod sqlite;
 use std::collections::HashSet;
 
 use serde_json::{Map, Value};
-use skep_protocol::{Call, Failure, Target, value};
+use skep_protocol::{Call, Failure, value};
 use skep_swarm::Schema;
-use skep_swarm::bridge::Bridge;
 
-use self::a2a::A2a;
-use self::database::Sql;
-use self::http::{Http, Source};
+pub(crate) use self::a2a::A2aBridge;
+pub(crate) use self::database::SqlBridge;
+pub(crate) use self::http::{HttpBridge, OperationSource};
 use crate::Offer;
-use crate::performer::{Declaration, Performer};
-
-pub(crate) fn performer(bridge: Bridge) -> Box<dyn Performer> {
-    match bridge {
-        Bridge::Http(service, routes) => Box::new(Http::new(service, Source::Declared(routes))),
-        Bridge::OpenApi(service, place, only) => {
-            Box::new(Http::new(service, Source::Document { place, only }))
-        }
-        Bridge::A2a(service) => Box::new(A2a::new(service)),
-        Bridge::Sql(database, queries) => Box::new(Sql::new(database, queries)),
-    }
-}
+use crate::performer::Declaration;
 
 fn offer(
     declaration: Declaration<'_>,
@@ -44,12 +33,8 @@ fn offer(
     schema: Value,
 ) -> Offer {
     let about = declaration.agent.description.iter().chain(description).map(String::as_str);
-    Offer {
-        target: Target { agent: declaration.agent.name.clone(), tool: Some(name.into()) },
-        description: Some(Vec::from_iter(about).join(" ")).filter(|about| !about.is_empty()),
-        input_schema: Some(schema),
-        output_schema: None,
-    }
+    let about = Some(Vec::from_iter(about).join(" ")).filter(|about| !about.is_empty());
+    Offer::tool(&declaration.agent.name, name, about, schema)
 }
 
 fn operation_of(call: &Call) -> &str {

@@ -6,20 +6,21 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use scopeguard::ScopeGuard;
 use serde_json::Value;
 use skep_protocol::value::as_text;
 use skep_protocol::{Failure, json};
 use skep_store::postgres::{Address, explain};
+use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
-use tokio_postgres::{CancelToken, Client};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::bytes::BytesMut;
 
 use super::cancellations::Cancellations;
-use super::database::{Query, READ_ONLY, Rows};
+use super::query::{READ_ONLY, Rows, SqlQuery};
 use super::receipt::{Receipt, Receipts, in_doubt};
-use crate::host::lock;
+use crate::lock;
 
 const NO_SUBQUERY: &str = "a bridge reads rows only from SELECT, or from RETURNING, with no write \
     inside a WITH; put anything else into a function, and select from that";
@@ -29,25 +30,14 @@ const STATUS_POLL: Duration = Duration::from_millis(100);
 
 /// The connections that no task uses. There are at most as many as the bridge's `concurrency`.
 #[derive(Default)]
-pub(super) struct Postgres {
-    idle: Mutex<Vec<Link>>,
+pub(super) struct PostgresPool {
+    idle: Mutex<Vec<Connection>>,
     cancellations: Cancellations,
 }
 
-struct Link {
+struct Connection {
     client: Client,
     tls: MakeRustlsConnect,
-}
-
-/// Has the server end the query of a task that is cancelled.
-struct Canceller<'a>(Option<(CancelToken, MakeRustlsConnect)>, &'a Cancellations);
-
-impl Drop for Canceller<'_> {
-    fn drop(&mut self) {
-        if let Some((token, tls)) = self.0.take() {
-            self.1.send(async move { token.cancel_query(tls).await });
-        }
-    }
 }
 
 fn failure(error: tokio_postgres::Error) -> Failure {
@@ -66,7 +56,7 @@ fn failure(error: tokio_postgres::Error) -> Failure {
     }
 }
 
-async fn connect(url: &str) -> Result<Link, Failure> {
+async fn connect(url: &str) -> Result<Connection, Failure> {
     let address: Address =
         url.parse().map_err(|why| Failure::lasting(format!("its `url` {why}")))?;
     let patience = address.patience();
@@ -76,33 +66,36 @@ async fn connect(url: &str) -> Result<Link, Failure> {
         let Failure { message, retryable } = failure(error);
         Failure { message: format!("cannot connect to the database: {message}"), retryable }
     };
-    let connected = tokio::time::timeout(patience, address.connect()).await.map_err(silent)?;
-    let (client, connection) = connected.map_err(unreachable)?;
+    let attempt = tokio::time::timeout(patience, address.connect()).await.map_err(silent)?;
+    let (client, connection) = attempt.map_err(unreachable)?;
     tokio::spawn(connection);
-    Ok(Link { client, tls: address.tls })
+    Ok(Connection { client, tls: address.tls })
 }
 
-impl Postgres {
+impl PostgresPool {
     pub(super) async fn run(
         &self,
         url: &str,
-        query: Query,
+        query: SqlQuery,
         receipts: &Receipts<'_>,
     ) -> Result<Rows, Failure> {
         // A cancelled task may be dropped only after `close` has begun to wait.
         let _running = self.cancellations.token();
         let idle =
-            std::iter::from_fn(|| lock(&self.idle).pop()).find(|link| !link.client.is_closed());
-        let mut link = match idle {
-            Some(link) => link,
+            std::iter::from_fn(|| lock(&self.idle).pop()).find(|open| !open.client.is_closed());
+        let mut open = match idle {
+            Some(open) => open,
             None => connect(url).await?,
         };
-        let mut canceller =
-            Canceller(Some((link.client.cancel_token(), link.tls.clone())), &self.cancellations);
+        // The server is to end the query of a task that is cancelled.
+        let cancel =
+            scopeguard::guard((open.client.cancel_token(), open.tls.clone()), |(token, tls)| {
+                self.cancellations.send(async move { token.cancel_query(tls).await });
+            });
         // After a failure the connection is dropped, since rows may still be on their way.
-        let rows = ask(&mut link.client, query, receipts).await?;
-        canceller.0 = None;
-        lock(&self.idle).push(link);
+        let rows = ask(&mut open.client, query, receipts).await?;
+        ScopeGuard::into_inner(cancel);
+        lock(&self.idle).push(open);
         Ok(rows)
     }
 
@@ -126,7 +119,11 @@ async fn was_committed(client: &Client, receipt: &Receipt) -> Result<bool, Failu
     }
 }
 
-async fn ask(client: &mut Client, query: Query, receipts: &Receipts<'_>) -> Result<Rows, Failure> {
+async fn ask(
+    client: &mut Client,
+    query: SqlQuery,
+    receipts: &Receipts<'_>,
+) -> Result<Rows, Failure> {
     if query.may_write
         && let Some(receipt) = receipts.earlier().await?
         && was_committed(client, &receipt).await?
@@ -161,7 +158,7 @@ async fn ask(client: &mut Client, query: Query, receipts: &Receipts<'_>) -> Resu
     }
     {
         let stream = transaction
-            .query_raw(&statement, query.values.iter().map(Text))
+            .query_raw(&statement, query.values.iter().map(AsText))
             .await
             .map_err(failure)?;
         let mut stream = std::pin::pin!(stream);
@@ -183,7 +180,7 @@ async fn ask(client: &mut Client, query: Query, receipts: &Receipts<'_>) -> Resu
 
 /// A value in the text form of whichever type the server expects.
 #[derive(Debug)]
-struct Text<'a>(&'a Value);
+struct AsText<'a>(&'a Value);
 
 fn spell(value: &Value, kind: &Type) -> String {
     match (value, kind.kind()) {
@@ -205,7 +202,7 @@ fn spell(value: &Value, kind: &Type) -> String {
     }
 }
 
-impl ToSql for Text<'_> {
+impl ToSql for AsText<'_> {
     fn to_sql(
         &self,
         kind: &Type,

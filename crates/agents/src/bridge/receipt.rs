@@ -8,7 +8,6 @@ use serde_json::Value;
 use skep_protocol::{Data, Failure, value};
 use skep_store::RECEIPTS;
 
-use crate::Roster;
 use crate::Task;
 use crate::performer::Declaration;
 
@@ -22,7 +21,7 @@ pub(super) struct Receipt {
 
 /// Where one task's receipt is kept.
 pub(super) struct Receipts<'a> {
-    roster: &'a Roster,
+    declaration: Declaration<'a>,
     name: String,
 }
 
@@ -37,18 +36,18 @@ impl<'a> Receipts<'a> {
     pub(super) fn of(declaration: Declaration<'a>, task: &Task) -> Self {
         let call =
             value::digest((&task.capsule.idempotency_key, &task.call.agent, &task.call.args));
-        Self { roster: declaration.roster, name: format!("sql/{call}") }
+        Self { declaration, name: format!("sql/{call}") }
     }
 
     pub(super) async fn earlier(&self) -> Result<Option<Receipt>, Failure> {
-        let kept = self.roster.host.stores.store.recall(RECEIPTS, &self.name).await?;
+        let kept = self.declaration.store().recall(RECEIPTS, &self.name).await?;
         kept.map_or(Ok(None), |kept| Option::deserialize(&*kept.value).map_err(|_| in_doubt()))
     }
 
     /// `None` withdraws the receipt of a commit that is known to have failed.
     pub(super) async fn keep(&self, receipt: Option<Receipt>) -> Result<(), Failure> {
         let mut kept = Data::new(value::json(receipt));
-        self.roster.mask.data(&mut kept);
-        Ok(self.roster.host.stores.store.keep(RECEIPTS, &self.name, kept, None).await?)
+        self.declaration.mask.data(&mut kept);
+        Ok(self.declaration.store().keep(RECEIPTS, &self.name, kept, None).await?)
     }
 }

@@ -31,11 +31,11 @@ pub(super) enum ArgumentPlace {
 #[derive(Debug, Clone)]
 pub(super) struct Shape {
     pub(super) route: Route,
-    pub(super) slots: Slots,
+    pub(super) places: Places,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Slots {
+pub(super) enum Places {
     /// The arguments are the query, or else the fields of a body of this type, as the method has it.
     Usual(&'static str),
     Named(HashMap<String, ArgumentPlace>),
@@ -49,14 +49,14 @@ pub(super) struct Described {
     pub(super) shape: Shape,
 }
 
-pub(super) struct Request {
+pub(super) struct HttpRequest {
     pub(super) method: reqwest::Method,
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) body: Option<String>,
 }
 
-impl Request {
+impl HttpRequest {
     pub(super) fn get(url: Url) -> Self {
         Self { method: reqwest::Method::GET, url, headers: HeaderMap::new(), body: None }
     }
@@ -131,8 +131,8 @@ impl Shape {
         base: &Url,
         Arguments { fields: args, long_numbers }: Arguments<'_>,
         key: &str,
-    ) -> Result<Request, String> {
-        let mut request = Request::get(self.url(base, args)?);
+    ) -> Result<HttpRequest, String> {
+        let mut request = HttpRequest::get(self.url(base, args)?);
         request.method = match self.route.method {
             Method::Get => reqwest::Method::GET,
             Method::Post => reqwest::Method::POST,
@@ -144,19 +144,20 @@ impl Shape {
             request.headers.extend([header("idempotency-key", key)?]);
         }
         let rest = args.iter().filter(|(name, _)| self.route.holes().all(|hole| hole != *name));
-        match &self.slots {
-            Slots::Usual(kind) if !matches!(self.route.method, Method::Get | Method::Delete) => {
+        match &self.places {
+            Places::Usual(kind) if !matches!(self.route.method, Method::Get | Method::Delete) => {
                 let fields = Value::Object(
                     rest.map(|(name, given)| (name.clone(), given.clone())).collect(),
                 );
                 let json = || write_json(&fields, "", &long_numbers);
                 request.put("", &fields, &ArgumentPlace::Body((*kind).into()), json)?;
             }
-            slots => {
+            places => {
                 for (name, value) in rest {
-                    let slot = if let Slots::Named(slots) = slots { slots.get(name) } else { None };
+                    let place =
+                        if let Places::Named(places) = places { places.get(name) } else { None };
                     let json = || write_json(value, &pointer("", name), &long_numbers);
-                    request.put(name, value, slot.unwrap_or(&ArgumentPlace::Query(None)), json)?;
+                    request.put(name, value, place.unwrap_or(&ArgumentPlace::Query(None)), json)?;
                 }
             }
         }
@@ -164,30 +165,32 @@ impl Shape {
     }
 }
 
-impl Request {
+impl HttpRequest {
     /// `json` writes the value as a JSON body.
     fn put(
         &mut self,
         name: &str,
         value: &Value,
-        slot: &ArgumentPlace,
+        place: &ArgumentPlace,
         json: impl Fn() -> String,
     ) -> Result<(), String> {
         let is_nested = |given: &Value| {
             given.is_object()
                 || given.as_array().is_some_and(|all| all.iter().any(Value::is_object))
         };
-        match slot {
+        match place {
             ArgumentPlace::Query(_) | ArgumentPlace::Header if is_nested(value) => {
                 return Err(format!(
                     "`{name}` goes into the query or a header, so it cannot hold an object"
                 ));
             }
-            ArgumentPlace::Query(None) => items(value)
-                .iter()
-                .for_each(|item| _ = self.url.query_pairs_mut().append_pair(name, item)),
+            ArgumentPlace::Query(None) => {
+                for item in items(value) {
+                    self.url.query_pairs_mut().append_pair(name, &item);
+                }
+            }
             ArgumentPlace::Query(Some(between)) => {
-                _ = self.url.query_pairs_mut().append_pair(name, &items(value).join(between));
+                self.url.query_pairs_mut().append_pair(name, &items(value).join(between));
             }
             ArgumentPlace::Header => self.headers.extend([header(name, &items(value).join(","))?]),
             ArgumentPlace::Body(kind) => {

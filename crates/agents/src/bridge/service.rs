@@ -1,6 +1,8 @@
 //! Talking to one HTTP service: at its pace, within a size, and never to another host.
 
-use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
+use std::sync::Arc;
+
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
 use skep_models::{Backoff, LONGEST_PAUSE, http_client, retry_after};
@@ -9,8 +11,8 @@ use skep_protocol::{Failure, json};
 use skep_swarm::bridge;
 use url::Url;
 
-use super::request::{FORM, Request, header};
-use crate::admission::Pace;
+use super::request::{FORM, HttpRequest, header};
+use crate::limits::Pace;
 use crate::performer::Declaration;
 use crate::{Link, Mask};
 
@@ -20,7 +22,7 @@ const TRIES_WHEN_BUSY: u32 = 6;
 const COMPLAINT_BYTES: usize = 16 << 10;
 const AGENT: &str = concat!("skep/", env!("CARGO_PKG_VERSION"));
 
-pub(super) struct Service {
+pub(super) struct HttpService {
     pub(super) base: Url,
     client: Client,
     headers: HeaderMap,
@@ -29,9 +31,10 @@ pub(super) struct Service {
     /// Tasks are admitted at the same rate, but each may send several requests, and a late one.
     pace: Pace,
     backoff: Backoff,
+    mask: Arc<Mask>,
 }
 
-pub(super) struct Answer {
+pub(super) struct HttpBody {
     is_json: bool,
     pub(super) bytes: Vec<u8>,
 }
@@ -65,27 +68,20 @@ async fn read(mut response: Response, most: usize) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-impl Service {
+impl HttpService {
     pub(super) fn new(
         declared: &bridge::Service,
-        base: Url,
+        mut base: Url,
         declaration: Declaration<'_>,
     ) -> Result<Self, Failure> {
-        let environment = &declaration.roster.host.environment;
-        let render =
-            |(name, text): (&String, _)| Ok((name.clone(), environment.render(text, None)?));
-        let mut headers = HeaderMap::new();
-        for pair in [Ok(("user-agent".into(), AGENT.into()))]
-            .into_iter()
-            .chain(declared.headers.iter().map(render))
-        {
-            let (name, text): (String, String) = pair?;
+        let mut headers = HeaderMap::from_iter([(USER_AGENT, HeaderValue::from_static(AGENT))]);
+        for (name, text) in declaration.render_all(&declared.headers)? {
             let (name, value) = header(&name, text.trim()).map_err(Failure::lasting)?;
             headers.insert(name, value);
         }
-        let mut base = base;
         let mut query: Vec<_> = base.query_pairs().into_owned().collect();
-        query.extend(declared.query.iter().map(render).collect::<Result<Vec<_>, Failure>>()?);
+        query.extend(declaration.render_all(&declared.query)?);
+        let name = format!("{} of {}", declaration.agent.name, declaration.space());
         base.set_query(None);
         Ok(Self {
             client: http_client(base.as_str()).map_err(Failure::lasting)?,
@@ -93,12 +89,9 @@ impl Service {
             headers,
             query,
             max_bytes: declared.max_bytes,
-            pace: Pace::new(
-                declared.gap,
-                declaration.roster.host.stores.store.clone(),
-                format!("{} of {}", declaration.agent.name, declaration.space()),
-            ),
+            pace: Pace::new(declared.gap, declaration.store().clone(), name),
             backoff: Backoff::default(),
+            mask: declaration.mask.clone(),
         })
     }
 
@@ -109,7 +102,11 @@ impl Service {
     }
 
     /// The service's own headers and parameters take the place of any of the same name.
-    async fn attempt(&self, request: &Request, link: Option<&Link>) -> Result<Response, Failure> {
+    async fn attempt(
+        &self,
+        request: &HttpRequest,
+        link: Option<&Link>,
+    ) -> Result<Response, Failure> {
         let (mut url, mut headers) = (request.url.clone(), request.headers.clone());
         if !self.query.is_empty() {
             let theirs = request
@@ -138,10 +135,10 @@ impl Service {
     /// `link` is that of the task whose timeout is to stop while the request waits its turn.
     pub(super) async fn send(
         &self,
-        mut request: Request,
-        mask: &Mask,
+        mut request: HttpRequest,
+
         link: Option<&Link>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<HttpBody, Failure> {
         let (mut redirects, mut tries) = (0, 0);
         let response = loop {
             let response = self.attempt(&request, link).await?;
@@ -152,10 +149,8 @@ impl Service {
                     && asked.is_some()
                     && request.method.is_idempotent());
             if let Some(long) = asked.filter(|pause| is_busy && *pause > LONGEST_PAUSE) {
-                return Err(Failure::lasting(format!(
-                    "{status}; it asks to wait {} s",
-                    long.as_secs()
-                )));
+                let seconds = long.as_secs();
+                return Err(Failure::lasting(format!("{status}; it asks to wait {seconds} s")));
             } else if is_busy && tries + 1 < TRIES_WHEN_BUSY {
                 tries += 1;
                 let pause = self.backoff.pause(tries, asked);
@@ -168,23 +163,17 @@ impl Service {
             }
         };
         let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        let is_json = kind
-            .and_then(|content_type| content_type.to_str().ok()?.split(';').next())
-            .is_some_and(|media_type| {
-                media_type
-                    .trim()
-                    .rsplit(['/', '+'])
-                    .next()
-                    .is_some_and(|end| end.eq_ignore_ascii_case("json"))
-            });
+        let media_type = kind.and_then(|kind| kind.to_str().ok()?.split(';').next());
+        let suffix = media_type.and_then(|media_type| media_type.trim().rsplit(['/', '+']).next());
+        let is_json = suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"));
         if !status.is_success() {
             let complaint =
-                mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
+                self.mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
             let retryable = matches!(status.as_u16(), 408 | 429 | 500..);
             return Err(Failure { message: format!("{status}: {complaint}"), retryable });
         }
         match read(response, self.max_bytes).await? {
-            bytes if bytes.len() <= self.max_bytes => Ok(Answer { is_json, bytes }),
+            bytes if bytes.len() <= self.max_bytes => Ok(HttpBody { is_json, bytes }),
             _ => Err(Failure::lasting(format!(
                 "the response is longer than {} bytes (`max_bytes`)",
                 self.max_bytes
@@ -192,7 +181,12 @@ impl Service {
         }
     }
 
-    fn follow(&self, request: &mut Request, response: &Response, count: u32) -> Result<(), String> {
+    fn follow(
+        &self,
+        request: &mut HttpRequest,
+        response: &Response,
+        count: u32,
+    ) -> Result<(), String> {
         let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
         let next = location
             .and_then(|location| request.url.join(location).ok())
@@ -215,7 +209,7 @@ impl Service {
     }
 }
 
-impl Answer {
+impl HttpBody {
     pub(super) fn value(self) -> Result<Value, Failure> {
         let text = String::from_utf8(self.bytes)
             .map_err(|_| Failure::lasting("the response is not UTF-8 text"))?;

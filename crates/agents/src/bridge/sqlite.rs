@@ -4,27 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::types::{Value as Bound, ValueRef};
-use rusqlite::{
-    Connection, ErrorCode, InterruptHandle, OpenFlags, TransactionState, params_from_iter,
-};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionState, params_from_iter};
 use serde_json::Value;
 use skep_protocol::{Failure, value};
 use tokio::task::spawn_blocking;
 
-use super::database::{Query, READ_ONLY, Rows};
+use super::query::{READ_ONLY, Rows, SqlQuery};
 use super::receipt::{Receipt, Receipts, in_doubt};
 use super::rounding;
 
 const BUSY_WAIT: Duration = Duration::from_secs(5);
-
-/// Ends the query of a task that is cancelled.
-struct Interrupter(InterruptHandle);
-
-impl Drop for Interrupter {
-    fn drop(&mut self) {
-        self.0.interrupt();
-    }
-}
 
 fn failure(error: rusqlite::Error) -> Failure {
     let retryable = matches!(
@@ -52,7 +41,7 @@ fn open(path: &Path, may_write: bool) -> Result<Connection, Failure> {
 /// A write whose rows cannot be returned is undone, as its connection closes.
 pub(super) async fn run(
     path: PathBuf,
-    query: Query,
+    query: SqlQuery,
     receipts: &Receipts<'_>,
 ) -> Result<Rows, Failure> {
     // SQLite cannot tell afterwards whether a transaction was committed.
@@ -60,7 +49,9 @@ pub(super) async fn run(
         return Err(in_doubt());
     }
     let connection = open(&path, query.may_write)?;
-    let _interrupter = Interrupter(connection.get_interrupt_handle());
+    // This ends the query of a task that is cancelled.
+    let _interrupter =
+        scopeguard::guard(connection.get_interrupt_handle(), |query| query.interrupt());
     let asked = spawn_blocking(move || ask(&connection, query).map(|rows| (connection, rows)));
     let (connection, rows) = asked.await.map_err(Failure::lasting)??;
     if connection.transaction_state(None::<&str>).map_err(failure)? != TransactionState::Write {
@@ -75,8 +66,8 @@ pub(super) async fn run(
     Ok(rows)
 }
 
-/// Leaves its transaction open.
-fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
+/// Runs the query, and leaves its transaction open.
+fn ask(connection: &Connection, query: SqlQuery) -> Result<Rows, Failure> {
     // SQLite's integers are signed.
     let fit = |given| value::with_integers_in(given, &(i64::MIN.into()..=i64::MAX.into()));
     let values = Vec::from_iter(query.values.into_iter().map(fit));
@@ -95,13 +86,8 @@ fn ask(connection: &Connection, query: Query) -> Result<Rows, Failure> {
     while let Some(row) = cursor.next().map_err(failure)? {
         let length = |at| row.get_ref_unwrap(at).as_bytes().map_or(0, <[u8]>::len);
         rows.make_room((0..names.len()).map(length).sum())?;
-        rows.add(
-            names
-                .iter()
-                .enumerate()
-                .map(|(at, name)| (name.clone(), cell(row.get_ref_unwrap(at))))
-                .collect(),
-        )?;
+        let named = |(at, name): (usize, &String)| (name.clone(), cell(row.get_ref_unwrap(at)));
+        rows.add(names.iter().enumerate().map(named).collect())?;
     }
     Ok(rows)
 }

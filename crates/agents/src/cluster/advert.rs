@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_store::Node;
 
-use crate::{Joined, Offer};
+use crate::Offer;
 
 /// Nodes that differ in this share runs, and no tasks.
-pub(super) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 1;
 
 /// The part of an advert that every version of skep can read.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -27,6 +27,17 @@ pub struct Standing {
     pub workers: Vec<Joined>,
 }
 
+/// A remote worker, as it is listed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Joined {
+    pub id: String,
+    pub tags: Vec<String>,
+    /// The agents and tools whose tasks it gets.
+    pub serves: Vec<String>,
+    pub running: u32,
+    pub concurrency: u32,
+}
+
 /// A swarm that a node serves.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ability {
@@ -38,21 +49,21 @@ pub struct Ability {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Advert {
+pub(crate) struct Advert {
     #[serde(flatten)]
-    pub(super) standing: Standing,
-    pub(super) protocol: u32,
+    pub(crate) standing: Standing,
+    pub(crate) protocol: u32,
     /// The keys are from [`Need::line`](super::Need). For a remote agent, how many tasks its
     /// workers here take at once. For another, how many more it may start, if it has any.
-    pub(super) room: HashMap<String, usize>,
+    pub(crate) room: HashMap<String, usize>,
     /// What its remote workers offer, each after its swarm's name.
-    pub(super) tools: Vec<(String, Offer)>,
+    pub(crate) tools: Vec<(String, Offer)>,
     /// Patterns for the topics that its workers may hear.
-    pub(super) topics: Vec<String>,
+    pub(crate) topics: Vec<String>,
 }
 
 impl Advert {
-    pub(super) fn of(node: &Node) -> Option<Self> {
+    pub(crate) fn of(node: &Node) -> Option<Self> {
         serde_json::from_str(node.about.as_ref()?)
             .ok()
             .filter(|advert: &Self| advert.protocol == PROTOCOL)

@@ -1,41 +1,50 @@
 //! What nodes send each other through the store.
 
 use serde::{Deserialize, Serialize};
-use skep_protocol::fabric::Publication;
+use skep_protocol::fabric::{self, Publication};
 use skep_protocol::{Data, Failure, Refusal, Response, Taint};
 
-use crate::fabric::Dispatch;
 use crate::{Output, Query, Task};
 
 /// A node, for as long as it keeps its lease. What was agreed with an earlier life is void.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Life {
-    pub(super) node: String,
-    pub(super) number: u64,
+pub(crate) struct Life {
+    pub(crate) node: String,
+    pub(crate) number: u64,
 }
 
 impl Life {
-    pub(super) fn loss(&self) -> String {
+    pub(crate) fn loss(&self) -> String {
         format!("the node {} was lost", self.node)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Envelope {
-    pub(super) from: Life,
-    pub(super) to: Life,
-    pub(super) mail: Mail,
+pub(crate) struct Envelope {
+    pub(crate) from: Life,
+    pub(crate) to: Life,
+    pub(crate) mail: Mail,
 }
 
 /// A loan is one attempt at a task, on another node than its run's. The run's node numbers it.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Mail {
+pub(crate) enum Mail {
     Take { loan: u64, need: Need, task: Box<Task> },
     Answer { loan: u64, ticket: u64, answer: Result<Response, Refusal> },
     Stop { loan: u64 },
     Report { loan: u64, report: Report },
     Event { sender: String, event: Publication, private: Option<Taint> },
     Message(Dispatch),
+}
+
+/// A worker's message, on its way.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Dispatch {
+    pub(crate) sender: String,
+    /// The agents that the sender may message, each after its swarm's name.
+    pub(crate) allowed: Vec<(String, String)>,
+    pub(crate) mail: fabric::Mail,
+    pub(crate) private: Option<Taint>,
 }
 
 /// What it takes to carry a task out.
@@ -59,7 +68,7 @@ impl Need {
 
 /// A [`Signal`](crate::Signal) of a task that was lent.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Report {
+pub(crate) enum Report {
     /// It has not begun, and will not.
     Declined,
     Query {

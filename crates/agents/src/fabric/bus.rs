@@ -2,31 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use skep_protocol::fabric::{Mail, Publication, Subscription};
 use skep_protocol::{Code, Data, Kind, Message, Refusal, Taint, value};
 use skep_swarm::Topics;
 
-use super::{Fabric, Member, Peer, Post};
-use crate::Mark;
-use crate::lock;
+use super::{Fabric, Member, MemberState, Post, PublishedEvent};
+use crate::cluster::Dispatch;
+use crate::{Mark, lock};
 
 const MAX_SUBSCRIPTIONS: usize = 256;
 
-/// A worker's message, on its way.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Dispatch {
-    sender: String,
-    /// The agents that the sender may message, each after its swarm's name.
-    allowed: Vec<(String, String)>,
-    pub(crate) mail: Mail,
-    private: Option<Taint>,
-}
-
 /// How far an event or a message got.
 #[derive(Default, Serialize)]
-pub struct Reach {
+pub struct Fanout {
     /// So many workers of this process got it.
     delivered: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,7 +34,7 @@ fn forbidden(field: &str, what: &str) -> Refusal {
     Code::Forbidden.because(format!("its agent's `{field}` does not name {what}"))
 }
 
-impl Peer {
+impl MemberState {
     fn may_hear(&self, topic: &str) -> bool {
         self.posts.iter().any(|post| covers(&post.talk.subscribes, topic))
     }
@@ -72,57 +62,56 @@ impl Fabric {
     /// Patterns for all the topics that the workers here may hear.
     pub(crate) fn topics(&self) -> Vec<String> {
         let members = lock(&self.members);
-        let patterns = members
-            .values()
-            .flat_map(|member| &member.posts)
-            .flat_map(|post| &post.talk.subscribes);
+        let posts = members.values().flat_map(|member| &member.posts);
+        let patterns = posts.flat_map(|post| &post.talk.subscribes);
         BTreeSet::from_iter(patterns.map(ToString::to_string)).into_iter().collect()
     }
 
     /// Tells a topic's subscribers, at every node.
-    pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> Reach {
+    pub fn announce(&self, sender: &str, event: &Publication, private: Option<&Taint>) -> Fanout {
         let forwarded = self.peers.as_ref().map(|peers| peers.announce(sender, event, private));
-        Reach { delivered: self.announce_here(sender, event, private), forwarded, triggers: None }
+        Fanout { delivered: self.announce_here(sender, event, private), forwarded, triggers: None }
     }
 
-    /// Says to how many.
+    /// Hands a message to the workers here that it is for, and says to how many.
     pub(crate) fn deliver_here(&self, dispatch: &Dispatch) -> Result<usize, Refusal> {
         let (members, Dispatch { sender, allowed, mail, private }) =
             (lock(&self.members), dispatch);
         let named = match (&mail.to, &mail.tag) {
             (Some(id), None) => Vec::from_iter(members.get(id)),
             (None, Some(tag)) => {
-                let others = members.iter().filter(|(id, _)| *id != sender).map(|(_, peer)| peer);
-                others.filter(|peer| peer.has_tag(tag)).collect()
+                let others =
+                    members.iter().filter(|(id, _)| *id != sender).map(|(_, member)| member);
+                others.filter(|member| member.has_tag(tag)).collect()
             }
             _ => return Err(Code::Invalid.because("a MESSAGE has one of `to` and `tag`")),
         };
-        let allowed = Vec::from_iter(named.iter().filter(|peer| peer.is_any_of(allowed)));
+        let allowed = Vec::from_iter(named.iter().filter(|member| member.is_any_of(allowed)));
         if allowed.is_empty() && !named.is_empty() {
             return Err(forbidden("messages", "the agent of that worker"));
         }
         let message = Message::new(Kind::Message, json!({ "data": mail.data }));
         let line = Message { sender: Some(sender.clone()), ..message }.to_line();
-        Ok(allowed.iter().filter(|peer| peer.deliver(&line, private.as_ref())).count())
+        Ok(allowed.iter().filter(|member| member.deliver(&line, private.as_ref())).count())
     }
 
-    /// Says how many were told.
+    /// Tells the subscribers of this process, and says how many were told.
     pub(crate) fn announce_here(
         &self,
         sender: &str,
         event: &Publication,
         private: Option<&Taint>,
     ) -> usize {
-        let (peers, topic) = (lock(&self.members), event.topic.as_str());
+        let (members, topic) = (lock(&self.members), event.topic.as_str());
         let line = std::cell::LazyCell::new(|| {
             Message { sender: Some(sender.into()), ..Message::new(Kind::Event, value::json(event)) }
                 .to_line()
         });
-        let listens = |peer: &&Peer| {
-            peer.subscriptions.values().any(|pattern| pattern.matches(topic))
-                && peer.may_hear(topic)
+        let listens = |member: &&MemberState| {
+            member.subscriptions.values().any(|pattern| pattern.matches(topic))
+                && member.may_hear(topic)
         };
-        peers.values().filter(listens).filter(|peer| peer.deliver(&line, private)).count()
+        members.values().filter(listens).filter(|member| member.deliver(&line, private)).count()
     }
 }
 
@@ -131,11 +120,8 @@ impl Member {
     /// of the task that it names.
     pub(crate) async fn serve(&self, request: &Message, mark: Mark) -> Result<Value, Refusal> {
         let posts = self.posts();
-        let private = posts
-            .iter()
-            .find(|post| post.is_private)
-            .map(|post| Taint::new(&post.agent))
-            .or(mark.private);
+        let own = posts.iter().find(|post| post.is_private).map(|post| Taint::new(&post.agent));
+        let private = own.or(mark.private);
         let masked = |mut data: Data| {
             for post in &posts {
                 post.mask.data(&mut data);
@@ -145,11 +131,8 @@ impl Member {
         match request.kind {
             Kind::Publish => {
                 let event: Publication = request.read()?;
-                let event = Publication {
-                    data: masked(event.data),
-                    id: event.id.or(mark.event_id),
-                    ..event
-                };
+                let (data, id) = (masked(event.data), event.id.or(mark.event_id));
+                let event = Publication { data, id, ..event };
                 self.publish(&posts, event, private, mark.hops).await
             }
             Kind::Message => {
@@ -175,21 +158,15 @@ impl Member {
         let are_new = match self.fabric.outlet.as_ref() {
             Some(outlet) => {
                 let (queued, answer) = tokio::sync::oneshot::channel();
-                let _ = outlet
-                    .send(super::PublishedEvent {
-                        event: event.clone(),
-                        private: private.clone(),
-                        hops,
-                        queued,
-                    })
-                    .await;
+                let (event, private) = (event.clone(), private.clone());
+                let _ = outlet.send(PublishedEvent { event, private, hops, queued }).await;
                 answer.await.map_err(|_| Code::Failed.because("the server has stopped"))??
             }
             None => Vec::new(),
         };
         let is_new = are_new.is_empty() || are_new.contains(&true);
         let reach = is_new.then(|| self.fabric.announce(&self.id, &event, private.as_ref()));
-        Ok(value::json(Reach { triggers: Some(are_new.len()), ..reach.unwrap_or_default() }))
+        Ok(value::json(Fanout { triggers: Some(are_new.len()), ..reach.unwrap_or_default() }))
     }
 
     fn subscribe(
@@ -197,16 +174,16 @@ impl Member {
         Subscription { topic }: &Subscription,
         is_on: bool,
     ) -> Result<Value, Refusal> {
-        self.with_peer(|peer| {
+        self.with_state(|member| {
             if !is_on {
-                peer.subscriptions.remove(topic.as_str());
-            } else if !peer.may_hear(topic.as_str()) {
+                member.subscriptions.remove(topic.as_str());
+            } else if !member.may_hear(topic.as_str()) {
                 return Err(forbidden("subscribes", &format!("`{topic}`")));
-            } else if peer.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            } else if member.subscriptions.len() >= MAX_SUBSCRIPTIONS {
                 let limit = format!("a worker has at most {MAX_SUBSCRIPTIONS} subscriptions");
                 return Err(Code::TooLarge.because(limit));
             } else {
-                peer.subscriptions.insert(topic.to_string(), Topics::new(topic.as_str()));
+                member.subscriptions.insert(topic.to_string(), Topics::new(topic.as_str()));
             }
             Ok(json!({}))
         })
@@ -221,6 +198,6 @@ impl Member {
         let delivered = self.fabric.deliver_here(&dispatch)?;
         let peers = self.fabric.peers.as_ref().filter(|_| !dispatch.allowed.is_empty());
         let forwarded = peers.map(|peers| peers.forward(&dispatch));
-        Ok(value::json(Reach { delivered, forwarded, triggers: None }))
+        Ok(value::json(Fanout { delivered, forwarded, triggers: None }))
     }
 }

@@ -1,26 +1,29 @@
 //! The workers of one runner as a whole: which are there, who gets a task, and what they tell each other.
 
 mod bus;
+mod orders;
+mod post;
 mod router;
 mod state;
+mod wire;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use skep_protocol::fabric::Publication;
 use skep_protocol::{Refusal, Taint};
 use skep_store::Store;
-use skep_swarm::{Agent, AgentKind, Talk, Topics};
+use skep_swarm::{Talk, Topics};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-pub(crate) use self::bus::Dispatch;
-pub use self::bus::Reach;
-pub use self::router::Joined;
+pub use self::bus::Fanout;
+pub(crate) use self::orders::{AssignedTask, TaskEnd, WorkerOrder, WorkerOrders, assign};
+pub use self::post::Post;
 pub(crate) use self::router::{QueueKey, Router, WorkerRoom};
-use crate::worker::Outbox;
-use crate::{Mask, Offer, Peers, lock};
+pub(crate) use self::wire::Outbox;
+pub use self::wire::Wire;
+use crate::{Joined, Offer, Peers, lock};
 
 /// How many bytes of events and messages may wait for one worker. It misses those beyond.
 const BACKLOG_BYTES: usize = 32 << 20;
@@ -34,49 +37,10 @@ pub struct PublishedEvent {
     pub queued: oneshot::Sender<Result<Vec<bool>, Refusal>>,
 }
 
-/// A declared agent, as a worker fills it. The worker has the rights of its posts, and no others.
-#[derive(Clone)]
-pub struct Post {
-    /// The swarm's name.
-    pub(crate) space: String,
-    pub(crate) agent: String,
-    /// Set for a remote agent.
-    pub(crate) heartbeat: Option<Duration>,
-    tags: Vec<String>,
-    talk: Talk,
-    is_private: bool,
-    /// Whether private data may reach it, and stays marked there.
-    is_cleared: bool,
-    pub(crate) mask: Arc<Mask>,
-}
-
-impl Post {
-    pub(crate) fn new(space: &str, agent: &Agent, mask: &Arc<Mask>) -> Self {
-        Self {
-            space: space.into(),
-            agent: agent.name.clone(),
-            heartbeat: match agent.kind {
-                AgentKind::Remote { heartbeat, .. } => Some(heartbeat),
-                _ => None,
-            },
-            tags: agent.tags.clone(),
-            talk: agent.talk.clone(),
-            is_private: agent.private,
-            is_cleared: agent.private && !agent.external,
-            mask: mask.clone(),
-        }
-    }
-
-    /// Whether the two are one agent, in whichever version of its file.
-    pub fn is_same_agent(&self, other: &Self) -> bool {
-        self.space == other.space && self.agent == other.agent
-    }
-}
-
 /// A worker, local or remote, as the others can reach it.
-struct Peer {
+struct MemberState {
     posts: Vec<Post>,
-    /// Those that it named itself.
+    /// These are the tags that it named itself.
     tags: Vec<String>,
     subscriptions: BTreeMap<String, Topics>,
     outbox: Outbox,
@@ -93,7 +57,7 @@ pub struct Fabric {
     pub(crate) router: Arc<Router>,
     store: Arc<dyn Store>,
     /// The keys are the workers' ids.
-    members: Mutex<BTreeMap<String, Peer>>,
+    members: Mutex<BTreeMap<String, MemberState>>,
     /// The keys are a swarm and an agent.
     handovers: Mutex<HashMap<(String, String), Handover>>,
     count: AtomicU64,
@@ -119,19 +83,15 @@ impl Fabric {
 
     /// The tools that an agent's workers have registered, at any node.
     pub(crate) fn tools(&self, space: &str, agent: &str) -> Vec<Offer> {
-        let all = self
-            .peers
-            .as_ref()
-            .into_iter()
-            .flat_map(|peers| peers.tools())
-            .chain(self.router.all_tools());
+        let elsewhere = self.peers.iter().flat_map(|peers| peers.tools());
+        let all = elsewhere.chain(self.router.all_tools());
         let own = all.filter(|(swarm, offer)| swarm == space && offer.target.agent == agent);
         BTreeMap::from_iter(own.map(|(_, offer)| (offer.target.tool.clone(), offer)))
             .into_values()
             .collect()
     }
 
-    /// `posts` is never empty.
+    /// Takes a worker in. `posts` is never empty.
     pub(crate) fn enter(
         self: &Arc<Self>,
         name: &str,
@@ -139,15 +99,12 @@ impl Fabric {
         posts: Vec<Post>,
         outbox: Outbox,
     ) -> Member {
-        let node = self
-            .peers
-            .as_ref()
-            .map(|peers| format!("@{}", peers.cluster().me()))
-            .unwrap_or_default();
+        let node = self.peers.as_ref().map(|peers| format!("@{}", peers.cluster().me()));
+        let node = node.unwrap_or_default();
         let id = format!("{name}#{}{node}", self.count.fetch_add(1, Ordering::Relaxed) + 1);
         let backlog = Semaphore::new(BACKLOG_BYTES).into();
-        let peer = Peer { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
-        lock(&self.members).insert(id.clone(), peer);
+        let member = MemberState { posts, tags, subscriptions: BTreeMap::new(), outbox, backlog };
+        lock(&self.members).insert(id.clone(), member);
         Member { id, fabric: self.clone() }
     }
 }
@@ -159,31 +116,31 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    fn with_peer<T>(&self, look: impl FnOnce(&mut Peer) -> T) -> T {
-        look(lock(&self.fabric.members).get_mut(&self.id).expect("a member has its peer"))
+    fn with_state<T>(&self, look: impl FnOnce(&mut MemberState) -> T) -> T {
+        look(lock(&self.fabric.members).get_mut(&self.id).expect("a member has its state"))
     }
 
     pub(crate) fn posts(&self) -> Vec<Post> {
-        self.with_peer(|peer| peer.posts.clone())
+        self.with_state(|member| member.posts.clone())
     }
 
     /// Follows a change to the declarations. `posts` is never empty.
     pub(crate) fn reassign(&self, posts: Vec<Post>) {
         self.fabric.router.reassign(&self.id, &posts);
-        self.with_peer(|peer| peer.posts = posts);
+        self.with_state(|member| member.posts = posts);
     }
 
-    /// It may no longer publish, hear or message.
+    /// Keeps the worker from publishing, hearing and messaging.
     pub(crate) fn silence(&self) {
-        self.with_peer(|peer| {
-            for post in &mut peer.posts {
+        self.with_state(|member| {
+            for post in &mut member.posts {
                 post.talk = Talk::default();
             }
-            peer.backlog.close();
+            member.backlog.close();
         });
     }
 
-    /// It is routed no more tasks.
+    /// Has the worker routed no more tasks.
     pub(crate) fn withdraw(&self) {
         self.fabric.router.remove(&self.id);
     }

@@ -1,18 +1,19 @@
 //! Gives each task of a remote agent to the least busy worker that can take it.
 
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-use serde::{Deserialize, Serialize};
 use skep_protocol::Target;
 use skep_protocol::fabric::{Manifest, Tool};
 use tokio::sync::oneshot;
 
-use super::Post;
+use super::orders::WorkerOrders;
+use super::post::Post;
 use crate::cluster::Need;
-use crate::worker::WorkerOrders;
-use crate::{Offer, lock};
+use crate::limits::Rank;
+use crate::{Joined, Offer, lock};
 
 /// What tasks wait in line for: an agent of a swarm, or one of its tools.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,20 +26,6 @@ impl QueueKey {
     pub(crate) fn need(&self) -> Need {
         Need::Worker { space: self.space.clone(), target: self.target.to_string() }
     }
-}
-
-/// A place in a line: by priority, and then by arrival.
-type Rank = (Reverse<i32>, u64);
-
-/// A remote worker, as it is listed.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Joined {
-    pub id: String,
-    pub tags: Vec<String>,
-    /// The agents and tools whose tasks it gets.
-    pub serves: Vec<String>,
-    pub running: u32,
-    pub concurrency: u32,
 }
 
 struct Candidate {
@@ -70,21 +57,6 @@ pub(crate) struct WorkerRoom {
 impl Drop for WorkerRoom {
     fn drop(&mut self) {
         self.router.change(&self.worker, |worker| worker.running -= 1);
-    }
-}
-
-/// Takes a task out of its line when it stops waiting.
-struct Waiting<'a>(&'a Router, &'a QueueKey, Rank);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        let mut board = lock(&self.0.0);
-        if let Some(line) = board.waiting.get_mut(self.1) {
-            line.remove(&self.2);
-            if line.is_empty() {
-                board.waiting.remove(self.1);
-            }
-        }
     }
 }
 
@@ -163,7 +135,7 @@ impl Router {
     /// Waits until a worker has room.
     pub(crate) async fn claim(self: &Arc<Self>, line: &QueueKey, priority: i32) -> WorkerRoom {
         let (grant, granted) = oneshot::channel();
-        let _waiting = {
+        let rank = {
             let mut board = lock(&self.0);
             board.turn += 1;
             let turn = board.turn;
@@ -180,8 +152,17 @@ impl Router {
             }
             let rank = (Reverse(priority), turn);
             board.waiting.entry(line.clone()).or_default().insert(rank, grant);
-            Waiting(self, line, rank)
+            rank
         };
+        // A task that stops waiting leaves its line.
+        scopeguard::defer! {
+            if let Entry::Occupied(mut waiting) = lock(&self.0).waiting.entry(line.clone()) {
+                waiting.get_mut().remove(&rank);
+                if waiting.get().is_empty() {
+                    waiting.remove();
+                }
+            }
+        }
         granted.await.expect("a task leaves its line only with a slot")
     }
 

@@ -21,7 +21,7 @@ fn unavailable(why: skep_store::Error) -> Refusal {
 impl Member {
     /// A worker with several posts keeps its state with the first.
     fn home(&self) -> Post {
-        self.with_peer(|peer| peer.posts[0].clone())
+        self.with_state(|member| member.posts[0].clone())
     }
 
     pub(super) async fn save(&self, state: Data, private: Option<Taint>) -> Result<Value, Refusal> {
@@ -40,7 +40,7 @@ impl Member {
         let entry = entry.map_err(unavailable)?;
         let is_cleared = entry.private.is_none_or(|mark| {
             let may_have = |post: &Post| post.is_cleared || mark == Taint::new(&post.agent);
-            self.with_peer(|peer| peer.posts.iter().all(may_have))
+            self.with_state(|member| member.posts.iter().all(may_have))
         });
         Ok(if is_cleared { entry.value } else { Data::default() })
     }

@@ -18,9 +18,9 @@ use skep_swarm::{Period, Server, Template};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
-use super::http::Client;
-use super::listed::Listed;
-use super::session::{Listener, Peer, ServerSession};
+use super::http::HttpTransport;
+use super::listed::ListedServer;
+use super::session::{Listener, ServerEnd, ServerSession};
 use crate::performer::Declaration;
 use crate::process::{Launch, Process};
 
@@ -43,39 +43,26 @@ enum ServerAddress {
 
 impl ServerAddress {
     fn to(server: &Server, declaration: Declaration<'_>) -> Result<Self, Failure> {
-        let (host, environment) = (&declaration.roster.host, &declaration.roster.host.environment);
         let (file, name) = match server {
-            Server::Stdio { argv } => {
-                return Ok(Self::Stdio(host.launch(
-                    declaration.agent,
-                    argv,
-                    declaration.folder,
-                    None,
-                )?));
-            }
+            Server::Stdio { argv } => return declaration.launch(argv, None).map(Self::Stdio),
             Server::Http { url, headers } => {
-                let header = |(name, template): (&String, _)| {
-                    Ok((name.clone(), environment.render(template, None)?))
-                };
-                let headers = headers.iter().map(header).collect::<Result<_, Failure>>()?;
-                return Ok(Self::Http { url: environment.render(url, None)?, headers });
+                let headers = declaration.render_all(headers)?;
+                return Ok(Self::Http { url: declaration.render(url)?, headers });
             }
             Server::Listed { file, name } => (declaration.folder.join(file), name),
         };
-        match Listed::read(&file, name, environment)? {
-            Listed { command: Some(program), args, env, cwd, .. } => {
+        match ListedServer::read(&file, name, &declaration.host.environment)? {
+            ListedServer { command: Some(program), args, env, cwd, .. } => {
                 let literal = |text: String| Template::literal(text.into());
                 let argv = Vec::from_iter([program].into_iter().chain(args).map(literal));
                 let mut agent = declaration.agent.clone();
                 agent.env.extend(env.into_iter().map(|(name, value)| (name, literal(value))));
-                Ok(Self::Stdio(host.launch(
-                    &agent,
-                    &argv,
-                    &declaration.folder.join(cwd.unwrap_or_default()),
-                    None,
-                )?))
+                let folder = &declaration.folder.join(cwd.unwrap_or_default());
+                Declaration { agent: &agent, folder, ..declaration }
+                    .launch(&argv, None)
+                    .map(Self::Stdio)
             }
-            Listed { url: Some(url), headers, .. } => {
+            ListedServer { url: Some(url), headers, .. } => {
                 Ok(Self::Http { url, headers: headers.into_iter().collect() })
             }
             _ => Err(Failure::lasting(format!(
@@ -105,7 +92,7 @@ pub(super) async fn open(
         }
     };
     timeout(STARTUP, connect).await.unwrap_or_else(|_| {
-        Err(Peer::new(declaration).fault(format!("was not ready in {}", Period(STARTUP))))
+        Err(ServerEnd::new(declaration).fault(format!("was not ready in {}", Period(STARTUP))))
     })
 }
 
@@ -114,28 +101,25 @@ async fn stdio(
     mut launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<ServerSession, Failure> {
-    let host = &declaration.roster.host;
+    let host = declaration.host;
     let turn = (!declaration.agent.declares_concurrency)
         .then(|| host.turns.of(&mut launch, &host.stores.locks, &host.environment));
-    let Process { stdin, stdout, handle } = declaration.roster.host.spawn(declaration, launch)?;
+    let Process { stdin, stdout, handle } = declaration.spawn(launch)?;
     let outgoing =
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
             ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))
         });
     // rmcp's own reader skips what it cannot parse, which would leave a call waiting for ever.
-    let (junk, mask) = (Arc::new(OnceLock::new()), declaration.roster.mask.clone());
+    let (junk, mask) = (Arc::new(OnceLock::new()), declaration.mask.clone());
     let incoming = handle.lines(stdout).scan(junk.clone(), move |junk, line| {
+        let advice = "wrote a line that is not MCP; logs belong on standard error";
         let message = line.map_err(str::to_owned).and_then(|line| {
-            json::read::<ServerJsonRpcMessage>(&line).map_err(|_| {
-                format!(
-                    "wrote a line that is not MCP; logs belong on standard error: {}",
-                    mask.excerpt(&line)
-                )
-            })
+            let message = json::read::<ServerJsonRpcMessage>(&line);
+            message.map_err(|_| format!("{advice}: {}", mask.excerpt(&line)))
         });
         ready(message.map_err(|why| junk.set(why)).ok())
     });
-    let peer = Peer { process: Some(handle), turn, junk, ..Peer::new(declaration) };
+    let peer = ServerEnd { process: Some(handle), turn, junk, ..ServerEnd::new(declaration) };
     match Listener::default().serve_with_lifecycle((outgoing, incoming), mode).await {
         Ok(service) => Ok(ServerSession::new(service, peer)),
         Err(why) => Err(peer.loss(refusal(why)).await),
@@ -158,17 +142,13 @@ async fn http(
         headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
     );
     let http = http_client(&url).map_err(Failure::lasting)?;
-    let client = Client { http, mask: declaration.roster.mask.clone() };
+    let client = HttpTransport { http, mask: declaration.mask.clone() };
     let transport = StreamableHttpClientTransport::with_client(client, config);
-    let peer = Peer::new(declaration);
+    // A key often stands in the query.
+    let (peer, shown) = (ServerEnd::new(declaration), url.split('?').next().unwrap_or_default());
     match Listener::default().serve_with_lifecycle(transport, newest()).await {
         Ok(service) => Ok(ServerSession::new(service, peer)),
-        // A key often stands in the query.
-        Err(why) => Err(peer.fault(format!(
-            "at {} {}",
-            url.split('?').next().unwrap_or_default(),
-            refusal(why)
-        ))),
+        Err(why) => Err(peer.fault(format!("at {shown} {}", refusal(why)))),
     }
 }
 

@@ -31,12 +31,12 @@ type Outcome<T> = Result<T, StreamableHttpError<reqwest::Error>>;
 const TOO_LONG: &str = "its answer is too long for a value of at most 16 MiB";
 
 #[derive(Clone)]
-pub(super) struct Client {
+pub(super) struct HttpTransport {
     pub(super) http: reqwest::Client,
     pub(super) mask: Arc<Mask>,
 }
 
-impl StreamableHttpClient for Client {
+impl StreamableHttpClient for HttpTransport {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -103,7 +103,7 @@ impl StreamableHttpClient for Client {
     }
 }
 
-impl Client {
+impl HttpTransport {
     async fn read(&self, mut response: Response) -> Outcome<StreamableHttpPostResponse> {
         let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
         let (status, session) = (response.status(), header(HEADER_SESSION_ID));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use skep_protocol::{Failure, value};
 use skep_swarm::Server;
 
-use super::listed::Listed;
+use super::listed::ListedServer;
 use crate::Offer;
 use crate::performer::Declaration;
 
@@ -18,47 +18,38 @@ const SPACE: &str = "";
 /// A server that was never called in this time is asked again.
 const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// It changes with the server's command or address, and with each file that its command names.
+/// Names a server's list. The name changes with the server's command or address, and with each file that its command names.
 fn name(server: &Server, declaration: Declaration<'_>) -> Result<String, Failure> {
-    let environment = &declaration.roster.host.environment;
-    let render = |template| environment.render(template, None);
+    let Declaration { host, agent, folder, .. } = declaration;
+    let render = |template| declaration.render(template);
     let mut words: Vec<String> = match server {
         Server::Stdio { argv } => argv.iter().map(render).collect::<Result<_, _>>()?,
         Server::Http { url, .. } => vec![render(url)?],
         Server::Listed { file, name } => {
-            let Listed { command, args, url, env, .. } =
-                Listed::read(&declaration.folder.join(file), name, environment)?;
+            let ListedServer { command, args, url, env, .. } =
+                ListedServer::read(&folder.join(file), name, &host.environment)?;
             command.into_iter().chain(args).chain(url).chain(env.into_values()).collect()
         }
     };
-    words.extend(declaration.agent.env.values().filter_map(|template| render(template).ok()));
+    words.extend(agent.env.values().filter_map(|template| render(template).ok()));
     let changed = |word: &String| -> Option<SystemTime> {
-        declaration.folder.join(word).metadata().ok().filter(|file| file.is_file())?.modified().ok()
+        folder.join(word).metadata().ok().filter(|file| file.is_file())?.modified().ok()
     };
     let files = Vec::from_iter(words.iter().map(|word| format!("{:?}", changed(word))));
-    Ok(format!(
-        "tools/{}",
-        value::digest((
-            &declaration.agent.name,
-            declaration.folder.to_string_lossy(),
-            words,
-            files
-        ))
-    ))
+    Ok(format!("tools/{}", value::digest((&agent.name, folder.to_string_lossy(), words, files))))
 }
 
 pub(super) async fn recall(
     server: &Server,
     declaration: Declaration<'_>,
 ) -> Result<Option<Arc<[Offer]>>, Failure> {
-    let kept =
-        declaration.roster.host.stores.store.recall(SPACE, &name(server, declaration)?).await?;
+    let kept = declaration.store().recall(SPACE, &name(server, declaration)?).await?;
     let kept = kept
         .filter(|kept| Timestamp::now() < kept.at + SHELF_LIFE && !declaration.roster.asks_afresh);
     Ok(kept.and_then(|kept| Vec::<Offer>::deserialize(&*kept.value).ok()).map(Into::into))
 }
 
-/// Writes only what is news.
+/// Keeps a server's list, unless that is known already.
 pub(super) async fn keep(
     server: &Server,
     declaration: Declaration<'_>,
@@ -68,12 +59,6 @@ pub(super) async fn keep(
         return Ok(());
     }
     let mut tools: Arc<Value> = value::json(tools).into();
-    declaration.roster.mask.data(&mut tools);
-    Ok(declaration
-        .roster
-        .host
-        .stores
-        .store
-        .keep(SPACE, &name(server, declaration)?, tools, None)
-        .await?)
+    declaration.mask.data(&mut tools);
+    Ok(declaration.store().keep(SPACE, &name(server, declaration)?, tools, None).await?)
 }

@@ -33,7 +33,7 @@ const SHORT_BYTES: usize = 8;
 /// The fields that Claude, Cursor, Gemini, VS Code and Windsurf have in common.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Listed {
+pub(super) struct ListedServer {
     pub(super) command: Option<String>,
     pub(super) args: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
@@ -47,7 +47,7 @@ fn servers(file: &Path) -> Result<Map<String, Value>, String> {
     mcp_servers(&std::fs::read_to_string(file).map_err(|why| why.to_string())?)
 }
 
-impl Listed {
+impl ListedServer {
     pub(super) fn read(
         file: &Path,
         name: &str,
@@ -162,9 +162,9 @@ pub(crate) fn listed_secrets(bundle: &Bundle, environment: &Environment) -> Vec<
                 .entry(file.clone())
                 .or_insert_with_key(|file| servers(file).unwrap_or_default());
             secrets.extend(
-                Listed::find(servers, name, &file, environment)
+                ListedServer::find(servers, name, &file, environment)
                     .into_iter()
-                    .flat_map(Listed::secrets),
+                    .flat_map(ListedServer::secrets),
             );
         }
     }
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn keys_are_found_wherever_they_stand_and_settings_are_not() {
-        let listed = Listed::deserialize(json!({
+        let listed = ListedServer::deserialize(json!({
             "args": ["--api-key", "flag1", "--token=flag2", "--key-file", "keys/first.pem", "--no-token", "--verbose"],
             "env": {
                 "DB_PASSWORD": "hunter2", "DATABASE_URL": "postgres://me:p%40ssword@db/shop",

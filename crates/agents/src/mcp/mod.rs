@@ -5,8 +5,7 @@ mod http;
 mod known;
 mod listed;
 mod session;
-mod turn_file;
-mod turns;
+mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +13,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
-use skep_swarm::{Period, Server, unknown};
+use skep_swarm::{Period, Server};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
 use self::session::{CallFailure, PROBE, ServerSession, ToolCall};
-use self::turn_file::Sharing;
-use self::turns::HeldTurn;
-pub(crate) use self::turns::Turns;
-use crate::performer::{Declaration, Performer, Reservation};
-use crate::{Application, Link, Offer, Output, Task};
+use crate::offer::select;
+use crate::performer::{Declaration, Performer, Reservation, TaskContext};
+use crate::turns::{HeldTurn, Sharing};
+use crate::{Application, Link, Offer, Output};
 
 /// This key of a call's `_meta` has the capsule, and how to reach the context.
 const TASK_META: &str = "skep/task";
@@ -83,11 +81,10 @@ impl Mcp {
 
     async fn call(
         &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
+        context: TaskContext<'_>,
         turn: Option<HeldTurn>,
     ) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, link } = context;
         let target = &task.call.agent;
         let (Some(tool), Some(args)) = (&target.tool, task.call.args.as_object()) else {
             let found = value::kind(&task.call.args);
@@ -98,7 +95,7 @@ impl Mcp {
         };
         // The server may have been replaced while the task waited for its turn.
         let session = self.session_with(declaration, target).await?;
-        let grant = declaration.roster.host.grant(link)?;
+        let grant = declaration.host.grant(link)?;
         let about = json!({
             "run": task.run,
             "step": task.step,
@@ -126,14 +123,9 @@ struct ReservedTurn(Mcp, HeldTurn);
 
 #[async_trait]
 impl Reservation for ReservedTurn {
-    async fn perform(
-        self: Box<Self>,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Option<Result<Output, Failure>> {
+    async fn perform(self: Box<Self>, context: TaskContext<'_>) -> Option<Result<Output, Failure>> {
         let Self(server, turn) = *self;
-        Some(server.call(declaration, task, link, Some(turn)).await)
+        Some(server.call(context, Some(turn)).await)
     }
 }
 
@@ -151,13 +143,11 @@ impl Performer for Mcp {
             !declaration.agent.declares_concurrency && !matches!(*self.server, Server::Http { .. });
         let Some(tool) = target.tool.as_ref().filter(|_| may_take_turns) else { return Ok(None) };
         let patience = patience.unwrap_or(Duration::MAX);
-        let session =
-            timeout(patience, self.session_with(declaration, target)).await.map_err(|_| {
-                Failure::passing(format!(
-                    "`{target}` timed out after {}, as its server was starting",
-                    Period(patience)
-                ))
-            })??;
+        let late = || {
+            format!("`{target}` timed out after {}, as its server was starting", Period(patience))
+        };
+        let session = timeout(patience, self.session_with(declaration, target)).await;
+        let session = session.map_err(|_| Failure::passing(late()))??;
         let Some(turn) = session.turn() else { return Ok(None) };
         let sharing =
             if session.is_read_only(tool) { Sharing::WithReaders } else { Sharing::Alone };
@@ -165,13 +155,8 @@ impl Performer for Mcp {
         Ok(Some(Box::new(ReservedTurn(self.clone(), turn.take(sharing).await?))))
     }
 
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
-        self.call(declaration, task, link, None).await
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        self.call(context, None).await
     }
 
     async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
@@ -181,9 +166,7 @@ impl Performer for Mcp {
         }
         let tools = self.session(declaration).await?.tools().await?;
         // Of so many servers, most will not be called, and together they could fill the memory.
-        if !running
-            && declaration.roster.bundle().swarms()[declaration.swarm].agents.len() > KEPT_RUNNING
-        {
+        if !running && declaration.swarm.agents.len() > KEPT_RUNNING {
             self.close_if_idle().await;
         }
         Ok(Some(tools))
@@ -196,19 +179,6 @@ impl Performer for Mcp {
             let _ = timeout(PROBE, turn.here.read()).await;
         }
         self.close_if_idle().await;
-    }
-}
-
-/// The tools that `target` covers. It is an error to name one that the server lacks.
-pub(crate) fn select(tools: &[Offer], target: &Target) -> Result<Vec<Offer>, Failure> {
-    let covered: Vec<_> =
-        tools.iter().filter(|tool| target.covers(&tool.target)).cloned().collect();
-    match &target.tool {
-        Some(name) if covered.is_empty() => {
-            let known = tools.iter().filter_map(|tool| tool.target.tool.as_ref());
-            Err(Failure::lasting(format!("`{}`: {}", target.agent, unknown("tool", name, known))))
-        }
-        _ => Ok(covered),
     }
 }
 

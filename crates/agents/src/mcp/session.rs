@@ -12,14 +12,15 @@ use rmcp::model::{
 use rmcp::service::{NotificationContext, PeerRequestOptions, RunningService};
 use rmcp::{ClientHandler, RoleClient, ServiceError};
 use serde_json::{Value, json};
+use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, Target, value};
 use tokio::time::timeout;
 
-use super::turns::Turn;
-use crate::host::lock;
+use crate::turns::ServerTurn;
+
 use crate::performer::Declaration;
 use crate::process::Handle;
-use crate::{Link, Mask, Offer, Signal};
+use crate::{Link, Mask, Offer, Signal, lock};
 
 const MAX_TOOL_PAGES: usize = 1000;
 /// So long passes before a call is made again with the state that its server handed back.
@@ -56,19 +57,19 @@ impl ClientHandler for Listener {
 }
 
 /// The other end, as far as it explains a failure.
-pub(super) struct Peer {
+pub(super) struct ServerEnd {
     pub(super) agent: String,
     pub(super) process: Option<Handle>,
     /// Set if its calls take turns.
-    pub(super) turn: Option<Turn>,
+    pub(super) turn: Option<ServerTurn>,
     /// What it wrote that ended the session.
     pub(super) junk: Arc<OnceLock<String>>,
     pub(super) mask: Arc<Mask>,
 }
 
-impl Peer {
+impl ServerEnd {
     pub(super) fn new(declaration: Declaration<'_>) -> Self {
-        let (agent, mask) = (declaration.agent.name.clone(), declaration.roster.mask.clone());
+        let (agent, mask) = (declaration.agent.name.clone(), declaration.mask.clone());
         Self { agent, process: None, turn: None, junk: Arc::default(), mask }
     }
 
@@ -94,7 +95,7 @@ impl Peer {
 
 pub(super) struct ServerSession {
     service: RunningService<RoleClient, Listener>,
-    peer: Peer,
+    peer: ServerEnd,
     tools: tokio::sync::Mutex<Option<Arc<[Offer]>>>,
     /// The names of the tools that are marked read-only.
     read_only: Mutex<HashSet<String>>,
@@ -125,26 +126,14 @@ impl From<Failure> for CallFailure {
     }
 }
 
-/// Counts a run among a session's callers, until it is dropped.
-struct CallerGuard<'a>(&'a ServerSession, &'a str);
-
-impl Drop for CallerGuard<'_> {
-    fn drop(&mut self) {
-        let mut callers = lock(&self.0.callers);
-        if let Some(position) = callers.iter().position(|run| run == self.1) {
-            callers.swap_remove(position);
-        }
-    }
-}
-
 /// A request under way. Dropped before its answer came, it cancels the request.
-struct Pending<'a> {
+struct PendingRequest<'a> {
     session: &'a ServerSession,
     call: Option<(RequestId, ProgressToken)>,
     answered: bool,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         let service = &self.session.service;
         self.session.suspect.fetch_or(!self.answered, Ordering::Relaxed);
@@ -159,7 +148,7 @@ impl Drop for Pending<'_> {
     }
 }
 
-impl Pending<'_> {
+impl PendingRequest<'_> {
     async fn settle<T>(mut self, outcome: Result<T, ServiceError>) -> Result<T, Failure> {
         let peer = &self.session.peer;
         self.answered = matches!(outcome, Ok(_) | Err(ServiceError::McpError(_)));
@@ -169,9 +158,7 @@ impl Pending<'_> {
                 Err(peer.fault(format!("refused: {}", error.message)))
             }
             Err(lost @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
-                Err(peer
-                    .loss(format!("was lost: {}", skep_protocol::text::root_cause(&lost)))
-                    .await)
+                Err(peer.loss(format!("was lost: {}", root_cause(&lost))).await)
             }
             Err(other) => Err(peer.fault(format!("misbehaved: {other}"))),
         }
@@ -179,20 +166,13 @@ impl Pending<'_> {
 }
 
 impl ServerSession {
-    pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: Peer) -> Self {
-        Self {
-            service,
-            peer,
-            tools: Default::default(),
-            read_only: Mutex::default(),
-            suspect: false.into(),
-            callers: Mutex::default(),
-            was_shared: OnceLock::new(),
-        }
+    pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: ServerEnd) -> Self {
+        let (tools, read_only, suspect, callers, was_shared) = Default::default();
+        Self { service, peer, tools, read_only, suspect, callers, was_shared }
     }
 
-    fn pending(&self) -> Pending<'_> {
-        Pending { session: self, call: None, answered: false }
+    fn pending(&self) -> PendingRequest<'_> {
+        PendingRequest { session: self, call: None, answered: false }
     }
 
     /// Whether new calls should go to this session. A suspect one is asked something first.
@@ -236,7 +216,7 @@ impl ServerSession {
         lock(&self.read_only).contains(tool)
     }
 
-    pub(super) fn turn(&self) -> Option<Turn> {
+    pub(super) fn turn(&self) -> Option<ServerTurn> {
         self.peer.turn.clone()
     }
 
@@ -244,7 +224,7 @@ impl ServerSession {
         self.tools.lock().await.take();
     }
 
-    /// The result is as it is on the wire.
+    /// Calls a tool, and returns its result as it is on the wire.
     pub(super) async fn call(
         &self,
         ToolCall { params, run, link }: ToolCall,
@@ -253,7 +233,12 @@ impl ServerSession {
             process.runs.note(&run);
         }
         lock(&self.callers).push(run.clone());
-        let _caller = CallerGuard(self, &run);
+        scopeguard::defer! {
+            let mut callers = lock(&self.callers);
+            if let Some(position) = callers.iter().position(|caller| *caller == run) {
+                callers.swap_remove(position);
+            }
+        }
         self.call_to_the_end(params, &link).await.map_err(|failure| {
             let has_others = || lock(&self.callers).iter().any(|other| *other != run);
             let is_gone = self.peer.process.is_some() && self.service.is_transport_closed();
@@ -275,13 +260,10 @@ impl ServerSession {
                     params["requestState"] = more.request_state.into();
                     tokio::time::sleep(ROUND_GAP).await;
                 }
-                _ => {
-                    return Err(self
-                        .peer
-                        .fault("answered with something other than a tool's result"));
-                }
+                _ => break,
             }
         }
+        Err(self.peer.fault("answered with something other than a tool's result"))
     }
 
     async fn call_once(&self, params: Value, link: &Link) -> Result<ServerResult, Failure> {

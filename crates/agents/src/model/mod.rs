@@ -1,6 +1,5 @@
 //! `model`: a model with instructions, which calls tools until it has an answer.
 
-mod chat;
 mod conversation;
 mod refs;
 mod toolbox;
@@ -11,13 +10,11 @@ use skep_models::{Part, Prompt, Reply, Turn};
 use skep_protocol::{Failure, json};
 use skep_swarm::{Schema, Template};
 
-pub use self::chat::Chat;
-pub(crate) use self::chat::ModelAccess;
 pub use self::conversation::Conversation;
 use self::refs::{EARLIER, Refs};
 use self::toolbox::Toolbox;
-use crate::performer::{Declaration, Performer};
-use crate::{Link, Output, Task};
+use crate::performer::{Declaration, Performer, TaskContext};
+use crate::{Output, Task};
 
 /// How many unusable replies in a row end an attempt.
 const MAX_SLIPS: u32 = 3;
@@ -30,20 +27,14 @@ pub(crate) struct ModelAgent {
 
 #[async_trait]
 impl Performer for ModelAgent {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, link } = context;
         let (name, schema) = (&declaration.agent.name, declaration.agent.output_schema.as_ref());
         let client = declaration.roster.model(task.swarm, &self.model)?;
         // A harness has no tool with which to follow a reference, and manages its own context.
         let mut refs =
             Refs::new(if client.calls_tools() { client.budget / 4 } else { usize::MAX / 4 });
-        let asked = refs
-            .question(&task.call, &declaration.roster.bundle().swarms()[task.swarm].folder)
-            .await?;
+        let asked = refs.question(&task.call, &declaration.swarm.folder).await?;
         let is_private = task.clearance.private.is_some() || declaration.agent.private;
         let mut toolbox = Toolbox::gather(declaration, &asked, client.budget, is_private).await?;
         let shown = refs.shown();
@@ -105,7 +96,7 @@ pub(crate) fn preamble(
     task: &Task,
 ) -> Result<Option<String>, Failure> {
     let instructions =
-        instructions.map(|text| declaration.roster.host.environment.render(text, Some(&task.call)));
+        instructions.map(|text| declaration.host.environment.render(text, Some(&task.call)));
     let format = declaration.agent.output_schema.as_ref().map(|schema| {
         format!("Your final reply is only a JSON value that fits this schema: {}", schema.json())
     });

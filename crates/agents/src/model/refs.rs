@@ -81,9 +81,15 @@ impl Refs {
             *value = format!("[{name}, which is attached]").into();
         }
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.lift_images(name, item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.lift_images(name, item);
+                }
+            }
             Value::Object(fields) => {
-                fields.values_mut().for_each(|field| self.lift_images(name, field));
+                for field in fields.values_mut() {
+                    self.lift_images(name, field);
+                }
             }
             _ => {}
         }
@@ -163,7 +169,7 @@ impl Refs {
         (!self.attachments.is_empty()).then(|| Turn::Shown(std::mem::take(&mut self.attachments)))
     }
 
-    /// None, while nothing has gone by reference.
+    /// There are no tools for references while nothing has gone by reference.
     pub(super) fn tools(&self) -> Vec<Tool> {
         let tool = |name: &str, description: &str, other: &str, kind: &str| Tool {
             name: name.into(),

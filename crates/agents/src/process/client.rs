@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::orders::{self, Exit, KeeperOrder, Launch, Notice};
 use super::{Handle, KEEPER_NAME, Log, Process};
-use crate::host::lock;
+use crate::lock;
 
 /// Each running process takes three of the runner's descriptors, and the usual limit is 1024.
 const OPEN_FILES: u64 = 65_536;

@@ -11,11 +11,10 @@ use tokio_util::codec::{BytesCodec, FramedWrite};
 use tokio_util::task::TaskTracker;
 
 use super::session::{Timeouts, WorkerSession};
-use super::{Outbox, TaskEnd, WorkerOrders, assign};
-use crate::fabric::Post;
-use crate::performer::{Declaration, Performer};
+use crate::fabric::{Outbox, Post, TaskEnd, WorkerOrders, assign};
+use crate::performer::{Declaration, Performer, TaskContext};
 use crate::process::Process;
-use crate::{Link, Output, Task, lock};
+use crate::{Output, lock};
 
 pub(crate) struct Pool {
     argv: Vec<Template>,
@@ -51,10 +50,9 @@ impl Pool {
     }
 
     fn start(&self, declaration: Declaration<'_>) -> Result<WorkerOrders, Failure> {
-        let (host, mask, agent) =
-            (&declaration.roster.host, declaration.roster.mask.clone(), declaration.agent);
+        let (host, mask, agent) = (declaration.host, declaration.mask.clone(), declaration.agent);
         let Process { stdin, stdout, handle } =
-            host.spawn(declaration, host.launch(agent, &self.argv, declaration.folder, None)?)?;
+            declaration.spawn(declaration.launch(&self.argv, None)?)?;
         // One that works on a task at a time does not read meanwhile.
         let stdin = Box::pin(FramedWrite::new(stdin, BytesCodec::new()));
         let (outbox, writer) = Outbox::open(stdin, Duration::MAX);
@@ -83,12 +81,8 @@ impl Pool {
 
 #[async_trait]
 impl Performer for Pool {
-    async fn perform(
-        &self,
-        declaration: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Result<Output, Failure> {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
+        let TaskContext { declaration, task, link } = context;
         loop {
             let orders = self.choose(declaration)?;
             match assign(&orders, task, link).await {

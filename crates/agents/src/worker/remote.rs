@@ -13,11 +13,12 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::session::{Timeouts, WorkerOrder, WorkerSession};
-use super::{Outbox, TaskEnd, Wire, assign};
-use crate::fabric::{Fabric, Post, QueueKey, WorkerRoom};
-use crate::performer::{Declaration, Performer, Reservation};
-use crate::{Application, Link, Offer, Output, Signal, Task};
+use super::session::{Timeouts, WorkerSession};
+use crate::fabric::{
+    Fabric, Outbox, Post, QueueKey, TaskEnd, Wire, WorkerOrder, WorkerRoom, assign,
+};
+use crate::performer::{Declaration, Performer, Reservation, TaskContext};
+use crate::{Application, Link, Offer, Output, Signal};
 
 /// How long a new connection may take to say who it is.
 const HELLO: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ impl Performer for Remote {
         application: &Application,
         link: &Link,
     ) -> Result<Option<Box<dyn Reservation>>, Failure> {
-        let (fabric, target) = (&declaration.roster.host.fabric, &application.target);
+        let (fabric, target) = (&declaration.host.fabric, &application.target);
         if fabric.outlet.is_none() {
             return Ok(None);
         }
@@ -61,29 +62,24 @@ impl Performer for Remote {
     }
 
     /// Only a server reserves workers.
-    async fn perform(&self, _: Declaration<'_>, task: &Task, _: &Link) -> Result<Output, Failure> {
+    async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {
         Err(Failure::lasting(format!(
             "`{}` is remote, and its workers join a server: start `skep serve`, and hand it the run \
              with `skep run --detach`, or the events through /v1/events",
-            task.call.agent
+            context.task.call.agent
         )))
     }
 
     async fn tools(&self, declaration: Declaration<'_>) -> Result<Option<Arc<[Offer]>>, Failure> {
-        let tools =
-            declaration.roster.host.fabric.tools(declaration.space(), &declaration.agent.name);
+        let tools = declaration.host.fabric.tools(declaration.space(), &declaration.agent.name);
         Ok((!tools.is_empty()).then(|| tools.into()))
     }
 }
 
 #[async_trait]
 impl Reservation for WorkerRoom {
-    async fn perform(
-        self: Box<Self>,
-        _: Declaration<'_>,
-        task: &Task,
-        link: &Link,
-    ) -> Option<Result<Output, Failure>> {
+    async fn perform(self: Box<Self>, context: TaskContext<'_>) -> Option<Result<Output, Failure>> {
+        let TaskContext { task, link, .. } = context;
         let fate = assign(&self.orders, task, link).await;
         drop(self);
         match fate {
@@ -103,11 +99,11 @@ pub struct Applicant {
 
 impl Wire {
     async fn refuse(mut self, answer: Message) {
-        let _ = timeout(HELLO, async {
+        let say = async {
             self.outgoing.send(answer.to_line().into()).await?;
             self.outgoing.close().await
-        })
-        .await;
+        };
+        let _ = timeout(HELLO, say).await;
     }
 }
 

@@ -8,8 +8,7 @@ use skep_protocol::{Kind, Message, Refusal, value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
-use super::Outbox;
-use crate::fabric::Member;
+use crate::fabric::{Member, Outbox};
 use crate::link::task_is_over;
 use crate::{Link, Mark, socket};
 
@@ -24,16 +23,16 @@ type QueuedRequest =
 pub(super) struct Requests {
     room: Arc<Semaphore>,
     outbox: Outbox,
-    /// Those for the fabric. They are carried out one by one, so that events keep their order.
-    errands: mpsc::UnboundedSender<QueuedRequest>,
+    /// The requests for the fabric are carried out one by one, so that events keep their order.
+    for_fabric: mpsc::UnboundedSender<QueuedRequest>,
     running: JoinHandle<()>,
 }
 
 impl Requests {
     pub(super) fn new(member: Arc<Member>, outbox: Outbox) -> Self {
-        let (errands, queue) = mpsc::unbounded_channel();
-        let running = tokio::spawn(run_errands(member, queue, outbox.clone()));
-        Self { room: Semaphore::new(MAX_REQUESTS).into(), outbox, errands, running }
+        let (for_fabric, queue) = mpsc::unbounded_channel();
+        let running = tokio::spawn(serve_in_order(member, queue, outbox.clone()));
+        Self { room: Semaphore::new(MAX_REQUESTS).into(), outbox, for_fabric, running }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -60,7 +59,7 @@ impl Requests {
                 (None, Some(_)) => ready(Err(task_is_over())).boxed(),
                 (None, None) => ready(Ok(Mark::default())).boxed(),
             };
-            let _ = self.errands.send((request, mark, permit));
+            let _ = self.for_fabric.send((request, mark, permit));
         } else {
             let (answer, outbox) = (socket::submit(link, &request).await, self.outbox.clone());
             tokio::spawn(async move { outbox.send(answer.await.to_line(), permit) });
@@ -69,12 +68,12 @@ impl Requests {
 
     /// Waits for what the worker asked of the fabric before it went.
     pub(super) async fn finish(self) {
-        drop(self.errands);
+        drop(self.for_fabric);
         let _ = self.running.await;
     }
 }
 
-async fn run_errands(
+async fn serve_in_order(
     member: Arc<Member>,
     mut queue: mpsc::UnboundedReceiver<QueuedRequest>,
     outbox: Outbox,

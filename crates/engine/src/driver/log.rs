@@ -1,13 +1,12 @@
 //! What a run logs, and keeping the values that it redacts out of that.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use skep_agents::{Host, LogFilter, lock};
+use skep_agents::Host;
 use skep_protocol::{Taint, text};
 
+use crate::Run;
 use crate::journal::{Line, Record};
-use crate::{Redactor, Run};
 
 /// Logs the attempts that will be made again. Their errors have had their secrets masked already.
 pub(super) fn setbacks(run: &Run, lines: &[Line]) {
@@ -27,45 +26,35 @@ pub(super) fn setbacks(run: &Run, lines: &[Line]) {
     }
 }
 
-/// A copy of the run's redactor, for the tasks that read the agents' standard error.
+/// Tells the host's filter what a run keeps out of its agents' standard error.
+#[derive(Default)]
 pub(super) struct RedactedLog {
-    redactor: Arc<Mutex<Redactor>>,
-    /// It is there if the host withholds what is private, and is set once the run may have any.
-    is_private: Option<Arc<AtomicBool>>,
-    _filter: Arc<LogFilter>,
+    /// The filter has been told so many of the run's values.
+    told: usize,
+    /// The filter forgets none of them while this is there.
+    life: Arc<()>,
 }
 
 impl RedactedLog {
-    /// `None` if nothing is logged, or nothing is kept out of the log.
+    /// Returns `None` if nothing is logged.
     pub(super) fn new(run: &Run, host: &Host) -> Option<Self> {
-        if host.log.is_none() || !(run.redactor().is_active() || host.withholds_private) {
-            return None;
-        }
-        let redactor = Arc::new(Mutex::new(run.redactor().clone()));
+        host.log?;
         let mut agents = run.bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
-        let may_be_private = || agents.any(|agent| agent.private) || run.has_private_data();
-        let is_private =
-            host.withholds_private.then(may_be_private).map(AtomicBool::new).map(Arc::new);
-        let (copy, is_withheld) = (redactor.clone(), is_private.clone());
-        let filter: Arc<LogFilter> = Arc::new(move |text| {
-            let is_withheld = is_withheld.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-            if is_withheld && !text.is_empty() {
-                Taint::WITHHELD.into()
-            } else {
-                lock(&copy).text(text)
-            }
-        });
-        host.filter_log(&filter);
-        Some(Self { redactor, is_private, _filter: filter })
+        if host.withholds_private && agents.any(|agent| agent.private) {
+            host.log_filter.withhold();
+        }
+        let mut log = Self::default();
+        log.catch_up(run, host);
+        Some(log)
     }
 
-    /// Takes in what the run has learned since.
-    pub(super) fn catch_up(&self, run: &Run) {
-        if let Some(is_private) = &self.is_private {
-            is_private.fetch_or(run.has_private_data(), Ordering::Relaxed);
+    /// Passes on what the run has learned since.
+    pub(super) fn catch_up(&mut self, run: &Run, host: &Host) {
+        if host.withholds_private && run.has_private_data() {
+            host.log_filter.withhold();
         }
-        let mut redactor = lock(&self.redactor);
-        let known = redactor.values().len();
-        redactor.extend(run.redactor().values()[known..].iter().cloned());
+        let values = run.redactor().values();
+        host.log_filter.redact(&self.life, values[self.told..].iter().cloned());
+        self.told = values.len();
     }
 }

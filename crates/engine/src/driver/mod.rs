@@ -338,8 +338,8 @@ impl RunSession {
             observer.observe(&self.run, &lines);
             self.broadcast.send(lines);
         }
-        if let Some(log) = &self.log {
-            log.catch_up(&self.run);
+        if let Some(log) = &mut self.log {
+            log.catch_up(&self.run, &self.host);
         }
         for effect in effects {
             self.carry_out(effect).await?;

@@ -17,7 +17,7 @@ use skep_swarm::file::Method;
 use url::Url;
 
 use self::schema::{DESCRIPTION_BYTES, Describer, resolve};
-use super::request::{ArgumentPlace, Described, FORM, JSON, Shape, Slots};
+use super::request::{ArgumentPlace, Described, FORM, JSON, Places, Shape};
 
 const MAX_OPERATIONS: usize = 10_000;
 /// A name has at most 64 characters, and this leaves room for a number.
@@ -68,7 +68,7 @@ fn method(word: &str) -> Option<Method> {
 }
 
 /// Where a parameter goes, if not into the path.
-fn slot(parameter: &Value) -> Option<ArgumentPlace> {
+fn argument_place(parameter: &Value) -> Option<ArgumentPlace> {
     let between = match parameter["style"].as_str() {
         _ if parameter["explode"] == true => None,
         Some("spaceDelimited") => Some(" "),
@@ -174,24 +174,25 @@ impl Api {
             Route::new(method(word).unwrap_or_default(), path.split('#').next().unwrap_or(path));
         let route =
             route.map_err(|why| format!("its path in the document cannot be used: {why}"))?;
-        let (mut describer, mut slots, mut properties) =
+        let (mut describer, mut places, mut properties) =
             (Describer::new(&self.document), HashMap::new(), Map::new());
         let mut required = IndexSet::<&str>::from_iter(route.holes());
         let parameters = self.parameters([item, operation]).into_iter();
         let body = resolve(&self.document, &operation["requestBody"]);
-        let arguments = parameters
-            .map(|((_, name), parameter)| (name, parameter, &parameter["schema"], slot(parameter)));
+        let arguments = parameters.map(|((_, name), parameter)| {
+            (name, parameter, &parameter["schema"], argument_place(parameter))
+        });
         let whole = best_body(body).map(|(kind, content)| {
             ("body", body, &content["schema"], Some(ArgumentPlace::Body(kind)))
         });
-        for (name, about, schema, slot) in arguments.chain(whole) {
+        for (name, about, schema, argument_place) in arguments.chain(whole) {
             if properties
                 .insert(name.into(), describer.describe(schema, &about["description"]))
                 .is_some()
             {
                 return Err(format!("two of its arguments in the document are named `{name}`"));
             }
-            slots.extend(slot.map(|slot| (name.to_owned(), slot)));
+            places.extend(argument_place.map(|argument_place| (name.to_owned(), argument_place)));
             required.extend((about["required"] == true).then_some(name));
         }
         for name in route.holes() {
@@ -203,7 +204,7 @@ impl Api {
             description: Some(text::head(&Vec::from_iter(about).join(". "), DESCRIPTION_BYTES))
                 .filter(|about| !about.is_empty()),
             schema: json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false }),
-            shape: Shape { route: route.clone(), slots: Slots::Named(slots) },
+            shape: Shape { route: route.clone(), places: Places::Named(places) },
         })
     }
 }

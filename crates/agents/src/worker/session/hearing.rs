@@ -7,8 +7,8 @@ use serde_json::json;
 use skep_protocol::{Code, Failure, Kind, Message, MessageId, PROTOCOL, json};
 use tokio::time::Instant;
 
-use super::{State, WorkerSession};
-use crate::worker::TaskEnd;
+use super::{Phase, WorkerSession};
+use crate::fabric::TaskEnd;
 use crate::{Output, Signal};
 
 /// The silence allowed to a worker that sends heartbeats though its manifest names no period.
@@ -16,7 +16,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// A message without its payload.
 #[derive(Deserialize)]
-struct Envelope {
+struct Heading {
     #[serde(rename = "type")]
     kind: Kind,
     message_id: Option<MessageId>,
@@ -30,8 +30,8 @@ impl WorkerSession {
 
     /// A payload that cannot be read, such as half of a surrogate pair, fails only what it is for.
     fn on_unreadable(&mut self, line: &[u8], why: &serde_json::Error) -> Result<(), Failure> {
-        let envelope = serde_json::from_slice::<Envelope>(line).ok();
-        let Some(envelope) = envelope.filter(|_| self.state != State::Starting) else {
+        let envelope = serde_json::from_slice::<Heading>(line).ok();
+        let Some(envelope) = envelope.filter(|_| self.state != Phase::Starting) else {
             let start = self.excerpt(line);
             return Err(self.fault(format!(
                 "wrote a line that is no message ({why}); logs belong on standard error: {start}"
@@ -61,10 +61,10 @@ impl WorkerSession {
         };
         let about = message.correlation_id.as_ref().or(message.task_id.as_ref());
         match (message.kind, self.state) {
-            (Kind::AgentReady, State::Starting) if message.payload["protocol"] == PROTOCOL => {
+            (Kind::AgentReady, Phase::Starting) if message.payload["protocol"] == PROTOCOL => {
                 self.greet(&message).await?;
             }
-            (_, State::Starting) => {
+            (_, Phase::Starting) => {
                 let expected =
                     json!({ "type": Kind::AgentReady, "payload": { "protocol": PROTOCOL } });
                 let start = self.excerpt(line);
@@ -85,7 +85,7 @@ impl WorkerSession {
                     assignment.link.send(Signal::Progress(message.payload.clone())).await;
                 }
             }
-            (Kind::Pong, State::Probing(_)) => self.become_ready(),
+            (Kind::Pong, Phase::Probing(_)) => self.become_ready(),
             (Kind::Terminate, _) => self.retire(),
             (Kind::Heartbeat, _) => _ = self.patience.heartbeat.get_or_insert(HEARTBEAT),
             (Kind::Pong | Kind::Status | Kind::AgentReady, _) => {}

@@ -11,13 +11,11 @@ use serde_json::json;
 use skep_protocol::fabric::Welcome;
 use skep_protocol::{Failure, Kind, Message, MessageId, PROTOCOL, value};
 use skep_swarm::Period;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use super::requests::Requests;
-use super::{Outbox, TaskEnd};
-use crate::Link;
-use crate::fabric::{Member, Post};
+use crate::fabric::{AssignedTask, Member, Outbox, TaskEnd, WorkerOrder};
 use crate::process::Lines;
 
 /// How long a new process may take to send `AGENT_READY`.
@@ -29,22 +27,6 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long a `stateful` worker has after `TERMINATE`.
 const SAVING: Duration = Duration::from_secs(10);
 
-pub(crate) enum WorkerOrder {
-    /// The bytes are the line of its `TASK_REQUEST`.
-    Start(MessageId, Vec<u8>, Assignment),
-    Cancel(MessageId),
-    Reassign(Vec<Post>),
-    /// Its tasks go to another.
-    Dismiss,
-}
-
-pub(crate) struct Assignment {
-    pub(super) run: String,
-    pub(super) link: Link,
-    /// Dropped unanswered only if the worker never saw the task.
-    pub(super) done: oneshot::Sender<TaskEnd>,
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Timeouts {
     /// `None` for a remote worker, which stays without work, and is watched meanwhile too.
@@ -53,7 +35,7 @@ pub(super) struct Timeouts {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum Phase {
     Starting,
     Ready,
     /// A task was cancelled at this time. The worker may be stuck on it, so new tasks wait for a `PONG`.
@@ -69,12 +51,13 @@ pub(super) struct WorkerSession {
     outbox: Outbox,
     requests: Requests,
     patience: Timeouts,
-    state: State,
+    state: Phase,
     is_stateful: bool,
     has_saved: bool,
     pub(super) runs: crate::process::RunsServed,
-    held: Vec<(MessageId, Vec<u8>, Assignment)>,
-    running: HashMap<MessageId, Assignment>,
+    /// These are the starts that wait for the worker to be ready.
+    held: Vec<(MessageId, Vec<u8>, AssignedTask)>,
+    running: HashMap<MessageId, AssignedTask>,
     /// When it last spoke, or was last given work after having none.
     heard: Instant,
     pinged: Instant,
@@ -97,7 +80,7 @@ impl WorkerSession {
             lines,
             outbox,
             patience,
-            state: State::Starting,
+            state: Phase::Starting,
             is_stateful: false,
             has_saved: false,
             runs: Default::default(),
@@ -129,11 +112,11 @@ impl WorkerSession {
                 _ => None,
             });
         let unseen = self.held.drain(..).map(|(.., assignment)| assignment).chain(unseen);
-        let mut lost = Vec::from_iter(unseen.filter(|_| self.state == State::Starting));
+        let mut lost = Vec::from_iter(unseen.filter(|_| self.state == Phase::Starting));
         lost.extend(self.running.drain().map(|(_, assignment)| assignment));
         let why = ending.clone().err().unwrap_or_else(|| self.fault("was dismissed"));
         let was_shared =
-            self.state != State::Starting && lost.iter().any(|task| task.run != lost[0].run);
+            self.state != Phase::Starting && lost.iter().any(|task| task.run != lost[0].run);
         for assignment in lost {
             let _ = assignment.done.send(TaskEnd::Lost { why: why.clone(), was_shared });
         }
@@ -232,7 +215,7 @@ impl WorkerSession {
     fn obey(&mut self, order: WorkerOrder) {
         self.busy = Instant::now();
         match (order, self.state) {
-            (WorkerOrder::Start(id, line, assignment), State::Ready) => {
+            (WorkerOrder::Start(id, line, assignment), Phase::Ready) => {
                 if self.running.is_empty() && !self.is_remote() {
                     (self.heard, self.pinged) = (self.busy, self.busy);
                 }
@@ -240,16 +223,16 @@ impl WorkerSession {
                 self.running.insert(id, assignment);
                 self.outbox.send(line, None);
             }
-            (WorkerOrder::Start(..), State::Retired) | (WorkerOrder::Dismiss, _) => {}
+            (WorkerOrder::Start(..), Phase::Retired) | (WorkerOrder::Dismiss, _) => {}
             (WorkerOrder::Reassign(posts), _) => self.member.reassign(posts),
             (WorkerOrder::Start(id, line, assignment), _) => self.held.push((id, line, assignment)),
             (WorkerOrder::Cancel(id), state) => {
                 self.held.retain(|(held, ..)| *held != id);
                 if self.running.remove(&id).is_some() {
                     self.send(Kind::TaskCancel, Some(id));
-                    if state == State::Ready && !self.is_remote() {
+                    if state == Phase::Ready && !self.is_remote() {
                         self.send(Kind::Ping, None);
-                        self.state = State::Probing(self.busy);
+                        self.state = Phase::Probing(self.busy);
                     }
                 }
             }
@@ -257,14 +240,14 @@ impl WorkerSession {
     }
 
     fn become_ready(&mut self) {
-        self.state = State::Ready;
+        self.state = Phase::Ready;
         for (id, line, assignment) in std::mem::take(&mut self.held) {
             self.obey(WorkerOrder::Start(id, line, assignment));
         }
     }
 
     fn retire(&mut self) {
-        self.state = State::Retired;
+        self.state = Phase::Retired;
         self.member.withdraw();
         self.held.clear();
     }
@@ -272,14 +255,14 @@ impl WorkerSession {
     /// Looks at the clock. It is an error for the worker to have been silent too long.
     fn is_needed(&mut self) -> Result<bool, Failure> {
         match self.state {
-            State::Starting if self.heard.elapsed() > STARTUP => {
+            Phase::Starting if self.heard.elapsed() > STARTUP => {
                 return Err(self.fault(format!("sent no AGENT_READY in {}", Period(STARTUP))));
             }
-            State::Probing(since) if since.elapsed() > PROBE => self.retire(),
+            Phase::Probing(since) if since.elapsed() > PROBE => self.retire(),
             _ => {}
         }
         if self.running.is_empty() {
-            if self.state == State::Retired {
+            if self.state == Phase::Retired {
                 return Ok(false);
             } else if let Some(idle) = self.patience.idle {
                 return Ok(!self.held.is_empty() || self.busy.elapsed() <= idle);

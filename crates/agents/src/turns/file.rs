@@ -17,7 +17,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
-pub(super) enum Sharing {
+pub(crate) enum Sharing {
     WithReaders,
     Alone,
 }

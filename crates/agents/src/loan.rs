@@ -1,6 +1,5 @@
 //! A task on another node, as its run's node sees it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,43 +8,9 @@ use futures::stream::FuturesUnordered;
 use skep_protocol::Failure;
 use tokio::sync::mpsc;
 
-use super::mail::{Life, Mail, Report};
-use super::{Need, Peer, Peers, State};
-use crate::performer::{Declaration, Reservation};
-use crate::{Link, Output, Signal, Task, lock};
-
-/// The tasks that this node has lent.
-#[derive(Default)]
-pub(super) struct Lent {
-    count: u64,
-    reports: HashMap<u64, (Life, mpsc::UnboundedSender<Report>)>,
-    /// How many there are, by node and line.
-    out: HashMap<(String, String), usize>,
-    /// There is one for each line of waiting tasks. Only the first task in a line looks for room.
-    turnstiles: HashMap<String, Arc<tokio::sync::Mutex<()>>>,
-}
-
-impl Lent {
-    pub(super) fn hear(&self, loan: u64, report: Report) {
-        if let Some((_, to)) = self.reports.get(&loan) {
-            let _ = to.send(report);
-        }
-    }
-
-    /// Each loan's number, and the node that has it.
-    pub(super) fn takers(&self) -> impl Iterator<Item = (u64, &Life)> {
-        self.reports.iter().map(|(loan, (taker, _))| (*loan, taker))
-    }
-
-    pub(super) fn write_off(&mut self) {
-        self.reports.clear();
-    }
-
-    pub(super) fn tidy(&mut self) {
-        self.turnstiles.retain(|_, turnstile| Arc::strong_count(turnstile) > 1);
-        self.out.retain(|_, count| *count > 0);
-    }
-}
+use crate::cluster::{ClusterState, Lent, Life, Mail, Need, Peer, Peers, Report};
+use crate::performer::{Reservation, TaskContext};
+use crate::{Output, Signal, lock};
 
 impl Peer {
     fn room(&self, need: &Need, line: &str, lent: &Lent) -> usize {
@@ -111,7 +76,7 @@ impl Peers {
     }
 
     fn reserve(self: &Arc<Self>, need: &Need, line: &str) -> Option<Loan> {
-        let State { peers, lent, .. } = &mut *lock(&self.state);
+        let ClusterState { peers, lent, .. } = &mut *lock(&self.state);
         let rooms = peers.values_mut().map(|peer| (peer.room(need, line, lent), peer));
         let (_, peer) = rooms.filter(|(room, _)| *room > 0).max_by_key(|(room, _)| *room)?;
         peer.adjust(need, line, -1);
@@ -119,14 +84,8 @@ impl Peers {
         lent.count += 1;
         let ((tell, reports), taker) = (mpsc::unbounded_channel(), peer.life.clone());
         lent.reports.insert(lent.count, (taker.clone(), tell));
-        Some(Loan {
-            peers: self.clone(),
-            number: lent.count,
-            taker,
-            need: need.clone(),
-            reports,
-            stage: Stage::Idle,
-        })
+        let (peers, need) = (self.clone(), need.clone());
+        Some(Loan { peers, number: lent.count, taker, need, reports, stage: Stage::Idle })
     }
 }
 
@@ -140,10 +99,9 @@ impl Loan {
 impl Reservation for Loan {
     async fn perform(
         mut self: Box<Self>,
-        _: Declaration<'_>,
-        task: &Task,
-        link: &Link,
+        context: TaskContext<'_>,
     ) -> Option<Result<Output, Failure>> {
+        let TaskContext { task, link, .. } = context;
         let (loan, mut answers) = (self.number, FuturesUnordered::new());
         self.post(Mail::Take { loan, need: self.need.clone(), task: task.clone().into() });
         self.stage = Stage::Out;
@@ -183,7 +141,8 @@ impl Drop for Loan {
         if self.stage == Stage::Out {
             self.post(Mail::Stop { loan: self.number });
         }
-        let (State { peers, lent, .. }, line) = (&mut *lock(&self.peers.state), self.need.line());
+        let (ClusterState { peers, lent, .. }, line) =
+            (&mut *lock(&self.peers.state), self.need.line());
         lent.reports.remove(&self.number);
         match peers.get_mut(&self.taker.node) {
             Some(peer) if self.stage == Stage::Declined => {

@@ -9,14 +9,14 @@ use tokio::sync::oneshot;
 use crate::lock;
 
 /// A place in a line: by priority, and then by arrival.
-type Rank = (Reverse<i32>, u64);
+pub(crate) type Rank = (Reverse<i32>, u64);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Gate(Arc<Mutex<State>>);
+pub(crate) struct Gate(Arc<Mutex<GateState>>);
 
 /// Nobody waits while there is room.
 #[derive(Debug)]
-struct State {
+struct GateState {
     free: usize,
     arrivals: u64,
     line: BTreeMap<Rank, oneshot::Sender<Pass>>,
@@ -40,18 +40,9 @@ impl Drop for Pass {
     }
 }
 
-/// Takes a task out of the line when it stops waiting.
-struct Waiting<'a>(&'a Gate, Rank);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.0).line.remove(&self.1);
-    }
-}
-
 impl Gate {
     pub(crate) fn new(limit: usize) -> Self {
-        Self(Arc::new(Mutex::new(State { free: limit, arrivals: 0, line: BTreeMap::new() })))
+        Self(Arc::new(Mutex::new(GateState { free: limit, arrivals: 0, line: BTreeMap::new() })))
     }
 
     pub(crate) fn free(&self) -> usize {
@@ -66,7 +57,7 @@ impl Gate {
 
     pub(crate) async fn enter(&self, priority: i32) -> Pass {
         let (sender, pass) = oneshot::channel();
-        let _waiting = {
+        let rank = {
             let mut state = lock(&self.0);
             if state.free > 0 {
                 state.free -= 1;
@@ -75,8 +66,10 @@ impl Gate {
             state.arrivals += 1;
             let rank = (Reverse(priority), state.arrivals);
             state.line.insert(rank, sender);
-            Waiting(self, rank)
+            rank
         };
+        // A task that stops waiting leaves the line.
+        scopeguard::defer!(drop(lock(&self.0).line.remove(&rank)));
         pass.await.expect("a task leaves the line only with a pass")
     }
 }

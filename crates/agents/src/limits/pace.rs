@@ -7,7 +7,7 @@ use skep_protocol::Failure;
 use skep_store::Store;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Gate;
+use super::gate::Gate;
 use crate::lock;
 
 pub(crate) struct Pace {

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::gate::Rank;
 use crate::lock;
 
 /// How often a process that holds seats, or waits for some, settles with the store.
@@ -21,29 +22,27 @@ const SETTLE: Duration = Duration::from_millis(50);
 
 /// A task that waits for a pass.
 struct Waiter {
+    /// This is the limit as the task's version of the file has it.
+    limit: u32,
+    priority: i32,
     answer: oneshot::Sender<Result<ClusterPass, Failure>>,
     gate: Inbox,
 }
 
-enum Request {
-    /// `limit` is as the task's version of the file has it.
-    Enter {
-        limit: u32,
-        priority: i32,
-        waiter: Waiter,
-    },
+enum GateRequest {
+    Enter(Waiter),
     Leave,
 }
 
 /// It holds at most two requests for each task.
-type Inbox = mpsc::UnboundedSender<Request>;
+type Inbox = mpsc::UnboundedSender<GateRequest>;
 
 /// Room for one task, which is free again when this is dropped.
 pub(crate) struct ClusterPass(Inbox);
 
 impl Drop for ClusterPass {
     fn drop(&mut self) {
-        let _ = self.0.send(Request::Leave);
+        let _ = self.0.send(GateRequest::Leave);
     }
 }
 
@@ -72,11 +71,8 @@ impl ClusterGates {
         };
         let gate = lock(&self.0).entry(name).or_insert_with_key(open).0.clone();
         let (answer, pass) = oneshot::channel();
-        let _ = gate.send(Request::Enter {
-            limit,
-            priority,
-            waiter: Waiter { answer, gate: gate.clone() },
-        });
+        let _ =
+            gate.send(GateRequest::Enter(Waiter { limit, priority, answer, gate: gate.clone() }));
         pass.await.unwrap_or_else(|_| Err(Failure::passing("the process is ending")))
     }
 }
@@ -86,8 +82,7 @@ struct ClusterGate {
     limit: u32,
     seating: Seating,
     busy: u32,
-    /// They are sorted by priority, and then by arrival.
-    waiting: BTreeMap<(Reverse<i32>, u64), Waiter>,
+    waiting: BTreeMap<Rank, Waiter>,
     arrivals: u64,
     /// Whether the store has this process down as waiting.
     is_in_line: bool,
@@ -100,7 +95,7 @@ impl ClusterGate {
         mut self,
         cluster: &dyn Cluster,
         name: &str,
-        mut requests: mpsc::UnboundedReceiver<Request>,
+        mut requests: mpsc::UnboundedReceiver<GateRequest>,
     ) {
         let mut due = Instant::now();
         loop {
@@ -112,12 +107,12 @@ impl ClusterGate {
             for request in first.into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok()))
             {
                 match request {
-                    Request::Enter { limit, priority, waiter } => {
-                        self.limit = limit;
+                    GateRequest::Enter(waiter) => {
+                        self.limit = waiter.limit;
                         self.arrivals += 1;
-                        self.waiting.insert((Reverse(priority), self.arrivals), waiter);
+                        self.waiting.insert((Reverse(waiter.priority), self.arrivals), waiter);
                     }
-                    Request::Leave => self.busy -= 1,
+                    GateRequest::Leave => self.busy -= 1,
                 }
             }
             if !self.seating.is_contested && cluster.steady().await == Ok(self.life) {
@@ -156,7 +151,7 @@ impl ClusterGate {
     /// A pass that its task no longer takes comes back as any other does.
     fn let_in(&mut self) {
         while self.busy < self.seating.held
-            && let Some((_, Waiter { answer, gate })) = self.waiting.pop_first()
+            && let Some((_, Waiter { answer, gate, .. })) = self.waiting.pop_first()
         {
             self.busy += 1;
             let _ = answer.send(Ok(ClusterPass(gate)));

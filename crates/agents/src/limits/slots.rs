@@ -17,11 +17,11 @@ pub struct Slots {
 pub(crate) struct Slot {
     gate: Gate,
     priority: i32,
-    state: Mutex<State>,
+    state: Mutex<SlotState>,
 }
 
 #[derive(Debug)]
-struct State {
+struct SlotState {
     pass: Option<Pass>,
     /// How many answers the task is waiting for.
     awaited: usize,
@@ -37,7 +37,7 @@ impl Slots {
     }
 
     fn slot(&self, pass: Pass, priority: i32) -> Arc<Slot> {
-        let state = Mutex::new(State { pass: Some(pass), awaited: 0 });
+        let state = Mutex::new(SlotState { pass: Some(pass), awaited: 0 });
         Arc::new(Slot { gate: self.gate.clone(), priority, state })
     }
 

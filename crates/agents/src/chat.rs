@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use skep_harness::{Folders, Harness, Transcript, Usage};
-use skep_models::{Client, Part, Prompt, Reply, Turn, fitting};
+use skep_models::{Client, Part, Prompt, Reply, Settings, Turn, fitting};
 use skep_protocol::Failure;
+use skep_swarm::Model;
+use skep_swarm::file::Backend;
 use tempfile::TempDir;
 
-use crate::command::exchange_with;
-use crate::harness::failure;
+use crate::exchange::{exchange_with, harness_failure};
 use crate::process::Launch;
 use crate::{AGENT_VARIABLE, Host, Mask};
 
@@ -17,23 +18,53 @@ const SUM_UP: &str = "Sum up this part of a conversation for someone who must ca
 
 /// One of a swarm's models.
 pub struct Chat {
-    pub(crate) access: ModelAccess,
+    access: ModelAccess,
     /// How many tokens a prompt may have.
     pub budget: usize,
 }
 
-pub(crate) enum ModelAccess {
+enum ModelAccess {
     Api(Box<Client>),
     Harness { harness: &'static Harness, model: Option<String>, host: Arc<Host>, mask: Arc<Mask> },
 }
 
-impl ModelAccess {
-    pub(crate) fn api(client: Client) -> Self {
-        Self::Api(client.into())
-    }
-}
-
 impl Chat {
+    pub(crate) fn new(
+        name: &str,
+        model: &Model,
+        host: &Arc<Host>,
+        mask: &Arc<Mask>,
+    ) -> Result<Self, Failure> {
+        let environment = &host.environment;
+        let key = model.key_env.as_ref().map(|variable| {
+            let key = environment.get(variable).map(str::trim).filter(|key| !key.is_empty());
+            let unset =
+                || format!("the model `{name}` needs its key in {variable}, which is not set");
+            key.map(str::to_owned).ok_or_else(|| Failure::lasting(unset()))
+        });
+        let render = |text: &Option<_>| {
+            text.as_ref().map(|template| environment.render(template, None)).transpose()
+        };
+        let access = match model.provider {
+            Backend::Api(provider) => ModelAccess::Api(Box::new(Client::new(Settings {
+                effort: None,
+                provider,
+                name: render(&model.name)?.unwrap_or_default(),
+                base_url: render(&model.base_url)?,
+                key: key.transpose()?,
+                temperature: model.temperature,
+                max_tokens: model.max_tokens,
+            })?)),
+            Backend::Harness(harness) => {
+                let harness =
+                    Harness::named(harness).ok_or_else(|| Failure::lasting("no such harness"))?;
+                let (host, mask) = (host.clone(), mask.clone());
+                ModelAccess::Harness { harness, model: render(&model.name)?, host, mask }
+            }
+        };
+        Ok(Self { access, budget: model.budget })
+    }
+
     pub(crate) fn calls_tools(&self) -> bool {
         matches!(self.access, ModelAccess::Api(_))
     }
@@ -78,7 +109,7 @@ impl Chat {
         let input = tokio::task::spawn_blocking(move || harness.input(&start, &place, &text));
         let (input, name) = (input.await.map_err(Failure::passing)?, format!("`{}`", harness.name));
         let mut transcript = transcript.answering(&input);
-        let process = host.spawn_as(harness.name, mask, launch)?;
+        let process = host.spawn(harness.name, mask, launch)?;
         let ended =
             exchange_with(process, input, &name, mask, |chunk| transcript.take(chunk)).await;
         let outcome = transcript.finish();
@@ -91,9 +122,9 @@ impl Chat {
             (Err(exit), _) if outcome.error.is_none() && outcome.text.is_empty() => exit,
             // A harness may say only on standard output that it is not logged in.
             (Err(exit), _) if outcome.error.is_none() => {
-                failure(&format!("{exit};"), "its output", &outcome.text, mask)
+                harness_failure(&format!("{exit};"), "its output", &outcome.text, mask)
             }
-            (_, flaw) => failure(&name, "failed", flaw.unwrap_or_default(), mask),
+            (_, flaw) => harness_failure(&name, "failed", flaw.unwrap_or_default(), mask),
         };
         // Only a reply is journaled, so a failure that spent tokens is one that cannot be used.
         match tokens.total() {
