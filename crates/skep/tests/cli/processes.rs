@@ -151,3 +151,30 @@ fn verbose_shows_what_an_agent_logs_without_its_secrets() {
     let ended = project.with("K", "hunter22").skep(&["run", "--verbose"]).expect(0);
     assert_has(ended.stderr, &["e | one\n", "e | ***\n"]);
 }
+
+#[test]
+fn what_a_shared_worker_logs_after_its_last_run_is_still_redacted() {
+    let project = Project::new(
+        "
+        redact: [card]
+        inputs: { card: { type: string } }
+        agents: { w: { worker: [python3, w.py] } }
+        steps: { s: { agent: w, args: { card: '${{ inputs.card }}' } } }",
+    );
+    let worker = r#"
+import json, sys
+say = lambda **message: print(json.dumps(message), flush=True)
+say(type="AGENT_READY", payload={"protocol": "stable-context/1"})
+for message in map(json.loads, sys.stdin):
+    if message["type"] == "TERMINATE":
+        break
+    if message["type"] == "TASK_REQUEST":
+        card = message["payload"]["card"]
+        say(type="TASK_RESULT", correlation_id=message["message_id"], payload=1)
+print("the last was", card, file=sys.stderr)
+"#;
+    project.write("w.py", worker);
+    project.write("rows.jsonl", r#"{"card": "4111-1111"}"#);
+    let ended = project.skep(&["run", "--each", "rows.jsonl", "--verbose"]).expect(0);
+    assert_has(ended.stderr, &["w | the last was ***\n"]);
+}
