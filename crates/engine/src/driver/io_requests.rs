@@ -4,13 +4,53 @@ use skep_protocol::{Refusal, Response};
 use skep_store::{Lease, Result, Store, Write};
 
 use crate::fingerprint;
-use crate::scheduler::{IoRequest, IoResult, Listing, SharedRequest};
+use crate::scheduler::{Effect, Event, IoRequest, IoResult, Listing, SharedRequest};
 
 fn fenced(lease: &Lease, write: Write) -> Write {
     Write { lease: Some(lease.clone()), ..write }
 }
 
-pub(super) async fn run(
+/// Whether `next` may be carried out beside `group`. Only writes may, and those of one attempt keep
+/// their order.
+pub(super) fn may_join(group: &[Effect], next: &Effect) -> bool {
+    let is_write = |effect: &Effect| match effect {
+        Effect::Forward { request, .. } => matches!(request, SharedRequest::Write(_)),
+        Effect::IoRequest { io_request, .. } => matches!(io_request, IoRequest::Write(_)),
+        _ => false,
+    };
+    let asker = |effect: &Effect| match effect {
+        Effect::Forward { from, .. } => Some(*from),
+        _ => None,
+    };
+    let is_second =
+        || asker(next).is_some() && group.iter().any(|earlier| asker(earlier) == asker(next));
+    is_write(&group[0]) && is_write(next) && !is_second()
+}
+
+/// Carries out an effect on the store, and returns the event that answers it, if it has one.
+pub(super) async fn carry_out(
+    store: &dyn Store,
+    lease: &Lease,
+    effect: &Effect,
+) -> Result<Option<Event>> {
+    Ok(match effect {
+        Effect::Forward { from, ticket, space, request } => {
+            let answer = forward(store, lease, space, request.clone()).await?;
+            Some(Event::Forwarded { from: *from, ticket: *ticket, answer })
+        }
+        Effect::IoRequest { id, space, io_request } => {
+            let io_result = run(store, lease, space, io_request.clone()).await?;
+            Some(Event::IoResult { io_request: *id, io_result })
+        }
+        Effect::Keep { space, name, value, private } => {
+            store.keep(space, name, value.clone(), private.clone()).await?;
+            None
+        }
+        Effect::Start(..) | Effect::Stop(_) | Effect::Answer(..) => None,
+    })
+}
+
+async fn run(
     store: &dyn Store,
     lease: &Lease,
     space: &str,
@@ -37,7 +77,7 @@ pub(super) async fn run(
     })
 }
 
-pub(super) async fn forward(
+async fn forward(
     store: &dyn Store,
     lease: &Lease,
     space: &str,

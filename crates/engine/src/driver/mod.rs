@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, try_join_all};
 use jiff::Timestamp;
 use skep_agents::{Host, Letter, Parent, Query, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
@@ -341,40 +341,42 @@ impl RunSession {
         if let Some(log) = &mut self.log {
             log.catch_up(&self.run, &self.host);
         }
-        for effect in effects {
-            self.carry_out(effect).await?;
+        let mut effects = effects.into_iter().peekable();
+        while let Some(effect) = effects.next() {
+            match effect {
+                Effect::Start(attempt, assignment) => {
+                    self.attempts.start(self.roster().clone(), attempt, assignment);
+                }
+                Effect::Stop(attempt) => self.attempts.stop(attempt),
+                Effect::Answer(ticket, answer) => {
+                    if let Some(asker) = self.tickets.remove(&ticket) {
+                        let _ = asker.send(answer);
+                    }
+                }
+                Effect::Forward { .. } | Effect::IoRequest { .. } | Effect::Keep { .. } => {
+                    let mut group = vec![effect];
+                    while let Some(next) =
+                        effects.next_if(|next| io_requests::may_join(&group, next))
+                    {
+                        group.push(next);
+                    }
+                    self.ask_store(&group).await?;
+                }
+            }
         }
         Ok(())
     }
 
-    async fn carry_out(&mut self, effect: Effect) -> Result<(), Error> {
+    /// Carries effects out side by side, so that their writes share one flush.
+    async fn ask_store(&mut self, effects: &[Effect]) -> Result<(), Error> {
         let (store, lease) = (&*self.store, &*self.lease);
-        match effect {
-            Effect::Start(attempt, assignment) => {
-                self.attempts.start(self.roster().clone(), attempt, assignment);
-            }
-            Effect::Stop(attempt) => self.attempts.stop(attempt),
-            Effect::Answer(ticket, answer) => {
-                if let Some(asker) = self.tickets.remove(&ticket) {
-                    let _ = asker.send(answer);
-                }
-            }
-            Effect::Forward { from, ticket, space, request } => {
-                let answer = self
-                    .patiently(|| io_requests::forward(store, lease, &space, request.clone()))
-                    .await?;
-                self.run.handle(Event::Forwarded { from, ticket, answer }, self.now());
-            }
-            Effect::IoRequest { id, space, io_request } => {
-                let io_result = self
-                    .patiently(|| io_requests::run(store, lease, &space, io_request.clone()))
-                    .await?;
-                self.run.handle(Event::IoResult { io_request: id, io_result }, self.now());
-            }
-            Effect::Keep { space, name, value, private } => {
-                self.patiently(|| store.keep(&space, &name, value.clone(), private.clone()))
-                    .await?;
-            }
+        let mut calls = Vec::new();
+        for effect in effects {
+            calls.push(self.patiently(move || io_requests::carry_out(store, lease, effect)));
+        }
+        let events = try_join_all(calls).await?;
+        for event in events.into_iter().flatten() {
+            self.run.handle(event, self.now());
         }
         Ok(())
     }
