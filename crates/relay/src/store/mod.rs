@@ -23,22 +23,25 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, Params, Row};
-use rusqlite_migration::{M, Migrations};
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::remote::Changes;
 use crate::model::{Endpoint, EndpointId};
 
-/// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 2] =
-    [M::up(include_str!("format_1.sql")), M::up(include_str!("format_2.sql"))];
+/// The first format that was released. Its script never changes, so a later format adds another.
+const FORMAT: u32 = 2;
 
 /// Why the store could not be opened, or a commit was lost.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("it was written by a newer skep (format {0}; this one reads up to {max}). Upgrade skep", max = FORMATS.len())]
+    #[error(
+        "it was written by a newer skep (format {0}; this one reads up to {FORMAT}). Upgrade skep"
+    )]
     Newer(u32),
+    #[error("its format, 1, is from before the first release; open it once with skep 0.1.0")]
+    Unreleased,
     #[error("another process has it open; is one running already?")]
     Taken,
     #[error("the disk is full")]
@@ -49,8 +52,7 @@ pub enum StoreError {
     Sync(std::io::Error),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
-    #[error(transparent)]
-    Migration(#[from] rusqlite_migration::Error),
+
     #[error("a row cannot be read: {0}")]
     Row(#[from] serde_json::Error),
 }
@@ -97,22 +99,27 @@ impl Store {
         Self::new(Connection::open_in_memory()?)
     }
 
-    fn new(mut sql: Connection) -> Result<Self, StoreError> {
+    fn new(sql: Connection) -> Result<Self, StoreError> {
         sql.busy_timeout(Duration::from_secs(5))?;
         sql.set_prepared_statement_cache_capacity(128);
         // Otherwise a statement with `LIMIT ?` is compiled again each time that it runs.
         sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY;")?;
         let found: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if found as usize > FORMATS.len() {
-            return Err(StoreError::Newer(found));
+        match found {
+            0 | FORMAT => {}
+            1 => return Err(StoreError::Unreleased),
+            _ => return Err(StoreError::Newer(found)),
         }
         sql.execute_batch(
             // A send touches a dozen indexes, and the log takes each changed page whole.
             "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 8000;
              PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON;",
         )?;
-        Migrations::from_slice(&FORMATS).to_latest(&mut sql)?;
+        if found == 0 {
+            let schema = include_str!("format_2.sql");
+            sql.execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+        }
         let (log, must_sync, fault, endpoints, changes) = Default::default();
         Ok(Self { sql, log, must_sync, fault, endpoints, changes })
     }

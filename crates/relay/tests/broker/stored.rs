@@ -3,7 +3,8 @@
 
 use std::path::PathBuf;
 
-use skep_relay::Role;
+use rusqlite::Connection;
+use skep_relay::{Role, Store, StoreError};
 
 use crate::hub::north;
 use crate::hub_abroad::befriended;
@@ -70,4 +71,21 @@ fn a_hubs_store_opens_whole() {
     sim.effects();
     let build = sim.bridge("build", &["tester"]);
     assert_eq!(column(&sim.pushed(&build, "deliver"), "/message/body/text"), ["queued"]);
+}
+
+#[test]
+fn a_new_store_has_the_schema_of_a_released_one_and_an_unreleased_one_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let [new, released] = ["new", "released"].map(|name| folder.path().join(name));
+    drop(Store::open(&new).unwrap());
+    std::fs::copy(file("relay-2.db"), &released).unwrap();
+    let schema = |path: &PathBuf| -> String {
+        let query =
+            "SELECT group_concat(sql, ';' ORDER BY name) || (SELECT * FROM pragma_user_version)
+                     FROM sqlite_schema";
+        Connection::open(path).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+    };
+    assert_eq!(schema(&new), schema(&released));
+    Connection::open(&new).unwrap().pragma_update(None, "user_version", 1).unwrap();
+    assert!(matches!(Store::open(&new), Err(StoreError::Unreleased)));
 }
