@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skep_relay::sha256;
+use skep_protocol::value::sha256;
 
 use crate::random;
 

@@ -79,7 +79,12 @@ pub fn digest(value: impl Serialize) -> String {
 
 /// The first 128 bits of the text's SHA-256, in hex.
 pub fn hash(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
+    sha256(text)[..32].to_owned()
+}
+
+/// The text's SHA-256, in hex.
+pub fn sha256(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
 }
 
 /// A value as it appears inside a longer string: text as it is, anything else as JSON.

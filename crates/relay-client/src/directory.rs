@@ -7,16 +7,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::getuid;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
+use skep_protocol::value::hash;
 
 use crate::variable;
 
 const SOCKET: &str = "relay.sock";
 const LONGEST_SOCKET_PATH: usize = 100;
-
-fn sha256(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
-}
 
 /// Where one broker keeps its state.
 #[derive(Debug, Clone)]
@@ -37,7 +33,7 @@ impl RelayDir {
         let path: PathBuf = std::path::absolute(path)?.components().collect();
         let mut socket = path.join(SOCKET);
         if socket.as_os_str().len() > LONGEST_SOCKET_PATH {
-            let hash = &sha256(&path.to_string_lossy())[..12];
+            let hash = &hash(&path.to_string_lossy())[..12];
             socket = format!("/tmp/scp-{}-{hash}/{SOCKET}", getuid().as_raw()).into();
         }
         Ok(Self { path, socket })
@@ -74,7 +70,7 @@ impl RelayDir {
     }
 
     fn marker_path(&self, session: &str) -> PathBuf {
-        self.path.join(format!("sessions/{}.json", &sha256(session)[..32]))
+        self.path.join(format!("sessions/{}.json", hash(session)))
     }
 
     /// `{joined, handle?}`, if the session has a marker.

@@ -23,7 +23,7 @@ pub use broker::{
 pub use judge::{Answered, JudgeModel, Question};
 pub use login::Login;
 pub use model::Time;
-pub use parse::{hub_url, limits, sha256};
+pub use parse::{hub_url, limits};
 pub use policy::{Policy, PolicyFile};
 pub use store::{Store, StoreError};
 

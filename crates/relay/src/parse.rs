@@ -2,8 +2,8 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 use skep_protocol::scp::{Code, Limit, Limits};
+use skep_protocol::value::sha256;
 use skep_protocol::{find_credential, redact, refuse, require, text};
 use skep_swarm::unknown;
 use url::{Host, Url};
@@ -53,10 +53,6 @@ pub(crate) fn free_text(name: &str, text: &str, chars: usize) -> Result<()> {
 /// Someone's words, fit to stand in a refusal and so in the audit log.
 pub(crate) fn quote(words: &str) -> String {
     text::one_line(&redact(&text::head(words, 1000)), 130)
-}
-
-pub fn sha256(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
 }
 
 /// The defaults, with a user's overrides.
@@ -109,6 +105,6 @@ pub fn hub_url(text: &str) -> Result<String> {
 
 /// What a person compares to be sure of a key.
 pub(crate) fn fingerprint(text: &str) -> String {
-    let digest = Sha256::digest(text);
-    Vec::from_iter(digest[..12].chunks(2).map(hex::encode)).join("-")
+    let digest = sha256(text);
+    Vec::from_iter((0..24).step_by(4).map(|at| &digest[at..at + 4])).join("-")
 }

@@ -17,7 +17,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skep_protocol::scp::{Code, Refusal};
-use skep_relay::{Door, Rejection, sha256};
+use skep_protocol::value::sha256;
+use skep_relay::{Door, Rejection};
 
 use super::Api;
 use crate::switchboard::BrokerConnection;

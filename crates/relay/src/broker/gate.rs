@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Held, Redacted};
+use skep_protocol::value::sha256;
 
 use super::caller::Caller;
 use super::dispatch::Step;
@@ -11,7 +12,7 @@ use super::send::Purpose;
 use super::{Broker, Effect};
 use crate::judge::{self, Boundary, Fail, Mode, Ruling, Side, Verdict};
 use crate::model::{Draft, Endpoint};
-use crate::{Answered, JudgeModel, Question, Result, parse};
+use crate::{Answered, JudgeModel, Question, Result};
 
 pub(super) const UNAVAILABLE: &str = "judge_unavailable";
 
@@ -219,7 +220,7 @@ impl Broker {
 
     fn audit_ruling(&self, event: &str, sender: &Endpoint, body: &str, ruling: &Ruling) {
         let Ruling { verdict, categories, reason, .. } = ruling;
-        let detail: Value = json!({ "verdict": verdict, "categories": categories, "reason": reason, "sha256": parse::sha256(body) });
+        let detail: Value = json!({ "verdict": verdict, "categories": categories, "reason": reason, "sha256": sha256(body) });
         self.audit(event, &[sender], None, detail);
     }
 

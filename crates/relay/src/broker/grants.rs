@@ -7,6 +7,7 @@ use skep_protocol::scp::methods::{
     EndWorker, EndedWorker, Granted, MintGrant, ReadSteers, SteerKey, Steers,
 };
 use skep_protocol::scp::{HELD_WAKE, Instance, Limit, check_handle, clean};
+use skep_protocol::value::sha256;
 use skep_protocol::{redact, refuse, require};
 
 use super::caller::Caller;
@@ -76,7 +77,7 @@ impl Broker {
             resumed: false,
             ended: false,
             handback: None,
-            task: params.task.as_deref().map(parse::sha256),
+            task: params.task.as_deref().map(sha256),
         });
         let (token, hash) = self.new_token("krt");
         let grant = Grant {
@@ -272,7 +273,7 @@ impl Broker {
         caller: &Caller,
         token: &str,
     ) -> Result<(Grant, Spawn, Option<Rc<Endpoint>>)> {
-        let grant = self.store.grant(&GrantId::new(parse::sha256(token)));
+        let grant = self.store.grant(&GrantId::new(sha256(token)));
         let Some((spawn, grant)) = grant.and_then(|grant| Some((grant.spawn.clone()?, grant)))
         else {
             refuse!(NotFound, "there is no such spawn grant")

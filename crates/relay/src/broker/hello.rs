@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
 use skep_protocol::scp::{Claim, Hello, Instance, Limit, PROTOCOL, frame};
+use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::caller::{Auth, Binding, Caller};
@@ -130,7 +131,7 @@ impl Broker {
 
     /// At a hub, the endpoint has to be on `machine`.
     pub(super) fn bind_resumed(&self, token: &str, machine: Option<&str>) -> Result<Bound> {
-        let found = self.store.by_token(&parse::sha256(token));
+        let found = self.store.by_token(&sha256(token));
         let Some(agent) = found.filter(|row| !row.is_gone() && row.place().machine == machine)
         else {
             refuse!(Unauthorized, "this resume token is not known")
@@ -262,8 +263,7 @@ impl Broker {
 
     /// Whether the agent, or one above it, spent the grant.
     fn grant_binds(&self, token: &str, agent: &Endpoint) -> bool {
-        let grant =
-            self.store.grant(&GrantId::new(parse::sha256(token))).filter(|grant| !grant.revoked);
+        let grant = self.store.grant(&GrantId::new(sha256(token))).filter(|grant| !grant.revoked);
         let spender = grant.and_then(|grant| grant.spender);
         spender.is_some_and(|spender| spender == agent.id || self.reach().is_above(&spender, agent))
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::json;
 use skep_protocol::scp::methods::{AgentList, Hibernate, Hibernated, ListAgents};
 use skep_protocol::scp::{Limit, Presence, clean, is_name};
+use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::Broker;
@@ -155,7 +156,7 @@ impl Broker {
 
     /// The hibernated agent that a wake ticket takes back (6.4 rule 6).
     pub(super) fn by_ticket(&self, ticket: &str, harness: &str) -> Result<Rc<Endpoint>> {
-        let hash = parse::sha256(ticket);
+        let hash = sha256(ticket);
         let is_it = |row: &Rc<Endpoint>| {
             row.hibernation.iter().any(|hibernation| hibernation.tickets.contains(&hash))
                 && fits_harness(row, harness)

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::json;
 use skep_protocol::scp::methods::{HoldList, ListHolds, RefuseHold, ReleaseHold, ShowHold};
 use skep_protocol::scp::{Code, Held, HoldState, HoldView};
+use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::Broker;
@@ -71,7 +72,7 @@ impl Broker {
             tty: caller.is_tty(),
             draft: draft.clone(),
             bytes: draft.body.len(),
-            sha256: parse::sha256(&draft.body),
+            sha256: sha256(&draft.body),
             ruling: ruling.clone(),
             created: self.now,
             until: self.now.plus(draft.ttl_s),

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use skep_protocol::scp::{EndpointKind, Limit, Presence};
+use skep_protocol::value::sha256;
 
 use super::Broker;
 use crate::model::{CapMirror, Caps, Endpoint, EndpointId, EntryMirror, Mirror, RulesMirror};
-use crate::parse;
 use crate::scope::{Dir, Entry, Setter, Source};
 
 impl Broker {
@@ -45,8 +45,7 @@ impl Broker {
         };
         if row.is_agent() {
             let (rules, caps) = self.reach_of(row);
-            let holder =
-                parse::sha256(&format!("{} {}", row.id, row.spawned.unwrap_or_default().0));
+            let holder = sha256(&format!("{} {}", row.id, row.spawned.unwrap_or_default().0));
             let own = || Some(format!("{}.{}", &holder[..32], row.life));
             mirror = Mirror {
                 title: row.title.clone(),

@@ -58,6 +58,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use skep_protocol::scp::{EndpointKind, Limit, Response, RpcError};
+use skep_protocol::value::sha256;
 
 use self::bridge::Bridge;
 use self::caller::Connection;
@@ -72,7 +73,7 @@ use self::waits::Parked;
 use self::wakes::Waking;
 use crate::model::{Endpoint, EndpointId, Mirror, Time};
 use crate::scope::Reach;
-use crate::{Login, Policy, PolicyFile, Store, StoreError, parse};
+use crate::{Login, Policy, PolicyFile, Store, StoreError};
 
 /// One client that leaks connections must leave room for the others.
 const CONNECTIONS_PER_PROCESS: usize = 450;
@@ -276,7 +277,7 @@ impl Broker {
         if let Some(Ok(document)) = &file.document {
             let running = self.store.groups().into_iter().map(|group| (group.name, group.id));
             let (digest, keep) =
-                (parse::sha256(&document.to_string()), self.limit(Limit::PolicyLoadsKept));
+                (sha256(&document.to_string()), self.limit(Limit::PolicyLoadsKept));
             match Policy::new(document, &self.store.bind_policy(&digest, running.collect(), keep)) {
                 Ok(policy) => self.policy = policy,
                 Err(why) => file.document = Some(Err(why.message)),
@@ -357,7 +358,7 @@ impl Broker {
     /// A bearer token, and the hash under which it is stored.
     fn new_token(&self, prefix: &str) -> (String, String) {
         let token = format!("{prefix}_{}", self.random_hex::<32>());
-        let hash = parse::sha256(&token);
+        let hash = sha256(&token);
         (token, hash)
     }
 

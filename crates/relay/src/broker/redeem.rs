@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 use serde_json::json;
 use skep_protocol::scp::Role;
+use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::Broker;
 use super::claim::Claimant;
+use crate::Result;
 use crate::model::{Endpoint, Grant, GrantId};
-use crate::{Result, parse};
 
 /// What a claim's grant comes to.
 pub(super) enum Redeemed {
@@ -29,7 +30,7 @@ impl Broker {
     ) -> Result<Redeemed> {
         let claim = claimant.claim;
         let grant = match &claim.grant {
-            Some(token) => self.store.grant(&GrantId::new(parse::sha256(token))),
+            Some(token) => self.store.grant(&GrantId::new(sha256(token))),
             None => match self.bound_grant(claimant).filter(|_| joined.is_none() && !claim.exact) {
                 None => return Ok(Redeemed::Nothing),
                 bound => bound,

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use skep_protocol::scp::{Envelope, Limit, clean, is_name};
+use skep_protocol::value::sha256;
 
 use super::{Broker, Effect, WakeOutcome, WakeRun};
 use crate::model::{BROKER_WAKE, Endpoint, EndpointId, Time, WakeLog};
-use crate::parse;
 
 /// How many runs' tickets stay good for a revivable agent: the newest, and 16 before it.
 const TICKETS: usize = 17;
@@ -126,7 +126,7 @@ impl Broker {
 
     /// The run in flight that got a ticket, and its agent.
     pub(super) fn woken_by(&self, ticket: &str) -> Option<(u64, Rc<Endpoint>)> {
-        let hash = Some(parse::sha256(ticket));
+        let hash = Some(sha256(ticket));
         let (run, waking) = self.waking.iter().find(|(_, waking)| waking.ticket == hash)?;
         Some((*run, self.reach().living(&waking.endpoint)?))
     }

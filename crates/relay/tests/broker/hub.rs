@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use skep_protocol::scp::Code;
-use skep_relay::{Card, Door, Effect, Event, Rejection, Role, WakeOutcome, sha256};
+use skep_protocol::value::sha256;
+use skep_relay::{Card, Door, Effect, Event, Rejection, Role, WakeOutcome};
 
 use crate::sim::{Call, Peer, Sim, column, has};
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Refusal};
 use skep_protocol::value;
+use skep_protocol::value::sha256;
 
 use super::{BridgeState, Call, OnAnswer};
 use crate::broker::{Broker, Effect, ToHub};
@@ -182,7 +183,7 @@ impl Broker {
         let to = Vec::from_iter(recipients.iter().filter_map(|row| name(row)).take(64));
         let from = self.store.endpoint(&message.sender).and_then(|row| name(&row));
         if let Some(from) = from.filter(|_| !to.is_empty()) {
-            let hash = |text: &str| parse::sha256(text)[..32].to_owned();
+            let hash = |text: &str| sha256(text)[..32].to_owned();
             let kind = if message.handback.is_some() {
                 "handback".into()
             } else {

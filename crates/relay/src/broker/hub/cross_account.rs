@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 use skep_protocol::scp::{
     Code, DataClass, DeliveryView, Limit, MessageKind, Refusal, Sent, is_name,
 };
+use skep_protocol::value::sha256;
 use skep_protocol::{require, value};
 
 use super::PeerRequest;
@@ -195,7 +196,7 @@ impl Broker {
         };
         let client_id = draft.client_id.clone().unwrap_or_else(|| self.random_hex::<16>());
         let client_id =
-            parse::sha256(&format!("{}/{}\n{}\n{client_id}", self.account(), me.handle, to.handle));
+            sha256(&format!("{}/{}\n{}\n{client_id}", self.account(), me.handle, to.handle));
         let key = format!(" abroad {client_id}");
         let sent =
             self.store.receipt(&me.id, &key, self.now).map(|receipt| receipt.sent).unwrap_or_else(
@@ -224,7 +225,7 @@ impl Broker {
             kind: draft.kind,
             body: draft.body.clone(),
             // A thread's name is this account's own business.
-            thread: parse::sha256(sent.thread.as_deref().unwrap_or_default()),
+            thread: sha256(sent.thread.as_deref().unwrap_or_default()),
             reply_to: answered.and_then(|original| original.origin.clone()?.id),
             require_reply: draft.require_reply,
             live: draft.live,
@@ -323,7 +324,7 @@ impl Broker {
         };
         let reply_to = reply_to.map(MessageId::new).filter(is_granted);
         let account = caller.me.place().account.unwrap_or_default();
-        let thread = format!("thr_{}", &parse::sha256(&format!("{account} {thread}"))[..25]);
+        let thread = format!("thr_{}", &sha256(&format!("{account} {thread}"))[..25]);
         let params = json!({
             "to": to.address(), "body": body, "kind": kind, "thread": thread, "reply_to": reply_to, "client_id": client_id,
             "ttl_s": ttl_s.min(self.limit(Limit::TtlMaxS)), "require_reply": require_reply, "live": live,

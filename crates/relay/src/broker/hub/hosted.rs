@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, HoldState};
+use skep_protocol::value::sha256;
 
 use crate::broker::Broker;
 use crate::broker::dispatch::Nothing;
 use crate::broker::gate::Review;
 use crate::judge::{HostedJudge, Side};
 use crate::model::{Contact, Credential, Draft, Endpoint, Time};
-use crate::{Answered, Result, parse};
+use crate::{Answered, Result};
 
 const OUTAGES: usize = 3;
 const OUTAGE_SECONDS: u64 = 60;
@@ -34,7 +35,7 @@ impl Breaker {
     pub(in crate::broker) fn hear(&mut self, answer: &Answered, body: &str, now: Time) {
         match answer {
             Answered::Nothing => {
-                let digest = parse::sha256(body);
+                let digest = sha256(body);
                 self.failures
                     .retain(|(at, other)| now < at.plus(OUTAGE_SECONDS) && *other != digest);
                 self.failures.push((now, digest));

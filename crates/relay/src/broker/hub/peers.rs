@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
 use skep_protocol::scp::{Code, Presence, Refusal, is_name};
+use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::contacts::Invite;
@@ -127,7 +128,7 @@ impl Broker {
             Unauthorized,
             "the two hubs' clocks are more than five minutes apart"
         );
-        let nonce = format!("nonce {}", parse::sha256(&format!("{} {}", from.key, from.nonce)));
+        let nonce = format!("nonce {}", sha256(&format!("{} {}", from.key, from.nonce)));
         require!(
             self.store.nth_tick(&nonce, 1).is_none(),
             Unauthorized,

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use skep_hub::{Account, AccountError};
 use skep_protocol::scp::check_place;
 use skep_protocol::scp::methods::{BridgeState, GetHubLink, HubLink, Relink};
-use skep_relay::{Login, hub_url, sha256};
+use skep_protocol::value::sha256;
+use skep_relay::{Login, hub_url};
 
 use super::{as_place, linked};
 use crate::exit::usage;
