@@ -180,7 +180,7 @@ impl Runner {
     }
 
     fn ask(&self, kind: Kind, payload: Value) -> Result<Value> {
-        let payload = skep_relay_client::without_nulls(payload);
+        let payload = skep_protocol::value::without_nulls(payload);
         Ok(Value::clone(
             &*self.0.request(kind, payload).context("cannot reach the task's runner")??,
         ))

@@ -133,6 +133,13 @@ pub fn with_integers_in(value: Value, range: &RangeInclusive<i128>) -> Value {
     }
 }
 
+/// An object, less its fields that are null.
+pub fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -2,17 +2,17 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skep_protocol::scp::methods::{AskQuestion, Method, SendMessage};
-use skep_protocol::scp::{Greeting, Hello};
-use skep_protocol::value;
+use skep_protocol::scp::methods::{AskQuestion, Method, SendMessage, params};
+use skep_protocol::scp::{Detail, Greeting, Hello};
 
-use crate::{CallError, Connection, RelayDir, without_nulls};
+use crate::connection::Posted;
+use crate::{CallError, Connection, RelayDir};
 
 /// How long a client goes on trying to connect while the broker is being started or replaced.
 const CONNECTING: Duration = Duration::from_secs(10);
@@ -31,6 +31,8 @@ pub struct Client {
     starts_broker: bool,
     open: Option<(Connection, Greeting)>,
     hang_up: HangUp,
+    /// The posted requests that the last broker left unanswered, which go to the next.
+    unanswered: Vec<Posted>,
 }
 
 /// Ends a client's calls from another thread, even one that waits. The broker then hands nothing over.
@@ -60,22 +62,32 @@ impl HangUp {
     }
 }
 
+/// What a relay command that fails prints under `--json`, as the field `error`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorReport {
+    pub message: String,
+    /// Only a refusal has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Detail>,
+}
+
+impl ErrorReport {
+    /// Reads the report in a command's output, if it has one.
+    pub fn read(stdout: &[u8]) -> Option<Self> {
+        Self::deserialize(serde_json::from_slice::<Value>(stdout).ok()?.get("error")?).ok()
+    }
+}
+
 /// Starts a broker through a process that exits at once, so that it is below no agent.
-pub fn start_broker() -> Result<(), CallError> {
+fn start_broker() -> Result<(), CallError> {
     tracing::debug!("starting the relay's broker");
-    let start = || {
-        let mut starter = Command::new(std::env::current_exe()?);
-        starter
-            .args(["daemon", "--detach", "--idle-exit", ON_DEMAND_IDLE])
-            .stdin(Stdio::null())
-            .output()
-    };
-    match start().map_err(|why| CallError::Start(why.to_string()))? {
-        output if output.status.success() => Ok(()),
-        output => {
-            let why = String::from_utf8_lossy(&output.stderr);
-            Err(CallError::Start(why.trim().trim_start_matches("error: ").into()))
-        }
+    let args = ["daemon", "--detach", "--json", "--idle-exit", ON_DEMAND_IDLE];
+    let output = std::env::current_exe().and_then(|skep| Command::new(skep).args(args).output());
+    let output = output.map_err(|why| CallError::Start(why.to_string()))?;
+    match ErrorReport::read(&output.stdout) {
+        _ if output.status.success() => Ok(()),
+        Some(report) => Err(CallError::Start(report.message)),
+        None => Err(CallError::Start(String::from_utf8_lossy(&output.stderr).trim().into())),
     }
 }
 
@@ -84,13 +96,8 @@ impl Client {
         dir: RelayDir,
         handshake: impl FnMut(&mut Connection) -> Result<Greeting, CallError> + Send + 'static,
     ) -> Self {
-        Self {
-            dir,
-            handshake: Box::new(handshake),
-            starts_broker: true,
-            open: None,
-            hang_up: HangUp::default(),
-        }
+        let (handshake, (open, hang_up, unanswered)) = (Box::new(handshake), Default::default());
+        Self { dir, handshake, starts_broker: true, open, hang_up, unanswered }
     }
 
     /// One that says who it is in these words.
@@ -98,8 +105,9 @@ impl Client {
         Self::new(dir, move |connection| connection.hello(&hello))
     }
 
-    /// Has it fail with [`CallError::Absent`] where it would start a broker. That suits a process which
-    /// only waits, and must not undo a person's `skep daemon stop`.
+    /// Has it fail with [`CallError::Absent`] where it would start a broker. That suits a process in
+    /// the background, which would otherwise undo every `skep daemon stop`. A command that waits does
+    /// start one again, since its user is still there and wants the answer.
     pub fn without_starting(mut self) -> Self {
         self.starts_broker = false;
         self
@@ -117,14 +125,7 @@ impl Client {
     /// Calls a method. If the broker goes away meanwhile, it is called again on the next one, where
     /// it waits only for the time that it has left.
     pub fn call<M: Method>(&mut self, method: M) -> Result<M::Result, CallError> {
-        self.call_by_name(M::NAME, without_nulls(value::json(method)))
-    }
-
-    fn call_by_name<T: DeserializeOwned>(
-        &mut self,
-        method: &str,
-        mut params: Value,
-    ) -> Result<T, CallError> {
+        let (method, mut params) = (M::NAME, params(method));
         // By this id, the next broker knows a message that the last one has stored.
         if matches!(method, SendMessage::NAME | AskQuestion::NAME) && params["client_id"].is_null()
         {
@@ -148,9 +149,10 @@ impl Client {
         self.open()?.0.call_by_name(method, &params)
     }
 
-    /// Has a request go out with the next call, unless the broker goes away first. Its result is dropped.
-    pub fn post(&mut self, method: impl Method) -> Result<(), CallError> {
-        self.open()?.0.post(method)
+    /// Has a request go out with the next call, and again with that call if the broker goes away
+    /// without answering it. Its result is dropped.
+    pub fn post<M: Method>(&mut self, method: M) -> Result<(), CallError> {
+        self.open()?.0.post((M::NAME, params(method)))
     }
 
     /// The parameters of the next notification. After [`CallError::Closed`], some may have been missed.
@@ -160,7 +162,9 @@ impl Client {
 
     /// Closes the connection. The next call makes another.
     pub fn disconnect(&mut self) {
-        self.open = None;
+        if let Some((connection, _)) = self.open.take() {
+            self.unanswered.extend(connection.posted.into_values());
+        }
         let _ = self.hang_up.replace(None);
     }
 
@@ -169,7 +173,11 @@ impl Client {
             Some(open) => open,
             None => self.connect()?,
         };
-        Ok(self.open.insert(open))
+        let open = self.open.insert(open);
+        for posted in self.unanswered.drain(..) {
+            open.0.post(posted)?;
+        }
+        Ok(open)
     }
 
     fn connect(&mut self) -> Result<(Connection, Greeting), CallError> {

@@ -1,6 +1,6 @@
 //! A blocking connection to any scp/1 broker.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -8,9 +8,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use skep_protocol::scp::methods::Method;
+use skep_protocol::scp::methods::{Method, params};
 use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
-use skep_protocol::value;
 
 use crate::RelayDir;
 
@@ -82,19 +81,16 @@ struct Frame {
     params: Option<Value>,
 }
 
-/// The parameters, less those that are not given.
-pub fn without_nulls(mut params: Value) -> Value {
-    if let Some(fields) = params.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    params
-}
+/// A request whose result nobody waits for, by its method and its parameters.
+pub(crate) type Posted = (&'static str, Value);
 
 /// One connection, with one call at a time.
 pub struct Connection {
     stream: BufReader<UnixStream>,
     calls: u64,
     unsent: String,
+    /// The posted requests that no broker has answered, by their ids.
+    pub(crate) posted: BTreeMap<u64, Posted>,
     notifications: VecDeque<Value>,
 }
 
@@ -103,12 +99,8 @@ impl Connection {
         dir.check_socket()?;
         let stream = UnixStream::connect(&dir.socket)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self {
-            stream: BufReader::new(stream),
-            calls: 0,
-            unsent: String::new(),
-            notifications: VecDeque::new(),
-        })
+        let (calls, unsent, posted, notifications) = Default::default();
+        Ok(Self { stream: BufReader::new(stream), calls, unsent, posted, notifications })
     }
 
     pub fn hello(&mut self, hello: &Hello) -> Result<Greeting, CallError> {
@@ -117,12 +109,14 @@ impl Connection {
 
     /// Has a request go out with the next call, so that both take one round trip and one commit.
     /// Its result is dropped.
-    pub fn post<M: Method>(&mut self, method: M) -> Result<(), CallError> {
-        self.enqueue(M::NAME, &without_nulls(value::json(method)))
+    pub(crate) fn post(&mut self, (method, params): Posted) -> Result<(), CallError> {
+        self.enqueue(method, &params)?;
+        self.posted.insert(self.calls, (method, params));
+        Ok(())
     }
 
     pub fn call<M: Method>(&mut self, method: M) -> Result<M::Result, CallError> {
-        self.call_by_name(M::NAME, &without_nulls(value::json(method)))
+        self.call_by_name(M::NAME, &params(method))
     }
 
     fn enqueue(&mut self, method: &str, params: &Value) -> Result<(), CallError> {
@@ -151,11 +145,14 @@ impl Connection {
                     self.notifications.push_back(event);
                     continue;
                 }
-                Frame { id: Some(id), .. } if id != self.calls => continue,
-                Frame { error: None, result, .. } => Ok(serde_json::from_value(result)?),
                 Frame { error: Some(error), .. } if error.message == Refusal::STOPPING => {
                     Err(CallError::Closed)
                 }
+                Frame { id: Some(id), .. } if id != self.calls => {
+                    self.posted.remove(&id);
+                    continue;
+                }
+                Frame { error: None, result, .. } => Ok(serde_json::from_value(result)?),
                 Frame { error: Some(RpcError { message, data: Some(detail), .. }), .. } => {
                     Err(Refusal { message, detail }.into())
                 }

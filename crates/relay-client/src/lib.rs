@@ -11,8 +11,8 @@ mod directory;
 mod keys;
 
 pub use attest::{Attestation, LINEAGE_MAX, is_shell};
-pub use client::{Client, HangUp, start_broker};
-pub use connection::{CallError, Connection, without_nulls};
+pub use client::{Client, ErrorReport, HangUp};
+pub use connection::{CallError, Connection};
 pub use directory::RelayDir;
 
 /// The variables that say who an agent is. A launcher passes none of them on (E.5).

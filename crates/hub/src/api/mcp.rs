@@ -12,7 +12,7 @@ use skep_harness::tools::{self, Handler, Kind, LONGEST_WAIT, Relay, Tool};
 use skep_protocol::scp::methods::{Method, WhoAmI};
 use skep_protocol::scp::{self, Code, Refusal, Request, RpcError, clean, frame};
 use skep_relay::Door;
-use skep_relay_client::without_nulls;
+
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -46,7 +46,7 @@ struct Caller {
 
 impl Relay for Caller {
     fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
-        let params = without_nulls(skep_protocol::value::json(method));
+        let params = scp::methods::params(method);
         let called = self.cancelled.run_until_cancelled(self.line.call(M::NAME, params));
         let result = self
             .runtime

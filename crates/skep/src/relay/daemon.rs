@@ -1,7 +1,7 @@
 //! `skep daemon`: running the broker, starting it on demand, and stopping it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,11 +12,10 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use serde_json::{Value, json};
 use skep_os::Process;
-use skep_protocol::scp::Hello;
+use skep_protocol::scp::{Code, Hello};
 use skep_relay::Policy;
 use skep_relay::daemon::{Ending, Options, serve};
-use skep_relay_client::{CallError, Connection};
-use skep_relay_client::{IDENTITY_VARIABLES, RelayDir};
+use skep_relay_client::{CallError, Connection, ErrorReport, IDENTITY_VARIABLES, RelayDir};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
@@ -47,7 +46,7 @@ pub(crate) struct Daemon {
     detach: bool,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub(super) json: bool,
     #[command(flatten)]
     log: log::Options,
 }
@@ -69,8 +68,10 @@ fn faulty(path: &Path, why: impl std::fmt::Display) -> anyhow::Error {
     usage(format!("{}: {why}", path.display()))
 }
 
-fn redundant(socket: &Path) -> String {
-    format!("a broker already serves {}; `skep daemon stop` stops it", socket.display())
+/// Of all that keeps a broker from starting, only this is a refusal, and only this may pass.
+fn redundant(socket: &Path) -> CallError {
+    let why = format!("a broker already serves {}; `skep daemon stop` stops it", socket.display());
+    Code::Unavailable.because(why).into()
 }
 
 impl Daemon {
@@ -146,9 +147,10 @@ impl Daemon {
         // Out of the caller's session, so that its terminal and its Ctrl-C leave the broker alone.
         let _ = setsid();
         let mut command = Command::new(&options.binary);
-        command.arg("daemon").args(
-            self.idle_exit.iter().flat_map(|idle| ["--idle-exit".to_owned(), idle.to_string()]),
-        );
+        command.args(["daemon", "--json"]);
+        if let Some(idle) = &self.idle_exit {
+            command.args(["--idle-exit", &idle.to_string()]);
+        }
         for (flag, file) in
             [("--policy", &self.policy), ("--limits", &self.limits), ("--wakers", &self.wakers)]
         {
@@ -157,40 +159,27 @@ impl Daemon {
             }
         }
         for name in &IDENTITY_VARIABLES {
-            let _ = command.env_remove(name);
+            command.env_remove(name);
         }
-        command
-            .env("SCP_DIR", &dir.path)
-            .current_dir("/")
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null());
+        command.env("SCP_DIR", &dir.path).current_dir("/").process_group(0);
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut private = File::options();
         private.write(true).create(true).truncate(true).mode(0o600);
         let start = Instant::now();
         let mut broker = command.stderr(private.open(&log)?).spawn()?;
         while matches!(Connection::connect(dir), Err(CallError::Absent)) {
-            let said = || {
-                fs::read_to_string(&log)
-                    .unwrap_or_default()
-                    .trim()
-                    .trim_start_matches("error: ")
-                    .to_owned()
-            };
-            // The lock's holder may be starting, and then serves, or stopping, and then lets go.
-            let has_exited = broker.try_wait()?.is_some();
-            if start.elapsed() > PATIENCE || (has_exited && said().starts_with("cannot")) {
-                bail!(
-                    "{}",
-                    Some(said())
-                        .filter(|words| !words.is_empty())
-                        .unwrap_or_else(|| "the broker did not start".into())
-                );
-            }
-            std::thread::sleep(Duration::from_millis(if has_exited { 50 } else { 2 }));
-            if has_exited {
+            let is_late = start.elapsed() > PATIENCE;
+            if broker.try_wait()?.is_some() {
+                // The lock's holder may be starting, and then serves, or stopping, and then lets go.
+                let report = ErrorReport::read(&broker.wait_with_output()?.stdout);
+                if let Some(report) = report.filter(|report| report.data.is_none() || is_late) {
+                    bail!(report.message);
+                }
+                std::thread::sleep(Duration::from_millis(50));
                 broker = command.spawn()?;
             }
+            anyhow::ensure!(!is_late, "the broker did not start; see {}", log.display());
+            std::thread::sleep(Duration::from_millis(2));
         }
         self.report(
             json!({ "socket": dir.socket }),

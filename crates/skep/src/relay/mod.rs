@@ -18,9 +18,10 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde_json::json;
+use skep_protocol::scp::Refusal;
 use skep_protocol::scp::methods::Method;
 pub(crate) use skep_protocol::value::as_text as word;
-use skep_relay_client::CallError;
+use skep_relay_client::{CallError, ErrorReport};
 
 pub(crate) use skep_relay_client::cwd;
 
@@ -110,17 +111,24 @@ pub(crate) trait Act: clap::Args {
 
 impl<T: Act> With<T> {
     fn execute(self, handle: Option<String>) -> Result<Exit> {
-        let acted = self.own.act(&mut RelaySession::new(self.handle.or(handle), self.json)?);
-        if let Some(CallError::Refused(refusal)) =
-            acted.as_ref().err().and_then(|error| error.downcast_ref())
-            && self.json
-        {
-            print::json(
-                &json!({ "error": { "message": refusal.message, "data": refusal.detail } }),
-            )?;
-        }
-        acted
+        let relay = RelaySession::new(self.handle.or(handle), self.json);
+        report_as_json(self.json, relay.and_then(|mut relay| self.own.act(&mut relay)))
     }
+}
+
+/// Under `--json`, prints a command's error as JSON too.
+pub(crate) fn report_as_json<T>(json: bool, outcome: Result<T>) -> Result<T> {
+    if json && let Err(error) = &outcome {
+        let report = match error.downcast_ref() {
+            Some(CallError::Refused(Refusal { message, detail })) => {
+                ErrorReport { message: message.clone(), data: Some(detail.clone()) }
+            }
+            _ => ErrorReport { message: format!("{error:#}"), data: None },
+        };
+        // The command's own error matters more than one in printing it.
+        let _ = print::json(&json!({ "error": report }));
+    }
+    outcome
 }
 
 impl Command {
@@ -130,7 +138,7 @@ impl Command {
             ($($name:ident)*) => {
                 match self {
                     $(Self::$name(command) => command.execute(handle),)*
-                    Self::Daemon(command) => command.execute(),
+                    Self::Daemon(command) => report_as_json(command.json, command.execute()),
                 }
             };
         }

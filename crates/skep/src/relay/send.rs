@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use skep_harness::tools::{as_reply, describe};
 use skep_protocol::scp::methods::{AwaitReply, Exchange, SendMessage};
 use skep_protocol::scp::{Asked, LINE_BYTES, Sent, frame};
@@ -13,7 +13,7 @@ use skep_swarm::Period;
 
 use super::inbox::seconds;
 use super::{Act, RelaySession, say};
-use crate::exit::{Exit, usage};
+use crate::exit::{Exit, complain, usage};
 use crate::print;
 
 #[derive(Debug, clap::Args)]
@@ -175,7 +175,11 @@ impl Act for Ask {
         })?;
         match asked {
             Asked { reply: Some(_), .. } => Ok(Exit::Success),
-            Asked { expired: true, .. } => bail!("the question expired without a reply"),
+            Asked { expired: true, .. } => {
+                // Under `--json`, the result that has been printed says so already.
+                complain("the question expired without a reply");
+                Ok(Exit::Failed)
+            }
             _ if self.wait == 0.0 => Ok(Exit::Success),
             Asked { ended, .. } => {
                 let why = ended

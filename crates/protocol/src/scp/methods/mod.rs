@@ -4,14 +4,23 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::value;
+
 pub trait Method: Serialize + DeserializeOwned {
     const NAME: &str;
     type Result: Serialize + DeserializeOwned;
 }
 
+/// A method's parameters as they travel, without those that are not given.
+pub fn params(method: impl Method) -> serde_json::Value {
+    value::without_nulls(value::json(method))
+}
+
+/// Gives each of some types its name on the wire and its result.
+#[macro_export]
 macro_rules! methods {
     ($($name:literal: $method:ty => $result:ty;)*) => {$(
-        impl super::Method for $method {
+        impl $crate::scp::methods::Method for $method {
             const NAME: &str = $name;
             type Result = $result;
         }

@@ -12,7 +12,7 @@ use crate::broker::io::Ticket;
 use crate::broker::send::{Cleared, Purpose};
 use crate::broker::{Broker, ConnectionId};
 use crate::model::{Draft, Endpoint, Message, Parcel};
-use skep_relay_client::without_nulls;
+use skep_protocol::value::without_nulls;
 
 impl Broker {
     pub(in crate::broker) fn check_forward(&self, from: &Endpoint, draft: &Draft) -> Result<()> {

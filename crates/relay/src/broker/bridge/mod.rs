@@ -177,7 +177,7 @@ impl Broker {
     }
 
     pub(super) fn pass_on<M: Method>(&self, method: M) -> Result<Step> {
-        let params = skep_relay_client::without_nulls(skep_protocol::value::json(method));
+        let params = skep_protocol::scp::methods::params(method);
         self.require_hub()
             .map(|()| Step::Hub(Call { method: M::NAME, params, on_answer: OnAnswer::Pass }))
     }

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use skep_hub::Account;
 use skep_protocol::text;
+use skep_protocol::value::without_nulls;
 use skep_relay::hub_url;
-use skep_relay_client::without_nulls;
 
 use super::linked;
 use crate::exit::usage;
@@ -22,7 +22,7 @@ pub(in crate::commands) struct Args {
     action: Option<Action>,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]

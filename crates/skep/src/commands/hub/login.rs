@@ -36,14 +36,14 @@ pub(in crate::commands) struct Args {
     with_credential: bool,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 #[derive(Debug, clap::Args)]
 pub(in crate::commands) struct Logout {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 impl Args {

@@ -18,7 +18,7 @@ pub(in crate::commands) struct Args {
     wake: Option<Wake>,
     /// Print JSON
     #[arg(long, global = true)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]

@@ -11,6 +11,7 @@ use skep_relay::Login;
 use skep_relay_client::RelayDir;
 
 use crate::exit::usage;
+use crate::relay::report_as_json;
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
@@ -31,11 +32,14 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn execute(self) -> Result<()> {
         match self {
-            Self::Hub(command) => command.execute().await,
-            Self::Login(args) => args.execute().await,
-            Self::Logout(args) => args.execute().await,
-            Self::Machines(args) => args.execute().await,
-            Self::Contacts(args) => args.execute().await,
+            Self::Hub(command) => report_as_json(
+                matches!(command, host::Command::Console { json: true }),
+                command.execute().await,
+            ),
+            Self::Login(args) => report_as_json(args.json, args.execute().await),
+            Self::Logout(args) => report_as_json(args.json, args.execute().await),
+            Self::Machines(args) => report_as_json(args.json, args.execute().await),
+            Self::Contacts(args) => report_as_json(args.json, args.execute().await),
         }
     }
 }

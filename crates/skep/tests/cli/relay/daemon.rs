@@ -144,3 +144,36 @@ fn the_broker_hangs_up_on_a_process_that_is_marked_as_sandboxed() {
     assert!(list("").contains("alice"));
     assert_eq!(list("ulimit -x 0;"), "");
 }
+
+#[test]
+fn a_command_that_waits_starts_a_stopped_broker_again() {
+    let relay = &Relay::new();
+    relay.enrol(&["ann", "bob"]);
+    let first = relay.broker();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| relay.by("bob", &["inbox", "--wait", "60"]).expect(0).stdout);
+        eventually("bob to wait", || {
+            let (mut human, _) = relay.greet(json!({ "human": true })).ok()?;
+            let listed: Value = human.call_by_name("agents", &json!({})).ok()?;
+            listed["agents"].as_array()?.iter().any(|agent| agent["connections"] == 1).then_some(())
+        });
+        relay.skep(&["daemon", "stop"]).expect(0);
+        eventually("another broker", || relay.broker().filter(|pid| Some(*pid) != first));
+        relay.by("ann", &["send", "bob", "still there?"]).expect(0);
+        assert_has(waiter.join().unwrap(), &["still there?"]);
+    });
+}
+
+#[test]
+fn every_error_is_printed_as_json_when_that_is_asked_for() {
+    let relay = Relay::new();
+    let message = |args: &[&str], code| {
+        let printed = relay.skep(&[args, &["--json"]].concat()).expect(code).json();
+        super::text(&printed["error"]["message"])
+    };
+    relay.write("relay/relay.db", &"junk ".repeat(1000));
+    assert!(message(&["daemon"], 1).starts_with("cannot use "));
+    assert!(message(&["list"], 1).starts_with("cannot start the relay's broker: cannot use "));
+    assert_eq!(message(&["send", "bob", " "], 2), "the message is empty");
+    assert_has(message(&["machines"], 2), &["not linked to a hub"]);
+}
