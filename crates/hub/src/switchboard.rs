@@ -4,19 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
+
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};
-use skep_relay::daemon::Judge;
-use skep_relay::daemon::Machine;
-use skep_relay::{
-    Broker, ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError, Time,
-};
+use skep_relay::{ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError};
+use skep_relay_daemon::{Judge, LiveBroker, Machine, now};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
 use crate::peering::Signer;
@@ -24,8 +20,6 @@ use crate::webhook;
 
 /// How many requests share a commit, and how many more may wait before their senders are held back.
 const BATCH: usize = 64;
-/// How long a commit that did not wait for the disk may stay off it.
-const FLUSH: Duration = Duration::from_secs(1);
 /// How much a socket may leave unread, besides answers and deliveries, which have their own bounds.
 const UNREAD_BYTES: usize = 8 << 20;
 
@@ -58,7 +52,7 @@ pub(crate) struct BrokerConnection {
 }
 
 pub(crate) struct Switchboard {
-    broker: Broker,
+    live: LiveBroker,
     commands: mpsc::Receiver<Command>,
     sender: mpsc::Sender<Command>,
     lines: HashMap<ConnectionId, (mpsc::UnboundedSender<Output>, Arc<AtomicUsize>)>,
@@ -66,10 +60,6 @@ pub(crate) struct Switchboard {
     acquaintances: watch::Sender<BTreeSet<String>>,
     signer: Signer,
     judge: Judge,
-}
-
-fn now() -> Time {
-    Timestamp::now().into()
 }
 
 impl Exchange {
@@ -142,51 +132,35 @@ impl Switchboard {
         limits: Limits,
     ) -> Result<(Self, Exchange), StoreError> {
         let about = [("skep".into(), env!("CARGO_PKG_VERSION").into())].into_iter().collect();
-        let settings = Settings {
-            limits,
-            about,
-            role: Role::Hub(signer.card().clone()),
-            ..Settings::default()
-        };
-        let broker =
-            Broker::start(Store::open(database)?, Box::<Machine>::default(), settings, now());
+        let role = Role::Hub(signer.card().clone());
+        let settings = Settings { limits, about, role, ..Settings::default() };
+        let live = LiveBroker::start(Store::open(database)?, Machine::default(), settings);
         let ((sender, commands), acquaintances) = (mpsc::channel(BATCH), watch::Sender::default());
         let exchange =
             Exchange { commands: sender.clone(), acquaintances: acquaintances.subscribe() };
         let (lines, judge) = (HashMap::new(), Judge::default());
         let mut switchboard =
-            Self { broker, commands, sender, lines, opened: 0, acquaintances, signer, judge };
+            Self { live, commands, sender, lines, opened: 0, acquaintances, signer, judge };
         switchboard.commit();
         Ok((switchboard, exchange))
     }
 
     pub(crate) async fn run(mut self, stopping: &CancellationToken) {
-        let (mut batch, mut flush_at) = (Vec::new(), None);
+        let mut batch = Vec::new();
         loop {
-            let wait = self.broker.deadline().0.saturating_sub(now().0).max(0).unsigned_abs();
-            let due = flush_at
-                .into_iter()
-                .fold(Instant::now() + Duration::from_millis(wait), Instant::min);
             tokio::select! {
-                            () = stopping.cancelled() => break,
-                            _ = self.commands.recv_many(&mut batch, BATCH) => {
-                                flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
-            for command in batch.drain(..) { self.hear(command); }
-                            }
-                            () = sleep_until(due) => {
-                                flush_at.take_if(|at| *at <= Instant::now()).inspect(|_| self.flush());
-                                self.broker.handle(Event::Timer, now());
-                            }
-                        }
+                () = stopping.cancelled() => break,
+                _ = self.commands.recv_many(&mut batch, BATCH) => {}
+                () = sleep_until(self.live.deadline()) => self.live.handle(Event::Timer),
+            }
+            for command in batch.drain(..) {
+                self.hear(command);
+            }
             self.commit();
         }
-        self.broker.handle(Event::Stopping, now());
+        self.live.handle(Event::Stopping);
         self.commit();
-        self.flush();
-    }
-
-    fn flush(&self) {
-        self.broker.flush().unwrap_or_else(|why| tracing::error!("cannot flush the store: {why}"));
+        self.live.flush();
     }
 
     fn hear(&mut self, command: Command) {
@@ -194,7 +168,7 @@ impl Switchboard {
             Command::Admit(door, reply) => {
                 self.opened += 1;
                 let id = ConnectionId(self.opened);
-                let line = self.broker.admit(id, door, now()).map(|()| {
+                let line = self.live.broker.admit(id, door, now()).map(|()| {
                     let ((sender, outputs), unread) =
                         (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
                     self.lines.insert(id, (sender, unread.clone()));
@@ -206,19 +180,13 @@ impl Switchboard {
                 if let Event::Closed(id) = &event {
                     self.lines.remove(id);
                 }
-                self.broker.handle(event, now());
+                self.live.handle(event);
             }
         }
     }
 
-    /// Commits, and acts. Acting may close a connection, which is again something to commit.
     fn commit(&mut self) {
-        loop {
-            let (effects, stored) = self.broker.commit();
-            stored.unwrap_or_else(|why| tracing::error!("the store failed: {why}"));
-            if effects.is_empty() {
-                return;
-            }
+        while let Some(effects) = self.live.commit() {
             for effect in effects {
                 self.apply(effect);
             }
@@ -242,8 +210,10 @@ impl Switchboard {
                     join_all(calls.into_iter().map(|call| self.signer.clone().call(call)));
                 self.report(async move { Event::Answered { call_id, answers: answers.await } });
             }
-            Effect::Webhook { run, webhook } => self
-                .report(async move { Event::Woke { run, outcome: webhook::call(webhook).await } }),
+            Effect::Webhook { run, webhook } => {
+                let outcome = webhook::call(webhook);
+                self.report(async move { Event::Woke { run, outcome: outcome.await } });
+            }
             // These are for the harnesses and the hub of a machine's broker.
             Effect::Mark { .. }
             | Effect::RememberKey(_)
@@ -276,7 +246,7 @@ impl Switchboard {
     fn close(&mut self, id: ConnectionId, code: u16, reason: &'static str) {
         self.output(id, Output::Close(code, reason));
         if self.lines.remove(&id).is_some() {
-            self.broker.handle(Event::Closed(id), now());
+            self.live.handle(Event::Closed(id));
         }
     }
 }

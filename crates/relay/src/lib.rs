@@ -2,11 +2,11 @@
 //! specification.
 //!
 //! [`Broker`] makes every decision. It is handed events, the time, a [`Store`] and a [`Host`], and
-//! gives back effects. [`daemon`] puts it behind a Unix socket.
+//! gives back effects. The crate `skep-relay-daemon` puts it behind a Unix socket.
 //! In another [`Role`] the same broker is a hub's, so scopes, guards and the judge exist once.
 
 mod broker;
-pub mod daemon;
+
 mod digest;
 mod judge;
 mod login;

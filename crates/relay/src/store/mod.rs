@@ -229,8 +229,32 @@ mod tests {
     use skep_protocol::scp::Request;
 
     use super::*;
-    use crate::daemon::Machine;
-    use crate::{Broker, ConnectionId, Effect, Event, Settings, Time};
+
+    use crate::{Broker, ConnectionId, Descent, Effect, Event, Host, Settings, Time};
+
+    struct Bare;
+
+    impl Host for Bare {
+        fn random(&self, bytes: &mut [u8]) {
+            fastrand::fill(bytes);
+        }
+
+        fn is_running(&self, _: u32) -> bool {
+            true
+        }
+
+        fn descent(&self, _: u32) -> Descent {
+            Descent::default()
+        }
+
+        fn real_path(&self, _: &str) -> Option<std::path::PathBuf> {
+            None
+        }
+
+        fn time_zone(&self) -> jiff::tz::TimeZone {
+            jiff::tz::TimeZone::UTC
+        }
+    }
 
     /// Whether the broker answers a request with a result.
     fn grants(broker: &mut Broker, connection: u64, method: &str, params: Value) -> bool {
@@ -251,8 +275,7 @@ mod tests {
             if !can_sync {
                 store.log = Some(OwnedFd::from(std::io::pipe().unwrap().1).into());
             }
-            let mut broker =
-                Broker::start(store, Box::<Machine>::default(), Settings::default(), Time(0));
+            let mut broker = Broker::start(store, Box::new(Bare), Settings::default(), Time(0));
             for (number, handle) in [(1, "ann"), (2, "bob")] {
                 broker
                     .handle(Event::Opened { connection: ConnectionId(number), pid: None }, Time(0));

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use skep_os::Process;
 use skep_protocol::scp::{Code, Hello};
 use skep_relay::Policy;
-use skep_relay::daemon::{Ending, Options, serve};
 use skep_relay_client::{CallError, Connection, ErrorReport, IDENTITY_VARIABLES, RelayDir};
+use skep_relay_daemon::{Ending, Options, serve};
 use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};

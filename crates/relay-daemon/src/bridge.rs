@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
+use skep_protocol::text::{one_line, root_cause};
+use skep_relay::{Event, FromHub, Login, ToHub};
+use skep_relay_client::RelayDir;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::connection::Inbound;
-use crate::{Event, FromHub, Login, ToHub};
-use skep_relay_client::RelayDir;
+use crate::connection::Inbound;
 
 const DIALLING: Duration = Duration::from_secs(10);
 /// A link that is silent for two of these is taken to be cut.
@@ -29,7 +30,7 @@ fn lost(why: impl ToString) -> End {
 }
 
 /// `orders` is bounded by the calls that clients have under way, and by the hub's window.
-pub(super) async fn keep_up(
+pub(crate) async fn keep_up(
     dir: RelayDir,
     mut orders: mpsc::UnboundedReceiver<ToHub>,
     daemon: mpsc::Sender<Inbound>,
@@ -86,13 +87,10 @@ async fn converse(
                 },
                 Ok(Some(Ok(Message::Close(Some(frame))))) => {
                     let for_good = [1008, 4000].contains(&u16::from(frame.code));
-                    return End::Lost {
-                        why: skep_protocol::text::one_line(&frame.reason, 120),
-                        for_good,
-                    };
+                    return End::Lost { why: one_line(&frame.reason, 120), for_good };
                 }
                 Ok(Some(Ok(_))) => {}
-                Ok(Some(Err(why))) => return lost(skep_protocol::text::root_cause(&why)),
+                Ok(Some(Err(why))) => return lost(root_cause(&why)),
                 Ok(None) => return lost("it closed the connection"),
                 Err(_) => return lost("it has gone silent"),
             }
@@ -129,24 +127,19 @@ type Socket =
 /// The credential is read anew each time.
 async fn dial(dir: &RelayDir) -> Result<Socket, End> {
     let login = Login::read(dir).map_err(lost)?.ok_or_else(|| lost("hub.json is gone"))?;
-    let mut request = format!("{}/v1/relay/ws", login.url.replacen("http", "ws", 1))
-        .into_client_request()
-        .map_err(lost)?;
-    request
-        .headers_mut()
-        .insert("authorization", format!("Bearer {}", login.credential).parse().map_err(lost)?);
+    let url = format!("{}/v1/relay/ws", login.url.replacen("http", "ws", 1));
+    let mut request = url.into_client_request().map_err(lost)?;
+    let bearer = format!("Bearer {}", login.credential).parse().map_err(lost)?;
+    request.headers_mut().insert("authorization", bearer);
     match tokio_tungstenite::connect_async_with_config(request, None, true).await {
         Ok((socket, _)) => Ok(socket),
         Err(Error::Http(response)) if response.status() == 401 => {
-            let said: serde_json::Value =
-                serde_json::from_slice(response.body().as_deref().unwrap_or_default())
-                    .unwrap_or_default();
-            let state = said["error"]
-                .as_str()
-                .filter(|error| ["revoked", "expired"].contains(error))
-                .unwrap_or("not known to it");
+            let body = response.body().as_deref().unwrap_or_default();
+            let said: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+            let state = said["error"].as_str().filter(|why| ["revoked", "expired"].contains(why));
+            let state = state.unwrap_or("not known to it");
             Err(End::Lost { why: format!("the credential is {state}"), for_good: true })
         }
-        Err(why) => Err(lost(skep_protocol::text::root_cause(&why))),
+        Err(why) => Err(lost(root_cause(&why))),
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_protocol::scp::{Code, LINE_BYTES, Refusal, Request, Response, notification};
+use skep_relay::{ConnectionId, Event};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -14,8 +15,6 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::Instrument;
-
-use crate::{ConnectionId, Event};
 
 const IN_FLIGHT: usize = 32;
 const OUTPUT_BYTES: usize = 4 << 20;
@@ -25,13 +24,13 @@ const LINE_TIME: Duration = Duration::from_secs(30);
 const DRAIN: Duration = Duration::from_millis(200);
 
 /// What reaches the daemon's loop.
-pub(super) enum Inbound {
+pub(crate) enum Inbound {
     Event(Event),
     Malformed(ConnectionId, Box<Response>),
     Ended(ConnectionId),
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     lines: mpsc::UnboundedSender<String>,
     /// How many bytes wait to be written.
     queued: Arc<AtomicUsize>,
@@ -44,7 +43,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn start(
+    pub(crate) fn start(
         id: ConnectionId,
         stream: UnixStream,
         daemon: mpsc::Sender<Inbound>,
@@ -72,13 +71,13 @@ impl Connection {
     }
 
     /// False if the client has left too much unread.
-    pub(super) fn answer(&self, line: String) -> bool {
+    pub(crate) fn answer(&self, line: String) -> bool {
         self.turns.add_permits(1);
         self.has_room(&line).then(|| self.queue(line)).is_some()
     }
 
     /// False if the watcher has fallen behind.
-    pub(super) fn notify(&mut self, line: String) -> bool {
+    pub(crate) fn notify(&mut self, line: String) -> bool {
         let queued = self.queued.load(Ordering::Relaxed);
         self.lagged &= queued > 0;
         if !self.lagged && self.has_room(&line) {
@@ -92,7 +91,7 @@ impl Connection {
     }
 
     /// Gives the client a while to read what it has been sent.
-    pub(super) async fn close(self, time_left: Duration) {
+    pub(crate) async fn close(self, time_left: Duration) {
         let Self { lines, reader, mut writer, .. } = self;
         reader.abort();
         drop(lines);

@@ -5,6 +5,7 @@ mod bridge;
 mod connection;
 mod files;
 mod judge;
+mod live;
 mod lock;
 mod machine;
 
@@ -13,12 +14,15 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use skep_relay::{ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, ToHub};
+use skep_relay_client::RelayDir;
+
+use futures::future::join_all;
 use rustix::fs::Mode;
 use serde_json::json;
 use skep_protocol::scp::{Limits, notification};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -26,18 +30,13 @@ use self::background::BackgroundTasks;
 use self::connection::{Connection, Inbound};
 use self::files::Watched;
 pub use self::judge::Judge;
+pub use self::live::{LiveBroker, now};
 use self::lock::Lock;
 pub use self::machine::Machine;
-use crate::{
-    Broker, ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, Time, ToHub,
-};
-use skep_relay_client::RelayDir;
 
 const MAX_CONNECTIONS: usize = 900;
 /// How many requests share a commit, and how many more may wait before clients are held back.
 const BATCH: usize = 32;
-/// How long a commit that did not wait for the disk may stay off it.
-const FLUSH: Duration = Duration::from_secs(1);
 /// How often the keys of the processes that have ended are deleted.
 const KEY_SWEEP: Duration = Duration::from_secs(3600);
 /// How long a stopping broker waits for a judge or a waker, and then for its answers to be read.
@@ -86,7 +85,7 @@ pub enum StartError {
 
 struct Daemon {
     options: Options,
-    broker: Broker,
+    live: LiveBroker,
     lock: Lock,
     socket: Watched,
     binary: Watched,
@@ -100,12 +99,8 @@ struct Daemon {
     inbox: mpsc::Sender<Inbound>,
     /// When the last connection closed.
     quiet_since: Instant,
-    flush_at: Option<Instant>,
-    sweep_keys_at: Instant,
-}
 
-fn now() -> Time {
-    Timestamp::now().into()
+    sweep_keys_at: Instant,
 }
 
 /// Serves until there is a reason to stop.
@@ -125,17 +120,13 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
         wakers: options.wakers.keys().cloned().collect(),
         about: about.as_object().cloned().unwrap_or_default(),
     };
-    let host = Box::new(Machine { task_parent: options.task_parent, relay: Some(dir.clone()) });
-    let mut broker =
-        Broker::start(Store::open(&database).map_err(in_store)?, host, settings, now());
+    let machine = Machine { task_parent: options.task_parent, relay: Some(dir.clone()) };
+    let mut live = LiveBroker::start(Store::open(&database).map_err(in_store)?, machine, settings);
     let policy = Watched::new(&options.policy);
-    broker.handle(Event::Policy(files::policy(&options.policy)), now());
-    let signals = [SignalKind::terminate(), SignalKind::interrupt()]
-        .map(signal)
-        .into_iter()
-        .collect::<io::Result<_>>();
-    let (signals, listener) =
-        (signals.map_err(in_directory)?, files::listen(&dir.socket).map_err(in_directory)?);
+    live.handle(Event::Policy(files::policy(&options.policy)));
+    let listen_for = |kind| signal(kind).map_err(in_directory);
+    let signals = [listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?];
+    let listener = files::listen(&dir.socket).map_err(in_directory)?;
     let (inbox, inbound) = mpsc::channel(BATCH);
     let hub = is_linked.then(|| {
         let (hub, orders) = mpsc::unbounded_channel();
@@ -151,10 +142,10 @@ pub async fn serve(options: Options) -> Result<Ending, StartError> {
         connections: HashMap::new(),
         opened: 0,
         quiet_since: Instant::now(),
-        flush_at: Some(Instant::now()),
+
         sweep_keys_at: Instant::now(),
         options,
-        broker,
+        live,
         lock,
         policy,
         inbox,
@@ -167,21 +158,16 @@ impl Daemon {
         mut self,
         listener: UnixListener,
         mut inbound: mpsc::Receiver<Inbound>,
-        mut signals: Vec<tokio::signal::unix::Signal>,
+        [mut terminate, mut interrupt]: [Signal; 2],
     ) -> Ending {
         let mut batch = Vec::new();
-        let [terminate, interrupt] = &mut signals[..] else {
-            unreachable!("there are two signals")
-        };
+
         let ending = loop {
             self.commit();
             if self.must_restart {
                 break Ending::Upgraded;
             }
-            let due = Instant::now()
-                + Duration::from_millis(
-                    self.broker.deadline().0.saturating_sub(now().0).max(0).unsigned_abs(),
-                );
+            let due = self.idle_at().into_iter().fold(self.live.deadline(), Instant::min);
             let ending = tokio::select! {
                 _ = terminate.recv() => Some(Ending::Signal),
                 _ = interrupt.recv() => Some(Ending::Signal),
@@ -190,7 +176,7 @@ impl Daemon {
                     self.hear(&mut batch);
                     None
                 }
-                () = sleep_until(self.flush_at.into_iter().chain(self.idle_at()).fold(due, Instant::min)) => self.keep_time(),
+                () = sleep_until(due) => self.keep_time(),
             };
             if let Some(ending) = ending {
                 break ending;
@@ -227,7 +213,7 @@ impl Daemon {
                 let connection = ConnectionId(self.opened);
                 self.connections
                     .insert(connection, Connection::start(connection, stream, self.inbox.clone()));
-                self.broker.handle(Event::Opened { connection, pid }, now());
+                self.live.handle(Event::Opened { connection, pid });
             }
             // Out of file descriptors, most likely. Those who are connected go on being served.
             Err(_) => sleep(Duration::from_millis(10)).await,
@@ -242,7 +228,8 @@ impl Daemon {
     }
 
     fn idle_at(&self) -> Option<Instant> {
-        let is_idle = self.connections.is_empty() && !self.broker.is_busy() && self.hub.is_none();
+        let is_idle =
+            self.connections.is_empty() && !self.live.broker.is_busy() && self.hub.is_none();
         self.options.idle_exit.filter(|_| is_idle).map(|idle| self.quiet_since + idle)
     }
 
@@ -250,37 +237,31 @@ impl Daemon {
         if self.socket.has_changed() || !self.lock.is_held() {
             return Some(Ending::Displaced);
         }
-        if self.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
-            self.broker.flush().unwrap_or_else(|error| {
-                tracing::error!("cannot flush the store: {error}");
-            });
-        }
+
         if self.sweep_keys_at <= Instant::now() {
             self.sweep_keys_at = Instant::now() + KEY_SWEEP;
             self.options.dir.forget_ended_keys();
         }
-        self.broker.handle(Event::Timer, now());
-        self.idle_at()
-            .filter(|at| *at <= Instant::now())
-            .map(|_| Ending::Idle)
-            .or_else(|| self.binary_fate())
+        self.live.handle(Event::Timer);
+        let is_idle = self.idle_at().is_some_and(|at| at <= Instant::now());
+        if is_idle { Some(Ending::Idle) } else { self.binary_fate() }
     }
 
     fn hear(&mut self, batch: &mut Vec<Inbound>) {
         if self.policy.has_changed() {
             self.policy = Watched::new(&self.options.policy);
-            self.broker.handle(Event::Policy(files::policy(&self.options.policy)), now());
+            self.live.handle(Event::Policy(files::policy(&self.options.policy)));
         }
-        self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+
         let mut ended = Vec::new();
         for inbound in batch.drain(..) {
             match inbound {
-                Inbound::Event(event) => self.broker.handle(event, now()),
+                Inbound::Event(event) => self.live.handle(event),
                 Inbound::Malformed(connection, response) => {
                     self.apply(Effect::Respond(connection, *response));
                 }
                 Inbound::Ended(connection) => {
-                    self.broker.handle(Event::Closed(connection), now());
+                    self.live.handle(Event::Closed(connection));
                     ended.push(connection);
                 }
             }
@@ -292,14 +273,8 @@ impl Daemon {
         }
     }
 
-    /// Commits, and acts. Acting may close a connection, which is again something to commit.
     fn commit(&mut self) {
-        loop {
-            let (effects, stored) = self.broker.commit();
-            stored.unwrap_or_else(|error| tracing::error!("the store failed: {error}"));
-            if effects.is_empty() {
-                return;
-            }
+        while let Some(effects) = self.live.commit() {
             for effect in effects {
                 self.apply(effect);
             }
@@ -309,21 +284,15 @@ impl Daemon {
     fn apply(&mut self, effect: Effect) {
         match effect {
             Effect::Respond(id, response) => {
-                if self
-                    .connections
-                    .get(&id)
-                    .is_some_and(|connection| !connection.answer(response.to_line()))
-                {
+                let connection = self.connections.get(&id);
+                if connection.is_some_and(|connection| !connection.answer(response.to_line())) {
                     self.close(id);
                 }
             }
             Effect::Notify(id, event) => {
-                if self
-                    .connections
-                    .get_mut(&id)
-                    .is_some_and(|connection| !connection.notify(notification(&event)))
-                {
-                    self.broker.handle(Event::Unsubscribed(id), now());
+                let connection = self.connections.get_mut(&id);
+                if connection.is_some_and(|connection| !connection.notify(notification(&event))) {
+                    self.live.handle(Event::Unsubscribed(id));
                 }
             }
             Effect::Close(id) => self.close(id),
@@ -355,17 +324,17 @@ impl Daemon {
     fn close(&mut self, id: ConnectionId) {
         if let Some(connection) = self.connections.remove(&id) {
             tokio::spawn(connection.close(FAREWELL));
-            self.broker.handle(Event::Closed(id), now());
+            self.live.handle(Event::Closed(id));
             self.quiet_since = Instant::now();
         }
     }
 
     async fn stop(&mut self, mut inbound: mpsc::Receiver<Inbound>) {
-        self.broker.handle(Event::Stopping, now());
+        self.live.handle(Event::Stopping);
         self.commit();
         let finish = async {
             let mut batch = Vec::new();
-            while (self.broker.is_busy() || !inbound.is_empty())
+            while (self.live.broker.is_busy() || !inbound.is_empty())
                 && inbound.recv_many(&mut batch, BATCH).await > 0
             {
                 self.hear(&mut batch);
@@ -373,13 +342,6 @@ impl Daemon {
             }
         };
         let _ = timeout(FAREWELL, finish).await;
-        let closing: Vec<_> = self
-            .connections
-            .drain()
-            .map(|(_, connection)| tokio::spawn(connection.close(FAREWELL)))
-            .collect();
-        for connection in closing {
-            let _ = connection.await;
-        }
+        join_all(self.connections.drain().map(|(_, connection)| connection.close(FAREWELL))).await;
     }
 }

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use skep_models::{Client, ModelError, Prompt, Settings, Turn};
 use skep_protocol::Failure;
-use tokio::time::timeout;
-
-use crate::{Answered, JudgeModel, Question};
+use skep_relay::{Answered, JudgeModel, Question};
 use skep_relay_client::variable;
+use tokio::time::timeout;
 
 type KeyedModel = (JudgeModel, Option<String>);
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use skep_os::Process;
-
 use skep_relay_client::RelayDir;
 
 const CLOCK_SLACK_SECONDS: i64 = 60;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use jiff::tz::TimeZone;
 use skep_os::{Process, time_zone};
-
-use crate::{Descent, Host, Login};
+use skep_relay::{Descent, Host, Login};
 use skep_relay_client::RelayDir;
 
 #[derive(Default)]
