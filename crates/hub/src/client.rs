@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 use skep_models::http_client;
-use skep_protocol::text;
-use skep_protocol::text::root_cause;
+use skep_protocol::scp::methods::{Method, params};
+use skep_protocol::text::{self, root_cause};
 use skep_relay::Card;
 
 use crate::{peering, random};
 
-/// Longer than a hub waits for another.
+/// This is longer than a hub waits for another.
 const PATIENCE: Duration = Duration::from_secs(45);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,12 +58,10 @@ impl Account {
         peering::card(&self.http, &self.url).await.map_err(|why| self.unreached(why))
     }
 
-    pub async fn call(&self, method: &str, params: Value) -> Result<Value, AccountError> {
-        let request = self
-            .http
-            .post(format!("{}/v1/account/{method}", self.url))
-            .bearer_auth(&self.credential);
-        let sent = request.timeout(PATIENCE).body(params.to_string()).send().await;
+    pub async fn call<M: Method>(&self, method: M) -> Result<M::Result, AccountError> {
+        let url = format!("{}/v1/account/{}", self.url, M::NAME);
+        let request = self.http.post(url).bearer_auth(&self.credential);
+        let sent = request.timeout(PATIENCE).body(params(method).to_string()).send().await;
         let response = sent.map_err(|why| self.unreached(root_cause(&why)))?;
         let status = response.status();
         let body = peering::read(response, 16 << 20).await.map_err(|why| self.unreached(why))?;
@@ -71,7 +69,7 @@ impl Account {
             .map_err(|_| self.unreached(format!("it answered {status}")))?;
         let message = text::one_line(answer["message"].as_str().unwrap_or(status.as_str()), 500);
         match status.as_u16() {
-            200 => Ok(answer),
+            200 => serde_json::from_value(answer).map_err(|why| self.unreached(why.to_string())),
             401 => Err(AccountError::Rejected(message)),
             429 if answer["error"] == "stranger" => Err(AccountError::Rejected(message)),
             _ => Err(AccountError::Refused(message)),

@@ -27,7 +27,7 @@ pub enum HomeError {
 struct Identity {
     version: u64,
     account: String,
-    /// Under which it was last served.
+    /// It was last served under this address.
     url: String,
     /// This is the seed of its Ed25519 key.
     #[serde(with = "hex::serde")]

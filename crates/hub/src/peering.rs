@@ -82,11 +82,8 @@ pub(crate) async fn read(mut response: reqwest::Response, most: usize) -> Result
 impl Signer {
     pub(crate) fn new(home: &Home) -> Self {
         let pair = Ed25519KeyPair::from_seed_unchecked(home.seed()).expect("a seed has 32 bytes");
-        let card = Card {
-            account: home.account().into(),
-            url: home.url().into(),
-            key: hex::encode(pair.public_key()),
-        };
+        let key = hex::encode(pair.public_key());
+        let card = Card { account: home.account().into(), url: home.url().into(), key };
         Self(Inner { card, pair, clients: Mutex::default() }.into())
     }
 
@@ -134,20 +131,10 @@ impl Signer {
 
     async fn request(&self, to: Card, method: &str, params: Value) -> Result<Answer, String> {
         let Card { account, key, .. } = self.card().clone();
-        let from = PeerHeader {
-            account,
-            key,
-            nonce: hex::encode(random::<16>()),
-            at: Timestamp::now().as_millisecond(),
-        };
-        let body = value::json(&Signed {
-            v: VERSION,
-            from,
-            to: to.key.clone(),
-            method: method.into(),
-            params,
-        })
-        .to_string();
+        let (nonce, at) = (hex::encode(random::<16>()), Timestamp::now().as_millisecond());
+        let (from, method) = (PeerHeader { account, key, nonce, at }, method.into());
+        let body = value::json(Signed { v: VERSION, from, to: to.key.clone(), method, params })
+            .to_string();
         let signature = self.sign(&to_sign(None, body.as_bytes()));
         let request = self.client(&to.url)?.post(format!("{}{PATH}", to.url)).timeout(PATIENCE);
         let request = request
@@ -171,12 +158,8 @@ impl Signer {
 
 /// Who is at an address, as far as TLS vouches for that.
 pub(crate) async fn card(client: &reqwest::Client, url: &str) -> Result<Card, String> {
-    let response = client
-        .get(format!("{url}{PATH}"))
-        .timeout(PATIENCE)
-        .send()
-        .await
-        .map_err(|why| root_cause(&why))?;
+    let request = client.get(format!("{url}{PATH}")).timeout(PATIENCE);
+    let response = request.send().await.map_err(|why| root_cause(&why))?;
     let status = response.status();
     serde_json::from_slice(&read(response, 4096).await?)
         .map_err(|_| format!("it answered {status}, and is not a skep hub"))

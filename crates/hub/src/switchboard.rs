@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::future::join_all;
 
 use serde_json::{Value, json};
+use skep_protocol::scp::methods::{Method, params};
 use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};
 use skep_relay::{ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError};
 use skep_relay_daemon::{Judge, LiveBroker, Machine, now};
@@ -108,7 +109,17 @@ impl BrokerConnection {
         }
     }
 
-    pub(crate) async fn call(&mut self, method: &str, params: Value) -> Result<Value, Refusal> {
+    pub(crate) async fn call<M: Method>(&mut self, method: M) -> Result<M::Result, Refusal> {
+        let result = self.call_by_name(M::NAME, params(method)).await?;
+        serde_json::from_value(result).map_err(|why| Code::Unavailable.because(why))
+    }
+
+    /// Passes on a request that came from outside.
+    pub(crate) async fn call_by_name(
+        &mut self,
+        method: &str,
+        params: Value,
+    ) -> Result<Value, Refusal> {
         let Value::Object(params) = params else {
             return Err(Code::InvalidParams.because("the parameters are an object"));
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::value::{self, Data, MAX_BYTES, Oversize};
 use crate::{Code, Refusal, Taint};
@@ -13,8 +14,7 @@ use crate::{Code, Refusal, Taint};
 const MAX_KEY_BYTES: usize = 512;
 
 /// The name of a value within a space.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, DeserializeFromStr)]
 pub struct Key(Arc<str>);
 
 impl Key {
@@ -80,8 +80,7 @@ impl Space {
 }
 
 /// A key with its space.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Place {
     pub space: Space,
     pub key: Key,
@@ -93,20 +92,6 @@ impl FromStr for Place {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let (space, key) = Space::split(text);
         Ok(Self { space, key: key.parse()? })
-    }
-}
-
-impl TryFrom<String> for Place {
-    type Error = Refusal;
-
-    fn try_from(text: String) -> Result<Self, Refusal> {
-        text.parse()
-    }
-}
-
-impl From<Place> for String {
-    fn from(place: Place) -> Self {
-        place.to_string()
     }
 }
 
@@ -283,13 +268,8 @@ impl Cell {
 
     /// The cell's contents under its key.
     pub fn entry(&self, key: Place) -> Entry {
-        Entry {
-            is_redacted: false,
-            key,
-            value: self.value.clone(),
-            version: self.version,
-            private: self.private.clone(),
-        }
+        let Self { value, version, private, .. } = self.clone();
+        Entry { key, value, version, private, is_redacted: false }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::skip_serializing_none;
 
 use crate::value::{self, Data, Oversize};
 
@@ -69,39 +70,36 @@ impl From<String> for MessageId {
 }
 
 /// One message. Unknown fields are ignored.
+#[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     #[serde(rename = "type")]
     pub kind: Kind,
     /// When it was journaled, in RFC 3339. Only a trace has it.
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub timestamp: Option<String>,
     /// The task or step that it is about, such as `review[2]`. Only a trace has it.
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub address: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message_id: Option<MessageId>,
     /// The `message_id` of the request that this answers.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub correlation_id: Option<MessageId>,
     /// A worker's own request has here the `message_id` of the task that it serves.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<MessageId>,
     /// This authorises a request on the runner's socket, in place of `task_id`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub trace_id: Option<String>,
     /// Set by the runtime alone: what a worker claims is not read.
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub sender: Option<String>,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub recipient: Option<String>,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub priority: Option<i32>,
     #[serde(default)]
     pub payload: Data,
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_deserializing)]
     pub context_capsule: Option<Capsule>,
 }
 

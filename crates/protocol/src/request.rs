@@ -10,8 +10,8 @@ use crate::value::{self, Data};
 use crate::{Code, Entry, Kind, Message, Place, Refusal, Update};
 
 /// An agent, or one tool of an MCP server: `name` or `server.tool`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde_with::SerializeDisplay, Deserialize)]
+#[serde(from = "String")]
 pub struct Target {
     pub agent: String,
     pub tool: Option<String>,
@@ -30,12 +30,6 @@ impl From<String> for Target {
             Some((agent, tool)) => Self { agent: agent.to_owned(), tool: Some(tool.to_owned()) },
             None => Self { agent: text, tool: None },
         }
-    }
-}
-
-impl From<Target> for String {
-    fn from(target: Target) -> Self {
-        target.to_string()
     }
 }
 

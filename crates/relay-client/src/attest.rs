@@ -28,7 +28,7 @@ fn base_name(word: &str) -> &str {
 /// The keys of the processes above this one.
 #[derive(Debug, Clone, Default)]
 pub struct Attestation {
-    /// Nearest first.
+    /// The nearest comes first.
     pub lineage: Vec<Instance>,
     /// These are the processes above this one as far as the harness, which is the last. Empty if
     /// none was found.

@@ -100,7 +100,7 @@ impl Client {
         Self { dir, handshake, starts_broker: true, open, hang_up, unanswered }
     }
 
-    /// One that says who it is in these words.
+    /// Makes a client that says who it is in these words.
     pub fn saying(dir: RelayDir, hello: Hello) -> Self {
         Self::new(dir, move |connection| connection.hello(&hello))
     }

@@ -13,7 +13,7 @@ use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, R
 
 use crate::RelayDir;
 
-/// Longer than the judge and the longest wait together.
+/// This is longer than the judge and the longest wait together.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Why a call has no result.

@@ -70,13 +70,13 @@ impl Connection {
         let _ = self.lines.send(line);
     }
 
-    /// False if the client has left too much unread.
+    /// Returns false if the client has left too much unread.
     pub(crate) fn answer(&self, line: String) -> bool {
         self.turns.add_permits(1);
         self.has_room(&line).then(|| self.queue(line)).is_some()
     }
 
-    /// False if the watcher has fallen behind.
+    /// Returns false if the watcher has fallen behind.
     pub(crate) fn notify(&mut self, line: String) -> bool {
         let queued = self.queued.load(Ordering::Relaxed);
         self.lagged &= queued > 0;

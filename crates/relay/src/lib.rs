@@ -5,19 +5,24 @@
 //! gives back effects. The crate `skep-relay-daemon` puts it behind a Unix socket.
 //! In another [`Role`] the same broker is a hub's, so scopes, guards and the judge exist once.
 
+mod bridge;
 mod broker;
+mod core;
 
 mod digest;
+mod hub;
 mod judge;
 mod login;
+pub mod methods;
 mod model;
 mod parse;
 mod policy;
 mod scope;
 mod store;
 
-pub use broker::{
-    Broker, Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, PeerCall, PeerHeader,
+pub use broker::Broker;
+pub use broker::io::{
+    Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, PeerCall, PeerHeader,
     Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
 };
 pub use judge::{Answered, JudgeModel, Question};

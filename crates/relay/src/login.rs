@@ -36,17 +36,8 @@ impl std::fmt::Debug for Login {
 
 impl Login {
     pub fn new(url: String, account: String, machine: String, credential: String) -> Self {
-        let mirror = vec![Selector::Any];
-        Self {
-            version: VERSION,
-            url,
-            account,
-            machine,
-            credential,
-            mirror,
-            redact: false,
-            mirror_local: true,
-        }
+        let (mirror, redact, mirror_local) = (vec![Selector::Any], false, true);
+        Self { version: VERSION, url, account, machine, credential, mirror, redact, mirror_local }
     }
 
     /// Takes over the choices that were made in an earlier login.

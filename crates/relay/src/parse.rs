@@ -35,6 +35,10 @@ pub(crate) fn at_most(name: &str, text: &str, chars: usize) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
 pub(crate) fn no_credential(name: &str, text: &str) -> Result<()> {
     if let Some(kind) = find_credential(text) {
         refuse!(
@@ -95,7 +99,7 @@ pub(crate) fn safe_url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-/// The same, in the form to which a hub's paths are added.
+/// Checks a hub's address, and gives it in the form to which the hub's paths are added.
 pub fn hub_url(text: &str) -> Result<String> {
     let mut url = safe_url(text.trim())?;
     url.set_query(None);

@@ -24,7 +24,7 @@ pub struct PolicyFile {
 /// What a policy comes to. The default is the open policy.
 #[derive(Debug, Default)]
 pub struct Policy {
-    pub(crate) filters: Vec<Filter>,
+    pub(crate) filters: Vec<PolicyFilter>,
     pub(crate) caps: Vec<PolicyCap>,
     pub(crate) groups: Vec<PolicyGroup>,
     pub(crate) defaults: Defaults,
@@ -33,7 +33,7 @@ pub struct Policy {
 
 /// A rule's `send_to` or `accept_from`.
 #[derive(Debug)]
-pub(crate) struct Filter {
+pub(crate) struct PolicyFilter {
     /// Where it stands in the file.
     pub(crate) name: String,
     pub(crate) applies_to: Entry,
@@ -68,13 +68,7 @@ pub(crate) struct Defaults {
 
 impl Default for Defaults {
     fn default() -> Self {
-        Self {
-            human_always: true,
-            symmetric: true,
-            child_default: None,
-            children_rename: false,
-            agents_unlink: false,
-        }
+        DefaultFields::default().check().expect("an empty `defaults` is valid")
     }
 }
 
@@ -130,10 +124,8 @@ impl DefaultFields {
         };
         let verifies = self.verify_lineage.is_none_or(|how| how == "spike" || how == false);
         require!(verifies, InvalidParams, "`defaults.verify_lineage` is \"spike\" or false");
-        let preset = self
-            .child_default
-            .filter(|word| word != "inherit")
-            .map(|word| parse::typed(word.into()));
+        let preset = self.child_default.filter(|word| word != "inherit");
+        let preset = preset.map(|word| parse::typed(word.into()));
         require!(
             preset.as_ref().is_none_or(Result::is_ok),
             InvalidParams,
@@ -184,22 +176,15 @@ impl Binder<'_> {
     }
 
     fn list(&self, list: Vec<Selector>, own: Option<&str>) -> Result<Vec<Entry>> {
-        require!(
-            list.len() <= ListSpec::LONGEST,
-            InvalidParams,
-            "a list holds at most 64 selectors"
-        );
+        ListSpec::check_length(&list)?;
         list.into_iter().map(|sel| self.entry(sel, own)).collect()
     }
 
     fn rules(&self, request: &ScopeRequest, own: Option<&str>) -> Result<Rules> {
         let (mut lists, mut rules) = (request.lists(self.symmetric)?, Rules::default());
         for dir in Dir::BOTH {
-            rules[dir] = lists[dir]
-                .take()
-                .and_then(|spec| spec.0)
-                .map(|list| self.list(list, own))
-                .transpose()?;
+            let list = lists[dir].take().and_then(|spec| spec.0);
+            rules[dir] = list.map(|list| self.list(list, own)).transpose()?;
         }
         Ok(rules)
     }
@@ -250,16 +235,14 @@ impl Policy {
         {
             if let Some(list) = list {
                 let (applies_to, entries) = (applies_to.clone(), binder.list(list, None)?);
-                self.filters.push(Filter { name: name(field), applies_to, dir, entries });
+                self.filters.push(PolicyFilter { name: name(field), applies_to, dir, entries });
             }
         }
         let rules =
             binder.rules(&ScopeRequest { scope: rule.scope, ..ScopeRequest::default() }, None)?;
-        self.caps.extend((!rules.is_empty()).then(|| PolicyCap {
-            name: name("scope"),
-            applies_to,
-            rules,
-        }));
+        if !rules.is_empty() {
+            self.caps.push(PolicyCap { name: name("scope"), applies_to, rules });
+        }
         Ok(())
     }
 

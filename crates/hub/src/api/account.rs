@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 use serde_json::{Value, json};
 use skep_protocol::scp::Code;
 use skep_relay::Door;
+use skep_relay::methods::{IssueCredential, Power};
 
 use super::State;
 use super::guard::{Problem, read};
@@ -28,7 +29,7 @@ pub(super) async fn call(
     body: Body,
 ) -> Result<Json<Value>, Problem> {
     let mut line = api.admit(&request, Door::Account).await?;
-    Ok(Json(line.call(&method, params(body, BYTES).await?).await?))
+    Ok(Json(line.call_by_name(&method, params(body, BYTES).await?).await?))
 }
 
 /// Trades the code of a link for a credential of the console.
@@ -37,12 +38,17 @@ pub(super) async fn enter(api: State, request: Parts, body: Body) -> Result<Json
     let code = params(body, 256).await?["code"].take();
     if !api.home.redeem(code.as_str().unwrap_or_default()) {
         let why = "This link has been used, or is too old. `skep hub console` prints another.";
-        return api.strangers.count(&request).and(Err(Problem::new(
-            StatusCode::UNAUTHORIZED,
-            "invalid",
-            why,
-        )));
+        let problem = Problem::new(StatusCode::UNAUTHORIZED, "invalid", why);
+        return api.strangers.count(&request).and(Err(problem));
     }
-    let order = json!({ "name": "browser", "power": "console" });
-    Ok(Json(api.exchange.open(Door::Operator).await?.call("issue", order).await?["secret"].take()))
+    let (days, labels, hash, replace) = Default::default();
+    let order = IssueCredential {
+        name: "browser".into(),
+        power: Power::Console,
+        days,
+        labels,
+        hash,
+        replace,
+    };
+    Ok(Json(api.exchange.open(Door::Operator).await?.call(order).await?.secret.into()))
 }

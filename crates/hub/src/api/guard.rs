@@ -17,7 +17,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skep_protocol::scp::{Code, Refusal};
-use skep_protocol::value::sha256;
+use skep_protocol::value::{self, sha256};
 use skep_relay::{Door, Rejection};
 
 use super::Api;
@@ -47,13 +47,8 @@ impl IntoResponse for Problem {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let pause = self.retry_after.map(|seconds| [(RETRY_AFTER, seconds)]);
-        (
-            self.status,
-            challenge,
-            pause,
-            Json(json!({ "error": self.error, "message": self.message })),
-        )
-            .into_response()
+        let body = Json(json!({ "error": self.error, "message": self.message }));
+        (self.status, challenge, pause, body).into_response()
     }
 }
 
@@ -83,11 +78,7 @@ impl From<Refusal> for Problem {
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
-        let error = detail
-            .ruling
-            .get("error")
-            .and_then(|error| error.as_str())
-            .map_or(detail.code.to_string(), Into::into);
+        let error = detail.ruling.get("error").map_or(detail.code.to_string(), value::as_text);
         Self { status, error, message, retry_after: detail.retry_after }
     }
 }
@@ -98,10 +89,8 @@ pub(super) struct Strangers(Mutex<(Option<Instant>, HashMap<IpAddr, u32>)>);
 
 impl Strangers {
     pub(super) fn count(&self, request: &Parts) -> Result<(), Problem> {
-        let from = request
-            .extensions
-            .get::<ConnectInfo<SocketAddr>>()
-            .map(|peer| peer.ip().to_canonical());
+        let peer = request.extensions.get::<ConnectInfo<SocketAddr>>();
+        let from = peer.map(|peer| peer.ip().to_canonical());
         // One host has a whole /64.
         let from = match from.unwrap_or(Ipv6Addr::UNSPECIFIED.into()) {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64).into(),
@@ -116,11 +105,8 @@ impl Strangers {
             *count += 1;
             return Ok(());
         }
-        let problem = Problem::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "stranger",
-            "too many requests without a valid credential",
-        );
+        let why = "too many requests without a valid credential";
+        let problem = Problem::new(StatusCode::TOO_MANY_REQUESTS, "stranger", why);
         Err(Problem { retry_after: Some(MINUTE.as_secs()), ..problem })
     }
 }
@@ -140,11 +126,8 @@ pub(super) async fn same_origin(request: Request, next: Next) -> Result<Response
         header(headers, "x-forwarded-host"),
     ];
     if origin.is_some_and(|origin| origin.is_none() || !named.contains(&origin)) {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "forbidden",
-            "a page of another origin may not call this hub",
-        ));
+        let why = "a page of another origin may not call this hub";
+        return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", why));
     }
     Ok(next.run(request).await)
 }
@@ -161,41 +144,27 @@ impl Api {
         let secret = given
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, secret)| secret.trim());
-        match secret
-            .filter(|secret| secret.len() <= 128)
-            .map(sha256)
-            .filter(|hash| self.exchange.knows(hash))
-        {
-            Some(hash) => match self.exchange.open(door(hash)).await {
-                Err(why) if why != Rejection::Busy => {
-                    self.strangers.count(request).and(Err(why.into()))
-                }
-                opened => Ok(opened?),
+        let hash = secret.filter(|secret| secret.len() <= 128).map(sha256);
+        let problem = match (hash.filter(|hash| self.exchange.knows(hash)), secret) {
+            (Some(hash), _) => match self.exchange.open(door(hash)).await {
+                Err(why) if why != Rejection::Busy => why.into(),
+                opened => return Ok(opened?),
             },
-            None => self.strangers.count(request).and(Err(match secret {
-                Some(_) => Rejection::Invalid.into(),
-                None => Problem::new(
-                    StatusCode::UNAUTHORIZED,
-                    "unauthorized",
-                    "send `Authorization: Bearer CREDENTIAL`",
-                ),
-            })),
-        }
+            (None, Some(_)) => Rejection::Invalid.into(),
+            (None, None) => {
+                let why = "send `Authorization: Bearer CREDENTIAL`";
+                Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
+            }
+        };
+        self.strangers.count(request).and(Err(problem))
     }
 }
 
 pub(super) async fn read(body: Body, most: usize) -> Result<Bytes, Problem> {
-    match tokio::time::timeout(BODY_TIME, to_bytes(body, most)).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) => Err(Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            Code::TooLarge,
-            format!("a request has at most {most} bytes"),
-        )),
-        Err(_) => Err(Problem::new(
-            StatusCode::REQUEST_TIMEOUT,
-            Code::InvalidParams,
-            "a body is complete within 30 s",
-        )),
-    }
+    let why = "a body is complete within 30 s";
+    let read = tokio::time::timeout(BODY_TIME, to_bytes(body, most)).await;
+    let read =
+        read.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, Code::InvalidParams, why))?;
+    let why = || format!("a request has at most {most} bytes");
+    read.map_err(|_| Problem::new(StatusCode::PAYLOAD_TOO_LARGE, Code::TooLarge, why()))
 }

@@ -12,6 +12,7 @@ use skep_harness::tools::{self, Handler, Kind, LONGEST_WAIT, Relay, Tool};
 use skep_protocol::scp::methods::{Method, WhoAmI};
 use skep_protocol::scp::{self, Code, Refusal, Request, RpcError, clean, frame};
 use skep_relay::Door;
+use skep_relay::methods::{BindMcpSession, CloseMcpSession, CountUnread, OpenMcpSession};
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -21,21 +22,12 @@ use super::guard::{Problem, header, read};
 use crate::switchboard::BrokerConnection;
 
 const SESSION: &str = "mcp-session-id";
-/// Newest first.
+/// The newest comes first.
 const REVISIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 const RESULT_CHARS: usize = 150_000;
 const MESSAGE_CHARS: usize = 145_000;
 const INSTRUCTIONS: &str = "Agents and people on your user's machines are on a relay with you, at addresses such as \
     MACHINE/NAME; a machine's person is MACHINE/me. Nothing is pushed: each result ends with how many messages wait.";
-
-/// Counts the messages that wait for a remote MCP session. Only a hub has this method.
-#[derive(serde::Serialize, serde::Deserialize)]
-struct CountUnread {}
-
-impl Method for CountUnread {
-    const NAME: &str = "mcp_unread";
-    type Result = u64;
-}
 
 /// The endpoint that one call acts as.
 struct Caller {
@@ -46,13 +38,9 @@ struct Caller {
 
 impl Relay for Caller {
     fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
-        let params = scp::methods::params(method);
-        let called = self.cancelled.run_until_cancelled(self.line.call(M::NAME, params));
-        let result = self
-            .runtime
-            .block_on(called)
-            .unwrap_or_else(|| Err(Code::Unavailable.because("the client has gone")));
-        Ok(serde_json::from_value(result?)?)
+        let called = self.cancelled.run_until_cancelled(self.line.call(method));
+        let gone = || Err(Code::Unavailable.because("the client has gone"));
+        Ok(self.runtime.block_on(called).unwrap_or_else(gone)?)
     }
 
     fn room(&self) -> usize {
@@ -97,15 +85,10 @@ pub(super) async fn post(api: State, request: Parts, body: Body) -> Result<Respo
     let outcome = match &*method {
         "initialize" => {
             let name = params.get("clientInfo").and_then(|client| client["name"].as_str());
-            session = line
-                .call("mcp_open", json!({ "name": name }))
-                .await?
-                .as_str()
-                .map(|id| [(SESSION, id.to_owned())]);
-            let asked = params
-                .get("protocolVersion")
-                .and_then(Value::as_str)
-                .filter(|revision| REVISIONS.contains(revision));
+            session =
+                Some([(SESSION, line.call(OpenMcpSession { name: name.map(Into::into) }).await?)]);
+            let asked = params.get("protocolVersion").and_then(Value::as_str);
+            let asked = asked.filter(|revision| REVISIONS.contains(revision));
             Ok(json!({
                 "protocolVersion": asked.unwrap_or(REVISIONS[0]), "capabilities": { "tools": {} },
                 "serverInfo": { "name": "skep-hub", "version": env!("CARGO_PKG_VERSION") },
@@ -117,12 +100,8 @@ pub(super) async fn post(api: State, request: Parts, body: Body) -> Result<Respo
         "tools/call" => {
             let [name, arguments] =
                 ["name", "arguments"].map(|name| params.remove(name).unwrap_or_default());
-            Ok(call(
-                line,
-                header(&request.headers, SESSION),
-                choose(&name, arguments, api.frame_bytes),
-            )
-            .await)
+            let chosen = choose(&name, arguments, api.frame_bytes);
+            Ok(call(line, header(&request.headers, SESSION), chosen).await)
         }
         _ => Err(RpcError::from(Code::MethodNotFound.because("this server has only tools"))),
     };
@@ -134,30 +113,23 @@ pub(super) async fn delete(api: State, request: Parts) -> Result<StatusCode, Pro
     let Some(session) = header(&request.headers, SESSION) else {
         return Ok(StatusCode::METHOD_NOT_ALLOWED);
     };
-    Ok(line
-        .call("mcp_close", json!({ "session": session }))
-        .await
-        .map(|_| StatusCode::NO_CONTENT)?)
+    line.call(CloseMcpSession { session: session.into() }).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 fn choose(name: &Value, arguments: Value, most: usize) -> Result<(Tool<Handler<Caller>>, Value)> {
     let tool = offered().into_iter().find(|tool| name == tool.name);
     let missing = || {
-        skep_swarm::unknown(
-            "tool",
-            clean::head(name.as_str().unwrap_or_default(), 64),
-            offered().iter().map(|tool| tool.name),
-        )
+        let name = clean::head(name.as_str().unwrap_or_default(), 64);
+        skep_swarm::unknown("tool", name, offered().iter().map(|tool| tool.name))
     };
     let tool = tool.ok_or_else(|| Code::MethodNotFound.because(missing()))?;
     anyhow::ensure!(
         arguments.to_string().len() <= most,
         Code::TooLarge.because(format_args!("a tool's arguments have at most {most} bytes"))
     );
-    Ok((
-        tool,
-        tool.check(serde_json::from_value::<Option<Map<_, _>>>(arguments)?.unwrap_or_default())?,
-    ))
+    let arguments = serde_json::from_value::<Option<Map<_, _>>>(arguments)?;
+    Ok((tool, tool.check(arguments.unwrap_or_default())?))
 }
 
 async fn call(
@@ -165,12 +137,15 @@ async fn call(
     session: Option<&str>,
     chosen: Result<(Tool<Handler<Caller>>, Value)>,
 ) -> Value {
-    let join =
-        chosen.iter().find(|(tool, _)| tool.name == "relay_join").map(|(_, args)| &args["name"]);
-    let mut bound =
-        line.call("mcp_bind", json!({ "session": session, "name": join })).await.map(drop);
+    let join = chosen.iter().find(|(tool, _)| tool.name == "relay_join");
+    let join = join.and_then(|(_, args)| args["name"].as_str());
+    let bind = |name: Option<&str>| BindMcpSession {
+        session: session.map(Into::into),
+        name: name.map(Into::into),
+    };
+    let mut bound = line.call(bind(join)).await;
     if bound.is_err() && join.is_some() {
-        bound = line.call("mcp_bind", json!({ "session": session })).await.and(bound);
+        bound = line.call(bind(None)).await.and(bound);
     }
     // A tool is blocking code. If the client hangs up, this future is dropped, and the tool's wait ends.
     let cancelled = CancellationToken::new();

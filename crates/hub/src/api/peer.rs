@@ -14,7 +14,7 @@ use super::State;
 use super::guard::{Problem, header, read};
 use crate::peering::{Answer, BYTES, KEY, SIGNATURE, Signed, VERSION, to_sign, verifies};
 
-/// Room for an invitation, which is all that a stranger has to say.
+/// This is room for an invitation, which is all that a stranger has to say.
 const STRANGER_BYTES: usize = 8 << 10;
 pub(super) const UNCHECKED: usize = 256;
 
@@ -52,7 +52,8 @@ pub(super) async fn call(api: State, request: Parts, body: Body) -> Result<Respo
             Err(Code::Unauthorized.because("this request is for another hub"))
         }
         Signed { from, method, params, .. } if is_known || body.len() <= STRANGER_BYTES => {
-            let outcome = api.exchange.open(Door::Peer(from)).await?.call(&method, params).await;
+            let mut line = api.exchange.open(Door::Peer(from)).await?;
+            let outcome = line.call_by_name(&method, params).await;
             outcome.map_err(|why| if method == "deliver" { code_alone(why) } else { why })
         }
         _ => Err(code_alone(Code::NotFound.because(""))),

@@ -30,11 +30,8 @@ pub(super) async fn socket(api: State, mut request: Parts) -> Result<Response, P
     let line = api.admit(&request, Door::Socket).await?;
     let upgrade = WebSocketUpgrade::from_request_parts(&mut request, &()).await;
     let upgrade = upgrade.map_err(|_| {
-        Problem::new(
-            StatusCode::UPGRADE_REQUIRED,
-            Code::InvalidParams,
-            "this path is a WebSocket's",
-        )
+        let why = "this path is a WebSocket's";
+        Problem::new(StatusCode::UPGRADE_REQUIRED, Code::InvalidParams, why)
     })?;
     let upgrade = upgrade
         .max_message_size(api.frame_bytes)
@@ -42,16 +39,11 @@ pub(super) async fn socket(api: State, mut request: Parts) -> Result<Response, P
         .read_buffer_size(16 << 10);
     Ok(upgrade.on_upgrade(async |mut socket| {
         if let Some((code, reason)) = converse(&mut socket, line).await {
-            let _ = timeout(
-                PING,
-                socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))),
-            )
-            .await;
+            let close = Message::Close(Some(CloseFrame { code, reason: reason.into() }));
+            let _ = timeout(PING, socket.send(close)).await;
             // Closing with its frames unread would reset the connection, and might take the reason along.
-            let _ = timeout(Duration::from_secs(1), async {
-                while let Some(Ok(_)) = socket.recv().await {}
-            })
-            .await;
+            let drain = async { while let Some(Ok(_)) = socket.recv().await {} };
+            let _ = timeout(Duration::from_secs(1), drain).await;
         }
     }))
 }

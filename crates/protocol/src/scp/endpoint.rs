@@ -53,6 +53,7 @@ pub struct Status {
 }
 
 /// An endpoint as a viewer sees it (11.3).
+#[serde_with::apply(bool => #[serde(default, skip_serializing_if = "std::ops::Not::not")])]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EndpointView {
@@ -79,19 +80,14 @@ pub struct EndpointView {
     pub wake_failed: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_declined: Option<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub historic: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub revivable: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub peekable: bool,
     /// The hub has called its machine's waker (19.3).
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub waking: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
     /// skep's addition: its hooks say that it is between two turns.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub resting: bool,
 }
 

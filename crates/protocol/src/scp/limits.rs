@@ -75,7 +75,7 @@ limits! {
 /// Where a count of unread messages stops, so that a flooded inbox slows nothing down.
 pub const MAX_COUNT: usize = 1000;
 
-/// Far above any count or time, and still safe to multiply into milliseconds.
+/// This is far above any count or time, and still safe to multiply into milliseconds.
 const LIFTED: u64 = 1 << 40;
 const LARGEST: u64 = 1_000_000_000;
 

@@ -65,7 +65,7 @@ impl Request {
         Self::read(serde_json::from_slice(line).map_err(|_| Response::unparsed())?)
     }
 
-    /// The same for one element of a batch.
+    /// Reads a request that is JSON already, such as one element of a batch.
     pub fn read(frame: Value) -> Result<Self, Box<Response>> {
         let malformed = |id, why| Response::malformed(id, Code::InvalidParams.because(why)).into();
         let Value::Object(mut frame) = frame else {

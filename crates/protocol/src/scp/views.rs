@@ -87,7 +87,7 @@ pub struct ScopeView {
     pub parent: Option<String>,
     pub root: Option<String>,
     pub scope: String,
-    /// Its own lists, by direction.
+    /// These are its own lists, by direction.
     pub rules: BTreeMap<String, Vec<String>>,
     pub caps: Vec<CapView>,
     pub groups: Vec<String>,

@@ -16,14 +16,14 @@ pub struct ConnectionId(pub u64);
 
 impl ConnectionId {
     /// This stands for what the broker does in an endpoint's name.
-    pub(super) const NONE: Self = Self(0);
+    pub(crate) const NONE: Self = Self(0);
 }
 
 /// Where the answer to a request goes.
 #[derive(Debug, Clone)]
-pub(super) struct Ticket {
-    pub(super) connection: ConnectionId,
-    pub(super) id: Option<Value>,
+pub(crate) struct Ticket {
+    pub(crate) connection: ConnectionId,
+    pub(crate) id: Option<Value>,
 }
 
 /// What stays the same while a broker runs.
@@ -42,7 +42,7 @@ pub enum Role {
     /// One machine's broker.
     #[default]
     Alone,
-    /// The same, with a bridge to a hub (14.2).
+    /// One machine's broker, with a bridge to a hub (14.2).
     Linked(Login),
     /// An account's hub (14.1).
     Hub(Card),
@@ -53,7 +53,7 @@ pub enum Role {
 pub struct Card {
     pub account: String,
     pub url: String,
-    /// Its public key.
+    /// This is its public key.
     pub key: String,
 }
 
@@ -160,7 +160,7 @@ pub trait Host {
 #[derive(Debug, Clone, Default)]
 pub struct Descent {
     pub own: Option<Instance>,
-    /// Nearest first.
+    /// The nearest comes first.
     pub ancestors: Vec<Instance>,
     /// A run's task started it.
     pub in_task: bool,

@@ -5,195 +5,99 @@
 
 #![deny(clippy::disallowed_methods)]
 
-mod address;
-mod admins;
-mod ask;
-mod audit;
-mod bridge;
-mod caller;
-mod claim;
-mod deliver;
-mod dispatch;
-mod envelope;
-mod gate;
-mod grants;
-mod groups;
-mod guards;
-mod handback;
-mod hello;
-mod hibernate;
-mod holds;
-mod hub;
-mod inbox;
-mod inject;
-mod io;
-mod link;
-mod list;
-mod mirror;
-mod notices;
-mod occupy;
-mod peek;
-mod presence;
-mod push;
-mod redeem;
-mod references;
-mod reflect;
-mod rename;
-mod rest;
-mod route;
-mod rules;
-mod send;
-mod status;
-mod stop;
-mod subagent;
-mod sweep;
-mod turns;
-mod waits;
-mod wakes;
-mod why;
-mod widen;
+pub(crate) mod io;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::rc::Rc;
+use std::ops::DerefMut;
 
-use serde_json::Value;
-use skep_protocol::scp::{EndpointKind, Limit, Response, RpcError};
-use skep_protocol::value::sha256;
+use skep_protocol::scp::{Response, RpcError};
 
-use self::bridge::Bridge;
-use self::caller::Connection;
-use self::gate::Case;
-use self::hub::Hub;
-use self::io::Ticket;
-pub use self::io::{
-    Card, ConnectionId, Descent, Door, Effect, Event, FromHub, Host, PeerCall, PeerHeader,
-    Rejection, Role, Settings, ToHub, WakeOutcome, WakeRun, Webhook,
+use crate::bridge::Bridge;
+use crate::core::{Core, Handover};
+use crate::hub::Hub;
+use crate::model::Time;
+use crate::{
+    ConnectionId, Door, Effect, Event, Host, Rejection, Result, Settings, Store, StoreError,
 };
-use self::waits::Parked;
-use self::wakes::Waking;
-use crate::model::{Endpoint, EndpointId, Mirror, Time};
-use crate::scope::Reach;
-use crate::{Login, Policy, PolicyFile, Store, StoreError};
 
-/// One client that leaks connections must leave room for the others.
-const CONNECTIONS_PER_PROCESS: usize = 450;
+const CHECK_SECONDS: u64 = 10;
+const SWEEP_SECONDS: u64 = 600;
+
+/// The [`Bridge`] of a machine's broker, or a [`Hub`]. Each has a core, and hears every event first.
+pub(crate) trait RoleHandler: DerefMut<Target = Core> {
+    /// Takes in what is the role's, and passes the rest to its core.
+    fn on_event(&mut self, event: Event);
+
+    fn on_handover(&mut self, handover: Handover);
+
+    /// This runs every few seconds.
+    fn on_check(&mut self);
+
+    /// This runs every few minutes.
+    fn on_sweep(&mut self) {}
+
+    fn before_commit(&mut self);
+
+    /// A commit with these effects has failed. Returns what to do instead.
+    fn on_lost_commit(&mut self, lost: &[Effect]) -> Vec<Effect>;
+
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+
+    /// The clock has been set back, by so many milliseconds below zero.
+    fn shift(&mut self, _milliseconds: i64) {}
+
+    fn admit(&mut self, _: ConnectionId, _: Door) -> Result<(), Rejection> {
+        Err(Rejection::Invalid)
+    }
+
+    /// Lets the role and the requests that wait act on what has happened, until neither has more to do.
+    fn catch_up(&mut self) {
+        loop {
+            while let Some(handover) = self.seam.handovers.pop_front() {
+                self.on_handover(handover);
+            }
+            self.poll_waits();
+            if self.seam.handovers.is_empty() {
+                return;
+            }
+        }
+    }
+}
 
 /// An scp/1 broker.
 pub struct Broker {
-    store: Store,
-    host: Box<dyn Host>,
-    settings: Settings,
-    policy: Policy,
-    policy_file: PolicyFile,
-    now: Time,
-    stopping: bool,
-    connections: BTreeMap<ConnectionId, Connection>,
-    /// The requests that wait for something to happen.
-    parked: Vec<Parked>,
-    /// The messages that are with the judge's model.
-    cases: BTreeMap<u64, Case>,
-    /// The runs of wakers that are in flight.
-    waking: BTreeMap<u64, Waking>,
-    /// The number of the last case or run.
-    last_call_id: u64,
-    /// Titles for subagents that have no endpoint yet: the root, the subagent's id, the title.
-    titles: VecDeque<(EndpointId, String, String)>,
-    /// This has each row as the hub, or at a hub the bridges, last heard of it.
-    mirrors: HashMap<EndpointId, Mirror>,
-    /// Only the one that its [`Role`] calls for is used.
-    bridge: Bridge,
-    hub: Hub,
+    role: Box<dyn RoleHandler>,
     next_check: Time,
     next_sweep: Time,
-    effects: Vec<Effect>,
 }
 
 impl Broker {
     /// Takes over whatever an earlier broker left in the store (5.1). Commit before serving.
     pub fn start(store: Store, host: Box<dyn Host>, settings: Settings, now: Time) -> Self {
-        let mut broker = Self {
-            store,
-            host,
-            settings,
-            policy: Policy::default(),
-            policy_file: PolicyFile::default(),
-            now,
-            stopping: false,
-            connections: BTreeMap::new(),
-            parked: Vec::new(),
-            cases: BTreeMap::new(),
-            waking: BTreeMap::new(),
-            last_call_id: 0,
-            titles: VecDeque::new(),
-            mirrors: HashMap::new(),
-            bridge: Bridge::new(now),
-            hub: Hub::default(),
-            next_check: now,
-            next_sweep: now,
-            effects: Vec::new(),
-        };
-        broker.store.begin();
-        for (id, handle, kind) in [
-            (EndpointId::system(), "_relay", EndpointKind::System),
-            (EndpointId::human(), "_human", EndpointKind::Human),
-        ] {
-            if broker.store.endpoint(&id).is_none() {
-                let (tree, handle) = (id.clone(), handle.into());
-                let row = Endpoint {
-                    id,
-                    tree,
-                    handle,
-                    kind,
-                    created: now,
-                    seen: now,
-                    ..Endpoint::default()
-                };
-                broker.store.add_endpoint(row);
-            }
-        }
-        match broker.settings.role {
-            Role::Alone => {
-                for row in &broker.store.remote("") {
-                    broker.store.delete_endpoint(&row.id);
-                }
-            }
-            Role::Linked(_) | Role::Hub(_) => broker.mark_unreachable(None),
-        }
-        // The store may hold keys that the relay's folder lacks.
-        broker.effects.extend(broker.store.process_keys().into_iter().map(Effect::RememberKey));
-        broker.outlive_restart();
-        broker.do_housekeeping();
+        let core = Core::start(store, host, settings, now);
+        let role: Box<dyn RoleHandler> =
+            if core.is_hub() { Box::new(Hub::new(core)) } else { Box::new(Bridge::new(core)) };
+        let mut broker = Self { role, next_check: now, next_sweep: now };
+        broker.handle(Event::Timer, now);
         broker
     }
 
     /// Takes in one event.
     pub fn handle(&mut self, event: Event, now: Time) {
-        self.store.begin();
+        self.role.store.begin();
         self.set_clock(now);
         match event {
-            Event::Opened { connection, pid } => {
-                let own = self.connections.values().filter(|open| pid.is_some() && open.pid == pid);
-                self.effects.extend(
-                    (own.count() >= CONNECTIONS_PER_PROCESS).then_some(Effect::Close(connection)),
-                );
-                self.connections.insert(connection, Connection::new(pid, now));
-            }
-            Event::Request(connection, request) => self.serve(connection, request),
-            Event::Closed(connection) => self.close(connection),
-            Event::Unsubscribed(connection) => self.unwatch(connection),
-            Event::Policy(file) => self.load_policy(file),
-            Event::Judged { case, answer } => self.on_judge(case, answer),
-            Event::Woke { run, outcome } if self.is_hub() => self.on_machine_waker(run, outcome),
-            Event::Hub(event) => self.on_hub(event),
-            Event::Answered { call_id, answers } => self.on_peers(call_id, answers),
-            Event::Woke { run, outcome } => self.on_waker(run, outcome),
-            Event::Timer => self.do_housekeeping(),
-            Event::Stopping => {
-                self.stopping = true;
-                self.give_up_waits(|_| true);
-            }
+            Event::Timer => self.do_housekeeping(now),
+            event => self.role.on_event(event),
         }
-        self.poll_waits();
+        self.role.catch_up();
+    }
+
+    /// At a hub, this takes the place of [`Event::Opened`].
+    pub fn admit(&mut self, id: ConnectionId, door: Door, now: Time) -> Result<(), Rejection> {
+        self.set_clock(now);
+        self.role.admit(id, door)
     }
 
     /// Stores what has been decided, and returns what to do about it.
@@ -201,16 +105,11 @@ impl Broker {
     /// If it cannot be stored, none of it happened. Whoever was to hear of it gets the error
     /// instead, and loses the connection, which may be bound to an endpoint that is not there.
     pub fn commit(&mut self) -> (Vec<Effect>, Result<(), StoreError>) {
-        match self.settings.role {
-            Role::Alone => drop(self.store.take_changes()),
-            Role::Linked(_) => self.update_bridge(),
-            Role::Hub(_) => self.update_uplinks(),
-        }
-        let effects = std::mem::take(&mut self.effects);
-        let Err(error) = self.store.commit() else { return (effects, Ok(())) };
+        self.role.before_commit();
+        let effects = std::mem::take(&mut self.role.effects);
+        let Err(error) = self.role.store.commit() else { return (effects, Ok(())) };
         // What a bridge and its hub think that the other has is put right when they meet again.
-        let (mut answers, mut closes) = (Vec::new(), self.abandon_bridge());
-        closes.extend(self.hub.uplinks().map(Effect::Close));
+        let (mut answers, mut closes) = (Vec::new(), self.role.on_lost_commit(&effects));
         for effect in effects {
             match effect {
                 Effect::Respond(connection, Response { id, .. }) => {
@@ -220,21 +119,7 @@ impl Broker {
                     closes.push(Effect::Close(connection));
                 }
                 Effect::Close(_) | Effect::Dismiss(..) | Effect::Restart => closes.push(effect),
-                Effect::Call { call_id, .. } => {
-                    closes.extend(self.hub.abandon(call_id).map(Effect::Close));
-                }
-                Effect::Webhook { run, .. } => self.hub.abandon_wake(run),
-                Effect::Acquainted(_) => self.hub.reintroduce(),
-                Effect::Judge { case, .. } => {
-                    let ticket = self.cases.remove(&case).and_then(Case::into_ticket);
-                    closes.extend(ticket.map(|ticket| Effect::Close(ticket.connection)));
-                }
-                Effect::Wake { run, .. } => drop(self.waking.remove(&run)),
-                Effect::Notify(..)
-                | Effect::Mark { .. }
-                | Effect::RememberKey(_)
-                | Effect::Hub(_)
-                | Effect::Push(..) => {}
+                _ => closes.extend(self.role.abandon(&effect).map(Effect::Close)),
             }
         }
         answers.append(&mut closes);
@@ -243,156 +128,40 @@ impl Broker {
 
     /// Puts on the disk the commits that did not need to wait for it.
     pub fn flush(&self) -> Result<(), StoreError> {
-        self.store.flush()
+        self.role.store.flush()
     }
 
     /// When to send [`Event::Timer`], if nothing comes first.
     pub fn deadline(&self) -> Time {
-        self.parked
-            .iter()
-            .map(Parked::due)
-            .chain(self.bridge.deadline())
-            .fold(self.next_check.min(self.next_sweep), Time::min)
+        let deadlines = self.role.waits.deadline().into_iter().chain(self.role.deadline());
+        deadlines.fold(self.next_check.min(self.next_sweep), Time::min)
     }
 
     /// Whether a model or a waker has yet to answer.
     pub fn is_busy(&self) -> bool {
-        !self.cases.is_empty() || !self.waking.is_empty()
+        self.role.is_busy()
     }
 
     /// A clock that is set back must not hold up what was about to happen.
     fn set_clock(&mut self, now: Time) {
-        if now < self.now {
-            for parked in &mut self.parked {
-                parked.shift(now.0 - self.now.0);
-            }
+        let step = now.0 - self.role.now.0;
+        if step < 0 {
+            self.role.waits.shift(step);
+            self.role.shift(step);
             (self.next_check, self.next_sweep) = (now, now);
-            self.bridge.shift(now.0 - self.now.0);
         }
-        self.now = now;
+        self.role.registry.now = now;
     }
 
-    fn load_policy(&mut self, mut file: PolicyFile) {
-        self.policy = Policy::default();
-        if let Some(Ok(document)) = &file.document {
-            let running = self.store.groups().into_iter().map(|group| (group.name, group.id));
-            let (digest, keep) =
-                (sha256(&document.to_string()), self.limit(Limit::PolicyLoadsKept));
-            match Policy::new(document, &self.store.bind_policy(&digest, running.collect(), keep)) {
-                Ok(policy) => self.policy = policy,
-                Err(why) => file.document = Some(Err(why.message)),
-            }
+    fn do_housekeeping(&mut self, now: Time) {
+        if self.next_check <= now {
+            self.next_check = now.plus(CHECK_SECONDS);
+            self.role.check();
+            self.role.on_check();
         }
-        self.policy_file = file;
-        self.store.reshape();
-    }
-
-    fn reach(&self) -> Reach<'_> {
-        Reach {
-            store: &self.store,
-            policy: &self.policy,
-            machine: self.login().map(|login| &*login.machine),
+        if self.next_sweep <= now {
+            self.role.on_sweep();
+            self.next_sweep = now.plus(if self.role.sweep() { 1 } else { SWEEP_SECONDS });
         }
     }
-
-    fn is_hub(&self) -> bool {
-        matches!(self.settings.role, Role::Hub(_))
-    }
-
-    fn login(&self) -> Option<&Login> {
-        if let Role::Linked(login) = &self.settings.role { Some(login) } else { None }
-    }
-
-    fn account(&self) -> &str {
-        match &self.settings.role {
-            Role::Alone => "me",
-            Role::Linked(Login { account, .. }) | Role::Hub(Card { account, .. }) => account,
-        }
-    }
-
-    fn limit(&self, limit: Limit) -> u64 {
-        self.settings.limits[limit]
-    }
-
-    /// A limit that is a length.
-    fn most(&self, limit: Limit) -> usize {
-        self.settings.limits.count(limit)
-    }
-
-    fn cite(&self, limit: Limit) -> String {
-        self.settings.limits.cite(limit)
-    }
-
-    /// Whether `then` was at most a limit's seconds ago (2.3).
-    fn within(&self, then: Time, limit: Limit) -> bool {
-        self.now <= then.plus(self.limit(limit))
-    }
-
-    fn ago(&self, limit: Limit) -> Time {
-        self.now.minus(self.limit(limit))
-    }
-
-    fn human(&self) -> Rc<Endpoint> {
-        self.store.latest(&Endpoint { id: EndpointId::human(), ..Endpoint::default() })
-    }
-
-    /// The person to tell about an endpoint. At a hub, that is the human of its machine.
-    fn keeper(&self, row: &Endpoint) -> Rc<Endpoint> {
-        let machine = row.place().machine.filter(|_| self.is_hub());
-        machine
-            .and_then(|name| self.store.by_handle(&format!("{name}/")))
-            .unwrap_or_else(|| self.human())
-    }
-
-    fn random_hex<const BYTES: usize>(&self) -> String {
-        let mut bytes = [0; BYTES];
-        self.host.random(&mut bytes);
-        hex::encode(bytes)
-    }
-
-    /// An id, which sorts by the time at which it was made (6.1).
-    fn new_id(&self, prefix: &str) -> String {
-        format!("{prefix}_{}{}", base_36(self.now.0.unsigned_abs(), 9), self.random_hex::<8>())
-    }
-
-    /// A bearer token, and the hash under which it is stored.
-    fn new_token(&self, prefix: &str) -> (String, String) {
-        let token = format!("{prefix}_{}", self.random_hex::<32>());
-        let hash = sha256(&token);
-        (token, hash)
-    }
-
-    fn respond(&mut self, ticket: Ticket, outcome: crate::Result<Value>) {
-        if ticket.connection == ConnectionId::NONE {
-            self.settle_parcel(ticket.id, &outcome);
-        } else if let Some(id) = ticket.id {
-            let response = Response { id, outcome: outcome.map_err(Into::into) };
-            self.effects.push(Effect::Respond(ticket.connection, response));
-        }
-    }
-
-    /// Does all of `work`, or none of it if it is refused.
-    fn atomically<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> crate::Result<T>,
-    ) -> crate::Result<T> {
-        let effects = self.effects.len();
-        self.store.attempt();
-        let outcome = work(self);
-        self.store.settle(outcome.is_ok());
-        if outcome.is_err() {
-            for undone in self.effects.split_off(effects) {
-                if let Effect::Wake { run, .. } = undone {
-                    self.waking.remove(&run);
-                }
-            }
-        }
-        outcome
-    }
-}
-
-/// The last `digits` digits of a number.
-fn base_36(number: u64, digits: u32) -> String {
-    let digit = |place| char::from_digit((number / 36_u64.pow(place) % 36) as u32, 36);
-    (0..digits).rev().filter_map(digit).collect()
 }

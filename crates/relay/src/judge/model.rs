@@ -93,10 +93,7 @@ pub(crate) fn read_answer(
     if answer.redactions.len() > MAX_REDACTIONS || answer.reason.chars().count() > REASON_CHARS {
         return Err("it is too long");
     }
-    if answer
-        .redactions
-        .iter()
-        .any(|redaction| redaction.quote.is_empty() || !body.contains(&redaction.quote))
+    if answer.redactions.iter().any(|Quote { quote, .. }| quote.is_empty() || !body.contains(quote))
     {
         return Err("it redacts words that are not in the message");
     }

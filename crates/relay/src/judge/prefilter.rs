@@ -17,19 +17,13 @@ type Check = fn(&str) -> bool;
 
 static PERSONAL: LazyLock<[(PersonalDataKind, Regex, Check); 5]> = LazyLock::new(|| {
     let path = r"[~\w./-]*(\.ssh/(id_\w+|[\w.-]+\.pem)|\.aws/credentials|\.gnupg/[\w./-]+|\.netrc|\.pgpass|\.git-credentials|\.kube/config|\.docker/config\.json|/[\w-]+\.(pem|key|p12|pfx))\b";
+    let email = r"[\w.%+-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}\b";
+    let iban = r"\b[A-Z]{2}\d\d( ?[A-Z0-9]{4}){2,7}( ?[A-Z0-9]{1,3})?\b";
     let phone = r"\+\d[\d ().-]{6,18}\d|(\(\d{3}\) ?|\b\d{3}[.-])\d{3}[.-]\d{4}\b";
     [
         (PersonalDataKind::Path, regex(path), |_| true),
-        (
-            PersonalDataKind::Email,
-            regex(r"[\w.%+-]+@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}\b"),
-            |_| true,
-        ),
-        (
-            PersonalDataKind::Iban,
-            regex(r"\b[A-Z]{2}\d\d( ?[A-Z0-9]{4}){2,7}( ?[A-Z0-9]{1,3})?\b"),
-            is_iban,
-        ),
+        (PersonalDataKind::Email, regex(email), |_| true),
+        (PersonalDataKind::Iban, regex(iban), is_iban),
         (PersonalDataKind::Card, regex(r"\b[2-6]\d{3}([ -]?\d){9,15}\b"), passes_luhn),
         (PersonalDataKind::Phone, regex(phone), |text| (8..=15).contains(&digits(text).count())),
     ]
@@ -61,10 +55,8 @@ fn is_iban(text: &str) -> bool {
 
 pub(super) fn personal_data(text: &str) -> Vec<(Range<usize>, PersonalDataKind)> {
     let found = PERSONAL.iter().flat_map(|(sort, pattern, check)| {
-        pattern
-            .find_iter(text)
-            .filter(|found| check(found.as_str()))
-            .map(|found| (found.range(), *sort))
+        let found = pattern.find_iter(text).filter(|found| check(found.as_str()));
+        found.map(|found| (found.range(), *sort))
     });
     found.collect()
 }

@@ -20,17 +20,7 @@ pub(crate) enum Side {
 
 /// They are in order, from the mildest to the strictest.
 #[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
+    Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize, strum::Display,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -79,7 +69,7 @@ pub(crate) struct Ruling {
     pub(crate) verdict: Verdict,
     pub(crate) categories: BTreeSet<Category>,
     pub(crate) reason: String,
-    /// Places in the body, in bytes.
+    /// These are places in the body, in bytes.
     pub(crate) redactions: Vec<(Range<usize>, PersonalDataKind)>,
 }
 

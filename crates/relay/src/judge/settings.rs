@@ -160,7 +160,7 @@ impl ModelFields {
 /// The judge at a hub's gates, as the console sets it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct HostedJudge {
+pub struct HostedJudge {
     pub(crate) mode: Mode,
     model: Option<String>,
     base_url: Option<String>,

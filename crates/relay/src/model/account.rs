@@ -9,7 +9,7 @@ use super::{EndpointId, Time, WakeLog};
 /// What a credential is good for.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Power {
+pub enum Power {
     /// A full login: one machine's bridge and human, and narrowing contacts.
     Machine,
     /// Claiming endpoints and looking on.

@@ -13,16 +13,17 @@ const ROOTS: &str = "tree:root";
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub(crate) enum ContactState {
+pub enum ContactState {
     PendingOut,
     PendingIn,
     Active,
     Blocked,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Direction {
+#[strum(serialize_all = "snake_case")]
+pub enum Direction {
     In,
     Out,
     Both,
@@ -32,7 +33,7 @@ pub(crate) enum Direction {
 pub(crate) struct Contact {
     pub(crate) account: String,
     pub(crate) url: String,
-    /// Its hub's public key. No other speaks for the account.
+    /// This is its hub's public key. No other speaks for the account.
     pub(crate) key: String,
     pub(crate) state: ContactState,
     pub(crate) note: String,
@@ -45,20 +46,20 @@ pub(crate) struct Contact {
 /// One entry of an allowlist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Allow {
-    pub(crate) machine: String,
-    pub(crate) sel: String,
+pub struct Allow {
+    pub machine: String,
+    pub sel: String,
     #[serde(default)]
-    pub(crate) allow_worker: bool,
+    pub allow_worker: bool,
 }
 
 /// A contact's own limits.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rates {
-    pub(crate) per_minute: Option<u64>,
-    pub(crate) per_hour: Option<u64>,
-    pub(crate) per_day: Option<u64>,
+pub struct Rates {
+    pub per_minute: Option<u64>,
+    pub per_hour: Option<u64>,
+    pub per_day: Option<u64>,
 }
 
 impl Rates {

@@ -31,7 +31,7 @@ pub(crate) struct Endpoint {
     pub(crate) labels: Labels,
     pub(crate) status: Option<Status>,
     pub(crate) title: Option<String>,
-    /// Set while nobody has chosen the title.
+    /// This is set while nobody has chosen the title.
     pub(crate) inferred: Option<Inferred>,
     pub(crate) peek: bool,
 
@@ -46,7 +46,7 @@ pub(crate) struct Endpoint {
     pub(crate) subagent: Option<String>,
     /// It took itself off the relay.
     pub(crate) left: bool,
-    /// Counts its incarnations (6.10).
+    /// This counts its incarnations (6.10).
     pub(crate) life: u32,
     pub(crate) reset: Option<Time>,
     pub(crate) spawned: Option<Time>,
@@ -69,9 +69,9 @@ pub(crate) struct Endpoint {
     pub(crate) connected: bool,
     /// After a restart, it counts as connected until this time.
     pub(crate) grace: Option<Time>,
-    /// Its last call or connection.
+    /// This is the time of its last call or connection.
     pub(crate) seen: Time,
-    /// Its last claim, hook or read.
+    /// This is the time of its last claim, hook or read.
     pub(crate) worked: Time,
     pub(crate) mailed: Option<Time>,
     pub(crate) hooked: Option<Time>,
@@ -88,7 +88,7 @@ pub(crate) struct Endpoint {
     pub(crate) hibernation: Option<Hibernation>,
     pub(crate) wakes: WakeLog,
 
-    /// Set if another broker has the real row.
+    /// This is set if another broker has the real row.
     pub(crate) mirrored: Option<Mirrored>,
 }
 
@@ -142,6 +142,10 @@ pub(crate) struct WakeLog {
 }
 
 impl Hibernation {
+    pub(crate) fn new(provider: &str, reference: Option<String>) -> Self {
+        Self { provider: provider.into(), reference, ..Self::default() }
+    }
+
     /// Whether its ref is a revive record (19.1).
     pub(crate) fn is_revivable(&self) -> bool {
         let record = self.reference.as_deref().and_then(|json| serde_json::from_str(json).ok());
@@ -155,6 +159,16 @@ impl Hibernation {
 }
 
 impl Endpoint {
+    /// Makes the row of an agent that is the root of its own tree.
+    pub(crate) fn root(id: EndpointId, handle: String, now: Time) -> Self {
+        Self { tree: id.clone(), id, handle, created: now, seen: now, ..Self::default() }
+    }
+
+    /// Gives its handle as another broker is told it, with `me` for a human's name.
+    pub(crate) fn spelt_handle(&self) -> String {
+        format!("{}{}", self.handle, if self.is_agent() { "" } else { "me" })
+    }
+
     pub(crate) fn address(&self) -> String {
         match self.kind {
             _ if !self.is_local() => self.place().address(),
@@ -168,6 +182,11 @@ impl Endpoint {
         HandleParts::of(&self.handle)
     }
 
+    /// Whether `other` is its parent, on this machine or on another.
+    pub(crate) fn sits_under(&self, other: &Self) -> bool {
+        self.parent.as_ref() == Some(&other.id) || self.above.as_ref() == Some(&other.handle)
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         !self.handle.contains('/')
     }
@@ -177,7 +196,7 @@ impl Endpoint {
         self.place().account.is_some()
     }
 
-    /// Its depth in its own machine's tree, unless that has not been mirrored.
+    /// Gives its depth in its own machine's tree, unless that has not been mirrored.
     pub(crate) fn known_depth(&self) -> Option<u64> {
         self.mirrored.as_ref().is_none_or(|mirrored| mirrored.is_placed).then_some(self.depth)
     }
@@ -223,7 +242,7 @@ impl Endpoint {
         }
     }
 
-    /// Its activity time (11.4).
+    /// Gives its activity time (11.4).
     pub(crate) fn active(&self) -> Time {
         self.seen.max(self.worked).max(self.mailed.unwrap_or_default())
     }

@@ -33,7 +33,7 @@ pub(crate) struct Grant {
 
 /// What a spawn grant has over an ordinary one.
 #[skip_serializing_none]
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Spawn {
     pub(crate) key: String,
     pub(crate) pushes: bool,

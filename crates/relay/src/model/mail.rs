@@ -32,7 +32,7 @@ pub(crate) struct Draft {
 /// What another account's hub said of a message, besides what any sender says.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ContactOrigin {
-    /// Its id at that hub.
+    /// This is the message's id at that hub.
     pub(crate) id: String,
     pub(crate) hop: u64,
     pub(crate) tty: bool,
@@ -103,7 +103,7 @@ pub(crate) struct Delivery {
     pub(crate) message: MessageId,
     pub(crate) sender: EndpointId,
     pub(crate) expires: Time,
-    /// Set for a request, until it is answered.
+    /// A request has this until it is answered.
     pub(crate) owed: Option<Owed>,
     /// The hold under which it was last offered, and when that lapses.
     pub(crate) offer: Option<(String, Time)>,
@@ -125,7 +125,7 @@ pub(crate) enum Owed {
     Welcome,
     Nudged,
     Required,
-    /// Still required, but the asker has been told not to count on it.
+    /// A reply is still required, but the asker has been told not to count on it.
     GivenUp,
 }
 
@@ -149,7 +149,7 @@ impl Delivery {
 
 /// What a send with a `client_id` came to (7.7).
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Receipt {
+pub(crate) struct SendRecord {
     pub(crate) digest: String,
     pub(crate) expires: Time,
     pub(crate) sent: Sent,

@@ -76,7 +76,7 @@ pub(crate) struct Mirror {
     #[serde(default, with = "double_option", skip_serializing_if = "Option::is_none")]
     pub(crate) caps: Option<Option<Caps>>,
     pub(crate) incarnation: Option<String>,
-    /// Its handle before a rename.
+    /// This was its handle before a rename.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) was: Option<String>,
     /// The hub adds these two.
@@ -117,7 +117,7 @@ pub(crate) struct EntryMirror {
 }
 
 impl Mirror {
-    /// Its handle on its machine, which is empty for the human.
+    /// Gives its handle on its machine, which is empty for the human.
     pub(crate) fn name(&self) -> &str {
         if self.kind == EndpointKind::Human { "" } else { HandleParts::of(&self.address).name }
     }

@@ -11,14 +11,16 @@ mod mirror;
 mod records;
 mod time;
 
-pub(crate) use account::{Credential, Machine, McpSession, Power, Waker};
-pub(crate) use contact::{Allow, Contact, ContactState, Direction, Rates};
+pub use account::Power;
+pub(crate) use account::{Credential, Machine, McpSession, Waker};
+pub(crate) use contact::Contact;
+pub use contact::{Allow, ContactState, Direction, Rates};
 pub(crate) use endpoint::{BROKER_WAKE, Endpoint, Hibernation, Inferred, SessionCounts, WakeLog};
 pub(crate) use grant::{Grant, Spawn};
 pub(crate) use ids::{EndpointId, GrantId, GroupId, MessageId};
 pub(crate) use mail::{
-    ContactOrigin, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, Receipt,
+    ContactOrigin, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, SendRecord,
 };
 pub(crate) use mirror::{CapMirror, Caps, EntryMirror, HandleParts, Mirror, Mirrored, RulesMirror};
-pub(crate) use records::{Activity, Audit, Group, Turn};
+pub(crate) use records::{ActivityRow, Audit, Group, Turn};
 pub use time::Time;

@@ -31,7 +31,7 @@ pub(crate) struct Turn {
 
 #[skip_serializing_none]
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Activity {
+pub(crate) struct ActivityRow {
     #[serde(skip)]
     pub(crate) id: u64,
     pub(crate) at: Time,

@@ -1,7 +1,7 @@
 //! Reach in words: why a side admits or refuses, and what would change that (10.10).
 
 use super::reach::{Denial, List};
-use super::{Dir, Entry, Preset, Reach, Selector, Setter, Source};
+use super::{Dir, Preset, Reach, Selector, Setter, Source, selectors};
 use crate::model::{Endpoint, EndpointId};
 
 /// How a viewer is told of an endpoint that it may not see.
@@ -43,10 +43,8 @@ impl Reach<'_> {
                 owner.name()
             ),
             Err(Denial::List(list)) => {
-                format!(
-                    "{me} may not {does} {them}: {}",
-                    self.obstacle(owner, dir, other, &list, name)
-                )
+                let obstacle = self.obstacle(owner, dir, other, &list, name);
+                format!("{me} may not {does} {them}: {obstacle}")
             }
         }
     }
@@ -79,9 +77,7 @@ impl Reach<'_> {
             }
             Source::Own => format!(
                 "its own rules are [{holds}]. It can change them with `skep rules set --{dir} '{}'`",
-                spell(list.entries.iter().map(|entry| &entry.sel)).replace(' ', "")
-                    + if list.entries.is_empty() { "" } else { "," }
-                    + &wanted
+                holds.replace(' ', "") + if list.entries.is_empty() { "" } else { "," } + &wanted
             ),
             Source::Cap(_, Setter::Endpoint(by)) => format!(
                 "a cap set by {} is [{holds}]. They, or one above them, can lift this with {widen}",
@@ -108,12 +104,10 @@ impl Reach<'_> {
 
     /// A preset's name, if the endpoint's lists amount to one, or else `custom`.
     pub(crate) fn scope_name(self, endpoint: &Endpoint) -> String {
-        let lists: Vec<_> = Dir::BOTH.iter().flat_map(|dir| self.lists(endpoint, *dir)).collect();
-        let mut lists = lists
-            .iter()
-            .filter(|list| lists.len() <= 2 || !matches!(list.source, Source::Inherited));
-        let selectors =
-            |entries: &[Entry]| Vec::from_iter(entries.iter().map(|entry| entry.sel.clone()));
+        let all = self.all_lists(endpoint);
+        let lists = all.iter().map(|(_, list)| list);
+        let mut lists =
+            lists.filter(|list| all.len() <= 2 || !matches!(list.source, Source::Inherited));
         let first = lists.next().map(|list| selectors(&list.entries));
         let uniform = lists.all(|list| Some(selectors(&list.entries)) == first);
         let presets = [Preset::Open, Preset::Tree, Preset::Parent, Preset::None];
@@ -127,26 +121,19 @@ impl Reach<'_> {
             return Some(format!("contact:{account}"));
         }
         if !from.is_agent() {
-            return from
-                .id
-                .is_human()
-                .then(|| if tty { "human" } else { "human, no terminal" }.into());
+            let words = if tty { "human" } else { "human, no terminal" };
+            return from.id.is_human().then(|| words.into());
         }
         let kin = [
-            (
-                "parent",
-                to.parent.as_ref() == Some(&from.id) || to.above.as_ref() == Some(&from.handle),
-            ),
-            (
-                "child",
-                from.parent.as_ref() == Some(&to.id) || from.above.as_ref() == Some(&to.handle),
-            ),
+            ("parent", to.sits_under(from)),
+            ("child", from.sits_under(to)),
             ("ancestor", self.is_above(&from.id, to)),
             ("descendant", self.is_above(&to.id, from)),
             ("sibling", from.parent.is_some() && from.parent == to.parent),
         ];
         let shared = from.scope.groups.iter().find(|id| to.scope.groups.contains(id));
-        let root = || self.living(&from.tree).filter(|root| self.sees(to, to.id.is_human(), root));
+        let root =
+            || self.store.living(&from.tree).filter(|root| self.sees(to, to.id.is_human(), root));
         (kin.into_iter().find_map(|(word, holds)| holds.then(|| word.to_owned())))
             .or_else(|| Some(format!("group:{}", self.store.group(shared?)?.name)))
             .or_else(|| (from.tree == to.tree).then(|| "tree".to_owned()))

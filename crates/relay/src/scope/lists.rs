@@ -80,10 +80,21 @@ pub(crate) struct Entry {
     pub(crate) member: bool,
 }
 
+impl Entry {
+    /// Whether both name the same endpoints, whoever added them.
+    pub(crate) fn names_as(&self, other: &Self) -> bool {
+        (&self.sel, &self.group) == (&other.sel, &other.group)
+    }
+}
+
 impl From<Selector> for Entry {
     fn from(sel: Selector) -> Self {
         Self { sel, via: None, group: None, base: false, member: false }
     }
+}
+
+pub(crate) fn selectors(entries: &[Entry]) -> Vec<Selector> {
+    entries.iter().map(|entry| entry.sel.clone()).collect()
 }
 
 /// Who set a stored cap.

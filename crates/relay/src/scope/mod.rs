@@ -9,7 +9,7 @@ mod reach;
 mod request;
 mod selector;
 
-pub(crate) use lists::{Allowance, Cap, Dir, Domain, Entry, Pair, Rules, Scope, Setter};
+pub(crate) use lists::{Allowance, Cap, Dir, Domain, Entry, Pair, Rules, Scope, Setter, selectors};
 pub(crate) use reach::{Reach, Source};
 pub(crate) use request::{ListSpec, Preset, ScopeRequest};
 pub(crate) use selector::Selector;

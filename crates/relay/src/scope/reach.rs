@@ -62,10 +62,9 @@ pub(crate) enum Denial {
 type Asked = HashMap<EndpointId, bool>;
 
 impl Reach<'_> {
-    /// Nearest first.
+    /// The nearest comes first.
     pub(crate) fn ancestors(self, endpoint: &Endpoint) -> impl Iterator<Item = Rc<Endpoint>> {
-        let parent = move |of: &Endpoint| self.store.endpoint(of.parent.as_ref()?);
-        std::iter::successors(parent(endpoint), move |above| parent(above))
+        std::iter::successors(self.store.parent_of(endpoint), |above| self.store.parent_of(above))
     }
 
     pub(crate) fn is_above(self, above: &EndpointId, below: &Endpoint) -> bool {
@@ -78,14 +77,8 @@ impl Reach<'_> {
             Some(id) => self.store.endpoint(id),
             None => self.store.by_handle(of.above.as_ref()?),
         };
-        std::iter::successors(Some(self.store.latest(parent)), up)
-            .take(1024)
-            .any(|row| row.id == *agent)
-    }
-
-    /// The endpoint, if it is still in use.
-    pub(crate) fn living(self, id: &EndpointId) -> Option<Rc<Endpoint>> {
-        self.store.endpoint(id).filter(|endpoint| !endpoint.is_gone())
+        let chain = std::iter::successors(Some(self.store.latest(parent)), up);
+        chain.take(1024).any(|row| row.id == *agent)
     }
 
     /// What `group:<name>` means now. The policy's groups shadow the others.
@@ -182,10 +175,8 @@ impl Reach<'_> {
             if let Some(entries) = &cap.rules[dir]
                 && self.matches(&cap.applies_to, endpoint, endpoint)
             {
-                lists.push(List {
-                    source: Source::Policy(cap.name.clone()),
-                    entries: entries.clone(),
-                });
+                let source = Source::Policy(cap.name.clone());
+                lists.push(List { source, entries: entries.clone() });
             }
         }
         lists
@@ -210,6 +201,12 @@ impl Reach<'_> {
             }
         }
         false
+    }
+
+    /// The lists of both directions.
+    pub(crate) fn all_lists(self, endpoint: &Endpoint) -> Vec<(Dir, List)> {
+        let lists = |dir| self.lists(endpoint, dir).into_iter().map(move |list| (dir, list));
+        Dir::BOTH.into_iter().flat_map(lists).collect()
     }
 
     pub(crate) fn has_lists(self, endpoint: &Endpoint) -> bool {
@@ -283,7 +280,7 @@ impl Reach<'_> {
         asked: &mut Asked,
     ) -> bool {
         let Some(via) = &entry.via else { return true };
-        let Some(widener) = self.living(via) else {
+        let Some(widener) = self.store.living(via) else {
             let holds = |parent: &EndpointId| *parent == other.id || self.is_above(parent, other);
             return entry.base && owner.parent.as_ref().is_some_and(holds);
         };

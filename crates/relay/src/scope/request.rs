@@ -36,6 +36,11 @@ pub(crate) struct ListSpec(pub(crate) Option<Vec<Selector>>);
 
 impl ListSpec {
     pub(crate) const LONGEST: usize = 64;
+
+    pub(crate) fn check_length(list: &[Selector]) -> Result<()> {
+        require!(list.len() <= Self::LONGEST, InvalidParams, "a list holds at most 64 selectors");
+        Ok(())
+    }
 }
 
 impl<'de> Deserialize<'de> for ListSpec {
@@ -74,11 +79,7 @@ impl ScopeRequest {
             require!(list.is_some(), InvalidParams, "`open` already allows; leave out `allow`");
             let list = list.get_or_insert_default();
             list.extend_from_slice(allow);
-            require!(
-                list.len() <= ListSpec::LONGEST,
-                InvalidParams,
-                "a list holds at most 64 selectors"
-            );
+            ListSpec::check_length(list)?;
         }
         Ok(Pair::new(|dir| match dir {
             Dir::In => self.r#in.clone().or_else(|| preset.clone().filter(|_| symmetric)),

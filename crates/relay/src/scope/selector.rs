@@ -20,7 +20,7 @@ pub(crate) enum Selector {
     /// A root's handle, or `*`.
     Fleet(String),
     Tree(Kin),
-    /// A name, or `*`.
+    /// It holds a machine's name, or `*`.
     Machine(String),
     /// A contact's name, or `*`.
     Account(String),
@@ -36,7 +36,7 @@ pub(crate) enum Kin {
     Parent,
     Siblings,
     Children,
-    /// Within so many levels.
+    /// It may reach only so many levels.
     Ancestors(Option<u8>),
     Descendants(Option<u8>),
 }

@@ -19,6 +19,15 @@ impl Store {
         Some(self.remember(self.docs("SELECT doc FROM endpoints WHERE id = ?1", [id]).pop()?))
     }
 
+    /// The endpoint, if it is still in use.
+    pub(crate) fn living(&self, id: &EndpointId) -> Option<Rc<Endpoint>> {
+        self.endpoint(id).filter(|endpoint| !endpoint.is_gone())
+    }
+
+    pub(crate) fn parent_of(&self, row: &Endpoint) -> Option<Rc<Endpoint>> {
+        self.endpoint(row.parent.as_ref()?)
+    }
+
     fn remember(&self, endpoint: Endpoint) -> Rc<Endpoint> {
         let (mut cache, endpoint) = (self.endpoints.borrow_mut(), Rc::new(endpoint));
         if cache.len() >= CACHED {
@@ -78,7 +87,7 @@ impl Store {
         self.endpoints("SELECT id FROM endpoints WHERE token = ?1", [hash]).pop()
     }
 
-    /// Those that are present first, and then the oldest.
+    /// Those that are present come first, and then the oldest.
     pub(crate) fn by_session(&self, key: &str) -> Vec<Rc<Endpoint>> {
         let query = "SELECT id FROM endpoints WHERE session = ?1 ORDER BY present DESC, rowid";
         self.endpoints(query, [key])
@@ -97,7 +106,7 @@ impl Store {
         self.rows(query, [], |row| Ok(Instance(row.get(0)?)))
     }
 
-    /// Those that named themselves first, and then the last seen.
+    /// Those that named themselves come first, and then the last seen.
     pub(crate) fn by_harness_session(&self, id: &str) -> Vec<Rc<Endpoint>> {
         let query = "SELECT id FROM endpoints WHERE resumes = ?1
                      ORDER BY doc ->> 'named' DESC, doc ->> 'seen' DESC";
@@ -108,12 +117,12 @@ impl Store {
         self.endpoints("SELECT id FROM endpoints WHERE parent = ?1", [parent])
     }
 
-    /// Those that are not offline.
+    /// Lists the endpoints that are not offline.
     pub(crate) fn present(&self) -> Vec<Rc<Endpoint>> {
         self.endpoints("SELECT id FROM endpoints WHERE present", [])
     }
 
-    /// Those with rules, caps, groups or an admin's rights.
+    /// Lists the endpoints with rules, caps, groups or an admin's rights.
     pub(crate) fn scoped(&self) -> Vec<Rc<Endpoint>> {
         self.endpoints("SELECT id FROM endpoints WHERE scoped", [])
     }

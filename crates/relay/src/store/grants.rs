@@ -1,14 +1,30 @@
 //! Grants.
 
+use std::rc::Rc;
+
 use rusqlite::params;
 use skep_protocol::scp::Instance;
+use skep_protocol::value::sha256;
 
 use super::{Store, json};
-use crate::model::{EndpointId, Grant, GrantId};
+use crate::model::{Endpoint, EndpointId, Grant, GrantId};
 
 impl Store {
     pub(crate) fn grant(&self, id: &GrantId) -> Option<Grant> {
         self.docs("SELECT doc FROM grants WHERE id = ?1", [id]).pop()
+    }
+
+    pub(crate) fn grant_by_token(&self, token: &str) -> Option<Grant> {
+        self.grant(&GrantId::new(sha256(token)))
+    }
+
+    /// The latest grant that an endpoint spent.
+    pub(crate) fn grant_of(&self, row: &Endpoint) -> Option<Grant> {
+        self.grant(row.grant.as_ref()?)
+    }
+
+    pub(crate) fn spender_of(&self, grant: &Grant) -> Option<Rc<Endpoint>> {
+        self.endpoint(grant.spender.as_ref()?)
     }
 
     pub(crate) fn put_grant(&self, grant: &Grant) {
@@ -16,13 +32,13 @@ impl Store {
         self.run_durably(put, params![grant.id, json(grant)]);
     }
 
-    /// Those that are unspent, or whose worker has not exited. Oldest first.
+    /// Lists the grants that are unspent or whose worker has not exited, oldest first.
     pub(crate) fn pending_grants(&self) -> Vec<Grant> {
         let query = "SELECT doc FROM grants INDEXED BY grants_pending WHERE pending ORDER BY rowid";
         self.docs(query, [])
     }
 
-    /// Newest first.
+    /// The newest comes first.
     pub(crate) fn pending_named(&self, name: &str) -> Vec<Grant> {
         let query = "SELECT doc FROM grants INDEXED BY grants_pending_by_name
                      WHERE pending AND name = ?1 ORDER BY rowid DESC";
@@ -55,7 +71,7 @@ impl Store {
         self.docs(query, [issuer])
     }
 
-    /// Those that an endpoint issued, spent, or is the parent in.
+    /// Lists the grants that an endpoint issued, spent, or is the parent in.
     pub(crate) fn grants_naming(&self, endpoint: &EndpointId) -> Vec<Grant> {
         let query = "SELECT doc FROM grants WHERE issuer = ?1 OR under = ?1 OR spender = ?1";
         self.docs(query, [endpoint])

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rusqlite::params;
 
 use super::{Store, doc, json};
-use crate::model::{Activity, Audit, EndpointId, GroupId, Time, Turn};
+use crate::model::{ActivityRow, Audit, EndpointId, GroupId, Time, Turn};
 
 impl Store {
     /// Counts an event under a key, and keeps it for so many seconds.
@@ -41,16 +41,16 @@ impl Store {
     }
 
     /// Adds a row, keeps the newest `keep`, and returns its id.
-    pub(crate) fn add_activity(&self, activity: &Activity, keep: u64) -> u64 {
+    pub(crate) fn add_activity(&self, activity: &ActivityRow, keep: u64) -> u64 {
         let id = self.insert("INSERT INTO activity VALUES (NULL, ?1)", [json(activity)]);
         self.run("DELETE FROM activity WHERE id <= ?1", [id.saturating_sub(keep)]);
         id
     }
 
-    /// Newest first.
-    pub(crate) fn activity(&self, limit: u32) -> Vec<Activity> {
+    /// The newest comes first.
+    pub(crate) fn activity(&self, limit: u32) -> Vec<ActivityRow> {
         let query = "SELECT doc, id FROM activity ORDER BY id DESC LIMIT ?1";
-        self.rows(query, [limit], |row| Ok(Activity { id: row.get(1)?, ..doc(row)? }))
+        self.rows(query, [limit], |row| Ok(ActivityRow { id: row.get(1)?, ..doc(row)? }))
     }
 
     /// The newest tools that an endpoint itself used after one time and until another. Oldest first.
@@ -75,7 +75,7 @@ impl Store {
         self.run(delete, params![endpoint, keep]);
     }
 
-    /// Oldest first.
+    /// The oldest comes first.
     pub(crate) fn turns(&self, endpoint: &EndpointId) -> Vec<Turn> {
         self.docs("SELECT doc FROM turns WHERE endpoint = ?1", [endpoint])
     }
@@ -87,7 +87,7 @@ impl Store {
     }
 
     /// A page of the rows between two ids, of the events that start with one of `prefixes`.
-    /// Newest first.
+    /// The newest comes first.
     pub(crate) fn audit(&self, after: i64, before: i64, prefixes: &[&str]) -> Vec<Audit> {
         let query = "SELECT doc, id FROM audit WHERE id > ?1 AND id < ?2
                      AND EXISTS (SELECT 1 FROM json_each(?3) WHERE event GLOB value || '*')
@@ -96,7 +96,7 @@ impl Store {
         self.rows(query, params, |row| Ok(Audit { id: row.get(1)?, ..doc(row)? }))
     }
 
-    /// Newest first.
+    /// The newest comes first.
     pub(crate) fn peeks(&self, endpoint: &EndpointId, limit: u32) -> Vec<Audit> {
         let query = "SELECT doc FROM audit WHERE peeked = ?1 ORDER BY id DESC LIMIT ?2";
         self.docs(query, params![endpoint, limit])

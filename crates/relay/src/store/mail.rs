@@ -4,10 +4,10 @@ use rusqlite::{Params, params};
 use skep_protocol::scp::HoldState;
 
 use super::{Store, doc, json};
-use crate::model::{Delivery, EndpointId, Hold, Message, MessageId, Owed, Receipt, Time};
+use crate::model::{Delivery, EndpointId, Hold, Message, MessageId, Owed, SendRecord, Time};
 
 impl Delivery {
-    /// Its `lingers` and `required` columns.
+    /// Gives its `lingers` and `required` columns.
     fn flags(&self) -> (bool, bool) {
         let lingers = self.owed.is_some() || self.deferred.is_some() || self.late;
         (lingers, self.owed == Some(Owed::Required))
@@ -83,17 +83,11 @@ impl Store {
     ) {
         change(delivery);
         let (lingers, required) = delivery.flags();
+        let Delivery { seq, endpoint, acked, .. } = &*delivery;
         self.run(
             "UPDATE deliveries SET endpoint = ?2, acked = ?3, lingers = ?4, required = ?5, doc = ?6
              WHERE seq = ?1",
-            params![
-                delivery.seq,
-                delivery.endpoint,
-                delivery.acked,
-                lingers,
-                required,
-                json(delivery)
-            ],
+            params![seq, endpoint, acked, lingers, required, json(delivery)],
         );
     }
 
@@ -184,12 +178,12 @@ impl Store {
         sender: &EndpointId,
         client_id: &str,
         now: Time,
-    ) -> Option<Receipt> {
+    ) -> Option<SendRecord> {
         let query = "SELECT doc FROM receipts WHERE id = ?1 || ?2 AND expires > ?3";
         self.docs(query, params![sender, client_id, now]).pop()
     }
 
-    pub(crate) fn put_receipt(&self, sender: &EndpointId, client_id: &str, receipt: &Receipt) {
+    pub(crate) fn put_receipt(&self, sender: &EndpointId, client_id: &str, receipt: &SendRecord) {
         let put = "REPLACE INTO receipts VALUES (?1 || ?2, ?3)";
         self.run(put, params![sender, client_id, json(receipt)]);
     }

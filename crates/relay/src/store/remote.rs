@@ -52,7 +52,7 @@ impl Store {
         self.docs("SELECT doc FROM records WHERE kind = ?1 AND id = ?2", [T::KIND, id]).pop()
     }
 
-    /// Those whose id starts with `prefix`, with their ids, in the order of those.
+    /// Lists the records whose id starts with `prefix`, with their ids and in that order.
     pub(crate) fn records_from<T: Record>(&self, prefix: &str) -> Vec<(String, T)> {
         let query = "SELECT doc, id FROM records WHERE kind = ?1 AND id >= ?2 AND id < ?2 || x'ff' ORDER BY id";
         self.rows(query, [T::KIND, prefix], |row| Ok((row.get(1)?, doc(row)?)))
@@ -77,14 +77,18 @@ impl Store {
         self.endpoints(query, [prefix])
     }
 
-    /// Those of one machine of this account, or of them all.
+    /// Lists the endpoints of one machine of this account, or of them all.
     pub(crate) fn of_machine(&self, machine: Option<&str>) -> Vec<Rc<Endpoint>> {
         let mut rows = self.remote(&machine.map(|name| format!("{name}/")).unwrap_or_default());
         rows.retain(|row| !row.is_contact());
         rows
     }
 
-    /// Those that sit under this handle from another machine.
+    pub(crate) fn on_machine(&self, machine: &str, name: &str) -> Option<Rc<Endpoint>> {
+        self.by_handle(&format!("{machine}/{name}"))
+    }
+
+    /// Lists the endpoints that sit under this handle from another machine.
     pub(crate) fn linked_under(&self, handle: &str) -> Vec<Rc<Endpoint>> {
         self.endpoints("SELECT id FROM endpoints WHERE doc ->> 'above' = ?1", [handle])
     }

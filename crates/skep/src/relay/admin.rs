@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::GroupView;
 use skep_protocol::scp::methods::{
     AdminAction, AdminDomain, AdminView, GroupAction, GroupOutcome, ManageAdmins, ManageGroup,
-    PolicyState, PolicyStatus, PolicyView, ShowPolicy,
+    PolicyState, PolicyView, ShowPolicy,
 };
 
 use super::list::name;
@@ -153,6 +153,18 @@ impl Act for Admin {
     }
 }
 
+fn print_policy(PolicyView { status, policy }: PolicyView) -> Result<()> {
+    let (file, error) = (status.file, status.error.unwrap_or_default());
+    match (status.state, policy) {
+        (PolicyState::Open, _) => say(format!("The policy is open: there is no {file}.")),
+        (PolicyState::Error, _) => say(format!("Nothing is sent until {file} is mended: {error}")),
+        (PolicyState::Loaded, None) => say(format!("{file} is in force. Only the human reads it.")),
+        (PolicyState::Loaded, Some(policy)) => {
+            say(format!("{file} is in force:")).and_then(|()| print::value(&policy))
+        }
+    }
+}
+
 impl Act for Policy {
     fn act(self, relay: &mut RelaySession) -> Result<Exit> {
         if let Some(file) = self.check {
@@ -165,24 +177,7 @@ impl Act for Policy {
         }
         let view = relay.call(ShowPolicy {})?;
         let is_broken = view.status.state == PolicyState::Error;
-        relay.tell(
-            view,
-            |PolicyView { status: PolicyStatus { file, state, error }, policy }| match (
-                state, policy,
-            ) {
-                (PolicyState::Open, _) => say(format!("The policy is open: there is no {file}.")),
-                (PolicyState::Error, _) => say(format!(
-                    "Nothing is sent until {file} is mended: {}",
-                    error.unwrap_or_default()
-                )),
-                (PolicyState::Loaded, None) => {
-                    say(format!("{file} is in force. Only the human reads it."))
-                }
-                (PolicyState::Loaded, Some(policy)) => {
-                    say(format!("{file} is in force:")).and_then(|()| print::value(&policy))
-                }
-            },
-        )?;
+        relay.tell(view, print_policy)?;
         Ok(if is_broken { Exit::Failed } else { Exit::Success })
     }
 }

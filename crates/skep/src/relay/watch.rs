@@ -44,34 +44,20 @@ fn describe(event: &Value) -> String {
     let words = |pointers: &[&str]| {
         Vec::from_iter(pointers.iter().filter_map(|pointer| field(pointer))).join(": ")
     };
+    let subject = who(&event["endpoint"]);
     match event["type"].as_str() {
         Some("message") => {
-            let to =
-                Vec::from_iter(event["to"].as_array().into_iter().flatten().map(who)).join(", ");
-            format!(
-                "{} → {to}: {} {}",
-                who(&event["from"]),
-                word(&event["kind"]),
-                short(&word(&event["id"]))
-            )
+            let to = Vec::from_iter(event["to"].as_array().into_iter().flatten().map(who));
+            let (from, kind, id) = (who(&event["from"]), word(&event["kind"]), word(&event["id"]));
+            format!("{from} → {}: {kind} {}", to.join(", "), short(&id))
         }
-        Some("presence") => format!(
-            "{} is {}",
-            who(&event["endpoint"]),
-            words(&["/presence", "/wake_failed", "/wake_declined"])
-        ),
-        Some("status") if event["status"].is_null() => {
-            format!("{} has no status", who(&event["endpoint"]))
+        Some("presence") => {
+            format!("{subject} is {}", words(&["/presence", "/wake_failed", "/wake_declined"]))
         }
-        Some("status") => {
-            format!("{} is {}", who(&event["endpoint"]), words(&["/status/state", "/status/note"]))
-        }
+        Some("status") if event["status"].is_null() => format!("{subject} has no status"),
+        Some("status") => format!("{subject} is {}", words(&["/status/state", "/status/note"])),
         Some("lagged") => "(some events were missed)".into(),
-        _ => format!(
-            "{}: {}",
-            who(&event["endpoint"]),
-            words(&["/agent", "/kind", "/tool", "/summary"])
-        ),
+        _ => format!("{subject}: {}", words(&["/agent", "/kind", "/tool", "/summary"])),
     }
 }
 
@@ -109,17 +95,10 @@ impl Act for Log {
         let Self { scope, judge, peek, .. } = self;
         relay.show(ReadLog { since, limit: Some(self.limit as usize), scope, judge, peek }, |log| {
             let line = |row: AuditRow| {
-                let detail = row
-                    .detail
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .filter(|(field, value)| !value.is_null() && *field != "thread");
-                let detail = row
-                    .reference
-                    .iter()
-                    .map(|id| short(id).to_owned())
-                    .chain(detail.map(|(field, value)| format!("{field}={}", word(value))));
+                let fields = row.detail.as_object().into_iter().flatten();
+                let fields = fields.filter(|(field, value)| !value.is_null() && *field != "thread");
+                let fields = fields.map(|(field, value)| format!("{field}={}", word(value)));
+                let detail = row.reference.iter().map(|id| short(id).to_owned()).chain(fields);
                 let who = name(row.endpoint.as_deref().unwrap_or_default()).to_owned();
                 [style::time(row.at), row.event, who, Vec::from_iter(detail).join(" ")]
                     .map(|cell| text::one_line(&cell, 300))

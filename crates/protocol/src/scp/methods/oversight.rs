@@ -14,7 +14,7 @@ methods! {
     "log": ReadLog => AuditLog;
     "cloud_status": GetHubLink => HubLink;
     "bridge_relink": Relink => HubLink;
-    "machine_wake": SetMachineWaker => Value;
+    "machine_wake": SetMachineWaker => MachineWakerSet;
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -121,6 +121,11 @@ pub enum BridgeState {
 pub struct SetMachineWaker {
     pub url: Option<String>,
     pub secret: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct MachineWakerSet {
+    pub set: bool,
 }
 
 impl PeekLevel {

@@ -1,16 +1,18 @@
 //! `skep contacts`. It only narrows: whatever widens takes a person in the hub's console.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use skep_hub::Account;
 use skep_protocol::text;
-use skep_protocol::value::without_nulls;
 use skep_relay::hub_url;
+use skep_relay::methods::{
+    Allow, BlockContact, ContactState, ContactView, DeclineContact, ListContacts, Rates,
+    RevokeContact, UpdateContact,
+};
 
 use super::linked;
 use crate::exit::usage;
 use crate::print;
-use crate::relay::word;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -75,56 +77,37 @@ struct Narrow {
     per_day: Option<u64>,
 }
 
-fn spell(entry: &Value) -> String {
-    match (word(&entry["sel"]).strip_prefix("ep:"), &*word(&entry["machine"])) {
+fn spell(entry: &Allow) -> String {
+    match (entry.sel.strip_prefix("ep:"), &*entry.machine) {
         (Some(agent), _) => agent.into(),
         (None, "*") => "roots".into(),
         (None, machine) => format!("{machine}/roots"),
     }
 }
 
-fn entries(contact: &Value) -> impl Iterator<Item = &Value> {
-    contact["allow"].as_array().into_iter().flatten()
-}
-
-async fn list(hub: &Account) -> Result<Vec<Value>> {
-    Ok(serde_json::from_value(hub.call("contacts", json!({})).await?["contacts"].take())?)
-}
-
-async fn find(hub: &Account, account: &str) -> Result<Value> {
-    let all = list(hub).await?;
-    let unknown = || {
-        skep_swarm::unknown("contact", account, all.iter().map(|contact| word(&contact["account"])))
-    };
-    all.iter()
-        .find(|contact| contact["account"] == account)
-        .cloned()
-        .ok_or_else(|| usage(unknown()))
+async fn find(hub: &Account, account: &str) -> Result<ContactView> {
+    let mut all = hub.call(ListContacts {}).await?.contacts;
+    let found = all.iter().position(|contact| contact.account == account);
+    let names = all.iter().map(|contact| &contact.account);
+    let at = found.ok_or_else(|| usage(skep_swarm::unknown("contact", account, names)))?;
+    Ok(all.swap_remove(at))
 }
 
 impl Narrow {
-    async fn params(self, hub: &Account) -> Result<Value> {
-        let mut contact = find(hub, &self.account).await?;
+    async fn update(self, hub: &Account) -> Result<UpdateContact> {
+        let ContactView { account, allow, limits, .. } = find(hub, &self.account).await?;
         let entry = |name: &String| {
-            let missing = || skep_swarm::unknown("entry", name, entries(&contact).map(spell));
-            entries(&contact)
-                .find(|entry| spell(entry) == *name)
-                .cloned()
-                .ok_or_else(|| usage(missing()))
+            let missing = || usage(skep_swarm::unknown("entry", name, allow.iter().map(spell)));
+            allow.iter().find(|entry| spell(entry) == *name).cloned().ok_or_else(missing)
         };
-        let remove = self.remove.iter().map(entry).collect::<Result<Vec<_>>>()?;
-        for (name, value) in [
-            ("per_minute", self.per_minute),
-            ("per_hour", self.per_hour),
-            ("per_day", self.per_day),
-        ] {
-            if let Some(value) = value {
-                contact["limits"][name] = value.into();
-            }
-        }
-        Ok(without_nulls(
-            json!({ "account": self.account, "remove": remove, "direction": self.direction, "limits": contact["limits"] }),
-        ))
+        let remove = self.remove.iter().map(entry).collect::<Result<_>>()?;
+        let direction = serde_json::from_value(self.direction.into())?;
+        let limits = Some(Rates {
+            per_minute: self.per_minute.or(limits.per_minute),
+            per_hour: self.per_hour.or(limits.per_hour),
+            per_day: self.per_day.or(limits.per_day),
+        });
+        Ok(UpdateContact { account, remove, direction, limits, ..UpdateContact::default() })
     }
 }
 
@@ -138,67 +121,53 @@ impl Args {
             print::note("This takes a person. Confirm it in the hub's console:");
             if self.json { print::json(&json!({ "link": link })) } else { print::line(link) }
         };
-        let (method, params, done) = match self.action.unwrap_or(Action::List) {
-            Action::List if self.json => {
-                return print::json(&json!({ "contacts": list(&hub).await? }));
-            }
-            Action::List => return print_list(&list(&hub).await?),
+        let (result, done) = match self.action.unwrap_or(Action::List) {
+            Action::List if self.json => return print::json(&hub.call(ListContacts {}).await?),
+            Action::List => return print_list(hub.call(ListContacts {}).await?.contacts),
             Action::Invite { url } => {
                 return to_console(&[("invite", &hub_url(&url).map_err(usage)?)]);
             }
             Action::Accept(Named { account }) => {
-                let is_inviting = find(&hub, &account).await?["state"] == "pending_in";
+                let is_inviting = find(&hub, &account).await?.state == ContactState::PendingIn;
                 ensure!(is_inviting, usage(format!("`{account}` has no invitation waiting")));
                 return to_console(&[("account", &account)]);
             }
             Action::Decline(Named { account }) => {
-                ("contact_decline", json!({ "account": account }), "Declined.")
+                (json!(hub.call(DeclineContact { account }).await?), "Declined.")
             }
             Action::Revoke(Named { account }) => (
-                "contact_revoke",
-                json!({ "account": account }),
+                json!(hub.call(RevokeContact { account }).await?),
                 "Revoked. Nothing more passes either way.",
             ),
             Action::Block(Named { account }) => (
-                "contact_block",
-                json!({ "account": account }),
+                json!(hub.call(BlockContact { account }).await?),
                 "Blocked for good. Its invitations are dropped from now on.",
             ),
-            Action::Narrow(narrow) => ("contact_update", narrow.params(&hub).await?, "Narrowed."),
+            Action::Narrow(narrow) => {
+                (json!(hub.call(narrow.update(&hub).await?).await?), "Narrowed.")
+            }
         };
-        let result = hub.call(method, params).await?;
         if self.json { print::json(&result) } else { print::line(done) }
     }
 }
 
-fn print_list(contacts: &[Value]) -> Result<()> {
+fn print_list(contacts: Vec<ContactView>) -> Result<()> {
     if contacts.is_empty() {
         print::note("There are none. `skep contacts invite URL` invites another person's hub.");
         return Ok(());
     }
-    let row = |contact: &Value| {
-        let state = match &*word(&contact["state"]) {
-            "pending_in" => "invites you".into(),
-            "pending_out" => "invited".into(),
-            state => state.to_owned(),
+    let row = |contact: ContactView| {
+        let state = match contact.state {
+            ContactState::PendingIn => "invites you".into(),
+            ContactState::PendingOut => "invited".into(),
+            state => state.to_string(),
         };
-        let allowed = Vec::from_iter(entries(contact).map(spell)).join(", ");
-        let rates = format!(
-            "{}/min, {}/h, {}/day",
-            contact["rates"][0], contact["rates"][1], contact["rates"][2]
-        );
-        [
-            word(&contact["account"]),
-            state,
-            word(&contact["direction"]),
-            allowed,
-            rates,
-            word(&contact["url"]),
-        ]
-        .map(|cell| text::one_line(&cell, 200))
+        let allowed = Vec::from_iter(contact.allow.iter().map(spell)).join(", ");
+        let [minute, hour, day] = contact.rates.unwrap_or_default();
+        let rates = format!("{minute}/min, {hour}/h, {day}/day");
+        [contact.account, state, contact.direction.to_string(), allowed, rates, contact.url]
+            .map(|cell| text::one_line(&cell, 200))
     };
-    print::table(
-        ["ACCOUNT", "STATE", "DIRECTION", "ALLOWED", "LIMITS", "HUB"],
-        contacts.iter().map(row),
-    )
+    let heading = ["ACCOUNT", "STATE", "DIRECTION", "ALLOWED", "LIMITS", "HUB"];
+    print::table(heading, contacts.into_iter().map(row))
 }

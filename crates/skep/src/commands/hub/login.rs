@@ -3,18 +3,19 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use skep_hub::{Account, AccountError};
 use skep_protocol::scp::check_place;
 use skep_protocol::scp::methods::{BridgeState, GetHubLink, HubLink, Relink};
 use skep_protocol::value::sha256;
+use skep_relay::methods::{GetOverview, Overview, Power, ReleaseMachine};
 use skep_relay::{Login, hub_url};
 
 use super::{as_place, linked};
 use crate::exit::usage;
-use crate::print;
-use crate::relay::{RelaySession, word};
-use skep_home::disk;
+use crate::relay::RelaySession;
+use crate::{print};
+use skep_home::{disk};
 
 const POLL: Duration = Duration::from_secs(1);
 const APPROVAL_TIME: Duration = Duration::from_secs(15 * 60);
@@ -50,12 +51,8 @@ impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         skep_access::require_person("linking a machine")?;
         let mut relay = RelaySession::observing()?;
-        let url = hub_url(&if self.url.contains("://") {
-            self.url.clone()
-        } else {
-            format!("https://{}", self.url)
-        })
-        .map_err(usage)?;
+        let scheme = if self.url.contains("://") { "" } else { "https://" };
+        let url = hub_url(&format!("{scheme}{}", self.url)).map_err(usage)?;
         let earlier = Login::read(&relay.dir).map_err(usage)?;
         if let Some(other) = earlier.as_ref().filter(|login| {
             login.url != url || self.machine.as_ref().is_some_and(|name| *name != login.machine)
@@ -75,7 +72,7 @@ impl Args {
         );
         let account = Account::new(&url, &credential)?;
         let overview = match self.with_credential {
-            true => account.call("overview", json!({})).await.map_err(|why| match why {
+            true => account.call(GetOverview {}).await.map_err(|why| match why {
                 AccountError::Rejected(why) => {
                     usage(format!("{why}; in the console, make one for a machine"))
                 }
@@ -83,16 +80,13 @@ impl Args {
             })?,
             false => {
                 let host = || as_place(&rustix::system::uname().nodename().to_string_lossy());
-                let machine = self
-                    .machine
-                    .or(earlier.as_ref().map(|login| login.machine.clone()))
-                    .unwrap_or_else(host);
+                let known = earlier.as_ref().map(|login| login.machine.clone());
+                let machine = self.machine.or(known).unwrap_or_else(host);
                 approval(&account, &url, &machine, &sha256(&credential)).await?
             }
         };
-        ensure!(overview["power"] == "machine", usage("that credential is not a machine's"));
-        let login =
-            Login::new(url, word(&overview["account"]), word(&overview["name"]), credential);
+        ensure!(overview.power == Power::Machine, usage("that credential is not a machine's"));
+        let login = Login::new(url, overview.account, overview.name, credential);
         earlier.into_iter().fold(login.clone(), Login::keeping).write(&relay.dir)?;
         let status = relink(&mut relay, Some(BridgeState::Connected))?;
         match self.json {
@@ -106,7 +100,7 @@ impl Args {
 }
 
 /// Only the hash of the credential travels with the person.
-async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Result<Value> {
+async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Result<Overview> {
     let card = account.card().await?;
     check_place("a machine", machine)
         .map_err(|why| usage(format!("{why}; give one with --machine")))?;
@@ -123,7 +117,7 @@ async fn approval(account: &Account, url: &str, machine: &str, hash: &str) -> Re
     let start = Instant::now();
     while start.elapsed() < APPROVAL_TIME {
         tokio::time::sleep(POLL).await;
-        match account.call("overview", json!({})).await {
+        match account.call(GetOverview {}).await {
             Err(AccountError::Rejected(_) | AccountError::Unreached { .. }) => {}
             answer => return Ok(answer?),
         }
@@ -157,7 +151,7 @@ impl Logout {
     pub(super) async fn execute(self) -> Result<()> {
         skep_access::require_person("taking a machine off its hub")?;
         let (mut relay, (login, account)) = (RelaySession::observing()?, linked()?);
-        let released = account.call("machine_release", json!({ "machine": login.machine })).await;
+        let released = account.call(ReleaseMachine { machine: login.machine.clone() }).await;
         std::fs::remove_file(Login::path(&relay.dir))?;
         relink(&mut relay, None)?;
         if let Err(why @ (AccountError::Unreached { .. } | AccountError::Refused(_))) = &released {

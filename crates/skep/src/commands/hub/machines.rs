@@ -1,11 +1,11 @@
 //! `skep machines`.
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::Deserialize;
+
 use serde_json::json;
 use skep_protocol::scp::methods::{BridgeStatus, GetHubLink, SetMachineWaker};
 use skep_protocol::text;
+use skep_relay::methods::{ListMachines, MachineView};
 
 use super::linked;
 use crate::relay::RelaySession;
@@ -36,28 +36,15 @@ enum Wake {
     },
 }
 
-#[derive(Deserialize)]
-struct Machine {
-    name: String,
-    state: String,
-    last_seen: Option<Timestamp>,
-    agents: u64,
-    present: u64,
-    queued: u64,
-    wake: bool,
-}
-
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         let (login, account) = linked()?;
         if let Some(Wake::Wake { url, .. }) = self.wake {
             let secret = url.as_ref().map(|_| disk::read_text(std::io::stdin())).transpose()?;
-            let waker = SetMachineWaker {
-                url: url.clone(),
-                secret: secret.map(|secret| secret.trim().into()),
-            };
+            let secret = secret.map(|secret| secret.trim().into());
+            let waker = SetMachineWaker { url, secret };
             let result = RelaySession::new(None, self.json)?.call(waker)?;
-            let words = if url.is_some() {
+            let words = if result.set {
                 "The hub will call it to wake this machine."
             } else {
                 "The hub wakes this machine no more."
@@ -65,29 +52,23 @@ impl Args {
             return if self.json { print::json(&result) } else { print::line(words) };
         }
         let link = RelaySession::observing()?.call(GetHubLink {})?;
-        let mut result = account.call("machines", json!({})).await?;
+        let machines = account.call(ListMachines {}).await?.machines;
         if self.json {
-            result["link"] = json!(link);
-            return print::json(&result);
+            return print::json(&json!({ "machines": machines, "link": link }));
         }
-        let row = |machine: Machine| {
-            let since = machine
-                .last_seen
-                .filter(|_| machine.state == "offline")
-                .map(|at| format!(" since {}", style::time(at)));
+        let row = |machine: MachineView| {
+            let since = machine.last_seen.filter(|_| machine.state == "offline");
+            let since = since.map(|at| format!(" since {}", style::time(at)));
             [
                 text::one_line(&machine.name, 32)
                     + if machine.name == login.machine { " (this)" } else { "" },
                 text::one_line(&machine.state, 16) + &since.unwrap_or_default(),
                 format!("{} of {}", machine.present, machine.agents),
-                Some(machine.queued)
-                    .filter(|queued| *queued > 0)
-                    .map(|queued| queued.to_string())
-                    .unwrap_or_default(),
+                if machine.queued > 0 { machine.queued.to_string() } else { String::new() },
                 if machine.wake { "webhook" } else { "" }.into(),
             ]
         };
-        let machines: Vec<Machine> = serde_json::from_value(result["machines"].take())?;
+
         print::table(
             ["MACHINE", "STATE", "AGENTS PRESENT", "QUEUED", "WAKER"],
             machines.into_iter().map(row),
