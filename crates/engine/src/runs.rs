@@ -147,7 +147,7 @@ impl RunOrder {
         let Self { bundle, inputs, goal, thread, cause, is_guarded } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
-        let agents = bundle.swarms().iter().flat_map(|swarm| swarm.agents.values());
+        let agents = bundle.agents();
         // Only `env` is digested, and never `secrets`: a digest lets a guess be checked.
         let digest = |name: &String| {
             (name.clone(), value::digest((name, environment.get(name)))[..8].to_owned())

@@ -107,13 +107,5 @@ pub fn load_document(path: &Path) -> Result<Value> {
 
 /// The swarm that a file of this text would be.
 pub fn load_text(path: &Path, text: &str) -> Result<Arc<Bundle>, Problems> {
-    struct Text<'a>(&'a str);
-
-    impl Files for Text<'_> {
-        fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
-            Ok((path.into(), self.0.into()))
-        }
-    }
-
-    load(path, &Text(text), None, Reach::Named)
+    Bundle::from_text(path, text).map(Arc::new)
 }

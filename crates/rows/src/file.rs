@@ -189,14 +189,6 @@ mod tests {
 
     use super::*;
 
-    struct OneFile(&'static str);
-
-    impl skep_swarm::Files for OneFile {
-        fn read(&self, path: &Path) -> std::io::Result<(std::path::PathBuf, String)> {
-            Ok((path.into(), self.0.into()))
-        }
-    }
-
     #[test]
     fn a_line_that_is_too_long_is_one_fault() {
         let long = std::io::repeat(b'x').take(MAX_BYTES as u64 + 9);
@@ -211,13 +203,7 @@ mod tests {
             "id,note\n1,\"a\nb \"\"c\"\"\"\n2,d|e\n,\n3\n",
         ];
         let swarm = "inputs: { id: { type: integer }, note: {}, sum: {} }";
-        let bundle = skep_swarm::Bundle::load(
-            "swarm.yaml".as_ref(),
-            &OneFile(swarm),
-            None,
-            skep_swarm::Reach::Named,
-        )
-        .unwrap();
+        let bundle = skep_swarm::Bundle::from_text("swarm.yaml", swarm).unwrap();
         let (inputs, mut count) = (&bundle.main().inputs, 0);
         let given = Map::from_iter(["note", "sum"].map(|name| (name.into(), json!(1))));
         let trigger = Trigger::plain("t".into(), EventSource::Topic("t".into()));

@@ -126,7 +126,7 @@ impl Presence {
 
     /// Returns the token of the run's endpoint, if it has coding agents.
     pub(crate) async fn begin(&mut self, run: &Run) -> Result<Option<String>, CallError> {
-        let mut agents = run.bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
+        let mut agents = run.bundle().agents();
         if agents.any(|agent| matches!(agent.kind, AgentKind::Harness { .. })) {
             let joining = self.with_relay(run, |joined| joined.token.clone());
             return joining.await.map_err(|why| CallError::Io(why.into()))?.map(Some);

@@ -213,6 +213,11 @@ impl Bundle {
         &self.swarms
     }
 
+    /// The agents of all its swarms.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.swarms.iter().flat_map(|swarm| swarm.agents.values())
+    }
+
     /// The position of the main swarm.
     pub fn main_index(&self) -> usize {
         self.swarms.len() - 1

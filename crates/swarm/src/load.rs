@@ -45,7 +45,21 @@ pub enum Reach {
     All,
 }
 
+/// Stands in for the disk, with one text at every path.
+struct OneText<'a>(&'a str);
+
+impl Files for OneText<'_> {
+    fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
+        Ok((path.into(), self.0.into()))
+    }
+}
+
 impl Bundle {
+    /// Checks the swarm that a file of this text would be, if it stood at `path`.
+    pub fn from_text(path: impl AsRef<Path>, text: &str) -> Result<Self, Problems> {
+        Self::load(path.as_ref(), &OneText(text), None, Reach::Named)
+    }
+
     /// Reads and checks the swarm at `path`, with its children.
     pub fn load(
         path: &Path,

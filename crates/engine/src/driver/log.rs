@@ -39,7 +39,7 @@ impl RedactedLog {
     /// Returns `None` if nothing is logged.
     pub(super) fn new(run: &Run, host: &Host) -> Option<Self> {
         host.log?;
-        let mut agents = run.bundle().swarms().iter().flat_map(|swarm| swarm.agents.values());
+        let mut agents = run.bundle().agents();
         if host.withholds_private && agents.any(|agent| agent.private) {
             host.log_filter.withhold();
         }

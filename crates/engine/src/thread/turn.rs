@@ -35,7 +35,7 @@ impl Run {
     /// The inputs that later turns may be told of. Where there are models, those are the ones that a
     /// model was given, or was about to be: an input for a program alone may be a secret.
     fn shared_inputs(&self) -> Value {
-        let mut agents = self.bundle.swarms().iter().flat_map(|swarm| swarm.agents.values());
+        let mut agents = self.bundle.agents();
         let inputs = &self.opening.inputs;
         if self.opening.goal.is_some() || !agents.any(is_model) {
             return Value::clone(inputs);

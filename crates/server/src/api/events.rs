@@ -163,10 +163,7 @@ pub(super) async fn publish(
     }
     let swarms = server.swarms();
     let takers = takers(&swarms, &topic);
-    let mut agents = swarms
-        .iter()
-        .flat_map(|served| served.bundle().swarms())
-        .flat_map(|swarm| swarm.agents.values());
+    let mut agents = swarms.iter().flat_map(|served| served.bundle().agents());
     if takers.is_empty()
         && !agents.any(|agent| {
             agent.talk.subscribes.iter().any(|pattern| pattern.matches(topic.as_str()))

@@ -110,10 +110,7 @@ impl Server {
     /// Says what the agents that the token is for ask of a worker.
     fn mismatch(&self, caller: &Caller) -> Refusal {
         let swarms = self.swarms();
-        let agents = swarms
-            .iter()
-            .flat_map(|served| served.bundle().swarms())
-            .flat_map(|swarm| swarm.agents.values());
+        let agents = swarms.iter().flat_map(|served| served.bundle().agents());
         let needs = agents.filter(|agent| caller.may_fill(&agent.name)).filter_map(|agent| {
             match &agent.kind {
                 AgentKind::Remote { tags, .. } if tags.is_empty() => {

@@ -5,7 +5,7 @@ mod store;
 mod worker;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use skep_protocol::{Answer, Data, value};
 use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Service, Status};
-use skep_swarm::{Bundle, Embeddings, Files, Reach};
+use skep_swarm::{Bundle, Embeddings};
 use tokio::sync::Semaphore;
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
@@ -42,14 +42,6 @@ const KEYS: u64 = 8;
 const CRASHES: usize = 4;
 /// It stands for the store's slow poll, which goes by the real clock.
 const BACKSTOP: Duration = Duration::from_secs(5);
-
-struct OneFile;
-
-impl Files for OneFile {
-    fn read(&self, path: &Path) -> std::io::Result<(PathBuf, String)> {
-        Ok((path.into(), SWARM.into()))
-    }
-}
 
 /// How often the worker has been asked to pay for each event.
 type Payments = Arc<Mutex<HashMap<u64, u32>>>;
@@ -80,8 +72,8 @@ impl Node {
         let serving = Serving { outlet: tokio::sync::mpsc::channel(1).0, slots: Some(3) };
         let host =
             Arc::new(Host::new(Environment::default(), "skep".into(), stores, Some(serving)));
-        let bundle = Bundle::load("/ring/swarm.yaml".as_ref(), &OneFile, None, Reach::Named)
-            .unwrap_or_else(|why| panic!("{why}"));
+        let bundle =
+            Bundle::from_text("/ring/swarm.yaml", SWARM).unwrap_or_else(|why| panic!("{why}"));
         Self { store, served: Served::new(bundle.into(), host.clone()).into(), host }
     }
 
