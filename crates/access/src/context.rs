@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::TaskClient;
-use skep_engine::{Reader, Redactor, Runs};
+use skep_engine::{Redactor, RunReader, Runs};
 use skep_protocol::scp::EndpointView;
 use skep_protocol::{Data, Entry, Key, Kind, Place, Space, Taint, Update};
 use skep_store::{RunId, Topic, Version, Watch, Write};
@@ -22,7 +22,7 @@ pub struct Source {
 }
 
 enum Keys {
-    Run(Box<Reader>),
+    Run(Box<RunReader>),
     /// It holds the swarm's name.
     Shared(String),
     /// It holds the name of its space.

@@ -9,7 +9,7 @@ use skep_store::{RunId, Topic, Watch};
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::journal::Line;
-use crate::{Error, Reader, Run, Runs};
+use crate::{Error, Run, RunReader, Runs};
 
 /// A follower that is more commits behind than this reads the store, so none slows the run.
 const BACKLOG: usize = 64;
@@ -70,23 +70,55 @@ impl Drop for Broadcast {
     }
 }
 
-/// A run that is kept replayed as its journal grows.
-pub struct Follower {
-    runs: Runs,
-    reader: Reader,
+/// Hears of the changes to one run. Make it before the first read, so that none falls in between.
+pub struct RunChanges {
+    id: RunId,
+    runs: LiveRuns,
     live: Option<broadcast::Receiver<Arc<Committed>>>,
     stored: Watch,
 }
 
+impl RunChanges {
+    /// Waits until the run may have changed.
+    pub async fn changed(&mut self) {
+        self.next_commit().await;
+    }
+
+    /// The same, with the commit if that came by the broadcast. If not, the store has what is new.
+    async fn next_commit(&mut self) -> Option<Arc<Committed>> {
+        match &mut self.live {
+            Some(live) => match live.recv().await {
+                Err(RecvError::Closed) => {}
+                heard => return heard.ok(),
+            },
+            None => self.stored.changed().await,
+        }
+        self.live = self.runs.subscribe(&self.id);
+        None
+    }
+}
+
+/// A run that is kept replayed as its journal grows.
+pub struct Follower {
+    runs: Runs,
+    reader: RunReader,
+    changes: RunChanges,
+}
+
 impl Runs {
+    pub fn changes(&self, id: &RunId) -> RunChanges {
+        let (stored, live) = (self.store().watch(Topic::Run(id.clone())), self.live.subscribe(id));
+        RunChanges { id: id.clone(), runs: self.live.clone(), live, stored }
+    }
+
     /// Replays a run, and then follows it. `visit` sees each line, and the run just after it.
     pub async fn follow(
         &self,
         id: &RunId,
         visit: impl FnMut(&Run, &Line),
     ) -> Result<Follower, Error> {
-        let (stored, live) = (self.store().watch(Topic::Run(id.clone())), self.live.subscribe(id));
-        Ok(Follower { runs: self.clone(), reader: self.read(id, visit).await?, live, stored })
+        let changes = self.changes(id);
+        Ok(Follower { runs: self.clone(), reader: self.read(id, visit).await?, changes })
     }
 }
 
@@ -101,25 +133,14 @@ impl Follower {
 
     /// Waits until the run may have changed, and takes in its new lines, if it has any.
     pub async fn next(&mut self, mut visit: impl FnMut(&Run, &Line)) -> Result<(), Error> {
-        let heard = match &mut self.live {
-            Some(live) => live.recv().await,
-            None => {
-                self.stored.changed().await;
-                Err(RecvError::Closed)
-            }
+        let (heard, read) = (self.changes.next_commit().await, self.reader.read);
+        let Some(commit) = heard.filter(|commit| commit.first <= read) else {
+            return self.runs.catch_up(&mut self.reader, visit).await;
         };
-        match heard {
-            Ok(commit) if commit.first <= self.reader.read => {
-                let known = (self.reader.read - commit.first) as usize;
-                return commit
-                    .lines
-                    .iter()
-                    .skip(known)
-                    .try_for_each(|line| self.reader.take(line, &mut visit));
-            }
-            Ok(_) | Err(RecvError::Lagged(_)) => {}
-            Err(RecvError::Closed) => self.live = self.runs.live.subscribe(self.reader.run.id()),
+        for line in commit.lines.iter().skip((read - commit.first) as usize) {
+            self.reader.take(line)?;
+            visit(&self.reader.run, line);
         }
-        self.runs.catch_up(&mut self.reader, visit).await
+        Ok(())
     }
 }

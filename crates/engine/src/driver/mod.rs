@@ -14,7 +14,7 @@ use futures::future::{OptionFuture, try_join_all};
 use jiff::Timestamp;
 use skep_agents::{Host, Letter, Parent, Query, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
-use skep_store::{Lease, Status, Store, Watch};
+use skep_store::{Lease, Status, Watch};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -39,7 +39,7 @@ const MAILBOX: usize = 1024;
 /// A run that this process owns.
 pub struct RunSession {
     run: Run,
-    store: Arc<dyn Store>,
+    runs: Runs,
     lease: Arc<Lease>,
     host: Arc<Host>,
     /// Set if it shares one, and else made when it is needed.
@@ -80,7 +80,7 @@ impl RunSession {
             interrupt: CancellationToken::new(),
             broadcast: runs.live.open(run.id().clone(), length),
             run,
-            store: runs.shared_store(),
+            runs: runs.clone(),
             attempts: Attempts::new(sender, lease.clone()),
             lease,
             epoch: (Timestamp::now(), Instant::now()),
@@ -115,7 +115,7 @@ impl RunSession {
 
     /// Lets go of the run, for another process to drive.
     pub async fn leave(self) -> Result<(), Error> {
-        Ok(self.store.release(&self.lease, 0).await?)
+        Ok(self.runs.store().release(&self.lease, 0).await?)
     }
 
     pub fn run(&self) -> &Run {
@@ -141,7 +141,7 @@ impl RunSession {
             self.roster().dismiss().await;
         }
         let heard = if driven.is_ok() { self.heard } else { 0 };
-        let released = self.store.release(&self.lease, heard).await;
+        let released = self.runs.store().release(&self.lease, heard).await;
         driven.and(released.map_err(Error::from)).map(|()| self.run)
     }
 
@@ -170,7 +170,7 @@ impl RunSession {
                 () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
                 () = self.notes.changed() => {
                     let asked = Instant::now();
-                    self.patiently(|| self.store.verify(&self.lease)).await?;
+                    self.patiently(|| self.runs.store().verify(&self.lease)).await?;
                     self.take_notes().await?;
                     self.allow_for_outage(asked);
                 }
@@ -190,9 +190,9 @@ impl RunSession {
                 }
                 attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
                 () = wake_at(alarm) => {
-                    if self.store.cluster().is_some_and(|cluster| cluster.outage().is_some()) {
+                    if self.runs.store().cluster().is_some_and(|cluster| cluster.outage().is_some()) {
                         let asked = Instant::now();
-                        self.store.verify(&self.lease).await?;
+                        self.runs.store().verify(&self.lease).await?;
                         self.allow_for_outage(asked);
                     }
                 }
@@ -247,15 +247,14 @@ impl RunSession {
     fn await_turn(&self) -> Option<AbortOnDropHandle<thread::ThreadHistory>> {
         let name =
             self.run.opening().thread.as_ref().filter(|_| self.run.is_queued())?.name.clone();
-        let (runs, roster, id) =
-            (Runs::new(self.store.clone()), self.roster().clone(), self.run.id().clone());
+        let (runs, roster, id) = (self.runs.clone(), self.roster().clone(), self.run.id().clone());
         let wait = async move { thread::await_turn(&runs, &roster, &id, &name).await };
         Some(AbortOnDropHandle::new(tokio::spawn(wait)))
     }
 
     /// No result is heard while the store is away, so that time counts towards no timeout.
     fn allow_for_outage(&mut self, asked: Instant) {
-        if (self.is_patient || self.store.cluster().is_some()) && asked.elapsed() >= STALL {
+        if (self.is_patient || self.runs.store().cluster().is_some()) && asked.elapsed() >= STALL {
             self.run.postpone_timeouts(asked.elapsed() + STALL);
         }
     }
@@ -296,7 +295,7 @@ impl RunSession {
 
     /// Takes in the notes that are new, and says whether there were any.
     async fn take_notes(&mut self) -> Result<bool, Error> {
-        let (store, id, heard) = (&self.store, &self.lease.run, self.heard);
+        let (store, id, heard) = (self.runs.store(), &self.lease.run, self.heard);
         let notes = self.patiently(|| store.notes(id, heard)).await?;
         for note in &notes {
             self.heard = note.number;
@@ -330,7 +329,7 @@ impl RunSession {
             if self.run.status().is_final() {
                 crate::recall::learn(self.roster(), &self.run).await.map_err(Error::Memory)?;
             }
-            let (store, lease, run) = (&self.store, &self.lease, &self.run);
+            let (store, lease, run) = (self.runs.store(), &self.lease, &self.run);
             let commit =
                 || store.commit(lease, run.commit_of(lines.iter().map(Line::to_json).collect()));
             self.patiently(commit).await?;
@@ -369,7 +368,7 @@ impl RunSession {
 
     /// Carries effects out side by side, so that their writes share one flush.
     async fn ask_store(&mut self, effects: &[Effect]) -> Result<(), Error> {
-        let (store, lease) = (&*self.store, &*self.lease);
+        let (store, lease) = (self.runs.store(), &*self.lease);
         let mut calls = Vec::new();
         for effect in effects {
             calls.push(self.patiently(move || io_requests::carry_out(store, lease, effect)));

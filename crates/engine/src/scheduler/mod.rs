@@ -156,9 +156,8 @@ impl Run {
     }
 
     /// A stored run as it stood after its first record. [`Self::replay`] takes the rest.
-    pub fn restore(id: RunId, opening: Arc<Opening>, at: Timestamp) -> Result<Self, Problems> {
-        let bundle = Bundle::restore(opening.source.clone())?;
-        Ok(Self { output: Output::default(), ..Self::begin(id, bundle.into(), opening, at) })
+    pub fn restore(id: RunId, bundle: Arc<Bundle>, opening: Arc<Opening>, at: Timestamp) -> Self {
+        Self { output: Output::default(), ..Self::begin(id, bundle, opening, at) }
     }
 
     /// Takes in the next stored record, and asks for nothing to be done.

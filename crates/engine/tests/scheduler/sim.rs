@@ -208,8 +208,8 @@ impl Sim {
         let Some(Line(at, Record::Begun(opening))) = lines.next() else {
             panic!("the journal has no beginning")
         };
-        let mut run =
-            Run::restore(self.run.id().clone(), opening, at).expect("the swarm is restored");
+        let bundle = Bundle::restore(opening.source.clone()).expect("the swarm is restored");
+        let mut run = Run::restore(self.run.id().clone(), bundle.into(), opening, at);
         let trace = lines
             .flat_map(|line| {
                 run.replay(&line).map(|()| run.trace(&line)).expect("a record replays")

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use skep_agents::lock;
 use skep_engine::view::board::Board;
-use skep_engine::{Reader, Run};
+use skep_engine::{Run, RunReader};
 use skep_store::{RunId, RunInfo, Status};
 use tokio::sync::OwnedMutexGuard;
 
@@ -23,7 +23,7 @@ const LIFE: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub(super) struct Watched(Mutex<HashMap<(RunId, Timestamp), CachedRun>>);
 
-type Replay = Arc<tokio::sync::Mutex<Option<(Reader, Board)>>>;
+type Replay = Arc<tokio::sync::Mutex<Option<(RunReader, Board)>>>;
 
 struct CachedRun {
     replay: Replay,
