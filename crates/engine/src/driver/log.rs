@@ -6,24 +6,31 @@ use skep_agents::Host;
 use skep_protocol::{Taint, text};
 
 use crate::Run;
-use crate::journal::{Line, Record};
+use crate::journal::{Line, Record, TaskId};
 
 /// Logs the attempts that will be made again. Their errors have had their secrets masked already.
 pub(super) fn setbacks(run: &Run, lines: &[Line]) {
-    for Line(_, record) in lines {
+    for (at, Line(_, record)) in lines.iter().enumerate() {
         let (task, why, what) = match record {
             Record::Failed { task, error, retry: true } => {
-                (task, error, "has failed, and is tried again")
+                let back_off = run.rest(*task).as_secs_f64();
+                (*task, error, format!("has failed, and is tried again in {back_off:.2} s"))
             }
-            Record::Lost { task, why } => (task, why, "was lost"),
+            Record::Lost { task, why } => (*task, why, "was lost".into()),
             _ => continue,
         };
-        let why = || match run[*task].private {
+        // The start of the next attempt may be in the same commit.
+        let number = || run[task].attempts - u32::from(starts_again(task, &lines[at..]));
+        let why = || match run[task].private {
             Some(_) => Taint::WITHHELD.into(),
             None => text::one_line(&run.redactor().text(why), 300),
         };
-        tracing::info!("an attempt at `{}` {what}: {}", run[*task].address, why());
+        tracing::info!("attempt {} at `{}` {what}: {}", number(), run[task].address, why());
     }
+}
+
+fn starts_again(task: TaskId, lines: &[Line]) -> bool {
+    lines.iter().any(|Line(_, record)| *record == Record::Started { task })
 }
 
 /// Tells the host's filter what a run keeps out of its agents' standard error.

@@ -84,7 +84,7 @@ impl Run {
     }
 
     /// Doubles with each failure. The jitter comes from a hash, so the scheduler needs no dice.
-    fn rest(&self, task: TaskId) -> Duration {
+    pub(crate) fn rest(&self, task: TaskId) -> Duration {
         let failures = self[task].failures;
         let doubled = FIRST_REST.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((

@@ -172,7 +172,7 @@ steps:
         assert_has(&private["error"], &["XYZZY"]);
         site.await_log("r2 failed");
         let log = site.lines("server.log");
-        assert_has(log.concat(), &["an attempt at `t` has failed, and is tried again"]);
+        assert_has(log.concat(), &["attempt 1 at `t` has failed, and is tried again in 0."]);
         for line in log.iter().filter(|line| !line.starts_with("Listening")) {
             let entry: serde_json::Value = serde_json::from_str(line).expect(line);
             assert!(entry["level"].is_string() && !line.contains("XYZZY"), "{line}");
