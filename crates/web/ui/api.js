@@ -46,15 +46,16 @@ export function keepDigits(_, value, { source = "" } = {}) {
 
 /**
  * @param {string} address @param {unknown} [body]
- * @param {{secret?: string | null, reviver?: typeof keepDigits}} options
+ * @param {{secret?: string | null, reviver?: typeof keepDigits, signal?: AbortSignal}} options
  * @returns {Promise<any>}
  */
-async function request(address, body, { secret = session.get(), reviver } = {}) {
+async function request(address, body, { secret = session.get(), reviver, signal } = {}) {
+  const patience = AbortSignal.timeout(PATIENCE_MS);
   const response = await fetch(address, {
     method: body === undefined ? "GET" : "POST",
     headers: { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" },
     body: JSON.stringify(body),
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: signal ? AbortSignal.any([signal, patience]) : patience,
   });
   if (response.status === 401 && secret === session.get()) session.drop();
   const text = await response.text();
@@ -75,6 +76,12 @@ const under = (root) => ({
 export const api = under("ui/api");
 /** The public ones. */
 export const v1 = under("v1");
+/**
+ * A text that changes whenever a run does. The server holds its answer back while that is the one `seen`.
+ * @param {string} run @param {string} [seen] @param {AbortSignal} [signal] @returns {Promise<string>}
+ */
+export const revision = (run, seen, signal) =>
+  request(`ui/api/${spell(["runs", run, "revision"], { seen })}`, undefined, { signal });
 /** The swarms, with every digit of the numbers in their inputs' schemas. @returns {Promise<Swarm[]>} */
 export const exactSwarms = () => request("v1/swarms", undefined, { reviver: keepDigits });
 /** Trades a token for a session. It is sent this once, and not kept. @param {string} token @returns {Promise<string>} */

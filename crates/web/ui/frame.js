@@ -8,6 +8,8 @@ import { empty, form, heading } from "./parts.js";
 import { current, to } from "./route.js";
 
 const PERIOD_MS = 2000;
+/** A view whose data changes all the time is loaded no more often than this. */
+const GAP_MS = 500;
 const NOTICE_MS = 6000;
 
 /** The dashboard, or the console. @type {Site<any>} */
@@ -28,6 +30,8 @@ const page = {
   notice: null,
   /** When the counts were last loaded. */
   counted: 0,
+  /** The data of a view that will hear of its next change. @type {{hash: string, data: unknown, stop: AbortController} | null} */
+  followed: null,
   turn: 0,
   timer: 0,
 };
@@ -122,7 +126,8 @@ function draw(tidies = false) {
 
 /**
  * Gives no content if the browser is not signed in.
- * @param {Route} route @returns {Promise<{title: string, content: (() => Child) | null, period: number}>}
+ * @param {Route} route
+ * @returns {Promise<{title: string, content: (() => Child) | null, period: number, data?: unknown}>}
  */
 async function load(route) {
   const { view } = site.locate(route);
@@ -133,8 +138,9 @@ async function load(route) {
     }
     const { shell } = page;
     if (!view) throw new Refusal(404, "there is no such view");
-    const data = await view.load(route);
+    const data = page.followed?.data ?? (await view.load(route));
     return {
+      data,
       title: view.title(route),
       content: () => view.render(data, route, shell),
       period: view.period?.(data, route) ?? PERIOD_MS,
@@ -156,8 +162,27 @@ async function load(route) {
   }
 }
 
-async function update() {
+/** Keeps a view's data until it has changed, if the view can hear of that. @param {Route} route @param {unknown} data */
+async function follow(route, data) {
+  const { view } = site.locate(route);
+  if (!view?.changed || page.followed || document.hidden) return;
+  const stop = new AbortController();
+  page.followed = { hash: location.hash, data, stop };
+  const gap = new Promise((done) => setTimeout(done, GAP_MS));
+  await Promise.allSettled([view.changed(data, stop.signal), gap]);
+  if (!stop.signal.aborted) update();
+}
+
+/** A browser has only a few connections to one server, so none is left waiting for nothing. */
+function unfollow() {
+  page.followed?.stop.abort();
+  page.followed = null;
+}
+
+/** @param {boolean} isTick Whether only time has passed, so that followed data still holds. */
+async function update(isTick = false) {
   clearTimeout(page.timer);
+  if (!isTick || page.followed?.hash !== location.hash) unfollow();
   const [turn, route] = [++page.turn, current()];
   const loaded = await load(route).catch(() => null);
   if (turn !== page.turn) return;
@@ -171,7 +196,8 @@ async function update() {
     const waiting = page.shell ? site.waiting(page.shell) : 0;
     document.title = `${waiting ? `(${capped(waiting)}) ` : ""}${loaded.title} · ${site.name}`;
   }
-  page.timer = setTimeout(() => document.hidden || update(), loaded?.period ?? PERIOD_MS / 2);
+  if (loaded?.data) follow(route, loaded.data);
+  page.timer = setTimeout(() => document.hidden || update(true), loaded?.period ?? PERIOD_MS / 2);
   const [hadFocus, wasOpen] = [document.activeElement, document.querySelector(".panel")];
   draw(tidies);
   if (hasMoved) scrollTo(0, 0);
@@ -206,7 +232,7 @@ addEventListener("refresh", () => {
   update();
 });
 addEventListener("announce", (event) => notify(/** @type {CustomEvent} */ (event).detail));
-document.addEventListener("visibilitychange", () => document.hidden || update());
+document.addEventListener("visibilitychange", () => (document.hidden ? unfollow() : update()));
 addEventListener("keydown", (event) => {
   const field = document.querySelector("input[type=search]");
   if (

@@ -19,7 +19,9 @@ interface View<Data, Around = Shell> {
   title(route: Route): string;
   load(route: Route): Promise<Data>;
   render(data: Data, route: Route, shell: Around): Child;
-  /** How many milliseconds pass before it is loaded again. Default: 2000. */
+  /** Settles once `data` may be out of date. A view that has this is loaded again only then. */
+  changed?(data: Data, signal: AbortSignal): Promise<unknown>;
+  /** How many milliseconds pass before it is drawn again, and loaded unless it has `changed`. Default: 2000. */
   period?(data: Data, route: Route): number;
 }
 

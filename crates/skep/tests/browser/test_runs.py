@@ -82,6 +82,23 @@ steps:
     assert result["review"] == {"approved": False, "note": "shorter"}
 
 
+def test_a_runs_page_is_loaded_only_when_another_process_changes_the_run(user, page):
+    user.write("swarm.yaml", SWARM)
+    user.start("run", "--id", "r", "--input", "city=Oslo")
+    page.goto(user.ui())
+    page.get_by_role("link", name="r", exact=True).click()
+    expect(node(page, "second")).to_have_class(re.compile("running"))
+    expect(node(page, "aside")).to_have_class(re.compile("succeeded"))
+    page.wait_for_timeout(1000)
+    asked, took = [], node(page, "second").inner_text()
+    page.on("request", lambda request: asked.append(request.url))
+    page.wait_for_timeout(2500)
+    assert [url for url in asked if "/runs/" in url] == []
+    assert node(page, "second").inner_text() != took
+    user.write("go", "")
+    expect(page.locator("header.top .badge")).to_contain_text("succeeded", timeout=5000)
+
+
 def test_a_run_is_resumed_cancelled_and_forked(user, page):
     user.write("swarm.yaml", SWARM)
     runner = user.start("run", "--id", "r", "--input", "city=Oslo")

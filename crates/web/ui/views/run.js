@@ -1,6 +1,6 @@
 // One run: where it stands, its steps, and whichever of them is chosen.
 
-import { api } from "../api.js";
+import { api, revision } from "../api.js";
 import { h } from "../dom.js";
 import { count, duration, hasEnded, spent, took } from "../format.js";
 import {
@@ -135,17 +135,25 @@ function questions({ run, status, has_owner, questions, open_questions }, route,
   ];
 }
 
-/** @type {View<[Overview, Page | null, Detail | null]>} */
+/** @type {View<{seen: string, at: number, parts: [Overview, Page | null, Detail | null]}>} */
 export const run = {
   title: ({ path }) => path[1],
-  load: ({ path, query: { scope, from, step, task, only, skip, asked } }) =>
-    Promise.all([
+  async load({ path, query: { scope, from, step, task, only, skip, asked } }) {
+    // This comes first, so that no part is older than it.
+    const seen = await revision(path[1]);
+    const parts = await Promise.all([
       api.get(path.slice(0, 2), { scope, from, skip_questions: asked }),
       step && !task ? api.get([...path.slice(0, 2), "steps", step], { only, skip }) : null,
       task ? api.get([...path.slice(0, 2), "tasks", task]) : null,
-    ]),
-  period: ([it]) => (hasEnded(it.status) ? 5000 : 500),
-  render([it, page, detail], route, shell) {
+    ]);
+    return { seen, at: Date.now(), parts };
+  },
+  changed: ({ seen, parts: [it] }, signal) => revision(it.run, seen, signal),
+  period: ({ parts: [it] }) => (hasEnded(it.status) ? 5000 : 500),
+  render({ at, parts: [loaded, page, detail] }, route, shell) {
+    // The clock of a run that goes on has moved since it was loaded.
+    const since = ["running", "waiting"].includes(loaded.status) ? Date.now() - at : 0;
+    const it = { ...loaded, now: new Date(Date.parse(loaded.now) + since).toISOString() };
     const chosen = it.pieces.find((piece) => String(piece.step) === route.query.step);
     const panel = detail ? taskPanel(detail, route) : page && stepPanel(chosen, page, route);
     const back =

@@ -27,6 +27,8 @@ use crate::scheduler::state::State;
 pub struct Board {
     /// The run's process has gone without saying so, and so nothing in it runs.
     pub is_orphaned: bool,
+    /// How many lines of the journal it has taken in.
+    pub lines: u64,
     args: HashMap<TaskId, Data>,
     /// The last that each task reported.
     progress: HashMap<TaskId, Data>,
@@ -79,8 +81,8 @@ fn show(run: &Run, value: &Data) -> Option<Shown> {
 
 impl Board {
     /// Takes in the line that the run took in last.
-    pub fn take(&mut self, run: &Run, line: &Line) {
-        let Line(at, record) = line;
+    pub fn take(&mut self, run: &Run, Line(at, record): &Line) {
+        self.lines += 1;
         match record {
             Record::Created { origin, job } => {
                 let task = TaskId(run.tasks.len() as u32 - 1);

@@ -3,6 +3,7 @@
 mod entry;
 mod health;
 mod relay;
+mod revision;
 mod runs;
 mod sessions;
 mod stores;
@@ -57,6 +58,7 @@ pub(super) fn guarded() -> Router<Arc<Server>> {
         .route("/waiting", get(waiting::list))
         .route("/runs", get(runs::list).post(runs::start))
         .route("/runs/{id}", get(runs::show))
+        .route("/runs/{id}/revision", get(revision::next))
         .route("/runs/{id}/steps/{step}", get(runs::step))
         .route("/runs/{id}/tasks/{task}", get(runs::task))
         .route("/runs/{id}/answer", post(runs::answer))

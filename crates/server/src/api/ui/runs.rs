@@ -44,6 +44,11 @@ impl Server {
         Ok(self.runs().store().run(&self.own_run(id).await?).await?)
     }
 
+    /// Whether a process drives the run, or a server would take it up.
+    pub(super) async fn has_owner(&self, info: &RunInfo) -> Result<bool, Problem> {
+        Ok(info.owner.is_some() || self.runs().store().is_served(&info.swarm).await?)
+    }
+
     /// Its own agents for the swarm, or else some for this one run.
     fn agents_for(&self, bundle: &Arc<Bundle>) -> Arc<Served> {
         let own =
@@ -187,7 +192,7 @@ pub(super) async fn show(
         overview: found(overview.await?, "child swarm")?,
         questions,
         open_questions,
-        has_owner: info.owner.is_some() || server.runs().store().is_served(&info.swarm).await?,
+        has_owner: server.has_owner(&info).await?,
         info: labelled(info),
     }))
 }

@@ -75,8 +75,7 @@ impl Server {
                     .unlisted
                     .push(Unlisted { run: info.id.clone(), count: count - questions.len() });
             }
-            let is_stalled = count == 0 && info.status == Status::Waiting && info.owner.is_none();
-            if is_stalled && !self.runs().store().is_served(&info.swarm).await? {
+            if count == 0 && info.status == Status::Waiting && !self.has_owner(info).await? {
                 askers.answered.push(info.id.clone());
                 askers.count += 1;
             }
