@@ -1,14 +1,13 @@
 //! Starts runs for queued events, takes over those without an owner, and drives them all.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::{OptionFuture, join_all};
 use jiff::{SignedDuration, Timestamp};
 use skep_agents::lock;
-use skep_engine::{Error, RunOrder, RunSession};
+use skep_engine::{Error, Run, RunOrder, RunSession};
 use skep_protocol::{Taint, text};
 use skep_runtime::Runtime;
 use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
@@ -33,17 +32,17 @@ struct Stall {
 }
 
 /// Hears of whatever may give a dispatcher something to start.
-pub struct News {
+pub struct Wakeups {
     dispatcher: Arc<Dispatcher>,
     queues: Watch,
     orphans: Watch,
 }
 
-impl News {
-    /// Waits for some. Says whether a run may be there to take over, and not only an event to start.
+impl Wakeups {
+    /// Waits for a wakeup, and says whether a run may be there to take over, and not only an event to start.
     pub async fn next(&mut self) -> bool {
         let dispatcher = &self.dispatcher;
-        let due = lock(&dispatcher.batch_due).take().and_then(|due| {
+        let due = lock(&dispatcher.state).batch_due.take().and_then(|due| {
             due.duration_since(Timestamp::now()).max(SignedDuration::ZERO).try_into().ok()
         });
         tokio::select! {
@@ -53,7 +52,8 @@ impl News {
             () = dispatcher.has_room.notified() => {}
             Some(()) = OptionFuture::from(due.map(sleep)) => {}
         }
-        !lock(&dispatcher.crowded).is_empty() || dispatcher.was_full.swap(false, Ordering::Relaxed)
+        let mut state = lock(&dispatcher.state);
+        !state.crowded.is_empty() || std::mem::take(&mut state.was_full)
     }
 }
 
@@ -62,20 +62,25 @@ pub struct Dispatcher {
     pub(crate) metrics: Metrics,
     /// How many runs it drives at once.
     pub(crate) limit: usize,
-    /// The runs that it drives, each with the queue that it came from.
-    active: Mutex<HashMap<RunId, Option<Queue>>>,
-    stalls: Mutex<HashMap<RunId, Stall>>,
-    /// When the earliest batch that is not full has waited long enough.
-    batch_due: Mutex<Option<Timestamp>>,
-    /// Whether a run has been passed over for want of room.
-    was_full: AtomicBool,
-    /// The queues with runs that wait for room to be taken over.
-    crowded: Mutex<HashSet<Queue>>,
-    /// The agents of files as they were before an edit, for the runs that began with those.
-    older: Mutex<Vec<Arc<Served>>>,
+    state: Mutex<DispatchState>,
     tasks: TaskTracker,
     interrupt: CancellationToken,
     has_room: Notify,
+}
+
+#[derive(Default)]
+struct DispatchState {
+    /// The runs that it drives, each with the queue that it came from.
+    active: HashMap<RunId, Option<Queue>>,
+    stalls: HashMap<RunId, Stall>,
+    /// When the earliest batch that is not full has waited long enough.
+    batch_due: Option<Timestamp>,
+    /// Whether a run has been passed over for want of room.
+    was_full: bool,
+    /// The queues with runs that wait for room to be taken over.
+    crowded: HashSet<Queue>,
+    /// The agents of files as they were before an edit, for the runs that began with those.
+    older: Vec<Arc<Served>>,
 }
 
 /// A place among the active runs, which is free again when this is dropped.
@@ -83,7 +88,7 @@ struct ActiveRunGuard(Arc<Dispatcher>, RunId);
 
 impl Drop for ActiveRunGuard {
     fn drop(&mut self) {
-        lock(&self.0.active).remove(&self.1);
+        lock(&self.0.state).active.remove(&self.1);
         self.0.metrics.active.dec();
         self.0.has_room.notify_one();
     }
@@ -91,18 +96,12 @@ impl Drop for ActiveRunGuard {
 
 impl Dispatcher {
     pub fn new(runtime: Arc<Runtime>, limit: usize) -> Arc<Self> {
-        let (active, stalls, batch_due, was_full, crowded, older, tasks, interrupt, has_room) =
-            Default::default();
+        let (state, tasks, interrupt, has_room) = Default::default();
         Arc::new(Self {
             runtime,
             metrics: Metrics::new(),
             limit,
-            active,
-            stalls,
-            batch_due,
-            was_full,
-            crowded,
-            older,
+            state,
             tasks,
             interrupt,
             has_room,
@@ -110,43 +109,28 @@ impl Dispatcher {
     }
 
     pub fn active(&self) -> usize {
-        lock(&self.active).len()
+        lock(&self.state).active.len()
     }
 
     pub(crate) fn older(&self) -> Vec<Arc<Served>> {
-        lock(&self.older).clone()
+        lock(&self.state).older.clone()
     }
 
     /// Make this before the first look at the store, so that nothing falls in between.
-    pub fn news(self: &Arc<Self>) -> News {
-        let watch = |topic| self.runtime.runs.store().watch(topic);
-        News {
-            dispatcher: self.clone(),
-            queues: watch(Topic::Queues),
-            orphans: watch(Topic::Orphans),
-        }
+    pub fn news(self: &Arc<Self>) -> Wakeups {
+        let store = self.runtime.runs.store();
+        let (queues, orphans) = (store.watch(Topic::Queues), store.watch(Topic::Orphans));
+        Wakeups { dispatcher: self.clone(), queues, orphans }
     }
 
-    /// `None` if it is full, or has the run already.
+    /// Gives `None` if it is full, or has the run already.
     fn place(self: &Arc<Self>, id: &RunId, queue: Option<Queue>) -> Option<ActiveRunGuard> {
-        let mut active = lock(&self.active);
+        let active = &mut lock(&self.state).active;
         (active.len() < self.limit && !active.contains_key(id)).then(|| {
             active.insert(id.clone(), queue);
             self.metrics.active.inc();
             ActiveRunGuard(self.clone(), id.clone())
         })
-    }
-
-    /// Stores a run and drives it. False if there is no room for it.
-    async fn start(
-        self: &Arc<Self>,
-        served: &Arc<Served>,
-        id: RunId,
-        order: RunOrder,
-        queue: Option<Queue>,
-    ) -> Result<bool, Error> {
-        let (runtime, own) = (self.runtime.clone(), id.clone());
-        self.take(served, &id, queue, async move { runtime.start(own, order).await }).await
     }
 
     /// Drives the run that `open` comes to own. False if there is no room, or it has the run already.
@@ -169,7 +153,7 @@ impl Dispatcher {
 
     /// How many more of a trigger's runs may go now.
     fn free(&self, queue: &Queue, trigger: &Trigger) -> usize {
-        let active = lock(&self.active);
+        let active = &lock(&self.state).active;
         let own = active.values().filter(|active| active.as_ref() == Some(queue)).count();
         trigger.concurrency.saturating_sub(own).min(self.limit.saturating_sub(active.len()))
     }
@@ -183,7 +167,7 @@ impl Dispatcher {
         let queue = events::queue(served.swarm(), trigger);
         // A run that has begun goes before one that has not.
         let free =
-            if lock(&self.crowded).contains(&queue) { 0 } else { self.free(&queue, trigger) };
+            if lock(&self.state).crowded.contains(&queue) { 0 } else { self.free(&queue, trigger) };
         // What it has no slot for is left to another node.
         let free = self.runtime.host.slots.as_ref().map_or(free, |slots| free.min(slots.free()));
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
@@ -193,15 +177,13 @@ impl Dispatcher {
         let is_any_ready = !ready.is_empty();
         let (retried, fresh): (Vec<_>, Vec<_>) =
             ready.into_iter().partition(|event| event.failed_batch.is_some());
-        if let Some((wait, first)) = wait.zip(
-            fresh.chunks(size).last().and_then(|batch| batch.iter().map(|event| event.at).min()),
-        ) {
-            let mut earliest = lock(&self.batch_due);
-            *earliest = earliest
-                .iter()
-                .copied()
-                .chain(Some(first + wait.0).filter(|due| *due > Timestamp::now()))
-                .min();
+        let waits_since =
+            fresh.chunks(size).last().and_then(|batch| batch.iter().map(|event| event.at).min());
+        if let Some(due) = waits_since.zip(wait).map(|(since, wait)| since + wait.0)
+            && due > Timestamp::now()
+        {
+            let earliest = &mut lock(&self.state).batch_due;
+            *earliest = Some(earliest.unwrap_or(due).min(due));
         }
         let retries = self.retries(served, trigger, &retried[..free.min(retried.len())]).await?;
         let due =
@@ -209,7 +191,11 @@ impl Dispatcher {
         let due = due.take(free.saturating_sub(retried.len()));
         let orders =
             retries.into_iter().chain(due.flat_map(|batch| events::orders(served, trigger, batch)));
-        let start = |(id, order)| self.start(served, id, order, Some(queue.clone()));
+        let start = async |(id, order): (RunId, RunOrder)| {
+            let (runtime, own) = (self.runtime.clone(), id.clone());
+            let open = async move { runtime.start(own, order).await };
+            self.take(served, &id, Some(queue.clone()), open).await
+        };
         for started in join_all(Vec::from_iter(orders.map(start))).await {
             match started {
                 Ok(_) | Err(Error::Store(skep_store::Error::EventTaken)) => {}
@@ -229,12 +215,15 @@ impl Dispatcher {
         let mut orders = Vec::new();
         for siblings in queued.chunk_by(|one, other| one.failed_batch == other.failed_batch) {
             let Some(id) = &siblings[0].failed_batch else { continue };
+            // The batch is absent if it was pruned just as the event came.
             let batch = self.runtime.runs.load_failed(id).await?.map(Arc::new);
-            orders.extend(
-                siblings
-                    .iter()
-                    .flat_map(|event| events::retry(served, trigger, event, batch.clone())),
-            );
+            for event in siblings {
+                for (id, mut order) in events::orders(served, trigger, std::slice::from_ref(event))
+                {
+                    order.cause.failed_batch = batch.clone();
+                    orders.push((id, order));
+                }
+            }
         }
         Ok(orders)
     }
@@ -246,30 +235,25 @@ impl Dispatcher {
         only: Option<&Trigger>,
     ) -> Result<(), Error> {
         let swarm = &served.swarm().name;
-        lock(&self.stalls).retain(|_, stall| stall.until + LONGEST_REST > Instant::now());
+        lock(&self.state).stalls.retain(|_, stall| stall.until + LONGEST_REST > Instant::now());
         let orphans = self.runtime.runs.store().orphans(swarm).await?;
-        lock(&self.crowded).retain(|queue| queue.swarm != *swarm);
+        lock(&self.state).crowded.retain(|queue| queue.swarm != *swarm);
         for (id, name) in orphans {
-            let trigger = only
-                .into_iter()
-                .chain(&served.swarm().triggers)
-                .find(|trigger| Some(&trigger.name) == name.as_ref());
-            if only.is_some_and(|trigger| name.as_ref() != Some(&trigger.name))
-                || lock(&self.stalls).get(&id).is_some_and(|stall| stall.until > Instant::now())
-            {
+            let is_own = |trigger: &&Trigger| Some(&trigger.name) == name.as_ref();
+            let rests_until = lock(&self.state).stalls.get(&id).map(|stall| stall.until);
+            if only.is_some_and(|only| !is_own(&only)) || rests_until > Some(Instant::now()) {
                 continue;
             }
+            let trigger = only.or_else(|| served.swarm().triggers.iter().find(is_own));
             let queue = name.map(|trigger| Queue { swarm: swarm.clone(), trigger });
-            if let Some((queue, _)) = queue
-                .as_ref()
-                .zip(trigger)
-                .filter(|(queue, trigger)| self.free(queue, trigger) == 0)
+            if let Some((queue, trigger)) = queue.as_ref().zip(trigger)
+                && self.free(queue, trigger) == 0
             {
-                lock(&self.crowded).insert(queue.clone());
+                lock(&self.state).crowded.insert(queue.clone());
                 continue;
             }
             let Some(place) = self.place(&id, queue) else {
-                self.was_full.store(true, Ordering::Relaxed);
+                lock(&self.state).was_full = true;
                 continue;
             };
             match self.runtime.resume(&id).await {
@@ -290,18 +274,17 @@ impl Dispatcher {
     /// Says what this node lacks for a run of another version of the file than it has.
     fn lacks(&self, served: &Served, session: &RunSession) -> Option<String> {
         self.runtime.host.fabric.peers.as_ref()?;
-        let other = Some(session.run().bundle())
-            .filter(|bundle| bundle.stored().0 != served.bundle().stored().0);
+        let other = Some(session.run().bundle()).filter(|bundle| !served.is_of(bundle));
         skep_agents::lacks(other?, &self.runtime.host.environment)
     }
 
     /// Leaves a run alone for a while. Its reason is logged and journaled once.
     async fn give_up(&self, id: &RunId, why: String) {
-        let earlier = lock(&self.stalls).remove(id);
+        let earlier = lock(&self.state).stalls.remove(id);
         let rest = earlier.as_ref().map_or(FIRST_REST, |stall| LONGEST_REST.min(stall.rest * 2));
         let is_new = earlier.is_none_or(|stall| stall.why != why);
-        lock(&self.stalls)
-            .insert(id.clone(), Stall { why: why.clone(), rest, until: Instant::now() + rest });
+        let stall = Stall { why: why.clone(), rest, until: Instant::now() + rest };
+        lock(&self.state).stalls.insert(id.clone(), stall);
         if is_new {
             tracing::warn!("{id} cannot go on, and is tried again now and then: {why}");
             // The store itself may be the reason, or another process may have the run by now.
@@ -323,38 +306,27 @@ impl Dispatcher {
     }
 
     /// A run keeps the file that it began with, and shares its agents with the others that did.
-    async fn drive(
-        &self,
-        served: &Arc<Served>,
-        session: RunSession,
-    ) -> Result<skep_engine::Run, Error> {
+    async fn drive(&self, served: &Arc<Served>, session: RunSession) -> Result<Run, Error> {
         let bundle = session.run().bundle();
         let version = {
-            let mut older = lock(&self.older);
-            let known = [served]
-                .into_iter()
-                .chain(&*older)
-                .find(|version| version.bundle().stored().0 == bundle.stored().0);
-            known.cloned().unwrap_or_else(|| {
-                older
-                    .push_mut(Served::new(bundle.clone(), self.runtime.host.clone()).into())
-                    .clone()
-            })
+            let older = &mut lock(&self.state).older;
+            let known = [served].into_iter().chain(&*older).find(|known| known.is_of(bundle));
+            let fresh = || Served::new(bundle.clone(), self.runtime.host.clone()).into();
+            known.cloned().unwrap_or_else(|| older.push_mut(fresh()).clone())
         };
         let driven =
             self.runtime.drive_unattended(session, version.roster.clone(), &self.interrupt).await;
         drop(version);
-        let unused = Vec::from_iter(
-            lock(&self.older).extract_if(.., |version| Arc::strong_count(version) == 1),
-        );
+        let is_unused = |version: &mut Arc<Served>| Arc::strong_count(version) == 1;
+        let unused = Vec::from_iter(lock(&self.state).older.extract_if(.., is_unused));
         join_all(unused.iter().map(|version| version.dismiss())).await;
         driven
     }
 
     /// A run that goes well is only counted: there may be thousands in a second.
-    fn report(&self, served: &Served, run: &skep_engine::Run) {
+    fn report(&self, served: &Served, run: &Run) {
         let (id, status) = (run.id(), run.status());
-        lock(&self.stalls).remove(id);
+        lock(&self.state).stalls.remove(id);
         if status.is_final() {
             self.metrics.ended(&served.handle, run);
         }
@@ -376,9 +348,7 @@ impl Dispatcher {
                 };
                 tracing::info!("{id} failed{next}: {error}");
             }
-            Status::Waiting => {
-                tracing::info!("{id} waits for a person: `skep runs show {id}`");
-            }
+            Status::Waiting => tracing::info!("{id} waits for a person: `skep runs show {id}`"),
             Status::Interrupted => tracing::info!("{id} is interrupted, and can be resumed"),
             _ => {}
         }

@@ -1,9 +1,7 @@
 //! What a trigger makes of an event: first an entry of its queue, and later a run.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
-use skep_engine::{Cause, FailedRun, Redactor, RunOrder};
+use skep_engine::{Cause, Redactor, RunOrder};
 use skep_protocol::{Data, Taint, value};
 use skep_store::{Delivery, Event, Queue, Queued, RunId};
 use skep_swarm::{Name, Swarm, Template, Trigger};
@@ -32,13 +30,8 @@ pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
 }
 
 pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Delivery {
-    Delivery {
-        queue: queue(swarm, trigger),
-        capacity: trigger.capacity,
-        events,
-        cursor: None,
-        retries_failed: false,
-    }
+    let (queue, capacity) = (queue(swarm, trigger), trigger.capacity);
+    Delivery { queue, capacity, events, cursor: None, retries_failed: false }
 }
 
 fn render(field: &str, template: &Option<Template>, data: &Data) -> Result<Option<Data>, String> {
@@ -56,16 +49,19 @@ fn plan(swarm: &Swarm, trigger: &Trigger, data: &Data) -> Result<(Data, Option<S
 }
 
 impl Arrival {
+    /// An event from outside, which is not private and which no run has set off.
+    pub fn new(id: String, data: Data) -> Self {
+        Self { id, data, private: None, hops: 0 }
+    }
+
     /// Refuses an event that no run could be made of, so that its sender hears why.
     pub fn check(&self, swarm: &Swarm, trigger: &Trigger) -> Result<Event, String> {
         value::measure(&self.data).map_err(|why| why.to_string())?;
         let alone =
             if trigger.batch.is_some() { Data::new(json!([self.data])) } else { self.data.clone() };
         plan(swarm, trigger, &alone)?;
-        Ok(Event {
-            digest: Some(value::digest(&self.data)[..16].to_owned()),
-            ..self.label(trigger)?
-        })
+        let digest = Some(value::digest(&self.data)[..16].to_owned());
+        Ok(Event { digest, ..self.label(trigger)? })
     }
 
     fn label(&self, trigger: &Trigger) -> Result<Event, String> {
@@ -76,46 +72,32 @@ impl Arrival {
                 Err(format!("`{field}` must be text or a number, but is {}", value::kind(other)))
             }
         };
-        let (id, key) = (
-            word("id", &trigger.id)?.unwrap_or_else(|| self.id.clone()),
-            word("key", &trigger.key)?,
-        );
+        let id = word("id", &trigger.id)?.unwrap_or_else(|| self.id.clone());
+        let key = word("key", &trigger.key)?;
         if id.is_empty() || id.len().max(key.as_ref().map_or(0, String::len)) > MAX_ID_BYTES {
             return Err(format!("an event's id and key are 1 to {MAX_ID_BYTES} bytes"));
         }
         let priority = word("priority", &trigger.priority)?.map(|priority| priority.parse());
         let priority =
             priority.transpose().map_err(|_| "`priority` must be a whole number")?.unwrap_or(0);
-        Ok(Event {
-            id,
-            key,
-            priority,
-            data: self.data.clone(),
-            private: self.private.clone(),
-            hops: self.hops,
-            ..Event::default()
-        })
+        Ok(Event { id, key, priority, ..self.clone().into_event() })
+    }
+
+    fn into_event(self) -> Event {
+        let Self { id, data, private, hops } = self;
+        Event { id, data, private, hops, ..Event::default() }
     }
 
     /// Takes in an event that has no sender to refuse it to. If it is at fault, its run will say so.
     /// It has no digest either, since nobody could be told that its id came before with other data.
     pub(crate) fn admit(self, trigger: &Trigger) -> Event {
-        self.label(trigger).unwrap_or(Event {
-            id: self.id,
-            data: self.data,
-            private: self.private,
-            hops: self.hops,
-            ..Event::default()
-        })
+        self.label(trigger).unwrap_or_else(|_| self.into_event())
     }
 }
 
 /// The id of the run that an event starts, or of the batch that it heads.
-fn run_id(
-    trigger: &str,
-    Queued { number, event, failed_batch, .. }: &Queued,
-    shows_id: bool,
-) -> RunId {
+fn run_id(trigger: &str, queued: &Queued, shows_id: bool) -> RunId {
+    let Queued { number, event, failed_batch, .. } = queued;
     let is_plain = |c: &char| c.is_ascii_alphanumeric() || "_-".contains(*c);
     let shown =
         event.id.chars().filter(|character| is_plain(character) && shows_id).take(SHOWN_ID_BYTES);
@@ -135,35 +117,21 @@ pub(crate) fn orders(
     trigger: &Trigger,
     batch: &[Queued],
 ) -> Vec<(RunId, RunOrder)> {
+    let arrival =
+        |Queued { event, .. }: &Queued| Arrival::new(event.id.clone(), event.data.clone());
     // A single event is checked by making its run.
     if let (None, [only]) = (trigger.batch, batch) {
-        let Event { id, data, .. } = only.event.clone();
-        let fault = (Arrival { id, data, private: None, hops: 0 }).label(trigger).err();
+        let fault = arrival(only).label(trigger).err();
         return order(served, trigger, &[only], fault).into_iter().collect();
     }
     let (mut orders, mut fit) = (Vec::new(), Vec::new());
     for queued in batch {
-        let Event { id, data, .. } = queued.event.clone();
-        match (Arrival { id, data, private: None, hops: 0 }).check(served.swarm(), trigger) {
+        match arrival(queued).check(served.swarm(), trigger) {
             Ok(_) => fit.push(queued),
             Err(why) => orders.extend(order(served, trigger, &[queued], Some(why))),
         }
     }
     orders.extend(order(served, trigger, &fit, None));
-    orders
-}
-
-/// The run for one event of a failed batch. That batch is absent if it was pruned just as the event came.
-pub(crate) fn retry(
-    served: &Served,
-    trigger: &Trigger,
-    event: &Queued,
-    batch: Option<Arc<FailedRun>>,
-) -> Vec<(RunId, RunOrder)> {
-    let mut orders = orders(served, trigger, std::slice::from_ref(event));
-    for (_, order) in &mut orders {
-        order.cause.failed_batch = batch.clone();
-    }
     orders
 }
 
@@ -198,21 +166,16 @@ fn order(
     let concealed = Vec::from_iter(batch.iter().flat_map(|queued| redacted(queued)));
     redactor.extend(concealed.iter().cloned());
     let shows_id = private.is_none() && redactor.text(&first.event.id) == first.event.id;
+    let ids = batch.iter().map(|queued| queued.event.id.clone());
     let cause = Cause {
         events: batch.iter().map(|queued| queued.number).collect(),
         hops: batch.iter().map(|queued| queued.event.hops).max().unwrap_or(0),
-        batch: batch
-            .iter()
-            .filter(|_| trigger.batch.is_some())
-            .map(|queued| queued.event.id.clone())
-            .collect(),
+        batch: if trigger.batch.is_some() { ids.collect() } else { Vec::new() },
         failed_batch: None,
         concealed,
         private,
         fault,
     };
-    Some((
-        run_id(&trigger.name, first, shows_id),
-        RunOrder { goal, cause, ..RunOrder::new(served.bundle().clone(), inputs) },
-    ))
+    let order = RunOrder { goal, cause, ..RunOrder::new(served.bundle().clone(), inputs) };
+    Some((run_id(&trigger.name, first, shows_id), order))
 }

@@ -15,7 +15,7 @@ mod swarms;
 pub mod tokens;
 
 pub use api::{Listener, RelayAccess, RelayRequest, openapi};
-pub use dispatch::{Dispatcher, News};
+pub use dispatch::{Dispatcher, Wakeups};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
-pub use swarms::{ADDED_SETTING, Loader, Served};
+pub use swarms::{ADDED_SETTING, Served, SwarmReader};

@@ -14,7 +14,7 @@ const ADVERT_PERIOD: Duration = Duration::from_millis(100);
 
 impl Server {
     pub(crate) fn peers(&self) -> Option<&Arc<Peers>> {
-        self.dispatcher.runtime.host.fabric.peers.as_ref()
+        self.host().fabric.peers.as_ref()
     }
 
     /// What keeps this node from taking the swarm's runs. A server that is alone takes them anyway.
@@ -31,14 +31,14 @@ impl Server {
             runs: self.dispatcher.active(),
             ..Standing::default()
         };
-        peers.advertise(&self.dispatcher.runtime.host, self.rosters(), standing).await
+        peers.advertise(self.host(), self.rosters(), standing).await
     }
 
     fn rosters(&self) -> Vec<Arc<Roster>> {
         self.swarms().iter().map(|served| served.roster.clone()).collect()
     }
 
-    /// Goes on until the server stops.
+    /// Takes part in the cluster until the server stops.
     pub(crate) async fn take_part(&self, url: &str) {
         let Some(peers) = self.peers() else { return };
         let tell = async {
@@ -49,9 +49,12 @@ impl Server {
                 for served in self.swarms() {
                     let (handle, lacks) = (&served.handle, self.lacks(&served));
                     if known.insert(handle.clone(), lacks.clone()).flatten() != lacks {
-                        tracing::warn!("{}", lacks.map_or(format!("{handle}: this node takes its runs now"), |what| {
-                            format!("{handle}: this node leaves its runs to others, as it lacks {what}")
-                        }));
+                        match lacks {
+                            None => tracing::warn!("{handle}: this node takes its runs now"),
+                            Some(what) => tracing::warn!(
+                                "{handle}: this node leaves its runs to others, as it lacks {what}"
+                            ),
+                        }
                     }
                 }
                 // Its runs are safe in the store, and it has been told to go.
@@ -61,7 +64,7 @@ impl Server {
                 sleep(ADVERT_PERIOD).await;
             }
         };
-        let take_tasks = peers.run(&self.dispatcher.runtime.host, || self.rosters());
+        let take_tasks = peers.run(self.host(), || self.rosters());
         let both = async { tokio::join!(tell, take_tasks) };
         self.stopping.run_until_cancelled(both).await;
         peers.leave().await;

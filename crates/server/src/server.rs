@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
+use skep_agents::Host;
 use skep_engine::{Error, Run, Runs};
 use skep_runtime::Runtime;
-use skep_store::Topic;
+use skep_store::{Store, Topic};
 use skep_swarm::Bundle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Dispatcher, Listener, Loader, RelayAccess, Served, sources};
+use crate::{Dispatcher, Listener, RelayAccess, Served, SwarmReader, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -27,7 +28,7 @@ const BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub paths: Vec<PathBuf>,
-    pub load: Loader,
+    pub load: SwarmReader,
     /// Reads a run's swarm as its file is now, for a fork.
     pub load_again: fn(&Run) -> Result<Arc<Bundle>, String>,
     pub relay_access: RelayAccess,
@@ -56,12 +57,7 @@ pub struct Server {
 impl Server {
     pub fn new(runtime: Arc<Runtime>, settings: Settings) -> Result<Arc<Self>, String> {
         Ok(Arc::new(Self {
-            swarms: Swarms::open(
-                &settings.paths,
-                settings.load,
-                settings.added.clone(),
-                runtime.host.clone(),
-            )?,
+            swarms: Swarms::open(&settings, runtime.host.clone())?,
             dispatcher: Dispatcher::new(runtime, settings.max_runs),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
@@ -75,13 +71,31 @@ impl Server {
         self.dispatcher.runtime.clone()
     }
 
-    /// If not, it only shows the dashboard: it starts no run unasked, and sees the whole store.
+    /// Whether it is `skep serve`. If not, it only shows the dashboard: it starts no run unasked, and sees the whole store.
     pub(crate) fn serves(&self) -> bool {
-        self.dispatcher.runtime.host.is_serving()
+        self.host().is_serving()
     }
 
     pub fn swarms(&self) -> Vec<Arc<Served>> {
         self.swarms.all()
+    }
+
+    /// The swarm that it has under this name in the store.
+    pub(crate) fn served_as(&self, name: &str) -> Option<Arc<Served>> {
+        self.swarms().into_iter().find(|served| served.swarm().name == name)
+    }
+
+    /// A server shows only its own swarms' runs and spaces, and `skep ui` those of any.
+    pub(crate) fn may_show(&self, swarm: &str) -> bool {
+        !self.serves() || self.served_as(swarm).is_some()
+    }
+
+    pub(crate) fn host(&self) -> &Arc<Host> {
+        &self.dispatcher.runtime.host
+    }
+
+    pub(crate) fn store(&self) -> &dyn Store {
+        self.runs().store()
     }
 
     pub(crate) fn runs(&self) -> &Runs {
@@ -92,7 +106,7 @@ impl Server {
     pub async fn announce(&self, url: &str) -> Result<(), Error> {
         self.advertise(url).await?;
         for served in self.swarms() {
-            self.runs().store().serve(&served.swarm().name).await?;
+            self.store().serve(&served.swarm().name).await?;
             self.look(&served).await?;
         }
         Ok(())
@@ -154,7 +168,7 @@ impl Server {
         if !self.serves() {
             return;
         }
-        let (mut spaces, mut last_fault) = (self.runs().store().watch(Topic::Spaces), None);
+        let (mut spaces, mut last_fault) = (self.store().watch(Topic::Spaces), None);
         loop {
             let (mut outcome, mut is_behind) = (Ok(()), false);
             for served in self.swarms() {
@@ -164,10 +178,9 @@ impl Server {
             self.note_fault(outcome, &mut last_fault).await;
             if !is_behind {
                 // Every slot of a schedule is on a full second.
-                let past_second = Duration::from_nanos(
-                    Timestamp::now().subsec_nanosecond().unsigned_abs().into(),
-                );
-                let _ = timeout(Duration::from_secs(1) - past_second, spaces.changed()).await;
+                let past_second = Timestamp::now().subsec_nanosecond().unsigned_abs();
+                let rest = Duration::from_secs(1) - Duration::new(0, past_second);
+                let _ = timeout(rest, spaces.changed()).await;
             }
             sleep(SOURCE_GAP).await;
         }
@@ -202,7 +215,7 @@ impl Server {
     async fn look(&self, served: &Served) -> Result<bool, Error> {
         let mut has_moved = false;
         for trigger in &served.swarm().triggers {
-            let found = sources::poll(self.runs().store(), served.swarm(), trigger).await?;
+            let found = sources::poll(self.store(), served.swarm(), trigger).await?;
             has_moved |= found.is_some();
             if let Some(found @ 1..) = found {
                 self.dispatcher.metrics.heard(&served.handle, &trigger.name, "accepted", found);
@@ -215,14 +228,14 @@ impl Server {
         loop {
             sleep(RELOAD_PERIOD).await;
             self.swarms.reload().await;
-            self.dashboard.tidy();
+            self.dashboard.replays.tidy();
         }
     }
 
     async fn prune(&self) {
         let Some(retention) = self.settings.retention else { return };
         loop {
-            if let Err(why) = self.runs().store().prune(Timestamp::now() - retention).await {
+            if let Err(why) = self.store().prune(Timestamp::now() - retention).await {
                 tracing::error!("cannot prune: {why}");
             }
             sleep(retention.clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;

@@ -28,52 +28,47 @@ pub(crate) async fn poll(
         EventSource::Shared(_) => "shared",
     };
     let Backlog { depth, cursor } = store.backlog(&events::queue(swarm, trigger)).await?;
-    let (events, at) = match (
-        &trigger.source,
-        cursor.filter(|cursor| cursor.source == source).map(|cursor| cursor.at),
-    ) {
+    let cursor = cursor.filter(|cursor| cursor.source == source).map(|cursor| cursor.at);
+    let (events, at) = match (&trigger.source, cursor) {
         (EventSource::Cron(schedule), at) => {
-            let (arrivals, at) = slot(schedule, at, Timestamp::now());
-            (arrivals.into_iter().map(|arrival| arrival.admit(trigger)).collect(), at)
+            let (arrival, at) = slot(schedule, at, Timestamp::now());
+            (Vec::from_iter(arrival.map(|arrival| arrival.admit(trigger))), at)
         }
         (EventSource::Shared(glob), Some(at)) => {
             let mut changes = store.history(&swarm.name, None, at as u64).await?;
             changes.truncate(trigger.capacity.saturating_sub(depth) as usize);
             let at = changes.last().map(|change| change.position as i64);
-            (
-                changes
-                    .into_iter()
-                    .filter_map(|written| change(swarm, glob, trigger, written))
-                    .collect(),
-                at,
-            )
+            let event = |written| change(swarm, glob, trigger, written);
+            (changes.into_iter().filter_map(event).collect(), at)
         }
         _ => (Vec::new(), Some(store.position(&swarm.name).await? as i64)),
     };
-    let cursor = at.map(|at| Cursor { source: source.into(), at });
-    if cursor.is_none() {
-        return Ok(None);
-    }
-    match store.enqueue(vec![Delivery { cursor, ..events::delivery(swarm, trigger, events) }]).await
-    {
+    let Some(at) = at else { return Ok(None) };
+    let cursor = Some(Cursor { source: source.into(), at });
+    let delivery = Delivery { cursor, ..events::delivery(swarm, trigger, events) };
+    match store.enqueue(vec![delivery]).await {
         Err(Error::QueueFull { .. }) => Ok(None),
         outcome => Ok(Some(outcome?.concat().into_iter().filter(|is_new| *is_new).count())),
     }
 }
 
 /// Only the latest of the slots that were missed is made up for.
-fn slot(schedule: &Schedule, cursor: Option<i64>, now: Timestamp) -> (Vec<Arrival>, Option<i64>) {
-    let Some(cursor) = cursor else { return (Vec::new(), Some(now.as_second())) };
+fn slot(
+    schedule: &Schedule,
+    cursor: Option<i64>,
+    now: Timestamp,
+) -> (Option<Arrival>, Option<i64>) {
+    let Some(cursor) = cursor else { return (None, Some(now.as_second())) };
     // A cursor never goes back, so until the clock is there again, the ids alone keep slots apart.
     let is_astray = cursor > now.as_second() + CORRECTION_SECONDS;
     let cursor = if is_astray { now.as_second() - LOOK_BACK_SECONDS } else { cursor };
     let first = Timestamp::from_second(cursor).ok().and_then(|last| schedule.next(last));
-    let Some(first) = first.filter(|slot| *slot <= now) else { return (Vec::new(), None) };
+    let Some(first) = first.filter(|slot| *slot <= now) else { return (None, None) };
     let is_last = schedule.next(first).is_none_or(|next| next > now);
     let slot = if is_last { first } else { schedule.latest(now).unwrap_or(first).max(first) };
     let (id, data) =
         (slot.strftime("%Y%m%dT%H%M%SZ").to_string(), json!({ "at": schedule.spell(slot) }));
-    (vec![Arrival { id, data: data.into(), private: None, hops: 0 }], Some(slot.as_second()))
+    (Some(Arrival::new(id, data.into())), Some(slot.as_second()))
 }
 
 /// What a trigger's own runs write does not set it off again.
@@ -86,11 +81,7 @@ fn change(swarm: &Swarm, glob: &Glob, trigger: &Trigger, mut change: Version) ->
     }
     let is_listed = change.key.as_str().rsplit('/').next().is_some_and(|name| swarm.redacts(name));
     let (hops, is_redacted) = (change.hops, change.is_redacted || is_listed);
-    let arrival = Arrival {
-        id: change.position.to_string(),
-        data: value::json(change).into(),
-        private,
-        hops,
-    };
+    let id = change.position.to_string();
+    let arrival = Arrival { id, data: value::json(change).into(), private, hops };
     Some(Event { is_redacted, ..arrival.admit(trigger) })
 }

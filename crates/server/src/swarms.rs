@@ -8,11 +8,13 @@ use std::time::SystemTime;
 use skep_agents::{Host, Roster, lock};
 use skep_swarm::{Bundle, Swarm};
 
+use crate::Settings;
+
 /// Under which a cluster's store has the added agents.
 pub const ADDED_SETTING: &str = "agents";
 
 /// Reads and checks the swarm at a path.
-pub type Loader = fn(&Path) -> Result<Arc<Bundle>, String>;
+pub type SwarmReader = fn(&Path) -> Result<Arc<Bundle>, String>;
 
 /// One version of a swarm, with the agents that its runs share.
 pub struct Served {
@@ -42,6 +44,11 @@ impl Served {
         self.bundle().main()
     }
 
+    /// Whether it was made from the same files as this bundle.
+    pub(crate) fn is_of(&self, bundle: &Bundle) -> bool {
+        self.bundle().stored().0 == bundle.stored().0
+    }
+
     pub async fn dismiss(&self) {
         self.roster.dismiss().await;
     }
@@ -56,10 +63,8 @@ impl Served {
         let about = |path: PathBuf| {
             path.metadata().ok().and_then(|file| Some((file.modified().ok()?, file.len())))
         };
-        BTreeSet::from_iter(files.chain(manifests).chain(listed).chain([more.into()]))
-            .into_iter()
-            .map(about)
-            .collect()
+        let paths = BTreeSet::from_iter(files.chain(manifests).chain(listed).chain([more.into()]));
+        paths.into_iter().map(about).collect()
     }
 }
 
@@ -73,10 +78,10 @@ struct ServedFile {
 }
 
 pub(crate) struct Swarms {
-    slots: Mutex<Vec<ServedFile>>,
+    files: Mutex<Vec<ServedFile>>,
     /// Replaced versions, until their last runs have let go of them.
     retired: Mutex<Vec<Arc<Served>>>,
-    load: Loader,
+    load: SwarmReader,
     /// Where the user's added agents are.
     added: PathBuf,
     /// What a cluster has in their place, as it was last read.
@@ -85,15 +90,11 @@ pub(crate) struct Swarms {
 }
 
 impl Swarms {
-    pub(crate) fn open(
-        paths: &[PathBuf],
-        load: Loader,
-        added: PathBuf,
-        host: Arc<Host>,
-    ) -> Result<Self, String> {
-        let (slots, retired, setting) = Default::default();
-        let swarms = Self { slots, retired, load, added, setting, host };
-        for path in paths {
+    pub(crate) fn open(settings: &Settings, host: Arc<Host>) -> Result<Self, String> {
+        let (files, retired, setting) = Default::default();
+        let (load, added) = (settings.load, settings.added.clone());
+        let swarms = Self { files, retired, load, added, setting, host };
+        for path in &settings.paths {
             let served = swarms.read(path)?;
             let is_twin = |other: &&Arc<Served>| {
                 other.handle == served.handle || other.swarm().name == served.swarm().name
@@ -105,11 +106,7 @@ impl Swarms {
                     served.handle
                 ));
             }
-            lock(&swarms.slots).push(ServedFile {
-                stamp: served.stamp(&swarms.added),
-                served: served.into(),
-                fault: None,
-            });
+            lock(&swarms.files).push(swarms.file_of(served));
         }
         Ok(swarms)
     }
@@ -118,8 +115,12 @@ impl Swarms {
         Ok(Served::new((self.load)(path)?, self.host.clone()))
     }
 
+    fn file_of(&self, served: Served) -> ServedFile {
+        ServedFile { stamp: served.stamp(&self.added), served: served.into(), fault: None }
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Served>> {
-        lock(&self.slots).iter().map(|slot| slot.served.clone()).collect()
+        lock(&self.files).iter().map(|file| file.served.clone()).collect()
     }
 
     pub(crate) fn retired(&self) -> Vec<Arc<Served>> {
@@ -129,12 +130,12 @@ impl Swarms {
     /// Takes in the files that have changed, and ends the agents of versions that no run has any more.
     pub(crate) async fn reload(&self) {
         let has_others = self.has_other_agents().await;
-        for slot in lock(&self.slots).iter_mut() {
-            let stamp = slot.served.stamp(&self.added);
-            if std::mem::replace(&mut slot.stamp, stamp) != slot.stamp || slot.fault.is_some() {
-                self.renew(slot, true);
+        for file in lock(&self.files).iter_mut() {
+            let stamp = file.served.stamp(&self.added);
+            if std::mem::replace(&mut file.stamp, stamp) != file.stamp || file.fault.is_some() {
+                self.renew(file, true);
             } else if has_others {
-                self.renew(slot, false);
+                self.renew(file, false);
             }
         }
         // Another node's task holds only the roster.
@@ -155,24 +156,25 @@ impl Swarms {
     }
 
     /// Unless it `is_edited`, a swarm that comes out the same is left as it is.
-    fn renew(&self, slot: &mut ServedFile, is_edited: bool) {
-        let (old, handle) = (slot.served.clone(), slot.served.handle.clone());
-        let read = self.read(&old.swarm().path).and_then(|new| match new.swarm().name == old.swarm().name {
+    fn renew(&self, file: &mut ServedFile, is_edited: bool) {
+        let (old, handle) = (file.served.clone(), file.served.handle.clone());
+        let renamed =
+            "its `name` has changed, and its runs and queues go by that; restart the server";
+        let keeps_name = |new: Served| match new.swarm().name == old.swarm().name {
             true => Ok(new),
-            false => Err("its `name` has changed, and its runs and queues go by that; restart the server".into()),
-        });
-        match read {
-            Ok(new) if !is_edited && new.bundle().stored().0 == old.bundle().stored().0 => {}
+            false => Err(renamed.into()),
+        };
+        match self.read(&old.swarm().path).and_then(keeps_name) {
+            Ok(new) if !is_edited && new.is_of(old.bundle()) => {}
             Ok(new) => {
-                *slot =
-                    ServedFile { stamp: new.stamp(&self.added), served: new.into(), fault: None };
+                *file = self.file_of(new);
                 lock(&self.retired).push(old);
                 tracing::info!("{handle}: reloaded");
             }
-            Err(why) if slot.fault.as_ref() == Some(&why) => {}
+            Err(why) if file.fault.as_ref() == Some(&why) => {}
             Err(why) => tracing::warn!(
                 "{handle}: the version before this edit stays: {}",
-                slot.fault.insert(why)
+                file.fault.insert(why)
             ),
         }
     }

@@ -15,6 +15,12 @@ interface Route {
   query: Record<string, string>;
 }
 
+/** One page of a list. */
+interface Paged<Row> {
+  rows: Row[];
+  has_more: boolean;
+}
+
 interface View<Data, Around = Shell> {
   title(route: Route): string;
   load(route: Route): Promise<Data>;

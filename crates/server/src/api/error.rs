@@ -16,6 +16,8 @@ use skep_agents::lock;
 use skep_protocol::{Failure, Refusal};
 use utoipa::ToSchema;
 
+const SPELL: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Code {
@@ -37,9 +39,22 @@ pub(super) struct Problem {
     pub(super) message: String,
 }
 
+pub(super) type JsonResult<T> = Result<Json<T>, Problem>;
+
 impl Code {
     pub(super) fn because(self, message: impl ToString) -> Problem {
         Problem { code: self, message: message.to_string() }
+    }
+}
+
+impl Problem {
+    pub(super) fn invalid(why: impl ToString) -> Self {
+        Code::Invalid.because(why)
+    }
+
+    /// Says that there is no `what` called `name`, and offers the nearest of the `known` names.
+    pub(super) fn unknown(what: &str, name: &str, known: impl Iterator<Item: AsRef<str>>) -> Self {
+        Code::NotFound.because(skep_swarm::unknown(what, name, known))
     }
 }
 
@@ -72,20 +87,14 @@ struct Outage(String);
 
 /// Logs why requests fail for no fault of their own, once for each spell of one cause.
 #[derive(Clone, Default)]
-pub(super) struct OutageLog {
-    latest: Arc<Mutex<Option<(String, Instant)>>>,
-}
+pub(super) struct OutageLog(Arc<Mutex<Option<(String, Instant)>>>);
 
 impl OutageLog {
-    const SPELL: Duration = Duration::from_secs(60);
-
     pub(super) async fn note(State(this): State<Self>, response: Response) -> Response {
         if let Some(Outage(cause)) = response.extensions().get() {
-            let mut latest = lock(&this.latest);
-            if !latest
-                .as_ref()
-                .is_some_and(|(said, at)| said == cause && at.elapsed() < Self::SPELL)
-            {
+            let mut latest = lock(&this.0);
+            let is_recent = |(said, at): &(String, Instant)| said == cause && at.elapsed() < SPELL;
+            if !latest.as_ref().is_some_and(is_recent) {
                 tracing::error!("a request has failed: {cause}");
                 *latest = Some((cause.clone(), Instant::now()));
             }
@@ -98,10 +107,8 @@ impl OutageLog {
 pub(super) async fn as_problem(mut response: Response) -> Response {
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    let is_json = response
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|content_type| content_type == "application/json");
+    let is_json =
+        response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
     if !response.status().is_client_error() || is_json {
         return response;
     }
@@ -111,24 +118,23 @@ pub(super) async fn as_problem(mut response: Response) -> Response {
         StatusCode::NOT_FOUND => {
             Code::NotFound.because("there is no such route; /v1/openapi.json lists them")
         }
-        StatusCode::METHOD_NOT_ALLOWED => {
-            Code::Invalid.because("this route does not take that method")
-        }
+        StatusCode::METHOD_NOT_ALLOWED => Problem::invalid("this route does not take that method"),
         StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because("a request is at most 16 MiB"),
         _ => Code::Invalid.because(String::from_utf8_lossy(&said)),
     };
-    for stale in [CONTENT_TYPE, CONTENT_LENGTH] {
-        head.headers.remove(stale);
-    }
+    head.headers.remove(CONTENT_TYPE);
+    head.headers.remove(CONTENT_LENGTH);
     (head, Json(problem)).into_response()
+}
+
+pub(super) fn no_such_run(id: &str) -> Problem {
+    Code::NotFound.because(format!("there is no run `{id}`"))
 }
 
 impl From<skep_store::Error> for Problem {
     fn from(error: skep_store::Error) -> Self {
         match &error {
-            skep_store::Error::NoSuchRun(id) => {
-                Code::NotFound.because(format!("there is no run `{id}`"))
-            }
+            skep_store::Error::NoSuchRun(id) => no_such_run(id.as_str()),
             skep_store::Error::QueueFull { .. } => Code::Busy.because(error),
             skep_store::Error::OtherData { .. } => Code::Conflict.because(error),
             _ => Code::Unavailable.because(error),

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
-use axum::{Extension, Json};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,11 +14,11 @@ use skep_agents::PublishedEvent;
 use skep_protocol::fabric::Publication;
 use skep_protocol::{Key, Refusal, json};
 use skep_store::{Delivery, Role};
-use skep_swarm::{EventSource, Trigger, unknown};
+use skep_swarm::{EventSource, Trigger};
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
-use super::error::{Code, Problem};
+use super::error::{Code, JsonResult, Problem};
 use super::guard::Caller;
 use super::{State, signature};
 use crate::events::{Arrival, delivery, queue};
@@ -53,76 +53,35 @@ pub(super) struct Receipt {
     new: bool,
 }
 
-impl Server {
-    /// Queues every event for every trigger, or none for any.
-    async fn accept(
-        &self,
-        takers: &[(&Arc<Served>, &Trigger)],
-        arrivals: &[Arrival],
-    ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
-        if takers.is_empty() {
-            return Ok((StatusCode::ACCEPTED, Json(Vec::new())));
-        }
-        let count = |(served, trigger): &(&Arc<Served>, &Trigger), outcome, count| {
-            self.dispatcher.metrics.heard(&served.handle, &trigger.name, outcome, count);
-        };
-        let deliver = |(served, trigger): &(&Arc<Served>, &Trigger)| {
-            if arrivals.len() as u64 > trigger.capacity {
-                return Err(Code::TooLarge.because(format!(
-                    "the queue of `{}` takes {} events",
-                    trigger.name, trigger.capacity
-                )));
-            }
-            let check = |(at, arrival): (usize, &Arrival)| {
-                let blame = |why| {
-                    Code::Invalid
-                        .because(format!("event {at}, for the trigger `{}`: {why}", trigger.name))
-                };
-                arrival.check(served.swarm(), trigger).map_err(blame)
-            };
-            let events = arrivals.iter().enumerate().map(check).collect::<Result<_, _>>()?;
-            Ok(Delivery { retries_failed: true, ..delivery(served.swarm(), trigger, events) })
-        };
-        let queued = async {
-            let deliveries: Vec<Delivery> = takers.iter().map(deliver).collect::<Result<_, _>>()?;
-            Ok::<_, Problem>((self.runs().store().enqueue(deliveries.clone()).await?, deliveries))
-        };
-        let refused =
-            |_: &Problem| takers.iter().for_each(|taker| count(taker, "refused", arrivals.len()));
-        let (are_new, deliveries) = queued.await.inspect_err(refused)?;
-        let mut receipts = Vec::new();
-        for (taker @ (served, trigger), (delivery, are_new)) in
-            takers.iter().zip(deliveries.into_iter().zip(are_new))
-        {
-            let new = are_new.iter().filter(|is_new| **is_new).count();
-            count(taker, "accepted", new);
-            count(taker, "repeated", are_new.len() - new);
-            let receipt = |(id, new)| Receipt {
-                swarm: served.handle.clone(),
-                trigger: trigger.name.clone(),
-                id,
-                new,
-            };
-            receipts.extend(
-                delivery.events.into_iter().map(|event| event.id).zip(are_new).map(receipt),
-            );
-        }
-        Ok((StatusCode::ACCEPTED, Json(receipts)))
+/// A trigger that takes an event, with its swarm.
+type Taker<'a> = (&'a Served, &'a Trigger);
+
+/// Checks each of the events for one trigger.
+fn deliver((served, trigger): Taker<'_>, arrivals: &[Arrival]) -> Result<Delivery, Problem> {
+    let (Trigger { name, capacity, .. }, mut events) = (trigger, Vec::new());
+    if arrivals.len() as u64 > *capacity {
+        return Err(
+            Code::TooLarge.because(format!("the queue of `{name}` takes {capacity} events"))
+        );
     }
+    for (at, arrival) in arrivals.iter().enumerate() {
+        let blame = |why| Problem::invalid(format!("event {at}, for the trigger `{name}`: {why}"));
+        events.push(arrival.check(served.swarm(), trigger).map_err(blame)?);
+    }
+    Ok(Delivery { retries_failed: true, ..delivery(served.swarm(), trigger, events) })
 }
 
 /// Each trigger that listens to a topic, after that topic.
-fn topics(swarms: &[Arc<Served>]) -> impl Iterator<Item = (&String, (&Arc<Served>, &Trigger))> {
-    let triggers = swarms
-        .iter()
-        .flat_map(|served| served.swarm().triggers.iter().map(move |trigger| (served, trigger)));
-    triggers.filter_map(|taker| match &taker.1.source {
-        EventSource::Topic(name) => Some((name, taker)),
-        _ => None,
+fn topics(swarms: &[Arc<Served>]) -> impl Iterator<Item = (&String, Taker<'_>)> {
+    swarms.iter().flat_map(|served| {
+        served.swarm().triggers.iter().filter_map(move |trigger| match &trigger.source {
+            EventSource::Topic(name) => Some((name, (&**served, trigger))),
+            _ => None,
+        })
     })
 }
 
-fn takers<'a>(swarms: &'a [Arc<Served>], topic: &Key) -> Vec<(&'a Arc<Served>, &'a Trigger)> {
+fn takers<'a>(swarms: &'a [Arc<Served>], topic: &Key) -> Vec<Taker<'a>> {
     topics(swarms).filter(|(name, _)| *name == topic.as_str()).map(|(_, taker)| taker).collect()
 }
 
@@ -132,6 +91,42 @@ fn fresh_id() -> String {
 }
 
 impl Server {
+    /// Queues every event for every trigger, or none for any.
+    async fn accept(
+        &self,
+        takers: &[Taker<'_>],
+        arrivals: &[Arrival],
+    ) -> Result<Vec<Receipt>, Problem> {
+        if takers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let count = |(served, trigger): Taker<'_>, outcome, count| {
+            self.dispatcher.metrics.heard(&served.handle, &trigger.name, outcome, count);
+        };
+        let queued = async {
+            let deliveries = takers.iter().map(|taker| deliver(*taker, arrivals));
+            let deliveries: Vec<_> = deliveries.collect::<Result<_, _>>()?;
+            Ok::<_, Problem>((self.store().enqueue(deliveries.clone()).await?, deliveries))
+        };
+        let (are_new, deliveries) = queued.await.inspect_err(|_| {
+            for taker in takers {
+                count(*taker, "refused", arrivals.len());
+            }
+        })?;
+        let mut receipts = Vec::new();
+        for ((&(served, trigger), delivery), are_new) in takers.iter().zip(deliveries).zip(are_new)
+        {
+            let new = are_new.iter().filter(|is_new| **is_new).count();
+            count((served, trigger), "accepted", new);
+            count((served, trigger), "repeated", are_new.len() - new);
+            for (event, new) in delivery.events.into_iter().zip(are_new) {
+                let (swarm, trigger) = (served.handle.clone(), trigger.name.clone());
+                receipts.push(Receipt { swarm, trigger, id: event.id, new });
+            }
+        }
+        Ok(receipts)
+    }
+
     /// Queues the events that workers publish for the triggers on their topics. It never returns.
     pub async fn take_published(&self, mut published: mpsc::Receiver<PublishedEvent>) {
         let queue = async |PublishedEvent { event, private, hops, queued }| {
@@ -139,8 +134,7 @@ impl Server {
                 Arrival { id: event.id.unwrap_or_else(fresh_id), data: event.data, private, hops };
             let swarms = self.swarms();
             let accepted = self.accept(&takers(&swarms, &event.topic), &[arrival]).await;
-            let are_new = accepted
-                .map(|(_, Json(receipts))| receipts.iter().map(|receipt| receipt.new).collect());
+            let are_new = accepted.map(|all| all.iter().map(|receipt| receipt.new).collect());
             let _ = queued.send(are_new.map_err(Refusal::from));
         };
         // Each worker waits for its event's answer, so no more are under way than there are workers.
@@ -154,7 +148,7 @@ impl Server {
 #[utoipa::path(post, path = "/v1/events", responses((status = ACCEPTED, body = [Receipt])))]
 pub(super) async fn publish(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Json(Published { topic, events }): Json<Published>,
 ) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
     caller.require(&[Role::Submit])?;
@@ -163,33 +157,25 @@ pub(super) async fn publish(
     }
     let swarms = server.swarms();
     let takers = takers(&swarms, &topic);
-    let mut agents = swarms.iter().flat_map(|served| served.bundle().agents());
-    if takers.is_empty()
-        && !agents.any(|agent| {
-            agent.talk.subscribes.iter().any(|pattern| pattern.matches(topic.as_str()))
-        })
-    {
+    let agents = swarms.iter().flat_map(|served| served.bundle().agents());
+    let mut subscribed = agents.flat_map(|agent| &agent.talk.subscribes);
+    if takers.is_empty() && !subscribed.any(|pattern| pattern.matches(topic.as_str())) {
         let known = topics(&swarms).map(|(name, _)| name);
-        return Err(Code::NotFound.because(unknown("topic", topic.as_str(), known)));
+        return Err(Problem::unknown("topic", topic.as_str(), known));
     }
-    let arrival = |Given { id, data }| Arrival {
-        id: id.unwrap_or_else(fresh_id),
-        data: data.into(),
-        private: None,
-        hops: 0,
-    };
+    let arrival = |Given { id, data }| Arrival::new(id.unwrap_or_else(fresh_id), data.into());
     let arrivals = Vec::from_iter(events.into_iter().map(arrival));
     let receipts = server.accept(&takers, &arrivals).await?;
     // Each trigger has one receipt for each event, in order.
     let count = arrivals.len();
     let is_new = |at: &usize| {
-        takers.is_empty() || receipts.1[*at..].iter().step_by(count).any(|receipt| receipt.new)
+        takers.is_empty() || receipts[*at..].iter().step_by(count).any(|receipt| receipt.new)
     };
     for (_, Arrival { id, data, .. }) in (0..).zip(arrivals).filter(|(at, _)| is_new(at)) {
         let event = Publication { topic: topic.clone(), id: Some(id), data };
-        server.dispatcher.runtime.host.fabric.announce("skep", &event, None);
+        server.host().fabric.announce("skep", &event, None);
     }
-    Ok(receipts)
+    Ok((StatusCode::ACCEPTED, Json(receipts)))
 }
 
 /// Takes one event, whose signature stands in for a token.
@@ -203,21 +189,16 @@ pub(super) async fn webhook(
     // Whoever has not signed is not told which names there are.
     let missing = || Code::NotFound.because("there is no such webhook");
     let served = server.named(&swarm).ok().filter(|_| server.serves()).ok_or_else(missing)?;
-    let trigger = served
-        .swarm()
-        .triggers
-        .iter()
-        .find(|declared| declared.name == trigger)
-        .ok_or_else(missing)?;
+    let trigger = served.trigger(&trigger).map_err(|_| missing())?;
     let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };
-    let secret = server.dispatcher.runtime.host.environment.get(variable).ok_or_else(missing)?;
+    let secret = server.host().environment.get(variable).ok_or_else(missing)?;
     let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
         .map_err(|why| Code::Unauthorized.because(why))?;
     let data = json::read(&body).map_err(|why| {
-        Code::Invalid
-            .because(format!("the body is not JSON ({why}); have it sent as application/json"))
+        Problem::invalid(format!("the body is not JSON ({why}); have it sent as application/json"))
     })?;
-    server.accept(&[(&served, trigger)], &[Arrival { id, data, private: None, hops: 0 }]).await
+    let receipts = server.accept(&[(&served, trigger)], &[Arrival::new(id, data)]).await?;
+    Ok((StatusCode::ACCEPTED, Json(receipts)))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -230,21 +211,12 @@ pub(super) struct Fate {
 #[utoipa::path(get, path = "/v1/events/{swarm}/{trigger}/{id}", operation_id = "find_event", responses((status = OK, body = Fate)))]
 pub(super) async fn find(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path((swarm, trigger, id)): Path<(String, String, String)>,
-) -> Result<Json<Fate>, Problem> {
+) -> JsonResult<Fate> {
     caller.require(&[Role::Submit, Role::Read])?;
     let served = server.named(&swarm)?;
-    let triggers = &served.swarm().triggers;
-    let missing = || {
-        Code::NotFound.because(unknown(
-            "trigger",
-            &trigger,
-            triggers.iter().map(|declared| &declared.name),
-        ))
-    };
-    let trigger = triggers.iter().find(|declared| declared.name == trigger).ok_or_else(missing)?;
-    let run = server.runs().store().run_of(&queue(served.swarm(), trigger), &id).await?;
+    let run = server.store().run_of(&queue(served.swarm(), served.trigger(&trigger)?), &id).await?;
     let run = run.ok_or_else(|| {
         Code::NotFound.because("no event has this id, or its run has been pruned")
     })?;

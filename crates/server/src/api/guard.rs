@@ -3,15 +3,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{FromRequestParts, Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
-use axum::http::uri::Authority;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header::AsHeaderName};
 use axum::middleware::Next;
 use axum::response::Response;
 use jiff::Timestamp;
 use skep_protocol::value;
-use skep_store::Role;
+use skep_store::{Role, Token};
 
 use super::error::{Code, Problem};
 use super::ui::BrowserSession;
@@ -20,17 +20,17 @@ use crate::{Server, tokens};
 pub(super) struct Guard {
     /// The names, besides `localhost` and addresses, under which it may be reached.
     pub(super) hosts: Vec<String>,
-    /// This is the hash of `$SKEP_TOKEN`.
+    /// The hash of `$SKEP_TOKEN`.
     pub(super) admin_hash: Option<String>,
     pub(super) has_tls: bool,
 }
 
 /// The scheme and authority under which a request reached the server.
 #[derive(Clone)]
-pub(super) struct Origin(pub(super) String);
+pub(super) struct RequestOrigin(pub(super) String);
 
 /// The bearer of a valid token.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Caller {
     pub(super) name: String,
     roles: Vec<Role>,
@@ -43,24 +43,29 @@ pub(super) struct Caller {
     pub(super) session: Option<BrowserSession>,
 }
 
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    /// Takes the one that [`bearer`] has let in.
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Problem> {
+        head.extensions
+            .remove()
+            .ok_or_else(|| Code::Unauthorized.because("the request has no token"))
+    }
+}
+
 impl Caller {
     async fn of(server: &Server, hash: String) -> Result<Option<Self>, skep_store::Error> {
-        let token = server.runs().store().tokens(Some(hash.clone())).await?.pop();
+        let token = server.store().tokens(Some(hash.clone())).await?.pop();
         let token = token.filter(|token| token.expires.is_none_or(|end| end > Timestamp::now()));
-        Ok(token.map(|token| Self {
-            name: token.name,
-            roles: token.roles,
-            agents: token.agents,
-            hash,
-            is_stored: true,
-            session: None,
-        }))
+        let Some(Token { name, roles, agents, .. }) = token else { return Ok(None) };
+        Ok(Some(Self { name, roles, agents, hash, is_stored: true, session: None }))
     }
 
     /// Whether its token has been revoked or has expired since it was checked.
     pub(super) async fn has_lapsed(&self, server: &Server) -> bool {
         let is_signed_out =
-            |session: &BrowserSession| server.dashboard.session(&session.hash).is_none();
+            |session: &BrowserSession| server.dashboard.sessions.find(&session.hash).is_none();
         self.session.as_ref().is_some_and(is_signed_out)
             || (self.is_stored && matches!(Self::of(server, self.hash.clone()).await, Ok(None)))
     }
@@ -85,13 +90,12 @@ impl Caller {
 
     /// Any one of the roles will do.
     pub(super) fn require(&self, roles: &[Role]) -> Result<(), Problem> {
-        let allows = self.roles.iter().any(|role| *role == Role::Admin || roles.contains(role));
-        let needed = || {
-            Vec::from_iter(roles.iter().map(|role| value::as_text(&value::json(role)))).join(" or ")
-        };
-        allows.then_some(()).ok_or_else(|| {
-            Code::Forbidden.because(format!("this takes a token with the role {}", needed()))
-        })
+        if self.roles.iter().any(|role| *role == Role::Admin || roles.contains(role)) {
+            return Ok(());
+        }
+        let needed = Vec::from_iter(roles.iter().map(|role| value::as_text(&value::json(role))));
+        Err(Code::Forbidden
+            .because(format!("this takes a token with the role {}", needed.join(" or "))))
     }
 }
 
@@ -106,31 +110,23 @@ pub(super) async fn place(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let named = request
-        .uri()
-        .authority()
-        .cloned()
-        .or_else(|| header(request.headers(), HOST)?.parse().ok());
-    let authority: Authority =
-        named.ok_or_else(|| Code::Forbidden.because("the request names no host"))?;
+    let headers = request.headers();
+    let named = request.uri().authority().cloned().or_else(|| header(headers, HOST)?.parse().ok());
+    let authority = named.ok_or_else(|| Code::Forbidden.because("the request names no host"))?;
     let host = authority.host();
     let mut names = guard.hosts.iter().map(String::as_str).chain(["localhost"]);
-    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
-        && !names.any(|name| name.eq_ignore_ascii_case(host))
-    {
+    let is_address = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    if !is_address && !names.any(|name| name.eq_ignore_ascii_case(host)) {
         return Err(Code::Forbidden
             .because(format!("this server is not `{host}`, unless it is started with --host")));
     }
-    let origin = header(request.headers(), ORIGIN).and_then(|origin| origin.split_once("://"));
-    if request.headers().contains_key(ORIGIN)
-        && origin.is_none_or(|(_, origin)| authority != origin)
-    {
+    let origin = header(headers, ORIGIN).and_then(|origin| origin.split_once("://"));
+    if headers.contains_key(ORIGIN) && origin.is_none_or(|(_, origin)| authority != origin) {
         return Err(Code::Forbidden.because("a page of another origin may not call this server"));
     }
-    let is_secure =
-        guard.has_tls || header(request.headers(), "x-forwarded-proto") == Some("https");
+    let is_secure = guard.has_tls || header(headers, "x-forwarded-proto") == Some("https");
     let scheme = if is_secure { "https" } else { "http" };
-    request.extensions_mut().insert(Origin(format!("{scheme}://{authority}")));
+    request.extensions_mut().insert(RequestOrigin(format!("{scheme}://{authority}")));
     Ok(next.run(request).await)
 }
 
@@ -150,17 +146,10 @@ pub(super) async fn bearer(
     // Hashes are compared, so the time that this takes tells nothing of a token.
     let hash = tokens::hash(token.trim());
     // The port is given up as soon as the server stops, while it still answers open connections.
-    let session = server.dashboard.session(&hash).filter(|_| !server.stopping.is_cancelled());
+    let session = server.dashboard.sessions.find(&hash).filter(|_| !server.stopping.is_cancelled());
     let hash = session.as_ref().map_or(hash, |session| session.token_hash.clone());
     let caller = if guard.admin_hash.as_ref() == Some(&hash) {
-        Caller {
-            name: "SKEP_TOKEN".into(),
-            roles: vec![Role::Admin],
-            agents: Vec::new(),
-            hash,
-            is_stored: false,
-            session: None,
-        }
+        Caller { name: "SKEP_TOKEN".into(), roles: vec![Role::Admin], hash, ..Caller::default() }
     } else {
         let unknown = || Code::Unauthorized.because("the token is unknown, revoked or expired");
         Caller::of(&server, hash).await?.ok_or_else(unknown)?

@@ -15,7 +15,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 use skep_engine::view::Report;
 use skep_protocol::value::MAX_BYTES;
-use skep_store::{Role, RunId};
+use skep_store::{Role, RunId, Status};
 use skep_swarm::unknown;
 
 use super::error::{Code, Problem};
@@ -86,16 +86,14 @@ impl Tools {
     async fn outcome(&self, id: Result<RunId, Problem>) -> Result<CallToolResult, Problem> {
         let (run, report) = self.0.settled(&id?, PATIENCE).await?;
         let Report { run, status, result, summary, error, questions, .. } = run.for_agents(report);
-        let has_failed =
-            status.is_final() && (error.is_some() || status == skep_store::Status::Cancelled);
+        let has_failed = status.is_final() && (error.is_some() || status == Status::Cancelled);
         let outcome = json!({
             "run": run, "status": status, "result": result, "summary": summary, "error": error, "questions": questions,
         });
-        Ok(if has_failed {
-            CallToolResult::structured_error(outcome)
-        } else {
-            CallToolResult::structured(outcome)
-        })
+        match has_failed {
+            true => Ok(CallToolResult::structured_error(outcome)),
+            false => Ok(CallToolResult::structured(outcome)),
+        }
     }
 }
 
@@ -126,9 +124,8 @@ impl ServerHandler for Tools {
         let about = "Waits again for a run whose status was running, or waiting for a person.";
         let schema = json!({ "type": "object", "properties": { "run": { "type": "string" } }, "required": ["run"] });
         let status = Tool::new(STATUS_TOOL, about, object(schema));
-        Ok(ListToolsResult::with_all_items(
-            self.swarms().into_iter().map(describe).chain([status]).collect(),
-        ))
+        let tools = self.swarms().into_iter().map(describe).chain([status]);
+        Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
     async fn call_tool(

@@ -20,16 +20,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
 use axum::extract::rejection::BytesRejection;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::Method;
 use axum::http::header::CONTENT_LENGTH;
 use axum::middleware::{from_fn_with_state, map_request, map_response, map_response_with_state};
 use axum::routing::{get, post};
 use skep_protocol::json;
 use skep_protocol::value::MAX_BYTES;
-use skep_swarm::unknown;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -136,29 +134,23 @@ fn router(server: Arc<Server>, guard: Guard) -> Router {
 impl Server {
     /// A request would wait until the database is back.
     fn check_store(&self) -> Result<(), Problem> {
-        let outage = self.runs().store().cluster().and_then(|cluster| cluster.outage());
-        outage.map_or(Ok(()), |_| {
-            Err(Code::Unavailable.because("the database is out of reach; try again"))
-        })
+        match self.store().cluster().and_then(|cluster| cluster.outage()) {
+            Some(_) => Err(Code::Unavailable.because("the database is out of reach; try again")),
+            None => Ok(()),
+        }
     }
 
     fn check_open(&self) -> Result<(), Problem> {
         self.check_store()?;
-        let is_open = !self.draining.is_cancelled();
-        is_open
-            .then_some(())
-            .ok_or_else(|| Code::Unavailable.because("the server is about to stop"))
+        if self.draining.is_cancelled() {
+            return Err(Code::Unavailable.because("the server is about to stop"));
+        }
+        Ok(())
     }
 
     fn named(&self, handle: &str) -> Result<Arc<Served>, Problem> {
         let all = self.swarms();
-        let missing = || {
-            Code::NotFound.because(unknown(
-                "swarm",
-                handle,
-                all.iter().map(|served| &served.handle),
-            ))
-        };
+        let missing = || Problem::unknown("swarm", handle, all.iter().map(|known| &known.handle));
         all.iter().find(|served| served.handle == handle).cloned().ok_or_else(missing)
     }
 }

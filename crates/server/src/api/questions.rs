@@ -1,16 +1,15 @@
 //! What waits for a person, and their answers.
 
+use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Answer, Call};
 use skep_store::{Role, RunId};
-use skep_swarm::unknown;
 use utoipa::ToSchema;
 
 use super::State;
-use super::error::{Code, Problem};
+use super::error::{Code, JsonResult, Problem};
 use super::guard::Caller;
 use super::runs::Selection;
 use crate::Server;
@@ -35,9 +34,9 @@ pub(super) struct Asked {
 #[utoipa::path(get, path = "/v1/questions", operation_id = "list_questions", params(Selection), responses((status = OK, body = [Asked])))]
 pub(super) async fn list(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Query(mut selection): Query<Selection>,
-) -> Result<Json<Vec<Asked>>, Problem> {
+) -> JsonResult<Vec<Asked>> {
     caller.require(&[Role::Approve, Role::Read])?;
     let (mut asked, mut room) = (Vec::new(), selection.limit());
     // A run whose answers wait for its owner is still stored as asking, and takes no room on a page.
@@ -79,45 +78,35 @@ pub(super) struct Reply {
 #[utoipa::path(post, path = "/v1/runs/{id}/answers", operation_id = "answer", responses((status = ACCEPTED)))]
 pub(super) async fn answer(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     Json(reply): Json<Reply>,
 ) -> Result<StatusCode, Problem> {
-    caller.require(&[Role::Approve])?;
-    server.answer(&server.own_run(&id).await?, reply).await?;
+    server.answer(&server.run_for(&caller, Role::Approve, &id).await?.id, reply).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
 impl Server {
-    pub(super) async fn answer(
-        &self,
-        id: &RunId,
-        Reply { task, id: meant, approved, note }: Reply,
-    ) -> Result<(), Problem> {
+    pub(super) async fn answer(&self, id: &RunId, reply: Reply) -> Result<(), Problem> {
+        let Reply { task, id: meant, approved, note } = reply;
         if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
             return Err(Code::TooLarge.because("a note is at most 64 KiB"));
         }
         let mut open = self.runs().unanswered(&self.runs().load(id).await?).await?;
-        open.retain(|question| {
-            meant.as_ref().is_none_or(|meant| *meant == question.id.to_string())
-        });
+        open.retain(|asked| meant.as_ref().is_none_or(|meant| *meant == asked.id.to_string()));
         let question = match (task, &open[..]) {
             (_, []) if meant.is_some() => {
                 Err(Code::Conflict.because("that question is no longer open"))
             }
             (_, []) => Err(Code::Conflict.because("the run has no unanswered question")),
             (None, [only]) => Ok(only),
-            (None, _) => Err(Code::Invalid
-                .because(format!("{} questions are open; name the `task`", open.len()))),
+            (None, _) => {
+                Err(Problem::invalid(format!("{} questions are open; name the `task`", open.len())))
+            }
             (Some(task), _) => {
-                let missing = || {
-                    Code::NotFound.because(unknown(
-                        "asking task",
-                        &task,
-                        open.iter().map(|question| &question.task),
-                    ))
-                };
-                open.iter().find(|question| question.task == task).ok_or_else(missing)
+                let askers = open.iter().map(|question| &question.task);
+                let found = open.iter().find(|question| question.task == task);
+                found.ok_or_else(|| Problem::unknown("asking task", &task, askers))
             }
         }?;
         Ok(self.runs().answer(id, question.id, Answer { approved, note }).await?)

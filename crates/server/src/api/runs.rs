@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
-use axum::{Extension, Json};
 use futures::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -18,7 +18,7 @@ use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error::{Code, Problem};
+use super::error::{Code, JsonResult, Problem};
 use super::guard::{Caller, header};
 use super::submit::{OWNED_MARK, Submission};
 use crate::Server;
@@ -69,7 +69,7 @@ pub(super) struct Listed(RunInfo);
 pub(super) struct Keyed(pub(super) Entry);
 
 impl Server {
-    async fn outcome(&self, id: &RunId, Wait { wait }: Wait) -> Result<Json<Outcome>, Problem> {
+    async fn outcome(&self, id: &RunId, Wait { wait }: Wait) -> JsonResult<Outcome> {
         let patience = Duration::from_secs(wait.unwrap_or(0).min(MAX_WAIT_SECONDS));
         Ok(Json(Outcome(self.settled(id, patience).await?.1)))
     }
@@ -82,7 +82,7 @@ impl Server {
 ))]
 pub(super) async fn start(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Query(wait): Query<Wait>,
     Json(new): Json<NewRun>,
 ) -> Result<(StatusCode, Json<Outcome>), Problem> {
@@ -92,22 +92,18 @@ pub(super) async fn start(
         (None, _) => return Err(Code::Invalid.because("name the `swarm`; /v1/swarms lists them")),
         (Some(handle), _) => server.named(handle)?,
     };
-    let id = new
-        .id
-        .map_or_else(|| Ok(RunId::fresh()), |id| id.parse())
-        .map_err(|why| Code::Invalid.because(why))?;
+    let id =
+        new.id.map_or_else(|| Ok(RunId::fresh()), |id| id.parse()).map_err(Problem::invalid)?;
     if [RUN_MARK, OWNED_MARK].iter().any(|mark| id.as_str().starts_with(mark)) {
-        return Err(
-            Code::Invalid.because("ids that start with `on:` or `by:` are the server's to give")
-        );
+        return Err(Problem::invalid(
+            "ids that start with `on:` or `by:` are the server's to give",
+        ));
     }
     let thread = new.thread.map(|name| caller.own(name));
     let request = Submission { id: id.clone(), inputs: new.inputs.into(), goal: new.goal, thread };
     let is_new = server.submit(&caller, &served, request).await?;
-    Ok((
-        if is_new { StatusCode::CREATED } else { StatusCode::OK },
-        server.outcome(&id, wait).await?,
-    ))
+    let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, server.outcome(&id, wait).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -132,35 +128,22 @@ impl Selection {
         server: &Server,
         only_asking: bool,
     ) -> Result<Vec<RunInfo>, Problem> {
-        let swarms = self.swarm.as_ref().map_or_else(
-            || Ok(server.swarms()),
-            |name| server.named(name).map(|served| vec![served]),
-        )?;
+        let served = match &self.swarm {
+            Some(handle) => vec![server.named(handle)?],
+            None => server.swarms(),
+        };
         let before = match &self.before {
-            Some(id) => Some(server.own_run(id).await?),
+            Some(id) => Some(server.own_run(id).await?.id),
             None => None,
         };
-        let (names, limit) =
-            (swarms.iter().map(|served| served.swarm().name.clone()).collect(), self.limit());
-        let mut runs = server
-            .runs()
-            .store()
-            .runs(RunFilter {
-                swarms: names,
-                before,
-                status: self.status,
-                only_asking,
-                limit,
-                ..RunFilter::default()
-            })
-            .await?;
-        for (run, served) in runs.iter_mut().filter_map(|run| {
-            swarms
-                .iter()
-                .find(|served| served.swarm().name == run.swarm)
-                .map(|served| (run, served))
-        }) {
-            run.swarm.clone_from(&served.handle);
+        let swarms = served.iter().map(|served| served.swarm().name.clone()).collect();
+        let (status, limit) = (self.status, self.limit());
+        let filter = RunFilter { swarms, before, status, only_asking, limit, ..Default::default() };
+        let mut runs = server.store().runs(filter).await?;
+        for run in &mut runs {
+            if let Some(own) = served.iter().find(|served| served.swarm().name == run.swarm) {
+                run.swarm.clone_from(&own.handle);
+            }
         }
         Ok(runs)
     }
@@ -170,9 +153,9 @@ impl Selection {
 #[utoipa::path(get, path = "/v1/runs", operation_id = "list_runs", params(Selection), responses((status = OK, body = [Listed])))]
 pub(super) async fn list(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Query(selection): Query<Selection>,
-) -> Result<Json<Vec<Listed>>, Problem> {
+) -> JsonResult<Vec<Listed>> {
     caller.require(&[Role::Read])?;
     Ok(Json(selection.runs(&server, false).await?.into_iter().map(Listed).collect()))
 }
@@ -181,23 +164,21 @@ pub(super) async fn list(
 #[utoipa::path(get, path = "/v1/runs/{id}", operation_id = "show_run", params(("id" = String, Path), Wait), responses((status = OK, body = Outcome)))]
 pub(super) async fn show(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
-) -> Result<Json<Outcome>, Problem> {
-    caller.require(&[Role::Read])?;
-    server.outcome(&server.own_run(&id).await?, wait).await
+) -> JsonResult<Outcome> {
+    server.outcome(&server.run_for(&caller, Role::Read, &id).await?.id, wait).await
 }
 
 /// Has a run end and undo its work. Role: admin.
 #[utoipa::path(post, path = "/v1/runs/{id}/cancel", operation_id = "cancel_run", responses((status = ACCEPTED)))]
 pub(super) async fn cancel(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    caller.require(&[Role::Admin])?;
-    server.cancel(&server.own_run(&id).await?).await?;
+    server.cancel(&server.run_for(&caller, Role::Admin, &id).await?.id).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
@@ -205,16 +186,12 @@ pub(super) async fn cancel(
 #[utoipa::path(get, path = "/v1/runs/{id}/context", operation_id = "run_context", params(("id" = String, Path), super::stores::Prefix), responses((status = OK, body = [Keyed])))]
 pub(super) async fn context(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     Query(keys): Query<super::stores::Prefix>,
-) -> Result<Json<Vec<Keyed>>, Problem> {
-    caller.require(&[Role::Read])?;
-    let run = server.runs().load(&server.own_run(&id).await?).await?;
-    let is_later = |entry: &Entry| keys.after.as_ref().is_none_or(|after| entry.key.key > *after);
-    Ok(Json(
-        run.context_entries(&keys.prefix).filter(is_later).take(MAX_LISTED).map(Keyed).collect(),
-    ))
+) -> JsonResult<Vec<Keyed>> {
+    let run = server.runs().load(&server.run_for(&caller, Role::Read, &id).await?.id).await?;
+    Ok(Json(keys.of_run(&run).take(MAX_LISTED).map(Keyed).collect()))
 }
 
 /// Numbers a run's messages from 1, and keeps those after one that the client has.
@@ -229,11 +206,8 @@ impl MessageNumbering {
         for message in run.trace(line) {
             self.count += 1;
             if self.count > self.after {
-                self.events.push(
-                    Event::default()
-                        .id(self.count.to_string())
-                        .data(value::json(message).to_string()),
-                );
+                let event = Event::default().id(self.count.to_string());
+                self.events.push(event.data(value::json(message).to_string()));
             }
         }
     }
@@ -245,7 +219,7 @@ impl MessageNumbering {
     responses((status = OK, content_type = "text/event-stream")))]
 pub(super) async fn trace(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, Problem> {
@@ -253,24 +227,20 @@ pub(super) async fn trace(
     let after = header(&headers, "last-event-id").map_or(Ok(0), str::parse);
     let after = after
         .map_err(|_| Code::Invalid.because("Last-Event-ID is a number that this stream gave"))?;
-    let mut tape = MessageNumbering { count: 0, after, events: Vec::new() };
-    let follower = server
-        .runs()
-        .follow(&server.own_run(&id).await?, |run, line| tape.record(run, line))
-        .await?;
+    let mut numbering = MessageNumbering { count: 0, after, events: Vec::new() };
+    let id = server.own_run(&id).await?.id;
+    let follower = server.runs().follow(&id, |run, line| numbering.record(run, line)).await?;
     let stopping = server.stopping.clone().cancelled_owned();
-    let pages = stream::unfold(Some((follower, tape)), async |state| {
-        let (mut follower, mut tape) = state?;
-        while tape.events.is_empty() && !follower.run().status().is_final() {
-            follower.next(|run, line| tape.record(run, line)).await.ok()?;
+    let pages = stream::unfold(Some((follower, numbering)), async |state| {
+        let (mut follower, mut numbering) = state?;
+        while numbering.events.is_empty() && !follower.run().status().is_final() {
+            follower.next(|run, line| numbering.record(run, line)).await.ok()?;
         }
-        let mut events = std::mem::take(&mut tape.events);
-        let ending = Some(follower.run().status()).filter(|status| status.is_final());
-        events.extend(
-            ending
-                .map(|status| Event::default().event("end").data(value::json(status).to_string())),
-        );
-        Some((events, ending.is_none().then_some((follower, tape))))
+        let (mut events, status) = (std::mem::take(&mut numbering.events), follower.run().status());
+        if status.is_final() {
+            events.push(Event::default().event("end").data(value::json(status).to_string()));
+        }
+        Some((events, (!status.is_final()).then_some((follower, numbering))))
     });
     Ok(Sse::new(pages.flat_map(stream::iter).map(Ok).take_until(stopping))
         .keep_alive(KeepAlive::default()))

@@ -20,10 +20,7 @@ pub(super) fn verify(
     now: Timestamp,
 ) -> Result<String, &'static str> {
     if let Some(given) = header(headers, "x-hub-signature-256") {
-        let tag = given
-            .strip_prefix("sha256=")
-            .and_then(|digits| hex::decode(digits).ok())
-            .ok_or(WRONG)?;
+        let tag = hex::decode(given.strip_prefix("sha256=").ok_or(WRONG)?).map_err(|_| WRONG)?;
         hmac::verify(&Key::new(HMAC_SHA256, secret.as_bytes()), body, &tag).map_err(|_| WRONG)?;
         return Ok(hex::encode(&digest(&SHA256, body).as_ref()[..16]));
     }
@@ -38,10 +35,8 @@ pub(super) fn verify(
         secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
     let key = Key::new(HMAC_SHA256, decoded.as_deref().unwrap_or(secret.as_bytes()));
     let signed = [format!("{id}.{time}.").as_bytes(), body].concat();
-    let mut tags = given
-        .split(' ')
-        .take(8)
-        .filter_map(|encoded| BASE64_STANDARD.decode(encoded.strip_prefix("v1,")?).ok());
+    let tags = given.split(' ').take(8).filter_map(|tag| tag.strip_prefix("v1,"));
+    let mut tags = tags.filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok());
     tags.find(|tag| hmac::verify(&key, &signed, tag).is_ok()).ok_or(WRONG)?;
     let is_fresh =
         time.parse().is_ok_and(|time: i64| time.abs_diff(now.as_second()) <= TOLERANCE_SECONDS);

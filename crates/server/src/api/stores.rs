@@ -1,21 +1,21 @@
 //! `/v1/swarms`: each swarm's agents, shared space and memory.
 
+use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Offer};
-use skep_engine::Redactor;
+use skep_engine::{Redactor, Run};
 use skep_memory::{Balance, Hit, Library, Note, Scope, Search};
-use skep_protocol::{Key, Space, Taint, Update};
+use skep_protocol::{Entry, Key, Space, Taint, Update};
 use skep_store::{Filter, Remembered, Role, Source, Write};
 use skep_swarm::Period;
 use skep_swarm::memory::MAX_HITS;
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error::{Code, Problem};
+use super::error::{Code, JsonResult, Problem};
 use super::guard::Caller;
 use super::runs::Keyed;
 use crate::Served;
@@ -35,10 +35,7 @@ pub(super) struct Described {
 
 /// The swarms that the server has. Role: submit or read.
 #[utoipa::path(get, path = "/v1/swarms", operation_id = "list_swarms", responses((status = OK, body = [Described])))]
-pub(super) async fn swarms(
-    server: State,
-    caller: Extension<Caller>,
-) -> Result<Json<Vec<Described>>, Problem> {
+pub(super) async fn swarms(server: State, caller: Caller) -> JsonResult<Vec<Described>> {
     caller.require(&[Role::Submit, Role::Read])?;
     let describe = |served: &Served| Described {
         name: served.handle.clone(),
@@ -74,10 +71,10 @@ pub(super) struct Offered(Offer);
 #[utoipa::path(get, path = "/v1/swarms/{swarm}/agents", operation_id = "list_agents", params(("swarm" = String, Path), Wanted), responses((status = OK, body = [Offered])))]
 pub(super) async fn agents(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     Query(wanted): Query<Wanted>,
-) -> Result<Json<Vec<Offered>>, Problem> {
+) -> JsonResult<Vec<Offered>> {
     caller.require(&[Role::Read])?;
     let served = server.named(&swarm)?;
     let catalogue = Catalogue::of_swarm(&served.roster).await;
@@ -98,16 +95,24 @@ pub(super) struct Prefix {
     pub(super) after: Option<Key>,
 }
 
+impl Prefix {
+    /// Those of the keys in a run's own context that are meant.
+    pub(super) fn of_run<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = Entry> {
+        let is_later = |entry: &Entry| self.after.as_ref().is_none_or(|key| entry.key.key > *key);
+        run.context_entries(&self.prefix).filter(is_later)
+    }
+}
+
 /// A page of the keys in a swarm's shared space. Role: read.
 #[utoipa::path(get, path = "/v1/swarms/{swarm}/context", operation_id = "list_keys", params(("swarm" = String, Path), Prefix), responses((status = OK, body = [Keyed])))]
 pub(super) async fn keys(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     Query(keys): Query<Prefix>,
-) -> Result<Json<Vec<Keyed>>, Problem> {
+) -> JsonResult<Vec<Keyed>> {
     caller.require(&[Role::Read])?;
-    let (served, store) = (server.named(&swarm)?, server.runs().store());
+    let (served, store) = (server.named(&swarm)?, server.store());
     let mut entries = store.list(&served.swarm().name, &keys.prefix, keys.after.as_ref()).await?;
     // Here a key goes without `shared:`, as it does in `prefix` and `after`.
     for entry in &mut entries {
@@ -126,17 +131,14 @@ pub(super) struct Change(Update);
 #[utoipa::path(post, path = "/v1/swarms/{swarm}/context", operation_id = "write_key", responses((status = OK, body = Object)))]
 pub(super) async fn write(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     Json(Change(update)): Json<Change>,
-) -> Result<Json<Value>, Problem> {
+) -> JsonResult<Value> {
     caller.require(&[Role::Admin])?;
-    let write = Write {
-        updates: vec![update],
-        writer: format!("token:{}", caller.name),
-        ..Write::default()
-    };
-    let version = server.runs().store().write(&server.named(&swarm)?.swarm().name, write).await??;
+    let writer = format!("token:{}", caller.name);
+    let write = Write { updates: vec![update], writer, ..Write::default() };
+    let version = server.store().write(&server.named(&swarm)?.swarm().name, write).await??;
     Ok(Json(json!({ "version": version })))
 }
 
@@ -147,11 +149,8 @@ impl Served {
 
     /// A token reaches the swarm's own memory, and not that of the project or of the server's user.
     fn own_memory(&self) -> Filter {
-        Filter {
-            scopes: vec![Scope::Swarm(&self.swarm().name).to_string()],
-            with_private: true,
-            ..Filter::default()
-        }
+        let scopes = vec![Scope::Swarm(&self.swarm().name).to_string()];
+        Filter { scopes, with_private: true, ..Filter::default() }
     }
 }
 
@@ -164,19 +163,14 @@ pub(super) struct Found(Hit);
 #[utoipa::path(get, path = "/v1/swarms/{swarm}/memory", operation_id = "search_memory", params(("swarm" = String, Path), Wanted), responses((status = OK, body = [Found])))]
 pub(super) async fn search(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     Query(wanted): Query<Wanted>,
-) -> Result<Json<Vec<Found>>, Problem> {
+) -> JsonResult<Vec<Found>> {
     caller.require(&[Role::Read])?;
     let (served, query) = (server.named(&swarm)?, wanted.query.as_deref().unwrap_or_default());
-    let search = Search {
-        query,
-        is_private: false,
-        filter: served.own_memory(),
-        balance: Balance::NOTES,
-        limit: wanted.limit(),
-    };
+    let (filter, limit) = (served.own_memory(), wanted.limit());
+    let search = Search { query, is_private: false, filter, balance: Balance::NOTES, limit };
     Ok(Json(served.library().search(search).await?.into_iter().map(Found).collect()))
 }
 
@@ -202,39 +196,31 @@ pub(super) struct Stored(Option<Remembered>);
 #[utoipa::path(post, path = "/v1/swarms/{swarm}/memory", responses((status = OK, body = Stored)))]
 pub(super) async fn remember(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     Json(entry): Json<NewEntry>,
-) -> Result<Json<Stored>, Problem> {
+) -> JsonResult<Stored> {
     caller.require(&[Role::Admin])?;
     let (served, NewEntry { text, key, tags, expires, private }) = (server.named(&swarm)?, entry);
     let source = Source { agent: Some(format!("token:{}", caller.name)), ..Source::default() };
     let private = private.then(|| Taint::new("a private entry"));
-    let note = Note {
-        text,
-        key,
-        tags,
-        lifetime: expires.map(|period| period.0),
-        source,
-        private,
-        ..Note::default()
-    };
-    Ok(Json(Stored(
-        served.library().remember(Scope::Swarm(&served.swarm().name), vec![note]).await?.pop(),
-    )))
+    let lifetime = expires.map(|period| period.0);
+    let note = Note { text, key, tags, lifetime, source, private, ..Note::default() };
+    let scope = Scope::Swarm(&served.swarm().name);
+    Ok(Json(Stored(served.library().remember(scope, vec![note]).await?.pop())))
 }
 
 /// Erases an entry of a swarm's memory, as `skep memory forget` does. Role: admin.
 #[utoipa::path(delete, path = "/v1/swarms/{swarm}/memory/{id}", responses((status = NO_CONTENT)))]
 pub(super) async fn forget(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path((swarm, id)): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
     caller.require(&[Role::Admin])?;
     let served = server.named(&swarm)?;
     let filter = Filter { ids: vec![id], with_past: true, ..served.own_memory() };
-    if !server.runs().store().has_any(&filter).await? {
+    if !server.store().has_any(&filter).await? {
         return Err(Code::NotFound.because("there is no such entry"));
     }
     skep_engine::forget(served.library(), filter.ids).await?;

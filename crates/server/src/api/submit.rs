@@ -6,12 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 use skep_engine::journal::Thread;
 use skep_engine::view::Report;
-use skep_engine::{Run, RunOrder, RunSession};
+use skep_engine::{Error, Run, RunOrder, RunSession};
 use skep_protocol::value;
-use skep_store::{Role, RunId, Status};
+use skep_store::{Role, RunId, RunInfo, Status};
+use skep_swarm::Trigger;
 use tokio::time::timeout;
 
-use super::error::{Code, Problem};
+use super::error::{Code, Problem, no_such_run};
 use super::guard::Caller;
 use crate::{Served, Server};
 
@@ -32,9 +33,8 @@ impl Caller {
 
     /// The id of its run for a request. The same `request` gives the same id.
     pub(super) fn run_id(&self, request: &str) -> RunId {
-        format!("{}{}", self.mark(), &value::hash(request)[..16])
-            .parse()
-            .expect("it is short and plain")
+        let id = format!("{}{}", self.mark(), &value::hash(request)[..16]);
+        id.parse().expect("it is short and plain")
     }
 
     pub(super) fn owns(&self, id: &RunId) -> bool {
@@ -48,29 +48,40 @@ impl Served {
         self.swarm().check_goal(None).is_err()
     }
 
+    pub(super) fn trigger(&self, name: &str) -> Result<&Trigger, Problem> {
+        let all = &self.swarm().triggers;
+        let missing = || Problem::unknown("trigger", name, all.iter().map(|known| &known.name));
+        all.iter().find(|trigger| trigger.name == name).ok_or_else(missing)
+    }
+
     pub(super) fn description(&self) -> String {
         let plain = || format!("Runs the swarm {}.", self.handle);
         self.swarm().description.clone().unwrap_or_else(plain)
     }
 }
 
-fn missing(id: &str) -> Problem {
-    Code::NotFound.because(format!("there is no run `{id}`"))
-}
-
 impl Server {
     /// A run of another swarm in the same store is not a server's to show.
-    pub(super) async fn own_run(&self, id: &str) -> Result<RunId, Problem> {
-        let info = self.runs().store().run(&id.parse().map_err(|_| missing(id))?).await?;
-        let is_served =
-            !self.serves() || self.swarms().iter().any(|served| served.swarm().name == info.swarm);
-        is_served.then_some(info.id).ok_or_else(|| missing(id))
+    pub(super) async fn own_run(&self, id: &str) -> Result<RunInfo, Problem> {
+        let info = self.store().run(&id.parse().map_err(|_| no_such_run(id))?).await?;
+        self.may_show(&info.swarm).then_some(info).ok_or_else(|| no_such_run(id))
     }
 
-    /// One that the caller started, or any for the role read.
+    /// The same, for a caller that must have this role.
+    pub(super) async fn run_for(
+        &self,
+        caller: &Caller,
+        role: Role,
+        id: &str,
+    ) -> Result<RunInfo, Problem> {
+        caller.require(&[role])?;
+        self.own_run(id).await
+    }
+
+    /// A caller sees the runs that it started, and all of them if it has the role read.
     pub(super) async fn visible_run(&self, caller: &Caller, id: &str) -> Result<RunId, Problem> {
         let is_visible = |id: &RunId| caller.owns(id) || caller.require(&[Role::Read]).is_ok();
-        Some(self.own_run(id).await?).filter(is_visible).ok_or_else(|| missing(id))
+        Some(self.own_run(id).await?.id).filter(is_visible).ok_or_else(|| no_such_run(id))
     }
 
     /// Makes the run durable and drives it. False if the same request has done that before.
@@ -86,45 +97,40 @@ impl Server {
         if goal.is_some() && !swarm.plan.steps.is_empty() {
             caller.require(&[Role::Admin])?;
         }
-        swarm.check_goal(goal.as_deref()).map_err(|why| Code::Invalid.because(why))?;
-        let inputs = swarm.inputs.resolve(&inputs).map_err(|why| Code::Invalid.because(why))?;
+        swarm.check_goal(goal.as_deref()).map_err(Problem::invalid)?;
+        let inputs = swarm.inputs.resolve(&inputs).map_err(Problem::invalid)?;
         let thread = thread.map(Thread::next);
         let order =
             RunOrder { goal, thread, ..RunOrder::new(served.bundle().clone(), inputs.into()) };
         self.check_open()?;
-        if let Some(what) = self
-            .lacks(served)
-            .filter(|_| !self.peers().is_some_and(|peers| peers.serves(&swarm.name)))
+        if let Some(what) = self.lacks(served)
+            && !self.peers().is_some_and(|peers| peers.serves(&swarm.name))
         {
-            return Err(
-                Code::Unavailable.because(format!("no node can run it; this one lacks {what}"))
-            );
+            let why = format!("no node can run it; this one lacks {what}");
+            return Err(Code::Unavailable.because(why));
         }
         let (runtime, own, new) = (self.runtime(), id.clone(), order.clone());
         match self.carry(served, &id, async move { runtime.start(own, new).await }).await {
             Ok(true) => return Ok(true),
-            Ok(false) | Err(skep_engine::Error::Store(skep_store::Error::RunExists(_))) => {}
+            Ok(false) | Err(Error::Store(skep_store::Error::RunExists(_))) => {}
             Err(why) => return Err(why.into()),
         }
-        let limit = self.dispatcher.limit;
-        match self.runs().load(&id).await {
-            Ok(run) if run.bundle().main().name == swarm.name && order.asks_the_same(&run) => {
-                Ok(false)
+        let run = match self.runs().load(&id).await {
+            Err(Error::Store(skep_store::Error::NoSuchRun(_))) => {
+                let why = format!("the server drives up to {} runs at once", self.dispatcher.limit);
+                return Err(Code::Busy.because(why));
             }
-            Ok(_) => {
-                Err(Code::Conflict
-                    .because(format!("the run `{id}` was started with another request")))
-            }
-            Err(skep_engine::Error::Store(skep_store::Error::NoSuchRun(_))) => {
-                Err(Code::Busy.because(format!("the server drives up to {limit} runs at once")))
-            }
-            Err(why) => Err(why.into()),
+            loaded => loaded?,
+        };
+        if run.bundle().main().name == swarm.name && order.asks_the_same(&run) {
+            return Ok(false);
         }
+        Err(Code::Conflict.because(format!("the run `{id}` was started with another request")))
     }
 
     /// Whether this only shows the dashboard, and a server would take the swarm's runs over.
     pub(super) async fn defers(&self, swarm: &str) -> Result<bool, skep_store::Error> {
-        Ok(!self.serves() && self.runs().store().is_served(swarm).await?)
+        Ok(!self.serves() && self.store().is_served(swarm).await?)
     }
 
     /// Drives the run that `open` stores, or leaves it to its server. False if there is no room.
@@ -132,8 +138,8 @@ impl Server {
         &self,
         served: &Arc<Served>,
         id: &RunId,
-        open: impl Future<Output = Result<RunSession, skep_engine::Error>> + Send + 'static,
-    ) -> Result<bool, skep_engine::Error> {
+        open: impl Future<Output = Result<RunSession, Error>> + Send + 'static,
+    ) -> Result<bool, Error> {
         match self.lacks(served).is_some() || self.defers(&served.swarm().name).await? {
             true => open.await?.leave().await.map(|()| true),
             false => self.dispatcher.take(served, id, None, open).await,
@@ -146,14 +152,6 @@ impl Server {
         id: &RunId,
         patience: Duration,
     ) -> Result<(Run, Report), Problem> {
-        let report = async |run: Run| {
-            let questions = match run.status().is_final() {
-                true => Vec::new(),
-                false => self.runs().unanswered(&run).await?,
-            };
-            let report = Report { questions, ..run.report() };
-            Ok((run, report))
-        };
         let settling = async {
             let mut follower = self.runs().follow(id, |_, _| {}).await?;
             loop {
@@ -167,17 +165,24 @@ impl Server {
                 follower.next(|_, _| {}).await?;
             }
         };
-        if !patience.is_zero()
+        let run = if !patience.is_zero()
             && let Ok(Some(run)) =
                 timeout(patience, self.stopping.run_until_cancelled(settling)).await
         {
-            return report(run?).await;
-        }
-        report(self.runs().load(id).await?).await
+            run?
+        } else {
+            self.runs().load(id).await?
+        };
+        let mut report = run.report();
+        report.questions = match run.status().is_final() {
+            true => Vec::new(),
+            false => self.runs().unanswered(&run).await?,
+        };
+        Ok((run, report))
     }
 
     pub(super) async fn cancel(&self, id: &RunId) -> Result<(), Problem> {
-        match self.runs().store().run(id).await?.status {
+        match self.store().run(id).await?.status {
             ended if ended.is_final() && ended != Status::Cancelled => {
                 Err(Code::Conflict.because(format!("the run has ended as {ended}")))
             }

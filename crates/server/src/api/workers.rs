@@ -4,11 +4,11 @@ use std::future::ready;
 use std::io;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::WebSocketUpgrade;
 use axum::extract::ws::{Message, WebSocket};
 use axum::response::Response;
-use axum::{Extension, Json};
 use futures::{SinkExt, StreamExt, stream};
 use serde::Serialize;
 use skep_agents::{Applicant, Joined, Post, Wire};
@@ -16,13 +16,13 @@ use skep_protocol::fabric::Manifest;
 use skep_protocol::value::MAX_LINE_BYTES;
 use skep_protocol::{Refusal, text};
 use skep_store::Role;
-use skep_swarm::AgentKind;
+use skep_swarm::{Agent, AgentKind};
 use tokio::time::sleep;
 use tokio_tungstenite::tungstenite;
 use utoipa::ToSchema;
 
 use super::State;
-use super::error::{Code, Problem};
+use super::error::{Code, JsonResult, Problem};
 use super::guard::Caller;
 use crate::Server;
 
@@ -39,19 +39,16 @@ pub(super) struct Worker(Joined);
 
 /// The remote workers that have joined, at any node. Role: read.
 #[utoipa::path(get, path = "/v1/workers", operation_id = "list_workers", responses((status = OK, body = [Worker])))]
-pub(super) async fn list(
-    server: State,
-    caller: Extension<Caller>,
-) -> Result<Json<Vec<Worker>>, Problem> {
+pub(super) async fn list(server: State, caller: Caller) -> JsonResult<Vec<Worker>> {
     caller.require(&[Role::Read])?;
-    Ok(Json(server.dispatcher.runtime.host.fabric.workers().into_iter().map(Worker).collect()))
+    Ok(Json(server.host().fabric.workers().into_iter().map(Worker).collect()))
 }
 
 /// A WebSocket with one message of stable-context/1 in each frame. Role: worker.
 #[utoipa::path(get, path = "/v1/workers/connect", operation_id = "join", responses((status = SWITCHING_PROTOCOLS)))]
 pub(super) async fn connect(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
     caller.require(&[Role::Worker])?;
@@ -111,24 +108,17 @@ impl Server {
     fn mismatch(&self, caller: &Caller) -> Refusal {
         let swarms = self.swarms();
         let agents = swarms.iter().flat_map(|served| served.bundle().agents());
-        let needs = agents.filter(|agent| caller.may_fill(&agent.name)).filter_map(|agent| {
-            match &agent.kind {
-                AgentKind::Remote { tags, .. } if tags.is_empty() => {
-                    Some(format!("`{}` takes workers of that name", agent.name))
-                }
-                AgentKind::Remote { tags, .. } => {
-                    Some(format!("`{}` takes those with the tags {}", agent.name, tags.join(", ")))
-                }
-                _ => None,
-            }
-        });
-        let needs =
-            Some(Vec::from_iter(needs.take(10)).join("; ")).filter(|needs| !needs.is_empty());
-        skep_protocol::Code::Forbidden.because(format!(
-            "it fits no `remote` agent that the token `{}` is for: {}",
-            caller.name,
-            needs.as_deref().unwrap_or("this server has none")
-        ))
+        let need = |Agent { name, kind, .. }: &Agent| match kind {
+            AgentKind::Remote { tags, .. } if caller.may_fill(name) => Some(match tags[..] {
+                [] => format!("`{name}` takes workers of that name"),
+                _ => format!("`{name}` takes those with the tags {}", tags.join(", ")),
+            }),
+            _ => None,
+        };
+        let needs = Vec::from_iter(agents.filter_map(need).take(10)).join("; ");
+        let needs = if needs.is_empty() { "this server has none" } else { &needs };
+        let why = format!("it fits no `remote` agent that the token `{}` is for", caller.name);
+        skep_protocol::Code::Forbidden.because(format!("{why}: {needs}"))
     }
 
     async fn employ(&self, caller: &Caller, wire: Wire) -> Result<(), Refusal> {
@@ -147,7 +137,7 @@ impl Server {
             (!has_lapsed && !posts.is_empty()).then_some((posts, ()))
         };
         let changes = stream::unfold((), recheck).take_until(self.stopping.cancelled());
-        applicant.employ(&self.dispatcher.runtime.host.fabric, &caller.name, posts, changes).await;
+        applicant.employ(&self.host().fabric, &caller.name, posts, changes).await;
         Ok(())
     }
 }

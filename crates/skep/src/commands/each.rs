@@ -153,12 +153,7 @@ impl EachJob<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                let arrival = Arrival {
-                    id: format!("{digest}-{times}"),
-                    data: data.into(),
-                    private: None,
-                    hops: 0,
-                };
+                let arrival = Arrival::new(format!("{digest}-{times}"), data.into());
                 let mask = |why: String| {
                     Redactor::new(self.served.bundle()).knowing(&arrival.data).text(&why)
                 };

@@ -25,8 +25,8 @@ export function chooser(route, name, places, chosen) {
   );
 }
 
-/** @param {string} key @param {{versions: Written[], has_more: boolean}} history @param {Route} route */
-const panel = (key, { versions, has_more }, route) =>
+/** @param {string} key @param {Paged<Written>} history @param {Route} route */
+const panel = (key, { rows: versions, has_more }, route) =>
   h(
     "aside.card.panel",
     { key, "aria-label": key, tabindex: -1 },
@@ -57,7 +57,7 @@ const panel = (key, { versions, has_more }, route) =>
     }),
   );
 
-/** @type {View<{places: Place[], space: string, page: {keys: Keyed[], has_more: boolean} | null, history: {versions: Written[], has_more: boolean} | null}>} */
+/** @type {View<{places: Place[], space: string, page: Paged<Keyed> | null, history: Paged<Written> | null}>} */
 export const context = {
   title: () => "Context",
   async load({ query: { run, q, after, key, before, ...query } }) {
@@ -104,10 +104,10 @@ export const context = {
         h(
           "div",
           {},
-          page.keys.length ? table(["Key", "Value", "~Version"], page.keys.map(row)) : none,
+          page.rows.length ? table(["Key", "Value", "~Version"], page.rows.map(row)) : none,
           pager({
             First: !!after && vary(route, { after: null }),
-            Next: page.has_more && vary(route, { after: page.keys.at(-1)?.key }),
+            Next: page.has_more && vary(route, { after: page.rows.at(-1)?.key }),
           }),
         ),
         history && panel(key, history, route),

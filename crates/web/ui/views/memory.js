@@ -26,7 +26,7 @@ function entry({ text, key, tags, at, source, private: path }) {
   );
 }
 
-/** @type {View<{places: Place[], scope: string, page: {entries: Remembered[], has_more: boolean} | null}>} */
+/** @type {View<{places: Place[], scope: string, page: Paged<Remembered> | null}>} */
 export const memory = {
   title: () => "Memory",
   async load({ query }) {
@@ -56,12 +56,10 @@ export const memory = {
         chooser(route, "scope", places, scope),
         search(route, "Search this memory", "after"),
       ),
-      page.entries.length
-        ? page.entries.map(entry)
-        : empty("Nothing was found", advice[0], advice[1]),
+      page.rows.length ? page.rows.map(entry) : empty("Nothing was found", advice[0], advice[1]),
       pager({
         First: !!route.query.after && vary(route, { after: null }),
-        Next: page.has_more && vary(route, { after: page.entries.at(-1)?.number }),
+        Next: page.has_more && vary(route, { after: page.rows.at(-1)?.number }),
       }),
     ];
   },

@@ -27,14 +27,14 @@ const row = (it) => [
     took({ started: it.started, ended: hasEnded(it.status) ? it.updated : null }),
 ];
 
-/** @type {View<{runs: Listed[], has_more: boolean}>} */
+/** @type {View<Paged<Listed>>} */
 export const runs = {
   title: () => "Runs",
   load: ({ query }) =>
     api.get(["runs"], { status: query.status, search: query.q, before: query.before }),
   // A search may read the whole store.
   period: (_, { query }) => (query.q ? 30_000 : 2000),
-  render({ runs, has_more }, route, shell) {
+  render({ rows: runs, has_more }, route, shell) {
     const { status, q, before } = route.query;
     const none =
       status || q || before

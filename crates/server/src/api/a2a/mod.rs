@@ -23,8 +23,8 @@ use skep_protocol::value;
 use skep_store::{Role, RunId};
 
 use super::State;
-use super::error::{Code, Problem};
-use super::guard::{Caller, Origin, header};
+use super::error::{Code, JsonResult, Problem};
+use super::guard::{Caller, RequestOrigin, header};
 use crate::{Served, Server};
 
 /// How long a request to cancel waits for the run's undos.
@@ -32,23 +32,23 @@ const CANCELLING: Duration = Duration::from_secs(10);
 
 pub(super) async fn card(
     server: State,
-    caller: Extension<Caller>,
-    Extension(Origin(origin)): Extension<Origin>,
+    caller: Caller,
+    Extension(RequestOrigin(origin)): Extension<RequestOrigin>,
     Path(swarm): Path<String>,
-) -> Result<Json<Value>, Problem> {
+) -> JsonResult<Value> {
     caller.require(&[Role::Submit, Role::Read])?;
     Ok(Json(translate::card(&*server.named(&swarm)?, &origin)))
 }
 
 pub(super) async fn call(
     server: State,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Path(swarm): Path<String>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, Problem> {
     caller.require(&[Role::Submit, Role::Read])?;
-    let agent = Agent { served: server.named(&swarm)?, server: server.0, caller };
+    let agent = SwarmAgent { served: server.named(&swarm)?, server: server.0, caller };
     let request =
         serde_json::from_slice::<JsonRpcRequest>(&body).map_err(|why| match why.is_data() {
             true => A2AError::invalid_request(why.to_string()),
@@ -78,18 +78,17 @@ impl From<Problem> for A2AError {
 }
 
 fn read<T: DeserializeOwned>(params: Option<Value>) -> Result<T, A2AError> {
-    serde_json::from_value(params.unwrap_or_default())
-        .map_err(|why| A2AError::invalid_params(why.to_string()))
+    serde_json::from_value(params.unwrap_or_default()).map_err(translate::invalid)
 }
 
 /// One swarm, for one caller.
-struct Agent {
+struct SwarmAgent {
     server: Arc<Server>,
     served: Arc<Served>,
     caller: Caller,
 }
 
-impl Agent {
+impl SwarmAgent {
     async fn answer(
         self,
         JsonRpcRequest { id, method, params, .. }: JsonRpcRequest,
@@ -97,8 +96,7 @@ impl Agent {
         let result = match method.as_str() {
             methods::SEND_MESSAGE => {
                 let SendMessageRequest { message, configuration, .. } = read(params)?;
-                let is_hasty = configuration
-                    .is_some_and(|configuration| configuration.return_immediately == Some(true));
+                let is_hasty = configuration.and_then(|wish| wish.return_immediately) == Some(true);
                 let patience = if is_hasty { Duration::ZERO } else { Duration::MAX };
                 let run = self.take(message).await?;
                 value::json(SendMessageResponse::Task(self.task(&run, patience).await?))
@@ -153,15 +151,14 @@ impl Agent {
         };
         let id = self.server.visible_run(&self.caller, task).await?;
         // A message that comes again must not answer the question after the one that it was for.
-        let (store, space) = (self.server.runs().store(), &self.served.swarm().name);
+        let (store, space) = (self.server.store(), &self.served.swarm().name);
         let name = format!("a2a/{}", value::digest((&id, &message.message_id)));
         if store.recall(space, &name).await.map_err(Problem::from)?.is_some() {
             return Ok(id);
         }
         if self.task(&id, Duration::ZERO).await?.status.state.is_terminal() {
-            return Err(A2AError::unsupported_operation(
-                "the task has ended, and takes no message",
-            ));
+            let why = "the task has ended, and takes no message";
+            return Err(A2AError::unsupported_operation(why));
         }
         self.caller.require(&[Role::Approve])?;
         self.server.answer(&id, translate::reply(&message)?).await?;
@@ -194,7 +191,7 @@ impl Agent {
         let rest = async move {
             match self.task(&run, Duration::MAX).await {
                 Ok(_) if is_over => Vec::new(),
-                Ok(last) => translate::updates(last).map(Ok).collect(),
+                Ok(last) => translate::updates(last).into_iter().map(Ok).collect(),
                 Err(why) => vec![Err(why)],
             }
         };

@@ -45,6 +45,10 @@ pub(super) fn card(served: &Served, origin: &str) -> Value {
     })
 }
 
+pub(super) fn invalid(why: impl ToString) -> A2AError {
+    A2AError::invalid_params(why.to_string())
+}
+
 /// A message's text, and its one data part.
 fn contents(message: &Message) -> Result<(String, Option<Value>), A2AError> {
     let (mut texts, mut data) = (Vec::new(), None);
@@ -55,7 +59,7 @@ fn contents(message: &Message) -> Result<(String, Option<Value>), A2AError> {
                 data = Some(value::with_integers(given.clone()));
             }
             PartContent::Data(_) => {
-                return Err(A2AError::invalid_params("a message has one data part"));
+                return Err(invalid("a message has one data part"));
             }
             _ => return Err(A2AError::content_type_not_supported()),
         }
@@ -66,14 +70,12 @@ fn contents(message: &Message) -> Result<(String, Option<Value>), A2AError> {
 /// Text is the inputs as JSON, or else the one input that there is to give.
 fn inputs_in(text: &str, inputs: &Inputs) -> Result<Value, A2AError> {
     let schema = inputs.json_schema();
-    let required = Vec::from_iter(
-        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str),
-    );
+    let required = schema["required"].as_array().into_iter().flatten();
+    let required = Vec::from_iter(required.filter_map(Value::as_str));
     match (skep_protocol::json::read(text), &required[..], &Vec::from_iter(inputs.names())[..]) {
         (Ok(given @ Value::Object(_)), ..) => Ok(given),
         (_, [only], _) | (_, _, [only]) if !text.is_empty() => {
-            let given =
-                inputs.read(only, text).map_err(|why| A2AError::invalid_params(why.to_string()))?;
+            let given = inputs.read(only, text).map_err(invalid)?;
             Ok(json!({ *only: given }))
         }
         _ => Ok(json!({})),
@@ -88,7 +90,7 @@ pub(super) fn submission(
 ) -> Result<Submission, A2AError> {
     let (text, data) = contents(&message)?;
     if message.message_id.is_empty() {
-        return Err(A2AError::invalid_params("a message needs a `messageId`"));
+        return Err(invalid("a message needs a `messageId`"));
     }
     let id = caller.run_id(&json!([served.handle, message.message_id]).to_string());
     let inputs = match data {
@@ -99,9 +101,7 @@ pub(super) fn submission(
     let context = message.context_id.filter(|context| !context.is_empty());
     let context =
         context.or_else(|| served.takes_goal().then(|| id.to_string())).map(Key::try_from);
-    let context = context
-        .transpose()
-        .map_err(|why| A2AError::invalid_params(format!("`contextId`: {why}")))?;
+    let context = context.transpose().map_err(|why| invalid(format!("`contextId`: {why}")))?;
     let thread = context.map(|context| format!("{}{context}", caller.mark()));
     Ok(Submission { id, inputs, goal: served.takes_goal().then_some(text), thread })
 }
@@ -110,27 +110,21 @@ pub(super) fn submission(
 pub(super) fn reply(message: &Message) -> Result<Reply, A2AError> {
     let (text, data) = contents(message)?;
     if let Some(data) = data {
-        return serde_json::from_value(data)
-            .map_err(|why| A2AError::invalid_params(why.to_string()));
+        return serde_json::from_value(data).map_err(invalid);
     }
     let is_gap = |c: char| c.is_whitespace() || ",.:;!".contains(c);
     let (word, note) = text.trim().split_once(is_gap).unwrap_or((text.trim(), ""));
-    let note = Some(note.trim_start_matches(is_gap).to_owned()).filter(|title| !title.is_empty());
+    let note = Some(note.trim_start_matches(is_gap).to_owned()).filter(|note| !note.is_empty());
     match word.to_lowercase().as_str() {
         word @ ("yes" | "no") => Ok(Reply { task: None, id: None, approved: word == "yes", note }),
-        _ => Err(A2AError::invalid_params(
-            "begin an answer with yes or no, or send {approved, note} as data",
-        )),
+        _ => Err(invalid("begin an answer with yes or no, or send {approved, note} as data")),
     }
 }
 
 pub(super) fn task(run: &Run, report: Report) -> Task {
     let Report { status, result, summary, error, questions, .. } = run.for_agents(report);
-    let thread = run
-        .opening()
-        .thread
-        .as_ref()
-        .and_then(|thread| thread.name.strip_prefix(OWNED_MARK)?.split_once(':'));
+    let thread = run.opening().thread.as_ref();
+    let thread = thread.and_then(|thread| thread.name.strip_prefix(OWNED_MARK)?.split_once(':'));
     let id = run.id().to_string();
     let context_id = thread.map_or_else(|| id.clone(), |(_, context)| context.into());
     let (state, said) = match (status, &questions[..]) {
@@ -139,19 +133,14 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
         (ended, _) if ended.is_final() => (TaskState::Completed, summary),
         (Status::Waiting, [only]) => (TaskState::InputRequired, Some(only.question.clone())),
         (Status::Waiting, [_, ..]) => {
-            let lines = questions
-                .iter()
-                .map(|question| format!("{}: {}", question.task, question.question));
+            let lines = questions.iter().map(|open| format!("{}: {}", open.task, open.question));
             (TaskState::InputRequired, Some(Vec::from_iter(lines).join("\n")))
         }
         _ => (TaskState::Working, None),
     };
+    let askers = Vec::from_iter(questions.iter().map(|question| &question.task));
     let message = said.map(|text| Message {
-        message_id: value::digest((
-            &id,
-            &text,
-            Vec::from_iter(questions.iter().map(|question| &question.task)),
-        )),
+        message_id: value::digest((&id, &text, askers)),
         task_id: Some(id.clone()),
         context_id: Some(context_id.clone()),
         ..Message::new(Role::Agent, vec![Part::text(text)])
@@ -174,23 +163,20 @@ pub(super) fn task(run: &Run, report: Report) -> Task {
 }
 
 /// What a stream says of a task that has settled.
-pub(super) fn updates(
-    Task { id, context_id, status, artifacts, .. }: Task,
-) -> impl Iterator<Item = StreamResponse> {
-    let last = TaskStatusUpdateEvent {
-        task_id: id.clone(),
-        context_id: context_id.clone(),
-        status,
-        metadata: None,
-    };
-    let made = move |artifact| TaskArtifactUpdateEvent {
-        task_id: id.clone(),
+pub(super) fn updates(task: Task) -> Vec<StreamResponse> {
+    let Task { id: task_id, context_id, status, artifacts, .. } = task;
+    let made = |artifact| TaskArtifactUpdateEvent {
+        task_id: task_id.clone(),
         context_id: context_id.clone(),
         artifact,
         append: None,
         last_chunk: Some(true),
         metadata: None,
     };
-    let artifacts = artifacts.into_iter().flatten().map(made).map(StreamResponse::ArtifactUpdate);
-    artifacts.chain([StreamResponse::StatusUpdate(last)])
+    let mut updates = Vec::from_iter(
+        artifacts.into_iter().flatten().map(made).map(StreamResponse::ArtifactUpdate),
+    );
+    let last = TaskStatusUpdateEvent { task_id, context_id, status, metadata: None };
+    updates.push(StreamResponse::StatusUpdate(last));
+    updates
 }

@@ -3,30 +3,31 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
-use axum::{Extension, Json};
+use axum::Json;
 use jiff::Timestamp;
 use serde::Serialize;
 use skep_agents::lock;
 use skep_engine::view::board::Tally;
 use skep_store::{Role, RunFilter, RunId, Status};
 
-use super::{Answer, label};
+use super::label;
 use crate::api::State;
+use crate::api::error::JsonResult;
 use crate::api::guard::Caller;
 
 const RUNS: usize = 100;
 
-/// Those of the runs that stand still, by the time since which they have.
+/// The tallies of the runs that stand still, by the run and the time since which it has.
 pub(super) type Tallies = Mutex<HashMap<(RunId, Timestamp), BTreeMap<String, Tally>>>;
 
 #[derive(Serialize)]
 pub(super) struct Health {
     runs: usize,
-    agents: Vec<Record>,
+    agents: Vec<AgentHealth>,
 }
 
 #[derive(Serialize)]
-struct Record {
+struct AgentHealth {
     swarm: String,
     agent: String,
     /// One for each run, oldest first.
@@ -40,7 +41,7 @@ struct Dated {
     tally: Tally,
 }
 
-pub(super) async fn agents(server: State, caller: Extension<Caller>) -> Answer<Health> {
+pub(super) async fn agents(server: State, caller: Caller) -> JsonResult<Health> {
     caller.require(&[Role::Read])?;
     let runs = server.find(RunFilter { limit: RUNS, ..RunFilter::default() }).await?;
     let mut known = std::mem::take(&mut *lock(&server.dashboard.tallies));
@@ -49,7 +50,11 @@ pub(super) async fn agents(server: State, caller: Extension<Caller>) -> Answer<H
         let key = (info.id.clone(), info.updated);
         let tallies = match known.remove(&key) {
             Some(tallies) => tallies,
-            None => server.glance(info, |run, board| board.tallies(run)).await.unwrap_or_default(),
+            None => {
+                let replay = server.dashboard.replays.replay(info, false);
+                let tallies = server.look_at(replay, info, |run, board| board.tallies(run));
+                tallies.await.unwrap_or_default()
+            }
         };
         if !matches!(info.status, Status::Running | Status::Interrupted) {
             lock(&server.dashboard.tallies).insert(key, tallies.clone());
@@ -58,10 +63,10 @@ pub(super) async fn agents(server: State, caller: Extension<Caller>) -> Answer<H
             agents.entry((&info.swarm, agent)).or_default().push(Dated { at: info.started, tally });
         }
     }
-    let record = |((swarm, agent), tallies): ((&String, _), _)| Record {
+    let agents = agents.into_iter().map(|((swarm, agent), tallies)| AgentHealth {
         swarm: label(swarm),
         agent,
         tallies,
-    };
-    Ok(Json(Health { runs: runs.len(), agents: agents.into_iter().map(record).collect() }))
+    });
+    Ok(Json(Health { runs: runs.len(), agents: agents.collect() }))
 }

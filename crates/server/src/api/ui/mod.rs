@@ -3,26 +3,24 @@
 mod entry;
 mod health;
 mod relay;
+mod replays;
 mod revision;
 mod runs;
 mod sessions;
 mod stores;
 mod waiting;
-mod watched;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::routing::{get, post};
+use serde::Serialize;
 
 pub use self::relay::{RelayAccess, RelayRequest};
 pub(super) use self::sessions::BrowserSession;
-use super::error::Problem;
 use crate::Server;
 use crate::swarms::handle_of;
-
-type Answer<T> = Result<axum::Json<T>, Problem>;
 
 /// How many rows a page has.
 const ROWS: usize = 50;
@@ -31,23 +29,11 @@ const ROWS: usize = 50;
 #[derive(Default)]
 pub(crate) struct Dashboard {
     invitation: Mutex<Option<entry::Invitation>>,
-    sessions: sessions::Sessions,
-    watched: watched::Watched,
+    pub(super) sessions: sessions::Sessions,
+    pub(crate) replays: replays::ReplayCache,
     tallies: health::Tallies,
     /// This searches the memories that are no served swarm's. Its model is loaded once.
     library: std::sync::OnceLock<skep_memory::Library>,
-}
-
-impl Dashboard {
-    /// The session of a signed-in browser, by the hash of its secret.
-    pub(super) fn session(&self, hash: &str) -> Option<BrowserSession> {
-        self.sessions.find(hash)
-    }
-
-    /// Lets go of the runs that nobody looks at any more.
-    pub(crate) fn tidy(&self) {
-        self.watched.tidy();
-    }
 }
 
 pub(super) fn guarded() -> Router<Arc<Server>> {
@@ -84,8 +70,16 @@ fn label(name: &str) -> String {
     if name.starts_with('/') { handle_of(Path::new(name)) } else { name.into() }
 }
 
-/// Cuts a list to a page, and says whether there was more.
-fn page<T>(rows: impl IntoIterator<Item = T>, most: usize) -> (Vec<T>, bool) {
-    let mut rows = rows.into_iter();
-    (rows.by_ref().take(most).collect(), rows.next().is_some())
+/// One page of a list.
+#[derive(Serialize)]
+struct Paged<T> {
+    rows: Vec<T>,
+    has_more: bool,
+}
+
+impl<T> Paged<T> {
+    fn of(rows: impl IntoIterator<Item = T>, most: usize) -> Self {
+        let mut rows = rows.into_iter();
+        Self { rows: rows.by_ref().take(most).collect(), has_more: rows.next().is_some() }
+    }
 }

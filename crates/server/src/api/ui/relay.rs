@@ -1,18 +1,17 @@
-//! The human's desk on the relay. The page can ask for these errands, and for no other method.
+//! What the page may ask of the relay, as the human. It can call no other method.
 
+use axum::Json;
 use axum::extract::Query;
-use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::Value;
 use skep_store::Role;
 
-use super::Answer;
 use crate::Server;
 use crate::api::State;
-use crate::api::error::{Code, Problem};
+use crate::api::error::{Code, JsonResult, Problem};
 use crate::api::guard::Caller;
 
-/// Runs an errand as the human, who is at a terminal if the flag is set. It may block.
+/// Makes a request as the human, who is at a terminal if the flag is set. It may block.
 pub type RelayAccess = fn(RelayRequest, bool) -> Result<Value, String>;
 
 #[derive(Deserialize)]
@@ -50,38 +49,37 @@ pub enum RelayRequest {
 }
 
 impl Server {
-    pub(super) async fn at_desk(
+    pub(super) async fn ask_relay(
         &self,
         caller: &Caller,
-        relay_request: RelayRequest,
+        request: RelayRequest,
     ) -> Result<Value, Problem> {
         caller.require(&[Role::Admin])?;
-        let (relay_access, is_at_terminal) = (self.settings.relay_access, caller.is_at_terminal());
-        let done =
-            tokio::task::spawn_blocking(move || relay_access(relay_request, is_at_terminal)).await;
-        done.map_err(|why| Code::Unavailable.because(why))?
-            .map_err(|why| Code::Conflict.because(why))
+        let (access, is_at_terminal) = (self.settings.relay_access, caller.is_at_terminal());
+        let done = tokio::task::spawn_blocking(move || access(request, is_at_terminal)).await;
+        let answer = done.map_err(|why| Code::Unavailable.because(why))?;
+        answer.map_err(|why| Code::Conflict.because(why))
     }
 }
 
 #[derive(Deserialize)]
-pub(super) struct Paging {
+pub(super) struct InboxPaging {
     #[serde(default)]
     after: u64,
 }
 
 pub(super) async fn look(
     server: State,
-    caller: Extension<Caller>,
-    Query(Paging { after }): Query<Paging>,
-) -> Answer<Value> {
-    server.at_desk(&caller, RelayRequest::Look { after }).await.map(Json)
+    caller: Caller,
+    Query(InboxPaging { after }): Query<InboxPaging>,
+) -> JsonResult<Value> {
+    server.ask_relay(&caller, RelayRequest::Look { after }).await.map(Json)
 }
 
 pub(super) async fn act(
     server: State,
-    caller: Extension<Caller>,
-    Json(relay_request): Json<RelayRequest>,
-) -> Answer<Value> {
-    server.at_desk(&caller, relay_request).await.map(Json)
+    caller: Caller,
+    Json(request): Json<RelayRequest>,
+) -> JsonResult<Value> {
+    server.ask_relay(&caller, request).await.map(Json)
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query};
-use axum::{Extension, Json};
 use serde::Deserialize;
 use skep_store::{Role, Topic};
 use tokio::time::{Instant, sleep_until};
 
-use super::Answer;
 use crate::api::State;
+use crate::api::error::JsonResult;
 use crate::api::guard::Caller;
 
 /// The page gives up on a request after 20 s.
@@ -23,11 +23,11 @@ pub(super) struct Seen {
 /// Gives a text that changes whenever the run's page would. It waits while that is the one `seen`.
 pub(super) async fn next(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     Query(Seen { seen }): Query<Seen>,
-) -> Answer<String> {
-    let (id, store) = (server.info(&caller, Role::Read, &id).await?.id, server.runs().store());
+) -> JsonResult<String> {
+    let (id, store) = (server.run_for(&caller, Role::Read, &id).await?.id, server.store());
     let (mut changes, deadline) = (server.runs().changes(&id), Instant::now() + LONGEST_WAIT);
     // An answer closes its question on the page, even if no process is there to journal it.
     let mut notes = store.watch(Topic::Notes(id.clone()));

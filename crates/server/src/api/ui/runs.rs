@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{Path, Query};
-use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -13,10 +13,10 @@ use skep_engine::{Error, RunOrder};
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 use skep_swarm::Bundle;
 
-use super::waiting::Asked;
-use super::{Answer, ROWS, label, page};
+use super::waiting::QuestionCard;
+use super::{Paged, ROWS, label};
 use crate::api::State;
-use crate::api::error::{Code, Problem};
+use crate::api::error::{Code, JsonResult, Problem};
 use crate::api::guard::Caller;
 use crate::api::questions::Reply;
 use crate::api::submit::Submission;
@@ -27,39 +27,26 @@ const TRIES: usize = 20;
 const MAX_SEARCH_BYTES: usize = 512;
 
 impl Server {
-    /// Among those that it may show.
+    /// Searches among the runs that it may show.
     pub(super) async fn find(&self, filter: RunFilter) -> Result<Vec<RunInfo>, Problem> {
         let own = self.swarms().into_iter().filter(|_| self.serves());
         let swarms = own.map(|served| served.swarm().name.clone()).collect();
-        Ok(self.runs().store().runs(RunFilter { swarms, ..filter }).await?)
-    }
-
-    pub(super) async fn info(
-        &self,
-        caller: &Caller,
-        role: Role,
-        id: &str,
-    ) -> Result<RunInfo, Problem> {
-        caller.require(&[role])?;
-        Ok(self.runs().store().run(&self.own_run(id).await?).await?)
+        Ok(self.store().runs(RunFilter { swarms, ..filter }).await?)
     }
 
     /// Whether a process drives the run, or a server would take it up.
     pub(super) async fn has_owner(&self, info: &RunInfo) -> Result<bool, Problem> {
-        Ok(info.owner.is_some() || self.runs().store().is_served(&info.swarm).await?)
+        Ok(info.owner.is_some() || self.store().is_served(&info.swarm).await?)
     }
 
-    /// Its own agents for the swarm, or else some for this one run.
+    /// Gives its own agents for the swarm, or else some for this one run.
     fn agents_for(&self, bundle: &Arc<Bundle>) -> Arc<Served> {
-        let own =
-            self.swarms().into_iter().find(|served| served.swarm().name == bundle.main().name);
-        own.unwrap_or_else(|| {
-            Served::new(bundle.clone(), self.dispatcher.runtime.host.clone()).into()
-        })
+        let fresh = || Served::new(bundle.clone(), self.host().clone()).into();
+        self.served_as(&bundle.main().name).unwrap_or_else(fresh)
     }
 
     /// Drives a run on, unless a process does or a server will. Returns whether this took it up.
-    async fn go_on(&self, info: &RunInfo, purpose: Purpose) -> Result<bool, Problem> {
+    async fn go_on(&self, info: &RunInfo, purpose: TakeUp) -> Result<bool, Problem> {
         if self.serves() || info.status.is_final() || self.defers(&info.swarm).await? {
             return Ok(false);
         }
@@ -68,7 +55,7 @@ impl Server {
             let (runtime, id) = (self.runtime(), info.id.clone());
             let open = async move {
                 let session = runtime.resume(&id).await?;
-                if purpose == Purpose::Cancel
+                if purpose == TakeUp::Cancel
                     && let Err(why) = runtime.runs.cancel(&id).await
                 {
                     session.leave().await?;
@@ -83,7 +70,7 @@ impl Server {
                 // This process has it: either at work, or about to leave it waiting.
                 Ok(false) => tokio::time::sleep(TRY_GAP).await,
             }
-            let now = self.runs().store().run(&info.id).await?;
+            let now = self.store().run(&info.id).await?;
             if now.status.is_final() || now.owner.is_some() {
                 return Ok(false);
             }
@@ -92,15 +79,15 @@ impl Server {
     }
 
     /// Drives a run on for a note that is stored. The note holds whatever happens here, so this never refuses.
-    async fn act_on_note(&self, info: &RunInfo) -> Stored {
-        let delay = self.go_on(info, Purpose::Resume).await.err();
-        Stored { delay: delay.map(|problem| problem.message) }
+    async fn act_on_note(&self, info: &RunInfo) -> StoredNote {
+        let delay = self.go_on(info, TakeUp::Resume).await.err();
+        StoredNote { delay: delay.map(|problem| problem.message) }
     }
 }
 
 /// What a run is taken up for.
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+enum TakeUp {
     Resume,
     /// The cancellation is stored only once the run has been taken up, so a refused one leaves nothing behind.
     Cancel,
@@ -108,22 +95,16 @@ enum Purpose {
 
 /// Says that an answer or a cancellation is stored.
 #[derive(Serialize)]
-pub(super) struct Stored {
+pub(super) struct StoredNote {
     /// Why it takes effect only when the run is next resumed, if that is so.
     delay: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct RunSearch {
     status: Option<Status>,
     search: Option<String>,
     before: Option<RunId>,
-}
-
-#[derive(Serialize)]
-pub(super) struct Listing {
-    runs: Vec<RunInfo>,
-    has_more: bool,
 }
 
 fn labelled(info: RunInfo) -> RunInfo {
@@ -132,29 +113,21 @@ fn labelled(info: RunInfo) -> RunInfo {
 
 pub(super) async fn list(
     server: State,
-    caller: Extension<Caller>,
-    Query(wanted): Query<Wanted>,
-) -> Answer<Listing> {
+    caller: Caller,
+    Query(RunSearch { status, search, before }): Query<RunSearch>,
+) -> JsonResult<Paged<RunInfo>> {
     caller.require(&[Role::Read])?;
-    let Wanted { status, search, before } = wanted;
     if search.as_ref().is_some_and(|search| search.len() > MAX_SEARCH_BYTES) {
         return Err(Code::TooLarge.because(format!("a search is at most {MAX_SEARCH_BYTES} bytes")));
     }
     let containing = search.map(|search| search.trim().to_owned());
-    let found = server.find(RunFilter {
-        status,
-        containing,
-        before,
-        limit: ROWS + 1,
-        ..RunFilter::default()
-    });
-    let (runs, has_more) = page(found.await?.into_iter().map(labelled), ROWS);
-    Ok(Json(Listing { runs, has_more }))
+    let filter = RunFilter { status, containing, before, limit: ROWS + 1, ..RunFilter::default() };
+    Ok(Json(Paged::of(server.find(filter).await?.into_iter().map(labelled), ROWS)))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Part {
+pub(super) struct RunPart {
     scope: u32,
     from: usize,
     only: Option<Only>,
@@ -164,31 +137,31 @@ pub(super) struct Part {
 }
 
 #[derive(Serialize)]
-pub(super) struct Whole {
+pub(super) struct RunPage {
     #[serde(flatten)]
     info: RunInfo,
     has_owner: bool,
-    questions: Vec<Asked>,
+    questions: Vec<QuestionCard>,
     open_questions: usize,
     #[serde(flatten)]
     overview: Overview,
 }
 
-fn found<T>(it: Option<T>, what: &str) -> Result<T, Problem> {
-    it.ok_or_else(|| Code::NotFound.because(format!("the run has no such {what}")))
+fn found<T>(part: Option<T>, what: &str) -> Result<T, Problem> {
+    part.ok_or_else(|| Code::NotFound.because(format!("the run has no such {what}")))
 }
 
 pub(super) async fn show(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
-    Query(part): Query<Part>,
-) -> Answer<Whole> {
-    let info = server.info(&caller, Role::Read, &id).await?;
+    Query(part): Query<RunPart>,
+) -> JsonResult<RunPage> {
+    let info = server.run_for(&caller, Role::Read, &id).await?;
     let overview = server
         .watch(&info, |run, board| board.overview(run, part.scope, part.from, Timestamp::now()));
     let (questions, open_questions) = server.asked(&info, part.skip_questions).await?;
-    Ok(Json(Whole {
+    Ok(Json(RunPage {
         overview: found(overview.await?, "child swarm")?,
         questions,
         open_questions,
@@ -199,67 +172,60 @@ pub(super) async fn show(
 
 pub(super) async fn step(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path((id, step)): Path<(String, u32)>,
-    Query(part): Query<Part>,
-) -> Answer<Page> {
-    let info = server.info(&caller, Role::Read, &id).await?;
-    found(
-        server.watch(&info, |run, board| board.tasks(run, step, part.only, part.skip)).await?,
-        "step",
-    )
-    .map(Json)
+    Query(part): Query<RunPart>,
+) -> JsonResult<Page> {
+    let info = server.run_for(&caller, Role::Read, &id).await?;
+    let page = server.watch(&info, |run, board| board.tasks(run, step, part.only, part.skip));
+    found(page.await?, "step").map(Json)
 }
 
 pub(super) async fn task(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path((id, task)): Path<(String, u32)>,
-) -> Answer<Detail> {
-    let info = server.info(&caller, Role::Read, &id).await?;
+) -> JsonResult<Detail> {
+    let info = server.run_for(&caller, Role::Read, &id).await?;
     found(server.watch(&info, |run, board| board.task(run, task)).await?, "task").map(Json)
 }
 
 pub(super) async fn answer(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
     Json(reply): Json<Reply>,
-) -> Answer<Stored> {
-    let info = server.info(&caller, Role::Approve, &id).await?;
+) -> JsonResult<StoredNote> {
+    let info = server.run_for(&caller, Role::Approve, &id).await?;
     server.answer(&info.id, reply).await?;
     Ok(Json(server.act_on_note(&info).await))
 }
 
 pub(super) async fn cancel(
     server: State,
-    caller: Extension<Caller>,
-    Path(id): Path<String>,
-) -> Answer<Stored> {
-    let info = server.info(&caller, Role::Admin, &id).await?;
-    if server.go_on(&info, Purpose::Cancel).await? {
-        return Ok(Json(Stored { delay: None }));
+    caller: Caller,
+    id: Path<String>,
+) -> JsonResult<StoredNote> {
+    let info = server.run_for(&caller, Role::Admin, &id).await?;
+    if server.go_on(&info, TakeUp::Cancel).await? {
+        return Ok(Json(StoredNote { delay: None }));
     }
     server.cancel(&info.id).await?;
     // Its owner may have let go of it since.
     Ok(Json(server.act_on_note(&info).await))
 }
 
-pub(super) async fn resume(
-    server: State,
-    caller: Extension<Caller>,
-    Path(id): Path<String>,
-) -> Answer<()> {
-    let info = server.info(&caller, Role::Admin, &id).await?;
+pub(super) async fn resume(server: State, caller: Caller, id: Path<String>) -> JsonResult<()> {
+    let info = server.run_for(&caller, Role::Admin, &id).await?;
     if info.status.is_final() {
         return Err(Code::Conflict.because(format!("the run has ended as {}", info.status)));
     }
-    server.go_on(&info, Purpose::Resume).await?;
+    server.go_on(&info, TakeUp::Resume).await?;
     Ok(Json(()))
 }
 
 #[derive(Deserialize)]
-pub(super) struct New {
+pub(super) struct StartForm {
     swarm: String,
     /// The inputs that were chosen from a list.
     #[serde(default)]
@@ -272,21 +238,21 @@ pub(super) struct New {
 
 pub(super) async fn start(
     server: State,
-    caller: Extension<Caller>,
-    Json(New { swarm, mut inputs, typed, goal }): Json<New>,
-) -> Answer<RunId> {
+    caller: Caller,
+    Json(StartForm { swarm, mut inputs, typed, goal }): Json<StartForm>,
+) -> JsonResult<RunId> {
     caller.require(&[Role::Submit])?;
     let (served, id) = (server.named(&swarm)?, RunId::fresh());
     for (name, text) in typed {
         let value = served.swarm().inputs.read(&name, &text);
-        inputs.insert(name, value.map_err(|why| Code::Invalid.because(why))?);
+        inputs.insert(name, value.map_err(Problem::invalid)?);
     }
     let request = Submission { id: id.clone(), inputs: inputs.into(), goal, thread: None };
     server.submit(&caller, &served, request).await.map(|_| Json(id))
 }
 
 #[derive(Deserialize)]
-pub(super) struct Fork {
+pub(super) struct ForkForm {
     /// The steps or tasks to run again, besides those that failed or are out of date.
     #[serde(default)]
     from: Vec<String>,
@@ -294,23 +260,21 @@ pub(super) struct Fork {
 
 pub(super) async fn fork(
     server: State,
-    caller: Extension<Caller>,
+    caller: Caller,
     Path(id): Path<String>,
-    Json(Fork { from }): Json<Fork>,
-) -> Answer<RunId> {
-    let old = server.runs().load(&server.info(&caller, Role::Admin, &id).await?.id).await?;
+    Json(ForkForm { from }): Json<ForkForm>,
+) -> JsonResult<RunId> {
+    let old = server.runs().load(&server.run_for(&caller, Role::Admin, &id).await?.id).await?;
     server.check_open()?;
-    let bundle = (server.settings.load_again)(&old).map_err(|why| Code::Invalid.because(why))?;
+    let bundle = (server.settings.load_again)(&old).map_err(Problem::invalid)?;
     let inputs = bundle.main().inputs.resolve(&RunOrder::inherited_inputs(&old, &bundle).into());
     let inputs = inputs
         .map_err(|why| Code::Invalid.because(format!("{why}; `skep runs fork` takes --input")))?;
     let (served, id) = (server.agents_for(&bundle), RunId::fresh());
     let (runtime, own) = (server.runtime(), id.clone());
     let order = RunOrder::after(&old, bundle, inputs.into());
-    match server
-        .carry(&served, &id, async move { runtime.fork(own, order, &old, &from).await })
-        .await?
-    {
+    let open = async move { runtime.fork(own, order, &old, &from).await };
+    match server.carry(&served, &id, open).await? {
         true => Ok(Json(id)),
         false => Err(Code::Busy.because("the server has no room for another run")),
     }

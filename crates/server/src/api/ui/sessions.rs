@@ -5,6 +5,7 @@
 //! a token and is known only in this process's memory, so that it is worthless once the port is free.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use skep_agents::lock;
@@ -13,6 +14,7 @@ use crate::tokens;
 
 /// How many browsers one token may have signed in. One more signs the earliest out.
 const PER_TOKEN: usize = 64;
+pub(super) const SESSION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub(in crate::api) struct BrowserSession {
@@ -26,16 +28,12 @@ pub(in crate::api) struct BrowserSession {
 }
 
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<Vec<BrowserSession>>);
+pub(in crate::api) struct Sessions(Mutex<Vec<BrowserSession>>);
 
 impl Sessions {
     /// Returns the secret of a new session.
-    pub(super) fn open(
-        &self,
-        token_hash: String,
-        own_token: Option<String>,
-        expires: Timestamp,
-    ) -> String {
+    pub(super) fn open(&self, token_hash: String, own_token: Option<String>) -> String {
+        let expires = Timestamp::now() + SESSION_LIFE;
         let (secret, mut all) = (tokens::fresh(), lock(&self.0));
         all.retain(|session| session.expires > Timestamp::now());
         let is_alike = |session: &BrowserSession| session.token_hash == token_hash;
@@ -48,11 +46,10 @@ impl Sessions {
         secret
     }
 
-    pub(super) fn find(&self, hash: &str) -> Option<BrowserSession> {
-        let all = lock(&self.0);
-        all.iter()
-            .find(|session| session.hash == hash && session.expires > Timestamp::now())
-            .cloned()
+    /// Finds a session by the hash of its secret.
+    pub(in crate::api) fn find(&self, hash: &str) -> Option<BrowserSession> {
+        let found = lock(&self.0).iter().find(|session| session.hash == hash).cloned();
+        found.filter(|session| session.expires > Timestamp::now())
     }
 
     pub(super) fn close(&self, hash: &str) {

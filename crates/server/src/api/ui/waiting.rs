@@ -1,17 +1,17 @@
 //! What waits for a person, in full and as the counts that every page shows.
 
+use axum::Json;
 use axum::extract::Query;
-use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_engine::view::Question;
 use skep_engine::view::board::Shown;
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 
-use super::{Answer, RelayRequest, label, page};
+use super::{Paged, RelayRequest, label};
 use crate::Server;
 use crate::api::State;
-use crate::api::error::Problem;
+use crate::api::error::{JsonResult, Problem};
 use crate::api::guard::Caller;
 
 /// How many runs a page has, and how many questions of each.
@@ -21,7 +21,7 @@ const QUESTIONS: usize = 20;
 const COUNTED: usize = 100;
 
 #[derive(Serialize)]
-pub(super) struct Asked {
+pub(super) struct QuestionCard {
     run: RunId,
     swarm: String,
     id: String,
@@ -37,10 +37,10 @@ impl Server {
         &self,
         info: &RunInfo,
         skip: usize,
-    ) -> Result<(Vec<Asked>, usize), Problem> {
+    ) -> Result<(Vec<QuestionCard>, usize), Problem> {
         let all = self.watch(info, |run, _| run.questions().collect()).await?;
         let open = self.runs().still_open(&info.id, all).await?;
-        let asked = |Question { id, task, question, call, .. }| Asked {
+        let asked = |Question { id, task, question, call, .. }| QuestionCard {
             id: id.to_string(),
             run: info.id.clone(),
             swarm: label(&info.swarm),
@@ -59,7 +59,7 @@ impl Server {
             RunFilter { only_asking: true, before, limit: COUNTED, ..RunFilter::default() };
         let waiting = self.find(asking).await?;
         let mut askers = Askers { count: waiting.len().saturating_sub(RUNS), ..Askers::default() };
-        let (waiting, has_more) = page(waiting, RUNS);
+        let Paged { rows: waiting, has_more } = Paged::of(waiting, RUNS);
         askers.more_before = waiting.last().filter(|_| has_more).map(|last| last.id.clone());
         for info in &waiting {
             // One that cannot be read must not hide the others.
@@ -70,10 +70,8 @@ impl Server {
                     continue;
                 }
             };
-            if count > questions.len() {
-                askers
-                    .unlisted
-                    .push(Unlisted { run: info.id.clone(), count: count - questions.len() });
+            if let count @ 1.. = count - questions.len() {
+                askers.unlisted.push(Unlisted { run: info.id.clone(), count });
             }
             if count == 0 && info.status == Status::Waiting && !self.has_owner(info).await? {
                 askers.answered.push(info.id.clone());
@@ -88,7 +86,7 @@ impl Server {
 
 #[derive(Default, Serialize)]
 pub(super) struct Askers {
-    questions: Vec<Asked>,
+    questions: Vec<QuestionCard>,
     unlisted: Vec<Unlisted>,
     /// The runs that have their answers, and that nothing will resume.
     answered: Vec<RunId>,
@@ -115,7 +113,7 @@ pub(super) struct Waiting {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Paging {
+pub(super) struct WaitingPaging {
     before: Option<RunId>,
     #[serde(default)]
     skip_holds: usize,
@@ -123,16 +121,15 @@ pub(super) struct Paging {
 
 pub(super) async fn list(
     server: State,
-    caller: Extension<Caller>,
-    Query(Paging { before, skip_holds }): Query<Paging>,
-) -> Answer<Waiting> {
+    caller: Caller,
+    Query(WaitingPaging { before, skip_holds }): Query<WaitingPaging>,
+) -> JsonResult<Waiting> {
     caller.require(&[Role::Approve, Role::Read])?;
     let mut askers = server.askers(before).await?;
-    let relay = server.at_desk(&caller, RelayRequest::Waiting { skip_holds }).await;
+    let relay = server.ask_relay(&caller, RelayRequest::Waiting { skip_holds }).await;
     if let Err(Problem { message, .. }) = &relay {
-        askers
-            .problems
-            .push(format!("Held messages and agents' requests are not shown: {message}"));
+        let why = format!("Held messages and agents' requests are not shown: {message}");
+        askers.problems.push(why);
     }
     Ok(Json(Waiting { askers, relay: relay.ok() }))
 }
@@ -152,9 +149,9 @@ pub(super) struct Shell {
     unread: u64,
 }
 
-pub(super) async fn shell(server: State, caller: Extension<Caller>) -> Answer<Shell> {
+pub(super) async fn shell(server: State, caller: Caller) -> JsonResult<Shell> {
     caller.require(&[Role::Approve, Role::Read])?;
-    let relay = server.at_desk(&caller, RelayRequest::Count).await.unwrap_or_default();
+    let relay = server.ask_relay(&caller, RelayRequest::Count).await.unwrap_or_default();
     let relay: RelayCounts = serde_json::from_value(relay).unwrap_or_default();
     let roles = [Role::Admin, Role::Submit, Role::Approve, Role::Read];
     Ok(Json(Shell {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use skep_agents::lock;
+use skep_engine::journal::Line;
 use skep_engine::view::board::Board;
 use skep_engine::{Run, RunReader};
 use skep_store::{RunId, RunInfo, Status};
@@ -21,27 +22,28 @@ const LIFE: Duration = Duration::from_secs(300);
 
 /// The keys are an id and a start, because an id can be used again once its run has been pruned.
 #[derive(Default)]
-pub(super) struct Watched(Mutex<HashMap<(RunId, Timestamp), CachedRun>>);
+pub(crate) struct ReplayCache(Mutex<HashMap<(RunId, Timestamp), CachedRun>>);
 
-type Replay = Arc<tokio::sync::Mutex<Option<(RunReader, Board)>>>;
+pub(super) type SharedReplay = Arc<tokio::sync::Mutex<Option<(RunReader, Board)>>>;
 
 struct CachedRun {
-    replay: Replay,
+    replay: SharedReplay,
     made: Instant,
     seen: Instant,
 }
 
-impl Watched {
-    pub(super) fn tidy(&self) {
+impl ReplayCache {
+    /// Lets go of the runs that nobody looks at any more.
+    pub(crate) fn tidy(&self) {
         lock(&self.0).retain(|_, kept| kept.seen.elapsed() < IDLE && kept.made.elapsed() < LIFE);
     }
 
-    /// One that has ended is kept only if it `matters`.
-    fn replay(&self, info: &RunInfo, matters: bool) -> Replay {
+    /// A run that has ended is taken in only if it `matters`.
+    pub(super) fn replay(&self, info: &RunInfo, matters: bool) -> SharedReplay {
         let (mut all, key, now) = (lock(&self.0), (info.id.clone(), info.started), Instant::now());
         if !all.contains_key(&key) {
             if !matters && info.status.is_final() {
-                return Replay::default();
+                return SharedReplay::default();
             }
             let stalest =
                 all.iter().min_by_key(|(_, kept)| kept.seen).filter(|_| all.len() >= MOST);
@@ -49,8 +51,11 @@ impl Watched {
                 all.remove(&key);
             }
         }
-        let kept =
-            all.entry(key).or_insert(CachedRun { replay: Replay::default(), made: now, seen: now });
+        let kept = all.entry(key).or_insert(CachedRun {
+            replay: SharedReplay::default(),
+            made: now,
+            seen: now,
+        });
         kept.seen = now;
         kept.replay.clone()
     }
@@ -63,21 +68,12 @@ impl Server {
         info: &RunInfo,
         look: impl FnOnce(&Run, &Board) -> T,
     ) -> Result<T, Problem> {
-        self.look_at(self.dashboard.watched.replay(info, true), info, look).await
+        self.look_at(self.dashboard.replays.replay(info, true), info, look).await
     }
 
-    /// The same, for the last time if it has ended.
-    pub(super) async fn glance<T>(
+    pub(super) async fn look_at<T>(
         &self,
-        info: &RunInfo,
-        look: impl FnOnce(&Run, &Board) -> T,
-    ) -> Result<T, Problem> {
-        self.look_at(self.dashboard.watched.replay(info, false), info, look).await
-    }
-
-    async fn look_at<T>(
-        &self,
-        replay: Replay,
+        replay: SharedReplay,
         info: &RunInfo,
         look: impl FnOnce(&Run, &Board) -> T,
     ) -> Result<T, Problem> {
@@ -85,14 +81,12 @@ impl Server {
             (replay.lock_owned().await, self.runs().clone(), info.id.clone());
         // In a task of its own, so that a long replay is there for the next request if this one gives up.
         let reading = tokio::spawn(async move {
-            let (known, mut board) = slot
-                .take()
-                .map_or((None, Board::default()), |(loaded, board)| (Some(loaded), board));
+            let (known, board) = slot.take().unzip();
+            let mut board = board.unwrap_or_default();
+            let visit = |run: &Run, line: &Line| board.take(run, line);
             let reader = match known {
-                Some(mut it) => {
-                    runs.catch_up(&mut it, |run, line| board.take(run, line)).await.map(|()| it)
-                }
-                None => runs.read(&id, |run, line| board.take(run, line)).await,
+                Some(mut reader) => runs.catch_up(&mut reader, visit).await.map(|()| reader),
+                None => runs.read(&id, visit).await,
             };
             reader.map(|reader| OwnedMutexGuard::map(slot, |slot| slot.insert((reader, board))))
         });
