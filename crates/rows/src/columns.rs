@@ -83,9 +83,8 @@ impl Scalar {
     fn of(schema: &Value) -> Option<Self> {
         let types =
             schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |kinds| kinds);
-        match Vec::from_iter(types.iter().filter_map(Value::as_str).filter(|kind| *kind != "null"))
-            [..]
-        {
+        let types = types.iter().filter_map(Value::as_str).filter(|kind| *kind != "null");
+        match Vec::from_iter(types)[..] {
             ["number" | "integer"] => Some(Self::Number),
             ["boolean"] => Some(Self::Boolean),
             _ => None,
@@ -143,10 +142,8 @@ impl<'a> Columns<'a> {
         // Short names are a letter apart by chance, as `date` and `rate` are.
         let is_meant =
             |cell: &str, name: &str| name.len() > 4 && is_slip(&plain(cell), &plain(name));
-        let slip = self
-            .left_out
-            .iter()
-            .find(|cell| lacking.iter().any(|property| is_meant(cell, property)));
+        let slip =
+            self.left_out.iter().find(|cell| lacking.iter().any(|name| is_meant(cell, name)));
         let is_open =
             self.used.is_empty() || lacking.iter().any(|property| !given.contains_key(*property));
         let (cell, advice) = match slip {

@@ -175,11 +175,8 @@ fn json_lines(file: impl Read + 'static) -> Rows<'static> {
             false => format!("a line must be one whole JSON value: {why}"),
         }),
     };
-    Box::new(
-        (1..)
-            .zip(lines)
-            .filter_map(move |(number, line)| Some((number, line.and_then(parse).transpose()?))),
-    )
+    let rows = lines.map(move |line| line.and_then(parse).transpose());
+    Box::new((1..).zip(rows).filter_map(|(number, row)| Some((number, row?))))
 }
 
 #[cfg(test)]

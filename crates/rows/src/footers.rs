@@ -22,7 +22,7 @@ const HEADER: &str = "it repeats the header";
 pub(crate) type Footers = BTreeMap<u64, &'static str>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Kind {
+enum CellKind {
     Empty,
     Amount,
     /// Digits and signs without a letter, such as a date.
@@ -35,7 +35,7 @@ enum Kind {
     Markup,
 }
 
-impl Kind {
+impl CellKind {
     fn of(cell: &str) -> Self {
         match cell {
             "" => Self::Empty,
@@ -84,8 +84,8 @@ impl Sum {
 
 /// What one column has held so far.
 #[derive(Debug, Clone, Default)]
-struct Column {
-    kinds: Vec<Kind>,
+struct ColumnHistory {
+    kinds: Vec<CellKind>,
     /// Whether it is anything but 1, 2, 3 and so on, where 3 is a sum by chance.
     is_uncounted: bool,
     /// A sum that goes both ways, as a ledger's does, meets an amount by chance now and then.
@@ -112,9 +112,10 @@ struct Likeness {
 }
 
 /// Takes a table's rows in turn.
+#[derive(Default)]
 pub(crate) struct Finder {
     header: StringRecord,
-    columns: Vec<Column>,
+    columns: Vec<ColumnHistory>,
     /// How many rows have been taken as data, and the fewest cells that one had.
     rows: usize,
     fewest_cells: usize,
@@ -130,17 +131,8 @@ pub(crate) struct Finder {
 
 impl Finder {
     pub(crate) fn new(header: &StringRecord) -> Self {
-        Self {
-            header: header.clone(),
-            columns: vec![Column::default(); header.len()],
-            rows: 0,
-            fewest_cells: header.len(),
-            odd: Vec::new(),
-            subtotals: Vec::new(),
-            closing: Vec::new(),
-            closing_within: 0,
-            found: Footers::new(),
-        }
+        let columns = vec![ColumnHistory::default(); header.len()];
+        Self { header: header.clone(), columns, fewest_cells: header.len(), ..Self::default() }
     }
 
     pub(crate) fn note(&mut self, line: u64, row: StringRecord) {
@@ -207,7 +199,7 @@ impl Finder {
         self.fewest_cells = self.fewest_cells.min(row.len());
         for (at, column) in self.columns.iter_mut().enumerate() {
             let cell = row.get(at).unwrap_or_default();
-            let (kind, amount) = (Kind::of(cell), amount(cell).unwrap_or(0.0));
+            let (kind, amount) = (CellKind::of(cell), amount(cell).unwrap_or(0.0));
             if !column.kinds.contains(&kind) {
                 column.kinds.push(kind);
             }
@@ -245,34 +237,35 @@ impl Finder {
         likeness
     }
 
-    fn shape(&self, row: &StringRecord) -> Shape {
-        let mut shape = Shape::default();
+    fn shape(&self, row: &StringRecord) -> Difference {
+        let mut shape = Difference::default();
         for (at, column) in self.columns.iter().enumerate().filter(|_| self.rows > 0) {
-            let kind = Kind::of(row.get(at).unwrap_or_default());
+            let kind = CellKind::of(row.get(at).unwrap_or_default());
             let is_new = !column.kinds.contains(&kind);
-            if kind == Kind::Empty {
+            if kind == CellKind::Empty {
                 shape.gaps += usize::from(is_new);
                 continue;
             }
             if shape.filled == 0 {
-                let has_only_ids = matches!(column.kinds[..], [Kind::Amount] | [Kind::Date]);
-                let is_text = !matches!(kind, Kind::Amount | Kind::Date | Kind::Code);
-                shape.lacks_code = is_text && column.kinds == [Kind::Code];
+                let has_only_ids =
+                    matches!(column.kinds[..], [CellKind::Amount] | [CellKind::Date]);
+                let is_text = !matches!(kind, CellKind::Amount | CellKind::Date | CellKind::Code);
+                shape.lacks_code = is_text && column.kinds == [CellKind::Code];
                 shape.starts_unlike = is_new;
                 shape.is_mislabelled =
-                    is_new && (kind == Kind::Markup || (is_text && has_only_ids));
+                    is_new && (kind == CellKind::Markup || (is_text && has_only_ids));
             }
             shape.filled += 1;
-            shape.has_label |= kind != Kind::Amount;
+            shape.has_label |= kind != CellKind::Amount;
         }
         shape
     }
 
     /// Why a row would be a footer, if nothing but its like came after it.
-    fn oddity(&self, row: &StringRecord, shape: &Shape) -> Option<&'static str> {
+    fn oddity(&self, row: &StringRecord, shape: &Difference) -> Option<&'static str> {
         let counts_rows = |cell: &str| {
             let mut numbers = cell.split(|c: char| !c.is_ascii_digit());
-            Kind::of(cell) == Kind::Phrase && numbers.any(|n| n.parse() == Ok(self.rows))
+            CellKind::of(cell) == CellKind::Phrase && numbers.any(|n| n.parse() == Ok(self.rows))
         };
         let is_lone = shape.filled == 1;
         if self.rows == 0 {
@@ -293,7 +286,7 @@ impl Finder {
 
 /// How a row differs from the rows above it.
 #[derive(Default)]
-struct Shape {
+struct Difference {
     filled: usize,
     /// How many cells are empty in columns that never were.
     gaps: usize,

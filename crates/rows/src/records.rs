@@ -11,10 +11,10 @@ pub(crate) const BOM: &[u8] = "\u{feff}".as_bytes();
 pub(crate) const TOO_LONG: &str = "it is longer than 16 MiB";
 
 /// A record's first line, and its trimmed cells.
-pub(crate) type Record = (u64, Result<StringRecord, String>);
+pub(crate) type LinedRecord = (u64, Result<StringRecord, String>);
 
-/// Leaves out the empty ones.
-pub(crate) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = Record> {
+/// Reads the records, and leaves out the empty ones.
+pub(crate) fn read(source: impl Read, separator: u8) -> impl Iterator<Item = LinedRecord> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true);
     let reader = builder.from_reader(RecordBuffer { source, bytes: VecDeque::new() });
@@ -61,9 +61,9 @@ impl<R> Records<R> {
 }
 
 impl<R: Read> Iterator for Records<R> {
-    type Item = Record;
+    type Item = LinedRecord;
 
-    fn next(&mut self) -> Option<Record> {
+    fn next(&mut self) -> Option<LinedRecord> {
         let (mut record, start) = (ByteRecord::new(), self.reader.position().byte());
         let outcome = self.reader.read_byte_record(&mut record);
         let length = (self.reader.position().byte() - start) as usize;

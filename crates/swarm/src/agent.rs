@@ -13,7 +13,7 @@ use crate::file::{Backend, MemoryScope, Method, Output, Provider};
 use crate::{Approval, Glob, Schema, Template};
 
 /// An agent's manifest.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Agent {
     pub name: String,
     pub description: Option<String>,
@@ -99,11 +99,8 @@ impl Agent {
 
     /// The words of its command and the values of its variables, as far as they are written out.
     pub fn program_text(&self) -> Option<String> {
-        let words = self
-            .argv()
-            .iter()
-            .chain(self.env.values())
-            .filter_map(|word| word.as_literal()?.as_str());
+        let words = self.argv().iter().chain(self.env.values());
+        let words = words.filter_map(|word| word.as_literal()?.as_str());
         (!self.argv().is_empty()).then(|| Vec::from_iter(words).join(" "))
     }
 
@@ -130,7 +127,7 @@ impl Agent {
 }
 
 /// What carries out an agent's tasks. An `argv` is never empty.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub enum AgentKind {
     Command {
         argv: Vec<Template>,
@@ -157,6 +154,7 @@ pub enum AgentKind {
     Harness(CodingAgent),
     Bridge(Box<Bridge>),
     /// The one that every swarm has, for long-term memory.
+    #[default]
     Memory,
     /// The child's position in the [`Bundle`](crate::Bundle).
     Swarm(usize),

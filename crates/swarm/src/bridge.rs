@@ -139,10 +139,8 @@ impl Statement {
             true => " ".repeat(token[0].len()),
             false => token[0].to_owned(),
         };
-        let end = TOKEN
-            .replace_all(sql, blank)
-            .trim_end_matches(|c: char| c == ';' || c.is_whitespace())
-            .len();
+        let bare = TOKEN.replace_all(sql, blank);
+        let end = bare.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).len();
         match &sql[..end] {
             "" => Err("the query is empty"),
             _ if sql.contains("${{") => {
@@ -159,10 +157,8 @@ impl Statement {
     /// Writes each parameter as its number from 1, after the database's own sign.
     pub fn numbered(&self, sign: char) -> String {
         let parameters = self.parameters();
-        let number = |token: &Captures<'_>| match token
-            .get(1)
-            .and_then(|parameter| parameters.get_index_of(parameter.as_str()))
-        {
+        let position = |token: &Captures<'_>| parameters.get_index_of(token.get(1)?.as_str());
+        let number = |token: &Captures<'_>| match position(token) {
             Some(at) => format!("{sign}{}", at + 1),
             None => token[0].to_owned(),
         };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use skep_protocol::value;
 
-use crate::{Action, Agent, AgentKind, Bundle, Fallback, Step};
+use crate::{Action, Agent, AgentKind, Bundle, Step};
 
 /// The fields of an agent or a model that say when and whether it is called, and not what it answers.
 const AGENT_POLICIES: [&str; 9] = [
@@ -93,17 +93,11 @@ impl Bundle {
 
     /// `source` is the step as it is written in a file, or would be in a saved plan.
     pub fn step_digests(&self, swarm: usize, step: &Step, source: &Value) -> StepDigests {
-        let own = match &step.action {
-            Action::Call(call) => self.agent_digest(swarm, &call.agent.agent),
-            Action::Value(_) | Action::Ask(_) => "",
-        };
-        let stand_ins = step.fallback.iter().filter_map(|fallback| match fallback {
-            Fallback::Call(call) => Some(self.agent_digest(swarm, &call.agent.agent)),
-            Fallback::Cached | Fallback::Value(_) => None,
-        });
+        let mut agents = step.attempts().map(|call| self.agent_digest(swarm, &call.agent.agent));
+        let own = if let Action::Call(_) = step.action { agents.next() } else { Some("") };
         StepDigests {
             work: value::digest((TASK_FIELDS.map(|field| source.get(field)), own)),
-            fallback: value::digest((&source["fallback"], Vec::from_iter(stand_ins))),
+            fallback: value::digest((&source["fallback"], Vec::from_iter(agents))),
             shape: value::digest(SHAPE_FIELDS.map(|field| source.get(field))),
         }
     }

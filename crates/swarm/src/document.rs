@@ -110,19 +110,20 @@ pub(crate) fn keep_spellings(document: &mut Value, text: &str) {
         restore(fields.get_mut("mcp")?, *words.mcp?)
     }
 
-    fn has_number(value: &Value) -> bool {
-        match value {
-            Value::Array(items) => items.iter().any(has_number),
-            Value::Object(entries) => entries.values().any(has_number),
-            other => other.is_number(),
-        }
-    }
-
     // A file of another shape is left for the checker, which says what is wrong with it.
-    if has_number(document.get("agents").unwrap_or(document))
+    if any_leaf(document.get("agents").unwrap_or(document), &Value::is_number)
         && let Ok(words) = serde_saphyr::from_str_with_options(text, options(MAX_DEPTH))
     {
         restore(document, words);
+    }
+}
+
+/// Whether something holds for any part of a value that is neither a list nor an object.
+pub(crate) fn any_leaf(value: &Value, holds: &impl Fn(&Value) -> bool) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| any_leaf(item, holds)),
+        Value::Object(entries) => entries.values().any(|entry| any_leaf(entry, holds)),
+        leaf => holds(leaf),
     }
 }
 

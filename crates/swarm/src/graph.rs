@@ -8,7 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use skep_protocol::{Key, Place, Space};
 
-use crate::{Action, Glob, Mode, Step, Wait};
+use crate::{Glob, Mode, Step, Wait};
 
 /// The steps, by their position, with an edge from each to those that may use what it produces.
 /// An edge through the context carries the key's pattern, and such edges may form cycles.
@@ -25,8 +25,7 @@ impl<'a> Graph<'a> {
             nodes.iter().map(|(node, step)| (&*step.name, *node)).collect();
         let mut writers = Writers::default();
         for &(node, step) in &nodes {
-            let saved = step.save.iter().map(|key| Glob::new(&key.outline()));
-            for glob in saved.chain(step.writes.iter().cloned()) {
+            for glob in step.keys_written() {
                 writers.add(glob, node);
             }
         }
@@ -77,18 +76,13 @@ impl<'a> Graph<'a> {
         let mut chart = String::from("flowchart TD\n");
         for node in self.flow.node_indices() {
             let step = self.flow[node];
-            let what = match &step.action {
-                Action::Call(call) => call.agent.to_string(),
-                Action::Value(_) => "value".to_owned(),
-                Action::Ask(_) => "ask".to_owned(),
-            };
             let (open, close) = match step.mode {
                 Mode::Single => ("[", "]"),
                 Mode::Each(_) => ("[[", "]]"),
                 Mode::Watch(_) => ("([", "])"),
                 Mode::Repeat { .. } => ("{{", "}}"),
             };
-            let label = format!("{}<br/><i>{}</i>", step.name, escape(&what));
+            let label = format!("{}<br/><i>{}</i>", step.name, escape(&step.action.doer()));
             let _ = writeln!(chart, "  s{}{open}\"{label}\"{close}", node.index());
         }
         for edge in self.flow.edge_references() {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use skep_protocol::{json, text, value};
 
-use crate::{Schema, parse_document, unknown};
+use crate::{Problem, Schema, parse_document, unknown};
 
 /// The inputs that a swarm declares.
 #[derive(Debug, Clone, Default)]
@@ -32,22 +32,20 @@ impl Inputs {
     /// where a string will do.
     pub fn read(&self, name: &str, text: &str) -> Result<Value, InputError> {
         let schema = self.declared(name)?;
-        match json::read_strictly(text).or_else(|_| parse_document(text)) {
-            _ if self.takes_text(name, text) => Ok(text.into()),
-            Ok(value) => Ok(value),
-            Err(_) if schema.hides_values => Err(InputError::Invalid {
-                name: name.to_owned(),
-                why: "cannot read it as JSON or YAML".into(),
-            }),
-            Err(why) => Err(InputError::Invalid {
-                name: name.to_owned(),
-                why: format!(
-                    "cannot read `{}` as JSON or YAML: {}",
-                    text::head(text, 80),
-                    why.message
-                ),
-            }),
+        if self.takes_text(name, text) {
+            return Ok(text.into());
         }
+        json::read_strictly(text).or_else(|_| parse_document(text)).map_err(
+            |Problem { message, .. }| {
+                let why = match schema.hides_values {
+                    true => "cannot read it as JSON or YAML".into(),
+                    false => {
+                        format!("cannot read `{}` as JSON or YAML: {message}", text::head(text, 80))
+                    }
+                };
+                InputError::Invalid { name: name.to_owned(), why }
+            },
+        )
     }
 
     /// Whether an input takes this text as it is. One that takes numbers too reads `5` as a number.

@@ -115,11 +115,10 @@ impl Loader<'_> {
         let declared = own.map(|(name, fields)| (name, fields, &*folder));
         let (mut children, mut remote_servers) = (IndexMap::new(), BTreeSet::new());
         let mut listings = HashMap::new();
-        for (name, agent, folder) in declared
-            .chain(imports.values().map(|import| (&import.name, &import.fields, import.folder())))
-        {
+        let imported = imports.values().map(|each| (&each.name, &each.fields, each.folder()));
+        for (name, agent, folder) in declared.chain(imported) {
             if let Some(child) = agent["swarm"].as_str() {
-                let trail = Trail::default().to("agents").to(name).to("swarm");
+                let trail = Trail::of("agents").to(name).to("swarm");
                 children.insert(name.clone(), self.child(&folder.join(child), trail)?);
             }
             if let Some(file) = agent["mcp"]["file"].as_str() {
@@ -155,25 +154,21 @@ impl Loader<'_> {
         let mut imports = IndexMap::<_, Manifest>::new();
         for (at, path) in document["catalogue"].as_array().into_iter().flatten().enumerate() {
             let Some(path) = path.as_str() else { continue };
-            let trail = Trail::default().to("catalogue").to(at);
+            let trail = Trail::of("catalogue").to(at);
             let path = if path.starts_with("~/") { path.into() } else { folder.join(path) };
             for manifest in self.files.manifests(&path)?.into_iter().filter(is_free) {
                 if let Some(first) = imports.get(&manifest.name).filter(|first| **first != manifest)
                 {
-                    let (name, first, second) =
-                        (&first.name, first.file.display(), manifest.file.display());
-                    return Err(Problem::new(
-                        trail,
-                        format!("`{name}` is declared in both {first} and {second}"),
-                    ));
+                    let (first, second) = (first.file.display(), manifest.file.display());
+                    let why =
+                        format!("`{}` is declared in both {first} and {second}", manifest.name);
+                    return Err(Problem::new(trail, why));
                 }
                 imports.insert(manifest.name.clone(), manifest);
             }
             if imports.len() > MAX_IMPORTS {
-                return Err(Problem::new(
-                    trail,
-                    format!("a catalogue has at most {MAX_IMPORTS} agents"),
-                ));
+                let why = format!("a catalogue has at most {MAX_IMPORTS} agents");
+                return Err(Problem::new(trail, why));
             }
         }
         let mut added = self.files.added()?;
@@ -190,8 +185,7 @@ impl Loader<'_> {
         // An added agent may itself name another.
         loop {
             let mut named = HashSet::new();
-            let parts = imports.values().map(|manifest| &manifest.fields).chain([document]);
-            for part in parts {
+            for part in imports.values().map(|manifest| &manifest.fields).chain([document]) {
                 mentions(part, &mut named);
             }
             let is_wanted = |manifest: &mut Manifest| {

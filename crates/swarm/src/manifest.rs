@@ -64,7 +64,7 @@ impl Manifest {
         let name = match fields.shift_remove("name") {
             Some(Value::String(name)) => name,
             Some(_) => {
-                return Err(blame(Problem::new(Trail::default().to("name"), "a name is text")));
+                return Err(blame(Problem::new(Trail::of("name"), "a name is text")));
             }
             None => usual.unwrap_or_default().to_string_lossy().into_owned(),
         };
@@ -85,10 +85,8 @@ fn agent_name(server: &str) -> String {
 
 /// The servers in a settings file of Claude, Cursor, Gemini or VS Code, which may have comments.
 pub fn mcp_servers(text: &str) -> Result<Map<String, Value>, String> {
-    let parsed = jsonc_parser::parse_to_serde_value::<Value>(
-        text.trim_start_matches('\u{feff}'),
-        &Default::default(),
-    );
+    let text = text.trim_start_matches('\u{feff}');
+    let parsed = jsonc_parser::parse_to_serde_value::<Value>(text, &Default::default());
     let mut settings = parsed.map_err(|why| why.to_string())?;
     let mut take = |field: &str| settings.get_mut(field)?.as_object_mut().map(std::mem::take);
     take("mcpServers").or_else(|| take("servers")).ok_or_else(|| "it has no `mcpServers`".into())
@@ -101,8 +99,7 @@ pub(crate) fn mentions<'a>(part: &'a Value, names: &mut HashSet<&'a str>) {
     names.extend(targets.filter_map(|target| target.split('.').next()));
     let members = ["agents", "steps"].into_iter().filter_map(|field| part[field].as_object());
     let fallbacks = part["fallback"].as_array().into_iter().flatten();
-    let inner = members.flat_map(Map::values).chain(fallbacks).chain(part.get("undo"));
-    for part in inner {
+    for part in members.flat_map(Map::values).chain(fallbacks).chain(part.get("undo")) {
         mentions(part, names);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::{Agent, AgentKind, Caps, Schema, Talk, unknown};
+use crate::{Agent, AgentKind, Schema, unknown};
 
 pub const NAME: &str = "memory";
 /// Its name in a swarm that has taken the usual one. No step can spell it.
@@ -18,13 +18,13 @@ pub const DROP_FILES: &str = "drop_files";
 pub const MAX_HITS: usize = 100;
 
 /// One of the things that the agent does.
-pub struct Operation {
+pub struct MemoryOperation {
     pub name: &'static str,
     pub description: &'static str,
     pub input: Schema,
 }
 
-impl Operation {
+impl MemoryOperation {
     /// The arguments that a model is told of. Only `skep memory add` has a `file` to name.
     pub fn offered_input(&self) -> Value {
         let mut schema = self.input.json().clone();
@@ -35,7 +35,7 @@ impl Operation {
     }
 }
 
-pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
+pub static OPERATIONS: LazyLock<[MemoryOperation; 3]> = LazyLock::new(|| {
     let schema = |required: &str, mut properties: Value| {
         properties["tags"] = json!({ "type": "array", "items": { "type": "string" } });
         properties["scope"] =
@@ -48,7 +48,7 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
     let text = json!({ "type": "string" });
     let limit = json!({ "type": "integer", "minimum": 1, "maximum": MAX_HITS });
     [
-        Operation {
+        MemoryOperation {
             name: SEARCH,
             description: "Searches long-term memory. Gives {entries: [{text, tags, at, source}]}, best first. \
                           `private: false` leaves private ones out.",
@@ -57,7 +57,7 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
                 json!({ "query": text, "limit": limit, "private": { "type": "boolean" } }),
             ),
         },
-        Operation {
+        MemoryOperation {
             name: REMEMBER,
             description: "Keeps a text in long-term memory, for later runs. It replaces one with the same \
                           `key`. `expires` is such as 30d.",
@@ -66,7 +66,7 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
                 json!({ "text": text, "key": text, "expires": text, "file": text }),
             ),
         },
-        Operation {
+        MemoryOperation {
             name: DROP_FILES,
             description: "Drops the entries of a folder's files, but for those whose ids are in `except`.",
             input: schema(
@@ -77,34 +77,15 @@ pub static OPERATIONS: LazyLock<[Operation; 3]> = LazyLock::new(|| {
     ]
 });
 
-pub(crate) fn operation(name: &str) -> Result<&'static Operation, String> {
+pub(crate) fn operation(name: &str) -> Result<&'static MemoryOperation, String> {
     let found = OPERATIONS.iter().find(|operation| operation.name == name);
     found.ok_or_else(|| unknown("operation", name, [SEARCH, REMEMBER]))
 }
 
 /// `is_taken` says whether the swarm declares an agent of that name.
 pub(crate) fn agent(is_taken: impl Fn(&str) -> bool) -> Agent {
-    Agent {
-        name: if is_taken(NAME) { ALIAS } else { NAME }.into(),
-        description: None,
-        tags: Vec::new(),
-        input_schema: None,
-        output_schema: None,
-        concurrency: 16,
-        declares_concurrency: false,
-        env: Default::default(),
-        tools: Vec::new(),
-        caps: Caps::default(),
-        talk: Talk::default(),
-        private: false,
-        external: false,
-        folder: None,
-        approval: None,
-        variables: Default::default(),
-        digest: Default::default(),
-        sandbox: None,
-        kind: AgentKind::Memory,
-    }
+    let name = if is_taken(NAME) { ALIAS } else { NAME }.into();
+    Agent { name, concurrency: 16, kind: AgentKind::Memory, ..Agent::default() }
 }
 
 impl Agent {

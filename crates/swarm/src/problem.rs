@@ -14,6 +14,11 @@ pub(crate) const MAX_PROBLEMS: usize = 20;
 pub(crate) struct Trail(pub(crate) Vec<String>);
 
 impl Trail {
+    /// The way to a field at the top of a document.
+    pub(crate) fn of(field: &str) -> Self {
+        Self(vec![field.into()])
+    }
+
     /// Visits each string in `value`, which stands here, with its own trail.
     pub(crate) fn each_text(&mut self, value: &Value, visit: &mut impl FnMut(&Self, &str)) {
         let mut descend = |part: String, inner: &Value| {
@@ -28,7 +33,9 @@ impl Trail {
                 }
             }
             Value::Object(entries) => {
-                entries.iter().for_each(|(key, entry)| descend(key.clone(), entry));
+                for (key, entry) in entries {
+                    descend(key.clone(), entry);
+                }
             }
             Value::String(text) => visit(self, text),
             _ => {}
@@ -43,7 +50,7 @@ impl Trail {
 /// One fault.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
-    /// Absent for a plan.
+    /// A plan has no file.
     pub file: Option<PathBuf>,
     pub line: Option<u64>,
     pub(crate) trail: Trail,

@@ -54,6 +54,17 @@ pub enum Action {
     Ask(Template),
 }
 
+impl Action {
+    /// The agent, or what else does the work.
+    pub fn doer(&self) -> String {
+        match self {
+            Self::Call(call) => call.agent.to_string(),
+            Self::Value(_) => "value".into(),
+            Self::Ask(_) => "ask".into(),
+        }
+    }
+}
+
 /// How a step comes by its tasks.
 #[derive(Debug, Clone)]
 pub enum Mode {
@@ -133,9 +144,7 @@ impl CallTemplate {
         let Some((given, known)) = self.args.keys().zip(schema["properties"].as_object()) else {
             return Ok(());
         };
-        let unused = known
-            .keys()
-            .filter(|known_name| known_name.len() > 2 && !given.contains(&known_name.as_str()));
+        let unused = known.keys().filter(|name| name.len() > 2 && !given.contains(&name.as_str()));
         let mut strays = given.iter().filter(|name| !known.contains_key(**name));
         let slip = strays.find_map(|stray| {
             let meant = unused.clone().find(|known_name| is_slip(stray, known_name))?;
@@ -153,7 +162,7 @@ impl Step {
         self.attempts().chain(&self.undo)
     }
 
-    /// Those of them that its result may come from.
+    /// The calls that its result may come from.
     pub(crate) fn attempts(&self) -> impl Iterator<Item = &CallTemplate> {
         let own = match &self.action {
             Action::Call(call) => Some(call),
@@ -166,18 +175,31 @@ impl Step {
         own.into_iter().chain(fallbacks)
     }
 
+    /// The templates that its result may be made from.
+    pub(crate) fn products(&self) -> impl Iterator<Item = &Template> {
+        let own = match &self.action {
+            Action::Call(call) => call.templates().collect(),
+            Action::Value(value) => vec![value],
+            Action::Ask(_) => Vec::new(),
+        };
+        let fallbacks = self.fallback.iter().flat_map(|fallback| match fallback {
+            Fallback::Call(call) => call.templates().collect(),
+            Fallback::Value(value) => vec![value],
+            Fallback::Cached => Vec::new(),
+        });
+        own.into_iter().chain(fallbacks).chain(&self.save)
+    }
+
     /// What the expressions of each of its tasks read. That leaves out `for_each`, `when` and `undo`.
     pub fn task_reads(&self) -> impl Iterator<Item = &Read> {
-        let own = match &self.action {
-            Action::Value(template) | Action::Ask(template) => Some(template),
-            Action::Call(_) => None,
-        };
-        let stand_ins = self.fallback.iter().filter_map(|fallback| match fallback {
-            Fallback::Value(template) => Some(template),
-            _ => None,
-        });
-        let calls = self.attempts().flat_map(CallTemplate::templates);
-        calls.chain(own).chain(stand_ins).chain(&self.save).flat_map(Template::reads)
+        let question = if let Action::Ask(question) = &self.action { Some(question) } else { None };
+        self.products().chain(question).flat_map(Template::reads)
+    }
+
+    /// Patterns for the keys that it may write, by `save` or through its agent.
+    pub(crate) fn keys_written(&self) -> impl Iterator<Item = Glob> {
+        let saved = self.save.iter().map(|key| Glob::new(&key.outline()));
+        saved.chain(self.writes.iter().cloned())
     }
 
     pub fn reads_input(&self, name: &str) -> bool {

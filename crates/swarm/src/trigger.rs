@@ -73,20 +73,14 @@ impl Schedule {
             .parse()
             .map_err(|why| format!("this is no schedule such as `0 9 * * MON-FRI`: {why}"))?;
         let schedule = Self { pattern, zone };
-        schedule
-            .next(Timestamp::UNIX_EPOCH)
-            .map(|_| schedule)
-            .ok_or_else(|| "no day fits this schedule".into())
+        schedule.next(Timestamp::UNIX_EPOCH).ok_or("no day fits this schedule")?;
+        Ok(schedule)
     }
 
     /// The first slot after a time.
     pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
-        Some(
-            self.pattern
-                .find_next_occurrence(&after.to_zoned(self.zone.clone()), false)
-                .ok()?
-                .timestamp(),
-        )
+        let after = after.to_zoned(self.zone.clone());
+        Some(self.pattern.find_next_occurrence(&after, false).ok()?.timestamp())
     }
 
     /// The last slot up to a time.

@@ -122,10 +122,8 @@ impl Compiler<'_> {
         if argv.is_empty() {
             return self.checker.refuse(trail, "name the program, as in `[python3, agent.py]`");
         }
-        argv.iter()
-            .enumerate()
-            .map(|(at, word)| self.template(word, &trail.to(at), moment))
-            .collect()
+        let word = |(at, word)| self.template(word, &trail.to(at), moment);
+        argv.iter().enumerate().map(word).collect()
     }
 
     pub(super) fn table(
@@ -149,7 +147,7 @@ impl Compiler<'_> {
         json: &Value,
         models: &IndexMap<String, Model>,
     ) -> Option<Agent> {
-        let trail = Trail::default().to("agents").to(name);
+        let trail = Trail::of("agents").to(name);
         if !is_plain_name(name) {
             self.checker.report(&trail, "an agent's name is up to 64 letters, digits, `_` and `-`");
         }
@@ -184,9 +182,8 @@ impl Compiler<'_> {
         };
         let model = fields.model.as_ref();
         let of_model = model.and_then(|name| models.get(name));
-        let is_model_marked = model
-            .and_then(|name| self.file.models.get(name))
-            .is_some_and(|json| json["external"] == true);
+        let written = model.and_then(|name| self.file.models.get(name));
+        let is_model_marked = written.is_some_and(|json| json["external"] == true);
         let leaves_machine = kind.leaves_machine()
             || self.source.remote_servers.contains(name)
             || of_model.is_some_and(|model| model.external);
@@ -290,10 +287,8 @@ impl Compiler<'_> {
         fields: &AgentFields,
         trail: &Trail,
     ) -> Option<CodingAgent> {
-        let (argv, at) = (
-            harness.as_array().map_or(std::slice::from_ref(harness), |names| names),
-            trail.to("harness"),
-        );
+        let argv = harness.as_array().map_or(std::slice::from_ref(harness), |words| words);
+        let at = trail.to("harness");
         let name = argv.first().map(skep_protocol::value::as_text).unwrap_or_default();
         if !HARNESSES.contains(&&*name) {
             return self.checker.refuse(&at, unknown("harness", &name, HARNESSES));
@@ -313,16 +308,9 @@ impl Compiler<'_> {
 
     fn server(&mut self, name: &str, fields: &McpFields, trail: &Trail) -> Option<Server> {
         let McpFields { command, url, headers, file, server } = fields;
-        self.checker.forbid(
-            trail,
-            "without `url`",
-            &[("headers", url.is_none() && !headers.is_empty())],
-        );
-        self.checker.forbid(
-            trail,
-            "without `file`",
-            &[("server", file.is_none() && server.is_some())],
-        );
+        let (has_headers, has_server) = (!headers.is_empty(), server.is_some());
+        self.checker.forbid(trail, "without `url`", &[("headers", has_headers && url.is_none())]);
+        self.checker.forbid(trail, "without `file`", &[("server", has_server && file.is_none())]);
         Some(match (command, url, file) {
             (Some(argv), None, None) => {
                 Server::Stdio { argv: self.argv(argv, &trail.to("command"), Moment::Start)? }
@@ -335,9 +323,8 @@ impl Compiler<'_> {
                 Server::Listed { file: file.into(), name: server.as_deref().unwrap_or(name).into() }
             }
             _ => {
-                return self
-                    .checker
-                    .refuse(trail, "an MCP server has one of `command`, `url` and `file`");
+                let why = "an MCP server has one of `command`, `url` and `file`";
+                return self.checker.refuse(trail, why);
             }
         })
     }

@@ -40,6 +40,11 @@ fn needing<'a>(names: impl Iterator<Item = &'a str>, kind: &Value, is_open: bool
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": is_open })
 }
 
+/// Whether a text starts as one of these does, or with an expression.
+fn may_start_with(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().chain(&["${{"]).any(|prefix| text.starts_with(prefix))
+}
+
 impl Compiler<'_> {
     pub(super) fn http(&mut self, fields: &HttpFields, trail: &Trail) -> Option<Bridge> {
         let HttpFields { base_url, operations, headers, query, rate, max_bytes } = fields;
@@ -65,9 +70,8 @@ impl Compiler<'_> {
         let service =
             self.service(ServiceFields { base_url, headers, query, rate, max_bytes }, trail);
         if operations.as_ref().is_some_and(Vec::is_empty) {
-            return self
-                .checker
-                .refuse(&trail.to("operations"), "name at least one, or leave this out for all");
+            let why = "name at least one, or leave this out for all";
+            return self.checker.refuse(&trail.to("operations"), why);
         }
         let document = self.text(document, &trail.to("document"), Moment::Start)?;
         Some(Bridge::OpenApi(service?, document, operations.clone().unwrap_or_default()))
@@ -76,7 +80,7 @@ impl Compiler<'_> {
     pub(super) fn a2a(&mut self, json: &Value, trail: &Trail) -> Option<Bridge> {
         let json = if json.is_string() { &json!({ "url": json }) } else { json };
         let A2aFields { url, headers, rate } = self.checker.fields(json, trail)?;
-        if !["http://", "https://", "${{"].iter().any(|prefix| url.starts_with(prefix)) {
+        if !may_start_with(&url, &["http://", "https://"]) {
             self.checker.report(trail, "its address starts with http:// or https://");
         }
         let (headers, query, rate) = (&headers, &IndexMap::new(), rate.as_ref());
@@ -87,14 +91,9 @@ impl Compiler<'_> {
 
     pub(super) fn sql(&mut self, fields: &SqlFields, trail: &Trail) -> Option<Bridge> {
         let url = self.text(&fields.url, &trail.to("url"), Moment::Start);
-        if !["sqlite:", "postgres://", "postgresql://", "${{"]
-            .iter()
-            .any(|prefix| fields.url.starts_with(prefix))
-        {
-            self.checker.report(
-                &trail.to("url"),
-                "write it as sqlite:FILE or postgres://USER@HOST/DATABASE",
-            );
+        if !may_start_with(&fields.url, &["sqlite:", "postgres://", "postgresql://"]) {
+            let why = "write it as sqlite:FILE or postgres://USER@HOST/DATABASE";
+            self.checker.report(&trail.to("url"), why);
         }
         let queries =
             self.operations(&fields.queries, &trail.to("queries"), |this, json, trail| {
@@ -112,27 +111,21 @@ impl Compiler<'_> {
     }
 
     fn service(&mut self, fields: ServiceFields<'_>, trail: &Trail) -> Option<Service> {
-        let is_address = |url: &&String| {
-            ["http://", "https://", "${{"].iter().any(|prefix| url.starts_with(prefix))
-        };
-        if fields.base_url.is_some_and(|url| !is_address(&url)) {
+        let ServiceFields { base_url, headers, query, rate, max_bytes } = fields;
+        if base_url.is_some_and(|url| !may_start_with(url, &["http://", "https://"])) {
             self.checker.report(&trail.to("base_url"), "write it as https://HOST/PATH");
         }
-        let max_bytes = fields.max_bytes.map_or(MAX_BYTES, |bytes| bytes as usize);
+        let max_bytes = max_bytes.map_or(MAX_BYTES, |bytes| bytes as usize);
         if !(1..=MAX_BYTES).contains(&max_bytes) {
             self.checker
                 .report(&trail.to("max_bytes"), format!("`max_bytes` is from 1 to {MAX_BYTES}"));
         }
+        let gap = rate.map_or(Ok(Duration::ZERO), |rate| gap(rate));
         Some(Service {
-            base_url: fields
-                .base_url
-                .and_then(|url| self.text(url, &trail.to("base_url"), Moment::Start)),
-            headers: self.table(fields.headers, &trail.to("headers"), Moment::Start),
-            query: self.table(fields.query, &trail.to("query"), Moment::Start),
-            gap: self.checker.accept(
-                &trail.to("rate"),
-                fields.rate.map_or(Ok(Duration::ZERO), |rate| gap(rate)),
-            )?,
+            base_url: base_url.and_then(|url| self.text(url, &trail.to("base_url"), Moment::Start)),
+            headers: self.table(headers, &trail.to("headers"), Moment::Start),
+            query: self.table(query, &trail.to("query"), Moment::Start),
+            gap: self.checker.accept(&trail.to("rate"), gap)?,
             max_bytes,
         })
     }

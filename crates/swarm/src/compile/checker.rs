@@ -86,11 +86,8 @@ impl Checker {
     }
 
     pub(super) fn globs(&mut self, patterns: &[String], trail: &Trail) -> Vec<Glob> {
-        patterns
-            .iter()
-            .enumerate()
-            .filter_map(|(at, text)| self.glob(text, &trail.to(at)))
-            .collect()
+        let glob = |(at, text): (usize, &String)| self.glob(text, &trail.to(at));
+        patterns.iter().enumerate().filter_map(glob).collect()
     }
 
     pub(super) fn template(

@@ -65,9 +65,9 @@ pub(crate) fn swarm(
             return None; // Other messages quote the file, and so would show the credential.
         }
         let mut fields: SwarmFile = checker.fields(&file.document, &top)?;
-        fields.agents.extend(
-            file.imports.values().map(|import| (import.name.clone(), import.fields.clone())),
-        );
+        for import in file.imports.values() {
+            fields.agents.insert(import.name.clone(), import.fields.clone());
+        }
         let folder = bundle::folder(&file.path, fields.folder.as_deref());
         if fields.name.as_ref().is_some_and(|name| name.parse::<Key>().is_err()) {
             checker.report(&top.to("name"), "a name is 1 to 512 bytes without control characters");
@@ -81,13 +81,13 @@ pub(crate) fn swarm(
             variables.secret.extend(key_env.clone());
         }
         let faulty = fields.agents.keys().filter(|name| !agents.contains_key(*name));
-        let surroundings = NamesInScope {
+        let names = NamesInScope {
             inputs: fields.inputs.keys().map(String::as_str).collect(),
             agents: nameable(&agents).chain(faulty.map(|name| (name.as_str(), None))).collect(),
             swarms: earlier,
             steps: fields.steps.keys().map(String::as_str).collect(),
         };
-        let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
+        let plan = names.plan(checker, &fields.steps, fields.result.as_ref());
         if provenance == Provenance::New {
             permissions::check_tools(checker, &agents);
             let flow = check_permissions(checker, &plan, &[], &agents);
@@ -97,33 +97,25 @@ pub(crate) fn swarm(
                 checker.report(&top.to("summary"), taint.refusal_with_remedy("models.default"));
             }
         }
-        for (at, _) in fields
-            .redact
-            .iter()
-            .enumerate()
-            .filter(|(_, pattern)| pattern.is_empty() || pattern.contains('.'))
-        {
-            let why = "write a field's own name, such as `ssn` for `user.ssn`; `?` matches a dot in a name";
-            checker.report(&top.to("redact").to(at), why);
+        let mut redact = Vec::new();
+        for (at, pattern) in fields.redact.iter().enumerate() {
+            if pattern.is_empty() || pattern.contains('.') {
+                let why = "write a field's own name, such as `ssn` for `user.ssn`; `?` matches a dot in a name";
+                checker.report(&top.to("redact").to(at), why);
+            }
+            redact.push(wildmatch::WildMatch::new_case_insensitive(pattern));
         }
         let summary = fields.summary.as_ref().and_then(|text| {
             if !fields.models.contains_key(Swarm::DEFAULT_MODEL) {
                 checker.report(&top.to("summary"), agents::NO_DEFAULT_MODEL);
             }
-            surroundings.closing(checker, &text.as_str().into(), &top.to("summary"))
+            names.closing(checker, &text.as_str().into(), &top.to("summary"))
         });
-        let triggers = fields
-            .triggers
-            .iter()
-            .filter_map(|(name, json)| triggers::trigger(checker, &fields, name, json));
-        let triggers = Vec::from_iter(triggers);
+        let trigger = |(name, json): (&String, _)| triggers::trigger(checker, &fields, name, json);
+        let triggers = fields.triggers.iter().filter_map(trigger).collect();
         Some(Swarm {
             triggers,
-            redact: fields
-                .redact
-                .iter()
-                .map(|pattern| wildmatch::WildMatch::new_case_insensitive(pattern))
-                .collect(),
+            redact,
             name: fields.name.unwrap_or_else(|| file.path.display().to_string()),
             description: fields.description,
             path: file.path.clone(),
@@ -155,20 +147,20 @@ pub(crate) fn plan(
         for step in finished {
             if fields.steps.shift_remove(&step.name).is_some_and(|again| again != step.source) {
                 let why = "a step of this name has finished; read its result, or choose a new name";
-                checker.report(&Trail::default().to("steps").to(&step.name), why);
+                checker.report(&Trail::of("steps").to(&step.name), why);
             }
         }
         for (name, _) in fields.steps.iter().filter(|(_, step)| step.get("files").is_some()) {
-            checker.report(&Trail::default().to("steps").to(name), "a plan cannot name `files`");
+            checker.report(&Trail::of("steps").to(name), "a plan cannot name `files`");
         }
         let kept = finished.iter().map(|step| &step.name);
-        let surroundings = NamesInScope {
+        let names = NamesInScope {
             inputs: swarm.inputs.names().collect(),
             agents: nameable(&swarm.agents).collect(),
             swarms,
             steps: kept.chain(fields.steps.keys()).map(String::as_str).collect(),
         };
-        let plan = surroundings.plan(checker, &fields.steps, fields.result.as_ref());
+        let plan = names.plan(checker, &fields.steps, fields.result.as_ref());
         if provenance == Provenance::New {
             check_permissions(checker, &plan, finished, &swarm.agents);
         }
@@ -177,10 +169,8 @@ pub(crate) fn plan(
 }
 
 fn nameable(agents: &IndexMap<String, Agent>) -> impl Iterator<Item = (&str, Option<&Agent>)> {
-    agents
-        .values()
-        .filter(|agent| agent.is_nameable())
-        .map(|agent| (agent.name.as_str(), Some(agent)))
+    let nameable = agents.values().filter(|agent| agent.is_nameable());
+    nameable.map(|agent| (agent.name.as_str(), Some(agent)))
 }
 
 fn check_permissions<'a>(
@@ -199,7 +189,7 @@ fn check_permissions<'a>(
 /// With `hides_values`, no error quotes what was given: no run exists yet that could mask it.
 fn inputs(checker: &mut Checker, declared: &IndexMap<String, Value>, hides_values: bool) -> Inputs {
     let mut input = |name: &String, json: &Value| {
-        let trail = Trail::default().to("inputs").to(name);
+        let trail = Trail::of("inputs").to(name);
         checker.accept(&trail, is_identifier(name))?;
         if !json.is_object() {
             return checker.refuse(&trail, "an input is a JSON Schema, such as `{ type: string }`");

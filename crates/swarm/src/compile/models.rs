@@ -18,7 +18,7 @@ const SMALLEST_BUDGET: u32 = 1000;
 
 impl Compiler<'_> {
     pub(super) fn model(&mut self, name: &str, json: &Value) -> Option<Model> {
-        let trail = Trail::default().to("models").to(name);
+        let trail = Trail::of("models").to(name);
         let fields: ModelFields = self.checker.fields(json, &trail)?;
         let usual_key = match fields.provider {
             Backend::Api(_) if fields.name.is_none() => {
@@ -107,11 +107,8 @@ pub(super) fn embeddings(
     let EmbeddingFields { provider, folder, name, base_url, key_env, external } =
         checker.fields(spelled, trail)?;
     let is_built_in = provider == EmbeddingProvider::Local;
-    checker.forbid(
-        trail,
-        "unless the provider is `local`",
-        &[("folder", folder.is_some() && !is_built_in)],
-    );
+    let stray = [("folder", folder.is_some() && !is_built_in)];
+    checker.forbid(trail, "unless the provider is `local`", &stray);
     let provider = match provider {
         EmbeddingProvider::Openai => Provider::Openai,
         EmbeddingProvider::Gemini => Provider::Gemini,
@@ -133,11 +130,6 @@ pub(super) fn embeddings(
     let name = checker.accept(trail, name.ok_or("missing field `name`"))?;
     let external = external
         .unwrap_or_else(|| provider.leaves_machine(&name, base_url.as_deref().map(is_local)));
-    Some(Embeddings::Api {
-        provider,
-        name,
-        base_url,
-        key_env: key_env.or(usual_key.map(Into::into)),
-        external,
-    })
+    let key_env = key_env.or(usual_key.map(Into::into));
+    Some(Embeddings::Api { provider, name, base_url, key_env, external })
 }

@@ -9,12 +9,12 @@ use skep_protocol::{Space, Taint};
 
 use super::checker::Checker;
 use crate::problem::Trail;
-use crate::{Action, Agent, Fallback, Glob, Mode, Name, Step, Template};
+use crate::{Action, Agent, Glob, Mode, Name, Step, Template};
 
 type Agents = IndexMap<String, Agent>;
 
 fn trail(step: &Step) -> Trail {
-    Trail::default().to("steps").to(&step.name)
+    Trail::of("steps").to(&step.name)
 }
 
 pub(super) fn check_caps(checker: &mut Checker, steps: &[Arc<Step>], agents: &Agents) {
@@ -29,10 +29,8 @@ pub(super) fn check_caps(checker: &mut Checker, steps: &[Arc<Step>], agents: &Ag
         for (field, grant, cap) in
             [("reads", &step.reads, &caps.reads), ("writes", &step.writes, &caps.writes)]
         {
-            let is_past = |glob: &&Glob| {
-                cap.as_ref().is_some_and(|cap| !cap.iter().any(|allowed| allowed.covers(glob)))
-            };
-            for glob in grant.iter().filter(is_past) {
+            let Some(cap) = cap else { continue };
+            for glob in grant.iter().filter(|glob| !cap.iter().any(|most| most.covers(glob))) {
                 refuse(field, glob.to_string());
             }
         }
@@ -54,7 +52,7 @@ pub(super) fn check_tools(checker: &mut Checker, agents: &Agents) {
     for caller in agents.values() {
         for (at, tool) in caller.tools.iter().enumerate() {
             if let Some(why) = agents.get(&tool.agent).and_then(|callee| leak(caller, callee)) {
-                let trail = Trail::default().to("agents").to(&caller.name).to("tools").to(at);
+                let trail = Trail::of("agents").to(&caller.name).to("tools").to(at);
                 checker.report(&trail, why);
             }
         }
@@ -90,12 +88,11 @@ impl<'a> Flow<'a> {
             key_readers.extend((reads_key || matches!(step.mode, Mode::Watch(_))).then_some(step));
         }
         while let Some(step) = due.pop_front() {
-            let taint = || private(step).or_else(|| flow.given(step, products(step)));
+            let taint = || private(step).or_else(|| flow.given(step, step.products()));
             let Some(taint) = (!flow.steps.contains_key(&*step.name)).then(taint).flatten() else {
                 continue;
             };
-            let saved = step.save.iter().map(|key| Glob::new(&key.outline()));
-            let written = Vec::from_iter(saved.chain(step.writes.iter().cloned()));
+            let written = Vec::from_iter(step.keys_written());
             due.extend(readers.get(&*step.name).into_iter().flatten());
             due.extend(key_readers.iter().filter(|_| !written.is_empty()));
             flow.keys.extend(written.into_iter().map(|glob| (glob, taint.clone())));
@@ -131,13 +128,12 @@ impl<'a> Flow<'a> {
 
     pub(super) fn check(&self, checker: &mut Checker, steps: &[Arc<Step>], agents: &Agents) {
         for step in steps.iter().filter(|_| !self.steps.is_empty()) {
-            let external = step
-                .calls()
-                .filter(|call| agents.get(&call.agent.agent).is_some_and(|agent| agent.external));
-            for (call, taint) in
-                external.filter_map(|call| Some((call, self.given(step, call.templates())?)))
-            {
-                checker.report(&trail(step), taint.refusal_with_remedy(&call.agent));
+            for call in step.calls() {
+                if agents.get(&call.agent.agent).is_some_and(|agent| agent.external)
+                    && let Some(taint) = self.given(step, call.templates())
+                {
+                    checker.report(&trail(step), taint.refusal_with_remedy(&call.agent));
+                }
             }
         }
     }
@@ -146,19 +142,4 @@ impl<'a> Flow<'a> {
     pub(super) fn any(&self) -> Option<Taint> {
         self.steps.first().map(|(name, taint)| taint.via(Name::Step((*name).into())))
     }
-}
-
-/// The templates that a step's result may be made from.
-fn products(step: &Step) -> impl Iterator<Item = &Template> {
-    let own: Vec<_> = match &step.action {
-        Action::Call(call) => call.templates().collect(),
-        Action::Value(value) => vec![value],
-        Action::Ask(_) => Vec::new(),
-    };
-    let fallbacks = step.fallback.iter().flat_map(|fallback| match fallback {
-        Fallback::Call(call) => call.templates().collect(),
-        Fallback::Value(value) => vec![value],
-        Fallback::Cached => Vec::new(),
-    });
-    own.into_iter().chain(fallbacks).chain(&step.save)
 }

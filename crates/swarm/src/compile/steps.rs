@@ -35,7 +35,7 @@ impl NamesInScope<'_> {
         written: &IndexMap<String, Value>,
         result: Option<&Value>,
     ) -> Plan {
-        let trail = Trail::default().to("steps");
+        let trail = Trail::of("steps");
         if written.len() > MAX_STEPS {
             checker.report(&trail, format!("the limit is {MAX_STEPS} steps; use `for_each`"));
             return Plan::default();
@@ -43,7 +43,8 @@ impl NamesInScope<'_> {
         let mut steps = IndexMap::new();
         for (name, json) in written {
             if !checker.is_full() {
-                let compiler = StepCompiler::new(self, checker, trail.to(name));
+                let (trail, (locals, read, inputs)) = (trail.to(name), Default::default());
+                let compiler = StepCompiler { names: self, checker, trail, locals, read, inputs };
                 steps.extend(compiler.step(name, json).map(|step| (name.as_str(), Arc::new(step))));
             }
         }
@@ -58,8 +59,7 @@ impl NamesInScope<'_> {
             };
             checker.report(&trail.to(names[0]), why);
         }
-        let result =
-            result.and_then(|json| self.closing(checker, json, &Trail::default().to("result")));
+        let result = result.and_then(|json| self.closing(checker, json, &Trail::of("result")));
         Plan { steps: steps.into_values().collect(), result }
     }
 
@@ -119,11 +119,8 @@ impl NamesInScope<'_> {
             (_, tool) => {
                 let own = tool.as_ref().map(|tool| agent.tool_schema(tool)).transpose();
                 let own = own.map_err(|why| ("agent", why))?.flatten();
-                agent
-                    .input_schema
-                    .iter()
-                    .chain(own)
-                    .try_for_each(|schema| call.check_names(schema.json()))
+                let mut schemas = agent.input_schema.iter().chain(own);
+                schemas.try_for_each(|schema| call.check_names(schema.json()))
             }
         };
         names.map_err(|why| ("args", why))
@@ -131,7 +128,7 @@ impl NamesInScope<'_> {
 }
 
 struct StepCompiler<'a> {
-    surroundings: &'a NamesInScope<'a>,
+    names: &'a NamesInScope<'a>,
     checker: &'a mut Checker,
     trail: Trail,
     /// The names, such as `item`, that exist in the part being compiled.
@@ -141,18 +138,7 @@ struct StepCompiler<'a> {
     inputs: Vec<Option<String>>,
 }
 
-impl<'a> StepCompiler<'a> {
-    fn new(surroundings: &'a NamesInScope<'a>, checker: &'a mut Checker, trail: Trail) -> Self {
-        Self {
-            surroundings,
-            checker,
-            trail,
-            locals: Vec::new(),
-            read: IndexMap::new(),
-            inputs: Vec::new(),
-        }
-    }
-
+impl StepCompiler<'_> {
     fn step(mut self, name: &str, source: &Value) -> Option<Step> {
         let trail = self.trail.clone();
         self.checker.accept(&trail, is_identifier(name));
@@ -212,7 +198,7 @@ impl<'a> StepCompiler<'a> {
             } else if read.name == Name::Inputs {
                 self.inputs.push(read.field.clone());
             }
-            self.surroundings.allow(read, &self.locals)
+            self.names.allow(read, &self.locals)
         })
     }
 
@@ -250,9 +236,8 @@ impl<'a> StepCompiler<'a> {
                 self.locals = vec![Name::Change];
                 let glob = self.checker.glob(pattern, &trail.to("watch"))?;
                 if glob.space() == Space::Shared {
-                    return self
-                        .checker
-                        .refuse(&trail.to("watch"), "a step watches only its run's context");
+                    let why = "a step watches only its run's context";
+                    return self.checker.refuse(&trail.to("watch"), why);
                 }
                 Some(Mode::Watch(glob))
             }
@@ -261,9 +246,8 @@ impl<'a> StepCompiler<'a> {
                 let until = self.condition(&repeat.until, &trail.to("repeat").to("until"));
                 self.locals.pop();
                 if repeat.max == 0 {
-                    return self
-                        .checker
-                        .refuse(&trail.to("repeat").to("max"), "`max` is at least 1");
+                    let why = "`max` is at least 1";
+                    return self.checker.refuse(&trail.to("repeat").to("max"), why);
                 }
                 Some(Mode::Repeat { until: until?, max: repeat.max })
             }
@@ -289,9 +273,8 @@ impl<'a> StepCompiler<'a> {
                 self.text(Some(question), &trail.to("ask")).map(Action::Ask)
             }
             _ => {
-                return self
-                    .checker
-                    .refuse(&trail, "a step has exactly one of `agent`, `value` and `ask`");
+                let why = "a step has exactly one of `agent`, `value` and `ask`";
+                return self.checker.refuse(&trail, why);
             }
         };
         let for_agents = [
@@ -320,7 +303,7 @@ impl<'a> StepCompiler<'a> {
         let sound = args.is_some();
         let args = args.unwrap_or_else(|| Template::literal(Value::Null));
         let call = CallTemplate { agent: agent.to_owned().into(), args, task, files: None };
-        if let Err((field, why)) = self.surroundings.check_call(&call) {
+        if let Err((field, why)) = self.names.check_call(&call) {
             self.checker.report(&trail.to(field), why);
         }
         sound.then_some(call)
@@ -360,7 +343,7 @@ impl<'a> StepCompiler<'a> {
     fn waits(&mut self, needs: &[String]) -> Vec<Wait> {
         let mut steps: IndexSet<&String> = needs.iter().collect();
         for (at, name) in needs.iter().enumerate() {
-            self.checker.accept(&self.trail.to("needs").to(at), self.surroundings.has_step(name));
+            self.checker.accept(&self.trail.to("needs").to(at), self.names.has_step(name));
         }
         let mut keys: Vec<(&Key, bool)> = Vec::new();
         for (name, optional) in &self.read {

@@ -31,7 +31,7 @@ pub(super) fn expand(agents: &mut IndexMap<String, Agent>) {
 impl Compiler<'_> {
     /// A caller counts towards its `concurrency` while it waits, so agents that called each other could deadlock.
     pub(super) fn check_tools(&mut self, agents: &IndexMap<String, Agent>) {
-        let trail = |name: &str| Trail::default().to("agents").to(name).to("tools");
+        let trail = |name: &str| Trail::of("agents").to(name).to("tools");
         let mut edges = Vec::new();
         for (caller, agent) in agents.values().enumerate() {
             for (at, tool) in agent.tools.iter().enumerate() {

@@ -20,7 +20,7 @@ pub(super) fn trigger(
     name: &str,
     json: &Value,
 ) -> Option<Trigger> {
-    let trail = Trail::default().to("triggers").to(name);
+    let trail = Trail::of("triggers").to(name);
     if !is_plain_name(name) {
         checker.report(&trail, "a trigger's name is up to 64 letters, digits, `_` and `-`");
     }
@@ -77,9 +77,8 @@ fn source(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) -> Optio
                 .as_ref()
                 .map_or(Ok(TimeZone::UTC), |name| TimeZone::get(name).map_err(|_| unknown(name)));
             let zone = checker.accept(&trail.to("timezone"), zone)?;
-            EventSource::Cron(
-                checker.accept(&trail.to("cron"), Schedule::new(pattern, zone))?.into(),
-            )
+            let schedule = checker.accept(&trail.to("cron"), Schedule::new(pattern, zone))?;
+            EventSource::Cron(schedule.into())
         }
         (None, Some(webhook), None, None) => {
             let trail = trail.to("webhook").to("secret");
@@ -101,10 +100,8 @@ fn source(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) -> Optio
             EventSource::Shared(checker.glob(&pattern, &trail.to("shared"))?)
         }
         _ => {
-            return checker.refuse(
-                trail,
-                "a trigger has exactly one of `cron`, `webhook`, `topic` and `shared`",
-            );
+            let why = "a trigger has exactly one of `cron`, `webhook`, `topic` and `shared`";
+            return checker.refuse(trail, why);
         }
     })
 }
@@ -133,11 +130,9 @@ fn check_run(
     for name in given.keys().filter(|name| !file.inputs.contains_key(*name)) {
         checker.report(&trail.to("inputs").to(name), unknown("input", name, file.inputs.keys()));
     }
-    for (name, _) in file
-        .inputs
-        .iter()
-        .filter(|(name, schema)| schema.get("default").is_none() && !given.contains_key(*name))
-    {
-        checker.report(trail, format!("its `inputs` lack `{name}`, which has no default"));
+    for (name, schema) in &file.inputs {
+        if schema.get("default").is_none() && !given.contains_key(name) {
+            checker.report(trail, format!("its `inputs` lack `{name}`, which has no default"));
+        }
     }
 }

@@ -19,10 +19,8 @@ impl Compiler<'_> {
         if !(1..=MAX_POOL).contains(&pool) {
             self.checker.report(&trail.to("pool"), format!("`pool` is from 1 to {MAX_POOL}"));
         } else if pool > fields.concurrency.unwrap_or(DEFAULT_CONCURRENCY).max(1) {
-            self.checker.report(
-                &trail.to("pool"),
-                format!("{pool} processes need a `concurrency` of at least {pool}"),
-            );
+            let why = format!("{pool} processes need a `concurrency` of at least {pool}");
+            self.checker.report(&trail.to("pool"), why);
         }
         Some(AgentKind::Worker {
             argv: self.argv(fields.worker.as_ref()?, &trail.to("worker"), Moment::Start)?,
@@ -51,7 +49,7 @@ impl Compiler<'_> {
         for (at, name) in fields.messages.iter().enumerate() {
             let fault = match self.file.agents.get(name) {
                 None => unknown("agent", name, self.file.agents.keys()),
-                Some(it) if it["worker"].is_null() && it["remote"].is_null() => {
+                Some(json) if json["worker"].is_null() && json["remote"].is_null() => {
                     format!("`{name}` has no workers that could hear a message")
                 }
                 Some(_) => continue,

@@ -19,20 +19,20 @@ pub(super) fn read(
     let rounded = HashSet::from_iter(doubles.map(|double| double.abs().to_bits()));
     let read = |first: &Value| {
         serde_saphyr::with_deserializer_from_str_with_options(text, options(), |yaml| {
-            Part { first, rounded: &rounded }.deserialize(yaml)
+            PartReader { first, rounded: &rounded }.deserialize(yaml)
         })
     };
     read(&read(&Value::Null)?)
 }
 
 /// A part of the document, with what the first reading made of it. That is null during the first.
-struct Part<'a> {
+struct PartReader<'a> {
     first: &'a Value,
     /// The bits of the doubles, without their signs, that the document's long numbers round to.
     rounded: &'a HashSet<u64>,
 }
 
-impl<'de> DeserializeSeed<'de> for Part<'_> {
+impl<'de> DeserializeSeed<'de> for PartReader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<Value, D::Error> {
@@ -53,7 +53,7 @@ macro_rules! scalars_are_kept {
     )*};
 }
 
-impl<'de> Visitor<'de> for Part<'_> {
+impl<'de> Visitor<'de> for PartReader<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,7 +13,7 @@ use skep_protocol::{Data, number};
 
 /// A list or an object somewhere inside `root`.
 #[derive(Debug)]
-struct View {
+struct JsonView {
     root: Data,
     path: Vec<Value>,
 }
@@ -25,13 +25,13 @@ fn step<'a>(parent: &'a Json, key: &Value) -> Option<&'a Json> {
     }
 }
 
-impl View {
+impl JsonView {
     fn json(&self) -> &Json {
         self.path.iter().try_fold(&*self.root, step).expect("a view is made only of what exists")
     }
 }
 
-impl Object for View {
+impl Object for JsonView {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         if self.json().is_array() { ObjectRepr::Seq } else { ObjectRepr::Map }
     }
@@ -71,7 +71,7 @@ fn narrow(integer: i128) -> Value {
 }
 
 pub(super) fn view(root: Data) -> Value {
-    scalar(&root).unwrap_or_else(|| Value::from_object(View { root, path: Vec::new() }))
+    scalar(&root).unwrap_or_else(|| Value::from_object(JsonView { root, path: Vec::new() }))
 }
 
 /// Why a Jinja value cannot be a result.
@@ -82,8 +82,8 @@ pub(super) enum Unfit {
 
 /// Turns a result into JSON. It stops when `room` runs out, as a lazy list may be vast.
 pub(super) fn extract(value: &Value, room: &mut usize) -> Result<Data, Unfit> {
-    match value.downcast_object_ref::<View>() {
-        Some(View { root, path }) if path.is_empty() => {
+    match value.downcast_object_ref::<JsonView>() {
+        Some(JsonView { root, path }) if path.is_empty() => {
             spend(room, value::size(root)).map(|()| root.clone())
         }
         _ => to_json(value, room, 0).map(Data::new),
@@ -96,7 +96,7 @@ fn spend(room: &mut usize, bytes: usize) -> Result<(), Unfit> {
 }
 
 fn to_json(value: &Value, room: &mut usize, depth: usize) -> Result<Json, Unfit> {
-    if let Some(view) = value.downcast_object_ref::<View>() {
+    if let Some(view) = value.downcast_object_ref::<JsonView>() {
         return spend(room, value::size(view.json())).map(|()| view.json().clone());
     }
     if depth > MAX_DEPTH {

@@ -18,6 +18,7 @@ pub use self::eval::EvalError;
 pub(crate) use self::name::ROOTS;
 pub use self::name::{Lookup, Name, Read};
 use self::translate::Expression;
+use crate::document::any_leaf;
 use crate::problem::{Problem, Trail};
 
 const OPEN: &str = "${{";
@@ -25,18 +26,18 @@ const CLOSE: &str = "}}";
 
 /// A JSON value in whose strings expressions stand.
 #[derive(Debug, Clone)]
-pub struct Template(Node);
+pub struct Template(Fragment);
 
 #[derive(Debug, Clone)]
-enum Node {
+enum Fragment {
     /// A value without expressions, and its size.
     Literal(Data, usize),
     /// A string that is exactly one expression, which keeps its type.
     Whole(Expression),
     /// A longer string: literals and expressions, joined as text.
-    Text(Vec<Node>),
-    List(Vec<Node>),
-    Map(Vec<(String, Node)>),
+    Text(Vec<Fragment>),
+    List(Vec<Fragment>),
+    Map(Vec<(String, Fragment)>),
 }
 
 impl Template {
@@ -46,11 +47,11 @@ impl Template {
         trail: &Trail,
         check: &mut dyn FnMut(&Read) -> Result<(), String>,
     ) -> Result<Self, Problem> {
-        Node::parse(value, trail, check).map(Self)
+        Fragment::parse(value, trail, check).map(Self)
     }
 
     pub fn literal(value: Value) -> Self {
-        Self(Node::literal(value))
+        Self(Fragment::literal(value))
     }
 
     /// The value, with every expression replaced by what it comes to.
@@ -68,19 +69,21 @@ impl Template {
     /// Everything that the expressions read.
     pub fn reads(&self) -> Vec<&Read> {
         let mut reads = Vec::new();
-        self.0.collect_reads(&mut reads);
+        self.0.each_expression(&mut |expression| reads.extend(expression.reads()));
         reads
     }
 
     /// A decimal in one of its expressions that has more digits than a number holds.
     pub(crate) fn long_decimal(&self) -> Option<&str> {
-        self.0.long_decimal()
+        let mut found = None;
+        self.0.each_expression(&mut |expression| found = found.or(expression.long_decimal()));
+        found
     }
 
     /// The value, if it holds no expression.
     pub fn as_literal(&self) -> Option<&Value> {
         match &self.0 {
-            Node::Literal(value, _) => Some(value),
+            Fragment::Literal(value, _) => Some(value),
             _ => None,
         }
     }
@@ -92,39 +95,34 @@ impl Template {
             let mut words = source.split(|c: char| !c.is_alphanumeric() && c != '_');
             words.any(|word| numbers::CONVERSIONS.contains(&word))
         };
-        match document {
-            Value::String(text) => text.split(OPEN).skip(1).any(converts),
-            Value::Array(items) => items.iter().any(Self::any_converts_text),
-            Value::Object(entries) => entries.values().any(Self::any_converts_text),
-            _ => false,
-        }
+        any_text(document, &|text| text.split(OPEN).skip(1).any(converts))
     }
 
     /// The keys, if the template is written as an object.
     pub(crate) fn keys(&self) -> Option<Vec<&str>> {
         match &self.0 {
-            Node::Literal(value, _) => {
+            Fragment::Literal(value, _) => {
                 Some(value.as_object()?.keys().map(String::as_str).collect())
             }
-            Node::Map(entries) => Some(entries.iter().map(|(key, _)| key.as_str()).collect()),
+            Fragment::Map(entries) => Some(entries.iter().map(|(key, _)| key.as_str()).collect()),
             _ => None,
         }
     }
 
     /// The text, with a `*` for each expression.
     pub(crate) fn outline(&self) -> String {
-        let piece = |node: &Node| match node {
-            Node::Literal(value, _) => value::as_text(value),
+        let piece = |node: &Fragment| match node {
+            Fragment::Literal(value, _) => value::as_text(value),
             _ => "*".to_owned(),
         };
         match &self.0 {
-            Node::Text(parts) => parts.iter().map(piece).collect(),
+            Fragment::Text(parts) => parts.iter().map(piece).collect(),
             node => piece(node),
         }
     }
 }
 
-impl Node {
+impl Fragment {
     fn literal(value: Value) -> Self {
         let size = value::size(&value);
         Self::Literal(value.into(), size)
@@ -136,7 +134,7 @@ impl Node {
         check: &mut dyn FnMut(&Read) -> Result<(), String>,
     ) -> Result<Self, Problem> {
         match value {
-            _ if !has_expression(value) => Ok(Self::literal(value.clone())),
+            _ if !any_text(value, &|text| text.contains(OPEN)) => Ok(Self::literal(value.clone())),
             Value::Array(items) => (items.iter().enumerate())
                 .map(|(index, item)| Self::parse(item, &trail.to(index), check))
                 .collect::<Result<_, _>>()
@@ -147,15 +145,6 @@ impl Node {
                 .map(Self::Map),
             text => Self::parse_text(text.as_str().unwrap_or_default(), check)
                 .map_err(|why| Problem::new(trail.clone(), why)),
-        }
-    }
-
-    fn long_decimal(&self) -> Option<&str> {
-        match self {
-            Self::Literal(..) => None,
-            Self::Whole(expression) => expression.long_decimal(),
-            Self::Text(parts) | Self::List(parts) => parts.iter().find_map(Self::long_decimal),
-            Self::Map(entries) => entries.iter().find_map(|(_, node)| node.long_decimal()),
         }
     }
 
@@ -198,27 +187,26 @@ impl Node {
         Ok(value.into())
     }
 
-    fn collect_reads<'a>(&'a self, reads: &mut Vec<&'a Read>) {
+    fn each_expression<'a>(&'a self, visit: &mut impl FnMut(&'a Expression)) {
         match self {
             Self::Literal(..) => {}
-            Self::Whole(expression) => reads.extend(expression.reads()),
+            Self::Whole(expression) => visit(expression),
             Self::Text(nodes) | Self::List(nodes) => {
                 for node in nodes {
-                    node.collect_reads(reads);
+                    node.each_expression(visit);
                 }
             }
-            Self::Map(entries) => entries.iter().for_each(|(_, node)| node.collect_reads(reads)),
+            Self::Map(entries) => {
+                for (_, node) in entries {
+                    node.each_expression(visit);
+                }
+            }
         }
     }
 }
 
-fn has_expression(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.contains(OPEN),
-        Value::Array(items) => items.iter().any(has_expression),
-        Value::Object(entries) => entries.values().any(has_expression),
-        _ => false,
-    }
+fn any_text(value: &Value, holds: &impl Fn(&str) -> bool) -> bool {
+    any_leaf(value, &|leaf| leaf.as_str().is_some_and(holds))
 }
 
 /// Finds the `}}` that closes an expression, past any in its strings and object literals.

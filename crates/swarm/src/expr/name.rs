@@ -1,18 +1,21 @@
 //! The names that an expression can read.
 
-use std::fmt;
-
 use skep_protocol::{Data, Key};
 
 use crate::unknown;
 
 /// A value that an expression reads from outside.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Name {
     Inputs,
+    #[strum(to_string = "steps.{0}")]
     Step(String),
+    #[strum(to_string = "errors.{0}")]
     Error(String),
+    #[strum(to_string = "context.{0}")]
     Context(Key),
+    #[strum(to_string = "shared.{0}")]
     Shared(Key),
     Item,
     Index,
@@ -23,7 +26,9 @@ pub enum Name {
     Events,
     Args,
     Task,
+    #[strum(to_string = "env.{0}")]
     Env(String),
+    #[strum(to_string = "secrets.{0}")]
     Secret(String),
 }
 
@@ -39,11 +44,10 @@ impl Name {
     }
 
     pub(super) fn new(root: &str, member: Option<&str>) -> Result<Self, String> {
-        let key = |text: &str| {
-            match text.ends_with('*') {
-            true => Err("an expression reads one key, and `*` is no wildcard; a worker with `reads` can list keys".into()),
+        let no_wildcard = "an expression reads one key, and `*` is no wildcard; a worker with `reads` can list keys";
+        let key = |text: &str| match text.ends_with('*') {
+            true => Err(no_wildcard.into()),
             false => text.parse::<Key>().map_err(|why| why.message),
-        }
         };
         Ok(match (root, member) {
             ("inputs", _) => Self::Inputs,
@@ -70,29 +74,6 @@ impl Name {
             }
             _ => return Err(unknown("name", root, ROOTS)),
         })
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Inputs => f.write_str("inputs"),
-            Self::Step(name) => write!(f, "steps.{name}"),
-            Self::Error(name) => write!(f, "errors.{name}"),
-            Self::Context(key) => write!(f, "context.{key}"),
-            Self::Shared(key) => write!(f, "shared.{key}"),
-            Self::Item => f.write_str("item"),
-            Self::Index => f.write_str("index"),
-            Self::Change => f.write_str("change"),
-            Self::Previous => f.write_str("previous"),
-            Self::Result => f.write_str("result"),
-            Self::Event => f.write_str("event"),
-            Self::Events => f.write_str("events"),
-            Self::Args => f.write_str("args"),
-            Self::Task => f.write_str("task"),
-            Self::Env(name) => write!(f, "env.{name}"),
-            Self::Secret(name) => write!(f, "secrets.{name}"),
-        }
     }
 }
 

@@ -49,12 +49,9 @@ impl Expression {
     /// A decimal in it that is longer than a double, and which the parser has therefore rounded.
     pub(super) fn long_decimal(&self) -> Option<&str> {
         let tokens = tokenize(&self.source, true, Default::default()).map_while(Result::ok);
-        tokens
-            .filter(|(token, _)| matches!(token, Token::Float(_)))
-            .filter_map(|(_, span)| {
-                self.source.get(span.start_offset as usize..span.end_offset as usize)
-            })
-            .find(|written| number::is_long(written))
+        let floats = tokens.filter(|(token, _)| matches!(token, Token::Float(_)));
+        let places = floats.map(|(_, span)| span.start_offset as usize..span.end_offset as usize);
+        places.filter_map(|place| self.source.get(place)).find(|written| number::is_long(written))
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = &Read> {
@@ -98,7 +95,7 @@ struct Translator {
     depth: usize,
 }
 
-type Code = Result<String, String>;
+type Translation = Result<String, String>;
 
 impl Translator {
     fn slot(&mut self, slot: Operand) -> String {
@@ -110,12 +107,12 @@ impl Translator {
         self.slot(Operand::Constant(value.into()))
     }
 
-    fn strict(&mut self, expr: &Expr<'_>) -> Code {
+    fn strict(&mut self, expr: &Expr<'_>) -> Translation {
         self.translate(expr, false)
     }
 
     /// With `optional`, a path that is missing at any depth comes to `undefined`.
-    fn translate(&mut self, expr: &Expr<'_>, optional: bool) -> Code {
+    fn translate(&mut self, expr: &Expr<'_>, optional: bool) -> Translation {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             return Err(too_deep());
@@ -210,7 +207,7 @@ impl Translator {
         member: Option<&str>,
         field: Option<&str>,
         optional: bool,
-    ) -> Code {
+    ) -> Translation {
         if root == "null" {
             return Ok("none".into());
         }
@@ -222,7 +219,12 @@ impl Translator {
     }
 
     /// `parent[key]`, where the key is a constant or else an expression.
-    fn field(&mut self, parent: &Expr<'_>, key: Result<Value, &Expr<'_>>, optional: bool) -> Code {
+    fn field(
+        &mut self,
+        parent: &Expr<'_>,
+        key: Result<Value, &Expr<'_>>,
+        optional: bool,
+    ) -> Translation {
         let written = key.as_ref().ok().and_then(Value::as_str);
         let container = match parent {
             Expr::Var(root) if Name::takes_member(root.id) => {
@@ -246,7 +248,7 @@ impl Translator {
         items.iter().map(|item| self.strict(item)).collect()
     }
 
-    fn arguments(&mut self, arguments: &[CallArg<'_>]) -> Code {
+    fn arguments(&mut self, arguments: &[CallArg<'_>]) -> Translation {
         let codes = arguments.iter().map(|argument| match argument {
             CallArg::Pos(value) => self.strict(value),
             CallArg::Kwarg(name, value) => Ok(format!("{name}={}", self.strict(value)?)),
