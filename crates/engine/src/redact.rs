@@ -25,7 +25,7 @@ impl Redactor {
         Self { bundle: lists_any.then(|| bundle.clone()), ..Self::default() }
     }
 
-    /// One that also knows what the listed fields of `value` hold.
+    /// Gives a copy that also knows what the listed fields of `value` hold.
     pub fn knowing(&self, value: &Value) -> Self {
         let mut redactor = self.clone();
         redactor.learn(value, false);

@@ -17,15 +17,15 @@ use crate::planner;
 use crate::scheduler::{Assignment, AttemptId};
 
 /// A task whose admission has failed starts all the same, and fails at once in the usual way.
-type Verdict = Result<Admission, Failure>;
+type AdmissionOutcome = Result<Admission, Failure>;
 
 pub(super) struct Attempts {
     mailbox: mpsc::Sender<Letter>,
     lease: Arc<Lease>,
     pub(super) parent: Option<Arc<Parent>>,
-    applications: JoinSet<(AttemptId, Verdict)>,
+    applications: JoinSet<(AttemptId, AdmissionOutcome)>,
     waiting: HashMap<AttemptId, AbortHandle>,
-    admitted: HashMap<AttemptId, Verdict>,
+    admitted: HashMap<AttemptId, AdmissionOutcome>,
     running: HashMap<AttemptId, (Link, AbortOnDropHandle<()>)>,
     /// It also has the attempts that were stopped, until they have been dropped.
     tracker: TaskTracker,
@@ -125,10 +125,8 @@ impl Attempts {
             });
             link.send(Signal::Finished(outcome.await)).await;
         };
-        self.running.insert(
-            attempt,
-            (own, AbortOnDropHandle::new(self.tracker.spawn(work.instrument(span)))),
-        );
+        let work = AbortOnDropHandle::new(self.tracker.spawn(work.instrument(span)));
+        self.running.insert(attempt, (own, work));
     }
 
     pub(super) fn stop(&mut self, attempt: AttemptId) {

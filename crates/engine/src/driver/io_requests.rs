@@ -66,13 +66,12 @@ async fn run(
         }
         IoRequest::Fingerprint { files, program } => {
             let read = move || {
-                let modules =
-                    program.as_ref().map(|program| Some(fingerprint::of_modules(program)));
-                files.iter().map(|path| fingerprint::of(path)).chain(modules).collect()
+                let modules = program.iter().map(|program| Some(fingerprint::of_modules(program)));
+                IoResult::Fingerprint(
+                    files.iter().map(|path| fingerprint::of(path)).chain(modules).collect(),
+                )
             };
-            IoResult::Fingerprint(
-                tokio::task::spawn_blocking(read).await.expect("reading files does not panic"),
-            )
+            tokio::task::spawn_blocking(read).await.expect("reading files does not panic")
         }
     })
 }

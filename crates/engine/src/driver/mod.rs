@@ -42,7 +42,7 @@ pub struct RunSession {
     runs: Runs,
     lease: Arc<Lease>,
     host: Arc<Host>,
-    /// Set if it shares one, and else made when it is needed.
+    /// The roster is set at once if it is shared, and else made when it is needed.
     roster: OnceLock<Arc<Roster>>,
     owns_roster: bool,
     /// Whether it waits for a store that has failed, as on a full disk. If not, it stops with the error.
@@ -264,7 +264,7 @@ impl RunSession {
         &self,
         call: C,
     ) -> impl Future<Output = skep_store::Result<T>> + use<T, F, C> {
-        let interrupt = self.is_patient.then(|| self.interrupt.clone());
+        let (is_patient, interrupt) = (self.is_patient, self.interrupt.clone());
         async move {
             let mut has_said = false;
             loop {
@@ -272,11 +272,9 @@ impl RunSession {
                     Err(why) if why.is_outage() => why,
                     outcome => return outcome,
                 };
-                let Some(interrupt) =
-                    interrupt.as_ref().filter(|interrupt| !interrupt.is_cancelled())
-                else {
+                if !is_patient || interrupt.is_cancelled() {
                     return Err(why);
-                };
+                }
                 if !std::mem::replace(&mut has_said, true) {
                     tracing::warn!("the run waits for the store: {why}");
                 }

@@ -116,14 +116,11 @@ impl Program {
                 let is_break = |letter: char| !letter.is_alphanumeric() && !"_-".contains(letter);
                 words
                     .extend(text.split(is_break).filter(|word| !word.is_empty()).map(String::from));
-                let named = folders_named(&text, &from)
-                    .into_iter()
-                    .chain(folders_named(&text, &self.folder));
-                for folder in named
-                    .chain([self.folder.clone()])
-                    .filter(|folder| folders.insert(folder.clone()))
-                {
-                    candidates.extend_from_slice(&sources_below(&folder));
+                let named = [&from, &self.folder].map(|start| folders_named(&text, start)).concat();
+                for folder in named.into_iter().chain([self.folder.clone()]) {
+                    if folders.insert(folder.clone()) {
+                        candidates.extend_from_slice(&sources_below(&folder));
+                    }
                 }
             }
             for file in candidates.extract_if(.., |file| is_named(file, &words)) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use skep_memory::Scope;
 use skep_models::Part;
-use skep_protocol::{Data, Update};
+use skep_protocol::Data;
 use skep_store::Memory;
 
 use crate::inheritance::{OldScope, OldTask};
@@ -27,23 +27,29 @@ pub(super) struct Eraser {
     has_turns: bool,
 }
 
+/// Every string within a value, at any depth. The names of fields are not among them.
+fn strings(value: &mut Value) -> Box<dyn Iterator<Item = &mut String> + '_> {
+    match value {
+        Value::String(text) => Box::new(std::iter::once(text)),
+        Value::Array(items) => Box::new(items.iter_mut().flat_map(strings)),
+        Value::Object(fields) => Box::new(fields.values_mut().flat_map(strings)),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
 impl Eraser {
     pub(super) fn of(versions: &[Memory]) -> Self {
         // A value that is put into a longer text is spelled as JSON there.
-        let spell = |text: &String| {
-            skep_protocol::text::json_spellings(text)
-                .into_iter()
-                .chain([text.replace('\n', "\r\n")])
-        };
-        let spellings = HashSet::from_iter(
-            versions.iter().flat_map(|version| &version.passages).flat_map(spell),
-        );
+        let mut spellings = HashSet::new();
+        for text in versions.iter().flat_map(|version| &version.passages) {
+            spellings.extend(skep_protocol::text::json_spellings(text));
+            spellings.insert(text.replace('\n', "\r\n"));
+        }
         let mut starts = HashMap::<_, BTreeSet<_>>::new();
-        for (start, text) in spellings
-            .iter()
-            .filter_map(|spelling: &String| Some((spelling.as_bytes().first_chunk()?, spelling)))
-        {
-            starts.entry(*start).or_default().insert(text.len());
+        for text in &spellings {
+            if let Some(start) = text.as_bytes().first_chunk() {
+                starts.entry(*start).or_default().insert(text.len());
+            }
         }
         let has_turns =
             versions.iter().any(|version| Scope::summary_beside(&version.label.scope).is_some());
@@ -78,17 +84,8 @@ impl Eraser {
         }
     }
 
-    fn value(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.value(field)),
-            _ => {}
-        }
-    }
-
     fn data(&self, data: &mut Data) {
-        self.value(Arc::make_mut(data));
+        self.texts(strings(Arc::make_mut(data)));
     }
 
     fn job(&self, job: &mut Job) {
@@ -111,25 +108,13 @@ impl Eraser {
 
     /// A plan is edited only where it holds values, and not inside an expression.
     fn plan(&self, plan: &mut Data) {
-        fn literals(eraser: &Eraser, part: &mut Value) {
-            match part {
-                Value::String(text) if !text.contains("${{") => eraser.text(text),
-                Value::Array(items) => items.iter_mut().for_each(|item| literals(eraser, item)),
-                Value::Object(fields) => {
-                    fields.values_mut().for_each(|field| literals(eraser, field));
-                }
-                _ => {}
-            }
-        }
         let steps = Arc::make_mut(plan).get_mut("steps").and_then(Value::as_object_mut);
-        let fields = steps
-            .into_iter()
-            .flat_map(|step| step.values_mut())
-            .filter_map(Value::as_object_mut)
-            .flatten();
-        let values = fields.filter(|(name, _)| ["args", "task", "value"].contains(&name.as_str()));
-        for (_, value) in values {
-            literals(self, value);
+        let steps = steps.into_iter().flat_map(|steps| steps.values_mut());
+        let fields = steps.filter_map(Value::as_object_mut).flatten();
+        for (_, value) in
+            fields.filter(|(name, _)| ["args", "task", "value"].contains(&name.as_str()))
+        {
+            self.texts(strings(value).filter(|text| !text.contains("${{")));
         }
     }
 
@@ -172,7 +157,6 @@ impl Eraser {
     }
 
     pub(super) fn record(&self, record: &mut Record) {
-        let update = |update: &mut Update| self.data(update.change.operand_mut());
         match record {
             Record::Begun(opening) => {
                 let opening = Arc::make_mut(opening);
@@ -192,7 +176,6 @@ impl Eraser {
                 self.texts(error);
             }
             Record::Seeded { change, .. } => self.data(change.operand_mut()),
-            Record::Opened { items, .. } => items.iter_mut().for_each(|item| self.data(item)),
             Record::Closed { ending, .. } | Record::Ended { ending, .. } => self.ending(ending),
             Record::Created { origin, job } => {
                 if let Origin::Plan { fault: text } | Origin::Summary { instructions: text } =
@@ -200,23 +183,24 @@ impl Eraser {
                 {
                     self.texts(text);
                 }
-                for job in job.iter_mut() {
+                if let Some(job) = job {
                     self.job(job);
                 }
             }
             Record::Prepared { job, .. } => self.job(job),
             Record::Answered { answer, .. } => self.texts(&mut answer.note),
-            Record::Entered { inputs: data, .. }
+            Record::Opened { items: Some(data), .. }
+            | Record::Entered { inputs: data, .. }
             | Record::Progress { progress: data, .. }
             | Record::Concluded { result: data, .. } => self.data(data),
-            Record::Wrote { update: write, .. } => update(write),
+            Record::Wrote { update, .. } => self.data(update.change.operand_mut()),
             Record::Lost { why, .. } => self.text(why),
             Record::Refused { refusal, .. } => self.text(&mut refusal.message),
             Record::Replied { reply, .. } => {
                 for part in &mut Arc::make_mut(reply).parts {
                     match part {
                         Part::Text(text) | Part::Reasoning(text) => self.text(text),
-                        Part::Call(call) => self.value(&mut call.args),
+                        Part::Call(call) => self.texts(strings(&mut call.args)),
                         Part::Signature(_) => {}
                     }
                 }
@@ -224,10 +208,13 @@ impl Eraser {
             Record::Failed { error, .. } | Record::Departed { error, .. } => self.text(error),
             Record::Succeeded { value, writes, .. } => {
                 self.data(value);
-                writes.iter_mut().for_each(update);
+                for write in writes {
+                    self.data(write.change.operand_mut());
+                }
             }
             Record::Stopping { error, .. } => self.texts(error),
             Record::Resumed
+            | Record::Opened { items: None, .. }
             | Record::Interrupted
             | Record::Stalled { .. }
             | Record::Parked

@@ -47,18 +47,15 @@ impl<'a> Capture<'a> {
             if let Some(task) = write.by.task {
                 let own = std::iter::successors(Some(task), |task| run.caller(*task)).last();
                 let place = Place { space: Space::Run, key: key.clone() };
-                writes_of
-                    .entry(own.unwrap_or(task))
-                    .or_default()
-                    .push(Update::new(place, change.clone()));
+                let update = Update::new(place, change.clone());
+                writes_of.entry(own.unwrap_or(task)).or_default().push(update);
             }
             let (writer, private) = (write.by.writer.clone(), write.by.private.clone());
             writes.push(OldWrite { step: name.clone(), key, change, writer, private });
         }
-        let steps = run[id]
-            .steps
-            .iter()
-            .map(|(name, step)| (name.clone(), self.step(*step, &mut writes_of)));
+        let old =
+            |(name, step): (&String, &StepId)| (name.clone(), self.step(*step, &mut writes_of));
+        let steps = run[id].steps.iter().map(old);
         OldScope { inputs: run[id].inputs.clone(), steps: steps.collect(), writes }
     }
 
@@ -104,10 +101,8 @@ impl<'a> Capture<'a> {
 
     fn task(&self, id: TaskId, writes: Vec<Update>) -> OldTask {
         let (run, task) = (self.run, &self.run[id]);
-        if let Some(inherited) = run
-            .inherited_task(id)
-            .filter(|_| task.attempts == 0 && task.via.is_none_or(|via| via == Via::Kept))
-        {
+        let is_untouched = task.attempts == 0 && task.via.is_none_or(|via| via == Via::Kept);
+        if is_untouched && let Some(inherited) = run.inherited_task(id) {
             return self.hand_on(OldTask { index: task.index, ..inherited.clone() });
         }
         let child =

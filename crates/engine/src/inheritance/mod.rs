@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use skep_protocol::{Change, Data, Key, Taint, Update, value};
 use skep_swarm::StepDigests;
 
@@ -99,10 +99,9 @@ pub(crate) struct OldResult {
 /// Adds the digests of a value and of all its parts, any of which a `for_each` may make an element.
 fn digests_of_parts(whole: &Value, digests: &mut HashSet<String>) {
     digests.insert(value::digest(whole));
-    match whole {
-        Value::Array(items) => items.iter().for_each(|item| digests_of_parts(item, digests)),
-        Value::Object(fields) => fields.values().for_each(|field| digests_of_parts(field, digests)),
-        _ => {}
+    let items = whole.as_array().into_iter().flatten();
+    for part in items.chain(whole.as_object().into_iter().flat_map(Map::values)) {
+        digests_of_parts(part, digests);
     }
 }
 

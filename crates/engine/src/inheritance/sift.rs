@@ -46,10 +46,8 @@ impl OldStep {
             let is_read = |input: &&String| read.field.as_ref().is_none_or(|field| field == *input);
             read.name == Name::Inputs && changed_inputs.iter().any(is_read)
         };
-        let has_other_model = self
-            .variables
-            .iter()
-            .any(|(name, old)| variables.get(name).is_some_and(|new| new != old));
+        let has_changed = |(name, old)| variables.get(name).is_some_and(|new| new != old);
+        let has_other_model = self.variables.iter().any(has_changed);
         if digests.work != self.digests.work || has_other_model || step.task_reads().any(is_changed)
         {
             self.drop_tasks(|_| true, OldTask::drop_result);
@@ -103,11 +101,9 @@ impl OldScope {
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for &at in &order {
-                let mut renewed = Vec::from_iter(
-                    graph
-                        .before(at)
-                        .filter(|&earlier| earlier != at && renewals[earlier] != Renewal::None),
-                );
+                let is_renewed =
+                    |earlier: &usize| *earlier != at && renewals[*earlier] != Renewal::None;
+                let mut renewed = Vec::from_iter(graph.before(at).filter(is_renewed));
                 renewed.sort_unstable();
                 let is_work_before =
                     renewed.iter().any(|&earlier| renewals[earlier] == Renewal::Work);

@@ -34,7 +34,7 @@ fn check(catalogue: &Catalogue<'_>, call: &CallTemplate) -> Result<(), String> {
         .try_for_each(|schema| call.check_spelling(schema).and_then(|()| call.check_names(schema)))
 }
 
-/// Those of the calls to agents that are `checked`.
+/// Lists the faults of a plan's calls to the agents that are `checked`.
 fn faults(catalogue: &Catalogue<'_>, plan: &Plan, checked: impl Fn(&str) -> bool) -> Vec<String> {
     let calls = plan.steps.iter().flat_map(|step| step.calls().map(move |call| (&step.name, call)));
     let faults = calls.filter(|(_, call)| checked(&call.agent.agent)).filter_map(|(name, call)| {
@@ -87,10 +87,8 @@ pub(crate) async fn think(
     };
     if !recalled.is_empty() {
         let ids = Vec::from_iter(recalled.iter().map(|hit| &hit.id));
-        link.send(Signal::Progress(
-            json!({ "message": "recalled from memory", "recalled": ids }).into(),
-        ))
-        .await;
+        let progress = json!({ "message": "recalled from memory", "recalled": ids });
+        link.send(Signal::Progress(progress.into())).await;
     }
     let prompt = prompt::prompt(brief, shelf.as_ref(), &recalled, client.budget);
     let mut conversation = Conversation::new(client, prompt, &brief.replies, link);
@@ -104,29 +102,28 @@ pub(crate) async fn think(
             Err(Flaw::Impossible(why)) => {
                 let absent = catalogue.iter().flat_map(|catalogue| &catalogue.absent);
                 let why = absent.fold(why, |why, absent| format!("{why}; {absent}"));
-                return Err(Failure::lasting(format!(
-                    "the swarm's agents cannot reach the goal: {why}"
-                )));
+                let why = format!("the swarm's agents cannot reach the goal: {why}");
+                return Err(Failure::lasting(why));
             }
-            Err(Flaw::Search(queries)) => {
-                match catalogue.as_ref().filter(|_| searches < SEARCHES) {
-                    Some(catalogue) => {
-                        searches += 1;
-                        // Once it has seen results, its words may be private.
-                        let found = search(catalogue, &queries, !brief.steps.is_empty()).await?;
-                        conversation.add(Turn::User(prompt::found(&found)));
-                        continue;
-                    }
-                    None => "no search is left; plan with the agents that you have seen".into(),
-                }
+            Err(Flaw::Search(queries))
+                if searches < SEARCHES
+                    && let Some(catalogue) = &catalogue =>
+            {
+                searches += 1;
+                // Once it has seen results, its words may be private.
+                let found = search(catalogue, &queries, !brief.steps.is_empty()).await?;
+                conversation.add(Turn::User(prompt::found(&found)));
+                continue;
+            }
+            Err(Flaw::Search(_)) => {
+                "no search is left; plan with the agents that you have seen".into()
             }
             Err(Flaw::Fault(fault)) => fault,
         };
         faults += 1;
         if faults == TRIES {
-            return Err(Failure::lasting(format!(
-                "{TRIES} replies in a row were at fault; the last: {fault}"
-            )));
+            let why = format!("{TRIES} replies in a row were at fault; the last: {fault}");
+            return Err(Failure::lasting(why));
         }
         conversation
             .add(Turn::User(format!("That reply cannot be used:\n{fault}\nReply again, in full.")));
@@ -158,8 +155,8 @@ fn read(
     }
     let json = reply.json_text();
     let parsed = skep_protocol::json::read::<Value>(&json);
-    if let Some(fields) =
-        parsed.as_ref().ok().and_then(Value::as_object).filter(|fields| fields.len() == 1)
+    if let Ok(Value::Object(fields)) = &parsed
+        && fields.len() == 1
         && let Some(wanted) = fields.get("search").filter(|_| catalogue.is_some())
     {
         let queries = wanted.as_array().map_or(std::slice::from_ref(wanted), |list| list);
@@ -185,10 +182,8 @@ fn read(
     parse_document(&json).map_err(|problem| Flaw::Fault(problem.message))?;
     let finished: Vec<_> =
         brief.steps.iter().filter(|past| past.finished).map(|past| past.step.clone()).collect();
-    let plan = roster
-        .bundle()
-        .plan(&document, &finished, Provenance::New)
-        .map_err(|problems| Flaw::Fault(problems.to_string()))?;
+    let plan = roster.bundle().plan(&document, &finished, Provenance::New);
+    let plan = plan.map_err(|problems| Flaw::Fault(problems.to_string()))?;
     match faults(catalogue, &plan, |_| true) {
         faults if faults.is_empty() => Ok(document),
         faults => Err(Flaw::Fault(faults.join("\n"))),

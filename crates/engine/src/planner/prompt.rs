@@ -70,11 +70,8 @@ fn compose(
     );
     if !recalled.is_empty() {
         let lines = recalled.iter().map(|hit| {
-            format!(
-                "- {}: {}",
-                hit.at.strftime("%F"),
-                text::head(&hit.text, room(MEMORY_BYTES)).replace('\n', " ")
-            )
+            let words = text::head(&hit.text, room(MEMORY_BYTES)).replace('\n', " ");
+            format!("- {}: {words}", hit.at.strftime("%F"))
         });
         parts.push(section("Remembered", [RECALLED.to_owned()].into_iter().chain(lines)));
     }
@@ -88,10 +85,8 @@ fn compose(
     if !brief.steps.is_empty() {
         let shown = &brief.steps[brief.steps.len().saturating_sub(MAX_STEPS)..];
         let room = room(STEPS_BYTES / shown.len());
-        parts.push(section(
-            "Steps so far",
-            shown.iter().map(|past| describe(past, catalogue.is_some(), room)),
-        ));
+        let lines = shown.iter().map(|past| describe(past, catalogue.is_some(), room));
+        parts.push(section("Steps so far", lines));
     }
     match &brief.purpose {
         Purpose::Plan { fault: None } => {}
@@ -108,11 +103,8 @@ fn compose(
     }
     let system = catalogue
         .map_or_else(|| SUM_UP.to_owned(), |catalogue| format!("{RULES}\n{}", agents(catalogue)));
-    Prompt {
-        system: Some(system),
-        turns: vec![Turn::User(parts.join("\n\n"))],
-        ..Prompt::default()
-    }
+    let turns = vec![Turn::User(parts.join("\n\n"))];
+    Prompt { system: Some(system), turns, ..Prompt::default() }
 }
 
 fn section(title: &str, lines: impl Iterator<Item = String>) -> String {
@@ -120,11 +112,8 @@ fn section(title: &str, lines: impl Iterator<Item = String>) -> String {
 }
 
 fn agents(ShownCatalogue { catalogue, shown }: &ShownCatalogue<'_>) -> String {
-    let absent = catalogue
-        .absent
-        .iter()
-        .take(MAX_ABSENT)
-        .map(|why| format!("Not available: {}", text::head(why, 300)));
+    let absent = catalogue.absent.iter().take(MAX_ABSENT);
+    let absent = absent.map(|why| format!("Not available: {}", text::head(why, 300)));
     let more = catalogue.is_large().then(|| MORE_AGENTS.to_owned());
     let privacy = catalogue.marks(shown).map(|(private, external)| {
         format!("Nothing that derives from a private agent ({private}) may go to an external one ({external}).")

@@ -35,7 +35,6 @@ fn turn_key(run: &Run) -> String {
 }
 
 pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> {
-    let swarm = run.bundle().main();
     let Some(Thread { name, .. }) = &run.opening().thread else { return Ok(()) };
     let note = Note {
         text: run.turn(),
@@ -44,11 +43,8 @@ pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> 
         source: Source { run: Some(run.id().clone()), ..Source::default() },
         ..Note::default()
     };
-    roster
-        .main_library()
-        .remember(Scope::Thread { swarm: &swarm.name, name }, vec![note])
-        .await
-        .map(drop)
+    let scope = Scope::Thread { swarm: &run.bundle().main().name, name };
+    roster.main_library().remember(scope, vec![note]).await.map(drop)
 }
 
 /// Waits until it is the turn of the run `id`, and gives what was said before.
@@ -98,10 +94,8 @@ async fn recall(
 ) -> Result<(Option<Arc<str>>, Vec<String>), Failure> {
     let swarm = roster.bundle().main();
     let scope = Scope::Thread { swarm: &swarm.name, name };
-    let mut turns = roster
-        .main_library()
-        .list(&Filter { scopes: vec![scope.to_string()], ..Filter::default() })
-        .await?;
+    let filter = Filter { scopes: vec![scope.to_string()], ..Filter::default() };
+    let mut turns = roster.main_library().list(&filter).await?;
     // A turn may be older than the swarm's `redact`.
     let redactor = crate::Redactor::new(roster.bundle());
     for turn in turns.iter_mut().filter(|_| redactor.is_active()) {
@@ -109,10 +103,8 @@ async fn recall(
     }
     let stored =
         turns.extract_if(.., |entry| entry.label.key.as_deref() == Some(Scope::SUMMARY)).last();
-    let covered = stored
-        .as_ref()
-        .and_then(|entry| entry.label.tags.first()?.strip_prefix(COVERS)?.parse().ok())
-        .unwrap_or(0);
+    let tag = stored.as_ref().and_then(|entry| entry.label.tags.first());
+    let covered = tag.and_then(|tag| tag.strip_prefix(COVERS)?.parse().ok()).unwrap_or(0);
     let mut summary = stored.map(|entry| entry.passages.concat());
     open.retain(|(key, _)| turns.iter().all(|turn| turn.label.key.as_ref() != Some(key)));
     turns.retain(|turn| turn.number > covered);
@@ -123,12 +115,9 @@ async fn recall(
     );
     let budget = whole.saturating_sub(open.iter().map(|text| estimate(text)).sum());
     let spoken = |turn: &Memory| fitting(&turn.passages.concat(), budget / 2).to_owned();
-    let size =
-        |turns: &[Memory]| turns.iter().map(|turn| estimate(&spoken(turn)) + 1).sum::<usize>();
-    if size(&turns) + summary.as_deref().map_or(0, estimate) > budget {
-        let old = Vec::from_iter(
-            turns.drain(..oldest(&turns, |turn| estimate(&spoken(turn)) + 1, budget / 2)),
-        );
+    let size = |turn: &Memory| estimate(&spoken(turn)) + 1;
+    if turns.iter().map(size).sum::<usize>() + summary.as_deref().map_or(0, estimate) > budget {
+        let old = Vec::from_iter(turns.drain(..oldest(&turns, size, budget / 2)));
         let model = swarm.models.get_key_value(Swarm::DEFAULT_MODEL).or(swarm.models.first());
         if let Some(((model, _), last)) = model.zip(old.last()) {
             let model = roster.model(roster.bundle().main_index(), model)?;
@@ -143,10 +132,8 @@ async fn recall(
     }
     let earlier = summary.iter().map(|text| format!("Earlier, in short: {text}"));
     let said = Vec::from_iter(earlier.chain(turns.iter().map(spoken)).chain(open)).join("\n\n");
-    let sources = summary
-        .map(|_| scope.id(Scope::SUMMARY))
-        .into_iter()
-        .chain(turns.into_iter().map(|entry| entry.label.id));
+    let summed_up = summary.map(|_| scope.id(Scope::SUMMARY));
+    let sources = summed_up.into_iter().chain(turns.into_iter().map(|entry| entry.label.id));
     Ok(((!said.is_empty()).then(|| said.into()), sources.collect()))
 }
 

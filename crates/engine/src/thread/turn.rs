@@ -35,9 +35,8 @@ impl Run {
     /// The inputs that later turns may be told of. Where there are models, those are the ones that a
     /// model was given, or was about to be: an input for a program alone may be a secret.
     fn shared_inputs(&self) -> Value {
-        let mut agents = self.bundle.agents();
         let inputs = &self.opening.inputs;
-        if self.opening.goal.is_some() || !agents.any(is_model) {
+        if self.opening.goal.is_some() || !self.bundle.agents().any(is_model) {
             return Value::clone(inputs);
         }
         let tasks = (0..self.tasks.len() as u32)
@@ -53,12 +52,8 @@ impl Run {
         );
         let shared = |(name, input): (&String, &Value)| {
             let is_plain = !input.is_object() && !input.is_array();
-            let parts = if is_plain && read.contains(&name) {
-                Some(input.clone())
-            } else {
-                parts_in(&told, input)
-            };
-            Some((name.clone(), parts?))
+            let is_whole = is_plain && read.contains(&name);
+            Some((name.clone(), if is_whole { input.clone() } else { parts_in(&told, input)? }))
         };
         inputs.as_object().into_iter().flatten().filter_map(shared).collect()
     }

@@ -1,12 +1,11 @@
 //! The outcome that `--json` prints.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use skep_models::Tokens;
-use skep_protocol::{Call, Data, Taint, value};
+use skep_protocol::{Call, Data, Taint};
 use skep_store::{RunId, Status};
 
 use crate::Run;
@@ -39,8 +38,11 @@ pub struct StepReport {
 }
 
 /// Where a step or a task stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Standing {
     Succeeded,
     Skipped,
@@ -50,13 +52,8 @@ pub enum Standing {
     Running,
     /// It waits for a person.
     Waiting,
+    #[default]
     Pending,
-}
-
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&value::as_text(&value::json(self)))
-    }
 }
 
 impl From<&Ending> for Standing {
@@ -97,14 +94,8 @@ impl Run {
         let waiting = self.waiting_steps();
         let report = |id: &StepId| {
             let (status, step) = (self.standing(*id, &waiting), &self[*id]);
-            (
-                step.def.name.clone(),
-                StepReport {
-                    status,
-                    attempts: step.attempts,
-                    error: self.redactor().optional_text(step.error.as_ref()),
-                },
-            )
+            let error = self.redactor().optional_text(step.error.as_ref());
+            (step.def.name.clone(), StepReport { status, attempts: step.attempts, error })
         };
         let failed = main.replaced.iter().filter(|step| self[**step].error.is_some());
         let mut errors: Vec<_> =
@@ -113,14 +104,11 @@ impl Run {
         if let more @ 1.. = self.mishaps.len().saturating_sub(MAX_MISHAPS) {
             errors.push(format!("and {more} more undos failed"));
         }
+        let has_result = matches!(status, Status::Succeeded | Status::Partial);
         Report {
             run: self.id.clone(),
             status,
-            result: main
-                .result
-                .clone()
-                .filter(|_| matches!(status, Status::Succeeded | Status::Partial))
-                .unwrap_or_default(),
+            result: main.result.clone().filter(|_| has_result).unwrap_or_default(),
             summary: main.summary.clone(),
             error: (!errors.is_empty()).then(|| self.redactor().text(&errors.join("\n"))),
             model_calls: main.usage.model_calls,
@@ -166,21 +154,18 @@ impl Run {
     /// The open questions, oldest task first.
     pub fn questions(&self) -> impl Iterator<Item = Question> {
         self.asking.iter().filter_map(|&id| {
-            let (task, redactor) = (&self[id], self.redactor());
+            let (task, job, redactor) = (&self[id], self[id].job.as_ref()?, self.redactor());
             Some(Question {
                 id: QuestionId { task: id, stage: task.stage },
                 task: task.address.clone(),
-                question: redactor.text(task.job.as_ref()?.question.as_ref()?),
+                question: redactor.text(job.question.as_ref()?),
                 call: task.call().map(|call| Call {
                     agent: call.agent.clone(),
                     args: redactor.data(&call.args),
                     task: redactor.optional_text(call.task.as_ref()),
                     files: call.files.iter().map(|path| redactor.text(path)).collect(),
                 }),
-                private: task
-                    .private
-                    .clone()
-                    .or_else(|| task.job.as_ref()?.private_question.clone()),
+                private: task.private.clone().or_else(|| job.private_question.clone()),
             })
         })
     }

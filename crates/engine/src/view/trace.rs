@@ -55,6 +55,10 @@ impl Run {
 
     fn messages(&self, record: &Record) -> Vec<Message> {
         let about = |address: String, message| Message { address: Some(address), ..message };
+        let error = |task: &TaskId, code: &str, message: &str, retryable: bool| {
+            let payload = json!({ "code": code, "message": message, "retryable": retryable });
+            self.reply(*task, Kind::Error, payload)
+        };
         let message = match record {
             Record::Begun(opening) => status(json!({
                 "status": "running",
@@ -103,20 +107,13 @@ impl Run {
                 ..self.by(*task, refusal.clone().into())
             },
             Record::Wrote { task, update } => self.write_by(*task, update),
-            Record::Failed { task, error, retry } => self.reply(
-                *task,
-                Kind::Error,
-                json!({ "code": "failed", "message": error, "retryable": retry }),
-            ),
+            Record::Failed { task, error: why, retry } => error(task, "failed", why, *retry),
             Record::Lost { task, why } => {
-                let payload = json!({ "code": "lost", "message": why, "retryable": true });
-                Message { sender: Some(RUNTIME.into()), ..self.reply(*task, Kind::Error, payload) }
+                Message { sender: Some(RUNTIME.into()), ..error(task, "lost", why, true) }
             }
             Record::Succeeded { task, value, via, writes } => {
-                let saved = self[*task]
-                    .save
-                    .clone()
-                    .map(|key| Update::new(key, Change::Value(value.clone())));
+                let save = |key| Update::new(key, Change::Value(value.clone()));
+                let saved = self[*task].save.clone().map(save);
                 let mut result = self.reply(*task, Kind::TaskResult, value.clone());
                 if *via != Via::Work {
                     result.sender = Some(RUNTIME.into());
@@ -128,18 +125,12 @@ impl Run {
                 return writes.chain([result]).chain(refused.into_iter().flatten()).collect();
             }
             Record::Departed { task, error } => {
-                return self.messages(&Record::Ended {
-                    task: *task,
-                    ending: Ending::Failed(error.clone()),
-                });
+                let ending = Ending::Failed(error.clone());
+                return self.messages(&Record::Ended { task: *task, ending });
             }
             Record::Ended { task, ending } => {
                 let message = match ending {
-                    Ending::Failed(error) => self.reply(
-                        *task,
-                        Kind::Error,
-                        json!({ "code": "failed", "message": error, "retryable": false }),
-                    ),
+                    Ending::Failed(why) => error(task, "failed", why, false),
                     Ending::Cancelled => self.reply(*task, Kind::TaskCancel, json!({})),
                     Ending::Skipped | Ending::Succeeded => {
                         self.by(*task, status(json!({ "status": Standing::from(ending) })))
@@ -148,11 +139,8 @@ impl Run {
                 Message { sender: Some(RUNTIME.into()), recipient: None, ..message }
             }
             Record::Stopping { scope, error } => {
-                let message = status(json!({ "status": "stopping", "error": error }));
-                Message {
-                    address: self[*scope].parent.map(|task| self[task].address.clone()),
-                    ..message
-                }
+                let address = self[*scope].parent.map(|task| self[task].address.clone());
+                Message { address, ..status(json!({ "status": "stopping", "error": error })) }
             }
             Record::Finished { scope: ScopeId::MAIN } => {
                 let report = self.report();

@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
 use skep_models::Tokens;
 use skep_protocol::Data;
 use skep_store::Status;
-use skep_swarm::{Action, Mode, Wait};
+use skep_swarm::{Mode, Wait};
 
 use super::Standing;
 use crate::Run;
-use crate::journal::{Ending, Origin, Record, ScopeId, StepId, TaskId, Via, Work};
+use crate::journal::{Ending, Job, Origin, Record, ScopeId, StepId, TaskId, Via, Work};
 use crate::scheduler::state::State;
 
 /// A step or a task. A step with a single task is shown as that task.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Node {
     pub name: String,
     pub standing: Standing,
@@ -25,11 +26,15 @@ pub struct Node {
     pub ended: Option<Timestamp>,
     pub attempts: u64,
     /// How many of its tasks have ended, and of how many, if that is known.
+    #[serde(skip)]
     pub count: Option<(usize, Option<usize>)>,
+    #[serde(skip)]
     pub tokens: Tokens,
+    #[serde(skip)]
     pub progress: Option<Data>,
     /// Its error, its question, or the key that it waits for.
     pub remark: Option<String>,
+    #[serde(skip)]
     pub children: Vec<Node>,
 }
 
@@ -80,39 +85,30 @@ impl Run {
         let scope = &self[id];
         let chore = |task: &TaskId| self.task_node(*task, id, waiting, depth);
         let is_plan = |task: &&TaskId| matches!(self[**task].origin, Origin::Plan { .. });
-        let tried = scope
-            .replaced
-            .iter()
-            .filter(|step| self[**step].opened.is_some() || self[**step].error.is_some());
-        let steps =
-            tried.chain(scope.steps.values()).map(|step| self.step_node(*step, waiting, depth));
+        let steps = self.shown_steps(id).map(|step| self.step_node(step, waiting, depth));
         let plans = scope.chores.iter().filter(is_plan).map(chore);
-        plans
-            .chain(steps)
-            .chain(scope.chores.iter().filter(|task| !is_plan(task)).map(chore))
-            .collect()
+        let others = scope.chores.iter().filter(|task| !is_plan(task)).map(chore);
+        plans.chain(steps).chain(others).collect()
+    }
+
+    /// The steps that were tried under a scope's earlier plans, and then its present ones.
+    pub(super) fn shown_steps(&self, id: ScopeId) -> impl Iterator<Item = StepId> {
+        let was_tried =
+            |step: &&StepId| self[**step].opened.is_some() || self[**step].error.is_some();
+        self[id].replaced.iter().filter(was_tried).chain(self[id].steps.values()).copied()
     }
 
     pub(super) fn step_node(&self, id: StepId, waiting: &HashSet<StepId>, depth: usize) -> Node {
-        let step = &self[id];
-        let doer = match &step.def.action {
-            Action::Call(call) => call.agent.to_string(),
-            Action::Value(_) => "value".into(),
-            Action::Ask(_) => "ask".into(),
-        };
-        let standing = self.standing(id, waiting);
+        let (step, standing) = (&self[id], self.standing(id, waiting));
         if let (Mode::Single, [only]) = (&step.def.mode, &step.tasks[..]) {
-            let node = self.task_node(*only, step.scope, waiting, depth);
-            let standing = if node.standing == Standing::Pending && standing == Standing::Running {
-                node.standing
-            } else {
-                standing
-            };
-            return Node {
-                standing,
-                doer: if node.doer.is_empty() { doer } else { node.doer.clone() },
-                ..node
-            };
+            let mut node = self.task_node(*only, step.scope, waiting, depth);
+            if (node.standing, standing) != (Standing::Pending, Standing::Running) {
+                node.standing = standing;
+            }
+            if node.doer.is_empty() {
+                node.doer = step.def.action.doer();
+            }
+            return node;
         }
         let missing = step.def.waits.iter().find_map(|wait| match wait {
             Wait::Key { key, .. } if step.opened.is_none() && step.closed.is_none() => {
@@ -133,7 +129,7 @@ impl Run {
         Node {
             name: step.def.name.clone(),
             standing,
-            doer,
+            doer: step.def.action.doer(),
             started: step.opened,
             ended: step.closed.as_ref().map(|(at, _)| *at),
             attempts: step.attempts,
@@ -173,17 +169,12 @@ impl Run {
         };
         let mut children = Vec::new();
         if let Some(depth) = depth.checked_sub(1) {
-            children.extend(
-                task.children
-                    .last()
-                    .into_iter()
-                    .flat_map(|child| self.scope_nodes(*child, waiting, depth)),
-            );
-            children.extend(
-                task.requests
-                    .iter()
-                    .map(|request| self.task_node(*request, within, waiting, depth)),
-            );
+            if let Some(child) = task.children.last() {
+                children = self.scope_nodes(*child, waiting, depth);
+            }
+            for request in &task.requests {
+                children.push(self.task_node(*request, within, waiting, depth));
+            }
         }
         let above = match task.origin {
             Origin::Request { parent, .. } => Some(parent),
@@ -225,20 +216,17 @@ impl Run {
                 && !matches!(self[*task].origin, Origin::Request { .. })
         };
         let shown = |words: &String| self.redactor().text(words);
-        let error = |ending: &Ending| {
-            if let Ending::Failed(error) = ending { Some(shown(error)) } else { None }
+        let asked = |task: TaskId, job: &Job| {
+            Some(News::Asked {
+                name: self[task].address.clone(),
+                question: shown(job.question.as_ref()?),
+            })
         };
         Some(match record {
             Record::Planned { plan } => News::Planned { steps: plan["steps"].as_object()?.len() },
-            Record::Prepared { task, job } => News::Asked {
-                question: shown(job.question.as_ref()?),
-                name: self[*task].address.clone(),
-            },
+            Record::Prepared { task, job } => asked(*task, job)?,
             Record::Created { origin: Origin::Request { parent, .. }, job: Some(job) } => {
-                News::Asked {
-                    question: shown(job.question.as_ref()?),
-                    name: self[*parent].address.clone(),
-                }
+                asked(*parent, job)?
             }
             Record::Started { task } | Record::Entered { task, .. } => {
                 let first = self[*task]
@@ -257,12 +245,8 @@ impl Run {
             Record::Closed { step, ending } if is_main(step) => {
                 let step = &self[*step];
                 let took = took(step.opened, step.closed.as_ref().map(|(at, _)| *at));
-                News::Ended {
-                    name: step.def.name.clone(),
-                    standing: ending.into(),
-                    took,
-                    error: step.error.as_ref().map(shown),
-                }
+                let (name, error) = (step.def.name.clone(), step.error.as_ref().map(shown));
+                News::Ended { name, standing: ending.into(), took, error }
             }
             Record::Succeeded { task, .. }
             | Record::Failed { task, .. }
@@ -272,12 +256,8 @@ impl Run {
                 let task = &self[*task];
                 let State::Ended(ending) = &task.state else { return None };
                 let took = took(task.started, task.ended);
-                News::Ended {
-                    name: task.address.clone(),
-                    standing: ending.into(),
-                    took,
-                    error: error(ending),
-                }
+                let error = if let Ending::Failed(why) = ending { Some(shown(why)) } else { None };
+                News::Ended { name: task.address.clone(), standing: ending.into(), took, error }
             }
             _ => return None,
         })

@@ -30,7 +30,7 @@ pub struct Board {
     /// How many lines of the journal it has taken in.
     pub lines: u64,
     args: HashMap<TaskId, Data>,
-    /// The last that each task reported.
+    /// What each task reported last.
     progress: HashMap<TaskId, Data>,
     tries: HashMap<TaskId, Vec<Try>>,
     /// The task that undoes each.
@@ -51,23 +51,18 @@ struct Try {
 }
 
 /// A step, a task, or a step that is one task.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Piece {
     step: Option<StepId>,
     task: Option<TaskId>,
-    name: String,
-    doer: String,
-    standing: Standing,
-    started: Option<Timestamp>,
-    ended: Option<Timestamp>,
-    attempts: u64,
+    #[serde(flatten)]
+    node: Node,
     /// How many tasks stand where, if it may have several.
     counts: Option<BTreeMap<Standing, usize>>,
     /// When tasks ran, if it may have several.
     busy: Vec<(Timestamp, Timestamp)>,
     /// What its standing does not tell, such as that it fell back.
     note: Option<&'static str>,
-    remark: Option<String>,
     /// The positions of the pieces whose values it reads.
     after: Vec<usize>,
     is_critical: bool,
@@ -99,13 +94,8 @@ impl Board {
             }
             Record::Started { task } | Record::Entered { task, .. } => {
                 let agent = run[*task].call().map(|call| call.agent.agent.clone());
-                let begun = Try {
-                    agent,
-                    started: *at,
-                    ended: None,
-                    standing: Standing::Running,
-                    error: None,
-                };
+                let (started, standing) = (*at, Standing::Running);
+                let begun = Try { agent, started, ended: None, standing, error: None };
                 self.tries.entry(*task).or_default().push(begun);
                 self.open.insert(*task);
             }
@@ -120,12 +110,8 @@ impl Board {
                 let cut_off =
                     self.open.iter().filter(|task| !matches!(run[**task].state, State::Nested(_)));
                 for task in Vec::from_iter(cut_off.copied()) {
-                    self.close(
-                        task,
-                        *at,
-                        Standing::Cancelled,
-                        Some("its runner stopped, or left it waiting"),
-                    );
+                    let why = "its runner stopped, or left it waiting";
+                    self.close(task, *at, Standing::Cancelled, Some(why));
                 }
             }
             _ => {}
@@ -150,29 +136,19 @@ impl Board {
     }
 
     fn piece(&self, run: &Run, node: Node, step: Option<StepId>, task: Option<TaskId>) -> Piece {
+        let node = Node { standing: self.now(node.standing), ..node };
         Piece {
             step,
             task,
-            remark: node.remark,
-            name: node.name,
-            doer: node.doer,
-            standing: self.now(node.standing),
-            started: node.started,
-            ended: node.ended,
-            attempts: node.attempts,
-            counts: None,
-            busy: Vec::new(),
+            node,
             note: task.and_then(|task| self.note_on(run, task)),
-            after: Vec::new(),
-            is_critical: false,
+            ..Piece::default()
         }
     }
 
     fn note_on(&self, run: &Run, task: TaskId) -> Option<&'static str> {
-        let is_undone = self
-            .undos
-            .get(&task)
-            .is_some_and(|undo| run.task_standing(*undo) == Standing::Succeeded);
+        let undo = self.undos.get(&task);
+        let is_undone = undo.is_some_and(|undo| run.task_standing(*undo) == Standing::Succeeded);
         is_undone.then_some("undone").or((run[task].stage > 0).then_some("fell back"))
     }
 

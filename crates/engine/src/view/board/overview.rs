@@ -13,7 +13,7 @@ use crate::Run;
 use crate::journal::{Origin, ScopeId, StepId, TaskId};
 use crate::view::Standing;
 
-/// How many are sent at once.
+/// How many pieces are sent at once, and how many stretches of time for each.
 const PIECES: usize = 200;
 const STRETCHES: usize = 50;
 
@@ -25,7 +25,7 @@ pub struct Overview {
     goal: Option<String>,
     forked_from: Option<RunId>,
     /// The task that this swarm is an attempt at.
-    parent: Option<Parent>,
+    parent: Option<ParentTask>,
     inputs: Option<Shown>,
     result: Option<Shown>,
     summary: Option<String>,
@@ -36,7 +36,7 @@ pub struct Overview {
 }
 
 #[derive(Serialize)]
-struct Parent {
+struct ParentTask {
     task: TaskId,
     scope: ScopeId,
     address: String,
@@ -46,8 +46,11 @@ struct Parent {
 /// Marks the path from the piece that ended last, back through whichever each waited for longest.
 fn mark_critical(pieces: &mut [Piece]) {
     let last = |pieces: &[Piece], among: &mut dyn Iterator<Item = usize>| {
-        let begun = among.filter(|at| pieces[*at].started.is_some() && !pieces[*at].is_critical);
-        begun.max_by_key(|at| (pieces[*at].ended.unwrap_or(Timestamp::MAX), pieces[*at].started))
+        let begun =
+            among.filter(|at| pieces[*at].node.started.is_some() && !pieces[*at].is_critical);
+        begun.max_by_key(|at| {
+            (pieces[*at].node.ended.unwrap_or(Timestamp::MAX), pieces[*at].node.started)
+        })
     };
     let mut next = last(pieces, &mut (0..pieces.len()));
     while let Some(at) = next {
@@ -65,15 +68,12 @@ impl Board {
         let total = pieces.len();
         let mut pieces = Vec::from_iter(pieces.into_iter().skip(from).take(PIECES));
         for piece in &mut pieces {
-            piece.after = piece
-                .after
-                .iter()
-                .filter_map(|at| at.checked_sub(from).filter(|at| *at < PIECES))
-                .collect();
+            let on_page = |at: &usize| at.checked_sub(from).filter(|at| *at < PIECES);
+            piece.after = piece.after.iter().filter_map(on_page).collect();
         }
         let is_going =
             !self.is_orphaned && matches!(run.status(), Status::Running | Status::Waiting);
-        let parent = |task: TaskId| Parent {
+        let parent = |task: TaskId| ParentTask {
             task,
             scope: run[task].scope,
             address: run[task].address.clone(),
@@ -99,23 +99,17 @@ impl Board {
     /// The steps that were tried under earlier plans, the present ones, and then the chores.
     fn pieces(&self, run: &Run, id: ScopeId) -> Vec<Piece> {
         let (scope, waiting) = (&run[id], run.waiting_steps());
-        let tried = scope
-            .replaced
-            .iter()
-            .filter(|step| run[**step].opened.is_some() || run[**step].error.is_some());
-        let steps = Vec::from_iter(tried.chain(scope.steps.values()).copied());
+        let steps = Vec::from_iter(run.shown_steps(id));
         let graph = Graph::new(steps.iter().map(|step| &*run[*step].def));
         let mut pieces =
             Vec::from_iter(steps.iter().map(|step| self.step_piece(run, *step, &waiting)));
         for (at, step) in steps.iter().enumerate() {
             // A key may have many writers. One that had not begun when this step did is not what set it off.
             let is_cause = |from: &usize| {
-                let came_first = pieces[at]
-                    .started
-                    .is_none_or(|own| pieces[*from].started.is_some_and(|started| started <= own));
-                *from != at
-                    && (came_first
-                        || run[*step].def.after().any(|name| *name == pieces[*from].name))
+                let (own, other) = (&pieces[at].node, &pieces[*from].node);
+                let came_first =
+                    own.started.is_none_or(|own| other.started.is_some_and(|at| at <= own));
+                *from != at && (came_first || run[*step].def.after().any(|name| name == other.name))
             };
             pieces[at].after =
                 BTreeSet::from_iter(graph.before(at).filter(is_cause)).into_iter().collect();
@@ -124,30 +118,27 @@ impl Board {
             (0, HashSet::<_>::from_iter(pieces.iter().flat_map(|piece| piece.after.clone())));
         for &task in &scope.chores {
             let (mut piece, own) = (self.task_piece(run, task), pieces.len());
-            let is_earlier =
-                |at: &usize| pieces[*at].ended.is_some_and(|end| Some(end) <= piece.started);
+            let is_earlier = |at: &usize| {
+                pieces[*at].node.ended.is_some_and(|end| Some(end) <= piece.node.started)
+            };
             // It follows the chore or the step that ended last before it, and a summary every last step.
             piece.after = match run[task].origin {
                 Origin::Summary { .. } => {
                     (0..steps.len()).filter(|at| !read.contains(at)).collect()
                 }
                 Origin::Undo { .. } if own > steps.len() => vec![own - 1],
-                _ => (0..own)
-                    .filter(is_earlier)
-                    .max_by_key(|at| pieces[*at].ended)
-                    .into_iter()
-                    .collect(),
+                _ => Vec::from_iter(
+                    (0..own).filter(is_earlier).max_by_key(|at| pieces[*at].node.ended),
+                ),
             };
             if matches!(run[task].origin, Origin::Plan { .. })
-                && piece.standing == Standing::Succeeded
+                && piece.node.standing == Standing::Succeeded
             {
                 plans += 1;
-                let roots = pieces
-                    .iter_mut()
-                    .zip(&steps)
-                    .filter(|(piece, step)| piece.after.is_empty() && run[**step].plan == plans);
-                for (root, _) in roots {
-                    root.after.push(own);
+                for (root, step) in pieces.iter_mut().zip(&steps) {
+                    if root.after.is_empty() && run[*step].plan == plans {
+                        root.after.push(own);
+                    }
                 }
             }
             pieces.push(piece);
@@ -172,8 +163,8 @@ impl Board {
         let (busy, mut piece) = (busy(run, &step.tasks), self.piece(run, node, Some(id), None));
         // A reactor is open for as long as its run, and mostly has nothing to do.
         if matches!(step.def.mode, Mode::Watch(_)) {
-            piece.started = busy.first().map(|(start, _)| *start);
-            piece.ended = busy.last().map(|(_, end)| *end).filter(|_| step.live == 0);
+            piece.node.started = busy.first().map(|(start, _)| *start);
+            piece.node.ended = busy.last().map(|(_, end)| *end).filter(|_| step.live == 0);
         }
         Piece { counts: step.opened.map(|_| counts), busy, ..piece }
     }

@@ -34,21 +34,22 @@ fn number(task: TaskId) -> u64 {
 }
 
 impl Run {
-    /// They have contents only with a board that has taken in the whole journal.
+    /// The spans have contents only with a board that has taken in the whole journal.
     pub fn spans(&self, board: Option<&Board>) -> Vec<Span> {
-        let report = self.report();
-        let contents =
-            |input: Option<&Value>, output: &Value, error: &Option<String>, is_private: bool| {
-                if board.is_none() || is_private {
-                    return Vec::new();
-                }
-                let error = error.clone().map(Value::from);
-                let all = [("input", input), ("output", Some(output)), ("error", error.as_ref())];
-                let shown = all.into_iter().filter_map(|(name, value)| {
-                    Some((name, value.filter(|shown| !shown.is_null())?))
-                });
-                shown.map(|(name, value)| (name, self.redactor().value(value))).collect()
-            };
+        let (report, inputs) = (self.report(), &*self.opening.inputs);
+        let contents = |input: Option<&Value>,
+                        output: &Value,
+                        error: &Option<String>,
+                        is_private: bool| {
+            if board.is_none() || is_private {
+                return Vec::new();
+            }
+            let error = Value::from(error.clone());
+            let all =
+                [("input", input.unwrap_or(&Value::Null)), ("output", output), ("error", &error)];
+            let given = all.into_iter().filter(|(_, value)| !value.is_null());
+            given.map(|(name, value)| (name, self.redactor().value(value))).collect()
+        };
         let is_private = self.privacy().or_else(|| self.taint_within(ScopeId::MAIN)).is_some();
         let mut spans = vec![Span {
             number: 0,
@@ -62,12 +63,7 @@ impl Run {
             has_failed: report.status == Status::Failed,
             attempts: 1,
             tokens: report.tokens,
-            contents: contents(
-                Some(&self.opening.inputs),
-                &report.result,
-                &report.error,
-                is_private,
-            ),
+            contents: contents(Some(inputs), &report.result, &report.error, is_private),
         }];
         for (id, task) in (0..).map(TaskId).zip(&self.tasks) {
             let (State::Ended(ending), Some(end)) = (&task.state, task.ended) else { continue };

@@ -25,14 +25,14 @@ impl Board {
     pub fn tallies(&self, run: &Run) -> BTreeMap<String, Tally> {
         let mut tallies = BTreeMap::<&str, Tally>::new();
         let is_live = !self.is_orphaned && run.status() == skep_store::Status::Running;
-        for it in self.tries.values().flatten() {
-            let Some(agent) = &it.agent else { continue };
+        for attempt in self.tries.values().flatten() {
+            let Some(agent) = &attempt.agent else { continue };
             let tally = tallies.entry(agent).or_default();
-            match (it.ended, it.standing) {
+            match (attempt.ended, attempt.standing) {
                 (Some(end), Standing::Succeeded | Standing::Failed) => {
-                    let took = end.duration_since(it.started).as_millis_f64();
+                    let took = end.duration_since(attempt.started).as_millis_f64();
                     tally.tasks += 1;
-                    tally.failed += u64::from(it.standing == Standing::Failed);
+                    tally.failed += u64::from(attempt.standing == Standing::Failed);
                     (tally.total_ms, tally.slowest_ms) =
                         (tally.total_ms + took, tally.slowest_ms.max(took));
                 }

@@ -42,10 +42,10 @@ pub struct Detail {
     progress: Option<Shown>,
     is_private: bool,
     tokens: Tokens,
-    /// The latest.
+    /// It has only the latest attempts.
     tries: Vec<Try>,
-    sources: Vec<Source>,
-    /// The latest.
+    sources: Vec<ValueSource>,
+    /// It has only the latest requests.
     requests: Vec<Piece>,
     /// Its last attempt, if its agent is a swarm.
     child: Option<ScopeId>,
@@ -53,7 +53,7 @@ pub struct Detail {
 
 /// A value that a task was made from, and who made that.
 #[derive(Serialize)]
-struct Source {
+struct ValueSource {
     name: String,
     by: Option<String>,
     scope: ScopeId,
@@ -69,7 +69,7 @@ fn latest<T>(all: &[T]) -> &[T] {
 }
 
 /// `name` is such as `steps.forecast`, or `context.plan@2`.
-fn source(run: &Run, scope: ScopeId, name: String) -> Source {
+fn source(run: &Run, scope: ScopeId, name: String) -> ValueSource {
     let (kind, rest) = name.split_once('.').unwrap_or_default();
     let (key, version) = rest.rsplit_once('@').unwrap_or_default();
     let (by, step) = match kind {
@@ -86,7 +86,7 @@ fn source(run: &Run, scope: ScopeId, name: String) -> Source {
     let is_author =
         |task: &TaskId| by.as_ref().is_some_and(|by| run[*task].address.ends_with(by.as_str()));
     let has_history = kind == "shared" || (kind == "context" && scope == ScopeId::MAIN);
-    Source {
+    ValueSource {
         task: tasks.find(is_author),
         key: has_history.then(|| key.into()),
         space: (kind == "shared").then(|| run.swarm(scope).name.clone()),
@@ -122,6 +122,8 @@ impl Board {
             error: run.redactor().optional_text(attempt.error.as_ref()),
             ..attempt.clone()
         };
+        let tries = self.tries.get(&id).map_or(&[][..], Vec::as_slice);
+        let requests = latest(&task.requests).iter().map(|request| self.task_piece(run, *request));
         Some(Detail {
             piece: self.task_piece(run, id),
             address: task.address.clone(),
@@ -133,18 +135,9 @@ impl Board {
             progress: self.progress.get(&id).and_then(|progress| show(run, progress)),
             is_private: task.private.is_some(),
             tokens: task.tokens,
-            tries: self
-                .tries
-                .get(&id)
-                .into_iter()
-                .flat_map(|tries| latest(tries))
-                .map(tried)
-                .collect(),
+            tries: latest(tries).iter().map(tried).collect(),
             sources: refs.into_iter().map(|name| source(run, task.scope, name)).collect(),
-            requests: latest(&task.requests)
-                .iter()
-                .map(|request| self.task_piece(run, *request))
-                .collect(),
+            requests: requests.collect(),
             child: task.children.last().copied(),
         })
     }
