@@ -24,9 +24,12 @@ impl Bundle {
 fn has_wrong_marker(text: &str) -> bool {
     text.match_indices('{').any(|(at, _)| {
         let (before, after) = (&text[..at], &text[at + 1..]);
-        let is_wrong = before.ends_with(['{', '$']) && !before.ends_with("${");
-        is_wrong
-            && after.trim_start().split_once('.').is_some_and(|(root, _)| ROOTS.contains(&root))
+        before.ends_with(['{', '$'])
+            && !before.ends_with("${")
+            && ROOTS
+                .iter()
+                .filter_map(|root| after.trim_start().strip_prefix(root))
+                .any(|rest| rest.starts_with('.'))
     })
 }
 
