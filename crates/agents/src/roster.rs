@@ -20,7 +20,7 @@ const LACK_PERIOD: Duration = Duration::from_secs(2);
 
 /// Carries out the tasks of a bundle's agents. Nothing starts before it is needed.
 pub struct Roster {
-    pub(crate) host: Arc<Host>,
+    pub host: Arc<Host>,
     pub(crate) mask: Arc<Mask>,
     /// Whether servers are asked for their tools even if those are known.
     pub asks_afresh: bool,

@@ -1,14 +1,20 @@
 //! What the planner recalls for a goal, and what a run leaves in memory when it ends.
 
+use std::time::Duration;
+
 use skep_agents::Roster;
 use skep_memory::{Balance, Cut, Hit, Note, Scope, Search};
 use skep_protocol::{Failure, value};
 use skep_store::{Filter, RunId, Source, Status};
+use tokio::time::{Instant, sleep};
 
 use crate::Run;
 
 const PLAN_TAG: &str = "plan";
 const RECALLED: usize = 5;
+/// For how long a server tries again to search memory, and how often.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(500);
 /// A longer plan would crowd the prompts that recall it.
 const MAX_PLAN_BYTES: usize = 6 << 10;
 
@@ -18,6 +24,18 @@ pub(crate) async fn for_goal(
     goal: &str,
     run: Option<&RunId>,
 ) -> Result<Vec<Hit>, Failure> {
+    // A plan has no `retry`, and a server's run must not fail because its store did for a moment.
+    let deadline =
+        Instant::now() + if roster.host.is_serving() { PATIENCE } else { Duration::ZERO };
+    loop {
+        match search(roster, goal, run).await {
+            Err(why) if why.retryable && Instant::now() < deadline => sleep(PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn search(roster: &Roster, goal: &str, run: Option<&RunId>) -> Result<Vec<Hit>, Failure> {
     let (swarm, library) = (roster.bundle().main(), roster.main_library());
     let project = roster.project(roster.bundle().main_index());
     let scopes = [Scope::Swarm(&swarm.name), Scope::Project(project), Scope::User];
