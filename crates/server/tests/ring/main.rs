@@ -1,10 +1,14 @@
 //! The real dispatcher, runtime, driver and admission, in simulated time. The store fails and stalls
 //! at random, and the node crashes at random.
 
+mod bundles;
+mod log;
+mod model;
 mod store;
 mod worker;
 
 use std::collections::HashMap;
+use std::net::TcpListener;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,12 +16,14 @@ use std::time::Duration;
 use futures::executor::block_on;
 use serde_json::{Value, json};
 use skep_agents::{Environment, Host, Serving, Stores, lock};
+use skep_engine::journal::{Line, Record};
 use skep_engine::{Run, Runs};
 use skep_protocol::{Answer, Data, value};
 use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Service, Status};
-use skep_swarm::{Bundle, Embeddings};
+use skep_swarm::{Bundle, Embeddings, Trigger};
+use tempfile::TempDir;
 use tokio::sync::Semaphore;
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
@@ -29,7 +35,10 @@ const SWARM: &str = "
 name: ring
 inputs: { n: { type: integer } }
 agents: { far: { remote: true, concurrency: 2 } }
-triggers: { go: { topic: go, key: '${{ event % 8 }}', inputs: { n: '${{ event }}' } } }
+models: { default: { provider: openai, name: m, base_url: 'http://MODEL/v1' } }
+triggers:
+  go: { topic: go, key: '${{ event % 8 }}', inputs: { n: '${{ event }}' } }
+  aim: { topic: aim, goal: 'Pay for event ${{ event }}', inputs: { n: '${{ event }}' } }
 steps:
   first: { agent: far, timeout: 10s, args: { step: first, event: '${{ inputs.n }}', n: '${{ inputs.n }}' }, save: 'shared:latest' }
   check: { ask: 'Pay ${{ steps.first }}?' }
@@ -37,14 +46,50 @@ steps:
   last: { agent: far, timeout: 10s, args: { step: last, event: '${{ inputs.n }}', n: '${{ steps.pay }}' } }
 result: ${{ steps.last }}
 ";
-const EVENTS: u64 = 12;
+/// The events before `FIRST_GOAL` run the steps above. For the others a model plans the same.
+const EVENTS: u64 = 16;
+const FIRST_GOAL: u64 = 12;
 const KEYS: u64 = 8;
 const CRASHES: usize = 4;
 /// It stands for the store's slow poll, which goes by the real clock.
 const BACKSTOP: Duration = Duration::from_secs(5);
 
-/// How often the worker has been asked to pay for each event.
-type Payments = Arc<Mutex<HashMap<u64, u32>>>;
+/// What lies outside the node, and so outlasts its crashes.
+struct World {
+    home: TempDir,
+    model: TcpListener,
+    /// How often the worker has been asked to pay for each event.
+    payments: Mutex<HashMap<u64, u32>>,
+    /// How many plans the model has made for each event. Each plan has its number in its arguments.
+    plans: Mutex<HashMap<u64, u64>>,
+    /// How many goals had a recorded plan, and no end, at a crash.
+    crashes_after_plan: Mutex<usize>,
+}
+
+impl World {
+    fn new() -> Self {
+        let model = TcpListener::bind("127.0.0.1:0").expect("a port");
+        model.set_nonblocking(true).expect("a socket");
+        let (payments, plans, crashes_after_plan) = Default::default();
+        Self {
+            home: tempfile::tempdir().expect("a folder"),
+            model,
+            payments,
+            plans,
+            crashes_after_plan,
+        }
+    }
+
+    fn swarm(&self) -> String {
+        SWARM.replace("MODEL", &self.model.local_addr().expect("an address").to_string())
+    }
+}
+
+fn simulate<T>(work: impl Future<Output = T>) -> T {
+    let clock =
+        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
+    clock.expect("a runtime").block_on(work)
+}
 
 /// One life of a server.
 #[derive(Clone)]
@@ -60,7 +105,7 @@ fn at_once<T>(call: impl Future<Output = T>) -> T {
 }
 
 impl Node {
-    fn start(home: &Path, store: Arc<Flaky>) -> Self {
+    fn start(home: &Path, store: Arc<Flaky>, swarm: &str) -> Self {
         let stores = Stores {
             store: store.clone(),
             embeddings: Embeddings::None,
@@ -73,28 +118,66 @@ impl Node {
         let host =
             Arc::new(Host::new(Environment::default(), "skep".into(), stores, Some(serving)));
         let bundle =
-            Bundle::from_text("/ring/swarm.yaml", SWARM).unwrap_or_else(|why| panic!("{why}"));
+            Bundle::from_text("/ring/swarm.yaml", swarm).unwrap_or_else(|why| panic!("{why}"));
         Self { store, served: Served::new(bundle.into(), host.clone()).into(), host }
+    }
+
+    /// The same with a store that never fails.
+    fn sound(home: &Path, swarm: &str) -> Self {
+        Self::start(home, Flaky::open(home, None), swarm)
     }
 
     fn runs(&self) -> Runs {
         Runs::new(self.store.sound())
     }
 
+    fn trigger_of(&self, event: u64) -> &Trigger {
+        &self.served.swarm().triggers[usize::from(event >= FIRST_GOAL)]
+    }
+
     /// Every life publishes all the events, as a sender does that is unsure whether they came.
     fn publish(&self) {
-        let (swarm, trigger) = (self.served.swarm(), &self.served.swarm().triggers[0]);
-        let event = |n: u64| {
-            Arrival { id: n.to_string(), data: Data::new(n.into()), private: None, hops: 0 }
-                .check(swarm, trigger)
-                .expect("the event fits")
+        let deliver = |n: u64| {
+            let (swarm, trigger) = (self.served.swarm(), self.trigger_of(n));
+            let event = Arrival::new(n.to_string(), Data::new(n.into())).check(swarm, trigger);
+            delivery(swarm, trigger, vec![event.expect("the event fits")])
         };
-        let events = delivery(swarm, trigger, (0..EVENTS).map(event).collect());
-        at_once(self.store.sound().enqueue(vec![events])).expect("the events are queued");
+        let events = (0..EVENTS).map(deliver).collect();
+        at_once(self.store.sound().enqueue(events)).expect("the events are queued");
+    }
+
+    /// How many of a model's replies are in the run's journal.
+    fn replies(&self, run: &Run) -> usize {
+        let mut count = 0;
+        let visit = |_: &Run, Line(_, record): &Line| {
+            count += usize::from(matches!(record, Record::Replied { .. }));
+        };
+        at_once(self.runs().read(run.id(), visit)).expect("the journal reads");
+        count
+    }
+
+    /// Plays the model, which plans the file's own steps and then sums up. It checks each prompt.
+    fn reply(&self, world: &World, prompt: &str) -> String {
+        let goal =
+            prompt.split_once("# Goal\n\nPay for event ").and_then(|(_, rest)| rest.lines().next());
+        let event = goal.and_then(|number| number.parse().ok()).expect("a prompt has its goal");
+        let replies = self.replies(&self.run_of(event).expect("its run is stored"));
+        if prompt.contains("# Result") {
+            assert_eq!(replies, 1, "the recorded summary of {event} is made again");
+            return format!("Paid for {event}.");
+        }
+        assert_eq!(replies, 0, "the recorded plan of {event} is made again");
+        let number = *lock(&world.plans).entry(event).and_modify(|made| *made += 1).or_insert(1);
+        let file = self.served.bundle().document();
+        let mut plan = json!({ "steps": file["steps"], "result": file["result"] });
+        for step in ["first", "pay", "last"] {
+            plan["steps"][step]["args"]["plan"] = number.into();
+        }
+        plan.to_string()
     }
 
     fn run_of(&self, event: u64) -> Option<Run> {
-        let queue = queue(self.served.swarm(), &self.served.swarm().triggers[0]);
+        let queue = queue(self.served.swarm(), self.trigger_of(event));
         let id =
             at_once(self.store.sound().run_of(&queue, &event.to_string())).expect("it reads")??;
         Some(at_once(self.runs().load(&id)).expect("the journal reads"))
@@ -107,13 +190,15 @@ impl Node {
             if adopts {
                 let _ = dispatcher.adopt(&self.served, None).await;
             }
-            let _ = dispatcher.feed(&self.served, &self.served.swarm().triggers[0]).await;
+            for trigger in self.served.swarm().triggers.iter().rev() {
+                let _ = dispatcher.feed(&self.served, trigger).await;
+            }
             adopts = timeout(BACKSTOP, news.next()).await.unwrap_or(true);
         }
     }
 
     /// Checks each task as it reaches the worker.
-    async fn work(&self, payments: &Payments) {
+    async fn work(&self, world: &World) {
         let room = Arc::new(Semaphore::new(2));
         let begin = |task: &Value| {
             let (event, step) =
@@ -123,14 +208,16 @@ impl Node {
                 report["steps"][&*step]["status"], "running",
                 "a start is committed, and no end: {task}"
             );
-            if let Some(earlier) = event.checked_sub(KEYS) {
+            let latest = lock(&world.plans).get(&event).copied();
+            assert_eq!(task["plan"].as_u64(), latest, "a task is of the last plan that was made");
+            if let Some(earlier) = event.checked_sub(KEYS).filter(|_| event < FIRST_GOAL) {
                 assert!(
                     self.run_of(earlier).is_some_and(|run| run.status().is_final()),
                     "{event} overtook {earlier}"
                 );
             }
             if step == "pay" {
-                *lock(payments).entry(event).or_default() += 1;
+                *lock(&world.payments).entry(event).or_default() += 1;
             }
             room.clone().try_acquire_owned().expect("the agent's concurrency holds across runs")
         };
@@ -156,52 +243,76 @@ impl Node {
 }
 
 /// Runs a node until it crashes, after `lifetime`. Returns the runs, if all have ended by then.
-fn live(home: &Path, seed: u64, lifetime: Duration, payments: &Payments) -> Option<Vec<Run>> {
-    let store = Flaky::open(home, seed);
-    let clock =
-        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build();
-    let ended = clock.expect("a runtime").block_on(async {
-        let node = Node::start(home, store.clone());
+fn live(world: &World, seed: u64, lifetime: Duration) -> Option<Vec<Run>> {
+    let store = Flaky::open(world.home.path(), Some(seed));
+    let ended = simulate(async {
+        let node = Node::start(world.home.path(), store.clone(), &world.swarm());
         node.publish();
-        tokio::select! {
+        let ended = tokio::select! {
             () = node.dispatch() => None,
-            () = node.work(payments) => panic!("the worker was dismissed"),
+            () = node.work(world) => panic!("the worker was dismissed"),
+            () = model::serve(&world.model, |prompt| node.reply(world, prompt)) => None,
             ended = timeout(lifetime, node.approve_until_done()) => ended.ok(),
-        }
+        };
+        let goals = (FIRST_GOAL..EVENTS).filter_map(|event| node.run_of(event));
+        *lock(&world.crashes_after_plan) +=
+            goals.filter(|run| run.plan().is_some() && !run.status().is_final()).count();
+        ended
     });
     store.crash();
     ended
 }
 
-/// Returns how many runs failed because a crash cut their payment off.
-fn survives(seed: u64) -> usize {
-    let (home, payments) = (tempfile::tempdir().expect("a folder"), Payments::default());
-    let mut dice = fastrand::Rng::with_seed(seed);
+/// How often a seed has met the cases that the simulation is for.
+struct Met {
+    /// How many runs failed because a crash cut their payment off.
+    payments_cut_off: usize,
+    plans_cut_off: usize,
+    crashes_after_plan: usize,
+}
+
+fn survives(seed: u64) -> Met {
+    let (world, mut dice) = (World::new(), fastrand::Rng::with_seed(seed));
     for _ in 0..CRASHES {
-        live(home.path(), dice.u64(..), Duration::from_millis(dice.u64(..30_000)), &payments);
+        live(&world, dice.u64(..), Duration::from_millis(dice.u64(..30_000)));
     }
-    let runs = live(home.path(), dice.u64(..), Duration::from_mins(30), &payments);
+    let runs = live(&world, dice.u64(..), Duration::from_mins(30));
     let runs = runs.unwrap_or_else(|| panic!("with the seed {seed}, a run is stuck"));
     for (event, run) in (0..).zip(&runs) {
-        let (report, paid) = (run.report(), lock(&payments).get(&event).copied().unwrap_or(0));
+        let (report, paid) =
+            (run.report(), lock(&world.payments).get(&event).copied().unwrap_or(0));
+        assert_eq!(run.plan().is_some(), event >= FIRST_GOAL, "seed {seed}: {report:?}");
         match report.error {
-            None => assert_eq!((&*report.result, paid), (&json!(event + 3), 1), "seed {seed}"),
+            None => {
+                let summary = (event >= FIRST_GOAL).then(|| format!("Paid for {event}."));
+                assert_eq!(
+                    (&*report.result, paid, report.summary),
+                    (&json!(event + 3), 1, summary),
+                    "seed {seed}"
+                );
+            }
             Some(why) => {
                 assert!(why.contains("it is marked `once`") && paid <= 1, "seed {seed}: {why}");
             }
         }
     }
-    runs.iter().filter(|run| run.status() == Status::Failed).count()
+    Met {
+        payments_cut_off: runs.iter().filter(|run| run.status() == Status::Failed).count(),
+        plans_cut_off: lock(&world.plans).values().filter(|made| **made > 1).count(),
+        crashes_after_plan: *lock(&world.crashes_after_plan),
+    }
 }
 
 #[test]
 fn every_event_ends_well_under_failures_stalls_and_crashes() {
-    let seeds = 8;
-    let cut_off: usize = (0..seeds).map(survives).sum();
+    let met = Vec::from_iter((0..8).map(survives));
+    let cut_off: usize = met.iter().map(|met| met.payments_cut_off).sum();
     assert!(
-        (1..=seeds as usize * CRASHES * 2).contains(&cut_off),
+        (1..=met.len() * CRASHES * 2).contains(&cut_off),
         "only a payment in flight fails: {cut_off}"
     );
+    assert!(met.iter().any(|met| met.plans_cut_off > 0), "no crash came while a plan was made");
+    assert!(met.iter().any(|met| met.crashes_after_plan > 0), "no crash came after a plan");
 }
 
 #[test]

@@ -14,16 +14,15 @@ use skep_store::*;
 pub(crate) struct Flaky {
     /// A crash takes it away, whoever still holds this.
     inner: Mutex<Option<Arc<Sqlite>>>,
-    dice: Mutex<fastrand::Rng>,
+    /// Without them, it has no faults.
+    dice: Option<Mutex<fastrand::Rng>>,
 }
 
 impl Flaky {
-    pub(crate) fn open(folder: &Path, seed: u64) -> Arc<Self> {
+    pub(crate) fn open(folder: &Path, seed: Option<u64>) -> Arc<Self> {
         let inner = Sqlite::open(folder, Duration::from_hours(1)).expect("the store opens");
-        Arc::new(Self {
-            inner: Some(inner.into()).into(),
-            dice: fastrand::Rng::with_seed(seed).into(),
-        })
+        let dice = seed.map(|seed| fastrand::Rng::with_seed(seed).into());
+        Arc::new(Self { inner: Some(inner.into()).into(), dice })
     }
 
     /// The store without its faults.
@@ -36,7 +35,8 @@ impl Flaky {
     }
 
     async fn maybe_stall(&self) {
-        let milliseconds = lock(&self.dice).u64(..100_000);
+        let Some(dice) = &self.dice else { return };
+        let milliseconds = lock(dice).u64(..100_000);
         if milliseconds < 4000 {
             tokio::time::sleep(Duration::from_millis(milliseconds)).await;
         }
@@ -44,7 +44,7 @@ impl Flaky {
 
     /// A store makes up for a failed release by itself, so that call only stalls.
     fn maybe_fail(&self, call: &str) -> Result<()> {
-        if call != "release" && lock(&self.dice).u8(..12) == 0 {
+        if call != "release" && self.dice.as_ref().is_some_and(|dice| lock(dice).u8(..12) == 0) {
             return Err(Error::Unavailable {
                 store: "flaky".into(),
                 why: format!("`{call}` has failed"),

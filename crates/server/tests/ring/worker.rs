@@ -35,6 +35,9 @@ pub(crate) async fn work<Busy: Send + 'static>(
             let message: Value = serde_json::from_slice(&line).expect("a line of JSON");
             match message["type"].as_str() {
                 Some("PING") => say(json!({ "type": "PONG" })),
+                Some("TASK_REQUEST") if message["payload"]["fails"] == true => say(
+                    json!({ "type": "ERROR", "correlation_id": message["message_id"], "payload": { "message": "not today" } }),
+                ),
                 Some("TASK_REQUEST") => {
                     let (busy, say) = (begin(&message["payload"]), say.clone());
                     tasks.spawn(async move {
