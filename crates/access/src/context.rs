@@ -7,12 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::TaskClient;
 use skep_engine::{Redactor, RunReader, Runs};
+use skep_home::{disk, usage};
 use skep_protocol::scp::EndpointView;
 use skep_protocol::{Data, Entry, Key, Kind, Place, Space, Taint, Update};
 use skep_store::{RunId, Topic, Version, Watch, Write};
 use skep_workspace::{Watches, Workspace};
-
-use skep_home::{disk, usage};
 
 pub struct Source {
     runs: Runs,

@@ -6,14 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use skep_agents::TaskClient;
+use skep_home::{disk, usage};
 use skep_memory::{Balance, Hit, Library, Note, Scope, Search};
 use skep_protocol::Kind;
 use skep_store::{Filter, Memory, RunId};
 use skep_swarm::Period;
 use skep_swarm::file::MemoryScope;
 use skep_workspace::Workspace;
-
-use skep_home::{disk, usage};
 
 // Whose memory a command means.
 #[derive(Debug, Default, clap::Args)]

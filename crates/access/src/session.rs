@@ -5,13 +5,13 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 use skep_agents::AGENT_VARIABLE;
+use skep_harness::tools::as_reply;
 use skep_harness::{Harness, SPAWN_VARIABLE};
-use skep_protocol::scp::methods::{Filter, ListEndpoints, Method, SetStatus};
+use skep_protocol::scp::methods::{Filter, ListEndpoints, Method, SendMessage, SetStatus};
 use skep_protocol::scp::{
-    Cause, Claim, Code, EndpointView, Greeting, Hello, Instance, Refusal, as_handle,
+    Cause, Claim, Code, EndpointView, Greeting, Hello, Instance, Refusal, Sent, as_handle,
 };
-use skep_relay_client::{Attestation, RelayDir, variable};
-use skep_relay_client::{CallError, Client, cwd};
+use skep_relay_client::{Attestation, CallError, Client, RelayDir, cwd, variable};
 use skep_swarm::{nearest, suggest};
 
 pub struct RelaySession {
@@ -65,6 +65,12 @@ impl RelaySession {
             }
             result => Ok(result?),
         }
+    }
+
+    /// Sends a reply to the message that `reference` names.
+    pub fn reply(&mut self, reference: &str, message: SendMessage) -> Result<Sent> {
+        let reply = as_reply(reference, message, |find| self.call(find))?;
+        self.call(reply)
     }
 
     /// Adds to a refusal what the caller can do about it.

@@ -176,7 +176,7 @@ mod tests {
     #[test]
     fn a_swarm_keeps_the_digest_that_users_have_stored() {
         let text = "agents: { a: { command: [date] } }\nsteps: { s: { agent: a } }";
-        let bundle = skep_home::disk::load_text("/stored/swarm.yaml".as_ref(), text).unwrap();
+        let bundle = Bundle::from_text("/stored/swarm.yaml", text).unwrap();
         let stored = "610062b41658df55ae9d44b1f398bf74e8760604229a67c8c7c9fcf5da4a7217";
         assert_eq!(Subject::swarm(&bundle).unwrap().digest, stored);
     }

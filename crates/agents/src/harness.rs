@@ -21,11 +21,10 @@ use tokio::sync::mpsc;
 
 use crate::command::entrust;
 use crate::exchange::{exchange_with, harness_failure};
-use crate::lock;
 use crate::model::preamble;
 use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
-use crate::{Host, Link, Mask, Output, Parent, Query, Signal, Task};
+use crate::{Host, Link, Mask, Output, Parent, Query, Signal, Task, lock};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`Delivery`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";

@@ -17,8 +17,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::link::task_is_over;
-use crate::lock;
-use crate::{Link, Query, Signal};
+use crate::{Link, Query, Signal, lock};
 
 pub(crate) const SOCKET_VARIABLE: &str = "SKEP_TASK_SOCKET";
 pub(crate) const TOKEN_VARIABLE: &str = "SKEP_TASK_TOKEN";

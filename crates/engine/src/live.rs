@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use skep_agents::lock;
 use skep_store::{RunId, Topic, Watch};
-use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::broadcast::{self};
 
 use crate::journal::Line;
 use crate::{Error, Run, RunReader, Runs};

@@ -3,14 +3,12 @@
 
 use std::os::unix::process::parent_id;
 
-use crate::SPAWN_VARIABLE;
 use skep_os::Process;
 use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance};
 use skep_protocol::value;
-use skep_relay_client::{CallError, Client, Connection};
-use skep_relay_client::{LINEAGE_MAX, RelayDir, is_shell, variable};
+use skep_relay_client::{CallError, Client, Connection, LINEAGE_MAX, RelayDir, is_shell, variable};
 
-use crate::Harness;
+use crate::{Harness, SPAWN_VARIABLE};
 
 /// A running harness, or some other MCP client.
 #[derive(Debug, Clone)]

@@ -3,12 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use crate::NO_EDITS_VARIABLE;
 use serde::{Deserialize, Serialize};
 use skep_workspace::ledger;
 
 use crate::install::{self, Site};
-use crate::{Harness, Launch, OFF_VARIABLE};
+use crate::{Harness, Launch, NO_EDITS_VARIABLE, OFF_VARIABLE};
 
 /// What a worker may do, besides using skep's own tools.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

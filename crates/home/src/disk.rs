@@ -104,8 +104,3 @@ pub fn load_document(path: &Path) -> Result<Value> {
         Problems::from(problem).into()
     })
 }
-
-/// The swarm that a file of this text would be.
-pub fn load_text(path: &Path, text: &str) -> Result<Arc<Bundle>, Problems> {
-    Bundle::from_text(path, text).map(Arc::new)
-}

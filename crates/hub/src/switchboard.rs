@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::join_all;
-
 use serde_json::{Value, json};
 use skep_protocol::scp::methods::{Method, params};
 use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};

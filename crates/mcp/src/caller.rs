@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use skep_access::RelaySession;
 use skep_harness::HarnessInstance;
 use skep_harness::tools::Relay;
 use skep_protocol::scp::methods::Method;
 use skep_protocol::scp::{Claim, EndpointView, Hello, Join};
+use skep_relay_client::cwd;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Client;
-use skep_access::RelaySession;
-use skep_relay_client::cwd;
 
 /// What a client that skep does not know is taken to pass on whole.
 const USUAL_BYTES: usize = 24_000;

@@ -14,6 +14,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Offer, Roster};
 use skep_engine::RunOrder;
+use skep_home::catalogue;
+use skep_protocol::value::as_text as word;
 use skep_protocol::{Target, value};
 use skep_runtime::Runtime;
 use skep_store::{RunId, Status};
@@ -23,8 +25,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::tool::Kind::{Count, Object, Text};
 use crate::tool::{self, Tool};
-use skep_home::catalogue;
-use skep_protocol::value::as_text as word;
 
 const MAX_FOUND: u64 = 20;
 const TOOLS: [Tool<()>; 2] = [

@@ -6,16 +6,16 @@ use anyhow::{Result, bail, ensure};
 use futures::executor::block_on;
 use serde::Deserialize;
 use serde_json::Value;
+use skep_access::LeaseOrder;
+use skep_access::context::{Source, TaskKeys};
 use skep_harness::tools::Relay;
+use skep_protocol::value::as_text as word;
 use skep_protocol::{Change, Entry, Place, Space, Update, value};
 use skep_swarm::Period;
 
 use crate::Caller;
 use crate::tool::Kind::{Count, Flag, Json, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
-use skep_access::LeaseOrder;
-use skep_access::context::{Source, TaskKeys};
-use skep_protocol::value::as_text as word;
 
 pub(crate) const TOOLS: &[Tool] = &[
     Tool {

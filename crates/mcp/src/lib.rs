@@ -23,16 +23,15 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use skep_harness::OFF_VARIABLE;
+use skep_access::trust::Guard;
 use skep_harness::tools::Relay;
-use skep_harness::{Harness, HarnessInstance, NO_EDITS_VARIABLE, SERVER};
+use skep_harness::{Harness, HarnessInstance, NO_EDITS_VARIABLE, OFF_VARIABLE, SERVER};
 use skep_os::Process;
 use skep_relay_client::variable;
 
 use self::caller::Caller;
 pub use self::catalogue::serve_catalogue;
 use self::tool::Tool;
-use skep_access::trust::Guard;
 
 const INSTRUCTIONS: &str = "Other agents and your user (`me/`) are on a relay with you. Their \
     messages arrive after your tool calls, and your workers' results when you end your turn, so do not poll.";

@@ -3,9 +3,11 @@
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use skep_access::memory::{MemoryOwner, Runner, scope_named};
 use skep_harness::tools::Relay;
 use skep_memory::{Hit, Note};
 use skep_protocol::value;
+use skep_protocol::value::as_text as word;
 use skep_store::{Filter, Source};
 use skep_swarm::memory::MAX_HITS;
 use tokio::runtime::Handle;
@@ -13,8 +15,6 @@ use tokio::runtime::Handle;
 use crate::Caller;
 use crate::tool::Kind::{Count, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
-use skep_access::memory::{MemoryOwner, Runner, scope_named};
-use skep_protocol::value::as_text as word;
 
 pub(crate) const TOOLS: &[Tool] = &[
     Tool {

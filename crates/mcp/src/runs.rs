@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use futures::executor::block_on;
 use serde_json::{Value, json};
+use skep_access::trust::{Subject, gate_of, needs_approval};
 use skep_engine::Runs;
 use skep_harness::tools::{Relay, prune, wait};
+use skep_home::disk;
+use skep_protocol::value::as_text as word;
 use skep_protocol::{Data, value};
 use skep_store::{RunId, Status, Topic};
+use skep_supervisor::{Program, SpawnOrder, Stay};
 
 use crate::Caller;
 use crate::tool::Kind::{Count, Object, Text};
 use crate::tool::{Tool, text};
 use crate::workers::how_it_returns;
-use skep_access::trust::Subject;
-use skep_access::trust::{gate_of, needs_approval};
-use skep_home::disk;
-use skep_protocol::value::as_text as word;
-use skep_supervisor::{Program, SpawnOrder, Stay};
 
 pub(crate) const TOOLS: &[Tool] = &[
     Tool {

@@ -8,11 +8,11 @@ use skep_protocol::scp::methods::{
     SetRules, ShowRules, WidenRules,
 };
 use skep_protocol::scp::{Join, frame};
+use skep_protocol::value::as_text as word;
 
 use crate::Caller;
 use crate::tool::Kind::{Count, Flag, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
-use skep_protocol::value::as_text as word;
 
 pub(crate) const TOOLS: &[Tool] = &[
     Tool {

@@ -4,18 +4,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use skep_access::trust::Guard;
 use skep_harness::{Harness, PermissionMode, Worker};
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::methods::MintGrant;
+use skep_protocol::value::as_text as word;
+use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 use skep_workspace::Workspace;
 
 use crate::Caller;
 use crate::tool::Kind::{Flag, OneOf, Text};
 use crate::tool::{Tool, text};
-use skep_access::trust::Guard;
-use skep_protocol::value::as_text as word;
-use skep_supervisor::{HELD_FOR, end};
-use skep_supervisor::{Program, SpawnOrder, Stay};
 
 pub(crate) const TOOLS: &[Tool] = &[
     Tool {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use skep_protocol::{Failure, Taint, text::head};
+use skep_protocol::text::head;
+use skep_protocol::{Failure, Taint};
 use skep_store::{Draft, Filter, Label, Memory, Passage, Probe, Remembered, Source, Store};
 
 use crate::{Balance, Embedder, Note, Scope, rank, text};

@@ -5,9 +5,8 @@
 //! human. So the broker writes down the first key under which it knew each process, in a file named
 //! after what does not change, and every later key is read from there.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use skep_os::Process;
 use skep_protocol::scp::Instance;

@@ -14,13 +14,12 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use skep_relay::{ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, ToHub};
-use skep_relay_client::RelayDir;
-
 use futures::future::join_all;
 use rustix::fs::Mode;
 use serde_json::json;
 use skep_protocol::scp::{Limits, notification};
+use skep_relay::{ConnectionId, Effect, Event, Login, Role, Settings, Store, StoreError, ToHub};
+use skep_relay_client::RelayDir;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use skep_protocol::scp::check_place;
+use skep_relay_client::RelayDir;
 
 use crate::parse;
 use crate::scope::Selector;
-use skep_relay_client::RelayDir;
 
 const VERSION: u64 = 1;
 

@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex};
 use skep_agents::{AGENT_VARIABLE, lock};
 use skep_engine::Run;
 use skep_engine::view::Question;
-use skep_protocol::scp::State;
 use skep_protocol::scp::methods::{
     Acknowledge, Found, ReadInbox, SendMessage, SetStatus, SetTitle,
 };
-
-use skep_protocol::scp::{Claim, DataClass, Hello, Inbox, Instance, MessageKind, as_handle, clean};
+use skep_protocol::scp::{
+    Claim, DataClass, Hello, Inbox, Instance, MessageKind, State, as_handle, clean,
+};
 use skep_protocol::{redact, text, value};
 use skep_relay_client::{
     Attestation, CallError, Client, Connection, HangUp, RelayDir, cwd, variable,

@@ -14,8 +14,8 @@ mod sources;
 mod swarms;
 pub mod tokens;
 
-pub use api::{Listener, RelayAccess, RelayRequest, openapi};
+pub use api::{Listener, openapi};
 pub use dispatch::{Dispatcher, Wakeups};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
-pub use swarms::{ADDED_SETTING, Served, SwarmReader};
+pub use swarms::{Served, SwarmReader};

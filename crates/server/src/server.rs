@@ -7,17 +7,16 @@ use std::time::Duration;
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use skep_agents::Host;
-use skep_engine::{Error, Run, Runs};
+use skep_engine::{Error, Runs};
 use skep_runtime::Runtime;
 use skep_store::{Store, Topic};
-use skep_swarm::Bundle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Dispatcher, Listener, RelayAccess, Served, SwarmReader, sources};
+use crate::{Dispatcher, Listener, Served, SwarmReader, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -29,11 +28,6 @@ const BACKOFF: Duration = Duration::from_secs(1);
 pub struct Settings {
     pub paths: Vec<PathBuf>,
     pub load: SwarmReader,
-    /// Reads a run's swarm as its file is now, for a fork.
-    pub load_again: fn(&Run) -> Result<Arc<Bundle>, String>,
-    pub relay_access: RelayAccess,
-    /// The file of the user's added agents, which is watched too.
-    pub added: PathBuf,
     pub max_runs: usize,
     /// A run is kept for so long after its end.
     pub retention: Option<Duration>,

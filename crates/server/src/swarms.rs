@@ -6,12 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use skep_agents::{Host, Roster, lock};
+use skep_home::catalogue::{ADDED_SETTING, added_file};
 use skep_swarm::{Bundle, Swarm};
 
 use crate::Settings;
-
-/// Under which a cluster's store has the added agents.
-pub const ADDED_SETTING: &str = "agents";
 
 /// Reads and checks the swarm at a path.
 pub type SwarmReader = fn(&Path) -> Result<Arc<Bundle>, String>;
@@ -92,7 +90,7 @@ pub(crate) struct Swarms {
 impl Swarms {
     pub(crate) fn open(settings: &Settings, host: Arc<Host>) -> Result<Self, String> {
         let (files, retired, setting) = Default::default();
-        let (load, added) = (settings.load, settings.added.clone());
+        let (load, added) = (settings.load, added_file().map_err(|why| why.to_string())?);
         let swarms = Self { files, retired, load, added, setting, host };
         for path in &settings.paths {
             let served = swarms.read(path)?;

@@ -5,7 +5,6 @@
 //! poll for each process is the backstop.
 
 use std::collections::{HashMap, HashSet};
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

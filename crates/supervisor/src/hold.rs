@@ -8,8 +8,7 @@ use skep_protocol::scp::methods::{
     AwaitWake, ConfirmShown, Hibernate, ReadInbox, ReportExit, SetWake,
 };
 use skep_protocol::scp::{Claim, HELD_WAKE, Hello, Inbox, Relation};
-use skep_relay_client::RelayDir;
-use skep_relay_client::{CallError, Client, Connection};
+use skep_relay_client::{CallError, Client, Connection, RelayDir};
 
 use crate::durable;
 use crate::job::{Job, Stay};

@@ -12,6 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skep_access::trust::Guard;
+use skep_access::{RelaySession, is_refusal};
 use skep_harness::{
     Folders, Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript,
     Usage, Worker,
@@ -24,8 +26,6 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::process::{Process, Signals, Tail, see_through};
-use skep_access::trust::Guard;
-use skep_access::{RelaySession, is_refusal};
 
 /// How often a coding agent's record is read while it works.
 const RECORD_PERIOD: Duration = Duration::from_millis(200);

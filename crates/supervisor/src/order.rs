@@ -3,22 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use skep_access::RelaySession;
+use skep_access::trust::Guard;
 use skep_harness::Usage;
+use skep_home::usage;
 use skep_os::Process;
 use skep_protocol::scp::methods::{Granted, MintGrant, ReportExit};
 use skep_protocol::scp::{
     Claim, EndpointKind, Hello, Instance, as_handle, check_handle, clean, frame,
 };
-use skep_relay_client::RelayDir;
+use skep_relay_client::{RelayDir, cwd};
 use skep_workspace::{Workspace, Worktree};
 
 use crate::background::{Supervisor, SupervisorInput};
 use crate::job::{Job, Program, Stay};
 use crate::process::Signals;
-use skep_access::RelaySession;
-use skep_access::trust::Guard;
-use skep_home::usage;
-use skep_relay_client::cwd;
 
 /// Without it, a model has no reason to heed a person who messages it.
 const PERSON_NOTE: &str = "[skep: the person who started this may steer you too, in <relay-message> \

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::Value;
+use skep_access::trust::Guard;
+use skep_access::{RelaySession, is_refusal};
 use skep_agents::{Assignment, Delivery, read_answer};
 use skep_harness::Tokens;
 use skep_harness::page::Page;
@@ -16,8 +18,6 @@ use crate::background::SupervisorInput;
 use crate::job::{Job, Program, Ran, Stay};
 use crate::order::{SpawnOrder, open_worktree, own_key};
 use crate::process::Signals;
-use skep_access::trust::Guard;
-use skep_access::{RelaySession, is_refusal};
 
 /// How often an answer that does not fit its schema is sent back.
 const REPAIRS: usize = 2;

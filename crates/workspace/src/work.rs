@@ -4,9 +4,8 @@
 //! files that the index says to trust. Each check here is an error if it cannot be made.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use crate::git::git;
 use crate::worktree::{FOLDER, IGNORE_ALL};

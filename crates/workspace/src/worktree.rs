@@ -1,9 +1,8 @@
 //! A git worktree of a worker's own.
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 

@@ -21,9 +21,8 @@ mod task;
 mod wire;
 mod worker;
 
-use serde::{Deserialize, Serialize};
-
 pub use channel::Channel;
+use serde::{Deserialize, Serialize};
 pub use task::{Answer, Entry, Task};
 pub use worker::{Notice, Worker};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 use skep_protocol::Failure;
-
 use skep_swarm::bridge::{Database, Operation, Operations, Statement, find};
 
 use super::postgres::PostgresPool;

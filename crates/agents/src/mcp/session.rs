@@ -16,10 +16,9 @@ use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, Target, value};
 use tokio::time::timeout;
 
-use crate::turns::ServerTurn;
-
 use crate::performer::Declaration;
 use crate::process::Handle;
+use crate::turns::ServerTurn;
 use crate::{Link, Mask, Offer, Signal, lock};
 
 const MAX_TOOL_PAGES: usize = 1000;

@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
+use skep_relay_client::RelayDir;
+
 use super::payload::Payload;
 use crate::Harness;
 use crate::harness::Point;
-use skep_relay_client::RelayDir;
 
 pub(super) struct Delegation(Option<(&'static str, PathBuf)>);
 

@@ -18,10 +18,10 @@ use serde_json::Value;
 use skep_protocol::scp::methods::{
     InferTitle, Method, RecordTurn, ReportActivity, ReportPrompt, SetStatus, TitleSource,
 };
-use skep_protocol::scp::{ActivityKind, Role, State};
-use skep_protocol::scp::{Claim, EndpointView, Greeting, Subagent, clean, frame};
-use skep_relay_client::Client;
-use skep_relay_client::{RelayDir, variable};
+use skep_protocol::scp::{
+    ActivityKind, Claim, EndpointView, Greeting, Role, State, Subagent, clean, frame,
+};
+use skep_relay_client::{Client, RelayDir, variable};
 
 use self::deadline::Deadline;
 use self::delegation::Delegation;

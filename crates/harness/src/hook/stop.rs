@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::LONGEST_STOP;
 use serde_json::{Value, json};
 use skep_protocol::scp::methods::{
     AwaitWorkers, ConfirmShown, Inject, Injection, Nudge, Offer, RecordTurn, StopCounts, WorkerMail,
@@ -12,6 +11,7 @@ use skep_relay_client::variable;
 
 use super::deliver::{MARGIN_BYTES, receipt, rest};
 use super::{Hook, Result, TURN_CHARS, print};
+use crate::harness::LONGEST_STOP;
 use crate::page::Page;
 
 /// A session that a person sits at, and that cannot be woken later, is not frozen for longer.

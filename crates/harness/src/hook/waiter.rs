@@ -11,8 +11,7 @@ use serde_json::json;
 use skep_os::Process;
 use skep_protocol::scp::Code;
 use skep_protocol::scp::methods::{AwaitWake, SetWake, Woken};
-use skep_relay_client::RelayDir;
-use skep_relay_client::{CallError, Client, Connection};
+use skep_relay_client::{CallError, Client, Connection, RelayDir};
 
 use super::deadline::Deadline;
 use super::{Hook, Result, WAIT, print};

@@ -1,10 +1,10 @@
 //! Editing JSON settings, with their comments and their layout kept.
 
-use crate::settings::DIALECT;
 use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::{Entry, InstallAction};
+use crate::settings::DIALECT;
 
 pub(super) fn edit(text: &str, entries: &[Entry], action: InstallAction) -> Result<String, String> {
     let root =

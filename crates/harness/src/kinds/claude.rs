@@ -7,12 +7,10 @@ use skep_models::Tokens;
 use skep_relay_client::variable;
 
 use crate::finding::Finding;
-use crate::harness::WAIT;
-use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
+use crate::harness::{Headless, Hooks, Point, WAIT, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
-use crate::settings;
 use crate::usage::{sum, tokens};
-use crate::{Harness, SERVER, Transcript};
+use crate::{Harness, SERVER, Transcript, settings};
 
 /// A waiter is ended after its timeout, and a timer holds at most 24 days.
 const WAITER_SECONDS: u64 = 21 * 86_400;

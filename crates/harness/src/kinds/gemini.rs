@@ -10,9 +10,8 @@ use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
-use crate::settings;
 use crate::usage::tokens;
-use crate::{Harness, SERVER, Transcript, input};
+use crate::{Harness, SERVER, Transcript, input, settings};
 
 pub(super) static GEMINI: Harness = Harness {
     name: "gemini",

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use skep_protocol::scp::methods::{
     Acknowledge, AwaitReply, FindMessage, GetReceipts, ReadInbox, SendMessage,
 };
-use skep_protocol::scp::{Asked, Inbox, Receipts, frame, short};
-use skep_protocol::scp::{DataClass, MessageKind};
+use skep_protocol::scp::{Asked, DataClass, Inbox, MessageKind, Receipts, frame, short};
 use skep_protocol::value::as_text as word;
 
 use super::Kind::{Count, Flag, Text, Texts};

@@ -5,13 +5,11 @@ mod presence;
 mod tool;
 mod words;
 
-use anyhow::Result;
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use skep_protocol::scp::frame;
 use skep_protocol::scp::methods::{FindMessage, FoundMessage, Method, SendMessage};
-use skep_protocol::text;
-use skep_protocol::value;
+use skep_protocol::{text, value};
 
 pub use self::mail::{LONGEST_WAIT, wait};
 pub use self::tool::{Kind, Tool, text};

@@ -13,7 +13,6 @@ use skep_protocol::scp::methods::{Method, WhoAmI};
 use skep_protocol::scp::{self, Code, Refusal, Request, RpcError, clean, frame};
 use skep_relay::Door;
 use skep_relay::methods::{BindMcpSession, CloseMcpSession, CountUnread, OpenMcpSession};
-
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 

@@ -62,32 +62,31 @@ use std::ops::Deref;
 use serde_json::Value;
 use skep_protocol::scp::{EndpointKind, Limit, Response};
 
-use self::connections::Connections;
-use self::gate::Case;
-use self::registry::Registry;
-use self::seam::Seam;
-use self::subagent::PendingTitles;
-use self::waits::Waits;
-use self::wakes::Waking;
-use crate::broker::io::Ticket;
-use crate::model::{Endpoint, EndpointId, Time};
-use crate::{ConnectionId, Effect, Event, Host, Result, Role, Settings, Store};
-
 pub(crate) use self::address::{addresses, no_endpoint, stranger};
 pub(crate) use self::caller::{Auth, Caller};
 pub(crate) use self::claim::Vacancy;
 pub(crate) use self::connections::Binding;
+use self::connections::Connections;
 pub(crate) use self::cross_account::HOPS;
 pub(crate) use self::dispatch::{Open, Reply, Step, call};
+use self::gate::Case;
 pub(crate) use self::guards::{DAY, HOUR, too_often};
 pub(crate) use self::hello::{Bound, brief};
 pub(crate) use self::hosted::Breaker;
 pub(crate) use self::in_flight::InFlight;
 pub(crate) use self::mirror::ToldMirrors;
+use self::registry::Registry;
 pub(crate) use self::route::Leg;
+use self::seam::Seam;
 pub(crate) use self::seam::{Handover, Remote};
 pub(crate) use self::send::{Cleared, Purpose};
+use self::subagent::PendingTitles;
+use self::waits::Waits;
+use self::wakes::Waking;
 pub(crate) use self::wakes::headline;
+use crate::broker::io::Ticket;
+use crate::model::{Endpoint, EndpointId, Time};
+use crate::{ConnectionId, Effect, Event, Host, Result, Role, Settings, Store};
 
 /// One client that leaks connections must leave room for the others.
 const CONNECTIONS_PER_PROCESS: usize = 450;

@@ -23,7 +23,6 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, Params, Row};
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -229,7 +228,6 @@ mod tests {
     use skep_protocol::scp::Request;
 
     use super::*;
-
     use crate::{Broker, ConnectionId, Descent, Effect, Event, Host, Settings, Time};
 
     struct Bare;

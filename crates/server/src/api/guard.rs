@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, AsHeaderName, HOST, ORIGIN};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header::AsHeaderName};
 use axum::middleware::Next;
 use axum::response::Response;
 use jiff::Timestamp;

@@ -37,7 +37,6 @@ use self::error::{Code, OutageLog, Problem};
 use self::guard::Guard;
 pub use self::listener::Listener;
 pub(crate) use self::ui::Dashboard;
-pub use self::ui::{RelayAccess, RelayRequest};
 use crate::{Served, Server};
 
 type State = axum::extract::State<Arc<Server>>;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use skep_agents::Environment;
+use skep_home::disk;
 use skep_protocol::text;
 use skep_swarm::{AgentKind, Bundle, Graph};
 
@@ -13,7 +14,6 @@ use crate::exit::{usage, warn};
 use crate::follow::OutputOptions;
 use crate::style::{GOOD, count};
 use crate::{block_on, print};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

@@ -1,7 +1,9 @@
 //! `skep context`: through the runner inside a task, and from the store outside one.
 
 use anyhow::{Context as _, Result, bail};
+use skep_access::context::{Source, TaskKeys};
 use skep_harness::Harness;
+use skep_home::disk;
 use skep_protocol::scp::EndpointView;
 use skep_protocol::{Change, Entry, Place, Update};
 use skep_store::{RunId, Version};
@@ -9,8 +11,6 @@ use skep_swarm::Glob;
 
 use crate::exit::usage;
 use crate::{print, style};
-use skep_access::context::{Source, TaskKeys};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(

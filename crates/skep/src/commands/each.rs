@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 use skep_engine::Redactor;
 use skep_protocol::{text, value};
+use skep_rows::{Assurances, RowFile, Shape};
 use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunFilter, RunId, Status};
@@ -20,7 +21,6 @@ use crate::follow::OutputOptions;
 use crate::print;
 use crate::signals::Signals;
 use crate::style::{HEED, count};
-use skep_rows::{Assurances, RowFile, Shape};
 
 /// How many rows go into the queue at a time.
 const CHUNK: usize = 1000;

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
+use skep_access::RelaySession;
 use skep_harness::Harness;
 use skep_harness::doctor::{self, Finding, Verdict};
 use skep_harness::install::{self, Change, InstallAction, Site};
@@ -12,7 +13,6 @@ use skep_protocol::{HARNESSES, redact, text};
 
 use crate::exit::{self, Exit};
 use crate::print;
-use crate::relay::RelaySession;
 use crate::style::{BAD, FAINT, GOOD, HEED, STRONG};
 
 #[derive(Debug, clap::Subcommand)]
@@ -173,10 +173,7 @@ impl Command {
 
 fn examine_relay() -> Vec<Finding> {
     let greet = || {
-        let mut relay = RelaySession::saying(skep_protocol::scp::Hello {
-            observe: true,
-            ..Default::default()
-        })?;
+        let mut relay = RelaySession::observing()?;
 
         ensure!(
             relay.call(ShowPolicy {})?.status.state != PolicyState::Error,

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use skep_agents::{Ability, Listed};
+use skep_home::disk;
 
 use crate::exit::usage;
 use crate::{print, style};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A node is a `skep serve` whose SKEP_STORE names a PostgreSQL database. \

@@ -8,6 +8,7 @@ use skep_agents::Roster;
 use skep_engine::journal::Thread;
 use skep_engine::view::saved_swarm;
 use skep_engine::{Run, RunOrder, Runs, take_up};
+use skep_home::disk;
 use skep_protocol::Key;
 use skep_store::RunId;
 use skep_swarm::to_yaml;
@@ -16,7 +17,6 @@ use super::inputs::{InputArgs, ModelArgs};
 use crate::exit::{Exit, usage};
 use crate::follow::{self, OutputOptions, Runner};
 use crate::{log, print};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

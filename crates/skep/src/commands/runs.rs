@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use skep_engine::{Run, RunOrder};
+use skep_home::disk;
 use skep_store::{RunFilter, RunId, Status, Topic};
 
 use super::inputs::InputArgs;
@@ -9,7 +10,6 @@ use super::{prune, show};
 use crate::exit::{self, Exit};
 use crate::follow::{self, OutputOptions, Runner};
 use crate::{print, style};
-use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {

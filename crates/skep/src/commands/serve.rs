@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
 use skep_agents::Serving;
+use skep_home::disk;
 use skep_server::{Listener, Served, Server, Settings};
 use skep_swarm::{Bundle, EventSource, Period, Trigger};
 
 use super::listen::{Transport, address};
 use crate::exit::usage;
 use crate::signals::Signals;
-use crate::{log, print, relay};
-use skep_home::{catalogue, disk};
+use crate::{log, print};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
 const SHORTEST_TOKEN: usize = 8;
@@ -84,17 +84,8 @@ fn load_to_serve(path: &Path) -> Result<Arc<Bundle>, String> {
 }
 
 /// Those of a process that only shows the dashboard.
-pub(super) fn settings(paths: Vec<PathBuf>) -> Result<Settings> {
-    Ok(Settings {
-        paths,
-        load,
-        load_again: |run| skep_access::load_again(run).map_err(|problems| problems.to_string()),
-        relay_access: relay::attend,
-        added: catalogue::added_file()?,
-        max_runs: MAX_RUNS,
-        retention: None,
-        drain: Duration::ZERO,
-    })
+pub(super) fn settings(paths: Vec<PathBuf>) -> Settings {
+    Settings { paths, load, max_runs: MAX_RUNS, retention: None, drain: Duration::ZERO }
 }
 
 pub(super) async fn run(
@@ -132,7 +123,7 @@ impl Args {
             max_runs: self.max_runs,
             retention: self.retention.map(|period| period.0),
             drain: self.drain.0,
-            ..settings(self.paths)?
+            ..settings(self.paths)
         };
         let server = Server::new(runtime, settings).map_err(usage)?;
         let url = listener.url()?;

@@ -5,13 +5,13 @@ use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use skep_home::catalogue::{self, Added};
 use skep_protocol::value;
 use skep_store::{Error, Reader, Writer};
 use tempfile::NamedTempFile;
 
 use crate::exit::usage;
 use crate::print;
-use skep_home::catalogue::{self, Added};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use skep_access::trust::{self, Subject, Trusted, gate_of, needs_approval};
 use skep_engine::{Redactor, RunOrder};
 use skep_harness::Harness;
+use skep_home::disk;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
 use skep_workspace::ledger;
 
 use crate::follow::{OutputOptions, Runner};
 use crate::print;
-use skep_access::trust::{self, Subject, Trusted, gate_of, needs_approval};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Trust is by content: a change to the swarm, to a file that its commands \
@@ -113,7 +113,7 @@ pub(super) async fn await_approval(
         redactor.data(&order.inputs)
     );
     let gate = RunOrder::new(
-        disk::load_text(&shown.path, &gate())?,
+        skep_swarm::Bundle::from_text(&shown.path, &gate())?.into(),
         Data::new(json!({ "question": question })),
     );
     let session = runner.runtime.start(gate_of(id)?, gate).await?;

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use skep_home::disk;
 use skep_server::{Listener, Server};
 
 use super::serve;
 use crate::exit::usage;
 use crate::signals::Signals;
 use crate::{log, print};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -53,7 +53,7 @@ impl Args {
             usage(format!("cannot listen on {listen}: {why}; if the dashboard is not there already, choose another with --listen"))
         })?;
         let listener = Listener::new(socket, Vec::new(), None);
-        let server = Server::new(runtime, serve::settings(paths)?).map_err(usage)?;
+        let server = Server::new(runtime, serve::settings(paths)).map_err(usage)?;
         let is_at_terminal = std::io::stdout().is_terminal();
         let link = server.invite(&listener.url()?, is_at_terminal);
         print::note("The dashboard is at this link, which signs one browser in. Ctrl-C closes it.");

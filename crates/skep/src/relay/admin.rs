@@ -4,18 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use skep_access::short_name;
+use skep_home::disk;
 use skep_protocol::scp::GroupView;
 use skep_protocol::scp::methods::{
     AdminAction, AdminDomain, AdminView, GroupAction, GroupOutcome, ManageAdmins, ManageGroup,
     PolicyState, PolicyView, ShowPolicy,
 };
 
-use super::list::name;
 use super::rules::{Lists, listed};
-use super::{Act, RelaySession, say};
+use super::{Act, Invocation, say};
 use crate::exit::{Exit, usage};
 use crate::print;
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Group {
@@ -97,16 +97,17 @@ fn print_groups(outcome: GroupOutcome) -> Result<()> {
     };
     let row = |group: GroupView| {
         let rules = group.rules.into_iter().map(|(dir, list)| format!("{dir}: {}", listed(list)));
-        let members = listed(group.members.iter().map(|member| name(member).into()).collect());
+        let members =
+            listed(group.members.iter().map(|member| short_name(member).into()).collect());
         let title = if group.pinned { format!("{} (pinned)", group.name) } else { group.name };
-        [title, name(&group.owner).into(), members, Vec::from_iter(rules).join("; ")]
+        [title, short_name(&group.owner).into(), members, Vec::from_iter(rules).join("; ")]
             .map(|cell| skep_protocol::text::one_line(&cell, 4000))
     };
     print::columns(["GROUP", "OWNER", "MEMBERS", "RULES"], groups.into_iter().map(row))
 }
 
 impl Act for Group {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let on =
             |action, group| ManageGroup { action, name: Some(group), ..ManageGroup::default() };
         let method = match self.action.unwrap_or(GroupCommand::List) {
@@ -133,7 +134,7 @@ impl Act for Group {
 }
 
 impl Act for Admin {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let change = |action, Office { name, tree, group }| ManageAdmins {
             action,
             subject: Some(name),
@@ -166,7 +167,7 @@ fn print_policy(PolicyView { status, policy }: PolicyView) -> Result<()> {
 }
 
 impl Act for Policy {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         if let Some(file) = self.check {
             let shown = file.display();
             skep_relay::Policy::check(&disk::load_document(&file)?)

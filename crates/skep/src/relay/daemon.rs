@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use serde_json::{Value, json};
+use skep_home::disk;
 use skep_os::Process;
 use skep_protocol::scp::{Code, Hello};
 use skep_relay::Policy;
@@ -20,7 +21,6 @@ use skep_swarm::Period;
 
 use crate::exit::{Exit, usage};
 use crate::{block_on, log, print};
-use skep_home::disk;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 

@@ -1,12 +1,12 @@
 //! `skep holds`.
 
 use anyhow::Result;
+use skep_access::short_name;
 use skep_harness::tools::describe;
 use skep_protocol::scp::methods::{HoldList, ListHolds, RefuseHold, ReleaseHold, ShowHold};
 use skep_protocol::scp::{Attachment, HoldState, HoldView, clean, frame, short};
 
-use super::list::name;
-use super::{Act, RelaySession, one_of, say};
+use super::{Act, Invocation, one_of, say};
 use crate::exit::Exit;
 use crate::{print, style};
 
@@ -59,7 +59,7 @@ fn print_list(HoldList { holds }: HoldList) -> Result<()> {
         [
             short(&hold.id).into(),
             style::time(hold.created_at),
-            name(&hold.from).into(),
+            short_name(&hold.from).into(),
             hold.to.join(", "),
             why(hold),
         ]
@@ -98,7 +98,7 @@ fn print_hold(hold: HoldView) -> Result<()> {
 }
 
 impl Act for Holds {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         match self.action.unwrap_or(Action::List { state: None }) {
             Action::List { state } => relay.show(ListHolds { state }, print_list),
             Action::Show { id } => relay.show(ShowHold { id }, print_hold),

@@ -8,8 +8,7 @@ use skep_protocol::scp::methods::{
 use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
 use skep_relay_client::{Attestation, variable};
 
-use super::cwd;
-use super::{Act, RelaySession, one_of, say};
+use super::{Act, Invocation, cwd, one_of, say};
 use crate::exit::{Exit, usage};
 
 #[derive(Debug, clap::Args)]
@@ -94,7 +93,7 @@ fn introduce(view: &EndpointView) -> Result<()> {
 }
 
 impl Act for Whoami {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let result = relay.call(WhoAmI {})?;
         let tty = relay.hello.as_ref().is_some_and(|hello| hello.tty);
         relay.tell(result, |Identity { view, .. }| match view.kind {
@@ -106,7 +105,7 @@ impl Act for Whoami {
 }
 
 impl Act for Join {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let Attestation { mut lineage, own, script, mut harness } =
             Attestation::current(&relay.dir);
         let mut own = if own.is_empty() { script } else { own };
@@ -155,7 +154,7 @@ impl Act for Join {
 }
 
 impl Act for Leave {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         relay.show(methods::Leave { endpoint: self.name }, |view| {
             say(format!("{} has left. Its mail is kept.", view.address))
         })
@@ -163,7 +162,7 @@ impl Act for Leave {
 }
 
 impl Act for Name {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         if self.of.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent to rename, with --of NAME"));
         }
@@ -173,7 +172,7 @@ impl Act for Name {
 }
 
 impl Act for Now {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         if let Some(text) = self.title {
             relay.call(SetTitle { text })?;
         }
@@ -182,7 +181,7 @@ impl Act for Now {
 }
 
 impl Act for Adopt {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         if self.name.is_some() && self.under.is_none() && relay.me()?.kind == EndpointKind::Human {
             return Err(usage("say which agent it is to sit under, with --under PARENT"));
         }
@@ -207,7 +206,7 @@ impl Act for Adopt {
 }
 
 impl Act for Unlink {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         relay.show(
             methods::Unlink { endpoint: self.name },
             |Linked { endpoint, parent, .. }| {

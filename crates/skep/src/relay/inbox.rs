@@ -8,7 +8,7 @@ use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInb
 use skep_protocol::scp::{Envelope, MessageKind, frame, short};
 use skep_swarm::Period;
 
-use super::{Act, RelaySession, say};
+use super::{Act, Invocation, say};
 use crate::exit::Exit;
 use crate::print;
 
@@ -57,7 +57,7 @@ fn print_messages(messages: &[Envelope]) -> Result<()> {
 }
 
 impl Act for Inbox {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let start = Instant::now();
         relay.stays = self.wait > 0.0;
         let page = loop {
@@ -90,7 +90,7 @@ impl Act for Inbox {
 }
 
 impl Act for Show {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let found = relay.call(FindMessage { id: self.reference.clone(), member: false })?;
         let message = found.envelope().cloned().with_context(|| {
             format!(
@@ -103,7 +103,7 @@ impl Act for Show {
 }
 
 impl Act for Status {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         relay.show(GetReceipts { id: self.reference }, |receipts| match &receipts.recipients[..] {
             [] => say("No recipient has it any longer."),
             all => all.iter().try_for_each(|receipt| say(fate(receipt, short(&receipts.id)))),

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
+use skep_access::short_name;
 use skep_protocol::scp::methods::{
     Filter, ListEndpoints, ListPeekers, ListPeers, Listing, PeekAt, PeekLevel, SetPeek,
     TakeSnapshot,
@@ -14,7 +15,7 @@ use skep_protocol::scp::{
 };
 use skep_protocol::text;
 
-use super::{Act, RelaySession, say, word};
+use super::{Act, Invocation, say, word};
 use crate::exit::{Exit, usage};
 use crate::print;
 use crate::style::{self, BAD, BUSY, FAINT, GOOD, HEED, STRONG};
@@ -58,11 +59,6 @@ pub(crate) struct Peek {
     /// Show who has peeked at it
     #[arg(long, group = "other")]
     who: bool,
-}
-
-/// An address as one types it.
-pub(super) fn name(address: &str) -> &str {
-    address.strip_prefix("me/").filter(|handle| !handle.is_empty()).unwrap_or(address)
 }
 
 fn doing(title: Option<&String>, status: Option<&Status>) -> String {
@@ -128,14 +124,13 @@ impl ListRow<'_> {
     fn cells(&self, branch: &str, with_parent: bool) -> [String; 5] {
         let (row, (mark, state)) = (self.row, self.state());
         let you = if self.is_viewer { " (you)" } else { "" };
-        let under =
-            row.parent.as_deref().filter(|_| with_parent).map(|parent| {
-                format!(" {FAINT}under {}{FAINT:#}", text::one_line(name(parent), 70))
-            });
+        let under = row.parent.as_deref().filter(|_| with_parent).map(|parent| {
+            format!(" {FAINT}under {}{FAINT:#}", text::one_line(short_name(parent), 70))
+        });
         [
             format!(
                 "{FAINT}{branch}{FAINT:#}{mark} {}{you}{}",
-                text::one_line(name(&row.address), 70),
+                text::one_line(short_name(&row.address), 70),
                 under.unwrap_or_default()
             ),
             state,
@@ -233,7 +228,7 @@ fn print_contacts(listing: Listing) -> Result<()> {
 }
 
 impl Act for List {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         if self.contacts {
             return relay.show(
                 ListEndpoints(Filter { contacts: true, ..Filter::default() }),
@@ -249,11 +244,11 @@ impl Act for List {
 }
 
 impl Act for Peers {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         relay.show(ListPeers(Filter { all: self.all, ..Filter::default() }), |list| {
             let row = |peer: PeerView| {
                 [
-                    name(&peer.address).into(),
+                    short_name(&peer.address).into(),
                     peer.presence.to_string(),
                     peer.reason,
                     doing(peer.title.as_ref(), peer.status.as_ref()),
@@ -265,7 +260,7 @@ impl Act for Peers {
 }
 
 impl Act for Peek {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let endpoint = self.name;
         if self.on || self.off {
             let level = if self.on { "on" } else { "off" };

@@ -2,10 +2,10 @@
 
 mod admin;
 mod daemon;
-mod dashboard;
 mod holds;
 mod identity;
 mod inbox;
+mod invocation;
 mod lease;
 mod list;
 mod rules;
@@ -16,16 +16,13 @@ mod watch;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::Serialize;
 use serde_json::json;
 use skep_protocol::scp::Refusal;
-use skep_protocol::scp::methods::Method;
 pub(crate) use skep_protocol::value::as_text as word;
+pub(crate) use skep_relay_client::cwd;
 use skep_relay_client::{CallError, ErrorReport};
 
-pub(crate) use skep_relay_client::cwd;
-
-pub(crate) use self::dashboard::attend;
+use self::invocation::Invocation;
 pub(crate) use self::runner::run_for_another_machine;
 use crate::exit::Exit;
 use crate::print;
@@ -106,12 +103,12 @@ pub(crate) struct With<T: clap::Args> {
 
 /// One command.
 pub(crate) trait Act: clap::Args {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit>;
+    fn act(self, relay: &mut Invocation) -> Result<Exit>;
 }
 
 impl<T: Act> With<T> {
     fn execute(self, handle: Option<String>) -> Result<Exit> {
-        let relay = RelaySession::new(self.handle.or(handle), self.json);
+        let relay = Invocation::new(self.handle.or(handle), self.json);
         report_as_json(self.json, relay.and_then(|mut relay| self.own.act(&mut relay)))
     }
 }
@@ -143,64 +140,6 @@ impl Command {
             };
         }
         each!(Spawn End Send Ask Reply Inbox Show Status List Peers Peek Watch Log Whoami Join Leave Name Now Adopt Unlink Lease Rules Why Group Admin Policy Holds)
-    }
-}
-
-/// A command's session on the relay, and the form in which the command prints.
-pub(crate) struct RelaySession {
-    session: skep_access::RelaySession,
-    json: bool,
-}
-
-impl std::ops::Deref for RelaySession {
-    type Target = skep_access::RelaySession;
-
-    fn deref(&self) -> &Self::Target {
-        &self.session
-    }
-}
-
-impl std::ops::DerefMut for RelaySession {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.session
-    }
-}
-
-impl RelaySession {
-    pub(crate) fn new(handle: Option<String>, json: bool) -> Result<Self> {
-        let mut session = skep_access::RelaySession::new(handle)?;
-        if !json {
-            session.on_join = Some(|made| print::note(format_args!("{made} is new on the relay.")));
-        }
-        Ok(Self { session, json })
-    }
-
-    pub(crate) fn saying(hello: skep_protocol::scp::Hello) -> Result<Self> {
-        Ok(Self { session: skep_access::RelaySession::saying(hello)?, json: false })
-    }
-
-    pub(crate) fn observing() -> Result<Self> {
-        Ok(Self { session: skep_access::RelaySession::observing()?, json: false })
-    }
-
-    /// Prints a result: as JSON under `--json`, and else in the words that `describe` gives.
-    fn tell<T: Serialize>(
-        &self,
-        result: T,
-        describe: impl FnOnce(T) -> Result<()>,
-    ) -> Result<Exit> {
-        if self.json { print::json(&result) } else { describe(result) }?;
-        Ok(Exit::Success)
-    }
-
-    /// Calls a method, and prints its result.
-    fn show<M: Method>(
-        &mut self,
-        method: M,
-        describe: impl FnOnce(M::Result) -> Result<()>,
-    ) -> Result<Exit> {
-        let result = self.call(method)?;
-        self.tell(result, describe)
     }
 }
 

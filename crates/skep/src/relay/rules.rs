@@ -6,7 +6,7 @@ use skep_protocol::scp::methods::{
 };
 use skep_protocol::scp::{EntryView, ScopeChange, ScopeView};
 
-use super::{Act, RelaySession, say};
+use super::{Act, Invocation, say};
 use crate::exit::Exit;
 use crate::print;
 
@@ -140,7 +140,7 @@ fn print_change(change: ScopeChange) -> Result<()> {
 }
 
 impl Act for Rules {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         match self.action.unwrap_or(Action::Show { name: None }) {
             Action::Show { name } => relay.show(ShowRules { endpoint: name }, print_scope),
             Action::Set { name, lists } => {
@@ -155,7 +155,7 @@ impl Act for Rules {
 }
 
 impl Act for Why {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let from = self.from.map_or_else(|| relay.me().map(|me| me.address), Ok)?;
         relay.show(ExplainReach { from: from.clone(), to: self.to.clone() }, |why| {
             let last = why.pair.get("refused").map(|refusal| {

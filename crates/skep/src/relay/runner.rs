@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use skep_access::short_name;
+use skep_home::disk;
 use skep_protocol::scp::methods::{
     BridgeState, BridgeStatus, GetHubLink, ListEndpoints, MintGrant,
 };
@@ -18,12 +20,10 @@ use skep_protocol::{find_credential, value};
 use skep_relay_client::IDENTITY_VARIABLES;
 use skep_swarm::unknown;
 
-use super::list::name;
 use super::spawn::Work;
-use super::{RelaySession, say};
+use super::{Invocation, say};
 use crate::exit::{Exit, usage};
 use crate::print;
-use skep_home::disk;
 
 const VERSION: u64 = 1;
 /// How long a worker that has joined its machine may take to be known on this one.
@@ -68,7 +68,7 @@ fn command(runner: &str) -> Result<Vec<String>> {
 }
 
 /// The broker's link, which has to be up.
-fn link(relay: &mut RelaySession) -> Result<BridgeStatus> {
+fn link(relay: &mut Invocation) -> Result<BridgeStatus> {
     let link = relay
         .call(GetHubLink {})?
         .bridge
@@ -81,7 +81,7 @@ fn link(relay: &mut RelaySession) -> Result<BridgeStatus> {
     Ok(link)
 }
 
-pub(super) fn spawn_via(relay: &mut RelaySession, runner: &str, work: Work) -> Result<Exit> {
+pub(super) fn spawn_via(relay: &mut Invocation, runner: &str, work: Work) -> Result<Exit> {
     let (argv, me, link) = (command(runner)?, relay.me()?, link(relay)?);
     let spawner = me.address.replacen("me/", &format!("me/{}/", link.machine), 1);
     let request = value::json(&Request { version: VERSION, account: link.account, spawner, work })
@@ -122,7 +122,7 @@ pub(super) fn spawn_via(relay: &mut RelaySession, runner: &str, work: Work) -> R
     relay.tell(json!({ "name": reply.name, "address": reply.address }), |_: Value| {
         say(format!(
             "Started {}. Its result comes to `{inbox}`.{}",
-            name(&reply.address),
+            short_name(&reply.address),
             reply.remarks
         ))
     })
@@ -143,7 +143,7 @@ pub(crate) fn run_for_another_machine() -> Result<()> {
     );
     let Request { account, spawner, work, .. } =
         serde_json::from_value(request).map_err(unreadable)?;
-    let mut relay = RelaySession::new(None, true)?;
+    let mut relay = Invocation::new(None, true)?;
     let link = link(&mut relay).context("on the runner's machine")?;
     let here = format!("me/{}/", link.machine);
     ensure!(

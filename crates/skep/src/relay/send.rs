@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use skep_harness::tools::{as_reply, describe};
+use skep_harness::tools::describe;
 use skep_protocol::scp::methods::{AwaitReply, Exchange, SendMessage};
-use skep_protocol::scp::{Asked, LINE_BYTES, Sent, frame};
-use skep_protocol::scp::{Attachment, DataClass, MessageKind};
+use skep_protocol::scp::{Asked, Attachment, DataClass, LINE_BYTES, MessageKind, frame};
 use skep_swarm::Period;
 
 use super::inbox::seconds;
-use super::{Act, RelaySession, say};
+use super::{Act, Invocation, say};
 use crate::exit::{Exit, complain, usage};
 use crate::print;
 
@@ -130,29 +129,21 @@ impl Letter {
 }
 
 impl Act for Send {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let kind = if self.notice { MessageKind::Status } else { MessageKind::Message };
         relay.show(self.letter.message(kind)?, |sent| say(describe(&sent, self.notice)))
     }
 }
 
-impl RelaySession {
-    /// Sends a reply to the message that `reference` names.
-    pub(crate) fn reply(&mut self, reference: &str, message: SendMessage) -> Result<Sent> {
-        let reply = as_reply(reference, message, |find| self.call(find))?;
-        self.call(reply)
-    }
-}
-
 impl Act for Reply {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let sent = relay.reply(&self.reference, self.content.message()?)?;
         relay.tell(sent, |sent| say(describe(&sent, false)))
     }
 }
 
 impl Act for Ask {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let (message, start) = (self.letter.message(MessageKind::Request)?, Instant::now());
         relay.stays = self.wait > 0.0;
         let sent = relay.call(SendMessage { require_reply: self.require_reply, ..message })?;

@@ -7,15 +7,14 @@ use serde_with::{As, DisplayFromStr};
 use skep_harness::{PermissionMode, Worker};
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::methods::{GrantedPeek, MintGrant};
+use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 use skep_swarm::Period;
 
 use super::rules::Lists;
 use super::send::text_or_input;
-use super::{Act, RelaySession, say};
-use crate::block_on;
+use super::{Act, Invocation, say};
 use crate::exit::{Exit, usage};
-use crate::print;
-use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
+use crate::{block_on, print};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A coding agent (claude, codex, gemini, opencode, qwen or copilot) is run \
@@ -123,7 +122,7 @@ impl Work {
 }
 
 impl Act for Spawn {
-    fn act(mut self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(mut self, relay: &mut Invocation) -> Result<Exit> {
         self.work.prompt = self.work.prompt.map(text_or_input).transpose()?;
         if let Some(runner) = &self.via {
             return super::runner::spawn_via(relay, runner, self.work);
@@ -152,7 +151,7 @@ impl Act for Spawn {
 }
 
 impl Act for End {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let (result, words) = end(relay, &self.name)?;
         relay.tell(result, |_: Value| say(words))
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use skep_access::short_name;
 use skep_os::time_zone;
 use skep_protocol::scp::methods::{self, Filter, ReadLog, Since};
 use skep_protocol::scp::{AuditRow, short};
@@ -10,8 +11,8 @@ use skep_protocol::text;
 use skep_relay_client::CallError;
 use skep_swarm::Period;
 
-use super::list::{name, print_snapshot};
-use super::{Act, RelaySession, word};
+use super::list::print_snapshot;
+use super::{Act, Invocation, word};
 use crate::exit::Exit;
 use crate::style::FAINT;
 use crate::{print, style};
@@ -40,7 +41,7 @@ pub(crate) struct Log {
 
 fn describe(event: &Value) -> String {
     let field = |pointer: &str| event.pointer(pointer).filter(|found| !found.is_null()).map(word);
-    let who = |address: &Value| name(&word(address)).to_owned();
+    let who = |address: &Value| short_name(&word(address)).to_owned();
     let words = |pointers: &[&str]| {
         Vec::from_iter(pointers.iter().filter_map(|pointer| field(pointer))).join(": ")
     };
@@ -62,7 +63,7 @@ fn describe(event: &Value) -> String {
 }
 
 impl Act for Watch {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         relay.stays = true;
         let me = relay.me()?.id;
         relay.show(methods::Watch(Filter::without_activity()), |snapshot| {
@@ -90,7 +91,7 @@ impl Act for Watch {
 }
 
 impl Act for Log {
-    fn act(self, relay: &mut RelaySession) -> Result<Exit> {
+    fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let since = self.since.map(|period| Since::Time(Timestamp::now() - period.0));
         let Self { scope, judge, peek, .. } = self;
         relay.show(ReadLog { since, limit: Some(self.limit as usize), scope, judge, peek }, |log| {
@@ -99,7 +100,7 @@ impl Act for Log {
                 let fields = fields.filter(|(field, value)| !value.is_null() && *field != "thread");
                 let fields = fields.map(|(field, value)| format!("{field}={}", word(value)));
                 let detail = row.reference.iter().map(|id| short(id).to_owned()).chain(fields);
-                let who = name(row.endpoint.as_deref().unwrap_or_default()).to_owned();
+                let who = short_name(row.endpoint.as_deref().unwrap_or_default()).to_owned();
                 [style::time(row.at), row.event, who, Vec::from_iter(detail).join(" ")]
                     .map(|cell| text::one_line(&cell, 300))
             };

@@ -1,7 +1,6 @@
 //! All the tables, out of the database and into it.
 
 use async_trait::async_trait;
-
 use tokio_postgres::types::ToSql;
 
 use super::Postgres;

@@ -7,11 +7,9 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 
 use super::Postgres;
-
 use super::presence::NODES;
 use super::sql::{Sql, paged};
 use super::wire::{column, params};
-
 use crate::{Cluster, Error, Journals, Lease, Node, Result, Seating, lock};
 
 #[async_trait]

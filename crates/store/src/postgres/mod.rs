@@ -23,7 +23,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use async_trait::async_trait;
-
 use skep_protocol::Refusal;
 use tokio::sync::{Notify, oneshot};
 

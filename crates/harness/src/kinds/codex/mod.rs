@@ -14,9 +14,8 @@ use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::Record;
-use crate::settings;
 use crate::usage::tokens;
-use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input};
+use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input, settings};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,
 /// and say which worker or task this is.

@@ -1,10 +1,10 @@
 //! Spawned workers (9), and agents that are suspended (19.1).
 
-use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::skip_serializing_none;
 
 use super::ScopeLists;
 use crate::scp::{EndpointView, Envelope, Instance, Labels};

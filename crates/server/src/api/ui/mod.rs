@@ -1,5 +1,6 @@
 //! The dashboard: its files, and the routes that only it uses.
 
+mod as_human;
 mod entry;
 mod health;
 mod relay;
@@ -17,7 +18,6 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde::Serialize;
 
-pub use self::relay::{RelayAccess, RelayRequest};
 pub(super) use self::sessions::BrowserSession;
 use crate::Server;
 use crate::swarms::handle_of;

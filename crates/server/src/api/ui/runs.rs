@@ -266,7 +266,7 @@ pub(super) async fn fork(
 ) -> JsonResult<RunId> {
     let old = server.runs().load(&server.run_for(&caller, Role::Admin, &id).await?.id).await?;
     server.check_open()?;
-    let bundle = (server.settings.load_again)(&old).map_err(Problem::invalid)?;
+    let bundle = skep_access::load_again(&old).map_err(Problem::invalid)?;
     let inputs = bundle.main().inputs.resolve(&RunOrder::inherited_inputs(&old, &bundle).into());
     let inputs = inputs
         .map_err(|why| Code::Invalid.because(format!("{why}; `skep runs fork` takes --input")))?;

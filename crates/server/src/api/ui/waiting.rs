@@ -8,7 +8,8 @@ use skep_engine::view::Question;
 use skep_engine::view::board::Shown;
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 
-use super::{Paged, RelayRequest, label};
+use super::as_human::{Counts, RelayRequest};
+use super::{Paged, label};
 use crate::Server;
 use crate::api::State;
 use crate::api::error::{JsonResult, Problem};
@@ -134,13 +135,6 @@ pub(super) async fn list(
     Ok(Json(Waiting { askers, relay: relay.ok() }))
 }
 
-/// The result of [`RelayRequest::Count`].
-#[derive(Default, Deserialize)]
-struct RelayCounts {
-    waiting: u64,
-    unread: u64,
-}
-
 #[derive(Serialize)]
 pub(super) struct Shell {
     serves: bool,
@@ -152,7 +146,7 @@ pub(super) struct Shell {
 pub(super) async fn shell(server: State, caller: Caller) -> JsonResult<Shell> {
     caller.require(&[Role::Approve, Role::Read])?;
     let relay = server.ask_relay(&caller, RelayRequest::Count).await.unwrap_or_default();
-    let relay: RelayCounts = serde_json::from_value(relay).unwrap_or_default();
+    let relay: Counts = serde_json::from_value(relay).unwrap_or_default();
     let roles = [Role::Admin, Role::Submit, Role::Approve, Role::Read];
     Ok(Json(Shell {
         serves: server.serves(),

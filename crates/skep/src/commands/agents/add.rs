@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use skep_home::catalogue::{self, Added};
+use skep_home::plugins;
 use skep_protocol::{text, value};
 use skep_store::{RunFilter, RunId, Status, Store};
 use skep_swarm::{Problems, Swarm, memory, unknown};
@@ -15,8 +17,6 @@ use crate::commands::consent;
 use crate::exit::usage;
 use crate::print;
 use crate::style::count;
-use skep_home::catalogue::{self, Added};
-use skep_home::plugins;
 
 #[derive(Debug, clap::Args)]
 #[command(

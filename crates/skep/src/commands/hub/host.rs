@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
+use skep_home::disk;
 use skep_hub::{Home, Hub};
 use skep_protocol::scp::{Limits, check_place};
 use skep_relay::hub_url;
@@ -18,7 +19,6 @@ use crate::commands::listen::{Transport, address};
 use crate::exit::usage;
 use crate::signals::Signals;
 use crate::{log, print};
-use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(in crate::commands) enum Command {

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
+use skep_access::RelaySession;
+use skep_home::disk;
 use skep_hub::{Account, AccountError};
 use skep_protocol::scp::check_place;
 use skep_protocol::scp::methods::{BridgeState, GetHubLink, HubLink, Relink};
@@ -13,9 +15,7 @@ use skep_relay::{Login, hub_url};
 
 use super::{as_place, linked};
 use crate::exit::usage;
-use crate::relay::RelaySession;
-use crate::{print};
-use skep_home::{disk};
+use crate::print;
 
 const POLL: Duration = Duration::from_secs(1);
 const APPROVAL_TIME: Duration = Duration::from_secs(15 * 60);

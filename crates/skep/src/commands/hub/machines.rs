@@ -1,16 +1,15 @@
 //! `skep machines`.
 
 use anyhow::Result;
-
 use serde_json::json;
+use skep_access::RelaySession;
+use skep_home::disk;
 use skep_protocol::scp::methods::{BridgeStatus, GetHubLink, SetMachineWaker};
 use skep_protocol::text;
 use skep_relay::methods::{ListMachines, MachineView};
 
 use super::linked;
-use crate::relay::RelaySession;
 use crate::{print, style};
-use skep_home::disk;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::commands) struct Args {
@@ -43,7 +42,7 @@ impl Args {
             let secret = url.as_ref().map(|_| disk::read_text(std::io::stdin())).transpose()?;
             let secret = secret.map(|secret| secret.trim().into());
             let waker = SetMachineWaker { url, secret };
-            let result = RelaySession::new(None, self.json)?.call(waker)?;
+            let result = RelaySession::new(None)?.call(waker)?;
             let words = if result.set {
                 "The hub will call it to wake this machine."
             } else {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
+use skep_access::memory::{MemoryOwner, Runner};
+use skep_home::disk;
 use skep_memory::{Cut, Note};
 use skep_protocol::{Taint, text};
 use skep_store::{Filter, Source};
@@ -15,8 +17,6 @@ use skep_swarm::Period;
 use crate::exit::usage;
 use crate::print;
 use crate::style::{HEED, count};
-use skep_access::memory::{MemoryOwner, Runner};
-use skep_home::disk;
 
 const MAX_FILES: usize = 100_000;
 /// How much text goes into one transaction.

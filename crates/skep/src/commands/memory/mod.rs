@@ -8,6 +8,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
+use skep_access::memory::{MemoryOwner, Runner, SelectedMemory};
+use skep_home::disk;
 use skep_memory::Hit;
 use skep_protocol::text;
 use skep_store::{Filter, Memory};
@@ -16,8 +18,6 @@ use skep_swarm::memory::MAX_HITS;
 use crate::exit::usage;
 use crate::print;
 use crate::style::{self, FAINT, STRONG, count};
-use skep_access::memory::{MemoryOwner, Runner, SelectedMemory};
-use skep_home::disk;
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {

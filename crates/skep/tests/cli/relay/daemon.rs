@@ -1,7 +1,6 @@
 //! How a broker starts, stops and is replaced.
 
-use std::fs;
-use std::thread;
+use std::{fs, thread};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

@@ -21,8 +21,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 use skep_os::Process;
 use skep_protocol::scp::PROTOCOL;
-use skep_relay_client::RelayDir;
-use skep_relay_client::{CallError, Connection};
+use skep_relay_client::{CallError, Connection, RelayDir};
 
 use crate::kit::{Ended, Project, SKEP, Started, eventually, repository};
 

@@ -1,10 +1,11 @@
-//! The dashboard's errands on the relay, each run as the human on a connection of its own.
+//! What the dashboard does on the relay, each time as the human on a connection of its own.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skep_access::RelaySession;
 use skep_protocol::scp::methods::{
     Acknowledge, Filter, ListHolds, ReadInbox, ReadLog, RefuseHold, ReleaseHold, SendMessage,
     ShowHold, TakeSnapshot,
@@ -14,20 +15,51 @@ use skep_protocol::scp::{
 };
 use skep_protocol::value;
 use skep_relay_client::{Attestation, RelayDir};
-use skep_server::RelayRequest;
 use skep_workspace::{Lease, Leases};
-
-use super::RelaySession;
 
 /// How many held messages, requests, unread messages and passing ones a page has.
 const SHOWN: usize = 50;
 /// How much of the audit log is searched for the passing ones.
 const LOG_ROWS: usize = 300;
 
-#[derive(Default, Serialize)]
-struct Counts {
-    waiting: u64,
-    unread: u64,
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum RelayRequest {
+    /// Counts what is `waiting` for the human, and the `unread` messages.
+    Count,
+    /// Gives the requests that await the human's reply, and a page of the held messages.
+    Waiting {
+        skip_holds: usize,
+    },
+    /// Gives the agents, who wrote to whom, and the page of the inbox that follows the delivery `after`.
+    Look {
+        after: u64,
+    },
+    Send {
+        to: String,
+        body: String,
+    },
+    Reply {
+        id: String,
+        body: String,
+    },
+    Read {
+        seq: u64,
+    },
+    Release {
+        id: String,
+        redacted: bool,
+    },
+    Refuse {
+        id: String,
+        reason: String,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Counts {
+    pub(super) waiting: u64,
+    pub(super) unread: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -54,14 +86,11 @@ struct Look {
     more_after: Option<u64>,
 }
 
-pub(crate) fn attend(relay_request: RelayRequest, is_at_terminal: bool) -> Result<Value, String> {
-    run(relay_request, is_at_terminal).map_err(|why| format!("{why:#}"))
-}
-
-fn run(relay_request: RelayRequest, is_at_terminal: bool) -> Result<Value> {
+/// Carries a request out as the human, who may be at a terminal. It blocks.
+pub(super) fn carry_out(request: RelayRequest, is_at_terminal: bool) -> Result<Value> {
     let dir = RelayDir::from_environment()?;
     // Looking makes no relay where there has never been one.
-    match relay_request {
+    match request {
         _ if dir.database().exists() => {}
         RelayRequest::Count => return Ok(value::json(Counts::default())),
         RelayRequest::Waiting { .. } => return Ok(value::json(Waiting::default())),
@@ -73,7 +102,7 @@ fn run(relay_request: RelayRequest, is_at_terminal: bool) -> Result<Value> {
     let hello =
         Hello { human: true, tty: is_at_terminal, brief: true, lineage, ..Hello::default() };
     let mut relay = RelaySession::saying(hello)?;
-    match relay_request {
+    match request {
         RelayRequest::Count => {
             let snapshot = snapshot(&mut relay)?;
             let waiting = snapshot.held.unwrap_or(0) + snapshot.awaited.unwrap_or(0);
