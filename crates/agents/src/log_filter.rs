@@ -9,8 +9,10 @@ use skep_protocol::{Taint, text};
 use crate::lock;
 use crate::mask::MASKED;
 
-/// Of the runs that have ended, at least the newest so many values are still masked.
-const REMEMBERED: usize = 10_000;
+/// Of the runs that have ended, the newest values are still masked, up to this weight.
+const REMEMBERED: usize = 16_000_000;
+/// A value weighs its bytes, but at least so much. So at most 10,000 are remembered.
+const LEAST_WEIGHT: usize = 1600;
 
 /// One host's filter. A shared process may write of a run long after that has ended, so the filter
 /// outlasts the runs that it has learned from.
@@ -23,7 +25,8 @@ struct Learned {
     masked: RedactedValues,
     /// Each value comes with the sign of life of its run. The oldest is first.
     values: Vec<(String, Weak<()>)>,
-    /// So many values were left when old ones were last forgotten.
+    weight: usize,
+    /// This much of the weight was left when old values were last forgotten.
     kept: usize,
 }
 
@@ -35,14 +38,21 @@ impl LogFilter {
 
     /// Masks these values. They are not forgotten for as long as the caller holds on to `run`.
     pub fn redact(&self, run: &Arc<()>, new: impl Iterator<Item = String> + Clone) {
-        let Learned { masked, values, kept, .. } = &mut *lock(&self.0);
+        let Learned { masked, values, weight, kept, .. } = &mut *lock(&self.0);
+        let weigh = |value: &String| value.len().max(LEAST_WEIGHT);
         masked.extend(new.clone());
-        values.extend(new.map(|value| (value, Arc::downgrade(run))));
-        if values.len() > 2 * REMEMBERED.max(*kept) {
-            let newest = values.split_off(values.len() - REMEMBERED);
-            values.retain(|(_, run)| run.strong_count() > 0);
-            values.extend(newest);
-            (*masked, *kept) = (RedactedValues::default(), values.len());
+        for value in new {
+            *weight += weigh(&value);
+            values.push((value, Arc::downgrade(run)));
+        }
+        if *weight > 2 * REMEMBERED.max(*kept) {
+            let mut newer = *weight;
+            values.retain(|(value, run)| {
+                newer -= weigh(value);
+                newer < REMEMBERED || run.strong_count() > 0
+            });
+            *weight = values.iter().map(|(value, _)| weigh(value)).sum();
+            (*masked, *kept) = (RedactedValues::default(), *weight);
             masked.extend(values.iter().map(|(value, _)| value.clone()));
         }
     }
@@ -140,10 +150,20 @@ mod tests {
     }
 
     #[test]
+    fn few_large_values_are_remembered() {
+        let filter = LogFilter::default();
+        for number in 0..40 {
+            filter
+                .redact(&Arc::new(()), [format!("<{number}>{}", "x".repeat(1 << 20))].into_iter());
+        }
+        assert_eq!(lock(&filter.0).values.len(), 25);
+    }
+
+    #[test]
     fn only_old_values_of_runs_that_have_ended_are_forgotten() {
         let (filter, live) = (LogFilter::default(), Arc::new(()));
         filter.redact(&live, ["still-running".to_owned()].into_iter());
-        for number in 0..2 * REMEMBERED {
+        for number in 0..20_000 {
             filter.redact(&Arc::new(()), [format!("<{number}>")].into_iter());
         }
         assert_eq!(filter.text("still-running <0> <19999>"), "*** <0> ***");

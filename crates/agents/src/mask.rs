@@ -8,7 +8,7 @@ use skep_protocol::{Call, Data, Failure, Request, Update, text};
 
 use crate::{Output, Query, Signal};
 
-pub(crate) const MASKED: &str = "***";
+pub const MASKED: &str = "***";
 
 /// A shorter value is no secret, and masking it would garble ordinary text.
 const SHORTEST: usize = 4;

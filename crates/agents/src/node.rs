@@ -75,7 +75,7 @@ impl Peers {
                             self.open(host, &rosters, letter);
                         }
                     }
-                    Err(_) => sleep(BACKOFF).await,
+                    Err(why) => back_off(why).await,
                 }
             }
         };
@@ -158,8 +158,8 @@ impl Peers {
             permits.push(permit);
             next = (bytes < PARCEL_BYTES).then(|| unsent.try_recv().ok()).flatten();
         }
-        while self.cluster().send(&parcel).await.is_err() {
-            sleep(BACKOFF).await;
+        while let Err(why) = self.cluster().send(&parcel).await {
+            back_off(why).await;
         }
     }
 
@@ -277,4 +277,9 @@ impl Peers {
         let permit = self.permits.clone().acquire_owned().await.ok();
         self.post(&lock(&self.state), owner, Mail::Report { loan: *loan, report }, permit);
     }
+}
+
+async fn back_off(why: skep_store::Error) {
+    tracing::debug!("the nodes' mail is tried again in {BACKOFF:?}: {why}");
+    sleep(BACKOFF).await;
 }

@@ -18,10 +18,11 @@ pub(crate) struct BundleCache(Arc<Mutex<IndexMap<String, Arc<Bundle>>>>);
 impl BundleCache {
     pub(crate) fn get(&self, source: &Arc<Source>) -> Result<Arc<Bundle>, Problems> {
         let key = serde_json::to_string(source).expect("a source has only string keys");
-        let known = lock(&self.0).shift_remove(&key);
+        let known = lock(&self.0).get(&key).cloned();
         let bundle = known.map_or_else(|| Bundle::restore(source.clone()).map(Arc::new), Ok)?;
         let mut kept = lock(&self.0);
         if key.len() <= MAX_SOURCE_BYTES {
+            kept.shift_remove(&key);
             kept.insert(key, bundle.clone());
         }
         while kept.len() > MAX_BUNDLES

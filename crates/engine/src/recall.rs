@@ -6,15 +6,15 @@ use skep_agents::Roster;
 use skep_memory::{Balance, Cut, Hit, Note, Scope, Search};
 use skep_protocol::{Failure, value};
 use skep_store::{Filter, RunId, Source, Status};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::Run;
 
 const PLAN_TAG: &str = "plan";
 const RECALLED: usize = 5;
-/// For how long a server tries again to search memory, and how often.
-const PATIENCE: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(500);
+/// A server searches memory again after these pauses, which double and come to about 25 s.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const RETRIES: u32 = 8;
 /// A longer plan would crowd the prompts that recall it.
 const MAX_PLAN_BYTES: usize = 6 << 10;
 
@@ -25,14 +25,20 @@ pub(crate) async fn for_goal(
     run: Option<&RunId>,
 ) -> Result<Vec<Hit>, Failure> {
     // A plan has no `retry`, and a server's run must not fail because its store did for a moment.
-    let deadline =
-        Instant::now() + if roster.host.is_serving() { PATIENCE } else { Duration::ZERO };
-    loop {
+    for retry in 0..if roster.host.is_serving() { RETRIES } else { 0 } {
         match search(roster, goal, run).await {
-            Err(why) if why.retryable && Instant::now() < deadline => sleep(PAUSE).await,
+            Err(why) if why.retryable => {
+                let pause = FIRST_PAUSE * 2u32.pow(retry);
+                // A provider's error may quote the goal, so it is left out.
+                tracing::warn!(
+                    "the search of memory for a goal has failed, and is tried again in {pause:?}"
+                );
+                sleep(pause).await;
+            }
             outcome => return outcome,
         }
     }
+    search(roster, goal, run).await
 }
 
 async fn search(roster: &Roster, goal: &str, run: Option<&RunId>) -> Result<Vec<Hit>, Failure> {

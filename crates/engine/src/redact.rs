@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use serde_json::Value;
-use skep_agents::RedactedValues;
+use skep_agents::{MASKED, RedactedValues};
 use skep_protocol::{Data, Entry, Key};
 use skep_store::Version;
 use skep_swarm::{Bundle, Swarm};
-
-const MASKED: &str = "***";
 
 /// Knows which fields are listed, and the values that it has seen in them.
 #[derive(Clone, Default)]

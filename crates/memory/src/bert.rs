@@ -108,6 +108,9 @@ fn read(file: &SafeTensors<'_>, prefix: &str, name: &str, shape: &[usize]) -> Re
 impl Bert {
     pub(crate) fn new(config: Config, weights: &[u8]) -> Result<Self> {
         let (file, width) = (SafeTensors::deserialize(weights)?, config.hidden_size);
+        if width % config.num_attention_heads != 0 {
+            return Err("its attention heads do not divide its hidden size".into());
+        }
         let prefix = config.model_type.as_deref().unwrap_or("bert");
         let matrix = |name: &str, shape: [usize; 2]| -> Result<_> {
             Ok(Array2::from_shape_vec(

@@ -150,7 +150,7 @@ impl Client {
     }
 
     /// Has a request go out with the next call, and again with that call if the broker goes away
-    /// without answering it. Its result is dropped.
+    /// without answering it. So it may be carried out twice, and must be no send. Its result is dropped.
     pub fn post<M: Method>(&mut self, method: M) -> Result<(), CallError> {
         self.open()?.0.post((M::NAME, params(method)))
     }

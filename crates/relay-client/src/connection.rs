@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skep_protocol::scp::methods::{Method, params};
-use skep_protocol::scp::{Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
+use skep_protocol::scp::{Cause, Code, Greeting, Hello, LINE_BYTES, PROTOCOL, Refusal, RpcError};
 
 use crate::RelayDir;
 
@@ -145,7 +145,9 @@ impl Connection {
                     self.notifications.push_back(event);
                     continue;
                 }
-                Frame { error: Some(error), .. } if error.message == Refusal::STOPPING => {
+                Frame { error: Some(RpcError { data: Some(detail), .. }), .. }
+                    if detail.cause.as_deref() == Some(&Cause::Stopping) =>
+                {
                     Err(CallError::Closed)
                 }
                 Frame { id: Some(id), .. } if id != self.calls => {

@@ -5,8 +5,8 @@ use std::os::unix::net::UnixListener;
 use std::thread;
 
 use serde_json::{Value, json};
+use skep_protocol::scp::Hello;
 use skep_protocol::scp::methods::{Inject, ReportActivity, ReportPrompt};
-use skep_protocol::scp::{Hello, Refusal};
 use skep_relay_client::{Client, RelayDir};
 
 /// Serves one connection until `inject`, and returns the methods that it carried out. After `most`
@@ -20,7 +20,7 @@ fn serve(listener: &UnixListener, most: usize) -> std::io::Result<Vec<Value>> {
             served.push(request["method"].clone());
             json!({ "id": request["id"], "result": { "capabilities": [], "limits": {} } })
         } else {
-            json!({ "id": request["id"], "error": { "code": -32000, "message": Refusal::STOPPING } })
+            json!({ "id": request["id"], "error": { "code": -32000, "message": "going", "data": { "code": "unauthorized", "cause": "stopping" } } })
         };
         // The client may have hung up at the first refusal.
         let _ = stream.write_all(format!("{answer}\n").as_bytes());

@@ -17,7 +17,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     let name = std::env::args_os().next().unwrap_or_default();
     let exit = match name.to_str() {
-        Some(skep_agents::KEEPER_NAME) => {
+        Some(skep_agents::KEEPER_NAME | skep_agents::WORKER_KEEPER_NAME) => {
             return skep_agents::keep().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
         Some(skep_supervisor::SUPERVISOR_NAME) => {

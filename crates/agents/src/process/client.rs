@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::orders::{self, Exit, KeeperOrder, Launch, Notice};
-use super::{Handle, KEEPER_NAME, Log, Process};
+use super::{Handle, KEEPER_NAME, Log, Process, WORKER_KEEPER_NAME};
 use crate::lock;
 
 /// Each running process takes three of the runner's descriptors, and the usual limit is 1024.
@@ -33,6 +33,12 @@ pub struct Keeper {
     gone: CancellationToken,
 }
 
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let _ = lock(&self.socket).shutdown(Shutdown::Write);
+    }
+}
+
 impl Keeper {
     /// Starts a keeper that will start this process's agents.
     pub(crate) fn start(binary: &Path) -> io::Result<Arc<Self>> {
@@ -41,20 +47,21 @@ impl Keeper {
             files.current.map(|now| now.max(OPEN_FILES.min(files.maximum.unwrap_or(u64::MAX))));
         let _ = setrlimit(Resource::Nofile, files);
 
-        Self::launch(&mut Command::new(skep_os::own_binary(binary)))
+        Self::launch(Command::new(skep_os::own_binary(binary)).arg0(KEEPER_NAME))
     }
 
     /// Starts a keeper that only watches groups which this process starts. It is in a group of its
     /// own from the first instant, so whatever kills this process's group spares it.
     pub fn beside(binary: &Path) -> io::Result<Arc<Self>> {
-        Self::launch(Command::new(skep_os::own_binary(binary)).process_group(0))
+        Self::launch(
+            Command::new(skep_os::own_binary(binary)).arg0(WORKER_KEEPER_NAME).process_group(0),
+        )
     }
 
     fn launch(command: &mut Command) -> io::Result<Arc<Self>> {
         let (ours, theirs) = UnixStream::pair()?;
         let notices = BufReader::new(ours.try_clone()?);
         let mut child = command
-            .arg0(KEEPER_NAME)
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())

@@ -53,7 +53,11 @@ impl Keeper {
             rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
             let [ordered, exited, stopped] = watched.map(|fd| !fd.revents().is_empty());
             if stopped {
-                return Ok(());
+                // A supervisor passes the same signal on itself, and gives its worker time to exit.
+                if self.watched.is_none() {
+                    return Ok(());
+                }
+                rustix::io::read(&stop, &mut [0; 256])?;
             }
             if exited {
                 rustix::io::read(&exits, &mut [0; 256])?;

@@ -18,6 +18,8 @@ pub(crate) use self::running::{Handle, Lines, Log, Process, RunsServed, read_unt
 
 /// The `argv[0]` under which the binary is a keeper.
 pub const KEEPER_NAME: &str = "skep-keeper";
+/// The `argv[0]` of a supervisor's keeper, which `pkill -f skep` must spare so that it ends the worker.
+pub const WORKER_KEEPER_NAME: &str = "worker-keeper";
 
 /// Whether a run started this process, however indirectly.
 pub fn is_below_keeper() -> bool {

@@ -55,6 +55,8 @@ pub enum Cause {
     NoTerminal,
     /// The caller can reach no endpoint at this address.
     NoEndpoint(String),
+    /// The broker is stopping, and has done nothing. The next one will take the request.
+    Stopping,
 }
 
 fn known_cause<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Box<Cause>>, D::Error> {
@@ -69,9 +71,6 @@ impl Code {
 }
 
 impl Refusal {
-    /// The specification has a stopping broker refuse in these words, with no code of its own.
-    pub const STOPPING: &str = "the relay broker is stopping";
-
     pub fn caused_by(mut self, cause: Cause) -> Self {
         self.detail.cause = Some(cause.into());
         self

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 use skep_protocol::scp::methods::Method;
-use skep_protocol::scp::{Refusal, methods};
-use skep_protocol::{refuse, require, value};
+use skep_protocol::scp::{Cause, Code, methods};
+use skep_protocol::{refuse, value};
 
 use super::gate::PendingSend;
 use super::waits::Wait;
@@ -126,7 +126,11 @@ fn admit(open: Open, caller: &Caller) -> Result<()> {
 
 impl Core {
     pub(crate) fn check_running(&self) -> Result<()> {
-        require!(!self.stopping, Unauthorized, "{}", Refusal::STOPPING);
+        if self.stopping {
+            return Err(Code::Unauthorized
+                .because("the relay broker is stopping")
+                .caused_by(Cause::Stopping));
+        }
         Ok(())
     }
 

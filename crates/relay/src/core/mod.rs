@@ -1,8 +1,8 @@
 //! What every broker decides alike, whether it serves one machine or is a hub.
 //!
 //! The [`Core`] is a [`Registry`] and the parts that last only as long as the process. It knows
-//! neither the bridge nor the hub, and reaches them only through its [`Seam`]. What is `pub(crate)`
-//! here is all that they may call.
+//! which role it is in, but reaches the bridge's or the hub's state only through its [`Seam`].
+//! What is `pub(crate)` here is all that they may call.
 
 #![deny(clippy::disallowed_methods)]
 

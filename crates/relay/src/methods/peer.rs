@@ -1,7 +1,7 @@
 //! Requests between hubs. scp/1 leaves their transport open; `docs/peering.md` has skep's.
 
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{As, DefaultOnError, skip_serializing_none};
 use skep_protocol::scp::MessageKind;
 use skep_protocol::scp::methods::ContactEndpoint;
 
@@ -63,7 +63,9 @@ pub(crate) struct Letter {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Taken {
+    #[serde(with = "As::<DefaultOnError>")]
     pub(crate) offline: bool,
+    #[serde(with = "As::<DefaultOnError>")]
     pub(crate) duplicate: bool,
 }
 

@@ -169,16 +169,18 @@ impl Daemon {
         let mut broker = command.stderr(private.open(&log)?).spawn()?;
         while matches!(Connection::connect(dir), Err(CallError::Absent)) {
             let is_late = start.elapsed() > PATIENCE;
+            let gave_up = || format!("the broker did not start; see {}", log.display());
             if broker.try_wait()?.is_some() {
                 // The lock's holder may be starting, and then serves, or stopping, and then lets go.
                 let report = ErrorReport::read(&broker.wait_with_output()?.stdout);
                 if let Some(report) = report.filter(|report| report.data.is_none() || is_late) {
                     bail!(report.message);
                 }
+                anyhow::ensure!(!is_late, gave_up());
                 std::thread::sleep(Duration::from_millis(50));
                 broker = command.spawn()?;
             }
-            anyhow::ensure!(!is_late, "the broker did not start; see {}", log.display());
+            anyhow::ensure!(!is_late, gave_up());
             std::thread::sleep(Duration::from_millis(2));
         }
         self.report(

@@ -79,11 +79,17 @@ impl Act for Inbox {
             }
             return Ok(Exit::Success);
         }
-        if !self.keep {
-            relay.call(Acknowledge { seqs })?;
-            if !relay.call(ReadInbox::page(page.next, 1))?.messages.is_empty() {
-                print::note("There are more: run `skep inbox` again.");
-            }
+        if self.keep {
+            return Ok(Exit::Success);
+        }
+        match relay
+            .call(Acknowledge { seqs })
+            .and_then(|_| relay.call(ReadInbox::page(page.next, 1)))
+        {
+            Ok(rest) if rest.messages.is_empty() => {}
+            Ok(_) => print::note("There are more: run `skep inbox` again."),
+            // Under `--json`, the page stays the only document.
+            Err(why) => return Ok(crate::exit::report(&why)),
         }
         Ok(Exit::Success)
     }

@@ -116,6 +116,7 @@ impl Db {
         match fault::kind(&fault) {
             FaultKind::Conflict => Ok(()),
             FaultKind::Outage if is_patient => {
+                tracing::debug!("a call is made again in {RETRY:?}: {}", self.explain(fault));
                 let pause = self.runtime.spawn(async { tokio::time::sleep(RETRY).await });
                 pause.await.map_err(|why| self.unavailable(why))
             }

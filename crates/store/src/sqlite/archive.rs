@@ -32,7 +32,7 @@ impl Archive for Sqlite {
             }
             Ok(out.finish()?)
         };
-        self.scanner()?.read(export).await
+        self.reader(&self.scanner)?.read(export).await
     }
 
     /// Its transaction is its own, since it may be refused after it has written.

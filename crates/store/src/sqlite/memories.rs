@@ -137,7 +137,7 @@ impl Memories for Sqlite {
                 Ok((Memory::read(row, passages)?, bytes))
             })
         };
-        self.scanner()?.read(read).await
+        self.reader(&self.lister)?.read(read).await
     }
 
     async fn has_any(&self, filter: &Filter) -> Result<bool> {
@@ -157,7 +157,9 @@ impl Memories for Sqlite {
         meaning: Option<Probe>,
     ) -> Result<Vec<Score>> {
         let filter = filter.clone();
-        self.scanner()?.read(move |db| db.scores(&filter, &terms, meaning.as_ref())).await
+        self.reader(&self.scanner)?
+            .read(move |db| db.scores(&filter, &terms, meaning.as_ref()))
+            .await
     }
 
     async fn passages(&self, numbers: Vec<i64>) -> Result<Vec<Passage>> {
@@ -184,7 +186,9 @@ impl Memories for Sqlite {
     async fn unembedded(&self, filter: &Filter, embedder: i64) -> Result<Vec<i64>> {
         let (condition, filter) = (filter.condition(), filter.json());
         let query = format!("SELECT p.number FROM {PASSAGES} WHERE {condition} AND v.hash ISNULL");
-        self.scanner()?.read(move |db| db.all(&query, params![filter, now(), embedder])).await
+        self.reader(&self.scanner)?
+            .read(move |db| db.all(&query, params![filter, now(), embedder]))
+            .await
     }
 
     /// A text that was forgotten while it was being embedded leaves no vector.

@@ -30,7 +30,9 @@ use crate::{Error, Result, Store, Topic, Watch};
 
 /// A [`Store`] on SQLite, in WAL mode at `synchronous=FULL`.
 pub struct Sqlite {
-    /// A read that may go through a whole table has this connection, and so holds no commit up.
+    /// A read that may go through a whole table has one of these connections, and so holds no commit
+    /// up. The second is for searches of memory and exports, which take longest.
+    lister: OnceLock<Thread>,
     scanner: OnceLock<Thread>,
     thread: Thread,
     pokes: Arc<Pokes>,
@@ -44,6 +46,7 @@ impl Sqlite {
         let db = open::database(folder, lease)?;
         let pokes = db.pokes.clone();
         Ok(Self {
+            lister: OnceLock::new(),
             scanner: OnceLock::new(),
             thread: Thread::start(db)?,
             pokes,
@@ -51,13 +54,13 @@ impl Sqlite {
         })
     }
 
-    fn scanner(&self) -> Result<&Thread> {
-        if let Some(scanner) = self.scanner.get() {
-            return Ok(scanner);
+    fn reader<'a>(&self, slot: &'a OnceLock<Thread>) -> Result<&'a Thread> {
+        if let Some(reader) = slot.get() {
+            return Ok(reader);
         }
         // It owns no run, so it has no lease to renew.
-        let scanner = Thread::start(open::database(&self.folder, Duration::from_hours(24))?)?;
-        Ok(self.scanner.get_or_init(|| scanner))
+        let reader = Thread::start(open::database(&self.folder, Duration::from_hours(24))?)?;
+        Ok(slot.get_or_init(|| reader))
     }
 
     /// On a full disk, frees the room that is kept for pruning. Even opening the store may need it.
@@ -123,7 +126,11 @@ mod tests {
     #[tokio::test]
     async fn a_write_is_committed_while_a_search_is_under_way() {
         let (_home, store) = open();
-        let _searching = occupy(store.scanner().unwrap()).await;
+        let _searching = occupy(store.reader(&store.scanner).unwrap()).await;
+        assert_eq!(
+            store.runs(RunFilter { limit: 9, ..RunFilter::default() }).await.unwrap().len(),
+            0
+        );
         store.keep("s", "k", Data::new(1.into()), None).await.unwrap();
         assert_eq!(*store.recall("s", "k").await.unwrap().unwrap().value, 1);
     }

@@ -70,7 +70,8 @@ impl Journals for Sqlite {
 
     async fn runs(&self, filter: RunFilter) -> Result<Vec<RunInfo>> {
         // A thread's few unfinished runs are found at once, and a run is waiting to hear of them.
-        let thread = if filter.thread.is_some() { &self.thread } else { self.scanner()? };
+        let thread =
+            if filter.thread.is_some() { &self.thread } else { self.reader(&self.lister)? };
         thread.read(move |db| db.runs(&filter)).await
     }
 

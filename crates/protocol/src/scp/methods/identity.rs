@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_with::skip_serializing_none;
+use serde_with::{As, DefaultOnError, skip_serializing_none};
 
 use crate::scp::{
     EndpointKind, EndpointView, Greeting, Held, Hello, PeerView, Presence, Snapshot, State,
@@ -138,14 +138,17 @@ pub struct Listing {
 #[serde(default)]
 pub struct ContactListing {
     pub account: String,
+    #[serde(deserialize_with = "super::readable")]
     pub endpoints: Vec<ContactEndpoint>,
     /// The code of its hub's refusal.
+    #[serde(with = "As::<DefaultOnError>")]
     pub error: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ContactEndpoint {
     pub address: String,
+    #[serde(default, with = "As::<DefaultOnError>")]
     pub harness: Option<String>,
     pub presence: Presence,
 }

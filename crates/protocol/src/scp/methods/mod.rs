@@ -1,8 +1,9 @@
 //! A broker's methods (Appendix A). Each is a type: its fields are the parameters, and its
 //! [`Method`] gives its name on the wire and its result.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::value;
 
@@ -40,3 +41,11 @@ pub use self::mail::*;
 pub use self::oversight::*;
 pub use self::scopes::*;
 pub use self::workers::*;
+
+/// Reads a list in which an item that cannot be read must not hide the others.
+pub fn readable<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    list: D,
+) -> Result<Vec<T>, D::Error> {
+    let Value::Array(items) = Value::deserialize(list)? else { return Ok(Vec::new()) };
+    Ok(items.into_iter().filter_map(|item| serde_json::from_value(item).ok()).collect())
+}

@@ -121,6 +121,25 @@ fn a_killed_supervisor_takes_its_worker_along_and_is_reported() {
 }
 
 #[test]
+fn a_worker_has_its_time_to_exit_when_every_process_is_told_to_stop() {
+    let relay = Relay::new();
+    spawn(
+        &relay,
+        "trap 'sleep 0.5; echo saved; exit 0' TERM; echo >ready; while :; do sleep 0.05; done",
+    );
+    relay.await_lines("ready", 1);
+    let supervisor = relay.lines("workers")[0].split(' ').next().unwrap().to_owned();
+    let found = std::process::Command::new("pgrep")
+        .args(["-P", &supervisor, "-f", "^worker-keeper"])
+        .output();
+    let keeper = String::from_utf8(found.unwrap().stdout).unwrap();
+    for process in [keeper.trim(), &supervisor] {
+        kill_process(pid(process.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    }
+    assert_has(await_mail(&relay).concat(), &["exit 0", "saved"]);
+}
+
+#[test]
 fn a_persons_worker_outlives_the_terminal_and_reports_to_the_humans_inbox() {
     let relay = Relay::new();
     relay.write_worker("until [ -e go ]; do sleep 0.05; done; echo painted");
