@@ -4,8 +4,7 @@ mod account;
 mod bridge;
 mod peer;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use skep_protocol::scp::methods::readable;
 
 pub use self::account::*;
