@@ -74,7 +74,8 @@ def measure(bench: Bench, store: str) -> Iterator[str]:
                 "from the exit of `skep approve` to the run's end": approve,
             }.items():
                 delays = [case(waiting.pop()) for _ in range(SAMPLES)]
-                yield f"{title}: {milliseconds(median(delays))}, at most {milliseconds(max(delays))}"
+                usual, longest = milliseconds(median(delays)), milliseconds(max(delays))
+                yield f"{title}: {usual}, at most {longest}"
 
 
 def sqlite(bench: Bench) -> Iterator[str]:
