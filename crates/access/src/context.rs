@@ -13,7 +13,7 @@ use skep_protocol::{Data, Entry, Key, Kind, Place, Space, Taint, Update};
 use skep_store::{RunId, Topic, Version, Watch, Write};
 use skep_workspace::{Watches, Workspace};
 
-pub struct Source {
+pub struct StoredKeys {
     runs: Runs,
     keys: Keys,
     /// Masks the listings and the history of a shared space.
@@ -28,7 +28,7 @@ enum Keys {
     Workspace(String),
 }
 
-impl Source {
+impl StoredKeys {
     pub async fn open(
         run: Option<&RunId>,
         swarm: Option<&str>,

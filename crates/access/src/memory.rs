@@ -122,7 +122,7 @@ impl SelectedMemory<'_> {
         self.chosen().ok().flatten().or(named).unwrap_or(Scope::Project(&self.project))
     }
 
-    /// The same, in words.
+    /// Says in words where a change goes.
     pub fn title(&self) -> String {
         let short = |name: &str| disk::shorten(name.as_ref()).display().to_string();
         match self.home() {
@@ -164,9 +164,9 @@ impl SelectedMemory<'_> {
 }
 
 /// The runner of the task that this process serves.
-pub struct Runner(TaskClient);
+pub struct TaskMemory(TaskClient);
 
-impl Runner {
+impl TaskMemory {
     pub fn find(owner: &MemoryOwner) -> Result<Option<Self>> {
         let names_another =
             owner.swarm.is_some() || owner.agent.is_some() || owner.thread.is_some();

@@ -26,7 +26,7 @@ use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
 use crate::{Host, Link, Mask, Output, Parent, Query, Signal, Task, lock};
 
-/// The hidden command that takes an [`Assignment`], and prints a [`Delivery`] on each line.
+/// The hidden command that takes an [`Assignment`], and prints a [`SupervisorReport`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub struct Assignment {
 
 /// What a supervisor tells the run. The notes say what the agent was denied, and where its work is.
 #[derive(Serialize, Deserialize)]
-pub enum Delivery {
+pub enum SupervisorReport {
     /// The agent has spent so many tokens more.
     Spent(Tokens),
     Answer {
@@ -129,13 +129,13 @@ async fn follow(
     let hearing = async {
         while let Some(line) = lines.recv().await {
             let (result, notes) = match serde_json::from_slice(&line).map_err(Failure::passing)? {
-                Delivery::Spent(tokens) => {
+                SupervisorReport::Spent(tokens) => {
                     link.ask(Query::Replied(Arc::new(Reply { tokens, ..Reply::default() })))
                         .await?;
                     continue;
                 }
-                Delivery::Answer { result, notes } => (Ok(result), notes),
-                Delivery::Failure { ending, cause, notes } => {
+                SupervisorReport::Answer { result, notes } => (Ok(result), notes),
+                SupervisorReport::Failure { ending, cause, notes } => {
                     (Err(harness_failure(name, &ending, &cause, mask)), notes)
                 }
             };

@@ -42,7 +42,7 @@ pub use chat::Chat;
 pub use cluster::{Ability, Joined, Listed, Peers, Standing, lacks};
 pub use environment::{AGENT_VARIABLE, Environment};
 pub use fabric::{Fabric, Fanout, Post, PublishedEvent, Wire};
-pub use harness::{Assignment, Delivery, HARNESS_COMMAND};
+pub use harness::{Assignment, HARNESS_COMMAND, SupervisorReport};
 pub use host::{Host, Serving};
 pub use limits::Slots;
 pub use link::{Clearance, Letter, Link, Mark, Output, Parent, Query, Signal, Task};

@@ -85,7 +85,7 @@ impl RunChanges {
         self.next_commit().await;
     }
 
-    /// The same, with the commit if that came by the broadcast. If not, the store has what is new.
+    /// Waits for a change, and returns the commit if that came by the broadcast. If not, the store has what is new.
     async fn next_commit(&mut self) -> Option<Arc<Committed>> {
         match &mut self.live {
             Some(live) => match live.recv().await {

@@ -135,7 +135,7 @@ impl RunOrder {
         run
     }
 
-    /// The same at this moment, with a fresh nonce.
+    /// Begins the run at this moment, with a fresh nonce.
     pub(crate) fn begin_now(self, id: RunId, forked_from: Option<RunId>, host: &Host) -> Run {
         let nonce = uuid::Uuid::new_v4().simple().to_string();
         self.begin(id, forked_from, nonce, &host.environment, Timestamp::now())

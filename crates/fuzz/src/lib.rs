@@ -42,7 +42,7 @@ pub fn text(samples: &[impl AsRef<str>]) -> BoxedStrategy<String> {
         .boxed()
 }
 
-/// The same, and now and then no longer UTF-8.
+/// Damaged text as bytes, which now and then are no longer UTF-8.
 pub fn bytes(samples: &[impl AsRef<str>]) -> BoxedStrategy<Vec<u8>> {
     let stray = proptest::option::weighted(0.125, (any::<Index>(), 128u8..));
     let insert = |(text, stray): (String, Option<(Index, u8)>)| {

@@ -52,7 +52,7 @@ pub struct Harness {
     pub(crate) headless: Headless,
     /// What `skep hooks install` adds.
     pub(crate) parts: fn(&Site) -> Vec<Part>,
-    /// The same for one launch, with files in the given folder.
+    /// What one launch is given in place of an install, with files in the given folder.
     pub(crate) loan: fn(&Site, &Path) -> LaunchSettings,
     /// What `skep doctor` checks in this harness alone.
     pub(crate) examine: fn(&Site) -> Vec<Finding>,

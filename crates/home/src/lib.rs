@@ -21,10 +21,10 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 /// A command line, or a file, that cannot be acted on.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(String);
+pub struct UsageError(String);
 
 pub fn usage(message: impl ToString) -> anyhow::Error {
-    Usage(message.to_string()).into()
+    UsageError(message.to_string()).into()
 }
 
 fn variable(name: &str) -> Option<std::ffi::OsString> {

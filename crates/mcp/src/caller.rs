@@ -13,22 +13,22 @@ use skep_relay_client::cwd;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Client;
+use crate::McpClient;
 
 /// What a client that skep does not know is taken to pass on whole.
 const USUAL_BYTES: usize = 24_000;
 
-pub(crate) struct Caller {
-    pub(crate) client: Arc<Client>,
+pub(crate) struct ToolCaller {
+    pub(crate) client: Arc<McpClient>,
     thread: Option<String>,
     /// The harness has given the call up, and will not show its result.
     pub(crate) cancelled: CancellationToken,
     relay: Option<RelaySession>,
 }
 
-impl Caller {
+impl ToolCaller {
     pub(crate) fn new(
-        client: Arc<Client>,
+        client: Arc<McpClient>,
         thread: Option<String>,
         cancelled: CancellationToken,
     ) -> Self {
@@ -86,7 +86,7 @@ impl Caller {
     }
 }
 
-impl Relay for Caller {
+impl Relay for ToolCaller {
     fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
         self.relay()?.call(method)
     }

@@ -44,7 +44,7 @@ const TOOLS: [Tool<()>; 2] = [
     },
 ];
 
-struct Server {
+struct CatalogueServer {
     runtime: Arc<Runtime>,
     roster: Arc<Roster>,
     allows_private: bool,
@@ -57,7 +57,8 @@ pub async fn serve_catalogue(path: &Path, allows_private: bool) -> Result<()> {
         Runtime::new(skep_access::host(&skep_access::runs()?, None)?.into()),
     );
     let roster = Arc::new(Roster::new(runtime.host.clone(), bundle));
-    let server = Server { runtime: runtime.clone(), roster: roster.clone(), allows_private };
+    let server =
+        CatalogueServer { runtime: runtime.clone(), roster: roster.clone(), allows_private };
     let served = async {
         let running =
             server.serve(crate::stdio::transport()).await.context("an MCP client starts this")?;
@@ -69,7 +70,7 @@ pub async fn serve_catalogue(path: &Path, allows_private: bool) -> Result<()> {
     served
 }
 
-impl Server {
+impl CatalogueServer {
     /// A coding agent is not offered: a client that may be in a sandbox must not start one unguarded.
     fn offers(&self, target: &Target) -> bool {
         let agent = self.roster.bundle().main().agents.get(&target.agent);
@@ -132,7 +133,7 @@ impl Server {
     }
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for CatalogueServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("skep-tools", env!("CARGO_PKG_VERSION")))

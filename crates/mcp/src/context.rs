@@ -7,13 +7,13 @@ use futures::executor::block_on;
 use serde::Deserialize;
 use serde_json::Value;
 use skep_access::LeaseOrder;
-use skep_access::context::{Source, TaskKeys};
+use skep_access::context::{StoredKeys, TaskKeys};
 use skep_harness::tools::Relay;
 use skep_protocol::value::as_text as word;
 use skep_protocol::{Change, Entry, Place, Space, Update, value};
 use skep_swarm::Period;
 
-use crate::Caller;
+use crate::ToolCaller;
 use crate::tool::Kind::{Count, Flag, Json, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
 
@@ -67,21 +67,21 @@ pub(crate) const TOOLS: &[Tool] = &[
     },
 ];
 
-fn source(caller: &mut Caller, space: Space) -> Result<Source> {
+fn source(caller: &mut ToolCaller, space: Space) -> Result<StoredKeys> {
     skep_access::refuse_task("this")?;
     // A swarm is known by the name in its file, which the agent could have written.
     ensure!(
         space == Space::Run,
         "`shared:` names a swarm's keys, which only its own tasks reach from here"
     );
-    Source::of_workspace(&caller.folder()?)
+    StoredKeys::of_workspace(&caller.folder()?)
 }
 
 fn place(args: &Value) -> Result<Place> {
     word(&args["key"]).parse().map_err(|why| anyhow::anyhow!("{why}"))
 }
 
-fn get(caller: &mut Caller, args: Value) -> Result<String> {
+fn get(caller: &mut ToolCaller, args: Value) -> Result<String> {
     if args["key"].is_null() {
         return list(caller, &text(&args, "prefix").unwrap_or_default());
     }
@@ -97,7 +97,7 @@ fn get(caller: &mut Caller, args: Value) -> Result<String> {
     Ok(format!("Version {version}:\n{}", caller.data(&words[words.floor_char_boundary(from)..])))
 }
 
-fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
+fn list(caller: &mut ToolCaller, prefix: &str) -> Result<String> {
     let (space, rest) = Space::split(prefix);
     let entries = match TaskKeys::find() {
         Some(task) => task.list(prefix)?,
@@ -117,7 +117,7 @@ fn list(caller: &mut Caller, prefix: &str) -> Result<String> {
     }
 }
 
-fn put(caller: &mut Caller, args: Value) -> Result<String> {
+fn put(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let words = word(&args["value"]);
     let change = match (args["mode"].as_str(), skep_protocol::json::read::<Value>(&words)) {
         (Some("merge"), Err(why)) => bail!("to be merged, the value is a JSON object: {why}"),

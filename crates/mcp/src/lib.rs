@@ -29,7 +29,7 @@ use skep_harness::{Harness, HarnessInstance, NO_EDITS_VARIABLE, OFF_VARIABLE, SE
 use skep_os::Process;
 use skep_relay_client::variable;
 
-use self::caller::Caller;
+use self::caller::ToolCaller;
 pub use self::catalogue::serve_catalogue;
 use self::tool::Tool;
 
@@ -39,7 +39,7 @@ const INSTRUCTIONS: &str = "Other agents and your user (`me/`) are on a relay wi
 const PULSE: Duration = Duration::from_secs(1);
 
 /// The client, which may have several sessions.
-struct Client {
+struct McpClient {
     harness: Option<&'static Harness>,
     process: Process,
     allows_edits: bool,
@@ -47,7 +47,7 @@ struct Client {
     own_settings: Guard,
 }
 
-struct Server(Arc<Client>);
+struct ToolServer(Arc<McpClient>);
 
 fn tools() -> Vec<Tool> {
     let all = [
@@ -65,19 +65,19 @@ fn tools() -> Vec<Tool> {
 pub async fn serve(harness: Option<&str>, allows_edits: bool) -> Result<()> {
     let (harness, mut own_settings) = (harness.and_then(Harness::named), Guard::default());
     own_settings.admit(harness.map_or(&[], |harness| harness.project_settings), ".".as_ref());
-    let client = Arc::new(Client {
+    let client = Arc::new(McpClient {
         harness,
         own_settings,
         process: HarnessInstance::starter().context("cannot tell which program started this")?,
         allows_edits: allows_edits && variable(NO_EDITS_VARIABLE).is_none(),
     });
     let serving = async {
-        let server = Server(client.clone()).serve(stdio::transport()).await;
+        let server = ToolServer(client.clone()).serve(stdio::transport()).await;
         let server =
             server.context("an MCP client starts this, and `skep hooks install` tells it how")?;
         // Without hooks, nothing else would put it on the relay before its first call.
         if client.harness.is_none() {
-            let mut caller = Caller::new(client.clone(), None, Default::default());
+            let mut caller = ToolCaller::new(client.clone(), None, Default::default());
             let _ = caller.call(skep_protocol::scp::methods::SetStatus::default());
         }
         Ok(server.waiting().await.map(drop)?)
@@ -94,7 +94,7 @@ pub async fn serve(harness: Option<&str>, allows_edits: bool) -> Result<()> {
     }
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for ToolServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(SERVER, env!("CARGO_PKG_VERSION")))
@@ -117,7 +117,7 @@ impl ServerHandler for Server {
         let tool = tool::named(&request.name, &tools())?;
         // One process may serve several of Codex's threads, and each call names its own.
         let thread = context.meta.get("sessionId").and_then(|id| Some(id.as_str()?.to_owned()));
-        let mut caller = Caller::new(self.0.clone(), thread, context.ct);
+        let mut caller = ToolCaller::new(self.0.clone(), thread, context.ct);
         let call =
             move || (tool.call)(&mut caller, tool.check(request.arguments.unwrap_or_default())?);
         let called = tokio::task::spawn_blocking(call).await;

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use skep_access::memory::{MemoryOwner, Runner, scope_named};
+use skep_access::memory::{MemoryOwner, TaskMemory, scope_named};
 use skep_harness::tools::Relay;
 use skep_memory::{Hit, Note};
 use skep_protocol::value;
@@ -12,7 +12,7 @@ use skep_store::{Filter, Source};
 use skep_swarm::memory::MAX_HITS;
 use tokio::runtime::Handle;
 
-use crate::Caller;
+use crate::ToolCaller;
 use crate::tool::Kind::{Count, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
 
@@ -44,10 +44,10 @@ fn tags(args: &Value) -> Result<Vec<String>> {
     Ok(Option::deserialize(&args["tags"])?.unwrap_or_default())
 }
 
-fn search(caller: &mut Caller, args: Value) -> Result<String> {
+fn search(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let (owner, query, tags) = (MemoryOwner::default(), word(&args["query"]), tags(&args)?);
     let limit = (args["limit"].as_u64().unwrap_or(5) as usize).clamp(1, MAX_HITS);
-    let hits = match Runner::find(&owner)? {
+    let hits = match TaskMemory::find(&owner)? {
         Some(runner) => runner.search(&query, &owner, &tags, limit)?,
         None => {
             let selected = owner.open(&caller.folder()?, false)?;
@@ -67,7 +67,7 @@ fn search(caller: &mut Caller, args: Value) -> Result<String> {
     }
 }
 
-fn add(caller: &mut Caller, args: Value) -> Result<String> {
+fn add(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let owner = MemoryOwner::of(
         args["scope"].as_str().map(scope_named).transpose().map_err(|why| anyhow!(why))?,
     );
@@ -78,7 +78,7 @@ fn add(caller: &mut Caller, args: Value) -> Result<String> {
         tags: tags(&args)?,
         ..Note::default()
     };
-    let stored = match Runner::find(&owner)? {
+    let stored = match TaskMemory::find(&owner)? {
         Some(runner) => runner.remember(note, &owner)?,
         None => {
             let note = Note {
@@ -96,7 +96,7 @@ fn add(caller: &mut Caller, args: Value) -> Result<String> {
     Ok(format!("Remembered as {}.", word(&stored["id"])))
 }
 
-fn forget(caller: &mut Caller, args: Value) -> Result<String> {
+fn forget(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let owner = MemoryOwner::default();
     let selected = owner.open(&caller.folder()?, false)?;
     Handle::current().block_on(async {

@@ -14,7 +14,7 @@ use skep_protocol::{Data, value};
 use skep_store::{RunId, Status, Topic};
 use skep_supervisor::{Program, SpawnOrder, Stay};
 
-use crate::Caller;
+use crate::ToolCaller;
 use crate::tool::Kind::{Count, Object, Text};
 use crate::tool::{Tool, text};
 use crate::workers::how_it_returns;
@@ -36,7 +36,7 @@ pub(crate) const TOOLS: &[Tool] = &[
     },
 ];
 
-fn start(caller: &mut Caller, args: Value) -> Result<String> {
+fn start(caller: &mut ToolCaller, args: Value) -> Result<String> {
     skep_access::refuse_task("starting a run")?;
     let (folder, goal) = (caller.folder()?, text(&args, "goal"));
     let bundle = disk::load_swarm(&folder.join(word(&args["path"])), None)?;
@@ -94,7 +94,7 @@ fn standing(runs: &Runs, id: &RunId) -> Result<Option<Status>> {
     }
 }
 
-fn status(caller: &mut Caller, args: Value) -> Result<String> {
+fn status(caller: &mut ToolCaller, args: Value) -> Result<String> {
     skep_access::refuse_task("reading a run")?;
     let id: RunId = word(&args["id"]).parse().map_err(|why| anyhow!("{why}"))?;
     let (runs, until) =

@@ -10,7 +10,7 @@ use skep_protocol::scp::methods::{
 use skep_protocol::scp::{Join, frame};
 use skep_protocol::value::as_text as word;
 
-use crate::Caller;
+use crate::ToolCaller;
 use crate::tool::Kind::{Count, Flag, OneOf, Text, Texts};
 use crate::tool::{Tool, text};
 
@@ -93,7 +93,7 @@ pub(crate) const TOOLS: &[Tool] = &[
 ];
 
 /// The oldest turns go, until the frame fits whole.
-fn peek(caller: &mut Caller, args: Value) -> Result<String> {
+fn peek(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let mut peek = caller.call(serde_json::from_value::<PeekAt>(args)?)?;
     while frame::peek(&peek).len() > caller.room() && !peek.turns.is_empty() {
         (_, peek.truncated) = (peek.turns.remove(0), true);

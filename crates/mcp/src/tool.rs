@@ -7,9 +7,9 @@ use skep_harness::tools::{self, Handler};
 pub(crate) use skep_harness::tools::{Kind, text};
 use skep_swarm::unknown;
 
-use crate::Caller;
+use crate::ToolCaller;
 
-pub(crate) type Tool<Call = Handler<Caller>> = tools::Tool<Call>;
+pub(crate) type Tool<Call = Handler<ToolCaller>> = tools::Tool<Call>;
 
 pub(crate) fn describe<Call>(tool: &Tool<Call>) -> rmcp::model::Tool {
     rmcp::model::Tool::new(tool.name, tool.about, tool.schema())

@@ -12,7 +12,7 @@ use skep_protocol::value::as_text as word;
 use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 use skep_workspace::Workspace;
 
-use crate::Caller;
+use crate::ToolCaller;
 use crate::tool::Kind::{Flag, OneOf, Text};
 use crate::tool::{Tool, text};
 
@@ -43,7 +43,7 @@ pub(crate) const TOOLS: &[Tool] = &[
     },
 ];
 
-fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
+fn spawn(caller: &mut ToolCaller, args: Value) -> Result<String> {
     let harness = Harness::named(&word(&args["harness"])).context("no such harness")?;
     ensure!(!word(&args["task"]).trim().is_empty(), "the task is empty");
     let edits = args["allow_edits"] == true;
@@ -89,7 +89,7 @@ fn spawn(caller: &mut Caller, args: Value) -> Result<String> {
     Ok(format!("Started {}.{} {}", started.name, started.remarks, how_it_returns(caller)))
 }
 
-pub(crate) fn how_it_returns(caller: &Caller) -> &'static str {
+pub(crate) fn how_it_returns(caller: &ToolCaller) -> &'static str {
     match caller.client.harness {
         Some(_) => "Its result comes as a message: go on, or end your turn to wait for it.",
         None => "Its result comes to relay_inbox.",

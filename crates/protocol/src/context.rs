@@ -120,7 +120,7 @@ impl Change {
         data
     }
 
-    /// The same, to be edited.
+    /// The value that the change carries, to be edited.
     pub fn operand_mut(&mut self) -> &mut Data {
         let (Self::Value(data) | Self::Merge(data) | Self::Append(data)) = self;
         data

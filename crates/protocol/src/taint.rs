@@ -40,7 +40,7 @@ impl Taint {
         )
     }
 
-    /// The same, for an agent or a model that a swarm file declares.
+    /// Says why the value may not go to an agent or a model of a swarm file, and what to change.
     pub fn refusal_with_remedy(&self, external: impl fmt::Display) -> String {
         format!(
             "{}. If it may have such data, declare it `external: false`",

@@ -15,7 +15,7 @@ use skep_engine::{Error, Observer, Run, RunOrder, RunSession, Runs, Unattended};
 use skep_store::{RunId, Status};
 use tokio_util::sync::CancellationToken;
 
-pub use self::presence::{Presence, RunRole, has_broker};
+pub use self::presence::{RunEndpoint, RunRole, has_broker};
 use self::telemetry::Telemetry;
 
 /// A store, the host of the agents, and all else that the runs of one process share.
@@ -32,7 +32,7 @@ pub struct Drive<'a> {
     /// Agents that outlive the run. Without them, it has its own.
     pub roster: Option<Arc<Roster>>,
     pub observer: &'a mut dyn Observer,
-    pub presence: &'a mut Presence,
+    pub presence: &'a mut RunEndpoint,
     pub interrupt: &'a CancellationToken,
 }
 
@@ -91,14 +91,14 @@ impl Runtime {
         }
     }
 
-    /// The same for one of many runs of this process, at which nobody sits.
+    /// Drives one of many runs of this process, at which nobody sits.
     pub async fn drive_unattended(
         &self,
         session: RunSession,
         roster: Arc<Roster>,
         interrupt: &CancellationToken,
     ) -> Result<Run, Error> {
-        let mut presence = Presence::new(RunRole::OneOfMany);
+        let mut presence = RunEndpoint::new(RunRole::OneOfMany);
         let drive = Drive {
             roster: Some(roster),
             observer: &mut Unattended,
@@ -136,7 +136,7 @@ impl Runtime {
 /// Passes a run's progress on to its observer, and its new questions to the human on the relay.
 struct Announcer<'a> {
     observer: &'a mut dyn Observer,
-    presence: &'a mut Presence,
+    presence: &'a mut RunEndpoint,
 }
 
 impl Observer for Announcer<'_> {

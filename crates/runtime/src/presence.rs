@@ -39,7 +39,7 @@ pub enum RunRole {
     OneOfMany,
 }
 
-pub struct Presence {
+pub struct RunEndpoint {
     role: RunRole,
     joined: Arc<Mutex<Option<Joined>>>,
     /// Whether it has set out to join.
@@ -98,7 +98,7 @@ fn describe(id: &RunId, question: &Question) -> String {
     )
 }
 
-impl Presence {
+impl RunEndpoint {
     pub fn new(role: RunRole) -> Self {
         let (joined, is_wanted, asked, sending) = Default::default();
         Self { role, joined, is_wanted, asked, sending }

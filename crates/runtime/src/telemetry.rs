@@ -30,12 +30,12 @@ pub(crate) struct Telemetry {
 
 /// Says when the collector stops taking spans, once for each outage.
 #[derive(Debug)]
-struct Watched {
+struct OutageReporter {
     exporter: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for OutageReporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.exporter.export(batch).await;
         if let (false, Err(why)) =
@@ -72,9 +72,10 @@ fn processor(environment: &Environment) -> Option<BatchSpanProcessor> {
     let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
     let exporter =
         exporter.inspect_err(|why| tracing::warn!("cannot export traces: {why}")).ok()?;
-    let mut processor = BatchSpanProcessor::builder(Watched { exporter, is_failing: false.into() })
-        .with_batch_config(BatchConfigBuilder::default().with_max_queue_size(QUEUE).build())
-        .build();
+    let mut processor =
+        BatchSpanProcessor::builder(OutageReporter { exporter, is_failing: false.into() })
+            .with_batch_config(BatchConfigBuilder::default().with_max_queue_size(QUEUE).build())
+            .build();
     let service = environment.get("OTEL_SERVICE_NAME").unwrap_or("skep").to_owned();
     processor.set_resource(&Resource::builder().with_service_name(service).build());
     Some(processor)

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 use serde_json::json;
-use skep_home::Usage;
+use skep_home::UsageError;
 pub(crate) use skep_home::usage;
 use skep_protocol::text;
 use skep_store::Status;
@@ -75,7 +75,7 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     match store {
         Some(Store::Owned { .. } | Store::Fenced(_)) => Exit::Owned,
         Some(Store::NoSuchRun(_) | Store::RunExists(_)) => Exit::Usage,
-        _ if error.is::<Usage>() || error.is::<Problems>() || error.is::<InputError>() => {
+        _ if error.is::<UsageError>() || error.is::<Problems>() || error.is::<InputError>() => {
             Exit::Usage
         }
         _ => Exit::Failed,

@@ -42,8 +42,10 @@ pub(crate) fn keep(dir: &RelayDir, endpoint: &str, job: &Job) -> Result<()> {
 /// Deletes what was kept of a worker that has been ended.
 pub(crate) fn forget(dir: &RelayDir, endpoint: &str) -> Result<()> {
     let file = path(dir, endpoint);
-    if file.exists() {
-        ledger::update(&file, Option::<StoredJob>::take)?.inspect(|kept| kept.job.tidy());
+    if file.exists()
+        && let Some(kept) = ledger::update(&file, Option::<StoredJob>::take)?
+    {
+        kept.job.tidy();
     }
     Ok(())
 }

@@ -32,7 +32,7 @@ pub(crate) struct HeldWorker {
 }
 
 /// What a resumed run is given.
-struct Mail {
+struct Resumption {
     prompt: String,
     /// The spawner's newest message.
     reply_to: Option<String>,
@@ -69,7 +69,7 @@ impl HeldWorker {
     }
 
     fn keep(&self, job: &Job) -> Result<()> {
-        self.reference.iter().try_for_each(|id| durable::keep(&self.dir, id, job))
+        self.reference.as_ref().map_or(Ok(()), |id| durable::keep(&self.dir, id, job))
     }
 
     /// Resumes the worker for each message, until it is ended or has been idle for long enough.
@@ -82,7 +82,7 @@ impl HeldWorker {
                 waited = waiting => waited?,
                 _ = signals.next() => break,
             };
-            let Some(Mail { prompt, reply_to, mut receipt }) = mail else { break };
+            let Some(Resumption { prompt, reply_to, mut receipt }) = mail else { break };
             let confirm = |is_started: bool| {
                 // Mail for a run that cannot start stays unread, and wakes no other.
                 if !is_started {
@@ -102,7 +102,7 @@ impl HeldWorker {
     }
 
     /// `None` once it has let the worker go.
-    fn await_mail(&mut self) -> Option<Mail> {
+    fn await_mail(&mut self) -> Option<Resumption> {
         let start = Instant::now();
         loop {
             let left = self.idle.saturating_sub(start.elapsed());
@@ -121,7 +121,7 @@ impl HeldWorker {
         None
     }
 
-    fn look(&mut self, wait: Duration) -> Result<Option<Mail>, CallError> {
+    fn look(&mut self, wait: Duration) -> Result<Option<Resumption>, CallError> {
         let woken = self.client.call(AwaitWake { wait_s: wait.as_secs_f64() })?;
         if woken.over {
             self.client.disconnect();
@@ -146,7 +146,7 @@ impl HeldWorker {
         let steer = shown.iter().rfind(|message| {
             message.relation == Some(Relation::Parent) || message.from.address == "me/"
         });
-        Ok(Some(Mail {
+        Ok(Some(Resumption {
             reply_to: steer.map(|message| message.id.clone()),
             prompt: page.text,
             receipt,

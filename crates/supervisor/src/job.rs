@@ -25,7 +25,7 @@ use skep_workspace::Worktree;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::process::{Process, Signals, Tail, see_through};
+use crate::process::{Signals, Tail, WorkerProcess, see_through};
 
 /// How often a coding agent's record is read while it works.
 const RECORD_PERIOD: Duration = Duration::from_millis(200);
@@ -85,7 +85,7 @@ pub(crate) struct Job {
 
 /// A run that has been started.
 pub(crate) struct Running {
-    process: Process,
+    process: WorkerProcess,
     input: Option<String>,
     /// Set for a coding agent.
     transcript: Option<Transcript>,
@@ -169,7 +169,7 @@ impl Job {
             false => Stdio::null(),
         });
         command.args(&launch.argv[1..]).current_dir(&self.folder);
-        match Process::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
+        match WorkerProcess::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
             Ok(process) => {
                 Ok(Running { process, input, transcript, scratch, lacks_hooks: launch.lacks_hooks })
             }

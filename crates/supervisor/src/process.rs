@@ -78,13 +78,13 @@ async fn drain(stream: Option<impl AsyncRead + Unpin>, mut sink: impl FnMut(&[u8
 }
 
 /// A worker's process, which leads a group that a keeper kills if this process dies.
-pub(crate) struct Process {
+pub(crate) struct WorkerProcess {
     child: Child,
     group: Pid,
     keeper: Arc<Keeper>,
 }
 
-impl Process {
+impl WorkerProcess {
     /// The keeper starts first, so that the worker is watched by the time this returns.
     pub(crate) fn start(command: &mut Command) -> io::Result<Self> {
         let keeper = Keeper::beside(&std::env::current_exe()?)?;
@@ -98,7 +98,7 @@ impl Process {
 
 /// Feeds a process and reads it until it exits.
 pub(crate) async fn see_through(
-    mut process: Process,
+    mut process: WorkerProcess,
     input: Option<&str>,
     signals: &mut Signals,
     output: impl FnMut(&[u8]),
@@ -124,7 +124,7 @@ pub(crate) async fn see_through(
 }
 
 /// Passes signals on to the process's group until it exits, and then ends the group.
-async fn attend(process: &mut Process, signals: &mut Signals) -> Result<ExitStatus> {
+async fn attend(process: &mut WorkerProcess, signals: &mut Signals) -> Result<ExitStatus> {
     let (group, mut deadline) = (process.group, None);
     let status = loop {
         let signal = tokio::select! {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 use skep_access::trust::Guard;
 use skep_access::{RelaySession, is_refusal};
-use skep_agents::{Assignment, Delivery, read_answer};
+use skep_agents::{Assignment, SupervisorReport, read_answer};
 use skep_harness::Tokens;
 use skep_harness::page::Page;
 use skep_protocol::redact;
@@ -24,7 +24,7 @@ const REPAIRS: usize = 2;
 const AFTER_STEERS: &str =
     "[skep: your next reply takes the place of your last as the task's result, so give it whole.]";
 
-/// Takes an [`Assignment`] on standard input, and prints a [`Delivery`] on each line.
+/// Takes an [`Assignment`] on standard input, and prints a [`SupervisorReport`] on each line.
 pub async fn perform() -> Result<()> {
     let mut signals = Signals::listen()?;
     let assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
@@ -44,7 +44,7 @@ pub async fn perform() -> Result<()> {
         };
         if more.total() > 0 {
             told += more;
-            let _ = deliver(&Delivery::Spent(more));
+            let _ = deliver(&SupervisorReport::Spent(more));
         }
     };
     let running = job.begin(&hello, input.as_deref(), false)?;
@@ -53,12 +53,12 @@ pub async fn perform() -> Result<()> {
     let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals, count).await?;
     job.tidy();
     // The run takes the result from here, and the relay only learns that the worker is done.
-    let has_failed = matches!(delivery, Delivery::Failure { .. });
+    let has_failed = matches!(delivery, SupervisorReport::Failure { .. });
     job.report(&hello, ReportExit { code: code.max(has_failed.into()), ..ReportExit::default() })?;
     deliver(&delivery)
 }
 
-fn deliver(delivery: &Delivery) -> Result<()> {
+fn deliver(delivery: &SupervisorReport) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(delivery)?)?)
 }
 
@@ -136,7 +136,7 @@ fn with_place(mut answer: Value, schema: &Schema, job: &Job) -> Value {
     answer
 }
 
-fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> Delivery {
+fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> SupervisorReport {
     let ending = match signal {
         Some(signal) => format!("was killed by signal {signal}"),
         None if outcome.error.is_some() => "failed".into(),
@@ -145,7 +145,7 @@ fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> Delivery {
     let notes = job.notes(&outcome);
     // A harness may say only on standard output that it is not logged in.
     let cause = outcome.error.unwrap_or(format!("{}\n{}", outcome.text.trim(), stderr.trim()));
-    Delivery::Failure { ending, cause, notes }
+    SupervisorReport::Failure { ending, cause, notes }
 }
 
 /// Goes on with the conversation until the agent has seen every steer, and its answer can be used.
@@ -156,7 +156,7 @@ async fn settle(
     schema: Option<&Schema>,
     signals: &mut Signals,
     mut count: impl FnMut(Tokens),
-) -> Result<Delivery> {
+) -> Result<SupervisorReport> {
     let (mut notes, mut repairs) = (Vec::new(), 0);
     while ran.code == 0 {
         for note in job.notes(&ran.outcome) {
@@ -179,10 +179,10 @@ async fn settle(
             None => Ok(job.answer(&ran.outcome).into()),
         };
         ran = match answer {
-            Ok(result) => return Ok(Delivery::Answer { result, notes }),
+            Ok(result) => return Ok(SupervisorReport::Answer { result, notes }),
             Err(cause) if repairs == REPAIRS || job.session.is_none() => {
                 let ending = "gave an answer that cannot be used".into();
-                return Ok(Delivery::Failure { ending, cause, notes });
+                return Ok(SupervisorReport::Failure { ending, cause, notes });
             }
             Err(why) => {
                 let repair = format!("That reply cannot be used: {why}\nReply again.");

@@ -33,8 +33,8 @@ pub(crate) fn is_local(address: &str) -> bool {
     }
 }
 
-/// The same for an address with expressions. A port or a path may come from a variable, but a host
-/// that does could be anywhere.
+/// Whether an address with expressions is certain to stay on this machine. A port or a path may come
+/// from a variable, but a host that does could be anywhere.
 pub(crate) fn is_written_local(address: &Template) -> bool {
     is_local(&address.outline().replace('*', "0"))
 }

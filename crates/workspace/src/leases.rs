@@ -69,7 +69,9 @@ impl Lease {
     /// Brings its holder's address up to date, and returns whether it still holds.
     fn holds(&mut self, relay: &[EndpointView]) -> bool {
         let view = relay.iter().find(|view| view.id == self.holder.id);
-        view.inspect(|view| self.holder.address.clone_from(&view.address));
+        if let Some(view) = view {
+            self.holder.address.clone_from(&view.address);
+        }
         Timestamp::now() < self.until && (!self.holder.has_session || view.is_some_and(is_at_work))
     }
 

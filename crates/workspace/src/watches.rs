@@ -17,10 +17,10 @@ const MAX_GLOB_BYTES: usize = 512;
 const MAX_KEYS: usize = 20;
 
 /// The keys are the spaces' names.
-type Spaces = BTreeMap<String, Watched>;
+type Spaces = BTreeMap<String, WatchedSpace>;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Watched {
+struct WatchedSpace {
     /// The position from which each glob counts.
     globs: BTreeMap<String, u64>,
     /// The position of the last change that was looked at.
@@ -63,7 +63,7 @@ impl Watches {
             if count >= MAX_WATCHES || glob.len() > MAX_GLOB_BYTES {
                 return Err(io::Error::other("an agent watches at most 64 globs of 512 bytes"));
             }
-            let new = || Watched { heard: position, ..Watched::default() };
+            let new = || WatchedSpace { heard: position, ..WatchedSpace::default() };
             let watched = spaces.entry(space.into()).or_insert_with(new);
             watched.globs.entry(glob.into()).or_insert(position);
             Ok(())
@@ -82,7 +82,7 @@ impl Watches {
     /// What writers other than `me` have changed. It comes again until it is [`Self::heard`].
     pub async fn news(&self, store: &dyn Store, me: &str) -> io::Result<News> {
         let mut news = News::default();
-        for (space, Watched { globs, heard }) in ledger::read::<Spaces>(&self.0)? {
+        for (space, WatchedSpace { globs, heard }) in ledger::read::<Spaces>(&self.0)? {
             let globs = Vec::from_iter(globs.iter().map(|(glob, from)| (Glob::new(glob), *from)));
             let (mut position, mut keys) = (heard, BTreeMap::new());
             loop {

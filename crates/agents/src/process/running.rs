@@ -95,7 +95,9 @@ impl Handle {
                 ControlFlow::Continue(())
             };
             let exit = read_until_exit(stderr, exit, keep_tail).await.and_then(Result::ok);
-            log.inspect(|log| log(&unlogged));
+            if let Some(log) = log {
+                log(&unlogged);
+            }
             if served.are_several() && !tail.is_empty() {
                 tail = b"its standard error is of several runs, so only --verbose shows it".into();
             }

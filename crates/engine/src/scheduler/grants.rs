@@ -26,7 +26,7 @@ impl Run {
             .filter_map(|task| self.agent(task))
     }
 
-    /// The same, and on through the agents that are the swarms around it.
+    /// The task's agent, its callers' agents, and the agents that are the swarms around it.
     fn lineage(&self, task: TaskId) -> impl Iterator<Item = &Agent> {
         [task].into_iter().chain(self.ancestors(task)).filter_map(|task| self.agent(task))
     }

@@ -67,7 +67,7 @@ impl Names<'_> {
         })
     }
 
-    /// The same for what some templates read, or else for the step as a whole.
+    /// How what these templates read, or else the step as a whole, derives from a private agent.
     pub(super) fn taint_of<'t>(
         &self,
         templates: impl IntoIterator<Item = &'t Template>,

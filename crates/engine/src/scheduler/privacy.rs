@@ -79,7 +79,7 @@ impl Run {
         }
     }
 
-    /// The same for what a task that it asked for came to.
+    /// Refuses to hand a task's private outcome to the external agent that asked for it.
     pub(crate) fn check_return(&self, task: TaskId) -> Result<(), Refusal> {
         self.caller(task)
             .map_or(Ok(()), |caller| self.check_reader(caller, self.passed_on(task).as_ref()))

@@ -268,7 +268,7 @@ impl Run {
         self[task].step.map(|step| &self[step].def)
     }
 
-    /// The same, if it is the task's own step.
+    /// The step whose grants and timeout the task has, if that is its own step.
     pub(super) fn own_rules(&self, task: TaskId) -> Option<&Arc<Step>> {
         self[task].own_step().map(|step| &self[step].def)
     }

@@ -24,9 +24,11 @@ pub(super) fn edit(text: &str, entries: &[Entry], action: InstallAction) -> Resu
         }
         InstallAction::Uninstall => {
             let top = root.object_value();
-            top.iter().for_each(|top| {
-                entries.iter().for_each(|entry| _ = remove(top, &entry.keys, entry));
-            });
+            if let Some(top) = &top {
+                for entry in entries {
+                    remove(top, &entry.keys, entry);
+                }
+            }
         }
     }
     Ok(root.to_string())

@@ -43,17 +43,17 @@ pub struct Change {
     pub before: Option<String>,
     pub after: Option<String>,
     /// What an uninstall would go back to.
-    receipt: Option<Receipt>,
+    receipt: Option<InstallRecord>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Receipt {
+struct InstallRecord {
     original: Option<String>,
     /// The hash of the file as it was installed.
     installed: String,
 }
 
-type Receipts = BTreeMap<PathBuf, Receipt>;
+type InstallRecords = BTreeMap<PathBuf, InstallRecord>;
 
 fn receipts(state: &Path) -> PathBuf {
     state.join("installed.json")
@@ -89,7 +89,7 @@ impl Part {
 
     fn plan(&self, state: &Path, action: InstallAction) -> Result<Change, String> {
         let before = read(&self.path)?;
-        let mut receipts: Receipts =
+        let mut receipts: InstallRecords =
             ledger::read(&receipts(state)).map_err(|why| why.to_string())?;
         let hash = before.as_deref().map(value::hash);
         let untouched =
@@ -104,7 +104,7 @@ impl Part {
                 let after = self.edit(before.as_deref(), action)?;
                 let receipt = after
                     .as_deref()
-                    .map(|installed| Receipt { original, installed: value::hash(installed) });
+                    .map(|installed| InstallRecord { original, installed: value::hash(installed) });
                 (after, receipt)
             }
         };
@@ -138,7 +138,7 @@ impl Change {
     }
 
     pub fn apply(&self, state: &Path) -> Result<(), Fault> {
-        let record = |all: &mut Receipts| match self.receipt.clone() {
+        let record = |all: &mut InstallRecords| match self.receipt.clone() {
             Some(receipt) => all.insert(self.path.clone(), receipt),
             None => all.remove(&self.path),
         };

@@ -29,13 +29,13 @@ const INSTRUCTIONS: &str = "Agents and people on your user's machines are on a r
     MACHINE/NAME; a machine's person is MACHINE/me. Nothing is pushed: each result ends with how many messages wait.";
 
 /// The endpoint that one call acts as.
-struct Caller {
+struct RemoteCaller {
     line: BrokerConnection,
     runtime: Handle,
     cancelled: CancellationToken,
 }
 
-impl Relay for Caller {
+impl Relay for RemoteCaller {
     fn call<M: Method>(&mut self, method: M) -> Result<M::Result> {
         let called = self.cancelled.run_until_cancelled(self.line.call(method));
         let gone = || Err(Code::Unavailable.because("the client has gone"));
@@ -51,9 +51,9 @@ impl Relay for Caller {
     }
 }
 
-fn offered() -> Vec<Tool<Handler<Caller>>> {
+fn offered() -> Vec<Tool<Handler<RemoteCaller>>> {
     // The joining is done when the call is bound.
-    let join: Tool<Handler<Caller>> = Tool {
+    let join: Tool<Handler<RemoteCaller>> = Tool {
         name: "relay_join",
         about: "Give this session a name and an inbox of its own.",
         needs: &[("name", Kind::Text)],
@@ -63,7 +63,7 @@ fn offered() -> Vec<Tool<Handler<Caller>>> {
     tools::shared().into_iter().chain([join]).collect()
 }
 
-fn describe(tool: &Tool<Handler<Caller>>) -> Value {
+fn describe(tool: &Tool<Handler<RemoteCaller>>) -> Value {
     let mut schema = Value::from(tool.schema());
     if let Some(wait) = schema.pointer_mut("/properties/wait_s") {
         wait["maximum"] = LONGEST_WAIT.into();
@@ -116,7 +116,11 @@ pub(super) async fn delete(api: State, request: Parts) -> Result<StatusCode, Pro
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn choose(name: &Value, arguments: Value, most: usize) -> Result<(Tool<Handler<Caller>>, Value)> {
+fn choose(
+    name: &Value,
+    arguments: Value,
+    most: usize,
+) -> Result<(Tool<Handler<RemoteCaller>>, Value)> {
     let tool = offered().into_iter().find(|tool| name == tool.name);
     let missing = || {
         let name = clean::head(name.as_str().unwrap_or_default(), 64);
@@ -134,7 +138,7 @@ fn choose(name: &Value, arguments: Value, most: usize) -> Result<(Tool<Handler<C
 async fn call(
     mut line: BrokerConnection,
     session: Option<&str>,
-    chosen: Result<(Tool<Handler<Caller>>, Value)>,
+    chosen: Result<(Tool<Handler<RemoteCaller>>, Value)>,
 ) -> Value {
     let join = chosen.iter().find(|(tool, _)| tool.name == "relay_join");
     let join = join.and_then(|(_, args)| args["name"].as_str());
@@ -149,7 +153,7 @@ async fn call(
     // A tool is blocking code. If the client hangs up, this future is dropped, and the tool's wait ends.
     let cancelled = CancellationToken::new();
     let _hangs_up = cancelled.clone().drop_guard();
-    let mut caller = Caller { line, runtime: Handle::current(), cancelled };
+    let mut caller = RemoteCaller { line, runtime: Handle::current(), cancelled };
     let work = move || {
         let outcome = bound
             .map_err(Into::into)

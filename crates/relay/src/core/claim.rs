@@ -136,10 +136,16 @@ impl Core {
             ("harness_session", &claim.harness_session, longest),
             ("under", &claim.under, 128),
         ] {
-            text.iter().try_for_each(|text| parse::free_text(name, text, chars))?;
+            if let Some(text) = &text {
+                parse::free_text(name, text, chars)?;
+            }
         }
-        claim.handle.iter().try_for_each(|handle| check_handle(handle))?;
-        claim.labels.iter().try_for_each(|labels| self.check_labels(labels))?;
+        if let Some(handle) = &claim.handle {
+            check_handle(handle)?;
+        }
+        if let Some(labels) = &claim.labels {
+            self.check_labels(labels)?;
+        }
         self.check_keys("lineage", &claim.lineage)?;
         let is_ticket =
             |ticket: &String| ticket.strip_prefix("kwt_").is_some_and(|hex| parse::is_hex(hex, 64));

@@ -41,9 +41,9 @@ impl Core {
             "a process below an agent may not turn peek on"
         );
         require!(params.groups.len() <= 64, InvalidParams, "`groups` has at most 64 names");
-        params.name.iter().try_for_each(|name| {
-            parse::no_credential("name", name).and_then(|()| check_handle(name))
-        })?;
+        if let Some(name) = &params.name {
+            parse::no_credential("name", name).and_then(|()| check_handle(name))?;
+        }
         self.check_labels(&params.labels)?;
         require!(
             self.store.pending_count(&issuer.id) < MAX_PENDING,

@@ -33,7 +33,9 @@ impl Core {
         let hello: Hello = parse::typed(params.into())?;
         self.check_keys("lineage", &hello.lineage)?;
         self.check_keys("self", &hello.attested)?;
-        hello.cwd.iter().try_for_each(|cwd| parse::at_most("cwd", cwd, 4096))?;
+        if let Some(cwd) = &hello.cwd {
+            parse::at_most("cwd", cwd, 4096)?;
+        }
         let (binding, greeting) = self.atomically(|core| core.bind(connection, &hello))?;
         let binding = Binding { cwd: hello.cwd, counts: binding.counts && !hello.brief, ..binding };
         self.greet(connection, (binding, greeting))

@@ -34,10 +34,12 @@ impl Core {
             InvalidParams,
             "this broker has no waker for `{wake}`"
         );
-        eta_s.iter().try_for_each(|eta| {
-            self.check_seconds(*eta, Limit::WakeEtaMaxS, "`eta_s` is from 1")
-        })?;
-        r#ref.iter().try_for_each(|reference| self.check_ref(reference))?;
+        if let Some(eta) = &eta_s {
+            self.check_seconds(*eta, Limit::WakeEtaMaxS, "`eta_s` is from 1")?;
+        }
+        if let Some(reference) = &r#ref {
+            self.check_ref(reference)?;
+        }
         let is_human = caller.me.id.is_human();
         let rows = match (all, &endpoint) {
             (true, Some(_)) => refuse!(InvalidParams, "give `endpoint` or `all`, not both"),

@@ -38,7 +38,9 @@ impl Core {
         if let Some(handle) = join.handle.clone() {
             self.rename(caller, Rename { handle, endpoint: None, take_over: false })?;
         }
-        join.under.iter().try_for_each(|parent| self.join_under(caller, parent))?;
+        if let Some(parent) = &join.under {
+            self.join_under(caller, parent)?;
+        }
         let row = self.store.latest(&caller.me);
         self.audit("join", &[&row], json!({ "handle": row.handle }));
         self.mark_session(&row, true);

@@ -75,7 +75,9 @@ impl Core {
             .map(|attachment| self.attachment(caller, attachment))
             .collect::<Result<_>>()?;
         let client_id: Option<String> = parse::field(params, "client_id")?;
-        client_id.iter().try_for_each(|id| parse::at_most("client_id", id, 128))?;
+        if let Some(id) = &client_id {
+            parse::at_most("client_id", id, 128)?;
+        }
         let Some(body) = parse::field::<String>(params, "body")? else {
             refuse!(InvalidParams, "`body` is required")
         };
@@ -99,7 +101,9 @@ impl Core {
             "only a request can require a reply"
         );
         let mime: Option<String> = parse::field(params, "mime")?;
-        mime.iter().try_for_each(|mime| parse::free_text("mime", mime, 64))?;
+        if let Some(mime) = &mime {
+            parse::free_text("mime", mime, 64)?;
+        }
         let ttl_s = parse::field(params, "ttl_s")?.unwrap_or(self.limit(Limit::TtlDefaultS));
         self.check_seconds(ttl_s, Limit::TtlMaxS, "a message lives (`ttl_s`) for at least 1 s")?;
         self.check_count(

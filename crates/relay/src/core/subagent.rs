@@ -76,7 +76,9 @@ impl Core {
         subagent: &Subagent,
     ) -> Result<Claimed> {
         check_id(&subagent.id)?;
-        subagent.kind.iter().try_for_each(|kind| parse::free_text("subagent's type", kind, 64))?;
+        if let Some(kind) = &subagent.kind {
+            parse::free_text("subagent's type", kind, 64)?;
+        }
         let process = claimant.claim.process.as_ref();
         let root = self.by_session(claimant).or_else(|| claimant.parent.clone());
         let Some(root) =

@@ -16,7 +16,9 @@ impl Core {
             ("agent", &params.agent, 128),
             ("transcript_path", &params.transcript_path, 4096),
         ] {
-            text.iter().try_for_each(|text| parse::at_most(name, text, chars))?;
+            if let Some(text) = &text {
+                parse::at_most(name, text, chars)?;
+            }
         }
         require!(
             params.session_id.iter().all(|id| is_harness_session(id)),

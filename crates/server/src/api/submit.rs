@@ -67,7 +67,7 @@ impl Server {
         self.may_show(&info.swarm).then_some(info).ok_or_else(|| no_such_run(id))
     }
 
-    /// The same, for a caller that must have this role.
+    /// Finds a run of this server's, for a caller that must have this role.
     pub(super) async fn run_for(
         &self,
         caller: &Caller,

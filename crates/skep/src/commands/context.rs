@@ -1,7 +1,7 @@
 //! `skep context`: through the runner inside a task, and from the store outside one.
 
 use anyhow::{Context as _, Result, bail};
-use skep_access::context::{Source, TaskKeys};
+use skep_access::context::{StoredKeys, TaskKeys};
 use skep_harness::Harness;
 use skep_home::disk;
 use skep_protocol::scp::EndpointView;
@@ -139,7 +139,7 @@ impl Args {
         skep_access::refuse_task("reaching the store without a task's token")?;
         let subject = self.command.subject();
         let (space, subject) = skep_protocol::Space::split(&subject);
-        let mut source = Source::open(
+        let mut source = StoredKeys::open(
             self.run.as_ref(),
             self.swarm.as_deref(),
             space,
@@ -204,7 +204,7 @@ fn show_entries(entries: &[Entry], json: bool) -> Result<()> {
 
 /// Prints the matching changes after `position`, and returns the position of the last one read.
 async fn show_changes(
-    source: &mut Source,
+    source: &mut StoredKeys,
     pattern: &str,
     mut position: u64,
     json: bool,

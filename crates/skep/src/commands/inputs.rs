@@ -36,7 +36,7 @@ impl InputArgs {
         })
     }
 
-    /// The same, unchecked and without the defaults.
+    /// Puts the flags and the file over `given`, unchecked and without the defaults.
     pub(super) fn over(
         &self,
         swarm: &Swarm,

@@ -95,7 +95,9 @@ impl Args {
         }
         if self.dry_run {
             let plan = draft(&order, self.output_options).await?;
-            target.iter().try_for_each(|target| target.write(&plan))?;
+            if let Some(target) = &target {
+                target.write(&plan)?;
+            }
             if self.output_options.json {
                 print::json(&plan)
             } else {

@@ -14,7 +14,7 @@ use skep_engine::journal::Line;
 use skep_engine::view::News;
 use skep_engine::{Observer, Run, RunSession, Runs};
 use skep_protocol::text;
-use skep_runtime::{Drive, Presence, RunRole, Runtime, has_broker};
+use skep_runtime::{Drive, RunEndpoint, RunRole, Runtime, has_broker};
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
@@ -49,7 +49,7 @@ pub(crate) struct Runner {
     pub(crate) runtime: Arc<Runtime>,
     output_options: OutputOptions,
     /// It is made when the first run begins.
-    presence: Option<Presence>,
+    presence: Option<RunEndpoint>,
     signals: Signals,
 }
 
@@ -66,7 +66,7 @@ impl Runner {
 
     /// Says that an agent has started this process, whatever the processes above it show.
     pub(crate) fn serve_agent(&mut self) {
-        self.presence = Some(Presence::new(RunRole::ForAgent));
+        self.presence = Some(RunEndpoint::new(RunRole::ForAgent));
     }
 
     /// Waits for Ctrl-C or SIGTERM.
@@ -87,7 +87,7 @@ impl Runner {
         Ok(run)
     }
 
-    /// The same for a run that comes before the one which this process is for.
+    /// Drives a run without leaving the relay, since it may come before the one which this process is for.
     pub(crate) async fn follow_as(
         &mut self,
         session: RunSession,
@@ -95,7 +95,7 @@ impl Runner {
     ) -> Result<Run> {
         let mut presence = self.presence.take().unwrap_or_else(|| {
             let is_for_agent = has_broker() && skep_access::is_below_agent().unwrap_or(false);
-            Presence::new(if is_for_agent { RunRole::ForAgent } else { RunRole::Alone })
+            RunEndpoint::new(if is_for_agent { RunRole::ForAgent } else { RunRole::Alone })
         });
         let (runtime, interrupted) = (self.runtime.clone(), CancellationToken::new());
         let mut screen = Screen::new(runtime.runs.clone(), output_options);
@@ -159,7 +159,9 @@ impl Screen {
 
     /// Takes the live view off the screen, and prints what was held back.
     fn clear(&mut self) {
-        self.live.iter_mut().for_each(Live::clear);
+        if let Some(live) = &mut self.live {
+            live.clear();
+        }
         if !self.held.is_empty() {
             print::note(std::mem::take(&mut self.held).join("\n"));
         }

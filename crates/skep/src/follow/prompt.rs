@@ -69,7 +69,9 @@ impl Prompt {
 
     /// Ends the line of a question that is still on the screen.
     pub(super) fn withdraw(&mut self) {
-        self.current.take().inspect(|_| print::note(""));
+        if self.current.take().is_some() {
+            print::note("");
+        }
     }
 
     /// Takes in what has been typed. Returns whether the person is still answering.

@@ -20,7 +20,7 @@ use skep_protocol::{find_credential, value};
 use skep_relay_client::IDENTITY_VARIABLES;
 use skep_swarm::unknown;
 
-use super::spawn::Work;
+use super::spawn::WorkerOptions;
 use super::{Invocation, say};
 use crate::exit::{Exit, usage};
 use crate::print;
@@ -30,17 +30,17 @@ const VERSION: u64 = 1;
 const MIRRORING: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct RunnerRequest {
     version: u64,
     account: String,
     /// The spawner's address, as another machine has it.
     spawner: String,
     #[serde(flatten)]
-    work: Work,
+    work: WorkerOptions,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Reply {
+struct RunnerReply {
     name: String,
     address: String,
     joined: bool,
@@ -81,11 +81,12 @@ fn link(relay: &mut Invocation) -> Result<BridgeStatus> {
     Ok(link)
 }
 
-pub(super) fn spawn_via(relay: &mut Invocation, runner: &str, work: Work) -> Result<Exit> {
+pub(super) fn spawn_via(relay: &mut Invocation, runner: &str, work: WorkerOptions) -> Result<Exit> {
     let (argv, me, link) = (command(runner)?, relay.me()?, link(relay)?);
     let spawner = me.address.replacen("me/", &format!("me/{}/", link.machine), 1);
-    let request = value::json(&Request { version: VERSION, account: link.account, spawner, work })
-        .to_string();
+    let request =
+        value::json(&RunnerRequest { version: VERSION, account: link.account, spawner, work })
+            .to_string();
     if let Some(kind) = find_credential(&request) {
         return Err(usage(format!(
             "the command or its task holds a credential ({kind}); a runner provides those itself"
@@ -103,7 +104,7 @@ pub(super) fn spawn_via(relay: &mut Invocation, runner: &str, work: Work) -> Res
     ensure!(ran.status.success(), "the runner `{runner}` failed ({})", ran.status);
     // A login shell may have had its say before.
     let last = ran.stdout.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    let reply: Reply = serde_json::from_slice(last).ok().with_context(|| {
+    let reply: RunnerReply = serde_json::from_slice(last).ok().with_context(|| {
         format!("the runner `{runner}` did not end with the answer of `skep runner`")
     })?;
     let start = Instant::now();
@@ -141,7 +142,7 @@ pub(crate) fn run_for_another_machine() -> Result<()> {
         request["version"].as_u64() <= Some(VERSION),
         usage("this request is from a newer skep. Upgrade skep on this machine")
     );
-    let Request { account, spawner, work, .. } =
+    let RunnerRequest { account, spawner, work, .. } =
         serde_json::from_value(request).map_err(unreadable)?;
     let mut relay = Invocation::new(None, true)?;
     let link = link(&mut relay).context("on the runner's machine")?;
@@ -157,7 +158,7 @@ pub(crate) fn run_for_another_machine() -> Result<()> {
     );
     let terms = MintGrant { on_behalf_of: Some(spawner), ..MintGrant::default() };
     let started = work.order(false, terms)?.start(&mut relay)?;
-    print::json(&Reply {
+    print::json(&RunnerReply {
         address: here + &started.name,
         name: started.name,
         joined: started.has_joined,

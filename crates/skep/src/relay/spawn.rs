@@ -22,7 +22,7 @@ use crate::{block_on, print};
     skep spawn --name parser --allow-edits -- codex \"Fix the parser tests\"")]
 pub(crate) struct Spawn {
     #[command(flatten)]
-    work: Work,
+    work: WorkerOptions,
     /// Start it on another machine, by this runner of runners.json in the config folder
     #[arg(long, value_name = "RUNNER", conflicts_with_all = ["wait", "under", "Lists", "group", "peek", "no_push"])]
     via: Option<String>,
@@ -47,7 +47,7 @@ pub(crate) struct Spawn {
 
 // What can be asked of another machine too.
 #[derive(Debug, clap::Args, Serialize, Deserialize)]
-pub(super) struct Work {
+pub(super) struct WorkerOptions {
     /// The worker's handle [default: the program's name, and five random characters]
     #[arg(long)]
     name: Option<String>,
@@ -89,7 +89,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as KEY=VALUE")
 }
 
-impl Work {
+impl WorkerOptions {
     pub(super) fn order(self, waits: bool, terms: MintGrant) -> Result<SpawnOrder> {
         let prompt = self.prompt;
         anyhow::ensure!(!self.command.is_empty(), usage("there is no command"));

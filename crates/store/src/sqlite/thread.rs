@@ -31,7 +31,7 @@ enum Access {
 type Answer = Box<dyn Any + Send>;
 type Work = Box<dyn FnOnce(&Db) -> Fallible<Answer> + Send>;
 
-struct Job {
+struct QueuedCall {
     access: Access,
     work: Work,
     caller: oneshot::Sender<Result<Answer>>,
@@ -39,7 +39,7 @@ struct Job {
 
 pub(super) struct Thread {
     /// Each caller waits for its answer, so the queue is no longer than the number of callers.
-    jobs: Option<mpsc::Sender<Job>>,
+    jobs: Option<mpsc::Sender<QueuedCall>>,
     handle: Option<JoinHandle<()>>,
     path: PathBuf,
 }
@@ -80,7 +80,7 @@ impl Thread {
     async fn call<T: 'static>(&self, access: Access, work: Work) -> Result<T> {
         let (caller, answer) = oneshot::channel();
         if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(Job { access, work, caller });
+            let _ = jobs.send(QueuedCall { access, work, caller });
         }
         let gone = || Error::Unavailable {
             store: self.path.display().to_string(),
@@ -102,7 +102,7 @@ impl Drop for Thread {
     }
 }
 
-fn serve(db: &Db, queue: &mpsc::Receiver<Job>) {
+fn serve(db: &Db, queue: &mpsc::Receiver<QueuedCall>) {
     let renewal_period = db.lease / 3;
     let (mut renewal, mut backstop) = (Instant::now() + renewal_period, Instant::now() + BACKSTOP);
     let mut is_busy = false;
@@ -159,7 +159,7 @@ fn announce(db: &Db, is_committed: bool) {
     }
 }
 
-fn run_group(db: &Db, access: Access, jobs: Vec<Job>) {
+fn run_group(db: &Db, access: Access, jobs: Vec<QueuedCall>) {
     let begin = match access {
         Access::Read => Some("BEGIN"),
         Access::Write => Some("BEGIN IMMEDIATE"),

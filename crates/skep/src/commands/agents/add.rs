@@ -36,7 +36,7 @@ pub(crate) struct Args {
 }
 
 /// Where the manifests are, and what they came from.
-struct Source {
+struct Fetched {
     path: PathBuf,
     origin: String,
     commit: Option<String>,
@@ -49,14 +49,14 @@ impl Args {
         sweep().await.and(added)
     }
 
-    fn fetch(&self) -> Result<Source> {
+    fn fetch(&self) -> Result<Fetched> {
         let (url, revision) =
             self.source.split_once('#').map_or((&*self.source, None), |(url, at)| (url, Some(at)));
         if !(url.contains("://") || url.starts_with("git@") || url.ends_with(".git")) {
             let path = Path::new(&self.source)
                 .canonicalize()
                 .map_err(|why| usage(format!("{}: {why}", self.source)))?;
-            return Ok(Source { origin: path.display().to_string(), path, commit: None });
+            return Ok(Fetched { origin: path.display().to_string(), path, commit: None });
         }
         let origin = match url.split_once("://") {
             Some((scheme, rest)) if scheme.starts_with("http") => {
@@ -80,10 +80,10 @@ impl Args {
         if !path.exists() {
             fs::create_dir_all(&folder).and_then(|()| fs::rename(scratch.path(), &path))?;
         }
-        Ok(Source { path, origin, commit: Some(commit) })
+        Ok(Fetched { path, origin, commit: Some(commit) })
     }
 
-    fn add(&self, Source { path, origin, commit }: &Source) -> Result<()> {
+    fn add(&self, Fetched { path, origin, commit }: &Fetched) -> Result<()> {
         let mut manifests = catalogue::manifests(path).map_err(Problems::from)?;
         let names = || manifests.iter().map(|manifest| &manifest.name);
         if let Some(name) = self.only.iter().find(|name| !names().any(|known| known == *name)) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use skep_access::memory::{MemoryOwner, Runner};
+use skep_access::memory::{MemoryOwner, TaskMemory};
 use skep_home::disk;
 use skep_memory::{Cut, Note};
 use skep_protocol::{Taint, text};
@@ -72,7 +72,7 @@ impl Args {
             return Err(usage("--key names one entry, and these are several"));
         }
         let mut notes = things.into_iter().filter_map(|thing| self.note(thing).transpose());
-        if let Some(runner) = Runner::find(&self.owner)? {
+        if let Some(runner) = TaskMemory::find(&self.owner)? {
             if self.private || self.lines {
                 return Err(usage("--private and --lines do not work from inside a task"));
             }

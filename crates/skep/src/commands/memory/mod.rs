@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use skep_access::memory::{MemoryOwner, Runner, SelectedMemory};
+use skep_access::memory::{MemoryOwner, SelectedMemory, TaskMemory};
 use skep_home::disk;
 use skep_memory::Hit;
 use skep_protocol::text;
@@ -97,7 +97,7 @@ impl View {
         if query.trim().is_empty() {
             return Err(usage("the query is empty"));
         }
-        let hits = match Runner::find(&self.owner)? {
+        let hits = match TaskMemory::find(&self.owner)? {
             Some(runner) => runner.search(query, &self.owner, &self.tags, limit)?,
             None => {
                 let selected = self.owner.open(".".as_ref(), true)?;
