@@ -20,6 +20,8 @@ use tokio_util::task::TaskTracker;
 use crate::metrics::Metrics;
 use crate::{Served, events};
 
+/// The target under which the log has the ends of runs.
+const OUTCOMES: &str = "skep_server::outcomes";
 /// How long a run that could not go on is left alone at first. That doubles each time.
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(300);
@@ -286,7 +288,7 @@ impl Dispatcher {
         let stall = Stall { why: why.clone(), rest, until: Instant::now() + rest };
         lock(&self.state).stalls.insert(id.clone(), stall);
         if is_new {
-            tracing::warn!("{id} cannot go on, and is tried again now and then: {why}");
+            tracing::warn!(run = %id, "{id} cannot go on, and is tried again now and then: {why}");
             // The store itself may be the reason, or another process may have the run by now.
             let _ = self.runtime.runs.note_stall(id, why).await;
         }
@@ -298,7 +300,7 @@ impl Dispatcher {
             match this.drive(&served, session).await {
                 Ok(run) => this.report(&served, &run),
                 Err(Error::Store(skep_store::Error::Fenced(_))) => {
-                    tracing::warn!("{id}: another process has taken it over");
+                    tracing::warn!(run = %id, "{id}: another process has taken it over");
                 }
                 Err(why) => this.give_up(id, why.to_string()).await,
             }
@@ -346,11 +348,16 @@ impl Dispatcher {
                     Some(_) => Taint::WITHHELD.into(),
                     None => text::one_line(&run.report().error.unwrap_or_default(), 500),
                 };
-                tracing::info!("{id} failed{next}: {error}");
+                tracing::warn!(target: OUTCOMES, run = %id, "{id} failed{next}: {error}");
             }
-            Status::Waiting => tracing::info!("{id} waits for a person: `skep runs show {id}`"),
-            Status::Interrupted => tracing::info!("{id} is interrupted, and can be resumed"),
-            _ => {}
+            Status::Waiting => {
+                tracing::info!(target: OUTCOMES, run = %id, "{id} waits for a person: `skep runs show {id}`")
+            }
+            Status::Interrupted => {
+                tracing::info!(target: OUTCOMES, run = %id, "{id} is interrupted, and can be resumed")
+            }
+            Status::Cancelled => tracing::info!(target: OUTCOMES, run = %id, "{id} is cancelled"),
+            _ => tracing::debug!(target: OUTCOMES, run = %id, "{id} has ended as {status}"),
         }
     }
 

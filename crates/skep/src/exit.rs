@@ -2,13 +2,12 @@
 
 use std::process::ExitCode;
 
-use jiff::Timestamp;
-use serde_json::json;
 use skep_home::UsageError;
 pub(crate) use skep_home::usage;
 use skep_protocol::text;
 use skep_store::Status;
 use skep_swarm::{InputError, Problems};
+use tracing::Level;
 
 use crate::style::{BAD, HEED};
 use crate::{log, print};
@@ -83,12 +82,10 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
 }
 
 pub(crate) fn complain(message: &str) {
-    // It does not go through the log, whose filter could drop it, or be what is wrong.
-    if log::is_json() {
-        let line = json!({ "timestamp": Timestamp::now(), "level": "ERROR", "message": message, "target": "skep" });
-        return print::note(text::printable_json(&line.to_string()));
+    match log::as_json(Level::ERROR, message) {
+        Some(line) => print::raw_note(line),
+        None => print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message))),
     }
-    print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message)));
 }
 
 pub(crate) fn warn(message: impl ToString) {

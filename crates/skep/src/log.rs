@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use serde_json::json;
 use skep_protocol::text;
+use tracing::Level;
+use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
@@ -16,21 +19,25 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, registry};
 
-use crate::exit::usage;
 use crate::style;
+use skep_home::usage;
 
 const VARIABLE: &str = "SKEP_LOG";
-/// What a command logs, unless it has cause for more.
-pub(crate) const WARNINGS: &str = "skep=warn";
+/// What a command logs, unless it has cause for more. It shows a run's setbacks and its end itself.
+pub(crate) const WARNINGS: &str =
+    "skep=warn,skep_engine::driver::log=off,skep_server::outcomes=off";
 /// What `--each` logs: the rows that fail or wait.
-pub(crate) const OUTCOMES: &str = "skep=warn,skep_server=info";
+pub(crate) const OUTCOMES: &str = "skep=warn,skep_engine::driver::log=off,skep_server=info";
 const FOR_SERVERS: &str = "skep=info";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-/// Whether a program reads standard error, so that even a fatal error has to be a line of JSON.
-pub(crate) fn is_json() -> bool {
-    IS_JSON.load(Ordering::Relaxed)
+/// Under `--log json`, makes a line of JSON of what a command would say on standard error.
+///
+/// It does not go through the log, whose filter could drop it, or be what is wrong.
+pub(crate) fn as_json(level: Level, message: &str) -> Option<String> {
+    let line = || json!({ "timestamp": Timestamp::now(), "level": level.as_str(), "message": message, "target": "skep" });
+    IS_JSON.load(Ordering::Relaxed).then(|| text::printable_json(&line().to_string()).to_string())
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -110,7 +117,15 @@ where
                 line += &format!("[{} {fields}] ", span.name());
             }
         }
-        context.format_fields(Writer::new(&mut line), event)?;
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let value = format!("{value:?}");
+            match field.name() {
+                "message" => line += &value,
+                // A field that repeats the message is there for programs.
+                _ if line.contains(value.trim_matches('"')) => {}
+                name => line += &format!(" {name}={value}"),
+            }
+        });
         if self.has_time {
             write!(out, "{} ", style::time(Timestamp::now()))?;
         }

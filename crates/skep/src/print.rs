@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use crate::log;
 use anstream::ColorChoice;
 use anstream::adapter::strip_str;
 use anyhow::Result;
@@ -10,6 +11,7 @@ use console::{Alignment, measure_text_width, pad_str};
 use serde::Serialize;
 use serde_json::Value;
 use skep_protocol::text;
+use tracing::Level;
 
 /// The reader of standard output has had enough, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -29,9 +31,15 @@ pub(crate) fn line(line: impl Display) -> Result<()> {
 }
 
 pub(crate) fn note(line: impl Display) {
+    let line = line.to_string();
+    raw_note(log::as_json(Level::INFO, &strip_str(&line).to_string()).unwrap_or(line));
+}
+
+/// Writes to standard error, whatever the form of the log.
+pub(crate) fn raw_note(line: String) {
     // Standard error has no buffer, so styles are dropped first and the rest goes in one write.
     let _ = match anstream::AutoStream::choice(&io::stderr()) {
-        ColorChoice::Never => write(io::stderr().lock(), strip_str(&line.to_string())),
+        ColorChoice::Never => write(io::stderr().lock(), strip_str(&line)),
         _ => write(io::stderr().lock(), line),
     };
 }

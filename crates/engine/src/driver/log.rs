@@ -25,7 +25,14 @@ pub(super) fn setbacks(run: &Run, lines: &[Line]) {
             Some(_) => Taint::WITHHELD.into(),
             None => text::one_line(&run.redactor().text(why), 300),
         };
-        tracing::info!("attempt {} at `{}` {what}: {}", number(), run[task].address, why());
+        let (id, address) = (run.id().as_str(), &*run[task].address);
+        tracing::warn!(
+            run = id,
+            task = address,
+            "attempt {} at `{address}` {what}: {}",
+            number(),
+            why()
+        );
     }
 }
 

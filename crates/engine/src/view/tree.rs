@@ -163,6 +163,9 @@ impl Run {
         let standing = self.task_standing(id);
         let remark = match &task.state {
             State::Ended(Ending::Failed(error)) => Some(error.clone()),
+            State::Ended(Ending::Cancelled) if self.is_once(id) && task.attempts > 0 => {
+                Some("it is marked `once` and had started, so check what it did".into())
+            }
             State::Ended(_) => task.error.clone().map(|error| format!("after: {error}")),
             State::Asking => task.job.as_ref().and_then(|job| job.question.clone()),
             _ => task.error.clone().filter(|_| standing != Standing::Waiting),

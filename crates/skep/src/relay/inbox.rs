@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use skep_harness::tools::fate;
+use skep_protocol::scp::Code;
 use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInbox};
 use skep_protocol::scp::{Envelope, MessageKind, frame, short};
+use skep_relay_client::CallError;
 use skep_swarm::Period;
 
 use super::{Act, Invocation, say};
@@ -98,11 +100,12 @@ impl Act for Inbox {
 impl Act for Show {
     fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let found = relay.call(FindMessage { id: self.reference.clone(), member: false })?;
-        let message = found.envelope().cloned().with_context(|| {
-            format!(
+        let message = found.envelope().cloned().ok_or_else(|| {
+            let why = format!(
                 "you have no message `{}`; for one that you sent, use `skep status`",
                 self.reference
-            )
+            );
+            CallError::Refused(Code::NotFound.because(why))
         })?;
         relay.tell(found, |_| print_messages(&[message]))
     }

@@ -176,6 +176,13 @@ steps:
         for line in log.iter().filter(|line| !line.starts_with("Listening")) {
             let entry: serde_json::Value = serde_json::from_str(line).expect(line);
             assert!(entry["level"].is_string() && !line.contains("XYZZY"), "{line}");
+            if line.contains("is tried again") || line.contains("r2 failed") {
+                assert_eq!(
+                    (&entry["level"], &entry["run"]),
+                    (&json!("WARN"), &json!("r2")),
+                    "{line}"
+                );
+            }
         }
     }
 }
@@ -192,4 +199,20 @@ fn a_server_that_cannot_start_says_why_in_the_form_of_its_log() {
         assert_eq!((ended.status.code(), &entry["level"]), (Some(2), &json!("ERROR")));
         assert_has(&entry["message"], &[cause]);
     }
+}
+
+#[test]
+fn a_once_task_that_is_cancelled_midway_says_that_it_had_started() {
+    let site = Site::new(
+        "agents: { a: { command: [sh, -c, 'echo >began; exec sleep 600'] } }
+steps: { pay: { agent: a, once: true } }",
+        &[],
+    );
+    site.begin("r", json!({}));
+    site.await_lines("began", 1);
+    site.skep(&["runs", "cancel", "r"]).expect(0);
+    assert_has(
+        site.skep(&["runs", "show", "r"]).expect(0).stdout,
+        &["had started, so check what it did"],
+    );
 }
