@@ -351,10 +351,10 @@ impl Dispatcher {
                 tracing::warn!(target: OUTCOMES, run = %id, "{id} failed{next}: {error}");
             }
             Status::Waiting => {
-                tracing::info!(target: OUTCOMES, run = %id, "{id} waits for a person: `skep runs show {id}`")
+                tracing::info!(target: OUTCOMES, run = %id, "{id} waits for a person: `skep runs show {id}`");
             }
             Status::Interrupted => {
-                tracing::info!(target: OUTCOMES, run = %id, "{id} is interrupted, and can be resumed")
+                tracing::info!(target: OUTCOMES, run = %id, "{id} is interrupted, and can be resumed");
             }
             Status::Cancelled => tracing::info!(target: OUTCOMES, run = %id, "{id} is cancelled"),
             _ => tracing::debug!(target: OUTCOMES, run = %id, "{id} has ended as {status}"),
