@@ -102,8 +102,9 @@ pub(super) struct ServerSession {
     suspect: AtomicBool,
     /// The run of each call that is under way.
     callers: Mutex<Vec<String>>,
-    /// Once the server has gone, this says whether any run's call may have been the cause.
-    was_shared: OnceLock<bool>,
+    /// The runs that had calls under way when the server went. A later call was not the cause.
+    /// It is `None` if skep ended the server, so that no call under way was.
+    last_callers: OnceLock<Option<Vec<String>>>,
 }
 
 /// A `tools/call`, with its parameters as they are on the wire.
@@ -166,8 +167,8 @@ impl PendingRequest<'_> {
 
 impl ServerSession {
     pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: ServerEnd) -> Self {
-        let (tools, read_only, suspect, callers, was_shared) = Default::default();
-        Self { service, peer, tools, read_only, suspect, callers, was_shared }
+        let (tools, read_only, suspect, callers, last_callers) = Default::default();
+        Self { service, peer, tools, read_only, suspect, callers, last_callers }
     }
 
     fn pending(&self) -> PendingRequest<'_> {
@@ -239,9 +240,13 @@ impl ServerSession {
             }
         }
         self.call_to_the_end(params, &link).await.map_err(|failure| {
-            let has_others = || lock(&self.callers).iter().any(|other| *other != run);
-            let is_gone = self.peer.process.is_some() && self.service.is_transport_closed();
-            match is_gone && *self.was_shared.get_or_init(has_others) {
+            let has_gone =
+                |process: &Handle| process.has_ended() || self.service.is_transport_closed();
+            let may_be_innocent = || {
+                let suspects = self.last_callers.get_or_init(|| Some(lock(&self.callers).clone()));
+                suspects.as_ref().is_none_or(|runs| runs.iter().any(|other| *other != run))
+            };
+            match self.peer.process.as_ref().is_some_and(has_gone) && may_be_innocent() {
                 true => CallFailure::SharedLoss(failure.message),
                 false => failure.into(),
             }
@@ -283,7 +288,7 @@ impl ServerSession {
     /// Ends a local server at once, and waits until it is gone.
     pub(super) async fn kill(&self) {
         if let Some(process) = &self.peer.process {
-            let _ = self.was_shared.set(true);
+            let _ = self.last_callers.set(None);
             process.kill();
             process.ended().await;
         }

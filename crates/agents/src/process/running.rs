@@ -120,8 +120,12 @@ impl Handle {
         timeout(GRACE, self.ended()).await.ok()
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.borrow().is_some()
+    }
+
     pub(crate) fn kill(&self) {
-        if self.ended.borrow().is_none() {
+        if !self.has_ended() {
             self.keeper.kill(self.number);
         }
     }
