@@ -150,13 +150,18 @@ mod tests {
     }
 
     #[test]
-    fn few_large_values_are_remembered() {
+    fn an_old_value_is_forgotten_by_its_size() {
         let filter = LogFilter::default();
-        for number in 0..40 {
-            filter
-                .redact(&Arc::new(()), [format!("<{number}>{}", "x".repeat(1 << 20))].into_iter());
+        {
+            // Learning so much would take long, so it is put in place.
+            let learned = &mut *lock(&filter.0);
+            learned.values.push(("x".repeat(REMEMBERED), Weak::new()));
+            learned.values.extend((0..10_000).map(|number| (format!("<{number}>"), Weak::new())));
+            learned.weight = 2 * REMEMBERED;
         }
-        assert_eq!(lock(&filter.0).values.len(), 25);
+        filter.redact(&Arc::new(()), ["newest".to_owned()].into_iter());
+        assert_eq!(lock(&filter.0).values.len(), 10_000);
+        assert_eq!(filter.text("<0> <1> newest"), "<0> *** ***");
     }
 
     #[test]
