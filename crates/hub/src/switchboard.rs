@@ -9,6 +9,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use skep_protocol::scp::methods::{Method, params};
 use skep_protocol::scp::{Code, Limits, Refusal, Request, Response};
+use skep_relay::methods::Deliver;
 use skep_relay::{ConnectionId, Door, Effect, Event, Rejection, Role, Settings, Store, StoreError};
 use skep_relay_daemon::{Judge, LiveBroker, Machine, now};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -246,7 +247,7 @@ impl Switchboard {
 
     fn notify(&mut self, id: ConnectionId, method: &str, params: &Value) {
         let text = json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string();
-        let bytes = if method == "deliver" { 0 } else { text.len() };
+        let bytes = if method == Deliver::NAME { 0 } else { text.len() };
         match self.lines.get(&id).map(|(_, unread)| unread.fetch_add(bytes, Ordering::Relaxed)) {
             Some(unread) if unread > UNREAD_BYTES => self.close(id, 1013, "too much is unread"),
             _ => self.output(id, Output::Note(text, bytes)),

@@ -6,8 +6,10 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use skep_protocol::scp::methods::Method;
 use skep_protocol::scp::{Code, Detail, Refusal};
 use skep_protocol::value;
+use skep_relay::methods::Letter;
 use skep_relay::{Card, Door, Rejection};
 
 use super::State;
@@ -54,7 +56,7 @@ pub(super) async fn call(api: State, request: Parts, body: Body) -> Result<Respo
         Signed { from, method, params, .. } if is_known || body.len() <= STRANGER_BYTES => {
             let mut line = api.exchange.open(Door::Peer(from)).await?;
             let outcome = line.call_by_name(&method, params).await;
-            outcome.map_err(|why| if method == "deliver" { code_alone(why) } else { why })
+            outcome.map_err(|why| if method == Letter::NAME { code_alone(why) } else { why })
         }
         _ => Err(code_alone(Code::NotFound.because(""))),
     };

@@ -194,16 +194,28 @@ pub struct Join {
     pub under: Option<String>,
 }
 
-/// What a client needs of the result of `hello` (5.3).
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The result of `hello` (5.3).
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Greeting {
     pub endpoint: Option<EndpointView>,
     /// A later `hello` gives it as `resume`. An exact claim gets one only if it made its endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     pub capabilities: Vec<String>,
     pub limits: Map<String, Value>,
-    #[serde(default)]
+    pub server_time: Timestamp,
+    pub preamble: String,
     pub broker: Value,
+    /// A hook's claim took a subagent's endpoint (6.9).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub subagent: bool,
+    /// That endpoint is new.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub created: bool,
+    /// An observer's grant was spent by the agent that it runs in (6.6).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub grant_bound: bool,
 }
 
 /// Whether `text` is at most `longest` lower-case letters, digits and `marks`, with no mark first.

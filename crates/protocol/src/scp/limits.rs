@@ -128,9 +128,9 @@ impl Limits {
     }
 
     /// Gives the limits as `hello` reports them.
-    pub fn report(&self, at_hub: bool) -> Value {
+    pub fn report(&self, at_hub: bool) -> serde_json::Map<String, Value> {
         let value = |limit| (!self.is_lifted(limit)).then_some(self[limit]);
         let reported = Self::all().filter(|limit| at_hub || !limit.is_hubs());
-        reported.map(|limit| (limit.to_string(), value(limit))).collect()
+        reported.map(|limit| (limit.to_string(), value(limit).into())).collect()
     }
 }

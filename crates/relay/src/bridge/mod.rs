@@ -225,7 +225,7 @@ impl Bridge {
         }
         let Request { id, method, params } = request;
         let step = self.check_running().and_then(|()| match &*method {
-            Hello::NAME => self.hello(connection, params).map(Step::Done),
+            Hello::NAME => self.hello(connection, params).map(Step::from),
             GetHubLink::NAME | Relink::NAME => {
                 self.authorize(connection, Open::Observers)?;
                 Ok(if method == Relink::NAME { self.relink()? } else { self.link_status() }.into())

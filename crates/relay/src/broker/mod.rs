@@ -150,7 +150,7 @@ impl Broker {
             self.role.shift(step);
             (self.next_check, self.next_sweep) = (now, now);
         }
-        self.role.registry.now = now;
+        self.role.live.registry.now = now;
     }
 
     fn do_housekeeping(&mut self, now: Time) {

@@ -5,20 +5,13 @@ use skep_protocol::scp::methods::AwaitReply;
 use skep_protocol::scp::{Asked, Ended, Outlook, Presence};
 use skep_protocol::{require, value};
 
+use super::registry::Registry;
 use super::waits::{TimeLeft, Wait};
 use super::{Caller, Core, Step};
 use crate::Result;
 use crate::model::{Delivery, Message, MessageId};
 
 impl Core {
-    pub(super) fn ask_wait(&mut self, caller: &Caller, params: AwaitReply) -> Result<Step> {
-        let id = MessageId::new(&params.id);
-        let is_own = self.store.message(&id).is_some_and(|request| request.sender == caller.me.id);
-        require!(is_own, NotFound, "you sent no such request");
-        let about = json!({ "id": params.id });
-        Ok(Step::Wait(Wait::Ask(id, about), params.wait_s.unwrap_or(0.0)))
-    }
-
     pub(super) fn look_for_reply(
         &mut self,
         caller: &Caller,
@@ -68,5 +61,15 @@ impl Core {
         let state = if row.is_done() { Outlook::Ended } else { Outlook::Offline };
         (row.presence == Presence::Offline && (has_ended || self.is_away(&row)))
             .then(|| Ended { address: row.address(), state })
+    }
+}
+
+impl Registry {
+    pub(super) fn ask_wait(&self, caller: &Caller, params: AwaitReply) -> Result<Step> {
+        let id = MessageId::new(&params.id);
+        let is_own = self.store.message(&id).is_some_and(|request| request.sender == caller.me.id);
+        require!(is_own, NotFound, "you sent no such request");
+        let about = json!({ "id": params.id });
+        Ok(Step::Wait(Wait::Ask(id, about), params.wait_s.unwrap_or(0.0)))
     }
 }

@@ -8,7 +8,7 @@ use skep_protocol::{refuse, require};
 
 use super::occupy::{Arrival, Chosen};
 use super::redeem::Redeemed;
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::{Caller, Core};
 use crate::model::{BROKER_WAKE, Endpoint, Grant, HandleParts};
 use crate::scope::ScopeRequest;
@@ -122,49 +122,6 @@ impl Core {
             row.token = token.clone().map(|(_, hash)| hash).or(row.token.take());
         });
         Ok(Claimed { endpoint, created, token: token.map(|(token, _)| token) })
-    }
-
-    fn check_claim(&self, claim: &Claim) -> Result<()> {
-        let longest = self.most(Limit::TextField);
-        for (name, text, chars) in [
-            ("handle", &claim.handle, longest),
-            ("harness", &claim.harness, longest),
-            ("model", &claim.model, longest),
-            ("cwd", &claim.cwd, longest),
-            ("parent", &claim.parent, longest),
-            ("session", &claim.session, longest),
-            ("harness_session", &claim.harness_session, longest),
-            ("under", &claim.under, 128),
-        ] {
-            if let Some(text) = &text {
-                parse::free_text(name, text, chars)?;
-            }
-        }
-        if let Some(handle) = &claim.handle {
-            check_handle(handle)?;
-        }
-        if let Some(labels) = &claim.labels {
-            self.check_labels(labels)?;
-        }
-        self.check_keys("lineage", &claim.lineage)?;
-        let is_ticket =
-            |ticket: &String| ticket.strip_prefix("kwt_").is_some_and(|hex| parse::is_hex(hex, 64));
-        for (sound, rule) in [
-            (
-                claim.harness.iter().all(|name| is_name(name, 32, "-")),
-                "`harness` is up to 32 lower-case letters, digits and `-`",
-            ),
-            (claim.process.iter().all(|key| key.pid().is_some()), "`process` is pid:<pid>:<start>"),
-            (
-                claim.harness_session.iter().all(|id| is_harness_session(id)),
-                "`harness_session` is up to 128 letters, digits and `._:-`",
-            ),
-            (claim.ticket.iter().all(is_ticket), "`ticket` is kwt_ and 64 hex digits"),
-            (claim.groups.len() <= 64, "`groups` has at most 64 names"),
-        ] {
-            require!(sound, InvalidParams, "{rule}");
-        }
-        Ok(())
     }
 
     /// Rules 6 (a ticket), 1, 6 and 2, in that order.
@@ -323,32 +280,6 @@ impl Core {
         Some(row)
     }
 
-    /// Whether nobody holds the row, leaving its wakers and its hibernation aside (9.4).
-    pub(super) fn is_vacant(&self, row: &Endpoint) -> bool {
-        self.own_presence(row) == Presence::Offline
-    }
-
-    fn may_take(&self, row: &Endpoint, claimant: &Claimant<'_>) -> bool {
-        let (claim, own) = (claimant.claim, row.is_held_by(claimant.claim.process.as_ref()));
-        let other_thread =
-            row.harness_session.is_some() && row.harness_session != claim.harness_session;
-        // `skep spawn` cannot know which harness its program is, and starts the row afresh anyway.
-        let fits = fits_harness(row, claimant.harness)
-            || claimant.grant.as_ref().is_some_and(Grant::is_supervised);
-        let is_free = match claimant.claim_kind {
-            ClaimKind::Connecting => self.is_vacant(row) || self.has_ended(row),
-            ClaimKind::Hook => {
-                self.is_vacant(row)
-                    && (own
-                        || row.hook_ended.is_some()
-                        || !self.within(row.seen, Limit::RestartGraceS))
-            }
-        };
-        (is_free && fits && claimant.restarts_in_place(row))
-            && !(row.subagent.is_some() || row.is_revivable())
-            && !(other_thread && (own || row.has_wake(BROKER_WAKE)))
-    }
-
     /// 6.8.
     fn exactly(&mut self, handle: &str, claimant: &Claimant<'_>) -> Result<Vacancy> {
         let Some(row) = self.occupant(handle) else { return Ok(Vacancy::Free(handle.into())) };
@@ -375,7 +306,78 @@ impl Core {
     }
 }
 
+impl LiveRegistry {
+    /// Whether nobody holds the row, leaving its wakers and its hibernation aside (9.4).
+    pub(super) fn is_vacant(&self, row: &Endpoint) -> bool {
+        self.own_presence(row) == Presence::Offline
+    }
+
+    fn may_take(&self, row: &Endpoint, claimant: &Claimant<'_>) -> bool {
+        let (claim, own) = (claimant.claim, row.is_held_by(claimant.claim.process.as_ref()));
+        let other_thread =
+            row.harness_session.is_some() && row.harness_session != claim.harness_session;
+        // `skep spawn` cannot know which harness its program is, and starts the row afresh anyway.
+        let fits = fits_harness(row, claimant.harness)
+            || claimant.grant.as_ref().is_some_and(Grant::is_supervised);
+        let is_free = match claimant.claim_kind {
+            ClaimKind::Connecting => self.is_vacant(row) || self.has_ended(row),
+            ClaimKind::Hook => {
+                self.is_vacant(row)
+                    && (own
+                        || row.hook_ended.is_some()
+                        || !self.within(row.seen, Limit::RestartGraceS))
+            }
+        };
+        (is_free && fits && claimant.restarts_in_place(row))
+            && !(row.subagent.is_some() || row.is_revivable())
+            && !(other_thread && (own || row.has_wake(BROKER_WAKE)))
+    }
+}
+
 impl Registry {
+    fn check_claim(&self, claim: &Claim) -> Result<()> {
+        let longest = self.most(Limit::TextField);
+        for (name, text, chars) in [
+            ("handle", &claim.handle, longest),
+            ("harness", &claim.harness, longest),
+            ("model", &claim.model, longest),
+            ("cwd", &claim.cwd, longest),
+            ("parent", &claim.parent, longest),
+            ("session", &claim.session, longest),
+            ("harness_session", &claim.harness_session, longest),
+            ("under", &claim.under, 128),
+        ] {
+            if let Some(text) = &text {
+                parse::free_text(name, text, chars)?;
+            }
+        }
+        if let Some(handle) = &claim.handle {
+            check_handle(handle)?;
+        }
+        if let Some(labels) = &claim.labels {
+            self.check_labels(labels)?;
+        }
+        self.check_keys("lineage", &claim.lineage)?;
+        let is_ticket =
+            |ticket: &String| ticket.strip_prefix("kwt_").is_some_and(|hex| parse::is_hex(hex, 64));
+        for (sound, rule) in [
+            (
+                claim.harness.iter().all(|name| is_name(name, 32, "-")),
+                "`harness` is up to 32 lower-case letters, digits and `-`",
+            ),
+            (claim.process.iter().all(|key| key.pid().is_some()), "`process` is pid:<pid>:<start>"),
+            (
+                claim.harness_session.iter().all(|id| is_harness_session(id)),
+                "`harness_session` is up to 128 letters, digits and `._:-`",
+            ),
+            (claim.ticket.iter().all(is_ticket), "`ticket` is kwt_ and 64 hex digits"),
+            (claim.groups.len() <= 64, "`groups` has at most 64 names"),
+        ] {
+            require!(sound, InvalidParams, "{rule}");
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_labels(&self, labels: &Labels) -> Result<()> {
         require!(labels.len() <= 16, TooLarge, "an endpoint has at most 16 labels");
         let check = |(key, value)| {

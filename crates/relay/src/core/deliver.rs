@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use skep_protocol::scp::{Claims, DeliveryView, Envelope, Limit, MessageKind, Outlook, Presence};
 
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::{Core, Handover};
 use crate::Role;
 use crate::model::{Delivery, Endpoint, EndpointId, Message, MessageId, Origin, Owed};
@@ -72,7 +72,9 @@ impl Core {
             self.got_mail(to);
         }
     }
+}
 
+impl LiveRegistry {
     /// What a sender is told about when a recipient will see its message.
     pub(super) fn outlook(&self, to: &Endpoint, seq: u64, starting: bool) -> DeliveryView {
         let presence = self.presence(to);

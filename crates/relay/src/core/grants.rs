@@ -10,7 +10,7 @@ use skep_protocol::scp::{HELD_WAKE, Instance, Limit, check_handle, clean};
 use skep_protocol::value::sha256;
 use skep_protocol::{redact, refuse, require};
 
-use super::registry::{Registry, base_36};
+use super::registry::{LiveRegistry, Registry, base_36};
 use super::{Caller, Core};
 use crate::model::{Delivery, Endpoint, EndpointId, Grant, GrantId, Spawn};
 use crate::scope::{Cap, Dir, ScopeRequest, Setter};
@@ -155,6 +155,52 @@ impl Core {
         Ok(())
     }
 
+    /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
+    pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndWorker) -> Result<EndedWorker> {
+        let may_end =
+            |grant: &Grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer);
+        let (worker, mut grant) = match self.starting_as(&params.endpoint).next().filter(may_end) {
+            Some(grant) => (self.stand_in(&grant).into(), Some(grant)),
+            None => {
+                let worker = self.find_agent(caller, Some(&params.endpoint))?;
+                let grant = self.store.grant_of(&worker);
+                (worker, grant)
+            }
+        };
+        let is_issuer = caller.me.is_agent() && grant.iter().any(|own| own.issuer == caller.me.id);
+        require!(
+            caller.is_tty() || is_issuer || self.reach().is_above(&caller.me.id, &worker),
+            Unauthorized,
+            "only its spawner, one above it, or the human at a terminal ends {}",
+            worker.address()
+        );
+        let slept =
+            worker.hibernation.as_ref().is_some_and(|hibernation| hibernation.provider == "spawn");
+        let held = slept || worker.has_wake(HELD_WAKE);
+        if slept {
+            self.end_hibernation(&worker, "ended");
+        }
+        if worker.has_wake(HELD_WAKE) {
+            self.effects.extend(self.live.connections.wakers_of(&worker.id).map(Effect::Close));
+            self.store.edit(&worker, |row| (row.wake, row.durable) = (None, None));
+        }
+        let detail = json!({ "by": caller.me.address(), "target": worker.address(), "held": held });
+        self.audit("spawn_end", &[&worker, &caller.me], detail);
+        if let Some(grant) = &mut grant {
+            if let Some(spawn) = &mut grant.spawn {
+                spawn.ended = true;
+            }
+            self.store.put_grant(grant);
+        }
+        let supervised =
+            grant.filter(|grant| grant.is_supervised() && (grant.is_running() || held));
+        let supervisor = supervised.and_then(|grant| grant.process);
+        let endpoint = self.view(caller, &self.store.latest(&worker));
+        Ok(EndedWorker { endpoint, held, supervisor })
+    }
+}
+
+impl LiveRegistry {
     /// A spawn grant that the caller may report on, and its spender.
     pub(super) fn own_spawn(
         &self,
@@ -186,7 +232,7 @@ impl Core {
         Ok((grant, spawn, worker))
     }
 
-    pub(super) fn spawn_steers(&mut self, caller: &Caller, params: ReadSteers) -> Result<Steers> {
+    pub(super) fn spawn_steers(&self, caller: &Caller, params: ReadSteers) -> Result<Steers> {
         let (grant, spawn, worker) = self.own_spawn(caller, &params.grant)?;
         let inbox = worker.as_ref().map_or(&spawn.mailbox, |worker| &worker.id);
         // A run sends no steers. Its task's worker is steered by whoever would wake any other agent.
@@ -205,50 +251,6 @@ impl Core {
         let session = worker.as_ref().and_then(|row| row.harness_session.clone());
         let transcript = worker.as_ref().and_then(|row| row.transcript.clone());
         Ok(Steers { session, steers, transcript, joined: worker.is_some() })
-    }
-
-    /// Besides what 9.5 asks for, the result names the `supervisor` of a worker that still runs.
-    pub(super) fn spawn_end(&mut self, caller: &Caller, params: EndWorker) -> Result<EndedWorker> {
-        let may_end =
-            |grant: &Grant| caller.is_tty() || self.reach().is_or_below(&caller.me, &grant.issuer);
-        let (worker, mut grant) = match self.starting_as(&params.endpoint).next().filter(may_end) {
-            Some(grant) => (self.stand_in(&grant).into(), Some(grant)),
-            None => {
-                let worker = self.find_agent(caller, Some(&params.endpoint))?;
-                let grant = self.store.grant_of(&worker);
-                (worker, grant)
-            }
-        };
-        let is_issuer = caller.me.is_agent() && grant.iter().any(|own| own.issuer == caller.me.id);
-        require!(
-            caller.is_tty() || is_issuer || self.reach().is_above(&caller.me.id, &worker),
-            Unauthorized,
-            "only its spawner, one above it, or the human at a terminal ends {}",
-            worker.address()
-        );
-        let slept =
-            worker.hibernation.as_ref().is_some_and(|hibernation| hibernation.provider == "spawn");
-        let held = slept || worker.has_wake(HELD_WAKE);
-        if slept {
-            self.end_hibernation(&worker, "ended");
-        }
-        if worker.has_wake(HELD_WAKE) {
-            self.effects.extend(self.connections.wakers_of(&worker.id).map(Effect::Close));
-            self.store.edit(&worker, |row| (row.wake, row.durable) = (None, None));
-        }
-        let detail = json!({ "by": caller.me.address(), "target": worker.address(), "held": held });
-        self.audit("spawn_end", &[&worker, &caller.me], detail);
-        if let Some(grant) = &mut grant {
-            if let Some(spawn) = &mut grant.spawn {
-                spawn.ended = true;
-            }
-            self.store.put_grant(grant);
-        }
-        let supervised =
-            grant.filter(|grant| grant.is_supervised() && (grant.is_running() || held));
-        let supervisor = supervised.and_then(|grant| grant.process);
-        let endpoint = self.view(caller, &self.store.latest(&worker));
-        Ok(EndedWorker { endpoint, held, supervisor })
     }
 }
 

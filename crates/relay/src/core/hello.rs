@@ -3,24 +3,24 @@
 use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
-use skep_protocol::scp::{Claim, Code, Hello, Instance, Limit, PROTOCOL, frame};
+use skep_protocol::scp::{Claim, Code, Greeting, Hello, Instance, Limit, PROTOCOL, frame};
 use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::claim::ClaimKind;
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::{Auth, Binding, Caller, Core};
 use crate::model::{Endpoint, Grant};
 use crate::{ConnectionId, Descent, Result, parse};
 
-/// A hub has the first three.
+/// A hub has the first four.
 const CAPABILITIES: [&str; 7] = ["inbox.wait", "ask", "scopes", "groups", "peek", "judge", "holds"];
 
 /// A binding, and what the greeting says of it besides.
-pub(crate) type Bound = (Binding, Value);
+pub(crate) type Bound = (Binding, Greeting);
 
 pub(crate) fn brief(endpoint: &Endpoint, auth: Auth) -> Bound {
-    (Binding::brief(endpoint, auth), json!({}))
+    (Binding::brief(endpoint, auth), Greeting::default())
 }
 
 impl Core {
@@ -28,7 +28,7 @@ impl Core {
         &mut self,
         connection: ConnectionId,
         params: Map<String, Value>,
-    ) -> Result<Value> {
+    ) -> Result<Greeting> {
         self.check_hello(connection, &params)?;
         let hello: Hello = parse::typed(params.into())?;
         self.check_keys("lineage", &hello.lineage)?;
@@ -41,40 +41,25 @@ impl Core {
         self.greet(connection, (binding, greeting))
     }
 
-    pub(crate) fn check_hello(
-        &self,
-        connection: ConnectionId,
-        params: &Map<String, Value>,
-    ) -> Result<()> {
-        require!(
-            self.connections.binding(connection).is_none(),
-            InvalidParams,
-            "this connection has said hello"
-        );
-        require!(
-            params.get("protocol").is_some_and(|name| name == PROTOCOL),
-            InvalidParams,
-            "this relay speaks {PROTOCOL}"
-        );
-        Ok(())
-    }
-
     pub(crate) fn greet(
         &mut self,
         connection: ConnectionId,
-        (binding, mut greeting): Bound,
-    ) -> Result<Value> {
-        self.connections.edit(connection, |open| open.binding = Some(binding));
+        (binding, greeting): Bound,
+    ) -> Result<Greeting> {
+        self.live.connections.edit(connection, |open| open.binding = Some(binding));
         let mut caller = self.caller(connection)?;
         caller.me = self.touch(&caller);
         let is_bound = !matches!(caller.auth, Auth::Observer | Auth::Onlooker);
-        greeting["endpoint"] = json!(is_bound.then(|| self.view(&caller, &caller.me)));
-        greeting["capabilities"] = json!(CAPABILITIES[..if self.is_hub() { 3 } else { 7 }]);
-        greeting["server_time"] = json!(self.now.stamp());
-        greeting["limits"] = self.settings.limits.report(self.is_hub());
-        greeting["preamble"] = frame::PREAMBLE.into();
-        greeting["broker"] = self.about();
-        Ok(greeting)
+        let capabilities = &CAPABILITIES[..if self.is_hub() { 4 } else { CAPABILITIES.len() }];
+        Ok(Greeting {
+            endpoint: is_bound.then(|| self.view(&caller, &caller.me)),
+            capabilities: capabilities.iter().map(|name| (*name).into()).collect(),
+            server_time: self.now.stamp(),
+            limits: self.settings.limits.report(self.is_hub()),
+            preamble: frame::PREAMBLE.into(),
+            broker: self.about(),
+            ..greeting
+        })
     }
 
     /// The first mode of 6.6 that applies.
@@ -119,7 +104,7 @@ impl Core {
         let claimed = self.claim(claim, ClaimKind::Connecting, machine)?;
         let vouched = claim.grant.is_some() || claim.ticket.is_some();
         let binding = Binding { vouched, ..Binding::lasting(&claimed.endpoint, Auth::Session) };
-        Ok((binding, claimed.token.map_or(json!({}), |token| json!({ "token": token }))))
+        Ok((binding, Greeting { token: claimed.token, ..Greeting::default() }))
     }
 
     fn bind_hook(
@@ -139,15 +124,12 @@ impl Core {
             let me = claimed.endpoint.clone();
             self.join(&Caller { connection, me, auth: Auth::Session }, join)?;
         }
-        let (binding, mut extra) =
-            brief(&claimed.endpoint, if is_holder { Auth::Hook } else { Auth::ForeignHook });
-        for (flag, holds) in [("subagent", claim.subagent.is_some()), ("created", claimed.created)]
-        {
-            if holds {
-                extra[flag] = true.into();
-            }
-        }
-        Ok((binding, extra))
+        let auth = if is_holder { Auth::Hook } else { Auth::ForeignHook };
+        let (subagent, created) = (claim.subagent.is_some(), claimed.created);
+        Ok((
+            Binding::brief(&claimed.endpoint, auth),
+            Greeting { subagent, created, ..Greeting::default() },
+        ))
     }
 
     fn bind_observer(&self, hello: &Hello, attested: Option<Rc<Endpoint>>) -> Result<Bound> {
@@ -156,19 +138,42 @@ impl Core {
                 refuse!(Unauthorized, "this wake ticket is not in use")
             };
             let binding = Binding { run: Some(run), ..Binding::brief(&agent, Auth::Attested) };
-            return Ok((binding, json!({})));
+            return Ok((binding, Greeting::default()));
         }
         if let Some(token) = &hello.grant {
             let Some(agent) = attested.filter(|agent| self.grant_binds(token, agent)) else {
                 refuse!(Unauthorized, "this grant was not spent by the agent that you run in")
             };
-            return Ok((Binding::brief(&agent, Auth::Attested), json!({ "grant_bound": true })));
+            return Ok((
+                Binding::brief(&agent, Auth::Attested),
+                Greeting { grant_bound: true, ..Greeting::default() },
+            ));
         }
         Ok(match (attested, self.place(&hello.lineage, hello.harness_session.as_deref())) {
             (Some(agent), _) => brief(&agent, Auth::Attested),
             (None, Some(agent)) => brief(&agent, Auth::Onlooker),
             (None, None) => brief(&self.human(), Auth::Observer),
         })
+    }
+}
+
+impl LiveRegistry {
+    pub(crate) fn check_hello(
+        &self,
+        connection: ConnectionId,
+        params: &Map<String, Value>,
+    ) -> Result<()> {
+        require!(
+            self.connections.binding(connection).is_none(),
+            InvalidParams,
+            "this connection has said hello"
+        );
+        require!(
+            params.get("protocol").is_some_and(|name| name == PROTOCOL),
+            InvalidParams,
+            "this relay speaks {PROTOCOL}"
+        );
+        Ok(())
     }
 
     /// The specification takes the client's word. skep also asks the kernel, so that an agent that
@@ -193,7 +198,7 @@ impl Core {
             "this process runs inside a task, so it is not the human"
         );
         let auth = if hello.tty { Auth::Tty } else { Auth::Unverified };
-        Ok((Binding::lasting(&self.human(), auth), json!({})))
+        Ok((Binding::lasting(&self.human(), auth), Greeting::default()))
     }
 
     pub(super) fn descent(&self, connection: ConnectionId) -> Descent {
@@ -223,7 +228,7 @@ impl Registry {
             refuse!(Unauthorized, "this resume token is not known")
         };
         self.audit("resume", &[&agent], json!({}));
-        Ok((Binding::lasting(&agent, Auth::Session), json!({})))
+        Ok((Binding::lasting(&agent, Auth::Session), Greeting::default()))
     }
 
     /// Refuses a process that would shed its limits by passing for whoever is above them: one below

@@ -9,23 +9,12 @@ use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
 use super::claim::fits_harness;
+use super::registry::{LiveRegistry, Registry};
 use super::{Caller, Core, Remote, Step};
 use crate::model::{Endpoint, Hibernation, WakeLog};
 use crate::{Result, parse};
 
 impl Core {
-    pub(super) fn check_ref(&self, reference: &str) -> Result<()> {
-        let fits = reference.chars().count() <= self.most(Limit::WakeRefChars)
-            && !reference.contains(|c: char| c.is_control() || clean::is_control(c));
-        require!(
-            fits,
-            InvalidParams,
-            "`ref` has no control characters, and {}",
-            self.cite(Limit::WakeRefChars)
-        );
-        parse::no_credential("ref", reference)
-    }
-
     pub(super) fn hibernate(&mut self, caller: &Caller, params: Hibernate) -> Result<Step> {
         let Hibernate { endpoint, all, wake, r#ref, eta_s } = params;
         require!(is_name(&wake, 32, "-"), InvalidParams, "`wake` is a provider's name, or `none`");
@@ -122,6 +111,13 @@ impl Core {
         }
     }
 
+    pub(super) fn machine_wake(&mut self, caller: &Caller, waker: SetMachineWaker) -> Result<Step> {
+        require!(caller.me.id.is_human(), Unauthorized, "only the human sets a machine's waker");
+        Ok(Step::Remote(Remote::SetWaker(waker)))
+    }
+}
+
+impl LiveRegistry {
     /// The hibernated agent that a wake ticket takes back (6.4 rule 6).
     pub(super) fn by_ticket(&self, ticket: &str, harness: &str) -> Result<Rc<Endpoint>> {
         let hash = sha256(ticket);
@@ -141,7 +137,7 @@ impl Core {
         Ok(row)
     }
 
-    pub(super) fn agents(&mut self, caller: &Caller, _: ListAgents) -> Result<AgentList> {
+    pub(super) fn agents(&self, caller: &Caller, _: ListAgents) -> Result<AgentList> {
         require!(
             caller.me.id.is_human(),
             Unauthorized,
@@ -173,9 +169,18 @@ impl Core {
         let agents = agents.iter().filter(|row| row.subagent.is_none());
         Ok(AgentList { agents: agents.map(facts).collect() })
     }
+}
 
-    pub(super) fn machine_wake(&mut self, caller: &Caller, waker: SetMachineWaker) -> Result<Step> {
-        require!(caller.me.id.is_human(), Unauthorized, "only the human sets a machine's waker");
-        Ok(Step::Remote(Remote::SetWaker(waker)))
+impl Registry {
+    pub(super) fn check_ref(&self, reference: &str) -> Result<()> {
+        let fits = reference.chars().count() <= self.most(Limit::WakeRefChars)
+            && !reference.contains(|c: char| c.is_control() || clean::is_control(c));
+        require!(
+            fits,
+            InvalidParams,
+            "`ref` has no control characters, and {}",
+            self.cite(Limit::WakeRefChars)
+        );
+        parse::no_credential("ref", reference)
     }
 }

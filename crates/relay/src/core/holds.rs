@@ -8,6 +8,7 @@ use skep_protocol::scp::{Code, Held, HoldState, HoldView};
 use skep_protocol::value::sha256;
 use skep_protocol::{refuse, require};
 
+use super::registry::Registry;
 use super::{Auth, Caller, Core, Purpose, Step, too_often};
 use crate::judge::{Ruling, Side};
 use crate::model::{Draft, Endpoint, EndpointId, Hold};
@@ -85,12 +86,6 @@ impl Core {
             self.notify(&self.human(), None, text);
         }
         Ok(Held { hold_id: hold.id, side: side.to_string() })
-    }
-
-    /// A message's sender, unless another has taken its endpoint since.
-    pub(super) fn same_sender(&self, id: &EndpointId, life: u32) -> Result<Rc<Endpoint>> {
-        let sender = self.store.living(id).filter(|row| row.life == life);
-        sender.ok_or_else(|| Code::NotFound.because("the sender is gone"))
     }
 
     pub(crate) fn holds(&mut self, caller: &Caller, params: ListHolds) -> Result<HoldList> {
@@ -209,5 +204,13 @@ impl Core {
             self.notify(sender, None, format!("Your held message to {to} ({id}) {fate}."));
         }
         HoldView { sender_gone: sender.is_none(), ..view(&hold) }
+    }
+}
+
+impl Registry {
+    /// A message's sender, unless another has taken its endpoint since.
+    pub(super) fn same_sender(&self, id: &EndpointId, life: u32) -> Result<Rc<Endpoint>> {
+        let sender = self.store.living(id).filter(|row| row.life == life);
+        sender.ok_or_else(|| Code::NotFound.because("the sender is gone"))
     }
 }

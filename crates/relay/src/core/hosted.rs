@@ -5,6 +5,7 @@ use skep_protocol::scp::HoldState;
 use skep_protocol::value::sha256;
 
 use super::gate::Review;
+use super::registry::Registry;
 use super::{Core, too_often};
 use crate::judge::{HostedJudge, Side};
 use crate::model::{Contact, Draft, Endpoint, Time};
@@ -73,16 +74,6 @@ impl Core {
         }))
     }
 
-    pub(super) fn check_room_to_hold(&self, sender: &Endpoint, draft: &Draft) -> Result<()> {
-        let to = draft.to.first().and_then(|address| self.locate(sender, address)?.account);
-        let peer = sender.place().account.or(to).unwrap_or_default();
-        if self.store.holds_with("*") >= HOLDS || self.store.holds_with(peer) >= HOLDS_WITH_ONE_PEER
-        {
-            return Err(too_often("too many messages wait for a person's review", 3600));
-        }
-        Ok(())
-    }
-
     /// Nobody may be looking at the console, so the first hold is told to each machine's human.
     pub(super) fn call_reviewers(&mut self) {
         if self.store.holds(HoldState::Held).len() == 1 {
@@ -95,6 +86,18 @@ impl Core {
         for human in self.store.of_machine(None).iter().filter(|row| !row.is_agent()) {
             self.notify(human, None, text.clone());
         }
+    }
+}
+
+impl Registry {
+    pub(super) fn check_room_to_hold(&self, sender: &Endpoint, draft: &Draft) -> Result<()> {
+        let to = draft.to.first().and_then(|address| self.locate(sender, address)?.account);
+        let peer = sender.place().account.or(to).unwrap_or_default();
+        if self.store.holds_with("*") >= HOLDS || self.store.holds_with(peer) >= HOLDS_WITH_ONE_PEER
+        {
+            return Err(too_often("too many messages wait for a person's review", 3600));
+        }
+        Ok(())
     }
 
     pub(crate) fn card(&self) -> &Card {

@@ -5,25 +5,18 @@ use skep_protocol::require;
 use skep_protocol::scp::methods::{Acknowledge, Acknowledged, ReadInbox};
 use skep_protocol::scp::{Code, Envelope, ForSubagent, Inbox, Limit};
 
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::waits::{TimeLeft, Wait};
-use super::{Caller, Core, Step};
+use super::{Caller, Step};
 use crate::Result;
 use crate::model::{Delivery, Endpoint, Owed};
 
 /// A page ends with the body that takes it past this, so that it fits a connection's buffer.
 const PAGE_BYTES: usize = 1 << 20;
 
-impl Core {
-    pub(super) fn inbox(&mut self, caller: &Caller, params: ReadInbox) -> Result<Step> {
-        require!(params.limit != Some(0), InvalidParams, "`limit` is at least 1");
-        let (now, seconds) = (self.now.whole_second(), params.wait_s.unwrap_or(0.0));
-        self.store.edit(&caller.me, |row| row.worked = now);
-        Ok(Step::Wait(Wait::Inbox(params), seconds))
-    }
-
+impl LiveRegistry {
     pub(super) fn look_in_inbox(
-        &mut self,
+        &self,
         caller: &Caller,
         params: &ReadInbox,
         time_left: TimeLeft,
@@ -68,6 +61,13 @@ impl Core {
 }
 
 impl Registry {
+    pub(super) fn inbox(&self, caller: &Caller, params: ReadInbox) -> Result<Step> {
+        require!(params.limit != Some(0), InvalidParams, "`limit` is at least 1");
+        let (now, seconds) = (self.now.whole_second(), params.wait_s.unwrap_or(0.0));
+        self.store.edit(&caller.me, |row| row.worked = now);
+        Ok(Step::Wait(Wait::Inbox(params), seconds))
+    }
+
     fn to_read(&self, me: &Endpoint, after: u64, limit: usize) -> Vec<Delivery> {
         let mut deferred = self.store.lingering(&me.id, self.now);
         deferred.retain(|delivery| {

@@ -85,7 +85,7 @@ impl Core {
         let hold = self.offer(deliveries);
         if let Some(hold) = hold.clone() {
             let offer = Some((hold, offered.clone()));
-            self.connections.edit(caller.connection, |open| open.offer = offer);
+            self.live.connections.edit(caller.connection, |open| open.offer = offer);
         }
         Offer { offered, hold, brief: caller.me.counts.briefed, ..Offer::default() }
     }

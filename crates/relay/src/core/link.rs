@@ -6,6 +6,7 @@ use skep_protocol::scp::{Limit, MessageKind};
 use skep_protocol::{refuse, require};
 
 use super::occupy::cycle;
+use super::registry::{LiveRegistry, Registry};
 use super::{Caller, Core, Purpose, Step};
 use crate::Result;
 use crate::model::{Draft, Endpoint, MessageId};
@@ -14,81 +15,6 @@ use crate::scope::{Dir, Setter};
 const REQUEST_SECONDS: u64 = 86_400;
 
 impl Core {
-    pub(super) fn join_under(&mut self, caller: &Caller, parent: &str) -> Result<()> {
-        let parent = self.reachable(caller, parent, None)?;
-        self.check_policy(&caller.me, &parent)?;
-        self.link(caller, &caller.me, &parent, None).map(drop)
-    }
-
-    fn link(
-        &mut self,
-        by: &Caller,
-        child: &Endpoint,
-        parent: &Endpoint,
-        request: Option<&MessageId>,
-    ) -> Result<Linked> {
-        let child = self.store.latest(child);
-        require!(
-            parent.is_agent() && child.is_agent(),
-            InvalidParams,
-            "only an agent sits under an agent"
-        );
-        require!(
-            !parent.is_contact(),
-            InvalidParams,
-            "an agent does not sit under another account's"
-        );
-        if !child.sits_under(parent) {
-            require!(
-                child.parent.is_none() && child.above.is_none(),
-                ScopeRefused,
-                "{} already sits under another agent; the human frees it with `skep unlink {}`",
-                child.address(),
-                child.handle
-            );
-            if self.reach().would_cycle(&child.id, parent) {
-                return Err(cycle(&child));
-            }
-            if parent.is_local() {
-                self.graft(&child, Some(parent))?;
-                self.store
-                    .edit(&child, |row| (row.linked, row.scope.freed) = (true, Default::default()));
-                self.apply_child_default(&child);
-            } else {
-                self.store.edit(&child, |row| {
-                    (row.linked, row.above) = (true, Some(parent.handle.clone()));
-                });
-            }
-            let mut detail = link_detail(by, &child, parent);
-            if let Some(id) = &request {
-                detail["request"] = json!(id);
-            }
-            self.audit("adopt", &[&child, parent, &by.me], detail);
-        }
-        Ok(self.linked(by, &self.store.latest(&child), parent))
-    }
-
-    fn linked(&self, viewer: &Caller, child: &Endpoint, parent: &Endpoint) -> Linked {
-        Linked { endpoint: self.view(viewer, child), parent: parent.address(), ..Linked::default() }
-    }
-
-    /// Gives a child the cap of the policy's `child_default`, if that is a preset (10.3).
-    pub(super) fn apply_child_default(&self, child: &Endpoint) {
-        let Some(list) = self.policy.defaults.child_default.and_then(|preset| preset.list()) else {
-            return;
-        };
-        let dirs =
-            Dir::BOTH.into_iter().filter(|dir| *dir == Dir::Out || self.policy.defaults.symmetric);
-        let caps = dirs.map(|dir| {
-            self.new_cap(dir, Setter::Policy, list.iter().cloned().map(Into::into).collect())
-        });
-        self.store.edit(child, |row| {
-            if !row.scope.caps.iter().any(|cap| cap.by == Setter::Policy) {
-                row.scope.caps.extend(caps);
-            }
-        });
-    }
-
     pub(super) fn adopt(&mut self, caller: &Caller, params: Adopt) -> Result<Step> {
         caller.require_terminal_if_human("link agents")?;
         require!(
@@ -139,8 +65,68 @@ impl Core {
         let about = self.linked(caller, &child, me).into();
         self.submit(caller, draft, Purpose::Adopt(about), None)
     }
+}
 
-    pub(super) fn link_accept(&mut self, caller: &Caller, params: AcceptLink) -> Result<Linked> {
+impl LiveRegistry {
+    pub(super) fn join_under(&self, caller: &Caller, parent: &str) -> Result<()> {
+        let parent = self.reachable(caller, parent, None)?;
+        self.check_policy(&caller.me, &parent)?;
+        self.link(caller, &caller.me, &parent, None).map(drop)
+    }
+
+    fn link(
+        &self,
+        by: &Caller,
+        child: &Endpoint,
+        parent: &Endpoint,
+        request: Option<&MessageId>,
+    ) -> Result<Linked> {
+        let child = self.store.latest(child);
+        require!(
+            parent.is_agent() && child.is_agent(),
+            InvalidParams,
+            "only an agent sits under an agent"
+        );
+        require!(
+            !parent.is_contact(),
+            InvalidParams,
+            "an agent does not sit under another account's"
+        );
+        if !child.sits_under(parent) {
+            require!(
+                child.parent.is_none() && child.above.is_none(),
+                ScopeRefused,
+                "{} already sits under another agent; the human frees it with `skep unlink {}`",
+                child.address(),
+                child.handle
+            );
+            if self.reach().would_cycle(&child.id, parent) {
+                return Err(cycle(&child));
+            }
+            if parent.is_local() {
+                self.graft(&child, Some(parent))?;
+                self.store
+                    .edit(&child, |row| (row.linked, row.scope.freed) = (true, Default::default()));
+                self.apply_child_default(&child);
+            } else {
+                self.store.edit(&child, |row| {
+                    (row.linked, row.above) = (true, Some(parent.handle.clone()));
+                });
+            }
+            let mut detail = link_detail(by, &child, parent);
+            if let Some(id) = &request {
+                detail["request"] = json!(id);
+            }
+            self.audit("adopt", &[&child, parent, &by.me], detail);
+        }
+        Ok(self.linked(by, &self.store.latest(&child), parent))
+    }
+
+    fn linked(&self, viewer: &Caller, child: &Endpoint, parent: &Endpoint) -> Linked {
+        Linked { endpoint: self.view(viewer, child), parent: parent.address(), ..Linked::default() }
+    }
+
+    pub(super) fn link_accept(&self, caller: &Caller, params: AcceptLink) -> Result<Linked> {
         let AcceptLink { id } = params;
         require!(caller.is_own(), ScopeRefused, "only the agent's own session accepts a link");
         let delivery = self.delivered(caller, &id)?;
@@ -155,7 +141,7 @@ impl Core {
         self.link(caller, &caller.me, &asker, Some(&request.id))
     }
 
-    pub(super) fn unlink(&mut self, caller: &Caller, params: Unlink) -> Result<Linked> {
+    pub(super) fn unlink(&self, caller: &Caller, params: Unlink) -> Result<Linked> {
         let Unlink { endpoint } = params;
         let child = self.own_or_named(caller, endpoint.as_deref(), "unlink")?;
         require!(
@@ -175,6 +161,25 @@ impl Core {
         });
         self.audit("unlink", &[&child, &parent, &caller.me], link_detail(caller, &child, &parent));
         Ok(self.linked(caller, &child, &parent))
+    }
+}
+
+impl Registry {
+    /// Gives a child the cap of the policy's `child_default`, if that is a preset (10.3).
+    pub(super) fn apply_child_default(&self, child: &Endpoint) {
+        let Some(list) = self.policy.defaults.child_default.and_then(|preset| preset.list()) else {
+            return;
+        };
+        let dirs =
+            Dir::BOTH.into_iter().filter(|dir| *dir == Dir::Out || self.policy.defaults.symmetric);
+        let caps = dirs.map(|dir| {
+            self.new_cap(dir, Setter::Policy, list.iter().cloned().map(Into::into).collect())
+        });
+        self.store.edit(child, |row| {
+            if !row.scope.caps.iter().any(|cap| cap.by == Setter::Policy) {
+                row.scope.caps.extend(caps);
+            }
+        });
     }
 }
 

@@ -8,6 +8,7 @@ use skep_protocol::scp::methods::{
 };
 use skep_protocol::scp::{EndpointView, Limit, PeerView, Presence, Snapshot};
 
+use super::registry::{LiveRegistry, Registry};
 use super::turns::activity_view;
 use super::{Auth, Caller, Core, Remote, Step};
 use crate::model::{Endpoint, Message, Time};
@@ -15,43 +16,6 @@ use crate::scope::Dir;
 use crate::{Effect, Result};
 
 impl Core {
-    pub(crate) fn view(&self, viewer: &Caller, row: &Endpoint) -> EndpointView {
-        let agent = row.is_agent().then_some(row);
-        let above = row.above.as_ref().and_then(|handle| self.store.by_handle(handle));
-        let parent = row.parent.as_ref().or(above.as_ref().map(|above| &above.id));
-        let parent = parent.map(|id| self.address_for(viewer, id));
-        EndpointView {
-            id: row.id.to_string(),
-            address: row.address(),
-            kind: row.kind,
-            harness: row.harness.clone(),
-            model: row.model.clone(),
-            cwd: row.cwd.clone(),
-            labels: row.labels.clone(),
-            title: row.title.clone(),
-            presence: self.presence(row),
-            status: row.status.clone(),
-            last_seen: Some(row.seen.stamp()),
-            parent: parent.unwrap_or_else(|| row.parent_label.clone()),
-            wake: self.wake_of(row),
-            depth: agent.map(|agent| agent.depth),
-            scope: agent.map(|agent| self.reach().scope_name(agent)),
-            active_at: agent.map(|agent| agent.active().stamp()),
-            wake_failed: row.wakes.failed.clone(),
-            wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
-            historic: self.is_historic(row),
-            resting: row.counts.resting && row.hooked.is_some(),
-            waking: self.is_waking(row),
-            machine: row.place().machine.map(Into::into),
-            revivable: row.is_revivable(),
-            peekable: self.may_peek(viewer, row),
-        }
-    }
-
-    pub(crate) fn is_historic(&self, row: &Endpoint) -> bool {
-        row.is_agent() && !self.within(row.active(), Limit::HistoricAfterS)
-    }
-
     /// The human, and then the agents that the parameters ask for, whoever may see them.
     fn listed(&mut self, params: &Filter) -> Vec<Rc<Endpoint>> {
         let since = match params {
@@ -153,7 +117,7 @@ impl Core {
 
     pub(super) fn watch(&mut self, caller: &Caller, Watch(filter): Watch) -> Result<Snapshot> {
         let snapshot = self.snapshot(caller, TakeSnapshot(filter))?;
-        self.connections.edit(caller.connection, |open| open.is_watching = true);
+        self.live.connections.edit(caller.connection, |open| open.is_watching = true);
         Ok(snapshot)
     }
 
@@ -189,5 +153,46 @@ impl Core {
             let from = broker.address_for(watcher, &message.sender)?;
             Some(json!({ "id": id, "thread": thread, "kind": kind, "from": from, "to": to, "hop": hop }))
         });
+    }
+}
+
+impl LiveRegistry {
+    pub(crate) fn view(&self, viewer: &Caller, row: &Endpoint) -> EndpointView {
+        let agent = row.is_agent().then_some(row);
+        let above = row.above.as_ref().and_then(|handle| self.store.by_handle(handle));
+        let parent = row.parent.as_ref().or(above.as_ref().map(|above| &above.id));
+        let parent = parent.map(|id| self.address_for(viewer, id));
+        EndpointView {
+            id: row.id.to_string(),
+            address: row.address(),
+            kind: row.kind,
+            harness: row.harness.clone(),
+            model: row.model.clone(),
+            cwd: row.cwd.clone(),
+            labels: row.labels.clone(),
+            title: row.title.clone(),
+            presence: self.presence(row),
+            status: row.status.clone(),
+            last_seen: Some(row.seen.stamp()),
+            parent: parent.unwrap_or_else(|| row.parent_label.clone()),
+            wake: self.wake_of(row),
+            depth: agent.map(|agent| agent.depth),
+            scope: agent.map(|agent| self.reach().scope_name(agent)),
+            active_at: agent.map(|agent| agent.active().stamp()),
+            wake_failed: row.wakes.failed.clone(),
+            wake_declined: row.wakes.declined.as_ref().map(|(why, _)| why.clone()),
+            historic: self.is_historic(row),
+            resting: row.counts.resting && row.hooked.is_some(),
+            waking: self.is_waking(row),
+            machine: row.place().machine.map(Into::into),
+            revivable: row.is_revivable(),
+            peekable: self.may_peek(viewer, row),
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) fn is_historic(&self, row: &Endpoint) -> bool {
+        row.is_agent() && !self.within(row.active(), Limit::HistoricAfterS)
     }
 }

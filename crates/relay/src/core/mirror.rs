@@ -6,22 +6,11 @@ use skep_protocol::scp::{EndpointKind, Limit, Presence};
 use skep_protocol::value::sha256;
 
 use super::Core;
+use super::registry::{LiveRegistry, Registry};
 use crate::model::{CapMirror, Caps, Endpoint, EndpointId, EntryMirror, Mirror, RulesMirror};
 use crate::scope::{Dir, Entry, Selector, Setter, Source, selectors};
 
-impl Core {
-    /// Says whether a broker's login lets the hub know of the row.
-    pub(crate) fn is_mirrored(&self, row: &Endpoint) -> bool {
-        let Some(login) = self.login() else {
-            return self.is_hub() && !row.is_local() && !row.is_contact();
-        };
-        let names = |sel: &Selector| self.reach().matches(&sel.clone().into(), row, row);
-        row.is_local()
-            && row.kind != EndpointKind::System
-            && !row.is_gone()
-            && login.mirror.iter().any(names)
-    }
-
+impl LiveRegistry {
     pub(crate) fn mirror_of(&self, row: &Endpoint) -> Mirror {
         let name = |id: &EndpointId| Some(self.store.living(id)?.place().name.to_owned());
         let machine = row.place().machine;
@@ -72,6 +61,20 @@ impl Core {
             }
         }
         mirror
+    }
+}
+
+impl Registry {
+    /// Says whether a broker's login lets the hub know of the row.
+    pub(crate) fn is_mirrored(&self, row: &Endpoint) -> bool {
+        let Some(login) = self.login() else {
+            return self.is_hub() && !row.is_local() && !row.is_contact();
+        };
+        let names = |sel: &Selector| self.reach().matches(&sel.clone().into(), row, row);
+        row.is_local()
+            && row.kind != EndpointKind::System
+            && !row.is_gone()
+            && login.mirror.iter().any(names)
     }
 
     /// Groups, the policy and what it inherits are folded into its caps.

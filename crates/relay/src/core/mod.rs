@@ -1,7 +1,8 @@
 //! What every broker decides alike, whether it serves one machine or is a hub.
 //!
-//! The [`Core`] is a [`Registry`] and the parts that last only as long as the process. It knows
-//! which role it is in, but reaches the bridge's or the hub's state only through its [`Seam`].
+//! A handler is a method of the least that it needs: the [`Registry`] for what is stored, the
+//! [`LiveRegistry`] to know who is connected too, and the [`Core`] to wake a request or cause an effect.
+//! The core knows which role it is in, but reaches that role's state only through its [`Seam`].
 //! What is `pub(crate)` here is all that they may call.
 
 #![deny(clippy::disallowed_methods)]
@@ -75,7 +76,7 @@ pub(crate) use self::hello::{Bound, brief};
 pub(crate) use self::hosted::Breaker;
 pub(crate) use self::in_flight::InFlight;
 pub(crate) use self::mirror::ToldMirrors;
-use self::registry::Registry;
+use self::registry::{LiveRegistry, Registry};
 pub(crate) use self::route::Leg;
 use self::seam::Seam;
 pub(crate) use self::seam::{Handover, Remote};
@@ -92,8 +93,7 @@ use crate::{ConnectionId, Effect, Event, Host, Result, Role, Settings, Store};
 const CONNECTIONS_PER_PROCESS: usize = 450;
 
 pub(crate) struct Core {
-    pub(crate) registry: Registry,
-    pub(crate) connections: Connections,
+    pub(crate) live: LiveRegistry,
     pub(crate) waits: Waits,
     /// The messages that are with the judge's model.
     cases: InFlight<Case>,
@@ -107,10 +107,10 @@ pub(crate) struct Core {
 }
 
 impl Deref for Core {
-    type Target = Registry;
+    type Target = LiveRegistry;
 
-    fn deref(&self) -> &Registry {
-        &self.registry
+    fn deref(&self) -> &LiveRegistry {
+        &self.live
     }
 }
 
@@ -130,8 +130,10 @@ impl Core {
         let mut core = Self {
             // The store may hold keys that the relay's folder lacks.
             effects: store.process_keys().into_iter().map(Effect::RememberKey).collect(),
-            registry: Registry { store, host, settings, policy, policy_file, now },
-            connections: Connections::default(),
+            live: LiveRegistry {
+                registry: Registry { store, host, settings, policy, policy_file, now },
+                connections: Connections::default(),
+            },
             waits: Waits::default(),
             cases: InFlight::default(),
             breaker: Breaker::default(),
@@ -157,11 +159,13 @@ impl Core {
                 if self.connections.count_of_process(pid) >= CONNECTIONS_PER_PROCESS {
                     self.effects.push(Effect::Close(connection));
                 }
-                self.connections.open(connection, pid, self.now, Limit::WaitMaxS);
+                self.live.connections.open(connection, pid, self.now, Limit::WaitMaxS);
             }
             Event::Closed(connection) => self.close(connection),
-            Event::Unsubscribed(id) => self.connections.edit(id, |open| open.is_watching = false),
-            Event::Policy(file) => self.registry.load_policy(file),
+            Event::Unsubscribed(id) => {
+                self.live.connections.edit(id, |open| open.is_watching = false);
+            }
+            Event::Policy(file) => self.live.registry.load_policy(file),
             Event::Judged { case, answer } => self.on_judge(case, answer),
             Event::Woke { run, outcome } => self.on_waker(run, outcome),
             Event::Stopping => {

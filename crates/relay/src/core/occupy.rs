@@ -7,6 +7,7 @@ use skep_protocol::scp::{Code, Limit, Refusal};
 
 use super::Core;
 use super::claim::{Claimant, is_generic};
+use super::registry::Registry;
 use crate::model::{Endpoint, EndpointId, Grant, SessionCounts, WakeLog};
 use crate::scope::Setter;
 use crate::{ConnectionId, Effect, Result};
@@ -98,16 +99,6 @@ impl Core {
         Ok(self.store.edit(row, |row| row.worked = row.worked.max(now)))
     }
 
-    /// Whether the claim comes from the row's own harness instance, or from the one it runs under.
-    fn carries_on(&self, row: &Endpoint, claimant: &Claimant<'_>) -> bool {
-        let claim = claimant.claim;
-        let parent = self.store.parent_of(row);
-        let anchor = row.process.as_ref().or_else(|| parent.as_ref()?.process.as_ref());
-        let mut keys = claim.process.iter().chain(&claim.lineage);
-        row.is_held_by(claim.process.as_ref())
-            || anchor.is_some_and(|anchor| keys.any(|key| key.matches(anchor)))
-    }
-
     /// The new holder gets none of the reach that the earlier one was given (6.10).
     fn reincarnate(&mut self, row: &Endpoint, grant: Option<&Grant>) {
         for mut spent in self.store.grants_naming(&row.id) {
@@ -140,8 +131,38 @@ impl Core {
         self.audit("scope_reset", &[row], json!({ "dropped": dropped }));
     }
 
+    /// Takes a row out of use, and frees its handle.
+    pub(super) fn retire(&mut self, row: &Endpoint) {
+        self.end_hibernation(row, "retired");
+        let row = self.store.edit(row, |row| {
+            row.handle = format!("_gone_{}", row.id);
+            (row.session, row.process, row.token, row.harness_session) = (None, None, None, None);
+            (row.wake, row.durable, row.hooked, row.grace) = (None, None, None, None);
+            (row.scope.groups, row.scope.admin_of) = Default::default();
+        });
+        self.refresh(&row);
+    }
+
+    /// Has the endpoint's connections closed, but for the one that is `spared`.
+    pub(super) fn disconnect(&mut self, endpoint: &EndpointId, spared: Option<ConnectionId>) {
+        let bound = self.live.connections.bound_to(endpoint).filter(|id| Some(*id) != spared);
+        self.effects.extend(bound.map(Effect::Close));
+    }
+}
+
+impl Registry {
+    /// Whether the claim comes from the row's own harness instance, or from the one it runs under.
+    fn carries_on(&self, row: &Endpoint, claimant: &Claimant<'_>) -> bool {
+        let claim = claimant.claim;
+        let parent = self.store.parent_of(row);
+        let anchor = row.process.as_ref().or_else(|| parent.as_ref()?.process.as_ref());
+        let mut keys = claim.process.iter().chain(&claim.lineage);
+        row.is_held_by(claim.process.as_ref())
+            || anchor.is_some_and(|anchor| keys.any(|key| key.matches(anchor)))
+    }
+
     /// Moves an agent, with all below it, under a parent or to the top.
-    pub(super) fn graft(&mut self, row: &Endpoint, parent: Option<&Endpoint>) -> Result<()> {
+    pub(super) fn graft(&self, row: &Endpoint, parent: Option<&Endpoint>) -> Result<()> {
         let parent = parent.map(|parent| self.store.latest(parent));
         if parent.as_ref().is_some_and(|parent| self.reach().is_or_below(row, &parent.id)) {
             return Err(cycle(row));
@@ -162,24 +183,6 @@ impl Core {
             rest.extend(self.store.children(&next.id).into_iter().map(|child| (child, depth + 1)));
         }
         Ok(())
-    }
-
-    /// Takes a row out of use, and frees its handle.
-    pub(super) fn retire(&mut self, row: &Endpoint) {
-        self.end_hibernation(row, "retired");
-        let row = self.store.edit(row, |row| {
-            row.handle = format!("_gone_{}", row.id);
-            (row.session, row.process, row.token, row.harness_session) = (None, None, None, None);
-            (row.wake, row.durable, row.hooked, row.grace) = (None, None, None, None);
-            (row.scope.groups, row.scope.admin_of) = Default::default();
-        });
-        self.refresh(&row);
-    }
-
-    /// Has the endpoint's connections closed, but for the one that is `spared`.
-    pub(super) fn disconnect(&mut self, endpoint: &EndpointId, spared: Option<ConnectionId>) {
-        let bound = self.connections.bound_to(endpoint).filter(|id| Some(*id) != spared);
-        self.effects.extend(bound.map(Effect::Close));
     }
 }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::json;
 use skep_protocol::scp::{Limit, Presence};
 
+use super::registry::{LiveRegistry, Registry};
 use super::{Auth, Binding, Caller, Core};
 use crate::ConnectionId;
 use crate::model::{BROKER_WAKE, Endpoint, EndpointId};
@@ -13,59 +14,6 @@ use crate::model::{BROKER_WAKE, Endpoint, EndpointId};
 const RETURN_SECONDS: u64 = 10;
 
 impl Core {
-    pub(super) fn is_connected(&self, endpoint: &EndpointId) -> bool {
-        self.connections.count_for(endpoint) > 0
-    }
-
-    pub(super) fn has_connected_waker(&self, row: &Endpoint) -> bool {
-        row.wake.is_some() && self.connections.wakers_of(&row.id).next().is_some()
-    }
-
-    pub(super) fn has_waker(&self, row: &Endpoint) -> bool {
-        let in_grace = row.wake.is_some() && row.waker_grace.is_some_and(|until| self.now <= until);
-        in_grace || self.has_connected_waker(row)
-    }
-
-    /// Whether the harness instance that holds the row has exited (E.3).
-    pub(super) fn has_ended(&self, row: &Endpoint) -> bool {
-        row.process.is_some() && !self.runs(row.process.as_ref())
-    }
-
-    /// Works a presence out from its connections and hooks alone.
-    pub(super) fn own_presence(&self, row: &Endpoint) -> Presence {
-        let hooked = |limit| row.hooked.is_some_and(|at| self.within(at, limit));
-        if let Some(mirrored) = &row.mirrored {
-            mirrored.presence
-        } else if row.left {
-            Presence::Offline
-        } else if self.is_connected(&row.id) || row.grace.is_some_and(|until| self.now <= until) {
-            let is_active = self.within(row.seen, Limit::OnlineWithinS);
-            if is_active { Presence::Online } else { Presence::Idle }
-        } else if hooked(Limit::HookOnlineS) {
-            Presence::Online
-        } else if hooked(Limit::HookIdleS) {
-            Presence::Idle
-        } else {
-            Presence::Offline
-        }
-    }
-
-    pub(crate) fn presence(&self, row: &Endpoint) -> Presence {
-        match self.own_presence(row) {
-            _ if row.hibernation.is_some() => Presence::Hibernated,
-            Presence::Offline if self.has_waker(row) || self.waking_root(row).is_some() => {
-                Presence::Idle
-            }
-            own => own,
-        }
-    }
-
-    /// Offline, and not just for a moment.
-    pub(super) fn is_away(&self, row: &Endpoint) -> bool {
-        self.presence(row) == Presence::Offline
-            && (row.left || self.now >= row.seen.plus(RETURN_SECONDS))
-    }
-
     /// Records that the caller is there, and returns its row.
     pub(super) fn touch(&mut self, caller: &Caller) -> Rc<Endpoint> {
         let (now, grace) = (self.now.whole_second(), self.limit(Limit::HookEndedGraceS));
@@ -111,15 +59,6 @@ impl Core {
         self.announce(&row)
     }
 
-    pub(super) fn drop_lapsed_wake(&self, row: &Endpoint) -> Rc<Endpoint> {
-        let keeps = self.has_waker(row) || row.has_wake(BROKER_WAKE);
-        self.store.edit(row, |row| {
-            if !keeps {
-                (row.wake, row.waker_grace) = (None, None);
-            }
-        })
-    }
-
     /// Stores the row's presence, tells the watchers if it has changed, and returns the row.
     pub(super) fn announce(&mut self, row: &Endpoint) -> Rc<Endpoint> {
         let before = self.store.latest(row);
@@ -151,7 +90,7 @@ impl Core {
     pub(super) fn close(&mut self, id: ConnectionId) {
         self.give_up_waits(|ticket| ticket.connection == id);
 
-        let Some(connection) = self.connections.remove(id) else { return };
+        let Some(connection) = self.live.connections.remove(id) else { return };
         self.withdraw_offer(&connection);
         // Those who are cut off by a stopping broker get their grace from the next one.
         let matters = |binding: &Binding| !self.stopping && (binding.counts || connection.is_waker);
@@ -187,5 +126,71 @@ impl Core {
             });
             self.hibernate_if_durable(&row);
         }
+    }
+}
+
+impl LiveRegistry {
+    pub(super) fn is_connected(&self, endpoint: &EndpointId) -> bool {
+        self.connections.count_for(endpoint) > 0
+    }
+
+    pub(super) fn has_connected_waker(&self, row: &Endpoint) -> bool {
+        row.wake.is_some() && self.connections.wakers_of(&row.id).next().is_some()
+    }
+
+    pub(super) fn has_waker(&self, row: &Endpoint) -> bool {
+        let in_grace = row.wake.is_some() && row.waker_grace.is_some_and(|until| self.now <= until);
+        in_grace || self.has_connected_waker(row)
+    }
+
+    /// Works a presence out from its connections and hooks alone.
+    pub(super) fn own_presence(&self, row: &Endpoint) -> Presence {
+        let hooked = |limit| row.hooked.is_some_and(|at| self.within(at, limit));
+        if let Some(mirrored) = &row.mirrored {
+            mirrored.presence
+        } else if row.left {
+            Presence::Offline
+        } else if self.is_connected(&row.id) || row.grace.is_some_and(|until| self.now <= until) {
+            let is_active = self.within(row.seen, Limit::OnlineWithinS);
+            if is_active { Presence::Online } else { Presence::Idle }
+        } else if hooked(Limit::HookOnlineS) {
+            Presence::Online
+        } else if hooked(Limit::HookIdleS) {
+            Presence::Idle
+        } else {
+            Presence::Offline
+        }
+    }
+
+    pub(crate) fn presence(&self, row: &Endpoint) -> Presence {
+        match self.own_presence(row) {
+            _ if row.hibernation.is_some() => Presence::Hibernated,
+            Presence::Offline if self.has_waker(row) || self.waking_root(row).is_some() => {
+                Presence::Idle
+            }
+            own => own,
+        }
+    }
+
+    /// Offline, and not just for a moment.
+    pub(super) fn is_away(&self, row: &Endpoint) -> bool {
+        self.presence(row) == Presence::Offline
+            && (row.left || self.now >= row.seen.plus(RETURN_SECONDS))
+    }
+
+    pub(super) fn drop_lapsed_wake(&self, row: &Endpoint) -> Rc<Endpoint> {
+        let keeps = self.has_waker(row) || row.has_wake(BROKER_WAKE);
+        self.store.edit(row, |row| {
+            if !keeps {
+                (row.wake, row.waker_grace) = (None, None);
+            }
+        })
+    }
+}
+
+impl Registry {
+    /// Whether the harness instance that holds the row has exited (E.3).
+    pub(super) fn has_ended(&self, row: &Endpoint) -> bool {
+        row.process.is_some() && !self.runs(row.process.as_ref())
     }
 }

@@ -4,7 +4,7 @@ use skep_protocol::scp::methods::{AwaitWorkers, Offer, WorkerMail};
 use skep_protocol::scp::{Envelope, HELD_WAKE, Limit, Presence};
 
 use super::inject::wrapped_bytes;
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::waits::{TimeLeft, Wait};
 use super::{Auth, Caller, Core, Step};
 use crate::Result;
@@ -62,13 +62,6 @@ impl Grant {
 }
 
 impl Core {
-    pub(super) fn stop_wait(&mut self, caller: &Caller, params: AwaitWorkers) -> Result<Step> {
-        let seconds = params.wait_s.unwrap_or(0.0);
-        let prompts = params.prompts.unwrap_or(caller.me.counts.prompts);
-        let wait = StopWait { prompts, may_gather: seconds > 0.0, gathering: None };
-        Ok(Step::Wait(Wait::Stop(wait), seconds))
-    }
-
     /// The session's live workers, and the spawns that are still starting.
     pub(super) fn workers(&self, me: &Endpoint) -> (Vec<Worker>, Vec<Grant>) {
         let grants = self.store.grants_in_play(&me.id).into_iter();
@@ -91,10 +84,6 @@ impl Core {
             is_live.then(|| Worker { id, address: row.address(), pushes })
         };
         (joined.iter().filter_map(live).collect(), starting)
-    }
-
-    pub(super) fn is_wakeable(&self, me: &Endpoint) -> bool {
-        self.has_connected_waker(me) && !me.has_wake(HELD_WAKE) && me.hibernation.is_none()
     }
 
     pub(super) fn look_for_push(
@@ -151,7 +140,20 @@ impl Core {
     }
 }
 
+impl LiveRegistry {
+    pub(super) fn is_wakeable(&self, me: &Endpoint) -> bool {
+        self.has_connected_waker(me) && !me.has_wake(HELD_WAKE) && me.hibernation.is_none()
+    }
+}
+
 impl Registry {
+    pub(super) fn stop_wait(&self, caller: &Caller, params: AwaitWorkers) -> Result<Step> {
+        let seconds = params.wait_s.unwrap_or(0.0);
+        let prompts = params.prompts.unwrap_or(caller.me.counts.prompts);
+        let wait = StopWait { prompts, may_gather: seconds > 0.0, gathering: None };
+        Ok(Step::Wait(Wait::Stop(wait), seconds))
+    }
+
     /// Whether a delivery is from a worker that a stop waits for, or is a handback about one.
     pub(super) fn is_from_worker(&self, me: &Endpoint, delivery: &Delivery) -> bool {
         if delivery.sender == EndpointId::system() {

@@ -8,6 +8,7 @@ use skep_protocol::{refuse, require};
 
 use super::Core;
 use super::claim::Claimant;
+use super::registry::{LiveRegistry, Registry};
 use crate::Result;
 use crate::model::{Endpoint, Grant};
 
@@ -21,9 +22,53 @@ pub(crate) enum Redeemed {
 }
 
 impl Core {
+    /// Gives a row what the grant holds. `placed` is whether the grant has just put it in its place.
+    pub(super) fn spend(&mut self, row: &Endpoint, mut grant: Grant, placed: bool) -> Result<()> {
+        let (prompt, now) = (grant.prompt.take(), self.now);
+        grant.spender = Some(row.id.clone());
+        self.store.put_grant(&grant);
+        let row = self.store.edit(row, |row| {
+            row.grant = Some(grant.id.clone());
+            row.spawned = if placed { Some(now) } else { row.spawned };
+            row.labels.extend(grant.labels.clone());
+            row.peek |= grant.peek;
+            for cap in &grant.caps {
+                row.scope.caps.retain(|old| (&old.by, old.dir) != (&cap.by, cap.dir));
+                row.scope.caps.push(cap.clone());
+            }
+            if grant.title.is_some() && (row.title.is_none() || row.inferred.is_some()) {
+                (row.title, row.inferred) = (grant.title.clone(), None);
+            }
+        });
+        self.check_labels(&row.labels)?;
+        let issuer = self.store.living(&grant.issuer);
+        if let Some(remote) =
+            issuer.as_ref().filter(|issuer| !issuer.is_local() && issuer.is_agent())
+        {
+            self.store.edit(&row, |row| row.above = Some(remote.handle.clone()));
+        }
+        for group in grant.groups.iter().filter_map(|id| self.store.group(id)) {
+            let widens = |issuer: &&Endpoint| grant.allows && self.reach().governs(issuer, &row);
+            self.enrol(&row, &group, issuer.as_deref().filter(widens));
+        }
+        if let Some(prompt) = &prompt {
+            self.record_turn(&row, Role::User, prompt);
+        }
+        if let Some(spawn) = &grant.spawn {
+            self.move_mail(&spawn.mailbox, &row);
+        }
+        let about: Vec<&Endpoint> = [&*row].into_iter().chain(issuer.as_deref()).collect();
+        let detail =
+            json!({ "by": issuer.as_ref().map(|issuer| issuer.address()), "placed": placed });
+        self.audit("scope_place", &about, detail);
+        Ok(())
+    }
+}
+
+impl LiveRegistry {
     /// `joined` is the endpoint that the claim's session key names.
     pub(super) fn redeem(
-        &mut self,
+        &self,
         claimant: &Claimant<'_>,
         joined: Option<&Endpoint>,
     ) -> Result<Redeemed> {
@@ -66,21 +111,6 @@ impl Core {
         Ok(Redeemed::Nothing)
     }
 
-    /// The grant that is bound to a process between the claimant and the nearest agent above it.
-    fn bound_grant(&self, claimant: &Claimant<'_>) -> Option<Grant> {
-        let claim = claimant.claim;
-        for key in claim.lineage.iter().filter(|key| claim.process.as_ref() != Some(key)) {
-            let bound =
-                self.store.grants_bound_to(key).into_iter().find(|grant| grant.is_open(self.now));
-            if bound.is_some()
-                || claimant.parent.iter().any(|row| row.process.as_ref() == Some(key))
-            {
-                return bound;
-            }
-        }
-        None
-    }
-
     /// A program that merely inherited the variable from a running worker is not that worker.
     fn is_spender(
         &self,
@@ -105,6 +135,23 @@ impl Core {
                 spender.is_held_by(Some(own)) || grant.process.as_ref() == Some(own)
             })
             || ((from_above || from_spawn) && (is_over || claimant.borrows(spender)))
+    }
+}
+
+impl Registry {
+    /// The grant that is bound to a process between the claimant and the nearest agent above it.
+    fn bound_grant(&self, claimant: &Claimant<'_>) -> Option<Grant> {
+        let claim = claimant.claim;
+        for key in claim.lineage.iter().filter(|key| claim.process.as_ref() != Some(key)) {
+            let bound =
+                self.store.grants_bound_to(key).into_iter().find(|grant| grant.is_open(self.now));
+            if bound.is_some()
+                || claimant.parent.iter().any(|row| row.process.as_ref() == Some(key))
+            {
+                return bound;
+            }
+        }
+        None
     }
 
     fn check_fit(
@@ -135,48 +182,6 @@ impl Core {
             Unauthorized,
             "grant refused: it places above the claimant's lineage"
         );
-        Ok(())
-    }
-
-    /// Gives a row what the grant holds. `placed` is whether the grant has just put it in its place.
-    pub(super) fn spend(&mut self, row: &Endpoint, mut grant: Grant, placed: bool) -> Result<()> {
-        let (prompt, now) = (grant.prompt.take(), self.now);
-        grant.spender = Some(row.id.clone());
-        self.store.put_grant(&grant);
-        let row = self.store.edit(row, |row| {
-            row.grant = Some(grant.id.clone());
-            row.spawned = if placed { Some(now) } else { row.spawned };
-            row.labels.extend(grant.labels.clone());
-            row.peek |= grant.peek;
-            for cap in &grant.caps {
-                row.scope.caps.retain(|old| (&old.by, old.dir) != (&cap.by, cap.dir));
-                row.scope.caps.push(cap.clone());
-            }
-            if grant.title.is_some() && (row.title.is_none() || row.inferred.is_some()) {
-                (row.title, row.inferred) = (grant.title.clone(), None);
-            }
-        });
-        self.check_labels(&row.labels)?;
-        let issuer = self.store.living(&grant.issuer);
-        if let Some(remote) =
-            issuer.as_ref().filter(|issuer| !issuer.is_local() && issuer.is_agent())
-        {
-            self.store.edit(&row, |row| row.above = Some(remote.handle.clone()));
-        }
-        for group in grant.groups.iter().filter_map(|id| self.store.group(id)) {
-            let widens = |issuer: &&Endpoint| grant.allows && self.reach().governs(issuer, &row);
-            self.enrol(&row, &group, issuer.as_deref().filter(widens));
-        }
-        if let Some(prompt) = &prompt {
-            self.record_turn(&row, Role::User, prompt);
-        }
-        if let Some(spawn) = &grant.spawn {
-            self.move_mail(&spawn.mailbox, &row);
-        }
-        let about: Vec<&Endpoint> = [&*row].into_iter().chain(issuer.as_deref()).collect();
-        let detail =
-            json!({ "by": issuer.as_ref().map(|issuer| issuer.address()), "placed": placed });
-        self.audit("scope_place", &about, detail);
         Ok(())
     }
 }

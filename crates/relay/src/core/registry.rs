@@ -3,12 +3,14 @@
 //! A method of the [`Registry`] may write to the store. It cannot see a connection, wake a request
 //! that waits, or cause an effect.
 
+use std::ops::Deref;
 use std::rc::Rc;
 
 use skep_protocol::require;
 use skep_protocol::scp::{Code, Limit};
 use skep_protocol::value::sha256;
 
+use super::connections::Connections;
 use crate::model::{Endpoint, EndpointId, Time};
 use crate::scope::Reach;
 use crate::{Card, Host, Login, Policy, PolicyFile, Result, Role, Settings, Store};
@@ -20,6 +22,20 @@ pub(crate) struct Registry {
     pub(super) policy: Policy,
     pub(super) policy_file: PolicyFile,
     pub(crate) now: Time,
+}
+
+/// The registry with the open connections, for a handler that has to know who is there.
+pub(crate) struct LiveRegistry {
+    pub(crate) registry: Registry,
+    pub(crate) connections: Connections,
+}
+
+impl Deref for LiveRegistry {
+    type Target = Registry;
+
+    fn deref(&self) -> &Registry {
+        &self.registry
+    }
 }
 
 impl Registry {

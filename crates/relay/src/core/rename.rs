@@ -8,29 +8,13 @@ use skep_protocol::scp::{EndpointView, Join, check_handle};
 use skep_protocol::{refuse, require};
 
 use super::claim::fits_harness;
+use super::registry::Registry;
 use super::{Caller, Core};
 use crate::model::{Endpoint, EndpointId, Grant, Group};
 use crate::scope::Entry;
 use crate::{Effect, Result, parse};
 
 impl Core {
-    /// The agent itself, or the one that the human at a terminal names.
-    pub(super) fn own_or_named(
-        &self,
-        caller: &Caller,
-        address: Option<&str>,
-        to: &str,
-    ) -> Result<Rc<Endpoint>> {
-        caller.require_full_powers(to)?;
-        let agent = self.find_agent(caller, address)?;
-        require!(
-            caller.is_tty() || agent.id == caller.me.id,
-            ScopeRefused,
-            "an agent may not {to} another"
-        );
-        Ok(agent)
-    }
-
     pub(crate) fn join(&mut self, caller: &Caller, join: &Join) -> Result<()> {
         let now = self.now.whole_second();
         self.store.edit(&caller.me, |row| (row.hooked, row.hook_ended) = (Some(now), None));
@@ -135,32 +119,6 @@ impl Core {
         Ok(children.len())
     }
 
-    /// Renames a row, and every stored selector that names it.
-    pub(super) fn change_handle(&mut self, row: &Endpoint, handle: &str) {
-        let old = self.store.latest(row);
-        let renamed = self.store.edit(row, |row| handle.clone_into(&mut row.handle));
-        let follow = |entries: &mut dyn Iterator<Item = &mut Entry>| {
-            for entry in entries {
-                entry.sel.rename(&old.handle, handle, old.parent.is_none());
-            }
-        };
-        for child in self.store.linked_under(&old.handle) {
-            self.store.edit(&child, |child| child.above = Some(handle.into()));
-        }
-        for other in self.store.scoped().into_iter().filter(|row| row.is_local()) {
-            self.store.edit(&other, |other| follow(&mut other.scope.entries_mut()));
-        }
-        for mut group in self.store.groups() {
-            follow(&mut group.rules.entries_mut());
-            self.store.put_group(&group);
-        }
-        for mut grant in self.store.pending_grants() {
-            follow(&mut grant.caps.iter_mut().flat_map(|cap| &mut cap.entries));
-            self.store.put_grant(&grant);
-        }
-        self.audit("rename", &[&renamed], json!({ "from": old.handle, "to": handle }));
-    }
-
     pub(super) fn leave(&mut self, caller: &Caller, params: Leave) -> Result<EndpointView> {
         let Leave { endpoint } = params;
         let row = self.own_or_named(caller, endpoint.as_deref(), "take off the relay")?;
@@ -185,5 +143,50 @@ impl Core {
         let session = row.session.clone().filter(|_| row.subagent.is_none());
         let marker = json!({ "joined": joined, "handle": row.handle });
         self.effects.extend(session.map(|session| Effect::Mark { session, marker }));
+    }
+}
+
+impl Registry {
+    /// The agent itself, or the one that the human at a terminal names.
+    pub(super) fn own_or_named(
+        &self,
+        caller: &Caller,
+        address: Option<&str>,
+        to: &str,
+    ) -> Result<Rc<Endpoint>> {
+        caller.require_full_powers(to)?;
+        let agent = self.find_agent(caller, address)?;
+        require!(
+            caller.is_tty() || agent.id == caller.me.id,
+            ScopeRefused,
+            "an agent may not {to} another"
+        );
+        Ok(agent)
+    }
+
+    /// Renames a row, and every stored selector that names it.
+    pub(super) fn change_handle(&self, row: &Endpoint, handle: &str) {
+        let old = self.store.latest(row);
+        let renamed = self.store.edit(row, |row| handle.clone_into(&mut row.handle));
+        let follow = |entries: &mut dyn Iterator<Item = &mut Entry>| {
+            for entry in entries {
+                entry.sel.rename(&old.handle, handle, old.parent.is_none());
+            }
+        };
+        for child in self.store.linked_under(&old.handle) {
+            self.store.edit(&child, |child| child.above = Some(handle.into()));
+        }
+        for other in self.store.scoped().into_iter().filter(|row| row.is_local()) {
+            self.store.edit(&other, |other| follow(&mut other.scope.entries_mut()));
+        }
+        for mut group in self.store.groups() {
+            follow(&mut group.rules.entries_mut());
+            self.store.put_group(&group);
+        }
+        for mut grant in self.store.pending_grants() {
+            follow(&mut grant.caps.iter_mut().flat_map(|cap| &mut cap.entries));
+            self.store.put_grant(&grant);
+        }
+        self.audit("rename", &[&renamed], json!({ "from": old.handle, "to": handle }));
     }
 }

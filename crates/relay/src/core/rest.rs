@@ -4,6 +4,7 @@
 use skep_protocol::scp::methods::{AwaitWake, Woken};
 use skep_protocol::scp::{HELD_WAKE, MessageKind, State, Status};
 
+use super::registry::Registry;
 use super::waits::{TimeLeft, Wait};
 use super::{Caller, Core, Step};
 use crate::Result;
@@ -14,18 +15,11 @@ impl Core {
     pub(super) fn wake_wait(&mut self, caller: &Caller, params: AwaitWake) -> Result<Step> {
         if self.connections.is_waker(caller.connection) {
             for id in Vec::from_iter(self.connections.wakers_of(&caller.me.id)) {
-                self.connections.edit(id, |open| open.is_waker = id == caller.connection);
+                self.live.connections.edit(id, |open| open.is_waker = id == caller.connection);
             }
             self.waits.wake(&caller.me.id, self.now);
         }
         Ok(Step::Wait(Wait::Wake, params.wait_s))
-    }
-
-    /// A notice can wait for the next turn.
-    pub(super) fn is_worth_a_turn(&self, delivery: &Delivery) -> bool {
-        self.store
-            .message(&delivery.message)
-            .is_some_and(|message| message.kind != MessageKind::Status)
     }
 
     pub(super) fn look_for_wake(&mut self, caller: &Caller, time_left: TimeLeft) -> Option<Woken> {
@@ -35,7 +29,7 @@ impl Core {
             || self.has_ended(me)
             || (!is_held && me.hook_ended.is_some())
         {
-            self.connections.edit(caller.connection, |open| open.is_waker = false);
+            self.live.connections.edit(caller.connection, |open| open.is_waker = false);
             self.refresh(&self.drop_lapsed_wake(me));
             return Some(Woken { due: false, over: true });
         }
@@ -62,5 +56,14 @@ impl Core {
             let state = if resumed { State::Working } else { State::Done };
             self.set_status(worker, Some(Status { state, note: None }));
         }
+    }
+}
+
+impl Registry {
+    /// A notice can wait for the next turn.
+    pub(super) fn is_worth_a_turn(&self, delivery: &Delivery) -> bool {
+        self.store
+            .message(&delivery.message)
+            .is_some_and(|message| message.kind != MessageKind::Status)
     }
 }

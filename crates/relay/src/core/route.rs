@@ -6,7 +6,7 @@ use serde_json::json;
 use skep_protocol::scp::{Code, DataClass, Limit, MessageKind, Presence, clean};
 use skep_protocol::{refuse, require};
 
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::{Caller, Core, no_endpoint};
 use crate::model::{Contact, Draft, Endpoint, EndpointId, GroupId, Message};
 use crate::scope::Dir;
@@ -160,11 +160,6 @@ impl Core {
         Ok(members)
     }
 
-    /// Whether a session holds it, or did a moment ago (check 13a).
-    pub(super) fn is_live(&self, row: &Endpoint) -> bool {
-        !row.is_agent() || (row.hibernation.is_none() && !self.is_away(row))
-    }
-
     pub(super) fn check_forward(&self, from: &Endpoint, draft: &Draft) -> Result<()> {
         require!(
             draft.data_class == DataClass::Public,
@@ -178,6 +173,13 @@ impl Core {
             from.address()
         );
         self.seam.require_hub()
+    }
+}
+
+impl LiveRegistry {
+    /// Whether a session holds it, or did a moment ago (check 13a).
+    pub(super) fn is_live(&self, row: &Endpoint) -> bool {
+        !row.is_agent() || (row.hibernation.is_none() && !self.is_away(row))
     }
 }
 

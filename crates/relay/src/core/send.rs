@@ -12,7 +12,7 @@ use skep_protocol::{refuse, require, value};
 
 use super::gate::Gated;
 use super::link::link_detail;
-use super::registry::Registry;
+use super::registry::{LiveRegistry, Registry};
 use super::route::Route;
 use super::waits::Wait;
 use super::{Caller, Core, Leg, Remote, Step, addresses};
@@ -59,116 +59,6 @@ impl Core {
         params.insert("kind".into(), json!(MessageKind::Request));
         let draft = self.draft(caller, params)?;
         self.submit(caller, draft, Purpose::Ask(seconds), None)
-    }
-
-    /// Checks 1 to 11.
-    pub(crate) fn draft(&self, caller: &Caller, mut params: Map<String, Value>) -> Result<Draft> {
-        if let Some(name) = SERVER_ONLY.iter().find(|name| params.contains_key(**name)) {
-            refuse!(InvalidParams, "`{name}` is set by the relay, never by a sender");
-        }
-        self.check_policy_loaded()?;
-        let params = &mut params;
-        let attachments: Vec<_> = parse::field(params, "attachments")?.unwrap_or_default();
-        // One more than the limit is enough to be refused, and bounds the looking.
-        let attachments = attachments.iter().take(self.most(Limit::Attachments) + 1);
-        let attachments: Vec<_> = attachments
-            .map(|attachment| self.attachment(caller, attachment))
-            .collect::<Result<_>>()?;
-        let client_id: Option<String> = parse::field(params, "client_id")?;
-        if let Some(id) = &client_id {
-            parse::at_most("client_id", id, 128)?;
-        }
-        let Some(body) = parse::field::<String>(params, "body")? else {
-            refuse!(InvalidParams, "`body` is required")
-        };
-        require!(
-            body.len() <= self.most(Limit::BodyBytes),
-            TooLarge,
-            "the body is too long: {}; attach a file instead",
-            self.cite(Limit::BodyBytes)
-        );
-        let kind = parse::field(params, "kind")?.unwrap_or_default();
-        let data_class = parse::field(params, "data_class")?.unwrap_or_default();
-        require!(
-            data_class == DataClass::Public || !self.is_hub(),
-            DataClassRefused,
-            "a private message stays on one machine, so a hub takes none"
-        );
-        let require_reply = parse::field(params, "require_reply")?.unwrap_or(false);
-        require!(
-            !require_reply || kind == MessageKind::Request,
-            InvalidParams,
-            "only a request can require a reply"
-        );
-        let mime: Option<String> = parse::field(params, "mime")?;
-        if let Some(mime) = &mime {
-            parse::free_text("mime", mime, 64)?;
-        }
-        let ttl_s = parse::field(params, "ttl_s")?.unwrap_or(self.limit(Limit::TtlDefaultS));
-        self.check_seconds(ttl_s, Limit::TtlMaxS, "a message lives (`ttl_s`) for at least 1 s")?;
-        self.check_count(
-            attachments.len(),
-            Limit::Attachments,
-            Code::InvalidParams,
-            "too many attachments",
-        )?;
-        parse::no_credential("body", &body)?;
-        attachments.iter().try_for_each(|Attachment::Path { path }| {
-            parse::no_credential("attachment's path", path)
-        })?;
-        if let Some(to @ Value::String(_)) = params.get_mut("to") {
-            *to = json!([to]);
-        }
-        let to: Vec<String> = parse::field(params, "to")?.unwrap_or_default();
-        require!(!to.is_empty(), InvalidParams, "`to` names at least one recipient");
-        self.check_count(to.len(), Limit::Recipients, Code::InvalidParams, "too many recipients")?;
-        Ok(Draft {
-            to,
-            body,
-            kind,
-            thread: parse::field(params, "thread")?,
-            reply_to: parse::field(params, "reply_to")?,
-            data_class,
-            attachments,
-            client_id,
-            ttl_s,
-            mime,
-            require_reply,
-            live: parse::field(params, "live")?.unwrap_or(false),
-            link: false,
-            cross_account: None,
-        })
-    }
-
-    fn attachment(
-        &self,
-        caller: &Caller,
-        Attachment::Path { path }: &Attachment,
-    ) -> Result<Attachment> {
-        let shown = parse::quote(path);
-        require!(
-            path.starts_with('/'),
-            InvalidParams,
-            "the attachment `{shown}` is not an absolute path"
-        );
-        require!(!self.is_hub(), DataClassRefused, "an attachment is a path, and a hub takes none");
-        let Some(real) = self.host.real_path(path) else {
-            refuse!(NotFound, "the attachment `{shown}` does not exist")
-        };
-        let cwd = caller
-            .me
-            .cwd
-            .as_deref()
-            .or_else(|| self.connections.binding(caller.connection)?.cwd.as_deref());
-        let is_inside =
-            cwd.and_then(|cwd| self.host.real_path(cwd)).is_some_and(|cwd| real.starts_with(cwd));
-        match real.into_os_string().into_string() {
-            Ok(path) if is_inside => Ok(Attachment::Path { path }),
-            _ => refuse!(
-                InvalidParams,
-                "the attachment `{shown}` is not under the sender's working directory"
-            ),
-        }
     }
 
     /// Checks 12 to 21, then the judge, then the delivery. It starts over when the judge's model
@@ -307,6 +197,118 @@ impl Core {
         }
         let (id, thread) = (Some(message.id.to_string()), Some(message.thread));
         Sent { id, thread, hop: message.hop, deliveries, warnings, ..Sent::default() }
+    }
+}
+
+impl LiveRegistry {
+    /// Checks 1 to 11.
+    pub(crate) fn draft(&self, caller: &Caller, mut params: Map<String, Value>) -> Result<Draft> {
+        if let Some(name) = SERVER_ONLY.iter().find(|name| params.contains_key(**name)) {
+            refuse!(InvalidParams, "`{name}` is set by the relay, never by a sender");
+        }
+        self.check_policy_loaded()?;
+        let params = &mut params;
+        let attachments: Vec<_> = parse::field(params, "attachments")?.unwrap_or_default();
+        // One more than the limit is enough to be refused, and bounds the looking.
+        let attachments = attachments.iter().take(self.most(Limit::Attachments) + 1);
+        let attachments: Vec<_> = attachments
+            .map(|attachment| self.attachment(caller, attachment))
+            .collect::<Result<_>>()?;
+        let client_id: Option<String> = parse::field(params, "client_id")?;
+        if let Some(id) = &client_id {
+            parse::at_most("client_id", id, 128)?;
+        }
+        let Some(body) = parse::field::<String>(params, "body")? else {
+            refuse!(InvalidParams, "`body` is required")
+        };
+        require!(
+            body.len() <= self.most(Limit::BodyBytes),
+            TooLarge,
+            "the body is too long: {}; attach a file instead",
+            self.cite(Limit::BodyBytes)
+        );
+        let kind = parse::field(params, "kind")?.unwrap_or_default();
+        let data_class = parse::field(params, "data_class")?.unwrap_or_default();
+        require!(
+            data_class == DataClass::Public || !self.is_hub(),
+            DataClassRefused,
+            "a private message stays on one machine, so a hub takes none"
+        );
+        let require_reply = parse::field(params, "require_reply")?.unwrap_or(false);
+        require!(
+            !require_reply || kind == MessageKind::Request,
+            InvalidParams,
+            "only a request can require a reply"
+        );
+        let mime: Option<String> = parse::field(params, "mime")?;
+        if let Some(mime) = &mime {
+            parse::free_text("mime", mime, 64)?;
+        }
+        let ttl_s = parse::field(params, "ttl_s")?.unwrap_or(self.limit(Limit::TtlDefaultS));
+        self.check_seconds(ttl_s, Limit::TtlMaxS, "a message lives (`ttl_s`) for at least 1 s")?;
+        self.check_count(
+            attachments.len(),
+            Limit::Attachments,
+            Code::InvalidParams,
+            "too many attachments",
+        )?;
+        parse::no_credential("body", &body)?;
+        attachments.iter().try_for_each(|Attachment::Path { path }| {
+            parse::no_credential("attachment's path", path)
+        })?;
+        if let Some(to @ Value::String(_)) = params.get_mut("to") {
+            *to = json!([to]);
+        }
+        let to: Vec<String> = parse::field(params, "to")?.unwrap_or_default();
+        require!(!to.is_empty(), InvalidParams, "`to` names at least one recipient");
+        self.check_count(to.len(), Limit::Recipients, Code::InvalidParams, "too many recipients")?;
+        Ok(Draft {
+            to,
+            body,
+            kind,
+            thread: parse::field(params, "thread")?,
+            reply_to: parse::field(params, "reply_to")?,
+            data_class,
+            attachments,
+            client_id,
+            ttl_s,
+            mime,
+            require_reply,
+            live: parse::field(params, "live")?.unwrap_or(false),
+            link: false,
+            cross_account: None,
+        })
+    }
+
+    fn attachment(
+        &self,
+        caller: &Caller,
+        Attachment::Path { path }: &Attachment,
+    ) -> Result<Attachment> {
+        let shown = parse::quote(path);
+        require!(
+            path.starts_with('/'),
+            InvalidParams,
+            "the attachment `{shown}` is not an absolute path"
+        );
+        require!(!self.is_hub(), DataClassRefused, "an attachment is a path, and a hub takes none");
+        let Some(real) = self.host.real_path(path) else {
+            refuse!(NotFound, "the attachment `{shown}` does not exist")
+        };
+        let cwd = caller
+            .me
+            .cwd
+            .as_deref()
+            .or_else(|| self.connections.binding(caller.connection)?.cwd.as_deref());
+        let is_inside =
+            cwd.and_then(|cwd| self.host.real_path(cwd)).is_some_and(|cwd| real.starts_with(cwd));
+        match real.into_os_string().into_string() {
+            Ok(path) if is_inside => Ok(Attachment::Path { path }),
+            _ => refuse!(
+                InvalidParams,
+                "the attachment `{shown}` is not under the sender's working directory"
+            ),
+        }
     }
 }
 

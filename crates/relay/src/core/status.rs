@@ -7,6 +7,7 @@ use skep_protocol::scp::methods::{
 };
 use skep_protocol::scp::{EndpointView, HELD_WAKE, Limit, State, Status, clean};
 
+use super::registry::{LiveRegistry, Registry};
 use super::{Auth, Caller, Core};
 use crate::model::{BROKER_WAKE, Endpoint, Inferred, WakeLog};
 use crate::{Result, parse};
@@ -42,61 +43,6 @@ pub(super) fn checked_title(text: &str) -> Result<Option<String>> {
 }
 
 impl Core {
-    pub(super) fn whoami(&mut self, caller: &Caller, _: WhoAmI) -> Result<Identity> {
-        let peeking = (!caller.is_hook()).then(|| Peeking {
-            peek: caller.me.peek.then(|| "local".into()),
-            peeked_by: self.peekers(caller, &caller.me, 5),
-        });
-        Ok(Identity { view: self.view(caller, &caller.me), peeking })
-    }
-
-    pub(super) fn title(&mut self, caller: &Caller, params: SetTitle) -> Result<EndpointView> {
-        let SetTitle { text } = params;
-        require!(caller.me.is_agent(), InvalidParams, "only an agent has a title");
-        let title = checked_title(&text)?;
-        if title != caller.me.title {
-            self.audit("title", &[&caller.me], json!({ "title": title }));
-        }
-        let row = self.store.edit(&caller.me, |row| (row.title, row.inferred) = (title, None));
-        Ok(self.view(caller, &row))
-    }
-
-    pub(super) fn title_infer(&mut self, caller: &Caller, params: InferTitle) -> Result<Changed> {
-        let InferTitle { from, text } = params;
-        let line = text.lines().find(|line| from == TitleSource::Prompt && !line.trim().is_empty());
-        let every = self.limit(Limit::TitleRefreshTurns);
-        let changed = caller.auth == Auth::Hook
-            && self.infer_title(&caller.me, from, line.unwrap_or(&text), every);
-        Ok(Changed { changed })
-    }
-
-    /// A summary replaces another only `every` so many prompts. Returns whether the title changed.
-    pub(super) fn infer_title(
-        &self,
-        row: &Endpoint,
-        from: TitleSource,
-        text: &str,
-        every: u64,
-    ) -> bool {
-        let prompts = row.counts.prompts;
-        let may = match (row.inferred, from) {
-            (None, _) | (_, TitleSource::Prompt) => row.title.is_none(),
-            (Some(old), TitleSource::Summary) => {
-                old.from == TitleSource::Prompt || prompts >= old.prompts + every
-            }
-        };
-        let title = may.then(|| clean::summary(clean::head(text, 4096), TITLE_CHARS));
-        let Some(title) =
-            title.filter(|title| !title.is_empty() && Some(title) != row.title.as_ref())
-        else {
-            return false;
-        };
-        self.store.edit(row, |row| {
-            (row.title, row.inferred) = (Some(title), Some(Inferred { from, prompts }));
-        });
-        true
-    }
-
     pub(super) fn status(&mut self, caller: &Caller, params: SetStatus) -> Result<EndpointView> {
         let SetStatus { state, note } = params;
         let chars = self.most(Limit::NoteChars);
@@ -166,7 +112,8 @@ impl Core {
         }
         let wake = Some(via).filter(|via| via != "none");
         let (changed, by_broker) = (wake != caller.me.wake, wake.as_deref() == Some(BROKER_WAKE));
-        self.connections
+        self.live
+            .connections
             .edit(caller.connection, |open| open.is_waker = wake.is_some() && !by_broker);
         let row = self.store.edit(&caller.me, |row| {
             (row.wake, row.durable, row.waker_grace) = (wake, r#ref, None);
@@ -179,11 +126,70 @@ impl Core {
         self.wake_if_due(&row);
         Ok(Changed { changed })
     }
+}
+
+impl LiveRegistry {
+    pub(super) fn whoami(&self, caller: &Caller, _: WhoAmI) -> Result<Identity> {
+        let peeking = (!caller.is_hook()).then(|| Peeking {
+            peek: caller.me.peek.then(|| "local".into()),
+            peeked_by: self.peekers(caller, &caller.me, 5),
+        });
+        Ok(Identity { view: self.view(caller, &caller.me), peeking })
+    }
+
+    pub(super) fn title(&self, caller: &Caller, params: SetTitle) -> Result<EndpointView> {
+        let SetTitle { text } = params;
+        require!(caller.me.is_agent(), InvalidParams, "only an agent has a title");
+        let title = checked_title(&text)?;
+        if title != caller.me.title {
+            self.audit("title", &[&caller.me], json!({ "title": title }));
+        }
+        let row = self.store.edit(&caller.me, |row| (row.title, row.inferred) = (title, None));
+        Ok(self.view(caller, &row))
+    }
 
     /// The `wake` of an endpoint's view.
     pub(super) fn wake_of(&self, row: &Endpoint) -> Option<String> {
         let asleep =
             row.hibernation.as_ref().map(|hibernation| format!("hook:{}", hibernation.provider));
         asleep.or_else(|| self.waking_root(row)?.wake.clone()).or_else(|| row.wake.clone())
+    }
+}
+
+impl Registry {
+    pub(super) fn title_infer(&self, caller: &Caller, params: InferTitle) -> Result<Changed> {
+        let InferTitle { from, text } = params;
+        let line = text.lines().find(|line| from == TitleSource::Prompt && !line.trim().is_empty());
+        let every = self.limit(Limit::TitleRefreshTurns);
+        let changed = caller.auth == Auth::Hook
+            && self.infer_title(&caller.me, from, line.unwrap_or(&text), every);
+        Ok(Changed { changed })
+    }
+
+    /// A summary replaces another only `every` so many prompts. Returns whether the title changed.
+    pub(super) fn infer_title(
+        &self,
+        row: &Endpoint,
+        from: TitleSource,
+        text: &str,
+        every: u64,
+    ) -> bool {
+        let prompts = row.counts.prompts;
+        let may = match (row.inferred, from) {
+            (None, _) | (_, TitleSource::Prompt) => row.title.is_none(),
+            (Some(old), TitleSource::Summary) => {
+                old.from == TitleSource::Prompt || prompts >= old.prompts + every
+            }
+        };
+        let title = may.then(|| clean::summary(clean::head(text, 4096), TITLE_CHARS));
+        let Some(title) =
+            title.filter(|title| !title.is_empty() && Some(title) != row.title.as_ref())
+        else {
+            return false;
+        };
+        self.store.edit(row, |row| {
+            (row.title, row.inferred) = (Some(title), Some(Inferred { from, prompts }));
+        });
+        true
     }
 }

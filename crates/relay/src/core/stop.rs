@@ -4,6 +4,7 @@ use skep_protocol::scp::methods::{Inject, Injection, Nudge, StopCounts};
 use skep_protocol::scp::{Envelope, Limit};
 
 use super::inject::wrapped_bytes;
+use super::registry::Registry;
 use super::{Caller, Core};
 use crate::model::{Delivery, Endpoint, Owed};
 
@@ -63,7 +64,9 @@ impl Core {
         }
         result
     }
+}
 
+impl Registry {
     /// The parent's messages that the agent has had no turn to apply, as many as fit.
     fn directives(&self, me: &Endpoint, lingering: &[Delivery]) -> (Vec<Delivery>, Vec<Envelope>) {
         if me.counts.directive_holds >= self.limit(Limit::DirectiveHolds)

@@ -9,6 +9,7 @@ use skep_protocol::{refuse, require};
 
 use super::claim::{Claimant, Claimed};
 use super::occupy::Arrival;
+use super::registry::{LiveRegistry, Registry};
 use super::{Auth, Caller, Core, Vacancy};
 use crate::model::{Endpoint, EndpointId};
 use crate::{Result, parse};
@@ -119,11 +120,6 @@ impl Core {
         })
     }
 
-    fn subagent_of(&self, root: &Endpoint, id: &str) -> Option<Rc<Endpoint>> {
-        let rows = self.store.by_session(&session_key(id, root));
-        rows.into_iter().find(|row| row.parent.as_ref() == Some(&root.id))
-    }
-
     pub(super) fn subagent_title(
         &mut self,
         caller: &Caller,
@@ -141,7 +137,9 @@ impl Core {
         };
         Ok(Changed { changed })
     }
+}
 
+impl LiveRegistry {
     /// The root whose waker stands in for a subagent of its current session.
     pub(super) fn waking_root(&self, row: &Endpoint) -> Option<Rc<Endpoint>> {
         let id = row.subagent.as_ref().filter(|_| !self.has_waker(row))?;
@@ -157,6 +155,13 @@ impl Core {
             row.is_done() && self.waking_root(row).is_some_and(|waking| waking.id == root.id)
         });
         present
+    }
+}
+
+impl Registry {
+    fn subagent_of(&self, root: &Endpoint, id: &str) -> Option<Rc<Endpoint>> {
+        let rows = self.store.by_session(&session_key(id, root));
+        rows.into_iter().find(|row| row.parent.as_ref() == Some(&root.id))
     }
 }
 

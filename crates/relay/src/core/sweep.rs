@@ -4,6 +4,7 @@ use serde_json::json;
 use skep_protocol::scp::Limit;
 
 use super::Core;
+use super::registry::Registry;
 use crate::Effect;
 use crate::model::EndpointId;
 
@@ -12,7 +13,7 @@ const HELLO_SECONDS: u64 = 30;
 
 impl Core {
     pub(crate) fn check(&mut self) {
-        let strangers = self.connections.unbound_since(self.now.minus(HELLO_SECONDS));
+        let strangers = self.live.connections.unbound_since(self.now.minus(HELLO_SECONDS));
         self.effects.extend(strangers.map(Effect::Close));
         for row in self.store.present() {
             let row = self.refresh(&row);
@@ -58,7 +59,9 @@ impl Core {
         }
         self.store.purge(self.now, self.ago(Limit::PurgeAfterS), self.ago(Limit::AuditKeepS))
     }
+}
 
+impl Registry {
     fn is_tree_alive(&self, root: &EndpointId) -> bool {
         let is_present = self.store.present().iter().any(|row| row.tree == *root);
         let active = self.store.tree_activity(root);

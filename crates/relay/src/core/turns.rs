@@ -5,6 +5,7 @@ use skep_protocol::scp::{Activity, ActivityKind, Limit, State, Status, clean};
 use skep_protocol::{require, value};
 
 use super::claim::is_harness_session;
+use super::registry::Registry;
 use super::{Auth, Caller, Core};
 use crate::model::{ActivityRow, BROKER_WAKE, Endpoint, SessionCounts, WakeLog};
 use crate::{Result, parse};
@@ -115,8 +116,27 @@ impl Core {
         self.set_status(row, Some(Status { state, note }));
     }
 
+    pub(super) fn prompted(&mut self, caller: &Caller, params: ReportPrompt) -> Result<Prompted> {
+        let ReportPrompt { tldr_every } = params;
+        if caller.auth == Auth::ForeignHook {
+            return Ok(Prompted::default());
+        }
+        let mut result = Prompted { prompted: true, tldr: false };
+        let me = self.store.edit(&caller.me, |Endpoint { counts, .. }| {
+            (counts.prompts, counts.pushes) = (counts.prompts + 1, 0);
+            if tldr_every.is_some_and(|every| every > 0 && counts.prompts - counts.noted >= every) {
+                (counts.noted, result.tldr) = (counts.prompts, true);
+            }
+        });
+        self.take_turn(&me, false);
+        self.waits.wake(&me.id, self.now);
+        Ok(result)
+    }
+}
+
+impl Registry {
     /// The model has been called again, so it has seen what was shown before.
-    fn take_turn(&mut self, me: &Endpoint, used_tool: bool) {
+    fn take_turn(&self, me: &Endpoint, used_tool: bool) {
         let (now, settle) = (self.now, self.limit(Limit::DeferredSettleMs));
         for mut delivery in self.store.lingering(&me.id, now) {
             let deferred = delivery.deferred.filter(|at| now < at.plus_ms(settle));
@@ -136,23 +156,6 @@ impl Core {
         if me.has_wake(BROKER_WAKE) {
             self.store.edit(me, |row| (row.wake, row.wakes) = (None, WakeLog::default()));
         }
-    }
-
-    pub(super) fn prompted(&mut self, caller: &Caller, params: ReportPrompt) -> Result<Prompted> {
-        let ReportPrompt { tldr_every } = params;
-        if caller.auth == Auth::ForeignHook {
-            return Ok(Prompted::default());
-        }
-        let mut result = Prompted { prompted: true, tldr: false };
-        let me = self.store.edit(&caller.me, |Endpoint { counts, .. }| {
-            (counts.prompts, counts.pushes) = (counts.prompts + 1, 0);
-            if tldr_every.is_some_and(|every| every > 0 && counts.prompts - counts.noted >= every) {
-                (counts.noted, result.tldr) = (counts.prompts, true);
-            }
-        });
-        self.take_turn(&me, false);
-        self.waits.wake(&me.id, self.now);
-        Ok(result)
     }
 }
 

@@ -7,6 +7,7 @@ use skep_protocol::scp::{Envelope, Limit, clean, is_name};
 use skep_protocol::value::sha256;
 
 use super::Core;
+use super::registry::Registry;
 use crate::model::{BROKER_WAKE, Delivery, Endpoint, EndpointId, Time, WakeLog};
 use crate::{Effect, WakeOutcome, WakeRun};
 
@@ -105,15 +106,6 @@ impl Core {
         self.effects.push(Effect::Wake { run: self.waking.begin(waking), waker });
     }
 
-    /// Whether the debounce, or the backoff after failures, has yet to pass.
-    pub(crate) fn is_early(&self, log: &WakeLog) -> bool {
-        let debounce = self.limit(Limit::WakeDebounceS);
-        let backoff = debounce
-            .saturating_mul(2_u64.saturating_pow(log.failures))
-            .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
-        log.last.is_some_and(|last| self.now < last.plus(backoff))
-    }
-
     pub(super) fn is_being_woken(&self, row: &Endpoint) -> bool {
         self.waking.values().any(|waking| waking.endpoint == row.id)
     }
@@ -144,5 +136,16 @@ impl Core {
                 self.wake_if_due(&row);
             }
         }
+    }
+}
+
+impl Registry {
+    /// Whether the debounce, or the backoff after failures, has yet to pass.
+    pub(crate) fn is_early(&self, log: &WakeLog) -> bool {
+        let debounce = self.limit(Limit::WakeDebounceS);
+        let backoff = debounce
+            .saturating_mul(2_u64.saturating_pow(log.failures))
+            .min(self.limit(Limit::WakeBackoffMaxS).max(debounce));
+        log.last.is_some_and(|last| self.now < last.plus(backoff))
     }
 }

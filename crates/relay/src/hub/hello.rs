@@ -1,14 +1,14 @@
 //! `hello` at a hub (14.1).
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use skep_protocol::scp::{Claim, EndpointKind, Hello};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use skep_protocol::scp::{Claim, EndpointKind, Greeting, Hello};
 use skep_protocol::{refuse, require};
 
 use super::Hub;
 use super::uplink::Uplink;
-use crate::core::{Auth, Binding, Bound, brief};
-use crate::model::{Credential, Endpoint, Power};
+use crate::core::{Auth, Bound, brief};
+use crate::model::{Credential, Endpoint, Mirror, Power};
 use crate::{ConnectionId, Door, Result, parse};
 
 /// How often credentials are looked at again. A revocation takes effect at once.
@@ -23,6 +23,23 @@ struct HubHello {
     hello: Hello,
 }
 
+#[derive(Serialize)]
+pub(super) struct HubGreeting {
+    #[serde(flatten)]
+    greeting: Greeting,
+    account: String,
+    machine: Option<String>,
+    #[serde(flatten)]
+    for_bridge: Option<Mirrors>,
+}
+
+/// What a bridge is told of the account's other machines, and of other accounts'.
+#[derive(Serialize)]
+struct Mirrors {
+    endpoints: Vec<Mirror>,
+    others: [Mirror; 0],
+}
+
 impl Hub {
     pub(super) fn hello_at_hub(
         &mut self,
@@ -30,7 +47,7 @@ impl Hub {
         door: &Door,
         credential: &Credential,
         params: Map<String, Value>,
-    ) -> Result<Value> {
+    ) -> Result<HubGreeting> {
         self.check_hello(connection, &params)?;
         let HubHello { machine, bridge, hello } = parse::typed(params.into())?;
         require!(
@@ -62,9 +79,9 @@ impl Hub {
             }
         };
         let mut greeting = self.greet(connection, bound)?;
-        (greeting["account"], greeting["machine"]) = (self.account().into(), machine.into());
-        greeting["limits"]["revalidateMs"] = REVALIDATE_MS.into();
-        Ok(greeting)
+        greeting.limits.insert("revalidateMs".into(), REVALIDATE_MS.into());
+        let for_bridge = machine.as_deref().filter(|_| bridge).map(|own| self.mirrors_for(own));
+        Ok(HubGreeting { greeting, account: self.account().into(), machine, for_bridge })
     }
 
     fn bind_bridge(&mut self, connection: ConnectionId, machine: &str) -> Bound {
@@ -72,11 +89,14 @@ impl Hub {
             self.dismiss(older.connection, 4000, "a newer bridge has this machine");
         }
         self.edit_machine(machine, |machine, now| machine.seen = Some(now));
+        brief(&self.human(), Auth::Observer)
+    }
+
+    fn mirrors_for(&self, machine: &str) -> Mirrors {
         let mut others = self.store.of_machine(None);
         others.retain(|row| row.place().machine != Some(machine));
         let endpoints = Vec::from_iter(others.iter().map(|row| self.mirror_of(row)));
-        let greeting = json!({ "endpoints": endpoints, "others": [] });
-        (Binding::brief(&self.human(), Auth::Observer), greeting)
+        Mirrors { endpoints, others: [] }
     }
 
     fn bind_remote_human(&mut self, machine: &str, tty: bool) -> Bound {

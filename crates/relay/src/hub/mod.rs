@@ -39,7 +39,7 @@ use crate::broker::io::Ticket;
 use crate::core::{
     Core, Handover, InFlight, Remote, Reply, Step, ToldMirrors, addresses, too_often,
 };
-use crate::methods::{CountUnread, ListMachines, LocalEvents, Reject};
+use crate::methods::{CountUnread, ListMachines, LocalEvents, Reject, Revoked};
 use crate::model::{Contact, Credential, EndpointId, Power, Time};
 use crate::{ConnectionId, Door, Effect, Event, PeerCall, Rejection, Result, parse};
 
@@ -242,7 +242,7 @@ impl RoleHandler for Hub {
             _ => Limit::WaitMaxS,
         };
         self.visitors.insert(connection, Visitor { door, credential });
-        self.core.connections.open(connection, None, self.core.now, wait);
+        self.core.live.connections.open(connection, None, self.core.now, wait);
         Ok(())
     }
 }
@@ -334,7 +334,7 @@ impl Hub {
             self.meter_call(connection, &credential, machine.is_some(), name)?;
         }
         match (name, machine) {
-            (_, None) if matches!(door, Door::Mcp(_)) && name.starts_with("mcp_") => {
+            (_, None) if matches!(door, Door::Mcp(_)) && sessions::METHODS.contains(&name) => {
                 self.perform_for_mcp(connection, &credential, name, params)
             }
             (Hello::NAME, _) => {
@@ -420,8 +420,9 @@ impl Hub {
             if why == Rejection::Expired {
                 self.dismiss(connection, 4001, "the credential has expired");
             } else {
-                let reason = json!({ "reason": "revoked" });
-                self.core.effects.push(Effect::Push(connection, "revoked", reason));
+                let notice =
+                    skep_protocol::value::json(Revoked { reason: Rejection::Revoked.to_string() });
+                self.core.effects.push(Effect::Push(connection, Revoked::NAME, notice));
                 self.dismiss(connection, 1008, "the credential has been revoked");
             }
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use skep_protocol::scp::methods::Method;
-use skep_protocol::scp::{Claim, Hello, as_handle, check_handle, clean};
+use skep_protocol::scp::{Claim, Greeting, Hello, as_handle, check_handle, clean};
 use skep_protocol::{refuse, require};
 
 use super::{Hub, HubStep};
@@ -11,6 +11,8 @@ use crate::methods::{BindMcpSession, CloseMcpSession, CountUnread, OpenMcpSessio
 use crate::model::{Credential, EndpointId, HandleParts, Machine, McpSession};
 use crate::{ConnectionId, Result};
 
+pub(super) const METHODS: [&str; 4] =
+    [OpenMcpSession::NAME, BindMcpSession::NAME, CountUnread::NAME, CloseMcpSession::NAME];
 const LABEL: &str = "mcp-remote";
 /// How many sessions that have not joined one credential has.
 const UNJOINED: usize = 64;
@@ -109,7 +111,7 @@ impl Hub {
         let bound = match self.store.on_machine(&machine, &handle) {
             Some(row) if !row.left => {
                 self.bind_client_machine(&machine, &by)?;
-                (Binding::lasting(&row, Auth::Session), json!({}))
+                (Binding::lasting(&row, Auth::Session), Greeting::default())
             }
             left => {
                 let harness = left

@@ -14,9 +14,10 @@ skep_protocol::methods! {
     "subscribe": Subscribe => Subscribed;
     "reject": Reject => Rejected;
     "local_events": LocalEvents => Empty;
-    // The hub sends these two as notifications.
+    // The hub sends these three as notifications.
     "deliver": Deliver => Empty;
     "endpoints": MachineMirrors => Empty;
+    "revoked": Revoked => Empty;
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,7 +105,12 @@ pub(crate) struct LocalEvent {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Deliver {
+pub(crate) struct Revoked {
+    pub(crate) reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deliver {
     pub(crate) seq: u64,
     pub(crate) endpoint: String,
     pub(crate) message: Envelope,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use skep_protocol::scp::methods::readable;
 
 pub use self::account::*;
+pub use self::bridge::Deliver;
 pub(crate) use self::bridge::*;
 pub use self::peer::*;
 pub use crate::model::{Allow, ContactState, Direction, Power, Rates};

@@ -41,7 +41,7 @@ pub(crate) struct Reachable {
 /// of the hub that signed it and the one that it was signed for.
 #[skip_serializing_none]
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Letter {
+pub struct Letter {
     pub(crate) id: String,
     pub(crate) client_id: String,
     pub(crate) from: String,
@@ -62,7 +62,7 @@ pub(crate) struct Letter {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Taken {
+pub struct Taken {
     #[serde(with = "As::<DefaultOnError>")]
     pub(crate) offline: bool,
     #[serde(with = "As::<DefaultOnError>")]

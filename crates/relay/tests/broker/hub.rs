@@ -174,6 +174,15 @@ fn a_queue_is_replayed_in_order_by_pages_without_what_expired_or_changed_hands()
 }
 
 #[test]
+fn a_hub_lists_what_every_server_has() {
+    let sim = hub("");
+    let door = Door::Socket(sim.issue("name: script, power: api"));
+    let client = sim.enter(door).expect("it is valid").hello("observe: true").expect("it observes");
+    let listed = serde_json::json!(["inbox.wait", "ask", "scopes", "groups"]);
+    assert_eq!(client.greeting["capabilities"], listed);
+}
+
+#[test]
 fn a_credential_that_expires_closes_its_socket() {
     let sim = hub("");
     let door = Door::Socket(sim.issue("name: script, power: api, days: 1"));
