@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use skep_agents::{Environment, Host, Serving, Stores};
 use skep_engine::{Run, Runs};
 use skep_home::disk::load_for;
-use skep_home::{config, embeddings_file, folder, models, plugins, read_embeddings, store, usage};
+use skep_home::{
+    config, embeddings_setting, folder, models, plugins, read_embeddings, store, usage,
+};
 use skep_relay_client::RelayDir;
 use skep_swarm::{Bundle, Problems};
-use skep_workspace::ledger;
 
 pub fn runs() -> Result<Runs> {
     Ok(Runs::new(store()?.into()))
@@ -40,10 +40,10 @@ fn state_folders() -> Result<Vec<PathBuf>> {
 }
 
 pub fn stores(runs: &Runs) -> Result<Stores> {
-    let (folder, file) = (folder()?, embeddings_file()?);
-    let setting = ledger::read::<Option<Value>>(&file)?.map(|json| read_embeddings(json, &folder));
-    let embeddings =
-        setting.transpose().map_err(|why| usage(format!("{}: {why}", file.display())))?;
+    let folder = folder()?;
+    let setting = embeddings_setting()?.read()?.map(|json| read_embeddings(json, &folder));
+    let unusable = |why| usage(format!("{why}; choose again with `skep memory embeddings`"));
+    let embeddings = setting.transpose().map_err(unusable)?;
     Ok(Stores {
         store: runs.shared_store(),
         embeddings: embeddings.unwrap_or_default(),

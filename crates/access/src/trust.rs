@@ -17,17 +17,15 @@ use sha2::{Digest, Sha256};
 use skep_engine::RunOrder;
 use skep_harness::Harness;
 use skep_protocol::value;
-use skep_store::RunId;
+use skep_store::{MachineState, RunId};
 use skep_swarm::Bundle;
-use skep_workspace::{Workspace, ledger};
+use skep_workspace::Workspace;
 
 const MAX_FILES: usize = 1000;
 
 /// The digest under which each path was trusted.
-pub type Trusted = BTreeMap<PathBuf, String>;
-
-pub fn file() -> Result<PathBuf> {
-    Ok(skep_home::folder()?.join("trusted.json"))
+pub fn trusted() -> Result<MachineState<BTreeMap<PathBuf, String>>> {
+    Ok(MachineState::new(&skep_home::folder()?, "trusted"))
 }
 
 /// Something that can be trusted, as it is now.
@@ -110,7 +108,7 @@ impl Subject {
     }
 
     pub fn is_trusted(&self) -> Result<bool> {
-        Ok(ledger::read::<Trusted>(&file()?)?.values().any(|digest| *digest == self.digest))
+        Ok(trusted()?.read()?.values().any(|digest| *digest == self.digest))
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use skep_workspace::ledger;
+use skep_workspace::replace_file;
 
 use crate::install::{self, Site};
 use crate::{Harness, Launch, NO_EDITS_VARIABLE, OFF_VARIABLE};
@@ -142,7 +142,7 @@ impl Worker {
         if !install::is_present(&site) {
             let folder = skep_protocol::value::digest((&site.skep, edits));
             let loan = (harness.loan)(&site, &state.join("loans").join(harness.name).join(folder));
-            loan.files.iter().try_for_each(|(path, text)| ledger::replace(path, text))?;
+            loan.files.iter().try_for_each(|(path, text)| replace_file(path, text))?;
             launch.argv.extend(loan.args);
             launch.variables.extend(loan.variables);
             launch.lacks_hooks = loan.lacks_hooks;

@@ -8,13 +8,12 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use skep_store::{Cluster, Store};
+use skep_store::{Cluster, MachineState, Store};
 use skep_swarm::{Bundle, Files, MANIFEST_STEM, Manifest, Problem, Reach, mcp_servers};
-use skep_workspace::ledger;
 
 use crate::disk::{self, Disk};
 
-/// The name of the setting in which a cluster keeps the added agents.
+/// The name under which a machine or a cluster keeps the added agents.
 pub const ADDED_SETTING: &str = "agents";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -27,14 +26,14 @@ pub struct Added {
     pub manifest: Manifest,
 }
 
-pub fn added_file() -> Result<PathBuf> {
-    Ok(crate::folder()?.join("agents.json"))
+fn added_here() -> Result<MachineState<Vec<Added>>> {
+    Ok(MachineState::new(&crate::folder()?, ADDED_SETTING))
 }
 
 /// A cluster keeps them in its store. None, for a user without a home.
 pub fn added() -> Result<Vec<Added>> {
     if crate::database()?.is_none() {
-        return Ok(added_file().map_or(Ok(Vec::new()), |file| ledger::read(&file))?);
+        return Ok(added_here().map_or(Ok(Vec::new()), |stored| stored.read())?);
     }
     // A server asks again and again while a swarm file is broken.
     static READER: OnceLock<Box<dyn Store>> = OnceLock::new();
@@ -55,7 +54,7 @@ pub fn replace(before: &[Added], after: Vec<Added>) -> Result<()> {
         })?
     } else {
         let swap = |stored: &mut Vec<Added>| (stored == before).then(|| *stored = after);
-        ledger::update(&added_file()?, swap)?.is_some()
+        added_here()?.update(swap)?.is_some()
     };
     ensure!(is_replaced, "the added agents changed meanwhile; try again");
     Ok(())
@@ -146,7 +145,7 @@ impl Files for Bare {
 pub fn of_added(added: &[Added]) -> Result<Arc<Bundle>> {
     let document = json!({ "name": "added agents", "models": { "default": { "provider": "ollama", "name": "none" } } });
     let bare = Bare {
-        path: added_file()?,
+        path: crate::folder()?.join("(added agents)"),
         document,
         added: added.iter().map(|added| added.manifest.clone()).collect(),
     };

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use serde_json::Value;
 use skep_store::postgres::Address;
-use skep_store::{Postgres, Sqlite, Store};
+use skep_store::{MachineState, Postgres, Sqlite, Store};
 use skep_swarm::{Embeddings, Period, Problems};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(15);
@@ -91,7 +91,7 @@ pub fn store_name() -> Result<String> {
     })
 }
 
-/// Reads the setting in [`embeddings_file`]. Its `is_external` is the user's own word. A stored
+/// Reads the setting in [`embeddings_setting`]. Its `is_external` is the user's own word. A stored
 /// `external` counts only if it is true, since it was false whenever the user had said nothing.
 pub fn read_embeddings(mut setting: Value, folder: &Path) -> Result<Embeddings, Problems> {
     if let Some(fields) = setting.as_object_mut() {
@@ -103,8 +103,8 @@ pub fn read_embeddings(mut setting: Value, folder: &Path) -> Result<Embeddings, 
 }
 
 /// Holds the user's choice of embeddings.
-pub fn embeddings_file() -> Result<PathBuf> {
-    Ok(folder()?.join("embeddings.json"))
+pub fn embeddings_setting() -> Result<MachineState<Option<Value>>> {
+    Ok(MachineState::new(&folder()?, "embeddings"))
 }
 
 /// Where a fetched embedding model is kept.

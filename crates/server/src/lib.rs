@@ -18,4 +18,4 @@ pub use api::{Listener, openapi};
 pub use dispatch::{Dispatcher, Wakeups};
 pub use events::{Arrival, delivery, queue};
 pub use server::{Server, Settings};
-pub use swarms::{Served, SwarmReader};
+pub use swarms::Served;

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Dispatcher, Listener, Served, SwarmReader, sources};
+use crate::{Dispatcher, Listener, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);
@@ -27,7 +27,8 @@ const BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub paths: Vec<PathBuf>,
-    pub load: SwarmReader,
+    /// Each webhook then needs its secret. A process that only shows the dashboard takes none.
+    pub takes_webhooks: bool,
     pub max_runs: usize,
     /// A run is kept for so long after its end.
     pub retention: Option<Duration>,

@@ -6,13 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use skep_agents::{Host, Roster, lock};
-use skep_home::catalogue::{ADDED_SETTING, added_file};
-use skep_swarm::{Bundle, Swarm};
+use skep_home::catalogue::{self, ADDED_SETTING};
+use skep_home::disk;
+use skep_swarm::{Bundle, EventSource, Swarm};
 
 use crate::Settings;
-
-/// Reads and checks the swarm at a path.
-pub type SwarmReader = fn(&Path) -> Result<Arc<Bundle>, String>;
 
 /// One version of a swarm, with the agents that its runs share.
 pub struct Served {
@@ -52,7 +50,7 @@ impl Served {
     }
 
     /// When each file and folder that it was made from was changed, and how long it is.
-    fn stamp(&self, more: &Path) -> Stamp {
+    fn stamp(&self) -> Stamp {
         let (bundle, swarm) = (self.bundle(), self.swarm());
         let manifests = swarm.agents.keys().map(|name| bundle.origin(name).to_owned());
         let listed = bundle.document()["catalogue"].as_array().into_iter().flatten();
@@ -61,7 +59,7 @@ impl Served {
         let about = |path: PathBuf| {
             path.metadata().ok().and_then(|file| Some((file.modified().ok()?, file.len())))
         };
-        let paths = BTreeSet::from_iter(files.chain(manifests).chain(listed).chain([more.into()]));
+        let paths = BTreeSet::from_iter(files.chain(manifests).chain(listed));
         paths.into_iter().map(about).collect()
     }
 }
@@ -75,23 +73,26 @@ struct ServedFile {
     fault: Option<String>,
 }
 
+impl ServedFile {
+    fn new(served: Served) -> Self {
+        Self { stamp: served.stamp(), served: served.into(), fault: None }
+    }
+}
+
 pub(crate) struct Swarms {
     files: Mutex<Vec<ServedFile>>,
     /// Replaced versions, until their last runs have let go of them.
     retired: Mutex<Vec<Arc<Served>>>,
-    load: SwarmReader,
-    /// Where the user's added agents are.
-    added: PathBuf,
-    /// What a cluster has in their place, as it was last read.
-    setting: Mutex<Option<Option<String>>>,
+    takes_webhooks: bool,
+    /// The user's added agents as JSON, as they were last read.
+    added: Mutex<Option<Option<String>>>,
     host: Arc<Host>,
 }
 
 impl Swarms {
     pub(crate) fn open(settings: &Settings, host: Arc<Host>) -> Result<Self, String> {
-        let (files, retired, setting) = Default::default();
-        let (load, added) = (settings.load, added_file().map_err(|why| why.to_string())?);
-        let swarms = Self { files, retired, load, added, setting, host };
+        let (files, retired, added) = Default::default();
+        let swarms = Self { files, retired, takes_webhooks: settings.takes_webhooks, added, host };
         for path in &settings.paths {
             let served = swarms.read(path)?;
             let is_twin = |other: &&Arc<Served>| {
@@ -104,17 +105,24 @@ impl Swarms {
                     served.handle
                 ));
             }
-            lock(&swarms.files).push(swarms.file_of(served));
+            lock(&swarms.files).push(ServedFile::new(served));
         }
         Ok(swarms)
     }
 
     fn read(&self, path: &Path) -> Result<Served, String> {
-        Ok(Served::new((self.load)(path)?, self.host.clone()))
-    }
-
-    fn file_of(&self, served: Served) -> ServedFile {
-        ServedFile { stamp: served.stamp(&self.added), served: served.into(), fault: None }
+        let bundle = disk::load_swarm(path, None).map_err(|problems| problems.to_string())?;
+        for trigger in bundle.main().triggers.iter().filter(|_| self.takes_webhooks) {
+            if let EventSource::Webhook(variable) = &trigger.source
+                && self.host.environment.get(variable).is_none_or(|secret| secret.trim().is_empty())
+            {
+                let name = &trigger.name;
+                return Err(format!(
+                    "the webhook `{name}` needs its secret in {variable}, which is not set"
+                ));
+            }
+        }
+        Ok(Served::new(bundle, self.host.clone()))
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Served>> {
@@ -129,7 +137,7 @@ impl Swarms {
     pub(crate) async fn reload(&self) {
         let has_others = self.has_other_agents().await;
         for file in lock(&self.files).iter_mut() {
-            let stamp = file.served.stamp(&self.added);
+            let stamp = file.served.stamp();
             if std::mem::replace(&mut file.stamp, stamp) != file.stamp || file.fault.is_some() {
                 self.renew(file, true);
             } else if has_others {
@@ -146,11 +154,13 @@ impl Swarms {
         }
     }
 
-    /// Whether a cluster's added agents may have changed.
+    /// Whether the added agents may have changed.
     async fn has_other_agents(&self) -> bool {
-        let Some(cluster) = self.host.stores.store.cluster() else { return false };
-        let Ok(setting) = cluster.setting(ADDED_SETTING).await else { return false };
-        lock(&self.setting).replace(setting.clone()) != Some(setting)
+        let added = match self.host.stores.store.cluster() {
+            Some(cluster) => cluster.setting(ADDED_SETTING).await.ok(),
+            None => catalogue::added().ok().map(|added| serde_json::to_string(&added).ok()),
+        };
+        added.is_some() && std::mem::replace(&mut *lock(&self.added), added.clone()) != added
     }
 
     /// Unless it `is_edited`, a swarm that comes out the same is left as it is.
@@ -165,7 +175,7 @@ impl Swarms {
         match self.read(&old.swarm().path).and_then(keeps_name) {
             Ok(new) if !is_edited && new.is_of(old.bundle()) => {}
             Ok(new) => {
-                *file = self.file_of(new);
+                *file = ServedFile::new(new);
                 lock(&self.retired).push(old);
                 tracing::info!("{handle}: reloaded");
             }

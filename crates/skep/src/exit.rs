@@ -3,14 +3,13 @@
 use std::process::ExitCode;
 
 use skep_home::UsageError;
-pub(crate) use skep_home::usage;
 use skep_protocol::text;
 use skep_store::Status;
 use skep_swarm::{InputError, Problems};
 use tracing::Level;
 
+use crate::print;
 use crate::style::{BAD, HEED};
-use crate::{log, print};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -82,12 +81,10 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
 }
 
 pub(crate) fn complain(message: &str) {
-    match log::as_json(Level::ERROR, message) {
-        Some(line) => print::raw_note(line),
-        None => print::note(format_args!("{BAD}error:{BAD:#} {}", text::printable(message))),
-    }
+    print::note_as(Level::ERROR, format_args!("{BAD}error:{BAD:#} "), text::printable(message));
 }
 
 pub(crate) fn warn(message: impl ToString) {
-    print::note(format_args!("{HEED}warning:{HEED:#} {}", text::printable(&message.to_string())));
+    let message = text::printable(&message.to_string());
+    print::note_as(Level::WARN, format_args!("{HEED}warning:{HEED:#} "), message);
 }

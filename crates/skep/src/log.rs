@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
+use skep_home::usage;
 use skep_protocol::text;
-use tracing::Level;
 use tracing::field::Field;
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
@@ -20,14 +20,12 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, registry};
 
 use crate::style;
-use skep_home::usage;
 
 const VARIABLE: &str = "SKEP_LOG";
 /// What a command logs, unless it has cause for more. It shows a run's setbacks and its end itself.
-pub(crate) const WARNINGS: &str =
-    "skep=warn,skep_engine::driver::log=off,skep_server::outcomes=off";
+pub(crate) const WARNINGS: &str = "skep=warn,skep_engine::setbacks=off,skep_server::outcomes=off";
 /// What `--each` logs: the rows that fail or wait.
-pub(crate) const OUTCOMES: &str = "skep=warn,skep_engine::driver::log=off,skep_server=info";
+pub(crate) const OUTCOMES: &str = "skep=warn,skep_engine::setbacks=off,skep_server=info";
 const FOR_SERVERS: &str = "skep=info";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -121,8 +119,8 @@ where
             let value = format!("{value:?}");
             match field.name() {
                 "message" => line += &value,
-                // A field that repeats the message is there for programs.
-                _ if line.contains(value.trim_matches('"')) => {}
+                // The message names these for a person.
+                "run" | "task" => {}
                 name => line += &format!(" {name}={value}"),
             }
         });

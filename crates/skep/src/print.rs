@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use crate::log;
 use anstream::ColorChoice;
 use anstream::adapter::strip_str;
 use anyhow::Result;
@@ -12,6 +11,8 @@ use serde::Serialize;
 use serde_json::Value;
 use skep_protocol::text;
 use tracing::Level;
+
+use crate::log;
 
 /// The reader of standard output has had enough, as `head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -31,12 +32,14 @@ pub(crate) fn line(line: impl Display) -> Result<()> {
 }
 
 pub(crate) fn note(line: impl Display) {
-    let line = line.to_string();
-    raw_note(log::as_json(Level::INFO, &strip_str(&line).to_string()).unwrap_or(line));
+    note_as(Level::INFO, "", line);
 }
 
-/// Writes to standard error, whatever the form of the log.
-pub(crate) fn raw_note(line: String) {
+/// Writes to standard error. A person sees the `label`, and a program that reads JSON the `level`.
+pub(crate) fn note_as(level: Level, label: impl Display, message: impl Display) {
+    let message = message.to_string();
+    let json = log::as_json(level, &strip_str(&message).to_string());
+    let line = json.unwrap_or_else(|| format!("{label}{message}"));
     // Standard error has no buffer, so styles are dropped first and the rest goes in one write.
     let _ = match anstream::AutoStream::choice(&io::stderr()) {
         ColorChoice::Never => write(io::stderr().lock(), strip_str(&line)),

@@ -7,6 +7,7 @@ mod archive;
 mod cluster;
 mod error;
 mod feed;
+mod machine;
 mod memory;
 mod pack;
 pub mod postgres;
@@ -24,6 +25,7 @@ pub use self::archive::{Archive, Reader, Writer};
 pub use self::cluster::{Cluster, Node, Seating};
 pub use self::error::Error;
 pub use self::feed::{Topic, Watch};
+pub use self::machine::MachineState;
 pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
 };

@@ -4,7 +4,6 @@
 //! `spawn` gives it to a new supervisor.
 
 use std::io;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use serde_json::Value;
 use skep_harness::Harness;
 use skep_protocol::scp::{Hello, is_name};
 use skep_relay_client::{RelayDir, variable};
-use skep_workspace::ledger;
+use skep_store::MachineState;
 
 use crate::background::{Supervisor, SupervisorInput};
 use crate::job::Job;
@@ -28,22 +27,22 @@ struct StoredJob {
     variables: Vec<(String, Option<String>)>,
 }
 
-fn path(dir: &RelayDir, endpoint: &str) -> PathBuf {
-    dir.path.join(format!("workers/{endpoint}.json"))
+fn stored(dir: &RelayDir, endpoint: &str) -> MachineState<Option<StoredJob>> {
+    MachineState::new(&dir.path, format!("workers/{endpoint}"))
 }
 
 pub(crate) fn keep(dir: &RelayDir, endpoint: &str, job: &Job) -> Result<()> {
     let names = PLACES.into_iter().chain(Harness::ALL.map(Harness::home_variable));
     let variables = names.map(|name| (name.into(), variable(name))).collect();
     let kept = Some(StoredJob { job: job.clone(), variables });
-    Ok(ledger::update(&path(dir, endpoint), |old| *old = kept)?)
+    Ok(stored(dir, endpoint).update(|old| *old = kept)?)
 }
 
 /// Deletes what was kept of a worker that has been ended.
 pub(crate) fn forget(dir: &RelayDir, endpoint: &str) -> Result<()> {
-    let file = path(dir, endpoint);
-    if file.exists()
-        && let Some(kept) = ledger::update(&file, Option::<StoredJob>::take)?
+    let stored = stored(dir, endpoint);
+    if stored.read()?.is_some()
+        && let Some(kept) = stored.update(Option::take)?
     {
         kept.job.tidy();
     }
@@ -54,10 +53,8 @@ pub fn revive() -> Result<()> {
     let request: Value = serde_json::from_reader(io::stdin().lock())?;
     let endpoint = request["ref"].as_str().filter(|reference| is_name(reference, 64, "_"));
     let dir = RelayDir::from_environment()?;
-    let file = path(&dir, endpoint.context("skep did not spawn it")?);
-    let kept: Option<StoredJob> = ledger::read(&file)?;
-    let StoredJob { mut job, variables } =
-        kept.with_context(|| format!("{} is gone", file.display()))?;
+    let kept = stored(&dir, endpoint.context("skep did not spawn it")?).read()?;
+    let StoredJob { mut job, variables } = kept.context("its job is no longer stored")?;
     // It comes back by itself after a broker's restart.
     if dir.process(&job.supervisor).is_some() {
         return Ok(());

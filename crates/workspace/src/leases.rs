@@ -7,8 +7,9 @@ use glob::Pattern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::scp::{EndpointView, Presence, State};
+use skep_store::MachineState;
 
-use crate::{Workspace, ledger};
+use crate::Workspace;
 
 const MAX_LEASES: usize = 1000;
 const MAX_GLOB_BYTES: usize = 512;
@@ -89,26 +90,30 @@ impl std::fmt::Display for Lease {
 
 /// The leases of one workspace. `relay` is always everyone who is on the relay.
 pub struct Leases {
-    file: PathBuf,
+    stored: MachineState<Vec<Lease>>,
     pub workspace: Workspace,
     here: PathBuf,
+}
+
+fn stored_in(state: &Path) -> MachineState<Vec<Lease>> {
+    MachineState::new(state, "leases")
 }
 
 impl Leases {
     /// Whether any lease is on record, in any workspace. It is quick to ask.
     pub fn exist(state: &Path) -> bool {
-        state.join("leases.json").exists()
+        stored_in(state).read().is_ok_and(|leases| !leases.is_empty())
     }
 
     /// Globs and paths are taken from `here`.
     pub fn new(state: &Path, here: &Path) -> Self {
         let workspace = Workspace::around(here);
-        Self { file: state.join("leases.json"), workspace, here: here.to_owned() }
+        Self { stored: stored_in(state), workspace, here: here.to_owned() }
     }
 
     /// Those of every repository.
     pub fn everywhere(&self, relay: &[EndpointView]) -> io::Result<Vec<Lease>> {
-        let mut leases = ledger::read::<Vec<Lease>>(&self.file)?;
+        let mut leases = self.stored.read()?;
         leases.retain_mut(|lease| lease.holds(relay));
         Ok(leases)
     }
@@ -146,7 +151,7 @@ impl Leases {
         let lease = |glob| Lease { glob, holder: holder.clone(), until, space: space.clone() };
         let new: Vec<_> =
             globs.iter().map(|glob| self.anchor(glob).map(lease)).collect::<io::Result<_>>()?;
-        ledger::update(&self.file, |leases: &mut Vec<Lease>| {
+        self.stored.update(|leases| {
             leases.retain_mut(|lease| lease.holds(relay));
             let meets = |old: &&Lease| new.iter().any(|lease| overlap(&lease.glob, &old.glob));
             let mut others =
@@ -175,7 +180,7 @@ impl Leases {
                 && holder.is_none_or(|holder| holder.id == lease.holder.id)
                 && (globs.is_empty() || globs.contains(&lease.glob))
         };
-        ledger::update(&self.file, |all: &mut Vec<Lease>| all.extract_if(.., is_meant).collect())
+        self.stored.update(|all| all.extract_if(.., is_meant).collect())
     }
 }
 

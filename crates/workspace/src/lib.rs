@@ -1,13 +1,14 @@
 //! What coding agents share in a git repository: a context space, watches on its keys, leases on
 //! its files, and worktrees.
 
+mod files;
 mod git;
 mod leases;
-pub mod ledger;
 mod watches;
 mod work;
 mod worktree;
 
+pub use files::replace_file;
 pub use git::{Workspace, export};
 pub use leases::{Holder, Lease, Leases};
 pub use watches::{Changed, News, Watches};

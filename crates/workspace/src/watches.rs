@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Entry, Place, value};
-use skep_store::Store;
+use skep_store::{MachineState, Store};
 use skep_swarm::Glob;
-
-use crate::ledger;
 
 const MAX_WATCHES: usize = 64;
 const MAX_GLOB_BYTES: usize = 512;
@@ -28,7 +26,7 @@ struct WatchedSpace {
 }
 
 /// One agent's watches.
-pub struct Watches(PathBuf);
+pub struct Watches(MachineState<Spaces>);
 
 /// A key as it is now, after others have changed it so many times.
 pub struct Changed {
@@ -48,17 +46,17 @@ pub struct News {
 impl Watches {
     /// `endpoint` is the agent's id on the relay.
     pub fn of(state: &Path, endpoint: &str) -> Self {
-        Self(state.join(format!("watches/{}.json", value::hash(endpoint))))
+        Self(MachineState::new(state, format!("watches/{}", value::hash(endpoint))))
     }
 
     /// Says whether anything is watched. It is quick to ask.
     pub fn exist(&self) -> bool {
-        self.0.exists()
+        self.0.read().is_ok_and(|spaces| !spaces.is_empty())
     }
 
     /// Watches for the changes after `position`.
     pub fn add(&self, space: &str, glob: &str, position: u64) -> io::Result<()> {
-        ledger::update(&self.0, |spaces: &mut Spaces| {
+        self.0.update(|spaces| {
             let count: usize = spaces.values().map(|watched| watched.globs.len()).sum();
             if count >= MAX_WATCHES || glob.len() > MAX_GLOB_BYTES {
                 return Err(io::Error::other("an agent watches at most 64 globs of 512 bytes"));
@@ -72,7 +70,7 @@ impl Watches {
 
     /// Returns whether it was watched.
     pub fn remove(&self, space: &str, glob: &str) -> io::Result<bool> {
-        ledger::update(&self.0, |spaces: &mut Spaces| {
+        self.0.update(|spaces| {
             let removed = spaces.get_mut(space).and_then(|watched| watched.globs.remove(glob));
             spaces.retain(|_, watched| !watched.globs.is_empty());
             removed.is_some()
@@ -82,7 +80,7 @@ impl Watches {
     /// What writers other than `me` have changed. It comes again until it is [`Self::heard`].
     pub async fn news(&self, store: &dyn Store, me: &str) -> io::Result<News> {
         let mut news = News::default();
-        for (space, WatchedSpace { globs, heard }) in ledger::read::<Spaces>(&self.0)? {
+        for (space, WatchedSpace { globs, heard }) in self.0.read()? {
             let globs = Vec::from_iter(globs.iter().map(|(glob, from)| (Glob::new(glob), *from)));
             let (mut position, mut keys) = (heard, BTreeMap::new());
             loop {
@@ -117,7 +115,7 @@ impl Watches {
         if news.positions.is_empty() {
             return Ok(());
         }
-        ledger::update(&self.0, |spaces: &mut Spaces| {
+        self.0.update(|spaces| {
             for (space, watched) in spaces {
                 watched.heard = watched.heard.max(news.positions.get(space).copied().unwrap_or(0));
             }

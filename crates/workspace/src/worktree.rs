@@ -43,7 +43,7 @@ impl Worktree {
         // git's list of worktrees does not bear two writers.
         let lock = fs::File::open(&folder)?;
         lock.lock()?;
-        crate::ledger::replace(&folder.join(".gitignore"), IGNORE_ALL)?;
+        crate::replace_file(&folder.join(".gitignore"), IGNORE_ALL)?;
         if !path.join(".git").exists() {
             let known = git(&checkout, &["rev-parse", "--verify", &format!("refs/heads/{branch}")]);
             // `--force` takes the place of a worktree whose folder was deleted.

@@ -1,5 +1,7 @@
 //! What a run logs, and keeping the values that it redacts out of that.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use skep_agents::Host;
@@ -8,8 +10,19 @@ use skep_protocol::{Taint, text};
 use crate::Run;
 use crate::journal::{Line, Record, TaskId};
 
+/// A command that shows setbacks itself turns this target off.
+const SETBACKS: &str = "skep_engine::setbacks";
+
 /// Logs the attempts that will be made again. Their errors have had their secrets masked already.
 pub(super) fn setbacks(run: &Run, lines: &[Line]) {
+    // The start of the next attempt may be in the same commit.
+    let starts = LazyCell::new(|| {
+        let start = |(at, line): (usize, &Line)| match line.1 {
+            Record::Started { task } => Some((task, at)),
+            _ => None,
+        };
+        HashMap::<TaskId, usize>::from_iter(lines.iter().enumerate().filter_map(start))
+    });
     for (at, Line(_, record)) in lines.iter().enumerate() {
         let (task, why, what) = match record {
             Record::Failed { task, error, retry: true } => {
@@ -19,25 +32,19 @@ pub(super) fn setbacks(run: &Run, lines: &[Line]) {
             Record::Lost { task, why } => (*task, why, "was lost".into()),
             _ => continue,
         };
-        // The start of the next attempt may be in the same commit.
-        let number = || run[task].attempts - u32::from(starts_again(task, &lines[at..]));
+        let number = || run[task].attempts - u32::from(starts.get(&task) > Some(&at));
         let why = || match run[task].private {
             Some(_) => Taint::WITHHELD.into(),
             None => text::one_line(&run.redactor().text(why), 300),
         };
         let (id, address) = (run.id().as_str(), &*run[task].address);
-        tracing::warn!(
-            run = id,
+        tracing::warn!(target: SETBACKS, run = id,
             task = address,
             "attempt {} at `{address}` {what}: {}",
             number(),
             why()
         );
     }
-}
-
-fn starts_again(task: TaskId, lines: &[Line]) -> bool {
-    lines.iter().any(|Line(_, record)| *record == Record::Started { task })
 }
 
 /// Tells the host's filter what a run keeps out of its agents' standard error.
@@ -68,7 +75,9 @@ impl RedactedLog {
             host.log_filter.withhold();
         }
         let values = run.redactor().values();
-        host.log_filter.redact(&self.life, values[self.told..].iter().cloned());
-        self.told = values.len();
+        if self.told < values.len() {
+            host.log_filter.redact(&self.life, values[self.told..].iter().cloned());
+            self.told = values.len();
+        }
     }
 }

@@ -1,5 +1,5 @@
 //! What a hook says besides messages: who holds a file that was edited, and which watched keys have
-//! changed. A session that has neither pays for one look at a file.
+//! changed. A session that has neither pays for one look at the machine's state.
 
 use std::path::Path;
 

@@ -13,7 +13,8 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use skep_protocol::value;
-use skep_workspace::ledger;
+use skep_store::MachineState;
+use skep_workspace::replace_file;
 
 use self::parts::Content;
 pub use self::parts::Site;
@@ -55,8 +56,8 @@ struct InstallRecord {
 
 type InstallRecords = BTreeMap<PathBuf, InstallRecord>;
 
-fn receipts(state: &Path) -> PathBuf {
-    state.join("installed.json")
+fn receipts(state: &Path) -> MachineState<InstallRecords> {
+    MachineState::new(state, "installed")
 }
 
 fn read(path: &Path) -> Result<Option<String>, String> {
@@ -89,8 +90,7 @@ impl Part {
 
     fn plan(&self, state: &Path, action: InstallAction) -> Result<Change, String> {
         let before = read(&self.path)?;
-        let mut receipts: InstallRecords =
-            ledger::read(&receipts(state)).map_err(|why| why.to_string())?;
+        let mut receipts = receipts(state).read().map_err(|why| why.to_string())?;
         let hash = before.as_deref().map(value::hash);
         let untouched =
             receipts.remove(&self.path).filter(|receipt| Some(&receipt.installed) == hash.as_ref());
@@ -151,10 +151,10 @@ impl Change {
             _ if target.metadata().is_ok_and(|file| file.permissions().readonly()) => {
                 Err(io::Error::other("it is read-only; `--dry-run` shows what to change by hand"))
             }
-            Some(text) => ledger::replace(&target, text),
+            Some(text) => replace_file(&target, text),
             None => fs::remove_file(&target),
         };
-        let applied = write().and_then(|()| ledger::update(&receipts(state), record));
+        let applied = write().and_then(|()| receipts(state).update(record));
         applied.map(drop).map_err(|why| Fault { path: self.path.clone(), why: why.to_string() })
     }
 }

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use skep_engine::view::Question;
+use skep_home::usage;
 use skep_protocol::{Answer, text};
 use skep_store::RunId;
 
-use crate::exit::usage;
 use crate::print;
 
 #[derive(Debug, clap::Args)]

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use skep_agents::Environment;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::text;
 use skep_swarm::{AgentKind, Bundle, Graph};
 
 use super::inputs::ModelArgs;
 use super::run::outside_run;
-use crate::exit::{usage, warn};
+use crate::exit::warn;
 use crate::follow::OutputOptions;
 use crate::style::{GOOD, count};
 use crate::{block_on, print};

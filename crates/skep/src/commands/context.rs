@@ -3,13 +3,12 @@
 use anyhow::{Context as _, Result, bail};
 use skep_access::context::{StoredKeys, TaskKeys};
 use skep_harness::Harness;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::scp::EndpointView;
 use skep_protocol::{Change, Entry, Place, Update};
 use skep_store::{RunId, Version};
 use skep_swarm::Glob;
 
-use crate::exit::usage;
 use crate::{print, style};
 
 #[derive(Debug, clap::Args)]

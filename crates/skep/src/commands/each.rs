@@ -9,6 +9,7 @@ use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 use skep_engine::Redactor;
+use skep_home::usage;
 use skep_protocol::{text, value};
 use skep_rows::{Assurances, RowFile, Shape};
 use skep_runtime::Runtime;
@@ -16,7 +17,7 @@ use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunFilter, RunId, Status};
 use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
 
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::follow::OutputOptions;
 use crate::print;
 use crate::signals::Signals;

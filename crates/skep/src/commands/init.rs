@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use skep_home::usage;
 
-use crate::exit::usage;
 use crate::print;
 use crate::style::count;
 

@@ -4,11 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::{Data, value};
 use skep_swarm::{InputError, ModelChoice, Swarm};
-
-use crate::exit::usage;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct InputArgs {

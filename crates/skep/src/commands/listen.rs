@@ -4,9 +4,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use skep_home::usage;
 use skep_web::Socket;
-
-use crate::exit::usage;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Transport {

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use skep_agents::{Ability, Listed};
-use skep_home::disk;
+use skep_home::{disk, usage};
 
-use crate::exit::usage;
 use crate::{print, style};
 
 #[derive(Debug, clap::Args)]

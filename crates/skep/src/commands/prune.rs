@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use skep_home::usage;
 use skep_store::Sqlite;
 use skep_swarm::Period;
 
 use super::consent;
-use crate::exit::usage;
 use crate::{print, style};
 
 #[derive(Debug, clap::Args)]

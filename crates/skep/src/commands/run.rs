@@ -8,13 +8,13 @@ use skep_agents::Roster;
 use skep_engine::journal::Thread;
 use skep_engine::view::saved_swarm;
 use skep_engine::{Run, RunOrder, Runs, take_up};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::Key;
 use skep_store::RunId;
 use skep_swarm::to_yaml;
 
 use super::inputs::{InputArgs, ModelArgs};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::follow::{self, OutputOptions, Runner};
 use crate::{log, print};
 

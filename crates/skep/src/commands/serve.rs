@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +10,11 @@ use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
 use skep_agents::Serving;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_server::{Listener, Served, Server, Settings};
-use skep_swarm::{Bundle, EventSource, Period, Trigger};
+use skep_swarm::{EventSource, Period, Trigger};
 
 use super::listen::{Transport, address};
-use crate::exit::usage;
 use crate::signals::Signals;
 use crate::{log, print};
 
@@ -63,29 +62,15 @@ pub(super) struct Args {
     log: log::Options,
 }
 
-fn load(path: &Path) -> Result<Arc<Bundle>, String> {
-    disk::load_swarm(path, None).map_err(|problems| problems.to_string())
-}
-
-/// Also checks that each webhook has its secret.
-fn load_to_serve(path: &Path) -> Result<Arc<Bundle>, String> {
-    let bundle = load(path)?;
-    for trigger in &bundle.main().triggers {
-        if let EventSource::Webhook(variable) = &trigger.source
-            && std::env::var(variable).unwrap_or_default().trim().is_empty()
-        {
-            let name = &trigger.name;
-            return Err(format!(
-                "the webhook `{name}` needs its secret in {variable}, which is not set"
-            ));
-        }
-    }
-    Ok(bundle)
-}
-
 /// Those of a process that only shows the dashboard.
 pub(super) fn settings(paths: Vec<PathBuf>) -> Settings {
-    Settings { paths, load, max_runs: MAX_RUNS, retention: None, drain: Duration::ZERO }
+    Settings {
+        paths,
+        takes_webhooks: false,
+        max_runs: MAX_RUNS,
+        retention: None,
+        drain: Duration::ZERO,
+    }
 }
 
 pub(super) async fn run(
@@ -119,7 +104,7 @@ impl Args {
         let listener = self.listen(admin).await?;
         let is_shut = admin.is_none() && runs.store().tokens(None).await?.is_empty();
         let settings = Settings {
-            load: load_to_serve,
+            takes_webhooks: true,
             max_runs: self.max_runs,
             retention: self.retention.map(|period| period.0),
             drain: self.drain.0,

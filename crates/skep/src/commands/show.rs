@@ -4,11 +4,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use skep_engine::view::{Node, Report, Standing};
 use skep_engine::{Run, Runs};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::{Message, text};
 use skep_store::{RunId, Status};
 
-use crate::exit::usage;
 use crate::style::{self, FAINT};
 use crate::{follow, print};
 

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use skep_home::catalogue::{self, Added};
+use skep_home::usage;
 use skep_protocol::value;
 use skep_store::{Error, Reader, Writer};
 use tempfile::NamedTempFile;
 
-use crate::exit::usage;
 use crate::print;
 
 #[derive(Debug, clap::Subcommand)]

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use skep_home::usage;
 use skep_protocol::{Key, value};
 use skep_server::tokens;
 use skep_store::{Role, Token};
 use skep_swarm::{Period, unknown};
 
-use crate::exit::usage;
 use crate::{print, style};
 
 #[derive(Debug, clap::Subcommand)]

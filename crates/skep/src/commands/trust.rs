@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use skep_access::trust::{self, Subject, Trusted, gate_of, needs_approval};
+use skep_access::trust::{Subject, gate_of, needs_approval, trusted};
 use skep_engine::{Redactor, RunOrder};
 use skep_harness::Harness;
 use skep_home::disk;
 use skep_protocol::{Data, text};
 use skep_store::RunId;
-use skep_workspace::ledger;
 
 use crate::follow::{OutputOptions, Runner};
 use crate::print;
@@ -51,7 +50,7 @@ impl Args {
 
 fn add(path: &Path) -> Result<()> {
     let Subject { path, files, digest } = subject(path)?;
-    ledger::update(&trust::file()?, |all: &mut Trusted| all.insert(path, digest))?;
+    trusted()?.update(|all| all.insert(path, digest))?;
     let files = String::from_iter(
         files.iter().map(|file| format!("\n  {}", disk::shorten(file).display())),
     );
@@ -62,13 +61,13 @@ fn add(path: &Path) -> Result<()> {
 
 fn revoke(path: &Path) -> Result<()> {
     let whole = subject(path).map(|subject| subject.path).or_else(|_| std::path::absolute(path))?;
-    let was = ledger::update(&trust::file()?, |all: &mut Trusted| all.remove(&whole))?;
+    let was = trusted()?.update(|all| all.remove(&whole))?;
     was.with_context(|| format!("{} is not trusted; `skep trust` lists what is", path.display()))?;
     print::text(&format!("{} is no longer trusted.", path.display()))
 }
 
 fn list() -> Result<()> {
-    let all: Trusted = ledger::read(&trust::file()?)?;
+    let all = trusted()?.read()?;
     if all.is_empty() {
         return print::line("Nothing is trusted. `skep trust PATH` lets agents start a swarm.");
     }

@@ -5,11 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_server::{Listener, Server};
 
 use super::serve;
-use crate::exit::usage;
 use crate::signals::Signals;
 use crate::{log, print};
 

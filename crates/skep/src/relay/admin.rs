@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use skep_access::short_name;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::scp::GroupView;
 use skep_protocol::scp::methods::{
     AdminAction, AdminDomain, AdminView, GroupAction, GroupOutcome, ManageAdmins, ManageGroup,
@@ -14,7 +14,7 @@ use skep_protocol::scp::methods::{
 
 use super::rules::{Lists, listed};
 use super::{Act, Invocation, say};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::print;
 
 #[derive(Debug, clap::Args)]

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use serde_json::{Value, json};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_os::Process;
 use skep_protocol::scp::{Code, Hello};
 use skep_relay::Policy;
@@ -19,7 +19,7 @@ use skep_relay_client::{CallError, Connection, ErrorReport, IDENTITY_VARIABLES, 
 use skep_relay_daemon::{Ending, Options, serve};
 use skep_swarm::Period;
 
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::{block_on, log, print};
 
 const PATIENCE: Duration = Duration::from_secs(15);

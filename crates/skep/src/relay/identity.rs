@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use skep_harness::Harness;
+use skep_home::usage;
 use skep_protocol::scp::methods::{
     self, AcceptLink, Identity, Linked, Rename, SetStatus, SetTitle, WhoAmI,
 };
@@ -9,7 +10,7 @@ use skep_protocol::scp::{self, Claim, EndpointKind, EndpointView, Hello};
 use skep_relay_client::{Attestation, variable};
 
 use super::{Act, Invocation, cwd, one_of, say};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Whoami {}

@@ -4,9 +4,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use skep_harness::tools::fate;
-use skep_protocol::scp::Code;
 use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInbox};
-use skep_protocol::scp::{Envelope, MessageKind, frame, short};
+use skep_protocol::scp::{Code, Envelope, MessageKind, frame, short};
 use skep_relay_client::CallError;
 use skep_swarm::Period;
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
 use skep_access::short_name;
+use skep_home::usage;
 use skep_protocol::scp::methods::{
     Filter, ListEndpoints, ListPeekers, ListPeers, Listing, PeekAt, PeekLevel, SetPeek,
     TakeSnapshot,
@@ -16,7 +17,7 @@ use skep_protocol::scp::{
 use skep_protocol::text;
 
 use super::{Act, Invocation, say, word};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::print;
 use crate::style::{self, BAD, BUSY, FAINT, GOOD, HEED, STRONG};
 

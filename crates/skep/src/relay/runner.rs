@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_access::short_name;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_protocol::scp::methods::{
     BridgeState, BridgeStatus, GetHubLink, ListEndpoints, MintGrant,
 };
@@ -22,7 +22,7 @@ use skep_swarm::unknown;
 
 use super::spawn::WorkerOptions;
 use super::{Invocation, say};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::print;
 
 const VERSION: u64 = 1;

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use skep_harness::tools::describe;
+use skep_home::usage;
 use skep_protocol::scp::methods::{AwaitReply, Exchange, SendMessage};
 use skep_protocol::scp::{Asked, Attachment, DataClass, LINE_BYTES, MessageKind, frame};
 use skep_swarm::Period;
 
 use super::inbox::seconds;
 use super::{Act, Invocation, say};
-use crate::exit::{Exit, complain, usage};
+use crate::exit::{Exit, complain};
 use crate::print;
 
 #[derive(Debug, clap::Args)]

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 use skep_harness::{PermissionMode, Worker};
+use skep_home::usage;
 use skep_protocol::HARNESSES;
 use skep_protocol::scp::methods::{GrantedPeek, MintGrant};
 use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
@@ -13,7 +14,7 @@ use skep_swarm::Period;
 use super::rules::Lists;
 use super::send::text_or_input;
 use super::{Act, Invocation, say};
-use crate::exit::{Exit, usage};
+use crate::exit::Exit;
 use crate::{block_on, print};
 
 #[derive(Debug, clap::Args)]

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use skep_home::catalogue::{self, Added};
-use skep_home::plugins;
+use skep_home::{plugins, usage};
 use skep_protocol::{text, value};
 use skep_store::{RunFilter, RunId, Status, Store};
 use skep_swarm::{Problems, Swarm, memory, unknown};
 
 use super::powers;
 use crate::commands::consent;
-use crate::exit::usage;
 use crate::print;
 use crate::style::count;
 

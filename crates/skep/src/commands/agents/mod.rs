@@ -9,11 +9,10 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 use skep_agents::{Catalogue, Offer, Roster};
-use skep_home::{catalogue, disk};
+use skep_home::{catalogue, disk, usage};
 use skep_protocol::text;
 use skep_swarm::Bundle;
 
-use crate::exit::usage;
 use crate::print;
 use crate::style::HEED;
 

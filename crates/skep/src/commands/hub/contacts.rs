@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use skep_home::usage;
 use skep_hub::Account;
 use skep_protocol::text;
 use skep_relay::hub_url;
@@ -11,7 +12,6 @@ use skep_relay::methods::{
 };
 
 use super::linked;
-use crate::exit::usage;
 use crate::print;
 
 #[derive(Debug, clap::Args)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_hub::{Home, Hub};
 use skep_protocol::scp::{Limits, check_place};
 use skep_relay::hub_url;
@@ -16,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::as_place;
 use crate::commands::listen::{Transport, address};
-use crate::exit::usage;
 use crate::signals::Signals;
 use crate::{log, print};
 

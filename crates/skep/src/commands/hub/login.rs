@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use skep_access::RelaySession;
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_hub::{Account, AccountError};
 use skep_protocol::scp::check_place;
 use skep_protocol::scp::methods::{BridgeState, GetHubLink, HubLink, Relink};
@@ -14,7 +14,6 @@ use skep_relay::methods::{GetOverview, Overview, Power, ReleaseMachine};
 use skep_relay::{Login, hub_url};
 
 use super::{as_place, linked};
-use crate::exit::usage;
 use crate::print;
 
 const POLL: Duration = Duration::from_secs(1);

@@ -6,11 +6,11 @@ mod login;
 mod machines;
 
 use anyhow::Result;
+use skep_home::usage;
 use skep_hub::Account;
 use skep_relay::Login;
 use skep_relay_client::RelayDir;
 
-use crate::exit::usage;
 use crate::relay::report_as_json;
 
 #[derive(Debug, clap::Subcommand)]

@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 use skep_access::memory::{MemoryOwner, TaskMemory};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_memory::{Cut, Note};
 use skep_protocol::{Taint, text};
 use skep_store::{Filter, Source};
 use skep_swarm::Period;
 
-use crate::exit::usage;
 use crate::print;
 use crate::style::{HEED, count};
 

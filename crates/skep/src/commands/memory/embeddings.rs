@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
+use skep_home::usage;
 use skep_memory::Embedder;
 use skep_swarm::Embeddings;
-use skep_workspace::ledger;
 
-use crate::exit::usage;
 use crate::print;
 
 #[derive(Debug, clap::Args)]
@@ -55,9 +54,7 @@ impl Args {
         if let Some(embedder) = Embedder::new(embeddings.clone(), skep_home::models()?) {
             embedder.probe().await?;
         }
-        ledger::update(&skep_home::embeddings_file()?, |stored: &mut Option<Value>| {
-            *stored = Some(setting);
-        })?;
+        skep_home::embeddings_setting()?.update(|stored| *stored = Some(setting))?;
         print::text(&describe(&embeddings))
     }
 }

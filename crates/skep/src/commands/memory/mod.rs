@@ -9,13 +9,12 @@ use std::path::Path;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use skep_access::memory::{MemoryOwner, SelectedMemory, TaskMemory};
-use skep_home::disk;
+use skep_home::{disk, usage};
 use skep_memory::Hit;
 use skep_protocol::text;
 use skep_store::{Filter, Memory};
 use skep_swarm::memory::MAX_HITS;
 
-use crate::exit::usage;
 use crate::print;
 use crate::style::{self, FAINT, STRONG, count};
 

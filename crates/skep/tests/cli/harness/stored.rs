@@ -17,10 +17,15 @@ impl Desk {
         fs::read_to_string(stored(name)).expect("the file is there").replace("/stored", &root)
     }
 
-    /// A folder's only file, which is named after an agent's id.
-    fn only_file(&self, folder: &str) -> String {
-        let listed = self.execute("ls", &[&format!("{STATE}/{folder}")]).expect(0).stdout;
-        format!("{STATE}/{folder}/{}", listed.trim())
+    /// Takes the value of the only agent that has one out of a folder's state. Returns it with the
+    /// file in which format 1 had it, which is named after the agent's id.
+    fn take_state(&self, folder: &str, kind: &str) -> (String, String) {
+        let state = rusqlite::Connection::open(self.path(&format!("{STATE}/{folder}/state.db")))
+            .expect("it opens");
+        let take = "DELETE FROM state WHERE name LIKE ? || '/%' RETURNING name, value";
+        let (name, value): (String, String) =
+            state.query_row(take, [kind], |row| row.try_into()).expect("there is one");
+        (format!("{STATE}/{folder}/{name}.json"), value)
     }
 }
 
@@ -31,8 +36,8 @@ fn a_durable_worker() {
     desk.await_mail("bob");
     desk.await_state("w", "presence", "hibernated");
     // The grant has to be one that this broker made.
-    let (file, grant) = (desk.only_file("scp/workers"), Regex::new("krt_[0-9a-f]+").unwrap());
-    let live = desk.lines(&file).concat();
+    let ((file, live), grant) =
+        (desk.take_state("scp", "workers"), Regex::new("krt_[0-9a-f]+").unwrap());
     let live = grant.find(&live).expect("a grant is kept").as_str();
     desk.write(&file, &grant.replace(&desk.stored("ledgers-1/worker.json"), live));
     desk.by("bob", &["send", "w", "sh: git branch --show-current"]).expect(0);
@@ -45,7 +50,7 @@ fn a_watch() {
     let desk = Desk::new();
     let mut alice = desk.sit("claude", "alice");
     alice.shell("skep context watch other").expect(0);
-    desk.write(&desk.only_file("skep/watches"), &desk.stored("ledgers-1/watches.json"));
+    desk.write(&desk.take_state("skep", "watches").0, &desk.stored("ledgers-1/watches.json"));
     desk.by("bob", &["context", "put", "api/port", "8080"]).expect(0);
     assert_has(alice.after_tool(), &["api/port", "8080"]);
 }

@@ -78,13 +78,9 @@ fn a_durable_worker_outlasts_its_hold_and_a_crash_of_everything() {
     desk.execute("grep", &["-r", "a-key-to-keep", "../home"]).expect(1);
 
     desk.by("bob", &["end", "w"]).expect(0);
-    assert_eq!(
-        desk.execute("ls", &["../home/.local/state/scp/workers", ".skep/worktrees"])
-            .stdout
-            .lines()
-            .count(),
-        3
-    );
+    assert_eq!(desk.execute("ls", &[".skep/worktrees"]).stdout, "");
+    // The job is gone, and with it the grant.
+    desk.execute("grep", &["krt_", "../home/.local/state/scp/state.db"]).expect(1);
     assert_has(desk.by("bob", &["send", "w", "More"]).stdout, &["has ended"]);
 }
 
