@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use skep_harness::Harness;
-use skep_protocol::{Call, Failure};
+use skep_protocol::{Call, Data, Failure};
 use skep_swarm::{Name, Template};
 
 /// Set, to the agent's name, in every process that a run starts.
@@ -78,12 +78,31 @@ impl Environment {
         template: &Template,
         call: Option<&Call>,
     ) -> Result<String, Failure> {
-        let lookup = |name: &Name| match name {
+        template.render_text(&|name: &Name| self.look_up(name, call)).map_err(Failure::lasting)
+    }
+
+    /// Fills in a part that is set up once, and need not be text.
+    pub(crate) fn render_value(&self, template: &Template) -> Result<Data, Failure> {
+        template.render(&|name: &Name| self.look_up(name, None)).map_err(Failure::lasting)
+    }
+
+    /// Fills in headers, or the parameters of a query.
+    pub(crate) fn render_all<'t>(
+        &self,
+        named: impl IntoIterator<Item = (&'t String, &'t Template)>,
+    ) -> Result<Vec<(String, String)>, Failure> {
+        named
+            .into_iter()
+            .map(|(name, template)| Ok((name.clone(), self.render(template, None)?)))
+            .collect()
+    }
+
+    fn look_up(&self, name: &Name, call: Option<&Call>) -> Option<Data> {
+        match name {
             Name::Env(name) | Name::Secret(name) => Some(Value::from(self.get(name)?).into()),
             Name::Args => Some(call?.args.clone()),
             Name::Task => Some(Value::from(call?.task.clone()).into()),
             _ => None,
-        };
-        template.render_text(&lookup).map_err(Failure::lasting)
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use skep_protocol::{Call, Failure};
@@ -35,6 +36,8 @@ pub struct Host {
     pub slots: Option<Slots>,
     pub(crate) cluster_gates: ClusterGates,
     pub(crate) turns: Turns,
+    /// How often an MCP server has said that its tools have changed.
+    pub(crate) tool_changes: Arc<AtomicU64>,
     started: Mutex<Started>,
 }
 
@@ -74,6 +77,7 @@ impl Host {
             slots: slots.map(Slots::new),
             cluster_gates: ClusterGates::default(),
             turns: Turns::default(),
+            tool_changes: Arc::default(),
             started: Mutex::default(),
         }
     }

@@ -142,7 +142,10 @@ impl Mask {
         }
         for part in &mut reply.parts {
             match part {
-                Part::Text(text) | Part::Reasoning(text) => self.string(text),
+                Part::Text(text) | Part::Commentary(text) | Part::Reasoning(text) => {
+                    self.string(text);
+                }
+                Part::Opaque { value, .. } => self.value(value),
                 Part::Call(call) => self.value(&mut call.args),
                 Part::Signature(_) => {}
             }

@@ -105,17 +105,6 @@ impl<'a> Declaration<'a> {
         self.host.environment.render(template, None)
     }
 
-    /// Fills in headers, or the parameters of a query.
-    pub(crate) fn render_all<'t>(
-        &self,
-        named: impl IntoIterator<Item = (&'t String, &'t Template)>,
-    ) -> Result<Vec<(String, String)>, Failure> {
-        named
-            .into_iter()
-            .map(|(name, template)| Ok((name.clone(), self.render(template)?)))
-            .collect()
-    }
-
     /// Says how the agent's program is started. `call` is the task, if the process serves only one.
     pub(crate) fn launch(&self, argv: &[Template], call: Option<&Call>) -> Result<Launch, Failure> {
         let scratch = value::hash(&format!("{}/{}", self.folder.display(), self.agent.name));

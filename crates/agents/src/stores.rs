@@ -20,6 +20,8 @@ pub struct Stores {
     pub plugins: PathBuf,
     /// Where the files are by which processes take turns.
     pub locks: PathBuf,
+    /// The folder whose state has the user's sign-ins to MCP servers.
+    pub logins: PathBuf,
 }
 
 impl Stores {

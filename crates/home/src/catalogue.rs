@@ -15,7 +15,7 @@ use crate::disk::{self, Disk};
 
 /// The name under which a machine or a cluster keeps the added agents.
 pub const ADDED_SETTING: &str = "agents";
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const EXTENSIONS: [&str; 4] = ["yaml", "yml", "json", "md"];
 
 /// An agent that `skep agents add` took in, with its manifest as it was shown then.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ pub fn manifests(path: &Path) -> Result<Vec<Manifest>, Problem> {
     if manifests.is_empty() && !path.is_dir() {
         return Err(Problem::in_file(
             path,
-            "it is no manifest, and has nothing under `agents` or `mcpServers`",
+            "it is no manifest, has nothing under `agents` or `mcpServers`, and is not Markdown with a `name` and a `description` in its header",
         ));
     }
     Ok(manifests)

@@ -12,7 +12,7 @@ pub(crate) fn transport() -> (DuplexStream, Stdout) {
     tokio::spawn(async move {
         let (mut input, mut line) = (BufReader::new(input), Vec::new());
         while input.read_until(b'\n', &mut line).await? > 0 {
-            quoted.write_all(&json::quote_long_numbers(&line)).await?;
+            quoted.write_all(&json::mend(&line)).await?;
             line.clear();
         }
         std::io::Result::Ok(())

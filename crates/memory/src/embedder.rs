@@ -99,16 +99,8 @@ impl Embedder {
                     };
                     key.map(|key| key.trim().to_owned()).ok_or_else(|| Failure::lasting(unset()))
                 });
-                let (key, effort) = (key.transpose()?, None);
-                let settings = Settings {
-                    provider,
-                    name,
-                    base_url,
-                    key,
-                    effort,
-                    temperature: None,
-                    max_tokens: None,
-                };
+                let settings =
+                    Settings { base_url, key: key.transpose()?, ..Settings::new(provider, name) };
                 return Ok(EmbedderKind::Api(Client::new(settings)?.into()));
             }
             Embeddings::Local(Some(folder)) => folder,

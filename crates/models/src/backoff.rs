@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 /// A server that asks for a longer one is given up.
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -24,14 +24,16 @@ impl Default for Backoff {
 }
 
 impl Backoff {
+    /// How long the pause goes on, if there is one.
+    pub fn remaining(&self) -> Option<Duration> {
+        let until = *self.until.lock().unwrap_or_else(PoisonError::into_inner);
+        until.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
+    }
+
     /// Waits out the pause, even if another task lengthens it meanwhile.
     pub async fn wait(&self) {
-        loop {
-            let until = *self.until.lock().unwrap_or_else(PoisonError::into_inner);
-            if until <= Instant::now() {
-                return;
-            }
-            sleep_until(until).await;
+        while let Some(left) = self.remaining() {
+            sleep(left).await;
         }
     }
 
@@ -47,7 +49,11 @@ impl Backoff {
 
 /// How long a response asks to wait.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    delay(headers.get(RETRY_AFTER)?.to_str().ok()?, Timestamp::now())
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let exact = header("retry-after-ms").and_then(|text| text.trim().parse::<f64>().ok());
+    let exact =
+        exact.and_then(|milliseconds| Duration::try_from_secs_f64(milliseconds / 1000.0).ok());
+    exact.or_else(|| delay(header(RETRY_AFTER.as_str())?, Timestamp::now()))
 }
 
 /// Reads `Retry-After`, which is seconds or an HTTP date (RFC 9110, 10.2.3).

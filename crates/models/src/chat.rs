@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Wire;
+
 /// Everything that a model is shown.
 #[derive(Debug, Clone, Default)]
 pub struct Prompt {
@@ -33,6 +35,20 @@ pub struct Attachment {
     pub name: String,
     pub media_type: String,
     pub base64: Arc<str>,
+}
+
+impl Attachment {
+    pub(crate) fn is_image(&self) -> bool {
+        self.media_type.starts_with("image/")
+    }
+
+    pub(crate) fn caption(&self) -> String {
+        format!("{}:", self.name)
+    }
+
+    pub(crate) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
 }
 
 /// What an attachment is taken to cost. Providers count from a few hundred tokens to 1,600.
@@ -118,6 +134,9 @@ pub struct Reply {
     /// Set if it is no turn of the conversation, but takes the place of so many of the oldest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sums_up: Option<usize>,
+    /// The provider refused the thinking of the turns before this one, which is not sent again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thinks_afresh: bool,
 }
 
 /// A piece of a reply. Providers want reasoning and its signatures back, in their order.
@@ -126,8 +145,16 @@ pub struct Reply {
 pub enum Part {
     Text(String),
     Call(ToolCall),
+    /// What the model says while it works, which is no part of its answer.
+    Commentary(String),
     Reasoning(String),
+    /// It vouches for the part that follows it.
     Signature(String),
+    /// Only this wire knows what it means, and wants it back unchanged.
+    Opaque {
+        wire: Wire,
+        value: Value,
+    },
 }
 
 /// A model's request to call a tool.
@@ -177,16 +204,18 @@ impl Reply {
 
     /// The JSON in the reply: all of its text, or else its first code fence.
     pub fn json_text(&self) -> String {
-        let text = self.text();
-        let text = text.trim();
-        if text.starts_with(['{', '[', '"']) {
-            return text.to_owned();
-        }
-        let fenced = text.split_once("```").and_then(|(_, rest)| rest.split_once('\n'));
-        let body =
-            fenced.and_then(|(_, rest)| rest.split_once("\n```").or(rest.rsplit_once("```")));
-        body.map_or(text, |(body, _)| body.trim()).to_owned()
+        unfenced(&self.text()).to_owned()
     }
+}
+
+pub(crate) fn unfenced(text: &str) -> &str {
+    let text = text.trim();
+    if text.starts_with(['{', '[', '"']) {
+        return text;
+    }
+    let fenced = text.split_once("```").and_then(|(_, rest)| rest.split_once('\n'));
+    let body = fenced.and_then(|(_, rest)| rest.split_once("\n```").or(rest.rsplit_once("```")));
+    body.map_or(text, |(body, _)| body.trim())
 }
 
 #[cfg(test)]

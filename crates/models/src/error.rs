@@ -1,8 +1,11 @@
 //! How a call to a model fails.
 
 use std::fmt;
+use std::time::Duration;
 
 use skep_protocol::Failure;
+
+use crate::Tokens;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ModelError {
@@ -19,10 +22,31 @@ pub(crate) enum Kind {
     },
     /// Something answered, but not as a model does.
     NotAReply,
+    /// The provider is under load. It may have `asked` for a pause.
+    Busy {
+        status: u16,
+        asked: Option<Duration>,
+    },
+    Unreachable,
+    /// A reply began and did not end well, after so many tokens.
+    BrokenOff(Tokens),
     Other,
 }
 
 impl ModelError {
+    pub(crate) fn passing(kind: Kind, why: impl ToString) -> Self {
+        Self { failure: Failure::passing(why), kind }
+    }
+
+    pub(crate) fn broken_off(why: impl fmt::Display) -> Self {
+        Self::passing(Kind::BrokenOff(Tokens::default()), format!("its reply broke off: {why}"))
+    }
+
+    pub(crate) fn not_a_reply(why: impl fmt::Display) -> Self {
+        let why = format!("the answer is not a model's reply; check `base_url`: {why}");
+        Self::passing(Kind::NotAReply, why)
+    }
+
     /// Whether the provider was there, and the fault lies with this one request or its answer.
     pub fn is_rejection(&self) -> bool {
         matches!(self.kind, Kind::Refused { status: 400 | 413 | 422, .. } | Kind::NotAReply)
@@ -46,3 +70,5 @@ impl From<ModelError> for Failure {
         error.failure
     }
 }
+
+impl std::error::Error for ModelError {}

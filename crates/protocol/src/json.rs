@@ -8,19 +8,27 @@ use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, Se
 
 use crate::number;
 
-/// Parses JSON without losing a digit: a [long](number) number becomes text.
+/// Parses JSON without losing a digit: a [long](number) number becomes text. Half of a
+/// surrogate pair, which JavaScript leaves where it cuts an emoji, becomes U+FFFD.
 pub fn read<T: DeserializeOwned>(json: impl AsRef<[u8]>) -> serde_json::Result<T> {
-    serde_json::from_slice(&quote_long_numbers(json.as_ref()))
+    serde_json::from_slice(&mend(json.as_ref()))
 }
 
 /// The first half of [`read`], for JSON that a library is going to parse. It copies nothing unless
-/// there is a long number, and never makes JSON of what was not.
-pub fn quote_long_numbers(json: &[u8]) -> Cow<'_, [u8]> {
+/// there is something to mend, and never makes JSON of what was not.
+pub fn mend(json: &[u8]) -> Cow<'_, [u8]> {
     let (mut quoted, mut copied, mut at) = (Vec::new(), 0, 0);
     while let Some(&byte) = json.get(at) {
         let rest = &json[at..];
         let length = match byte {
-            b'"' => string_length(rest),
+            b'"' => {
+                let (length, halves) = scan_string(rest);
+                for half in halves {
+                    quoted.extend([&json[copied..at + half], br"\ufffd"].concat());
+                    copied = at + half + ESCAPE_BYTES;
+                }
+                length
+            }
             b'-' | b'0'..=b'9' => {
                 let length = rest.iter().take_while(|byte| number::is_part(**byte)).count();
                 let (token, after) = rest.split_at(length);
@@ -41,16 +49,34 @@ pub fn quote_long_numbers(json: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
-/// The length of the string with which `json` starts, with its quotes.
-fn string_length(json: &[u8]) -> usize {
-    let mut at = 1;
+/// The length of an escape such as `\ud83d`.
+const ESCAPE_BYTES: usize = 6;
+
+/// The length of the string with which `json` starts, with its quotes, and where in it the escapes
+/// of unpaired surrogates are.
+fn scan_string(json: &[u8]) -> (usize, Vec<usize>) {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + ESCAPE_BYTES)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut at, mut halves) = (1, Vec::new());
     while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if json[at + found] == b'"' {
-            return at + found + 1;
+        at += found;
+        if json[at] == b'"' {
+            return (at + 1, halves);
         }
-        at += found + 2;
+        at += match unit(at) {
+            Some(0xD800..0xDC00) if matches!(unit(at + ESCAPE_BYTES), Some(0xDC00..0xE000)) => {
+                2 * ESCAPE_BYTES
+            }
+            Some(0xD800..0xE000) => {
+                halves.push(at);
+                ESCAPE_BYTES
+            }
+            _ => 2,
+        };
     }
-    json.len()
+    (json.len(), halves)
 }
 
 fn is_long_value(token: &[u8], after: &[u8]) -> bool {
@@ -62,7 +88,7 @@ fn is_long_value(token: &[u8], after: &[u8]) -> bool {
 /// Like [`read`], for what a person may have typed: it also refuses an object that has a key twice,
 /// of whose values only the last would count.
 pub fn read_strictly<T: DeserializeOwned>(json: impl AsRef<[u8]>) -> serde_json::Result<T> {
-    let json = quote_long_numbers(json.as_ref());
+    let json = mend(json.as_ref());
     serde_json::from_slice::<UniqueKeys>(&json)?;
     serde_json::from_slice(&json)
 }
@@ -124,6 +150,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn half_an_emoji_becomes_a_replacement_character() {
+        let texts: Vec<String> =
+            read(r#"["a\ud83d", "\ude00\ud83d\ude00\ud83d\n", "\\ud83d"]"#).unwrap();
+        assert_eq!(texts, ["a\u{fffd}", "\u{fffd}😀\u{fffd}\n", r"\ud83d"]);
+    }
+
+    #[test]
     fn only_long_numbers_outside_strings_become_text() {
         let text = r#"{"a\\": [-123456789012345678901,1e400], "b": "\" 123456789012345678901",
             "c": 0.10000000000000001, "d": true, "e": 0.12345678901234567890}"#;
@@ -132,7 +165,7 @@ mod tests {
             "c": 0.1, "d": true, "e": "0.12345678901234567890",
         });
         assert_eq!(read::<Value>(text).unwrap(), expected);
-        assert!(matches!(quote_long_numbers(b"[1.5, 18446744073709551615]"), Cow::Borrowed(_)));
+        assert!(matches!(mend(b"[1.5, 18446744073709551615]"), Cow::Borrowed(_)));
     }
 
     #[test]

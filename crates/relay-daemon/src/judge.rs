@@ -31,10 +31,17 @@ impl Judge {
         };
         let ask = async move {
             let Some(client) = client? else { return Ok(Answered::NoKey) };
-            let reply = timeout(Duration::from_secs(timeout_s), client.chat(&prompt)).await;
+            let reply =
+                timeout(Duration::from_secs(timeout_s), client.chat(&prompt, |_| async {})).await;
             let reply =
                 reply.map_err(|_| Failure::passing(format!("no answer in {timeout_s} s")))??;
-            Ok(Answered::Text(reply.json_text()))
+            Ok(match &reply.flaw {
+                Some(flaw) => {
+                    tracing::warn!("the judge's model gave no answer: {flaw}");
+                    Answered::Rejected
+                }
+                None => Answered::Text(reply.json_text()),
+            })
         };
         async move {
             ask.await.unwrap_or_else(|why: ModelError| {
@@ -62,11 +69,13 @@ impl Judge {
             return Ok(Some(client.clone()));
         }
         let (JudgeModel { provider, name, base_url, effort, .. }, key) = wanted.clone();
-        // A model that reasons takes no temperature, and a provider's own may reason unasked.
-        let is_own = base_url.is_none() && provider.key_variable().is_some();
-        let temperature = (effort.is_none() && !is_own).then_some(0.0);
-        let settings =
-            Settings { provider, name, base_url, key, effort, temperature, max_tokens: None };
+        let settings = Settings {
+            base_url,
+            key,
+            effort,
+            is_steady: effort.is_none(),
+            ..Settings::new(provider, name)
+        };
         let client = Arc::new(Client::new(settings)?);
         Ok(Some(self.last.insert((wanted, client)).1.clone()))
     }

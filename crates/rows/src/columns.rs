@@ -7,8 +7,10 @@ use serde_json::{Map, Value};
 use skep_protocol::{json, number, text};
 use skep_swarm::{Inputs, Trigger, is_slip, unknown};
 
-use crate::points::Points;
+use crate::dates::Dates;
+use crate::numbers::Numbers;
 use crate::records::width;
+use crate::{Assurances, Row};
 
 /// What a row is to be.
 #[derive(Clone, Copy)]
@@ -42,25 +44,33 @@ struct Column {
     /// Its place in a row.
     at: usize,
     name: String,
-    /// Whether the swarm declares only numbers or booleans by this name.
+    /// Whether the swarm declares only numbers, booleans or dates by this name.
     scalar: Option<Scalar>,
+    numbers: Numbers,
+    dates: Dates,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scalar {
     Number,
     Boolean,
+    Date,
 }
 
 pub(crate) struct Columns<'a> {
     shape: Shape<'a>,
     used: Vec<Column>,
-    pub(crate) left_out: Vec<String>,
+    /// The places and the names of the columns that name no input.
+    pub(crate) labels: Vec<(usize, String)>,
     /// Whether the swarm may make a number of a cell that it is given as text.
     converts_text: bool,
 }
 
-fn plain(name: &str) -> String {
+pub(crate) fn is_date(schema: &Value) -> bool {
+    schema["format"] == "date"
+}
+
+pub(crate) fn plain(name: &str) -> String {
     name.to_lowercase().replace([' ', '-'], "_")
 }
 
@@ -87,6 +97,7 @@ impl Scalar {
         match Vec::from_iter(types)[..] {
             ["number" | "integer"] => Some(Self::Number),
             ["boolean"] => Some(Self::Boolean),
+            _ if is_date(schema) => Some(Self::Date),
             _ => None,
         }
     }
@@ -106,10 +117,11 @@ impl<'a> Columns<'a> {
         shape: Shape<'a>,
         schema: &Value,
         converts_text: bool,
+        assurances: Assurances,
     ) -> Result<Self, String> {
         let (known, mut names) = (shape.names(schema), HashSet::new());
         let written: HashSet<&str> = header.iter().collect();
-        let mut columns = Self { shape, used: Vec::new(), left_out: Vec::new(), converts_text };
+        let mut columns = Self { shape, used: Vec::new(), labels: Vec::new(), converts_text };
         for (at, cell) in header.iter().take(width(header)).enumerate() {
             let (name, scalar) = match (shape, named(cell, known.iter().copied())) {
                 (Shape::Event(_, trigger), name) => {
@@ -119,14 +131,16 @@ impl<'a> Columns<'a> {
                 }
                 (Shape::Inputs(..), Some(name)) => (name, Scalar::of(&schema["properties"][name])),
                 (Shape::Inputs(..), None) => {
-                    columns.left_out.push(cell.into());
+                    columns.labels.push((at, cell.into()));
                     continue;
                 }
             };
             if !names.insert(name) {
                 return Err(format!("its header has the column `{name}` twice"));
             }
-            columns.used.push(Column { at, name: name.into(), scalar });
+            let (mut numbers, mut dates) = (Numbers::default(), Dates::default());
+            (numbers.given, dates.given) = (assurances.decimal_sign(), assurances.dates);
+            columns.used.push(Column { at, name: name.into(), scalar, numbers, dates });
         }
         if let Shape::Inputs(_, given) = shape {
             let lacking =
@@ -138,48 +152,80 @@ impl<'a> Columns<'a> {
 
     /// Another column may be meant for an input that has none, or be a row without a header.
     fn check_left_out(&self, lacking: &[&str], given: &Map<String, Value>) -> Result<(), String> {
-        let Some(first) = self.left_out.first() else { return Ok(()) };
+        let Some((_, first)) = self.labels.first() else { return Ok(()) };
         // Short names are a letter apart by chance, as `date` and `rate` are.
         let is_meant =
             |cell: &str, name: &str| name.len() > 4 && is_slip(&plain(cell), &plain(name));
-        let slip =
-            self.left_out.iter().find(|cell| lacking.iter().any(|name| is_meant(cell, name)));
+        let slip = self
+            .labels
+            .iter()
+            .map(|(_, cell)| cell)
+            .find(|cell| lacking.iter().any(|name| is_meant(cell, name)));
         let is_open =
             self.used.is_empty() || lacking.iter().any(|property| !given.contains_key(*property));
         let (cell, advice) = match slip {
             Some(cell) => (cell, "\nIf it is another column, rename or delete it."),
-            None if is_open => (
-                first,
-                "\nOther columns are left out only if each input has a column or an --input.",
-            ),
+            None if is_open => {
+                (first, "\nOther columns are labels only if each input has a column or an --input.")
+            }
             None => return Ok(()),
         };
         Err(format!("its header names an {}{advice}", unknown("input", cell, lacking)))
     }
 
-    /// `points` has each column's, by its place in a row.
-    pub(crate) fn row(&self, cells: &StringRecord, points: &[Points]) -> Result<Value, String> {
-        let (has, room) = (width(cells), self.used.len() + self.left_out.len());
+    /// Learns from a row how the columns write numbers and dates.
+    pub(crate) fn note(&mut self, cells: &StringRecord) {
+        for column in &mut self.used {
+            let cell = cells.get(column.at).unwrap_or_default();
+            match column.scalar {
+                Some(Scalar::Date) => column.dates.note(cell),
+                _ => column.numbers.note(cell),
+            }
+        }
+    }
+
+    pub(crate) fn row(&self, cells: &StringRecord) -> Result<Row, String> {
+        let (has, room) = (width(cells), self.used.len() + self.labels.len());
         if has > room {
             return Err(format!("it has {has} cells, and the header {room}"));
         }
-        let mut fields = Map::new();
-        for &Column { at, ref name, scalar } in &self.used {
-            let cell = cells.get(at).unwrap_or_default();
-            let is_text = match self.shape {
-                Shape::Event(..) if scalar.is_none() => true,
-                _ if cell.is_empty() => continue,
-                Shape::Inputs(inputs, _) => inputs.takes_text(name, cell),
-                Shape::Event(..) => false,
-            };
-            let blame = |advice| format!("`{name}` is `{}`; {advice}", text::head(cell, 80));
-            if !is_text || self.converts_text {
-                points[at].check(cell).map_err(blame)?;
-            }
-            let value = if is_text { cell.into() } else { typed(cell, scalar).map_err(blame)? };
-            fields.insert(name.clone(), value);
+        let (cell, mut fields) = (|at| cells.get(at).unwrap_or_default(), Map::new());
+        for column @ Column { at, name, .. } in &self.used {
+            let blame = |advice| format!("`{name}` is `{}`; {advice}", text::head(cell(*at), 80));
+            fields.extend(
+                self.value(column, cell(*at)).map_err(blame)?.map(|value| (name.clone(), value)),
+            );
         }
-        Ok(fields.into())
+        let labels = self.labels.iter().map(|(at, name)| (name.clone(), cell(*at).into()));
+        Ok(Row { data: fields.into(), labels: labels.collect() })
+    }
+
+    /// Returns `None` for an empty cell that stands for no value.
+    fn value(&self, column: &Column, cell: &str) -> Result<Option<Value>, String> {
+        let is_text = match (self.shape, column.scalar) {
+            (Shape::Event(..), None) => true,
+            (Shape::Event(..), Some(Scalar::Date)) if cell.is_empty() => {
+                return Ok(Some(cell.into()));
+            }
+            _ if cell.is_empty() => return Ok(None),
+            (_, Some(Scalar::Date)) => return Ok(Some(column.dates.read(cell)?.into())),
+            (_, Some(Scalar::Number)) => {
+                return typed(column.numbers.read(cell)?.as_deref().unwrap_or(cell), column.scalar)
+                    .map(Some);
+            }
+            (Shape::Inputs(inputs, _), _) => inputs.takes_text(&column.name, cell),
+            (Shape::Event(..), _) => false,
+        };
+        // Whatever makes a number of this takes a point for the decimal one.
+        if (!is_text || self.converts_text)
+            && number::is_number(cell)
+            && let Some(plain) = column.numbers.read(cell)?.filter(|plain| plain != cell)
+        {
+            return Err(format!(
+                "its point groups thousands, and would be read as a decimal one; write {plain}, or declare it as a number"
+            ));
+        }
+        Ok(Some(if is_text { cell.into() } else { typed(cell, column.scalar)? }))
     }
 }
 
@@ -189,12 +235,10 @@ fn typed(cell: &str, scalar: Option<Scalar>) -> Result<Value, String> {
     match (number::parse(cell).or_else(flag).map_or_else(|| json::read_strictly(cell), Ok), scalar)
     {
         (Ok(value), _) => Ok(value),
-        (_, Some(Scalar::Number)) => {
-            Err("write a number like 1234.5, with no unit and no commas".into())
-        }
+        (_, Some(Scalar::Number)) => Err("write a number like 1234.5, with no unit".into()),
         (_, Some(Scalar::Boolean)) => Err("write true or false".into()),
         (Err(why), None) if why.is_data() => Err(why.to_string()),
         // The input's schema says what is wrong with it.
-        (_, None) => Ok(cell.into()),
+        (_, None | Some(Scalar::Date)) => Ok(cell.into()),
     }
 }

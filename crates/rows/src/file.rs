@@ -1,42 +1,88 @@
-//! The rows of a file of JSON Lines or CSV, one at a time.
+//! The rows of a file of JSON or CSV, one at a time.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
-use serde_json::Value;
-use skep_protocol::value::MAX_BYTES;
-use skep_protocol::{json, text};
+use serde_json::{Map, Value};
+use skep_protocol::text;
 
 use crate::columns::{Columns, Shape};
+use crate::dates::DateOrder;
+use crate::fields::Fields;
 use crate::footers::{Finder, Footers};
-use crate::layout::Layout;
-use crate::points::Points;
-use crate::records::{self, BOM, TOO_LONG};
+use crate::json;
+use crate::layout::{Layout, Reading};
+use crate::numbers::DecimalSign;
+use crate::records::{self, BOM};
 
 /// How much of a file's start tells its kind, its separator and its header.
 const SAMPLE_BYTES: u64 = 1 << 20;
 
-// What the user says of a CSV file that leaves it in doubt. A doc comment would become the help's.
-#[derive(Debug, Clone, Copy, clap::Args)]
+// What the user says of a file that leaves it in doubt. A doc comment would become the help's.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
 #[group(skip)]
 pub struct Assurances {
+    /// The character between the cells of the CSV file, or `tab` [default: the one that fits]
+    #[arg(long, value_name = "CHARACTER", requires = "each", value_parser = delimiter)]
+    delimiter: Option<u8>,
     /// Every row of the CSV file is data, even one that looks like a total
     #[arg(long, requires = "each")]
     no_footer: bool,
     /// The point in a cell such as 1.250 is a decimal one
     #[arg(long, requires = "each")]
     decimal_point: bool,
+    /// The comma in a cell such as 1,250 is a decimal one
+    #[arg(long, requires = "each", conflicts_with = "decimal_point")]
+    decimal_comma: bool,
+    /// How a date such as 03/04/2026 is meant
+    #[arg(long, value_name = "ORDER", requires = "each")]
+    pub(crate) dates: Option<DateOrder>,
 }
 
-/// Each row's line in the file, and what it holds.
-pub type Rows<'a> = Box<dyn Iterator<Item = (u64, Result<Value, String>)> + 'a>;
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | br"\t" => Ok(b'\t'),
+        [sign] if !b"\"\r\n".contains(sign) => Ok(*sign),
+        _ => Err("it is one ASCII character other than a quote, or `tab`"),
+    }
+}
+
+impl Assurances {
+    pub(crate) fn decimal_sign(self) -> Option<DecimalSign> {
+        self.decimal_point
+            .then_some(DecimalSign::Point)
+            .or(self.decimal_comma.then_some(DecimalSign::Comma))
+    }
+}
+
+/// Where a row is in its file.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    pub line: u64,
+    /// Its number in a JSON list, from 1, since one line may hold them all.
+    pub item: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub struct Row {
+    /// A run's inputs, or an event.
+    pub data: Value,
+    /// The fields that name no input. They go to the output, and not to the run.
+    pub labels: Map<String, Value>,
+}
+
+pub type Rows<'a> = Box<dyn Iterator<Item = (Place, Result<Row, String>)> + 'a>;
 
 /// A file whose kind and layout are known. Its rows can be read any number of times.
 pub struct RowFile<'a> {
     path: &'a Path,
-    /// `None` for JSON Lines.
-    table: Option<Table<'a>>,
+    kind: Kind<'a>,
+}
+
+enum Kind<'a> {
+    Table(Table<'a>),
+    Json { is_list: bool, fields: Fields<'a> },
 }
 
 /// What a first reading of a whole CSV file has shown.
@@ -44,12 +90,15 @@ struct Table<'a> {
     layout: Layout,
     header_line: u64,
     columns: Columns<'a>,
-    points: Vec<Points>,
     footers: Footers,
 }
 
 fn open(path: &Path) -> Result<File, String> {
     File::open(path).map_err(|why| why.to_string())
+}
+
+fn values(file: File, is_list: bool) -> json::Values {
+    if is_list { json::items(file) } else { json::lines(file) }
 }
 
 impl<'a> RowFile<'a> {
@@ -68,42 +117,53 @@ impl<'a> RowFile<'a> {
         if sample.contains(&0) {
             return Err("save it as UTF-8 text".into());
         }
-        let mut table = match sample.strip_prefix(BOM).unwrap_or(&sample).trim_ascii_start() {
+        let kind = match sample.strip_prefix(BOM).unwrap_or(&sample).trim_ascii_start() {
             [] => return Err("it is empty".into()),
-            [b'{' | b'[', ..] => None,
-            _ => Some(Table::survey(open(path)?, &sample, shape, converts_text)?),
+            start @ [b'{' | b'[', ..] if assurances.delimiter.is_none() => {
+                let is_list = json::is_list(start);
+                let rows = values(open(path)?, is_list).filter_map(|(_, row)| row.ok());
+                Kind::Json { is_list, fields: Fields::survey(rows, shape, assurances.dates) }
+            }
+            _ => {
+                Kind::Table(Table::survey(open(path)?, &sample, shape, converts_text, assurances)?)
+            }
         };
-        if let Some(table) = &mut table {
-            if assurances.no_footer {
-                table.footers.clear();
-            }
-            if assurances.decimal_point {
-                table.points.fill(Points::DECIMAL);
-            }
-        }
-        Ok(Self { path, table })
+        Ok(Self { path, kind })
     }
 
     pub fn rows(&self) -> Result<Rows<'_>, String> {
         let file = open(self.path)?;
-        Ok(match &self.table {
-            Some(table) => table.rows(file),
-            None => json_lines(file),
+        Ok(match &self.kind {
+            Kind::Table(table) => table.rows(file),
+            Kind::Json { is_list, fields } => {
+                Box::new((1..).zip(values(file, *is_list)).map(|(item, (line, row))| {
+                    (
+                        Place { line, item: is_list.then_some(item) },
+                        row.and_then(|row| fields.row(row)),
+                    )
+                }))
+            }
         })
     }
 
     /// What the user should know of how the rows are read.
     pub fn remarks(&self) -> Vec<String> {
-        let Some(Table { layout, header_line, columns, .. }) = &self.table else {
-            return Vec::new();
-        };
         let mut remarks = Vec::new();
-        if layout.title_rows > 0 {
-            remarks.push(format!("line {header_line} is taken as the header, below a title"));
-        }
-        let others = text::head(&columns.left_out.join("`, `"), 400);
-        if !others.is_empty() {
-            remarks.push(format!("left out, since they name no input: `{others}`"));
+        let labels = match &self.kind {
+            Kind::Table(Table { layout, header_line, columns, .. }) => {
+                if layout.title_rows > 0 {
+                    remarks
+                        .push(format!("line {header_line} is taken as the header, below a title"));
+                }
+                Vec::from_iter(columns.labels.iter().map(|(_, name)| name.as_str()))
+            }
+            Kind::Json { fields, .. } => fields.labels.iter().map(String::as_str).collect(),
+        };
+        if !labels.is_empty() {
+            remarks.push(format!(
+                "kept only as labels, since they name no input: `{}`",
+                text::head(&labels.join("`, `"), 400)
+            ));
         }
         remarks
     }
@@ -115,25 +175,26 @@ impl<'a> Table<'a> {
         sample: &[u8],
         shape: Shape<'a>,
         converts_text: bool,
+        assurances: Assurances,
     ) -> Result<Self, String> {
         let schema = shape.inputs().json_schema();
+        let names = shape.names(&schema);
+        let read = |needed: &[&str]| Reading::new(sample, assurances.delimiter, needed);
         let layout = match shape {
-            Shape::Inputs(..) => Layout::by_names(sample, &shape.names(&schema))?,
-            Shape::Event(..) => Layout::by_shape(sample, &shape.names(&schema))?,
+            Shape::Inputs(..) => read(&names).by_names(&names)?,
+            Shape::Event(_, trigger) => read(&Vec::from_iter(trigger.fields())).by_shape(&names)?,
         };
         let mut records = records::read(file, layout.separator).skip(layout.title_rows);
         let (header_line, header) = records.next().ok_or("it has no header")?;
         let header = header.map_err(|why| format!("line {header_line}: {why}"))?;
-        let columns = Columns::new(&header, shape, &schema, converts_text)?;
-        let (mut points, mut finder) =
-            (vec![Points::default(); header.len()], Finder::new(&header));
+        let mut columns = Columns::new(&header, shape, &schema, converts_text, assurances)?;
+        let mut finder = Finder::new(&header);
         for (line, cells) in records.filter_map(|(line, cells)| Some((line, cells.ok()?))) {
-            for (column, cell) in points.iter_mut().zip(&cells) {
-                column.note(cell);
-            }
+            columns.note(&cells);
             finder.note(line, cells);
         }
-        Ok(Self { layout, header_line, columns, points, footers: finder.finish() })
+        let footers = if assurances.no_footer { Footers::new() } else { finder.finish() };
+        Ok(Self { layout, header_line, columns, footers })
     }
 
     fn rows<'t>(&'t self, file: impl Read + 't) -> Rows<'t> {
@@ -144,39 +205,11 @@ impl<'a> Table<'a> {
                     "this looks like a footer, since {why}; delete it, or if every row is data, \
                      add --no-footer"
                 )),
-                None => cells.and_then(|cells| self.columns.row(&cells, &self.points)),
+                None => cells.and_then(|cells| self.columns.row(&cells)),
             };
-            (line, row)
+            (Place { line, item: None }, row)
         }))
     }
-}
-
-fn json_lines(file: impl Read + 'static) -> Rows<'static> {
-    let mut file = BufReader::new(file);
-    let mut is_cut = false;
-    let lines = std::iter::from_fn(move || {
-        if is_cut && let Err(why) = file.skip_until(b'\n') {
-            return Some(Err(why.to_string()));
-        }
-        let mut line = Vec::new();
-        let read = (&mut file).take(MAX_BYTES as u64).read_until(b'\n', &mut line);
-        is_cut = line.len() == MAX_BYTES && !line.ends_with(b"\n");
-        match read {
-            Ok(0) => None,
-            _ if is_cut => Some(Err(TOO_LONG.into())),
-            read => Some(read.map(|_| line).map_err(|why| why.to_string())),
-        }
-    });
-    let parse = |line: Vec<u8>| match line.strip_prefix(BOM).unwrap_or(&line).trim_ascii() {
-        [] => Ok(None),
-        b"[" => Err("this opens a list; `jq -c '.[]'` gives each of its rows a line".into()),
-        line => json::read_strictly(line).map(Some).map_err(|why| match why.is_data() {
-            true => why.to_string(),
-            false => format!("a line must be one whole JSON value: {why}"),
-        }),
-    };
-    let rows = lines.map(move |line| line.and_then(parse).transpose());
-    Box::new((1..).zip(rows).filter_map(|(number, row)| Some((number, row?))))
 }
 
 #[cfg(test)]
@@ -185,13 +218,6 @@ mod tests {
     use skep_swarm::{EventSource, Trigger};
 
     use super::*;
-
-    #[test]
-    fn a_line_that_is_too_long_is_one_fault() {
-        let long = std::io::repeat(b'x').take(MAX_BYTES as u64 + 9);
-        let rows = Vec::from_iter(json_lines(long.chain(&b"\n[]"[..])));
-        assert_eq!(rows, [(1, Err(TOO_LONG.into())), (2, Ok(json!([])))]);
-    }
 
     #[test]
     fn fuzz_tables() {
@@ -207,11 +233,18 @@ mod tests {
         skep_fuzz::check(1000, skep_fuzz::text(&samples), |text| {
             let all = text.replace("\r\n", "\n").split(['\r', '\n']).count();
             for shape in [Shape::Inputs(inputs, &given), Shape::Event(inputs, &trigger)] {
-                let Ok(table) = Table::survey(text.as_bytes(), text.as_bytes(), shape, true) else {
+                let Ok(table) = Table::survey(
+                    text.as_bytes(),
+                    text.as_bytes(),
+                    shape,
+                    true,
+                    Assurances::default(),
+                ) else {
                     continue;
                 };
-                let lines =
-                    Vec::from_iter(table.rows(text.as_bytes()).map(|(line, _)| line as usize));
+                let lines = Vec::from_iter(
+                    table.rows(text.as_bytes()).map(|(place, _)| place.line as usize),
+                );
                 assert!(lines.is_sorted_by(|above, below| above < below));
                 assert!(lines.last() <= Some(&all));
                 count += lines.len();

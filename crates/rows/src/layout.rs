@@ -1,14 +1,17 @@
 //! A CSV file's separator, and the place of its header.
+//!
+//! csv-nose finds the separator. The header is found by the swarm's own names: csv-nose takes rows
+//! of data for a title where some have more cells, which would lose them without a word.
 
 use std::cmp::Reverse;
 
 use csv::StringRecord;
+use csv_nose::Sniffer;
 
 use crate::columns::named;
 use crate::records::{self, width};
 
-/// If two fit equally well, the later is less likely to be part of a text.
-const SEPARATORS: [u8; 4] = [b',', b'|', b';', b'\t'];
+const SEPARATORS: &[u8] = b",;\t|";
 const SAMPLE_ROWS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -18,21 +21,30 @@ pub(crate) struct Layout {
     pub(crate) title_rows: usize,
 }
 
-/// A file's first rows and their lines, if this is its separator.
-struct Reading {
+/// A file's first rows and their lines.
+pub(crate) struct Reading {
     separator: u8,
     lines: Vec<u64>,
     rows: Vec<StringRecord>,
 }
 
 impl Reading {
-    fn all(sample: &[u8]) -> [Self; 4] {
-        SEPARATORS.map(|separator| {
-            let rows = records::read(sample, separator)
-                .map_while(|(line, record)| Some((line, record.ok()?)));
+    /// `separator` is the user's own word, if they have given one. A title can mislead csv-nose, so
+    /// it is overruled where another separator gives a row with more of the swarm's `names`.
+    pub(crate) fn new(sample: &[u8], separator: Option<u8>, names: &[&str]) -> Self {
+        let split = |separator| {
+            let rows = records::read(sample, separator).map_while(|(line, record)| Some((line, record.ok()?)));
             let (lines, rows) = rows.take(SAMPLE_ROWS).unzip();
             Self { separator, lines, rows }
-        })
+        };
+        if let Some(given) = separator {
+            return split(given);
+        }
+        let sniffed = Sniffer::new().sniff_bytes(sample).ok().map(|found| found.dialect.delimiter);
+        let sniffed = split(sniffed.filter(|found| SEPARATORS.contains(found)).unwrap_or(b','));
+        let best_score = |reading: &Self| (0..reading.rows.len()).map(|at| reading.score(at, names)).max();
+        let others = SEPARATORS.iter().copied().map(split);
+        others.fold(sniffed, |best, other| if best_score(&other) > best_score(&best) { other } else { best })
     }
 
     /// How many of the names a row has.
@@ -51,42 +63,27 @@ impl Reading {
             )),
         }
     }
-}
 
-impl Layout {
-    /// Takes for the header the first row that has the most of these names. If it
-    /// has other cells too, it may be data below a row as wide, or a title above one as good.
-    pub(crate) fn by_names(sample: &[u8], names: &[&str]) -> Result<Self, String> {
-        let readings = Reading::all(sample);
-        let places = readings
-            .iter()
-            .flat_map(|reading| (0..reading.rows.len()).map(move |at| (reading, at)));
-        let places = places.map(|(reading, at)| (reading, at, reading.score(at, names)));
-        let Some((reading, at, best @ 1..)) =
-            places.min_by_key(|&(_, at, score)| (Reverse(score), at))
-        else {
-            return Self::by_shape_of(&readings, names);
+    /// Takes for the header the first row that has the most of these names. If it has other cells
+    /// too, it may be data below a row as wide, or a title above one as good.
+    pub(crate) fn by_names(&self, names: &[&str]) -> Result<Layout, String> {
+        let scores = (0..self.rows.len()).map(|at| (at, self.score(at, names)));
+        let Some((at, best @ 1..)) = scores.min_by_key(|&(_, score)| Reverse(score)) else {
+            return self.by_shape(names);
         };
-        let cells = width(&reading.rows[at]);
-        let above = reading.rows[..at].iter().position(|row| width(row) >= cells);
-        let below = Some(at + 1).filter(|&next| reading.score(next, names) == best);
-        reading.with_header(at, above.or(below).filter(|_| best < cells))
+        let cells = width(&self.rows[at]);
+        let above = self.rows[..at].iter().position(|row| width(row) >= cells);
+        let below = Some(at + 1).filter(|&next| self.score(next, names) == best);
+        self.with_header(at, above.or(below).filter(|_| best < cells))
     }
 
-    /// For a header that may have any names: the separator divides the most rows, and a title is
-    /// one cell. A row with none of the likely names, above one that has some, may be a title too.
-    pub(crate) fn by_shape(sample: &[u8], likely: &[&str]) -> Result<Self, String> {
-        Self::by_shape_of(&Reading::all(sample), likely)
-    }
-
-    fn by_shape_of(readings: &[Reading; 4], likely: &[&str]) -> Result<Self, String> {
-        let divided = |reading: &&Reading| reading.rows.iter().filter(|row| row.len() > 1).count();
-        let reading = readings.iter().filter(|reading| divided(reading) > 0).max_by_key(divided);
-        let reading = reading.unwrap_or(&readings[0]);
-        let is_table = divided(&reading) * 2 > reading.rows.len();
-        let at = reading.rows.iter().position(|row| is_table && width(row) > 1).unwrap_or(0);
-        let is_in_doubt = reading.score(at, likely) == 0 && reading.score(at + 1, likely) > 0;
-        reading.with_header(at, is_in_doubt.then_some(at + 1))
+    /// For a header that may have any names, a title is one cell. A row with none of the likely
+    /// names, above one that has some, may be a title too.
+    pub(crate) fn by_shape(&self, likely: &[&str]) -> Result<Layout, String> {
+        let is_table = self.rows.iter().filter(|row| row.len() > 1).count() * 2 > self.rows.len();
+        let at = self.rows.iter().position(|row| is_table && width(row) > 1).unwrap_or(0);
+        let is_in_doubt = self.score(at, likely) == 0 && self.score(at + 1, likely) > 0;
+        self.with_header(at, is_in_doubt.then_some(at + 1))
     }
 }
 
@@ -111,7 +108,7 @@ mod tests {
             ("level,text\ninfo,a\nerror,\ndebug,\n", b',', 0),
             ("level;text\ninfo;a\nwarn;disk, error, retry\ninfo;b, c\n", b';', 0),
         ] {
-            let layout = Layout::by_shape(text.as_bytes(), &["error"]);
+            let layout = Reading::new(text.as_bytes(), None, &[]).by_shape(&["error"]);
             assert_eq!(layout, Ok(Layout { separator, title_rows }), "{text}");
         }
     }
@@ -119,7 +116,7 @@ mod tests {
     #[test]
     fn a_header_of_known_names_is_found_below_any_title() {
         for text in ["Towns\ncity\nOslo\n", "Towns, May\ncity,pop,area\nOslo,1,2\n"] {
-            let layout = Layout::by_names(text.as_bytes(), &["city"]);
+            let layout = Reading::new(text.as_bytes(), None, &["city"]).by_names(&["city"]);
             assert_eq!(layout, Ok(Layout { separator: b',', title_rows: 1 }), "{text}");
         }
     }
@@ -127,9 +124,9 @@ mod tests {
     #[test]
     fn a_title_or_a_row_that_is_like_the_header_is_not_guessed_at() {
         for layout in [
-            Layout::by_names(b"City, May\ncity,pop\nOslo,1\n", &["city"]),
-            Layout::by_names(b"town,kind\nOslo,city\nBergen,town\n", &["city"]),
-            Layout::by_shape(b"Towns, May\ncity,pop\nOslo,1\n", &["city"]),
+            Reading::new(b"City, May\ncity,pop\nOslo,1\n", None, &["city"]).by_names(&["city"]),
+            Reading::new(b"town,kind\nOslo,city\nBergen,town\n", None, &["city"]).by_names(&["city"]),
+            Reading::new(b"Towns, May\ncity,pop\nOslo,1\n", None, &["city"]).by_shape(&["city"]),
         ] {
             let why = layout.unwrap_err();
             assert!(why.starts_with("line 1 or line 2 could be its header"), "{why}");

@@ -123,6 +123,9 @@ fn data(run: &Run, trace: TraceId, span: Span) -> SpanData {
     ];
     attributes.extend(span.address.map(|address| KeyValue::new("skep.task", address)));
     attributes.extend(span.agent.map(|agent| KeyValue::new("skep.agent", agent)));
+    attributes.extend(
+        span.gen_ai.into_iter().map(|(name, value)| KeyValue::new(format!("gen_ai.{name}"), value)),
+    );
     if span.tokens.total() > 0 {
         attributes.push(KeyValue::new("gen_ai.usage.input_tokens", span.tokens.input as i64));
         attributes.push(KeyValue::new("gen_ai.usage.output_tokens", span.tokens.output as i64));

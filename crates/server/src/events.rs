@@ -23,6 +23,8 @@ pub struct Arrival {
     pub private: Option<Taint>,
     /// How many runs set each other off on the way to it.
     pub hops: u32,
+    /// Its sender may repeat it with other data, as Stripe does, so its id alone says whether it is new.
+    pub may_vary: bool,
 }
 
 pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
@@ -51,7 +53,7 @@ fn plan(swarm: &Swarm, trigger: &Trigger, data: &Data) -> Result<(Data, Option<S
 impl Arrival {
     /// An event from outside, which is not private and which no run has set off.
     pub fn new(id: String, data: Data) -> Self {
-        Self { id, data, private: None, hops: 0 }
+        Self { id, data, private: None, hops: 0, may_vary: false }
     }
 
     /// Refuses an event that no run could be made of, so that its sender hears why.
@@ -60,7 +62,7 @@ impl Arrival {
         let alone =
             if trigger.batch.is_some() { Data::new(json!([self.data])) } else { self.data.clone() };
         plan(swarm, trigger, &alone)?;
-        let digest = Some(value::digest(&self.data)[..16].to_owned());
+        let digest = (!self.may_vary).then(|| value::digest(&self.data)[..16].to_owned());
         Ok(Event { digest, ..self.label(trigger)? })
     }
 
@@ -84,7 +86,7 @@ impl Arrival {
     }
 
     fn into_event(self) -> Event {
-        let Self { id, data, private, hops } = self;
+        let Self { id, data, private, hops, .. } = self;
         Event { id, data, private, hops, ..Event::default() }
     }
 

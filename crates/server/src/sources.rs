@@ -82,6 +82,6 @@ fn change(swarm: &Swarm, glob: &Glob, trigger: &Trigger, mut change: Version) ->
     let is_listed = change.key.as_str().rsplit('/').next().is_some_and(|name| swarm.redacts(name));
     let (hops, is_redacted) = (change.hops, change.is_redacted || is_listed);
     let id = change.position.to_string();
-    let arrival = Arrival { id, data: value::json(change).into(), private, hops };
+    let arrival = Arrival { id, data: value::json(change).into(), private, hops, may_vary: false };
     Some(Event { is_redacted, ..arrival.admit(trigger) })
 }

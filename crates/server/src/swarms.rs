@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use skep_agents::{Host, Roster, lock};
 use skep_home::catalogue::{self, ADDED_SETTING};
 use skep_home::disk;
-use skep_swarm::{Bundle, EventSource, Swarm};
+use skep_swarm::{Bundle, EventSource, Swarm, Webhook};
 
 use crate::Settings;
 
@@ -59,7 +59,9 @@ impl Served {
         let about = |path: PathBuf| {
             path.metadata().ok().and_then(|file| Some((file.modified().ok()?, file.len())))
         };
-        let paths = BTreeSet::from_iter(files.chain(manifests).chain(listed));
+        let paths = BTreeSet::from_iter(
+            files.chain(manifests).chain(listed).chain(bundle.included_files().cloned()),
+        );
         paths.into_iter().map(about).collect()
     }
 }
@@ -113,7 +115,7 @@ impl Swarms {
     fn read(&self, path: &Path) -> Result<Served, String> {
         let bundle = disk::load_swarm(path, None).map_err(|problems| problems.to_string())?;
         for trigger in bundle.main().triggers.iter().filter(|_| self.takes_webhooks) {
-            if let EventSource::Webhook(variable) = &trigger.source
+            if let EventSource::Webhook(Webhook { secret: variable, .. }) = &trigger.source
                 && self.host.environment.get(variable).is_none_or(|secret| secret.trim().is_empty())
             {
                 let name = &trigger.name;

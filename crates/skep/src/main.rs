@@ -1,6 +1,7 @@
 //! The `skep` command: it parses arguments, wires the other crates up, and prints.
 
 mod commands;
+mod environment;
 mod exit;
 mod follow;
 mod log;

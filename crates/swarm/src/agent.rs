@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use skep_protocol::Target;
 
 use crate::bridge::Bridge;
-use crate::file::{Backend, MemoryScope, Method, Output, Provider};
+use crate::file::{Backend, Effort, MemoryScope, Method, Output, Provider};
 use crate::{Approval, Glob, Schema, Template};
 
 /// An agent's manifest.
@@ -179,12 +179,22 @@ pub enum Server {
     Http {
         url: Template,
         headers: IndexMap<String, Template>,
+        oauth: Box<Oauth<Template>>,
     },
     /// The server is as an `mcpServers` file says, whose keys are thus never stored.
     Listed {
         file: PathBuf,
         name: String,
     },
+}
+
+/// What a sign-in to an MCP server needs that the server does not say itself. Most need nothing.
+#[derive(Debug, Clone)]
+pub struct Oauth<Text> {
+    pub client_id: Option<Text>,
+    pub client_secret: Option<Text>,
+    pub scopes: Vec<String>,
+    pub redirect_uri: Option<String>,
 }
 
 /// A chat model. Its templates read only the environment.
@@ -198,11 +208,20 @@ pub struct Model {
     pub key_env: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u32>,
+    pub effort: Option<Effort>,
+    pub headers: IndexMap<String, Template>,
+    /// It gives an object.
+    pub params: Template,
+    pub idle: Duration,
     /// How many tokens a prompt may have.
     pub budget: usize,
     pub external: bool,
     /// The names that it reads from `env`.
     pub(crate) variables: BTreeSet<String>,
+}
+
+impl Model {
+    pub const DEFAULT_IDLE: Duration = Duration::from_secs(300);
 }
 
 /// Where a search takes meaning from.

@@ -114,6 +114,9 @@ pub(crate) struct SourceFile {
     /// The agents whose entry in an `mcpServers` file was not known to be on this machine.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) remote_servers: BTreeSet<String>,
+    /// The files whose text has been put in the place of `instructions: {file}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) included: Vec<PathBuf>,
 }
 
 impl SourceFile {
@@ -158,6 +161,8 @@ impl ModelChoice {
             || self.base_url.as_ref().is_some_and(|url| model["base_url"] != **url);
         if let Some(fields) = model.as_object_mut().filter(|_| is_other_server) {
             fields.retain(|name, value| name != "external" || *value == true);
+            // A header may hold a key.
+            fields.shift_remove("headers");
         }
         if model["provider"] != *self.provider {
             let mut other = json!({ "provider": self.provider });
@@ -235,6 +240,11 @@ impl Bundle {
     /// An agent of the swarm at `swarm`, as it was written.
     pub fn declaration(&self, swarm: usize, agent: &str) -> &Value {
         self.source.files[swarm].declaration(agent)
+    }
+
+    /// The files from which instructions were read.
+    pub fn included_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.source.files.iter().flat_map(|file| &file.included)
     }
 
     /// The file that declares an agent of the main swarm.

@@ -62,6 +62,9 @@ pub fn parse_document(text: &str) -> Result<Value, Problem> {
             _ if source.contains('\u{a0}') => {
                 "this line has a no-break space; make it a plain one".into()
             }
+            _ if source.trim_start_matches(' ').starts_with('\t') => {
+                "this line is indented with a tab; YAML takes only spaces".into()
+            }
             _ if has_bare_expression(source) => {
                 "YAML cannot read this `${{ }}`. Inside `{ }` or `[ ]`, or when it holds `: `, \
                  quote it: \"${{ … }}\""
@@ -132,6 +135,11 @@ fn has_bare_expression(line: &str) -> bool {
     line.match_indices("${{").any(|(at, _)| {
         ['"', '\''].iter().all(|quote| line[..at].matches(*quote).count().is_multiple_of(2))
     })
+}
+
+/// A text without a byte order mark, and with Unix's line breaks.
+pub(crate) fn plain_lines(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
 /// Writes a document as YAML.

@@ -13,13 +13,17 @@ mod definition;
 mod document;
 mod doubts;
 mod duration;
+mod env_file;
 mod expr;
 pub mod file;
 mod glob;
 mod graph;
+mod habits;
 mod inputs;
+mod listing;
 mod load;
 mod manifest;
+mod markdown;
 pub mod memory;
 mod problem;
 mod schema;
@@ -27,7 +31,7 @@ mod step;
 mod trigger;
 
 pub use agent::{
-    Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Sandbox, Server, Talk, Topics,
+    Agent, AgentKind, Caps, CodingAgent, Embeddings, Model, Oauth, Sandbox, Server, Talk, Topics,
 };
 pub use approval::Approval;
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
@@ -36,13 +40,15 @@ pub use compile::agents::is_plain_name;
 pub use definition::StepDigests;
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;
+pub use env_file::parse_env_file;
 pub use expr::{EvalError, Lookup, Name, Read, Template};
 pub use glob::Glob;
 pub use graph::Graph;
 pub use inputs::{InputError, Inputs};
-pub use load::{Files, Reach};
-pub use manifest::{MANIFEST_STEM, Manifest, mcp_servers};
+pub use listing::{PASSWORDS, mcp_servers};
+pub use load::{Files, OneText, Reach};
+pub use manifest::{MANIFEST_STEM, Manifest};
 pub use problem::{Problem, Problems, is_slip, nearest, suggest, unknown};
 pub use schema::Schema;
 pub use step::{Action, CallTemplate, Fallback, Mode, Plan, Step, Wait};
-pub use trigger::{EventSource, Schedule, Trigger};
+pub use trigger::{EventSource, Schedule, Trigger, Webhook};

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::address::is_listed_local;
 use crate::bundle::{SourceFile, folder};
-use crate::document::{Lines, keep_spellings};
+use crate::document::{Lines, keep_spellings, plain_lines};
 use crate::manifest::{EVERY_TOOL, mentions};
 use crate::problem::Trail;
 use crate::{
@@ -46,7 +46,7 @@ pub enum Reach {
 }
 
 /// Stands in for the disk, with one text at every path.
-struct OneText<'a>(&'a str);
+pub struct OneText<'a>(pub &'a str);
 
 impl Files for OneText<'_> {
     fn read(&self, path: &Path) -> io::Result<(PathBuf, String)> {
@@ -110,7 +110,20 @@ impl Loader<'_> {
             model.impose_on(&mut document);
         }
         let folder = folder(&path, document["folder"].as_str());
-        let imports = self.imports(&document, &folder)?;
+        let mut imports = self.imports(&document, &folder)?;
+        let mut included = Vec::new();
+        for (name, agent) in
+            document.get_mut("agents").and_then(Value::as_object_mut).into_iter().flatten()
+        {
+            included.extend(self.include_instructions(name, agent, &folder)?);
+        }
+        for manifest in imports.values_mut() {
+            let folder = manifest.folder().to_owned();
+            let file = self.include_instructions(&manifest.name, &mut manifest.fields, &folder);
+            included.extend(
+                file.map_err(|problem| Problem { file: Some(manifest.file.clone()), ..problem })?,
+            );
+        }
         let own = document["agents"].as_object().into_iter().flatten();
         let declared = own.map(|(name, fields)| (name, fields, &*folder));
         let (mut children, mut remote_servers) = (IndexMap::new(), BTreeSet::new());
@@ -131,7 +144,7 @@ impl Loader<'_> {
                 }
             }
         }
-        let file = SourceFile { path, document, children, imports, remote_servers };
+        let file = SourceFile { path, document, children, imports, remote_servers, included };
         let swarm =
             compile::swarm(&file, &self.swarms, Provenance::New).map_err(|mut problems| {
                 for problem in &mut problems.0 {
@@ -142,6 +155,31 @@ impl Loader<'_> {
         self.swarms.push(swarm);
         self.source.files.push(file);
         Ok(self.swarms.len() - 1)
+    }
+
+    /// Puts the text in the place of `instructions: {file}`, so that a run stores it. Returns the file.
+    fn include_instructions(
+        &self,
+        name: &str,
+        agent: &mut Value,
+        folder: &Path,
+    ) -> Result<Option<PathBuf>, Problem> {
+        let Some(given) = agent["instructions"].as_object() else { return Ok(None) };
+        let fault =
+            |why: String| Problem::new(Trail::of("agents").to(name).to("instructions"), why);
+        let written = given
+            .get("file")
+            .and_then(Value::as_str)
+            .filter(|path| given.len() == 1 && !path.contains("${{"));
+        let written = written.ok_or_else(|| {
+            fault("this is text, or `{file: PATH}` with the path written out".into())
+        })?;
+        let (path, text) = self
+            .files
+            .read(&folder.join(written))
+            .map_err(|why| fault(format!("cannot read {written}: {why}")))?;
+        agent["instructions"] = plain_lines(&text).trim_end().into();
+        Ok(Some(path))
     }
 
     /// The file's own agents go before its catalogue's, and those before the user's.

@@ -10,7 +10,7 @@ use skep_protocol::value;
 use crate::compile::KINDS;
 use crate::document::keep_spellings;
 use crate::problem::Trail;
-use crate::{Problem, memory, parse_document};
+use crate::{Problem, markdown, mcp_servers, memory, parse_document};
 
 /// In `tools`, it stands for the whole catalogue.
 pub(crate) const EVERY_TOOL: &str = "*";
@@ -31,10 +31,13 @@ impl Manifest {
     }
 
     /// The agents in a file: its own, those under `agents`, or a reference to each of its
-    /// `mcpServers`. A file that is about something else has none.
+    /// `mcpServers`. Markdown with a header has one. A file that is about something else has none.
     pub fn read(file: &Path, text: &str) -> Result<Vec<Self>, Problem> {
         let blame = |problem| Problem { file: Some(file.to_owned()), ..problem };
         let manifest = |(name, fields)| Self { name, file: file.to_owned(), fields };
+        if file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md")) {
+            return Ok(Vec::from_iter(markdown::agent(file, text).map_err(blame)?.map(manifest)));
+        }
         if let Ok(servers) = mcp_servers(text) {
             let on = servers.iter().filter(|(_, server)| server["disabled"] != true);
             let reference = |(name, _): (&String, _)| {
@@ -81,15 +84,6 @@ fn agent_name(server: &str) -> String {
         }
         name => name,
     }
-}
-
-/// The servers in a settings file of Claude, Cursor, Gemini or VS Code, which may have comments.
-pub fn mcp_servers(text: &str) -> Result<Map<String, Value>, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    let parsed = jsonc_parser::parse_to_serde_value::<Value>(text, &Default::default());
-    let mut settings = parsed.map_err(|why| why.to_string())?;
-    let mut take = |field: &str| settings.get_mut(field)?.as_object_mut().map(std::mem::take);
-    take("mcpServers").or_else(|| take("servers")).ok_or_else(|| "it has no `mcpServers`".into())
 }
 
 /// Adds the agents that a part of a file calls or has as `tools`.

@@ -25,7 +25,7 @@ impl Schema {
     }
 
     /// One that also holds a value to its `format`, which JSON Schema takes for a mere remark.
-    pub(crate) fn with_formats(json: Value) -> Result<Self, String> {
+    pub fn with_formats(json: Value) -> Result<Self, String> {
         Self::build(json, &jsonschema::options().should_validate_formats(true))
     }
 

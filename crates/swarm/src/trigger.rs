@@ -43,6 +43,12 @@ impl Trigger {
         }
     }
 
+    /// Whether any of its expressions has this word, as one that reads such a field does.
+    pub fn mentions(&self, word: &str) -> bool {
+        let templates = [&self.inputs, &self.goal, &self.id, &self.key, &self.priority];
+        templates.into_iter().flatten().any(|template| template.mentions(word))
+    }
+
     /// The fields of an event that it reads by name, as `account` in `event.account`.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         let templates = [&self.inputs, &self.goal, &self.id, &self.key, &self.priority];
@@ -54,10 +60,17 @@ impl Trigger {
 #[derive(Debug, Clone)]
 pub enum EventSource {
     Cron(Box<Schedule>),
-    /// It holds the name of the variable with its secret.
-    Webhook(String),
+    Webhook(Webhook),
     Topic(String),
     Shared(Glob),
+}
+
+#[derive(Debug, Clone)]
+pub struct Webhook {
+    /// The name of the variable with its secret.
+    pub secret: String,
+    /// The kinds of event that it takes, if not all.
+    pub events: Option<Vec<String>>,
 }
 
 /// A cron pattern in a time zone.
@@ -67,10 +80,45 @@ pub struct Schedule {
     zone: TimeZone,
 }
 
+/// Splits each range that goes past the end of its field, such as `FRI-MON` or `22-2`, which croner refuses.
+fn without_wrapping(pattern: &str) -> String {
+    const DAYS: &str = "SUN MON TUE WED THU FRI SAT";
+    const MONTHS: &str = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC";
+    const FIELDS: [(usize, usize, &str); 6] =
+        [(0, 59, ""), (0, 59, ""), (0, 23, ""), (1, 31, ""), (1, 12, MONTHS), (0, 6, DAYS)];
+    let written = Vec::from_iter(pattern.split_whitespace());
+    let bounds = FIELDS
+        .iter()
+        .skip(usize::from(written.len() == 5))
+        .map(Some)
+        .chain(std::iter::repeat(None));
+    let fields = written.iter().zip(bounds).map(|(field, bounds)| {
+        let split = |range: &str| {
+            let (least, most, names) = *bounds?;
+            let number = |word: &str| {
+                word.parse().ok().or_else(|| {
+                    Some(
+                        least
+                            + names
+                                .split_whitespace()
+                                .position(|name| name.eq_ignore_ascii_case(word))?,
+                    )
+                })
+            };
+            let (from, to) =
+                range.split_once('-').and_then(|(from, to)| number(from).zip(number(to)))?;
+            (from > to && from <= most).then(|| format!("{from}-{most},{least}-{to}"))
+        };
+        Vec::from_iter(field.split(',').map(|range| split(range).unwrap_or(range.into()))).join(",")
+    });
+    Vec::from_iter(fields).join(" ")
+}
+
 impl Schedule {
     pub(crate) fn new(pattern: &str, zone: TimeZone) -> Result<Self, String> {
-        let pattern = pattern
-            .parse()
+        let parser = croner::parser::CronParser::builder().sloppy_ranges(true).build();
+        let pattern = parser
+            .parse(&without_wrapping(pattern))
             .map_err(|why| format!("this is no schedule such as `0 9 * * MON-FRI`: {why}"))?;
         let schedule = Self { pattern, zone };
         schedule.next(Timestamp::UNIX_EPOCH).ok_or("no day fits this schedule")?;
@@ -104,6 +152,18 @@ mod tests {
             Schedule::new(pattern, TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()).unwrap();
         let slots = std::iter::successors(from.parse().ok(), |slot| schedule.next(*slot));
         slots.skip(1).take(2).map(|slot| schedule.spell(slot)).collect()
+    }
+
+    #[test]
+    fn a_step_from_a_number_and_a_range_that_wraps_are_read() {
+        let slots = |pattern| {
+            let schedule = Schedule::new(pattern, TimeZone::UTC).unwrap();
+            let first = schedule.next(Timestamp::UNIX_EPOCH);
+            Vec::from_iter(std::iter::successors(first, |slot| schedule.next(*slot)).take(30))
+        };
+        assert_eq!(slots("0/15 * * * *"), slots("0,15,30,45 * * * *"));
+        assert_eq!(slots("0 22-1 * * fri-MON"), slots("0 22,23,0,1 * * FRI,SAT,SUN,MON"));
+        assert_eq!(slots("0 0 0 1 NOV-FEB *"), slots("0 0 1 11,12,1,2 *"));
     }
 
     #[test]

@@ -20,8 +20,9 @@ use tokio::time::sleep;
 use url::Url;
 
 use super::blame;
+use super::body::JSON;
 use super::cancellations::Cancellations;
-use super::request::{HttpRequest, JSON};
+use super::request::HttpRequest;
 use super::service::{HttpService, address};
 use crate::performer::{Declaration, Performer, TaskContext};
 use crate::{Link, Output, Query, Signal, Task};
@@ -119,8 +120,9 @@ impl A2aClient {
             (CONTENT_TYPE, HeaderValue::from_static(JSON)),
             (HeaderName::from_static("a2a-version"), HeaderValue::from_static(a2a::VERSION)),
         ]);
-        let body =
-            Some(value::json(JsonRpcRequest::new(1.into(), method, Some(params))).to_string());
+        let body = Some(
+            value::json(JsonRpcRequest::new(1.into(), method, Some(params))).to_string().into(),
+        );
         let request =
             HttpRequest { method: Method::POST, url: self.endpoint.clone(), headers, body };
         let answer = self.service.send(request, None).await?;

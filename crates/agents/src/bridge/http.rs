@@ -11,8 +11,9 @@ use skep_swarm::{MAX_FILE_BYTES, Schema, Template, parse_document};
 use tokio::sync::OnceCell;
 use url::Url;
 
+use super::body::{FORM, JSON, TaskFiles};
 use super::openapi::{self, Api};
-use super::request::{Described, FORM, HttpRequest, JSON, Places, Shape};
+use super::request::{Described, HttpRequest, Places, Shape};
 use super::service::{HttpService, address};
 use super::{blame, checked, offer, operation_of};
 use crate::performer::{Declaration, Performer, TaskContext};
@@ -91,6 +92,10 @@ impl HttpBridge {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(Failure::lasting("it is larger than the limit of 16 MiB"));
         }
+        // JSON is YAML too, but its own parser reads a large document many times as fast.
+        if let Ok(document) = skep_protocol::json::read(&bytes) {
+            return Ok(document);
+        }
         parse_document(&String::from_utf8(bytes).map_err(Failure::lasting)?)
             .map_err(Failure::lasting)
     }
@@ -122,7 +127,8 @@ impl HttpBridge {
                 fields.retain(|_, value| !value.is_null());
             }
             let args = checked(&args, &Schema::new(schema)?)?;
-            shape.request(&service.base, args, &task.capsule.idempotency_key)
+            let files = TaskFiles { folder: &declaration.swarm.folder, names: &task.call.files };
+            shape.request(&service.base, args, &task.capsule.idempotency_key, files)
         };
         service.send(request().map_err(Failure::lasting)?, Some(link)).await?.value()
     }

@@ -2,6 +2,7 @@
 //! name of an operation and its arguments.
 
 mod a2a;
+mod body;
 mod cancellations;
 mod database;
 mod http;
@@ -13,6 +14,7 @@ mod request;
 mod rounding;
 mod service;
 mod sqlite;
+mod style;
 
 use std::collections::HashSet;
 

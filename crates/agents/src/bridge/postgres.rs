@@ -109,7 +109,10 @@ impl PostgresPool {
 async fn was_committed(client: &Client, receipt: &Receipt) -> Result<bool, Failure> {
     loop {
         let asked = "SELECT txid_status($1::text::bigint)";
-        let row = client.query_one(asked, &[&receipt.transaction]).await.map_err(failure)?;
+        let row = client
+            .query_typed_one(asked, &[(&receipt.transaction, Type::TEXT)])
+            .await
+            .map_err(failure)?;
         match row.try_get(0).map_err(failure)? {
             Some("committed") => return Ok(true),
             Some("aborted") => return Ok(false),
@@ -168,6 +171,8 @@ async fn ask(
             rows.add(json::read(text).map_err(Failure::lasting)?)?;
         }
     }
+    // Behind a pooler, the connection is ours only until the commit, so nothing stays prepared on it.
+    drop(statement);
     if query.may_write {
         // Only a transaction that has written has an id.
         let row = transaction.query_one("SELECT txid_current_if_assigned()::text", &[]).await;

@@ -6,26 +6,25 @@ use std::collections::{HashMap, HashSet};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
-use skep_protocol::value::as_text;
 use skep_swarm::bridge::Route;
 use skep_swarm::file::Method;
-use url::{Url, form_urlencoded};
+use url::Url;
 
 use super::Arguments;
+use super::body::{BodyFormat, TaskFiles};
+use super::style::{InlineStyle, Style};
 
 /// All but the unreserved characters of RFC 3986.
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-pub(super) const JSON: &str = "application/json";
-pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 
-/// Where an argument goes, if not into the path.
+/// Where an argument goes.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum ArgumentPlace {
-    /// It holds what stands between the items of a list, unless each is a parameter of its own.
-    Query(Option<&'static str>),
-    Header,
-    /// It is the whole body, of this type.
-    Body(String),
+    Path(InlineStyle),
+    Query(Style),
+    Header(InlineStyle),
+    /// It is the whole body.
+    Body(BodyFormat),
 }
 
 #[derive(Debug, Clone)]
@@ -53,26 +52,13 @@ pub(super) struct HttpRequest {
     pub(super) method: reqwest::Method,
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
-    pub(super) body: Option<String>,
+    pub(super) body: Option<Vec<u8>>,
 }
 
 impl HttpRequest {
     pub(super) fn get(url: Url) -> Self {
         Self { method: reqwest::Method::GET, url, headers: HeaderMap::new(), body: None }
     }
-}
-
-/// A list's items, or else the one value. A null is left out.
-fn items(value: &Value) -> Vec<String> {
-    let all = value.as_array().map_or(std::slice::from_ref(value), |items| items);
-    all.iter().filter(|item| !item.is_null()).map(as_text).collect()
-}
-
-fn form(fields: &Map<String, Value>) -> String {
-    let pairs = fields
-        .iter()
-        .flat_map(|(name, given)| items(given).into_iter().map(move |item| (name, item)));
-    form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
 fn pointer(parent: &str, key: &str) -> String {
@@ -105,21 +91,36 @@ pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue
 }
 
 impl Shape {
+    fn place(&self, name: &str) -> &ArgumentPlace {
+        let named = if let Places::Named(places) = &self.places { places.get(name) } else { None };
+        named.unwrap_or(&ArgumentPlace::Query(Style::Exploded { takes_objects: false }))
+    }
+
     fn url(&self, base: &Url, args: &Map<String, Value>) -> Result<Url, String> {
-        let piece = |name: &str| args.get(name).map(items).unwrap_or_default().join(",");
-        if let Some(name) = self.route.holes().find(|name| piece(name).is_empty()) {
-            return Err(format!("`{name}` goes into the path, so it needs a value"));
+        let mut pieces = HashMap::new();
+        for name in self.route.holes() {
+            let (value, plain) = (args.get(name).unwrap_or(&Value::Null), InlineStyle::default());
+            let style =
+                if let ArgumentPlace::Path(style) = self.place(name) { *style } else { plain };
+            if plain.write(name, value, str::to_owned)?.is_empty() {
+                return Err(format!("`{name}` goes into the path, so it needs a value"));
+            }
+            // Some servers decode a slash before they resolve dots.
+            if style
+                .write(name, value, str::to_owned)?
+                .split(['/', '\\'])
+                .any(|segment| matches!(segment, "." | ".."))
+            {
+                return Err(format!(
+                    "`{name}` goes into the path, so it cannot have `.` or `..` as a part"
+                ));
+            }
+            pieces.insert(
+                name,
+                style.write(name, value, |text| utf8_percent_encode(text, SEGMENT).to_string())?,
+            );
         }
-        // Some servers decode a slash before they resolve dots.
-        let climbs = |name: &&str| {
-            piece(name).split(['/', '\\']).any(|segment| matches!(segment, "." | ".."))
-        };
-        if let Some(name) = self.route.holes().find(climbs) {
-            return Err(format!(
-                "`{name}` goes into the path, so it cannot have `.` or `..` as a part"
-            ));
-        }
-        let path = self.route.fill(|name| utf8_percent_encode(&piece(name), SEGMENT).to_string());
+        let path = self.route.fill(|name| pieces[name].clone());
         let mut url = base.clone();
         url.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
         Ok(url)
@@ -131,6 +132,7 @@ impl Shape {
         base: &Url,
         Arguments { fields: args, long_numbers }: Arguments<'_>,
         key: &str,
+        files: TaskFiles<'_>,
     ) -> Result<HttpRequest, String> {
         let mut request = HttpRequest::get(self.url(base, args)?);
         request.method = match self.route.method {
@@ -150,14 +152,13 @@ impl Shape {
                     rest.map(|(name, given)| (name.clone(), given.clone())).collect(),
                 );
                 let json = || write_json(&fields, "", &long_numbers);
-                request.put("", &fields, &ArgumentPlace::Body((*kind).into()), json)?;
+                let format = BodyFormat { media_type: (*kind).into(), fields: None };
+                request.put("", &fields, &ArgumentPlace::Body(format), files, json)?;
             }
-            places => {
+            _ => {
                 for (name, value) in rest {
-                    let place =
-                        if let Places::Named(places) = places { places.get(name) } else { None };
                     let json = || write_json(value, &pointer("", name), &long_numbers);
-                    request.put(name, value, place.unwrap_or(&ArgumentPlace::Query(None)), json)?;
+                    request.put(name, value, self.place(name), files, json)?;
                 }
             }
         }
@@ -172,43 +173,23 @@ impl HttpRequest {
         name: &str,
         value: &Value,
         place: &ArgumentPlace,
+        files: TaskFiles<'_>,
         json: impl Fn() -> String,
     ) -> Result<(), String> {
-        let is_nested = |given: &Value| {
-            given.is_object()
-                || given.as_array().is_some_and(|all| all.iter().any(Value::is_object))
-        };
         match place {
-            ArgumentPlace::Query(_) | ArgumentPlace::Header if is_nested(value) => {
-                return Err(format!(
-                    "`{name}` goes into the query or a header, so it cannot hold an object"
-                ));
-            }
-            ArgumentPlace::Query(None) => {
-                for item in items(value) {
-                    self.url.query_pairs_mut().append_pair(name, &item);
+            ArgumentPlace::Path(_) => {}
+            ArgumentPlace::Query(style) => {
+                for (name, text) in style.pairs(name, value)? {
+                    self.url.query_pairs_mut().append_pair(&name, &text);
                 }
             }
-            ArgumentPlace::Query(Some(between)) => {
-                self.url.query_pairs_mut().append_pair(name, &items(value).join(between));
+            ArgumentPlace::Header(style) => {
+                self.headers.extend([header(name, &style.write(name, value, str::to_owned)?)?]);
             }
-            ArgumentPlace::Header => self.headers.extend([header(name, &items(value).join(","))?]),
-            ArgumentPlace::Body(kind) => {
-                self.body = Some(match kind.as_str() {
-                    kind if kind.starts_with(FORM) => {
-                        let flat =
-                            value.as_object().filter(|fields| !fields.values().any(is_nested));
-                        form(flat.ok_or("a form is an object, with no other inside it")?)
-                    }
-                    kind if kind.contains("json") => json(),
-                    kind if kind.starts_with("text/") => as_text(value),
-                    kind => {
-                        return Err(format!(
-                            "its body is {kind}, and a bridge sends only JSON, forms and text"
-                        ));
-                    }
-                });
-                self.headers.extend([header(CONTENT_TYPE.as_str(), kind)?]);
+            ArgumentPlace::Body(format) => {
+                let (kind, body) = format.write(value, files, json)?;
+                self.headers.extend([header(CONTENT_TYPE.as_str(), &kind)?]);
+                self.body = Some(body);
             }
         }
         Ok(())

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
+use mime_guess::{Mime, mime};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
@@ -11,7 +13,8 @@ use skep_protocol::{Failure, json};
 use skep_swarm::bridge;
 use url::Url;
 
-use super::request::{FORM, HttpRequest, header};
+use super::body::FORM;
+use super::request::{HttpRequest, header};
 use crate::limits::Pace;
 use crate::performer::Declaration;
 use crate::{Link, Mask};
@@ -36,6 +39,8 @@ pub(super) struct HttpService {
 
 pub(super) struct HttpBody {
     is_json: bool,
+    /// The character set that it declares.
+    charset: Option<String>,
     pub(super) bytes: Vec<u8>,
 }
 
@@ -75,12 +80,12 @@ impl HttpService {
         declaration: Declaration<'_>,
     ) -> Result<Self, Failure> {
         let mut headers = HeaderMap::from_iter([(USER_AGENT, HeaderValue::from_static(AGENT))]);
-        for (name, text) in declaration.render_all(&declared.headers)? {
+        for (name, text) in declaration.host.environment.render_all(&declared.headers)? {
             let (name, value) = header(&name, text.trim()).map_err(Failure::lasting)?;
             headers.insert(name, value);
         }
         let mut query: Vec<_> = base.query_pairs().into_owned().collect();
-        query.extend(declaration.render_all(&declared.query)?);
+        query.extend(declaration.host.environment.render_all(&declared.query)?);
         let name = format!("{} of {}", declaration.agent.name, declaration.space());
         base.set_query(None);
         Ok(Self {
@@ -163,9 +168,11 @@ impl HttpService {
             }
         };
         let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        let media_type = kind.and_then(|kind| kind.to_str().ok()?.split(';').next());
-        let suffix = media_type.and_then(|media_type| media_type.trim().rsplit(['/', '+']).next());
-        let is_json = suffix.is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"));
+        let kind = kind.and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
+        let is_json = kind
+            .iter()
+            .any(|kind| kind.subtype() == mime::JSON || kind.suffix() == Some(mime::JSON));
+        let charset = kind.and_then(|kind| Some(kind.get_param(mime::CHARSET)?.to_string()));
         if !status.is_success() {
             let complaint =
                 self.mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());
@@ -173,7 +180,7 @@ impl HttpService {
             return Err(Failure { message: format!("{status}: {complaint}"), retryable });
         }
         match read(response, self.max_bytes).await? {
-            bytes if bytes.len() <= self.max_bytes => Ok(HttpBody { is_json, bytes }),
+            bytes if bytes.len() <= self.max_bytes => Ok(HttpBody { is_json, charset, bytes }),
             _ => Err(Failure::lasting(format!(
                 "the response is longer than {} bytes (`max_bytes`)",
                 self.max_bytes
@@ -211,9 +218,13 @@ impl HttpService {
 
 impl HttpBody {
     pub(super) fn value(self) -> Result<Value, Failure> {
-        let text = String::from_utf8(self.bytes)
-            .map_err(|_| Failure::lasting("the response is not UTF-8 text"))?;
-        match text.trim_start_matches('\u{feff}') {
+        let declared = self.charset.and_then(|label| Encoding::for_label(label.as_bytes()));
+        let (text, encoding, has_faults) =
+            declared.unwrap_or(encoding_rs::UTF_8).decode(&self.bytes);
+        if has_faults {
+            return Err(Failure::lasting(format!("the response is not {} text", encoding.name())));
+        }
+        match &*text {
             blank if blank.trim().is_empty() => Ok(Value::Null),
             body if self.is_json => json::read(body).map_err(|why| {
                 Failure::passing(format!("the response is not the JSON that it says it is: {why}"))

@@ -1,31 +1,38 @@
 //! Starting a session with a server.
 
-use std::collections::HashMap;
 use std::future::ready;
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
-use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use rmcp::model::{ClientJsonRpcMessage, ProtocolVersion, ServerJsonRpcMessage};
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use skep_models::http_client;
+use skep_models::{Backoff, http_client};
 use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, json};
-use skep_swarm::{Period, Server, Template};
+use skep_swarm::{Oauth, Period, Server, Template};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedWrite, LinesCodec, LinesCodecError};
 
-use super::http::HttpTransport;
-use super::listed::ListedServer;
-use super::session::{Listener, ServerEnd, ServerSession};
+use super::access::{Access, HttpError, http_error, own_failure};
+use super::http::{Headers, HttpTransport};
+use super::listed::{CallRules, ListedServer};
+use super::listener::Listener;
+use super::logins::Logins;
+use super::session::{ServerEnd, ServerSession};
+use super::sse;
 use crate::performer::Declaration;
 use crate::process::{Launch, Process};
 
 /// Long enough for `npx` to fetch the server first.
 const STARTUP: Duration = Duration::from_secs(120);
+
+/// So many lines in a row that are not MCP are passed over. After that, it is some other program.
+const MAX_STRAY_LINES: u32 = 100_000;
 
 /// The newest revision that the server knows.
 fn newest() -> ClientLifecycleMode {
@@ -36,40 +43,67 @@ fn newest() -> ClientLifecycleMode {
 }
 
 /// How a server is reached, with everything filled in.
-enum ServerAddress {
+pub(super) enum ServerAddress {
     Stdio(Launch),
-    Http { url: String, headers: Vec<(String, String)> },
+    Http { url: String, headers: Vec<(String, String)>, oauth: Oauth<String> },
 }
 
 impl ServerAddress {
-    fn to(server: &Server, declaration: Declaration<'_>) -> Result<Self, Failure> {
-        let (file, name) = match server {
-            Server::Stdio { argv } => return declaration.launch(argv, None).map(Self::Stdio),
-            Server::Http { url, headers } => {
-                let headers = declaration.render_all(headers)?;
-                return Ok(Self::Http { url: declaration.render(url)?, headers });
+    pub(super) fn to(
+        server: &Server,
+        declaration: Declaration<'_>,
+    ) -> Result<(Self, CallRules), Failure> {
+        let address = match server {
+            Server::Stdio { argv } => Self::Stdio(declaration.launch(argv, None)?),
+            Server::Http { url, headers, oauth } => {
+                let render = |text: &Option<Template>| {
+                    text.as_ref().map(|text| declaration.render(text)).transpose()
+                };
+                let (client_id, client_secret) =
+                    (render(&oauth.client_id)?, render(&oauth.client_secret)?);
+                let Oauth { scopes, redirect_uri, .. } = Oauth::clone(oauth);
+                Self::Http {
+                    url: declaration.render(url)?,
+                    headers: declaration.host.environment.render_all(headers)?,
+                    oauth: Oauth { client_id, client_secret, scopes, redirect_uri },
+                }
             }
-            Server::Listed { file, name } => (declaration.folder.join(file), name),
+            Server::Listed { file, name } => return Self::listed(file, name, declaration),
         };
-        match ListedServer::read(&file, name, &declaration.host.environment)? {
-            ListedServer { command: Some(program), args, env, cwd, .. } => {
+        Ok((address, CallRules::default()))
+    }
+
+    fn listed(
+        file: &Path,
+        name: &str,
+        declaration: Declaration<'_>,
+    ) -> Result<(Self, CallRules), Failure> {
+        let listed = ListedServer::read(file, name, declaration)?;
+        let oauth = listed.oauth();
+        let address = match (listed.command, listed.url) {
+            (Some(program), _) => {
                 let literal = |text: String| Template::literal(text.into());
-                let argv = Vec::from_iter([program].into_iter().chain(args).map(literal));
+                let argv = Vec::from_iter([program].into_iter().chain(listed.args).map(literal));
                 let mut agent = declaration.agent.clone();
-                agent.env.extend(env.into_iter().map(|(name, value)| (name, literal(value))));
-                let folder = &declaration.folder.join(cwd.unwrap_or_default());
-                Declaration { agent: &agent, folder, ..declaration }
-                    .launch(&argv, None)
-                    .map(Self::Stdio)
+                agent
+                    .env
+                    .extend(listed.env.into_iter().map(|(name, value)| (name, literal(value))));
+                Self::Stdio(
+                    Declaration { agent: &agent, folder: &listed.cwd, ..declaration }
+                        .launch(&argv, None)?,
+                )
             }
-            ListedServer { url: Some(url), headers, .. } => {
-                Ok(Self::Http { url, headers: headers.into_iter().collect() })
+            (None, Some(url)) => {
+                Self::Http { url, headers: listed.headers.into_iter().collect(), oauth }
             }
-            _ => Err(Failure::lasting(format!(
-                "`{name}` in {} has neither `command` nor `url`",
-                file.display()
-            ))),
-        }
+            (None, None) => {
+                return Err(Failure::lasting(format!(
+                    "`{name}` in {} has neither `command` nor `url`",
+                    file.display()
+                )));
+            }
+        };
+        Ok((address, listed.rules))
     }
 }
 
@@ -77,27 +111,31 @@ pub(super) async fn open(
     server: &Server,
     declaration: Declaration<'_>,
 ) -> Result<ServerSession, Failure> {
+    let (address, rules) = ServerAddress::to(server, declaration)?;
+    let peer = || ServerEnd::new(declaration, rules.clone());
     let connect = async {
-        match ServerAddress::to(server, declaration)? {
-            ServerAddress::Http { url, headers } => http(declaration, url, headers).await,
+        match address {
+            ServerAddress::Http { url, headers, .. } => {
+                http(declaration, peer(), url, headers).await
+            }
             // Some older servers exit on the request that asks which revisions they know.
             ServerAddress::Stdio(launch) => {
-                match stdio(declaration, launch.clone(), newest()).await {
+                match stdio(declaration, peer(), launch.clone(), newest()).await {
                     Err(failure) if failure.retryable => {
-                        stdio(declaration, launch, ClientLifecycleMode::Initialize).await
+                        stdio(declaration, peer(), launch, ClientLifecycleMode::Initialize).await
                     }
                     outcome => outcome,
                 }
             }
         }
     };
-    timeout(STARTUP, connect).await.unwrap_or_else(|_| {
-        Err(ServerEnd::new(declaration).fault(format!("was not ready in {}", Period(STARTUP))))
-    })
+    let late = |_| Err(peer().fault(format!("was not ready in {}", Period(STARTUP))));
+    timeout(STARTUP, connect).await.unwrap_or_else(late)
 }
 
 async fn stdio(
     declaration: Declaration<'_>,
+    peer: ServerEnd,
     mut launch: Launch,
     mode: ClientLifecycleMode,
 ) -> Result<ServerSession, Failure> {
@@ -109,25 +147,46 @@ async fn stdio(
         FramedWrite::new(stdin, LinesCodec::new()).with(|message: ClientJsonRpcMessage| {
             ready(serde_json::to_string(&message).map_err(|why| LinesCodecError::Io(why.into())))
         });
-    // rmcp's own reader skips what it cannot parse, which would leave a call waiting for ever.
-    let (junk, mask) = (Arc::new(OnceLock::new()), declaration.mask.clone());
-    let incoming = handle.lines(stdout).scan(junk.clone(), move |junk, line| {
-        let advice = "wrote a line that is not MCP; logs belong on standard error";
+    let (junk, mask, mut passed_over) = (peer.junk.clone(), declaration.mask.clone(), 0);
+    let incoming = handle.lines(stdout).scan((), move |(), line| {
         let message = line.map_err(str::to_owned).and_then(|line| {
-            let message = json::read::<ServerJsonRpcMessage>(&line);
-            message.map_err(|_| format!("{advice}: {}", mask.excerpt(&line)))
+            let message = read_line(&line);
+            passed_over = if matches!(message, Ok(None)) { passed_over + 1 } else { 0 };
+            let message = message.ok().filter(|_| passed_over <= MAX_STRAY_LINES);
+            message.ok_or_else(|| format!("wrote a line that is not MCP: {}", mask.excerpt(&line)))
         });
         ready(message.map_err(|why| junk.set(why)).ok())
     });
-    let peer = ServerEnd { process: Some(handle), turn, junk, ..ServerEnd::new(declaration) };
-    match Listener::default().serve_with_lifecycle((outgoing, incoming), mode).await {
+    let peer = ServerEnd { process: Some(handle), turn, ..peer };
+    match Listener::new(declaration)
+        .serve_with_lifecycle((outgoing, incoming.filter_map(ready)), mode)
+        .await
+    {
         Ok(service) => Ok(ServerSession::new(service, peer)),
-        Err(why) => Err(peer.loss(refusal(why)).await),
+        Err(why) => Err(peer.loss(refusal(&why)).await),
+    }
+}
+
+/// Returns `None` for a banner or a log. A line that is meant as a message and cannot be read is
+/// an error, since a call may be waiting for it.
+fn read_line(line: &[u8]) -> serde_json::Result<Option<ServerJsonRpcMessage>> {
+    let is_meant = memchr::memmem::find(line, br#""jsonrpc""#).is_some();
+    // What was printed before it may lack its line break.
+    let start = memchr::memmem::find(line, br#"{""#).unwrap_or(0);
+    match json::read(line) {
+        Ok(message) => Ok(Some(message)),
+        Err(_) if !is_meant => Ok(None),
+        Err(why) if start == 0 => Err(why),
+        // A log may quote a request of ours, or a message that it also sends.
+        Err(_) => Ok(json::read(&line[start..])
+            .ok()
+            .filter(|message| matches!(message, ServerJsonRpcMessage::Response(_)))),
     }
 }
 
 async fn http(
     declaration: Declaration<'_>,
+    peer: ServerEnd,
     url: String,
     headers: Vec<(String, String)>,
 ) -> Result<ServerSession, Failure> {
@@ -138,25 +197,57 @@ async fn http(
             HeaderValue::try_from(value).map_err(|_| bad())?,
         ))
     };
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(
-        headers.into_iter().map(header).collect::<Result<HashMap<_, _>, Failure>>()?,
-    );
-    let http = http_client(&url).map_err(Failure::lasting)?;
-    let client = HttpTransport { http, mask: declaration.mask.clone() };
-    let transport = StreamableHttpClientTransport::with_client(client, config);
+    let headers = headers.into_iter().map(header).collect::<Result<Headers, Failure>>()?;
+    let access = Arc::new(Access {
+        http: http_client(&url).map_err(Failure::lasting)?,
+        mask: declaration.mask.clone(),
+        agent: peer.agent.clone(),
+        logins: (!headers.contains_key(&AUTHORIZATION))
+            .then(|| Logins::of(&url, &declaration.host.stores)),
+        backoff: Backoff::default(),
+    });
+    let config =
+        StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers.clone());
+    let transport =
+        StreamableHttpClientTransport::with_client(HttpTransport(access.clone()), config);
+    let mut error = match Listener::new(declaration).serve_with_lifecycle(transport, newest()).await
+    {
+        Ok(service) => return Ok(ServerSession::new(service, peer)),
+        Err(error) => error,
+    };
+    let is_final =
+        |cause: &HttpError| matches!(cause, HttpError::Client(_)) || own_failure(cause).is_some();
+    if !cause(&error).is_some_and(is_final)
+        && let Some(transport) = sse::open(access, &url, headers).await?
+    {
+        error = match Listener::new(declaration)
+            .serve_with_lifecycle(transport, ClientLifecycleMode::Initialize)
+            .await
+        {
+            Ok(service) => return Ok(ServerSession::new(service, peer)),
+            Err(error) => error,
+        };
+    }
     // A key often stands in the query.
-    let (peer, shown) = (ServerEnd::new(declaration), url.split('?').next().unwrap_or_default());
-    match Listener::default().serve_with_lifecycle(transport, newest()).await {
-        Ok(service) => Ok(ServerSession::new(service, peer)),
-        Err(why) => Err(peer.fault(format!("at {shown} {}", refusal(why)))),
+    let shown = url.split('?').next().unwrap_or_default();
+    Err(cause(&error)
+        .and_then(own_failure)
+        .unwrap_or_else(|| peer.fault(format!("at {shown} {}", refusal(&error)))))
+}
+
+fn cause(error: &ClientInitializeError) -> Option<&HttpError> {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause(fallback),
+        ClientInitializeError::TransportError { error, .. } => http_error(error),
+        _ => None,
     }
 }
 
-fn refusal(error: ClientInitializeError) -> String {
+fn refusal(error: &ClientInitializeError) -> String {
     match error {
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => refusal(*fallback),
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => refusal(fallback),
         ClientInitializeError::TransportError { error, .. } => {
-            format!("cannot be reached: {}", root_cause(&error))
+            format!("cannot be reached: {}", root_cause(error))
         }
         other => format!("did not start a session: {other}"),
     }

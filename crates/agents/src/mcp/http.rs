@@ -1,5 +1,5 @@
-//! The HTTP client under a session. rmcp's own parses a JSON response itself, which would round a
-//! long number, so a tool's call is posted here. All else is left to rmcp's.
+//! Streamable HTTP, under rmcp's session. rmcp's own client parses a JSON response itself, which
+//! would round a long number, so a tool's call is posted here. All else is left to rmcp's.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
-use reqwest::{Response, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
+use reqwest::{RequestBuilder, Response, StatusCode};
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::common::http_header::{
     EVENT_STREAM_MIME_TYPE, HEADER_SESSION_ID, JSON_MIME_TYPE,
 };
@@ -18,23 +18,20 @@ use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
     StreamableHttpResponseLimits,
 };
-use skep_protocol::value::MAX_LINE_BYTES;
-use skep_protocol::{json, value};
+use serde_json::Value;
+use skep_protocol::value::{self, MAX_LINE_BYTES};
 use sse_stream::{Sse, SseStream};
 
-use crate::Mask;
+use super::access::{Access, HttpError, admitted, cleaned};
+use super::listener::CALL_META;
 
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Events = BoxStream<'static, Result<Sse, SseError>>;
-type Outcome<T> = Result<T, StreamableHttpError<reqwest::Error>>;
+pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
+pub(super) type Events = BoxStream<'static, Result<Sse, SseError>>;
 
 const TOO_LONG: &str = "its answer is too long for a value of at most 16 MiB";
 
 #[derive(Clone)]
-pub(super) struct HttpTransport {
-    pub(super) http: reqwest::Client,
-    pub(super) mask: Arc<Mask>,
-}
+pub(super) struct HttpTransport(pub(super) Arc<Access>);
 
 impl StreamableHttpClient for HttpTransport {
     type Error = reqwest::Error;
@@ -44,47 +41,51 @@ impl StreamableHttpClient for HttpTransport {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
-    ) -> Outcome<StreamableHttpPostResponse> {
-        let is_call = matches!(&message, ClientJsonRpcMessage::Request(sent)
-            if matches!(sent.request, ClientRequest::CallToolRequest(_)));
-        if !is_call {
-            let mut limits = StreamableHttpResponseLimits::default();
-            limits.max_sse_event_size = MAX_LINE_BYTES;
-            limits.max_json_response_size = MAX_LINE_BYTES;
-            let http = &self.http;
-            return http
-                .post_message_with_response_limits(uri, message, session, token, headers, limits)
-                .await;
-        }
-        let mut request = (self.http.post(&*uri))
-            .headers(headers.into_iter().collect())
-            .header(ACCEPT, format!("{EVENT_STREAM_MIME_TYPE}, {JSON_MIME_TYPE}"))
-            .header(CONTENT_TYPE, JSON_MIME_TYPE)
-            .body(value::json(message).to_string());
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
-        }
-        if let Some(session) = &session {
-            request = request.header(HEADER_SESSION_ID, &**session);
-        }
-        match request.send().await? {
-            gone if gone.status() == StatusCode::NOT_FOUND && session.is_some() => {
-                Err(StreamableHttpError::SessionExpired)
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        let http = &self.0.http;
+        let post = |token: Option<String>| {
+            let (uri, message, session, headers) =
+                (uri.clone(), message.clone(), session.clone(), headers.clone());
+            async move {
+                match &message {
+                    ClientJsonRpcMessage::Request(sent)
+                        if matches!(sent.request, ClientRequest::CallToolRequest(_)) =>
+                    {
+                        let request = with(http.post(&*uri), headers, token.as_deref())
+                            .header(ACCEPT, format!("{EVENT_STREAM_MIME_TYPE}, {JSON_MIME_TYPE}"))
+                            .header(CONTENT_TYPE, JSON_MIME_TYPE)
+                            .body(value::json(&message).to_string());
+                        self.call(request, sent.id.clone(), session, token).await
+                    }
+                    _ => {
+                        let mut limits = StreamableHttpResponseLimits::default();
+                        limits.max_sse_event_size = MAX_LINE_BYTES;
+                        limits.max_json_response_size = MAX_LINE_BYTES;
+                        http.post_message_with_response_limits(
+                            uri, message, session, token, headers, limits,
+                        )
+                        .await
+                    }
+                }
             }
-            response => self.read(response).await,
-        }
+        };
+        self.0.send(post).await
     }
 
     async fn delete_session(
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
-    ) -> Outcome<()> {
-        self.http.delete_session(uri, session, token, headers).await
+    ) -> Result<(), HttpError> {
+        self.0
+            .send(|token| {
+                self.0.http.delete_session(uri.clone(), session.clone(), token, headers.clone())
+            })
+            .await
     }
 
     /// A call's result may come here, after its own stream broke off.
@@ -93,26 +94,66 @@ impl StreamableHttpClient for HttpTransport {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
-    ) -> Outcome<Events> {
-        let (http, most) = (&self.http, MAX_LINE_BYTES);
-        let events =
-            http.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, most);
-        Ok(events.await?.map_ok(keep_digits).boxed())
+    ) -> Result<Events, HttpError> {
+        let get = |token: Option<String>| {
+            let (uri, session, last_event, headers) =
+                (uri.clone(), session.clone(), last_event.clone(), headers.clone());
+            let events = self.0.http.get_stream_with_max_sse_event_size(
+                uri,
+                session,
+                last_event,
+                token.clone(),
+                headers,
+                MAX_LINE_BYTES,
+            );
+            async { Ok(clean_events(events.await?, token)) }
+        };
+        self.0.send(get).await
     }
 }
 
+pub(super) fn with(
+    request: RequestBuilder,
+    headers: Headers,
+    token: Option<&str>,
+) -> RequestBuilder {
+    token
+        .into_iter()
+        .fold(request.headers(headers.into_iter().collect()), RequestBuilder::bearer_auth)
+}
+
+pub(super) fn is_event_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    response.status().is_success()
+        && kind.is_some_and(|kind| kind.to_lowercase().starts_with(EVENT_STREAM_MIME_TYPE))
+}
+
 impl HttpTransport {
-    async fn read(&self, mut response: Response) -> Outcome<StreamableHttpPostResponse> {
-        let header = |name: &str| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-        let (status, session) = (response.status(), header(HEADER_SESSION_ID));
-        let kind = header(CONTENT_TYPE.as_str()).unwrap_or_default().to_lowercase();
+    async fn call(
+        &self,
+        mut request: RequestBuilder,
+        id: RequestId,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        if let Some(session) = &session {
+            request = request.header(HEADER_SESSION_ID, &**session);
+        }
+        let mut response = admitted(request.send().await?)?;
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND && session.is_some() {
+            return Err(StreamableHttpError::SessionExpired);
+        }
         if matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
             return Ok(StreamableHttpPostResponse::Accepted);
         }
-        if status.is_success() && kind.starts_with(EVENT_STREAM_MIME_TYPE) {
-            return Ok(StreamableHttpPostResponse::Sse(events(response), session));
+        let session =
+            response.headers().get(HEADER_SESSION_ID).and_then(|id| Some(id.to_str().ok()?.into()));
+        if is_event_stream(&response) {
+            let events = events(response, token).map_ok(move |event| name_call(event, &id));
+            return Ok(StreamableHttpPostResponse::Sse(events.boxed(), session));
         }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
@@ -127,10 +168,11 @@ impl HttpTransport {
             ServerJsonRpcMessage::Response(_) => status.is_success(),
             _ => false,
         };
-        match json::read(&body).ok().filter(is_answer) {
+        let body = cleaned(&body, token.as_deref());
+        match serde_json::from_str(&body).ok().filter(is_answer) {
             Some(answer) => Ok(StreamableHttpPostResponse::Json(answer, session)),
             None => {
-                let said = format!("HTTP {status}: {}", self.mask.excerpt(&body));
+                let said = format!("HTTP {status}: {}", self.0.mask.excerpt(body.as_bytes()));
                 Err(StreamableHttpError::UnexpectedServerResponse(said.into()))
             }
         }
@@ -138,7 +180,7 @@ impl HttpTransport {
 }
 
 /// The events in a response. The stream fails if too much comes without one.
-fn events(response: Response) -> Events {
+pub(super) fn events(response: Response, token: Option<String>) -> Events {
     let pending = Arc::new(AtomicUsize::new(0));
     let chunks =
         stream::try_unfold((response, pending.clone()), async |(mut response, pending)| {
@@ -150,13 +192,30 @@ fn events(response: Response) -> Events {
             }
             Ok(Some((chunk, (response, pending))))
         });
-    let events = SseStream::from_bytes_stream(chunks);
-    events.inspect(move |_| pending.store(0, Ordering::Relaxed)).map_ok(keep_digits).boxed()
+    let events =
+        SseStream::from_bytes_stream(chunks).inspect(move |_| pending.store(0, Ordering::Relaxed));
+    clean_events(events.boxed(), token)
 }
 
-fn keep_digits(event: Sse) -> Sse {
-    let quote = |data: String| {
-        String::from_utf8_lossy(&json::quote_long_numbers(data.as_bytes())).into_owned()
+fn clean_events(events: Events, token: Option<String>) -> Events {
+    let clean = move |event: Sse| Sse {
+        data: event.data.map(|data| cleaned(data.as_bytes(), token.as_deref())),
+        ..event
     };
-    Sse { data: event.data.map(quote), ..event }
+    events.map_ok(clean).boxed()
+}
+
+/// Only the stream on which a server's question comes says which call it is about.
+fn name_call(mut event: Sse, call: &RequestId) -> Sse {
+    const METHOD: &str = "elicitation/create";
+    if let Some(data) = event.data.as_mut().filter(|data| data.contains(METHOD))
+        && let Ok(mut message) = serde_json::from_str::<Value>(data)
+        && message["method"] == METHOD
+        && let Some(params) = message["params"].as_object_mut()
+        && let Value::Object(meta) = params.entry("_meta").or_insert(serde_json::Map::new().into())
+    {
+        meta.insert(CALL_META.into(), value::json(call));
+        *data = message.to_string();
+    }
+    event
 }

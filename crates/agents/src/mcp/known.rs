@@ -20,15 +20,18 @@ const SHELF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Names a server's list. The name changes with the server's command or address, and with each file that its command names.
 fn name(server: &Server, declaration: Declaration<'_>) -> Result<String, Failure> {
-    let Declaration { host, agent, folder, .. } = declaration;
+    let Declaration { agent, folder, .. } = declaration;
     let render = |template| declaration.render(template);
     let mut words: Vec<String> = match server {
         Server::Stdio { argv } => argv.iter().map(render).collect::<Result<_, _>>()?,
         Server::Http { url, .. } => vec![render(url)?],
         Server::Listed { file, name } => {
-            let ListedServer { command, args, url, env, .. } =
-                ListedServer::read(&folder.join(file), name, &host.environment)?;
-            command.into_iter().chain(args).chain(url).chain(env.into_values()).collect()
+            let ListedServer { command, args, url, env, cwd, rules, .. } =
+                ListedServer::read(file, name, declaration)?;
+            let scripts =
+                Vec::from_iter(args.iter().map(|arg| cwd.join(arg).display().to_string()));
+            let words = command.into_iter().chain(scripts).chain(url).chain(env.into_values());
+            words.chain([value::digest(rules)]).collect()
         }
     };
     words.extend(agent.env.values().filter_map(|template| render(template).ok()));

@@ -1,10 +1,16 @@
-//! `mcp`: any MCP server, on stdio or streamable HTTP. rmcp's types stay inside this module.
+//! `mcp`: any MCP server, on stdio or HTTP. rmcp's types stay inside this module.
 
+mod access;
 mod connect;
+mod elicitation;
 mod http;
 mod known;
 mod listed;
+mod listener;
+mod logins;
 mod session;
+mod sign_in;
+mod sse;
 mod turn;
 
 use std::sync::Arc;
@@ -19,6 +25,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
 use self::session::{CallFailure, PROBE, ServerSession, ToolCall};
+pub use self::sign_in::{RemoteServer, SignIn};
 use crate::offer::select;
 use crate::performer::{Declaration, Performer, Reservation, TaskContext};
 use crate::turns::{HeldTurn, Sharing};
@@ -29,6 +36,8 @@ const TASK_META: &str = "skep/task";
 /// This key of a result's `_meta` has the writes that commit with it.
 const WRITES_META: &str = "skep/writes";
 
+/// This field of a structured result has the images and the like that came beside it.
+const ATTACHMENTS: &str = "_attachments";
 /// In a swarm of up to so many agents, a server that has listed its tools stays for its calls.
 const KEPT_RUNNING: usize = 12;
 
@@ -56,6 +65,9 @@ impl Mcp {
         if let Some(session) = &*current
             && session.is_sound().await
         {
+            if session.has_other_tools() {
+                known::keep(&self.server, declaration, &session.tools().await?).await?;
+            }
             return Ok(session.clone());
         }
         *current = None;
@@ -190,7 +202,15 @@ fn output(target: &Target, mut result: Value) -> Result<Output, Failure> {
         Some(texts) => texts.join("\n").into(),
         None => result["content"].take(),
     };
-    let structured = result["structuredContent"].take();
+    let mut structured = result["structuredContent"].take();
+    if let (Value::Object(fields), Value::Array(blocks)) = (&mut structured, &content) {
+        let listed = fields.get("content").and_then(Value::as_array);
+        let is_apart = |block: &&Value| {
+            block["type"] != "text" && listed.is_none_or(|listed| !listed.contains(block))
+        };
+        let apart = Vec::from_iter(blocks.iter().filter(is_apart).cloned());
+        fields.extend((!apart.is_empty()).then(|| (ATTACHMENTS.into(), apart.into())));
+    }
     if result["isError"] == true {
         let why = if content == "" { structured } else { content };
         return Err(Failure::passing(format!("`{target}` failed: {}", value::as_text(&why))));

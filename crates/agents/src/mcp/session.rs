@@ -1,25 +1,31 @@
 //! One session with a server.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequest, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
-    ListToolsRequest, ProgressNotificationParam, ProgressToken, RequestId, ServerResult,
+    CallToolRequest, CancelledNotificationParam, ClientRequest, InputRequest, ListToolsRequest,
+    ProgressToken, ProtocolVersion, RequestId, ServerResult, SubscriptionFilter,
 };
-use rmcp::service::{NotificationContext, PeerRequestOptions, RunningService};
-use rmcp::{ClientHandler, RoleClient, ServiceError};
-use serde_json::{Value, json};
+use rmcp::service::{PeerRequestOptions, RunningService};
+use rmcp::{Peer, RoleClient, ServiceError};
+use serde_json::{Map, Value};
 use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, Target, value};
+use skep_swarm::Period;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::access::{http_error, own_failure};
+use super::elicitation;
+use super::listed::CallRules;
+use super::listener::{Listener, ToolChanges};
 use crate::performer::Declaration;
 use crate::process::Handle;
 use crate::turns::ServerTurn;
-use crate::{Link, Mask, Offer, Signal, lock};
+use crate::{Link, Mask, Offer, lock};
 
 const MAX_TOOL_PAGES: usize = 1000;
 /// So long passes before a call is made again with the state that its server handed back.
@@ -27,33 +33,6 @@ const ROUND_GAP: Duration = Duration::from_millis(250);
 
 /// How long a server may take to show that it still answers, or to say goodbye.
 pub(super) const PROBE: Duration = Duration::from_secs(1);
-
-/// Hears the server's notifications.
-#[derive(Default)]
-pub(super) struct Listener {
-    calls: Mutex<HashMap<ProgressToken, Link>>,
-}
-
-impl ClientHandler for Listener {
-    async fn on_progress(
-        &self,
-        note: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        let link = lock(&self.calls).get(&note.progress_token).cloned();
-        if let Some(link) = link {
-            let progress =
-                json!({ "progress": note.progress, "total": note.total, "message": note.message });
-            link.send(Signal::Progress(progress.into())).await;
-        }
-    }
-
-    fn get_info(&self) -> ClientConfig {
-        let mut config = ClientConfig::default();
-        config.client_info = Implementation::new("skep", env!("CARGO_PKG_VERSION"));
-        config
-    }
-}
 
 /// The other end, as far as it explains a failure.
 pub(super) struct ServerEnd {
@@ -64,12 +43,13 @@ pub(super) struct ServerEnd {
     /// What it wrote that ended the session.
     pub(super) junk: Arc<OnceLock<String>>,
     pub(super) mask: Arc<Mask>,
+    pub(super) rules: CallRules,
 }
 
 impl ServerEnd {
-    pub(super) fn new(declaration: Declaration<'_>) -> Self {
+    pub(super) fn new(declaration: Declaration<'_>, rules: CallRules) -> Self {
         let (agent, mask) = (declaration.agent.name.clone(), declaration.mask.clone());
-        Self { agent, process: None, turn: None, junk: Arc::default(), mask }
+        Self { agent, process: None, turn: None, junk: Arc::default(), mask, rules }
     }
 
     fn name(&self) -> String {
@@ -105,6 +85,7 @@ pub(super) struct ServerSession {
     /// The runs that had calls under way when the server went. A later call was not the cause.
     /// It is `None` if skep ended the server, so that no call under way was.
     last_callers: OnceLock<Option<Vec<String>>>,
+    _subscription: AbortOnDropHandle<Option<()>>,
 }
 
 /// A `tools/call`, with its parameters as they are on the wire.
@@ -157,18 +138,46 @@ impl PendingRequest<'_> {
             Err(ServiceError::McpError(error)) => {
                 Err(peer.fault(format!("refused: {}", error.message)))
             }
+            Err(ServiceError::TransportSend(error))
+                if let Some(own) = http_error(&error).and_then(own_failure) =>
+            {
+                Err(own)
+            }
             Err(lost @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 Err(peer.loss(format!("was lost: {}", root_cause(&lost))).await)
             }
+            Err(ServiceError::Timeout { timeout }) => Err(peer
+                .fault(format!("took longer than the `timeout` in its file, {}", Period(timeout)))),
             Err(other) => Err(peer.fault(format!("misbehaved: {other}"))),
         }
+    }
+}
+
+/// From the revision 2026-07-28 on, a server tells of changes only a client that listens for them.
+async fn hear_of_changes(server: Peer<RoleClient>, changes: Arc<ToolChanges>) -> Option<()> {
+    let info = server.peer_info()?;
+    let may_change = info.capabilities.tools.as_ref()?.list_changed?;
+    (may_change && info.protocol_version >= ProtocolVersion::V_2026_07_28).then_some(())?;
+    let mut filter = SubscriptionFilter::default();
+    filter.tools_list_changed = Some(true);
+    let mut subscription = server.listen(filter).await.ok()?;
+    loop {
+        subscription.next().await.ok()??;
+        changes.note();
     }
 }
 
 impl ServerSession {
     pub(super) fn new(service: RunningService<RoleClient, Listener>, peer: ServerEnd) -> Self {
         let (tools, read_only, suspect, callers, last_callers) = Default::default();
-        Self { service, peer, tools, read_only, suspect, callers, last_callers }
+        let listening = hear_of_changes(service.peer().clone(), service.service().changes.clone());
+        let _subscription = AbortOnDropHandle::new(tokio::spawn(listening));
+        Self { service, peer, tools, read_only, suspect, callers, last_callers, _subscription }
+    }
+
+    /// Whether the server has said that its tools have changed since they were listed.
+    pub(super) fn has_other_tools(&self) -> bool {
+        self.service.service().changes.is_list_stale.load(Ordering::Relaxed)
     }
 
     fn pending(&self) -> PendingRequest<'_> {
@@ -192,6 +201,8 @@ impl ServerSession {
 
     pub(super) async fn tools(&self) -> Result<Arc<[Offer]>, Failure> {
         let mut known = self.tools.lock().await;
+        let is_stale = self.service.service().changes.is_list_stale.swap(false, Ordering::Relaxed);
+        known.take_if(|_| is_stale);
         if let Some(tools) = &*known {
             return Ok(tools.clone());
         }
@@ -203,7 +214,11 @@ impl ServerSession {
             tool.annotations.as_ref().is_some_and(|marks| marks.read_only_hint == Some(true))
         });
         *lock(&self.read_only) = read_only.map(|tool| tool.name.to_string()).collect();
-        let offers = listed.items.into_iter().map(|tool| Offer {
+        let allowed = listed
+            .items
+            .into_iter()
+            .filter(|tool| self.peer.rules.allows(&self.peer.agent, &tool.name));
+        let offers = allowed.map(|tool| Offer {
             target: Target { agent: self.peer.agent.clone(), tool: Some(tool.name.into_owned()) },
             description: tool.description.map(Into::into),
             input_schema: Some(value::json(tool.input_schema)),
@@ -258,11 +273,27 @@ impl ServerSession {
         loop {
             match self.call_once(params.clone(), link).await? {
                 ServerResult::CallToolResult(result) => return Ok(value::json(result)),
-                ServerResult::InputRequiredResult(more)
-                    if more.input_requests.iter().all(|requests| requests.is_empty()) =>
-                {
+                ServerResult::InputRequiredResult(more) => {
+                    let mut answers = Map::new();
+                    for (name, request) in more.input_requests.unwrap_or_default() {
+                        let InputRequest::Elicitation(question) = request else {
+                            return Err(self.peer.fault(
+                                "wants a model or a list of roots, which skep does not offer",
+                            ));
+                        };
+                        answers.insert(
+                            name,
+                            value::json(
+                                elicitation::ask(&self.peer.agent, question.params, link).await,
+                            ),
+                        );
+                    }
+                    if answers.is_empty() {
+                        tokio::time::sleep(ROUND_GAP).await;
+                    }
+                    params["inputResponses"] =
+                        Some(answers).filter(|answers| !answers.is_empty()).into();
                     params["requestState"] = more.request_state.into();
-                    tokio::time::sleep(ROUND_GAP).await;
                 }
                 _ => break,
             }
@@ -275,9 +306,11 @@ impl ServerSession {
             CallToolRequest::new(serde_json::from_value(params).map_err(Failure::lasting)?);
         let mut pending = self.pending();
         let outcome = async {
-            let options = PeerRequestOptions::no_options();
+            let mut options = PeerRequestOptions::no_options();
+            options.timeout = self.peer.rules.timeout;
             let sent = self.service.send_cancellable_request(request.into(), options).await?;
-            lock(&self.service.service().calls).insert(sent.progress_token.clone(), link.clone());
+            lock(&self.service.service().calls)
+                .insert(sent.progress_token.clone(), (sent.id.clone(), link.clone()));
             pending.call = Some((sent.id.clone(), sent.progress_token.clone()));
             sent.await_response().await
         };

@@ -37,7 +37,7 @@ impl<'a> Conversation<'a> {
     pub async fn reply(&mut self) -> Result<Arc<Reply>, Failure> {
         let reply = match self.journaled.split_off_first() {
             Some(reply) => reply.clone(),
-            None => self.charge(self.client.reply(&self.prompt)).await?,
+            None => self.charge(self.client.reply(&self.prompt, Some(self.link))).await?,
         };
         self.add(Turn::Model(reply.clone()));
         Ok(reply)
@@ -67,7 +67,10 @@ impl<'a> Conversation<'a> {
             Some(summary) => summary.clone(),
             None => {
                 let summing = async {
-                    Ok(Reply { sums_up: Some(count), ..self.client.sum_up(&original).await? })
+                    Ok(Reply {
+                        sums_up: Some(count),
+                        ..self.client.sum_up(&original, Some(self.link)).await?
+                    })
                 };
                 self.charge(summing).await?
             }

@@ -3,6 +3,7 @@
 mod conversation;
 mod refs;
 mod toolbox;
+mod trial;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -13,6 +14,7 @@ use skep_swarm::{Schema, Template};
 pub use self::conversation::Conversation;
 use self::refs::{EARLIER, Refs};
 use self::toolbox::Toolbox;
+pub use self::trial::try_model;
 use crate::performer::{Declaration, Performer, TaskContext};
 use crate::{Output, Task};
 
@@ -45,11 +47,12 @@ impl Performer for ModelAgent {
         }
         let prompt = Prompt {
             system: preamble(declaration, self.instructions.as_ref(), task)?,
-            turns: [Turn::User(asked)].into_iter().chain(shown).collect(),
+            turns: [Turn::User(asked.clone())].into_iter().chain(shown).collect(),
             // Providers hold a reply only to an object. It is checked here in any case.
             schema: schema.map(Schema::json).filter(|schema| schema["type"] == "object").cloned(),
             tools: Vec::new(),
         };
+        let budget = client.budget;
         let mut conversation = Conversation::new(client, prompt, &task.replies, link);
         let preface = format!("A summary of your work so far. The ref `{EARLIER}` has it in full.");
         let mut slips = 0;
@@ -57,6 +60,7 @@ impl Performer for ModelAgent {
             if let Some(original) = conversation.make_room(&preface).await? {
                 refs.extend(EARLIER, &original);
             }
+            toolbox.refresh(declaration, &asked, budget).await?;
             conversation.offer([toolbox.tools(), refs.tools()].concat());
             let fresh = !conversation.is_replaying();
             let reply = conversation.reply().await?;

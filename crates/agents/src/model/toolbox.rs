@@ -1,5 +1,7 @@
 //! The agents in a model's `tools`, as functions that it can call.
 
+use std::sync::atomic::Ordering;
+
 use futures::future::join_all;
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
@@ -24,6 +26,8 @@ pub(super) struct Toolbox<'a> {
     shown: IndexSet<Target>,
     /// Whether what the model searches for may be private.
     is_private: bool,
+    /// How often servers had changed their tools when these were gathered.
+    changes: u64,
 }
 
 /// What one of a reply's calls comes to.
@@ -42,6 +46,7 @@ impl<'a> Toolbox<'a> {
         budget: usize,
         is_private: bool,
     ) -> Result<Self, Failure> {
+        let changes = declaration.host.tool_changes.load(Ordering::Relaxed);
         let catalogue = Catalogue::of_agent(declaration, budget).await?;
         let mut names = IndexMap::<String, Target>::new();
         for offer in catalogue.offers() {
@@ -60,7 +65,24 @@ impl<'a> Toolbox<'a> {
             .into_iter()
             .map(|offer| offer.target.clone())
             .collect();
-        Ok(Self { catalogue, names, shown, is_private })
+        Ok(Self { catalogue, names, shown, is_private, changes })
+    }
+
+    /// Gathers the tools anew if a server has changed its own. Those that were shown stay shown.
+    pub(super) async fn refresh(
+        &mut self,
+        declaration: Declaration<'a>,
+        need: &str,
+        budget: usize,
+    ) -> Result<(), Failure> {
+        if self.changes != declaration.host.tool_changes.load(Ordering::Relaxed) {
+            let earlier = std::mem::replace(
+                self,
+                Self::gather(declaration, need, budget, self.is_private).await?,
+            );
+            self.shown.extend(earlier.shown);
+        }
+        Ok(())
     }
 
     pub(super) fn tools(&self) -> Vec<Tool> {

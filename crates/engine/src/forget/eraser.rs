@@ -199,7 +199,10 @@ impl Eraser {
             Record::Replied { reply, .. } => {
                 for part in &mut Arc::make_mut(reply).parts {
                     match part {
-                        Part::Text(text) | Part::Reasoning(text) => self.text(text),
+                        Part::Text(text) | Part::Commentary(text) | Part::Reasoning(text) => {
+                            self.text(text);
+                        }
+                        Part::Opaque { value, .. } => self.texts(strings(value)),
                         Part::Call(call) => self.texts(strings(&mut call.args)),
                         Part::Signature(_) => {}
                     }

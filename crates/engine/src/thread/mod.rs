@@ -155,6 +155,6 @@ async fn sum_up(
     let room = model.budget * 3 / 4 / turns.len();
     let turns = turns.iter().map(|turn| fitting(&turn.passages.concat(), room).to_owned());
     let transcript = Vec::from_iter(earlier.into_iter().chain(turns)).join("\n\n");
-    let reply = tokio::time::timeout(PLANNER_TIMEOUT, model.sum_up(&transcript)).await;
+    let reply = tokio::time::timeout(PLANNER_TIMEOUT, model.sum_up(&transcript, None)).await;
     Ok(reply.map_err(|_| Failure::passing("the model took too long"))??.text())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use skep_protocol::require;
-use skep_swarm::file::Provider;
+use skep_swarm::file::{Effort, Provider};
 
 use crate::scope::{Entry, Selector};
 use crate::{Result, parse};
@@ -53,7 +53,7 @@ pub struct JudgeModel {
     pub provider: Provider,
     pub name: String,
     pub base_url: Option<String>,
-    pub effort: Option<String>,
+    pub effort: Option<Effort>,
     pub key_env: Option<String>,
     pub key_file: Option<PathBuf>,
 }
@@ -152,7 +152,7 @@ impl ModelFields {
             InvalidParams,
             "`judge.model` has `key_env` or `key_file`, not both"
         );
-        let provider = parse::typed(provider.into())?;
+        let (provider, effort) = (parse::typed(provider.into())?, parse::typed(effort.into())?);
         Ok(JudgeModel { provider, name: name.into(), base_url, effort, key_env, key_file })
     }
 }

@@ -1,26 +1,24 @@
-//! Events from outside: on a topic, or to a webhook.
+//! Events from outside, and the route that publishes them on a topic.
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_agents::PublishedEvent;
 use skep_protocol::fabric::Publication;
-use skep_protocol::{Key, Refusal, json};
+use skep_protocol::{Key, Refusal};
 use skep_store::{Delivery, Role};
 use skep_swarm::{EventSource, Trigger};
 use tokio::sync::mpsc;
 use utoipa::ToSchema;
 
+use super::State;
 use super::error::{Code, JsonResult, Problem};
 use super::guard::Caller;
-use super::{State, signature};
 use crate::events::{Arrival, delivery, queue};
 use crate::{Served, Server};
 
@@ -54,7 +52,7 @@ pub(super) struct Receipt {
 }
 
 /// A trigger that takes an event, with its swarm.
-type Taker<'a> = (&'a Served, &'a Trigger);
+pub(super) type Taker<'a> = (&'a Served, &'a Trigger);
 
 /// Checks each of the events for one trigger.
 fn deliver((served, trigger): Taker<'_>, arrivals: &[Arrival]) -> Result<Delivery, Problem> {
@@ -92,7 +90,7 @@ fn fresh_id() -> String {
 
 impl Server {
     /// Queues every event for every trigger, or none for any.
-    async fn accept(
+    pub(super) async fn accept(
         &self,
         takers: &[Taker<'_>],
         arrivals: &[Arrival],
@@ -130,8 +128,13 @@ impl Server {
     /// Queues the events that workers publish for the triggers on their topics. It never returns.
     pub async fn take_published(&self, mut published: mpsc::Receiver<PublishedEvent>) {
         let queue = async |PublishedEvent { event, private, hops, queued }| {
-            let arrival =
-                Arrival { id: event.id.unwrap_or_else(fresh_id), data: event.data, private, hops };
+            let arrival = Arrival {
+                id: event.id.unwrap_or_else(fresh_id),
+                data: event.data,
+                private,
+                hops,
+                may_vary: false,
+            };
             let swarms = self.swarms();
             let accepted = self.accept(&takers(&swarms, &event.topic), &[arrival]).await;
             let are_new = accepted.map(|all| all.iter().map(|receipt| receipt.new).collect());
@@ -175,29 +178,6 @@ pub(super) async fn publish(
         let event = Publication { topic: topic.clone(), id: Some(id), data };
         server.host().fabric.announce("skep", &event, None);
     }
-    Ok((StatusCode::ACCEPTED, Json(receipts)))
-}
-
-/// Takes one event, whose signature stands in for a token.
-#[utoipa::path(post, path = "/v1/webhooks/{swarm}/{trigger}", security(()), request_body = Value, responses((status = ACCEPTED, body = [Receipt])))]
-pub(super) async fn webhook(
-    server: State,
-    Path((swarm, trigger)): Path<(String, String)>,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Result<(StatusCode, Json<Vec<Receipt>>), Problem> {
-    // Whoever has not signed is not told which names there are.
-    let missing = || Code::NotFound.because("there is no such webhook");
-    let served = server.named(&swarm).ok().filter(|_| server.serves()).ok_or_else(missing)?;
-    let trigger = served.trigger(&trigger).map_err(|_| missing())?;
-    let EventSource::Webhook(variable) = &trigger.source else { return Err(missing()) };
-    let secret = server.host().environment.get(variable).ok_or_else(missing)?;
-    let id = signature::verify(secret.trim(), &headers, &body, Timestamp::now())
-        .map_err(|why| Code::Unauthorized.because(why))?;
-    let data = json::read(&body).map_err(|why| {
-        Problem::invalid(format!("the body is not JSON ({why}); have it sent as application/json"))
-    })?;
-    let receipts = server.accept(&[(&served, trigger)], &[Arrival::new(id, data)]).await?;
     Ok((StatusCode::ACCEPTED, Json(receipts)))
 }
 

@@ -13,6 +13,7 @@ mod signature;
 mod stores;
 mod submit;
 mod ui;
+mod webhook;
 mod workers;
 
 use std::borrow::Cow;
@@ -72,7 +73,7 @@ fn routes() -> (Routes, Routes) {
         .routes(routes!(health::nodes))
         .routes(routes!(health::metrics))
         .routes(routes!(health::document));
-    (guarded, Routes::new().routes(routes!(health::healthz)).routes(routes!(events::webhook)))
+    (guarded, Routes::new().routes(routes!(health::healthz)).routes(routes!(webhook::webhook)))
 }
 
 pub fn openapi() -> OpenApi {
@@ -103,7 +104,7 @@ async fn keep_digits(request: Request) -> Result<Request, BytesRejection> {
     }
     let (mut head, body) = request.into_parts();
     let body = Bytes::from_request(Request::from_parts(head.clone(), body), &()).await?;
-    let body = match json::quote_long_numbers(&body) {
+    let body = match json::mend(&body) {
         Cow::Owned(quoted) => quoted.into(),
         Cow::Borrowed(_) => body.clone(),
     };

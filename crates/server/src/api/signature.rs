@@ -1,46 +1,82 @@
-//! Verifies a webhook: by the Standard Webhooks scheme, or by GitHub's.
+//! Verifies a webhook: by the Standard Webhooks scheme, or by GitHub's, Stripe's or Slack's.
 
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use ring::hmac::{self, HMAC_SHA256, Key};
 
 use super::guard::header;
 
 const TOLERANCE_SECONDS: u64 = 300;
 const WRONG: &str = "the signature does not fit the body and the secret";
+/// How many signatures of one request are tried. A sender gives two while its secret changes.
+const MAX_SIGNATURES: usize = 8;
 
-/// Returns the event's id. It is made of what was signed, so a replay cannot pass for a new event.
+/// Whose scheme a request is signed by.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Sender {
+    /// It follows the Standard Webhooks scheme, and gives the event this id.
+    Standard(String),
+    GitHub,
+    Stripe,
+    Slack,
+}
+
 pub(super) fn verify(
     secret: &str,
     headers: &HeaderMap,
     body: &[u8],
     now: Timestamp,
-) -> Result<String, &'static str> {
-    if let Some(given) = header(headers, "x-hub-signature-256") {
-        let tag = hex::decode(given.strip_prefix("sha256=").ok_or(WRONG)?).map_err(|_| WRONG)?;
-        hmac::verify(&Key::new(HMAC_SHA256, secret.as_bytes()), body, &tag).map_err(|_| WRONG)?;
-        return Ok(hex::encode(&digest(&SHA256, body).as_ref()[..16]));
-    }
-    let [Some(id), Some(time), Some(given)] =
-        ["webhook-id", "webhook-timestamp", "webhook-signature"].map(|name| header(headers, name))
-    else {
+) -> Result<Sender, &'static str> {
+    let check = |key: &[u8], before_body: String, tags: Vec<Vec<u8>>| {
+        let (key, signed) = (Key::new(HMAC_SHA256, key), [before_body.as_bytes(), body].concat());
+        tags.iter()
+            .take(MAX_SIGNATURES)
+            .find(|tag| hmac::verify(&key, &signed, tag).is_ok())
+            .map(drop)
+            .ok_or(WRONG)
+    };
+    let in_hex = |given: &str, mark: &str| {
+        Vec::from_iter(
+            given.split(',').filter_map(|tag| hex::decode(tag.trim().strip_prefix(mark)?).ok()),
+        )
+    };
+    let header = |name| header(headers, name);
+    let (sender, time) = if let Some(given) = header("x-hub-signature-256") {
+        return check(secret.as_bytes(), String::new(), in_hex(given, "sha256="))
+            .map(|()| Sender::GitHub);
+    } else if let Some(given) = header("stripe-signature") {
+        let time = given.split(',').find_map(|part| part.trim().strip_prefix("t=")).ok_or(WRONG)?;
+        check(secret.as_bytes(), format!("{time}."), in_hex(given, "v1="))?;
+        (Sender::Stripe, time)
+    } else if let [Some(given), Some(time)] =
+        ["x-slack-signature", "x-slack-request-timestamp"].map(header)
+    {
+        check(secret.as_bytes(), format!("v0:{time}:"), in_hex(given, "v0="))?;
+        (Sender::Slack, time)
+    } else if let [Some(id), Some(time), Some(given)] =
+        ["webhook-id", "webhook-timestamp", "webhook-signature"].map(header)
+    {
+        let decoded =
+            secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+        let tags = given
+            .split(' ')
+            .filter_map(|tag| BASE64_STANDARD.decode(tag.strip_prefix("v1,")?).ok());
+        check(
+            decoded.as_deref().unwrap_or(secret.as_bytes()),
+            format!("{id}.{time}."),
+            tags.collect(),
+        )?;
+        (Sender::Standard(id.into()), time)
+    } else {
         return Err(
-            "sign it with webhook-id, webhook-timestamp and webhook-signature, or with X-Hub-Signature-256",
+            "sign it with webhook-id, webhook-timestamp and webhook-signature, or as GitHub, Stripe or Slack do",
         );
     };
-    let decoded =
-        secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
-    let key = Key::new(HMAC_SHA256, decoded.as_deref().unwrap_or(secret.as_bytes()));
-    let signed = [format!("{id}.{time}.").as_bytes(), body].concat();
-    let tags = given.split(' ').take(8).filter_map(|tag| tag.strip_prefix("v1,"));
-    let mut tags = tags.filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok());
-    tags.find(|tag| hmac::verify(&key, &signed, tag).is_ok()).ok_or(WRONG)?;
     let is_fresh =
         time.parse().is_ok_and(|time: i64| time.abs_diff(now.as_second()) <= TOLERANCE_SECONDS);
     is_fresh
-        .then(|| id.into())
-        .ok_or("webhook-timestamp is more than five minutes from this server's clock")
+        .then_some(sender)
+        .ok_or("its timestamp is more than five minutes from this server's clock")
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use skep_engine::Redactor;
 use skep_home::usage;
 use skep_protocol::{text, value};
-use skep_rows::{Assurances, RowFile, Shape};
+use skep_rows::{Assurances, Place, Row, RowFile, Shape};
 use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunFilter, RunId, Status};
@@ -32,7 +32,7 @@ const MAX_FAULTS: usize = 10;
 #[command(next_help_heading = "Many runs")]
 #[group(skip)]
 pub(super) struct Args {
-    /// Start a run for each row of a JSON Lines or CSV file. The same command goes on where it stopped
+    /// Start a run for each row of a CSV, JSON or JSON Lines file. The same command goes on where it stopped
     #[arg(long, value_name = "FILE", conflicts_with_all = ["dry_run", "save_plan", "thread", "detach", "guarded", "wait"])]
     pub(super) each: Option<PathBuf>,
     /// Give each row to this trigger as an event, in place of taking it as the inputs
@@ -46,6 +46,12 @@ pub(super) struct Args {
     retry_failed: bool,
     #[command(flatten)]
     assurances: Assurances,
+}
+
+struct RowEvent {
+    place: Place,
+    event: Event,
+    labels: Map<String, Value>,
 }
 
 /// One file on its way through a trigger.
@@ -139,16 +145,16 @@ impl EachJob<'_> {
         RowFile::open(self.file, shape, converts_text, self.assurances).map_err(blame)
     }
 
-    /// Each row's line and event. Equal rows are told apart by how many came before.
+    /// Each row's event. Equal rows are told apart by how many came before.
     fn events<'s>(
         &'s self,
         source: &'s RowFile<'_>,
-    ) -> Result<impl Iterator<Item = Result<(u64, Event)>>> {
+    ) -> Result<impl Iterator<Item = Result<RowEvent>>> {
         let mut seen = HashMap::<String, u32>::new();
         let rows = source.rows().map_err(|why| usage(format!("{}: {why}", self.file.display())))?;
-        Ok(rows.map(move |(line, row)| {
-            let event = row.and_then(|row| {
-                let data = match row {
+        Ok(rows.map(move |(place, row)| {
+            let event = row.and_then(|Row { data, labels }| {
+                let data = match data {
                     Value::Object(own) => self.common.clone().into_iter().chain(own).collect(),
                     other => other,
                 };
@@ -158,11 +164,16 @@ impl EachJob<'_> {
                 let mask = |why: String| {
                     Redactor::new(self.served.bundle()).knowing(&arrival.data).text(&why)
                 };
-                arrival.check(self.served.swarm(), &self.trigger).map_err(mask)
+                let event = arrival.check(self.served.swarm(), &self.trigger).map_err(mask)?;
+                Ok(RowEvent { place, event, labels })
             });
-            let blame = |why| usage(format!("{}:{line}: {why}", self.file.display()));
-            event.map(|event| (line, event)).map_err(blame)
+            event.map_err(|why| usage(format!("{}: {why}", self.locate(place))))
         }))
+    }
+
+    fn locate(&self, Place { line, item }: Place) -> String {
+        let item = item.map(|item| format!(": row {item}")).unwrap_or_default();
+        format!("{}:{line}{item}", self.file.display())
     }
 
     /// How many rows there are, if all are sound.
@@ -171,17 +182,19 @@ impl EachJob<'_> {
             print::note(text::printable(&format!("{}: {remark}.", self.file.display())));
         }
         let (mut total, mut firsts) = (0, HashMap::new());
-        let mut check_id = |(line, event): (u64, Event)| {
+        let mut check_id = |RowEvent { place, event, .. }| {
             // Without a trigger's `id`, a row's is made of its data.
             if self.trigger.id.is_none() {
                 return Ok(());
             }
             let data = value::digest(&event.data);
-            let (first, expected) = firsts.entry(event.id.clone()).or_insert((line, data.clone()));
-            let (file, id) = (self.file.display(), text::head(&event.id, 80));
+            let (first, expected) = firsts.entry(event.id.clone()).or_insert((place, data.clone()));
+            let (here, id) = (self.locate(place), text::head(&event.id, 80));
+            let first =
+                first.item.map_or(format!("line {}", first.line), |item| format!("row {item}"));
             ensure!(
                 *expected == data,
-                "{file}:{line}: line {first} has the id `{id}` too, with other data; give each its \
+                "{here}: {first} has the id `{id}` too, with other data; give each its \
                  own id, or delete one"
             );
             Ok(())
@@ -248,8 +261,11 @@ impl EachJob<'_> {
             bar.set_position(u64::saturating_sub(queued, depth));
             let is_stuck = was_idle && !is_any_ready;
             if events.peek().is_some() && (depth < CHUNK as u64 || is_stuck) {
-                let chunk: Vec<_> =
-                    events.by_ref().take(CHUNK).map(|event| Ok(event?.1)).collect::<Result<_>>()?;
+                let chunk: Vec<_> = events
+                    .by_ref()
+                    .take(CHUNK)
+                    .map(|event| Ok(event?.event))
+                    .collect::<Result<_>>()?;
                 queued += chunk.len() as u64;
                 // A file cannot be told to come back later.
                 let all = Delivery {
@@ -305,8 +321,15 @@ impl EachJob<'_> {
         let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
         let (mut ids, mut outdated) = (HashSet::new(), 0);
         for event in self.events(source)? {
-            let (line, event) = event?;
-            let outcome = match self.runtime.runs.store().run_of(&queue, &event.id).await?.flatten()
+            let RowEvent { place: Place { line, item }, event, labels } = event?;
+            let redactor = Redactor::new(self.served.bundle()).knowing(&event.data);
+            let mut outcome = match self
+                .runtime
+                .runs
+                .store()
+                .run_of(&queue, &event.id)
+                .await?
+                .flatten()
             {
                 None => {
                     json!({ "line": line, "run": null, "status": "queued", "result": null, "error": null })
@@ -326,6 +349,13 @@ impl EachJob<'_> {
                     json!({ "line": line, "run": run, "status": report.status, "result": report.result, "error": report.error })
                 }
             };
+            if let Some(item) = item {
+                outcome["row"] = item.into();
+            }
+            if !labels.is_empty() {
+                let labels = labels.into();
+                outcome["labels"] = redactor.knowing(&labels).value(&labels);
+            }
             *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;
             print::json(&outcome)?;
         }

@@ -1,14 +1,11 @@
-//! `skep hooks` and `skep doctor`.
+//! `skep hooks`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
-use skep_access::RelaySession;
 use skep_harness::Harness;
-use skep_harness::doctor::{self, Finding, Verdict};
 use skep_harness::install::{self, Change, InstallAction, Site};
-use skep_protocol::scp::methods::{PolicyState, ShowPolicy};
 use skep_protocol::{HARNESSES, redact, text};
 
 use crate::exit::{self, Exit};
@@ -45,12 +42,12 @@ pub(super) struct Harnesses {
     harness: Vec<String>,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 impl Harnesses {
     /// Those that are named, or else those that are on the `PATH` or have skep in their settings.
-    fn sites(&self, allows_edits: bool) -> Result<Vec<Site>> {
+    pub(super) fn sites(&self, allows_edits: bool) -> Result<Vec<Site>> {
         let sites = Harness::ALL.into_iter().map(|harness| Site::new(harness, allows_edits));
         let mut sites: Vec<_> = sites.collect::<Result<_, _>>()?;
         sites.retain(|site| match &self.harness[..] {
@@ -169,55 +166,4 @@ impl Command {
         }
         Ok(exit)
     }
-}
-
-fn examine_relay() -> Vec<Finding> {
-    let greet = || {
-        let mut relay = RelaySession::observing()?;
-
-        ensure!(
-            relay.call(ShowPolicy {})?.status.state != PolicyState::Error,
-            "nothing is sent until the policy is mended; `skep policy` says why"
-        );
-        anyhow::Ok(format!("a broker answers at {}", relay.dir.socket.display()))
-    };
-    let store = skep_access::runs()
-        .and_then(|_| Ok(format!("runs and context are kept in {}", skep_home::store_name()?)));
-    let finding = |outcome: Result<String>| {
-        outcome.map_or_else(|why| Finding::fault(format!("{why:#}")), Finding::sound)
-    };
-    vec![finding(greet()), finding(store)]
-}
-
-pub(super) fn doctor(harnesses: &Harnesses) -> Result<Exit> {
-    let (state, mut groups) = (skep_home::folder()?, vec![("skep", examine_relay())]);
-    match harnesses.sites(false) {
-        Ok(sites) => {
-            groups.extend(
-                sites.iter().map(|site| (site.harness.title, doctor::examine(site, &state))),
-            );
-        }
-        Err(why) => groups[0].1.push(Finding::fault(why)),
-    }
-    let is_sound = groups
-        .iter()
-        .flat_map(|(_, findings)| findings)
-        .all(|finding| finding.verdict != Verdict::Fault);
-    if harnesses.json {
-        let groups =
-            groups.iter().map(|(name, findings)| json!({ "name": name, "findings": findings }));
-        print::json(&json!({ "sound": is_sound, "parts": Vec::from_iter(groups) }))?;
-    }
-    for (name, findings) in groups.iter().filter(|_| !harnesses.json) {
-        print::line(format_args!("{STRONG}{name}{STRONG:#}"))?;
-        for Finding { verdict, text } in findings {
-            let (style, mark) = match verdict {
-                Verdict::Sound => (GOOD, '✓'),
-                Verdict::Limit => (HEED, '!'),
-                Verdict::Fault => (BAD, '✗'),
-            };
-            print::line(format_args!("  {style}{mark}{style:#} {}", text::printable(text)))?;
-        }
-    }
-    Ok(if is_sound { Exit::Success } else { Exit::Failed })
 }

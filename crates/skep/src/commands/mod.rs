@@ -5,6 +5,7 @@ mod answer;
 mod check;
 mod consent;
 mod context;
+mod doctor;
 mod each;
 mod help;
 mod hooks;
@@ -31,7 +32,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::exit::Exit;
-use crate::{block_on, log, print, relay};
+use crate::{block_on, environment, log, print, relay};
 
 const FOR_THE_MANUAL: &str = "\
 Start with `skep init`, then `skep run .`. To join coding agents, run `skep hooks install`, then `skep list` and `skep send`. \
@@ -49,6 +50,9 @@ pub(crate) struct Cli {
     /// The relay's commands take this here too
     #[arg(long = "as", hide = true)]
     acting: Option<String>,
+    /// Take variables that are not set from a file of NAME=VALUE lines, such as .env
+    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
+    env_file: Vec<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -90,8 +94,8 @@ enum Command {
     /// Put your coding harnesses on the relay, or take them off
     #[command(subcommand)]
     Hooks(hooks::Command),
-    /// Check that messages reach your coding harnesses
-    Doctor(hooks::Harnesses),
+    /// Check that messages reach your coding harnesses, or try a model
+    Doctor(doctor::Args),
     /// Let coding agents start a swarm without asking you
     Trust(trust::Args),
     /// Serve the relay, context, memory and runs, or a catalogue, as MCP tools
@@ -132,6 +136,7 @@ enum Command {
 
 impl Cli {
     pub(crate) fn execute(self) -> Result<Exit> {
+        environment::complete(&self.env_file)?;
         // These know by their flags what to log, and how.
         let starts_own_log = matches!(
             self.command,
@@ -149,7 +154,7 @@ impl Cli {
             Command::Runs(command) => return block_on(command.execute()),
             Command::Relay(command) => return command.execute(self.acting),
             Command::Hooks(command) => return command.execute(),
-            Command::Doctor(harnesses) => return hooks::doctor(&harnesses),
+            Command::Doctor(args) => return args.execute(),
             Command::Serve(args) => block_on(args.execute()),
             Command::Ui(args) => block_on(args.execute()),
             Command::Tokens(command) => block_on(command.execute()),

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 
-TOOLS = ["pid", "hang", "junk", "exit", "refuse", "aware"]
+TOOLS = ["pid", "hang", "junk", "exit", "refuse", "aware", "grow", "place"]
 
 
 def ask(task, kind, payload):
@@ -23,12 +23,19 @@ def call(params):
     if name == "hang":
         time.sleep(600)
     if name == "junk":
-        print("Starting up...", flush=True)
+        print('{"jsonrpc": "2.0", "id', flush=True)
         time.sleep(600)
     if name == "exit":
         sys.exit("out of memory")
     if name == "refuse":
         return {"content": [{"type": "text", "text": "no such city"}], "isError": True}
+    if name == "grow":
+        TOOLS.append("grown")
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}))
+    if name == "place":
+        seen = {"folder": os.getcwd(), "args": sys.argv[1:], "tone": os.environ.get("TONE")}
+        image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+        return {"content": [image], "structuredContent": seen}
     if name == "aware":
         task = params["_meta"]["skep/task"]
         seen = {
@@ -65,6 +72,7 @@ def answer(method, params):
 
 with open("pids", "a") as pids:
     print(os.getpid(), file=pids)
+print("Starting up...", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
     if "id" in request:

@@ -48,7 +48,7 @@ fn a_bad_row_is_named_before_anything_starts() {
         ("zip_code,n\r\n\r\na,1\r\nb,many\r\nc,\"1,000\"\r\n", "rows:5: `n` is `1,000`"),
         ("", "it is empty"),
         ("v\n1\n", "name their --trigger"),
-        ("[\n  {}\n]\n", "rows:1: this opens a list"),
+        ("[\n  {\"zip_code\": \"a\"},\n  5\n]\n", "rows:3: row 2: each row of a list is an object"),
         ("n,zip_code\n1,\"a\n2,b\n", "rows:2: a quote that opens here"),
         ("zip_code,n\na,12 #3\n", "`n` is `12 #3`"),
         ("zip_code;n\na;1.234\n", "group thousands"),
@@ -253,4 +253,41 @@ steps: { pay: { agent: pay, approval: '${{ inputs.sum > 100 }}' } }",
     let said = project.skep(&["run", "--each", "rows.csv"]).expect(0).stderr;
     assert_has(said, &["no longer in the file", "skep runs cancel on:each-"]);
     assert_eq!(project.lines("ledger").len(), 2);
+}
+
+#[test]
+fn numbers_dates_and_labels_are_read_as_people_save_them() {
+    let each = |rows: &str, flags: &[&str]| {
+        let project = Project::new(
+            "inputs: { sum: { type: number }, day: { type: string, format: date } }\nresult: ['${{ inputs.sum }}', '${{ inputs.day }}']",
+        );
+        project.write("rows", rows);
+        project.skep(&[&["run", "--each", "rows"], flags].concat())
+    };
+    let list = json!([{ "ref": "a", "sum": 1250.5, "day": "4 March 2026" }, { "ref": "b", "sum": 7, "day": "2026-01-30" }]);
+    for (rows, flags) in [
+        (&*format!("{list:#}"), &[][..]),
+        (&format!("{}\n{}\n", list[0], list[1]), &[]),
+        ("ref;sum;day\na;1.250,50;04.03.2026\nb;7;30.01.2026\n", &[]),
+        ("ref,sum,day\na,\"1,250.50\",3/4/2026\nb,7,1/30/2026\n", &[]),
+        ("ref:sum:day\na:1250,5:Mar 4, 2026\nb:7:20260130\n", &["--delimiter", ":"]),
+        ("ref,sum,day\na,1250.5,04/03/2026\nb,7,2026/01/30\n", &["--dates", "day-first"]),
+    ] {
+        let lines = each(rows, flags).expect(0).json_lines();
+        let read =
+            Value::from_iter(lines.iter().map(|line| json!([line["labels"], line["result"]])));
+        assert_eq!(
+            read,
+            json!([[{ "ref": "a" }, [1250.5, "2026-03-04"]], [{ "ref": "b" }, [7, "2026-01-30"]]]),
+            "{rows}"
+        );
+    }
+    for (rows, why) in [
+        ("sum,day\n1,04/03/2026\n", "2026-03-04 or 2026-04-03"),
+        ("sum,day\n1,30/01/26\n", "two digits"),
+        ("sum;day\n1,250;2026-01-30\n", "--decimal-comma"),
+        (r#"[{"sum": 1, "day": "2026-01-30"}, {"sum": 2"#, "row 2"),
+    ] {
+        assert_has(each(rows, &[]).expect(2).stderr, &[why]);
+    }
 }

@@ -73,18 +73,40 @@ fn npm_everything_server_on_stdio() {
 
 #[test]
 #[ignore = "needs npm's MCP servers: .ci/run runs it"]
-fn npm_everything_server_over_http() {
+fn npm_everything_server_over_both_transports_of_http() {
     // The server has no setting for its address, and would listen on every interface.
     const LOOPBACK_ONLY: &str = "--import=data:text/javascript,import{Server}from'node:net';const{listen}=Server.prototype;\
         Server.prototype.listen=function(p,f){return(listen.call(this,p,'127.0.0.1',f))}";
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let project = Project::empty();
-    let mut command = project.command("mcp-server-everything");
-    command.arg("streamableHttp").env("PORT", port.to_string()).env("NODE_OPTIONS", LOOPBACK_ONLY);
-    let mut server = Started(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
-    let mut log = BufReader::new(server.0.stderr.take().unwrap()).lines();
-    assert!(log.any(|line| line.unwrap().contains("listening on port")));
-    use_everything(&project, &format!("{{ url: 'http://127.0.0.1:{port}/mcp' }}"));
+    for (transport, path) in [("streamableHttp", "mcp"), ("sse", "sse")] {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let project = Project::empty();
+        let mut command = project.command("mcp-server-everything");
+        command.arg(transport).env("PORT", port.to_string()).env("NODE_OPTIONS", LOOPBACK_ONLY);
+        let mut server =
+            Started(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+        let mut log = BufReader::new(server.0.stderr.take().unwrap()).lines();
+        assert!(log.any(|line| line.unwrap().contains("on port")));
+        use_everything(&project, &format!("{{ url: 'http://127.0.0.1:{port}/{path}' }}"));
+    }
+}
+
+#[test]
+#[ignore = "needs npm's MCP servers: .ci/run runs it"]
+fn npm_everything_server_puts_its_question_to_a_person() {
+    let project = Project::new(
+        "agents: { all: { mcp: { command: [mcp-server-everything, stdio] } } }\n\
+         steps: { s: { agent: all.trigger-elicitation-request } }",
+    );
+    let mut question = project.run(&[], 3)["questions"][0].take();
+    assert_has(&question, &["`all` asks", "name (string, required)"]);
+    for (note, code) in [(r#"{"name": 5}"#, 3), (r#"{"name": "Lamp"}"#, 0)] {
+        project
+            .skep(&["approve", "r", question["task"].as_str().unwrap(), "--note", note])
+            .expect(0);
+        let mut outcome = project.skep(&["runs", "resume", "r", "--json"]).expect(code).json();
+        assert_has(&outcome, &[if code == 0 { "Name: Lamp" } else { "does not fit" }]);
+        question = outcome["questions"].get_mut(0).map_or(Value::Null, Value::take);
+    }
 }
 
 fn run_with_real_model(swarm: &str, flags: &[&str]) -> Value {
@@ -128,4 +150,18 @@ fn real_model_plans_a_goal() {
         run_with_real_model(swarm, &["--goal", "Ask the clock for the time, in one step."]);
     assert_eq!(outcome["status"], "succeeded", "{outcome}");
     assert_has(&outcome["result"], &["noon"]);
+}
+
+#[test]
+#[ignore = "needs llama.cpp and a model: .ci/full runs it"]
+fn real_model_streams_its_reply_and_counts_its_tokens() {
+    let url = std::env::var("SKEP_TEST_MODEL_URL").expect(".ci/model sets this");
+    let model = format!(
+        "{{ provider: openai, name: m, base_url: '{url}', temperature: 0, max_tokens: 100 }}"
+    );
+    let said = Project::new(&format!("models: {{ default: {model} }}"))
+        .skep(&["doctor", "--model", "default"])
+        .stdout;
+    // So small a model does not always call a tool.
+    assert_has(said, &["✓ A plain reply", "tokens in", "✓ A schema", "A tool loop"]);
 }

@@ -22,6 +22,39 @@ pub(crate) enum Answer {
     Status(u16),
     /// This `error`, with no `Retry-After`.
     Error(u16, Value),
+    /// A stream of these events, each named by its `type` if it has one.
+    Events(Vec<Value>),
+    /// The same, after which the connection stays open and silent.
+    Stall(Vec<Value>),
+}
+
+impl Answer {
+    fn written(&self) -> String {
+        let event = |event: &Value| match event["type"].as_str() {
+            Some(name) => format!("event: {name}\ndata: {event}\n\n"),
+            None => format!("data: {event}\n\n"),
+        };
+        let (status, header, body) = match self {
+            Self::Body(body) => (200, "", body.clone()),
+            Self::Error(status, error) => (*status, "", json!({ "error": error })),
+            Self::Status(status) => (
+                *status,
+                "Retry-After: 1\r\n",
+                json!({ "error": { "message": "scripted refusal" } }),
+            ),
+            Self::Events(events) | Self::Stall(events) => {
+                let events = String::from_iter(events.iter().map(event));
+                return format!(
+                    "HTTP/1.1 200 X\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n{events}"
+                );
+            }
+        };
+        let (body, headers) = (
+            body.to_string(),
+            format!("Content-Type: application/json\r\n{header}Connection: close"),
+        );
+        format!("HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    }
 }
 
 /// An OpenAI reply with this text.
@@ -69,26 +102,16 @@ impl Server {
         let requests = Arc::<Mutex<Vec<Request>>>::default();
         let log = requests.clone();
         std::thread::spawn(move || {
+            let mut stalled = Vec::new();
             for mut stream in listener.incoming().flatten() {
                 let Some(request) = read(&stream) else { continue };
                 let mut log = log.lock().expect("no panic");
                 let answer = script(log.len(), &request);
-                let pause =
-                    if matches!(answer, Answer::Status(_)) { "Retry-After: 1\r\n" } else { "" };
-                let (status, body) = match answer {
-                    Answer::Error(status, error) => (status, json!({ "error": error }).to_string()),
-                    Answer::Body(body) => (200, body.to_string()),
-                    Answer::Status(status) => {
-                        (status, json!({ "error": { "message": "scripted refusal" } }).to_string())
-                    }
-                };
                 log.push(request);
-                let headers = format!("Content-Type: application/json\r\n{pause}Connection: close");
-                let _ = write!(
-                    stream,
-                    "HTTP/1.1 {status} X\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
-                    body.len()
-                );
+                let _ = stream.write_all(answer.written().as_bytes());
+                if matches!(answer, Answer::Stall(_)) {
+                    stalled.push(stream);
+                }
             }
         });
         Self { url, requests }

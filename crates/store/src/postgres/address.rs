@@ -4,6 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use percent_encoding::percent_decode_str;
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls_platform_verifier::BuilderVerifierExt;
 use skep_protocol::text::root_cause;
 use tokio_postgres::config::{Host, SslMode};
@@ -26,9 +30,7 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(url: &str) -> Result<Self, String> {
-        if url.contains("sslrootcert=") {
-            return Err("cannot have `sslrootcert`; name that file in SSL_CERT_FILE".into());
-        }
+        let (url, authority) = without_authority(url);
         let url = url
             .replace("sslmode=verify-full", "sslmode=require")
             .replace("sslmode=verify-ca", "sslmode=require");
@@ -42,17 +44,44 @@ impl FromStr for Address {
         {
             return Err("has more than one `@`; in a password, write it as %40".into());
         }
+        let roots =
+            authority.filter(|file| file != "system").map(|file| read_roots(&file)).transpose()?;
         #[expect(deprecated, reason = "the other provider, aws-lc, needs CMake to build")]
         let provider = rustls::crypto::ring::default_provider();
         let builder = rustls::ClientConfig::builder_with_provider(provider.into());
         let builder = builder.with_safe_default_protocol_versions();
         let verifying = builder.and_then(|builder| match config.get_ssl_mode() {
-            SslMode::Disable => Ok(builder.with_root_certificates(rustls::RootCertStore::empty())),
+            SslMode::Disable => Ok(builder.with_root_certificates(RootCertStore::empty())),
+            _ if let Some(roots) = roots => Ok(builder.with_root_certificates(roots)),
             _ => builder.with_platform_verifier(),
         });
         let verifying = verifying
             .map_err(|why| format!("needs certificates to verify the server by: {why}"))?;
         Ok(Self { config, tls: MakeRustlsConnect::new(verifying.with_no_client_auth()) })
+    }
+}
+
+/// Takes `sslrootcert` out of a URL, since the driver does not know it.
+fn without_authority(url: &str) -> (String, Option<String>) {
+    let Some((place, query)) = url.rsplit_once('?') else { return (url.into(), None) };
+    let (named, rest): (Vec<_>, Vec<_>) =
+        query.split('&').partition(|pair| pair.starts_with("sslrootcert="));
+    let file = named
+        .last()
+        .and_then(|pair| pair.split_once('='))
+        .map(|(_, file)| percent_decode_str(file).decode_utf8_lossy().into());
+    (format!("{place}?{}", rest.join("&")), file)
+}
+
+fn read_roots(file: &str) -> Result<RootCertStore, String> {
+    let certificates =
+        CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(
+        certificates.map_err(|why| format!("has an `sslrootcert` that cannot be read: {why}"))?,
+    ) {
+        (0, _) => Err("has an `sslrootcert` that holds no certificate in PEM".into()),
+        _ => Ok(roots),
     }
 }
 
@@ -95,7 +124,7 @@ pub fn explain(error: &tokio_postgres::Error) -> String {
             ("not valid for name", "use a host name that its certificate has"),
             (
                 "certificate",
-                "name its authority in SSL_CERT_FILE, a file that exists, or add ?sslmode=disable",
+                "name its authority with ?sslrootcert=FILE or in SSL_CERT_FILE, or add ?sslmode=disable",
             ),
             ("password missing", "put it in the URL, as postgres://USER:PASSWORD@HOST/DATABASE"),
         ];

@@ -9,6 +9,7 @@ mod journal;
 mod memories;
 mod open;
 mod pokes;
+mod pooler;
 mod presence;
 mod queues;
 mod runs;
@@ -75,7 +76,7 @@ impl Postgres {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|why| failed(&why))?;
         let me = uuid::Uuid::new_v4().simple().to_string()[20..].to_owned();
-        let dialler = Dialler::new(address, &me, lease, runtime.handle().clone());
+        let dialler = Dialler::new(address.clone(), &me, lease, runtime.handle().clone());
         let db = Arc::new(Db::new(name.clone(), me, &dialler, runtime.handle().clone()));
         let pokes = Pokes::start(db.clone(), dialler.feed.clone(), dialler.pool(1));
         let presence = Arc::new(Presence::new(db.clone(), pokes.clone(), dialler.pool(1), lease));
@@ -85,7 +86,13 @@ impl Postgres {
             let (db, presence, pokes) = (db.clone(), presence.clone(), pokes.clone());
             async move {
                 let name = &db.name;
-                let _ = tell.send(db.read(|sql| async move { sql.migrate(name).await }).await);
+                let open = async {
+                    pooler::refuse_transaction_mode(&address)
+                        .await
+                        .map_err(|fault| db.explain(fault))?;
+                    db.read(|sql| async move { sql.migrate(name).await }).await
+                };
+                let _ = tell.send(open.await);
                 let _ = stopped.await;
                 presence.leave().await;
                 pokes.flush().await;

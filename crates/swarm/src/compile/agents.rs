@@ -9,11 +9,11 @@ use skep_protocol::{HARNESSES, Target};
 
 use super::checker::Checker;
 use crate::bundle::SourceFile;
-use crate::file::{AgentFields, Backend, McpFields, SandboxFields, SwarmFile};
+use crate::file::{AgentFields, Backend, McpFields, OauthFields, SandboxFields, SwarmFile};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, Approval, Caps, CodingAgent, Model, Name, Sandbox, Schema, Server, Swarm,
-    Template, unknown,
+    Agent, AgentKind, Approval, Caps, CodingAgent, Model, Name, Oauth, Sandbox, Schema, Server,
+    Swarm, Template, unknown,
 };
 
 pub(super) const NO_DEFAULT_MODEL: &str =
@@ -86,7 +86,12 @@ pub(super) struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    fn template(&mut self, json: &Value, trail: &Trail, moment: Moment) -> Option<Template> {
+    pub(super) fn template(
+        &mut self,
+        json: &Value,
+        trail: &Trail,
+        moment: Moment,
+    ) -> Option<Template> {
         let Variables { secret, needed, current } = &mut *self.variables;
         self.checker.template(json, trail, |read| match (&read.name, moment) {
             (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => {
@@ -307,9 +312,16 @@ impl Compiler<'_> {
     }
 
     fn server(&mut self, name: &str, fields: &McpFields, trail: &Trail) -> Option<Server> {
-        let McpFields { command, url, headers, file, server } = fields;
+        let McpFields { command, url, headers, oauth, file, server } = fields;
         let (has_headers, has_server) = (!headers.is_empty(), server.is_some());
-        self.checker.forbid(trail, "without `url`", &[("headers", has_headers && url.is_none())]);
+        self.checker.forbid(
+            trail,
+            "without `url`",
+            &[
+                ("headers", has_headers && url.is_none()),
+                ("oauth", oauth.is_some() && url.is_none()),
+            ],
+        );
         self.checker.forbid(trail, "without `file`", &[("server", has_server && file.is_none())]);
         Some(match (command, url, file) {
             (Some(argv), None, None) => {
@@ -318,6 +330,7 @@ impl Compiler<'_> {
             (None, Some(url), None) => Server::Http {
                 url: self.text(url, &trail.to("url"), Moment::Start)?,
                 headers: self.table(headers, &trail.to("headers"), Moment::Start),
+                oauth: self.oauth(oauth.clone().unwrap_or_default(), &trail.to("oauth")).into(),
             },
             (None, None, Some(file)) => {
                 Server::Listed { file: file.into(), name: server.as_deref().unwrap_or(name).into() }
@@ -327,6 +340,29 @@ impl Compiler<'_> {
                 return self.checker.refuse(trail, why);
             }
         })
+    }
+
+    fn oauth(&mut self, fields: OauthFields, trail: &Trail) -> Oauth<Template> {
+        let OauthFields { client_id, client_secret, scopes, redirect_uri } = fields;
+        self.checker.forbid(
+            trail,
+            "without `client_id`",
+            &[("client_secret", client_secret.is_some() && client_id.is_none())],
+        );
+        if client_secret.as_ref().is_some_and(|secret| !secret.contains("secrets.")) {
+            self.checker.report(
+                &trail.to("client_secret"),
+                "write it as `${{ secrets.NAME }}`, since a run stores its file",
+            );
+        }
+        let mut text =
+            |field, text: Option<String>| self.text(&text?, &trail.to(field), Moment::Start);
+        Oauth {
+            client_id: text("client_id", client_id),
+            client_secret: text("client_secret", client_secret),
+            scopes,
+            redirect_uri,
+        }
     }
 
     fn forbid_stray_fields(&mut self, kind: &AgentKind, fields: &AgentFields, trail: &Trail) {

@@ -6,7 +6,7 @@ use serde_path_to_error::Segment;
 use skep_protocol::{Place, text, value};
 
 use crate::problem::{MAX_PROBLEMS, Trail};
-use crate::{Glob, Problem, Problems, Read, Template, unknown};
+use crate::{Glob, Problem, Problems, Read, Template, habits, unknown};
 
 /// A method that returns `None` has reported why.
 #[derive(Default)]
@@ -99,10 +99,8 @@ impl Checker {
         let parsed = Template::parse(json, trail, &mut allow);
         let template =
             parsed.map_err(|problem| self.report(&problem.trail, problem.message)).ok()?;
-        if let Some(long) = template.long_decimal().filter(|_| !self.is_stored) {
-            let why =
-                "has more digits than a number holds; shorten it, or put it in quotes as text";
-            return self.refuse(trail, format!("{long} {why}"));
+        if let Some(why) = template.misreading().filter(|_| !self.is_stored) {
+            return self.refuse(trail, why);
         }
         Some(template)
     }
@@ -113,6 +111,7 @@ fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2).filter(|name| *name != "$schema");
     let what = [("unknown field", "field"), ("unknown variant", "value")];
     match (what.iter().find(|(start, _)| message.starts_with(start)), quoted.next()) {
+        (Some((_, "field")), Some(name)) if let Some(advice) = habits::for_field(name) => advice,
         (Some((_, what)), Some(name)) => unknown(what, name, quoted),
         _ => {
             let Some((found, expected)) = message.rsplit_once(", expected ") else {

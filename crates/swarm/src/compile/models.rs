@@ -12,8 +12,19 @@ use crate::problem::Trail;
 use crate::{Embeddings, Model, Problems};
 
 const DEFAULT_BUDGET: u32 = 64_000;
-/// On most machines, Ollama cuts a prompt to 4,096 tokens without a word.
-const OLLAMA_BUDGET: u32 = 4000;
+/// On most machines, Ollama cuts a prompt to 4,096 tokens without a word, and the reply needs room there too.
+const OLLAMA_BUDGET: u32 = 3000;
+/// The fields of a request that hold the conversation.
+const OWN_PARAMS: [&str; 8] = [
+    "model",
+    "messages",
+    "input",
+    "contents",
+    "system",
+    "systemInstruction",
+    "instructions",
+    "tools",
+];
 const SMALLEST_BUDGET: u32 = 1000;
 
 impl Compiler<'_> {
@@ -31,6 +42,10 @@ impl Compiler<'_> {
                     ("key_env", fields.key_env.is_some()),
                     ("temperature", fields.temperature.is_some()),
                     ("max_tokens", fields.max_tokens.is_some()),
+                    ("effort", fields.effort.is_some()),
+                    ("headers", !fields.headers.is_empty()),
+                    ("params", !fields.params.is_empty()),
+                    ("idle", fields.idle.is_some()),
                 ];
                 self.checker.forbid(&trail, "for a harness, which has its own settings", &stray);
                 None
@@ -46,6 +61,9 @@ impl Compiler<'_> {
             self.checker
                 .report(&trail.to("budget"), format!("`budget` is at least {SMALLEST_BUDGET}"));
         }
+        let own = OWN_PARAMS.map(|field| (field, fields.params.contains_key(field)));
+        self.checker.forbid(&trail.to("params"), "here, since skep writes it", &own);
+        let params = self.template(&fields.params.into(), &trail.to("params"), Moment::Start)?;
         self.variables.secret.extend(key_env.clone());
         self.variables.needed.extend(key_env.clone());
         let base_url =
@@ -64,6 +82,10 @@ impl Compiler<'_> {
             key_env,
             temperature: fields.temperature,
             max_tokens: fields.max_tokens,
+            effort: fields.effort,
+            headers: self.table(&fields.headers, &trail.to("headers"), Moment::Start),
+            params,
+            idle: fields.idle.map_or(Model::DEFAULT_IDLE, |idle| idle.0),
             budget: budget as usize,
             external: fields.external.unwrap_or(leaves_machine),
             variables: std::mem::take(&mut self.variables.current),

@@ -208,7 +208,9 @@ impl StepCompiler<'_> {
 
     /// A template that must come to `kind`, which is checked now if it is a literal.
     fn typed(&mut self, json: &Value, trail: &Trail, kind: &str) -> Option<Template> {
-        let template = self.template(json, trail)?;
+        // YAML's `>` and `|` end a text with a line break, which would make text of the value.
+        let trimmed = json.as_str().map(|text| Value::from(text.trim()));
+        let template = self.template(trimmed.as_ref().unwrap_or(json), trail)?;
         match template.as_literal().map(value::kind) {
             Some(found) if found != kind => {
                 let why = format!("expected {kind} or `${{{{ … }}}}`, but found {found}");

@@ -8,7 +8,7 @@ use super::agents::is_plain_name;
 use super::checker::Checker;
 use crate::file::{SwarmFile, TriggerFields};
 use crate::problem::Trail;
-use crate::{EventSource, Name, Schedule, Swarm, Template, Trigger, unknown};
+use crate::{EventSource, Name, Schedule, Swarm, Template, Trigger, Webhook, unknown};
 
 const MAX_BATCH: usize = 1000;
 const MAX_CONCURRENCY: u32 = 10_000;
@@ -81,12 +81,23 @@ fn source(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) -> Optio
             EventSource::Cron(schedule.into())
         }
         (None, Some(webhook), None, None) => {
+            if webhook
+                .events
+                .as_ref()
+                .is_some_and(|kinds| kinds.is_empty() || kinds.concat().contains(['*', '$']))
+            {
+                let why = "name at least one kind, with no pattern; `invoice` stands for `invoice.paid` and all its like";
+                checker.report(&trail.to("webhook").to("events"), why);
+            }
             let trail = trail.to("webhook").to("secret");
             let secret: Template =
                 checker.template(&webhook.secret.as_str().into(), &trail, |_| Ok(()))?;
             match Vec::from_iter(secret.reads().into_iter().map(|read| &read.name))[..] {
                 [Name::Secret(variable)] if secret.outline() == "*" => {
-                    EventSource::Webhook(variable.clone())
+                    EventSource::Webhook(Webhook {
+                        secret: variable.clone(),
+                        events: webhook.events.clone(),
+                    })
                 }
                 _ => return checker.refuse(&trail, "write it as `${{ secrets.NAME }}`"),
             }

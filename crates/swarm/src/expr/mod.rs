@@ -19,6 +19,7 @@ pub(crate) use self::name::ROOTS;
 pub use self::name::{Lookup, Name, Read};
 use self::translate::Expression;
 use crate::document::any_leaf;
+use crate::habits;
 use crate::problem::{Problem, Trail};
 
 const OPEN: &str = "${{";
@@ -73,11 +74,29 @@ impl Template {
         reads
     }
 
-    /// A decimal in one of its expressions that has more digits than a number holds.
-    pub(crate) fn long_decimal(&self) -> Option<&str> {
+    /// What one of its expressions has that would be read as something else than it says.
+    pub(crate) fn misreading(&self) -> Option<String> {
         let mut found = None;
-        self.0.each_expression(&mut |expression| found = found.or(expression.long_decimal()));
+        self.0.each_expression(&mut |expression| {
+if let Some(long) = expression.long_decimal() {
+found = Some(format!("{long} has more digits than a number holds; shorten it, or put it in quotes as text"));
+} else if habits::has_doubled_quote(&expression.source) {
+found = Some("`''` is no quote within a text; put that text in double quotes".into());
+}
+});
         found
+    }
+
+    /// Whether one of its expressions has this word.
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        let mut is_found = false;
+        self.0.each_expression(&mut |expression| {
+            is_found |= expression
+                .source
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|own| own == word);
+        });
+        is_found
     }
 
     /// The value, if it holds no expression.
@@ -156,8 +175,10 @@ impl Fragment {
         while let Some((before, rest)) = text.split_once(OPEN) {
             let end = expression_end(rest)
                 .ok_or("`${{` is never closed; `${{ '${{' }}` writes the marker itself")?;
-            let expression = Expression::parse(rest[..end].trim())?;
-            expression.reads().try_for_each(&mut *check)?;
+            let source = rest[..end].trim();
+            let explain = |fault| habits::explain(source, fault);
+            let expression = Expression::parse(source).map_err(explain)?;
+            expression.reads().try_for_each(&mut *check).map_err(explain)?;
             parts.extend((!before.is_empty()).then(|| Self::literal(before.into())));
             parts.push(Self::Whole(expression));
             text = &rest[end + CLOSE.len()..];

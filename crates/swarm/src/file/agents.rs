@@ -91,7 +91,8 @@ pub(crate) struct AgentFields {
     pub(crate) mcp: Option<McpFields>,
     /// The name of one of the `models`.
     pub(crate) model: Option<String>,
-    /// A model's system prompt, or what a coding agent is told before each task.
+    /// A model's system prompt, or what a coding agent is told before each task: text, or `{file: PATH}`.
+    #[schemars(with = "Option<InstructionsSetting>")]
     pub(crate) instructions: Option<String>,
     /// How often one task may call its model. Default: 200.
     pub(crate) max_turns: Option<u32>,
@@ -132,6 +133,14 @@ enum RemoteSetting {
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "it only describes the field")]
+enum InstructionsSetting {
+    Text(String),
+    File { file: String },
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
 enum A2aSetting {
     Address(String),
     Fields(A2aFields),
@@ -162,12 +171,27 @@ pub(crate) struct SandboxFields {
 pub(crate) struct McpFields {
     /// The program to start, which speaks MCP on standard input and output.
     pub(crate) command: Option<Vec<Value>>,
-    /// The address of a streamable HTTP server.
+    /// The address of a server that speaks streamable HTTP, or the older SSE.
     pub(crate) url: Option<String>,
     /// Headers for every request to `url`.
     pub(crate) headers: IndexMap<String, Value>,
+    pub(crate) oauth: Option<OauthFields>,
     /// A file with `mcpServers`, which is read whenever the server starts.
     pub(crate) file: Option<String>,
     /// The server's name in `file`. Default: the agent's.
     pub(crate) server: Option<String>,
+}
+
+/// What `skep agents login` needs, for a server at which skep cannot register itself.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct OauthFields {
+    /// The id of a client that you have registered, or the address of its metadata document.
+    pub(crate) client_id: Option<String>,
+    /// Its secret, as `${{ secrets.NAME }}`.
+    pub(crate) client_secret: Option<String>,
+    /// Default: those that the server asks for.
+    pub(crate) scopes: Vec<String>,
+    /// The address on this machine that the client has registered, such as http://localhost:8976/callback.
+    pub(crate) redirect_uri: Option<String>,
 }

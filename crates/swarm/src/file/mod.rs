@@ -10,13 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-pub(crate) use self::agents::{AgentFields, McpFields, RemoteFields, SandboxFields};
+pub(crate) use self::agents::{AgentFields, McpFields, OauthFields, RemoteFields, SandboxFields};
 pub use self::agents::{MemoryScope, Output};
 pub use self::bridges::Method;
 pub(crate) use self::bridges::{
     A2aFields, HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields,
 };
-pub use self::models::{Backend, Provider};
+pub use self::models::{Backend, Effort, Provider};
 pub(crate) use self::models::{EmbeddingFields, EmbeddingProvider, ModelFields};
 pub use self::triggers::Batch;
 pub(crate) use self::triggers::TriggerFields;

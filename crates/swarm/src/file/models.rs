@@ -1,8 +1,12 @@
 //! Chat models and embedding models, as they are written.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 use skep_protocol::HARNESSES;
+
+use crate::Period;
 
 /// As a provider, `gemini` is the API.
 const GEMINI_CLI: &str = "gemini-cli";
@@ -61,6 +65,20 @@ impl std::str::FromStr for Backend {
     }
 }
 
+/// How hard a model thinks. Not every model has every level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
 /// A chat model.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -77,7 +95,16 @@ pub(crate) struct ModelFields {
     pub(crate) temperature: Option<f64>,
     /// The longest reply, in tokens.
     pub(crate) max_tokens: Option<u32>,
-    /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000, and 4,000 for Ollama.
+    pub(crate) effort: Option<Effort>,
+    /// Headers for every request.
+    #[serde(default)]
+    pub(crate) headers: IndexMap<String, Value>,
+    /// Fields that are merged into the body of every request, as the provider spells them. Null removes one.
+    #[serde(default)]
+    pub(crate) params: Map<String, Value>,
+    /// How long its server may send nothing before a request is made again. Default: 5m.
+    pub(crate) idle: Option<Period>,
+    /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000, and 3,000 for Ollama.
     pub(crate) budget: Option<u32>,
     /// Nothing private is sent to it, by an agent, a plan or a summary. Default: true, unless its server is on this machine.
     pub(crate) external: Option<bool>,

@@ -42,6 +42,8 @@ pub(crate) struct TriggerFields {
 pub(crate) struct WebhookFields {
     /// What it is signed with, as `${{ secrets.NAME }}`.
     pub(crate) secret: String,
+    /// The kinds of event that start a run, such as `push`, `pull_request.opened` or `invoice.paid`. Default: all.
+    pub(crate) events: Option<Vec<String>>,
 }
 
 /// Several events for one run.

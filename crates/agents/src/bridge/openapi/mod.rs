@@ -16,8 +16,10 @@ use skep_swarm::bridge::{Route, Service, find};
 use skep_swarm::file::Method;
 use url::Url;
 
-use self::schema::{DESCRIPTION_BYTES, Describer, resolve};
-use super::request::{ArgumentPlace, Described, FORM, JSON, Places, Shape};
+use self::schema::{DESCRIPTION_BYTES, Describer, file_fields, resolve};
+use super::body::{BodyFormat, FORM, FieldFormat, JSON, MULTIPART, file_schema};
+use super::request::{ArgumentPlace, Described, Places, Shape};
+use super::style::{InlineStyle, Style};
 
 const MAX_OPERATIONS: usize = 10_000;
 /// A name has at most 64 characters, and this leaves room for a number.
@@ -40,6 +42,8 @@ pub(super) struct Api {
     operations: IndexMap<String, (String, String)>,
     /// The places and names of the parameters that no argument gives.
     supplied: Vec<(&'static str, String)>,
+    /// The user has named both the server and the operations, so an operation's own server does not count.
+    is_pinned: bool,
 }
 
 /// The first server. A document that was fetched cannot send the credentials to another host.
@@ -67,17 +71,12 @@ fn method(word: &str) -> Option<Method> {
     Method::deserialize(Value::from(word)).ok()
 }
 
-/// Where a parameter goes, if not into the path.
+/// Where a parameter goes.
 fn argument_place(parameter: &Value) -> Option<ArgumentPlace> {
-    let between = match parameter["style"].as_str() {
-        _ if parameter["explode"] == true => None,
-        Some("spaceDelimited") => Some(" "),
-        Some("pipeDelimited") => Some("|"),
-        _ => (parameter["explode"] == false).then_some(","),
-    };
     match parameter["in"].as_str()? {
-        "query" => Some(ArgumentPlace::Query(between)),
-        "header" => Some(ArgumentPlace::Header),
+        "query" => Some(ArgumentPlace::Query(Style::of(parameter))),
+        "header" => Some(ArgumentPlace::Header(InlineStyle::of(parameter))),
+        "path" => Some(ArgumentPlace::Path(InlineStyle::of(parameter))),
         _ => None,
     }
 }
@@ -85,11 +84,24 @@ fn argument_place(parameter: &Value) -> Option<ArgumentPlace> {
 /// The type of body that suits a bridge best, and what the document says of it.
 fn best_body(body: &Value) -> Option<(String, &Value)> {
     let rank = |kind: &str| {
-        [kind == JSON, kind.contains("json"), kind.starts_with(FORM), kind.starts_with("text/")]
+        [
+            kind == JSON,
+            kind.contains("json"),
+            kind.starts_with(FORM),
+            kind.starts_with("text/"),
+            kind.starts_with(MULTIPART),
+        ]
     };
     let (kind, content) =
         body["content"].as_object()?.iter().rev().max_by_key(|(kind, _)| rank(kind))?;
-    Some((if kind.contains('*') { JSON.into() } else { kind.clone() }, content))
+    Some((
+        if kind.contains("json") && kind.contains('*') || kind == "*/*" {
+            JSON.into()
+        } else {
+            kind.clone()
+        },
+        content,
+    ))
 }
 
 impl Api {
@@ -128,7 +140,12 @@ impl Api {
         let supplied = headers
             .map(|name| ("header", name.into()))
             .chain(service.query.keys().map(|name| ("query", name.clone())));
-        Ok(Self { supplied: supplied.collect(), document, operations })
+        Ok(Self {
+            supplied: supplied.collect(),
+            document,
+            operations,
+            is_pinned: service.base_url.is_some() && !only.is_empty(),
+        })
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &String> {
@@ -156,6 +173,21 @@ impl Api {
         named.filter(|(key, _)| !is_supplied(*key)).collect()
     }
 
+    fn body_format(&self, media_type: String, content: &Value) -> BodyFormat {
+        let mut fields = HashMap::<String, FieldFormat>::new();
+        for (name, encoding) in content["encoding"].as_object().into_iter().flatten() {
+            let media_type = encoding["contentType"].as_str().map(String::from);
+            let is_styled = !encoding["style"].is_null() || !encoding["explode"].is_null();
+            let style =
+                Some(Style::of(encoding)).filter(|style| is_styled || *style == Style::Json);
+            fields.insert(name.clone(), FieldFormat { style, media_type, is_file: false });
+        }
+        for name in file_fields(&self.document, &content["schema"]) {
+            fields.entry(name.into()).or_default().is_file = true;
+        }
+        BodyFormat { media_type, fields: Some(fields) }
+    }
+
     pub(super) fn operation(&self, name: &str) -> Result<Described, String> {
         let (path, word) = find(&self.operations, name)?;
         let item = resolve(&self.document, &self.document["paths"][path]);
@@ -164,9 +196,9 @@ impl Api {
                 .as_str()
                 .is_some_and(|url| self.document["servers"][0]["url"] != url)
         });
-        if own_server(item) || own_server(operation) {
+        if !self.is_pinned && (own_server(item) || own_server(operation)) {
             return Err(
-                "it has a server of its own in the document; declare it in an `http` bridge".into(),
+                "it has a server of its own in the document; declare another bridge with that as its `base_url`, and this among its `operations`".into(),
             );
         }
         // Some documents tell two operations on one path apart by a fragment.
@@ -180,16 +212,29 @@ impl Api {
         let parameters = self.parameters([item, operation]).into_iter();
         let body = resolve(&self.document, &operation["requestBody"]);
         let arguments = parameters.map(|((_, name), parameter)| {
-            (name, parameter, &parameter["schema"], argument_place(parameter))
+            let content = parameter["content"].as_object().and_then(|kinds| kinds.values().next());
+            (name, parameter, &content.unwrap_or(parameter)["schema"], argument_place(parameter))
         });
         let whole = best_body(body).map(|(kind, content)| {
-            ("body", body, &content["schema"], Some(ArgumentPlace::Body(kind)))
+            (
+                "body",
+                body,
+                &content["schema"],
+                Some(ArgumentPlace::Body(self.body_format(kind, content))),
+            )
         });
         for (name, about, schema, argument_place) in arguments.chain(whole) {
-            if properties
-                .insert(name.into(), describer.describe(schema, &about["description"]))
-                .is_some()
-            {
+            let described = match &argument_place {
+                Some(ArgumentPlace::Body(format)) if format.is_file() => file_schema(),
+                Some(ArgumentPlace::Body(format)) if format.media_type.contains("xml") => {
+                    json!({ "type": "string" })
+                }
+                Some(ArgumentPlace::Body(format)) if format.media_type.starts_with(MULTIPART) => {
+                    describer.describe_with_files(schema, &about["description"])
+                }
+                _ => describer.describe(schema, &about["description"]),
+            };
+            if properties.insert(name.into(), described).is_some() {
                 return Err(format!("two of its arguments in the document are named `{name}`"));
             }
             places.extend(argument_place.map(|argument_place| (name.to_owned(), argument_place)));

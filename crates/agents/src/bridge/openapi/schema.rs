@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use skep_protocol::text;
 
+use crate::bridge::body::file_schema;
+
 /// An operation's schemas are described to this depth, and in so many parts together. References may
 /// form a cycle.
 const DEPTH: usize = 5;
@@ -22,14 +24,45 @@ pub(super) fn resolve<'a>(document: &'a Value, value: &'a Value) -> &'a Value {
     std::iter::successors(Some(value), next).take(16).last().unwrap_or(value)
 }
 
+/// OpenAPI 3.0 marks a file by its `format`, and 3.1 by its `contentMediaType`.
+fn is_file(schema: &Value) -> bool {
+    schema["format"] == "binary"
+        || (schema["contentMediaType"].is_string() && schema["contentEncoding"].is_null())
+}
+
+/// The schema itself, and the choices that it is made of.
+fn with_choices<'a>(document: &'a Value, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let schema = resolve(document, schema);
+    let choices = ["allOf", "anyOf", "oneOf"]
+        .into_iter()
+        .filter_map(|word| schema[word].as_array())
+        .flatten();
+    choices.map(|choice| resolve(document, choice)).chain([schema])
+}
+
+/// The fields of a form that are a file, or a list of files.
+pub(super) fn file_fields<'a>(
+    document: &'a Value,
+    form: &'a Value,
+) -> impl Iterator<Item = &'a str> {
+    let fields =
+        with_choices(document, form).filter_map(|form| form["properties"].as_object()).flatten();
+    let has_file = |field: &'a Value| {
+        with_choices(document, field)
+            .any(|choice| is_file(choice) || is_file(resolve(document, &choice["items"])))
+    };
+    fields.filter(move |(_, field)| has_file(field)).map(|(name, _)| name.as_str())
+}
+
 pub(super) struct Describer<'a> {
     document: &'a Value,
     parts: usize,
+    takes_files: bool,
 }
 
 impl<'a> Describer<'a> {
     pub(super) fn new(document: &'a Value) -> Self {
-        Self { document, parts: PARTS }
+        Self { document, parts: PARTS, takes_files: false }
     }
 
     /// `about` is a description from outside the schema.
@@ -37,10 +70,19 @@ impl<'a> Describer<'a> {
         described(self.part(schema, DEPTH), about)
     }
 
+    /// Describes a form whose fields may be files.
+    pub(super) fn describe_with_files(&mut self, schema: &'a Value, about: &Value) -> Value {
+        self.takes_files = true;
+        self.describe(schema, about)
+    }
+
     fn part(&mut self, written: &'a Value, depth: usize) -> Value {
         let Some(left) = self.parts.checked_sub(1) else { return json!({}) };
         self.parts = left;
         let (schema, mut plain) = (resolve(self.document, written), Map::new());
+        if self.takes_files && is_file(schema) {
+            return file_schema();
+        }
         let is_nullable = schema["nullable"] == true || written["nullable"] == true;
         let is_type = |kind: &Value| TYPES.iter().any(|name| kind == name);
         for (word, value) in schema.as_object().into_iter().flatten() {

@@ -1,9 +1,11 @@
 //! `skep agents`.
 
 mod add;
+mod login;
 mod powers;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
@@ -37,6 +39,10 @@ pub(super) enum Command {
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
     },
+    /// Sign in to an MCP server that wants OAuth, in your browser
+    Login(login::Args),
+    /// Forget the sign-in to an MCP server
+    Logout(login::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -62,17 +68,23 @@ impl Command {
             Self::Search { text, limit, view } => view.show(Some((&text.join(" "), limit))).await,
             Self::Add(args) => args.execute().await,
             Self::Remove { names } => add::remove(&names).await,
+            Self::Login(args) => args.sign_in().await,
+            Self::Logout(args) => args.sign_out(),
         }
+    }
+}
+
+/// Without a path, it is that of the swarm here, or else the added agents.
+fn catalogue_at(path: Option<&Path>) -> Result<Arc<Bundle>> {
+    match path.or(Some(Path::new(".")).filter(|here| disk::has_swarm(here))) {
+        Some(path) => catalogue::at(path),
+        None => catalogue::of_added(&catalogue::added()?),
     }
 }
 
 impl View {
     async fn show(&self, search: Option<(&str, usize)>) -> Result<()> {
-        let here = Some(Path::new(".")).filter(|here| disk::has_swarm(here));
-        let bundle = match self.swarm.as_deref().or(here) {
-            Some(path) => catalogue::at(path)?,
-            None => catalogue::of_added(&catalogue::added()?)?,
-        };
+        let bundle = catalogue_at(self.swarm.as_deref())?;
         let host = crate::runtime::for_command(false)?.host.clone();
         let mut roster = Roster::new(host.clone(), bundle.clone());
         roster.asks_afresh = self.refresh;

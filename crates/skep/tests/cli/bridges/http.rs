@@ -178,3 +178,19 @@ fn a_model_calls_an_operation_and_never_sees_the_key() {
     assert_has(&sent, &["Gets a thing.", "401 Unauthorized"]);
     assert!(!sent.contains(KEY) && !sent.contains("b__post"));
 }
+
+#[test]
+fn a_response_is_read_in_its_charset_and_half_an_emoji_does_not_spoil_it() {
+    let (project, _server, bridge) = service("");
+    let says =
+        |kind: &str, text: &str| ("get", json!({ "action": "says", "type": kind, "text": text }));
+    let calls = [
+        says("text/plain; charset=ISO-8859-1", "café"),
+        says("application/json;charset=\"windows-1252\"", r#"["é"]"#),
+        says("application/json", r#"["cut \ud83d", "\\ud83d"]"#),
+    ];
+    assert_eq!(
+        json!(call(&project, &bridge, &calls)),
+        json!(["café", ["é"], ["cut \u{fffd}", "\\ud83d"]])
+    );
+}

@@ -23,7 +23,7 @@ paths:
       requestBody: { content: { application/xml: {}, application/json: { schema: { $ref: '#/components/schemas/Pet' } } } }
     post:
       operationId: photo
-      requestBody: { content: { multipart/form-data: {} } }
+      requestBody: { content: { multipart/mixed: {} } }
   '/broken/{a': { get: { operationId: broken } }
   /elsewhere: { get: { operationId: 查询, servers: [{ url: /v4 }] } }
 components:
@@ -67,13 +67,64 @@ fn a_document_in_a_file_gives_the_operations_however_it_was_saved() {
         let whys = [
             "'Host' was unexpected",
             "at /id",
-            "multipart/form-data",
+            "multipart/mixed",
             "did you mean `photo`",
             "its path in the document",
             "a server of its own",
         ];
         results[2..].iter().zip(whys).for_each(|(result, why)| assert_has(result, &[why]));
     }
+}
+
+const FORMS: &str = "openapi: 3.0.3
+paths:
+  /charges:
+    post:
+      operationId: charge
+      parameters: [{ name: created, in: query, style: deepObject, explode: true, schema: { type: object } }]
+      requestBody:
+        content:
+          application/x-www-form-urlencoded:
+            encoding: { items: { style: deepObject, explode: true } }
+            schema: { type: object }
+  /files:
+    post:
+      operationId: upload
+      requestBody:
+        content:
+          multipart/form-data:
+            schema: { type: object, properties: { file: { type: string, format: binary }, purpose: { type: string } } }
+";
+
+#[test]
+fn a_form_has_the_documents_styles_and_only_a_steps_own_files_are_uploaded() {
+    let project = Project::empty();
+    let (_server, url) = serve(&project, "python3", "service.py");
+    project.write("api.yaml", FORMS);
+    project.write("docs/note.txt", "The note.");
+    project.write(
+        "swarm.yaml",
+        &format!(
+            "agents: {{ b: {{ openapi: {{ document: api.yaml, base_url: '{url}' }} }} }}
+steps:
+  charge: {{ agent: b.charge, args: {{ created: {{ gt: 5 }}, body: {{ amount: 7, items: [{{ price: a&b }}] }} }} }}
+  listed: {{ agent: b.upload, files: [docs/note.txt], args: {{ body: {{ file: docs/note.txt, purpose: proof }} }} }}
+  inline: {{ agent: b.upload, args: {{ body: {{ file: {{ name: 'a\".csv', text: '1,2' }} }} }} }}
+  unlisted: {{ agent: b.upload, args: {{ body: {{ file: docs/note.txt }} }}, optional: true }}"
+        ),
+    );
+    let outcome = project.run(&[], 0);
+    let sent = |step: &str| outcome["result"][step][1].as_str().unwrap().to_owned();
+    assert_eq!(
+        outcome["result"]["charge"],
+        json!(["POST /charges?created%5Bgt%5D=5", "amount=7&items%5B0%5D%5Bprice%5D=a%26b"])
+    );
+    let file =
+        "name=\"file\"; filename=\"note.txt\"\r\nContent-Type: text/plain\r\n\r\nThe note.\r\n";
+    assert_has(sent("listed"), &[file, "name=\"purpose\"\r\n\r\nproof\r\n"]);
+    assert_has(sent("inline"), &["filename=\"a%22.csv\"", "1,2"]);
+    assert_has(&outcome["steps"]["unlisted"]["error"], &["lists in `files`"]);
+    assert_eq!(project.lines("requests").len(), 3);
 }
 
 #[test]

@@ -154,6 +154,13 @@ fn postgres_converts_its_own_types_over_tls() {
         &call(&unknown, &bridge("", &[("q", "select 1")]), &[("q", json!({}))])[0],
         &["certificate"],
     );
+    let authority = std::env::var("SKEP_TEST_POSTGRES_CA").unwrap();
+    let named = postgres(&format!("?sslrootcert={authority}&sslmode=verify-full"))
+        .with("SSL_CERT_FILE", "");
+    assert_eq!(
+        call(&named, &bridge("", &[("q", "select 1 as n")]), &[("q", json!({}))])[0],
+        json!([{ "n": 1 }])
+    );
 }
 
 #[test]
@@ -282,4 +289,21 @@ fn postgres_write_is_made_once_though_its_runner_is_killed_as_it_commits() {
     ask("charge", json!({ "kind": "go" }));
     assert_eq!(project.run(&[], 0)["result"]["s"], json!([{ "id": 1 }]));
     assert_eq!(ask("held", json!({})), json!([{ "id": 1 }]));
+}
+
+#[test]
+#[ignore = "needs .ci/postgres"]
+fn postgres_behind_a_transaction_pooler_serves_a_bridge_and_is_refused_as_a_store() {
+    let pooled = std::env::var("SKEP_TEST_POOLER_URL").expect(".ci/postgres sets this");
+    let project = Project::empty().with("DB", &pooled);
+    let left = "select current_setting('search_path') as path, current_setting('enable_seqscan') as scans, \
+        (select count(*) from pg_prepared_statements where statement not like '%search_path%') as prepared";
+    let queries = bridge("", &[("q", "select :n::int + 1 as n"), ("left", left)]);
+    let calls = [("q", json!({ "n": 1 })), ("q", json!({ "n": 2 })), ("left", json!({}))];
+    let expected = json!([[{ "n": 2 }], [{ "n": 3 }], [{ "path": "\"$user\", public", "scans": "on", "prepared": 0 }]]);
+    assert_eq!(json!(call(&project, &queries, &calls)), expected);
+
+    let refused = Project::empty().with("SKEP_STORE", &pooled).skep(&["runs", "list"]);
+    assert_has(refused.stderr, &["pooler in transaction mode"]);
+    assert_eq!(json!(call(&project, &queries, &calls)), expected);
 }

@@ -12,6 +12,7 @@ mod sdks;
 mod talk;
 mod threads;
 mod triggers;
+mod webhooks;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};

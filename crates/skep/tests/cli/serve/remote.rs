@@ -317,7 +317,8 @@ fn an_unreadable_result_fails_only_its_own_task() {
         peer.expect("TASK_REQUEST")
     });
     let line = format!(
-        r#"{{"type":"TASK_RESULT","payload":"a\udc80","correlation_id":{}}}"#,
+        r#"{{"type":"TASK_RESULT","payload":{},"correlation_id":{}}}"#,
+        "[".repeat(200) + &"]".repeat(200),
         bad["message_id"]
     );
     peer.socket.send(Message::text(line)).unwrap();

@@ -1,8 +1,12 @@
 //! MCP servers, well and badly behaved.
 
+mod hosted;
+mod listed;
+
 use std::io::Write;
 use std::process::Stdio;
 
+use crate::server::{Server, calls, says};
 use serde_json::json;
 
 use crate::kit::{Project, SKEP, Started, assert_has, is_alive};
@@ -49,7 +53,7 @@ fn a_broken_server_fails_only_its_own_task_and_the_next_call_restarts_it() {
         ("typo", &["did you mean `pid`"]),
         ("refuse", &["`shaky.refuse`", "no such city"]),
         ("hang", &["`shaky.hang`", "timed out"]),
-        ("junk", &["`shaky`", "Starting up"]),
+        ("junk", &["`shaky`", "not MCP"]),
         ("exit", &["`shaky`", "out of memory"]),
     ] {
         assert_has(&steps[step]["error"], parts);
@@ -189,4 +193,29 @@ result: ${{{{ steps.first == steps.next }}}}"
         assert_eq!(project.run(&[], 0)["result"], is_same_server);
         assert_eq!(project.lines("notes"), notes);
     }
+}
+
+#[test]
+fn a_model_is_offered_the_tools_that_a_server_adds_while_it_works() {
+    let model = Server::playing([calls("t__grow", "{}"), calls("t__grown", "{}"), says("Done.")]);
+    Project::new(&format!(
+        "{}
+agents:
+  t: {{ mcp: {{ command: [python3, AGENTS/server.py] }} }}
+  m: {{ model: default, tools: [t] }}
+steps: {{ s: {{ agent: m, task: Grow }} }}",
+        model.models()
+    ))
+    .run(&[], 0);
+    let offers = model
+        .requests()
+        .into_iter()
+        .map(|request| request.body["tools"].to_string().contains("t__grown"));
+    assert_eq!(Vec::from_iter(offers), [false, true, true]);
+}
+
+#[test]
+fn an_image_beside_structured_content_is_kept() {
+    let project = Project::new(&format!("{SERVERS}    steps: {{ s: {{ agent: shaky.place }} }}"));
+    assert_eq!(project.run(&[], 0)["result"]["s"]["_attachments"][0]["data"], "AAAA");
 }
