@@ -33,7 +33,8 @@ impl Reading {
     /// it is overruled where another separator gives a row with more of the swarm's `names`.
     pub(crate) fn new(sample: &[u8], separator: Option<u8>, names: &[&str]) -> Self {
         let split = |separator| {
-            let rows = records::read(sample, separator).map_while(|(line, record)| Some((line, record.ok()?)));
+            let rows = records::read(sample, separator)
+                .map_while(|(line, record)| Some((line, record.ok()?)));
             let (lines, rows) = rows.take(SAMPLE_ROWS).unzip();
             Self { separator, lines, rows }
         };
@@ -42,9 +43,13 @@ impl Reading {
         }
         let sniffed = Sniffer::new().sniff_bytes(sample).ok().map(|found| found.dialect.delimiter);
         let sniffed = split(sniffed.filter(|found| SEPARATORS.contains(found)).unwrap_or(b','));
-        let best_score = |reading: &Self| (0..reading.rows.len()).map(|at| reading.score(at, names)).max();
+        let best_score =
+            |reading: &Self| (0..reading.rows.len()).map(|at| reading.score(at, names)).max();
         let others = SEPARATORS.iter().copied().map(split);
-        others.fold(sniffed, |best, other| if best_score(&other) > best_score(&best) { other } else { best })
+        others.fold(
+            sniffed,
+            |best, other| if best_score(&other) > best_score(&best) { other } else { best },
+        )
     }
 
     /// How many of the names a row has.
@@ -125,7 +130,8 @@ mod tests {
     fn a_title_or_a_row_that_is_like_the_header_is_not_guessed_at() {
         for layout in [
             Reading::new(b"City, May\ncity,pop\nOslo,1\n", None, &["city"]).by_names(&["city"]),
-            Reading::new(b"town,kind\nOslo,city\nBergen,town\n", None, &["city"]).by_names(&["city"]),
+            Reading::new(b"town,kind\nOslo,city\nBergen,town\n", None, &["city"])
+                .by_names(&["city"]),
             Reading::new(b"Towns, May\ncity,pop\nOslo,1\n", None, &["city"]).by_shape(&["city"]),
         ] {
             let why = layout.unwrap_err();

@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 SKEP, URL = sys.argv[1:]
@@ -27,7 +29,9 @@ if os.environ["MCP_CONFORMANCE_SCENARIO"] == "auth/basic-cimd":
 def skep(*args):
     environment = {"PATH": os.environ["PATH"], "HOME": os.getcwd(), "BROWSER": BROWSER}
     environment["CLIENT_SECRET"] = given.get("client_secret", "")
-    ended = subprocess.run([SKEP, *args], env=environment, capture_output=True, text=True, check=False)
+    ended = subprocess.run(
+        [SKEP, *args], env=environment, capture_output=True, text=True, check=False
+    )
     print(args, ended.stdout, ended.stderr, file=sys.stderr)
     return ended
 
@@ -40,6 +44,14 @@ def signed_in(*args):
         if skep("agents", "login", "server").returncode:
             break
     sys.exit("skep did not sign in")
+
+
+def approve():
+    while True:
+        time.sleep(0.1)
+        for line in skep("runs", "list", "--json").stdout.splitlines():
+            if skep("approve", json.loads(line)["run"]).returncode == 0:
+                return
 
 
 def declare(steps):
@@ -55,8 +67,6 @@ with tempfile.TemporaryDirectory() as folder:
         if agent != "server":
             continue
         declare({"call": {"agent": tool["name"], "args": ARGUMENTS.get(name, {})}})
-        outcome = json.loads(signed_in("run", "--json").stdout)
-        while outcome["status"] == "waiting":
-            skep("approve", outcome["run"], outcome["questions"][0]["task"])
-            outcome = json.loads(skep("runs", "resume", outcome["run"], "--json").stdout)
-        assert outcome["status"] == "succeeded", outcome
+        if "elicitation" in name:
+            threading.Thread(target=approve, daemon=True).start()
+        assert signed_in("run", "--wait").returncode == 0

@@ -206,28 +206,34 @@ async fn http(
             .then(|| Logins::of(&url, &declaration.host.stores)),
         backoff: Backoff::default(),
     });
-    let config =
-        StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers.clone());
-    let transport =
-        StreamableHttpClientTransport::with_client(HttpTransport(access.clone()), config);
-    let mut error = match Listener::new(declaration).serve_with_lifecycle(transport, newest()).await
+    let streamable = async |mode| {
+        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+            .custom_headers(headers.clone());
+        let transport =
+            StreamableHttpClientTransport::with_client(HttpTransport(access.clone()), config);
+        Listener::new(declaration).serve_with_lifecycle(transport, mode).await
+    };
+    let may_be_older = |error: &ClientInitializeError| {
+        !cause(error).is_some_and(|cause| {
+            matches!(cause, HttpError::Client(_)) || own_failure(cause).is_some()
+        })
+    };
+    let mut outcome = streamable(newest()).await;
+    // Some older servers answer the request that asks which revisions they know with an empty result.
+    if outcome.as_ref().is_err_and(may_be_older) {
+        outcome = streamable(ClientLifecycleMode::Initialize).await;
+    }
+    if outcome.as_ref().is_err_and(may_be_older)
+        && let Some(transport) = sse::open(access.clone(), &url, headers.clone()).await?
     {
+        outcome = Listener::new(declaration)
+            .serve_with_lifecycle(transport, ClientLifecycleMode::Initialize)
+            .await;
+    }
+    let error = match outcome {
         Ok(service) => return Ok(ServerSession::new(service, peer)),
         Err(error) => error,
     };
-    let is_final =
-        |cause: &HttpError| matches!(cause, HttpError::Client(_)) || own_failure(cause).is_some();
-    if !cause(&error).is_some_and(is_final)
-        && let Some(transport) = sse::open(access, &url, headers).await?
-    {
-        error = match Listener::new(declaration)
-            .serve_with_lifecycle(transport, ClientLifecycleMode::Initialize)
-            .await
-        {
-            Ok(service) => return Ok(ServerSession::new(service, peer)),
-            Err(error) => error,
-        };
-    }
     // A key often stands in the query.
     let shown = url.split('?').next().unwrap_or_default();
     Err(cause(&error)

@@ -2,6 +2,7 @@
 
 use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction};
 use serde_json::{Map, Value};
+use skep_protocol::Failure;
 use skep_protocol::{Answer, Request, Response, json, text, value};
 use skep_swarm::{Schema, unknown};
 
@@ -10,7 +11,12 @@ use crate::{Link, Query};
 /// An answer that does not fit is asked for again, so many times in all.
 const ROUNDS: u32 = 5;
 
-pub(super) async fn ask(agent: &str, request: ElicitRequestParams, link: &Link) -> ElicitResult {
+/// Fails if the task ends first. That is no `cancel`, on which a server may go on without the answer.
+pub(super) async fn ask(
+    agent: &str,
+    request: ElicitRequestParams,
+    link: &Link,
+) -> Result<ElicitResult, Failure> {
     let (question, form) = match request {
         ElicitRequestParams::FormElicitationParams { message, requested_schema, .. } => {
             let form = value::json(requested_schema);
@@ -19,18 +25,18 @@ pub(super) async fn ask(agent: &str, request: ElicitRequestParams, link: &Link) 
         ElicitRequestParams::UrlElicitationParams { message, url, .. } => {
             (format!("`{agent}` asks: {message}\nApprove this once you have been to {url}"), None)
         }
-        _ => return ElicitResult::new(ElicitationAction::Decline),
+        _ => return Ok(ElicitResult::new(ElicitationAction::Decline)),
     };
     let mut fault = String::new();
     for _ in 0..ROUNDS {
-        let Ok(Response::Value(answer)) =
-            link.ask(Query::Request(Request::Ask(format!("{fault}{question}")))).await
+        let Response::Value(answer) =
+            link.ask(Query::Request(Request::Ask(format!("{fault}{question}")))).await?
         else {
             break;
         };
         let Ok(Answer { approved: true, note }) = serde_json::from_value(Value::clone(&answer))
         else {
-            return ElicitResult::new(ElicitationAction::Decline);
+            return Ok(ElicitResult::new(ElicitationAction::Decline));
         };
         match form
             .as_ref()
@@ -40,12 +46,12 @@ pub(super) async fn ask(agent: &str, request: ElicitRequestParams, link: &Link) 
             Ok(content) => {
                 let mut accepted = ElicitResult::new(ElicitationAction::Accept);
                 accepted.content = content;
-                return accepted;
+                return Ok(accepted);
             }
             Err(why) => fault = format!("That answer does not fit: {why}\n"),
         }
     }
-    ElicitResult::new(ElicitationAction::Cancel)
+    Ok(ElicitResult::new(ElicitationAction::Cancel))
 }
 
 fn fields(form: &Value) -> impl Iterator<Item = (&String, &Value)> {

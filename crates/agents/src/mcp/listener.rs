@@ -87,7 +87,9 @@ impl ClientHandler for Listener {
             let why = "skep cannot tell which call this question is about; give the agent `concurrency: 1`";
             return Err(ErrorData::invalid_request(why, None));
         };
-        Ok(elicitation::ask(&self.agent, request, &link).await)
+        let unanswered =
+            |_| ErrorData::internal_error("the call was given up before anybody answered", None);
+        elicitation::ask(&self.agent, request, &link).await.map_err(unanswered)
     }
 
     fn get_info(&self) -> ClientConfig {

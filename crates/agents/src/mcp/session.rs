@@ -284,7 +284,7 @@ impl ServerSession {
                         answers.insert(
                             name,
                             value::json(
-                                elicitation::ask(&self.peer.agent, question.params, link).await,
+                                elicitation::ask(&self.peer.agent, question.params, link).await?,
                             ),
                         );
                     }

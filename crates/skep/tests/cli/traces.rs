@@ -134,6 +134,10 @@ fn python_collector_gets_spans_with_contents_only_if_asked() {
             json!([charge["parent"], charge["skep.agent"], fail["code"]]),
             json!([run["id"], "echo", 2])
         );
+        assert_eq!(
+            [&charge["gen_ai.operation.name"], &charge["gen_ai.tool.name"]],
+            ["execute_tool", "echo"]
+        );
         let all = lines.concat();
         assert_eq!(charge["skep.input"].to_string().contains("amount"), contents == "1");
         assert!(["4111-1111", "of the lab", "kept-42"].iter().all(|it| !all.contains(it)), "{all}");

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::secrets::is_secret;
-use skep_swarm::PASSWORDS;
 use regex_lite::{Captures, Regex};
 use serde_json::Value;
 use skep_protocol::value;
+use skep_swarm::PASSWORDS;
 
 use crate::Environment;
 
@@ -111,7 +111,8 @@ impl<'a> Origin<'a> {
         let secret = |found: Captures<'_>| {
             let name = found.get(1)?.as_str();
             let id = name.strip_prefix("input:").or(name.strip_prefix("user_config."))?;
-            let is_password = fields[PASSWORDS].as_array().is_some_and(|ids| ids.contains(&id.into()));
+            let is_password =
+                fields[PASSWORDS].as_array().is_some_and(|ids| ids.contains(&id.into()));
             self.look_up(name).ok().filter(|value| is_password || is_secret(id, value))
         };
         VARIABLE.captures_iter(&written).filter_map(secret).collect()

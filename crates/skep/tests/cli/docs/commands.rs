@@ -9,7 +9,7 @@ use super::{blocks, pages};
 use crate::harness::Desk;
 use crate::kit::{python, repository};
 use crate::serve::cluster::database;
-use crate::server::{Server, says};
+use crate::server::{Server, calls, says};
 
 /// `background` starts a server, and waits until it listens.
 const SHELL: &str = r#"
@@ -48,7 +48,7 @@ const EVERYWHERE: [(&str, &str); 6] = [
     ("-- codex", "-- claude"),
     ("PATH ", ". "),
 ];
-const PAGES: [Page; 17] = [
+const PAGES: [Page; 20] = [
     Page {
         replacing: &[("cargo run --release --", "skep"), ("cargo test", ": cargo test")],
         ..page("README.md", EXAMPLES)
@@ -87,6 +87,18 @@ const PAGES: [Page; 17] = [
         replacing: &[("embeddings local", "embeddings none")],
         ..page("docs/memory.md", "mkdir docs; echo Old news. > docs/old.md")
     },
+    page(
+        "docs/mcp.md",
+        r#"
+        export BROWSER="curl -sLo /dev/null"
+        python3 "$REPOSITORY/crates/skep/tests/agents/hosted.py" > port & until [ -s port ]; do sleep 0.1; done
+        echo "{agents: {tracker: {mcp: {url: 'http://127.0.0.1:$(cat port)/mcp'}}}, steps: {s: {ask: Where to}}}" > swarm.yaml
+        skep run --id ID </dev/null || true"#,
+    ),
+    Page {
+        replacing: &[("http://127.0.0.1:8080", "$MODEL")],
+        ..page("docs/models.md", "touch .env")
+    },
     page("docs/planning.md", ""),
     Page {
         replacing: &[
@@ -114,9 +126,10 @@ const PAGES: [Page; 17] = [
         )
     },
     page(
-        "docs/serving.md",
+        "docs/rows.md",
         r#"printf 'city\nOslo\n' > orders.csv; echo '{"city": "Rome"}' > payments.jsonl"#,
     ),
+    page("docs/serving.md", ""),
     Page {
         replacing: &[(
             "SKEP_TOKEN=skep_... python3",
@@ -145,6 +158,9 @@ impl Page {
     fn follow(&self) {
         let model = Server::new(|_, request| match request.body.to_string() {
             asked if asked.contains("Sum up the results") => says("Done."),
+            asked if asked.contains("2 + 3") => says(json!({ "sum": 5 })),
+            asked if asked.contains("731") => says(731),
+            asked if asked.contains("count_stock") => calls("count_stock", "{}"),
             asked if asked.contains("Seattle to Portland") => says(crate::examples::weekend()),
             _ => says(json!({ "steps": { "a": { "agent": "echo" } } })),
         });

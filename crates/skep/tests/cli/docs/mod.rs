@@ -10,7 +10,7 @@ use crate::kit::{Project, repository};
 
 /// What the pages' fragments take for granted.
 const AROUND: &str = "
-inputs: { topic: { default: bees }, day: { default: 0 }, ref: { default: 0 }, payment: { default: 0 } }
+inputs: { topic: { default: bees }, day: { default: 0 }, ref: { default: 0 }, payment: { default: 0 }, kind: { default: 0 }, title: { default: 0 } }
 models: { default: { provider: ollama, name: qwen3 } }
 agents:
   writer: { model: default }
@@ -18,6 +18,7 @@ agents:
   count: { command: [cat] }
   search: { command: [cat] }
   files: { mcp: { command: [cat] } }
+  shop: { mcp: { command: [cat] } }
 steps: { plot: { value: { path: plot.png } } }";
 
 /// The README, the manual and the examples' pages, from the top of the repository.
@@ -59,7 +60,9 @@ fn every_swarm_file_passes_its_check() {
     let project = project.with("HOME", ".");
     project.write("review/swarm.yaml", "steps: { verdict: { value: 1 } }");
     project.write("agents/one.yaml", "command: [cat]");
-    project.write(".cursor/mcp.json", r#"{ "mcpServers": { "github": { "command": "cat" } } }"#);
+    for file in [".cursor/mcp.json", ".vscode/mcp.json", ".mcp.json"] {
+        project.write(file, r#"{ "mcpServers": { "github": { "command": "cat" } } }"#);
+    }
     let all = Vec::from_iter(pages().iter().flat_map(|page| blocks(page, "yaml")));
     assert!(all.len() > 20, "{}", all.len());
     for block in all {

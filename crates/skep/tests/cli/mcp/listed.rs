@@ -10,7 +10,11 @@ fn call(project: &Project, file: &str, mut fields: Value, tool: &str) -> Ended {
     fields["command"] = "python3".into();
     fields["args"] = [json!("AGENTS/server.py")].into_iter().chain(own).collect();
     let key = if file.starts_with(".vscode") { "servers" } else { "mcpServers" };
-    project.write(&format!("app/{file}"), &json!({ key: { "t": fields }, "inputs": [{ "id": "word", "password": true }] }).to_string());
+    project.write(
+        &format!("app/{file}"),
+        &json!({ key: { "t": fields }, "inputs": [{ "id": "word", "password": true }] })
+            .to_string(),
+    );
     project.write("swarm.yaml", &format!("catalogue: [app/{file}]\nsteps: {{ s: {{ agent: t.{tool} }} }}\nresult: ${{{{ steps.s }}}}"));
     project.skep(&["run", "--json"])
 }
