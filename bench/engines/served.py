@@ -38,6 +38,12 @@ class Server:
                 raise BenchError(f"{path}: {response.status} {answer}")
             time.sleep(0.05)
 
+    def events(self, path: str) -> Iterator[dict[str, Any]]:
+        """The data of each server-sent event, as it comes."""
+        self._http.request("GET", path, headers={"Authorization": f"Bearer {TOKEN}"})
+        lines = self._http.getresponse()
+        return (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))
+
     def publish(self, topic: str, events: list[Any]) -> None:
         for start in range(0, len(events), 1000):
             page = [{"data": data} for data in events[start : start + 1000]]

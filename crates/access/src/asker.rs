@@ -58,3 +58,10 @@ pub fn require_person(what: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// The name under which an answer or a signal from this process is recorded.
+pub fn signature() -> Result<String> {
+    let user =
+        variable("USER").or_else(|| variable("LOGNAME")).unwrap_or_else(|| "the user".into());
+    Ok(if is_below_agent()? { format!("an agent of {user}") } else { user })
+}

@@ -11,7 +11,7 @@ pub mod memory;
 mod session;
 pub mod trust;
 
-pub use self::asker::{agent, is_below_agent, refuse_task, require_person, withholds};
+pub use self::asker::{agent, is_below_agent, refuse_task, require_person, signature, withholds};
 pub use self::host::{host, load_again, runs, stores};
 pub use self::leases::LeaseOrder;
 pub use self::session::{RelaySession, is_refusal, short_name};

@@ -4,14 +4,16 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
+use crate::spending::ModelCall;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{PermissionMode, Worker};
-use skep_models::{Reply, Tokens};
+use skep_models::Tokens;
+use skep_models::{Cost, Tariff};
 use skep_protocol::scp::{as_handle, clean};
 use skep_protocol::{Failure, value};
 use skep_store::RunId;
@@ -24,7 +26,7 @@ use crate::exchange::{exchange_with, harness_failure};
 use crate::model::preamble;
 use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
-use crate::{Host, Link, Mask, Output, Parent, Query, Signal, Task, lock};
+use crate::{Host, Mask, Output, Parent, Signal, Task, lock};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`SupervisorReport`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";
@@ -54,6 +56,8 @@ pub struct Assignment {
 pub enum SupervisorReport {
     /// The agent has spent so many tokens more.
     Spent(Tokens),
+    /// This is what its harness says that all those have cost.
+    Cost(Cost),
     Answer {
         result: Value,
         notes: Vec<String>,
@@ -115,7 +119,7 @@ async fn follow(
     input: String,
     name: &str,
     mask: &Mask,
-    link: &Link,
+    (call, tariff): (ModelCall<'_>, Option<Tariff>),
 ) -> Result<Result<Value, Failure>, Failure> {
     let ((sender, mut lines), mut line) = (mpsc::unbounded_channel(), Vec::new());
     let reading = exchange_with(process, input, name, mask, move |chunk| {
@@ -130,8 +134,13 @@ async fn follow(
         while let Some(line) = lines.recv().await {
             let (result, notes) = match serde_json::from_slice(&line).map_err(Failure::passing)? {
                 SupervisorReport::Spent(tokens) => {
-                    link.ask(Query::Replied(Arc::new(Reply { tokens, ..Reply::default() })))
-                        .await?;
+                    call.spent(tokens, tariff.as_ref().map(|tariff| tariff.cost(tokens))).await?;
+                    continue;
+                }
+                SupervisorReport::Cost(cost) => {
+                    if tariff.is_none() {
+                        call.spent(Tokens::default(), Some(cost)).await?;
+                    }
                     continue;
                 }
                 SupervisorReport::Answer { result, notes } => (Ok(result), notes),
@@ -140,7 +149,7 @@ async fn follow(
                 }
             };
             if !notes.is_empty() {
-                link.send(Signal::Progress(Value::from(notes.join(" ")).into())).await;
+                call.link.send(Signal::Progress(Value::from(notes.join(" ")).into())).await;
             }
             return Ok(result);
         }
@@ -200,7 +209,7 @@ impl Performer for CodingAgentPerformer {
             false => None,
         };
         let (asked, preamble) =
-            (question(task), preamble(declaration, self.agent.instructions.as_ref(), task)?);
+            (question(task), preamble(declaration, self.agent.instructions.as_ref(), task, true)?);
         let scratch = host.scratch()?;
         let assignment = Assignment {
             parent: parent.clone(),
@@ -217,12 +226,13 @@ impl Performer for CodingAgentPerformer {
         };
         let input = serde_json::to_string(&assignment).map_err(Failure::lasting)?;
         // One task counts as one model call, with all the tokens that the harness reports.
-        link.ask(Query::MayCallModel).await?;
+        let paying =
+            (ModelCall::begin(link, Cost::default()).await?, self.agent.price.map(Tariff::Given));
         if let Some(worktree) = &assignment.worktree {
             lock(&self.untidy).insert(worktree.clone(), (task.run.clone(), assignment.folder));
         }
         let result =
-            follow(declaration.spawn(launch)?, input, &name, &declaration.roster.mask, link)
+            follow(declaration.spawn(launch)?, input, &name, &declaration.roster.mask, paying)
                 .await?;
         if let Some(worktree) = &assignment.worktree {
             lock(&self.untidy).remove(worktree);

@@ -34,6 +34,8 @@ pub struct Host {
     pub stores: Stores,
     /// Any number of tasks run at once if there are no slots.
     pub slots: Option<Slots>,
+    /// It bounds what all of its runs spend together.
+    pub purse: Option<Arc<crate::Purse>>,
     pub(crate) cluster_gates: ClusterGates,
     pub(crate) turns: Turns,
     /// How often an MCP server has said that its tools have changed.
@@ -75,6 +77,7 @@ impl Host {
             fabric: Fabric::new(stores.store.clone(), outlet).into(),
             stores,
             slots: slots.map(Slots::new),
+            purse: None,
             cluster_gates: ClusterGates::default(),
             turns: Turns::default(),
             tool_changes: Arc::default(),
@@ -84,6 +87,16 @@ impl Host {
 
     pub fn is_serving(&self) -> bool {
         self.fabric.outlet.is_some()
+    }
+
+    /// Waits until no other node of the cluster has the duty of this name. It is this node's until
+    /// what is returned is dropped, or the node is lost.
+    pub async fn take_duty(&self, name: &str) -> Result<impl Send + use<>, Failure> {
+        let store = &self.stores.store;
+        let entering = store
+            .cluster()
+            .map(|_| self.cluster_gates.enter(store, format!("the duty of {name}"), 1, 0));
+        futures::future::OptionFuture::from(entering).await.transpose()
     }
 
     /// A private folder for one process, which goes when this is dropped.

@@ -4,12 +4,15 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
+use crate::Purse;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use skep_models::Reply;
+use skep_models::{Cost, Tokens};
 use skep_protocol::{
     Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Taint, Update,
 };
+use skep_protocol::{Kind, Message};
 use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
@@ -87,8 +90,11 @@ pub enum Query {
     /// A model's tool call. It is made once for its `place` in the conversation, however often
     /// the task is attempted.
     Tool { place: String, call: Call },
-    /// Asks whether the run's limits allow one more model call, and counts it.
-    MayCallModel,
+    /// Waits until the run's limits allow one more model call, and counts it. The call could cost up
+    /// to `most`. One that is not funded waits until the run is next taken up.
+    MayCallModel { most: Cost, is_funded: bool },
+    /// Journals what the call has spent apart from a reply. Without a cost, that is still to come.
+    Spent { tokens: Tokens, cost: Option<Cost> },
     /// Asks for the [`Mark`] on what the task passes on. For an event, this has its digest.
     Mark(Option<String>),
     /// Journals what an attempt after a crash needs in order to find the work that this one began.
@@ -104,9 +110,24 @@ pub enum Query {
 pub enum Signal {
     Query(Query, oneshot::Sender<Result<Response, Refusal>>),
     Progress(Data),
+    /// More of what the task is writing, for those who watch. It is not journaled.
+    Text(String),
+    /// What it has written of its present reply is void.
+    TextVoid,
     Finished(Result<Output, Failure>),
     /// The worker, the shared server or the node that had it has gone, in this way.
     Lost(String),
+}
+
+impl Signal {
+    /// The signal for a message that only reports how its task is going.
+    pub(crate) fn of_report(message: &Message) -> Option<Self> {
+        match message.kind {
+            Kind::TaskProgress => Some(Self::Progress(message.payload.clone())),
+            Kind::TaskDelta => Some(Self::Text(skep_protocol::value::as_text(&message.payload))),
+            _ => None,
+        }
+    }
 }
 
 /// A signal, with the number that the runner gave to the link that it came through.
@@ -135,12 +156,14 @@ pub struct Link {
     is_left: Arc<AtomicBool>,
     /// The task's run, as the relay knows it. A coding agent is spawned below that.
     pub parent: Option<Arc<Parent>>,
+    /// It bounds what this run and others spend together.
+    pub purse: Option<Arc<Purse>>,
 }
 
 impl Link {
     pub fn new(number: u64, runner: mpsc::Sender<Letter>) -> Self {
-        let (lease, slot, is_left, parent) = Default::default();
-        Self { number, runner, lease, slot, is_left, parent }
+        let (lease, slot, is_left, parent, purse) = Default::default();
+        Self { number, runner, lease, slot, is_left, parent, purse }
     }
 
     /// Has the task begin only while its run's lease holds.

@@ -124,6 +124,8 @@ impl Reservation for Loan {
                         .push(async move { Mail::Answer { loan, ticket, answer: answer.await } });
                 }
                 Some(Report::Progress(progress)) => link.send(Signal::Progress(progress)).await,
+                Some(Report::Text(text)) => link.send(Signal::Text(text)).await,
+                Some(Report::TextVoid) => link.send(Signal::TextVoid).await,
                 Some(Report::Finished(outcome)) => {
                     self.stage = Stage::Idle;
                     return Some(outcome);

@@ -119,6 +119,20 @@ impl RedactedValues {
         })
     }
 
+    /// How much of a text can be shown before more of it has come: all but an end that may be the start of a value.
+    pub fn settled(&self, text: &str) -> usize {
+        let longest = |at: usize| self.lengths.get(text.as_bytes()[at..].first_chunk()?)?.last();
+        let may_go_on = |at: &usize| match &text.as_bytes()[*at..] {
+            end if end.len() < Self::SHORTEST => {
+                self.lengths.keys().any(|start| start.starts_with(end))
+            }
+            end => longest(*at).is_some_and(|length| end.len() <= *length),
+        };
+        let settled = (0..text.len()).find(may_go_on).unwrap_or(text.len());
+        let within = self.find(text).find(|(start, end, _)| (start..end).contains(&&settled));
+        text.floor_char_boundary(within.map_or(settled, |(start, ..)| start))
+    }
+
     /// Those of the values that it knows which stand in the text.
     pub fn values_in(&self, text: &str) -> Vec<String> {
         let positions = BTreeSet::from_iter(self.find(text).map(|(.., position)| position));

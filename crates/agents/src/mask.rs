@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use skep_models::{Part, Reply};
+use skep_protocol::Inquiry;
 use skep_protocol::{Call, Data, Failure, Request, Update, text};
 
 use crate::{Output, Query, Signal};
@@ -38,6 +39,22 @@ impl Mask {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASKED))
     }
 
+    /// How much of a text can be shown before more of it has come: all but an end that may be the start of a secret.
+    pub fn settled(&self, text: &str) -> usize {
+        let settled = self
+            .secrets
+            .iter()
+            .map(|secret| text::before_start_of(text, secret))
+            .min()
+            .unwrap_or(text.len());
+        // The cut must not fall inside a whole one.
+        let spans = self
+            .secrets
+            .iter()
+            .flat_map(|secret| text.match_indices(secret).map(|(at, found)| at..at + found.len()));
+        spans.filter(|span| span.contains(&settled)).map(|span| span.start).min().unwrap_or(settled)
+    }
+
     /// The start of an agent's output, for an error. Cutting first could leave half a secret.
     pub(crate) fn excerpt(&self, output: &[u8]) -> String {
         let start = String::from_utf8_lossy(&output[..output.len().min(64 << 10)]);
@@ -54,6 +71,8 @@ impl Mask {
             Signal::Progress(data) => self.data(data),
             Signal::Finished(outcome) => self.outcome(outcome),
             Signal::Lost(why) => self.string(why),
+            // A secret may be split between two pieces, so whoever puts them together masks them.
+            Signal::Text(_) | Signal::TextVoid => {}
         }
     }
 
@@ -62,12 +81,21 @@ impl Mask {
             Query::Request(
                 Request::Search(data) | Request::Remember(data) | Request::DropFiles(data),
             ) => self.data(data),
-            Query::Request(Request::Ask(question)) => self.string(question),
+            Query::Request(Request::Ask(Inquiry { question, schema, .. })) => {
+                self.string(question);
+                if let Some(schema) = schema {
+                    self.data(schema);
+                }
+            }
             Query::Request(Request::Update(update)) => self.update(update),
             Query::Request(Request::Call(call)) | Query::Tool { call, .. } => self.call(call),
             Query::Replied(reply) => self.reply(Arc::make_mut(reply)),
             Query::Request(Request::Get(_) | Request::List(_)) => {}
-            Query::MayCallModel | Query::Mark(_) | Query::InLine(_) | Query::Handle(_) => {}
+            Query::MayCallModel { .. }
+            | Query::Spent { .. }
+            | Query::Mark(_)
+            | Query::InLine(_)
+            | Query::Handle(_) => {}
         }
     }
 

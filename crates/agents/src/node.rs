@@ -265,10 +265,15 @@ impl Peers {
                 Report::Query { ticket, query }
             }
             Signal::Progress(progress) => Report::Progress(progress),
+            Signal::Text(text) => Report::Text(text),
+            Signal::TextVoid => Report::TextVoid,
             Signal::Finished(outcome) => Report::Finished(outcome),
             Signal::Lost(why) => Report::Lost(why),
         };
-        let goes_on = matches!(report, Report::Query { .. } | Report::Progress(_));
+        let goes_on = matches!(
+            report,
+            Report::Query { .. } | Report::Progress(_) | Report::Text(_) | Report::TextVoid
+        );
         self.report(id, report).await;
         goes_on
     }

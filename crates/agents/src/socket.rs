@@ -80,8 +80,8 @@ async fn converse(mut stream: UnixStream, tokens: Tokens) -> io::Result<()> {
             Ok(message) => {
                 let link =
                     message.token.as_ref().and_then(|token| lock(&tokens).get(token).cloned());
-                if let (Kind::TaskProgress, Some(link)) = (message.kind, &link) {
-                    link.send(Signal::Progress(message.payload)).await;
+                if let Some((signal, link)) = Signal::of_report(&message).zip(link.as_ref()) {
+                    link.send(signal).await;
                     continue;
                 }
                 submit(link.as_ref(), &message).await.await

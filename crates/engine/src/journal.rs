@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use skep_models::Reply;
+use skep_models::{Cost, Tokens};
 use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
 use skep_store::RunId;
 use skep_swarm::Source;
@@ -16,7 +18,7 @@ use skep_swarm::Source;
 use crate::inheritance::OldTask;
 
 /// The version of the records below. A change that an older skep would misread raises it.
-pub const FORMAT: u32 = 4;
+pub const FORMAT: u32 = 5;
 
 /// The main swarm, or one run of a child swarm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,8 +64,12 @@ pub enum Record {
     Stalled {
         why: String,
     },
-    /// Nothing can go on until a person answers.
+    /// Nothing can go on until a person answers, a signal or an event comes, or a time is reached.
     Parked,
+    /// These replace some of the main swarm's `limits`.
+    Limited {
+        limits: Map<String, Value>,
+    },
     /// The earlier turns of the run's thread are out of the way, and this is what they said.
     TurnBegan {
         said: Option<Arc<str>>,
@@ -122,6 +128,17 @@ pub enum Record {
     Answered {
         task: TaskId,
         answer: Answer,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    /// The task has what it waited for: the signal with this id, or else an event.
+    Received {
+        task: TaskId,
+        value: Data,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        signal: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     /// The digests of the task's `files`, and for a cache also those of its program.
     Fingerprinted {
@@ -169,11 +186,21 @@ pub enum Record {
         task: TaskId,
         reply: Arc<Reply>,
     },
+    /// A call has spent this, apart from any reply. Without a cost, that is still to come. Without a
+    /// task, the call summed the run's thread up.
+    Spent {
+        task: Option<TaskId>,
+        tokens: Tokens,
+        cost: Option<Cost>,
+    },
     /// An attempt or a fallback failed. Without `retry`, the next fallback follows, or the end.
     Failed {
         task: TaskId,
         error: String,
         retry: bool,
+        /// Another try would end the same way, so the outcome is not in doubt.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_lasting: bool,
     },
     /// An attempt's remote worker has gone. It is taken up again as after a crash.
     Lost {
@@ -315,6 +342,10 @@ pub enum Origin {
     Summary {
         instructions: Option<String>,
     },
+    /// The scope has reached `limits.usd`, and asks a person to raise that.
+    Cap {
+        scope: ScopeId,
+    },
 }
 
 /// What a task is to do, with every expression evaluated.
@@ -335,6 +366,15 @@ pub struct Job {
     /// Set if the question quotes something private. The work and its result need not be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private_question: Option<Taint>,
+    /// The JSON Schema of the value that comes with a yes. For a call, that has its editable arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Data>,
+    /// When its sleep ends, or its wait times out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// The attempt that asks this question is not cut off while it is open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_caller: bool,
 }
 
 impl Job {
@@ -346,6 +386,9 @@ impl Job {
             refs: Vec::new(),
             private: None,
             private_question: None,
+            schema: None,
+            until: None,
+            keeps_caller: false,
         })
     }
 }
@@ -358,6 +401,15 @@ pub enum Work {
     Value(Data),
     /// The answer to the job's question.
     Ask,
+    /// Nothing but the passing of time.
+    Sleep,
+    /// The next signal of this name.
+    Signal(String),
+    /// A trigger's next event with this key.
+    Event {
+        trigger: String,
+        key: String,
+    },
     /// The default model, planning or summing up.
     Think,
 }

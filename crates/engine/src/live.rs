@@ -16,7 +16,7 @@ use crate::{Error, Run, RunReader, Runs};
 const BACKLOG: usize = 64;
 
 /// The lines of one commit.
-struct Committed {
+pub(crate) struct Committed {
     /// The position of the first in the journal.
     first: u64,
     lines: Vec<Line>,
@@ -133,8 +133,22 @@ impl Follower {
     }
 
     /// Waits until the run may have changed, and takes in its new lines, if it has any.
-    pub async fn next(&mut self, mut visit: impl FnMut(&Run, &Line)) -> Result<(), Error> {
-        let (heard, read) = (self.changes.next_commit().await, self.reader.read);
+    pub async fn next(&mut self, visit: impl FnMut(&Run, &Line)) -> Result<(), Error> {
+        let heard = self.change().await;
+        self.take_in(heard, visit).await
+    }
+
+    /// The first half of [`Self::next`], which may be given up without losing anything.
+    pub(crate) async fn change(&mut self) -> Option<Arc<Committed>> {
+        self.changes.next_commit().await
+    }
+
+    pub(crate) async fn take_in(
+        &mut self,
+        heard: Option<Arc<Committed>>,
+        mut visit: impl FnMut(&Run, &Line),
+    ) -> Result<(), Error> {
+        let read = self.reader.read;
         let Some(commit) = heard.filter(|commit| commit.first <= read) else {
             return self.runs.catch_up(&mut self.reader, visit).await;
         };

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::Error;
+use crate::scheduler::Event;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use skep_agents::{Environment, Host};
@@ -26,6 +28,8 @@ pub struct RunOrder {
     pub cause: Cause,
     /// Whether an agent that may be in a sandbox asks for the run.
     pub is_guarded: bool,
+    /// These replace some of the file's `limits`, and have been checked.
+    pub limits: Map<String, Value>,
 }
 
 /// The queued events that a run is for, if any.
@@ -50,7 +54,15 @@ impl RunOrder {
     /// Orders a run of the file's own steps, in no thread.
     pub fn new(bundle: Arc<Bundle>, inputs: Data) -> Self {
         let cause = Cause::default();
-        Self { bundle, inputs, goal: None, thread: None, cause, is_guarded: false }
+        Self {
+            bundle,
+            inputs,
+            goal: None,
+            thread: None,
+            cause,
+            is_guarded: false,
+            limits: Map::new(),
+        }
     }
 
     /// The part in which this order differs from the one that started the run, if any does.
@@ -90,7 +102,13 @@ impl RunOrder {
         let (said, is_queued) = (old.said.clone(), old.awaits_turn);
         let thread =
             thread.as_ref().map(|thread| Thread { name: thread.name.clone(), said, is_queued });
-        Self { goal: goal.clone(), thread, is_guarded: *is_guarded, ..Self::new(bundle, inputs) }
+        Self {
+            goal: goal.clone(),
+            thread,
+            is_guarded: *is_guarded,
+            limits: old.given_limits.clone(),
+            ..Self::new(bundle, inputs)
+        }
     }
 
     /// The run, before anything has been decided in it.
@@ -102,7 +120,7 @@ impl RunOrder {
         environment: &Environment,
         now: Timestamp,
     ) -> Run {
-        let Self { bundle, inputs, goal, thread, cause, is_guarded } = self;
+        let Self { bundle, inputs, goal, thread, cause, is_guarded, limits } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         // Only `env` is digested, and never `secrets`: a digest lets a guess be checked.
@@ -128,11 +146,19 @@ impl RunOrder {
             is_guarded,
         };
         let mut run = Run::begin(id, bundle, opening.into(), now);
+        run.handle(Event::Limited(limits), now);
         if let Some(batch) = cause.failed_batch.as_ref().filter(|_| cause.fault.is_none()) {
             run.inherit_from_batch(batch);
         }
         run.admit(cause);
         run
+    }
+
+    /// Refuses a cap in dollars over something that has no price.
+    pub fn check_prices(&self, host: &Host) -> Result<(), Error> {
+        let is_capped = self.limits.get("usd").is_some_and(|usd| !usd.is_null());
+        skep_agents::check_prices(&self.bundle, is_capped, &host.environment)
+            .map_err(Error::Unpriced)
     }
 
     /// Begins the run at this moment, with a fresh nonce.

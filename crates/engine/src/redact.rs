@@ -118,6 +118,11 @@ impl Redactor {
         self.values.text(text)
     }
 
+    /// How much of a text can be shown before more of it has come.
+    pub(crate) fn settled(&self, text: &str) -> usize {
+        self.values.settled(text)
+    }
+
     pub(crate) fn optional_text(&self, text: Option<impl AsRef<str>>) -> Option<String> {
         text.map(|text| self.text(text.as_ref()))
     }

@@ -1,19 +1,18 @@
 //! The runs of one store: starting them, taking them over and leaving word for them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
-use skep_protocol::{Answer, Failure, value};
+use skep_protocol::Refusal;
+use skep_protocol::{Failure, value};
 use skep_store::{Commit, Common, NewRun, RunId, Store, Topic};
 use skep_swarm::Source;
 
 use crate::bundles::BundleCache;
 use crate::journal::{FORMAT, Line, Opening, Record};
 use crate::live::LiveRuns;
-use crate::scheduler::{Event, ForkError, Note, QuestionId};
-use crate::view::Question;
+use crate::scheduler::{Event, ForkError};
 use crate::{FailedRun, Run, RunOrder, RunReader, RunSession};
 
 /// Why something could not be done with a run.
@@ -33,6 +32,11 @@ pub enum Error {
     Unset { run: RunId, name: String },
     #[error("that question has already been answered")]
     AlreadyAnswered,
+    /// An answer or a signal is not taken, for a reason that its sender can act on.
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("{0}")]
+    Unpriced(String),
     #[error("its coding agents need the relay: {0}")]
     Relay(String),
     #[error("cannot use long-term memory: {0}")]
@@ -74,6 +78,10 @@ impl Runs {
         host: Arc<Host>,
     ) -> Result<RunSession, Error> {
         let events = order.cause.events.clone();
+        // A server has checked its files, and an event has nobody to be refused to.
+        if events.is_empty() {
+            order.check_prices(&host)?;
+        }
         let earlier = order.cause.failed_batch.as_ref().map(|batch| batch.id().clone());
         // An event that failed alone is tried again as a fork of that run.
         if let Some(failed) = order.cause.failed_batch.take_if(|failed| !failed.can_split()) {
@@ -116,6 +124,7 @@ impl Runs {
         from: &[String],
         host: Arc<Host>,
     ) -> Result<RunSession, Error> {
+        order.check_prices(&host)?;
         let run = order.fork(id, old, from, &host).await?;
         if old.batch_retry().is_some()
             && !self.store().close_batch(old.id(), old.opening.batch.len()).await?
@@ -197,62 +206,19 @@ impl Runs {
         };
         noted.await.and(self.store.release(&lease, 0).await.map_err(Error::from))
     }
-
-    /// The run's open questions, less those whose answer waits in the store for its owner.
-    pub async fn unanswered(&self, run: &Run) -> Result<Vec<Question>, Error> {
-        self.still_open(run.id(), run.questions().collect()).await
-    }
-
-    /// Those of a run's questions whose answer does not wait in the store.
-    pub async fn still_open(
-        &self,
-        id: &RunId,
-        mut questions: Vec<Question>,
-    ) -> Result<Vec<Question>, Error> {
-        let mut answered = HashSet::new();
-        for note in self.store.notes(id, 0).await? {
-            if let Note::Answer { question, .. } = read_note(id, &note)? {
-                answered.insert(question);
-            }
-        }
-        questions.retain(|question| !answered.contains(&question.id));
-        Ok(questions)
-    }
-
-    /// Leaves an answer for the run's owner, now or later. A question takes only one.
-    pub async fn answer(
-        &self,
-        id: &RunId,
-        question: QuestionId,
-        answer: Answer,
-    ) -> Result<(), Error> {
-        match self.post(id, &question.to_string(), &Note::Answer { question, answer }).await {
-            Err(skep_store::Error::AlreadyPosted) => Err(Error::AlreadyAnswered),
-            posted => Ok(posted?),
-        }
-    }
-
-    /// Asks the run's owner, now or later, to cancel it.
-    pub async fn cancel(&self, id: &RunId) -> Result<(), Error> {
-        match self.post(id, "cancel", &Note::Cancel).await {
-            Err(skep_store::Error::AlreadyPosted) => Ok(()),
-            posted => Ok(posted?),
-        }
-    }
-
-    async fn post(&self, id: &RunId, topic: &str, note: &Note) -> skep_store::Result<()> {
-        self.store.post(id, topic, value::json(note).to_string()).await
-    }
 }
 
 impl Run {
     /// The commit that adds these records, the last of which the run has just made.
     pub(crate) fn commit_of(&self, records: Vec<String>) -> Commit {
         let is_asking = !self.asking.is_empty();
-        Commit { records, status: self.status(), is_asking, batch_retry: self.batch_retry() }
+        Commit {
+            records,
+            status: self.status(),
+            is_asking,
+            asked: self.asked,
+            due: self.due(),
+            batch_retry: self.batch_retry(),
+        }
     }
-}
-
-pub(crate) fn read_note(id: &RunId, note: &skep_store::Note) -> Result<Note, Error> {
-    serde_json::from_str(&note.body).map_err(|why| Error::unreadable(id, why))
 }

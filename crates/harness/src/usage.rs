@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
+use skep_models::Cost;
 use skep_models::Tokens;
 
 /// No real count comes near this, and sums of such counts cannot overflow.
@@ -10,13 +11,15 @@ const MAX_COUNT: u64 = 1 << 40;
 
 /// Some harnesses report what each call or run added, and others a total that goes on rising when
 /// the conversation is resumed. Input includes cached input, and output includes reasoning.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     added: Tokens,
     /// The running totals, by the harness's id for the conversation or for a subagent's.
     totals: HashMap<String, Tokens>,
     /// The model calls that no report covers yet, by their ids. They count if the run is killed.
     calls: HashMap<String, Tokens>,
+    /// The dollars that the harness has reported.
+    usd: f64,
 }
 
 /// Adds up the counts that make the input, and those that make the output. One that is absent is 0.
@@ -24,7 +27,13 @@ pub(crate) fn tokens(input: &[&Value], output: &[&Value]) -> Tokens {
     let add = |counts: &[&Value]| {
         counts.iter().filter_map(|count| count.as_u64()).map(|count| count.min(MAX_COUNT)).sum()
     };
-    Tokens { input: add(input), output: add(output) }
+    Tokens { input: add(input), output: add(output), ..Tokens::default() }
+}
+
+/// Says how many of the input were read from the cache, and how many written to it.
+pub(crate) fn with_cache(spent: Tokens, read: &Value, written: &Value) -> Tokens {
+    let counts = tokens(&[read], &[written]);
+    Tokens { cached: counts.input, cache_written: counts.output, ..spent }
 }
 
 pub(crate) fn sum(parts: impl IntoIterator<Item = Tokens>) -> Tokens {
@@ -36,12 +45,22 @@ pub(crate) fn sum(parts: impl IntoIterator<Item = Tokens>) -> Tokens {
 }
 
 fn larger(one: Tokens, other: Tokens) -> Tokens {
-    Tokens { input: one.input.max(other.input), output: one.output.max(other.output) }
+    one.zip(other, u64::max)
 }
 
 impl Usage {
     pub fn tokens(&self) -> Tokens {
         sum(self.totals.values().chain(self.calls.values()).chain([&self.added]).copied())
+    }
+
+    /// What the harness says that all this has cost. One that does not know a price says 0.
+    pub fn cost(&self) -> Cost {
+        let is_reported = self.usd > 0.0 && self.calls.is_empty();
+        if is_reported || self.tokens().total() == 0 { Cost::of(self.usd) } else { Cost::unknown() }
+    }
+
+    pub(crate) fn add_dollars(&mut self, usd: &Value) {
+        self.usd += usd.as_f64().unwrap_or(0.0).max(0.0);
     }
 
     /// Notes one model call, which the next report will cover. It may be named more than once.

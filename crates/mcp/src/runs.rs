@@ -65,6 +65,7 @@ fn start(caller: &mut ToolCaller, args: Value) -> Result<String> {
     ];
     let argv = words.into_iter().map(Into::into).chain(goal.map(|goal| format!("--goal={goal}")));
     let order = SpawnOrder {
+        cap: None,
         program: Program::Run { argv: argv.collect(), inputs: given },
         task: None,
         name: Some(id.to_string()),

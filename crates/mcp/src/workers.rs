@@ -72,6 +72,7 @@ fn spawn(caller: &mut ToolCaller, args: Value) -> Result<String> {
         guard.admit(harness.reloaded_settings, &own);
     }
     let order = SpawnOrder {
+        cap: None,
         program: Program::Harness(Worker::new(harness, args["model"].as_str(), permission_mode)),
         task: text(&args, "task"),
         name: text(&args, "name"),

@@ -17,15 +17,13 @@ pub(crate) struct Address {
 
 impl Address {
     pub(crate) fn new(settings: &Settings) -> Result<Self, String> {
-        let (usual, version, wire) = match settings.provider {
-            Provider::Openai => ("https://api.openai.com/v1", "", Wire::ChatCompletions),
-            Provider::Ollama => ("http://localhost:11434", "/v1", Wire::ChatCompletions),
-            Provider::Anthropic => ("https://api.anthropic.com", "/v1", Wire::Messages),
-            Provider::Gemini => {
-                ("https://generativelanguage.googleapis.com", "/v1beta", Wire::Gemini)
-            }
+        let (version, wire) = match settings.provider {
+            Provider::Openai => ("", Wire::ChatCompletions),
+            Provider::Ollama => ("/v1", Wire::ChatCompletions),
+            Provider::Anthropic => ("/v1", Wire::Messages),
+            Provider::Gemini => ("/v1beta", Wire::Gemini),
         };
-        let given = settings.base_url.as_deref().unwrap_or(usual);
+        let given = settings.server();
         let mut base =
             Url::parse(given).map_err(|why| format!("`base_url` is no address: {why}"))?;
         let path = base.path().trim_end_matches('/').to_owned();

@@ -3,6 +3,7 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use crate::Cost;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -128,6 +129,8 @@ pub struct Tool {
 pub struct Reply {
     pub parts: Vec<Part>,
     pub tokens: Tokens,
+    #[serde(default = "Cost::unknown")]
+    pub cost: Cost,
     /// Why the reply cannot be used, in words meant for the model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flaw: Option<String>,
@@ -170,9 +173,29 @@ pub struct ToolCall {
 pub struct Tokens {
     pub input: u64,
     pub output: u64,
+    /// So many of the input were read from the provider's cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cached: u64,
+    /// So many of the input were written to it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_written: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Tokens {
+    /// Combines each count with its like.
+    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            input: combine(self.input, other.input),
+            output: combine(self.output, other.output),
+            cached: combine(self.cached, other.cached),
+            cache_written: combine(self.cache_written, other.cache_written),
+        }
+    }
+
     pub fn total(self) -> u64 {
         self.input + self.output
     }
@@ -180,8 +203,7 @@ impl Tokens {
 
 impl AddAssign for Tokens {
     fn add_assign(&mut self, more: Self) {
-        self.input += more.input;
-        self.output += more.output;
+        *self = self.zip(more, u64::saturating_add);
     }
 }
 

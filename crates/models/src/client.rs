@@ -46,6 +46,26 @@ impl fmt::Display for Pause {
     }
 }
 
+/// What a caller hears while its reply is on the way.
+pub enum Notice {
+    Pause(Pause),
+    PauseOver,
+    /// More of the reply's text.
+    Text(String),
+    /// A reply broke off after so many tokens. What was heard of its text is void.
+    BrokenOff(Tokens),
+}
+
+/// Hears each [`Notice`]. The request waits for it.
+pub trait Listener: Sync {
+    fn hear(&self, notice: Notice) -> impl Future<Output = ()> + Send;
+}
+
+/// It hears nothing.
+impl Listener for () {
+    async fn hear(&self, _: Notice) {}
+}
+
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, Failure> {
         let address = Address::new(&settings).map_err(Failure::lasting)?;
@@ -64,27 +84,25 @@ impl Client {
         self.quirks.lock().unwrap_or_else(PoisonError::into_inner).wire
     }
 
-    /// Asks the model once. A busy or unreachable server is tried again a few times, and `on_pause`
-    /// hears of each wait, and then with `None` of its end.
-    pub async fn chat<Heard: Future<Output = ()>>(
+    /// Asks the model once. A busy or unreachable server is tried again a few times.
+    pub async fn chat(
         &self,
         prompt: &Prompt,
-        on_pause: impl Fn(Option<Pause>) -> Heard,
+        listener: &impl Listener,
     ) -> Result<Reply, ModelError> {
         let quirks = self.quirks.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut request = Request::new(&self.settings, self.address.host(), prompt, quirks);
-        let mut wasted = Tokens::default();
         loop {
             let (wire, body) = (request.quirks.wire, request.body());
             let url = self.address.for_chat(wire, &self.settings.name);
             let exchange = || async {
-                let draft = self.post(&url, &body).await?.reply(wire.reader()).await?;
+                let draft = self.post(&url, &body).await?.reply(wire, listener).await?;
                 request.reply(draft)
             };
-            match self.persist(exchange, &on_pause, &mut wasted).await {
-                Ok(mut reply) => {
+            match self.persist(exchange, listener).await {
+                Ok(reply) => {
                     *self.quirks.lock().unwrap_or_else(PoisonError::into_inner) = request.quirks;
-                    reply.tokens += wasted;
+
                     return Ok(reply);
                 }
                 Err(refusal) if request.give_way(&refusal) => {}
@@ -99,7 +117,7 @@ impl Client {
         let (url, body) = (self.address.for_embeddings(name), embed::body(wire, name, texts));
         let exchange =
             || async { embed::vectors(&self.post(&url, &body).await?.body().await?, texts.len()) };
-        self.persist(exchange, |_| async {}, &mut Tokens::default()).await
+        self.persist(exchange, &()).await
     }
 
     async fn post(&self, url: &Url, body: &Value) -> Result<Incoming, ModelError> {
@@ -107,23 +125,17 @@ impl Client {
         Incoming::send(request.body(body.to_string()), self.settings.idle).await
     }
 
-    /// `wasted` counts the tokens of the replies that broke off.
-    async fn persist<
-        T,
-        Outcome: Future<Output = Result<T, ModelError>>,
-        Heard: Future<Output = ()>,
-    >(
+    async fn persist<T, Outcome: Future<Output = Result<T, ModelError>>>(
         &self,
         exchange: impl Fn() -> Outcome,
-        on_pause: impl Fn(Option<Pause>) -> Heard,
-        wasted: &mut Tokens,
+        listener: &impl Listener,
     ) -> Result<T, ModelError> {
         let (model, mut failures, mut why) = (&self.settings.name, 0, None);
         loop {
             if let Some(length) = self.backoff.remaining() {
-                on_pause(Some(Pause { length, why: why.take() })).await;
+                listener.hear(Notice::Pause(Pause { length, why: why.take() })).await;
                 self.backoff.wait().await;
-                on_pause(None).await;
+                listener.hear(Notice::PauseOver).await;
             }
             let ModelError { mut failure, kind } = match exchange().await {
                 Ok(answer) => return Ok(answer),
@@ -136,7 +148,7 @@ impl Client {
                 }
                 Kind::Unreachable => (TRIES_WHEN_BROKEN, None, "is out of reach".into()),
                 Kind::BrokenOff(tokens) => {
-                    *wasted += tokens;
+                    listener.hear(Notice::BrokenOff(tokens)).await;
                     (TRIES_WHEN_BROKEN, None, "broke its reply off".into())
                 }
                 Kind::Refused { .. } | Kind::NotAReply | Kind::Other => Default::default(),

@@ -42,6 +42,15 @@ impl ModelError {
         Self::passing(Kind::BrokenOff(Tokens::default()), format!("its reply broke off: {why}"))
     }
 
+    /// Adds the tokens that a reply had come to, if it broke off.
+    pub(crate) fn after(self, tokens: Tokens) -> Self {
+        if matches!(self.kind, Kind::BrokenOff(_)) {
+            Self { kind: Kind::BrokenOff(tokens), ..self }
+        } else {
+            self
+        }
+    }
+
     pub(crate) fn not_a_reply(why: impl fmt::Display) -> Self {
         let why = format!("the answer is not a model's reply; check `base_url`: {why}");
         Self::passing(Kind::NotAReply, why)

@@ -8,6 +8,7 @@ mod address;
 mod backoff;
 mod chat;
 mod client;
+mod cost;
 mod embed;
 mod error;
 mod http;
@@ -22,7 +23,8 @@ mod wire;
 
 pub use backoff::{Backoff, LONGEST_PAUSE, retry_after};
 pub use chat::{Attachment, Part, Prompt, Reply, Tokens, Tool, ToolCall, Turn, estimate, fitting};
-pub use client::{Client, Pause};
+pub use client::{Client, Listener, Notice, Pause};
+pub use cost::{Account, Cost, Reserve, Tariff};
 pub use error::ModelError;
 pub use http::{cryptography, download_client, http_client, install_cryptography};
 pub use settings::Settings;

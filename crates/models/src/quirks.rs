@@ -70,7 +70,10 @@ impl Request<'_> {
             quirks.has_new_name_for_max_tokens = true;
             return true;
         }
-        let mut named = own_additions(quirks.wire, self.settings, has_thinking).filter(names_field);
+        let mut named = own_additions(quirks.wire, self.settings, has_thinking)
+            .filter(names_field)
+            // One long prompt says nothing of how long other replies may be.
+            .filter(|field| *field != "max_tokens" || !names("context"));
         if named.any(|field| quirks.refused.insert(field)) {
             return true;
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::stray::ThinkingFilter;
+use crate::{Listener, Notice, Wire};
 use futures::StreamExt;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
@@ -65,11 +67,21 @@ impl Incoming {
     }
 
     /// Some servers ignore `stream`, and send the whole reply as one body.
-    pub(crate) async fn reply(mut self, mut reader: Box<dyn Reader>) -> Result<Draft, ModelError> {
+    pub(crate) async fn reply(
+        mut self,
+        wire: Wire,
+        listener: &impl Listener,
+    ) -> Result<Draft, ModelError> {
+        let mut reader = wire.reader();
         let kind = self.response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         if kind.is_some_and(|kind| kind.to_lowercase().starts_with("text/event-stream")) {
-            self.read_events(&mut *reader).await?;
-            return reader.finish().ok_or_else(|| ModelError::broken_off("the stream was empty"));
+            let read = self.read_events(wire, &mut *reader, listener).await;
+            let draft = reader.finish();
+            // What had been counted by then is paid for.
+            read.map_err(|error| {
+                error.after(draft.as_ref().map(|draft| draft.tokens).unwrap_or_default())
+            })?;
+            return draft.ok_or_else(|| ModelError::broken_off("the stream was empty"));
         }
         let body = self.body().await?;
         let excerpt = || ModelError::not_a_reply(text::head(&String::from_utf8_lossy(&body), 500));
@@ -83,7 +95,13 @@ impl Incoming {
         reader.finish().ok_or_else(excerpt)
     }
 
-    async fn read_events(self, reader: &mut dyn Reader) -> Result<(), ModelError> {
+    async fn read_events(
+        self,
+        wire: Wire,
+        reader: &mut dyn Reader,
+        listener: &impl Listener,
+    ) -> Result<(), ModelError> {
+        let mut thinking = ThinkingFilter::default();
         let chunks = futures::stream::try_unfold(self, async |mut incoming| {
             Ok::<_, ModelError>(incoming.chunk().await?.map(|chunk| (chunk, incoming)))
         });
@@ -102,6 +120,9 @@ impl Incoming {
                     json::read(data).map_err(|_| ModelError::broken_off(text::head(data, 500)))?
                 }
             };
+            if let Some(text) = thinking.pass(wire.text_in(&piece)) {
+                listener.hear(Notice::Text(text)).await;
+            }
             if take(reader, piece)? == Flow::End {
                 break;
             }

@@ -26,6 +26,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn server(&self) -> &str {
+        self.base_url.as_deref().unwrap_or(match self.provider {
+            Provider::Openai => "https://api.openai.com/v1",
+            Provider::Anthropic => "https://api.anthropic.com",
+            Provider::Gemini => "https://generativelanguage.googleapis.com",
+            Provider::Ollama => "http://localhost:11434",
+        })
+    }
+
     /// The provider's own server, with every default.
     pub fn new(provider: Provider, name: String) -> Self {
         Self {

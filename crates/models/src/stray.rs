@@ -21,18 +21,44 @@ const CALL_MARKERS: [&str; 10] = [
 ];
 
 /// The text after any reasoning. A chat template may have opened the tag itself, so a closing tag
-/// that ends a line is enough. An answer that quotes the tags is left whole.
+/// on a line of its own is enough. An answer that quotes the tags is left whole.
 pub(crate) fn without_reasoning(text: &str) -> &str {
     let is_opened = text.trim_start().starts_with("<think>");
     match text.split_once("</think>") {
         Some((_, answer)) if is_opened => answer.trim_start(),
         Some((before, answer))
-            if !before.contains("<think>") && !is_quoted(before) && answer.starts_with('\n') =>
+            if !before.contains("<think>")
+                && !is_quoted(before)
+                && (before.is_empty() || before.ends_with('\n'))
+                && answer.starts_with('\n') =>
         {
             answer.trim_start()
         }
         None if is_opened => "",
         _ => text,
+    }
+}
+
+/// Holds the start of a streamed text back for as long as it is, or may be, reasoning.
+#[derive(Default)]
+pub(crate) struct ThinkingFilter {
+    held: String,
+    is_past: bool,
+}
+
+impl ThinkingFilter {
+    pub(crate) fn pass(&mut self, more: String) -> Option<String> {
+        if self.is_past {
+            return Some(more).filter(|more| !more.is_empty());
+        }
+        let seen = self.held.floor_char_boundary(self.held.len().saturating_sub("</think>".len()));
+        self.held += &more;
+        if self.held.trim_start().starts_with("<think>") {
+            let end = self.held[seen..].find("</think>")?;
+            self.held = self.held[seen + end + "</think>".len()..].trim_start().into();
+        }
+        self.is_past = !"<think>".starts_with(self.held.trim_start());
+        self.is_past.then(|| std::mem::take(&mut self.held))
     }
 }
 
@@ -83,6 +109,7 @@ mod tests {
         for text in [
             "It stands between <think> and </think>\nas a rule.",
             "Cut at `</think>`.",
+            "The last tag is </think>\nas a rule.",
             "```\n</think>\n```",
         ] {
             assert_eq!(without_reasoning(text), text);

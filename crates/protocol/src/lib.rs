@@ -19,7 +19,7 @@ pub use credential::{find_credential, redact, redact_cut};
 pub use message::{
     Capsule, Code, Constraints, Failure, Kind, Message, MessageId, PROTOCOL, Refusal,
 };
-pub use request::{Answer, Call, Request, Response, Target};
+pub use request::{Answer, Call, Inquiry, Request, Response, Target};
 pub use taint::Taint;
 pub use value::Data;
 

@@ -20,6 +20,7 @@ pub enum Kind {
     TaskRequest,
     TaskResult,
     TaskProgress,
+    TaskDelta,
     TaskCancel,
     Error,
     MemoryQuery,

@@ -69,6 +69,33 @@ fn no_args() -> Data {
 pub struct Answer {
     pub approved: bool,
     pub note: Option<String>,
+    /// What they have filled in, if the question has a schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+}
+
+impl Answer {
+    /// A yes or a no, and nothing more.
+    pub fn plain(approved: bool) -> Self {
+        Self { approved, note: None, value: None }
+    }
+}
+
+/// A running task's question for a person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Inquiry {
+    pub question: String,
+    /// A JSON Schema for the value that comes with a yes.
+    pub schema: Option<Data>,
+    /// Starting the task again could repeat an effect, so its runner stays until this is answered.
+    #[serde(default)]
+    pub keeps_task: bool,
+}
+
+impl Inquiry {
+    pub fn plain(question: String) -> Self {
+        Self { question, schema: None, keeps_task: false }
+    }
 }
 
 /// A request from a running task.
@@ -88,8 +115,8 @@ pub enum Request {
     DropFiles(Data),
     /// `IO_REQUEST` or `SPAWN_AGENT`.
     Call(Call),
-    /// `APPROVAL {question}`.
-    Ask(String),
+    /// `APPROVAL {question, schema}`.
+    Ask(Inquiry),
 }
 
 impl TryFrom<&Message> for Request {
@@ -119,7 +146,7 @@ impl TryFrom<&Message> for Request {
             Kind::MemoryUpdate => read(kind, payload).map(Self::Update),
             Kind::IoRequest | Kind::SpawnAgent => read(kind, payload).map(Self::Call),
             Kind::Approval => match payload.get("question") {
-                Some(question) => read(kind, question).map(Self::Ask),
+                Some(_) => read(kind, payload).map(Self::Ask),
                 None => lacks("a `question`"),
             },
             _ => Err(Code::Invalid.because("this type of message is not a request")),

@@ -79,6 +79,14 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
+/// The length of a text without its longest end that is a start, and not all, of `whole`.
+pub fn before_start_of(text: &str, whole: &str) -> usize {
+    let earliest = (text.len() + 1).saturating_sub(whole.len());
+    (earliest..text.len())
+        .find(|at| text.get(*at..).is_some_and(|end| whole.starts_with(end)))
+        .unwrap_or(text.len())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -31,8 +31,7 @@ impl Judge {
         };
         let ask = async move {
             let Some(client) = client? else { return Ok(Answered::NoKey) };
-            let reply =
-                timeout(Duration::from_secs(timeout_s), client.chat(&prompt, |_| async {})).await;
+            let reply = timeout(Duration::from_secs(timeout_s), client.chat(&prompt, &())).await;
             let reply =
                 reply.map_err(|_| Failure::passing(format!("no answer in {timeout_s} s")))??;
             Ok(match &reply.flaw {

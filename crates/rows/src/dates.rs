@@ -72,27 +72,36 @@ fn readings(cell: &str) -> Result<[Option<Date>; 2], &'static str> {
     })
 }
 
+fn separator(cell: &str) -> Option<char> {
+    cell.chars().find(|sign| "./-".contains(*sign))
+}
+
 /// What all the cells of one column show of how it writes dates.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Dates {
     /// The user's own word.
     pub(crate) given: Option<DateOrder>,
-    /// A cell such as `30/01/2026`.
-    has_day_first: bool,
-    has_month_first: bool,
+    /// The orders that cells such as `30/01/2026` have shown, each with its separator. `30.01.2026`
+    /// says nothing of `03/04/2026`, which somebody else may have written.
+    shown: Vec<(Option<char>, DateOrder)>,
 }
 
 impl Dates {
     pub(crate) fn note(&mut self, cell: &str) {
-        if let Ok([by_day, by_month]) = readings(cell) {
-            self.has_day_first |= by_day.is_some() && by_month.is_none();
-            self.has_month_first |= by_month.is_some() && by_day.is_none();
+        let shown = match readings(cell) {
+            Ok([Some(_), None]) => (separator(cell), DateOrder::DayFirst),
+            Ok([None, Some(_)]) => (separator(cell), DateOrder::MonthFirst),
+            _ => return,
+        };
+        if !self.shown.contains(&shown) {
+            self.shown.push(shown);
         }
     }
 
     /// The cell as `2026-01-30`, or advice.
     pub(crate) fn read(&self, cell: &str) -> Result<String, String> {
-        let shown = match (self.has_day_first, self.has_month_first) {
+        let is_shown = |order| self.shown.contains(&(separator(cell), order));
+        let shown = match (is_shown(DateOrder::DayFirst), is_shown(DateOrder::MonthFirst)) {
             (true, false) => Some(DateOrder::DayFirst),
             (false, true) => Some(DateOrder::MonthFirst),
             _ => None,

@@ -124,6 +124,13 @@ impl<'a> RowFile<'a> {
                 let rows = values(open(path)?, is_list).filter_map(|(_, row)| row.ok());
                 Kind::Json { is_list, fields: Fields::survey(rows, shape, assurances.dates) }
             }
+            _ if assurances.delimiter.is_none()
+                && path.extension().is_some_and(|end| end == "json" || end == "jsonl") =>
+            {
+                return Err(
+                    "JSON rows start with `{` or `[`; delete what stands before that".into()
+                );
+            }
             _ => {
                 Kind::Table(Table::survey(open(path)?, &sample, shape, converts_text, assurances)?)
             }

@@ -7,10 +7,8 @@ mod presence;
 mod telemetry;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use skep_agents::{Host, Roster};
-use skep_engine::journal::{Line, Record};
 use skep_engine::{Error, Observer, Run, RunOrder, RunSession, Runs, Unattended};
 use skep_store::{RunId, Status};
 use tokio_util::sync::CancellationToken;
@@ -80,8 +78,8 @@ impl Runtime {
             if self.is_patient {
                 session = session.patient();
             }
-            let run = session.drive(&mut Announcer { observer, presence }, interrupt).await?;
-            match self.take_up_if_answered(&run, interrupt).await? {
+            let run = session.drive(observer, interrupt).await?;
+            match self.take_up_if_told(&run, interrupt).await? {
                 Some(again) => session = again,
                 None => {
                     self.telemetry.record(&self.runs, &run).await;
@@ -110,14 +108,14 @@ impl Runtime {
         Ok(run)
     }
 
-    /// Whoever answered while this process was letting go of the run has been told that it goes on.
-    async fn take_up_if_answered(
+    /// Whoever answered or signalled while this process was letting go of the run has been told that it goes on.
+    async fn take_up_if_told(
         &self,
         run: &Run,
         interrupt: &CancellationToken,
     ) -> Result<Option<RunSession>, Error> {
         let may_go_on = run.status() == Status::Waiting && !interrupt.is_cancelled();
-        if !may_go_on || self.runs.unanswered(run).await?.len() == run.questions().count() {
+        if !may_go_on || !self.runs.has_news(run).await? {
             return Ok(None);
         }
         match self.resume(run.id()).await {
@@ -130,34 +128,5 @@ impl Runtime {
     pub async fn close(&self) {
         self.host.close().await;
         self.telemetry.flush();
-    }
-}
-
-/// Passes a run's progress on to its observer, and its new questions to the human on the relay.
-struct Announcer<'a> {
-    observer: &'a mut dyn Observer,
-    presence: &'a mut RunEndpoint,
-}
-
-impl Observer for Announcer<'_> {
-    fn observe(&mut self, run: &Run, lines: &[Line]) {
-        let asks = |Line(_, record): &Line| match record {
-            Record::Created { job: Some(job), .. } | Record::Prepared { job, .. } => {
-                job.question.is_some()
-            }
-            _ => false,
-        };
-        if !self.observer.asks_questions() && lines.iter().any(asks) {
-            self.presence.ask(run);
-        }
-        self.observer.observe(run, lines);
-    }
-
-    fn refresh_period(&self) -> Option<Duration> {
-        self.observer.refresh_period()
-    }
-
-    fn attends(&self) -> bool {
-        self.observer.attends()
     }
 }

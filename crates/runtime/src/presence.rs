@@ -3,29 +3,21 @@
 //! A swarm with coding agents needs the relay, and starts a broker. Any other run only uses one that
 //! is there, and goes on whatever becomes of it. Every call blocks, so each is made on another thread.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use skep_agents::{AGENT_VARIABLE, lock};
 use skep_engine::Run;
-use skep_engine::view::Question;
 use skep_protocol::scp::methods::{
     Acknowledge, Found, ReadInbox, SendMessage, SetStatus, SetTitle,
 };
-use skep_protocol::scp::{
-    Claim, DataClass, Hello, Inbox, Instance, MessageKind, State, as_handle, clean,
-};
+use skep_protocol::scp::{Claim, Hello, Inbox, Instance, MessageKind, State, as_handle, clean};
 use skep_protocol::{redact, text, value};
 use skep_relay_client::{
     Attestation, CallError, Client, Connection, HangUp, RelayDir, cwd, variable,
 };
 use skep_store::{RunId, Status};
 use skep_swarm::AgentKind;
-use tokio_util::task::TaskTracker;
 
-/// How many of its questions a run sends. `skep runs show` has them all.
-const MAX_QUESTIONS: usize = 20;
-const QUESTION_BYTES: usize = 2500;
 const RESULT_BYTES: usize = 1000;
 
 /// What a run is to its process.
@@ -42,11 +34,6 @@ pub enum RunRole {
 pub struct RunEndpoint {
     role: RunRole,
     joined: Arc<Mutex<Option<Joined>>>,
-    /// Whether it has set out to join.
-    is_wanted: bool,
-    /// The questions that the human has been sent.
-    asked: HashSet<String>,
-    sending: TaskTracker,
 }
 
 /// What a run says of itself as it joins.
@@ -84,24 +71,9 @@ fn is_spawned(lineage: &[Instance]) -> bool {
         .is_some_and(|parent| variable(skep_harness::SPAWN_VARIABLE) == Some(parent.0.clone()))
 }
 
-fn describe(id: &RunId, question: &Question) -> String {
-    let call =
-        question.call.as_ref().map(|call| format!("\nIt calls {} with {}", call.agent, call.args));
-    let mut words = format!("{}{}", question.question, call.unwrap_or_default());
-    if words.len() > QUESTION_BYTES {
-        let start = text::head(&words, QUESTION_BYTES);
-        words = format!("{start}\nThis is cut. Read it whole first: `skep runs show {id}`.");
-    }
-    format!(
-        "{words}\nAnswer with `skep approve {id} '{0}'` or `skep reject {id} '{0}'`.",
-        question.task
-    )
-}
-
 impl RunEndpoint {
     pub fn new(role: RunRole) -> Self {
-        let (joined, is_wanted, asked, sending) = Default::default();
-        Self { role, joined, is_wanted, asked, sending }
+        Self { role, joined: Arc::default() }
     }
 
     /// Joins the relay, if that has not been done, and then does `work` there.
@@ -110,14 +82,13 @@ impl RunEndpoint {
         run: &Run,
         work: impl FnOnce(&mut Joined) -> T + Send + 'static,
     ) -> tokio::task::JoinHandle<Result<T, CallError>> {
-        self.is_wanted = true;
         let swarm = run.bundle().main();
         let name = swarm.folder.file_name().filter(|_| swarm.name.starts_with('/'));
         let name = name.map_or(swarm.name.clone(), |name| name.to_string_lossy().into());
         let title = clean::summary(&redact(swarm.description.as_ref().unwrap_or(&name)), 64);
         let introduction = Introduction { id: run.id().clone(), title, role: self.role };
         let shared = self.joined.clone();
-        self.sending.spawn_blocking(move || {
+        tokio::task::spawn_blocking(move || {
             let mut slot = lock(&shared);
             let joined = slot.take().map_or_else(|| Joined::new(introduction), Ok)?;
             Ok(work(slot.insert(joined)))
@@ -137,32 +108,8 @@ impl RunEndpoint {
         Ok(None)
     }
 
-    /// Sends the human the questions that are new.
-    pub(crate) fn ask(&mut self, run: &Run) {
-        let room = MAX_QUESTIONS - self.asked.len();
-        if room == 0 || !(self.is_wanted || (self.role != RunRole::OneOfMany && has_broker())) {
-            return;
-        }
-        let new = run
-            .questions()
-            .filter(|question| self.asked.insert(format!("{} {}", run.id(), question.id)));
-        let new = Vec::from_iter(new.take(room));
-        let is_private = new.iter().any(|question| question.private.is_some());
-        let class = if is_private { DataClass::Private } else { DataClass::Public };
-        let body =
-            Vec::from_iter(new.iter().map(|question| describe(run.id(), question))).join("\n\n");
-        if !new.is_empty() {
-            drop(self.with_relay(run, move |joined| joined.send("me/", &body, class)));
-        }
-    }
-
     /// Tells the agent that started the run how far it came, and leaves the relay.
     pub async fn end(&mut self, run: &Run) {
-        if !self.is_wanted {
-            return;
-        }
-        self.sending.close();
-        self.sending.wait().await;
         let Some(mut joined) = lock(&self.joined).take() else { return };
         let (report, id) = (run.for_agents(run.shown_report()), run.id());
         let state = if report.status == Status::Waiting { State::Waiting } else { State::Done };
@@ -178,7 +125,7 @@ impl RunEndpoint {
         let leave = move || {
             let _ = joined.client.call(status);
             if let Some(parent) = joined.reports_to.take() {
-                joined.send(&parent, &body, DataClass::Public);
+                joined.send(&parent, &body);
             }
         };
         let _ = tokio::task::spawn_blocking(leave).await;
@@ -218,9 +165,8 @@ impl Joined {
         Ok(Self { client, reports_to: me.parent.filter(|_| !is_spawned), token, mail_reader })
     }
 
-    fn send(&mut self, to: &str, body: &str, class: DataClass) {
-        let draft = SendMessage { data_class: class, ..SendMessage::new(to, redact(body)) };
-        if let Err(why) = self.client.call(draft) {
+    fn send(&mut self, to: &str, body: &str) {
+        if let Err(why) = self.client.call(SendMessage::new(to, redact(body))) {
             tracing::info!("the run cannot send a message to {to}: {why}");
         }
     }

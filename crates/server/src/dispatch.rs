@@ -10,6 +10,7 @@ use skep_agents::lock;
 use skep_engine::{Error, Run, RunOrder, RunSession};
 use skep_protocol::{Taint, text};
 use skep_runtime::Runtime;
+use skep_store::DUE_PAGE;
 use skep_store::{BatchRetry, Queue, Queued, RunId, Status, Topic, Watch};
 use skep_swarm::Trigger;
 use tokio::sync::Notify;
@@ -44,7 +45,11 @@ impl Wakeups {
     /// Waits for a wakeup, and says whether a run may be there to take over, and not only an event to start.
     pub async fn next(&mut self) -> bool {
         let dispatcher = &self.dispatcher;
-        let due = lock(&dispatcher.state).batch_due.take().and_then(|due| {
+        let due = {
+            let mut state = lock(&dispatcher.state);
+            state.batch_due.take().into_iter().chain(state.run_due).min()
+        };
+        let due = due.and_then(|due| {
             due.duration_since(Timestamp::now()).max(SignedDuration::ZERO).try_into().ok()
         });
         tokio::select! {
@@ -55,7 +60,8 @@ impl Wakeups {
             Some(()) = OptionFuture::from(due.map(sleep)) => {}
         }
         let mut state = lock(&dispatcher.state);
-        !state.crowded.is_empty() || std::mem::take(&mut state.was_full)
+        let is_due = state.run_due.take_if(|due| *due <= Timestamp::now()).is_some();
+        std::mem::take(&mut state.was_full) || is_due || !state.crowded.is_empty()
     }
 }
 
@@ -77,6 +83,8 @@ struct DispatchState {
     stalls: HashMap<RunId, Stall>,
     /// When the earliest batch that is not full has waited long enough.
     batch_due: Option<Timestamp>,
+    /// When the earliest waiting run has to go on.
+    run_due: Option<Timestamp>,
     /// Whether a run has been passed over for want of room.
     was_full: bool,
     /// The queues with runs that wait for room to be taken over.
@@ -230,7 +238,7 @@ impl Dispatcher {
         Ok(orders)
     }
 
-    /// Takes over the swarm's runs that were cut off or have been answered: all, or one trigger's.
+    /// Takes over the swarm's runs that were cut off, or whose wait is over: all, or one trigger's.
     pub async fn adopt(
         self: &Arc<Self>,
         served: &Arc<Served>,
@@ -238,7 +246,10 @@ impl Dispatcher {
     ) -> Result<(), Error> {
         let swarm = &served.swarm().name;
         lock(&self.state).stalls.retain(|_, stall| stall.until + LONGEST_REST > Instant::now());
-        let orphans = self.runtime.runs.store().orphans(swarm).await?;
+        let (store, now) = (self.runtime.runs.store(), Timestamp::now());
+        let (orphans, mut places) = (store.orphans(swarm).await?, Vec::new());
+        self.note_due(store.next_due(swarm, now).await?);
+        lock(&self.state).was_full |= orphans.len() >= DUE_PAGE;
         lock(&self.state).crowded.retain(|queue| queue.swarm != *swarm);
         for (id, name) in orphans {
             let is_own = |trigger: &&Trigger| Some(&trigger.name) == name.as_ref();
@@ -254,23 +265,50 @@ impl Dispatcher {
                 lock(&self.state).crowded.insert(queue.clone());
                 continue;
             }
-            let Some(place) = self.place(&id, queue) else {
-                lock(&self.state).was_full = true;
-                continue;
-            };
-            match self.runtime.resume(&id).await {
-                Ok(session) => match self.lacks(served, &session) {
-                    None => self.launch(served.clone(), session, place),
-                    Some(what) => {
-                        session.leave().await?;
-                        self.give_up(&id, format!("this node lacks {what}")).await;
-                    }
-                },
-                Err(Error::Store(skep_store::Error::Owned { .. })) => {}
-                Err(why) => self.give_up(&id, why.to_string()).await,
+            match self.place(&id, queue) {
+                Some(place) => places.push(place),
+                None => lock(&self.state).was_full = true,
             }
         }
+        // Side by side, so that their claims share commits.
+        join_all(places.into_iter().map(|place| self.take_over(served, place)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    async fn take_over(&self, served: &Arc<Served>, place: ActiveRunGuard) -> Result<(), Error> {
+        let id = &place.1;
+        match self.runtime.resume(id).await {
+            Ok(session) => match self.lacks(served, &session) {
+                None => self.launch(served.clone(), session, place),
+                Some(what) => {
+                    session.leave().await?;
+                    self.give_up(id, format!("this node lacks {what}")).await;
+                }
+            },
+            Err(Error::Store(skep_store::Error::Owned { .. })) => {}
+            Err(why) => self.give_up(id, why.to_string()).await,
+        }
         Ok(())
+    }
+
+    /// Drives a run of this trigger on, whatever it waits for. Returns false if there is no room.
+    pub async fn resume(
+        self: &Arc<Self>,
+        served: &Arc<Served>,
+        trigger: &Trigger,
+        id: &RunId,
+    ) -> Result<bool, Error> {
+        let Some(place) = self.place(id, Some(events::queue(served.swarm(), trigger))) else {
+            return Ok(false);
+        };
+        self.take_over(served, place).await.map(|()| true)
+    }
+
+    fn note_due(&self, due: Option<Timestamp>) {
+        let earliest = &mut lock(&self.state).run_due;
+        *earliest = earliest.iter().copied().chain(due).min();
     }
 
     /// Says what this node lacks for a run of another version of the file than it has.
@@ -294,7 +332,7 @@ impl Dispatcher {
         }
     }
 
-    fn launch(self: &Arc<Self>, served: Arc<Served>, session: RunSession, place: ActiveRunGuard) {
+    fn launch(&self, served: Arc<Served>, session: RunSession, place: ActiveRunGuard) {
         self.tasks.spawn(async move {
             let ActiveRunGuard(this, id) = &place;
             match this.drive(&served, session).await {
@@ -329,6 +367,7 @@ impl Dispatcher {
     fn report(&self, served: &Served, run: &Run) {
         let (id, status) = (run.id(), run.status());
         lock(&self.state).stalls.remove(id);
+        self.note_due(run.due());
         if status.is_final() {
             self.metrics.ended(&served.handle, run);
         }
@@ -350,14 +389,14 @@ impl Dispatcher {
                 };
                 tracing::warn!(target: OUTCOMES, run = %id, "{id} failed{next}: {error}");
             }
-            Status::Waiting => {
+            Status::Waiting if run.questions().next().is_some() => {
                 tracing::info!(target: OUTCOMES, run = %id, "{id} waits for a person: `skep runs show {id}`");
             }
             Status::Interrupted => {
                 tracing::info!(target: OUTCOMES, run = %id, "{id} is interrupted, and can be resumed");
             }
             Status::Cancelled => tracing::info!(target: OUTCOMES, run = %id, "{id} is cancelled"),
-            _ => tracing::debug!(target: OUTCOMES, run = %id, "{id} has ended as {status}"),
+            _ => tracing::debug!(target: OUTCOMES, run = %id, "{id} is {status}"),
         }
     }
 

@@ -33,7 +33,14 @@ pub fn queue(swarm: &Swarm, trigger: &Trigger) -> Queue {
 
 pub fn delivery(swarm: &Swarm, trigger: &Trigger, events: Vec<Event>) -> Delivery {
     let (queue, capacity) = (queue(swarm, trigger), trigger.capacity);
-    Delivery { queue, capacity, events, cursor: None, retries_failed: false }
+    Delivery {
+        queue,
+        capacity,
+        events,
+        cursor: None,
+        retries_failed: false,
+        is_awaited: trigger.is_awaited,
+    }
 }
 
 fn render(field: &str, template: &Option<Template>, data: &Data) -> Result<Option<Data>, String> {
@@ -56,12 +63,18 @@ impl Arrival {
         Self { id, data, private: None, hops: 0, may_vary: false }
     }
 
-    /// Refuses an event that no run could be made of, so that its sender hears why.
+    /// Refuses an event that no run could be made of or could take, so that its sender hears why.
     pub fn check(&self, swarm: &Swarm, trigger: &Trigger) -> Result<Event, String> {
         value::measure(&self.data).map_err(|why| why.to_string())?;
         let alone =
             if trigger.batch.is_some() { Data::new(json!([self.data])) } else { self.data.clone() };
-        plan(swarm, trigger, &alone)?;
+        if !trigger.is_awaited {
+            plan(swarm, trigger, &alone)?;
+        } else if let Some(schema) = &trigger.schema {
+            schema.check(&self.data).map_err(|why| {
+                format!("it does not fit the `schema` of the step that waits for it: {why}")
+            })?;
+        }
         let digest = (!self.may_vary).then(|| value::digest(&self.data)[..16].to_owned());
         Ok(Event { digest, ..self.label(trigger)? })
     }
@@ -106,6 +119,11 @@ fn run_id(trigger: &str, queued: &Queued, shows_id: bool) -> RunId {
     let alone = if failed_batch.is_some() { "a" } else { "" };
     let name = format!("{}{}.{number}{alone}", run_prefix(trigger), String::from_iter(shown));
     name.parse().expect("it is short and plain")
+}
+
+/// The id of the event that started a run, where that is short and plain enough for the run's to have it whole.
+pub fn event_of<'a>(trigger: &Trigger, run: &'a RunId) -> Option<&'a str> {
+    run.as_str().strip_prefix(&run_prefix(&trigger.name))?.split('.').next()
 }
 
 pub(crate) fn run_prefix(trigger: &str) -> String {

@@ -4,6 +4,7 @@
 //! store alone. So the API, the schedules and `--each` only ever add to a queue, and a server that
 //! is killed has nothing to lose.
 
+mod announcer;
 mod api;
 mod dispatch;
 mod events;
@@ -14,8 +15,9 @@ mod sources;
 mod swarms;
 pub mod tokens;
 
+pub use announcer::Announcer;
 pub use api::{Listener, openapi};
 pub use dispatch::{Dispatcher, Wakeups};
-pub use events::{Arrival, delivery, queue};
+pub use events::{Arrival, delivery, event_of, queue};
 pub use server::{Server, Settings};
 pub use swarms::Served;

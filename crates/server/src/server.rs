@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Announcer;
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use skep_agents::Host;
 use skep_engine::{Error, Runs};
 use skep_runtime::Runtime;
+use skep_store::EARLY_EVENT_LIFE;
 use skep_store::{Store, Topic};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -34,6 +36,7 @@ pub struct Settings {
     pub retention: Option<Duration>,
     /// How long runs may go on once it is told to stop.
     pub drain: Duration,
+    pub announcer: Option<Announcer>,
 }
 
 pub struct Server {
@@ -98,7 +101,7 @@ impl Server {
     }
 
     /// Lets `--detach` and the other nodes know of it, and has each trigger count from now if it never has before.
-    pub async fn announce(&self, url: &str) -> Result<(), Error> {
+    pub async fn begin(&self, url: &str) -> Result<(), Error> {
         self.advertise(url).await?;
         for served in self.swarms() {
             self.store().serve(&served.swarm().name).await?;
@@ -120,7 +123,12 @@ impl Server {
                 self.draining.cancel();
             };
             let tend = self.draining.run_until_cancelled(async {
-                tokio::join!(self.reload(), self.prune(), self.watch_sources())
+                tokio::join!(
+                    self.reload(),
+                    self.prune(),
+                    self.watch_sources(),
+                    self.announce_questions()
+                )
             });
             tokio::join!(told, self.dispatch(), tend);
             tracing::info!("draining; active runs: {}", self.dispatcher.active());
@@ -199,7 +207,7 @@ impl Server {
             if adopts {
                 outcome = outcome.and(self.dispatcher.adopt(served, None).await);
             }
-            for trigger in &served.swarm().triggers {
+            for trigger in served.swarm().triggers.iter().filter(|trigger| !trigger.is_awaited) {
                 outcome = outcome.and(self.dispatcher.feed(served, trigger).await.map(drop));
             }
         }
@@ -228,12 +236,29 @@ impl Server {
     }
 
     async fn prune(&self) {
-        let Some(retention) = self.settings.retention else { return };
+        let retention = self.settings.retention;
         loop {
-            if let Err(why) = self.store().prune(Timestamp::now() - retention).await {
+            if let Err(why) = self.delete_what_is_old(retention).await {
                 tracing::error!("cannot prune: {why}");
             }
-            sleep(retention.clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;
+            sleep(retention.unwrap_or(Duration::MAX).clamp(BACKOFF, LONGEST_PRUNE_PERIOD)).await;
         }
+    }
+
+    async fn delete_what_is_old(&self, retention: Option<Duration>) -> Result<(), Error> {
+        for served in self.swarms() {
+            for trigger in served.swarm().triggers.iter().filter(|trigger| trigger.is_awaited) {
+                self.store()
+                    .expire(
+                        &crate::queue(served.swarm(), trigger),
+                        Timestamp::now() - EARLY_EVENT_LIFE,
+                    )
+                    .await?;
+            }
+        }
+        if let Some(retention) = retention {
+            self.store().prune(Timestamp::now() - retention).await?;
+        }
+        Ok(())
     }
 }

@@ -124,6 +124,7 @@ impl Swarms {
                 ));
             }
         }
+        skep_agents::check_prices(&bundle, false, &self.host.environment)?;
         Ok(Served::new(bundle, self.host.clone()))
     }
 

@@ -67,7 +67,10 @@ pub(crate) fn report(error: &anyhow::Error) -> Exit {
     }
     let store = match error.downcast_ref() {
         Some(Engine::Store(store)) => Some(store),
-        Some(Engine::Fork(_) | Engine::Unset { .. }) => return Exit::Usage,
+        Some(Engine::Fork(_) | Engine::Unset { .. } | Engine::Unpriced(_)) => return Exit::Usage,
+        Some(Engine::Refused(refusal)) if refusal.code != skep_protocol::Code::Conflict => {
+            return Exit::Usage;
+        }
         _ => error.downcast_ref(),
     };
     match store {

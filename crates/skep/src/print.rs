@@ -19,10 +19,21 @@ use crate::log;
 #[error("standard output was closed")]
 pub(crate) struct Closed;
 
-fn write(mut out: impl Write, line: impl Display) -> Result<()> {
-    out.write_all(format!("{line}\n").as_bytes()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Closed.into(),
-        _ => anyhow::Error::from(error).context("cannot write to standard output"),
+fn write(out: impl Write, line: impl Display) -> Result<()> {
+    write_piece(out, format_args!("{line}\n"))
+}
+
+/// A part of a line that is safe to print already. It is shown at once.
+pub(crate) fn piece(piece: impl Display) -> Result<()> {
+    write_piece(io::stdout().lock(), piece)
+}
+
+fn write_piece(mut out: impl Write, piece: impl Display) -> Result<()> {
+    out.write_all(piece.to_string().as_bytes()).and_then(|()| out.flush()).map_err(|error| {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Closed.into(),
+            _ => anyhow::Error::from(error).context("cannot write to standard output"),
+        }
     })
 }
 

@@ -12,7 +12,13 @@ use crate::print;
 use crate::style::FAINT;
 
 pub(crate) fn for_command(verbose: bool) -> Result<Arc<Runtime>> {
+    sharing(verbose, None)
+}
+
+/// Its runs all spend from the purse, if there is one.
+pub(crate) fn sharing(verbose: bool, purse: Option<skep_agents::Purse>) -> Result<Arc<Runtime>> {
     let mut host = skep_access::host(&skep_access::runs()?, None)?;
+    host.purse = purse.map(Arc::new);
     if verbose {
         host.withholds_private = skep_access::is_below_agent()?;
         host.log = Some(|agent, line| {

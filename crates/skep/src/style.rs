@@ -46,7 +46,8 @@ pub(crate) fn duration(duration: Duration) -> String {
         0 => format!("{}ms", duration.as_millis()),
         1..60 => format!("{:.1}s", duration.as_secs_f64()),
         seconds @ 60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds @ 3600..172_800 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
 
@@ -71,6 +72,7 @@ pub(crate) fn node(node: &Node, now: Timestamp) -> String {
         node.started.zip(until).map(|(from, to)| duration(to.duration_since(from).unsigned_abs())),
     );
     facts.extend((node.tokens.total() > 0).then(|| count(node.tokens.total(), "token")));
+    facts.extend(node.cost.filter(|cost| cost.known_usd() > 0.0).map(|cost| cost.to_string()));
     let mut line = format!("{}  {FAINT}{}{FAINT:#}", node.name, facts.join(", "));
     for words in node.progress.as_deref().map(progress).iter().chain(&node.remark) {
         let _ = write!(line, "  {}", text::one_line(words, 300));

@@ -14,7 +14,7 @@ use crate::error::Fallible;
 use crate::row::Row;
 use crate::{Error, Result, Status};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const END: &str = "end";
 /// Far above the largest row, which is one value with its quotes escaped.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -64,9 +64,10 @@ macro_rules! tables {
 }
 
 /// A table comes after those that it refers to.
-pub(crate) const TABLES: [&Table; 18] = tables! {
+pub(crate) const TABLES: [&Table; 19] = tables! {
     runs { number: Integer, id: Text, swarm: Text, status: Text, started: Integer, updated: Integer,
-           epoch: Integer, has_news: Flag, common: Text, is_asking: Flag, thread: Text }
+           epoch: Integer, has_news: Flag, common: Text, is_asking: Flag, thread: Text, due: Integer,
+           asked: Integer, announced: Integer }
     journal { position: Integer, packed: Flag, record: Text }
     blobs { run: Integer, hash: Text, value: Text }
     commons { digest: Text, text: Text }
@@ -88,19 +89,21 @@ pub(crate) const TABLES: [&Table; 18] = tables! {
              run: Integer, at: Integer, private: Text, data: Text, hops: Integer, is_redacted: Flag,
              failed_batch: Text }
     seen { queue: Integer, id: Text, run: Integer, digest: Text, may_repeat: Flag }
+    waits { number: Integer, queue: Integer, key: Text, run: Integer, token: Text, until: Integer }
     tokens { name: Text, hash: Text, roles: Text, agents: Text, created: Integer, expires: Integer }
 };
 
-/// Adds the cells that version 2 has, and version 1 lacks, to a row.
-fn upgrade_row(table: &str, cells: &mut Vec<Value>) {
-    match table {
-        "runs" => {
+/// Adds the cells to a row that the version after this one has.
+fn upgrade_row(version: u32, table: &str, cells: &mut Vec<Value>) {
+    match (version, table) {
+        (2, "runs") => cells.extend([Value::Null, json!(0), json!(0)]),
+        (1, "runs") => {
             let status = cells.get(3).and_then(|cell| cell.as_str()?.parse::<Status>().ok());
             cells.extend([json!(status.is_some_and(|status| !status.is_final())), Value::Null]);
         }
-        "changes" => cells.extend([json!(0), json!(false)]),
-        "events" => cells.extend([json!(0), json!(false), Value::Null]),
-        "seen" => cells.extend([Value::Null, json!(false)]),
+        (1, "changes") => cells.extend([json!(0), json!(false)]),
+        (1, "events") => cells.extend([json!(0), json!(false), Value::Null]),
+        (1, "seen") => cells.extend([Value::Null, json!(false)]),
         _ => {}
     }
 }
@@ -234,8 +237,10 @@ impl Reader {
                 (false, _) => Err(self.damaged(format!("it has {} rows of {cells}", self.rows))),
             };
         }
-        if let Some(cells) = cells.as_array_mut().filter(|_| self.version == 1) {
-            upgrade_row(&name, cells);
+        if let Some(cells) = cells.as_array_mut() {
+            for version in self.version..VERSION {
+                upgrade_row(version, &name, cells);
+            }
         }
         let table = TABLES.into_iter().find(|table| table.name == name);
         let (table, cells) = match (table, cells) {

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::sync::broadcast;
 use tokio::sync::watch;
 
 use crate::{Commit, RunId, lock};
@@ -31,6 +32,16 @@ pub enum Topic {
     Orphans,
     /// A key of some shared space.
     Spaces,
+    /// A run may have a new question.
+    Questions,
+    /// What readers whisper to a run's owner, and what that whispers back.
+    #[strum(to_string = "to {0}")]
+    ToOwner(RunId),
+    #[strum(to_string = "from {0}")]
+    FromOwner(RunId),
+    /// A line for the watchers of a topic. It cannot be watched itself.
+    #[strum(to_string = "say {0}\t{1}")]
+    Whisper(Box<Topic>, String),
 }
 
 /// The processes that a poke is for. One that only drives its own run is spared all but the first.
@@ -41,16 +52,23 @@ pub(crate) enum Audience {
 }
 
 impl Topic {
+    /// With its topic, a whisper of this length fits one write to a pipe.
+    pub const LINE_BYTES: usize = 360;
+
     pub(crate) fn audience(&self) -> Audience {
         match self {
-            Self::Notes(_) => Audience::Owners,
+            Self::Whisper(topic, _) => topic.audience(),
+            Self::Notes(_) | Self::ToOwner(_) => Audience::Owners,
             _ => Audience::Followers,
         }
     }
 
     pub(crate) fn of_commit(run: &RunId, commit: &Commit) -> impl Iterator<Item = Self> + use<> {
         // The end of a run frees the next event with its key.
-        [Self::Run(run.clone())].into_iter().chain(commit.status.is_final().then_some(Self::Queues))
+        [Self::Run(run.clone())]
+            .into_iter()
+            .chain(commit.status.is_final().then_some(Self::Queues))
+            .chain(commit.is_asking.then_some(Self::Questions))
     }
 
     pub(crate) fn of_claim(run: &RunId) -> [Self; 2] {
@@ -72,6 +90,13 @@ impl Topic {
             ("queues", _) => Self::Queues,
             ("orphans", _) => Self::Orphans,
             ("spaces", _) => Self::Spaces,
+            ("questions", _) => Self::Questions,
+            ("to", run) => Self::ToOwner(RunId(run.into())),
+            ("from", run) => Self::FromOwner(RunId(run.into())),
+            ("say", rest) => {
+                let (topic, line) = rest.split_once('\t')?;
+                Self::Whisper(Self::parse(topic)?.into(), line.into())
+            }
             _ => return None,
         })
     }
@@ -91,7 +116,13 @@ pub(crate) fn pokes<'a>(topics: impl IntoIterator<Item = &'a Topic>, bytes: usiz
 
 /// The watchers of one process.
 #[derive(Default)]
-pub(crate) struct Feed(Mutex<HashMap<Topic, watch::Sender<()>>>);
+pub(crate) struct Feed(Mutex<HashMap<Topic, watch::Sender<Whispers>>>);
+
+/// Lines are kept only once somebody has asked to hear them.
+type Whispers = Option<broadcast::Sender<String>>;
+
+/// A listener that is more lines behind than this loses some.
+const WHISPERS: usize = 256;
 
 impl Feed {
     pub(crate) fn watch(self: &Arc<Self>, topic: Topic) -> Watch {
@@ -104,8 +135,17 @@ impl Feed {
     }
 
     pub(crate) fn wake(&self, topic: &Topic) {
-        if let Some(watchers) = lock(&self.0).get(topic) {
-            watchers.send_replace(());
+        let topics = lock(&self.0);
+        match topic {
+            Topic::Whisper(topic, line) => {
+                if let Some(listeners) =
+                    topics.get(topic).and_then(|watchers| watchers.borrow().clone())
+                {
+                    let _ = listeners.send(line.clone());
+                }
+            }
+            _ if let Some(watchers) = topics.get(topic) => watchers.send_modify(|_| ()),
+            _ => {}
         }
     }
 
@@ -120,7 +160,7 @@ impl Feed {
     pub(crate) fn wake_all_but(&self, settled: &HashSet<RunId>) {
         for (topic, watchers) in lock(&self.0).iter() {
             if !matches!(topic, Topic::Notes(run) | Topic::Run(run) if settled.contains(run)) {
-                watchers.send_replace(());
+                watchers.send_modify(|_| ());
             }
         }
     }
@@ -130,13 +170,24 @@ impl Feed {
 pub struct Watch {
     feed: Arc<Feed>,
     topic: Topic,
-    changes: watch::Receiver<()>,
+    changes: watch::Receiver<Whispers>,
 }
 
 impl Watch {
     /// Waits until the topic may have changed since this last returned. Many changes may count as one.
     pub async fn changed(&mut self) {
         self.changes.changed().await.expect("the feed keeps a topic for as long as it is watched");
+    }
+
+    /// Hears what is whispered on the topic, from now on.
+    pub fn overhear(self) -> Overheard {
+        let mut lines = None;
+        lock(&self.feed.0)[&self.topic].send_if_modified(|whispers| {
+            lines =
+                Some(whispers.get_or_insert_with(|| broadcast::Sender::new(WHISPERS)).subscribe());
+            false
+        });
+        Overheard { lines: lines.expect("it has just been made"), _watch: self }
     }
 
     /// Says whether the topic may have changed, without waiting.
@@ -149,9 +200,26 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let mut topics = lock(&self.feed.0);
         // The receiver has to go while the lock is held, or two last watchers could each count the other.
-        drop(std::mem::replace(&mut self.changes, watch::channel(()).1));
+        drop(std::mem::replace(&mut self.changes, watch::channel(None).1));
         if topics.get(&self.topic).is_some_and(watch::Sender::is_closed) {
             topics.remove(&self.topic);
+        }
+    }
+}
+
+/// Hears the lines that are whispered on one topic.
+pub struct Overheard {
+    lines: broadcast::Receiver<String>,
+    _watch: Watch,
+}
+
+impl Overheard {
+    pub async fn next(&mut self) -> String {
+        loop {
+            // Its watch keeps the sender, so an error only means that lines were lost.
+            if let Ok(line) = self.lines.recv().await {
+                return line;
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 pub use self::archive::{Archive, Reader, Writer};
 pub use self::cluster::{Cluster, Node, Seating};
 pub use self::error::Error;
-pub use self::feed::{Topic, Watch};
+pub use self::feed::{Overheard, Topic, Watch};
 pub use self::machine::MachineState;
 pub use self::memory::{
     Draft, Filter, Label, Memories, Memory, Passage, Probe, Remembered, Score, Source,
@@ -34,7 +34,10 @@ pub use self::run::{
     BatchRetry, Commit, Common, Edit, Journals, Lease, NewRun, Note, RunFilter, RunId, RunInfo,
     Status,
 };
-pub use self::service::{Backlog, Cursor, Delivery, Event, Queue, Queued, Role, Service, Token};
+pub use self::service::{
+    AwaitedEvent, Backlog, Cursor, DUE_PAGE, Delivery, EARLY_EVENT_LIFE, Event, EventWait, Queue,
+    Queued, Role, Service, Token,
+};
 pub use self::space::{Cached, RECEIPTS, Spaces, Version, Write};
 pub use self::sqlite::Sqlite;
 
@@ -71,6 +74,10 @@ pub trait Store: Archive + Journals + Memories + Service + Spaces {
 
     /// Hears of changes, whichever process makes them.
     fn watch(&self, topic: Topic) -> Watch;
+
+    /// Passes a line to whoever watches this topic now, in any process. It is not stored, it may be
+    /// lost, and it may come out of order. It has no line break, and at most [`Topic::LINE_BYTES`].
+    fn whisper(&self, topic: Topic, line: String);
 
     /// Fails if a write would, as far as that can be told beforehand.
     async fn check_health(&self) -> Result<()>;

@@ -52,7 +52,7 @@ impl fmt::Display for RunId {
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
     Running,
-    /// Nothing can go on until a person answers.
+    /// Nothing can go on until a person answers, a signal or an event comes, or a time is reached.
     Waiting,
     /// Its process ended before it did.
     Interrupted,
@@ -117,8 +117,19 @@ pub struct Commit {
     pub status: Status,
     /// Whether the run has an open question after them.
     pub is_asking: bool,
+    /// How many questions it has asked in all.
+    pub asked: u64,
+    /// Set if the run is left waiting, and has to go on at this time even if nothing comes.
+    pub due: Option<Timestamp>,
     /// Set only in the last commit of a failed batch. Without it, the events' ids stay taken.
     pub batch_retry: Option<BatchRetry>,
+}
+
+impl Commit {
+    /// Whether it may change the run's own row, which has this status and this `is_asking`.
+    pub(crate) fn changes_row(&self, stored: (Status, bool)) -> bool {
+        stored != (self.status, self.is_asking) || self.is_asking || self.status == Status::Waiting
+    }
 }
 
 impl Lease {

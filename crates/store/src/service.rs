@@ -1,9 +1,11 @@
 //! What a server keeps in the store: queues of events, the swarms that it serves, and tokens.
 
+use crate::Lease;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Data, Taint};
+use std::time::Duration;
 
 use crate::error::Fallible;
 use crate::row::{FromRow, Row};
@@ -32,7 +34,24 @@ pub trait Service: Send + Sync {
     /// Returns `None` for an id that the queue has not seen, and `Some(None)` for one that still waits.
     async fn run_of(&self, queue: &Queue, id: &str) -> Result<Option<Option<RunId>>>;
 
-    /// A swarm's runs that could go on and have no live owner, each with its trigger.
+    /// Gives a task the oldest event that it waits for, as a note for its run, and returns that note.
+    /// If there is none, the next one to come is made such a note, unless the task gives up.
+    /// Asking again gives the same note.
+    async fn await_event(&self, lease: &Lease, wait: EventWait) -> Result<Option<String>>;
+
+    /// Drops a queue's events that came before this time and have had no run.
+    async fn expire(&self, queue: &Queue, before: Timestamp) -> Result<()>;
+
+    /// The earliest time after this one at which a waiting run of the swarm is due.
+    async fn next_due(&self, swarm: &str, after: Timestamp) -> Result<Option<Timestamp>>;
+
+    /// A page of the swarm's runs that have new questions, each with how many have been announced.
+    async fn unannounced(&self, swarm: &str) -> Result<Vec<(RunId, u64)>>;
+
+    async fn mark_announced(&self, run: &RunId, count: u64) -> Result<()>;
+
+    /// A swarm's runs that could go on and have no live owner, each with its trigger. Of those that
+    /// are only due, it gives the earliest [`DUE_PAGE`].
     async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>>;
 
     /// Says that this process serves a swarm, for as long as it lives.
@@ -48,6 +67,47 @@ pub trait Service: Send + Sync {
 
     /// Returns false if there is no token of that name.
     async fn revoke_token(&self, name: &str) -> Result<bool>;
+}
+
+/// So many runs that are due are listed at once.
+pub const DUE_PAGE: usize = 1000;
+
+/// An event that no task has waited for is kept for so long.
+pub const EARLY_EVENT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A task's wait for an event.
+#[derive(Debug, Clone)]
+pub struct EventWait {
+    pub queue: Queue,
+    pub key: String,
+    /// It names the wait within its run.
+    pub token: String,
+    /// An event that comes later than this is not for it.
+    pub until: Option<Timestamp>,
+    pub gives_up: bool,
+}
+
+impl EventWait {
+    /// The topic of the note for the wait with this token.
+    pub(crate) fn topic(token: &str) -> String {
+        format!("event {token}")
+    }
+}
+
+/// The note that hands an event to the task that waited for it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AwaitedEvent {
+    pub token: String,
+    pub data: Data,
+    pub private: Option<Taint>,
+    pub is_redacted: bool,
+}
+
+impl Event {
+    pub(crate) fn as_note(&self, token: &str) -> String {
+        let Self { data, private, is_redacted, .. } = self.clone();
+        serde_json::json!({ "event": AwaitedEvent { token: token.into(), data, private, is_redacted } }).to_string()
+    }
 }
 
 /// The queue of one trigger.
@@ -67,6 +127,8 @@ pub struct Delivery {
     pub cursor: Option<Cursor>,
     /// Whether an event whose run has failed is taken again.
     pub retries_failed: bool,
+    /// Whether tasks wait for its events. One that a task is waiting for takes no room in the queue.
+    pub is_awaited: bool,
 }
 
 /// What a queue remembers of an id: its data's digest, and the run that failed, if the event may run

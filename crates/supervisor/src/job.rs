@@ -75,9 +75,11 @@ pub(crate) struct Job {
     pub(crate) runs: u64,
     /// The harness's id for the conversation.
     pub(crate) session: Option<String>,
-    /// What the conversation has spent. Only a run's task counts that, and its job is never stored.
-    #[serde(skip)]
+    /// What the conversation has spent.
+    #[serde(default)]
     pub(crate) usage: Usage,
+    /// The dollars that it may spend in all. Only Claude Code can be held to them.
+    pub(crate) cap: Option<f64>,
     /// Where a run's task keeps temporary files. Any other job has them under `TMPDIR`.
     #[serde(skip)]
     pub(crate) scratch: Option<PathBuf>,
@@ -134,6 +136,15 @@ impl Job {
                 worker.launch(&skep_home::folder()?, self.session.as_deref())?
             }
         };
+        if let Some(cap) = self.cap {
+            let left = cap - self.usage.cost().known_usd();
+            anyhow::ensure!(
+                left > 0.0,
+                "it has reached its limit of ${cap}; to go on, spawn `claude --resume {}` with another",
+                self.session.as_deref().unwrap_or_default()
+            );
+            launch.argv.push(format!("--max-budget-usd={left:.6}"));
+        }
         let harness = self.program.harness();
         let input = text.map(|text| match harness {
             Some(harness) => harness.input(&launch, &self.folder, text),
@@ -224,7 +235,13 @@ impl Job {
             return Ok(Ran { code, signal, outcome, stderr: errors.text() });
         };
         self.session = outcome.session.clone().or(self.session.take());
-        self.usage = std::mem::take(&mut outcome.usage);
+        let before = std::mem::replace(&mut self.usage, std::mem::take(&mut outcome.usage));
+        if let Some(harness) = self.program.harness().filter(|_| self.stay != Stay::Task)
+            && let Err(why) =
+                crate::spending::record(&self.name, harness.name, &before, &self.usage)
+        {
+            tracing::warn!("cannot record what {} has spent: {why}", self.name);
+        }
         count(self.usage.tokens());
         if status.success() {
             outcome.error = outcome.flaw().map(Into::into);

@@ -10,6 +10,7 @@ mod hold;
 mod job;
 mod order;
 mod process;
+mod spending;
 mod task;
 
 pub use self::background::{SUPERVISOR_NAME, supervise};
@@ -18,4 +19,5 @@ pub use self::end::end;
 pub use self::hold::HELD_FOR;
 pub use self::job::{Program, Stay};
 pub use self::order::{SpawnOrder, Started};
+pub use self::spending::{WorkerExpense, worker_expenses};
 pub use self::task::perform;

@@ -32,6 +32,8 @@ pub struct SpawnOrder {
     /// Whether it gets a git worktree, which has its name.
     pub worktree: bool,
     pub stay: Stay,
+    /// The dollars that it may spend in all.
+    pub cap: Option<f64>,
     /// Set if whoever asks may be in a sandbox.
     pub guard: Option<Guard>,
     /// What its grant says, besides what follows from the rest.
@@ -89,9 +91,16 @@ impl SpawnOrder {
                 "give {program} a task, as one quoted word (`-- {program} \"Fix the tests\"`) or with --prompt"
             )));
         }
+        if self.cap.is_some()
+            && self.program.harness().is_none_or(|harness| harness.name != "claude")
+        {
+            return Err(usage(format!(
+                "only claude can be held to a limit in dollars, and {program} cannot; give it a `price` in a swarm file, and run that"
+            )));
+        }
         let stem =
             Some(as_handle(program)).filter(|stem| !stem.is_empty()).unwrap_or("worker".into());
-        let Self { program, task, name, mut folder, worktree, stay, guard, terms } = self;
+        let Self { program, task, name, mut folder, worktree, stay, cap, guard, terms } = self;
         let random = || format!("{stem}-{}", &uuid::Uuid::new_v4().simple().to_string()[..5]);
         // Only a name that was asked for takes up what an earlier worker left.
         let is_free =
@@ -146,6 +155,7 @@ impl SpawnOrder {
             runs: 0,
             session: None,
             usage: Usage::default(),
+            cap,
             scratch: None,
         };
         Ok(SupervisorInput { job, hello, input })

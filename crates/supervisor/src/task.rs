@@ -38,10 +38,7 @@ pub async fn perform() -> Result<()> {
     let mut told = Tokens::default();
     // The run hears of tokens as they are spent, since this process may be killed at any moment.
     let mut count = |spent: Tokens| {
-        let more = Tokens {
-            input: spent.input.saturating_sub(told.input),
-            output: spent.output.saturating_sub(told.output),
-        };
+        let more = spent.zip(told, u64::saturating_sub);
         if more.total() > 0 {
             told += more;
             let _ = deliver(&SupervisorReport::Spent(more));
@@ -51,6 +48,7 @@ pub async fn perform() -> Result<()> {
     let ran = job.finish(running, false, &mut signals, &mut count).await?;
     let code = ran.code;
     let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals, count).await?;
+    deliver(&SupervisorReport::Cost(job.usage.cost()))?;
     job.tidy();
     // The run takes the result from here, and the relay only learns that the worker is done.
     let has_failed = matches!(delivery, SupervisorReport::Failure { .. });
@@ -89,6 +87,7 @@ fn brief(assignment: Assignment) -> Result<SupervisorInput> {
         folder: folder.clone(),
         worktree: false,
         stay: Stay::Task,
+        cap: None,
         guard: parent.is_guarded.then(Guard::default),
         terms: MintGrant {
             title: Some(clean::summary(&redact(clean::head(&title, 4096)), 64)),

@@ -5,8 +5,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::Name;
+use crate::file::Price;
 use indexmap::IndexMap;
+use skep_protocol::Call;
 use skep_protocol::Target;
+use std::sync::Arc;
 
 use crate::bridge::Bridge;
 use crate::file::{Backend, Effort, MemoryScope, Method, Output, Provider};
@@ -26,6 +30,7 @@ pub struct Agent {
     pub env: IndexMap<String, Template>,
     /// The other agents that it may call. No agent reaches itself through these.
     pub tools: Vec<Target>,
+    pub bindings: Vec<Binding>,
     pub caps: Caps,
     pub talk: Talk,
     pub private: bool,
@@ -40,6 +45,14 @@ pub struct Agent {
     pub variables: BTreeSet<String>,
     /// What [`Bundle::agent_digest`](crate::Bundle::agent_digest) gives, once that has been needed.
     pub(crate) digest: OnceLock<String>,
+}
+
+/// Arguments that an agent's calls to a tool always have, whatever the agent says.
+#[derive(Debug, Clone)]
+pub struct Binding {
+    pub tool: Target,
+    /// They read the `args` and the `task` that the agent was given.
+    pub args: IndexMap<String, Template>,
 }
 
 /// The most that a step may grant an agent. `None` sets no cap.
@@ -87,6 +100,35 @@ impl Agent {
         }
     }
 
+    /// The arguments that are bound for its calls to this tool.
+    pub fn bound<'a>(
+        &'a self,
+        tool: &'a Target,
+    ) -> impl Iterator<Item = (&'a String, &'a Template)> {
+        self.bindings
+            .iter()
+            .filter(|binding| binding.tool.covers(tool))
+            .flat_map(|binding| &binding.args)
+    }
+
+    /// A call to it as its model is shown that: without the arguments that its bindings pass on.
+    pub fn shown_call(&self, call: &Call) -> Call {
+        let mut shown = call.clone();
+        let reads = self
+            .bindings
+            .iter()
+            .flat_map(|binding| binding.args.values())
+            .flat_map(Template::reads);
+        for field in
+            reads.filter(|read| read.name == Name::Args).filter_map(|read| read.field.as_ref())
+        {
+            if let Some(args) = Arc::make_mut(&mut shown.args).as_object_mut() {
+                args.shift_remove(field);
+            }
+        }
+        shown
+    }
+
     /// It is empty for an agent that starts no program of the user's.
     fn argv(&self) -> &[Template] {
         match &self.kind {
@@ -108,6 +150,11 @@ impl Agent {
     pub fn program_words(&self) -> impl Iterator<Item = &str> {
         let words = self.argv().iter().map_while(|word| word.as_literal()?.as_str());
         words.filter(|word| !word.starts_with('-') && *word != "run").take(2)
+    }
+
+    /// The schema that the file gives for a call to it, or to this tool of its.
+    pub fn args_schema(&self, tool: Option<&str>) -> Option<&Schema> {
+        tool.and_then(|tool| self.tool_schema(tool).ok()?).or(self.input_schema.as_ref())
     }
 
     /// The schema of the arguments of one of its tools or operations, if the file gives one.
@@ -168,6 +215,7 @@ pub struct CodingAgent {
     pub folder: Option<Template>,
     pub worktree: bool,
     pub allow_edits: bool,
+    pub price: Option<Price>,
 }
 
 /// How an MCP server is reached.
@@ -209,6 +257,7 @@ pub struct Model {
     pub temperature: Option<f64>,
     pub max_tokens: Option<u32>,
     pub effort: Option<Effort>,
+    pub price: Option<Price>,
     pub headers: IndexMap<String, Template>,
     /// It gives an object.
     pub params: Template,

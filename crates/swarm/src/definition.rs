@@ -8,7 +8,8 @@ use skep_protocol::value;
 use crate::{Action, Agent, AgentKind, Bundle, Step};
 
 /// The fields of an agent or a model that say when and whether it is called, and not what it answers.
-const AGENT_POLICIES: [&str; 9] = [
+const AGENT_POLICIES: [&str; 10] = [
+    "price",
     "description",
     "tags",
     "concurrency",
@@ -22,6 +23,8 @@ const AGENT_POLICIES: [&str; 9] = [
 /// The fields of a step that decide what one task does.
 const TASK_FIELDS: [&str; 10] =
     ["agent", "value", "ask", "args", "task", "files", "save", "reads", "writes", "memory"];
+/// These decide it too, for a step that has them.
+const WAIT_FIELDS: [&str; 3] = ["sleep", "wait", "schema"];
 /// The fields of a step that decide which tasks it has.
 const SHAPE_FIELDS: [&str; 5] = ["for_each", "watch", "repeat", "when", "needs"];
 
@@ -95,8 +98,12 @@ impl Bundle {
     pub fn step_digests(&self, swarm: usize, step: &Step, source: &Value) -> StepDigests {
         let mut agents = step.attempts().map(|call| self.agent_digest(swarm, &call.agent.agent));
         let own = if let Action::Call(_) = step.action { agents.next() } else { Some("") };
+        let waits = WAIT_FIELDS.map(|field| source.get(field)).into_iter().filter(Option::is_some);
         StepDigests {
-            work: value::digest((TASK_FIELDS.map(|field| source.get(field)), own)),
+            work: value::digest((
+                Vec::from_iter(TASK_FIELDS.map(|field| source.get(field)).into_iter().chain(waits)),
+                own,
+            )),
             fallback: value::digest((&source["fallback"], Vec::from_iter(agents))),
             shape: value::digest(SHAPE_FIELDS.map(|field| source.get(field))),
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -13,9 +14,26 @@ use serde_json::Value;
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 /// A length of time such as `500ms`, `30s`, `5m`, `1h 30m` or `7d`, of at most ten years.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde_with::SerializeDisplay,
+)]
 #[serde(try_from = "Value")]
 pub struct Period(pub Duration);
+
+impl Period {
+    /// When a `sleep` ends that begins `now`. The text is a length of time, or a timestamp.
+    pub fn end_of_sleep(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+        let end = text
+            .trim()
+            .parse()
+            .ok()
+            .or_else(|| now.checked_add(text.trim().parse::<Self>().ok()?.0).ok());
+        end.ok_or_else(|| {
+            let text = skep_protocol::text::head(text, 80);
+            format!("`{text}` is neither a length of time such as 3d, up to ten years, nor a timestamp with its zone, such as 2027-01-30T09:00:00Z")
+        })
+    }
+}
 
 impl FromStr for Period {
     type Err = String;

@@ -30,6 +30,11 @@ pub(crate) fn agent(file: &Path, text: &str) -> Result<Option<(String, Value)>, 
     let Some((header, body)) = parts.filter(|_| !file.ends_with("SKILL.md")) else {
         return Ok(None);
     };
+    // A broken header is a fault only in what is meant as an agent.
+    let has = |field: &str| header.lines().any(|line| line.split(':').next() == Some(field));
+    if !has("description") && !KINDS.into_iter().any(has) {
+        return Ok(None);
+    }
     let Value::Object(mut fields) = read_header(header)? else { return Ok(None) };
     let mut folders = file.ancestors().skip(1).take(3).filter_map(Path::file_name);
     let harness = folders
@@ -140,6 +145,7 @@ mod tests {
             Some(("poet".into(), fields))
         );
         assert_eq!(read("README.md", "# Agents\n"), None);
+        assert_eq!(read("notes.md", "---\ntitle: Notes: [draft\n---\nText"), None);
         assert_eq!(read("index.md", "---\ntitle: Agents\ndescription: Ours\n---\nText"), None);
     }
 }

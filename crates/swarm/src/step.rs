@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Schema;
 use serde_json::Value;
 use skep_protocol::{Call, Key, Target, value};
 
@@ -35,6 +36,8 @@ pub struct Step {
     pub reads: Vec<Glob>,
     pub writes: Vec<Glob>,
     pub memory: Option<Vec<MemoryScope>>,
+    /// What an answer, a signal or an event must fit.
+    pub schema: Option<Schema>,
     pub timeout: Option<Duration>,
     pub retry: u32,
     pub fallback: Vec<Fallback>,
@@ -52,6 +55,14 @@ pub enum Action {
     Call(CallTemplate),
     Value(Template),
     Ask(Template),
+    Sleep(Template),
+    /// It waits for the next signal of this name.
+    Signal(String),
+    /// It waits for a trigger's next event with this key.
+    Event {
+        trigger: String,
+        key: Template,
+    },
 }
 
 impl Action {
@@ -61,6 +72,8 @@ impl Action {
             Self::Call(call) => call.agent.to_string(),
             Self::Value(_) => "value".into(),
             Self::Ask(_) => "ask".into(),
+            Self::Sleep(_) => "sleep".into(),
+            Self::Signal(_) | Self::Event { .. } => "wait".into(),
         }
     }
 }
@@ -89,6 +102,7 @@ pub enum Fallback {
     Call(CallTemplate),
     Cached,
     Value(Template),
+    Ask { question: Template, timeout: Option<Duration> },
 }
 
 /// A call whose expressions are still to be evaluated.
@@ -180,20 +194,31 @@ impl Step {
         let own = match &self.action {
             Action::Call(call) => call.templates().collect(),
             Action::Value(value) => vec![value],
-            Action::Ask(_) => Vec::new(),
+            Action::Ask(_) | Action::Sleep(_) | Action::Signal(_) | Action::Event { .. } => {
+                Vec::new()
+            }
         };
         let fallbacks = self.fallback.iter().flat_map(|fallback| match fallback {
             Fallback::Call(call) => call.templates().collect(),
             Fallback::Value(value) => vec![value],
-            Fallback::Cached => Vec::new(),
+            Fallback::Cached | Fallback::Ask { .. } => Vec::new(),
         });
         own.into_iter().chain(fallbacks).chain(&self.save)
     }
 
     /// What the expressions of each of its tasks read. That leaves out `for_each`, `when` and `undo`.
     pub fn task_reads(&self) -> impl Iterator<Item = &Read> {
-        let question = if let Action::Ask(question) = &self.action { Some(question) } else { None };
-        self.products().chain(question).flat_map(Template::reads)
+        let own = match &self.action {
+            Action::Ask(template)
+            | Action::Sleep(template)
+            | Action::Event { key: template, .. } => Some(template),
+            Action::Call(_) | Action::Value(_) | Action::Signal(_) => None,
+        };
+        let questions = self.fallback.iter().filter_map(|fallback| match fallback {
+            Fallback::Ask { question, .. } => Some(question),
+            _ => None,
+        });
+        self.products().chain(own).chain(questions).flat_map(Template::reads)
     }
 
     /// Patterns for the keys that it may write, by `save` or through its agent.

@@ -1,5 +1,6 @@
 //! Triggers, checked.
 
+use crate::Schema;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -21,6 +22,10 @@ pub struct Trigger {
     pub concurrency: usize,
     /// How many events may wait.
     pub capacity: u64,
+    /// Whether steps wait for its events, so that it starts no runs.
+    pub is_awaited: bool,
+    /// What those steps hold an event to.
+    pub schema: Option<Schema>,
 }
 
 impl Trigger {
@@ -38,6 +43,8 @@ impl Trigger {
             key: None,
             priority: None,
             batch: None,
+            is_awaited: false,
+            schema: None,
             concurrency: Self::DEFAULT_CONCURRENCY as usize,
             capacity: Self::DEFAULT_CAPACITY.into(),
         }

@@ -90,3 +90,21 @@ export const trade = (token) => request("ui/api/sign-in", {}, { secret: token })
 export const redeem = (address, code) => request(address, { code }, { secret: "" });
 /** Calls one of a hub's methods. @param {string} method @param {unknown} params */
 export const hub = (method, params = {}) => v1.post(["account", method], params);
+
+/**
+ * Calls `hear` with each event of a run's stream, until that ends.
+ * @param {string} run @param {AbortSignal} signal @param {(name: string, data: any) => void} hear
+ */
+export async function stream(run, signal, hear) {
+  const headers = { Authorization: `Bearer ${session.get()}` };
+  const { body } = await fetch(`v1/${spell(["runs", run, "stream"], {})}`, { headers, signal });
+  const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", read; (read = await reader?.read()) && !read.done;) {
+    const events = (rest + read.value).split("\n\n");
+    rest = events.pop() ?? "";
+    for (const event of events) {
+      const [, name, data] = /^event: ?(\w+)\ndata: ?([^]*)$/.exec(event) ?? [];
+      if (name) hear(name, JSON.parse(data));
+    }
+  }
+}

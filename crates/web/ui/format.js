@@ -39,3 +39,7 @@ export const handle = (address) =>
 /** @param {string} status */
 export const hasEnded = (status) =>
   ["succeeded", "partial", "failed", "cancelled"].includes(status);
+
+/** @param {Cost} cost */
+export const dollars = ({ usd }) =>
+  usd === null ? "not known" : `$${usd.toFixed(usd === 0 || usd >= 1 ? 2 : usd >= 0.001 ? 4 : 6)}`;

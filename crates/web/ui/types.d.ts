@@ -110,6 +110,20 @@ interface Asked {
   question: string;
   agent: string | null;
   args: Shown | null;
+  /** `Fields`, as JSON text. */
+  form: string | null;
+  since: Time;
+  until: Time | null;
+}
+
+interface Fields {
+  properties: Record<string, Schema>;
+  required?: string[];
+}
+
+/** It is null if a price is not known. */
+interface Cost {
+  usd: number | null;
 }
 
 /** An answer or a cancellation that the server has stored. */
@@ -147,6 +161,9 @@ interface Overview extends Listed {
   summary: string | null;
   error: string | null;
   tokens: Tokens;
+  cost: Cost;
+  model_calls: number;
+  waits: string[];
   pieces: Piece[];
   total: number;
 }
@@ -176,6 +193,7 @@ interface Detail extends Piece {
   progress: Shown | null;
   is_private: boolean;
   tokens: Tokens;
+  cost: Cost | null;
   tries: { started: Time; ended: Time | null; standing: string; error: string | null }[];
   sources: Source[];
   requests: Piece[];

@@ -12,7 +12,17 @@ Started with SKEP_URL and SKEP_TOKEN, it joins that server.
 """
 
 from ._channel import Refused
-from ._task import Answer, Entry, Failure, Task
+from ._task import Answer, Entry, Failure, Task, TypedAnswer
 from ._worker import Notice, Worker, serve
 
-__all__ = ["Answer", "Entry", "Failure", "Notice", "Refused", "Task", "Worker", "serve"]
+__all__ = [
+    "Answer",
+    "Entry",
+    "Failure",
+    "Notice",
+    "Refused",
+    "Task",
+    "TypedAnswer",
+    "Worker",
+    "serve",
+]

@@ -27,6 +27,13 @@ class Answer(NamedTuple):
     note: str | None
 
 
+class TypedAnswer(NamedTuple):
+    approved: bool
+    note: str | None
+    #: It fits the question's schema, and is None after a no.
+    value: Any
+
+
 class Speaker:
     """Talks to other workers, within the agent's `publishes` and `messages`."""
 
@@ -67,6 +74,10 @@ class Task(Speaker):
     def progress(self, progress: Any) -> None:
         self._channel.send("TASK_PROGRESS", progress, correlation_id=self.id)
 
+    def emit(self, text: str) -> None:
+        """Adds to the text that the task's live readers see. It is not stored."""
+        self._channel.send("TASK_DELTA", text, correlation_id=self.id)
+
     def get(self, key: str) -> Entry:
         entry = self.request("MEMORY_QUERY", {"key": key})
         return Entry(entry["value"], entry["version"])
@@ -102,3 +113,8 @@ class Task(Speaker):
         """Waits for a person."""
         answer = self.request("APPROVAL", {"question": question})
         return Answer(answer["approved"], answer.get("note"))
+
+    def ask_for(self, question: str, schema: dict[str, Any]) -> TypedAnswer:
+        """Waits for a person, whose yes comes with a value that fits this JSON Schema."""
+        answer = self.request("APPROVAL", {"question": question, "schema": schema})
+        return TypedAnswer(answer["approved"], answer.get("note"), answer.get("value"))

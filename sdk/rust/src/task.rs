@@ -33,6 +33,8 @@ pub struct Entry {
 pub struct Answer {
     pub approved: bool,
     pub note: Option<String>,
+    /// What came with a yes to [`Task::ask_for`].
+    pub value: Option<Value>,
 }
 
 impl Task {
@@ -61,6 +63,11 @@ impl Task {
         self.channel.tell("TASK_PROGRESS", progress.into());
     }
 
+    /// Adds to the text that the task's live readers see. It is not stored.
+    pub fn emit(&self, text: &str) {
+        self.channel.tell("TASK_DELTA", text.into());
+    }
+
     /// A key is the run's own, or else `shared:KEY`.
     pub async fn get(&self, key: &str) -> Result<Entry, Refused> {
         self.channel.request("MEMORY_QUERY", json!({ "key": key })).await
@@ -84,6 +91,11 @@ impl Task {
         args: impl Serialize,
     ) -> Result<T, Refused> {
         self.channel.request("IO_REQUEST", json!({ "tool": agent, "args": encode(args)? })).await
+    }
+
+    /// Waits for a person, whose yes comes with a value that fits this JSON Schema.
+    pub async fn ask_for(&self, question: &str, schema: Value) -> Result<Answer, Refused> {
+        self.channel.request("APPROVAL", json!({ "question": question, "schema": schema })).await
     }
 
     /// Waits for a person.

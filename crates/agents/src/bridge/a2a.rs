@@ -180,7 +180,10 @@ fn read(parts: Vec<Part>) -> Value {
 
 /// Puts the agent's question to a person, and makes a message of what they say.
 async fn answer(task: &a2a::Task, question: String, link: &Link) -> Result<Message, Failure> {
-    let answer = match link.ask(Query::Request(skep_protocol::Request::Ask(question))).await? {
+    let answer = match link
+        .ask(Query::Request(skep_protocol::Request::Ask(skep_protocol::Inquiry::plain(question))))
+        .await?
+    {
         Response::Value(answer) => serde_json::from_value::<Answer>(Value::clone(&answer)).ok(),
         _ => None,
     };

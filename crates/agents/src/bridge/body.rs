@@ -56,10 +56,13 @@ pub(super) fn file_schema() -> Value {
 }
 
 impl TaskFiles<'_> {
+    fn lists(self, given: &Value) -> bool {
+        self.names.iter().any(|name| given == name)
+    }
+
     /// The name and the content of the file that an argument stands for.
     fn take(self, given: &Value) -> Result<(String, Vec<u8>), String> {
-        if let Some(path) = given.as_str().filter(|path| self.names.iter().any(|name| name == path))
-        {
+        if let Some(path) = given.as_str().filter(|_| self.lists(given)) {
             let mut bytes = Vec::new();
             let file = std::fs::File::open(self.folder.join(path));
             let read = file
@@ -94,8 +97,18 @@ impl BodyFormat {
     pub(super) fn is_file(&self) -> bool {
         let kind = &self.media_type;
         !(kind.contains("json")
-            || kind.contains("xml")
-            || [FORM, "multipart/", "text/"].iter().any(|start| kind.starts_with(start)))
+            || self.is_text()
+            || [FORM, "multipart/"].iter().any(|start| kind.starts_with(start)))
+    }
+
+    pub(super) fn is_xml(&self) -> bool {
+        let essence = self.media_type.split(';').next().unwrap_or_default().trim();
+        essence.ends_with("/xml") || essence.ends_with("+xml")
+    }
+
+    /// Such a body is given as text, or as a file.
+    pub(super) fn is_text(&self) -> bool {
+        self.media_type.starts_with("text/") || self.is_xml()
     }
 
     /// Gives the body's type and its bytes. `json` writes the value as JSON.
@@ -106,7 +119,8 @@ impl BodyFormat {
         json: impl Fn() -> String,
     ) -> Result<(String, Vec<u8>), String> {
         let kind = self.media_type.clone();
-        if self.is_file() {
+        let names_file = files.lists(value) || InlineFile::deserialize(value).is_ok();
+        if self.is_file() || (self.is_text() && names_file) {
             let (name, bytes) = files.take(value)?;
             check_size(&bytes)?;
             return Ok((if kind.contains('*') { guess_type(&name) } else { kind }, bytes));
@@ -122,7 +136,7 @@ impl BodyFormat {
                 form.finish()
             }
             _ if kind.starts_with("text/") => as_text(value),
-            Value::String(text) if kind.contains("xml") => text.clone(),
+            Value::String(text) if self.is_xml() => text.clone(),
             _ => return Err(format!("its body is {kind}, which a bridge does not write")),
         };
         Ok((kind, text.into()))
@@ -146,6 +160,8 @@ impl BodyFormat {
 
     fn multipart(&self, value: &Value, files: TaskFiles<'_>) -> Result<(String, Vec<u8>), String> {
         let (boundary, mut body) = (uuid::Uuid::new_v4().simple().to_string(), Vec::new());
+        // Some documents declare a file as plain text.
+        let marks_files = self.fields.iter().flatten().any(|(_, format)| format.is_file);
         // A name is escaped as browsers do it.
         let quoted =
             |name: &str| name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A");
@@ -164,7 +180,7 @@ impl BodyFormat {
             .filter(|(_, field)| !field.is_null())
         {
             let (format, style) = (self.field(name), self.style(name, field));
-            if !format.is_file {
+            if !format.is_file && (marks_files || !files.lists(field)) {
                 let kind = if style == Style::Json {
                     format!("\r\nContent-Type: {JSON}")
                 } else {

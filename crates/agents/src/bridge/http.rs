@@ -34,6 +34,29 @@ pub(crate) struct HttpBridge {
 /// There is an [`Api`] if there is a document.
 type Ready = (HttpService, Option<Api>);
 
+/// An expression's `1999.0` passes for an integer here, and not at a service.
+fn write_integers(given: &mut Value, schema: &Value) {
+    for choice in
+        ["allOf", "anyOf", "oneOf"].iter().filter_map(|word| schema[word].as_array()).flatten()
+    {
+        write_integers(given, choice);
+    }
+    let types =
+        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    match given {
+        Value::Object(fields) => fields
+            .iter_mut()
+            .for_each(|(name, field)| write_integers(field, &schema["properties"][name])),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| write_integers(item, &schema["items"]));
+        }
+        Value::Number(_) if types.iter().any(|kind| kind == "integer") => {
+            *given = skep_protocol::value::with_integers(given.take());
+        }
+        _ => {}
+    }
+}
+
 impl HttpBridge {
     pub(crate) fn new(declared: bridge::Service, source: OperationSource) -> Self {
         Self { declared, source, ready: OnceCell::new() }
@@ -126,6 +149,7 @@ impl HttpBridge {
             if let Some(fields) = args.as_object_mut().filter(|_| api.is_some()) {
                 fields.retain(|_, value| !value.is_null());
             }
+            write_integers(&mut args, &schema);
             let args = checked(&args, &Schema::new(schema)?)?;
             let files = TaskFiles { folder: &declaration.swarm.folder, names: &task.call.files };
             shape.request(&service.base, args, &task.capsule.idempotency_key, files)

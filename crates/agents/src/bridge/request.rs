@@ -1,5 +1,5 @@
 //! From a task's arguments to an HTTP request. An argument is always one piece of data: it cannot
-//! leave its segment of the path, or its own parameter.
+//! leave its segment of the path, or stand in for another argument.
 
 use std::collections::{HashMap, HashSet};
 
@@ -96,6 +96,26 @@ impl Shape {
         named.unwrap_or(&ArgumentPlace::Query(Style::Exploded { takes_objects: false }))
     }
 
+    /// Each field of an exploded object is a parameter, which must not be another argument's.
+    fn check_spread(&self, name: &str, value: &Value) -> Result<(), String> {
+        let (
+            Places::Named(places),
+            ArgumentPlace::Query(Style::Exploded { .. }),
+            Value::Object(fields),
+        ) = (&self.places, self.place(name), value)
+        else {
+            return Ok(());
+        };
+        let is_taken = |field: &&String| {
+            *field != name && matches!(places.get(*field), Some(ArgumentPlace::Query(_)))
+        };
+        fields.keys().find(is_taken).map_or(Ok(()), |field| {
+            Err(format!(
+                "the field `{field}` of `{name}` would be taken for the argument `{field}`"
+            ))
+        })
+    }
+
     fn url(&self, base: &Url, args: &Map<String, Value>) -> Result<Url, String> {
         let mut pieces = HashMap::new();
         for name in self.route.holes() {
@@ -157,6 +177,7 @@ impl Shape {
             }
             _ => {
                 for (name, value) in rest {
+                    self.check_spread(name, value)?;
                     let json = || write_json(value, &pointer("", name), &long_numbers);
                     request.put(name, value, self.place(name), files, json)?;
                 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use mime_guess::{Mime, mime};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, USER_AGENT};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
@@ -131,10 +130,15 @@ impl HttpService {
             None => turn.await?,
         }
         let host = self.base.origin().ascii_serialization();
-        builder
-            .send()
-            .await
-            .map_err(|why| Failure::passing(format!("cannot reach {host}: {}", root_cause(&why))))
+        builder.send().await.map_err(|why| {
+            Failure::passing(match why.is_connect() {
+                true => format!("cannot reach {host}: {}", root_cause(&why)),
+                false => format!(
+                    "{host} did not answer, and may have acted on the request: {}",
+                    root_cause(&why)
+                ),
+            })
+        })
     }
 
     /// `link` is that of the task whose timeout is to stop while the request waits its turn.
@@ -168,11 +172,13 @@ impl HttpService {
             }
         };
         let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        let kind = kind.and_then(|kind| kind.to_str().ok()?.parse::<Mime>().ok());
-        let is_json = kind
-            .iter()
-            .any(|kind| kind.subtype() == mime::JSON || kind.suffix() == Some(mime::JSON));
-        let charset = kind.and_then(|kind| Some(kind.get_param(mime::CHARSET)?.to_string()));
+        // Servers write this header loosely, so it is not held to its grammar.
+        let kind = kind.and_then(|kind| kind.to_str().ok()).unwrap_or_default().to_lowercase();
+        let mut parts = kind.split([';', ',']).map(str::trim);
+        let is_json =
+            parts.next().is_some_and(|kind| kind.ends_with("/json") || kind.ends_with("+json"));
+        let charset = parts
+            .find_map(|part| Some(part.strip_prefix("charset=")?.trim_matches('"').to_owned()));
         if !status.is_success() {
             let complaint =
                 self.mask.excerpt(&read(response, COMPLAINT_BYTES).await.unwrap_or_default());

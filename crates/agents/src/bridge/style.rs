@@ -91,9 +91,8 @@ impl Style {
                         "a field of `{name}` has a bracket in its name, and would be taken for another"
                     ));
                 }
-                // An empty value is how such services are told to clear a list.
-                let mut pairs =
-                    Vec::from_iter(inner.is_empty().then(|| (name.into(), String::new())));
+                // An empty list or object is left out, since an empty value would erase what is stored.
+                let mut pairs = Vec::new();
                 for (key, part) in inner {
                     pairs.extend(self.pairs(&format!("{name}[{key}]"), part)?);
                 }
@@ -175,10 +174,7 @@ mod tests {
             assert_eq!(values().map(|value| query(about.clone(), &value)), expected);
         }
         let order = json!([{ "price": "p1", "tax": [], "note": null }, { "on": true }]);
-        assert_eq!(
-            query(json!({ "style": "deepObject" }), &order),
-            "c[0][price]=p1&c[0][tax]=&c[1][on]=true"
-        );
+        assert_eq!(query(json!({ "style": "deepObject" }), &order), "c[0][price]=p1&c[1][on]=true");
     }
 
     #[test]

@@ -76,6 +76,8 @@ pub(crate) enum Report {
         query: Query,
     },
     Progress(Data),
+    Text(String),
+    TextVoid,
     Finished(Result<Output, Failure>),
     Lost(String),
 }

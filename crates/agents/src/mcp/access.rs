@@ -73,13 +73,13 @@ pub(super) fn cleaned(json: &[u8], token: Option<&str>) -> String {
         .map_or_else(|| text.clone(), |token| text.replace(token, MASKED))
 }
 
-enum Setback {
+pub(super) enum Setback {
     Unauthorized(String),
     LacksScope(String),
     Busy(Option<std::time::Duration>),
 }
 
-fn setback(error: &HttpError) -> Option<Setback> {
+pub(super) fn setback(error: &HttpError) -> Option<Setback> {
     match error {
         StreamableHttpError::AuthRequired(refusal) => {
             Some(Setback::Unauthorized(refusal.www_authenticate_header.clone()))

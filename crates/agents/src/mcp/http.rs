@@ -1,11 +1,12 @@
 //! Streamable HTTP, under rmcp's session. rmcp's own client parses a JSON response itself, which
-//! would round a long number, so a tool's call is posted here. All else is left to rmcp's.
+//! would round a long number, so tools are listed and called here. All else is left to rmcp's.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::access::setback;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
@@ -19,6 +20,7 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpResponseLimits,
 };
 use serde_json::Value;
+use skep_protocol::text::root_cause;
 use skep_protocol::value::{self, MAX_LINE_BYTES};
 use sse_stream::{Sse, SseStream};
 
@@ -51,7 +53,10 @@ impl StreamableHttpClient for HttpTransport {
             async move {
                 match &message {
                     ClientJsonRpcMessage::Request(sent)
-                        if matches!(sent.request, ClientRequest::CallToolRequest(_)) =>
+                        if matches!(
+                            sent.request,
+                            ClientRequest::CallToolRequest(_) | ClientRequest::ListToolsRequest(_)
+                        ) =>
                     {
                         let request = with(http.post(&*uri), headers, token.as_deref())
                             .header(ACCEPT, format!("{EVENT_STREAM_MIME_TYPE}, {JSON_MIME_TYPE}"))
@@ -63,10 +68,15 @@ impl StreamableHttpClient for HttpTransport {
                         let mut limits = StreamableHttpResponseLimits::default();
                         limits.max_sse_event_size = MAX_LINE_BYTES;
                         limits.max_json_response_size = MAX_LINE_BYTES;
-                        http.post_message_with_response_limits(
-                            uri, message, session, token, headers, limits,
-                        )
-                        .await
+                        let posted = http.post_message_with_response_limits(
+                            uri,
+                            message,
+                            session,
+                            token.clone(),
+                            headers,
+                            limits,
+                        );
+                        without_token(posted.await, token)
                     }
                 }
             }
@@ -111,6 +121,27 @@ impl StreamableHttpClient for HttpTransport {
             async { Ok(clean_events(events.await?, token)) }
         };
         self.0.send(get).await
+    }
+}
+
+/// A server may quote the token in whatever it answers.
+fn without_token(
+    posted: Result<StreamableHttpPostResponse, HttpError>,
+    token: Option<String>,
+) -> Result<StreamableHttpPostResponse, HttpError> {
+    let clean = |text: &str| cleaned(text.as_bytes(), token.as_deref());
+    match posted {
+        Ok(StreamableHttpPostResponse::Json(message, session)) => {
+            let message = serde_json::from_str(&clean(&value::json(message).to_string()))?;
+            Ok(StreamableHttpPostResponse::Json(message, session))
+        }
+        Ok(StreamableHttpPostResponse::Sse(events, session)) => {
+            Ok(StreamableHttpPostResponse::Sse(clean_events(events, token), session))
+        }
+        Err(why) if setback(&why).is_none() && clean(&root_cause(&why)) != root_cause(&why) => {
+            Err(StreamableHttpError::UnexpectedServerResponse(clean(&root_cause(&why)).into()))
+        }
+        other => other,
     }
 }
 

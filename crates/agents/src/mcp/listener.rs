@@ -22,8 +22,16 @@ pub(super) const CALL_META: &str = "skep/call";
 
 pub(super) struct Listener {
     agent: String,
-    pub(super) calls: Mutex<HashMap<ProgressToken, (RequestId, Link)>>,
+    pub(super) calls: Mutex<HashMap<ProgressToken, OpenCall>>,
     pub(super) changes: Arc<ToolChanges>,
+}
+
+#[derive(Clone)]
+pub(super) struct OpenCall {
+    pub(super) id: RequestId,
+    pub(super) link: Link,
+    /// Whether the server says that making it twice does no harm.
+    pub(super) is_repeatable: bool,
 }
 
 pub(super) struct ToolChanges {
@@ -52,11 +60,11 @@ impl Listener {
     }
 
     /// The task whose call a question is about. It must never be put to another run.
-    fn asker(&self, named: &serde_json::Value) -> Option<Link> {
+    fn asker(&self, named: &serde_json::Value) -> Option<OpenCall> {
         let calls = lock(&self.calls);
         let mut meant =
-            calls.values().filter(|(id, _)| named.is_null() || value::json(id) == *named);
-        meant.next().filter(|_| meant.next().is_none()).map(|(_, link)| link.clone())
+            calls.values().filter(|call| named.is_null() || value::json(&call.id) == *named);
+        meant.next().filter(|_| meant.next().is_none()).cloned()
     }
 }
 
@@ -67,7 +75,7 @@ impl ClientHandler for Listener {
         _: NotificationContext<RoleClient>,
     ) {
         let call = lock(&self.calls).get(&note.progress_token).cloned();
-        if let Some((_, link)) = call {
+        if let Some(OpenCall { link, .. }) = call {
             let progress =
                 json!({ "progress": note.progress, "total": note.total, "message": note.message });
             link.send(Signal::Progress(progress.into())).await;
@@ -83,13 +91,15 @@ impl ClientHandler for Listener {
         request: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let Some(link) = self.asker(&value::json(&context.meta)[CALL_META]) else {
+        let Some(call) = self.asker(&value::json(&context.meta)[CALL_META]) else {
             let why = "skep cannot tell which call this question is about; give the agent `concurrency: 1`";
             return Err(ErrorData::invalid_request(why, None));
         };
         let unanswered =
             |_| ErrorData::internal_error("the call was given up before anybody answered", None);
-        elicitation::ask(&self.agent, request, &link).await.map_err(unanswered)
+        elicitation::ask(&self.agent, request, &call.link, !call.is_repeatable)
+            .await
+            .map_err(unanswered)
     }
 
     fn get_info(&self) -> ClientConfig {

@@ -145,6 +145,12 @@ impl Logins {
         match renewal.await {
             Ok(store) => Grant::from_store(&store, grant.client_secret.clone()).await.map(Some),
             Err(AuthError::TokenRefreshRejected(_) | AuthError::AuthorizationRequired) => Ok(None),
+            // The server has forgotten the client. rmcp passes RFC 6749's code for that on only as text.
+            Err(AuthError::TokenRefreshFailed(why))
+                if why.contains("invalid_client") || why.contains("unauthorized_client") =>
+            {
+                Ok(None)
+            }
             Err(why) => {
                 Err(Failure::passing(format!("cannot renew its sign-in: {}", root_cause(&why))))
             }

@@ -16,6 +16,7 @@ mod turn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::session::CallReply;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
@@ -94,7 +95,7 @@ impl Mcp {
     async fn call(
         &self,
         context: TaskContext<'_>,
-        turn: Option<HeldTurn>,
+        mut turn: Option<HeldTurn>,
     ) -> Result<Output, Failure> {
         let TaskContext { declaration, task, link } = context;
         let target = &task.call.agent;
@@ -105,8 +106,6 @@ impl Mcp {
             );
             return Err(Failure::lasting(why));
         };
-        // The server may have been replaced while the task waited for its turn.
-        let session = self.session_with(declaration, target).await?;
         let grant = declaration.host.grant(link)?;
         let about = json!({
             "run": task.run,
@@ -117,18 +116,42 @@ impl Mcp {
             "address": grant.address,
             "token": grant.token,
         });
-        let params = json!({ "name": tool, "arguments": args, "_meta": { TASK_META: about } });
-        let call = ToolCall { params, run: task.run.clone(), link: link.clone() };
-        let result = match turn {
-            Some(turn) => turn.call(session, call).await,
-            None => session.call(call).await,
-        };
-        match result {
-            Ok(result) => output(target, result),
-            Err(CallFailure::Own(failure)) => Err(failure),
-            Err(CallFailure::SharedLoss(why)) => link.lose(why).await,
+        let mut params = json!({ "name": tool, "arguments": args, "_meta": { TASK_META: about } });
+        // The task's timeout bounds a server that never has its result.
+        loop {
+            // The server may have been replaced while the task waited for its turn.
+            let session = self.session_with(declaration, target).await?;
+            let call =
+                ToolCall { params: params.clone(), run: task.run.clone(), link: link.clone() };
+            let takes_turns = turn.is_some();
+            let reply = match turn.take() {
+                Some(turn) => turn.call(session, call).await,
+                None => session.call(call).await,
+            };
+            match reply {
+                Ok(CallReply::Result(result)) => return output(target, result),
+                // Others have their turns while a person is asked.
+                Ok(CallReply::NeedsInput(wanted)) => {
+                    elicitation::supply(&target.agent, wanted, &mut params, link).await?;
+                }
+                Err(CallFailure::Own(failure)) => return Err(failure),
+                Err(CallFailure::SharedLoss(why)) => return link.lose(why).await,
+            }
+            if takes_turns {
+                turn = link
+                    .off_the_clock(take_turn(self.session_with(declaration, target).await?, tool))
+                    .await?;
+            }
         }
     }
+}
+
+/// Waits for a tool's turn, if its server's calls take turns.
+async fn take_turn(session: Arc<ServerSession>, tool: &str) -> Result<Option<HeldTurn>, Failure> {
+    let Some(turn) = session.turn() else { return Ok(None) };
+    let sharing = if session.is_read_only(tool) { Sharing::WithReaders } else { Sharing::Alone };
+    drop(session);
+    turn.take(sharing).await.map(Some)
 }
 
 struct ReservedTurn(Mcp, HeldTurn);
@@ -160,11 +183,8 @@ impl Performer for Mcp {
         };
         let session = timeout(patience, self.session_with(declaration, target)).await;
         let session = session.map_err(|_| Failure::passing(late()))??;
-        let Some(turn) = session.turn() else { return Ok(None) };
-        let sharing =
-            if session.is_read_only(tool) { Sharing::WithReaders } else { Sharing::Alone };
-        drop(session);
-        Ok(Some(Box::new(ReservedTurn(self.clone(), turn.take(sharing).await?))))
+        let turn = take_turn(session, tool).await?;
+        Ok(turn.map(|turn| Box::new(ReservedTurn(self.clone(), turn)) as _))
     }
 
     async fn perform(&self, context: TaskContext<'_>) -> Result<Output, Failure> {

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use super::listener::OpenCall;
 use rmcp::model::{
-    CallToolRequest, CancelledNotificationParam, ClientRequest, InputRequest, ListToolsRequest,
-    ProgressToken, ProtocolVersion, RequestId, ServerResult, SubscriptionFilter,
+    CallToolRequest, CancelledNotificationParam, ClientRequest, ListToolsRequest, ProgressToken,
+    ProtocolVersion, RequestId, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{PeerRequestOptions, RunningService};
 use rmcp::{Peer, RoleClient, ServiceError};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use skep_protocol::text::root_cause;
 use skep_protocol::{Failure, Target, value};
 use skep_swarm::Period;
@@ -19,7 +20,6 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::access::{http_error, own_failure};
-use super::elicitation;
 use super::listed::CallRules;
 use super::listener::{Listener, ToolChanges};
 use crate::performer::Declaration;
@@ -28,8 +28,6 @@ use crate::turns::ServerTurn;
 use crate::{Link, Mask, Offer, lock};
 
 const MAX_TOOL_PAGES: usize = 1000;
-/// So long passes before a call is made again with the state that its server handed back.
-const ROUND_GAP: Duration = Duration::from_millis(250);
 
 /// How long a server may take to show that it still answers, or to say goodbye.
 pub(super) const PROBE: Duration = Duration::from_secs(1);
@@ -93,6 +91,13 @@ pub(super) struct ToolCall {
     pub(super) params: Value,
     pub(super) run: String,
     pub(super) link: Link,
+}
+
+pub(super) enum CallReply {
+    /// The tool's result, as it is on the wire.
+    Result(Value),
+    /// The call is over, and is to be made again with answers.
+    NeedsInput(rmcp::model::InputRequiredResult),
 }
 
 pub(super) enum CallFailure {
@@ -239,11 +244,10 @@ impl ServerSession {
         self.tools.lock().await.take();
     }
 
-    /// Calls a tool, and returns its result as it is on the wire.
     pub(super) async fn call(
         &self,
         ToolCall { params, run, link }: ToolCall,
-    ) -> Result<Value, CallFailure> {
+    ) -> Result<CallReply, CallFailure> {
         if let Some(process) = &self.peer.process {
             process.runs.note(&run);
         }
@@ -254,7 +258,7 @@ impl ServerSession {
                 callers.swap_remove(position);
             }
         }
-        self.call_to_the_end(params, &link).await.map_err(|failure| {
+        self.call_once(params, &link).await.map_err(|failure| {
             let has_gone =
                 |process: &Handle| process.has_ended() || self.service.is_transport_closed();
             let may_be_innocent = || {
@@ -268,40 +272,8 @@ impl ServerSession {
         })
     }
 
-    async fn call_to_the_end(&self, mut params: Value, link: &Link) -> Result<Value, Failure> {
-        // The task's timeout bounds a server that never has its result.
-        loop {
-            match self.call_once(params.clone(), link).await? {
-                ServerResult::CallToolResult(result) => return Ok(value::json(result)),
-                ServerResult::InputRequiredResult(more) => {
-                    let mut answers = Map::new();
-                    for (name, request) in more.input_requests.unwrap_or_default() {
-                        let InputRequest::Elicitation(question) = request else {
-                            return Err(self.peer.fault(
-                                "wants a model or a list of roots, which skep does not offer",
-                            ));
-                        };
-                        answers.insert(
-                            name,
-                            value::json(
-                                elicitation::ask(&self.peer.agent, question.params, link).await?,
-                            ),
-                        );
-                    }
-                    if answers.is_empty() {
-                        tokio::time::sleep(ROUND_GAP).await;
-                    }
-                    params["inputResponses"] =
-                        Some(answers).filter(|answers| !answers.is_empty()).into();
-                    params["requestState"] = more.request_state.into();
-                }
-                _ => break,
-            }
-        }
-        Err(self.peer.fault("answered with something other than a tool's result"))
-    }
-
-    async fn call_once(&self, params: Value, link: &Link) -> Result<ServerResult, Failure> {
+    async fn call_once(&self, params: Value, link: &Link) -> Result<CallReply, Failure> {
+        let is_repeatable = params["name"].as_str().is_some_and(|tool| self.is_read_only(tool));
         let request =
             CallToolRequest::new(serde_json::from_value(params).map_err(Failure::lasting)?);
         let mut pending = self.pending();
@@ -309,13 +281,19 @@ impl ServerSession {
             let mut options = PeerRequestOptions::no_options();
             options.timeout = self.peer.rules.timeout;
             let sent = self.service.send_cancellable_request(request.into(), options).await?;
-            lock(&self.service.service().calls)
-                .insert(sent.progress_token.clone(), (sent.id.clone(), link.clone()));
+            lock(&self.service.service().calls).insert(
+                sent.progress_token.clone(),
+                OpenCall { id: sent.id.clone(), link: link.clone(), is_repeatable },
+            );
             pending.call = Some((sent.id.clone(), sent.progress_token.clone()));
             sent.await_response().await
         };
         let outcome = outcome.await;
-        pending.settle(outcome).await
+        match pending.settle(outcome).await? {
+            ServerResult::CallToolResult(result) => Ok(CallReply::Result(value::json(result))),
+            ServerResult::InputRequiredResult(wanted) => Ok(CallReply::NeedsInput(wanted)),
+            _ => Err(self.peer.fault("answered with something other than a tool's result")),
+        }
     }
 
     /// Ends a local server at once, and waits until it is gone.

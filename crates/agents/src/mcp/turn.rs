@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use super::session::CallReply;
 use skep_protocol::Failure;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -22,7 +22,7 @@ impl HeldTurn {
         self,
         session: Arc<ServerSession>,
         call: ToolCall,
-    ) -> Result<Value, CallFailure> {
+    ) -> Result<CallReply, CallFailure> {
         if !self.is_shared() {
             return self.call_alone(session, call).await;
         }
@@ -42,7 +42,7 @@ impl HeldTurn {
         self,
         session: Arc<ServerSession>,
         call: ToolCall,
-    ) -> Result<Value, CallFailure> {
+    ) -> Result<CallReply, CallFailure> {
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
             let outcome = {

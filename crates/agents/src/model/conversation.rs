@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::chat::Audience;
+use crate::spending::ModelCall;
 use skep_models::{Prompt, Reply, Tool, Turn};
 use skep_protocol::Failure;
 
-use crate::{Chat, Link, Query};
+use crate::{Chat, Link};
 
 /// Journals each reply once, and nothing else. A later attempt builds the same conversation from
 /// the journaled replies, and calls the model only when they run out.
@@ -16,6 +18,8 @@ pub struct Conversation<'a> {
     opening: usize,
     journaled: &'a [Arc<Reply>],
     link: &'a Link,
+    /// Whether its replies are for people, who may watch them being written.
+    pub is_watched: bool,
 }
 
 impl<'a> Conversation<'a> {
@@ -25,7 +29,7 @@ impl<'a> Conversation<'a> {
         journaled: &'a [Arc<Reply>],
         link: &'a Link,
     ) -> Self {
-        Self { client, opening: prompt.turns.len(), prompt, journaled, link }
+        Self { client, opening: prompt.turns.len(), prompt, journaled, link, is_watched: true }
     }
 
     /// Whether the next reply comes from the journal.
@@ -37,7 +41,7 @@ impl<'a> Conversation<'a> {
     pub async fn reply(&mut self) -> Result<Arc<Reply>, Failure> {
         let reply = match self.journaled.split_off_first() {
             Some(reply) => reply.clone(),
-            None => self.charge(self.client.reply(&self.prompt, Some(self.link))).await?,
+            None => self.ask(&self.prompt, self.is_watched, Ok).await?,
         };
         self.add(Turn::Model(reply.clone()));
         Ok(reply)
@@ -66,13 +70,9 @@ impl<'a> Conversation<'a> {
         let summary = match self.journaled.split_off_first() {
             Some(summary) => summary.clone(),
             None => {
-                let summing = async {
-                    Ok(Reply {
-                        sums_up: Some(count),
-                        ..self.client.sum_up(&original, Some(self.link)).await?
-                    })
-                };
-                self.charge(summing).await?
+                let summary =
+                    |reply| Ok(Reply { sums_up: Some(count), ..self.client.as_summary(reply)? });
+                self.ask(&self.client.summary_prompt(&original), false, summary).await?
             }
         };
         self.prompt.turns.splice(oldest, [Turn::User(format!("{preface}\n\n{}", summary.text()))]);
@@ -96,13 +96,19 @@ impl<'a> Conversation<'a> {
         count
     }
 
-    async fn charge(
+    /// Calls the model within the run's limits, and journals what `finish` makes of its reply.
+    async fn ask(
         &self,
-        call: impl Future<Output = Result<Reply, Failure>>,
+        prompt: &Prompt,
+        hears_text: bool,
+        finish: impl FnOnce(Reply) -> Result<Reply, Failure>,
     ) -> Result<Arc<Reply>, Failure> {
-        self.link.ask(Query::MayCallModel).await?;
-        let reply = Arc::new(call.await?);
-        self.link.ask(Query::Replied(reply.clone())).await?;
-        Ok(reply)
+        let call = ModelCall::begin(self.link, self.client.most(prompt)).await?;
+        let reply = self.client.reply(prompt, Audience { call: Some(&call), hears_text }).await?;
+        let (tokens, cost) = (reply.tokens, reply.cost);
+        match finish(reply).map(Arc::new) {
+            Ok(reply) => Ok(call.replied(reply.clone()).await.map(|()| reply)?),
+            Err(why) => Err(call.spent(tokens, Some(cost)).await.map(|()| why)?),
+        }
     }
 }

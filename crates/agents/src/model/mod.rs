@@ -1,6 +1,7 @@
 //! `model`: a model with instructions, which calls tools until it has an answer.
 
 mod conversation;
+pub mod history;
 mod refs;
 mod toolbox;
 mod trial;
@@ -36,7 +37,9 @@ impl Performer for ModelAgent {
         // A harness has no tool with which to follow a reference, and manages its own context.
         let mut refs =
             Refs::new(if client.calls_tools() { client.budget / 4 } else { usize::MAX / 4 });
-        let asked = refs.question(&task.call, &declaration.swarm.folder).await?;
+        let asked = refs
+            .question(&declaration.agent.shown_call(&task.call), &declaration.swarm.folder)
+            .await?;
         let is_private = task.clearance.private.is_some() || declaration.agent.private;
         let mut toolbox = Toolbox::gather(declaration, &asked, client.budget, is_private).await?;
         let shown = refs.shown();
@@ -45,9 +48,12 @@ impl Performer for ModelAgent {
                 "a harness that serves as a model is shown no image or PDF",
             ));
         }
+        let earlier = history::turns(task.capsule.thread.as_deref().unwrap_or_default(), |tool| {
+            toolbox.name_of(tool)
+        });
         let prompt = Prompt {
-            system: preamble(declaration, self.instructions.as_ref(), task)?,
-            turns: [Turn::User(asked.clone())].into_iter().chain(shown).collect(),
+            system: preamble(declaration, self.instructions.as_ref(), task, false)?,
+            turns: earlier.into_iter().chain([Turn::User(asked.clone())]).chain(shown).collect(),
             // Providers hold a reply only to an object. It is checked here in any case.
             schema: schema.map(Schema::json).filter(|schema| schema["type"] == "object").cloned(),
             tools: Vec::new(),
@@ -93,19 +99,24 @@ impl Performer for ModelAgent {
     }
 }
 
-/// An agent's instructions, the form that its answer must have, and its run's thread.
+/// An agent's instructions, the form that its answer must have, and `with_thread` its run's thread.
 pub(crate) fn preamble(
     declaration: Declaration<'_>,
     instructions: Option<&Template>,
     task: &Task,
+    with_thread: bool,
 ) -> Result<Option<String>, Failure> {
     let instructions =
         instructions.map(|text| declaration.host.environment.render(text, Some(&task.call)));
     let format = declaration.agent.output_schema.as_ref().map(|schema| {
         format!("Your final reply is only a JSON value that fits this schema: {}", schema.json())
     });
-    let thread =
-        task.capsule.thread.as_ref().map(|said| format!("The conversation so far:\n\n{said}"));
+    let thread = task
+        .capsule
+        .thread
+        .as_ref()
+        .filter(|_| with_thread)
+        .map(|said| format!("The conversation so far:\n\n{said}"));
     let parts: Vec<_> = instructions.transpose()?.into_iter().chain(format).chain(thread).collect();
     Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
 }

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use skep_models::{Reply, Tool, ToolCall};
 use skep_protocol::{Call, Data, Failure, Response, Target, value};
+use skep_swarm::Agent;
 use skep_swarm::{Schema, unknown};
 
 use super::refs::Refs;
@@ -21,6 +22,7 @@ const FOUND: usize = 5;
 
 pub(super) struct Toolbox<'a> {
     catalogue: Catalogue<'a>,
+    caller: &'a Agent,
     /// The keys are the names under which the tools are offered. All can be called, shown or not.
     names: IndexMap<String, Target>,
     shown: IndexSet<Target>,
@@ -65,7 +67,7 @@ impl<'a> Toolbox<'a> {
             .into_iter()
             .map(|offer| offer.target.clone())
             .collect();
-        Ok(Self { catalogue, names, shown, is_private, changes })
+        Ok(Self { catalogue, caller: declaration.agent, names, shown, is_private, changes })
     }
 
     /// Gathers the tools anew if a server has changed its own. Those that were shown stay shown.
@@ -85,12 +87,35 @@ impl<'a> Toolbox<'a> {
         Ok(())
     }
 
+    /// The name under which the model is shown this tool, if it is.
+    pub(super) fn name_of(&self, tool: &str) -> Option<String> {
+        let target = Target::from(tool.to_owned());
+        self.names
+            .iter()
+            .find(|(_, named)| **named == target && self.shown.contains(&target))
+            .map(|(name, _)| name.clone())
+    }
+
+    /// The schema of a tool's arguments, less those that are bound.
+    fn schema(&self, target: &Target) -> Option<Value> {
+        let mut schema = self.catalogue.get(target)?.input_schema.clone()?;
+        for (name, _) in self.caller.bound(target) {
+            if let Some(fields) = schema.get_mut("properties").and_then(Value::as_object_mut) {
+                fields.shift_remove(name);
+            }
+            if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
+                required.retain(|other| other != name);
+            }
+        }
+        Some(schema)
+    }
+
     pub(super) fn tools(&self) -> Vec<Tool> {
         let anything =
             || json!({ "type": "object", "properties": {}, "additionalProperties": true });
         let tool = |(name, target): (&String, &Target)| {
             let offer = self.catalogue.get(target).filter(|_| self.shown.contains(target))?;
-            let schema = offer.input_schema.clone().unwrap_or_else(anything);
+            let schema = self.schema(target).unwrap_or_else(anything);
             Some(Tool { name: name.clone(), description: offer.description.clone(), schema })
         };
         let find = self.catalogue.is_large().then(|| Tool {
@@ -201,7 +226,7 @@ impl<'a> Toolbox<'a> {
             ));
         }
         // A server's schema that does not compile is for the server to enforce.
-        let schema = self.catalogue.get(target).and_then(|offer| offer.input_schema.clone());
+        let schema = self.schema(target);
         if let Some(Ok(schema)) = schema.map(Schema::new) {
             schema.check(args).map_err(|why| format!("bad arguments for `{name}`: {why}"))?;
         }

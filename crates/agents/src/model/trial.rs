@@ -42,7 +42,7 @@ fn asking(question: &str) -> Prompt {
 }
 
 async fn ask(model: &Chat, prompt: &Prompt) -> Result<Reply, String> {
-    let reply = model.reply(prompt, None).await.map_err(|why| why.message)?;
+    let reply = model.reply(prompt, Default::default()).await.map_err(|why| why.message)?;
     reply.flaw.clone().map_or(Ok(reply), Err)
 }
 

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use skep_agents::Purse;
 use skep_agents::{Admission, Application, Letter, Link, Parent, Roster, Signal};
 use skep_protocol::Failure;
 use skep_store::Lease;
@@ -23,6 +24,7 @@ pub(super) struct Attempts {
     mailbox: mpsc::Sender<Letter>,
     lease: Arc<Lease>,
     pub(super) parent: Option<Arc<Parent>>,
+    purse: Option<Arc<Purse>>,
     applications: JoinSet<(AttemptId, AdmissionOutcome)>,
     waiting: HashMap<AttemptId, AbortHandle>,
     admitted: HashMap<AttemptId, AdmissionOutcome>,
@@ -38,14 +40,29 @@ async fn without_panic<T>(work: impl Future<Output = Result<T, Failure>>) -> Res
 }
 
 impl Attempts {
-    pub(super) fn new(mailbox: mpsc::Sender<Letter>, lease: Arc<Lease>) -> Self {
+    pub(super) fn new(
+        mailbox: mpsc::Sender<Letter>,
+        lease: Arc<Lease>,
+        purse: Option<Arc<Purse>>,
+    ) -> Self {
         let (applications, waiting, admitted, running, tracker) = Default::default();
-        Self { mailbox, lease, parent: None, applications, waiting, admitted, running, tracker }
+        Self {
+            mailbox,
+            lease,
+            parent: None,
+            purse,
+            applications,
+            waiting,
+            admitted,
+            running,
+            tracker,
+        }
     }
 
     fn link(&self, attempt: AttemptId) -> Link {
         let mut link = Link::new(attempt.into(), self.mailbox.clone()).under(self.lease.clone());
         link.parent.clone_from(&self.parent);
+        link.purse.clone_from(&self.purse);
         link
     }
 

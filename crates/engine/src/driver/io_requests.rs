@@ -1,5 +1,6 @@
 //! What a run asks of the shared space, the cache and the disk.
 
+use crate::scheduler::Note;
 use skep_protocol::{Refusal, Response};
 use skep_store::{Lease, Result, Store, Write};
 
@@ -15,7 +16,9 @@ fn fenced(lease: &Lease, write: Write) -> Write {
 pub(super) fn may_join(group: &[Effect], next: &Effect) -> bool {
     let is_write = |effect: &Effect| match effect {
         Effect::Forward { request, .. } => matches!(request, SharedRequest::Write(_)),
-        Effect::IoRequest { io_request, .. } => matches!(io_request, IoRequest::Write(_)),
+        Effect::IoRequest { io_request, .. } => {
+            matches!(io_request, IoRequest::Write(_) | IoRequest::AwaitEvent(_))
+        }
         _ => false,
     };
     let asker = |effect: &Effect| match effect {
@@ -60,6 +63,17 @@ async fn run(
         IoRequest::Read(keys) => IoResult::Read(
             futures::future::try_join_all(keys.iter().map(|key| store.get(space, key))).await?,
         ),
+        IoRequest::AwaitEvent(wait) => {
+            let note = store
+                .await_event(lease, wait)
+                .await?
+                .and_then(|note| serde_json::from_str(&note).ok());
+            IoResult::AwaitEvent(if let Some(Note::Event(event)) = note {
+                Some(event)
+            } else {
+                None
+            })
+        }
         IoRequest::Recall(name) => IoResult::Recall(store.recall(space, &name).await?),
         IoRequest::Write(write) => {
             IoResult::Write(store.write(space, fenced(lease, write)).await?.map(drop))

@@ -25,7 +25,7 @@ pub(super) fn setbacks(run: &Run, lines: &[Line]) {
     });
     for (at, Line(_, record)) in lines.iter().enumerate() {
         let (task, why, what) = match record {
-            Record::Failed { task, error, retry: true } => {
+            Record::Failed { task, error, retry: true, .. } => {
                 let back_off = run.rest(*task).as_secs_f64();
                 (*task, error, format!("has failed, and is tried again in {back_off:.2} s"))
             }

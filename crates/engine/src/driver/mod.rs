@@ -4,6 +4,7 @@ mod attempts;
 mod io_requests;
 mod log;
 mod observer;
+mod voices;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -33,6 +34,8 @@ use crate::{Error, Run, Runs, thread};
 const STALL: Duration = Duration::from_secs(1);
 /// How often a call is made again while the store is failing.
 const STORE_RETRY: Duration = Duration::from_millis(500);
+/// A run that waits looks at the wall clock so often, since the machine may have been asleep.
+const CLOCK_PERIOD: Duration = Duration::from_secs(5);
 /// How many letters may wait. When that many do, agents wait for the runner.
 const MAILBOX: usize = 1024;
 
@@ -48,7 +51,7 @@ pub struct RunSession {
     /// Whether it waits for a store that has failed, as on a full disk. If not, it stops with the error.
     is_patient: bool,
     interrupt: CancellationToken,
-    /// The wall clock is read once, so that setting it moves no timeout.
+    /// While the run works, the wall clock is not read again, so that setting it moves no timeout.
     epoch: (Timestamp, Instant),
     attempts: Attempts,
     tickets: HashMap<Ticket, oneshot::Sender<Result<Response, Refusal>>>,
@@ -59,6 +62,7 @@ pub struct RunSession {
     heard: u64,
     broadcast: Broadcast,
     log: Option<RedactedLog>,
+    voices: voices::Voices,
 }
 
 impl RunSession {
@@ -73,6 +77,8 @@ impl RunSession {
         let (lease, (sender, mailbox)) = (Arc::new(lease), mpsc::channel(MAILBOX));
         Self {
             log: RedactedLog::new(&run, &host),
+            voices: Default::default(),
+            attempts: Attempts::new(sender, lease.clone(), host.purse.clone()),
             host,
             roster: OnceLock::new(),
             owns_roster: true,
@@ -81,7 +87,7 @@ impl RunSession {
             broadcast: runs.live.open(run.id().clone(), length),
             run,
             runs: runs.clone(),
-            attempts: Attempts::new(sender, lease.clone()),
+
             lease,
             epoch: (Timestamp::now(), Instant::now()),
             tickets: HashMap::new(),
@@ -107,6 +113,11 @@ impl RunSession {
     /// Has the run keep what it has and wait, if its store fails, until that works again.
     pub fn patient(self) -> Self {
         Self { is_patient: true, ..self }
+    }
+
+    /// Replaces some of the run's limits with these, which have been checked.
+    pub fn limit(&mut self, limits: serde_json::Map<String, serde_json::Value>) {
+        self.run.handle(Event::Limited(limits), self.now());
     }
 
     fn roster(&self) -> &Arc<Roster> {
@@ -159,43 +170,54 @@ impl RunSession {
             self.flush(observer).await?;
             self.allow_for_outage(asked);
             let status = self.run.status();
-            let parks = status == Status::Waiting && !observer.attends() && !self.run.must_stay();
+            let parks =
+                status == Status::Waiting && !observer.attends(&self.run) && !self.run.must_stay();
             if status.is_final() || (parks && !self.take_notes().await?) {
                 return Ok(());
             }
             let deadline = if parks { Some(self.now()) } else { self.run.deadline() };
-            let alarm = deadline.map(|deadline| self.instant(deadline));
+            let mut alarm = deadline.map(|deadline| self.instant(deadline));
+            if status == Status::Waiting {
+                alarm = alarm.map(|alarm| alarm.min(Instant::now() + CLOCK_PERIOD));
+            }
             tokio::select! {
-                biased;
-                () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
-                () = self.notes.changed() => {
-                    let asked = Instant::now();
-                    self.patiently(|| self.runs.store().verify(&self.lease)).await?;
-                    self.take_notes().await?;
-                    self.allow_for_outage(asked);
-                }
-                () = wake_at(refresh) => {
-                    observer.observe(&self.run, &[]);
-                    refresh = observer.refresh_period().map(|period| Instant::now() + period);
-                }
-                Some(said) = OptionFuture::from(turn.as_mut()) => {
-                    turn = None;
-                    let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
-                    self.run.handle(Event::Turn(said), self.now());
-                }
-                _ = self.mailbox.recv_many(&mut letters, MAILBOX) => {
-                    for letter in letters.drain(..) {
-                        self.hear(letter);
-                    }
-                }
-                attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
-                () = wake_at(alarm) => {
-                    if self.runs.store().cluster().is_some_and(|cluster| cluster.outage().is_some()) {
-                        let asked = Instant::now();
-                        self.runs.store().verify(&self.lease).await?;
-                        self.allow_for_outage(asked);
-                    }
-                }
+                            biased;
+                            () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
+                            () = self.notes.changed() => {
+                                let asked = Instant::now();
+                                self.patiently(|| self.runs.store().verify(&self.lease)).await?;
+                                self.take_notes().await?;
+                                self.allow_for_outage(asked);
+                            }
+                            () = wake_at(refresh) => {
+                                observer.observe(&self.run, &[]);
+                                refresh = observer.refresh_period().map(|period| Instant::now() + period);
+                            }
+                            Some(said) = OptionFuture::from(turn.as_mut()) => {
+                                turn = None;
+                                let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
+                                let (said, summary) = said.map_or_else(|why| (Err(why), None), |(said, summary)| (Ok(said), summary));
+                                self.run.handle(Event::Turn(said), self.now());
+                                if let Some((tokens, cost)) = summary {
+                                    self.run.handle(Event::Spent(tokens, cost), self.now());
+                                }
+                            }
+                            _ = self.mailbox.recv_many(&mut letters, MAILBOX) => {
+                                for letter in letters.drain(..) {
+            self.hear(letter, observer);
+                                }
+                            }
+                            attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
+                            () = wake_at(alarm) => {
+                                if self.runs.store().cluster().is_some_and(|cluster| cluster.outage().is_some()) {
+                                    let asked = Instant::now();
+                                    self.runs.store().verify(&self.lease).await?;
+                                    self.allow_for_outage(asked);
+                                }
+                            }
+                        }
+            if status == Status::Waiting {
+                self.epoch = (self.now().max(Timestamp::now()), Instant::now());
             }
         }
     }
@@ -234,9 +256,9 @@ impl RunSession {
         while let Ok(letter) = self.mailbox.try_recv() {
             if matches!(
                 letter.signal,
-                Signal::Finished(Ok(_)) | Signal::Query(Query::Replied(_), _)
+                Signal::Finished(Ok(_)) | Signal::Query(Query::Replied(_) | Query::Spent { .. }, _)
             ) {
-                self.hear(letter);
+                self.hear(letter, observer);
             }
         }
         self.run.handle(Event::Interrupted, self.now());
@@ -297,16 +319,18 @@ impl RunSession {
         let notes = self.patiently(|| store.notes(id, heard)).await?;
         for note in &notes {
             self.heard = note.number;
-            let note = crate::runs::read_note(self.run.id(), note)?;
+            let note = crate::notes::read_note(self.run.id(), &note.body)?;
             self.run.handle(Event::Note(note), self.now());
         }
         Ok(!notes.is_empty())
     }
 
-    fn hear(&mut self, Letter { from, mut signal }: Letter) {
-        self.roster().mask().signal(&mut signal);
-        let from = from.into();
+    fn hear(&mut self, Letter { from, mut signal }: Letter, observer: &mut dyn Observer) {
+        let (roster, from) = (self.roster().clone(), from.into());
+        roster.mask().signal(&mut signal);
+        self.voices.hear((&self.runs, &self.run, roster.mask()), from, &signal, observer);
         let event = match signal {
+            Signal::Text(_) | Signal::TextVoid => return,
             Signal::Progress(progress) => Event::Progress { from, progress },
             Signal::Finished(outcome) => Event::Finished { from, outcome },
             Signal::Lost(why) => Event::Lost { from, why },
@@ -344,7 +368,10 @@ impl RunSession {
                 Effect::Start(attempt, assignment) => {
                     self.attempts.start(self.roster().clone(), attempt, assignment);
                 }
-                Effect::Stop(attempt) => self.attempts.stop(attempt),
+                Effect::Stop(attempt) => {
+                    self.attempts.stop(attempt);
+                    self.voices.forget(attempt);
+                }
                 Effect::Answer(ticket, answer) => {
                     if let Some(asker) = self.tickets.remove(&ticket) {
                         let _ = asker.send(answer);
@@ -380,7 +407,7 @@ impl RunSession {
 }
 
 /// A time that has come is not left to the timer, which would round it up to a millisecond.
-async fn wake_at(alarm: Option<Instant>) {
+pub(crate) async fn wake_at(alarm: Option<Instant>) {
     match alarm {
         Some(alarm) if alarm > Instant::now() => sleep_until(alarm).await,
         Some(_) => tokio::task::yield_now().await,

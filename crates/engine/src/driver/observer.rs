@@ -15,22 +15,20 @@ pub trait Observer: Send {
         None
     }
 
-    /// Whether it puts the run's questions to a person itself.
-    fn asks_questions(&self) -> bool {
-        false
-    }
+    /// Called with each piece of text that the task at this address writes, masked. `None` voids the earlier ones.
+    fn read(&mut self, _: &Run, _address: &str, _text: Option<&str>) {}
 
-    /// Whether to stay when only a person can move the run on. If not, it is left `waiting`.
-    fn attends(&self) -> bool;
+    /// Whether to stay with a run that can only wait. If not, it is left `waiting`.
+    fn attends(&self, run: &Run) -> bool;
 }
 
-/// Shows nothing, and leaves a run that needs a person waiting.
+/// Shows nothing, and leaves a run that can only wait.
 pub struct Unattended;
 
 impl Observer for Unattended {
     fn observe(&mut self, _: &Run, _: &[Line]) {}
 
-    fn attends(&self) -> bool {
+    fn attends(&self, _: &Run) -> bool {
         false
     }
 }

@@ -43,7 +43,7 @@ impl Eraser {
         let mut spellings = HashSet::new();
         for text in versions.iter().flat_map(|version| &version.passages) {
             spellings.extend(skep_protocol::text::json_spellings(text));
-            spellings.insert(text.replace('\n', "\r\n"));
+            spellings.extend([text.replace('\n', "\r\n"), skep_agents::history::indented(text)]);
         }
         let mut starts = HashMap::<_, BTreeSet<_>>::new();
         for text in &spellings {
@@ -90,13 +90,16 @@ impl Eraser {
 
     fn job(&self, job: &mut Job) {
         self.texts(&mut job.question);
+        if let Some(schema) = &mut job.schema {
+            self.data(schema);
+        }
         match &mut job.work {
             Work::Call(call) => {
                 self.data(&mut call.args);
                 self.texts(&mut call.task);
             }
             Work::Value(value) => self.data(value),
-            Work::Ask | Work::Think => {}
+            Work::Ask | Work::Think | Work::Sleep | Work::Signal(_) | Work::Event { .. } => {}
         }
     }
 
@@ -188,10 +191,13 @@ impl Eraser {
                 }
             }
             Record::Prepared { job, .. } => self.job(job),
-            Record::Answered { answer, .. } => self.texts(&mut answer.note),
+            Record::Answered { answer, .. } => {
+                self.texts(answer.value.iter_mut().flat_map(strings).chain(&mut answer.note));
+            }
             Record::Opened { items: Some(data), .. }
             | Record::Entered { inputs: data, .. }
             | Record::Progress { progress: data, .. }
+            | Record::Received { value: data, .. }
             | Record::Concluded { result: data, .. } => self.data(data),
             Record::Wrote { update, .. } => self.data(update.change.operand_mut()),
             Record::Lost { why, .. } => self.text(why),
@@ -221,6 +227,8 @@ impl Eraser {
             | Record::Interrupted
             | Record::Stalled { .. }
             | Record::Parked
+            | Record::Limited { .. }
+            | Record::Spent { .. }
             | Record::Started { .. }
             | Record::Fingerprinted { .. }
             | Record::Handle { .. }

@@ -146,7 +146,15 @@ impl<'a> Capture<'a> {
         // A child swarm is not started again: it goes on from what it had finished.
         let is_spent = run.is_once(id) && task.attempts > 0 && child.is_none();
         let (index, key) = (task.index, run.task_key(id));
-        let mut old = OldTask { index, key, result, child, stale: Vec::new(), is_spent };
+        let mut old = OldTask {
+            index,
+            key,
+            result,
+            child,
+            stale: Vec::new(),
+            is_spent,
+            doubtful_call: run.doubtful_call(id),
+        };
         if self.undone.contains(&id) {
             old.drop_all();
         } else if stood_in || (task.via.is_some() && !is_child_whole) {

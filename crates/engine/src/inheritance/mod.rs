@@ -74,6 +74,15 @@ pub struct OldTask {
     /// It is `once` and was started, so it may have had its effect even if it has no result.
     #[serde(skip)]
     pub(crate) is_spent: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) doubtful_call: Option<DoubtfulCall>,
+}
+
+/// A call that may have had its effect, though it left no result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DoubtfulCall {
+    pub(crate) digest: Box<str>,
+    pub(crate) idempotency_key: Box<str>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -121,7 +130,7 @@ impl OldTask {
 
     fn drop_all(&mut self) {
         self.drop_result();
-        (self.child, self.is_spent) = (None, false);
+        (self.child, self.is_spent, self.doubtful_call) = (None, false, None);
     }
 }
 

@@ -92,6 +92,7 @@ pub(crate) async fn think(
     }
     let prompt = prompt::prompt(brief, shelf.as_ref(), &recalled, client.budget);
     let mut conversation = Conversation::new(client, prompt, &brief.replies, link);
+    conversation.is_watched = matches!(brief.purpose, Purpose::Summary { .. });
     let (mut faults, mut searches) = (0, 0);
     loop {
         conversation
@@ -208,7 +209,11 @@ pub async fn draft(roster: &Roster, order: &RunOrder) -> Result<Data, Failure> {
     };
     let consent = async {
         while let Some(letter) = letters.recv().await {
-            if let Signal::Query(Query::MayCallModel | Query::Replied(_), answer) = letter.signal {
+            if let Signal::Query(
+                Query::MayCallModel { .. } | Query::Replied(_) | Query::Spent { .. },
+                answer,
+            ) = letter.signal
+            {
                 let _ = answer.send(Ok(Response::Value(Arc::default())));
             }
         }

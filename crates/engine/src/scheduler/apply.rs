@@ -65,7 +65,16 @@ impl Run {
                 }
             }
             Record::Prepared { task, job } => self.prepared(*task, job),
-            Record::Answered { task, answer } => self.answered(*task, answer),
+            Record::Answered { task, answer, by } => self.answered(*task, answer, by),
+            Record::Received { task, value, signal, by } => self.received(*task, value, signal, by),
+            Record::Limited { limits } => self.limited(limits),
+            Record::Spent { task, tokens, cost } => {
+                self.pay(*task, *tokens, cost.unwrap_or_default());
+                match task {
+                    Some(task) => self[*task].ledger.owes_cost = cost.is_none(),
+                    None => self[ScopeId::MAIN].usage.model_calls += 1,
+                }
+            }
             Record::Fingerprinted { task, digests } => {
                 self[*task].fingerprints = Some(digests.clone());
             }
@@ -83,11 +92,15 @@ impl Run {
             Record::Wrote { task, update } => self.wrote(*task, update),
             Record::Charged { task } => self.spend(self[*task].owner, |used| used.model_calls += 1),
             Record::Replied { task, reply } => {
-                self.spend(self[*task].owner, |used| used.tokens += reply.tokens);
-                self[*task].tokens += reply.tokens;
+                self.pay(Some(*task), reply.tokens, reply.cost);
+                self.end_call(*task);
+                self[*task].replies += 1;
                 self[*task].ledger.replies.push(reply.clone());
             }
-            Record::Failed { task, error, retry } => self.failed(*task, error, *retry),
+            Record::Failed { task, error, retry, is_lasting } => {
+                self.note_doubt(*task, !is_lasting);
+                self.failed(*task, error, *retry);
+            }
             Record::Lost { task, .. } => {
                 self[*task].ledger.losses += 1;
                 self.cut_off(*task);
@@ -132,6 +145,7 @@ impl Run {
             parent,
             inputs: inputs.clone(),
             time_limit,
+            limits: bundle.swarms()[swarm].limits,
             ..Scope::default()
         });
         if self.goal(id).is_none() {

@@ -16,7 +16,7 @@ const FREE_LOSSES: u32 = 3;
 
 impl Run {
     /// The task, if this is the attempt that it waits for.
-    pub(super) fn current(&self, attempt: AttemptId) -> Option<TaskId> {
+    pub(crate) fn current(&self, attempt: AttemptId) -> Option<TaskId> {
         (self[attempt.task].attempt() == Some(attempt.number)).then_some(attempt.task)
     }
 
@@ -24,15 +24,7 @@ impl Run {
         let Some(task) = self.current(from).or(self.is_applicant(from).then_some(from.task)) else {
             return;
         };
-        let progress = match value::measure(&progress) {
-            Ok(..=MAX_PROGRESS_BYTES) => progress,
-            _ => {
-                // Cutting it loses its structure, so it is masked first.
-                self.conceal(self.redactor.unknown_values(&progress, false));
-                let whole = value::as_text(&self.redactor.data(&progress));
-                Data::new(text::head(&whole, MAX_PROGRESS_BYTES).into())
-            }
-        };
+        let progress = self.bounded(progress);
         let (reports, last) = self[task].ledger.reports;
         if reports < FREE_REPORTS
             || self.clock.now.duration_since(last) >= SignedDuration::from_secs(1)
@@ -41,6 +33,16 @@ impl Run {
         } else {
             self[task].progress = Some(progress);
         }
+    }
+
+    fn bounded(&mut self, progress: Data) -> Data {
+        if matches!(value::measure(&progress), Ok(..=MAX_PROGRESS_BYTES)) {
+            return progress;
+        }
+        // Cutting it loses its structure, so it is masked first.
+        self.conceal(self.redactor.unknown_values(&progress, false));
+        let whole = value::as_text(&self.redactor.data(&progress));
+        Data::new(text::head(&whole, MAX_PROGRESS_BYTES).into())
     }
 
     pub(super) fn on_outcome(&mut self, from: AttemptId, outcome: Result<Output, Failure>) {
@@ -117,6 +119,6 @@ impl Run {
         let retry = failure.retryable && task.failures < retries;
         let error = text::head(&failure.message, MAX_ERROR_BYTES);
         self.conceal(self.redactor.values_quoted_in(&error));
-        self.emit(Record::Failed { task: id, error, retry });
+        self.emit(Record::Failed { task: id, error, retry, is_lasting: !failure.retryable });
     }
 }

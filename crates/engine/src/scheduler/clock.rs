@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
+use super::Subject;
 use jiff::Timestamp;
 use skep_protocol::{Failure, text};
 use skep_store::Status;
@@ -102,6 +103,12 @@ impl Run {
             State::Running if self[task].ledger.time_left.is_some() => None,
             State::Running | State::Nested(_) => self.timeout(task),
             State::Resting => Some(self.rest(task)),
+            State::Asking | State::Waiting => {
+                let left = |until: Timestamp| {
+                    until.duration_since(self.clock.now).try_into().unwrap_or_default()
+                };
+                self.until(task).map(left)
+            }
             _ => None,
         };
         self.set_timer(task, period);
@@ -145,7 +152,12 @@ impl Run {
 
     pub(crate) fn postpone_timeouts(&mut self, by: Duration) {
         for (at, task) in std::mem::take(&mut self.clock.timers) {
-            let at = if matches!(self[task].state, State::Resting) { at } else { later(at, by) };
+            let at = if matches!(self[task].state, State::Resting | State::Asking | State::Waiting)
+            {
+                at
+            } else {
+                later(at, by)
+            };
             self[task].timer = Some(at);
             self.clock.timers.insert((at, task));
         }
@@ -174,17 +186,17 @@ impl Run {
             };
             match self[task].state {
                 State::Resting => self.set_state(task, State::Ready),
+                State::Asking | State::Waiting => _ = self.agenda.insert(Subject::Task(task)),
                 _ if !self[task].ledger.replay.held.is_empty() => self.depart(task),
-                _ if self.waits_for_person(task) => self.arm_timer(task),
+                _ if self.is_held_up(task) => self.arm_timer(task),
                 State::Nested(child) => self.stop(child, Some(why())),
                 _ => self.fail(task, Failure::passing(why())),
             }
         }
     }
 
-    /// Whether a question is open in the work that the task waits for.
-    pub(crate) fn waits_for_person(&self, task: TaskId) -> bool {
-        let waits = self[task].open_requests > 0 || matches!(self[task].state, State::Nested(_));
-        waits && self.asking.iter().any(|asker| self.ancestors(*asker).any(|above| above == task))
+    /// Whether the work that the task waits for is itself waiting for something outside the run.
+    pub(crate) fn is_held_up(&self, task: TaskId) -> bool {
+        self[task].waits_below > 0
     }
 }

@@ -141,7 +141,9 @@ impl Run {
         let mut kept = HashMap::new();
         for (name, old_step) in old.steps {
             let Some(&step) = self[scope].steps.get(&name) else { continue };
-            if old_step.tasks.iter().any(|task| task.result.is_some() || task.child.is_some()) {
+            if old_step.tasks.iter().any(|task| {
+                task.result.is_some() || task.child.is_some() || task.doubtful_call.is_some()
+            }) {
                 // A step that is kept whole has its tasks too, for a fork of this fork.
                 self.emit(Record::Inherited { step, tasks: old_step.tasks });
             }

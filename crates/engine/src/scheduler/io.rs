@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use skep_agents::{Application, Query};
 use skep_models::Reply;
+use skep_models::{Cost, Tokens};
 use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint};
+use skep_store::{AwaitedEvent, EventWait};
 use skep_store::{Cached, RunId, Write};
 use skep_swarm::{Glob, Step};
 
@@ -65,7 +69,26 @@ pub struct IoRequestId(pub(super) Subject);
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Cancel,
-    Answer { question: QuestionId, answer: Answer },
+    Answer {
+        question: QuestionId,
+        answer: Answer,
+        by: Option<String>,
+        at: Option<Timestamp>,
+    },
+    Signal(SentSignal),
+    /// The store writes this one.
+    Event(AwaitedEvent),
+}
+
+/// A value from outside, for the next task that waits for its name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SentSignal {
+    pub name: String,
+    /// Signals of one name and id count once.
+    pub id: String,
+    pub value: Data,
+    pub by: Option<String>,
+    pub at: Timestamp,
 }
 
 /// Something that happened.
@@ -78,6 +101,10 @@ pub enum Event {
     /// This process cannot drive the run, for this reason.
     Stalled(String),
     Note(Note),
+    /// Whoever took the run up has given it these limits, which have been checked.
+    Limited(Map<String, Value>),
+    /// A model was called for its thread, and spent this.
+    Spent(Tokens, Cost),
     /// Every limit has let the attempt through, as [`AdmissionRequest::Apply`] asked.
     Admitted(AttemptId),
     /// The earlier turns of its thread are out of the way, and said this.
@@ -184,6 +211,7 @@ pub enum SharedRequest {
 pub enum IoRequest {
     Read(Vec<Key>),
     Recall(String),
+    AwaitEvent(EventWait),
     /// It has no lease yet.
     Write(Write),
     Fingerprint {
@@ -198,6 +226,7 @@ pub enum IoRequest {
 pub enum IoResult {
     Read(Vec<Entry>),
     Recall(Option<Cached>),
+    AwaitEvent(Option<AwaitedEvent>),
     Write(Result<(), Refusal>),
     Fingerprint(Vec<Option<String>>),
 }

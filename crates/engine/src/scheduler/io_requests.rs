@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 
 use skep_protocol::{Entry, Refusal, Update};
+use skep_store::{AwaitedEvent, EventWait};
 use skep_store::{Cached, Write};
 use skep_swarm::Name;
 
@@ -75,6 +76,17 @@ impl Run {
     pub(super) fn recall(&mut self, task: TaskId, name: String) -> Option<Option<Cached>> {
         match self.io_request(Subject::Task(task), self[task].scope, IoRequest::Recall(name))? {
             IoResult::Recall(cached) => Some(cached),
+            _ => unreachable!("a receipt is of its errand's kind"),
+        }
+    }
+
+    pub(super) fn await_event(
+        &mut self,
+        task: TaskId,
+        wait: EventWait,
+    ) -> Option<Option<AwaitedEvent>> {
+        match self.io_request(Subject::Task(task), self[task].scope, IoRequest::AwaitEvent(wait))? {
+            IoResult::AwaitEvent(event) => Some(event),
             _ => unreachable!("a receipt is of its errand's kind"),
         }
     }

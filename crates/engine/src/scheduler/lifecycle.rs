@@ -1,7 +1,7 @@
 //! What the records about a task mean, from its creation to its end.
 
 use skep_models::Tokens;
-use skep_protocol::{Answer, Change, Data, Space, Taint, Update, text, value};
+use skep_protocol::{Change, Data, Space, Taint, Update, text, value};
 use skep_swarm::Mode;
 
 use super::context::Author;
@@ -45,6 +45,13 @@ impl Task {
             ended: None,
             progress: None,
             tokens: Tokens::default(),
+            cost: Default::default(),
+            replies: 0,
+            prepared: None,
+            doubtful_call: None,
+            inherited_key: None,
+            wait: None,
+            waits_below: 0,
             requests: Vec::new(),
             open_requests: 0,
             children: Vec::new(),
@@ -80,6 +87,11 @@ impl Run {
                 let task =
                     Task::new(origin, format!("{}/undo", done.address), done.scope, done.step);
                 Task { owner: *scope, undoing: true, ..task }
+            }
+            Origin::Cap { scope } => {
+                self[*scope].cap_question = Some(id);
+                self[*scope].chores.push(id);
+                Task::new(origin, self.address(*scope, "(limit)"), *scope, None)
             }
             Origin::Plan { .. } => self.consult(id, origin, "(plan)"),
             Origin::Summary { .. } => self.consult(id, origin, "(summary)"),
@@ -120,48 +132,39 @@ impl Run {
                     .effects
                     .push(Effect::Stop(AttemptId { task: id, number: self[id].attempts }));
                 self.refuse_held(id);
+                self.end_call(id);
                 self.unseat(id);
             }
-            State::Asking => {
-                self.asking.remove(&id);
-                for waiter in self.ancestors(id).collect::<Vec<_>>() {
-                    self.arm_timer(waiter);
-                    self.agenda.insert(Subject::Task(waiter));
-                }
-            }
+            State::Asking | State::Waiting => self.end_wait(id),
             _ => {}
         }
         if !keeps_seat {
             self.unseat(id);
         }
         match self[id].state {
-            State::Running | State::Resting => self.active.insert(id),
-            State::Asking => self.asking.insert(id),
-            _ => self.active.remove(&id),
-        };
+            State::Running | State::Resting => _ = self.active.insert(id),
+            State::Asking | State::Waiting => self.begin_wait(id),
+            _ => _ = self.active.remove(&id),
+        }
         self.arm_timer(id);
         self.forget_errand(Subject::Task(id));
         self.agenda.insert(Subject::Task(id));
     }
 
     pub(super) fn prepared(&mut self, id: TaskId, job: &Job) {
+        let now = self.clock.now;
         let task = &mut self[id];
+        task.prepared.get_or_insert(now);
         task.save = task.save.take().or_else(|| job.save.clone());
         task.private = task.private.take().or_else(|| job.private.clone());
         task.job = Some(job.clone().into());
-        self.set_state(id, if job.question.is_some() { State::Asking } else { State::Ready });
-    }
-
-    pub(super) fn answered(&mut self, id: TaskId, answer: &Answer) {
-        if self[id].job.as_ref().is_some_and(|job| job.work == Work::Ask) {
-            self.succeeded(id, &value::json(answer).into(), Via::Work, &[]);
-        } else if answer.approved {
-            self.set_state(id, State::Ready);
-        } else {
-            self.mark_scopes(id, |scope| scope.vetoed = true);
-            let note = answer.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            self.ended(id, Ending::Failed(format!("a person rejected it{note}")));
-        }
+        self.inherit_key(id);
+        let state = match job.work {
+            _ if job.question.is_some() => State::Asking,
+            Work::Sleep | Work::Signal(_) | Work::Event { .. } => State::Waiting,
+            _ => State::Ready,
+        };
+        self.set_state(id, state);
     }
 
     /// Whether the task's next attempt is one that `limits.tasks` has not counted yet. A task is
@@ -278,6 +281,9 @@ impl Run {
     }
 
     pub(super) fn ended(&mut self, id: TaskId, ending: Ending) {
+        if !matches!(ending, Ending::Failed(_)) {
+            self.note_doubt(id, ending == Ending::Cancelled);
+        }
         self.set_state(id, State::Ended(ending.clone()));
         self.alert_requests(id);
         self.answer_tickets(id);
@@ -302,6 +308,7 @@ impl Run {
             (Origin::Summary { .. }, _) => {
                 self[owner].summary = self[id].value.as_str().map(Into::into);
             }
+            (Origin::Cap { scope }, _) => self.cap_answered(scope, &self[id].value.clone()),
             (Origin::Undo { .. } | Origin::Plan { .. }, _) => {}
         }
         self.shed(id);

@@ -26,7 +26,8 @@ impl Run {
     ) -> bool {
         let working =
             self.enclosing(scope).take_while(|scope| self[*scope].phase == Phase::Working);
-        let limit = |scope| Some((scope, reached(&self.swarm(scope).limits, &self[scope].usage)?));
+        let limit =
+            |scope: ScopeId| Some((scope, reached(&self[scope].limits, &self[scope].usage)?));
         let Some((scope, (name, limit))) = working.filter_map(limit).last() else { return true };
         self.stop(scope, Some(format!("`{who}` would pass `limits.{name}`, which is {limit}")));
         false
@@ -56,7 +57,7 @@ impl Run {
     }
 
     pub(super) fn stop_for_time(&mut self, scope: ScopeId) {
-        let limit = self.swarm(scope).limits.time.unwrap_or(Period(Default::default()));
+        let limit = self[scope].limits.time.unwrap_or(Period(Default::default()));
         let mut why = format!("the run passed `limits.time`, which is {limit}");
         if let Some(task) = self[scope].live.first() {
             why += &format!(", during `{}`", self[*task].address);

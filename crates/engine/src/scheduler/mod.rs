@@ -11,8 +11,10 @@ mod apply;
 mod attempts;
 mod batches;
 mod cache;
+mod caps;
 mod clock;
 pub(crate) mod context;
+mod doubts;
 mod fork;
 mod grants;
 mod io;
@@ -31,6 +33,7 @@ mod seats;
 pub(crate) mod state;
 mod steps;
 mod tasks;
+mod waits;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -46,8 +49,9 @@ pub(crate) use self::clock::PLANNER_TIMEOUT;
 pub use self::fork::ForkError;
 pub use self::io::{
     AdmissionRequest, Assignment, AttemptId, Effect, Event, IoRequest, IoRequestId, IoResult, Note,
-    Output, PastStep, PlannerInput, Purpose, QuestionId, SharedRequest, Ticket,
+    Output, PastStep, PlannerInput, Purpose, QuestionId, SentSignal, SharedRequest, Ticket,
 };
+pub(crate) use self::prepare::names_of;
 pub(crate) use self::replay::IMPLIED_OP_ID;
 pub(crate) use self::requests::Listing;
 use self::seats::Seats;
@@ -68,6 +72,8 @@ enum Subject {
     Step(StepId),
     /// An agent's free seats: after the steps, so that all who want one are in line.
     Pool(usize),
+    /// The model calls that wait for room under a cap.
+    Caps,
     /// Last, because a scope is quiet only when nothing else can move.
     Scope(ScopeId),
 }
@@ -83,6 +89,14 @@ pub struct Run {
     pub(crate) clock: Clock,
     /// The tasks that wait for a person.
     pub(crate) asking: BTreeSet<TaskId>,
+    /// How many questions have been asked in all.
+    pub(crate) asked: u64,
+    /// The tasks that wait for a time, a signal or an event.
+    pub(crate) waiting: BTreeSet<TaskId>,
+    pub(crate) signals: waits::Signals,
+    caps: caps::Caps,
+    /// The limits that it was given in the place of its file's. A fork has them too.
+    pub(crate) given_limits: serde_json::Map<String, serde_json::Value>,
     /// The tasks that are with an agent, or resting before a retry.
     active: BTreeSet<TaskId>,
     /// Every plan that was adopted.
@@ -126,6 +140,11 @@ impl Run {
             tasks: Vec::new(),
             clock: Clock::new(now),
             asking: BTreeSet::new(),
+            asked: 0,
+            waiting: BTreeSet::new(),
+            signals: Default::default(),
+            caps: Default::default(),
+            given_limits: Default::default(),
             active: BTreeSet::new(),
             plans: Vec::new(),
             private_plan: None,
@@ -146,7 +165,7 @@ impl Run {
     pub(crate) fn admit(&mut self, Cause { private, concealed, fault, hops, .. }: Cause) {
         self.taint(Holder::Inputs, private);
         self.conceal(concealed);
-        let limit = self.bundle.main().limits.hops;
+        let limit = self[ScopeId::MAIN].limits.hops;
         let too_deep = (hops > limit).then(|| {
             format!("{hops} runs have set each other off in a row, which passes `limits.hops`, which is {limit}")
         });
@@ -186,7 +205,16 @@ impl Run {
                 self.stop(ScopeId::MAIN, Some(format!("cannot take up the thread: {why}")));
             }
             Event::Note(Note::Cancel) => self.stop(ScopeId::MAIN, None),
-            Event::Note(Note::Answer { question, answer }) => self.on_answer(question, answer),
+            Event::Note(Note::Answer { question, answer, by, at }) => {
+                self.on_answer(question, answer, by, at);
+            }
+            Event::Note(Note::Signal(signal)) => self.on_signal(signal),
+            Event::Note(Note::Event(event)) => self.on_event(event),
+            Event::Limited(limits) if limits.is_empty() => {}
+            Event::Limited(limits) => self.emit(Record::Limited { limits }),
+            Event::Spent(tokens, cost) => {
+                self.emit(Record::Spent { task: None, tokens, cost: Some(cost) });
+            }
             Event::Progress { from, progress } => self.on_progress(from, progress),
             Event::Finished { from, outcome } => self.on_outcome(from, outcome),
             Event::Lost { from, why } => self.on_loss(from, &why),
@@ -207,8 +235,9 @@ impl Run {
                 Some(Subject::Task(task)) => self.advance_task(task),
                 Some(Subject::Step(step)) => self.advance_step(step),
                 Some(Subject::Pool(pool)) => self.seat_next(pool),
+                Some(Subject::Caps) => self.advance_caps(),
                 Some(Subject::Scope(scope)) => self.advance_scope(scope),
-                None if self.status() == Status::Running && self.waits_only_for_people() => {
+                None if self.status() == Status::Running && self.only_waits() => {
                     self.emit(Record::Parked);
                 }
                 None => return,
@@ -247,9 +276,18 @@ impl Run {
         self.awaits_turn && self[ScopeId::MAIN].phase == Phase::Working
     }
 
+    /// Whether the task at this address is with its agent.
+    pub fn is_at_work(&self, address: &str) -> bool {
+        self.active.iter().any(|task| self[*task].address == address)
+    }
+
     /// Whether leaving the run now would cut off a task that may not start again.
     pub fn must_stay(&self) -> bool {
-        self.active.iter().any(|task| self.is_once(*task))
+        let keeps_caller = |task: &TaskId| {
+            self[*task].job.as_ref().is_some_and(|job| job.keeps_caller)
+                && self.caller(*task).is_some_and(|caller| self[caller].attempt().is_some())
+        };
+        self.active.iter().any(|task| self.is_once(*task)) || self.asking.iter().any(keeps_caller)
     }
 
     pub fn id(&self) -> &RunId {
@@ -270,12 +308,16 @@ impl Run {
     }
 
     /// An attempt counts as waiting while it waits for a task of its own: that one is judged itself.
-    fn waits_only_for_people(&self) -> bool {
-        let waits =
-            |task: &TaskId| self[*task].attempt().is_some() && self[*task].open_requests > 0;
-        !self.asking.is_empty()
+    fn only_waits(&self) -> bool {
+        let waits = |task: &TaskId| {
+            self[*task].attempt().is_some()
+                && (self[*task].open_requests > 0 || self.caps.holds(*task))
+        };
+        // Those that a cap holds may have the seats for which others of their kind have applied.
+        let would_be_held = |task: &TaskId| !self.caps.is_empty() && self.calls_model(*task);
+        !(self.asking.is_empty() && self.waiting.is_empty() && self.caps.is_empty())
             && self.io_requests.is_empty()
-            && self.applicants.is_empty()
+            && self.applicants.keys().all(would_be_held)
             && self.active.iter().all(waits)
     }
 }

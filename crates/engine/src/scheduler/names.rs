@@ -55,7 +55,7 @@ impl Names<'_> {
                 }
                 Name::Result => &task?.private,
                 // These are as private as all that the step gives its tasks.
-                Name::Item | Name::Index => &None,
+                Name::Item | Name::Index | Name::Run | Name::Now => &None,
                 Name::Args
                 | Name::Task
                 | Name::Env(_)
@@ -125,6 +125,12 @@ impl Lookup for Names<'_> {
                 None => Data::default(),
             },
             Name::Result => task?.value.clone(),
+            Name::Run => serde_json::json!({ "id": self.run.id }).into(),
+            Name::Now => Value::from(format!(
+                "{:.3}",
+                task.and_then(|task| task.prepared).unwrap_or(self.run.clock.now)
+            ))
+            .into(),
             Name::Args
             | Name::Task
             | Name::Env(_)

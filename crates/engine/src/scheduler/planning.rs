@@ -19,7 +19,7 @@ impl Run {
     }
 
     fn has_replans_left(&self) -> bool {
-        self.plans.len() <= self.swarm(MAIN).limits.replans as usize
+        self.plans.len() <= self[MAIN].limits.replans as usize
     }
 
     /// Whether a failure in the scope gets a new plan.
@@ -45,7 +45,7 @@ impl Run {
             },
             _ if !task.value.is_object() => return self.emit(Record::Finished { scope }),
             _ if !self.has_replans_left() => {
-                let limit = self.swarm(MAIN).limits.replans;
+                let limit = self[MAIN].limits.replans;
                 format!(
                     "the model asked for more steps, which would pass `limits.replans`, which is {limit}"
                 )

@@ -1,11 +1,20 @@
 //! Evaluates a task's expressions, and finds the results that need no agent.
 
+use super::names::Names;
+use jiff::Timestamp;
 use serde_json::Value;
+use serde_json::json;
 use skep_protocol::{Call, Entry, Place, value};
 use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Name, Step, Template, unknown};
+use skep_swarm::{Period, Schema};
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Run, Subject};
 use crate::journal::{Ending, Holder, Job, Origin, Record, ScopeId, TaskId, Via, Work};
+
+/// A trigger refuses an event with a longer key.
+const MAX_KEY_BYTES: usize = 512;
 
 /// What a `when` or an `until` comes to.
 pub(super) fn condition(
@@ -17,6 +26,15 @@ pub(super) fn condition(
     value
         .as_bool()
         .ok_or_else(|| format!("`{field}` must be true or false, but is {}", value::kind(&value)))
+}
+
+/// What an agent's declaration reads of a call to it.
+pub(crate) fn names_of(call: &Call) -> impl Lookup {
+    |name: &Name| match name {
+        Name::Args => Some(call.args.clone()),
+        Name::Task => Some(Value::from(call.task.clone()).into()),
+        _ => None,
+    }
 }
 
 impl Run {
@@ -39,6 +57,9 @@ impl Run {
                 self.render_call(*of, undo, &shared).map(Some)
             }
             (_, _, Some(Fallback::Call(call))) => self.render_call(id, call, &shared).map(Some),
+            (_, _, Some(Fallback::Ask { question, timeout })) => self
+                .render_question(&step, question, *timeout, &self.task_names(id, &shared))
+                .map(Some),
             (_, _, Some(Fallback::Value(template))) => {
                 let names = self.task_names(id, &shared);
                 match template.render(&names) {
@@ -77,7 +98,7 @@ impl Run {
     }
 
     fn give_up(&mut self, task: TaskId, error: String) {
-        self.emit(Record::Failed { task, error, retry: false });
+        self.emit(Record::Failed { task, error, retry: false, is_lasting: true });
     }
 
     /// `None` if the task is skipped, kept or stopped, or has to wait.
@@ -123,15 +144,42 @@ impl Run {
                 let work = Work::Value(value.render(&names).map_err(|why| why.to_string())?);
                 Job { private: names.taint_of([value]), ..*Job::new(work, None) }.into()
             }
-            Action::Ask(question) => {
-                let job = Job::new(Work::Ask, Some(text(question)?));
-                Job { private_question: names.taint_of([question]), ..*job }.into()
+            Action::Ask(question) => self.render_question(step, question, step.timeout, &names)?,
+            Action::Sleep(length) => {
+                let until = Period::end_of_sleep(&text(length)?, self.clock.now)
+                    .map_err(|why| format!("`sleep`: {why}"))?;
+                Job { until: Some(until), ..*Job::new(Work::Sleep, None) }.into()
+            }
+            Action::Signal(name) => Job {
+                until: self.after(step.timeout),
+                ..*Job::new(Work::Signal(name.clone()), None)
+            }
+            .into(),
+            Action::Event { trigger, key } => {
+                let value = key.render(&names).map_err(|why| format!("`wait.key`: {why}"))?;
+                let text = value::as_text(&value);
+                if !(value.is_string() || value.is_number()) || text.len() > MAX_KEY_BYTES {
+                    return Err(format!(
+                        "`wait.key` must be text of up to {MAX_KEY_BYTES} bytes or a number, but is {}",
+                        value::kind(&value)
+                    ));
+                }
+                let job = Job::new(Work::Event { trigger: trigger.clone(), key: text }, None);
+                Job {
+                    until: self.after(step.timeout),
+                    private_question: names.taint_of([key]),
+                    ..*job
+                }
+                .into()
             }
         };
         if let Some(approval) = &step.approval {
             let own = approval.question(&names).map_err(|why| format!("`approval`: {why}"))?;
             let taint = own.as_ref().and_then(|_| names.taint_of([approval.template()]));
             job.private_question = job.private_question.or(taint);
+            if own.is_some() {
+                self.allow_edits(self[id].scope, &mut job, &approval.edit);
+            }
             job.question = own
                 .into_iter()
                 .chain(job.question)
@@ -142,6 +190,64 @@ impl Run {
             job.private = job.private.or_else(|| names.taint_of([key]));
         }
         Ok(job)
+    }
+
+    fn after(&self, timeout: Option<Duration>) -> Option<Timestamp> {
+        self.clock.now.checked_add(timeout?).ok()
+    }
+
+    fn render_question(
+        &self,
+        step: &Step,
+        question: &Template,
+        timeout: Option<Duration>,
+        names: &Names<'_>,
+    ) -> Result<Box<Job>, String> {
+        let job =
+            Job::new(Work::Ask, Some(question.render_text(names).map_err(|why| why.to_string())?));
+        let schema = step.schema.as_ref().map(|schema| schema.json().clone().into());
+        Ok(Job {
+            private_question: names.taint_of([question]),
+            schema,
+            until: self.after(timeout),
+            ..*job
+        }
+        .into())
+    }
+
+    /// Lets whoever approves a call change these arguments. Each keeps to its agent's schema, or else to its type.
+    fn allow_edits(&self, scope: ScopeId, job: &mut Job, names: &[String]) {
+        let Work::Call(call) = &job.work else { return };
+        let agent = self.swarm(scope).agents.get(&call.agent.agent);
+        let declared = agent
+            .and_then(|agent| agent.args_schema(call.agent.tool.as_deref()))
+            .map_or(&Value::Null, Schema::json);
+        for name in names.iter().filter(|_| call.args.is_object()) {
+            let form = job.schema.get_or_insert_with(|| {
+                json!({ "type": "object", "additionalProperties": false }).into()
+            });
+            let (form, current) = (Arc::make_mut(form), &call.args[name]);
+            let by_type = match current {
+                Value::String(_) => json!({ "type": "string" }),
+                Value::Number(_) => json!({ "type": "number" }),
+                Value::Bool(_) => json!({ "type": "boolean" }),
+                _ => json!({}),
+            };
+            let mut field = declared["properties"][name]
+                .as_object()
+                .or(by_type.as_object())
+                .cloned()
+                .unwrap_or_default();
+            field.shift_remove("default");
+            field.extend((!current.is_null()).then(|| ("default".into(), current.clone())));
+            form["properties"][name] = field.into();
+            for (keyword, definitions) in ["$defs", "definitions"]
+                .into_iter()
+                .filter_map(|keyword| Some((keyword, declared.get(keyword)?)))
+            {
+                form[keyword] = definitions.clone();
+            }
+        }
     }
 
     fn render_call(
@@ -164,14 +270,13 @@ impl Run {
                 format!("`args` do not fit the `input_schema` of `{name}`: {why}")
             })?;
         }
-        let names = |name: &Name| match name {
-            Name::Args => Some(call.args.clone()),
-            Name::Task => Some(Value::from(call.task.clone()).into()),
-            _ => None,
-        };
         let question =
-            agent.approval.as_ref().map(|approval| approval.question(&names)).transpose();
+            agent.approval.as_ref().map(|approval| approval.question(&names_of(&call))).transpose();
         let question = question.map_err(|why| format!("the `approval` of `{name}`: {why}"))?;
-        Ok(Job::new(Work::Call(call), question.flatten()))
+        let mut job = Job::new(Work::Call(call), question.flatten());
+        if let Some(approval) = agent.approval.as_ref().filter(|_| job.question.is_some()) {
+            self.allow_edits(scope, &mut job, &approval.edit);
+        }
+        Ok(job)
     }
 }

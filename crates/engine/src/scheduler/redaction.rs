@@ -1,6 +1,7 @@
 //! How a run comes to know the values that `redact` covers, so that no view of it shows them.
 
 use skep_models::Part;
+use skep_protocol::Answer;
 use skep_protocol::{Entry, Update};
 
 use super::Run;
@@ -11,6 +12,19 @@ impl Run {
     /// Masks whatever is shown of this run.
     pub fn redactor(&self) -> &Redactor {
         &self.redactor
+    }
+
+    /// A result is a field of `steps` by its step's name, and of the context by its key.
+    pub(crate) fn is_result_listed(&self, task: TaskId) -> bool {
+        self.own_rules(task).is_some_and(|step| self.redactor.lists(&step.name))
+            || self[task].save.as_ref().is_some_and(|place| self.redactor.lists_key(&place.key))
+    }
+
+    /// Whether what the task writes may be shown before it is whole. Until then, nobody can tell which
+    /// parts of a structured result `redact` covers.
+    pub(crate) fn may_show_unfinished(&self, task: TaskId) -> bool {
+        let is_structured = self.agent(task).is_some_and(|agent| agent.output_schema.is_some());
+        !(self.redactor.is_active() && (is_structured || self.is_result_listed(task)))
     }
 
     /// Takes note of the listed fields in a record, before that record is applied.
@@ -37,7 +51,11 @@ impl Run {
                 match &job.work {
                     Work::Call(call) => seen.push((&call.args, false)),
                     Work::Value(value) => seen.push((value, false)),
-                    Work::Ask | Work::Think => {}
+                    Work::Ask
+                    | Work::Think
+                    | Work::Sleep
+                    | Work::Signal(_)
+                    | Work::Event { .. } => {}
                 }
             }
             Record::Wrote { update, .. } => {
@@ -50,14 +68,14 @@ impl Run {
                     }
                 }
             }
+            Record::Answered { task, answer: Answer { value: Some(value), .. }, .. } => {
+                seen.push((value, self.is_result_listed(*task)));
+            }
+            Record::Received { task, value, .. } => {
+                seen.push((value, self.is_result_listed(*task)));
+            }
             Record::Succeeded { task, value, writes, .. } => {
-                // A result is a field of `steps`, by its step's name.
-                let is_listed = self[*task].own_step().is_some_and(|step| is_listed_step(step.0))
-                    || self[*task]
-                        .save
-                        .as_ref()
-                        .is_some_and(|place| self.redactor.lists_key(&place.key));
-                seen.push((value, is_listed));
+                seen.push((value, self.is_result_listed(*task)));
                 seen.extend(
                     writes.iter().map(|write| (&**write.change.operand(), is_listed_write(write))),
                 );

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use super::caps::HeldCall;
+use super::prepare::names_of;
 use skep_agents::{Mark, Query};
 use skep_models::Reply;
+use skep_protocol::Inquiry;
 use skep_protocol::value::{self, MAX_BYTES};
 use skep_protocol::{
     Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update, text,
 };
 use skep_swarm::Glob;
+use skep_swarm::Schema;
 use skep_swarm::memory::{DROP_FILES, REMEMBER, SEARCH};
 
 use super::grants::Access;
@@ -21,7 +25,7 @@ use crate::journal::{Ending, Job, Origin, Record, TaskId, Work};
 /// `None` if the answer will come from elsewhere.
 type Outcome = Result<Option<Response>, Refusal>;
 
-fn over() -> Refusal {
+pub(super) fn over() -> Refusal {
     Code::Forbidden.because("the task is over")
 }
 
@@ -64,7 +68,10 @@ impl Listing {
 impl Run {
     pub(super) fn answer(&mut self, from: AttemptId, ticket: Ticket, query: Query) {
         let outcome = match self.current(from) {
-            Some(task) if matches!(query, Query::Replied(_)) || !self.is_unwanted(task) => {
+            Some(task)
+                if matches!(query, Query::Replied(_) | Query::Spent { .. })
+                    || !self.is_unwanted(task) =>
+            {
                 self.serve(task, ticket, query)
             }
             _ => Err(over()),
@@ -112,11 +119,20 @@ impl Run {
             Query::Request(Request::Get(place)) => self.get(task, ticket, place),
             Query::Request(Request::List(prefix)) => self.list(task, ticket, &prefix),
             Query::Request(Request::Update(update)) => self.update(task, ticket, update),
-            Query::Request(Request::Ask(question)) => {
-                value::measure(&question.as_str().into())?;
+            Query::Request(Request::Ask(Inquiry { question, schema, keeps_task })) => {
+                value::measure(&value::json((&question, &schema)))?;
+                if let Some(schema) = &schema {
+                    Schema::with_formats(serde_json::Value::clone(schema))
+                        .map_err(|why| Code::Invalid.because(format!("its `schema` is {why}")))?;
+                }
                 let key = self.request_key(task, value::hash(&question));
                 self[task].ledger.replay.questions += 1;
-                self.delegate(task, ticket, key, Job::new(Work::Ask, Some(question)))
+                let job = Job {
+                    schema,
+                    keeps_caller: keeps_task,
+                    ..*Job::new(Work::Ask, Some(question))
+                };
+                self.delegate(task, ticket, key, job.into())
             }
             Query::Request(Request::Call(call)) => {
                 self.check_tool(task, &call)?;
@@ -134,11 +150,14 @@ impl Run {
                 let key = format!("{}.{place}", self[task].stage);
                 self.delegate(task, ticket, key, self.check_call(task, call)?)
             }
-            Query::MayCallModel if self.may_call_model(task) => {
-                self.emit(Record::Charged { task });
+            Query::MayCallModel { most, is_funded } => {
+                self.ask_to_call_model(task, HeldCall { ticket, most, is_funded });
+                Ok(None)
+            }
+            Query::Spent { tokens, cost } => {
+                self.emit(Record::Spent { task: Some(task), tokens, cost });
                 done()
             }
-            Query::MayCallModel => Err(over()),
             Query::Mark(event_digest) => {
                 let key = event_digest.and_then(|digest| self.repeat_key(task, &digest));
                 let event_id =
@@ -248,7 +267,25 @@ impl Run {
         Ok(())
     }
 
+    /// Gives a call the arguments that its caller's `tools` bind, in the place of any that it has by those names.
+    fn bind(&self, caller: TaskId, mut call: Call) -> Result<Call, String> {
+        let Some((agent, own)) = self.agent(caller).zip(self[caller].call()) else {
+            return Ok(call);
+        };
+        for (name, template) in agent.bound(&call.agent.clone()) {
+            let value = template
+                .render(&names_of(own))
+                .map_err(|why| format!("its bound argument `{name}`: {why}"))?;
+            let args = Arc::make_mut(&mut call.args)
+                .as_object_mut()
+                .ok_or("its arguments must be an object")?;
+            args.insert(name.clone(), Arc::unwrap_or_clone(value));
+        }
+        Ok(call)
+    }
+
     fn check_call(&self, task: TaskId, call: Call) -> Result<Box<Job>, Refusal> {
+        let call = self.bind(task, call).map_err(|why| Code::Invalid.because(why))?;
         value::measure(&call.args)?;
         self.check_memory(task, &call).map_err(|why| Code::Forbidden.because(why))?;
         self.vet(self[task].scope, call).map_err(|why| Code::Invalid.because(why))

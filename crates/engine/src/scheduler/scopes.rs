@@ -29,6 +29,7 @@ impl Run {
     }
 
     pub(super) fn advance_scope(&mut self, id: ScopeId) {
+        self.withdraw_cap_question(id);
         let scope = &self[id];
         if !scope.live.is_empty() || scope.io_requests > 0 {
             return;

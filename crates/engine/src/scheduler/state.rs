@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use skep_models::{Account, Cost};
 use skep_models::{Reply, Tokens};
+use skep_protocol::Answer;
 use skep_protocol::{Call, Data, Entry, Place, Taint, Update};
 use skep_store::Status;
+use skep_swarm::file::Limits;
 use skep_swarm::{Agent, Step, Swarm, Template};
 
 use super::context::{Context, Reactor};
@@ -53,6 +56,9 @@ pub struct Scope {
     /// The tasks that belong to no step: plans, summaries and undos.
     pub(crate) chores: Vec<TaskId>,
     pub(crate) usage: Usage,
+    pub(crate) limits: Limits,
+    /// The open question whether to raise `limits.usd`.
+    pub(super) cap_question: Option<TaskId>,
     /// The run's working time at which `limits.time` is up.
     pub(super) time_limit: Option<Duration>,
     /// The first failure under its current plan.
@@ -82,6 +88,7 @@ pub(crate) struct Usage {
     pub(crate) tasks: u64,
     pub(crate) model_calls: u64,
     pub(crate) tokens: Tokens,
+    pub(crate) account: Account,
 }
 
 /// A step at work in one scope.
@@ -176,6 +183,19 @@ pub struct Task {
     pub(crate) ended: Option<Timestamp>,
     pub(crate) progress: Option<Data>,
     pub(crate) tokens: Tokens,
+    pub(crate) cost: Cost,
+    /// How many replies of its model have been journaled, in all its attempts.
+    pub(crate) replies: u32,
+    /// What `now` is in its expressions, once it has had a job.
+    pub(super) prepared: Option<Timestamp>,
+    /// The digest of its own call, if that may have had its effect without leaving a result.
+    pub(super) doubtful_call: Option<Box<str>>,
+    /// The idempotency key of its forerunner in an earlier run, which had made the same call.
+    pub(super) inherited_key: Option<Box<str>>,
+    /// Its latest question or wait.
+    pub(crate) wait: Option<Box<WaitRecord>>,
+    /// How many of the tasks below it wait for something outside the run.
+    pub(super) waits_below: u32,
     /// The tasks that it asked for, and how many of them have not ended.
     pub(crate) requests: Vec<TaskId>,
     pub(super) open_requests: usize,
@@ -184,6 +204,19 @@ pub struct Task {
     /// The queries that its result answers.
     pub(super) tickets: Vec<Ticket>,
     pub(super) ledger: Ledger,
+}
+
+/// When a task began to wait, and who ended that.
+#[derive(Debug, Clone)]
+pub(crate) struct WaitRecord {
+    pub(crate) since: Timestamp,
+    /// A question has its number among those of its run, from 1.
+    pub(crate) number: u64,
+    /// Whether the store has been told, in this process, that it waits for an event.
+    pub(super) is_registered: bool,
+    pub(crate) answer: Option<Answer>,
+    pub(crate) ended: Option<Timestamp>,
+    pub(crate) by: Option<String>,
 }
 
 /// What lets a later attempt pass over what an earlier one did.
@@ -197,6 +230,8 @@ pub(super) struct Ledger {
     pub(super) repeats: BTreeMap<String, u32>,
     pub(super) replay: Replay,
     pub(super) handle: Option<Data>,
+    /// This attempt has spent tokens whose cost is still to come.
+    pub(super) owes_cost: bool,
     /// What is left of this attempt's timeout, while it waits in a line.
     pub(super) time_left: Option<std::time::Duration>,
     /// How many of its failures have been followed by another attempt.
@@ -212,6 +247,8 @@ pub(crate) enum State {
     /// It has no job yet, or none for its next fallback.
     New,
     Asking,
+    /// It waits for a time, a signal or an event.
+    Waiting,
     Ready,
     Running,
     /// Its attempt is this child scope.

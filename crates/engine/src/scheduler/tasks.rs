@@ -1,13 +1,13 @@
 //! Decides what a task does next.
 
 use skep_agents::Output;
-use skep_protocol::{Answer, Capsule, Constraints, Failure, value};
+use skep_protocol::{Capsule, Constraints, Failure, value};
 use skep_store::Status;
 use skep_swarm::{AgentKind, Glob};
 
 use super::grants::Access;
 use super::state::{Phase, State};
-use super::{Assignment, AttemptId, Effect, QuestionId, Run};
+use super::{Assignment, AttemptId, Effect, Run};
 use crate::journal::{Ending, Holder, Origin, Record, ScopeId, TaskId, Via, Work};
 
 const LOST: &str = "it is marked `once`, and its runner or worker stopped while it ran, so its \
@@ -20,10 +20,11 @@ impl Run {
             State::Publishing(_) => self.publish(id),
             State::Nested(child) => self.follow(id, *child),
             State::Lost => self.end(id, Ending::Failed(LOST.into())),
+            State::Asking | State::Waiting => self.advance_wait(id),
             _ if self.is_unwanted(id) => self.end(id, Ending::Cancelled),
             State::New => self.prepare(id),
             State::Ready => self.begin_work(id),
-            State::Asking | State::Running | State::Resting => {}
+            State::Running | State::Resting => {}
         }
     }
 
@@ -39,13 +40,6 @@ impl Run {
         orphaned || (self[task.owner].phase != Phase::Working && !task.undoing)
     }
 
-    pub(super) fn on_answer(&mut self, question: QuestionId, answer: Answer) {
-        let QuestionId { task, stage } = question;
-        if self.asking.contains(&task) && self[task].stage == stage && !self.is_unwanted(task) {
-            self.emit(Record::Answered { task, answer });
-        }
-    }
-
     fn begin_work(&mut self, id: TaskId) {
         match self[id].job.as_ref().map(|job| &job.work) {
             Some(Work::Value(value)) => self.succeed(id, value.clone(), Via::Work, None),
@@ -54,15 +48,15 @@ impl Run {
                 self.clear_planner(id);
                 self.dispatch(id, Assignment::Planner(self.brief(id)));
             }
-            // Its last attempt stopped at a question. Starting before the answer would only repeat it.
-            Some(Work::Call(_)) if self.waits_for_person(id) => self.unseat(id),
+            // Its last attempt stopped at a wait. Starting before that is over would only repeat it.
+            Some(Work::Call(_)) if self.is_held_up(id) => self.unseat(id),
             Some(Work::Call(call)) => {
                 let agent = call.agent.agent.clone();
                 if self.has_fingerprints(id) && self.needs_agent(id) && self.is_seated(id, &agent) {
                     self.start(id);
                 }
             }
-            Some(Work::Ask) | None => {}
+            Some(Work::Ask | Work::Sleep | Work::Signal(_) | Work::Event { .. }) | None => {}
         }
     }
 
@@ -135,6 +129,7 @@ impl Run {
     /// A request that was cut off and is made again is a new task, but keeps its key.
     pub(super) fn idempotency_key(&self, id: TaskId) -> String {
         match &self[id].origin {
+            _ if let Some(key) = &self[id].inherited_key => key.to_string(),
             Origin::Request { parent, key } => {
                 value::hash(&format!("{} {key}", self.idempotency_key(*parent)))
             }

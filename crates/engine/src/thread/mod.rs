@@ -10,8 +10,10 @@ mod turn;
 
 use std::sync::Arc;
 
+use skep_agents::history::{self, Speaker};
 use skep_agents::{Chat, Roster};
 use skep_memory::{Cut, Note, Scope};
+use skep_models::{Cost, Reply, Tokens};
 use skep_models::{estimate, fitting};
 use skep_protocol::Failure;
 use skep_store::{Filter, Memory, RunFilter, RunId, Source, Status, Topic};
@@ -27,8 +29,8 @@ const COVERS: &str = "sums-up-to-";
 /// Only so many of the newest count, among the older runs that have not ended.
 const MAX_OPEN_TURNS: usize = 20;
 
-/// What a run is told of its thread's earlier turns, if there were any.
-pub(crate) type ThreadHistory = Result<Option<Arc<str>>, Failure>;
+/// What a run is told of its thread's earlier turns, if there were any, and what summing them up has spent.
+pub(crate) type ThreadHistory = Result<(Option<Arc<str>>, Option<(Tokens, Cost)>), Failure>;
 
 fn turn_key(run: &Run) -> String {
     format!("turn/{}", run.opening().nonce)
@@ -74,24 +76,88 @@ pub(crate) async fn await_turn(
         let run = runs.load(&info.id).await.map_err(Failure::passing)?;
         open.push((turn_key(&run), run.turn()));
     }
-    let (said, sources) = recall(roster, name, open).await?;
+    let Recalled { said, sources, spent } = recall(roster, name, open).await?;
     runs.store().lend(id, sources).await?;
-    Ok(said)
+    Ok((said, spent))
 }
 
 /// The thread as it stands, for a draft that is no turn of its own.
 pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
-    let (said, _) = recall(roster, name, Vec::new()).await?;
+    let Recalled { said, .. } = recall(roster, name, Vec::new()).await?;
     Ok(Thread { name: name.into(), said, is_queued: false })
 }
 
-/// What was said, within a quarter of the smallest budget of the swarm's models, and the entries of
-/// memory that this is made from. `open` has the key and the text of each turn that has not ended.
+/// One turn, as its readers see it.
+#[derive(serde::Serialize)]
+pub struct ThreadTurn {
+    pub run: Option<RunId>,
+    pub at: jiff::Timestamp,
+    /// Whether its run has ended.
+    pub is_over: bool,
+    pub messages: Vec<TurnMessage>,
+}
+
+#[derive(serde::Serialize)]
+pub struct TurnMessage {
+    pub role: Speaker,
+    pub text: String,
+}
+
+/// All the turns of a thread: first those that have ended, and then the newest of the others.
+pub async fn thread_turns(
+    runs: &Runs,
+    roster: &Roster,
+    name: &str,
+) -> Result<Vec<ThreadTurn>, Failure> {
+    let (swarm, redactor) = (&roster.bundle().main().name, crate::Redactor::new(roster.bundle()));
+    let turn = |run, at, is_over, text: &str| {
+        let messages = history::entries(&redactor.stored_text(text))
+            .into_iter()
+            .map(|(role, text)| TurnMessage { role, text });
+        ThreadTurn { run, at, is_over, messages: messages.collect() }
+    };
+    let unfinished = RunFilter {
+        swarms: vec![swarm.clone()],
+        thread: Some(name.into()),
+        limit: MAX_OPEN_TURNS,
+        ..RunFilter::default()
+    };
+    let unfinished = runs.store().runs(unfinished).await?;
+    let filter =
+        Filter { scopes: vec![Scope::Thread { swarm, name }.to_string()], ..Filter::default() };
+    let ended = roster
+        .main_library()
+        .list(&filter)
+        .await?
+        .into_iter()
+        .filter(|entry| entry.label.key.as_deref() != Some(Scope::SUMMARY));
+    let mut turns = Vec::from_iter(
+        ended.map(|entry| turn(entry.label.source.run, entry.at, true, &entry.passages.concat())),
+    );
+    for info in unfinished.into_iter().rev() {
+        if turns.iter().all(|turn| turn.run.as_ref() != Some(&info.id)) {
+            let run = runs.load(&info.id).await.map_err(Failure::passing)?;
+            turns.push(turn(Some(info.id), info.started, false, &run.turn()));
+        }
+    }
+    Ok(turns)
+}
+
+struct Recalled {
+    said: Option<Arc<str>>,
+    /// The entries of memory that it is made from.
+    sources: Vec<String>,
+    spent: Option<(Tokens, Cost)>,
+}
+
+/// What was said, within a quarter of the smallest budget of the swarm's models. `open` has the key
+/// and the text of each turn that has not ended.
 async fn recall(
     roster: &Roster,
     name: &str,
     mut open: Vec<(String, String)>,
-) -> Result<(Option<Arc<str>>, Vec<String>), Failure> {
+) -> Result<Recalled, Failure> {
+    let mut spent = None;
     let swarm = roster.bundle().main();
     let scope = Scope::Thread { swarm: &swarm.name, name };
     let filter = Filter { scopes: vec![scope.to_string()], ..Filter::default() };
@@ -121,7 +187,9 @@ async fn recall(
         let model = swarm.models.get_key_value(Swarm::DEFAULT_MODEL).or(swarm.models.first());
         if let Some(((model, _), last)) = model.zip(old.last()) {
             let model = roster.model(roster.bundle().main_index(), model)?;
-            let text = roster.mask().text(&sum_up(&model, summary, &old).await?);
+            let reply = sum_up(&model, summary, &old).await?;
+            spent = Some((reply.tokens, reply.cost));
+            let text = roster.mask().text(&reply.text());
             let text = fitting(&text, budget / 2).to_owned();
             let (key, tags) =
                 (Some(Scope::SUMMARY.into()), vec![format!("{COVERS}{}", last.number)]);
@@ -130,11 +198,15 @@ async fn recall(
             summary = Some(text);
         }
     }
-    let earlier = summary.iter().map(|text| format!("Earlier, in short: {text}"));
+    let earlier = summary.iter().map(|text| history::entry(Speaker::Summary, text));
     let said = Vec::from_iter(earlier.chain(turns.iter().map(spoken)).chain(open)).join("\n\n");
     let summed_up = summary.map(|_| scope.id(Scope::SUMMARY));
     let sources = summed_up.into_iter().chain(turns.into_iter().map(|entry| entry.label.id));
-    Ok(((!said.is_empty()).then(|| said.into()), sources.collect()))
+    Ok(Recalled {
+        said: (!said.is_empty()).then(|| said.into()),
+        sources: sources.collect(),
+        spent,
+    })
 }
 
 /// How many turns must go for the rest to fit. The newest stays.
@@ -147,14 +219,10 @@ fn oldest(turns: &[Memory], size: impl Fn(&Memory) -> usize, room: usize) -> usi
     turns.iter().rposition(is_over).map_or(0, |at| (at + 1).min(turns.len() - 1))
 }
 
-async fn sum_up(
-    model: &Chat,
-    earlier: Option<String>,
-    turns: &[Memory],
-) -> Result<String, Failure> {
+async fn sum_up(model: &Chat, earlier: Option<String>, turns: &[Memory]) -> Result<Reply, Failure> {
     let room = model.budget * 3 / 4 / turns.len();
     let turns = turns.iter().map(|turn| fitting(&turn.passages.concat(), room).to_owned());
     let transcript = Vec::from_iter(earlier.into_iter().chain(turns)).join("\n\n");
-    let reply = tokio::time::timeout(PLANNER_TIMEOUT, model.sum_up(&transcript, None)).await;
-    Ok(reply.map_err(|_| Failure::passing("the model took too long"))??.text())
+    let reply = tokio::time::timeout(PLANNER_TIMEOUT, model.sum_up(&transcript)).await;
+    reply.map_err(|_| Failure::passing("the model took too long"))?
 }

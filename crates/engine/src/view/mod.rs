@@ -3,11 +3,15 @@
 
 pub mod board;
 mod context;
+mod costs;
 mod plan;
 mod report;
 mod trace;
 mod tree;
+mod waits;
 
+pub use self::costs::Expense;
 pub use self::plan::saved_swarm;
-pub use self::report::{Question, Report, Standing, StepReport};
+pub use self::report::{Report, Standing, StepReport};
 pub use self::tree::{News, Node};
+pub use self::waits::{Answered, Question, Waiting};

@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use super::{Answered, Question, Waiting};
 use indexmap::IndexMap;
 use serde::Serialize;
+use skep_models::Cost;
 use skep_models::Tokens;
-use skep_protocol::{Call, Data, Taint};
+use skep_protocol::Data;
 use skep_store::{RunId, Status};
 
 use crate::Run;
 use crate::journal::{Ending, ScopeId, StepId};
-use crate::scheduler::QuestionId;
 
 /// How many failed undos an error names.
 const MAX_MISHAPS: usize = 20;
@@ -25,8 +26,11 @@ pub struct Report {
     pub error: Option<String>,
     pub model_calls: u64,
     pub tokens: Tokens,
+    pub cost: Cost,
     pub steps: IndexMap<String, StepReport>,
     pub questions: Vec<Question>,
+    pub waits: Vec<Waiting>,
+    pub answers: Vec<Answered>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -50,7 +54,7 @@ pub enum Standing {
     Cancelled,
     /// Only while a process is running the run.
     Running,
-    /// It waits for a person.
+    /// It waits for a person, a signal, an event or a time.
     Waiting,
     #[default]
     Pending,
@@ -67,24 +71,17 @@ impl From<&Ending> for Standing {
     }
 }
 
-/// Something that waits for a person.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Question {
-    #[serde(skip)]
-    pub id: QuestionId,
-    /// The address of the task that asks.
-    pub task: String,
-    pub question: String,
-    /// The call that a yes would allow.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub call: Option<Call>,
-    #[serde(skip)]
-    pub private: Option<Taint>,
-}
-
 impl Run {
     pub fn tokens(&self) -> Tokens {
         self[ScopeId::MAIN].usage.tokens
+    }
+
+    pub fn cost(&self) -> Cost {
+        self[ScopeId::MAIN].usage.account.spent
+    }
+
+    pub fn cap(&self) -> Option<Cost> {
+        self[ScopeId::MAIN].limits.usd.map(|cap| Cost::of(cap.0))
     }
 
     /// The outcome, for whoever the run is for. Its result and its summary are whole.
@@ -113,8 +110,11 @@ impl Run {
             error: (!errors.is_empty()).then(|| self.redactor().text(&errors.join("\n"))),
             model_calls: main.usage.model_calls,
             tokens: self.tokens(),
+            cost: self.cost(),
             steps: failed.chain(main.steps.values()).map(report).collect(),
             questions: self.questions().collect(),
+            waits: self.waits().collect(),
+            answers: self.answers().collect(),
         }
     }
 
@@ -132,13 +132,18 @@ impl Run {
     pub fn for_agents(&self, mut report: Report) -> Report {
         for question in &mut report.questions {
             if let Some(taint) = &question.private {
-                (question.question, question.call) = (taint.refusal("this client"), None);
+                (question.question, question.call, question.schema) =
+                    (taint.refusal("this client"), None, None);
             }
         }
         // The errors of steps may be private even if the result is not.
         if self.taint_within(ScopeId::MAIN).is_some() {
             for step in report.steps.values_mut() {
                 step.error = None;
+            }
+            report.answers.clear();
+            for wait in &mut report.waits {
+                wait.key = None;
             }
         }
         let Some(taint) = self.privacy() else { return report };
@@ -151,28 +156,13 @@ impl Run {
         }
     }
 
-    /// The open questions, oldest task first.
-    pub fn questions(&self) -> impl Iterator<Item = Question> {
-        self.asking.iter().filter_map(|&id| {
-            let (task, job, redactor) = (&self[id], self[id].job.as_ref()?, self.redactor());
-            Some(Question {
-                id: QuestionId { task: id, stage: task.stage },
-                task: task.address.clone(),
-                question: redactor.text(job.question.as_ref()?),
-                call: task.call().map(|call| Call {
-                    agent: call.agent.clone(),
-                    args: redactor.data(&call.args),
-                    task: redactor.optional_text(call.task.as_ref()),
-                    files: call.files.iter().map(|path| redactor.text(path)).collect(),
-                }),
-                private: task.private.clone().or_else(|| job.private_question.clone()),
-            })
-        })
-    }
-
-    /// The steps, of any scope, with an open question somewhere below them.
+    /// The steps, of any scope, with a question or another wait somewhere below them.
     pub(super) fn waiting_steps(&self) -> HashSet<StepId> {
-        let tasks = self.asking.iter().flat_map(|task| self.ancestors(*task).chain([*task]));
+        let tasks = self
+            .asking
+            .iter()
+            .chain(&self.waiting)
+            .flat_map(|task| self.ancestors(*task).chain([*task]));
         tasks.filter_map(|task| self[task].own_step()).collect()
     }
 

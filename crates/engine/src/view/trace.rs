@@ -86,9 +86,23 @@ impl Run {
                 return self.announce(TaskId(self.tasks.len() as u32 - 1), job);
             }
             Record::Prepared { task, job } => return self.announce(*task, job),
-            Record::Answered { task, answer } => {
-                let message = Message::new(Kind::Approval, value::json(answer))
-                    .answering(id(self.question_id(*task)));
+            Record::Limited { limits } => status(json!({ "limits": limits })),
+            Record::Received { task, value, by, .. } => {
+                Message { sender: by.clone(), ..self.reply(*task, Kind::TaskResult, value.clone()) }
+            }
+            Record::Spent { task: Some(task), tokens, cost } => {
+                self.reply(*task, Kind::TaskProgress, json!({ "tokens": tokens, "cost": cost }))
+            }
+            Record::Spent { task: None, tokens, cost } => {
+                status(json!({ "tokens": tokens, "cost": cost }))
+            }
+            Record::Answered { task, answer, by } => {
+                let mut payload = value::json(answer);
+                if let Some(by) = by {
+                    payload["by"] = json!(by);
+                }
+                let message =
+                    Message::new(Kind::Approval, payload).answering(id(self.question_id(*task)));
                 Message { sender: Some(PERSON.into()), ..self.by(*task, message) }
             }
             Record::Started { task } | Record::Entered { task, .. } => {
@@ -107,7 +121,7 @@ impl Run {
                 ..self.by(*task, refusal.clone().into())
             },
             Record::Wrote { task, update } => self.write_by(*task, update),
-            Record::Failed { task, error: why, retry } => error(task, "failed", why, *retry),
+            Record::Failed { task, error: why, retry, .. } => error(task, "failed", why, *retry),
             Record::Lost { task, why } => {
                 Message { sender: Some(RUNTIME.into()), ..error(task, "lost", why, true) }
             }
@@ -178,7 +192,12 @@ impl Run {
         });
         let first = crate::scheduler::AttemptId { task, number: 1 };
         let request = matches!(job.work, Work::Value(_)).then(|| self.request(task, first));
-        question.into_iter().chain(request).collect()
+        let wait = self
+            .wait_of(task)
+            .filter(|_| matches!(job.work, Work::Sleep | Work::Signal(_) | Work::Event { .. }));
+        let wait =
+            wait.map(|wait| self.by(task, status(json!({ "status": "waiting", "wait": wait }))));
+        question.into_iter().chain(request).chain(wait).collect()
     }
 
     fn by(&self, task: TaskId, message: Message) -> Message {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use skep_models::Cost;
 use skep_models::Tokens;
 use skep_protocol::Data;
 use skep_store::Status;
@@ -30,9 +31,11 @@ pub struct Node {
     pub count: Option<(usize, Option<usize>)>,
     #[serde(skip)]
     pub tokens: Tokens,
+    /// It is absent if no model was called.
+    pub cost: Option<Cost>,
     #[serde(skip)]
     pub progress: Option<Data>,
-    /// Its error, its question, or the key that it waits for.
+    /// Its error, what it waits for, or who has answered it.
     pub remark: Option<String>,
     #[serde(skip)]
     pub children: Vec<Node>,
@@ -50,6 +53,15 @@ pub enum News {
     Asked {
         name: String,
         question: String,
+    },
+    Waits {
+        name: String,
+        what: String,
+    },
+    /// A task calls one of its tools.
+    Calls {
+        name: String,
+        tool: String,
     },
     /// An attempt failed, and another one or a fallback follows.
     Stumbled {
@@ -76,9 +88,19 @@ impl Run {
         self.scope_nodes(ScopeId::MAIN, &self.waiting_steps(), depth)
     }
 
-    /// How long the run has worked. Time spent interrupted or waiting for a person is left out.
+    /// How long the run has worked. Time spent interrupted or waiting is left out.
     pub fn working_time(&self) -> Duration {
         self.clock.worked
+    }
+
+    /// The same, with the time since its last record if it is at work now.
+    pub fn working_time_at(&self, now: Timestamp) -> Duration {
+        let since = now
+            .duration_since(self.clock.last)
+            .try_into()
+            .ok()
+            .filter(|_| self.status() == Status::Running);
+        self.clock.worked + since.unwrap_or_default()
     }
 
     fn scope_nodes(&self, id: ScopeId, waiting: &HashSet<StepId>, depth: usize) -> Vec<Node> {
@@ -121,10 +143,7 @@ impl Run {
         let tasks = step.tasks.iter().filter(|_| depth > 0);
         let children: Vec<_> =
             tasks.map(|task| self.task_node(*task, step.scope, waiting, depth - 1)).collect();
-        let mut tokens = Tokens::default();
-        for child in &children {
-            tokens += child.tokens;
-        }
+        let (tokens, cost) = self.spent_by(&step.tasks);
         let total = step.items.as_ref().map(|_| step.items().len());
         Node {
             name: step.def.name.clone(),
@@ -135,17 +154,31 @@ impl Run {
             attempts: step.attempts,
             count: step.opened.map(|_| (step.tasks.len() - step.live, total)),
             tokens,
+            cost,
             progress: None,
             remark: self.redactor().optional_text(step.error.clone().or(missing).or(queued)),
             children,
         }
     }
 
+    /// What these tasks and their child swarms have spent.
+    fn spent_by(&self, tasks: &[TaskId]) -> (Tokens, Option<Cost>) {
+        let (mut tokens, mut cost) = (Tokens::default(), Cost::default());
+        for task in tasks.iter().map(|task| &self[*task]) {
+            tokens += task.tokens;
+            cost += task.cost;
+            for child in &task.children {
+                cost += self[*child].usage.account.spent;
+            }
+        }
+        (tokens, (cost != Cost::default() || tokens.total() > 0).then_some(cost))
+    }
+
     pub(super) fn task_standing(&self, id: TaskId) -> Standing {
         match &self[id].state {
             State::Ended(ending) => ending.into(),
-            State::Asking => Standing::Waiting,
-            _ if self.waits_for_person(id) => Standing::Waiting,
+            State::Asking | State::Waiting => Standing::Waiting,
+            _ if self.is_held_up(id) => Standing::Waiting,
             State::New | State::Ready | State::Lost => Standing::Pending,
             _ if self.status() == Status::Running => Standing::Running,
             _ => Standing::Pending,
@@ -167,9 +200,13 @@ impl Run {
                 Some("it is marked `once` and had started, so check what it did".into())
             }
             State::Ended(_) => task.error.clone().map(|error| format!("after: {error}")),
-            State::Asking => task.job.as_ref().and_then(|job| job.question.clone()),
             _ => task.error.clone().filter(|_| standing != Standing::Waiting),
         };
+        let remark = self
+            .describe_wait(id)
+            .into_iter()
+            .chain(remark)
+            .reduce(|wait, rest| format!("{wait}; {rest}"));
         let mut children = Vec::new();
         if let Some(depth) = depth.checked_sub(1) {
             if let Some(child) = task.children.last() {
@@ -193,6 +230,7 @@ impl Run {
             attempts: task.attempts.into(),
             count: None,
             tokens: task.tokens,
+            cost: self.spent_by(&[id]).1,
             progress: task.progress.as_ref().map(|progress| self.redactor().data(progress)),
             remark: self.redactor().optional_text(remark),
             children,
@@ -207,6 +245,8 @@ impl Run {
             Work::Call(call) => call.agent.to_string(),
             Work::Value(_) => "value".into(),
             Work::Ask => "ask".into(),
+            Work::Sleep => "sleep".into(),
+            Work::Signal(_) | Work::Event { .. } => "wait".into(),
             Work::Think => "model".into(),
         })
     }
@@ -227,7 +267,22 @@ impl Run {
         };
         Some(match record {
             Record::Planned { plan } => News::Planned { steps: plan["steps"].as_object()?.len() },
+            Record::Prepared { task, job } if job.question.is_none() => {
+                let is_first = self[*task].index == 0 && self.waiting.contains(task);
+                News::Waits {
+                    name: self[*task].address.clone(),
+                    what: self.describe_wait(*task).filter(|_| is_first)?,
+                }
+            }
             Record::Prepared { task, job } => asked(*task, job)?,
+            Record::Created { origin: Origin::Cap { scope }, job: Some(job) } => {
+                asked(*self[*scope].chores.last()?, job)?
+            }
+            Record::Created { origin: Origin::Request { parent, .. }, job: Some(job) }
+                if let (Work::Call(call), None) = (&job.work, &job.question) =>
+            {
+                News::Calls { name: self[*parent].address.clone(), tool: call.agent.to_string() }
+            }
             Record::Created { origin: Origin::Request { parent, .. }, job: Some(job) } => {
                 asked(*parent, job)?
             }

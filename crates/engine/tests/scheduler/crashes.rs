@@ -4,21 +4,41 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use skep_engine::RunOrder;
+use skep_engine::scheduler::Note;
 use skep_protocol::Kind;
 use skep_store::Status;
+use skep_store::{AwaitedEvent, EventWait};
 
 use crate::random;
 use crate::sim::{Sim, order, run, yaml};
 use crate::world::World;
 
-/// Runs to the end, with a person who approves everything.
+/// Runs to the end, with a person who approves everything. Each signal but `never` is sent twice
+/// with one id, and each event has its key as its data.
 pub(crate) fn finish(mut sim: Sim, crash_at: Option<usize>) -> Sim {
     sim.crash_at = crash_at;
     sim = sim.settled();
-    while let Some(question) = { sim.run.questions().last() } {
-        sim = sim.answer(&question.task, true, None);
+    while !sim.run.status().is_final() {
+        let question = sim.run.questions().filter(|question| question.until.is_none()).last();
+        let signal = sim
+            .run
+            .waits()
+            .find_map(|wait| wait.signal.filter(|name| name != "never").zip(Some(wait.task)));
+        sim = if let Some(question) = question {
+            sim.answer(&question.task, true, None)
+        } else if let Some((name, task)) = signal {
+            sim.signal(&name, &task, json!(task)).signal(&name, &task, json!(task))
+        } else if let Some(EventWait { token, key, .. }) = sim.world.awaited.pop() {
+            sim.post(Note::Event(AwaitedEvent {
+                token,
+                data: json!(key).into(),
+                private: None,
+                is_redacted: false,
+            }))
+        } else {
+            sim.when_due()
+        };
     }
-    assert!(sim.run.status().is_final());
     assert_eq!(sim.replay().0.report(), sim.report(), "the journal tells another story");
     sim
 }

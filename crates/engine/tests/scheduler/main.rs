@@ -2,6 +2,7 @@
 
 mod admission;
 mod batches;
+mod caps;
 mod context;
 mod crashes;
 mod failures;
@@ -13,4 +14,5 @@ mod random;
 mod replays;
 mod sim;
 mod steps;
+mod waits;
 mod world;

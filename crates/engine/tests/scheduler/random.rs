@@ -47,7 +47,8 @@ pub(crate) fn swarm(seed: u64) -> Value {
         .filter(|name| *name != "echo")
         .map(|name| format!("${{{{ steps.{name} }}}}"))
         .collect();
-    json!({ "steps": steps, "result": result, "children": { "child": yaml(CHILD) } })
+    let triggers = json!({ "t": { "topic": "t", "key": "${{ event.key }}" } });
+    json!({ "steps": steps, "result": result, "triggers": triggers, "children": { "child": yaml(CHILD) } })
 }
 
 fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
@@ -55,7 +56,7 @@ fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
     let args = |fail: u8| json!({ "give": give, "takes": takes, "fail": fail });
     let write =
         |key: &str, op: u8| json!({ "MEMORY_UPDATE": { "key": key, "append": at, "op_id": op } });
-    match rng.u8(..14) {
+    match rng.u8(..19) {
         0 => json!({ "value": give, "save": format!("key/{at}") }),
         1 => json!({ "value": give, "when": rng.bool() }),
         2 => {
@@ -90,6 +91,11 @@ fn step(rng: &mut Rng, at: usize, give: Value) -> Value {
             { "IO_REQUEST": { "tool": "a", "args": args(0) } },
             { "SPAWN_AGENT": { "agent": "guarded", "args": args(rng.u8(..2)) } },
         ] } }),
+        13 => json!({ "sleep": format!("{}ms", takes * 10), "for_each": [give] }),
+        14 => json!({ "wait": format!("signal_{at}"), "for_each": [1, give] }),
+        15 => json!({ "wait": "never", "timeout": "1h", "fallback": [{ "value": give }] }),
+        16 => json!({ "wait": { "trigger": "t", "key": "k${{ index }}" }, "for_each": [1, give] }),
+        17 => json!({ "ask": "Now?", "timeout": "1h", "fallback": [{ "ask": "And now?" }] }),
         12 => {
             json!({ "agent": "child", "for_each": [1, 2], "args": { "n": ["${{ item }}", give], "ask": rng.bool() } })
         }

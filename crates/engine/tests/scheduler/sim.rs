@@ -15,11 +15,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::{Environment, Output, Query};
 use skep_engine::journal::{Line, Record};
+use skep_engine::scheduler::SentSignal;
 use skep_engine::scheduler::{
     AdmissionRequest, Assignment, AttemptId, Effect, Event, Note, PlannerInput, Ticket,
 };
 use skep_engine::view::Report;
 use skep_engine::{Run, RunOrder};
+use skep_models::Cost;
 use skep_models::{Reply, Tokens};
 use skep_protocol::{Answer, Failure, Kind, Message, Request};
 use skep_store::{Cached, Status};
@@ -108,7 +110,13 @@ impl Sim {
                 &Environment::default(),
                 now,
             ),
-            world: World { journal: Vec::new(), notes: Vec::new(), starts: Vec::new(), ..world },
+            world: World {
+                journal: Vec::new(),
+                notes: Vec::new(),
+                awaited: Vec::new(),
+                starts: Vec::new(),
+                ..world
+            },
             now,
             planner: |_| Err(Failure::lasting("there is no planner")),
             crash_at: None,
@@ -241,10 +249,41 @@ impl Sim {
     pub(crate) fn answer(self, task: &str, approved: bool, note: Option<&str>) -> Self {
         let question =
             self.run.questions().find(|question| question.task == task).expect("the task asks").id;
+        let at = Some(self.now);
         self.post(Note::Answer {
             question,
-            answer: Answer { approved, note: note.map(Into::into) },
+            answer: Answer { approved, note: note.map(Into::into), value: None },
+            by: None,
+            at,
         })
+    }
+
+    /// Says yes with a value, if that fits.
+    pub(crate) fn answer_with(self, task: &str, value: Value) -> Self {
+        let question =
+            self.run.questions().find(|question| question.task == task).expect("the task asks");
+        let answer = question
+            .check(Answer { approved: true, note: None, value: Some(value) })
+            .expect("the value fits");
+        let at = Some(self.now);
+        self.post(Note::Answer { question: question.id, answer, by: Some("tester".into()), at })
+    }
+
+    pub(crate) fn signal(self, name: &str, id: &str, value: Value) -> Self {
+        let at = self.now;
+        self.post(Note::Signal(SentSignal {
+            name: name.into(),
+            id: id.into(),
+            value: value.into(),
+            by: None,
+            at,
+        }))
+    }
+
+    /// Lets a waiting run lie until it is due.
+    pub(crate) fn when_due(mut self) -> Self {
+        self.now = self.run.due().expect("it has a deadline").max(self.now);
+        self.settled()
     }
 
     fn start(&mut self, id: AttemptId, assignment: Assignment) {
@@ -359,17 +398,22 @@ impl Sim {
     }
 }
 
-/// `{TYPE: payload}`, or what a model's task asks: `model`, or `{tokens: N}`.
+/// `{TYPE: payload}`, or what a model's task asks: `model`, or `{tokens: N}`, which cost a cent each.
 fn query(request: &Value) -> (Kind, Query) {
     let Some((kind, payload)) = request.as_object().and_then(|request| request.iter().next())
     else {
-        return (Kind::IoRequest, Query::MayCallModel);
+        return (Kind::IoRequest, Query::MayCallModel { most: Cost::default(), is_funded: true });
     };
     if let Some(input) = payload.as_u64() {
         return (
             Kind::IoRequest,
             Query::Replied(
-                Reply { tokens: Tokens { input, output: 0 }, ..Reply::default() }.into(),
+                Reply {
+                    tokens: Tokens { input, ..Tokens::default() },
+                    cost: Cost::of(input as f64 / 100.0),
+                    ..Reply::default()
+                }
+                .into(),
             ),
         );
     }

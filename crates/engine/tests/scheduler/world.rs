@@ -12,6 +12,8 @@ use skep_store::{Cached, Write};
 pub(crate) struct World {
     pub(crate) journal: Vec<String>,
     pub(crate) notes: Vec<Note>,
+    /// The waits for events that the store has been told of.
+    pub(crate) awaited: Vec<skep_store::EventWait>,
     pub(crate) shared: BTreeMap<Key, Cell>,
     pub(crate) cache: HashMap<String, Cached>,
     pub(crate) operations: HashMap<String, u64>,
@@ -46,6 +48,15 @@ impl World {
         match io_request {
             IoRequest::Read(keys) => {
                 IoResult::Read(keys.into_iter().map(|key| self.get(key)).collect())
+            }
+            IoRequest::AwaitEvent(wait) => {
+                let handed = self.notes.iter().find_map(|note| match note {
+                    Note::Event(event) if event.token == wait.token => Some(event.clone()),
+                    _ => None,
+                });
+                self.awaited.retain(|other| other.token != wait.token);
+                self.awaited.extend((handed.is_none() && !wait.gives_up).then_some(wait));
+                IoResult::AwaitEvent(handed)
             }
             IoRequest::Recall(name) => IoResult::Recall(self.cache.get(&name).cloned()),
             IoRequest::Fingerprint { files, .. } => IoResult::Fingerprint(

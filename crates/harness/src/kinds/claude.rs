@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::usage::with_cache;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 use skep_relay_client::variable;
@@ -160,12 +161,14 @@ fn write(text: &str, _: &str, _: &Path) -> String {
 /// Its `input_tokens` are only those that were neither read from the cache nor written to it.
 fn spent(usage: &Value) -> Tokens {
     let input = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
-    tokens(&input.map(|name| &usage[name]), &[&usage["output_tokens"]])
+    let all = tokens(&input.map(|name| &usage[name]), &[&usage["output_tokens"]]);
+    with_cache(all, &usage[input[1]], &usage[input[2]])
 }
 
 fn spent_by_model(usage: &Value) -> Tokens {
     let input = ["inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
-    tokens(&input.map(|name| &usage[name]), &[&usage["outputTokens"]])
+    let all = tokens(&input.map(|name| &usage[name]), &[&usage["outputTokens"]]);
+    with_cache(all, &usage[input[1]], &usage[input[2]])
 }
 
 fn read(transcript: &mut Transcript, line: &Value) {
@@ -174,10 +177,17 @@ fn read(transcript: &mut Transcript, line: &Value) {
         transcript.usage().note_call(&message["id"], spent(&message["usage"]));
     } else if line["type"] == "result" {
         // `usage` leaves out subagents, and `modelUsage` takes in a resumed session's earlier runs.
-        transcript.usage().add(match line["model_usage_since_last_result"].as_object() {
-            Some(models) => sum(models.values().map(spent_by_model)),
-            None => spent(&line["usage"]),
-        });
+        let (usage, models) =
+            (transcript.usage(), line["model_usage_since_last_result"].as_object());
+        usage.add(models.map_or_else(
+            || spent(&line["usage"]),
+            |models| sum(models.values().map(spent_by_model)),
+        ));
+        let costs =
+            models.map(|models| Vec::from_iter(models.values().map(|model| &model["costUSD"])));
+        for usd in costs.unwrap_or(vec![&line["total_cost_usd"]]) {
+            usage.add_dollars(usd);
+        }
     }
     read_result(transcript, line);
 }

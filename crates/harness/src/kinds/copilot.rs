@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::usage::with_cache;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point};
@@ -150,7 +151,9 @@ fn read_record(transcript: &mut Transcript) {
     transcript.files.read_new(&session, |event| {
         if event["type"] == "session.usage_record" {
             let call = &event["data"]["usage"];
-            transcript.recorded_tokens += tokens(&[&call["inputTokens"]], &[&call["outputTokens"]]);
+            let all = tokens(&[&call["inputTokens"]], &[&call["outputTokens"]]);
+            transcript.recorded_tokens +=
+                with_cache(all, &call["cacheReadTokens"], &call["cacheWriteTokens"]);
             if call["interactionType"] == "conversation-agent" {
                 transcript.early_end = early_end(&call["finishReason"]);
             }

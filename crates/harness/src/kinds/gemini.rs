@@ -116,9 +116,11 @@ pub(super) fn settings(site: &Site) -> Vec<Entry> {
 
 /// Its input includes what was cached, and only its total includes thoughts. Qwen Code counts so too.
 pub(super) fn spent(usage: &Value) -> Tokens {
-    let Tokens { input, output } = tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
+    let Tokens { input, output, .. } =
+        tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
     let total = tokens(&[&usage["total_tokens"]], &[]).total();
-    Tokens { input, output: output.max(total.saturating_sub(input)) }
+    let cached = tokens(&[&usage["cached"], &usage["cache_read_input_tokens"]], &[]).input;
+    Tokens { input, output: output.max(total.saturating_sub(input)), cached, cache_written: 0 }
 }
 
 fn read(transcript: &mut Transcript, line: &Value) {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use crate::usage::with_cache;
 use serde_json::{Value, json};
-use skep_models::Tokens;
 
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{LaunchSettings, Part, Site};
@@ -81,9 +81,12 @@ fn loan(site: &Site, folder: &Path) -> LaunchSettings {
 }
 
 /// It counts the cache apart from the input, and reasoning apart from the output.
-fn spent(counts: &Value) -> Tokens {
+fn count_step(transcript: &mut Transcript, part: &Value) {
+    let counts = &part["tokens"];
     let input = [&counts["input"], &counts["cache"]["read"], &counts["cache"]["write"]];
-    tokens(&input, &[&counts["output"], &counts["reasoning"]])
+    let all = tokens(&input, &[&counts["output"], &counts["reasoning"]]);
+    transcript.usage().add(with_cache(all, input[1], input[2]));
+    transcript.usage().add_dollars(&part["cost"]);
 }
 
 fn read(transcript: &mut Transcript, line: &Value) {
@@ -97,7 +100,7 @@ fn read(transcript: &mut Transcript, line: &Value) {
         }
         "step_start" => transcript.continues(),
         "step_finish" => {
-            transcript.usage().add(spent(&part["tokens"]));
+            count_step(transcript, part);
             match part["reason"].as_str() {
                 Some("stop") => transcript.completes(),
                 Some("length") => transcript.fails(&[&CUT_OFF.into()]),
@@ -105,7 +108,7 @@ fn read(transcript: &mut Transcript, line: &Value) {
             }
         }
         // The plugin prints these.
-        "subagent_step_finish" => transcript.usage().add(spent(&part["tokens"])),
+        "subagent_step_finish" => count_step(transcript, part),
         "error" => transcript.fails(&[&line["error"]["data"]["message"], &line["error"]["name"]]),
         _ => {}
     }

@@ -108,6 +108,7 @@ struct Chunk {
 #[derive(Deserialize)]
 struct Usage {
     prompt_tokens: Option<u64>,
+    prompt_tokens_details: Option<super::InputDetails>,
     completion_tokens: Option<u64>,
     /// Some servers count reasoning only in this.
     total_tokens: Option<u64>,
@@ -269,7 +270,10 @@ impl Reader for Assembly {
         if let Some(usage) = usage.or_else(|| x_groq?.usage) {
             let input = usage.prompt_tokens.unwrap_or(0);
             let rest = usage.total_tokens.map(|total| total.saturating_sub(input));
-            self.tokens = Tokens { input, output: usage.completion_tokens.max(rest).unwrap_or(0) };
+            self.tokens = usage
+                .prompt_tokens_details
+                .unwrap_or_default()
+                .tokens(input, usage.completion_tokens.max(rest).unwrap_or(0));
         }
         for choice in choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0)
         {

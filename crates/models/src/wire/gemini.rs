@@ -106,6 +106,7 @@ struct Usage {
     tool_use_prompt_token_count: u64,
     candidates_token_count: u64,
     thoughts_token_count: u64,
+    cached_content_token_count: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -172,8 +173,13 @@ impl Reader for Assembly {
         let draft = self.0.get_or_insert_default();
         if let Some(usage) = usage_metadata {
             let input = usage.prompt_token_count + usage.tool_use_prompt_token_count;
-            draft.tokens =
-                Tokens { input, output: usage.candidates_token_count + usage.thoughts_token_count };
+            let output = usage.candidates_token_count + usage.thoughts_token_count;
+            draft.tokens = Tokens {
+                input,
+                output,
+                cached: usage.cached_content_token_count,
+                cache_written: 0,
+            };
         }
         if let Some(Feedback { block_reason: Some(reason), block_reason_message }) = prompt_feedback
         {

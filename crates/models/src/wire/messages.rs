@@ -245,6 +245,8 @@ impl Reader for Assembly {
         let tokens = Tokens {
             input: input.into_iter().flatten().sum(),
             output: usage.output_tokens.unwrap_or(0),
+            cached: usage.cache_read_input_tokens.unwrap_or(0),
+            cache_written: usage.cache_creation_input_tokens.unwrap_or(0),
         };
         let mut draft = Draft { tokens, ending, ..Draft::default() };
         for (block, streamed) in blocks.into_values() {

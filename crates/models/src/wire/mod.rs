@@ -29,6 +29,25 @@ pub enum Wire {
 }
 
 impl Wire {
+    /// The text for people that an event of a stream adds.
+    pub(crate) fn text_in(self, event: &Value) -> String {
+        let text = match self {
+            Self::Messages => &event["delta"]["text"],
+            Self::ChatCompletions => &event["choices"][0]["delta"]["content"],
+            Self::Responses if event["type"] == "response.output_text.delta" => &event["delta"],
+            Self::Responses => &Value::Null,
+            Self::Gemini => {
+                let parts =
+                    event["candidates"][0]["content"]["parts"].as_array().into_iter().flatten();
+                return parts
+                    .filter(|part| part["thought"] != true)
+                    .filter_map(|part| part["text"].as_str())
+                    .collect();
+            }
+        };
+        text.as_str().unwrap_or_default().into()
+    }
+
     pub(crate) fn reader(self) -> Box<dyn Reader> {
         match self {
             Self::Messages => Box::<messages::Assembly>::default(),
@@ -57,7 +76,7 @@ pub(crate) enum Flow {
 #[derive(Default)]
 pub(crate) struct Draft {
     parts: Vec<Part>,
-    tokens: Tokens,
+    pub(crate) tokens: Tokens,
     /// It is `None` if the provider never said how the reply ended.
     ending: Option<Ending>,
     /// What was wrong with the first call that could not be read.
@@ -262,5 +281,23 @@ impl<'a> Request<'a> {
         Some(format!(
             "a call of `{tool}` was written as text, so no tool was called; make it as a real tool call"
         ))
+    }
+}
+
+/// What both of OpenAI's wires say of the cache.
+#[derive(Default, Deserialize)]
+struct InputDetails {
+    cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+}
+
+impl InputDetails {
+    fn tokens(self, input: u64, output: u64) -> Tokens {
+        Tokens {
+            input,
+            output,
+            cached: self.cached_tokens.unwrap_or(0),
+            cache_written: self.cache_write_tokens.unwrap_or(0),
+        }
     }
 }

@@ -117,6 +117,7 @@ struct Incomplete {
 #[derive(Deserialize)]
 struct Usage {
     input_tokens: u64,
+    input_tokens_details: Option<super::InputDetails>,
     output_tokens: u64,
 }
 
@@ -169,8 +170,11 @@ impl Assembly {
             (_, Some(reason @ "content_filter")) => Ending::filtered(reason),
             (status, reason) => Ending::Unknown(reason.unwrap_or(status).into()),
         });
-        if let Some(Usage { input_tokens: input, output_tokens: output }) = response.usage {
-            self.tokens = Tokens { input, output };
+        if let Some(usage) = response.usage {
+            self.tokens = usage
+                .input_tokens_details
+                .unwrap_or_default()
+                .tokens(usage.input_tokens, usage.output_tokens);
         }
         // Some servers leave out here what they have streamed.
         if let Some(items) = response.output.filter(|items| items.len() >= self.items.len()) {

@@ -149,7 +149,10 @@ impl From<skep_engine::Error> for Problem {
             skep_engine::Error::AlreadyAnswered | skep_engine::Error::Unset { .. } => {
                 Code::Conflict.because(error)
             }
-            skep_engine::Error::Fork(_) => Code::Invalid.because(error),
+            skep_engine::Error::Refused(refusal) => refusal.into(),
+            skep_engine::Error::Fork(_) | skep_engine::Error::Unpriced(_) => {
+                Code::Invalid.because(error)
+            }
             _ => Code::Unavailable.because(error),
         }
     }
@@ -166,6 +169,7 @@ impl From<Refusal> for Problem {
         match refusal.code {
             skep_protocol::Code::Conflict => Code::Conflict,
             skep_protocol::Code::TooLarge => Code::TooLarge,
+
             _ => Code::Invalid,
         }
         .because(refusal)

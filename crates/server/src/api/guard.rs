@@ -70,6 +70,11 @@ impl Caller {
             || (self.is_stored && matches!(Self::of(server, self.hash.clone()).await, Ok(None)))
     }
 
+    /// The name under which what it does is recorded.
+    pub(super) fn signature(&self) -> String {
+        format!("token:{}", self.name)
+    }
+
     pub(super) fn is_at_terminal(&self) -> bool {
         self.roles.contains(&Role::Terminal)
     }

@@ -85,10 +85,12 @@ impl Tools {
 
     async fn outcome(&self, id: Result<RunId, Problem>) -> Result<CallToolResult, Problem> {
         let (run, report) = self.0.settled(&id?, PATIENCE).await?;
-        let Report { run, status, result, summary, error, questions, .. } = run.for_agents(report);
+        let Report { run, status, result, summary, error, questions, waits, cost, .. } =
+            run.for_agents(report);
         let has_failed = status.is_final() && (error.is_some() || status == Status::Cancelled);
         let outcome = json!({
             "run": run, "status": status, "result": result, "summary": summary, "error": error, "questions": questions,
+            "waits": waits, "cost": cost,
         });
         match has_failed {
             true => Ok(CallToolResult::structured_error(outcome)),
@@ -121,7 +123,7 @@ impl ServerHandler for Tools {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         caller(&context)?;
-        let about = "Waits again for a run whose status was running, or waiting for a person.";
+        let about = "Waits again for a run whose status was running or waiting.";
         let schema = json!({ "type": "object", "properties": { "run": { "type": "string" } }, "required": ["run"] });
         let status = Tool::new(STATUS_TOOL, about, object(schema));
         let tools = self.swarms().into_iter().map(describe).chain([status]);

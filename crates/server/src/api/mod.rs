@@ -9,9 +9,12 @@ mod listener;
 mod mcp;
 mod questions;
 mod runs;
+mod signals;
 mod signature;
 mod stores;
+mod stream;
 mod submit;
+mod threads;
 mod ui;
 mod webhook;
 mod workers;
@@ -37,6 +40,8 @@ use utoipa_axum::routes;
 use self::error::{Code, OutageLog, Problem};
 use self::guard::Guard;
 pub use self::listener::Listener;
+pub(crate) use self::questions::Asked;
+pub(crate) use self::signature::sign;
 pub(crate) use self::ui::Dashboard;
 use crate::{Served, Server};
 
@@ -59,6 +64,9 @@ fn routes() -> (Routes, Routes) {
         .routes(routes!(runs::cancel))
         .routes(routes!(runs::trace))
         .routes(routes!(runs::context))
+        .routes(routes!(stream::follow))
+        .routes(routes!(signals::send))
+        .routes(routes!(threads::show))
         .routes(routes!(questions::list))
         .routes(routes!(questions::answer))
         .routes(routes!(events::publish))
@@ -146,6 +154,14 @@ impl Server {
             return Err(Code::Unavailable.because("the server is about to stop"));
         }
         Ok(())
+    }
+
+    fn named_or_only(&self, handle: Option<&str>) -> Result<Arc<Served>, Problem> {
+        match (handle, &self.swarms()[..]) {
+            (None, [only]) => Ok(only.clone()),
+            (None, _) => Err(Code::Invalid.because("name the `swarm`; /v1/swarms lists them")),
+            (Some(handle), _) => self.named(handle),
+        }
     }
 
     fn named(&self, handle: &str) -> Result<Arc<Served>, Problem> {

@@ -3,7 +3,11 @@
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skep_engine::view::Question;
+use skep_protocol::Data;
 use skep_protocol::{Answer, Call};
 use skep_store::{Role, RunId};
 use utoipa::ToSchema;
@@ -17,7 +21,7 @@ use crate::Server;
 const MAX_NOTE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Asked {
+pub(crate) struct Asked {
     run: String,
     swarm: String,
     /// Unlike an address, it names no other question of the run.
@@ -28,6 +32,34 @@ pub(super) struct Asked {
     /// The call that a yes would allow.
     #[schema(value_type = Option<Object>)]
     call: Option<Call>,
+    /// The JSON Schema of the `value` that comes with a yes. For a call, it has the arguments that may be changed.
+    #[schema(value_type = Option<Object>)]
+    schema: Option<Data>,
+    #[schema(value_type = String, format = DateTime)]
+    since: Timestamp,
+    /// After this, it takes no answer.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    until: Option<Timestamp>,
+}
+
+impl Asked {
+    pub(crate) fn new(
+        run: &RunId,
+        swarm: &str,
+        Question { id, task, question, call, schema, since, until, .. }: Question,
+    ) -> Self {
+        Self {
+            run: run.to_string(),
+            swarm: swarm.into(),
+            id: id.to_string(),
+            task,
+            question,
+            call,
+            schema,
+            since,
+            until,
+        }
+    }
 }
 
 /// The open questions of a page of the runs that have any, whether they wait or still work. Role: approve or read.
@@ -50,14 +82,9 @@ pub(super) async fn list(
             }
             let open = server.runs().unanswered(&server.runs().load(&info.id).await?).await?;
             room -= usize::from(!open.is_empty());
-            asked.extend(open.into_iter().map(|question| Asked {
-                run: info.id.to_string(),
-                swarm: info.swarm.clone(),
-                id: question.id.to_string(),
-                task: question.task,
-                question: question.question,
-                call: question.call,
-            }));
+            asked.extend(
+                open.into_iter().map(|question| Asked::new(&info.id, &info.swarm, question)),
+            );
         }
     }
     Ok(Json(asked))
@@ -72,6 +99,8 @@ pub(super) struct Reply {
     pub(super) id: Option<String>,
     pub(super) approved: bool,
     pub(super) note: Option<String>,
+    /// For a question that has a `schema`.
+    pub(super) value: Option<Value>,
 }
 
 /// Answers a question, once. Role: approve.
@@ -82,19 +111,45 @@ pub(super) async fn answer(
     Path(id): Path<String>,
     Json(reply): Json<Reply>,
 ) -> Result<StatusCode, Problem> {
-    server.answer(&server.run_for(&caller, Role::Approve, &id).await?.id, reply).await?;
+    server.answer(&caller, &server.run_for(&caller, Role::Approve, &id).await?.id, reply).await?;
     Ok(StatusCode::ACCEPTED)
 }
 
 impl Server {
-    pub(super) async fn answer(&self, id: &RunId, reply: Reply) -> Result<(), Problem> {
-        let Reply { task, id: meant, approved, note } = reply;
-        if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+    pub(super) async fn answer(
+        &self,
+        caller: &Caller,
+        id: &RunId,
+        reply: Reply,
+    ) -> Result<(), Problem> {
+        let Reply { task, id: meant, approved, note, value } = reply;
+        let question = self.open_question(id, task, meant).await?;
+        self.give_answer(caller, id, &question, Answer { approved, note, value }).await
+    }
+
+    pub(super) async fn give_answer(
+        &self,
+        caller: &Caller,
+        id: &RunId,
+        question: &Question,
+        answer: Answer,
+    ) -> Result<(), Problem> {
+        if answer.note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
             return Err(Code::TooLarge.because("a note is at most 64 KiB"));
         }
+        Ok(self.runs().answer(id, question, answer, Some(caller.signature())).await?)
+    }
+
+    /// The question that is `meant` by its id, or that of this task, or else the only one.
+    pub(super) async fn open_question(
+        &self,
+        id: &RunId,
+        task: Option<String>,
+        meant: Option<String>,
+    ) -> Result<Question, Problem> {
         let mut open = self.runs().unanswered(&self.runs().load(id).await?).await?;
         open.retain(|asked| meant.as_ref().is_none_or(|meant| *meant == asked.id.to_string()));
-        let question = match (task, &open[..]) {
+        match (task, &open[..]) {
             (_, []) if meant.is_some() => {
                 Err(Code::Conflict.because("that question is no longer open"))
             }
@@ -108,7 +163,7 @@ impl Server {
                 let found = open.iter().find(|question| question.task == task);
                 found.ok_or_else(|| Problem::unknown("asking task", &task, askers))
             }
-        }?;
-        Ok(self.runs().answer(id, question.id, Answer { approved, note }).await?)
+        }
+        .cloned()
     }
 }

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -48,12 +49,12 @@ pub(super) struct NewRun {
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct Wait {
-    /// How many seconds to wait for the run to end, or to need a person.
+    /// How many seconds to wait for the run to end, or to wait for a person, a signal, an event or a later time.
     #[param(maximum = 300)]
     wait: Option<u64>,
 }
 
-/// What `skep run --json` prints: `run`, `status`, `result`, `summary`, `error`, `steps`, `questions` and more.
+/// What `skep run --json` prints: `run`, `status`, `result`, `summary`, `error`, `cost`, `steps`, `questions`, `waits` and more.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = Object)]
 pub(super) struct Outcome(Report);
@@ -75,7 +76,7 @@ impl Server {
     }
 }
 
-/// Starts a run, which is durable when this answers. Role: submit.
+/// Starts a run, which is durable when this answers. With `Accept: text/event-stream`, the answer is the run's stream. Role: submit.
 #[utoipa::path(post, path = "/v1/runs", operation_id = "start_run", params(Wait), responses(
     (status = CREATED, body = Outcome),
     (status = OK, body = Outcome, description = "A run with this id and this request exists"),
@@ -84,14 +85,11 @@ pub(super) async fn start(
     server: State,
     caller: Caller,
     Query(wait): Query<Wait>,
+    headers: HeaderMap,
     Json(new): Json<NewRun>,
-) -> Result<(StatusCode, Json<Outcome>), Problem> {
+) -> Result<Response, Problem> {
     caller.require(&[Role::Submit])?;
-    let served = match (&new.swarm, &server.swarms()[..]) {
-        (None, [only]) => only.clone(),
-        (None, _) => return Err(Code::Invalid.because("name the `swarm`; /v1/swarms lists them")),
-        (Some(handle), _) => server.named(handle)?,
-    };
+    let served = server.named_or_only(new.swarm.as_deref())?;
     let id =
         new.id.map_or_else(|| Ok(RunId::fresh()), |id| id.parse()).map_err(Problem::invalid)?;
     if [RUN_MARK, OWNED_MARK].iter().any(|mark| id.as_str().starts_with(mark)) {
@@ -102,11 +100,15 @@ pub(super) async fn start(
     let thread = new.thread.map(|name| caller.own(name));
     let request = Submission { id: id.clone(), inputs: new.inputs.into(), goal: new.goal, thread };
     let is_new = server.submit(&caller, &served, request).await?;
+    if header(&headers, "accept").is_some_and(|kinds| kinds.starts_with("text/event-stream")) {
+        return super::stream::open(server.0, &caller, &id).await;
+    }
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, server.outcome(&id, wait).await?))
+    Ok((status, server.outcome(&id, wait).await?).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Selection {
     swarm: Option<String>,
     #[param(value_type = Option<String>, example = "failed")]

@@ -23,6 +23,21 @@ pub(super) enum Sender {
     Slack,
 }
 
+fn standard_key(secret: &str) -> Vec<u8> {
+    let decoded =
+        secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    decoded.unwrap_or_else(|| secret.into())
+}
+
+/// The `webhook-signature` of a message, by the Standard Webhooks scheme.
+pub(crate) fn sign(secret: &str, id: &str, time: i64, body: &[u8]) -> String {
+    let signed = [format!("{id}.{time}.").as_bytes(), body].concat();
+    format!(
+        "v1,{}",
+        BASE64_STANDARD.encode(hmac::sign(&Key::new(HMAC_SHA256, &standard_key(secret)), &signed))
+    )
+}
+
 pub(super) fn verify(
     secret: &str,
     headers: &HeaderMap,
@@ -58,16 +73,10 @@ pub(super) fn verify(
     } else if let [Some(id), Some(time), Some(given)] =
         ["webhook-id", "webhook-timestamp", "webhook-signature"].map(header)
     {
-        let decoded =
-            secret.strip_prefix("whsec_").and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
         let tags = given
             .split(' ')
             .filter_map(|tag| BASE64_STANDARD.decode(tag.strip_prefix("v1,")?).ok());
-        check(
-            decoded.as_deref().unwrap_or(secret.as_bytes()),
-            format!("{id}.{time}."),
-            tags.collect(),
-        )?;
+        check(&standard_key(secret), format!("{id}.{time}."), tags.collect())?;
         (Sender::Standard(id.into()), time)
     } else {
         return Err(

@@ -136,7 +136,7 @@ pub(super) async fn write(
     Json(Change(update)): Json<Change>,
 ) -> JsonResult<Value> {
     caller.require(&[Role::Admin])?;
-    let writer = format!("token:{}", caller.name);
+    let writer = caller.signature();
     let write = Write { updates: vec![update], writer, ..Write::default() };
     let version = server.store().write(&server.named(&swarm)?.swarm().name, write).await??;
     Ok(Json(json!({ "version": version })))
@@ -202,7 +202,7 @@ pub(super) async fn remember(
 ) -> JsonResult<Stored> {
     caller.require(&[Role::Admin])?;
     let (served, NewEntry { text, key, tags, expires, private }) = (server.named(&swarm)?, entry);
-    let source = Source { agent: Some(format!("token:{}", caller.name)), ..Source::default() };
+    let source = Source { agent: Some(caller.signature()), ..Source::default() };
     let private = private.then(|| Taint::new("a private entry"));
     let lifetime = expires.map(|period| period.0);
     let note = Note { text, key, tags, lifetime, source, private, ..Note::default() };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use skep_engine::journal::Thread;
 use skep_engine::view::Report;
@@ -146,20 +147,18 @@ impl Server {
         }
     }
 
-    /// The run once it has ended or needs a person, or as it stands when `patience` is over.
+    /// The run once it has ended or waits for somebody, or as it stands when `patience` is over.
     pub(super) async fn settled(
         &self,
         id: &RunId,
         patience: Duration,
     ) -> Result<(Run, Report), Problem> {
+        let deadline = Timestamp::now().checked_add(patience).ok();
         let settling = async {
             let mut follower = self.runs().follow(id, |_, _| {}).await?;
             loop {
                 let run = follower.run();
-                // One that has been answered is about to go on.
-                let needs_person = run.status() == Status::Waiting
-                    && !self.runs().unanswered(run).await?.is_empty();
-                if run.status().is_final() || needs_person {
+                if run.status().is_final() || self.waits_beyond(run, deadline).await? {
                     return Ok::<_, Problem>(follower.into_run());
                 }
                 follower.next(|_, _| {}).await?;
@@ -173,12 +172,31 @@ impl Server {
         } else {
             self.runs().load(id).await?
         };
-        let mut report = run.report();
-        report.questions = match run.status().is_final() {
-            true => Vec::new(),
-            false => self.runs().unanswered(&run).await?,
-        };
+        let report = self.current_report(&run).await?;
         Ok((run, report))
+    }
+
+    /// Whether a run needs a person, or by this time will go on only if something comes. Without a
+    /// deadline, only the first counts.
+    pub(super) async fn waits_beyond(
+        &self,
+        run: &Run,
+        deadline: Option<Timestamp>,
+    ) -> Result<bool, Problem> {
+        if run.status() != Status::Waiting {
+            return Ok(false);
+        }
+        let sleeps_past =
+            deadline.is_some_and(|deadline| run.wakes().is_none_or(|wake| wake > deadline));
+        Ok(!self.runs().unanswered(run).await?.is_empty()
+            || (sleeps_past && !self.runs().can_go_on(run).await?))
+    }
+
+    /// The run's outcome, without the questions whose answers it has yet to hear of.
+    pub(super) async fn current_report(&self, run: &Run) -> Result<Report, Problem> {
+        let questions =
+            if run.status().is_final() { Vec::new() } else { self.runs().unanswered(run).await? };
+        Ok(Report { questions, ..run.report() })
     }
 
     pub(super) async fn cancel(&self, id: &RunId) -> Result<(), Problem> {

@@ -74,7 +74,7 @@ pub(super) async fn webhook(
 fn read(headers: &HeaderMap, body: &[u8]) -> Result<Value, Problem> {
     let kind = header(headers, CONTENT_TYPE.as_str()).unwrap_or_default();
     let is_form = kind.starts_with("application/x-www-form-urlencoded")
-        && !body.trim_ascii_start().starts_with(b"{")
+        && !matches!(body.trim_ascii_start(), [b'{' | b'[', ..])
         && body.contains(&b'=');
     let not_json = |why| {
         Problem::invalid(format!("the body is not JSON ({why}); have it sent as application/json"))

@@ -232,8 +232,9 @@ impl Node {
             let runs = Vec::from_iter((0..EVENTS).filter_map(|event| self.run_of(event)));
             for run in &runs {
                 for question in at_once(self.runs().unanswered(run)).expect("the notes read") {
-                    let yes = Answer { approved: true, note: None };
-                    at_once(self.runs().answer(run.id(), question.id, yes)).expect("it is open");
+                    let yes = Answer { approved: true, note: None, value: None };
+                    at_once(self.runs().answer(run.id(), &question, yes, None))
+                        .expect("it is open");
                 }
             }
             if runs.len() as u64 == EVENTS && runs.iter().all(|run| run.status().is_final()) {

@@ -60,6 +60,10 @@ impl Store for Flaky {
         self.sound().watch(topic)
     }
 
+    fn whisper(&self, topic: Topic, line: String) {
+        self.sound().whisper(topic, line);
+    }
+
     async fn check_health(&self) -> Result<()> {
         self.maybe_fail("check_health")
     }
@@ -118,6 +122,11 @@ forward! {
     close_batch(run: &RunId, size: usize) -> Result<bool>;
     backlog(queue: &Queue) -> Result<Backlog>;
     run_of(queue: &Queue, id: &str) -> Result<Option<Option<RunId>>>;
+    await_event(lease: &Lease, wait: skep_store::EventWait) -> Result<Option<String>>;
+    expire(queue: &Queue, before: Timestamp) -> Result<()>;
+    next_due(swarm: &str, after: Timestamp) -> Result<Option<Timestamp>>;
+    unannounced(swarm: &str) -> Result<Vec<(RunId, u64)>>;
+    mark_announced(run: &RunId, count: u64) -> Result<()>;
     orphans(swarm: &str) -> Result<Vec<(RunId, Option<String>)>>;
     serve(swarm: &str) -> Result<()>;
     is_served(swarm: &str) -> Result<bool>;

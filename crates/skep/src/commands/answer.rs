@@ -1,6 +1,8 @@
 //! `skep approve` and `skep reject`.
 
 use anyhow::{Result, bail};
+use serde_json::Value;
+use skep_engine::Runs;
 use skep_engine::view::Question;
 use skep_home::usage;
 use skep_protocol::{Answer, text};
@@ -19,6 +21,25 @@ pub(super) struct Args {
     /// Words to go with the answer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
+    /// What a question with a schema asks for, or the arguments of its call that you change
+    #[arg(long, value_name = "JSON", value_parser = json_value, allow_negative_numbers = true)]
+    value: Option<Value>,
+}
+
+pub(super) fn json_value(text: &str) -> Result<Value, String> {
+    skep_protocol::json::read_strictly(text)
+        .map_err(|why| format!("it is not JSON ({why}); write text in double quotes, as '\"yes\"'"))
+}
+
+/// Says who goes on with a run that has just been given something.
+pub(super) async fn what_follows(runs: &Runs, id: &RunId) -> Result<String> {
+    Ok(match runs.store().run(id).await? {
+        info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
+        info if runs.store().is_served(&info.swarm).await? => {
+            "The server goes on with it.".to_owned()
+        }
+        _ => format!("Go on with `skep runs resume {id}`."),
+    })
 }
 
 impl Args {
@@ -31,16 +52,26 @@ impl Args {
             bail!("the run `{id}` has no unanswered question; it is {}", run.status());
         }
         let chosen = choose(&open, self.step.as_deref(), self.all)?;
+        let (answer, by) =
+            (Answer { approved, note: self.note, value: self.value }, skep_access::signature()?);
+        // All are checked first, so that a refusal leaves none answered.
         for question in &chosen {
-            runs.answer(id, question.id, Answer { approved, note: self.note.clone() }).await?;
+            let refuse = |why| {
+                usage(
+                    format!(
+                        "`{}`: {why}\n{}",
+                        question.task,
+                        crate::follow::describe_form(question).unwrap_or_default()
+                    )
+                    .trim_end(),
+                )
+            };
+            question.check(answer.clone()).map_err(refuse)?;
         }
-        let next = match runs.store().run(id).await? {
-            info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
-            info if runs.store().is_served(&info.swarm).await? => {
-                "The server goes on with it.".to_owned()
-            }
-            _ => format!("Go on with `skep runs resume {id}`."),
-        };
+        for question in &chosen {
+            runs.answer(id, question, answer.clone(), Some(by.clone())).await?;
+        }
+        let next = what_follows(&runs, id).await?;
         print::line(format_args!(
             "{} `{}`. {next}",
             if approved { "Approved" } else { "Rejected" },

@@ -42,6 +42,7 @@ impl Args {
         if let Some(what) = skep_agents::lacks(&bundle, &Environment::current()) {
             warn(format_args!("this machine lacks {what}"));
         }
+        skep_agents::check_prices(&bundle, false, &Environment::current()).map_err(usage)?;
         let mut calls = bundle.main().plan.steps.iter().flat_map(|step| step.calls());
         if self.tools {
             let faults =

@@ -17,7 +17,7 @@ const FIRST_STEPS: [(&str, &str); 5] = [
     ("skep help COMMAND", "Explain any command below"),
 ];
 const GROUPS: [(&str, &str); 10] = [
-    ("Swarms", "init check run runs approve reject ui"),
+    ("Swarms", "init check run runs logs cost approve reject ui"),
     ("Their state", "context memory agents store"),
     ("Serving", "serve tokens nodes mcp"),
     ("Coding agents", "hooks doctor spawn end trust lease"),

@@ -35,6 +35,8 @@ enum Template {
     Compliance,
     /// A draft for each region, revised by a person's feedback, on a schedule
     Marketing,
+    /// A chat behind a web page, with a refund that waits for a person, a webhook and three days
+    Support,
 }
 
 macro_rules! example {
@@ -54,6 +56,9 @@ impl Template {
         match self {
             Self::Hello => example!("hello": "swarm.yaml", "count.py"),
             Self::Review => example!("review": "swarm.yaml", "README.md"),
+            Self::Support => example!("support":
+                "swarm.yaml", "README.md", "backend.py", "demo.py", "model.py", "page.html", "shop.py"
+            ),
             Self::Research => example!("research":
                 "swarm.yaml", "README.md", "literature.py", "load_lab.py", "market.py", "mcp_server.py",
                 "patent_service.py", "report.py", "tables.py", "data/market.csv", "data/papers.csv",

@@ -81,3 +81,24 @@ impl ModelArgs {
         Some(choice)
     }
 }
+
+#[derive(Debug, clap::Args)]
+pub(super) struct LimitArgs {
+    /// Replace one of the file's `limits`, such as usd=20 or time=1h. `none` lifts it
+    #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    limits: Vec<(String, String)>,
+}
+
+impl LimitArgs {
+    pub(super) fn checked(&self) -> Result<Map<String, Value>> {
+        let read = |text: &str| match text {
+            "none" => Value::Null,
+            text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+        };
+        let limits = self.limits.iter().map(|(name, text)| (name.clone(), read(text))).collect();
+        skep_swarm::file::Limits::default()
+            .with(&limits)
+            .map_err(|why| usage(format!("--limit: {why}")))?;
+        Ok(limits)
+    }
+}

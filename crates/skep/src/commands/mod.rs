@@ -5,6 +5,7 @@ mod answer;
 mod check;
 mod consent;
 mod context;
+mod cost;
 mod doctor;
 mod each;
 mod help;
@@ -13,6 +14,7 @@ mod hub;
 mod init;
 mod inputs;
 mod listen;
+mod logs;
 mod mcp;
 mod memory;
 mod nodes;
@@ -21,6 +23,7 @@ mod run;
 mod runs;
 mod serve;
 mod show;
+mod signal;
 mod store;
 mod tokens;
 mod trust;
@@ -39,7 +42,7 @@ Start with `skep init`, then `skep run .`. To join coding agents, run `skep hook
 Runs are kept under $SKEP_HOME or in the PostgreSQL at $SKEP_STORE, and messages under $SCP_DIR.
 
 Exit codes: 0 succeeded or partial, 1 failed or cancelled, 2 bad usage or a bad file, 3 waiting \
-for a person or a reply, 4 another process owns the run, 130 interrupted.";
+for a person, a signal or a reply, 4 another process owns the run, 130 interrupted.";
 
 /// Coding agents, MCP tools, models and scripts as one swarm
 #[derive(Debug, Parser)]
@@ -76,9 +79,13 @@ enum Command {
     /// Back the store up, or move it to PostgreSQL
     #[command(subcommand)]
     Store(store::Command),
-    /// List, show, resume, cancel, fork and prune runs
+    /// List, show, resume, signal, cancel, fork and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
+    /// Print what a run's agents said, called and got
+    Logs(logs::Args),
+    /// Add up what runs and spawned workers have spent
+    Cost(cost::Args),
     /// Say yes to a run's question
     Approve(answer::Args),
     /// Say no to a run's question
@@ -171,6 +178,8 @@ impl Cli {
             Command::HarnessTask => block_on(skep_supervisor::perform()),
             // `main` has taken every hook.
             Command::Hook { .. } => Ok(()),
+            Command::Logs(args) => block_on(args.execute()),
+            Command::Cost(args) => block_on(args.execute()),
             Command::Init(args) => args.execute(),
             Command::Check(args) => args.execute(),
             Command::Approve(args) => block_on(args.execute(true)),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::inputs::LimitArgs;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
@@ -36,6 +37,8 @@ pub(super) struct Args {
     id: Option<RunId>,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
     /// Write a swarm file that repeats the run without planning
     #[arg(long, value_name = "FILE", requires = "goal")]
     save_plan: Option<PathBuf>,
@@ -63,16 +66,15 @@ impl Args {
         })?;
         let bundle = disk::load_for(self.goal.as_ref(), &self.path, self.model.choice())?;
         bundle.doubts().into_iter().for_each(crate::exit::warn);
+        let limits = self.limits.checked()?;
         if let Some(file) = &self.many.each {
             let common = self.inputs.over(bundle.main(), Map::new())?;
-            let job = self.many.job(
-                file,
-                bundle,
-                common,
-                self.goal.as_ref(),
-                self.id.as_ref(),
-                self.output_options,
-            )?;
+            let order = RunOrder {
+                goal: self.goal.clone(),
+                limits,
+                ..RunOrder::new(bundle, Value::from(common).into())
+            };
+            let job = self.many.job(file, order, self.id.as_ref(), self.output_options)?;
             return job.execute(self.output_options).await;
         }
         bundle.main().check_goal(self.goal.as_deref()).map_err(usage)?;
@@ -82,6 +84,7 @@ impl Args {
             goal: self.goal.clone(),
             thread,
             is_guarded: self.guarded,
+            limits,
             ..RunOrder::new(bundle, inputs)
         };
         let target =
@@ -154,7 +157,7 @@ impl Args {
                 if stored.status().is_final() {
                     return Ok(stored);
                 }
-                runner.runtime.resume(&id).await?
+                runner.resume(&id, order.limits).await?
             }
             started => started?,
         };

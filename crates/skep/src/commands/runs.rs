@@ -1,6 +1,9 @@
 //! `skep runs`.
 
+use super::inputs::LimitArgs;
+use super::signal;
 use anyhow::{Result, bail};
+use serde_json::{Map, Value};
 use skep_engine::{Run, RunOrder};
 use skep_home::disk;
 use skep_store::{RunFilter, RunId, Status, Topic};
@@ -49,8 +52,12 @@ pub(super) enum Command {
     Resume {
         id: RunId,
         #[command(flatten)]
+        limits: LimitArgs,
+        #[command(flatten)]
         output_options: OutputOptions,
     },
+    /// Give a value to the step of a run that waits for this signal
+    Signal(signal::Args),
     /// End a run, and undo what it did
     Cancel { id: RunId },
     /// Start a new run from the file as it is now, keeping the results that still hold
@@ -72,6 +79,8 @@ pub(super) struct Fork {
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
     output_options: OutputOptions,
 }
 
@@ -81,7 +90,10 @@ impl Command {
             skep_access::refuse_task("reading a run")?;
         }
         match self {
-            Self::Resume { id, output_options } => return resume(&id, output_options).await,
+            Self::Resume { id, limits, output_options } => {
+                return resume(&id, limits.checked()?, output_options).await;
+            }
+            Self::Signal(args) => args.execute().await,
             Self::Cancel { id } => return cancel(&id).await,
             Self::Fork(fork) => return fork.execute().await,
             Self::List { status, search, limit, json } => {
@@ -112,7 +124,11 @@ async fn list(filter: RunFilter, json: bool) -> Result<()> {
     print::table(["RUN", "STATUS", "STARTED", "SWARM"], rows)
 }
 
-async fn resume(id: &RunId, output_options: OutputOptions) -> Result<Exit> {
+async fn resume(
+    id: &RunId,
+    limits: Map<String, Value>,
+    output_options: OutputOptions,
+) -> Result<Exit> {
     let mut runner = Runner::new(output_options)?;
     let status = runner.runtime.runs.store().run(id).await?.status;
     let run = if status.is_final() {
@@ -123,7 +139,7 @@ async fn resume(id: &RunId, output_options: OutputOptions) -> Result<Exit> {
         }
         runner.runtime.runs.load(id).await?
     } else {
-        let session = runner.runtime.resume(id).await?;
+        let session = runner.resume(id, limits).await?;
         runner.follow(session).await?
     };
     follow::tell(&run, output_options)
@@ -184,6 +200,8 @@ impl Fork {
         let bundle = skep_access::load_again(old)?;
         let inputs =
             self.inputs.resolve(bundle.main(), RunOrder::inherited_inputs(old, &bundle))?;
-        Ok(RunOrder::after(old, bundle, inputs))
+        let mut order = RunOrder::after(old, bundle, inputs);
+        order.limits.extend(self.limits.checked()?);
+        Ok(order)
     }
 }

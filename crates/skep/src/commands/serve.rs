@@ -9,8 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
+use skep_agents::Environment;
 use skep_agents::Serving;
 use skep_home::{disk, usage};
+use skep_server::Announcer;
 use skep_server::{Listener, Served, Server, Settings};
 use skep_swarm::{EventSource, Period, Trigger};
 
@@ -19,6 +21,7 @@ use crate::signals::Signals;
 use crate::{log, print};
 
 const TOKEN_VARIABLE: &str = "SKEP_TOKEN";
+const ANNOUNCE_SECRET_VARIABLE: &str = "SKEP_ANNOUNCE_SECRET";
 const SHORTEST_TOKEN: usize = 8;
 const MAX_RUNS: usize = 1000;
 const NODE_SLOTS: usize = 128;
@@ -55,6 +58,9 @@ pub(super) struct Args {
     /// How long runs may go on after SIGTERM, before they are interrupted
     #[arg(long, value_name = "TIME", default_value = "30s")]
     drain: Period,
+    /// Post each new question to this webhook, signed with $SKEP_ANNOUNCE_SECRET
+    #[arg(long, value_name = "URL", env = "SKEP_ANNOUNCE_URL", hide_env_values = true)]
+    announce: Option<url::Url>,
     /// Also show what agents write to standard error
     #[arg(long, short)]
     verbose: bool,
@@ -70,6 +76,7 @@ pub(super) fn settings(paths: Vec<PathBuf>) -> Settings {
         max_runs: MAX_RUNS,
         retention: None,
         drain: Duration::ZERO,
+        announcer: None,
     }
 }
 
@@ -108,11 +115,12 @@ impl Args {
             max_runs: self.max_runs,
             retention: self.retention.map(|period| period.0),
             drain: self.drain.0,
+            announcer: self.announcer(&runtime.host.environment)?,
             ..settings(self.paths)
         };
         let server = Server::new(runtime, settings).map_err(usage)?;
         let url = listener.url()?;
-        server.announce(&url).await?;
+        server.begin(&url).await?;
         if let Some(node) = node {
             tracing::info!(
                 "this is the node {node} of the cluster at {}",
@@ -142,6 +150,20 @@ impl Args {
             ended = run(server.clone(), listener, signals) => ended,
             () = server.take_published(published) => Ok(()),
         }
+    }
+
+    fn announcer(&self, environment: &Environment) -> Result<Option<Announcer>> {
+        let Some(url) = self.announce.clone() else { return Ok(None) };
+        let secret = environment
+            .get(ANNOUNCE_SECRET_VARIABLE)
+            .map(str::trim)
+            .filter(|secret| !secret.is_empty());
+        let secret = secret.ok_or_else(|| {
+            usage(format!(
+                "--announce signs what it sends, so it needs a secret in {ANNOUNCE_SECRET_VARIABLE}"
+            ))
+        })?;
+        Announcer::new(url, secret.into()).map(Some).map_err(usage)
     }
 
     async fn listen(&self, admin: Option<&str>) -> Result<Listener> {

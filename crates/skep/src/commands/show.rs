@@ -21,16 +21,21 @@ pub(super) async fn run(runs: &Runs, id: &RunId, all: bool, json: bool) -> Resul
         // The tree quotes errors, progress and questions.
         return print::json(&run.for_agents(report));
     }
-    if json { print::json(&report) } else { tree(&run, &report, all) }
+    let can_go_on =
+        run.status() != Status::Running && !run.status().is_final() && runs.can_go_on(&run).await?;
+    if json { print::json(&report) } else { tree(&run, &report, all, can_go_on) }
 }
 
-fn tree(run: &Run, report: &Report, all: bool) -> Result<()> {
+fn tree(run: &Run, report: &Report, all: bool, can_go_on: bool) -> Result<()> {
     let opening = run.opening();
     let field = |name: &str, words: &str| {
         format!("{FAINT}{name:<8}{FAINT:#}{}", text::printable(words).replace('\n', "\n        "))
     };
     let mut lines = vec![follow::headline(run, report)];
     lines.push(field("swarm", &disk::shorten(&run.bundle().main().path).to_string_lossy()));
+    if let Some(cap) = run.cap() {
+        lines.push(field("limit", &cap.to_string()));
+    }
     lines.extend(opening.forked_from.iter().map(|old| field("fork of", old.as_str())));
     lines.extend(opening.goal.iter().map(|goal| field("goal", &run.redactor().text(goal))));
     lines.push(String::new());
@@ -44,9 +49,18 @@ fn tree(run: &Run, report: &Report, all: bool) -> Result<()> {
     lines.extend(report.summary.iter().map(|summary| field("summary", summary)));
     lines.extend(report.error.iter().map(|error| field("error", error)));
     lines.extend((!report.questions.is_empty()).then(|| follow::questions(&report.questions)));
-    if let answered @ 1.. = run.questions().count() - report.questions.len() {
-        let answers = style::count(answered as u64, "answer");
-        lines.push(format!("{answers} given. Go on with `skep runs resume {}`.", run.id()));
+    lines.extend(follow::waits(report));
+    if run.status() == Status::Waiting
+        && run.waits().next().is_none()
+        && run.questions().next().is_none()
+    {
+        lines.push("It waits for room under the `--limit` of its `--each`. Run that again with a higher one.".into());
+    }
+    if can_go_on {
+        lines.push(format!(
+            "What it waited for has come. Go on with `skep runs resume {}`.",
+            run.id()
+        ));
     }
     print::line(lines.join("\n").trim_end())
 }

@@ -10,15 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::{Map, Value};
+use skep_engine::RunOrder;
 use skep_engine::journal::Line;
 use skep_engine::view::News;
 use skep_engine::{Observer, Run, RunSession, Runs};
 use skep_protocol::text;
 use skep_runtime::{Drive, RunEndpoint, RunRole, Runtime, has_broker};
+use skep_store::RunId;
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
-pub(crate) use self::outcome::{headline, questions, tell};
+pub(crate) use self::outcome::{describe_form, headline, questions, tell, waits};
 use self::prompt::Prompt;
 use crate::print;
 use crate::signals::Signals;
@@ -39,7 +42,7 @@ pub(crate) struct OutputOptions {
     /// Also show what agents write to standard error
     #[arg(long, short, conflicts_with = "quiet")]
     pub(crate) verbose: bool,
-    /// Without a terminal, stay until questions are answered with `skep approve`
+    /// Stay until questions are answered with `skep approve`, and signals and events have come
     #[arg(long)]
     pub(crate) wait: bool,
 }
@@ -76,6 +79,22 @@ impl Runner {
         if let Some(cluster) = self.runtime.runs.store().cluster() {
             cluster.give_up();
         }
+    }
+
+    /// Takes a run over, with these limits in the place of those that it had.
+    pub(crate) async fn resume(
+        &self,
+        id: &RunId,
+        limits: Map<String, Value>,
+    ) -> Result<RunSession> {
+        if !limits.is_empty() {
+            let bundle = self.runtime.runs.load(id).await?.bundle().clone();
+            RunOrder { limits: limits.clone(), ..RunOrder::new(bundle, Arc::default()) }
+                .check_prices(&self.runtime.host)?;
+        }
+        let mut session = self.runtime.resume(id).await?;
+        session.limit(limits);
+        Ok(session)
     }
 
     /// Drives the run as far as it goes. No process that it started is left.
@@ -167,10 +186,13 @@ impl Screen {
         }
     }
 
+    fn is_withheld(&self, run: &Run) -> bool {
+        run.has_private_data() && *self.is_below_agent
+    }
+
     fn describe(&self, run: &Run, news: News) -> Option<String> {
-        let is_withheld = || run.has_private_data() && *self.is_below_agent;
         let words = |error: &str| {
-            if is_withheld() { "(private)".into() } else { text::one_line(error, 300) }
+            if self.is_withheld(run) { "(private)".into() } else { text::one_line(error, 300) }
         };
         Some(match news {
             News::Planned { steps } => {
@@ -182,12 +204,16 @@ impl Screen {
                 format!("{HEED}?{HEED:#} {name}  {}", words(&question))
             }
             News::Asked { name, question } if self.prompt.is_none() && run.must_stay() => format!(
-                "{HEED}?{HEED:#} {name}  {}\n  A `once` task is running, so skep stays until \
+                "{HEED}?{HEED:#} {name}  {}\n  A task that cannot be made again is under way, so skep stays until \
                  `skep approve {}` or `skep reject`.",
                 words(&question),
                 run.id()
             ),
-            News::Asked { .. } => return None,
+            News::Calls { name, tool } if self.live.is_some() => {
+                format!("{FAINT}→ {name}  calls {}{FAINT:#}", words(&tool))
+            }
+            News::Asked { .. } | News::Calls { .. } => return None,
+            News::Waits { name, what } => format!("{HEED}…{HEED:#} {name}  {}", words(&what)),
             News::Stumbled { name, error } => format!("{HEED}!{HEED:#} {name}  {}", words(&error)),
             News::Ended { name, standing, took, error } => {
                 let error = error.map(|error| format!("  {}", words(&error))).unwrap_or_default();
@@ -213,7 +239,7 @@ impl Observer for Screen {
             self.clear();
         }
         match (question.zip(self.prompt.as_mut()), &mut self.live) {
-            (Some((question, prompt)), _) => prompt.ask(&question),
+            (Some((question, prompt)), _) => prompt.ask(question),
             (None, Some(live)) => live.draw(run),
             (None, None) => {}
         }
@@ -223,11 +249,19 @@ impl Observer for Screen {
         (self.live.is_some() || self.prompt.is_some()).then_some(REFRESH_PERIOD)
     }
 
-    fn asks_questions(&self) -> bool {
-        self.prompt.is_some()
+    fn read(&mut self, run: &Run, address: &str, text: Option<&str>) {
+        let is_shown = self.live.is_some()
+            && !self.is_withheld(run)
+            && !self.prompt.as_ref().is_some_and(Prompt::is_asking);
+        if let Some(live) = self.live.as_mut().filter(|_| is_shown) {
+            live.read(address, text);
+        }
     }
 
-    fn attends(&self) -> bool {
-        self.output_options.wait || self.prompt.as_ref().is_some_and(Prompt::is_open)
+    /// It stays for a sleep, unless that would keep a question from the one who started it.
+    fn attends(&self, run: &Run) -> bool {
+        let has_question = run.questions().next().is_some();
+        let is_asked_here = self.prompt.as_ref().is_some_and(Prompt::is_open);
+        self.output_options.wait || if has_question { is_asked_here } else { run.wakes().is_some() }
     }
 }

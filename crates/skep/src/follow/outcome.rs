@@ -1,9 +1,12 @@
 //! What a person is told when a run has gone as far as it can.
 
 use anyhow::Result;
+use serde_json::Value;
 use skep_engine::Run;
+use skep_engine::view::Waiting;
 use skep_engine::view::{Question, Report};
 use skep_protocol::text;
+use skep_protocol::value;
 use skep_store::Status;
 
 use super::OutputOptions;
@@ -25,13 +28,7 @@ pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
         exit::complain(error);
     }
     match report.status {
-        Status::Waiting => {
-            let step = if report.questions.len() > 1 { " STEP" } else { "" };
-            print::note(questions(&report.questions));
-            print::note(format_args!(
-                "Answer with `skep approve {id}{step}` or `skep reject {id}{step} --note TEXT`."
-            ));
-        }
+        Status::Waiting => print::note(how_to_go_on(run, &report).join("\n")),
         Status::Interrupted => print::note(format_args!("Go on with `skep runs resume {id}`.")),
         _ => {}
     }
@@ -47,13 +44,88 @@ pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
     Ok(report.status.into())
 }
 
+/// What a waiting run waits for, and the commands that give it that.
+fn how_to_go_on(run: &Run, report: &Report) -> Vec<String> {
+    let (id, mut lines) = (&report.run, Vec::new());
+    if let Some(first) = report.questions.first() {
+        let step = if report.questions.len() > 1 { " STEP" } else { "" };
+        let value =
+            if first.schema.is_some() && first.call.is_none() { " --value JSON" } else { "" };
+        lines.push(questions(&report.questions));
+        lines.push(format!(
+            "Answer with `skep approve {id}{step}{value}` or `skep reject {id}{step} --note TEXT`."
+        ));
+    }
+    if run.cap().is_some_and(|cap| report.cost.known_usd() >= cap.known_usd()) {
+        lines.push(format!("Or go on at once with `skep runs resume {id} --limit usd=N`."));
+    }
+    lines.extend(waits(report));
+    if let Some(name) = report.waits.iter().find_map(|wait| wait.signal.as_ref()) {
+        lines.push(format!("Send it with `skep runs signal {id} {name} JSON`."));
+    } else if report.waits.iter().any(|wait| wait.trigger.is_some()) {
+        lines.push(
+            "Only `skep serve` takes events. It goes on with the run when this one comes.".into(),
+        );
+    }
+    lines
+}
+
+/// A line for each thing besides a person that the run waits for.
+pub(crate) fn waits(report: &Report) -> Vec<String> {
+    let line = |wait: &Waiting| {
+        format!(
+            "{HEED}…{HEED:#} {STRONG}{}{STRONG:#}  {}",
+            wait.task,
+            text::one_line(&wait.describe(), 700)
+        )
+    };
+    let mut lines = Vec::from_iter(report.waits.iter().take(MAX_QUESTIONS).map(line));
+    if let more @ 1.. = report.waits.len().saturating_sub(MAX_QUESTIONS) {
+        lines.push(format!("… and {more} more"));
+    }
+    lines
+}
+
+/// A field's type or choices, its bounds and its default, in a few words.
+pub(super) fn describe_field(field: &Value) -> String {
+    let kind = field
+        .get("enum")
+        .map(|choices| format!("one of {choices}"))
+        .or_else(|| field.get("type").map(value::as_text));
+    let keywords = [
+        ("minimum", "at least"),
+        ("exclusiveMinimum", "over"),
+        ("maximum", "at most"),
+        ("default", "default"),
+    ];
+    let facts = keywords
+        .iter()
+        .filter_map(|(keyword, words)| Some(format!("{words} {}", field.get(keyword)?)));
+    let about = field["description"].as_str().map(Into::into);
+    text::one_line(&Vec::from_iter(about.into_iter().chain(kind).chain(facts)).join(", "), 300)
+}
+
+/// What `--value` takes for this question, if anything.
+pub(crate) fn describe_form(question: &Question) -> Option<String> {
+    let schema = question.schema.as_ref()?;
+    let Some(fields) = schema["properties"].as_object() else {
+        return Some(format!("--value takes: {}", describe_field(schema)));
+    };
+    let fields = fields.iter().map(|(name, field)| {
+        format!("{} ({})", Value::from(text::one_line(name, 80)), describe_field(field))
+    });
+    let verb = if question.call.is_some() { "may change" } else { "takes an object with" };
+    Some(format!("--value {verb} {}", Vec::from_iter(fields).join(", ")))
+}
+
 /// The run's id and status, and what it took.
 pub(crate) fn headline(run: &Run, report: &Report) -> String {
-    let mut costs = vec![style::duration(run.working_time())];
+    let mut costs = vec![style::duration(run.working_time_at(jiff::Timestamp::now()))];
     if report.model_calls > 0 {
         costs.extend([
             style::count(report.model_calls, "model call"),
             style::count(report.tokens.total(), "token"),
+            report.cost.to_string(),
         ]);
     }
     format!(
@@ -69,7 +141,8 @@ pub(crate) fn headline(run: &Run, report: &Report) -> String {
 pub(crate) fn questions(questions: &[Question]) -> String {
     let indented = |words: &str| text::printable(words).replace('\n', "\n    ");
     let mut lines = Vec::new();
-    for Question { task, question, call, .. } in questions.iter().take(MAX_QUESTIONS) {
+    for open @ Question { task, question, call, until, .. } in questions.iter().take(MAX_QUESTIONS)
+    {
         lines.push(format!("{HEED}?{HEED:#} {STRONG}{task}{STRONG:#}  {}", indented(question)));
         if let Some(call) = call {
             let words = call.task.as_ref().map(|words| format!(" {words:?}")).unwrap_or_default();
@@ -81,6 +154,13 @@ pub(crate) fn questions(questions: &[Question]) -> String {
                 indented(&text::head(&call, 2000))
             ));
         }
+        let until = until.map(|until| format!("open until {}", style::time(until)));
+        lines.extend(
+            describe_form(open)
+                .into_iter()
+                .chain(until)
+                .map(|words| format!("  {FAINT}{words}{FAINT:#}")),
+        );
     }
     if let more @ 1.. = questions.len().saturating_sub(MAX_QUESTIONS) {
         lines.push(format!("… and {more} more"));

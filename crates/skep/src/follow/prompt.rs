@@ -1,14 +1,16 @@
 //! Asks a run's questions at the terminal, one at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, Write};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 
+use serde_json::{Map, Value};
 use skep_engine::scheduler::QuestionId;
 use skep_engine::view::Question;
 use skep_engine::{Run, Runs};
-use skep_protocol::Answer;
+use skep_protocol::{Answer, text};
 
+use super::outcome::describe_field;
 use crate::{exit, print};
 
 pub(super) struct Prompt {
@@ -17,8 +19,16 @@ pub(super) struct Prompt {
     keyboard: Option<Receiver<String>>,
     /// The keyboard has ended, as with Ctrl-D.
     closed: bool,
-    current: Option<QuestionId>,
+    current: Option<Dialogue>,
     asked: HashSet<QuestionId>,
+}
+
+/// One question, and what has been typed for it: first yes or no, and after a yes each field of its form.
+struct Dialogue {
+    question: Question,
+    verdict: Option<Answer>,
+    open_fields: VecDeque<(String, Value)>,
+    filled: Map<String, Value>,
 }
 
 fn read_lines() -> Receiver<String> {
@@ -29,10 +39,6 @@ fn read_lines() -> Receiver<String> {
     keyboard
 }
 
-fn invite() {
-    let _ = write!(io::stderr(), "  Answer y or n, and a note if you like: ");
-}
-
 /// `y` or `n`, and then the note.
 fn parse(line: &str) -> Option<Answer> {
     let (word, note) = line.trim().split_once([' ', ',', ':']).unwrap_or((line.trim(), ""));
@@ -41,7 +47,43 @@ fn parse(line: &str) -> Option<Answer> {
         "n" | "no" => false,
         _ => return None,
     };
-    Some(Answer { approved, note: Some(note.trim().to_owned()).filter(|note| !note.is_empty()) })
+    Some(Answer {
+        approved,
+        note: Some(note.trim().to_owned()).filter(|note| !note.is_empty()),
+        value: None,
+    })
+}
+
+impl Dialogue {
+    fn invite(&self) {
+        let _ = match self.open_fields.front() {
+            Some((name, field)) => {
+                write!(io::stderr(), "  {} ({}): ", text::one_line(name, 80), describe_field(field))
+            }
+            None => write!(io::stderr(), "  Answer y or n, and a note if you like: "),
+        };
+    }
+
+    /// Takes a line, and gives the answer if that is whole and fits. An empty line leaves a field out.
+    fn take(&mut self, line: &str) -> Option<Answer> {
+        match self.open_fields.pop_front() {
+            Some(_) if line.is_empty() => {}
+            Some((name, field)) => _ = self.filled.insert(name, Question::read_field(&field, line)),
+            None => {
+                let is_yes = self.verdict.insert(parse(line)?).approved;
+                let form = self.question.form().filter(|_| is_yes);
+                self.open_fields = form
+                    .and_then(|form| form["properties"].as_object().cloned())
+                    .into_iter()
+                    .flatten()
+                    .collect();
+            }
+        }
+        let verdict = self.verdict.take_if(|_| self.open_fields.is_empty())?;
+        let value =
+            self.question.value_of(std::mem::take(&mut self.filled)).filter(|_| verdict.approved);
+        self.question.check(Answer { value, ..verdict }).inspect_err(|why| exit::complain(why)).ok()
+    }
 }
 
 impl Prompt {
@@ -53,18 +95,28 @@ impl Prompt {
         !self.closed
     }
 
+    pub(super) fn is_asking(&self) -> bool {
+        self.current.is_some()
+    }
+
     pub(super) fn next(&self, run: &Run) -> Option<Question> {
         run.questions().find(|question| !self.asked.contains(&question.id)).filter(|_| !self.closed)
     }
 
-    pub(super) fn ask(&mut self, question: &Question) {
+    pub(super) fn ask(&mut self, question: Question) {
         // What was typed before the question was shown is no answer to it.
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
         self.keyboard.get_or_insert_with(read_lines).try_iter().for_each(drop);
         self.asked.insert(question.id);
-        self.current = Some(question.id);
-        print::note(super::questions(std::slice::from_ref(question)));
-        invite();
+        print::note(super::questions(&[Question { schema: None, ..question.clone() }]));
+        self.current
+            .insert(Dialogue {
+                question,
+                verdict: None,
+                open_fields: VecDeque::new(),
+                filled: Map::new(),
+            })
+            .invite();
     }
 
     /// Ends the line of a question that is still on the screen.
@@ -76,14 +128,16 @@ impl Prompt {
 
     /// Takes in what has been typed. Returns whether the person is still answering.
     pub(super) fn listen(&mut self, run: &Run) -> bool {
-        let (Some(question), Some(keyboard)) = (self.current, &self.keyboard) else { return false };
-        match keyboard.try_recv().map(|line| parse(&line)) {
-            _ if !run.questions().any(|open| open.id == question) => {
+        let (Some(dialogue), Some(keyboard)) = (&mut self.current, &self.keyboard) else {
+            return false;
+        };
+        match keyboard.try_recv().map(|line| dialogue.take(&line)) {
+            _ if !run.questions().any(|open| open.id == dialogue.question.id) => {
                 print::note("(no longer asked)");
             }
             Err(TryRecvError::Empty) => return true,
             Ok(None) => {
-                invite();
+                dialogue.invite();
                 return true;
             }
             Err(TryRecvError::Disconnected) => {
@@ -92,11 +146,12 @@ impl Prompt {
             }
             // Through the store, like anyone else's, so that only the first answer counts.
             Ok(Some(answer)) => {
-                let (runs, id) = (self.runs.clone(), run.id().clone());
+                let (runs, id, question) =
+                    (self.runs.clone(), run.id().clone(), dialogue.question.clone());
                 tokio::spawn(async move {
-                    runs.answer(&id, question, answer)
-                        .await
-                        .unwrap_or_else(|why| exit::complain(&why.to_string()));
+                    let answered =
+                        runs.answer(&id, &question, answer, skep_access::signature().ok()).await;
+                    answered.unwrap_or_else(|why| exit::complain(&why.to_string()));
                 });
             }
         }

@@ -2,11 +2,15 @@
 
 use std::time::Instant;
 
+use super::questions::{self, AskingRun, asking_runs};
+use crate::block_on;
 use anyhow::Result;
 use skep_harness::tools::fate;
+use skep_protocol::scp::EndpointKind;
 use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInbox};
 use skep_protocol::scp::{Code, Envelope, MessageKind, frame, short};
 use skep_relay_client::CallError;
+use skep_store::Topic;
 use skep_swarm::Period;
 
 use super::{Act, Invocation, say};
@@ -15,7 +19,7 @@ use crate::print;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Inbox {
-    /// If there is nothing, wait up to so many seconds for a message
+    /// If there is nothing, wait up to so many seconds for a message or a new question
     #[arg(long, value_name = "S", default_value = "0", value_parser = seconds)]
     wait: f64,
     /// Leave them unread
@@ -57,25 +61,56 @@ fn print_messages(messages: &[Envelope]) -> Result<()> {
     Ok(())
 }
 
+/// How long a person's wait for a message lasts, before it looks whether a question has come.
+const QUESTION_PERIOD: f64 = 0.25;
+
+#[derive(serde::Serialize)]
+struct Listing<'a, Page> {
+    #[serde(flatten)]
+    page: &'a Page,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asking: Option<&'a Vec<AskingRun>>,
+}
+
 impl Act for Inbox {
     fn act(self, relay: &mut Invocation) -> Result<Exit> {
         let start = Instant::now();
         relay.stays = self.wait > 0.0;
+        let is_person =
+            relay.me()?.kind == EndpointKind::Human && skep_access::refuse_task("").is_ok();
+        let runs = is_person.then(skep_access::runs).transpose()?;
+        let list = || runs.as_ref().map_or(Ok(Vec::new()), |runs| block_on(asking_runs(runs)));
+        let mut changes =
+            runs.as_ref().filter(|_| relay.stays).map(|runs| runs.store().watch(Topic::Questions));
+        let (mut asking, turn) = (list()?, if is_person { QUESTION_PERIOD } else { f64::MAX });
+        let shown = is_person.then(questions::Shown::open).transpose()?;
         let page = loop {
-            let left = (self.wait - start.elapsed().as_secs_f64()).max(0.0);
-            let page = relay.call(ReadInbox::waiting(left))?;
-            if !page.messages.is_empty() || start.elapsed().as_secs_f64() >= self.wait {
+            let has_news = shown.as_ref().map_or(Ok(false), |shown| shown.lacks_any(&asking))?;
+            let left =
+                if has_news { 0.0 } else { (self.wait - start.elapsed().as_secs_f64()).max(0.0) };
+            let page = relay.call(ReadInbox::waiting(left.min(turn)))?;
+            if changes.as_mut().is_some_and(|changes| changes.take_change()) {
+                asking = list()?;
+            }
+            if has_news || !page.messages.is_empty() || start.elapsed().as_secs_f64() >= self.wait {
                 break page;
             }
         };
+        if relay.stays {
+            // Some may have been answered meanwhile.
+            asking = list()?;
+        }
         let seqs = Vec::from_iter(page.messages.iter().filter_map(|message| message.seq));
         // Only what has been printed is marked as read.
-        relay.tell(
-            &page,
-            |page| if seqs.is_empty() { Ok(()) } else { print_messages(&page.messages) },
-        )?;
+        relay.tell(Listing { page: &page, asking: is_person.then_some(&asking) }, |_| {
+            questions::print_all(&asking)?;
+            if seqs.is_empty() { Ok(()) } else { print_messages(&page.messages) }
+        })?;
+        if let Some(shown) = shown.filter(|_| !self.keep) {
+            shown.set(&asking)?;
+        }
         if seqs.is_empty() {
-            if !relay.json {
+            if !relay.json && asking.is_empty() {
                 print::note("No unread messages.");
             }
             return Ok(Exit::Success);

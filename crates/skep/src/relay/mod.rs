@@ -8,6 +8,7 @@ mod inbox;
 mod invocation;
 mod lease;
 mod list;
+mod questions;
 mod rules;
 mod runner;
 mod send;

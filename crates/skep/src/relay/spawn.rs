@@ -71,6 +71,9 @@ pub(super) struct WorkerOptions {
     /// Keep it resumable after that, and after a restart, until `skep end`
     #[arg(long, conflicts_with = "wait")]
     durable: bool,
+    /// What Claude Code may spend in all, such as usd=5
+    #[arg(long, value_name = "usd=N", value_parser = dollars)]
+    limit: Option<f64>,
     /// Give it a label, for selectors
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
@@ -88,6 +91,13 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.into(), value.into()))
         .ok_or("write it as KEY=VALUE")
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.strip_prefix("usd=").and_then(|amount| amount.parse().ok());
+    amount
+        .filter(|amount| (0.000_001..=1e9).contains(amount))
+        .ok_or("a worker's one limit is written usd=5")
 }
 
 impl WorkerOptions {
@@ -118,7 +128,17 @@ impl WorkerOptions {
         let terms =
             MintGrant { title: self.title, labels: self.label.into_iter().collect(), ..terms };
         let (name, worktree, folder) = (self.name, self.worktree, std::env::current_dir()?);
-        Ok(SpawnOrder { program, task, name, folder, worktree, stay, guard: None, terms })
+        Ok(SpawnOrder {
+            program,
+            task,
+            name,
+            folder,
+            worktree,
+            stay,
+            cap: self.limit,
+            guard: None,
+            terms,
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::kit::{Project, assert_has, repository};
 
 /// With every length of time replaced, since none is the same twice.
 fn timeless(text: &str) -> String {
-    regex_lite::Regex::new(r" *\b\d+(\.\d+)?m?s\b")
+    regex_lite::Regex::new(r" *\b(\d+(\.\d+)?m?s|[\d-]{10}T[\d:]{8}Z)\b")
         .expect("a valid pattern")
         .replace_all(text, " TIME")
         .into()

@@ -291,3 +291,40 @@ fn numbers_dates_and_labels_are_read_as_people_save_them() {
         assert_has(each(rows, &[]).expect(2).stderr, &[why]);
     }
 }
+
+const REFUND: &str = "
+agents: { pay: { command: [sh, -c, 'echo $SKEP_IDEMPOTENCY_KEY >> keys; test ! -e down'] } }
+steps: { s: { agent: pay, args: { amount: '${{ inputs.amount }}' } } }
+inputs:
+  amount: { type: number }
+  urgent: { type: boolean, default: false }";
+
+#[test]
+fn a_row_does_not_run_again_because_a_number_or_a_default_is_written_in_another_way() {
+    let project = Project::new(REFUND);
+    let each = |rows: &str, flags: &[&str]| {
+        project.write("rows.csv", rows);
+        project.skep(&[&["run", "--each", "rows.csv"], flags].concat()).expect(0);
+        project.lines("keys").len()
+    };
+    assert_eq!(each("amount;urgent\n20;\n20;\n5,5;false\n", &[]), 3);
+    assert_eq!(each("amount;urgent\n20,00;false\n20,00;\n5,50;\n", &[]), 3);
+    project.write("swarm.yaml", &format!("{REFUND}\n  reason: {{ default: duplicate }}"));
+    assert_eq!(each("amount\n20\n20\n5.5\n", &["--input", "reason=duplicate"]), 3);
+    assert_eq!(each("amount\n20\n20\n20.0\n5.5\n", &[]), 4);
+}
+
+#[test]
+fn a_call_whose_outcome_is_in_doubt_keeps_its_key_in_a_fork_unless_it_has_changed() {
+    let project = Project::new(REFUND);
+    project.write("down", "");
+    project.write("rows.csv", "amount\n20\n");
+    project.skep(&["run", "--each", "rows.csv"]).expect(1);
+    project.skep(&["run", "--each", "rows.csv", "--retry-failed"]).expect(1);
+    let last = project.skep(&["run", "--each", "rows.csv", "--retry-failed"]).expect(1).json();
+    project
+        .skep(&["runs", "fork", last["run"].as_str().unwrap(), "--input", "amount=21"])
+        .expect(1);
+    let keys = project.lines("keys");
+    assert!(keys[0] == keys[1] && keys[1] == keys[2] && keys[2] != keys[3], "{keys:?}");
+}

@@ -17,7 +17,7 @@ fn count_files(folder: &Path) -> usize {
     kept.map(|entry| if entry.path().is_dir() { count_files(&entry.path()) } else { 1 }).sum()
 }
 
-fn example(name: &str) -> Project {
+pub(crate) fn example(name: &str) -> Project {
     let project = Project::empty();
     project.skep(&["init", name]).expect(0);
     let original = repository(&format!("examples/{name}"));

@@ -97,16 +97,36 @@ fn npm_everything_server_puts_its_question_to_a_person() {
         "agents: { all: { mcp: { command: [mcp-server-everything, stdio] } } }\n\
          steps: { s: { agent: all.trigger-elicitation-request } }",
     );
-    let mut question = project.run(&[], 3)["questions"][0].take();
-    assert_has(&question, &["`all` asks", "name (string, required)"]);
-    for (note, code) in [(r#"{"name": 5}"#, 3), (r#"{"name": "Lamp"}"#, 0)] {
-        project
-            .skep(&["approve", "r", question["task"].as_str().unwrap(), "--note", note])
-            .expect(0);
-        let mut outcome = project.skep(&["runs", "resume", "r", "--json"]).expect(code).json();
-        assert_has(&outcome, &[if code == 0 { "Name: Lamp" } else { "does not fit" }]);
-        question = outcome["questions"].get_mut(0).map_or(Value::Null, Value::take);
-    }
+    let mut runner = project.start(&["run", "--id", "r", "--json"]);
+    let asked = || {
+        serde_json::from_str::<Value>(&project.skep(&["runs", "show", "r", "--json"]).stdout)
+            .ok()?["questions"]
+            .get(0)
+            .cloned()
+    };
+    assert_has(
+        crate::kit::eventually("the question", asked),
+        &["`all` asks", r#""required":["name"]"#],
+    );
+    assert_has(
+        project.skep(&["approve", "r", "--value", r#"{"name": 5}"#]).expect(2).stderr,
+        &["does not fit"],
+    );
+    project.skep(&["approve", "r", "--value", r#"{"name": "Lamp"}"#]).expect(0);
+    assert_eq!(runner.wait(), Some(0));
+    assert_has(project.lines("out").concat(), &["Name: Lamp"]);
+}
+
+#[test]
+#[ignore = "needs the MCP SDK: .ci/run runs it"]
+fn python_server_that_asks_lets_other_calls_have_their_turns() {
+    let project = Project::new(&format!(
+        "agents: {{ shop: {{ mcp: {{ command: ['{}', AGENTS/asking.py] }} }} }}\nsteps: {{ s: {{ agent: shop.refund, for_each: [1, 2] }} }}",
+        crate::kit::python()
+    ));
+    assert_eq!(project.run(&[], 3)["questions"].as_array().unwrap().len(), 2);
+    project.skep(&["approve", "r", "--all", "--value", r#"{"amount": 5}"#]).expect(0);
+    assert_has(&project.run(&[], 0)["result"]["s"][1], &["refunded 5"]);
 }
 
 fn run_with_real_model(swarm: &str, flags: &[&str]) -> Value {

@@ -10,10 +10,8 @@ const THREE: &str =
 #[test]
 fn each_answer_reaches_its_own_question_and_a_second_is_refused() {
     let project = Project::new(THREE);
-    assert_eq!(
-        project.run(&[], 3)["questions"][1],
-        json!({ "task": "s[1]", "question": "Is b fine?" })
-    );
+    let second = &project.run(&[], 3)["questions"][1];
+    assert_eq!([&second["task"], &second["question"]], ["s[1]", "Is b fine?"]);
     assert_has(project.skep(&["approve", "r", "s"]).expect(2).stderr, &["s[0]", "s[2]"]);
     assert_has(project.skep(&["approve", "r", "s[2]"]).expect(0).stdout, &["skep runs resume r"]);
     assert_has(
@@ -93,7 +91,7 @@ fn a_run_is_not_resumed_without_the_secret_that_it_began_with() {
         Some(3)
     );
     project.skep(&["approve", "r"]).expect(0);
-    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["1 answer given"]);
+    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["What it waited for has come"]);
     assert_has(project.skep(&["runs", "resume", "r"]).expect(2).stderr, &["variable K"]);
     project.with("K", "v").skep(&["runs", "resume", "r"]).expect(0);
 }
@@ -112,4 +110,40 @@ fn all_of_a_steps_questions_are_answered_at_once_and_a_failure_keeps_the_program
         &["`each[0]`, `each[1]`"],
     );
     assert_has(&project.run(&[], 1)["error"], &["status 1", "FAILED test_add"]);
+}
+
+const TYPED: &str = "
+steps:
+  s:
+    ask: Refund?
+    schema: { type: object, required: [amount], properties: { amount: { type: number, maximum: 500 }, zip: { type: string }, mail: { type: boolean, default: true } } }
+result: ${{ steps.s.value }}";
+
+#[test]
+fn a_value_that_does_not_fit_is_refused_and_the_question_stays_open() {
+    let project = Project::new(TYPED).with("USER", "tester");
+    project.run(&[], 3);
+    assert_has(project.skep(&["approve", "r"]).expect(2).stderr, &["amount", "at most 500"]);
+    assert_has(
+        project.skep(&["approve", "r", "--value", r#"{"amount": 501}"#]).expect(2).stderr,
+        &["500"],
+    );
+    project.skep(&["approve", "r", "--value", r#"{"amount": 5}"#, "--note", "Fine"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"], json!({ "amount": 5, "mail": true }));
+    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["approved by tester at", "Fine"]);
+}
+
+#[test]
+fn a_terminal_is_asked_for_each_field_until_the_answer_fits() {
+    let project = Project::new(TYPED).with("TERM", "xterm");
+    let typed = r#"["y\n900\n\n\n", "y\n20\n02134\nno\n"]"#;
+    let script = repository("crates/skep/tests/agents/terminal.py");
+    assert_has(
+        project.execute("python3", &[&script, typed, SKEP, "run", "--id", "r"]).expect(0).stdout,
+        &["amount (number, at most 500)", "does not fit"],
+    );
+    assert_eq!(
+        project.run(&[], 0)["result"],
+        json!({ "amount": 20, "zip": "02134", "mail": false })
+    );
 }

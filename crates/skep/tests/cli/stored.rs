@@ -21,7 +21,8 @@ fn with_copies(files: &[(&str, &str)]) -> Project {
 }
 
 /// The stores that one skep wrote: their snapshot, and their formats for SQLite, PostgreSQL and export.
-const WRITTEN: [(&str, u8, u8, u8); 2] = [("whole", 5, 1, 1), ("whole_6", 6, 2, 2)];
+const WRITTEN: [(&str, u8, u8, u8); 3] =
+    [("whole", 5, 1, 1), ("whole_6", 6, 2, 2), ("whole_7", 7, 3, 3)];
 
 /// Every kind of store shows the same, and its waiting run goes on.
 fn assert_whole(project: &Project, snapshot: &str) {

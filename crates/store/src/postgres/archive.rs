@@ -13,7 +13,8 @@ use crate::{Archive, Error, Result};
 /// How many rows are on their way at once.
 const STRIDE: usize = 256;
 /// The tables whose `number` the server gives out.
-const NUMBERED: [&str; 6] = ["runs", "memories", "passages", "embedders", "queues", "events"];
+const NUMBERED: [&str; 7] =
+    ["runs", "memories", "passages", "embedders", "queues", "events", "waits"];
 
 fn bind(cell: &Cell) -> Box<dyn ToSql + Send + Sync + '_> {
     match cell {

@@ -17,6 +17,7 @@ mod search;
 mod service;
 mod spaces;
 mod sql;
+mod waits;
 mod wire;
 
 use std::sync::Arc;
@@ -138,6 +139,10 @@ impl Store for Postgres {
 
     fn watch(&self, topic: Topic) -> Watch {
         self.pokes.watch(topic)
+    }
+
+    fn whisper(&self, topic: Topic, line: String) {
+        self.pokes.announce([Topic::Whisper(topic.into(), line)]);
     }
 
     /// The renewal of the lease is a write, five times a second.

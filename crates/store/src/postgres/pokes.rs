@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -36,7 +37,7 @@ pub(super) struct Pokes {
     feed: Arc<Feed>,
     /// The widest audience that this process has been part of.
     audience: watch::Sender<Option<Audience>>,
-    unsent: Mutex<HashSet<Topic>>,
+    unsent: Mutex<IndexSet<Topic>>,
     has_unsent: Notify,
     sending: tokio::sync::Mutex<()>,
 }

@@ -68,19 +68,34 @@ impl Sql {
         let mut admitted = Vec::new();
         for delivery in deliveries {
             let (number, depth) = self.lock_queue(&delivery.queue).await?;
-            let fitting = self.select_taken(number, delivery).await?.and_then(|taken| {
-                delivery.check_room(depth, taken.iter().flatten().count() as u64).map(|()| taken)
-            });
-            let taken = match fitting {
+            let taken = match self.select_taken(number, delivery).await? {
                 Ok(taken) => taken,
                 Err(refusal) => return Ok(Err(refusal)),
             };
-            admitted.push((number, taken));
+            let events = Vec::from_iter(taken.iter().flatten().map(|(event, _)| *event));
+            let waiters = if delivery.is_awaited {
+                self.waiters(number, &events).await?
+            } else {
+                vec![None; events.len()]
+            };
+            if let Err(refusal) = delivery
+                .check_room(depth, waiters.iter().filter(|waiter| waiter.is_none()).count() as u64)
+            {
+                return Ok(Err(refusal));
+            }
+            admitted.push((number, taken, waiters));
         }
-        for (Delivery { cursor, .. }, (queue, taken)) in deliveries.iter().zip(&admitted) {
-            self.deliver(*queue, &Vec::from_iter(taken.iter().flatten()), cursor.as_ref()).await?;
+        for (Delivery { cursor, .. }, (queue, taken, waiters)) in deliveries.iter().zip(&admitted) {
+            let mut queued = Vec::new();
+            for (taken, waiter) in taken.iter().flatten().zip(waiters) {
+                match waiter {
+                    Some(waiter) => self.hand_to_waiter(*queue, taken.0, waiter).await?,
+                    None => queued.push(taken),
+                }
+            }
+            self.deliver(*queue, &queued, cursor.as_ref()).await?;
         }
-        Ok(Ok(column(&admitted, |(_, taken)| column(taken, Option::is_some))))
+        Ok(Ok(column(&admitted, |(_, taken, _)| column(taken, Option::is_some))))
     }
 
     async fn deliver(
@@ -186,12 +201,17 @@ impl Sql {
             let lock =
                 "SELECT FROM queues WHERE number = ANY($1) ORDER BY swarm, trigger FOR UPDATE";
             self.change(lock, params![queues]).await?;
-            let promote = "UPDATE events SET is_ready = true WHERE number = ANY(ARRAY(
-                               SELECT (SELECT number FROM events WHERE queue = ended.queue AND key = ended.key
-                                       ORDER BY queue, key, number LIMIT 1)
-                               FROM unnest($1::bigint[], $2::text[]) AS ended (queue, key)))";
-            self.change(promote, params![queues, keys]).await?;
+            self.promote(&queues, &keys).await?;
         }
         Ok(())
+    }
+
+    /// Makes the oldest event with each of these keys ready, unless it has its run.
+    pub(super) async fn promote(&self, queues: &[i64], keys: &[Option<String>]) -> Fallible<()> {
+        let promote = "UPDATE events SET is_ready = true WHERE run ISNULL AND number = ANY(ARRAY(
+                           SELECT (SELECT number FROM events WHERE queue = ended.queue AND key = ended.key
+                                   ORDER BY queue, key, number LIMIT 1)
+                           FROM unnest($1::bigint[], $2::text[]) AS ended (queue, key)))";
+        self.change(promote, params![queues, keys]).await.map(drop)
     }
 }

@@ -129,9 +129,9 @@ impl Sql {
     pub(super) async fn commit(&self, commits: &[(Lease, Commit)]) -> Fallible<Vec<Result<()>>> {
         let holds = self.holds(&column(commits, |(lease, _)| lease.number), true).await?;
         let valid = Vec::from_iter(commits.iter().filter(|(lease, _)| holds.fence(lease).is_ok()));
-        let moved = valid
-            .iter()
-            .filter(|(lease, commit)| holds.fence(lease) != Ok((commit.status, commit.is_asking)));
+        let moved = valid.iter().filter(|(lease, commit)| {
+            holds.fence(lease).is_ok_and(|stored| commit.changes_row(stored))
+        });
         let moved = Vec::from_iter(moved.map(|(lease, commit)| (lease.number, commit)));
         let ended = Vec::from_iter(
             moved.iter().filter(|moved| moved.1.status.is_final()).map(|moved| moved.0),
@@ -150,17 +150,21 @@ impl Sql {
         if moved.is_empty() {
             return Ok(());
         }
-        let update = "UPDATE runs SET status = moved.status, is_asking = moved.is_asking,
+        let update = "UPDATE runs SET status = moved.status, is_asking = moved.is_asking, asked = moved.asked, due = moved.due,
                           updated = CASE WHEN runs.status = moved.status THEN updated ELSE micros() END,
                           has_news = has_news AND NOT is_final, thread = CASE WHEN NOT is_final THEN thread END
-                      FROM unnest($1::bigint[], $2::text[], $3::boolean[], $4::boolean[])
-                           AS moved (run, status, is_final, is_asking)
+                      FROM unnest($1::bigint[], $2::text[], $3::boolean[], $4::boolean[], $5::bigint[], $6::bigint[])
+                           AS moved (run, status, is_final, is_asking, asked, due)
                       WHERE number = run";
         let runs = column(moved, |(run, _)| *run);
         let statuses = column(moved, |(_, commit)| commit.status);
         let are_final = column(moved, |(_, commit)| commit.status.is_final());
         let are_asking = column(moved, |(_, commit)| commit.is_asking);
-        self.change(update, params![runs, statuses, are_final, are_asking]).await.map(drop)
+        let (asked, due) =
+            (column(moved, |(_, commit)| commit.asked), column(moved, |(_, commit)| commit.due));
+        self.change(update, params![runs, statuses, are_final, are_asking, asked, due])
+            .await
+            .map(drop)
     }
 
     /// Each lease comes with the number of the last note that its run has heard. Says of each run
@@ -173,11 +177,23 @@ impl Sql {
                           (SELECT FROM notes WHERE notes.run = held.run AND notes.number > heard)
                       FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS held (run, epoch, heard)
                       WHERE number = held.run AND runs.epoch = held.epoch
-                      RETURNING number, has_news OR status IN ('running', 'interrupted') AS can_go_on";
+                      RETURNING number, has_news OR due NOTNULL OR status IN ('running', 'interrupted') AS can_go_on";
         let (epochs, heard) = (column(leases, |pair| pair.0.epoch), column(leases, |pair| pair.1));
         let released = self.all(update, params![runs, epochs, heard]).await?;
         let released = HashMap::<i64, bool>::from_iter(released);
         Ok(column(leases, |(lease, _)| Ok(released.get(&lease.number) == Some(&true))))
+    }
+
+    pub(super) async fn post(&self, id: &RunId, topic: &str, body: &str) -> Fallible<()> {
+        let run = self.lock_run(id).await?;
+        let insert =
+            "INSERT INTO notes SELECT $1, coalesce(max(number), 0) + 1, $2::text, $3 FROM notes
+                      WHERE run = $1 HAVING bool_or(topic = $2::text) IS NOT true";
+        if self.change(insert, params![run, topic, body]).await? == 0 {
+            return Err(Error::AlreadyPosted.into());
+        }
+        let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE number = $1";
+        self.change(flag, params![run]).await.map(drop)
     }
 
     pub(super) async fn number(&self, id: &RunId) -> Fallible<i64> {
@@ -297,18 +313,7 @@ impl Journals for Postgres {
 
     async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
         let body = &body;
-        let post = |sql: Sql| async move {
-            let run = sql.lock_run(id).await?;
-            let insert =
-                "INSERT INTO notes SELECT $1, coalesce(max(number), 0) + 1, $2::text, $3 FROM notes
-                      WHERE run = $1 HAVING bool_or(topic = $2::text) IS NOT true";
-            if sql.change(insert, params![run, topic, body]).await? == 0 {
-                return Err(Error::AlreadyPosted.into());
-            }
-            let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE number = $1";
-            sql.change(flag, params![run]).await.map(drop)
-        };
-        self.db.write(post).await?;
+        self.db.write(|sql| async move { sql.post(id, topic, body).await }).await?;
         self.pokes.announce(Topic::of_note(id));
         Ok(())
     }

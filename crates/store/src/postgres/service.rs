@@ -1,6 +1,8 @@
 //! What a server keeps: its queues, the swarms that it serves, and tokens.
 
+use crate::{DUE_PAGE, EventWait, Lease};
 use async_trait::async_trait;
+use jiff::Timestamp;
 use skep_protocol::value;
 
 use super::Postgres;
@@ -14,7 +16,19 @@ const QUEUE: &str = "(SELECT number FROM queues WHERE swarm = $1 AND trigger = $
 #[async_trait]
 impl Service for Postgres {
     async fn enqueue(&self, deliveries: Vec<Delivery>) -> Result<Vec<Vec<bool>>> {
-        self.deliveries.call(deliveries, 0).await.inspect(|_| self.pokes.announce([Topic::Queues]))
+        let is_awaited = deliveries.iter().any(|delivery| delivery.is_awaited);
+        let taken = self.deliveries.call(deliveries, 0).await?;
+        self.pokes.announce([Topic::Queues]);
+        if is_awaited {
+            // The events are stored, so a failure here only leaves their runs to the backstop.
+            let owned = self
+                .db
+                .all("SELECT id FROM runs WHERE owner NOTNULL AND has_news", params![])
+                .await;
+            self.pokes
+                .announce(owned.into_iter().flatten().map(Topic::Notes).chain([Topic::Orphans]));
+        }
+        Ok(taken)
     }
 
     async fn ready(&self, queue: &Queue, limit: usize) -> Result<Vec<Queued>> {
@@ -67,13 +81,40 @@ impl Service for Postgres {
     }
 
     /// A dead owner's runs are among them once it has been buried.
+    async fn await_event(&self, lease: &Lease, wait: EventWait) -> Result<Option<String>> {
+        let wait = &wait;
+        self.db.write(|sql| async move { sql.await_event(lease, wait).await }).await
+    }
+
+    async fn expire(&self, queue: &Queue, before: Timestamp) -> Result<()> {
+        self.db.write(|sql| async move { sql.expire(queue, before).await }).await
+    }
+
+    async fn next_due(&self, swarm: &str, after: Timestamp) -> Result<Option<Timestamp>> {
+        let query = "SELECT due FROM runs WHERE swarm = $1 AND due > $2 ORDER BY due LIMIT 1";
+        Ok(self.db.all(query, params![swarm, after]).await?.pop())
+    }
+
+    async fn unannounced(&self, swarm: &str) -> Result<Vec<(RunId, u64)>> {
+        let query = "SELECT id, announced FROM runs WHERE swarm = $1 AND is_asking AND asked > announced ORDER BY number LIMIT 100";
+        self.db.all(query, params![swarm]).await
+    }
+
+    async fn mark_announced(&self, run: &RunId, count: u64) -> Result<()> {
+        let mark = "UPDATE runs SET announced = greatest(announced, $2) WHERE id = $1";
+        self.db.change(mark, params![run, count]).await.map(drop)
+    }
+
     async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>> {
         self.presence.enrol().await?;
         let query = "SELECT id, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue
                                  WHERE e.run = runs.number LIMIT 1)
-                     FROM runs WHERE swarm = $1
-                     AND owner ISNULL AND (status IN ('running', 'interrupted') OR has_news) ORDER BY number";
-        self.db.all(query, params![swarm]).await
+                     FROM ((SELECT number, id FROM runs WHERE swarm = $1
+                            AND owner ISNULL AND (status IN ('running', 'interrupted') OR has_news))
+                           UNION (SELECT number, id FROM runs WHERE swarm = $1
+                                  AND owner ISNULL AND due <= $2 ORDER BY due LIMIT $3)) runs
+                     ORDER BY number";
+        self.db.all(query, params![swarm, Timestamp::now(), DUE_PAGE]).await
     }
 
     async fn serve(&self, swarm: &str) -> Result<()> {

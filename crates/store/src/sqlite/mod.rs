@@ -15,6 +15,7 @@ mod service;
 mod space_reserve;
 mod spaces;
 mod thread;
+mod waits;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -73,6 +74,10 @@ impl Sqlite {
 impl Store for Sqlite {
     fn watch(&self, topic: Topic) -> Watch {
         self.pokes.watch(topic)
+    }
+
+    fn whisper(&self, topic: Topic, line: String) {
+        self.pokes.announce(&[Topic::Whisper(topic.into(), line)]);
     }
 
     async fn check_health(&self) -> Result<()> {

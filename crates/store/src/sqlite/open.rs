@@ -25,13 +25,25 @@ pub(super) const FILE: &str = "skep.db";
 /// The oldest format that was released, and so the first that has a script.
 const OLDEST_FORMAT: u32 = 5;
 /// Each format is the one before it plus one script. A released script never changes.
-const FORMATS: [M<'static>; 6] = [
+const FORMATS: [M<'static>; 7] = [
     M::up(""),
     M::up(""),
     M::up(""),
     M::up(""),
     M::up(include_str!("format_5.sql")),
     M::up(include_str!("format_6.sql")),
+    M::up(include_str!("format_7.sql")),
+];
+
+/// A new store is made by one script, since SQLite parses the whole schema again for each added column.
+const AT_ONCE: [M<'static>; FORMATS.len()] = [
+    M::up(""),
+    M::up(""),
+    M::up(""),
+    M::up(""),
+    M::up(""),
+    M::up(""),
+    M::up(include_str!("schema.sql")),
 ];
 
 /// The log's length is in pages. A short log is soon overwritten in place, which flushes twice as
@@ -115,7 +127,8 @@ fn connect(folder: &Path, path: &Path) -> Fallible<Connection> {
     sql.pragma_update(None, "wal_autocheckpoint", SHORT_LOG)?;
     if found < known {
         sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
-        Migrations::from_slice(&FORMATS).to_latest(&mut sql).map_err(|error| match error {
+        let formats = if found == 0 { &AT_ONCE } else { &FORMATS };
+        Migrations::from_slice(formats).to_latest(&mut sql).map_err(|error| match error {
             rusqlite_migration::Error::RusqliteError { err, .. } => Fault::from(err),
             other => other.into(),
         })?;
@@ -259,6 +272,20 @@ mod tests {
     }
 
     #[test]
+    fn a_new_store_is_the_same_as_one_that_has_been_through_every_format() {
+        let [new, migrated] = [AT_ONCE, FORMATS].map(|formats| {
+        let mut sql = Connection::open_in_memory().unwrap();
+        Migrations::from_slice(&formats).to_latest(&mut sql).unwrap();
+        let query = "SELECT json_array(s.name, t.wr, t.strict, iif(s.type = 'index', s.sql, ''), c.cid, c.name, c.type, c.`notnull`, c.dflt_value, c.pk)
+            FROM sqlite_schema s LEFT JOIN pragma_table_list t USING (name) LEFT JOIN pragma_table_info(s.name) c ORDER BY 1";
+        let mut parts = sql.prepare(query).unwrap();
+        Vec::from_iter(parts.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap))
+    });
+        assert!(new.len() > 100);
+        assert_eq!(new, migrated);
+    }
+
+    #[test]
     fn a_format_from_before_the_first_release_is_refused() {
         let home = tempfile::tempdir().unwrap();
         Connection::open(home.path().join(FILE))
@@ -282,7 +309,7 @@ mod tests {
         let refusal = database(home.path(), Duration::ZERO).err();
         assert_eq!(
             refusal,
-            Some(Error::Newer { store: path.display().to_string(), found: 9, known: 6 })
+            Some(Error::Newer { store: path.display().to_string(), found: 9, known: 7 })
         );
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }

@@ -29,8 +29,21 @@ impl Db {
         outcome
     }
 
-    /// Says whether the event was taken.
-    fn add_event(&self, queue: Option<i64>, delivery: &Delivery, event: &Event) -> Fallible<bool> {
+    /// Makes the queue if need be, and gives its number.
+    pub(super) fn open_queue(&self, queue: &Queue) -> Fallible<Option<i64>> {
+        let open = "INSERT OR IGNORE INTO queues (swarm, trigger, depth) VALUES (?1, ?2, 0)";
+        self.execute(open, [&queue.swarm, &queue.trigger])?;
+        self.queue_number(queue)
+    }
+
+    /// Says whether the event was taken. `added` counts those that now wait in the queue.
+    fn add_event(
+        &self,
+        queue: Option<i64>,
+        delivery: &Delivery,
+        event: &Event,
+        added: &mut u64,
+    ) -> Fallible<bool> {
         let see = "INSERT OR IGNORE INTO seen (queue, id, digest) VALUES (?1, ?2, ?3)";
         let mut failed_batch = None;
         if self.execute(see, params![queue, event.id, event.digest])? == 0 {
@@ -45,6 +58,10 @@ impl Db {
             self.execute(reopen, params![queue, event.id, event.digest])?;
             failed_batch = Some(batch);
         }
+        if delivery.is_awaited && self.hand_to_waiter(queue, event)? {
+            return Ok(true);
+        }
+        *added += 1;
         let Event { id, key, priority, data, private, hops, is_redacted, .. } = event;
         let private = private.as_ref().map(Taint::as_str);
         self.execute(
@@ -57,12 +74,9 @@ impl Db {
 
     fn deliver(&self, delivery: &Delivery) -> Fallible<Vec<bool>> {
         let Delivery { queue, events, cursor, .. } = delivery;
-        let open = "INSERT OR IGNORE INTO queues (swarm, trigger, depth) VALUES (?1, ?2, 0)";
-        self.execute(open, [&queue.swarm, &queue.trigger])?;
-        let number = self.queue_number(queue)?;
-        let add = |event| self.add_event(number, delivery, event);
+        let (number, mut added) = (self.open_queue(queue)?, 0);
+        let add = |event| self.add_event(number, delivery, event, &mut added);
         let are_new = events.iter().map(add).collect::<Fallible<Vec<_>>>()?;
-        let added = are_new.iter().filter(|is_new| **is_new).count() as u64;
         delivery.check_room(self.backlog(queue)?.depth, added)?;
         if let Some(Cursor { source, at }) = cursor {
             let advance =
@@ -119,13 +133,16 @@ impl Db {
     /// A run has ended, so the next event with each of its keys may start.
     pub(super) fn retire(&self, run: i64) -> Fallible<()> {
         let delete = "DELETE FROM events WHERE run = ?1 RETURNING queue, key";
-        let promote = "UPDATE events SET is_ready = 1
-                       WHERE number = (SELECT min(number) FROM events WHERE queue = ?1 AND key = ?2)";
-        for (queue, key) in self.all::<(i64, Option<String>)>(delete, [run])? {
-            if key.is_some() {
-                self.execute(promote, params![queue, key])?;
-            }
+        for (queue, key) in self.all::<(Option<i64>, Option<String>)>(delete, [run])? {
+            key.map_or(Ok(()), |key| self.promote(queue, &key))?;
         }
         Ok(())
+    }
+
+    /// Makes the oldest event with a key ready, unless it has its run.
+    pub(super) fn promote(&self, queue: Option<i64>, key: &str) -> Fallible<()> {
+        let promote = "UPDATE events SET is_ready = 1
+                       WHERE number = (SELECT min(number) FROM events WHERE queue = ?1 AND key = ?2) AND run ISNULL";
+        self.execute(promote, params![queue, key]).map(drop)
     }
 }

@@ -87,18 +87,7 @@ impl Journals for Sqlite {
 
     async fn post(&self, id: &RunId, topic: &str, body: String) -> Result<()> {
         let (id, topic) = (id.clone(), topic.to_owned());
-        let post = move |db: &Db| {
-            let insert = "INSERT INTO notes
-                          SELECT ?1, coalesce(max(number), 0) + 1, ?2, ?3 FROM notes WHERE run = ?1
-                          ON CONFLICT DO NOTHING";
-            if db.execute(insert, params![db.number(&id)?, topic, body])? == 0 {
-                return Err(Error::AlreadyPosted.into());
-            }
-            db.announce(Topic::of_note(&id));
-            let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE id = ?1";
-            db.execute(flag, [id.0]).map(drop)
-        };
-        self.thread.write(post).await
+        self.thread.write(move |db| db.post(&id, &topic, &body)).await
     }
 
     async fn notes(&self, id: &RunId, after: u64) -> Result<Vec<Note>> {
@@ -132,6 +121,18 @@ impl Journals for Sqlite {
 }
 
 impl Db {
+    pub(super) fn post(&self, id: &RunId, topic: &str, body: &str) -> Fallible<()> {
+        let insert = "INSERT INTO notes
+                      SELECT ?1, coalesce(max(number), 0) + 1, ?2, ?3 FROM notes WHERE run = ?1
+                      ON CONFLICT DO NOTHING";
+        if self.execute(insert, params![self.number(id)?, topic, body])? == 0 {
+            return Err(Error::AlreadyPosted.into());
+        }
+        self.announce(Topic::of_note(id));
+        let flag = "UPDATE runs SET has_news = status IN ('running', 'waiting', 'interrupted') WHERE id = ?1";
+        self.execute(flag, [&id.0]).map(drop)
+    }
+
     fn create(&self, new: NewRun) -> Fallible<Lease> {
         let NewRun { id: run, swarm, thread, first, common, events } = new;
         // Another process may have started a run for one of them.
@@ -170,12 +171,16 @@ impl Db {
     }
 
     fn commit(&self, lease: &Lease, commit: &Commit) -> Fallible<()> {
-        if self.fence(lease)? != (commit.status, commit.is_asking) {
+        if commit.changes_row(self.fence(lease)?) {
             let update = "UPDATE runs SET status = ?2, updated = iif(status = ?2, updated, ?3), is_asking = ?5,
-                          has_news = has_news AND NOT ?4, thread = iif(?4, NULL, thread)
+                          has_news = has_news AND NOT ?4, thread = iif(?4, NULL, thread), asked = ?6, due = ?7
                           WHERE number = ?1";
+            let due = commit.due.map(|due| due.as_microsecond());
             let (status, is_final) = (commit.status.to_string(), commit.status.is_final());
-            self.execute(update, params![lease.number, status, now(), is_final, commit.is_asking])?;
+            self.execute(
+                update,
+                params![lease.number, status, now(), is_final, commit.is_asking, commit.asked, due],
+            )?;
             if let Some(retry) = commit.batch_retry {
                 self.retry_batch(lease, retry)?;
             }
@@ -192,7 +197,7 @@ impl Db {
                       has_news = has_news AND EXISTS (SELECT 1 FROM notes WHERE run = ?1 AND number > ?3)
                       WHERE number = ?1 AND epoch = ?2";
         self.execute(update, params![lease.number, lease.epoch, heard])?;
-        let query = "SELECT 1 FROM runs WHERE number = ?1 AND (has_news OR status IN ('running', 'interrupted'))";
+        let query = "SELECT 1 FROM runs WHERE number = ?1 AND (has_news OR due NOTNULL OR status IN ('running', 'interrupted'))";
         self.announce(Topic::of_release(&lease.run, self.exists(query, [lease.number])?));
         Ok(())
     }

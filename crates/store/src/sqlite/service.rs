@@ -1,6 +1,8 @@
 //! What a server keeps: its queues, the swarms that it serves, and tokens.
 
+use crate::{DUE_PAGE, EventWait, Lease};
 use async_trait::async_trait;
+use jiff::Timestamp;
 use rusqlite::params;
 use skep_protocol::value;
 
@@ -62,23 +64,57 @@ impl Service for Sqlite {
         self.thread.read(move |db| db.first(query, params![db.queue_number(&queue)?, id])).await
     }
 
+    async fn await_event(&self, lease: &Lease, wait: EventWait) -> Result<Option<String>> {
+        let lease = lease.clone();
+        self.thread.write(move |db| db.await_event(&lease, &wait)).await
+    }
+
+    async fn expire(&self, queue: &Queue, before: Timestamp) -> Result<()> {
+        let queue = queue.clone();
+        self.thread.write(move |db| db.expire(&queue, before)).await
+    }
+
+    async fn next_due(&self, swarm: &str, after: Timestamp) -> Result<Option<Timestamp>> {
+        let query = "SELECT due FROM runs WHERE swarm = ?1 AND due > ?2 ORDER BY due LIMIT 1";
+        let swarm = swarm.to_owned();
+        self.thread.read(move |db| db.first(query, params![swarm, after.as_microsecond()])).await
+    }
+
+    async fn unannounced(&self, swarm: &str) -> Result<Vec<(RunId, u64)>> {
+        let query = "SELECT id, announced FROM runs INDEXED BY runs_unannounced
+                     WHERE swarm = ?1 AND is_asking AND asked > announced ORDER BY number LIMIT 100";
+        let swarm = swarm.to_owned();
+        self.thread.read(move |db| db.all(query, [swarm])).await
+    }
+
+    async fn mark_announced(&self, run: &RunId, count: u64) -> Result<()> {
+        let (mark, run) =
+            ("UPDATE runs SET announced = max(announced, ?2) WHERE id = ?1", run.clone());
+        self.thread.write(move |db| db.execute(mark, params![run.0, count]).map(drop)).await
+    }
+
     async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>> {
         let query = "SELECT r.*, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue
                                   WHERE e.run = r.number) AS trigger
                      FROM runs r WHERE r.number IN (
                          SELECT number FROM runs WHERE status IN ('running', 'interrupted') AND +swarm = ?1
-                         UNION SELECT number FROM runs WHERE has_news AND swarm = ?1 AND +status = 'waiting')
+                         UNION SELECT number FROM runs WHERE has_news AND swarm = ?1 AND +status = 'waiting'
+                         UNION SELECT * FROM (SELECT number FROM runs WHERE swarm = ?1 AND due <= ?3 ORDER BY due LIMIT ?4))
                      AND (owner ISNULL OR owner IS NOT ?2) ORDER BY r.number";
         let swarm = swarm.to_owned();
         let read = move |db: &Db| {
             let mut orphans = Vec::new();
-            db.scan(query, params![swarm, db.owners.me()], &mut |row| {
-                let run = db.info(row)?;
-                if run.owner.is_none() {
-                    orphans.push((run.id, row.field("trigger")?));
-                }
-                Ok(true)
-            })?;
+            db.scan(
+                query,
+                params![swarm, db.owners.me(), super::open::now(), DUE_PAGE],
+                &mut |row| {
+                    let run = db.info(row)?;
+                    if run.owner.is_none() {
+                        orphans.push((run.id, row.field("trigger")?));
+                    }
+                    Ok(true)
+                },
+            )?;
             Ok(orphans)
         };
         self.thread.read(read).await

@@ -39,6 +39,7 @@ async fn filled() -> String {
             events: vec![event],
             cursor: None,
             retries_failed: false,
+            is_awaited: false,
         }])
         .await
         .unwrap();
@@ -69,7 +70,7 @@ async fn a_damaged_export_imports_nothing(place: Place) {
         (lines[..lines.len() - 1].join("\n"), "it was cut off"),
         ([&lines[..9], &lines[10..]].concat().join("\n"), "rows of"),
         (export.replace("[\"seen\",[1,", "[\"seen\",[\"1\","), "invalid type"),
-        (export.replace("\"skep_export\":2", "\"skep_export\":3"), "a newer skep"),
+        (export.replace("\"skep_export\":3", "\"skep_export\":4"), "a newer skep"),
         ("name,value".into(), "not written by"),
     ] {
         let error = import(&*store, &damaged).await.unwrap_err().to_string();

@@ -75,6 +75,8 @@ pub(crate) fn commit(records: &[Value], status: Status) -> Commit {
         records: records.iter().map(Value::to_string).collect(),
         status,
         is_asking: false,
+        asked: 0,
+        due: None,
         batch_retry: None,
     }
 }

@@ -36,3 +36,5 @@ mod runs;
 mod service;
 #[cfg(test)]
 mod spaces;
+#[cfg(test)]
+mod waits;

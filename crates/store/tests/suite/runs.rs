@@ -42,7 +42,7 @@ async fn a_large_value_is_stored_once_and_pruning_frees_it(place: Place) {
     assert!(place.exported().await.len() < 1000);
     if let Place::Folder(home) = &place {
         let files = std::fs::read_dir(home.path()).unwrap().flatten();
-        assert!(files.map(|file| file.metadata().unwrap().len()).sum::<u64>() < 300_000);
+        assert!(files.map(|file| file.metadata().unwrap().len()).sum::<u64>() < 400_000);
     }
 }
 

@@ -27,6 +27,7 @@ async fn an_event_starts_one_run_by_priority_and_in_the_order_of_its_key(place: 
                 events,
                 cursor: None,
                 retries_failed: false,
+                is_awaited: false,
             }])
             .await
     };
@@ -63,7 +64,14 @@ fn delivery(events: &[(&str, &str)]) -> Vec<Delivery> {
     };
     let (queue, events) =
         (Queue { swarm: "swarm".into(), trigger: "t".into() }, events.iter().map(event).collect());
-    vec![Delivery { queue, capacity: 9, events, cursor: None, retries_failed: true }]
+    vec![Delivery {
+        queue,
+        capacity: 9,
+        events,
+        cursor: None,
+        retries_failed: true,
+        is_awaited: false,
+    }]
 }
 
 async fn an_id_with_other_data_refuses_its_whole_delivery(place: Place) {
@@ -126,6 +134,7 @@ async fn a_cursor_never_moves_back_for_one_source(place: Place) {
             events: Vec::new(),
             cursor: cursor(at),
             retries_failed: false,
+            is_awaited: false,
         };
         store.enqueue(vec![delivery]).await.unwrap();
         assert_eq!(store.backlog(&queue).await, Ok(Backlog { depth: 0, cursor: cursor(expected) }));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skep_protocol::{HARNESSES, Target};
+use skep_protocol::HARNESSES;
 
 use super::checker::Checker;
 use crate::bundle::SourceFile;
@@ -74,7 +74,7 @@ pub(super) enum Moment {
     Start,
     /// It is filled in for each task, from the environment and the task.
     Task,
-    /// When a person is asked: the task alone, because questions are stored.
+    /// When a person is asked, or a call is made: the task alone, because both are stored.
     Question,
 }
 
@@ -94,9 +94,9 @@ impl Compiler<'_> {
     ) -> Option<Template> {
         let Variables { secret, needed, current } = &mut *self.variables;
         self.checker.template(json, trail, |read| match (&read.name, moment) {
-            (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => {
-                Err(format!("`{name}` cannot be read in a question, which is stored"))
-            }
+            (name @ (Name::Env(_) | Name::Secret(_)), Moment::Question) => Err(format!(
+                "`{name}` cannot be read in a question or an argument, which is stored"
+            )),
             (name @ (Name::Env(variable) | Name::Secret(variable)), _) => {
                 if matches!(name, Name::Secret(_)) { &mut *secret } else { &mut *current }
                     .insert(variable.clone());
@@ -168,6 +168,7 @@ impl Compiler<'_> {
             let why = format!("`concurrency` is from 1 to {MAX_CONCURRENCY}");
             self.checker.report(&trail.to("concurrency"), why);
         }
+        let (tools, bindings) = self.tools(&fields.tools, &trail.to("tools"));
         let approval = Approval::read(fields.approval.as_ref(), format!("Call {name}?"), |json| {
             self.template(json, &trail.to("approval"), Moment::Question)
         });
@@ -206,7 +207,8 @@ impl Compiler<'_> {
             output_schema,
             concurrency,
             env: self.table(&fields.env, &trail.to("env"), moment),
-            tools: fields.tools.into_iter().map(Target::from).collect(),
+            tools,
+            bindings,
             approval,
             sandbox: fields.sandbox.and_then(|json| self.sandbox(&json, &trail.to("sandbox"))),
             kind,
@@ -308,6 +310,7 @@ impl Compiler<'_> {
             folder: text("folder", &fields.folder),
             worktree: fields.worktree,
             allow_edits: fields.allow_edits,
+            price: fields.price,
         })
     }
 
@@ -391,6 +394,7 @@ impl Compiler<'_> {
             ("tools", !fields.tools.is_empty() && (swarm || harness || bridge)),
             ("sandbox", fields.sandbox.is_some() && (!process || harness)),
             ("folder", fields.folder.is_some() && !harness),
+            ("price", fields.price.is_some() && !harness),
             ("worktree", fields.worktree && !harness),
             ("allow_edits", fields.allow_edits && !harness),
         ];

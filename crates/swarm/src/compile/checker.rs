@@ -107,7 +107,7 @@ impl Checker {
 }
 
 /// Puts serde's messages in a user's words. It lists the names that it knows between backquotes.
-fn reword(message: &str) -> String {
+pub(crate) fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2).filter(|name| *name != "$schema");
     let what = [("unknown field", "field"), ("unknown variant", "value")];
     match (what.iter().find(|(start, _)| message.starts_with(start)), quoted.next()) {

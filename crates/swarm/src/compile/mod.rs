@@ -9,15 +9,18 @@ mod permissions;
 mod steps;
 mod tools;
 mod triggers;
+mod waits;
 mod workers;
 
 use std::sync::{Arc, OnceLock};
 
+use crate::AgentKind;
 use indexmap::IndexMap;
 use serde_json::Value;
 use skep_protocol::Key;
 
 pub(crate) use self::agents::KINDS;
+pub(crate) use self::checker::reword;
 use self::checker::{Checker, is_identifier};
 use self::credentials::refuse_credentials;
 use self::permissions::Flow;
@@ -86,6 +89,7 @@ pub(crate) fn swarm(
             agents: nameable(&agents).chain(faulty.map(|name| (name.as_str(), None))).collect(),
             swarms: earlier,
             steps: fields.steps.keys().map(String::as_str).collect(),
+            triggers: fields.triggers.keys().map(String::as_str).collect(),
         };
         let plan = names.plan(checker, &fields.steps, fields.result.as_ref());
         if provenance == Provenance::New {
@@ -95,6 +99,13 @@ pub(crate) fn swarm(
                 && models.get(Swarm::DEFAULT_MODEL).is_some_and(|model| model.external);
             if let Some(taint) = flow.any().filter(|_| is_summed_up_outside) {
                 checker.report(&top.to("summary"), taint.refusal_with_remedy("models.default"));
+            }
+        }
+        for agent in agents.values() {
+            if matches!(agent.kind, AgentKind::Swarm(child) if earlier[child].triggers.iter().any(|trigger| trigger.is_awaited))
+            {
+                let why = "a step of this swarm waits for a trigger, and a child's triggers are not served; wait in this file, or for a signal";
+                checker.report(&top.to("agents").to(&agent.name), why);
             }
         }
         let mut redact = Vec::new();
@@ -111,7 +122,8 @@ pub(crate) fn swarm(
             }
             names.closing(checker, &text.as_str().into(), &top.to("summary"))
         });
-        let trigger = |(name, json): (&String, _)| triggers::trigger(checker, &fields, name, json);
+        let trigger =
+            |(name, json): (&String, _)| triggers::trigger(checker, &fields, &plan, name, json);
         let triggers = fields.triggers.iter().filter_map(trigger).collect();
         Some(Swarm {
             triggers,
@@ -159,6 +171,8 @@ pub(crate) fn plan(
             agents: nameable(&swarm.agents).collect(),
             swarms,
             steps: kept.chain(fields.steps.keys()).map(String::as_str).collect(),
+            // A plan is written after the triggers have been set up to start runs, or not to.
+            triggers: Default::default(),
         };
         let plan = names.plan(checker, &fields.steps, fields.result.as_ref());
         if provenance == Provenance::New {

@@ -83,6 +83,7 @@ impl Compiler<'_> {
             temperature: fields.temperature,
             max_tokens: fields.max_tokens,
             effort: fields.effort,
+            price: fields.price,
             headers: self.table(&fields.headers, &trail.to("headers"), Moment::Start),
             params,
             idle: fields.idle.map_or(Model::DEFAULT_IDLE, |idle| idle.0),

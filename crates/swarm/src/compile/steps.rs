@@ -26,6 +26,8 @@ pub(super) struct NamesInScope<'a> {
     pub(super) agents: IndexMap<&'a str, Option<&'a Agent>>,
     pub(super) swarms: &'a [Swarm],
     pub(super) steps: IndexSet<&'a str>,
+    /// The triggers whose events a step may wait for.
+    pub(super) triggers: IndexSet<&'a str>,
 }
 
 impl NamesInScope<'_> {
@@ -60,6 +62,7 @@ impl NamesInScope<'_> {
             checker.report(&trail.to(names[0]), why);
         }
         let result = result.and_then(|json| self.closing(checker, json, &Trail::of("result")));
+        super::waits::check_schemas(checker, steps.values());
         Plan { steps: steps.into_values().collect(), result }
     }
 
@@ -81,7 +84,10 @@ impl NamesInScope<'_> {
                 Err(unknown("input", input, &self.inputs))
             }
             (Name::Step(step) | Name::Error(step), _) => self.has_step(step),
-            (Name::Inputs | Name::Context(_) | Name::Shared(_), _) => Ok(()),
+            (Name::Run, Some(field)) if field != "id" => Err("`run` has only `id`".into()),
+            (Name::Inputs | Name::Context(_) | Name::Shared(_) | Name::Run | Name::Now, _) => {
+                Ok(())
+            }
             (Name::Item, _) => only("in the tasks of a step with `for_each`"),
             (Name::Index, _) => only("in the tasks of a step with `for_each` or `repeat`"),
             (Name::Change, _) => only("in a step with `watch`"),
@@ -127,10 +133,10 @@ impl NamesInScope<'_> {
     }
 }
 
-struct StepCompiler<'a> {
-    names: &'a NamesInScope<'a>,
-    checker: &'a mut Checker,
-    trail: Trail,
+pub(super) struct StepCompiler<'a> {
+    pub(super) names: &'a NamesInScope<'a>,
+    pub(super) checker: &'a mut Checker,
+    pub(super) trail: Trail,
     /// The names, such as `item`, that exist in the part being compiled.
     locals: Vec<Name>,
     /// What has been read so far, and whether it may be missing.
@@ -155,9 +161,7 @@ impl StepCompiler<'_> {
         });
         let approval = self.checker.accept(&trail.to("approval"), approval).flatten();
         let fallback = (fields.fallback.iter().enumerate())
-            .filter_map(|(at, fallback)| {
-                self.fallback(fallback, &fields, &trail.to("fallback").to(at))
-            })
+            .filter_map(|(at, fallback)| self.fallback(fallback, &fields, at))
             .collect();
         // Before the undo, which waits for nothing: it reads what exists when the run stops.
         let waits = self.waits(&fields.needs);
@@ -166,6 +170,10 @@ impl StepCompiler<'_> {
             self.call(&undo.agent, undo.args.as_ref(), undo.task.as_deref(), &trail.to("undo"))
         });
         self.check_attempts(&fields);
+        let schema = self.schema(&fields);
+        if let Some((approval, action)) = approval.as_ref().zip(action.as_ref()) {
+            self.check_edits(approval, action);
+        }
         Some(Step {
             name: name.to_owned(),
             source: source.clone(),
@@ -177,6 +185,7 @@ impl StepCompiler<'_> {
             reads: self.checker.globs(&fields.reads, &trail.to("reads")),
             writes: self.checker.globs(&fields.writes, &trail.to("writes")),
             memory: fields.memory.clone(),
+            schema,
             timeout: fields.timeout.map(|period| period.0),
             retry: fields.retry,
             fallback,
@@ -191,7 +200,7 @@ impl StepCompiler<'_> {
         })
     }
 
-    fn template(&mut self, json: &Value, trail: &Trail) -> Option<Template> {
+    pub(super) fn template(&mut self, json: &Value, trail: &Trail) -> Option<Template> {
         self.checker.template(json, trail, |read| {
             if let Name::Step(_) | Name::Error(_) | Name::Context(_) | Name::Shared(_) = read.name {
                 *self.read.entry(read.name.clone()).or_default() |= read.optional;
@@ -263,19 +272,24 @@ impl StepCompiler<'_> {
     }
 
     fn action(&mut self, fields: &StepFields) -> Option<Action> {
-        let trail = self.trail.clone();
-        let action = match (&fields.agent, &fields.value, &fields.ask) {
-            (Some(agent), None, None) => {
+        let (trail, StepFields { agent, value, ask, sleep, wait, .. }) =
+            (self.trail.clone(), fields);
+        let action = match (agent, value, ask, sleep, wait) {
+            (Some(agent), None, None, None, None) => {
                 let call = self.call(agent, fields.args.as_ref(), fields.task.as_deref(), &trail);
                 let files = self.files(fields);
                 return call.map(|call| Action::Call(CallTemplate { files, ..call }));
             }
-            (None, Some(json), None) => self.template(json, &trail.to("value")).map(Action::Value),
-            (None, None, Some(question)) => {
+            (None, Some(json), None, None, None) => {
+                self.template(json, &trail.to("value")).map(Action::Value)
+            }
+            (None, None, Some(question), None, None) => {
                 self.text(Some(question), &trail.to("ask")).map(Action::Ask)
             }
+            (None, None, None, Some(json), None) => self.sleep(json),
+            (None, None, None, None, Some(json)) => self.wait(json),
             _ => {
-                let why = "a step has exactly one of `agent`, `value` and `ask`";
+                let why = "a step has exactly one of `agent`, `value`, `ask`, `sleep` and `wait`";
                 return self.checker.refuse(&trail, why);
             }
         };
@@ -285,9 +299,9 @@ impl StepCompiler<'_> {
             ("files", fields.files.is_some()),
             ("memory", fields.memory.is_some()),
             ("retry", fields.retry > 0),
-            ("timeout", fields.timeout.is_some()),
+            ("timeout", fields.timeout.is_some() && ask.is_none() && wait.is_none()),
             ("cache", fields.cache.is_some()),
-            ("approval", fields.approval.is_some() && fields.ask.is_some()),
+            ("approval", fields.approval.is_some() && value.is_none()),
         ];
         self.checker.forbid(&trail, "without `agent`", &for_agents);
         action
@@ -319,21 +333,38 @@ impl StepCompiler<'_> {
         &mut self,
         fields: &FallbackFields,
         step: &StepFields,
-        trail: &Trail,
+        at: usize,
     ) -> Option<Fallback> {
-        let fallback = match (&fields.agent, fields.cached, &fields.value) {
-            (Some(agent), false, None) => {
+        let trail = &self.trail.to("fallback").to(at);
+        self.checker.forbid(
+            trail,
+            "without `ask`",
+            &[("timeout", fields.timeout.is_some() && fields.ask.is_none())],
+        );
+        let fallback = match (&fields.agent, fields.cached, &fields.value, &fields.ask) {
+            (Some(agent), false, None, None) => {
                 let args = fields.args.as_ref().or(step.args.as_ref());
                 let task = fields.task.as_deref().or(step.task.as_deref());
                 let (call, files) = (self.call(agent, args, task, trail)?, self.files(step));
                 return Some(Fallback::Call(CallTemplate { files, ..call }));
             }
-            (None, true, None) => Some(Fallback::Cached),
-            (None, false, Some(json)) => {
+            (None, false, None, Some(question)) => {
+                // Nothing follows the last one, so it is better left open than failed.
+                let timeout =
+                    fields.timeout.or(step.timeout.filter(|_| at + 1 < step.fallback.len()));
+                let question = self.text(Some(question), &trail.to("ask"));
+                question.map(|question| Fallback::Ask {
+                    question,
+                    timeout: timeout.map(|period| period.0),
+                })
+            }
+            (None, true, None, None) => Some(Fallback::Cached),
+            (None, false, Some(json), None) => {
                 self.template(json, &trail.to("value")).map(Fallback::Value)
             }
             _ => {
-                let why = "a fallback has exactly one of `agent`, `cached: true` and `value`";
+                let why =
+                    "a fallback has exactly one of `agent`, `cached: true`, `value` and `ask`";
                 return self.checker.refuse(trail, why);
             }
         };

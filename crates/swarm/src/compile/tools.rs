@@ -1,6 +1,10 @@
 //! Checks which agents may call which.
 
+use super::agents::Moment;
+use crate::agent::Binding;
+use crate::file::ToolFields;
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 use skep_protocol::Target;
 
 use super::agents::Compiler;
@@ -29,6 +33,38 @@ pub(super) fn expand(agents: &mut IndexMap<String, Agent>) {
 }
 
 impl Compiler<'_> {
+    /// Reads an agent's `tools`, of which each is a name or `{tool, with}`.
+    pub(super) fn tools(
+        &mut self,
+        written: &[Value],
+        trail: &Trail,
+    ) -> (Vec<Target>, Vec<Binding>) {
+        let (mut tools, mut bindings) = (Vec::new(), Vec::new());
+        for (at, json) in written.iter().enumerate() {
+            let (trail, spelled) =
+                (trail.to(at), json.as_str().map(|name| json!({ "tool": name })));
+            let Some(ToolFields { tool, with }) =
+                self.checker.fields(spelled.as_ref().unwrap_or(json), &trail)
+            else {
+                continue;
+            };
+            self.checker.forbid(
+                &trail,
+                "for `*`; name each tool",
+                &[("with", tool == EVERY_TOOL && !with.is_empty())],
+            );
+            let bind = |(name, json): (String, Value)| {
+                self.template(&json, &trail.to("with").to(&name), Moment::Question)
+                    .map(|template| (name, template))
+            };
+            let binding =
+                Binding { tool: tool.into(), args: with.into_iter().filter_map(bind).collect() };
+            tools.push(binding.tool.clone());
+            bindings.extend((!binding.args.is_empty()).then_some(binding));
+        }
+        (tools, bindings)
+    }
+
     /// A caller counts towards its `concurrency` while it waits, so agents that called each other could deadlock.
     pub(super) fn check_tools(&mut self, agents: &IndexMap<String, Agent>) {
         let trail = |name: &str| Trail::of("agents").to(name).to("tools");

@@ -1,5 +1,6 @@
 //! Checks `triggers`.
 
+use crate::{Action, Plan};
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use skep_protocol::Space;
@@ -17,6 +18,7 @@ const MAX_CAPACITY: u32 = 10_000_000;
 pub(super) fn trigger(
     checker: &mut Checker,
     file: &SwarmFile,
+    plan: &Plan,
     name: &str,
     json: &Value,
 ) -> Option<Trigger> {
@@ -28,7 +30,14 @@ pub(super) fn trigger(
     let source = source(checker, &fields, &trail)?;
     let is_timed = matches!(source, EventSource::Cron(_) | EventSource::Shared(_));
     let given = fields.inputs.clone().or(is_timed.then(|| json!({})));
-    check_run(checker, file, &fields, given.as_ref(), &trail);
+    let waiter = plan
+        .steps
+        .iter()
+        .find(|step| matches!(&step.action, Action::Event { trigger, .. } if trigger == name));
+    match waiter {
+        Some(_) => check_awaited(checker, &fields, &trail),
+        None => check_run(checker, file, &fields, given.as_ref(), &trail),
+    }
 
     let concurrency = fields.concurrency.unwrap_or(Trigger::DEFAULT_CONCURRENCY);
     let capacity = fields.queue.unwrap_or(Trigger::DEFAULT_CAPACITY);
@@ -60,6 +69,8 @@ pub(super) fn trigger(
         key: template("key", fields.key.map(Into::into).or(by_key), &Name::Event),
         priority: template("priority", fields.priority, &Name::Event),
         batch: fields.batch,
+        is_awaited: waiter.is_some(),
+        schema: waiter.and_then(|step| step.schema.clone()),
         concurrency: concurrency as usize,
         capacity: capacity.into(),
         ..Trigger::plain(name.into(), source)
@@ -115,6 +126,23 @@ fn source(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) -> Optio
             return checker.refuse(trail, why);
         }
     })
+}
+
+fn check_awaited(checker: &mut Checker, fields: &TriggerFields, trail: &Trail) {
+    if fields.key.is_none() && fields.shared.is_none() {
+        checker.report(
+            trail,
+            "a step waits for this trigger, so it needs a `key`, such as `${{ event.order }}`",
+        );
+    }
+    let for_runs = [
+        ("inputs", fields.inputs.is_some()),
+        ("goal", fields.goal.is_some()),
+        ("batch", fields.batch.is_some()),
+        ("priority", fields.priority.is_some()),
+        ("concurrency", fields.concurrency.is_some()),
+    ];
+    checker.forbid(trail, "here: a step waits for this trigger, so it starts no runs", &for_runs);
 }
 
 /// What can be told of the runs that it starts.

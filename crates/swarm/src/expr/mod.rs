@@ -129,7 +129,7 @@ found = Some("`''` is no quote within a text; put that text in double quotes".in
     }
 
     /// The text, with a `*` for each expression.
-    pub(crate) fn outline(&self) -> String {
+    pub fn outline(&self) -> String {
         let piece = |node: &Fragment| match node {
             Fragment::Literal(value, _) => value::as_text(value),
             _ => "*".to_owned(),

@@ -26,15 +26,17 @@ pub enum Name {
     Events,
     Args,
     Task,
+    Run,
+    Now,
     #[strum(to_string = "env.{0}")]
     Env(String),
     #[strum(to_string = "secrets.{0}")]
     Secret(String),
 }
 
-pub(crate) const ROOTS: [&str; 16] = [
+pub(crate) const ROOTS: [&str; 18] = [
     "inputs", "steps", "errors", "context", "shared", "item", "index", "change", "previous",
-    "result", "event", "events", "args", "task", "env", "secrets",
+    "result", "event", "events", "args", "task", "env", "secrets", "run", "now",
 ];
 
 impl Name {
@@ -60,6 +62,8 @@ impl Name {
             ("events", _) => Self::Events,
             ("args", _) => Self::Args,
             ("task", _) => Self::Task,
+            ("run", _) => Self::Run,
+            ("now", _) => Self::Now,
             ("steps", Some(name)) => Self::Step(name.to_owned()),
             ("errors", Some(name)) => Self::Error(name.to_owned()),
             ("context", Some(name)) => Self::Context(key(name)?),

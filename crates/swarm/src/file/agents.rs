@@ -51,7 +51,8 @@ pub(crate) struct AgentFields {
     /// Variables for its process.
     pub(crate) env: IndexMap<String, Value>,
     /// The other agents that it may call: `name`, `server`, `server.tool`, or `*` for the catalogue.
-    pub(crate) tools: Vec<String>,
+    #[schemars(with = "Vec<ToolSetting>")]
+    pub(crate) tools: Vec<Value>,
     /// The most that any step may let it read. Default: no cap.
     pub(crate) reads: Option<Vec<String>>,
     /// The most that any step may let it write. Default: no cap.
@@ -62,7 +63,7 @@ pub(crate) struct AgentFields {
     pub(crate) private: bool,
     /// Nothing that derives from a `private` agent reaches it. Default: true for whatever leaves this machine.
     pub(crate) external: Option<bool>,
-    /// A question that a person must approve before every call, or a condition for a plain one.
+    /// A question that a person must approve before every call, a condition for a plain one, or `{when, text, edit}`.
     pub(crate) approval: Option<Value>,
     /// Confines its process's files and network: `true`, or what it may use besides the usual.
     #[schemars(with = "Option<SandboxSetting>")]
@@ -104,6 +105,8 @@ pub(crate) struct AgentFields {
     pub(crate) worktree: bool,
     /// Lets a coding agent edit the files in its folder.
     pub(crate) allow_edits: bool,
+    /// What a coding agent's tokens cost. Default: as its harness reports.
+    pub(crate) price: Option<super::Price>,
     pub(crate) http: Option<HttpFields>,
     pub(crate) openapi: Option<OpenApiFields>,
     pub(crate) sql: Option<SqlFields>,
@@ -144,6 +147,24 @@ enum InstructionsSetting {
 enum A2aSetting {
     Address(String),
     Fields(A2aFields),
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum ToolSetting {
+    Name(String),
+    Fields(ToolFields),
+}
+
+/// A tool with arguments that its caller neither sees nor sets.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToolFields {
+    pub(crate) tool: String,
+    /// They may read the caller's own `args`, which are then kept from its model too.
+    #[serde(default)]
+    pub(crate) with: IndexMap<String, Value>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -7,16 +7,20 @@ mod triggers;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::{Deserialize, Deserializer};
+use serde_json::Map;
 use serde_json::Value;
 
-pub(crate) use self::agents::{AgentFields, McpFields, OauthFields, RemoteFields, SandboxFields};
+pub(crate) use self::agents::{
+    AgentFields, McpFields, OauthFields, RemoteFields, SandboxFields, ToolFields,
+};
 pub use self::agents::{MemoryScope, Output};
 pub use self::bridges::Method;
 pub(crate) use self::bridges::{
     A2aFields, HttpFields, OpenApiFields, QueryFields, RouteFields, SqlFields,
 };
-pub use self::models::{Backend, Effort, Provider};
+pub use self::models::{Backend, Dollars, Effort, Price, Provider};
 pub(crate) use self::models::{EmbeddingFields, EmbeddingProvider, ModelFields};
 pub use self::triggers::Batch;
 pub(crate) use self::triggers::TriggerFields;
@@ -83,7 +87,7 @@ pub(crate) struct PlanFields {
 }
 
 /// Bounds on a run, with its retries, replans and child runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// How deep reactions may chain, and how many runs may set each other off in a row. Default: 100.
@@ -94,7 +98,9 @@ pub struct Limits {
     pub model_calls: u64,
     /// No model is called once this many tokens are spent.
     pub tokens: Option<u64>,
-    /// How long the run may work. Time spent interrupted or waiting for a person is free.
+    /// Once models have cost this many dollars, the run waits for a person to raise it.
+    pub usd: Option<Dollars>,
+    /// How long the run may work. Time spent interrupted, waiting or sleeping is free.
     pub time: Option<Period>,
     /// How often a goal may be planned again. Default: 1.
     pub replans: u32,
@@ -107,13 +113,27 @@ impl Default for Limits {
             tasks: 1_000_000,
             model_calls: 10_000,
             tokens: None,
+            usd: None,
             time: None,
             replans: 1,
         }
     }
 }
 
-/// A step, with one of `agent`, `value` and `ask`.
+impl Limits {
+    /// These limits, with some of them replaced.
+    pub fn with(self, changes: &Map<String, Value>) -> Result<Self, String> {
+        let mut fields = skep_protocol::value::json(self).as_object().cloned().unwrap_or_default();
+        if let Some(stray) = changes.keys().find(|name| !fields.contains_key(*name)) {
+            return Err(crate::unknown("limit", stray, fields.keys()));
+        }
+        fields.extend(changes.clone());
+        serde_json::from_value(fields.into())
+            .map_err(|why| crate::compile::reword(&why.to_string()))
+    }
+}
+
+/// A step, with one of `agent`, `value`, `ask`, `sleep` and `wait`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StepFields {
@@ -122,8 +142,15 @@ pub(crate) struct StepFields {
     /// An expression or a literal, which is the result.
     #[serde(deserialize_with = "even_null")]
     pub(crate) value: Option<Value>,
-    /// A question for a person. The result is `{approved, note}`.
+    /// A question for a person. The result is `{approved, note}`, and with a `schema` also `value`.
     pub(crate) ask: Option<String>,
+    /// A length of time such as `3d`, or a timestamp to sleep until.
+    pub(crate) sleep: Option<Value>,
+    /// The name of a signal, or `{trigger, key}`. The result is the next such signal or event.
+    #[schemars(with = "Option<WaitSetting>")]
+    pub(crate) wait: Option<Value>,
+    /// A JSON Schema for the value that answers an `ask`, or that a `wait` takes.
+    pub(crate) schema: Option<Value>,
     /// The agent's arguments.
     pub(crate) args: Option<Value>,
     /// The task in words.
@@ -147,7 +174,7 @@ pub(crate) struct StepFields {
     pub(crate) writes: Vec<String>,
     /// The memory that the agent may search and add to. Default: as its manifest says.
     pub(crate) memory: Option<Vec<MemoryScope>>,
-    /// For one attempt. Default: 10m, and none for a coding agent or a child swarm.
+    /// For one attempt. Default: 10m, and none for a coding agent, a child swarm, `ask` and `wait`.
     pub(crate) timeout: Option<Period>,
     /// How many more attempts a failure gets.
     pub(crate) retry: u32,
@@ -155,7 +182,7 @@ pub(crate) struct StepFields {
     pub(crate) fallback: Vec<FallbackFields>,
     /// A failure makes the run partial instead of failed.
     pub(crate) optional: bool,
-    /// A question that a person must approve before the task starts, or a condition for a plain one.
+    /// A question that a person must approve before the task starts, a condition for a plain one, or `{when, text, edit}`.
     pub(crate) approval: Option<Value>,
     pub(crate) undo: Option<UndoFields>,
     /// Never start a task twice, even after a crash.
@@ -164,6 +191,24 @@ pub(crate) struct StepFields {
     pub(crate) priority: i32,
     /// For how long equal arguments reuse a result.
     pub(crate) cache: Option<Period>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the field")]
+enum WaitSetting {
+    Signal(String),
+    Event(WaitFields),
+}
+
+/// The next event of a trigger that has this key.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitFields {
+    /// One of the file's triggers, which then starts no runs.
+    pub(crate) trigger: String,
+    /// It is compared with the trigger's `key`, as text.
+    pub(crate) key: Value,
 }
 
 /// Runs the step again, with `previous`, until `until` holds.
@@ -176,7 +221,7 @@ pub(crate) struct RepeatFields {
     pub(crate) max: u32,
 }
 
-/// One of `agent`, `cached` and `value`.
+/// One of `agent`, `cached`, `value` and `ask`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct FallbackFields {
@@ -184,6 +229,10 @@ pub(crate) struct FallbackFields {
     pub(crate) agent: Option<String>,
     pub(crate) args: Option<Value>,
     pub(crate) task: Option<String>,
+    /// A question for a person, with the step's `schema`.
+    pub(crate) ask: Option<String>,
+    /// How long that question is open. Default: the step's `timeout`, and none for the last fallback.
+    pub(crate) timeout: Option<Period>,
     /// This step's last good result in an earlier run.
     pub(crate) cached: bool,
     /// An expression or a literal.

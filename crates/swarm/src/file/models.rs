@@ -79,6 +79,34 @@ pub enum Effort {
     Max,
 }
 
+/// An amount of US dollars.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Dollars(pub f64);
+
+impl TryFrom<f64> for Dollars {
+    type Error = &'static str;
+
+    fn try_from(amount: f64) -> Result<Self, Self::Error> {
+        (0.0..=1e9)
+            .contains(&amount)
+            .then_some(Self(amount))
+            .ok_or("an amount of dollars is from 0 to 1,000,000,000")
+    }
+}
+
+/// What a million tokens cost, in dollars.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Dollars,
+    /// For input that is read from the cache. Default: as `input`.
+    pub cached: Option<Dollars>,
+    /// For input that is written to the cache. Default: as `input`.
+    pub cache_write: Option<Dollars>,
+    pub output: Dollars,
+}
+
 /// A chat model.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -104,6 +132,8 @@ pub(crate) struct ModelFields {
     pub(crate) params: Map<String, Value>,
     /// How long its server may send nothing before a request is made again. Default: 5m.
     pub(crate) idle: Option<Period>,
+    /// Default: from a table of public prices, or as a harness reports.
+    pub(crate) price: Option<Price>,
     /// How many tokens a prompt may have before its oldest part is summed up. Default: 64,000, and 3,000 for Ollama.
     pub(crate) budget: Option<u32>,
     /// Nothing private is sent to it, by an agent, a plan or a summary. Default: true, unless its server is on this machine.

@@ -2,7 +2,7 @@
 
 import { api, revision } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration, hasEnded, spent, took } from "../format.js";
+import { count, dollars, duration, hasEnded, spent, took } from "../format.js";
 import {
   badge,
   empty,
@@ -19,6 +19,7 @@ import {
 } from "../parts.js";
 import { to, vary } from "../route.js";
 import { graph } from "./graph.js";
+import { liveOutput } from "./live.js";
 import { stepPanel, taskPanel } from "./task.js";
 import { timeline } from "./timeline.js";
 import { question, stalled, storedNotice } from "./waiting.js";
@@ -113,13 +114,13 @@ function steps(it, route) {
 }
 
 /** @param {Overview} overview @param {Route} route @param {Shell} shell */
-function questions({ run, status, has_owner, questions, open_questions }, route, shell) {
+function questions({ run, status, has_owner, questions, open_questions, waits }, route, shell) {
   const skipped = Number(route.query.asked ?? 0);
   return [
     steady(
       `questions ${skipped}`,
       questions.map((asked) => question(asked, shell)),
-      status === "waiting" && !open_questions && !has_owner && stalled(run, shell),
+      status === "waiting" && !open_questions && !waits.length && !has_owner && stalled(run, shell),
     ),
     open_questions > questions.length &&
       h(
@@ -175,6 +176,7 @@ export const run = {
             took({ started: it.started, ended: hasEnded(it.status) ? it.updated : null }),
           Worked: hasEnded(it.status) && duration(it.worked_ms),
           Tokens: spent(it.tokens),
+          Cost: it.model_calls > 0 && dollars(it.cost),
           "Fork of":
             it.forked_from && h("a", { href: to(["runs", it.forked_from]) }, it.forked_from),
           Context: h("a", { href: to(["context"], { run: it.run }) }, "Its keys"),
@@ -187,7 +189,9 @@ export const run = {
           {},
           it.goal && h("p.callout", { key: "goal" }, h("strong", {}, "Goal "), it.goal),
           it.error && h("p.callout.bad", { key: "error" }, it.error),
+          it.waits.map((words) => h("p.callout.heed", { key: words }, words)),
           questions(it, route, shell),
+          liveOutput(it),
           h("div.row.filters", {}, tabs(route, "view", { "": "Graph", timeline: "Timeline" })),
           steps(it, route),
           h(

@@ -1,7 +1,7 @@
 // The panel beside a run: one task, or the tasks of a step that has many.
 
 import { h } from "../dom.js";
-import { count, duration, spent, took } from "../format.js";
+import { count, dollars, duration, spent, took } from "../format.js";
 import { badge, facts, mark, outcome, pager, section, shown, tabs } from "../parts.js";
 import { to, vary } from "../route.js";
 import { shares } from "./graph.js";
@@ -125,6 +125,7 @@ export function taskPanel(it, route) {
       Agent: it.doer,
       Took: took(it),
       Tokens: spent(it.tokens),
+      Cost: it.cost && dollars(it.cost),
       Data: it.is_private && "private",
     }),
     it.child !== null &&

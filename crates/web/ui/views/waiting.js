@@ -1,6 +1,6 @@
 // All that waits for a person: the questions of runs, agents' requests, and the messages that the judge holds.
 
-import { api } from "../api.js";
+import { api, keepDigits } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import {
@@ -13,9 +13,11 @@ import {
   pager,
   shown,
   steady,
+  when,
 } from "../parts.js";
 import { hold } from "../relay.js";
 import { to, vary } from "../route.js";
+import { field, given } from "./fields.js";
 import { mail } from "./swarm.js";
 
 /** As many held messages as the server sends at once. */
@@ -32,15 +34,19 @@ export const storedNotice = (done, { delay }) =>
 
 /** @param {Asked} it @param {Shell} shell */
 export function question(it, shell) {
+  /** @type {Fields | null} */
+  const wanted = it.form && JSON.parse(it.form, keepDigits);
   const answer = async (
     /** @type {Record<string, string>} */ fields,
     /** @type {string} */ button,
+    /** @type {HTMLFormElement} */ element,
   ) => {
     const approved = button === "yes";
     const stored = await api.post(["runs", it.run, "answer"], {
       id: it.id,
       approved,
       note: fields.note || null,
+      ...(approved && wanted && given(wanted, element)),
     });
     return storedNotice(`${approved ? "Approved" : "Rejected"} ${it.task} of ${it.run}.`, stored);
   };
@@ -51,7 +57,14 @@ export function question(it, shell) {
       "p.line.faint",
       {},
       mark("waiting"),
-      h("span", {}, h("a", { href: to(["runs", it.run]) }, it.run), ` · ${it.swarm} · ${it.task}`),
+      h(
+        "span",
+        {},
+        h("a", { href: to(["runs", it.run]) }, it.run),
+        ` · ${it.swarm} · ${it.task} · `,
+        when(it.since),
+        it.until && ` · open until ${new Date(it.until).toLocaleString()}`,
+      ),
     ),
     hiddenCharacters(it.question, it.args?.text ?? ""),
     h("p.prose.lead", {}, it.question),
@@ -64,13 +77,26 @@ export function question(it, shell) {
       ),
     shell.roles.includes("approve")
       ? form(
-          "form.row",
+          "form.stack",
           answer,
-          note("A note to send back"),
-          it.args?.is_cut
-            ? h("span.faint", {}, "Too long to approve here: read it with skep runs show.")
-            : h("button.primary", { value: "yes" }, "Approve"),
-          h("button.danger", { value: "no" }, "Reject"),
+          wanted && it.args && h("p.faint", {}, "You may change:"),
+          wanted &&
+            Object.entries(wanted.properties).map(([name, schema]) =>
+              field(
+                name,
+                schema,
+                schema.default === undefined && !!wanted.required?.includes(name),
+              ),
+            ),
+          h(
+            "div.row",
+            {},
+            note("A note to send back"),
+            it.args?.is_cut
+              ? h("span.faint", {}, "Too long to approve here: read it with skep runs show.")
+              : h("button.primary", { value: "yes" }, "Approve"),
+            h("button.danger", { value: "no", formnovalidate: true }, "Reject"),
+          ),
         )
       : h("p.faint", {}, "Answering takes a token with the role approve."),
   );

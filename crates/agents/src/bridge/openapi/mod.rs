@@ -82,7 +82,7 @@ fn argument_place(parameter: &Value) -> Option<ArgumentPlace> {
 }
 
 /// The type of body that suits a bridge best, and what the document says of it.
-fn best_body(body: &Value) -> Option<(String, &Value)> {
+fn best_body<'a>(document: &Value, body: &'a Value) -> Option<(String, &'a Value)> {
     let rank = |kind: &str| {
         [
             kind == JSON,
@@ -95,7 +95,9 @@ fn best_body(body: &Value) -> Option<(String, &Value)> {
     let (kind, content) =
         body["content"].as_object()?.iter().rev().max_by_key(|(kind, _)| rank(kind))?;
     Some((
-        if kind.contains("json") && kind.contains('*') || kind == "*/*" {
+        if (kind.contains("json") && kind.contains('*'))
+            || (kind == "*/*" && !schema::is_file(resolve(document, &content["schema"])))
+        {
             JSON.into()
         } else {
             kind.clone()
@@ -215,7 +217,7 @@ impl Api {
             let content = parameter["content"].as_object().and_then(|kinds| kinds.values().next());
             (name, parameter, &content.unwrap_or(parameter)["schema"], argument_place(parameter))
         });
-        let whole = best_body(body).map(|(kind, content)| {
+        let whole = best_body(&self.document, body).map(|(kind, content)| {
             (
                 "body",
                 body,
@@ -226,7 +228,12 @@ impl Api {
         for (name, about, schema, argument_place) in arguments.chain(whole) {
             let described = match &argument_place {
                 Some(ArgumentPlace::Body(format)) if format.is_file() => file_schema(),
-                Some(ArgumentPlace::Body(format)) if format.media_type.contains("xml") => {
+                Some(ArgumentPlace::Body(format))
+                    if format.is_text() && schema::is_file(resolve(&self.document, schema)) =>
+                {
+                    file_schema()
+                }
+                Some(ArgumentPlace::Body(format)) if format.is_xml() => {
                     json!({ "type": "string" })
                 }
                 Some(ArgumentPlace::Body(format)) if format.media_type.starts_with(MULTIPART) => {

@@ -25,7 +25,7 @@ pub(super) fn resolve<'a>(document: &'a Value, value: &'a Value) -> &'a Value {
 }
 
 /// OpenAPI 3.0 marks a file by its `format`, and 3.1 by its `contentMediaType`.
-fn is_file(schema: &Value) -> bool {
+pub(super) fn is_file(schema: &Value) -> bool {
     schema["format"] == "binary"
         || (schema["contentMediaType"].is_string() && schema["contentEncoding"].is_null())
 }
@@ -132,6 +132,15 @@ impl<'a> Describer<'a> {
             };
             // Choices that have lost their details may no longer exclude each other.
             plain.insert(word.replace("oneOf", "anyOf"), kept);
+        }
+        let count = |fields: Option<&Value>| fields.and_then(Value::as_object).map(Map::len);
+        let lists_all = count(plain.get("properties"))
+            .is_some_and(|listed| Some(listed) == count(schema.get("properties")));
+        if lists_all
+            && schema["additionalProperties"] == false
+            && schema["patternProperties"].is_null()
+        {
+            plain.insert("additionalProperties".into(), false.into());
         }
         described(plain.into(), &schema["description"])
     }

@@ -36,6 +36,8 @@ const INERT: [&str; 16] = [
     "alwaysLoad",
     "watchPaths",
 ];
+/// These ask for nothing if they are false.
+const OFF_BY_DEFAULT: [&str; 3] = ["sandboxEnabled", "debug", "longRunning"];
 const TRANSPORTS: [&str; 7] =
     ["stdio", "local", "http", "streamable-http", "streamable_http", "streamablehttp", "sse"];
 
@@ -123,6 +125,9 @@ impl ListedServer {
     fn find(servers: &Map<String, Value>, name: &str, origin: &Origin<'_>) -> Result<Self, String> {
         let mut fields =
             servers.get(name).cloned().ok_or_else(|| unknown("server", name, servers.keys()))?;
+        if fields["disabled"] == true {
+            return Err("that file disables it".into());
+        }
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|field, _| {
                 !INERT.contains(&field.as_str()) && !field.starts_with(['_', '$', '/'])
@@ -138,10 +143,11 @@ impl ListedServer {
             let text =
                 std::fs::read_to_string(origin.project.join(path)).map_err(|why| why.to_string());
             let variables = text.and_then(|text| parse_env_file(&text));
-            // In VS Code, the file goes before `env`.
-            listed.env.extend(
-                variables.map_err(|why| format!("its `envFile` {}: {why}", path.display()))?,
-            );
+            let variables =
+                variables.map_err(|why| format!("its `envFile` {}: {why}", path.display()))?;
+            for (name, value) in variables {
+                listed.env.entry(name).or_insert(value);
+            }
         }
         let timeout = listed.timeout.as_ref().map(|count| count.parse::<u64>()).transpose();
         let timeout =
@@ -167,7 +173,9 @@ impl ListedServer {
         }
         let of_oauth = self.oauth.others.iter().filter(|(field, _)| *field != "enabled");
         let mut others = self.others.iter().chain(of_oauth);
-        match others.find(|(_, value)| *value != "false") {
+        match others
+            .find(|(field, value)| *value != "false" || !OFF_BY_DEFAULT.contains(&field.as_str()))
+        {
             Some((field, _)) => Err(format!(
                 "skep cannot honour its `{field}`; declare the server in a swarm file or a manifest instead"
             )),

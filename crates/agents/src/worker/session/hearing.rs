@@ -80,9 +80,9 @@ impl WorkerSession {
                 };
                 self.settle(Some(id), outcome);
             }
-            (Kind::TaskProgress, _) => {
+            _ if let Some(signal) = Signal::of_report(&message) => {
                 if let Some(assignment) = about.and_then(|id| self.running.get(id)) {
-                    assignment.link.send(Signal::Progress(message.payload.clone())).await;
+                    assignment.link.send(signal).await;
                 }
             }
             (Kind::Pong, Phase::Probing(_)) => self.become_ready(),

@@ -89,6 +89,10 @@ impl Board {
                 }
             }
             Record::Prepared { task, job } => self.keep_args(*task, job),
+            // A person may have changed them.
+            Record::Answered { task, .. } if let Some(job) = &run[*task].job => {
+                self.keep_args(*task, job);
+            }
             Record::Progress { task, progress } => {
                 self.progress.insert(*task, progress.clone());
             }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use skep_models::Cost;
 use skep_models::Tokens;
 use skep_store::{RunId, Status};
 use skep_swarm::{Graph, Mode};
@@ -16,6 +17,7 @@ use crate::view::Standing;
 /// How many pieces are sent at once, and how many stretches of time for each.
 const PIECES: usize = 200;
 const STRETCHES: usize = 50;
+const WAITS: usize = 5;
 
 #[derive(Serialize)]
 pub struct Overview {
@@ -31,6 +33,10 @@ pub struct Overview {
     summary: Option<String>,
     error: Option<String>,
     tokens: Tokens,
+    cost: Cost,
+    model_calls: u64,
+    /// What its first few waiting tasks wait for, other than people.
+    waits: Vec<String>,
     pieces: Vec<Piece>,
     total: usize,
 }
@@ -82,7 +88,10 @@ impl Board {
         let error = if id == ScopeId::MAIN { run.report().error } else { scope.error.clone() };
         Some(Overview {
             now: if is_going { now } else { run.clock.last },
-            worked_ms: run.working_time().as_secs_f64() * 1000.0,
+            worked_ms: run
+                .working_time_at(if is_going { now } else { run.clock.last })
+                .as_secs_f64()
+                * 1000.0,
             goal: run.redactor().optional_text(run.opening.goal.as_ref()),
             forked_from: run.opening.forked_from.clone(),
             parent: scope.parent.map(parent),
@@ -91,6 +100,13 @@ impl Board {
             summary: run.redactor().optional_text(scope.summary.as_ref()),
             error: run.redactor().optional_text(error.as_ref()),
             tokens: scope.usage.tokens,
+            cost: scope.usage.account.spent,
+            model_calls: scope.usage.model_calls,
+            waits: run
+                .waits()
+                .take(WAITS)
+                .map(|wait| format!("{} {}", wait.task, wait.describe()))
+                .collect(),
             pieces,
             total,
         })

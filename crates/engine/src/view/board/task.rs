@@ -42,6 +42,7 @@ pub struct Detail {
     progress: Option<Shown>,
     is_private: bool,
     tokens: Tokens,
+    cost: Option<skep_models::Cost>,
     /// It has only the latest attempts.
     tries: Vec<Try>,
     sources: Vec<ValueSource>,
@@ -135,6 +136,7 @@ impl Board {
             progress: self.progress.get(&id).and_then(|progress| show(run, progress)),
             is_private: task.private.is_some(),
             tokens: task.tokens,
+            cost: (task.tokens.total() > 0).then_some(task.cost),
             tries: latest(tries).iter().map(tried).collect(),
             sources: refs.into_iter().map(|name| source(run, task.scope, name)).collect(),
             requests: requests.collect(),

@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use crate::usage::with_cache;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
@@ -184,7 +185,8 @@ fn write(text: &str, program: &str, folder: &Path) -> String {
 
 /// Its input includes what was cached, and its output includes reasoning.
 fn spent(usage: &Value) -> Tokens {
-    tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]])
+    let all = tokens(&[&usage["input_tokens"]], &[&usage["output_tokens"]]);
+    with_cache(all, &usage["cached_input_tokens"], &usage["cache_write_input_tokens"])
 }
 
 /// Each count is a thread's running total. A thread that is named here is followed in its rollout.

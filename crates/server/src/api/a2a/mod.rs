@@ -161,7 +161,7 @@ impl SwarmAgent {
             return Err(A2AError::unsupported_operation(why));
         }
         self.caller.require(&[Role::Approve])?;
-        self.server.answer(&id, translate::reply(&message)?).await?;
+        self.server.answer(&self.caller, &id, translate::reply(&message)?).await?;
         store.keep(space, &name, Default::default(), None).await.map_err(Problem::from)?;
         Ok(id)
     }

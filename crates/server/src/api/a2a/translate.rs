@@ -116,8 +116,12 @@ pub(super) fn reply(message: &Message) -> Result<Reply, A2AError> {
     let (word, note) = text.trim().split_once(is_gap).unwrap_or((text.trim(), ""));
     let note = Some(note.trim_start_matches(is_gap).to_owned()).filter(|note| !note.is_empty());
     match word.to_lowercase().as_str() {
-        word @ ("yes" | "no") => Ok(Reply { task: None, id: None, approved: word == "yes", note }),
-        _ => Err(invalid("begin an answer with yes or no, or send {approved, note} as data")),
+        word @ ("yes" | "no") => {
+            Ok(Reply { task: None, id: None, approved: word == "yes", note, value: None })
+        }
+        _ => {
+            Err(invalid("begin an answer with yes or no, or send {approved, note, value} as data"))
+        }
     }
 }
 

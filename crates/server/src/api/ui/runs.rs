@@ -8,8 +8,10 @@ use axum::extract::{Path, Query};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use skep_engine::view::Question;
 use skep_engine::view::board::{Detail, Only, Overview, Page};
 use skep_engine::{Error, RunOrder};
+use skep_protocol::Answer;
 use skep_store::{Role, RunFilter, RunId, RunInfo, Status};
 use skep_swarm::Bundle;
 
@@ -18,7 +20,6 @@ use super::{Paged, ROWS, label};
 use crate::api::State;
 use crate::api::error::{Code, JsonResult, Problem};
 use crate::api::guard::Caller;
-use crate::api::questions::Reply;
 use crate::api::submit::Submission;
 use crate::{Served, Server};
 
@@ -190,14 +191,33 @@ pub(super) async fn task(
     found(server.watch(&info, |run, board| board.task(run, task)).await?, "task").map(Json)
 }
 
+#[derive(Deserialize)]
+pub(super) struct AnswerForm {
+    id: String,
+    approved: bool,
+    note: Option<String>,
+    /// The fields that were chosen from a list, and those that were typed.
+    #[serde(default)]
+    inputs: Map<String, Value>,
+    #[serde(default)]
+    typed: BTreeMap<String, String>,
+}
+
 pub(super) async fn answer(
     server: State,
     caller: Caller,
-    Path(id): Path<String>,
-    Json(reply): Json<Reply>,
+    Path(run): Path<String>,
+    Json(AnswerForm { id, approved, note, mut inputs, typed }): Json<AnswerForm>,
 ) -> JsonResult<StoredNote> {
-    let info = server.run_for(&caller, Role::Approve, &id).await?;
-    server.answer(&info.id, reply).await?;
+    let info = server.run_for(&caller, Role::Approve, &run).await?;
+    let question = server.open_question(&info.id, None, Some(id)).await?;
+    let form = question.form().unwrap_or_default();
+    for (name, text) in typed {
+        let value = Question::read_field(&form["properties"][&name], &text);
+        inputs.insert(name, value);
+    }
+    let answer = Answer { approved, note, value: question.value_of(inputs).filter(|_| approved) };
+    server.give_answer(&caller, &info.id, &question, answer).await?;
     Ok(Json(server.act_on_note(&info).await))
 }
 

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::Query;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_engine::view::Question;
@@ -30,6 +31,10 @@ pub(super) struct QuestionCard {
     question: String,
     agent: Option<String>,
     args: Option<Shown>,
+    /// The schema of the form that a yes comes with, as JSON text, so that the page can keep every digit.
+    form: Option<String>,
+    since: Timestamp,
+    until: Option<Timestamp>,
 }
 
 impl Server {
@@ -41,14 +46,17 @@ impl Server {
     ) -> Result<(Vec<QuestionCard>, usize), Problem> {
         let all = self.watch(info, |run, _| run.questions().collect()).await?;
         let open = self.runs().still_open(&info.id, all).await?;
-        let asked = |Question { id, task, question, call, .. }| QuestionCard {
-            id: id.to_string(),
+        let asked = |open: Question| QuestionCard {
+            form: open.form().map(|form| form.to_string()),
+            id: open.id.to_string(),
             run: info.id.clone(),
             swarm: label(&info.swarm),
-            task,
-            question,
-            agent: call.as_ref().map(|call| call.agent.to_string()),
-            args: call.map(|call| Shown::generous(&call.args)),
+            task: open.task,
+            question: open.question,
+            agent: open.call.as_ref().map(|call| call.agent.to_string()),
+            args: open.call.map(|call| Shown::generous(&call.args)),
+            since: open.since,
+            until: open.until,
         };
         let count = open.len();
         Ok((open.into_iter().skip(skip).take(QUESTIONS).map(asked).collect(), count))

@@ -222,3 +222,54 @@ fn a_large_schema_that_refers_to_itself_is_described_in_few_words() {
     project.run(&[], 0);
     assert!((1000..4000).contains(&model.requests()[0].body["tools"].to_string().len()));
 }
+
+const LOOSE: &str = "openapi: 3.0.3
+paths:
+  /files:
+    post:
+      operationId: upload
+      requestBody: { content: { multipart/form-data: { schema: { type: object, properties: { file: { type: string } } } } } }
+  /csv: { put: { operationId: csv, requestBody: { content: { text/csv: { schema: { type: string, format: binary } } } } } }
+  /svg: { put: { operationId: svg, requestBody: { content: { image/svg+xml: { schema: { type: string, format: binary } } } } } }
+  /any: { put: { operationId: any, requestBody: { content: { '*/*': { schema: { type: string, format: binary } } } } } }
+  /sheet: { put: { operationId: sheet, requestBody: { content: { application/vnd.openxmlformats-officedocument.spreadsheetml.sheet: {} } } } }
+  /charges:
+    post:
+      operationId: charge
+      parameters: [{ name: filter, in: query, schema: { type: object } }, { name: account, in: query }]
+      requestBody:
+        content:
+          application/x-www-form-urlencoded:
+            encoding: { metadata: { style: deepObject } }
+            schema: { type: object, additionalProperties: false, properties: { amount: { type: integer }, metadata: { type: object } } }
+";
+
+#[test]
+fn a_file_goes_out_whole_however_it_is_declared_and_a_form_says_only_what_was_meant() {
+    let project = Project::empty();
+    let (_server, url) = serve(&project, "python3", "service.py");
+    project.write("api.yaml", LOOSE);
+    project.write("note.txt", "The note.");
+    let mut steps = json!({
+        "upload": { "agent": "b.upload", "files": ["note.txt"], "args": { "body": { "file": "note.txt" } } },
+        "charge": { "agent": "b.charge", "args": { "body": { "amount": "${{ (19.99 * 100) | round }}", "metadata": {} } } },
+        "slip": { "agent": "b.charge", "args": { "body": { "ammount": 5 } }, "optional": true },
+        "spread": { "agent": "b.charge", "args": { "filter": { "account": "other" } }, "optional": true },
+    });
+    let whole = ["csv", "svg", "any", "sheet"];
+    for name in whole {
+        steps[name] = json!({ "agent": format!("b.{name}"), "files": ["note.txt"], "args": { "body": "note.txt" } });
+    }
+    let agents = json!({ "b": { "openapi": { "document": "api.yaml", "base_url": url } } });
+    project.write("swarm.yaml", &json!({ "agents": agents, "steps": steps }).to_string());
+    let outcome = project.run(&[], 0);
+    let sent = |step: &str| &outcome["result"][step][1];
+    assert_eq!(whole.map(sent), ["The note."; 4]);
+    assert_has(sent("upload"), &["filename=", "The note."]);
+    assert_eq!(sent("charge"), "amount=1999");
+    assert_has(&outcome["steps"]["slip"]["error"], &["ammount"]);
+    assert_has(
+        &outcome["steps"]["spread"]["error"],
+        &["would be taken for the argument `account`"],
+    );
+}

@@ -37,8 +37,8 @@ const fn page(name: &'static str, before: &'static str) -> Page {
     Page { name, before, replacing: &[], failing: &[] }
 }
 
-/// These have tests of their own, in `tests/hub`, or are benchmarks.
-const ELSEWHERE: [&str; 2] = ["docs/hub.md", "docs/performance.md"];
+/// These have tests of their own, in `tests/hub` and `serve::support`, or are benchmarks.
+const ELSEWHERE: [&str; 3] = ["docs/hub.md", "docs/performance.md", "examples/support/README.md"];
 const EXAMPLES: &str = r#"cp -RL "$REPOSITORY/examples" ."#;
 const EVERYWHERE: [(&str, &str); 6] = [
     ("skep serve . &", "skep serve ."),
@@ -48,7 +48,7 @@ const EVERYWHERE: [(&str, &str); 6] = [
     ("-- codex", "-- claude"),
     ("PATH ", ". "),
 ];
-const PAGES: [Page; 20] = [
+const PAGES: [Page; 23] = [
     Page {
         replacing: &[("cargo run --release --", "skep"), ("cargo test", ": cargo test")],
         ..page("README.md", EXAMPLES)
@@ -92,7 +92,7 @@ const PAGES: [Page; 20] = [
         r#"
         export BROWSER="curl -sLo /dev/null"
         python3 "$REPOSITORY/crates/skep/tests/agents/hosted.py" > port & until [ -s port ]; do sleep 0.1; done
-        echo "{agents: {tracker: {mcp: {url: 'http://127.0.0.1:$(cat port)/mcp'}}}, steps: {s: {ask: Where to}}}" > swarm.yaml
+        echo "{agents: {tracker: {mcp: {url: 'http://127.0.0.1:$(cat port)/mcp'}}}, steps: {s: {ask: Where to, schema: {type: object}}}}" > swarm.yaml
         skep run --id ID </dev/null || true"#,
     ),
     Page {
@@ -100,6 +100,13 @@ const PAGES: [Page; 20] = [
         ..page("docs/models.md", "touch .env")
     },
     page("docs/planning.md", ""),
+    page("docs/costs.md", ""),
+    Page { replacing: &[("RUN", "r")], ..page("docs/live-output.md", "skep run --id r") },
+    page(
+        "docs/waiting.md",
+        "echo '{steps: {review: {ask: Sure?, schema: {type: object}}, check: {ask: Sure?, for_each: [0, 1, 2]}, rate: {wait: rating}}}' > swarm.yaml
+        skep run --id ID </dev/null || true",
+    ),
     Page {
         replacing: &[
             ("cargo test", "true"),
@@ -112,7 +119,6 @@ const PAGES: [Page; 20] = [
     },
     Page {
         replacing: &[
-            (" [STEP] [--note TEXT]", " 'review[0]'"),
             ("fork ID", "fork trip-42"),
             ("'review[2]/verdict' --from mail", "'review[2]' --from review"),
             ("ID", "asking"),

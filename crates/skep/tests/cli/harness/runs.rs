@@ -128,6 +128,12 @@ fn an_agent_without_hooks_is_steered_before_its_answer_counts() {
     let worker = desk.tasks(1)[0]["env"]["SCP_NAME"].as_str().unwrap().to_owned();
     desk.await_lines("joined", 1);
     desk.at_terminal(&["send", &worker, "sh: echo steered"]).expect(0);
+    let id = desk.skep(&["runs", "list", "--json"]).json()["run"].take();
+    desk.at_terminal(&["send", id.as_str().unwrap(), "yes"]).expect(0);
+    assert_has(
+        desk.at_terminal(&["inbox", "--wait", "60"]).stdout,
+        &["This is a run, and it reads no messages"],
+    );
     desk.write("go", "");
     assert_eq!(run.wait(), Some(0));
     assert_has(&desk.lines("out")[0], &[r#""result":{"s":"steered"#]);
@@ -209,7 +215,7 @@ steps: { test: { agent: lab }, go: { ask: 'Report ${{ steps.test }}?' } }",
     );
     desk.skep(&["run"]).expect(3);
     let inbox = desk.at_terminal(&["inbox", "--wait", "60"]).stdout;
-    assert_has(inbox, &["Report 7?", "private"]);
+    assert_has(inbox, &["Report 7?"]);
 }
 
 #[test]
@@ -257,10 +263,12 @@ fn a_question_reaches_the_human_and_the_end_the_agent_that_started_the_run() {
     let mut alice = desk.sit("claude", "alice");
     alice.shell("skep run --id r --wait >/dev/null 2>&1 &").expect(0);
     let inbox = || desk.at_terminal(&["inbox", "--wait", "60"]).stdout;
-    assert_has(inbox(), &["from=\"me/run-r\"", "Ship it?", "skep approve r 'go'"]);
-    desk.at_terminal(&["reply", "last", "yes"]).expect(0);
-    assert_has(inbox(), &["This is a run, and it reads no messages"]);
+    assert_has(inbox(), &["Ship it?", "skep approve r"]);
+    assert_has(desk.at_terminal(&["inbox"]).stdout, &["Ship it?"]);
+    assert!(!alice.shell("skep inbox").expect(0).stdout.contains("Ship it?"));
+
     desk.skep(&["approve", "r", "--note", "Shipped"]).expect(0);
+    assert!(!desk.at_terminal(&["inbox"]).stdout.contains("Ship it?"));
     eventually("the run to end", || {
         desk.skep(&["runs", "list"]).stdout.contains("succeeded").then_some(())
     });

@@ -33,7 +33,7 @@ fn a_server_starts_in_the_files_project_with_its_variables() {
         ),
         (
             ".cursor/mcp.json",
-            json!({ "args": ["${workspaceFolderBasename}"], "env": { "TONE": "${env:WORD}" } }),
+            json!({ "args": ["${workspaceFolderBasename}"], "envFile": "tone.env", "env": { "TONE": "${env:WORD}" } }),
             json!(["app"]),
             "sesame",
         ),
@@ -75,6 +75,7 @@ fn a_field_that_narrows_a_server_is_honoured_or_refused_by_name() {
         (json!({ "includeTools": ["place"] }), "pid", "unknown tool `pid`"),
         (json!({ "timeout": 1000 }), "hang", "the `timeout` in its file"),
         (json!({ "sandboxEnabled": true }), "pid", "cannot honour its `sandboxEnabled`"),
+        (json!({ "allowWrites": false }), "pid", "cannot honour its `allowWrites`"),
         (json!({ "args": ["${input:api-key}"] }), "pid", "the variable API_KEY"),
         (json!({ "args": ["${command:pick}"] }), "pid", "cannot fill in `${command:pick}`"),
     ] {

@@ -61,7 +61,7 @@ impl Wire {
 fn assert_answered(outcome: &Value) {
     assert_eq!(
         json!([outcome["result"]["s"], outcome["tokens"]]),
-        json!(["A coat.", { "input": 20, "output": 10 }])
+        json!(["A coat.", { "input": 20, "output": 10, "cached": 14 }])
     );
 }
 
@@ -95,7 +95,7 @@ fn each_wire_gets_back_what_it_sent_even_from_another_process() {
 #[test]
 fn a_server_may_ignore_stream_and_send_one_body() {
     let message = |block: Value, stop: &str| {
-        let usage = json!({ "input_tokens": 10, "output_tokens": 5 });
+        let usage = json!({ "input_tokens": 3, "cache_read_input_tokens": 7, "output_tokens": 5 });
         Answer::Body(
             json!({ "type": "message", "content": [block], "stop_reason": stop, "usage": usage }),
         )
@@ -104,7 +104,14 @@ fn a_server_may_ignore_stream_and_send_one_body() {
         json!({ "type": "tool_use", "id": "toolu_1", "name": "sky", "input": { "city": "Oslo" } });
     let text = json!({ "type": "text", "text": "A coat." });
     Wire::Messages.converse("", [message(call, "tool_use"), message(text, "end_turn")]);
-    Wire::ChatCompletions.converse("", [calls("sky", r#"{"city":"Oslo"}"#), says("A coat.")]);
+    let cached = |mut answer: Answer| {
+        if let Answer::Body(body) = &mut answer {
+            body["usage"]["prompt_tokens_details"] = json!({ "cached_tokens": 7 });
+        }
+        answer
+    };
+    Wire::ChatCompletions
+        .converse("", [calls("sky", r#"{"city":"Oslo"}"#), says("A coat.")].map(cached));
     let last =
         |events: Vec<Value>| Answer::Body(events.last().expect("an event")["response"].clone());
     Wire::Responses.converse("", Wire::Responses.streams().map(last));

@@ -68,7 +68,7 @@ fn chat_completions() -> [Vec<Value>; 2] {
         events.push(piece(json!({}), Some(finish)));
         events.push(chunk(
             json!([]),
-            json!({ "prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15 }),
+            json!({ "prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15, "prompt_tokens_details": { "cached_tokens": 7 } }),
         ));
         events
     };
@@ -122,8 +122,7 @@ fn gemini() -> [Vec<Value>; 2] {
             |part| json!({ "candidates": [{ "content": { "role": "model", "parts": [part] } }] }),
         );
         events[1]["candidates"][0]["finishReason"] = "STOP".into();
-        events[1]["usageMetadata"] =
-            json!({ "promptTokenCount": 10, "candidatesTokenCount": 3, "thoughtsTokenCount": 2 });
+        events[1]["usageMetadata"] = json!({ "promptTokenCount": 10, "cachedContentTokenCount": 7, "candidatesTokenCount": 3, "thoughtsTokenCount": 2 });
         events.into()
     };
     let call = json!({ "functionCall": { "name": "sky", "args": { "city": "Oslo" } }, "thoughtSignature": "c2ln" });

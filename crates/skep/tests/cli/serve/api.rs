@@ -39,9 +39,11 @@ fn a_question_is_answered_once_and_the_trace_goes_on_after_the_last_event_seen()
         site.post("/v1/runs?wait=60", json!({ "id": "r" })).expect(201)["status"],
         "waiting"
     );
+    let (listed, since) =
+        (site.get("/v1/questions"), &site.get("/v1/runs/r")["questions"][0]["since"]);
     assert_eq!(
-        site.get("/v1/questions"),
-        json!([{ "run": "r", "swarm": "s", "id": "q0.0", "task": "sure", "question": "Go?", "call": null }])
+        listed,
+        json!([{ "run": "r", "swarm": "s", "id": "q0.0", "task": "sure", "question": "Go?", "call": null, "schema": null, "since": since, "until": null }])
     );
     let follow =
         |after: &str| site.ask("GET /v1/runs/r/trace", &[("Last-Event-ID", after)], "").body;

@@ -9,9 +9,12 @@ mod guards;
 mod life;
 mod remote;
 mod sdks;
+mod streams;
+mod support;
 mod talk;
 mod threads;
 mod triggers;
+mod waits;
 mod webhooks;
 
 use std::fs::File;
@@ -59,7 +62,10 @@ impl Reply {
 fn launch(project: &Project, address: &str, flags: &[&str]) -> (Started, String) {
     let log = File::options().create(true).append(true).open(project.path("server.log"));
     let mut command = project.command(SKEP);
-    command.args(["serve", "--listen", address]).args(flags).env("SKEP_TOKEN", ADMIN);
+    command.args(["serve", "--listen", address]).args(flags);
+    if command.get_envs().all(|(name, _)| name != "SKEP_TOKEN") {
+        command.env("SKEP_TOKEN", ADMIN);
+    }
     let mut process = Started(
         command.stdout(Stdio::piped()).stderr(log.expect("a log")).spawn().expect("skep starts"),
     );

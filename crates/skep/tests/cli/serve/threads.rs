@@ -34,7 +34,11 @@ fn say(site: &Site, id: &str, words: &str) {
 /// What the model was told of the earlier turns, in its request with this number.
 fn told(model: &Server, number: usize) -> String {
     let request = eventually("the model's request", || model.requests().get(number).cloned());
-    request.body["messages"][0]["content"].as_str().expect("a system prompt").into()
+    let messages = request.body["messages"].as_array().expect("a list");
+    let earlier = messages[..messages.len() - 1].iter().map(|message| {
+        format!("{}: {}\n", message["role"], skep_protocol::value::as_text(&message["content"]))
+    });
+    earlier.collect()
 }
 
 #[test]
@@ -67,11 +71,11 @@ fn a_waiting_or_cancelled_turn_holds_nobody_up_and_is_told_as_such() {
     let (model, site) = chat();
     say(&site, "a", "ask");
     say(&site, "b", "Hello?");
-    assert_has(told(&model, 0), &[r#""say":"ask""#, "waits for a person"]);
+    assert_has(told(&model, 0), &[r#""user": say: ask"#, "waits for a person"]);
     site.post("/v1/runs/a/cancel", json!({})).expect(202);
     site.await_runs("cancelled", 1);
     say(&site, "c", "Well?");
-    assert_has(told(&model, 1), &[r#""say":"ask""#, "was cancelled"]);
+    assert_has(told(&model, 1), &[r#""user": say: ask"#, "was cancelled"]);
 }
 
 #[test]

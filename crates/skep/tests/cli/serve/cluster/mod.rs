@@ -4,6 +4,7 @@ mod faults;
 mod moving;
 mod sharing;
 mod takeover;
+mod waits;
 
 use serde_json::{Value, json};
 

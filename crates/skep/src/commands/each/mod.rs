@@ -1,27 +1,34 @@
 //! `skep run --each`: a file's rows go through a queue, as a server's events do.
 
-use std::collections::{HashMap, HashSet};
+mod earlier;
+mod report;
+
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
+use skep_agents::Purse;
 use skep_engine::Redactor;
+use skep_engine::RunOrder;
 use skep_home::usage;
 use skep_protocol::{text, value};
 use skep_rows::{Assurances, Place, Row, RowFile, Shape};
 use skep_runtime::Runtime;
 use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
-use skep_store::{Delivery, Event, RunFilter, RunId, Status};
-use skep_swarm::{Bundle, EventSource, Template, Trigger, unknown};
+use skep_store::{Delivery, Event, RunId};
+use skep_swarm::file::Dollars;
+use skep_swarm::{EventSource, Template, Trigger, unknown};
+use std::sync::OnceLock;
 
 use crate::exit::Exit;
 use crate::follow::OutputOptions;
 use crate::print;
 use crate::signals::Signals;
-use crate::style::{HEED, count};
+use crate::style::count;
 
 /// How many rows go into the queue at a time.
 const CHUNK: usize = 1000;
@@ -61,6 +68,10 @@ pub(super) struct EachJob<'a> {
     trigger: Trigger,
     /// The inputs that every row has.
     common: Map<String, Value>,
+    /// Whether the rows are the events of a trigger of the file's.
+    has_events: bool,
+    /// For each row that is only written in another way than when it ran, the id that it had then.
+    earlier_ids: OnceLock<HashMap<String, String>>,
     retries: bool,
     assurances: Assurances,
     runtime: Arc<Runtime>,
@@ -68,17 +79,22 @@ pub(super) struct EachJob<'a> {
 }
 
 impl Args {
-    /// The file has a queue of its own for each trigger, goal and `id`.
+    /// The order has what all rows have in common. The file has a queue of its own for each trigger, goal and `id`.
     pub(super) fn job<'a>(
         &self,
         file: &'a Path,
-        bundle: Arc<Bundle>,
-        common: Map<String, Value>,
-        goal: Option<&String>,
+        order: RunOrder,
         id: Option<&RunId>,
         output_options: OutputOptions,
     ) -> Result<EachJob<'a>> {
         ensure!(file != "-", usage("--each reads its rows more than once, so it needs a file"));
+        let (bundle, goal) = (&order.bundle, order.goal.as_ref());
+        ensure!(
+            order.limits.keys().all(|name| name == "usd"),
+            usage(
+                "with --each, --limit takes only usd, for all rows together; the file's `limits` bound each row"
+            )
+        );
         let triggers = &bundle.main().triggers;
         let whole =
             file.canonicalize().map_err(|why| usage(format!("{}: {why}", file.display())))?;
@@ -110,14 +126,23 @@ impl Args {
                 Trigger { goal, ..Trigger::plain(name.clone(), EventSource::Topic(name)) }
             }
         };
+        ensure!(
+            !trigger.is_awaited,
+            usage("steps wait for that trigger's events, so it starts no runs")
+        );
         trigger.concurrency = self.concurrency.unwrap_or(trigger.concurrency);
-        let runtime = crate::runtime::for_command(output_options.verbose)?;
+        let purse =
+            order.limits.get("usd").and_then(Value::as_f64).map(|usd| Purse::new(Dollars(usd)));
+        let runtime = crate::runtime::sharing(output_options.verbose, purse)?;
+        order.check_prices(&runtime.host)?;
         Ok(EachJob {
             file,
-            served: Served::new(bundle, runtime.host.clone()).into(),
+            served: Served::new(bundle.clone(), runtime.host.clone()).into(),
             dispatcher: Dispatcher::new(runtime.clone(), trigger.concurrency),
             trigger,
-            common,
+            common: order.inputs.as_object().cloned().unwrap_or_default(),
+            has_events: self.trigger.is_some(),
+            earlier_ids: OnceLock::new(),
             retries: self.retry_failed,
             assurances: self.assurances,
             runtime,
@@ -160,7 +185,10 @@ impl EachJob<'_> {
                 };
                 let digest = value::digest(&data)[..16].to_owned();
                 let times = seen.entry(digest.clone()).and_modify(|times| *times += 1).or_insert(1);
-                let arrival = Arrival::new(format!("{digest}-{times}"), data.into());
+                let mut arrival = Arrival::new(format!("{digest}-{times}"), data.into());
+                if let Some(earlier) = self.earlier_ids.get().and_then(|ids| ids.get(&arrival.id)) {
+                    (arrival.id, arrival.may_vary) = (earlier.clone(), true);
+                }
                 let mask = |why: String| {
                     Redactor::new(self.served.bundle()).knowing(&arrival.data).text(&why)
                 };
@@ -213,6 +241,8 @@ impl EachJob<'_> {
             print::note(format_args!("{} has no rows.", self.file.display()));
             return Ok(Exit::Success);
         }
+        let earlier_ids = self.respelled_rows(&source).await?;
+        self.earlier_ids.get_or_init(|| earlier_ids);
         let bar =
             if output_options.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
         bar.set_style(ProgressStyle::with_template(
@@ -244,14 +274,28 @@ impl EachJob<'_> {
         }
     }
 
-    /// Until nothing is left that could start. Returns how many rows had been seen before.
+    fn is_out_of_money(&self) -> bool {
+        self.runtime.host.purse.as_ref().is_some_and(|purse| purse.is_empty())
+    }
+
+    /// Works until nothing is left that could start or wake. Returns how many rows had been seen before.
     async fn work(&self, source: &RowFile<'_>, bar: &ProgressBar) -> Result<u64> {
         let (swarm, store) = (self.served.swarm(), self.runtime.runs.store());
         let (mut events, mut queued) = (self.events(source)?.peekable(), 0);
         // The file may have been corrected since they were queued.
         store.withdraw(&queue(swarm, &self.trigger), self.retries).await?;
         let (mut known, mut news) = (0, self.dispatcher.news());
+        let (mut stopped, mut sleepers) = (self.settle_accounts().await?, Vec::new());
         loop {
+            if self.is_out_of_money() {
+                self.dispatcher.drain(std::future::pending()).await;
+                return Ok(known);
+            }
+            while let Some(id) = stopped.last()
+                && self.dispatcher.resume(&self.served, &self.trigger, id).await?
+            {
+                stopped.pop();
+            }
             let had_none = self.dispatcher.active() == 0;
             self.dispatcher.adopt(&self.served, Some(&self.trigger)).await?;
             // Looked at first: a run that ends later may make another event ready.
@@ -280,112 +324,11 @@ impl EachJob<'_> {
                     .iter()
                     .filter(|is_new| !**is_new)
                     .count() as u64;
-            } else if is_stuck {
+            } else if is_stuck && !self.has_sleeper(&mut sleepers).await? {
                 return Ok(known);
             } else {
                 news.next().await;
             }
         }
-    }
-
-    /// Names the runs that still wait for a person, though their rows have been changed or deleted.
-    async fn name_abandoned(&self, current: &HashSet<RunId>) -> Result<()> {
-        let waiting = RunFilter {
-            swarms: vec![self.served.swarm().name.clone()],
-            status: Some(Status::Waiting),
-            containing: Some(format!(":{}:", self.trigger.name)),
-            limit: i32::MAX as usize,
-            ..RunFilter::default()
-        };
-        for run in self
-            .runtime
-            .runs
-            .store()
-            .runs(waiting)
-            .await?
-            .iter()
-            .filter(|run| !current.contains(&run.id))
-        {
-            print::note(format_args!(
-                "{HEED}still waiting:{HEED:#} the run of a row that is no longer in the file. If the row was \
-                 corrected, end it with `skep runs cancel {}`.",
-                run.id
-            ));
-        }
-        Ok(())
-    }
-
-    /// One line for each run, in the file's order.
-    async fn report(&self, source: &RowFile<'_>, output_options: OutputOptions) -> Result<Exit> {
-        let queue = queue(self.served.swarm(), &self.trigger);
-        let (mut told, mut counts) = (HashSet::new(), HashMap::<String, u64>::new());
-        let (mut ids, mut outdated) = (HashSet::new(), 0);
-        for event in self.events(source)? {
-            let RowEvent { place: Place { line, item }, event, labels } = event?;
-            let redactor = Redactor::new(self.served.bundle()).knowing(&event.data);
-            let mut outcome = match self
-                .runtime
-                .runs
-                .store()
-                .run_of(&queue, &event.id)
-                .await?
-                .flatten()
-            {
-                None => {
-                    json!({ "line": line, "run": null, "status": "queued", "result": null, "error": null })
-                }
-                run if !ids.insert(event.id) => {
-                    json!({ "line": line, "run": run, "status": "duplicate", "result": null, "error": null })
-                }
-                Some(run) if !told.insert(run.clone()) => continue,
-                Some(run) => {
-                    let stored = self.runtime.runs.load(&run).await?;
-                    outdated +=
-                        u64::from(stored.bundle().source() != self.served.bundle().source());
-                    let mut report = stored.report();
-                    if skep_access::withholds(&stored)? {
-                        report = stored.for_agents(report);
-                    }
-                    json!({ "line": line, "run": run, "status": report.status, "result": report.result, "error": report.error })
-                }
-            };
-            if let Some(item) = item {
-                outcome["row"] = item.into();
-            }
-            if !labels.is_empty() {
-                let labels = labels.into();
-                outcome["labels"] = redactor.knowing(&labels).value(&labels);
-            }
-            *counts.entry(value::as_text(&outcome["status"])).or_default() += 1;
-            print::json(&outcome)?;
-        }
-        self.name_abandoned(&told).await?;
-        if outdated > 0 {
-            print::note(format_args!(
-                "The swarm has changed since {} began. Another --id runs every row anew.",
-                count(outdated, "run")
-            ));
-        }
-        if !output_options.quiet {
-            let mut parts =
-                Vec::from_iter(counts.iter().map(|(status, count)| format!("{count} {status}")));
-            parts.sort();
-            print::note(format_args!(
-                "{}: {}",
-                count(counts.values().sum(), "run"),
-                parts.join(", ")
-            ));
-        }
-        let worst = [
-            Status::Failed,
-            Status::Cancelled,
-            Status::Waiting,
-            Status::Running,
-            Status::Interrupted,
-        ];
-        Ok(worst
-            .into_iter()
-            .find(|status| counts.contains_key(&status.to_string()))
-            .map_or(Exit::Success, Exit::from))
     }
 }

@@ -1,0 +1,205 @@
+//! What others leave for a run's owner: answers, signals and a cancellation.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use skep_protocol::{Answer, Code, Data, value};
+use skep_store::RunId;
+use skep_swarm::{Action, Step, unknown};
+
+use crate::scheduler::{Note, SentSignal};
+use crate::view::Question;
+use crate::{Error, Run, Runs};
+
+const MAX_VALUE_BYTES: usize = 1 << 20;
+const MAX_SIGNAL_ID_BYTES: usize = 512;
+/// So many of a run's signals may wait to be taken.
+const MAX_EARLY_SIGNALS: usize = 1000;
+/// Each owner reads all of them.
+const MAX_SIGNALS: usize = 10_000;
+
+pub(crate) fn read_note(id: &RunId, note: &str) -> Result<Note, Error> {
+    serde_json::from_str(note).map_err(|why| Error::unreadable(id, why))
+}
+
+fn refuse<T>(code: Code, why: impl ToString) -> Result<T, Error> {
+    Err(Error::Refused(code.because(why.to_string())))
+}
+
+fn check_size(value: &serde_json::Value) -> Result<(), Error> {
+    match value::measure(value) {
+        Ok(..=MAX_VALUE_BYTES) => Ok(()),
+        _ => refuse(Code::TooLarge, "a signal or an answer is at most 1 MiB, and 100 levels deep"),
+    }
+}
+
+impl Run {
+    /// Refuses a signal that no step could take.
+    fn check_signal(&self, name: &str, value: &Data) -> Result<(), Error> {
+        if self.status().is_final() {
+            return refuse(Code::Conflict, format!("the run has ended as {}", self.status()));
+        }
+        let signal_of = |step: &Step| {
+            if let Action::Signal(name) = &step.action { Some(name.clone()) } else { None }
+        };
+        let children =
+            self.bundle.swarms().iter().filter(|swarm| !std::ptr::eq(*swarm, self.bundle.main()));
+        let main = self.scopes[0]
+            .steps
+            .values()
+            .map(|step| (&self[*step].def, self[*step].closed.is_some()));
+        let steps = Vec::from_iter(
+            main.chain(children.flat_map(|swarm| &swarm.plan.steps).map(|step| (step, false))),
+        );
+        let takers = Vec::from_iter(
+            steps.iter().filter(|(step, _)| signal_of(step).as_deref() == Some(name)),
+        );
+        if takers.is_empty() {
+            return refuse(
+                Code::Invalid,
+                unknown("signal", name, steps.iter().filter_map(|(step, _)| signal_of(step))),
+            );
+        }
+        if takers.iter().all(|(_, is_closed)| *is_closed) {
+            return refuse(Code::Conflict, format!("no step waits for `{name}` any longer"));
+        }
+        let mut schemas = takers.iter().filter_map(|(step, _)| step.schema.as_ref());
+        schemas.try_for_each(|schema| schema.check(value)).or_else(|why| {
+            refuse(Code::Invalid, format!("the signal does not fit its `schema`: {why}"))
+        })
+    }
+}
+
+impl Runs {
+    async fn notes(&self, id: &RunId) -> Result<Vec<Note>, Error> {
+        self.store().notes(id, 0).await?.iter().map(|note| read_note(id, &note.body)).collect()
+    }
+
+    async fn post(&self, id: &RunId, topic: &str, note: &Note) -> Result<bool, Error> {
+        match self.store().post(id, topic, value::json(note).to_string()).await {
+            Err(skep_store::Error::AlreadyPosted) => Ok(false),
+            posted => Ok(posted.map(|()| true)?),
+        }
+    }
+
+    /// Whether something has come for a run since its owner last looked.
+    pub async fn has_news(&self, run: &Run) -> Result<bool, Error> {
+        Ok(self.notes(run.id()).await?.iter().any(|note| run.is_news(note)))
+    }
+
+    /// Whether a waiting run has what it needs to go on.
+    pub async fn can_go_on(&self, run: &Run) -> Result<bool, Error> {
+        let notes = self.notes(run.id()).await?;
+        let is_wanted = |note: &Note| match note {
+            Note::Signal(signal) => {
+                run.waits().any(|wait| wait.signal.as_ref() == Some(&signal.name))
+            }
+            _ => true,
+        };
+        Ok(run.due().is_some_and(|due| due <= Timestamp::now())
+            || notes.iter().any(|note| run.is_news(note) && is_wanted(note)))
+    }
+
+    /// The run's open questions, less those that are answered or out of time, of which it has yet to hear.
+    pub async fn unanswered(&self, run: &Run) -> Result<Vec<Question>, Error> {
+        self.still_open(run.id(), run.questions().collect()).await
+    }
+
+    /// Those of a run's questions that can still be answered.
+    pub async fn still_open(
+        &self,
+        id: &RunId,
+        mut questions: Vec<Question>,
+    ) -> Result<Vec<Question>, Error> {
+        let (mut answered, now) = (HashSet::new(), Timestamp::now());
+        for note in self.notes(id).await? {
+            if let Note::Answer { question, .. } = note {
+                answered.insert(question);
+            }
+        }
+        questions.retain(|question| {
+            !answered.contains(&question.id) && question.until.is_none_or(|until| now < until)
+        });
+        Ok(questions)
+    }
+
+    /// Leaves an answer for the run's owner, now or later. A question takes only one.
+    pub async fn answer(
+        &self,
+        id: &RunId,
+        question: &Question,
+        answer: Answer,
+        by: Option<String>,
+    ) -> Result<(), Error> {
+        answer.value.iter().try_for_each(check_size)?;
+        let (answer, at) =
+            (question.check(answer).or_else(|why| refuse(Code::Invalid, why))?, Timestamp::now());
+        if question.until.is_some_and(|until| until <= at) {
+            return refuse(Code::Conflict, "that question's time has run out");
+        }
+        let note = Note::Answer { question: question.id, answer, by, at: Some(at) };
+        self.post(id, &question.id.to_string(), &note)
+            .await?
+            .then_some(())
+            .ok_or(Error::AlreadyAnswered)
+    }
+
+    /// Leaves a signal for the run. Returns false if one of its name and id has come before.
+    pub async fn signal(
+        &self,
+        run: &Run,
+        name: &str,
+        id: Option<String>,
+        value: Data,
+        by: Option<String>,
+    ) -> Result<bool, Error> {
+        let id = id.unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string());
+        if !(1..=MAX_SIGNAL_ID_BYTES).contains(&id.len()) || id.contains(char::is_control) {
+            return refuse(
+                Code::Invalid,
+                format!(
+                    "a signal's id is 1 to {MAX_SIGNAL_ID_BYTES} bytes without control characters"
+                ),
+            );
+        }
+        check_size(&value)?;
+        let notes = self.notes(run.id()).await?.into_iter();
+        let sent =
+            Vec::from_iter(notes.filter_map(|note| {
+                if let Note::Signal(signal) = note { Some(signal) } else { None }
+            }));
+        match sent.iter().find(|signal| signal.name == name && signal.id == id) {
+            Some(earlier) if earlier.value == value => return Ok(false),
+            Some(_) => {
+                return refuse(
+                    Code::Conflict,
+                    "a signal with this id came before, with another value",
+                );
+            }
+            None => run.check_signal(name, &value)?,
+        }
+        if sent.len() >= MAX_SIGNALS
+            || sent.iter().filter(|signal| !run.signals.is_taken(signal)).count()
+                >= MAX_EARLY_SIGNALS
+        {
+            return refuse(
+                Code::TooLarge,
+                format!(
+                    "a run takes {MAX_SIGNALS} signals in all, of which {MAX_EARLY_SIGNALS} may wait"
+                ),
+            );
+        }
+        let topic = format!("signal {name} {id}");
+        self.post(
+            run.id(),
+            &topic,
+            &Note::Signal(SentSignal { name: name.into(), id, value, by, at: Timestamp::now() }),
+        )
+        .await
+    }
+
+    /// Asks the run's owner, now or later, to cancel it.
+    pub async fn cancel(&self, id: &RunId) -> Result<(), Error> {
+        self.post(id, "cancel", &Note::Cancel).await.map(drop)
+    }
+}

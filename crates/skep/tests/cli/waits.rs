@@ -1,0 +1,50 @@
+//! Sleeps and signals, without a server.
+
+use serde_json::json;
+
+use crate::kit::{Project, assert_has, eventually};
+
+const RATINGS: &str = "steps: { s: { wait: rating, schema: { type: integer }, for_each: [1, 2] } }\nresult: ${{ steps.s }}";
+
+#[test]
+fn signals_are_checked_kept_and_counted_once() {
+    let project = Project::new(RATINGS);
+    assert_has(
+        project.skep(&["run", "--id", "r"]).expect(3).stderr,
+        &["waits for the signal `rating` since", "skep runs signal r rating"],
+    );
+    let signal = |args: &[&str]| project.skep(&[&["runs", "signal", "r"], args].concat());
+    assert_has(signal(&["ratin", "5"]).expect(2).stderr, &["did you mean `rating`"]);
+    assert_has(signal(&["rating", r#""five""#]).expect(2).stderr, &["does not fit"]);
+    signal(&["rating", "5", "--id", "a"]).expect(0);
+    assert_has(signal(&["rating", "5", "--id", "a"]).expect(0).stdout, &["counts once"]);
+    assert_has(signal(&["rating", "4", "--id", "a"]).expect(1).stderr, &["another value"]);
+    assert_eq!(project.run(&[], 3)["waits"][0]["task"], "s[1]");
+    signal(&["rating", "-1"]).expect(0);
+    assert_eq!(project.run(&[], 0)["result"], json!([5, -1]));
+    assert_has(signal(&["rating", "1"]).expect(1).stderr, &["has ended"]);
+}
+
+#[test]
+fn a_run_that_stays_hears_its_signals() {
+    let project = Project::new(RATINGS);
+    let mut runner = project.start(&["run", "--id", "r", "--wait"]);
+    for _ in 0..2 {
+        eventually("the run", || {
+            project.skep(&["runs", "signal", "r", "rating", "3"]).code.filter(|code| *code == 0)
+        });
+    }
+    assert_eq!(runner.wait(), Some(0));
+}
+
+#[test]
+fn a_run_and_each_row_stay_for_a_sleep() {
+    let project = Project::new(
+        "inputs: { n: { default: 0 } }\nsteps: { s: { sleep: 300ms } }\nresult: ${{ inputs.n }}",
+    );
+    assert_eq!(project.run(&[], 0)["status"], "succeeded");
+    project.write("rows.csv", "n\n1\n2\n3\n");
+    let rows =
+        project.skep(&["run", "--each", "rows.csv", "--concurrency", "1"]).expect(0).json_lines();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["result"])), [1, 2, 3]);
+}
