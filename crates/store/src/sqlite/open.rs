@@ -36,7 +36,7 @@ const FORMATS: [M<'static>; 7] = [
 ];
 
 /// A new store is made by one script, since SQLite parses the whole schema again for each added column.
-const AT_ONCE: [M<'static>; FORMATS.len()] = [
+const AT_ONCE: [M<'static>; 7] = [
     M::up(""),
     M::up(""),
     M::up(""),
