@@ -34,7 +34,8 @@ class Backend(ThreadingHTTPServer):
                 raise
             return []
         messages = [message for turn in turns for message in turn["messages"]]
-        return [message for message in messages if message["role"] in ("user", "assistant")]
+        spoken = [message for message in messages if message["role"] in ("user", "assistant")]
+        return [message for message in spoken if message["text"]]
 
     def reply(self, message: str) -> Iterator[dict[str, Any]]:
         """The pieces of the reply. The run goes on without us when it has to wait."""

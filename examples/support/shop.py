@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 import model
 
-ORDERS = {
+ORDERS: dict[tuple[str, str], dict[str, Any]] = {
     ("customer-1", "1001"): {"item": "kettle", "state": "delivered", "total": 40},
     ("customer-2", "1002"): {"item": "lamp", "state": "shipped", "total": 90},
 }
@@ -28,12 +28,18 @@ class Shop(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.webhook, self.secret, self.settles_after = webhook, secret, settles_after
         self.requests: dict[str, Any] = {}
+        self.refundable = {number: order["total"] for (_, number), order in ORDERS.items()}
         self.done: dict[str, Any] = {}
         self.lock = threading.Lock()
 
     def act_once(self, action: str, key: str, body: dict[str, Any]) -> Any:
+        """Gives None for a refund of more than is left of its order."""
         with self.lock:
             if key not in self.done:
+                if action == "refunds":
+                    if body["amount"] > self.refundable[body["order"]]:
+                        return None
+                    self.refundable[body["order"]] -= body["amount"]
                 self.done[key] = {"id": f"{action}-{len(self.done) + 1}"}
                 print(f"{action}: {json.dumps(body)}", flush=True)
                 if action == "refunds":
@@ -79,13 +85,17 @@ class Handler(BaseHTTPRequestHandler):
                 time.sleep(0.04)
             self.wfile.write(b"data: [DONE]\n\n")
         elif path[0] in ("refunds", "mail"):
-            self.answer(200, self.server.act_once(path[0], self.headers["Idempotency-Key"], body))
+            done = self.server.act_once(path[0], self.headers["Idempotency-Key"], body)
+            self.answer(200 if done else 422, done or "that is more than is left of this order")
         elif path[0] == "requests":
             self.answer(200, self.server.requests.get(path[1]))
         elif len(path) < 4 or (path[1], path[3]) not in ORDERS:
             self.answer(404, "this customer has no such order")
         elif self.command == "POST":
-            self.server.requests[path[5]] = {"order": path[3], **ORDERS[path[1], path[3]]}
+            self.server.requests[path[5]] = {
+                "order": path[3],
+                "left": self.server.refundable[path[3]],
+            }
             self.answer(200, {"requested": True})
         else:
             self.answer(200, ORDERS[path[1], path[3]])

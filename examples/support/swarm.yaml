@@ -54,14 +54,15 @@ steps:
   request: { agent: shop.requested, args: { ticket: "${{ run.id }}" }, needs: [reply], retry: 3 }
   review:
     when: ${{ steps.request != none }}
-    ask: Refund order ${{ steps.request.order }} to ${{ inputs.customer }}? It cost ${{ steps.request.total }}.
+    ask: Refund order ${{ steps.request.order }} to ${{ inputs.customer }}? Up to ${{ steps.request.left }} is left of it.
     schema:
       type: object
       required: [amount]
       properties: { amount: { type: number, exclusiveMinimum: 0, maximum: 500 } }
     timeout: 1h
     fallback:
-      - ask: Nobody has answered in an hour. Refund order ${{ steps.request.order }}? It cost ${{ steps.request.total }}.
+      - ask: Nobody has answered in an hour. Refund order ${{ steps.request.order }}? Up to ${{ steps.request.left }} is left of it.
+  # The shop refuses more than is left, so two runs cannot both refund an order.
   refund:
     when: ${{ steps.review.approved | default(false) }}
     agent: shop.refund

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::spending::ModelCall;
 use skep_harness::{Folders, Harness, Transcript, Usage};
-use skep_models::{Client, Part, Prompt, Reply, Settings, Turn, Wire, fitting};
-use skep_models::{Cost, Listener, Notice, Tariff, Tokens};
+use skep_models::{
+    Client, Cost, Listener, Notice, Part, Prompt, Reply, Settings, Tariff, Tokens, Turn, Wire,
+    fitting,
+};
 use skep_protocol::{Data, Failure};
 use skep_swarm::Model;
 use skep_swarm::file::Backend;
@@ -13,6 +14,7 @@ use tempfile::TempDir;
 
 use crate::exchange::{exchange_with, harness_failure};
 use crate::process::Launch;
+use crate::spending::ModelCall;
 use crate::{AGENT_VARIABLE, Host, Mask, Signal};
 
 const SUM_UP: &str = "Sum up this part of a conversation for someone who must carry it on. Keep the facts, \
@@ -60,6 +62,11 @@ pub struct Chat {
     max_tokens: Option<u32>,
     /// How many tokens a prompt may have.
     pub budget: usize,
+}
+
+fn guess_tokens(prompt: &Prompt, reply: &Reply) -> Tokens {
+    let output = skep_models::estimate(&skep_protocol::value::json(&reply.parts).to_string());
+    Tokens { input: prompt.tokens() as u64, output: output as u64, ..Tokens::default() }
 }
 
 enum ModelAccess {
@@ -182,7 +189,12 @@ impl Chat {
         let (harness, model, host, mask) = match &self.access {
             ModelAccess::Api(client) => {
                 let reply = client.chat(prompt, &Hearing(self, audience)).await?;
-                return Ok(Reply { cost: self.cost(reply.tokens), ..reply });
+                let cost = match reply.tokens.total() {
+                    // A cap has to hold at a server that counts nothing, too.
+                    0 => self.cost(guess_tokens(prompt, &reply)).as_estimate(),
+                    _ => self.cost(reply.tokens),
+                };
+                return Ok(Reply { cost, ..reply });
             }
             ModelAccess::Harness { harness, model, host, mask } => (*harness, model, host, mask),
         };

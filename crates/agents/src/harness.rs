@@ -7,13 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use crate::spending::ModelCall;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{PermissionMode, Worker};
-use skep_models::Tokens;
-use skep_models::{Cost, Tariff};
+use skep_models::{Cost, Tariff, Tokens};
 use skep_protocol::scp::{as_handle, clean};
 use skep_protocol::{Failure, value};
 use skep_store::RunId;
@@ -26,6 +24,7 @@ use crate::exchange::{exchange_with, harness_failure};
 use crate::model::preamble;
 use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
+use crate::spending::ModelCall;
 use crate::{Host, Mask, Output, Parent, Signal, Task, lock};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`SupervisorReport`] on each line.

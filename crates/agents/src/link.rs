@@ -4,19 +4,17 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use crate::Purse;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use skep_models::Reply;
-use skep_models::{Cost, Tokens};
+use skep_models::{Cost, Reply, Tokens};
 use skep_protocol::{
-    Call, Capsule, Code, Data, Failure, Refusal, Request, Response, Taint, Update,
+    Call, Capsule, Code, Data, Failure, Kind, Message, Refusal, Request, Response, Taint, Update,
 };
-use skep_protocol::{Kind, Message};
 use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Purse;
 use crate::limits::Slot;
 
 /// One attempt at a task, as its agent is given it.

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use skep_models::Reply;
-use skep_models::{Cost, Tokens};
+use skep_models::{Cost, Reply, Tokens};
 use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
 use skep_store::RunId;
 use skep_swarm::Source;
@@ -308,6 +307,9 @@ pub struct Opening {
     /// under project settings that a person has trusted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_guarded: bool,
+    /// The token that has asked for the run, if one has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_by: Option<String>,
 }
 
 fn is_zero(number: &u32) -> bool {

@@ -8,15 +8,16 @@ use skep_store::RunId;
 use skep_swarm::{Action, Step, unknown};
 
 use crate::scheduler::{Note, SentSignal};
-use crate::view::Question;
+use crate::view::{Question, Waiting};
 use crate::{Error, Run, Runs};
 
 const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_SIGNAL_ID_BYTES: usize = 512;
 /// So many of a run's signals may wait to be taken.
 const MAX_EARLY_SIGNALS: usize = 1000;
-/// Each owner reads all of them.
+/// Each owner and each sender reads all of them.
 const MAX_SIGNALS: usize = 10_000;
+const MAX_SIGNAL_BYTES: usize = 16 << 20;
 
 pub(crate) fn read_note(id: &RunId, note: &str) -> Result<Note, Error> {
     serde_json::from_str(note).map_err(|why| Error::unreadable(id, why))
@@ -62,6 +63,16 @@ impl Run {
         }
         if takers.iter().all(|(_, is_closed)| *is_closed) {
             return refuse(Code::Conflict, format!("no step waits for `{name}` any longer"));
+        }
+        let is_late = |wait: &Waiting| {
+            wait.signal.as_deref() == Some(name)
+                && wait.until.is_some_and(|until| until <= Timestamp::now())
+        };
+        let open = Vec::from_iter(takers.iter().filter(|(_, is_closed)| !is_closed));
+        let has_run_out =
+            |step: &Step| self.waits().any(|wait| wait.task == step.name && is_late(&wait));
+        if open.iter().all(|(step, _)| has_run_out(step)) {
+            return refuse(Code::Conflict, format!("the time for `{name}` has run out"));
         }
         let mut schemas = takers.iter().filter_map(|(step, _)| step.schema.as_ref());
         schemas.try_for_each(|schema| schema.check(value)).or_else(|why| {
@@ -163,11 +174,7 @@ impl Runs {
             );
         }
         check_size(&value)?;
-        let notes = self.notes(run.id()).await?.into_iter();
-        let sent =
-            Vec::from_iter(notes.filter_map(|note| {
-                if let Note::Signal(signal) = note { Some(signal) } else { None }
-            }));
+        let sent = self.signals(run.id()).await?;
         match sent.iter().find(|signal| signal.name == name && signal.id == id) {
             Some(earlier) if earlier.value == value => return Ok(false),
             Some(_) => {
@@ -178,24 +185,50 @@ impl Runs {
             }
             None => run.check_signal(name, &value)?,
         }
+        let bytes: usize = sent
+            .iter()
+            .map(|signal| &signal.value)
+            .chain([&value])
+            .map(|value| value::size(value))
+            .sum();
         if sent.len() >= MAX_SIGNALS
+            || bytes > MAX_SIGNAL_BYTES
             || sent.iter().filter(|signal| !run.signals.is_taken(signal)).count()
                 >= MAX_EARLY_SIGNALS
         {
             return refuse(
                 Code::TooLarge,
                 format!(
-                    "a run takes {MAX_SIGNALS} signals in all, of which {MAX_EARLY_SIGNALS} may wait"
+                    "a run takes {MAX_SIGNALS} signals and 16 MiB in all, of which {MAX_EARLY_SIGNALS} may wait"
                 ),
             );
         }
-        let topic = format!("signal {name} {id}");
-        self.post(
+        self.post_signal(
             run.id(),
-            &topic,
-            &Note::Signal(SentSignal { name: name.into(), id, value, by, at: Timestamp::now() }),
+            SentSignal { name: name.into(), id, value, by, at: Timestamp::now() },
         )
         .await
+    }
+
+    async fn signals(&self, id: &RunId) -> Result<Vec<SentSignal>, Error> {
+        let notes = self.notes(id).await?.into_iter();
+        Ok(notes
+            .filter_map(|note| if let Note::Signal(signal) = note { Some(signal) } else { None })
+            .collect())
+    }
+
+    async fn post_signal(&self, id: &RunId, signal: SentSignal) -> Result<bool, Error> {
+        self.post(id, &format!("signal {} {}", signal.name, signal.id), &Note::Signal(signal)).await
+    }
+
+    /// Gives a fork the signals that no step of the earlier run has taken. Their senders will not send them again.
+    pub(crate) async fn hand_signals_on(&self, old: &Run, fork: &RunId) -> Result<(), Error> {
+        for signal in self.signals(old.id()).await? {
+            if !old.signals.is_taken(&signal) {
+                self.post_signal(fork, signal).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Asks the run's owner, now or later, to cancel it.

@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Error;
-use crate::scheduler::Event;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use skep_agents::{Environment, Host};
@@ -14,8 +12,8 @@ use skep_store::RunId;
 use skep_swarm::Bundle;
 
 use crate::journal::{FORMAT, Opening, Thread};
-use crate::scheduler::ForkError;
-use crate::{FailedRun, Run, fingerprint};
+use crate::scheduler::{Event, ForkError};
+use crate::{Error, FailedRun, Run, fingerprint};
 
 /// What a new run is to do.
 #[derive(Clone)]
@@ -30,6 +28,8 @@ pub struct RunOrder {
     pub is_guarded: bool,
     /// These replace some of the file's `limits`, and have been checked.
     pub limits: Map<String, Value>,
+    /// The token that asks for the run, if one does.
+    pub started_by: Option<String>,
 }
 
 /// The queued events that a run is for, if any.
@@ -62,6 +62,7 @@ impl RunOrder {
             cause,
             is_guarded: false,
             limits: Map::new(),
+            started_by: None,
         }
     }
 
@@ -107,6 +108,7 @@ impl RunOrder {
             thread,
             is_guarded: *is_guarded,
             limits: old.given_limits.clone(),
+            started_by: old.opening().started_by.clone(),
             ..Self::new(bundle, inputs)
         }
     }
@@ -120,7 +122,7 @@ impl RunOrder {
         environment: &Environment,
         now: Timestamp,
     ) -> Run {
-        let Self { bundle, inputs, goal, thread, cause, is_guarded, limits } = self;
+        let Self { bundle, inputs, goal, thread, cause, is_guarded, limits, started_by } = self;
         let needed = bundle.swarms().iter().flat_map(|swarm| &swarm.variables);
         let variables = needed.filter(|name| environment.get(name).is_some()).cloned().collect();
         // Only `env` is digested, and never `secrets`: a digest lets a guess be checked.
@@ -144,6 +146,7 @@ impl RunOrder {
             forked_from,
             variables,
             is_guarded,
+            started_by,
         };
         let mut run = Run::begin(id, bundle, opening.into(), now);
         run.handle(Event::Limited(limits), now);

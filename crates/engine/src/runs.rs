@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use skep_agents::{Environment, Host};
-use skep_protocol::Refusal;
-use skep_protocol::{Failure, value};
+use skep_protocol::{Failure, Refusal, value};
 use skep_store::{Commit, Common, NewRun, RunId, Store, Topic};
 use skep_swarm::Source;
 
@@ -90,7 +89,10 @@ impl Runs {
                 _ => Err(ForkError::WholeBatch(failed.id().clone())),
             };
             match forked {
-                Ok(run) => return self.create(run, events, host).await,
+                Ok(run) => {
+                    let session = self.create(run, events, host).await?;
+                    return self.hand_signals_on(&failed.run, &id).await.map(|()| session);
+                }
                 Err(why) => order.cause.fault = Some(format!("after `{}`: {why}", failed.id())),
             }
         }
@@ -131,7 +133,9 @@ impl Runs {
         {
             return Err(ForkError::SplitBatch.into());
         }
-        self.create(run, Vec::new(), host).await
+        let session = self.create(run, Vec::new(), host).await?;
+        self.hand_signals_on(old, session.run().id()).await?;
+        Ok(session)
     }
 
     async fn create(

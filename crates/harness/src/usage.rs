@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use skep_models::Cost;
-use skep_models::Tokens;
+use skep_models::{Cost, Tokens};
 
 /// No real count comes near this, and sums of such counts cannot overflow.
 const MAX_COUNT: u64 = 1 << 40;

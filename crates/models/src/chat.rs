@@ -3,11 +3,10 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::Cost;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Wire;
+use crate::{Cost, Wire};
 
 /// Everything that a model is shown.
 #[derive(Debug, Clone, Default)]

@@ -15,7 +15,7 @@ const NANOS: f64 = 1e9;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Written", into = "Written")]
 pub struct Cost {
-    /// The known part, in billionths of a dollar, so that sums are exact.
+    /// What has been counted, in billionths of a dollar, so that sums are exact.
     nanos: u64,
     is_partial: bool,
 }
@@ -23,17 +23,21 @@ pub struct Cost {
 #[derive(Serialize, Deserialize)]
 struct Written {
     usd: Option<f64>,
+    /// Without `usd`, what has been counted all the same: the known parts, and estimates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counted: Option<f64>,
 }
 
 impl From<Written> for Cost {
     fn from(written: Written) -> Self {
-        written.usd.map_or(Self::unknown(), Self::of)
+        written.usd.map_or(Self::of(written.counted.unwrap_or(0.0)).as_estimate(), Self::of)
     }
 }
 
 impl From<Cost> for Written {
     fn from(cost: Cost) -> Self {
-        Self { usd: (!cost.is_partial).then(|| cost.known_usd()) }
+        let (usd, has_counted) = (cost.known_usd(), cost.is_partial && cost.nanos > 0);
+        Self { usd: (!cost.is_partial).then_some(usd), counted: has_counted.then_some(usd) }
     }
 }
 
@@ -44,6 +48,11 @@ impl Cost {
 
     pub fn unknown() -> Self {
         Self { nanos: 0, is_partial: true }
+    }
+
+    /// The same sum, which still counts towards a cap, but is not reported as known.
+    pub fn as_estimate(self) -> Self {
+        Self { is_partial: true, ..self }
     }
 
     pub fn known_usd(self) -> f64 {
@@ -76,7 +85,7 @@ impl fmt::Display for Cost {
         };
         match (self.is_partial, self.nanos) {
             (true, 0) => write!(f, "cost unknown"),
-            (true, _) => write!(f, "over ${usd:.places$}"),
+            (true, _) => write!(f, "about ${usd:.places$} or more"),
             (false, _) => write!(f, "${usd:.places$}"),
         }
     }
@@ -214,7 +223,7 @@ mod tests {
         sum += Cost::unknown();
         assert_eq!(
             (serde_json::to_string(&sum).unwrap(), sum.to_string()),
-            (r#"{"usd":null}"#.into(), "over $0.5000".into())
+            (r#"{"usd":null,"counted":0.5}"#.into(), "about $0.5000 or more".into())
         );
     }
 }

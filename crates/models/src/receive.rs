@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::stray::ThinkingFilter;
-use crate::{Listener, Notice, Wire};
 use futures::StreamExt;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
@@ -14,8 +12,9 @@ use skep_swarm::Period;
 use tokio::time::timeout;
 
 use crate::error::Kind;
+use crate::stray::ThinkingFilter;
 use crate::wire::{Draft, Flow, Reader};
-use crate::{ModelError, refusal};
+use crate::{Listener, ModelError, Notice, Wire, refusal};
 
 /// The longest replies have 128,000 tokens, and a stream spends some 300 bytes on each.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;

@@ -9,8 +9,8 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde_json::json;
-use skep_engine::Run;
 use skep_engine::view::Question;
+use skep_engine::{Error, Run};
 use skep_protocol::{Taint, text, value};
 use skep_store::Topic;
 use tokio::time::sleep;
@@ -118,7 +118,15 @@ impl Server {
                 // Another node may have announced them by the time that this one has the duty.
                 let _duty = self.host().take_duty(&format!("announcing for {swarm}")).await?;
                 for (id, announced) in self.store().unannounced(swarm).await? {
-                    let run = self.runs().load(&id).await?;
+                    let run = match self.runs().load(&id).await {
+                        Ok(run) => run,
+                        Err(why @ (Error::Newer { .. } | Error::Unreadable { .. })) => {
+                            tracing::warn!(run = %id, "its questions are not announced: {why}");
+                            self.store().mark_announced(&id, announced + 1).await?;
+                            continue;
+                        }
+                        Err(why) => return Err(why.into()),
+                    };
                     let mut open = self.runs().unanswered(&run).await?;
                     open.sort_by_key(|question| question.number);
                     for question in open.into_iter().filter(|question| question.number > announced)

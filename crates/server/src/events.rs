@@ -88,7 +88,13 @@ impl Arrival {
             }
         };
         let id = word("id", &trigger.id)?.unwrap_or_else(|| self.id.clone());
-        let key = word("key", &trigger.key)?;
+        let key = match render("key", &trigger.key, &self.data)? {
+            // A step that waits for 6 means 6.0 too.
+            Some(key) if trigger.is_awaited && key.is_number() => {
+                Some(value::with_integers(Value::clone(&key)).to_string())
+            }
+            _ => word("key", &trigger.key)?,
+        };
         if id.is_empty() || id.len().max(key.as_ref().map_or(0, String::len)) > MAX_ID_BYTES {
             return Err(format!("an event's id and key are 1 to {MAX_ID_BYTES} bytes"));
         }

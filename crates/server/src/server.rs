@@ -4,21 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Announcer;
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use skep_agents::Host;
 use skep_engine::{Error, Runs};
 use skep_runtime::Runtime;
-use skep_store::EARLY_EVENT_LIFE;
-use skep_store::{Store, Topic};
+use skep_store::{EARLY_EVENT_LIFE, Store, Topic};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::Dashboard;
 use crate::swarms::Swarms;
-use crate::{Dispatcher, Listener, Served, sources};
+use crate::{Announcer, Dispatcher, Listener, Served, sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PRUNE_PERIOD: Duration = Duration::from_secs(600);

@@ -252,7 +252,7 @@ pub trait Journals: Send + Sync {
     /// A page of a run's records, from the one numbered `from`. The first is numbered 0.
     async fn journal(&self, id: &RunId, from: u64) -> Result<Vec<String>>;
 
-    /// Edits a run's records in place, all or none. Only forgetting has cause to.
+    /// Edits an ended run's records in place, all or none, and deletes its notes. Only forgetting has cause to.
     async fn rewrite(&self, id: &RunId, edit: Arc<Edit>) -> Result<()>;
 
     /// Leaves a note for whoever owns the run, now or later. A run takes one note on each topic.

@@ -1,15 +1,15 @@
 //! What a server keeps in the store: queues of events, the swarms that it serves, and tokens.
 
-use crate::Lease;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_protocol::{Data, Taint};
-use std::time::Duration;
 
 use crate::error::Fallible;
 use crate::row::{FromRow, Row};
-use crate::{Error, Result, RunId};
+use crate::{Error, Lease, Result, RunId};
 
 /// An event leaves its queue in the transaction that creates its run, so it starts exactly one.
 #[async_trait]

@@ -2,19 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::Name;
-use crate::file::Price;
 use indexmap::IndexMap;
-use skep_protocol::Call;
-use skep_protocol::Target;
-use std::sync::Arc;
+use skep_protocol::{Call, Target};
 
 use crate::bridge::Bridge;
-use crate::file::{Backend, Effort, MemoryScope, Method, Output, Provider};
-use crate::{Approval, Glob, Schema, Template};
+use crate::file::{Backend, Effort, MemoryScope, Method, Output, Price, Provider};
+use crate::{Approval, Glob, Name, Schema, Template};
 
 /// An agent's manifest.
 #[derive(Debug, Clone, Default)]

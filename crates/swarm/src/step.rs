@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Schema;
 use serde_json::Value;
 use skep_protocol::{Call, Key, Target, value};
 
 use crate::file::MemoryScope;
-use crate::{Approval, EvalError, Glob, Lookup, Name, Read, Template, is_slip, unknown};
+use crate::{Approval, EvalError, Glob, Lookup, Name, Read, Schema, Template, is_slip, unknown};
 
 /// Steps that are known to name only what exists, and to have no cycle.
 #[derive(Debug, Clone, Default)]

@@ -1,11 +1,10 @@
 //! Triggers, checked.
 
-use crate::Schema;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::file::Batch;
-use crate::{Glob, Name, Template};
+use crate::{Glob, Name, Schema, Template};
 
 /// Turns events into runs.
 #[derive(Debug, Clone)]

@@ -116,6 +116,16 @@ interface Asked {
   until: Time | null;
 }
 
+/** With neither a signal nor a trigger, it is a sleep. */
+interface Wait {
+  task: string;
+  signal?: string;
+  trigger?: string;
+  key?: string;
+  since: Time;
+  until?: Time;
+}
+
 interface Fields {
   properties: Record<string, Schema>;
   required?: string[];
@@ -163,7 +173,7 @@ interface Overview extends Listed {
   tokens: Tokens;
   cost: Cost;
   model_calls: number;
-  waits: string[];
+  waits: Wait[];
   pieces: Piece[];
   total: number;
 }

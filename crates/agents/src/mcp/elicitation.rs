@@ -1,11 +1,13 @@
 //! Puts a server's question to a person.
 
-use rmcp::model::{ElicitRequestParams, ElicitResult, ElicitationAction};
-use rmcp::model::{InputRequest, InputRequiredResult};
+use std::time::Duration;
+
+use rmcp::model::{
+    ElicitRequestParams, ElicitResult, ElicitationAction, InputRequest, InputRequiredResult,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use skep_protocol::{Answer, Failure, Inquiry, Request, Response, value};
-use std::time::Duration;
 
 use crate::{Link, Query};
 

@@ -6,7 +6,6 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::access::setback;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
@@ -24,7 +23,7 @@ use skep_protocol::text::root_cause;
 use skep_protocol::value::{self, MAX_LINE_BYTES};
 use sse_stream::{Sse, SseStream};
 
-use super::access::{Access, HttpError, admitted, cleaned};
+use super::access::{Access, HttpError, admitted, cleaned, setback};
 use super::listener::CALL_META;
 
 pub(super) type Headers = HashMap<HeaderName, HeaderValue>;

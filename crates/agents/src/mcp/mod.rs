@@ -16,7 +16,6 @@ mod turn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::session::CallReply;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skep_protocol::{Failure, Target, value};
@@ -25,7 +24,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 pub(crate) use self::listed::listed_secrets;
-use self::session::{CallFailure, PROBE, ServerSession, ToolCall};
+use self::session::{CallFailure, CallReply, PROBE, ServerSession, ToolCall};
 pub use self::sign_in::{RemoteServer, SignIn};
 use crate::offer::select;
 use crate::performer::{Declaration, Performer, Reservation, TaskContext};

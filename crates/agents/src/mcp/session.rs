@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use super::listener::OpenCall;
 use rmcp::model::{
     CallToolRequest, CancelledNotificationParam, ClientRequest, ListToolsRequest, ProgressToken,
     ProtocolVersion, RequestId, ServerResult, SubscriptionFilter,
@@ -21,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::access::{http_error, own_failure};
 use super::listed::CallRules;
-use super::listener::{Listener, ToolChanges};
+use super::listener::{Listener, OpenCall, ToolChanges};
 use crate::performer::Declaration;
 use crate::process::Handle;
 use crate::turns::ServerTurn;

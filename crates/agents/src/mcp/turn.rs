@@ -4,12 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::session::CallReply;
 use skep_protocol::Failure;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::session::{CallFailure, ServerSession, ToolCall};
+use super::session::{CallFailure, CallReply, ServerSession, ToolCall};
 use crate::turns::HeldTurn;
 
 /// How long a server may go on with a call that nobody waits for any more.

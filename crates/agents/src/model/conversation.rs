@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::chat::Audience;
-use crate::spending::ModelCall;
 use skep_models::{Prompt, Reply, Tool, Turn};
 use skep_protocol::Failure;
 
+use crate::chat::Audience;
+use crate::spending::ModelCall;
 use crate::{Chat, Link};
 
 /// Journals each reply once, and nothing else. A later attempt builds the same conversation from

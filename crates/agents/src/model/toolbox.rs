@@ -7,8 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use skep_models::{Reply, Tool, ToolCall};
 use skep_protocol::{Call, Data, Failure, Response, Target, value};
-use skep_swarm::Agent;
-use skep_swarm::{Schema, unknown};
+use skep_swarm::{Agent, Schema, unknown};
 
 use super::refs::Refs;
 use crate::performer::Declaration;

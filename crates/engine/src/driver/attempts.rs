@@ -5,8 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use skep_agents::Purse;
-use skep_agents::{Admission, Application, Letter, Link, Parent, Roster, Signal};
+use skep_agents::{Admission, Application, Letter, Link, Parent, Purse, Roster, Signal};
 use skep_protocol::Failure;
 use skep_store::Lease;
 use tokio::sync::mpsc;
@@ -133,7 +132,8 @@ impl Attempts {
                     Assignment::Agent(task) => {
                         let admission =
                             verdict.expect("the scheduler starts only what has been admitted")?;
-                        roster.perform(admission, task, &link).await
+                        // A large future is copied each time that it is wrapped.
+                        Box::pin(roster.perform(admission, task, &link)).await
                     }
                     Assignment::Planner(brief) => {
                         Box::pin(planner::think(&roster, brief, &link)).await

@@ -1,11 +1,10 @@
 //! What a run asks of the shared space, the cache and the disk.
 
-use crate::scheduler::Note;
 use skep_protocol::{Refusal, Response};
 use skep_store::{Lease, Result, Store, Write};
 
 use crate::fingerprint;
-use crate::scheduler::{Effect, Event, IoRequest, IoResult, Listing, SharedRequest};
+use crate::scheduler::{Effect, Event, IoRequest, IoResult, Listing, Note, SharedRequest};
 
 fn fenced(lease: &Lease, write: Write) -> Write {
     Write { lease: Some(lease.clone()), ..write }

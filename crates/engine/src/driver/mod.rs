@@ -63,6 +63,8 @@ pub struct RunSession {
     broadcast: Broadcast,
     log: Option<RedactedLog>,
     voices: voices::Voices,
+    /// These come after the notes that waited, since one of those may be an older answer about a cap.
+    new_limits: serde_json::Map<String, serde_json::Value>,
 }
 
 impl RunSession {
@@ -78,6 +80,7 @@ impl RunSession {
         Self {
             log: RedactedLog::new(&run, &host),
             voices: Default::default(),
+            new_limits: Default::default(),
             attempts: Attempts::new(sender, lease.clone(), host.purse.clone()),
             host,
             roster: OnceLock::new(),
@@ -87,7 +90,6 @@ impl RunSession {
             broadcast: runs.live.open(run.id().clone(), length),
             run,
             runs: runs.clone(),
-
             lease,
             epoch: (Timestamp::now(), Instant::now()),
             tickets: HashMap::new(),
@@ -117,7 +119,7 @@ impl RunSession {
 
     /// Replaces some of the run's limits with these, which have been checked.
     pub fn limit(&mut self, limits: serde_json::Map<String, serde_json::Value>) {
-        self.run.handle(Event::Limited(limits), self.now());
+        self.new_limits = limits;
     }
 
     fn roster(&self) -> &Arc<Roster> {
@@ -162,6 +164,8 @@ impl RunSession {
             self.notes.take_change();
             self.take_notes().await?;
         }
+        let limits = std::mem::take(&mut self.new_limits);
+        self.run.handle(Event::Limited(limits), self.now());
         let mut turn = self.await_turn();
         let mut refresh = observer.refresh_period().map(|period| Instant::now() + period);
         loop {
@@ -181,41 +185,41 @@ impl RunSession {
                 alarm = alarm.map(|alarm| alarm.min(Instant::now() + CLOCK_PERIOD));
             }
             tokio::select! {
-                            biased;
-                            () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
-                            () = self.notes.changed() => {
-                                let asked = Instant::now();
-                                self.patiently(|| self.runs.store().verify(&self.lease)).await?;
-                                self.take_notes().await?;
-                                self.allow_for_outage(asked);
-                            }
-                            () = wake_at(refresh) => {
-                                observer.observe(&self.run, &[]);
-                                refresh = observer.refresh_period().map(|period| Instant::now() + period);
-                            }
-                            Some(said) = OptionFuture::from(turn.as_mut()) => {
-                                turn = None;
-                                let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
-                                let (said, summary) = said.map_or_else(|why| (Err(why), None), |(said, summary)| (Ok(said), summary));
-                                self.run.handle(Event::Turn(said), self.now());
-                                if let Some((tokens, cost)) = summary {
-                                    self.run.handle(Event::Spent(tokens, cost), self.now());
-                                }
-                            }
-                            _ = self.mailbox.recv_many(&mut letters, MAILBOX) => {
-                                for letter in letters.drain(..) {
-            self.hear(letter, observer);
-                                }
-                            }
-                            attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
-                            () = wake_at(alarm) => {
-                                if self.runs.store().cluster().is_some_and(|cluster| cluster.outage().is_some()) {
-                                    let asked = Instant::now();
-                                    self.runs.store().verify(&self.lease).await?;
-                                    self.allow_for_outage(asked);
-                                }
-                            }
-                        }
+                biased;
+                () = self.interrupt.cancelled() => return self.stop_for_now(observer).await,
+                () = self.notes.changed() => {
+                    let asked = Instant::now();
+                    self.patiently(|| self.runs.store().verify(&self.lease)).await?;
+                    self.take_notes().await?;
+                    self.allow_for_outage(asked);
+                }
+                () = wake_at(refresh) => {
+                    observer.observe(&self.run, &[]);
+                    refresh = observer.refresh_period().map(|period| Instant::now() + period);
+                }
+                Some(said) = OptionFuture::from(turn.as_mut()) => {
+                    turn = None;
+                    let said = said.unwrap_or_else(|why| Err(Failure::lasting(why)));
+                    let (said, summary) = said.map_or_else(|why| (Err(why), None), |(said, summary)| (Ok(said), summary));
+                    self.run.handle(Event::Turn(said), self.now());
+                    if let Some((tokens, cost)) = summary {
+                        self.run.handle(Event::Spent(tokens, cost), self.now());
+                    }
+                }
+                _ = self.mailbox.recv_many(&mut letters, MAILBOX) => {
+                    for letter in letters.drain(..) {
+                        self.hear(letter, observer);
+                    }
+                }
+                attempt = self.attempts.next_admitted() => self.run.handle(Event::Admitted(attempt), self.now()),
+                () = wake_at(alarm) => {
+                    if self.runs.store().cluster().is_some_and(|cluster| cluster.outage().is_some()) {
+                        let asked = Instant::now();
+                        self.runs.store().verify(&self.lease).await?;
+                        self.allow_for_outage(asked);
+                    }
+                }
+            }
             if status == Status::Waiting {
                 self.epoch = (self.now().max(Timestamp::now()), Instant::now());
             }

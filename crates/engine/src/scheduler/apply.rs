@@ -71,7 +71,10 @@ impl Run {
             Record::Spent { task, tokens, cost } => {
                 self.pay(*task, *tokens, cost.unwrap_or_default());
                 match task {
-                    Some(task) => self[*task].ledger.owes_cost = cost.is_none(),
+                    Some(task) => {
+                        let ledger = &mut self[*task].ledger;
+                        (ledger.owes_cost, ledger.is_calling) = (cost.is_none(), false);
+                    }
                     None => self[ScopeId::MAIN].usage.model_calls += 1,
                 }
             }
@@ -90,7 +93,10 @@ impl Run {
             }
             Record::Handle { task, handle } => self[*task].ledger.handle = Some(handle.clone()),
             Record::Wrote { task, update } => self.wrote(*task, update),
-            Record::Charged { task } => self.spend(self[*task].owner, |used| used.model_calls += 1),
+            Record::Charged { task } => {
+                self[*task].ledger.is_calling = true;
+                self.spend(self[*task].owner, |used| used.model_calls += 1);
+            }
             Record::Replied { task, reply } => {
                 self.pay(Some(*task), reply.tokens, reply.cost);
                 self.end_call(*task);

@@ -9,11 +9,12 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use skep_models::{Cost, Reserve, Tokens};
 use skep_protocol::{Data, Response};
+use skep_store::Status;
 use skep_swarm::AgentKind;
 use skep_swarm::file::Dollars;
 
 use super::requests::over;
-use super::state::Phase;
+use super::state::{Phase, State};
 use super::{Effect, Run, Subject, Ticket};
 use crate::journal::{Ending, Job, Origin, Record, ScopeId, TaskId, Work};
 
@@ -52,6 +53,18 @@ impl Run {
         self.agent(task).is_some_and(|agent| {
             matches!(agent.kind, AgentKind::Model { .. } | AgentKind::Harness(_))
         })
+    }
+
+    /// Whether a task of a waiting run wants to call a model, which only a cap can be keeping it from.
+    pub fn is_stopped_by_cap(&self) -> bool {
+        let wants_to_call = |task: TaskId| {
+            matches!(self[task].state, State::Running | State::Ready)
+                && self[task].open_requests == 0
+                && (self.calls_model(task)
+                    || self[task].job.as_ref().is_some_and(|job| job.work == Work::Think))
+        };
+        self.status() == Status::Waiting
+            && (0..self.tasks.len() as u32).map(TaskId).any(wants_to_call)
     }
 
     /// The caps above a task. A scope that is stopping has none, so that its undos can run.
@@ -99,6 +112,7 @@ impl Run {
         if let Some(call) = self.release_call(task) {
             self.output.effects.push(Effect::Answer(call.ticket, Err(over())));
         }
+        self[task].ledger.is_calling = false;
         if std::mem::take(&mut self[task].ledger.owes_cost) {
             self.pay(Some(task), Tokens::default(), Cost::unknown());
         }
@@ -148,7 +162,7 @@ impl Run {
 
     fn ask_to_raise(&mut self, scope: ScopeId, Dollars(cap): Dollars) {
         let spent = self[scope].usage.account.spent;
-        let usd = json!({ "type": "number", "exclusiveMinimum": spent.known_usd(), "maximum": 1e9, "description": "The new limit, in dollars" });
+        let usd = json!({ "type": "number", "exclusiveMinimum": spent.known_usd(),  "description": "The new limit, in dollars" });
         let schema = json!({ "type": "object", "required": ["usd"], "properties": { "usd": usd }, "additionalProperties": false });
         let question = format!(
             "Its models have cost {spent}, and `limits.usd` is {cap}. Raise the limit, to go on?"

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
-use super::Subject;
 use jiff::Timestamp;
+use skep_models::{Cost, Tokens};
 use skep_protocol::{Failure, text};
 use skep_store::Status;
 use skep_swarm::{AgentKind, Period};
 
-use super::Run;
 use super::replay::HOLD_TIME;
 use super::state::State;
+use super::{Run, Subject};
 use crate::journal::{Origin, Record, ScopeId, TaskId};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -190,7 +190,18 @@ impl Run {
                 _ if !self[task].ledger.replay.held.is_empty() => self.depart(task),
                 _ if self.is_held_up(task) => self.arm_timer(task),
                 State::Nested(child) => self.stop(child, Some(why())),
-                _ => self.fail(task, Failure::passing(why())),
+                _ => {
+                    let failure = Failure::passing(why());
+                    // The provider will charge for the call, and never say how much.
+                    if self[task].ledger.is_calling {
+                        self.emit(Record::Spent {
+                            task: Some(task),
+                            tokens: Tokens::default(),
+                            cost: Some(Cost::unknown()),
+                        });
+                    }
+                    self.fail(task, failure);
+                }
             }
         }
     }

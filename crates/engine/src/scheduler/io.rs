@@ -7,11 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use skep_agents::{Application, Query};
-use skep_models::Reply;
-use skep_models::{Cost, Tokens};
+use skep_models::{Cost, Reply, Tokens};
 use skep_protocol::{Answer, Data, Entry, Failure, Key, Refusal, Response, Taint};
-use skep_store::{AwaitedEvent, EventWait};
-use skep_store::{Cached, RunId, Write};
+use skep_store::{AwaitedEvent, Cached, EventWait, RunId, Write};
 use skep_swarm::{Glob, Step};
 
 use super::Subject;

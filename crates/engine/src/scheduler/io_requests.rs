@@ -4,8 +4,7 @@
 use std::path::PathBuf;
 
 use skep_protocol::{Entry, Refusal, Update};
-use skep_store::{AwaitedEvent, EventWait};
-use skep_store::{Cached, Write};
+use skep_store::{AwaitedEvent, Cached, EventWait, Write};
 use skep_swarm::Name;
 
 use super::{Effect, IoRequest, IoRequestId, IoResult, Run, Subject};

@@ -1,15 +1,16 @@
 //! Evaluates a task's expressions, and finds the results that need no agent.
 
-use super::names::Names;
-use jiff::Timestamp;
-use serde_json::Value;
-use serde_json::json;
-use skep_protocol::{Call, Entry, Place, value};
-use skep_swarm::{Action, CallTemplate, Fallback, Lookup, Name, Step, Template, unknown};
-use skep_swarm::{Period, Schema};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skep_protocol::{Call, Entry, Place, value};
+use skep_swarm::{
+    Action, CallTemplate, Fallback, Lookup, Name, Period, Schema, Step, Template, unknown,
+};
+
+use super::names::Names;
 use super::{Run, Subject};
 use crate::journal::{Ending, Holder, Job, Origin, Record, ScopeId, TaskId, Via, Work};
 
@@ -157,7 +158,7 @@ impl Run {
             .into(),
             Action::Event { trigger, key } => {
                 let value = key.render(&names).map_err(|why| format!("`wait.key`: {why}"))?;
-                let text = value::as_text(&value);
+                let text = value::as_text(&value::with_integers(Value::clone(&value)));
                 if !(value.is_string() || value.is_number()) || text.len() > MAX_KEY_BYTES {
                     return Err(format!(
                         "`wait.key` must be text of up to {MAX_KEY_BYTES} bytes or a number, but is {}",

@@ -1,8 +1,7 @@
 //! How a run comes to know the values that `redact` covers, so that no view of it shows them.
 
 use skep_models::Part;
-use skep_protocol::Answer;
-use skep_protocol::{Entry, Update};
+use skep_protocol::{Answer, Entry, Update};
 
 use super::Run;
 use crate::Redactor;

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use super::caps::HeldCall;
-use super::prepare::names_of;
 use skep_agents::{Mark, Query};
 use skep_models::Reply;
-use skep_protocol::Inquiry;
 use skep_protocol::value::{self, MAX_BYTES};
 use skep_protocol::{
-    Call, Code, Data, Entry, Place, Refusal, Request, Response, Space, Update, text,
+    Call, Code, Data, Entry, Inquiry, Place, Refusal, Request, Response, Space, Update, text,
 };
-use skep_swarm::Glob;
-use skep_swarm::Schema;
 use skep_swarm::memory::{DROP_FILES, REMEMBER, SEARCH};
+use skep_swarm::{Glob, Schema};
 
+use super::caps::HeldCall;
 use super::grants::Access;
 use super::lifecycle::MAX_ERROR_BYTES;
+use super::prepare::names_of;
 use super::replay::HeldRequest;
 use super::state::State;
 use super::{AttemptId, Effect, Run, SharedRequest, Ticket};

@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-use skep_models::{Account, Cost};
-use skep_models::{Reply, Tokens};
-use skep_protocol::Answer;
-use skep_protocol::{Call, Data, Entry, Place, Taint, Update};
+use skep_models::{Account, Cost, Reply, Tokens};
+use skep_protocol::{Answer, Call, Data, Entry, Place, Taint, Update};
 use skep_store::Status;
 use skep_swarm::file::Limits;
 use skep_swarm::{Agent, Step, Swarm, Template};
@@ -232,6 +230,8 @@ pub(super) struct Ledger {
     pub(super) handle: Option<Data>,
     /// This attempt has spent tokens whose cost is still to come.
     pub(super) owes_cost: bool,
+    /// This attempt has begun a model call, and has yet to say what that has spent.
+    pub(super) is_calling: bool,
     /// What is left of this attempt's timeout, while it waits in a line.
     pub(super) time_left: Option<std::time::Duration>,
     /// How many of its failures have been followed by another attempt.

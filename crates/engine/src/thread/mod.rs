@@ -6,19 +6,21 @@
 //! When the turns outgrow their budget, a model sums up the oldest. The summary is one more entry,
 //! whose tag has the number of the last turn that it covers. The turns themselves stay as they are.
 
+mod listing;
 mod turn;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use skep_agents::history::{self, Speaker};
 use skep_agents::{Chat, Roster};
 use skep_memory::{Cut, Note, Scope};
-use skep_models::{Cost, Reply, Tokens};
-use skep_models::{estimate, fitting};
+use skep_models::{Cost, Reply, Tokens, estimate, fitting};
 use skep_protocol::Failure;
 use skep_store::{Filter, Memory, RunFilter, RunId, Source, Status, Topic};
 use skep_swarm::Swarm;
 
+pub use self::listing::{ThreadTurn, thread_turns};
 use crate::journal::Thread;
 use crate::scheduler::PLANNER_TIMEOUT;
 use crate::{Run, Runs};
@@ -26,6 +28,8 @@ use crate::{Run, Runs};
 /// A thread's budget in a swarm without models.
 const PLAIN_BUDGET: usize = 16_000;
 const COVERS: &str = "sums-up-to-";
+/// A turn is stored when it ends, with this tag before the time at which it began.
+const BEGAN: &str = "began-";
 /// Only so many of the newest count, among the older runs that have not ended.
 const MAX_OPEN_TURNS: usize = 20;
 
@@ -36,12 +40,26 @@ fn turn_key(run: &Run) -> String {
     format!("turn/{}", run.opening().nonce)
 }
 
+fn began(turn: &Memory) -> Timestamp {
+    let tagged =
+        |tag: &String| Timestamp::from_microsecond(tag.strip_prefix(BEGAN)?.parse().ok()?).ok();
+    turn.label.tags.iter().find_map(tagged).unwrap_or(turn.at)
+}
+
+/// A turn that has not ended.
+struct OpenTurn {
+    key: String,
+    began: Timestamp,
+    text: String,
+}
+
 pub(crate) async fn add_turn(roster: &Roster, run: &Run) -> Result<(), Failure> {
     let Some(Thread { name, .. }) = &run.opening().thread else { return Ok(()) };
     let note = Note {
         text: run.turn(),
         cut: Cut::Whole,
         key: Some(turn_key(run)),
+        tags: vec![format!("{BEGAN}{}", run.clock.began.as_microsecond())],
         source: Source { run: Some(run.id().clone()), ..Source::default() },
         ..Note::default()
     };
@@ -74,7 +92,7 @@ pub(crate) async fn await_turn(
     let mut open = Vec::new();
     for info in unfinished.iter().rev() {
         let run = runs.load(&info.id).await.map_err(Failure::passing)?;
-        open.push((turn_key(&run), run.turn()));
+        open.push(OpenTurn { key: turn_key(&run), began: run.clock.began, text: run.turn() });
     }
     let Recalled { said, sources, spent } = recall(roster, name, open).await?;
     runs.store().lend(id, sources).await?;
@@ -87,62 +105,6 @@ pub async fn take_up(roster: &Roster, name: &str) -> Result<Thread, Failure> {
     Ok(Thread { name: name.into(), said, is_queued: false })
 }
 
-/// One turn, as its readers see it.
-#[derive(serde::Serialize)]
-pub struct ThreadTurn {
-    pub run: Option<RunId>,
-    pub at: jiff::Timestamp,
-    /// Whether its run has ended.
-    pub is_over: bool,
-    pub messages: Vec<TurnMessage>,
-}
-
-#[derive(serde::Serialize)]
-pub struct TurnMessage {
-    pub role: Speaker,
-    pub text: String,
-}
-
-/// All the turns of a thread: first those that have ended, and then the newest of the others.
-pub async fn thread_turns(
-    runs: &Runs,
-    roster: &Roster,
-    name: &str,
-) -> Result<Vec<ThreadTurn>, Failure> {
-    let (swarm, redactor) = (&roster.bundle().main().name, crate::Redactor::new(roster.bundle()));
-    let turn = |run, at, is_over, text: &str| {
-        let messages = history::entries(&redactor.stored_text(text))
-            .into_iter()
-            .map(|(role, text)| TurnMessage { role, text });
-        ThreadTurn { run, at, is_over, messages: messages.collect() }
-    };
-    let unfinished = RunFilter {
-        swarms: vec![swarm.clone()],
-        thread: Some(name.into()),
-        limit: MAX_OPEN_TURNS,
-        ..RunFilter::default()
-    };
-    let unfinished = runs.store().runs(unfinished).await?;
-    let filter =
-        Filter { scopes: vec![Scope::Thread { swarm, name }.to_string()], ..Filter::default() };
-    let ended = roster
-        .main_library()
-        .list(&filter)
-        .await?
-        .into_iter()
-        .filter(|entry| entry.label.key.as_deref() != Some(Scope::SUMMARY));
-    let mut turns = Vec::from_iter(
-        ended.map(|entry| turn(entry.label.source.run, entry.at, true, &entry.passages.concat())),
-    );
-    for info in unfinished.into_iter().rev() {
-        if turns.iter().all(|turn| turn.run.as_ref() != Some(&info.id)) {
-            let run = runs.load(&info.id).await.map_err(Failure::passing)?;
-            turns.push(turn(Some(info.id), info.started, false, &run.turn()));
-        }
-    }
-    Ok(turns)
-}
-
 struct Recalled {
     said: Option<Arc<str>>,
     /// The entries of memory that it is made from.
@@ -150,13 +112,8 @@ struct Recalled {
     spent: Option<(Tokens, Cost)>,
 }
 
-/// What was said, within a quarter of the smallest budget of the swarm's models. `open` has the key
-/// and the text of each turn that has not ended.
-async fn recall(
-    roster: &Roster,
-    name: &str,
-    mut open: Vec<(String, String)>,
-) -> Result<Recalled, Failure> {
+/// What was said, within a quarter of the smallest budget of the swarm's models.
+async fn recall(roster: &Roster, name: &str, mut open: Vec<OpenTurn>) -> Result<Recalled, Failure> {
     let mut spent = None;
     let swarm = roster.bundle().main();
     let scope = Scope::Thread { swarm: &swarm.name, name };
@@ -172,14 +129,15 @@ async fn recall(
     let tag = stored.as_ref().and_then(|entry| entry.label.tags.first());
     let covered = tag.and_then(|tag| tag.strip_prefix(COVERS)?.parse().ok()).unwrap_or(0);
     let mut summary = stored.map(|entry| entry.passages.concat());
-    open.retain(|(key, _)| turns.iter().all(|turn| turn.label.key.as_ref() != Some(key)));
+    open.retain(|open| turns.iter().all(|turn| turn.label.key.as_ref() != Some(&open.key)));
     turns.retain(|turn| turn.number > covered);
 
     let whole = swarm.models.values().map(|model| model.budget / 4).min().unwrap_or(PLAIN_BUDGET);
-    let open = Vec::from_iter(
-        open.iter().map(|(_, text)| fitting(text, whole / 2 / open.len()).to_owned()),
+    let mut told = Vec::from_iter(
+        open.iter()
+            .map(|turn| (turn.began, fitting(&turn.text, whole / 2 / open.len()).to_owned())),
     );
-    let budget = whole.saturating_sub(open.iter().map(|text| estimate(text)).sum());
+    let budget = whole.saturating_sub(told.iter().map(|(_, text)| estimate(text)).sum());
     let spoken = |turn: &Memory| fitting(&turn.passages.concat(), budget / 2).to_owned();
     let size = |turn: &Memory| estimate(&spoken(turn)) + 1;
     if turns.iter().map(size).sum::<usize>() + summary.as_deref().map_or(0, estimate) > budget {
@@ -199,7 +157,9 @@ async fn recall(
         }
     }
     let earlier = summary.iter().map(|text| history::entry(Speaker::Summary, text));
-    let said = Vec::from_iter(earlier.chain(turns.iter().map(spoken)).chain(open)).join("\n\n");
+    told.extend(turns.iter().map(|turn| (began(turn), spoken(turn))));
+    told.sort_by_key(|(began, _)| *began);
+    let said = Vec::from_iter(earlier.chain(told.into_iter().map(|(_, text)| text))).join("\n\n");
     let summed_up = summary.map(|_| scope.id(Scope::SUMMARY));
     let sources = summed_up.into_iter().chain(turns.into_iter().map(|entry| entry.label.id));
     Ok(Recalled {

@@ -1,22 +1,21 @@
 //! What one run adds to its thread.
 
-use crate::journal::Ending;
-use crate::scheduler::state::State;
 use serde_json::Value;
 use skep_agents::history::{self, Speaker};
-use skep_protocol::Call;
-use skep_protocol::{text, value};
+use skep_protocol::{Call, text, value};
 use skep_store::Status;
 use skep_swarm::{Agent, AgentKind, Name};
 
 use crate::Run;
-use crate::journal::{ScopeId, TaskId};
+use crate::journal::{Ending, ScopeId, TaskId};
+use crate::scheduler::state::State;
 
 const MAX_PART_BYTES: usize = 64 << 10;
 
-/// So many of a turn's tool calls are kept, each with so much of its arguments and of its result.
+/// So many of a turn's tool calls are kept, unless their arguments or results are longer than this.
+/// None is cut, since forgetting finds a passage only if it is whole.
 const MAX_CALLS: usize = 8;
-const MAX_CALL_BYTES: usize = 2000;
+const MAX_CALL_BYTES: usize = 8000;
 
 /// A value as a message: one field's value alone, or a line for each of several.
 fn in_words(value: &Value) -> String {
@@ -94,12 +93,7 @@ impl Run {
 
     /// What the run was asked, and how far it came.
     pub(super) fn turn(&self) -> String {
-        let (redactor, report) = (self.redactor(), self.shown_report());
-        let inputs = redactor.value(&self.shared_inputs());
-        let inputs = Some(in_words(&inputs)).filter(|words| !words.is_empty());
-        let asked = Vec::from_iter(
-            redactor.optional_text(self.opening.goal.as_ref()).into_iter().chain(inputs),
-        );
+        let report = self.shown_report();
         let answer = match report.status {
             Status::Cancelled => vec!["(This was cancelled, and has no answer.)".into()],
             Status::Waiting | Status::Running | Status::Interrupted => {
@@ -118,6 +112,20 @@ impl Run {
                 Vec::from_iter([report.summary, result, failure].into_iter().flatten())
             }
         };
+        self.turn_with(answer)
+    }
+
+    /// An unfinished turn, without the remarks that only a model needs.
+    pub(super) fn turn_so_far(&self) -> String {
+        self.turn_with(Vec::from_iter(self.last_words()))
+    }
+
+    fn turn_with(&self, answer: Vec<String>) -> String {
+        let inputs = Some(in_words(&self.redactor().value(&self.shared_inputs())))
+            .filter(|words| !words.is_empty());
+        let asked = Vec::from_iter(
+            self.redactor().optional_text(self.opening.goal.as_ref()).into_iter().chain(inputs),
+        );
         let [asked, answer] =
             [asked, answer].map(|parts| text::head(&parts.join("\n"), MAX_PART_BYTES));
         let entries = [(Speaker::User, asked)]
@@ -164,7 +172,14 @@ impl Run {
             (args.len() <= MAX_CALL_BYTES).then(|| {
                 [
                     (Speaker::Called, format!("{tool} {args}")),
-                    (Speaker::Got, text::head(&result, MAX_CALL_BYTES)),
+                    (
+                        Speaker::Got,
+                        if result.len() <= MAX_CALL_BYTES {
+                            result
+                        } else {
+                            "(This was too long to keep.)".into()
+                        },
+                    ),
                 ]
             })
         };

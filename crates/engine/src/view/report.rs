@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::{Answered, Question, Waiting};
 use indexmap::IndexMap;
 use serde::Serialize;
-use skep_models::Cost;
-use skep_models::Tokens;
+use skep_models::{Cost, Tokens};
 use skep_protocol::Data;
 use skep_store::{RunId, Status};
 
+use super::{Answered, Question, Waiting};
 use crate::Run;
 use crate::journal::{Ending, ScopeId, StepId};
 

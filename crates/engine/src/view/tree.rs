@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use skep_models::Cost;
-use skep_models::Tokens;
+use skep_models::{Cost, Tokens};
 use skep_protocol::Data;
 use skep_store::Status;
 use skep_swarm::{Mode, Wait};

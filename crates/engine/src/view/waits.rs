@@ -14,7 +14,8 @@ use crate::scheduler::state::State;
 /// Something that waits for a person.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Question {
-    #[serde(skip)]
+    /// Unlike an address, it names no later question of the same task.
+    #[serde(serialize_with = "as_text")]
     pub id: QuestionId,
     /// Its number among all that its run has asked, from 1.
     #[serde(skip)]
@@ -33,6 +34,27 @@ pub struct Question {
     pub until: Option<Timestamp>,
     #[serde(skip)]
     pub private: Option<Taint>,
+    #[serde(skip)]
+    whole_call: Option<WholeCall>,
+}
+
+/// The unmasked arguments of a call that may be changed, and what they must fit together.
+#[derive(Debug, Clone, PartialEq)]
+struct WholeCall {
+    args: Data,
+    schema: Data,
+    has_redacted_values: bool,
+}
+
+impl WholeCall {
+    fn check(&self, edits: &Value) -> Result<(), String> {
+        let mut args = self.args.as_object().cloned().unwrap_or_default();
+        args.extend(edits.as_object().cloned().unwrap_or_default());
+        Schema::new(Value::clone(&self.schema))?.check(&args.into()).map_err(|why| {
+            let why = if self.has_redacted_values { String::new() } else { format!(": {why}") };
+            format!("with that change, the arguments do not fit the agent's `input_schema`{why}")
+        })
+    }
 }
 
 /// A task that waits for a signal, for a trigger's event, or with neither for a time.
@@ -131,8 +153,13 @@ impl Question {
         Schema::with_formats(Value::clone(schema))?
             .check(&value)
             .map_err(|why| format!("the value does not fit: {why}"))?;
+        self.whole_call.iter().try_for_each(|call| call.check(&value))?;
         Ok(Answer { value: Some(value), ..answer })
     }
+}
+
+fn as_text<S: serde::Serializer>(id: &QuestionId, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(id)
 }
 
 fn moment(time: Timestamp) -> String {
@@ -188,8 +215,20 @@ impl Run {
                 schema: job.schema.as_ref().map(|schema| self.shown_schema(schema)),
                 since: wait.since,
                 until: job.until,
+                whole_call: job.schema.as_ref().and_then(|_| self.whole_call(id)),
                 private: task.private.clone().or_else(|| job.private_question.clone()),
             })
+        })
+    }
+
+    fn whole_call(&self, task: TaskId) -> Option<WholeCall> {
+        let call = self[task].call()?;
+        let schema =
+            self.agent(task)?.args_schema(call.agent.tool.as_deref())?.json().clone().into();
+        Some(WholeCall {
+            args: call.args.clone(),
+            schema,
+            has_redacted_values: self.redactor().is_active(),
         })
     }
 

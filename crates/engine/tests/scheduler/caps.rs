@@ -27,3 +27,10 @@ fn a_no_to_a_higher_cap_fails_the_run() {
     assert!(sim.error().contains("limits.usd"), "{}", sim.error());
     assert_eq!(sim.run.cost().known_usd(), 1.1);
 }
+
+#[test]
+fn the_cost_of_a_call_that_times_out_is_not_known() {
+    let sim =
+        run("steps: { s: { agent: caller, timeout: 1s, args: { do: [model], takes: 5000 } } }");
+    assert!(!sim.run.cost().is_known() && !sim.replay().0.cost().is_known());
+}

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use skep_engine::RunOrder;
 use skep_engine::scheduler::Note;
 use skep_protocol::Kind;
-use skep_store::Status;
-use skep_store::{AwaitedEvent, EventWait};
+use skep_store::{AwaitedEvent, EventWait, Status};
 
 use crate::random;
 use crate::sim::{Sim, order, run, yaml};

@@ -15,14 +15,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use skep_agents::{Environment, Output, Query};
 use skep_engine::journal::{Line, Record};
-use skep_engine::scheduler::SentSignal;
 use skep_engine::scheduler::{
-    AdmissionRequest, Assignment, AttemptId, Effect, Event, Note, PlannerInput, Ticket,
+    AdmissionRequest, Assignment, AttemptId, Effect, Event, Note, PlannerInput, SentSignal, Ticket,
 };
 use skep_engine::view::Report;
 use skep_engine::{Run, RunOrder};
-use skep_models::Cost;
-use skep_models::{Reply, Tokens};
+use skep_models::{Cost, Reply, Tokens};
 use skep_protocol::{Answer, Failure, Kind, Message, Request};
 use skep_store::{Cached, Status};
 use skep_swarm::{Bundle, Files, parse_document};

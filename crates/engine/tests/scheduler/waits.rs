@@ -87,3 +87,18 @@ fn a_person_changes_only_the_arguments_that_may_be_edited() {
     sim.crash_at = Some(sim.world.journal.len() + 1);
     assert_eq!(sim.answer_with("s", json!({ "give": 250 })).result()["s"], 250);
 }
+
+#[test]
+fn changed_arguments_must_fit_together() {
+    let sim = run("
+agents: { pay: { command: [x], input_schema: { if: { properties: { kind: { const: small } } }, then: { properties: { give: { maximum: 10 } } } } } }
+steps: { s: { agent: pay, args: { give: 5, kind: small }, approval: { edit: [give] } } }");
+    let answer = |give| {
+        sim.run.questions().next().unwrap().check(Answer {
+            approved: true,
+            note: None,
+            value: Some(json!({ "give": give })),
+        })
+    };
+    assert!(answer(9).is_ok() && answer(9999).unwrap_err().contains("input_schema"));
+}

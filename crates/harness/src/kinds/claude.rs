@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::usage::with_cache;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 use skep_relay_client::variable;
@@ -10,7 +9,7 @@ use skep_relay_client::variable;
 use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, WAIT, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
-use crate::usage::{sum, tokens};
+use crate::usage::{sum, tokens, with_cache};
 use crate::{Harness, SERVER, Transcript, settings};
 
 /// A waiter is ended after its timeout, and a timer holds at most 24 days.

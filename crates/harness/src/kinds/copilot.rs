@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use crate::usage::with_cache;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Folders, Record, early_end};
-use crate::usage::tokens;
+use crate::usage::{tokens, with_cache};
 use crate::{Harness, Launch, SERVER, Transcript, settings};
 
 pub(super) static COPILOT: Harness = Harness {

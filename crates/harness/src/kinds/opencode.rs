@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use crate::usage::with_cache;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{LaunchSettings, Part, Site};
 use crate::record::CUT_OFF;
-use crate::usage::tokens;
+use crate::usage::{tokens, with_cache};
 use crate::{Harness, Transcript};
 
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_engine::view::Question;
-use skep_protocol::Data;
-use skep_protocol::{Answer, Call};
+use skep_protocol::{Answer, Call, Data};
 use skep_store::{Role, RunId};
 use utoipa::ToSchema;
 

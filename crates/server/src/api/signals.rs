@@ -11,7 +11,7 @@ use skep_store::Role;
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error::Problem;
+use super::error::{Problem, no_such_run};
 use super::guard::{Caller, header};
 
 #[derive(Deserialize, IntoParams)]
@@ -27,7 +27,7 @@ pub(super) struct SignalReceipt {
     new: bool,
 }
 
-/// Gives the body to the next step of the run that waits for this name. It is durable when this answers. Role: submit.
+/// Gives the body to the next step of the run that waits for this name. It is durable when this answers. Role: submit, and for a run that another token has started also read.
 #[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", operation_id = "send_signal", request_body = Value,
     params(("id" = String, Path), ("name" = String, Path), SignalId), responses((status = ACCEPTED, body = SignalReceipt)))]
 pub(super) async fn send(
@@ -39,6 +39,9 @@ pub(super) async fn send(
     body: Bytes,
 ) -> Result<(StatusCode, Json<SignalReceipt>), Problem> {
     let run = server.runs().load(&server.run_for(&caller, Role::Submit, &run).await?.id).await?;
+    if run.opening().started_by != Some(caller.signature()) {
+        caller.require(&[Role::Read]).map_err(|_| no_such_run(run.id().as_str()))?;
+    }
     let value = if body.is_empty() { Ok(Value::Null) } else { json::read(&body) };
     let value = value.map_err(|why| Problem::invalid(format!("the body is not JSON: {why}")))?;
     let id = id.or_else(|| header(&headers, "idempotency-key").map(Into::into));

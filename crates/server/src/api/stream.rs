@@ -26,25 +26,30 @@ fn event(name: &str, data: impl Serialize) -> Event {
 struct Reader {
     server: Arc<Server>,
     transcript: Transcript,
-    /// Without it, the client has only started the run, and is not shown what tools gave back.
+    /// Without it, the client has only started the run, and is not shown what tools were given or gave back.
     may_read: bool,
     was_waiting: bool,
 }
 
 impl Reader {
-    fn is_shown(&self, happening: &Happening) -> bool {
+    fn shown(&self, happening: Happening) -> Option<Happening> {
         match happening {
-            Happening::Prompt { .. } => false,
-            Happening::ToolResult { .. } => self.may_read,
-            _ => true,
+            Happening::Prompt { .. } => None,
+            _ if self.may_read => Some(happening),
+            Happening::ToolResult { .. } => None,
+            Happening::Tool { task, call, tool, .. } => {
+                Some(Happening::Tool { task, call, tool, args: Default::default() })
+            }
+            _ => Some(happening),
         }
     }
 
     /// Waits for the next events, and says whether more will follow.
     async fn next(&mut self) -> Result<(Vec<Event>, bool), Problem> {
         let happenings = self.transcript.next().await?;
-        let shown = happenings.iter().filter(|happening| self.is_shown(happening));
-        let mut events = Vec::from_iter(shown.map(|happening| event(happening.into(), happening)));
+        let shown = happenings.into_iter().filter_map(|happening| self.shown(happening));
+        let mut events =
+            Vec::from_iter(shown.map(|happening| event((&happening).into(), happening)));
         let run = self.transcript.run();
         let is_waiting = self.server.waits_beyond(run, Some(Timestamp::now())).await?;
         let begins_to_wait = !std::mem::replace(&mut self.was_waiting, is_waiting) && is_waiting;

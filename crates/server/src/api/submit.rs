@@ -101,8 +101,12 @@ impl Server {
         swarm.check_goal(goal.as_deref()).map_err(Problem::invalid)?;
         let inputs = swarm.inputs.resolve(&inputs).map_err(Problem::invalid)?;
         let thread = thread.map(Thread::next);
-        let order =
-            RunOrder { goal, thread, ..RunOrder::new(served.bundle().clone(), inputs.into()) };
+        let order = RunOrder {
+            goal,
+            thread,
+            started_by: Some(caller.signature()),
+            ..RunOrder::new(served.bundle().clone(), inputs.into())
+        };
         self.check_open()?;
         if let Some(what) = self.lacks(served)
             && !self.peers().is_some_and(|peers| peers.serves(&swarm.name))

@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Serialize};
+use skep_agents::history::Speaker;
 use skep_engine::{ThreadTurn, thread_turns};
 use skep_store::Role;
 use utoipa::{IntoParams, ToSchema};
@@ -26,7 +27,7 @@ pub(super) struct Conversation {
     turns: Vec<ThreadTurn>,
 }
 
-/// The turns of one of the token's own threads, oldest first. Role: submit or read.
+/// The turns of one of the token's own threads, oldest first. Role: submit, or read, which also gives what tools gave back.
 #[utoipa::path(get, path = "/v1/threads/{id}", operation_id = "show_thread", params(("id" = String, Path), WhichSwarm), responses((status = OK, body = Conversation)))]
 pub(super) async fn show(
     server: State,
@@ -36,7 +37,12 @@ pub(super) async fn show(
 ) -> JsonResult<Conversation> {
     caller.require(&[Role::Submit, Role::Read])?;
     let served = server.named_or_only(swarm.as_deref())?;
-    let turns = thread_turns(server.runs(), &served.roster, &caller.own(&thread)).await?;
+    let mut turns = thread_turns(server.runs(), &served.roster, &caller.own(&thread)).await?;
+    if caller.require(&[Role::Read]).is_err() {
+        for turn in &mut turns {
+            turn.messages.retain(|message| message.role != Speaker::Got);
+        }
+    }
     if turns.is_empty() {
         return Err(Code::NotFound.because(format!("this token has no thread `{thread}`")));
     }

@@ -13,7 +13,7 @@ use crate::print;
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     id: RunId,
-    /// The step or task that asks, such as `send` or `review[2]`, if several do
+    /// The step or task that asks, such as `send` or `review[2]`, if several do. A question's id, such as q3.0, names no later one
     step: Option<String>,
     /// Answer every open question, or every one of STEP
     #[arg(long)]
@@ -48,6 +48,13 @@ impl Args {
         let (runs, id) = (skep_access::runs()?, &self.id);
         let run = runs.load(id).await?;
         let open = runs.unanswered(&run).await?;
+        if open.is_empty()
+            && run
+                .questions()
+                .any(|question| question.until.is_some_and(|until| until <= jiff::Timestamp::now()))
+        {
+            bail!("the time for that question has run out. {}", what_follows(&runs, id).await?);
+        }
         if open.is_empty() {
             bail!("the run `{id}` has no unanswered question; it is {}", run.status());
         }
@@ -82,7 +89,9 @@ impl Args {
 
 /// The question of the task at `step`, or else the only one at or below it, or `all` of those.
 fn choose<'a>(open: &'a [Question], step: Option<&str>, all: bool) -> Result<Vec<&'a Question>> {
-    if let Some(exact) = open.iter().find(|question| Some(&*question.task) == step) {
+    if let Some(exact) = open.iter().find(|question| {
+        step.is_some_and(|step| step == question.task || step == question.id.to_string())
+    }) {
         return Ok(vec![exact]);
     }
     let is_below = |question: &&Question| {

@@ -126,9 +126,7 @@ impl Args {
             sums.iter().chain([&total]).map(cells),
         )?;
         if !total.cost.is_known() {
-            print::note(
-                "Some calls had no price. A model or a coding agent takes one as `price: {input, cached, output}`.",
-            );
+            print::note("Some calls had no `price`, or were not counted by their server.");
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::inputs::LimitArgs;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use skep_agents::Roster;
@@ -14,7 +13,7 @@ use skep_protocol::Key;
 use skep_store::RunId;
 use skep_swarm::to_yaml;
 
-use super::inputs::{InputArgs, ModelArgs};
+use super::inputs::{InputArgs, LimitArgs, ModelArgs};
 use crate::exit::Exit;
 use crate::follow::{self, OutputOptions, Runner};
 use crate::{log, print};

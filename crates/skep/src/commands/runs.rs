@@ -1,15 +1,13 @@
 //! `skep runs`.
 
-use super::inputs::LimitArgs;
-use super::signal;
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 use skep_engine::{Run, RunOrder};
 use skep_home::disk;
 use skep_store::{RunFilter, RunId, Status, Topic};
 
-use super::inputs::InputArgs;
-use super::{prune, show};
+use super::inputs::{InputArgs, LimitArgs};
+use super::{prune, show, signal};
 use crate::exit::{self, Exit};
 use crate::follow::{self, OutputOptions, Runner};
 use crate::{print, style};

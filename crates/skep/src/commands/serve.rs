@@ -9,11 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use jiff::Timestamp;
-use skep_agents::Environment;
-use skep_agents::Serving;
+use skep_agents::{Environment, Serving};
 use skep_home::{disk, usage};
-use skep_server::Announcer;
-use skep_server::{Listener, Served, Server, Settings};
+use skep_server::{Announcer, Listener, Served, Server, Settings};
 use skep_swarm::{EventSource, Period, Trigger};
 
 use super::listen::{Transport, address};

@@ -50,17 +50,13 @@ fn tree(run: &Run, report: &Report, all: bool, can_go_on: bool) -> Result<()> {
     lines.extend(report.error.iter().map(|error| field("error", error)));
     lines.extend((!report.questions.is_empty()).then(|| follow::questions(&report.questions)));
     lines.extend(follow::waits(report));
-    if run.status() == Status::Waiting
-        && run.waits().next().is_none()
-        && run.questions().next().is_none()
+    if run.is_stopped_by_cap()
+        && !run.questions().any(|question| question.task.ends_with("(limit)"))
     {
         lines.push("It waits for room under the `--limit` of its `--each`. Run that again with a higher one.".into());
     }
     if can_go_on {
-        lines.push(format!(
-            "What it waited for has come. Go on with `skep runs resume {}`.",
-            run.id()
-        ));
+        lines.push(format!("Its wait is over. Go on with `skep runs resume {}`.", run.id()));
     }
     print::line(lines.join("\n").trim_end())
 }

@@ -11,17 +11,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use skep_engine::RunOrder;
 use skep_engine::journal::Line;
 use skep_engine::view::News;
-use skep_engine::{Observer, Run, RunSession, Runs};
+use skep_engine::{Observer, Run, RunOrder, RunSession, Runs};
 use skep_protocol::text;
 use skep_runtime::{Drive, RunEndpoint, RunRole, Runtime, has_broker};
 use skep_store::RunId;
 use tokio_util::sync::CancellationToken;
 
 use self::live::Live;
-pub(crate) use self::outcome::{describe_form, headline, questions, tell, waits};
+pub(crate) use self::outcome::{describe_form, headline, how_to_answer, questions, tell, waits};
 use self::prompt::Prompt;
 use crate::print;
 use crate::signals::Signals;

@@ -3,11 +3,9 @@
 use anyhow::Result;
 use serde_json::Value;
 use skep_engine::Run;
-use skep_engine::view::Waiting;
-use skep_engine::view::{Question, Report};
-use skep_protocol::text;
-use skep_protocol::value;
-use skep_store::Status;
+use skep_engine::view::{Question, Report, Waiting};
+use skep_protocol::{text, value};
+use skep_store::{RunId, Status};
 
 use super::OutputOptions;
 use crate::exit::{self, Exit};
@@ -47,14 +45,8 @@ pub(crate) fn tell(run: &Run, output_options: OutputOptions) -> Result<Exit> {
 /// What a waiting run waits for, and the commands that give it that.
 fn how_to_go_on(run: &Run, report: &Report) -> Vec<String> {
     let (id, mut lines) = (&report.run, Vec::new());
-    if let Some(first) = report.questions.first() {
-        let step = if report.questions.len() > 1 { " STEP" } else { "" };
-        let value =
-            if first.schema.is_some() && first.call.is_none() { " --value JSON" } else { "" };
-        lines.push(questions(&report.questions));
-        lines.push(format!(
-            "Answer with `skep approve {id}{step}{value}` or `skep reject {id}{step} --note TEXT`."
-        ));
+    if !report.questions.is_empty() {
+        lines.extend([questions(&report.questions), how_to_answer(id, &report.questions)]);
     }
     if run.cap().is_some_and(|cap| report.cost.known_usd() >= cap.known_usd()) {
         lines.push(format!("Or go on at once with `skep runs resume {id} --limit usd=N`."));
@@ -68,6 +60,21 @@ fn how_to_go_on(run: &Run, report: &Report) -> Vec<String> {
         );
     }
     lines
+}
+
+pub(crate) fn how_to_answer(run: &RunId, open: &[Question]) -> String {
+    let step = match open {
+        // By the time that somebody answers, its task may ask another.
+        [only] if only.until.is_some() => format!(" {}", only.id),
+        [_] => String::new(),
+        _ => " STEP".into(),
+    };
+    let needs_value =
+        open.iter().all(|question| question.schema.is_some() && question.call.is_none());
+    let value = if needs_value { " --value JSON" } else { "" };
+    format!(
+        "Answer with `skep approve {run}{step}{value}` or `skep reject {run}{step} --note TEXT`."
+    )
 }
 
 /// A line for each thing besides a person that the run waits for.

@@ -69,20 +69,23 @@ impl Dialogue {
         match self.open_fields.pop_front() {
             Some(_) if line.is_empty() => {}
             Some((name, field)) => _ = self.filled.insert(name, Question::read_field(&field, line)),
-            None => {
-                let is_yes = self.verdict.insert(parse(line)?).approved;
-                let form = self.question.form().filter(|_| is_yes);
-                self.open_fields = form
-                    .and_then(|form| form["properties"].as_object().cloned())
-                    .into_iter()
-                    .flatten()
-                    .collect();
-            }
+            None if self.verdict.insert(parse(line)?).approved => self.open_form(),
+            None => {}
         }
-        let verdict = self.verdict.take_if(|_| self.open_fields.is_empty())?;
+        let verdict = self.verdict.clone().filter(|_| self.open_fields.is_empty())?;
         let value =
             self.question.value_of(std::mem::take(&mut self.filled)).filter(|_| verdict.approved);
-        self.question.check(Answer { value, ..verdict }).inspect_err(|why| exit::complain(why)).ok()
+        let checked = self.question.check(Answer { value, ..verdict });
+        if let Err(why) = &checked {
+            exit::complain(why);
+            self.open_form();
+        }
+        checked.ok()
+    }
+
+    fn open_form(&mut self) {
+        let fields = self.question.form().and_then(|form| form["properties"].as_object().cloned());
+        self.open_fields = fields.into_iter().flatten().collect();
     }
 }
 
@@ -108,7 +111,10 @@ impl Prompt {
         let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
         self.keyboard.get_or_insert_with(read_lines).try_iter().for_each(drop);
         self.asked.insert(question.id);
-        print::note(super::questions(&[Question { schema: None, ..question.clone() }]));
+        // Its fields are asked for one by one.
+        let mut shown = question.clone();
+        shown.schema = None;
+        print::note(super::questions(&[shown]));
         self.current
             .insert(Dialogue {
                 question,

@@ -2,20 +2,18 @@
 
 use std::time::Instant;
 
-use super::questions::{self, AskingRun, asking_runs};
-use crate::block_on;
 use anyhow::Result;
 use skep_harness::tools::fate;
-use skep_protocol::scp::EndpointKind;
 use skep_protocol::scp::methods::{Acknowledge, FindMessage, GetReceipts, ReadInbox};
-use skep_protocol::scp::{Code, Envelope, MessageKind, frame, short};
+use skep_protocol::scp::{Code, EndpointKind, Envelope, MessageKind, frame, short};
 use skep_relay_client::CallError;
 use skep_store::Topic;
 use skep_swarm::Period;
 
+use super::questions::{self, AskingRun, asking_runs};
 use super::{Act, Invocation, say};
 use crate::exit::Exit;
-use crate::print;
+use crate::{block_on, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Inbox {

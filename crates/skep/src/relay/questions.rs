@@ -1,13 +1,13 @@
 //! The open questions of runs, as `skep inbox` lists them for a person.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::Serialize;
 use skep_engine::Runs;
 use skep_engine::view::Question;
 use skep_protocol::value;
-use skep_store::MachineState;
-use skep_store::{RunFilter, RunId};
-use std::collections::BTreeSet;
+use skep_store::{MachineState, RunFilter, RunId};
 
 use crate::style::{FAINT, STRONG};
 use crate::{exit, follow, print};
@@ -81,10 +81,11 @@ pub(super) fn print_all(asking: &[AskingRun]) -> Result<()> {
             &skep_home::disk::shorten(swarm.as_ref()).to_string_lossy(),
             200,
         );
-        let step = if questions.len() > 1 { " STEP" } else { "" };
+
         print::line(format_args!(
-            "{STRONG}{run}{STRONG:#}  {FAINT}{swarm}{FAINT:#}\n{}\nAnswer with `skep approve {run}{step}` or `skep reject {run}{step}`.\n",
-            follow::questions(questions)
+            "{STRONG}{run}{STRONG:#}  {FAINT}{swarm}{FAINT:#}\n{}\n{}\n",
+            follow::questions(questions),
+            follow::how_to_answer(run, questions)
         ))?;
     }
     if asking.len() == MAX_RUNS {

@@ -26,7 +26,7 @@ def test_a_question_with_a_schema_is_a_form_and_the_page_says_what_comes_next(us
     page.get_by_label("amount").fill("25.5")
     page.get_by_label("zip").fill("02134")
     page.get_by_role("button", name="Approve").click()
-    expect(page.locator("p.callout")).to_contain_text("w waits for the signal `rating` since")
+    expect(page.locator("p.callout")).to_contain_text("w waits for the signal rating since")
     assert user.report("r")["answers"][0]["value"] == {"amount": 25.5, "zip": "02134"}
 
 

@@ -91,3 +91,38 @@ steps: { s: { agent: m, task: Go., args: { customer: own-id } } }");
         ],
     );
 }
+
+#[test]
+fn a_cap_holds_at_a_server_that_counts_nothing() {
+    let reply = json!({ "choices": [{ "index": 0, "message": { "content": "Yes." }, "finish_reason": "stop" }] });
+    let server = Server::new(move |_, _| Answer::Body(reply.clone()));
+    let cost =
+        priced(&server, FAN_OUT).run(&["--input", "n=12", "--limit", "usd=0.001"], 3)["cost"]
+            .take();
+    assert!(cost["usd"].is_null() && cost["counted"].as_f64() > Some(0.001), "{cost}");
+    assert_eq!(server.requests().len(), 1);
+}
+
+#[test]
+fn a_limit_on_the_command_line_comes_after_an_earlier_answer() {
+    let server = Server::new(|_, _| says("Yes."));
+    let project = priced(&server, FAN_OUT);
+    project.run(&["--input", "n=9", "--limit", "usd=0.01"], 3);
+    project.skep(&["approve", "r", "--value", r#"{"usd": 0.03}"#]).expect(0);
+    project.skep(&["runs", "resume", "r", "--limit", "usd=5"]).expect(0);
+}
+
+#[test]
+fn a_row_that_the_cap_has_stopped_goes_on_though_it_also_waits_for_a_signal() {
+    let server = Server::new(|_, _| says("Yes."));
+    let steps = "steps: { x: { agent: m, task: A }, y: { agent: m, task: B, needs: [x] }, w: { wait: go } }";
+    let project = priced(
+        &server,
+        &format!("inputs: {{ row: {{}} }}\nagents: {{ m: {{ model: default }} }}\n{steps}"),
+    );
+    project.write("rows.jsonl", r#"{"row": 1}"#);
+    for (cap, calls) in [("usd=0.01", 1), ("usd=1", 2)] {
+        project.skep(&["run", "--each", "rows.jsonl", "--limit", cap]).expect(3);
+        assert_eq!(server.requests().len(), calls);
+    }
+}

@@ -91,7 +91,7 @@ fn a_run_is_not_resumed_without_the_secret_that_it_began_with() {
         Some(3)
     );
     project.skep(&["approve", "r"]).expect(0);
-    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["What it waited for has come"]);
+    assert_has(project.skep(&["runs", "show", "r"]).stdout, &["Its wait is over"]);
     assert_has(project.skep(&["runs", "resume", "r"]).expect(2).stderr, &["variable K"]);
     project.with("K", "v").skep(&["runs", "resume", "r"]).expect(0);
 }
@@ -136,7 +136,7 @@ fn a_value_that_does_not_fit_is_refused_and_the_question_stays_open() {
 #[test]
 fn a_terminal_is_asked_for_each_field_until_the_answer_fits() {
     let project = Project::new(TYPED).with("TERM", "xterm");
-    let typed = r#"["y\n900\n\n\n", "y\n20\n02134\nno\n"]"#;
+    let typed = r#"["y\n900\n\n\n20\n02134\nno\n"]"#;
     let script = repository("crates/skep/tests/agents/terminal.py");
     assert_has(
         project.execute("python3", &[&script, typed, SKEP, "run", "--id", "r"]).expect(0).stdout,

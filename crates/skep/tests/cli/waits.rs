@@ -48,3 +48,54 @@ fn a_run_and_each_row_stay_for_a_sleep() {
         project.skep(&["run", "--each", "rows.csv", "--concurrency", "1"]).expect(0).json_lines();
     assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["result"])), [1, 2, 3]);
 }
+
+#[test]
+fn a_fork_gets_the_signals_that_were_not_taken() {
+    let project = Project::new(
+        "steps: { gate: { value: 1, approval: Go? }, s: { wait: paid, needs: [gate] } }\nresult: ${{ steps.s }}",
+    );
+    project.run(&[], 3);
+    assert_has(
+        project.skep(&["runs", "signal", "r", "paid", "7"]).expect(0).stdout,
+        &["It is kept"],
+    );
+    project.skep(&["reject", "r"]).expect(0);
+    project.run(&[], 1);
+    project.write("swarm.yaml", "steps: { s: { wait: paid } }\nresult: ${{ steps.s }}");
+    assert_eq!(project.skep(&["runs", "fork", "r"]).expect(0).json(), 7);
+}
+
+#[test]
+fn forgetting_reaches_a_signal_that_has_been_remembered() {
+    let project = Project::new(
+        "steps: { s: { wait: said }, keep: { agent: memory.remember, args: { key: pass, text: '${{ steps.s }}' } } }",
+    );
+    project.run(&[], 3);
+    project.skep(&["runs", "signal", "r", "said", r#""The passport is XK99887766""#]).expect(0);
+    project.run(&[], 0);
+    project.skep(&["memory", "forget", "pass"]).expect(0);
+    assert!(!project.stores("XK99887766"));
+}
+
+#[test]
+fn what_comes_too_late_is_refused_and_an_old_questions_id_answers_no_other() {
+    let project = Project::new(
+        "steps:
+  s: { ask: Refund?, timeout: 2s, fallback: [{ ask: Close the account? }] }
+  w: { wait: x, timeout: 2s, fallback: [{ value: none }] }",
+    );
+    let id = project.run(&[], 3)["questions"][0]["id"].take();
+    eventually("the deadline", || {
+        project.skep(&["runs", "show", "r", "--json"]).json()["questions"]
+            .get(0)
+            .is_none()
+            .then_some(())
+    });
+    assert_has(project.skep(&["approve", "r"]).expect(1).stderr, &["has run out"]);
+    assert_has(project.skep(&["runs", "signal", "r", "x"]).expect(1).stderr, &["has run out"]);
+    project.run(&[], 3);
+    assert_has(
+        project.skep(&["approve", "r", id.as_str().unwrap()]).expect(1).stderr,
+        &["Close the account?"],
+    );
+}

@@ -83,7 +83,8 @@ impl Sql {
         }
         let [first, last] = span(run);
         let clear = "WITH j AS (DELETE FROM journal WHERE position BETWEEN $2 AND $3),
-                          b AS (DELETE FROM blobs WHERE run = $1)
+                          b AS (DELETE FROM blobs WHERE run = $1),
+                          n AS (DELETE FROM notes WHERE run = $1)
                      UPDATE runs SET common = NULL WHERE number = $1";
         self.change(clear, params![run, first, last]).await?;
         self.append(&[(run, &records)]).await

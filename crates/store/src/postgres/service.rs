@@ -1,6 +1,5 @@
 //! What a server keeps: its queues, the swarms that it serves, and tokens.
 
-use crate::{DUE_PAGE, EventWait, Lease};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use skep_protocol::value;
@@ -8,7 +7,10 @@ use skep_protocol::value;
 use super::Postgres;
 use super::sql::{Sql, paged};
 use super::wire::params;
-use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token, Topic, lock};
+use crate::{
+    Backlog, DUE_PAGE, Delivery, EventWait, Lease, Queue, Queued, Result, RunId, Service, Token,
+    Topic, lock,
+};
 
 /// The number of the queue that `$1` and `$2` name.
 const QUEUE: &str = "(SELECT number FROM queues WHERE swarm = $1 AND trigger = $2)";
@@ -80,7 +82,6 @@ impl Service for Postgres {
         Ok(self.db.all(&query, params![queue.swarm, queue.trigger, id]).await?.pop())
     }
 
-    /// A dead owner's runs are among them once it has been buried.
     async fn await_event(&self, lease: &Lease, wait: EventWait) -> Result<Option<String>> {
         let wait = &wait;
         self.db.write(|sql| async move { sql.await_event(lease, wait).await }).await
@@ -105,6 +106,7 @@ impl Service for Postgres {
         self.db.change(mark, params![run, count]).await.map(drop)
     }
 
+    /// A dead owner's runs are among them once it has been buried.
     async fn orphans(&self, swarm: &str) -> Result<Vec<(RunId, Option<String>)>> {
         self.presence.enrol().await?;
         let query = "SELECT id, (SELECT trigger FROM events e JOIN queues q ON q.number = e.queue

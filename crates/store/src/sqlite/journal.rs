@@ -35,6 +35,7 @@ impl Db {
         }
         self.execute("DELETE FROM journal WHERE position BETWEEN ?1 AND ?2", span(run))?;
         self.execute("DELETE FROM blobs WHERE run = ?1", [run])?;
+        self.execute("DELETE FROM notes WHERE run = ?1", [run])?;
         self.execute("UPDATE runs SET common = NULL WHERE number = ?1", [run])?;
         self.append(run, &records)
     }

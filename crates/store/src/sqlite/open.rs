@@ -274,13 +274,13 @@ mod tests {
     #[test]
     fn a_new_store_is_the_same_as_one_that_has_been_through_every_format() {
         let [new, migrated] = [AT_ONCE, FORMATS].map(|formats| {
-        let mut sql = Connection::open_in_memory().unwrap();
-        Migrations::from_slice(&formats).to_latest(&mut sql).unwrap();
-        let query = "SELECT json_array(s.name, t.wr, t.strict, iif(s.type = 'index', s.sql, ''), c.cid, c.name, c.type, c.`notnull`, c.dflt_value, c.pk)
-            FROM sqlite_schema s LEFT JOIN pragma_table_list t USING (name) LEFT JOIN pragma_table_info(s.name) c ORDER BY 1";
-        let mut parts = sql.prepare(query).unwrap();
-        Vec::from_iter(parts.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap))
-    });
+            let mut sql = Connection::open_in_memory().unwrap();
+            Migrations::from_slice(&formats).to_latest(&mut sql).unwrap();
+            let query = "SELECT json_array(s.name, t.wr, t.strict, iif(s.type = 'index', s.sql, ''), c.cid, c.name, c.type, c.`notnull`, c.dflt_value, c.pk)
+                FROM sqlite_schema s LEFT JOIN pragma_table_list t USING (name) LEFT JOIN pragma_table_info(s.name) c ORDER BY 1";
+            let mut parts = sql.prepare(query).unwrap();
+            Vec::from_iter(parts.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap))
+        });
         assert!(new.len() > 100);
         assert_eq!(new, migrated);
     }

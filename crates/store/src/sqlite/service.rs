@@ -1,6 +1,5 @@
 //! What a server keeps: its queues, the swarms that it serves, and tokens.
 
-use crate::{DUE_PAGE, EventWait, Lease};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::params;
@@ -10,7 +9,10 @@ use super::Sqlite;
 use super::open::Db;
 use crate::error::Fallible;
 use crate::row::{FromRow, Row};
-use crate::{Backlog, Delivery, Queue, Queued, Result, RunId, Service, Token, Topic};
+use crate::{
+    Backlog, DUE_PAGE, Delivery, EventWait, Lease, Queue, Queued, Result, RunId, Service, Token,
+    Topic,
+};
 
 impl Db {
     /// Parts the processes that have served a swarm into the living and the dead.

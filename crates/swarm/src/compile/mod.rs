@@ -14,7 +14,6 @@ mod workers;
 
 use std::sync::{Arc, OnceLock};
 
-use crate::AgentKind;
 use indexmap::IndexMap;
 use serde_json::Value;
 use skep_protocol::Key;
@@ -28,7 +27,7 @@ use self::steps::NamesInScope;
 use crate::bundle::{self, SourceFile};
 use crate::file::{PlanFields, SwarmFile};
 use crate::problem::Trail;
-use crate::{Agent, Embeddings, Inputs, Plan, Problems, Schema, Step, Swarm, schema};
+use crate::{Agent, AgentKind, Embeddings, Inputs, Plan, Problems, Schema, Step, Swarm, schema};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -124,7 +123,12 @@ pub(crate) fn swarm(
         });
         let trigger =
             |(name, json): (&String, _)| triggers::trigger(checker, &fields, &plan, name, json);
-        let triggers = fields.triggers.iter().filter_map(trigger).collect();
+        let triggers = Vec::from_iter(fields.triggers.iter().filter_map(trigger));
+        let hook_secrets = triggers.iter().filter_map(|trigger| match &trigger.source {
+            crate::EventSource::Webhook(hook) => Some(hook.secret.clone()),
+            _ => None,
+        });
+        let secrets = variables.secret.into_iter().chain(hook_secrets).collect();
         Some(Swarm {
             triggers,
             redact,
@@ -139,7 +143,7 @@ pub(crate) fn swarm(
             plan,
             summary,
             limits: fields.limits,
-            secrets: variables.secret,
+            secrets,
             variables: variables.needed,
             digest: OnceLock::new(),
         })

@@ -1,14 +1,13 @@
 //! Checks which agents may call which.
 
-use super::agents::Moment;
-use crate::agent::Binding;
-use crate::file::ToolFields;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use skep_protocol::Target;
 
-use super::agents::Compiler;
+use super::agents::{Compiler, Moment};
 use super::permissions::leak;
+use crate::agent::Binding;
+use crate::file::ToolFields;
 use crate::graph::find_cycle;
 use crate::manifest::EVERY_TOOL;
 use crate::problem::Trail;

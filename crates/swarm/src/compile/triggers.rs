@@ -1,6 +1,5 @@
 //! Checks `triggers`.
 
-use crate::{Action, Plan};
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use skep_protocol::Space;
@@ -9,7 +8,9 @@ use super::agents::is_plain_name;
 use super::checker::Checker;
 use crate::file::{SwarmFile, TriggerFields};
 use crate::problem::Trail;
-use crate::{EventSource, Name, Schedule, Swarm, Template, Trigger, Webhook, unknown};
+use crate::{
+    Action, EventSource, Name, Plan, Schedule, Swarm, Template, Trigger, Webhook, unknown,
+};
 
 const MAX_BATCH: usize = 1000;
 const MAX_CONCURRENCY: u32 = 10_000;

@@ -7,10 +7,8 @@ mod triggers;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Serialize;
-use serde::{Deserialize, Deserializer};
-use serde_json::Map;
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 pub(crate) use self::agents::{
     AgentFields, McpFields, OauthFields, RemoteFields, SandboxFields, ToolFields,

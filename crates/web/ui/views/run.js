@@ -113,6 +113,27 @@ function steps(it, route) {
   ];
 }
 
+/** @param {Wait} wait */
+function wait({ task, signal, trigger, key, since, until }) {
+  const event = trigger && [
+    "waits for the event of ",
+    h("code", {}, trigger),
+    " with the key ",
+    h("code", {}, key),
+  ];
+  const what = signal ? ["waits for the signal ", h("code", {}, signal)] : event || "sleeps";
+  const end = until && `, until ${new Date(until).toLocaleString()}`;
+  return h(
+    "p.callout.heed",
+    { key: `wait ${task}` },
+    h("strong", {}, task),
+    " ",
+    what,
+    ` since ${new Date(since).toLocaleString()}`,
+    end,
+  );
+}
+
 /** @param {Overview} overview @param {Route} route @param {Shell} shell */
 function questions({ run, status, has_owner, questions, open_questions, waits }, route, shell) {
   const skipped = Number(route.query.asked ?? 0);
@@ -189,7 +210,7 @@ export const run = {
           {},
           it.goal && h("p.callout", { key: "goal" }, h("strong", {}, "Goal "), it.goal),
           it.error && h("p.callout.bad", { key: "error" }, it.error),
-          it.waits.map((words) => h("p.callout.heed", { key: words }, words)),
+          it.waits.map(wait),
           questions(it, route, shell),
           liveOutput(it),
           h("div.row.filters", {}, tabs(route, "view", { "": "Graph", timeline: "Timeline" })),

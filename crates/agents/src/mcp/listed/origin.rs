@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::secrets::is_secret;
 use regex_lite::{Captures, Regex};
 use serde_json::Value;
 use skep_protocol::value;
 use skep_swarm::PASSWORDS;
 
+use super::secrets::is_secret;
 use crate::Environment;
 
 /// The folders in which tools keep their settings, at the top of a project or in the user's home.

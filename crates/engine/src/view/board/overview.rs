@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use skep_models::Cost;
-use skep_models::Tokens;
+use skep_models::{Cost, Tokens};
 use skep_store::{RunId, Status};
 use skep_swarm::{Graph, Mode};
 
@@ -36,7 +35,7 @@ pub struct Overview {
     cost: Cost,
     model_calls: u64,
     /// What its first few waiting tasks wait for, other than people.
-    waits: Vec<String>,
+    waits: Vec<crate::view::Waiting>,
     pieces: Vec<Piece>,
     total: usize,
 }
@@ -102,11 +101,7 @@ impl Board {
             tokens: scope.usage.tokens,
             cost: scope.usage.account.spent,
             model_calls: scope.usage.model_calls,
-            waits: run
-                .waits()
-                .take(WAITS)
-                .map(|wait| format!("{} {}", wait.task, wait.describe()))
-                .collect(),
+            waits: run.waits().take(WAITS).collect(),
             pieces,
             total,
         })

@@ -7,7 +7,6 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::usage::with_cache;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
@@ -15,7 +14,7 @@ use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::Record;
-use crate::usage::tokens;
+use crate::usage::{tokens, with_cache};
 use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input, settings};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,

@@ -80,10 +80,7 @@ impl EachJob<'_> {
             if let Some(purse) = purse {
                 purse.spend(run.cost());
             }
-            if info.status == Status::Waiting
-                && run.questions().next().is_none()
-                && run.waits().next().is_none()
-            {
+            if run.is_stopped_by_cap() {
                 stopped.push(info.id);
             }
         }

@@ -5,15 +5,14 @@ mod report;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value};
 use skep_agents::Purse;
-use skep_engine::Redactor;
-use skep_engine::RunOrder;
+use skep_engine::{Redactor, RunOrder};
 use skep_home::usage;
 use skep_protocol::{text, value};
 use skep_rows::{Assurances, Place, Row, RowFile, Shape};
@@ -22,7 +21,6 @@ use skep_server::{Arrival, Dispatcher, Served, delivery, queue};
 use skep_store::{Delivery, Event, RunId};
 use skep_swarm::file::Dollars;
 use skep_swarm::{EventSource, Template, Trigger, unknown};
-use std::sync::OnceLock;
 
 use crate::exit::Exit;
 use crate::follow::OutputOptions;

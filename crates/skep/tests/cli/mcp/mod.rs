@@ -6,10 +6,10 @@ mod listed;
 use std::io::Write;
 use std::process::Stdio;
 
-use crate::server::{Server, calls, says};
 use serde_json::json;
 
 use crate::kit::{Project, SKEP, Started, assert_has, is_alive};
+use crate::server::{Server, calls, says};
 
 const SERVERS: &str = "
     agents:

@@ -89,3 +89,27 @@ fn a_question_is_listed_while_its_run_still_works_and_until_it_is_answered() {
     site.post("/v1/runs/a/answers", json!({ "approved": true })).expect(202);
     assert_eq!(site.get("/v1/questions"), json!([]));
 }
+
+#[test]
+fn a_turn_that_waits_keeps_its_place() {
+    let (model, site) = chat();
+    say(&site, "a", "ask");
+    say(&site, "b", "second");
+    site.await_runs("succeeded", 1);
+    let listed = || {
+        site.get("/v1/threads/t")["turns"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|turn| turn["run"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(listed(), ["a", "b"]);
+    assert!(!site.get("/v1/threads/t").to_string().contains("waits for a person"));
+    site.post("/v1/runs/a/answers", json!({ "approved": true })).expect(202);
+    site.await_runs("succeeded", 2);
+    say(&site, "c", "third");
+    let said = told(&model, 2);
+    assert!(said.find("say: ask").unwrap() < said.find("say: second").unwrap(), "{said}");
+    assert_eq!(listed(), ["a", "b", "c"]);
+}

@@ -80,3 +80,14 @@ fn a_question_is_announced_until_that_is_taken_and_is_in_every_list_until_answer
     assert_eq!(site.await_runs("succeeded", 1)[0]["answers"][0]["by"], "token:reviewer");
     assert_eq!((site.get("/v1/questions"), hook.requests().len()), (json!([]), 2));
 }
+
+#[test]
+fn a_token_signals_only_its_own_runs_unless_it_may_read_all() {
+    let site = Site::new("steps: { s: { wait: go, for_each: [1, 2] } }", &[]);
+    let [own, other, reader] = [("a", "submit"), ("b", "submit"), ("c", "submit,read")]
+        .map(|(name, roles)| token(&site, name, &["--role", roles]));
+    site.ask("POST /v1/runs", &[("Authorization", &own)], r#"{"id": "r"}"#).expect(201);
+    for (token, status) in [(other, 404), (own, 202), (reader, 202)] {
+        site.ask("POST /v1/runs/r/signals/go", &[("Authorization", &token)], "1").expect(status);
+    }
+}

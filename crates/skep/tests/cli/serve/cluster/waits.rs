@@ -15,7 +15,7 @@ fn postgres_each_run_gets_its_event_and_its_signal_once_from_any_node() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             (0..30)
-                .for_each(|n| drop(nodes[1].publish([json!({ "n": n, "state": n })]).expect(202)))
+                .for_each(|n| drop(nodes[1].publish([json!({ "n": n, "state": n })]).expect(202)));
         });
         for n in 0..30 {
             nodes[0]
