@@ -148,9 +148,9 @@ def test_another_site_can_neither_read_nor_post(user, page):
     threading.Thread(target=site.serve_forever, daemon=True).start()
     elsewhere = f"http://127.0.0.1:{site.server_port}"
     page.goto(elsewhere)
-    attempts = """async ([url, token]) => {
+    attempts = """async ([url, token, id]) => {
         const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
-        const post = { method: "POST", body: '{"approved":true}' };
+        const post = { method: "POST", body: JSON.stringify({ id, approved: true }) };
         const all = await Promise.allSettled([
             fetch(`${url}/ui/api/runs`, { headers }),
             fetch(`${url}/ui/api/runs/r/answer`, { ...post, headers }),
@@ -158,7 +158,8 @@ def test_another_site_can_neither_read_nor_post(user, page):
         ]);
         return all.map((it) => it.value?.type ?? it.status);
     }"""
-    assert page.evaluate(attempts, [user.url, token]) == ["rejected", "rejected", "opaque"]
+    known = [user.url, token, user.report("r")["questions"][0]["id"]]
+    assert page.evaluate(attempts, known) == ["rejected", "rejected", "opaque"]
     headers = {"Authorization": f"Bearer {token}", "Origin": elsewhere}
     assert page.request.get(f"{user.url}/ui/api/runs", headers=headers).status == 403
     assert "Go on?" in user.skep("runs", "show", "r")
@@ -191,6 +192,7 @@ def test_a_server_has_the_page_and_keeps_to_a_tokens_roles(user, page):
     headers = {"Authorization": "Bearer " + page.evaluate("localStorage['skep-session']")}
     get = lambda route: page.request.get(f"{user.url}/ui/api/{route}", headers=headers)  # noqa: E731
     assert [get("runs/foreign").status, get("relay").status, get("spaces").json()] == [404, 403, []]
+    answer = {"id": user.report("r")["questions"][0]["id"], "approved": True}
     for verb in ["answer", "cancel", "resume"]:
         address = f"{user.url}/ui/api/runs/r/{verb}"
-        assert page.request.post(address, headers=headers, data={"approved": True}).status == 403
+        assert page.request.post(address, headers=headers, data=answer).status == 403

@@ -17,7 +17,7 @@ async fn postgres_is_migrated_once_by_nodes_that_start_together_and_a_newer_one_
     let place = Place::database().await;
     std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(|| place.open()))));
     place.sql("UPDATE skep.format SET version = 9").await;
-    assert!(matches!(place.try_open().err(), Some(Error::Newer { found: 9, known: 2, .. })));
+    assert!(matches!(place.try_open().err(), Some(Error::Newer { found: 9, known: 3, .. })));
 }
 
 #[tokio::test]

@@ -100,7 +100,7 @@ const PAGES: [Page; 23] = [
         ..page("docs/models.md", "touch .env")
     },
     page("docs/planning.md", ""),
-    page("docs/costs.md", ""),
+    page("docs/costs.md", "sed -i 's/name: m,/& price: {input: 1, output: 2},/' swarm.yaml"),
     Page { replacing: &[("RUN", "r")], ..page("docs/live-output.md", "skep run --id r") },
     page(
         "docs/waiting.md",

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::model::{INPUT_TOKENS, OUTPUT_TOKENS};
+use super::model::{CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS};
 use super::{Lab, setup};
 use crate::kit::{Started, assert_has, eventually};
 
@@ -21,8 +21,12 @@ fn report(lab: &Lab) -> Value {
     lab.skep(&["runs", "show", "r", "--json"]).json()
 }
 
-fn tokens_of(answers: u64) -> Value {
-    json!({ "input": answers * INPUT_TOKENS, "output": answers * OUTPUT_TOKENS })
+fn tokens_in(report: &Value) -> [Option<u64>; 3] {
+    ["input", "cached", "output"].map(|kind| report["tokens"][kind].as_u64())
+}
+
+fn tokens_of(answers: u64) -> [Option<u64>; 3] {
+    [INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS].map(|each| Some(answers * each))
 }
 
 pub(super) fn every_token_counts_once_through_a_repair_and_a_failed_attempt(harness: &'static str) {
@@ -38,7 +42,7 @@ pub(super) fn every_token_counts_once_through_a_repair_and_a_failed_attempt(harn
         run.0.try_wait().expect("it is our child")
     });
     let report = report(&lab);
-    assert_eq!((code.code(), &report["tokens"]), (Some(1), &tokens_of(3)));
+    assert_eq!((code.code(), tokens_in(&report)), (Some(1), tokens_of(3)));
     assert_has(&report["error"], &["`a` failed: ", "The quota is used up"]);
 }
 
@@ -61,7 +65,7 @@ pub(super) fn a_subagents_tokens_count(harness: &'static str) {
         );
     }
     model.next().says("12");
-    assert_eq!((run.wait(), &report(&lab)["tokens"]), (Some(0), &tokens_of(answers)));
+    assert_eq!((run.wait(), tokens_in(&report(&lab))), (Some(0), tokens_of(answers)));
 }
 
 pub(super) fn the_tokens_of_a_killed_attempt_count(harness: &'static str) {
@@ -69,9 +73,9 @@ pub(super) fn the_tokens_of_a_killed_attempt_count(harness: &'static str) {
     let (mut run, model) = (start(&lab, harness, Value::Null), lab.model(harness));
     model.next().runs("echo one");
     let _unanswered = model.next();
-    eventually("its tokens", || (report(&lab)["tokens"] == tokens_of(1)).then_some(()));
+    eventually("its tokens", || (tokens_in(&report(&lab)) == tokens_of(1)).then_some(()));
     lab.skep(&["runs", "cancel", "r"]).expect(0);
-    assert_eq!((run.wait(), &report(&lab)["tokens"]), (Some(1), &tokens_of(1)));
+    assert_eq!((run.wait(), tokens_in(&report(&lab))), (Some(1), tokens_of(1)));
 }
 
 pub(super) fn a_blocked_reply_is_no_answer(harness: &'static str) {
@@ -93,4 +97,20 @@ fn fails_if_blocked_after(text: &'static str, harness: &'static str) {
     });
     assert_eq!(code.code(), Some(1));
     assert_has(&report(&lab)["error"], &["`a` failed: "]);
+}
+
+/// Only Claude Code has a flag for it.
+pub(super) fn a_worker_stops_at_its_limit_and_its_cost_is_kept(harness: &'static str) {
+    let lab = Lab::new(&[harness]);
+    let (model, spawn) = (lab.model(harness), ["spawn", "--name", "parser", "--limit"]);
+    lab.by("bob", &[&spawn[..], &["usd=0.000001", "--", harness, "Fix it"]].concat()).expect(0);
+    super::each::looks(model.next());
+    assert_has(lab.await_mail("bob"), &["(exit 1)", "Reached maximum budget"]);
+    lab.by("bob", &["send", "parser", "Go on"]).expect(0);
+    assert_has(lab.await_mail("bob"), &["it has reached its limit of $0.000001"]);
+    assert!(!model.is_asked());
+
+    let spent = lab.skep(&["cost", "--by", "agent", "--json"]).json();
+    assert_eq!((&spent["name"], tokens_in(&spent)), (&json!("parser"), tokens_of(1)));
+    assert!(spent["cost"]["usd"].as_f64() > Some(0.000_001), "{spent}");
 }

@@ -22,7 +22,7 @@ use crate::relay::Relay;
 
 /// One module for each harness, so that its name picks its tests.
 macro_rules! tests {
-    ($($harness:ident: $($more:ident)*;)*) => {$(
+    ($($harness:ident: $($module:ident::$more:ident)*;)*) => {$(
         mod $harness {
             tests!(@ $harness each:
                 a_message_arrives_in_its_frame_after_a_tool_call_that_works_or_fails
@@ -47,7 +47,7 @@ macro_rules! tests {
                 a_reply_that_is_stopped_halfway_is_no_answer
                 the_tokens_of_a_killed_attempt_count
             );
-            tests!(@ $harness attended: $($more)*);
+            $(tests!(@ $harness $module: $more);)*
         }
     )*};
     (@ $harness:ident $module:ident: $($test:ident)*) => {$(
@@ -60,12 +60,13 @@ macro_rules! tests {
 }
 
 tests! {
-    claude: an_idle_session_is_woken_once_and_keeps_its_model;
-    codex: an_idle_session_is_woken_once_and_keeps_its_model;
-    gemini: an_idle_session_is_said_to_be_beyond_waking;
-    opencode: an_idle_session_is_woken_once_and_keeps_its_model;
-    qwen: an_idle_session_is_woken_once_and_keeps_its_model;
-    copilot: an_idle_session_is_said_to_be_beyond_waking;
+    claude: attended::an_idle_session_is_woken_once_and_keeps_its_model
+        endings::a_worker_stops_at_its_limit_and_its_cost_is_kept;
+    codex: attended::an_idle_session_is_woken_once_and_keeps_its_model;
+    gemini: attended::an_idle_session_is_said_to_be_beyond_waking;
+    opencode: attended::an_idle_session_is_woken_once_and_keeps_its_model;
+    qwen: attended::an_idle_session_is_woken_once_and_keeps_its_model;
+    copilot: attended::an_idle_session_is_said_to_be_beyond_waking;
 }
 
 /// A new user: an empty home, a git repository, and harnesses that each call a model of their own.

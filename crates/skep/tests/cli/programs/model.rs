@@ -14,8 +14,9 @@ use crate::server::read;
 
 /// In a request without tools, it shows that the test wants to answer.
 pub(super) const FOR_THE_TEST: &str = "ANSWER-THIS";
-/// What each answer costs. Of the input 60 are cached, and of the output 5 are reasoning.
+/// What each answer costs. The input includes what is cached, and of the output 5 are reasoning.
 pub(super) const INPUT_TOKENS: u64 = 100;
+pub(super) const CACHED_TOKENS: u64 = 60;
 pub(super) const OUTPUT_TOKENS: u64 = 20;
 const SHELLS: [&str; 4] = ["Bash", "exec_command", "run_shell_command", "bash"];
 
