@@ -15,7 +15,7 @@ use skep_home::{disk, usage};
 use skep_os::Process;
 use skep_protocol::scp::{Code, Hello};
 use skep_relay::Policy;
-use skep_relay_client::{CallError, Connection, ErrorReport, IDENTITY_VARIABLES, RelayDir};
+use skep_relay_client::{CallError, Client, Connection, ErrorReport, IDENTITY_VARIABLES, RelayDir};
 use skep_relay_daemon::{Ending, Options, serve};
 use skep_swarm::Period;
 
@@ -190,9 +190,8 @@ impl Daemon {
     }
 
     fn stop(&self, dir: &RelayDir) -> Result<Exit> {
-        let pid = match Connection::connect(dir)
-            .and_then(|mut client| client.hello(&Hello { observe: true, ..Hello::default() }))
-        {
+        let observer = Client::saying(dir.clone(), Hello { observe: true, ..Hello::default() });
+        let pid = match observer.without_starting().greeting() {
             Err(CallError::Absent) => {
                 return self.report(json!({ "stopped": false }), "No broker is running.");
             }

@@ -1,5 +1,6 @@
 //! How a broker starts, stops and is replaced.
 
+use std::os::unix::net::UnixListener;
 use std::{fs, thread};
 
 use jiff::Timestamp;
@@ -24,6 +25,17 @@ fn a_command_starts_the_broker_and_stopping_it_loses_nothing() {
         [false; 3]
     );
     assert_eq!(relay.read("bob"), ["kept"]);
+}
+
+#[test]
+fn stopping_a_broker_that_is_on_its_way_out_succeeds() {
+    let relay = Relay::new();
+    relay.enrol(&["bob"]);
+    relay.skep(&["daemon", "stop"]).expect(0);
+    let leaving = UnixListener::bind(&relay.dir.socket).unwrap();
+    let has_hung_up = thread::spawn(move || leaving.accept().is_ok());
+    assert_eq!(relay.skep(&["daemon", "stop"]).expect(0).stdout, "No broker is running.\n");
+    assert!(has_hung_up.join().unwrap());
 }
 
 fn has_lock(relay: &Relay) -> bool {
