@@ -160,6 +160,10 @@ impl Dispatcher {
         opening.await.unwrap_or(Ok(false))
     }
 
+    fn is_crowded(&self, queue: &Queue) -> bool {
+        lock(&self.state).crowded.contains(queue)
+    }
+
     /// How many more of a trigger's runs may go now.
     fn free(&self, queue: &Queue, trigger: &Trigger) -> usize {
         let active = &lock(&self.state).active;
@@ -175,8 +179,7 @@ impl Dispatcher {
     ) -> Result<bool, Error> {
         let queue = events::queue(served.swarm(), trigger);
         // A run that has begun goes before one that has not.
-        let free =
-            if lock(&self.state).crowded.contains(&queue) { 0 } else { self.free(&queue, trigger) };
+        let free = if self.is_crowded(&queue) { 0 } else { self.free(&queue, trigger) };
         // What it has no slot for is left to another node.
         let free = self.runtime.host.slots.as_ref().map_or(free, |slots| free.min(slots.free()));
         let (size, wait) = trigger.batch.map_or((1, None), |batch| (batch.size, batch.wait));
@@ -259,7 +262,7 @@ impl Dispatcher {
             let trigger = only.or_else(|| served.swarm().triggers.iter().find(is_own));
             let queue = name.map(|trigger| Queue { swarm: swarm.clone(), trigger });
             if let Some((queue, trigger)) = queue.as_ref().zip(trigger)
-                && self.free(queue, trigger) == 0
+                && (self.is_crowded(queue) || self.free(queue, trigger) == 0)
             {
                 lock(&self.state).crowded.insert(queue.clone());
                 continue;

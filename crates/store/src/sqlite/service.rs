@@ -100,7 +100,8 @@ impl Service for Sqlite {
                                   WHERE e.run = r.number) AS trigger
                      FROM runs r WHERE r.number IN (
                          SELECT number FROM runs WHERE status IN ('running', 'interrupted') AND +swarm = ?1
-                         UNION SELECT number FROM runs WHERE has_news AND swarm = ?1 AND +status = 'waiting'
+                         UNION SELECT number FROM runs INDEXED BY runs_with_news
+                               WHERE has_news AND swarm = ?1 AND status = 'waiting'
                          UNION SELECT * FROM (SELECT number FROM runs WHERE swarm = ?1 AND due <= ?3 ORDER BY due LIMIT ?4))
                      AND (owner ISNULL OR owner IS NOT ?2) ORDER BY r.number";
         let swarm = swarm.to_owned();
