@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -48,12 +49,13 @@ def sleepers(bench: Bench, store: str) -> Iterator[str]:
         server.publish("t", [{"until": "1ms"}])
         time.sleep(1)
         idle, began = server.resident_bytes(), time.time()
-        server.publish("t", [{"until": "3d"}] * SLEEPING)
-        server.await_idle(pause=0.2)
+        for had, count in pairwise([0, SLEEPING // 10, SLEEPING]):
+            server.publish("t", [{"until": "3d"}] * (count - had))
+            server.await_idle(pause=0.2)
+            time.sleep(2)
+            more = (server.resident_bytes() - idle) / 1e6
+            yield f"{count:,} sleeping runs: {more:.1f} MB above the idle {idle / 1e6:.1f} MB"
         took = time.time() - began
-        time.sleep(2)
-        more = (server.resident_bytes() - idle) / 1e6
-        yield f"{SLEEPING:,} sleeping runs: {more:.1f} MB above the idle {idle / 1e6:.1f} MB"
 
         due = time.time() + 3 * took * DUE / SLEEPING + 2
         until = datetime.fromtimestamp(due, timezone.utc).isoformat()
