@@ -1,4 +1,4 @@
-//! The one place where Linux and other Unix systems differ: the process table, orphans and
+//! The one place where Linux and other Unix systems differ: the process table, orphans, memory and
 //! confinement. `linux` and `portable` have the same functions.
 
 #[cfg(target_os = "linux")]
@@ -18,7 +18,9 @@ use self::linux as system;
 #[cfg(not(target_os = "linux"))]
 use self::portable as system;
 pub use self::process::{Process, local_time, time_zone};
-pub use self::system::{adopt_orphans, children, make_pipe, may_be_confined, own_binary, restrict};
+pub use self::system::{
+    adopt_orphans, children, make_pipe, may_be_confined, own_binary, release_free_memory, restrict,
+};
 
 /// All that a confined process may reach.
 #[derive(Debug, Serialize, Deserialize)]

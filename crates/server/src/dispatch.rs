@@ -25,6 +25,8 @@ const OUTCOMES: &str = "skep_server::outcomes";
 /// How long a run that could not go on is left alone at first. That doubles each time.
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(300);
+/// A dispatcher that has had no run for so long gives back the memory that its runs have freed.
+const QUIET: Duration = Duration::from_millis(500);
 
 /// A run that could not go on.
 struct Stall {
@@ -44,9 +46,10 @@ impl Wakeups {
     /// Waits for a wakeup, and says whether a run may be there to take over, and not only an event to start.
     pub async fn next(&mut self) -> bool {
         let dispatcher = &self.dispatcher;
-        let due = {
+        let (due, may_shrink) = {
             let mut state = lock(&dispatcher.state);
-            state.batch_due.take().into_iter().chain(state.run_due).min()
+            let due = state.batch_due.take().into_iter().chain(state.run_due).min();
+            (due, state.has_freed_memory && state.active.is_empty())
         };
         let due = due.and_then(|due| {
             due.duration_since(Timestamp::now()).max(SignedDuration::ZERO).try_into().ok()
@@ -57,6 +60,10 @@ impl Wakeups {
             () = self.queues.changed() => {}
             () = dispatcher.has_room.notified() => {}
             Some(()) = OptionFuture::from(due.map(sleep)) => {}
+            () = sleep(QUIET), if may_shrink => {
+                lock(&dispatcher.state).has_freed_memory = false;
+                skep_os::release_free_memory();
+            }
         }
         let mut state = lock(&dispatcher.state);
         let is_due = state.run_due.take_if(|due| *due <= Timestamp::now()).is_some();
@@ -86,6 +93,8 @@ struct DispatchState {
     run_due: Option<Timestamp>,
     /// Whether a run has been passed over for want of room.
     was_full: bool,
+    /// Whether a run has been let go of since memory was last given back.
+    has_freed_memory: bool,
     /// The queues with runs that wait for room to be taken over.
     crowded: HashSet<Queue>,
     /// The agents of files as they were before an edit, for the runs that began with those.
@@ -97,7 +106,9 @@ struct ActiveRunGuard(Arc<Dispatcher>, RunId);
 
 impl Drop for ActiveRunGuard {
     fn drop(&mut self) {
-        lock(&self.0.state).active.remove(&self.1);
+        let mut state = lock(&self.0.state);
+        state.active.remove(&self.1);
+        state.has_freed_memory = true;
         self.0.metrics.active.dec();
         self.0.has_room.notify_one();
     }

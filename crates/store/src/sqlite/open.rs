@@ -123,7 +123,7 @@ fn connect(folder: &Path, path: &Path) -> Fallible<Connection> {
     sql.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
     // Otherwise SQLite plans a statement anew whenever its parameters change.
     sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    sql.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192")?;
+    sql.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096")?;
     sql.pragma_update(None, "wal_autocheckpoint", SHORT_LOG)?;
     if found < known {
         sql.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
