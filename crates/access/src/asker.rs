@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use skep_agents::AGENT_VARIABLE;
 use skep_engine::Run;
+use skep_harness::{SPAWN_VARIABLE, SUPERVISOR_NAME};
 use skep_home::usage;
 use skep_protocol::scp::{Code, EndpointKind, EndpointView, Hello};
 use skep_relay_client::{Attestation, RelayDir, variable};
@@ -50,10 +51,16 @@ pub fn withholds(run: &Run) -> Result<bool> {
     Ok(*IS_BELOW_AGENT.get_or_init(|| is_below_agent))
 }
 
+fn is_below_supervisor() -> bool {
+    let mut above = skep_os::Process::chain(std::os::unix::process::parent_id());
+    above.any(|process| process.argv() == [SUPERVISOR_NAME])
+}
+
 /// Refuses to do for an agent what only a person may do.
 pub fn require_person(what: &str) -> Result<()> {
     refuse_task(what)?;
-    if is_below_agent()? {
+    // A worker without hooks may not be on the relay.
+    if variable(SPAWN_VARIABLE).is_some() || is_below_supervisor() || is_below_agent()? {
         return Err(usage(format!("{what} takes a person, and this process runs below an agent")));
     }
     Ok(())

@@ -9,6 +9,7 @@ mod host;
 mod leases;
 pub mod memory;
 mod session;
+pub mod supervised;
 pub mod trust;
 
 pub use self::asker::{agent, is_below_agent, refuse_task, require_person, signature, withholds};

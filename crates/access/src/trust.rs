@@ -139,9 +139,13 @@ impl Guard {
         );
     }
 
-    pub fn check(&self, harness: &Harness, folder: &Path) -> Result<()> {
+    /// An agent whose harness is not known may read any harness's settings.
+    pub fn check(&self, harness: Option<&'static Harness>, folder: &Path) -> Result<()> {
+        let harnesses = harness.map_or(Harness::ALL.to_vec(), |harness| vec![harness]);
+        let names =
+            Vec::from_iter(harnesses.iter().flat_map(|harness| harness.project_settings).copied());
         let mut doubted = Vec::new();
-        for settings in project_settings(harness.project_settings, folder)? {
+        for settings in project_settings(&names, folder)? {
             if !self.own.contains(&settings.digest) && !settings.is_trusted()? {
                 doubted.push(format!("'{}'", settings.path.display()));
             }
@@ -150,7 +154,7 @@ impl Guard {
             doubted.is_empty(),
             "{} takes permissions and programs from project settings that no person has trusted as \
              they are now. Ask your user to read them, and to run `skep trust {}`",
-            harness.title,
+            harness.map_or("This agent", |harness| harness.title),
             doubted.join(" ")
         );
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::exchange::MAX_OUTPUT_BYTES;
 use skep_harness::{Folders, Harness, Transcript, Usage};
 use skep_models::{
     Client, Cost, Listener, Notice, Part, Prompt, Reply, Settings, Tariff, Tokens, Turn, Wire,
@@ -204,7 +205,7 @@ impl Chat {
         let mut transcript = Transcript::new(harness, None, Usage::default());
         transcript.prepare(&mut start, Folders { work: folder.path(), scratch: scratch.path() });
         let mut env = host.environment.inherited();
-        env.extend(host.environment.for_harness(harness).chain(start.variables.clone()));
+        env.extend(host.environment.for_harness(Some(harness)).chain(start.variables.clone()));
         env.insert(AGENT_VARIABLE.into(), harness.name.into());
         let launch = Launch { argv: start.argv.clone(), env, folder: folder.path().into() };
         let (text, place) = (as_text(prompt), launch.folder.clone());
@@ -212,9 +213,11 @@ impl Chat {
         let (input, name) = (input.await.map_err(Failure::passing)?, format!("`{}`", harness.name));
         let mut transcript = transcript.answering(&input);
         let process = host.spawn(harness.name, mask, launch)?;
-        let ended =
-            exchange_with(process, input, &name, mask, |chunk| transcript.take(chunk)).await;
-        let outcome = transcript.finish();
+        let ended = exchange_with(process, input, (&name, mask), MAX_OUTPUT_BYTES, |chunk| {
+            transcript.take(chunk)
+        })
+        .await;
+        let outcome = transcript.finish("");
         let tokens = outcome.usage.tokens();
         let cost = if self.tariff.is_some() { self.cost(tokens) } else { outcome.usage.cost() };
         let failed = match (ended, outcome.flaw()) {

@@ -64,10 +64,16 @@ impl Environment {
     }
 
     /// What a coding harness needs besides: its account, and the way to the relay.
-    pub(crate) fn for_harness(&self, harness: &Harness) -> impl Iterator<Item = (String, String)> {
-        let passes = |name: &&String| {
-            FOR_HARNESSES.iter().chain(harness.own_variables).any(|start| name.starts_with(start))
-                && !harness.session_variables.contains(&name.as_str())
+    pub(crate) fn for_harness(
+        &self,
+        harness: Option<&Harness>,
+    ) -> impl Iterator<Item = (String, String)> {
+        let (own, sessions) = harness.map_or((&[][..], &[][..]), |harness| {
+            (harness.own_variables, harness.session_variables)
+        });
+        let passes = move |name: &&String| {
+            FOR_HARNESSES.iter().chain(own).any(|start| name.starts_with(start))
+                && !sessions.contains(&name.as_str())
         };
         self.0.iter().filter(move |(name, _)| passes(name)).map(|(k, v)| (k.clone(), v.clone()))
     }

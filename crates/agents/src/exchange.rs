@@ -12,7 +12,7 @@ use crate::Mask;
 use crate::process::{Exit, Process, read_until_exit};
 
 /// Room for a value of the largest size with indentation and escapes.
-const MAX_OUTPUT_BYTES: usize = 4 * MAX_BYTES;
+pub(crate) const MAX_OUTPUT_BYTES: usize = 4 * MAX_BYTES;
 /// How much of the end of a program's words goes into a failure.
 const TAIL_BYTES: usize = 1500;
 
@@ -24,7 +24,11 @@ pub(crate) async fn exchange(
     mask: &Mask,
 ) -> Result<Vec<u8>, Failure> {
     let mut output = Vec::new();
-    match exchange_with(process, input, name, mask, |chunk| output.extend_from_slice(chunk)).await {
+    match exchange_with(process, input, (name, mask), MAX_OUTPUT_BYTES, |chunk| {
+        output.extend_from_slice(chunk)
+    })
+    .await
+    {
         // Test runners and linters say there what is wrong.
         Err(failure) if (1..=MAX_OUTPUT_BYTES).contains(&output.trim_ascii().len()) => {
             let said = clean::tail(mask.text(&String::from_utf8_lossy(&output)).trim(), TAIL_BYTES);
@@ -37,8 +41,8 @@ pub(crate) async fn exchange(
 pub(crate) async fn exchange_with(
     process: Process,
     input: String,
-    name: &str,
-    mask: &Mask,
+    (name, mask): (&str, &Mask),
+    most_bytes: usize,
     mut sink: impl FnMut(&[u8]),
 ) -> Result<(), Failure> {
     let Process { mut stdin, stdout, handle } = process;
@@ -50,7 +54,7 @@ pub(crate) async fn exchange_with(
     let collect = |chunk: &[u8]| {
         sink(chunk);
         bytes += chunk.len();
-        if bytes > MAX_OUTPUT_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if bytes > most_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     match read_until_exit(stdout, handle.ended(), collect).await {
         None => Err(Failure::passing(format!("{name} wrote more than a result's limit of 16 MiB"))),

@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use crate::{CodingSession, Continuation, Query};
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{PermissionMode, Worker};
 use skep_models::{Cost, Tariff, Tokens};
+use skep_protocol::AgentEvent;
 use skep_protocol::scp::{as_handle, clean};
 use skep_protocol::{Failure, value};
 use skep_store::RunId;
@@ -35,8 +38,8 @@ pub struct Assignment {
     pub parent: Parent,
     pub worker: Worker,
     pub task: String,
-    /// The first line of what it is asked, without its instructions.
-    pub title: String,
+    /// What it is asked, without its instructions, which may hold the values of variables.
+    pub question: String,
     /// Its handle on the relay, if that is free.
     pub name: String,
     pub folder: PathBuf,
@@ -48,13 +51,22 @@ pub struct Assignment {
     /// The task's idempotency key, by which the relay finds the messages to its earlier attempts.
     pub key: String,
     pub is_retry: bool,
+    /// The run's id, and the task's address.
+    pub place: (RunId, String),
+    pub continuation: Continuation,
 }
 
 /// What a supervisor tells the run. The notes say what the agent was denied, and where its work is.
 #[derive(Serialize, Deserialize)]
 pub enum SupervisorReport {
-    /// The agent has spent so many tokens more.
-    Spent(Tokens),
+    Event(AgentEvent),
+    /// The agent has spent so many tokens more, and its conversation now stands so.
+    Session(Tokens, Box<CodingSession>),
+    /// It cannot go on before this time. `cause` has its provider's words.
+    UsageLimit {
+        until: jiff::Timestamp,
+        cause: String,
+    },
     /// This is what its harness says that all those have cost.
     Cost(Cost),
     Answer {
@@ -81,33 +93,39 @@ impl CodingAgentPerformer {
     }
 }
 
-/// The start of the task's address, and digits of a hash that differs from run to run.
-fn task_name(task: &Task, address_bytes: usize, digits: usize) -> String {
-    let stem = as_handle(clean::head(&task.address, address_bytes));
-    let hash = value::hash(&task.capsule.idempotency_key);
-    format!("{}-{}", stem.trim_end_matches('-'), &hash[..digits])
+/// The start of the conversation's name, and digits of a hash that differs from run to run.
+fn name_of(conversation: &Continuation, name_bytes: usize, digits: usize) -> String {
+    let stem = as_handle(clean::head(&conversation.name, name_bytes));
+    let stem = Some(stem.trim_end_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("agent");
+    // A branch has this name too, and git takes no `..` in one.
+    format!("{}-{}", stem.replace("..", "-"), &value::hash(&conversation.key)[..digits])
 }
 
 /// It is short enough to type. The relay refuses one that is taken.
-fn worker_name(task: &Task) -> String {
-    task_name(task, 50, 4)
+fn worker_name(conversation: &Continuation) -> String {
+    name_of(conversation, 50, 4)
 }
 
 /// Nothing refuses a worktree's name, so it has too many digits for two runs to draw the same.
 ///
 /// A stored run may have a worktree that is named after its worker alone. No new one is named so,
 /// and so one that is younger than this run is its own.
-async fn worktree_name(host: &Host, task: &Task, folder: &Path) -> Result<String, Failure> {
-    let (short, folder) = (worker_name(task), folder.to_owned());
+async fn worktree_name(
+    host: &Host,
+    task: &Task,
+    conversation: &Continuation,
+    folder: &Path,
+) -> Result<String, Failure> {
+    let (short, folder) = (worker_name(conversation), folder.to_owned());
     let look = move || Worktree::at(&Workspace::around(&folder), &short).made();
     if let Some(made) = tokio::task::spawn_blocking(look).await.map_err(Failure::passing)? {
         let id: RunId = task.run.parse().map_err(Failure::lasting)?;
         let run = host.stores.store.run(&id).await.map_err(Failure::passing)?;
         if made >= SystemTime::from(run.started) {
-            return Ok(worker_name(task));
+            return Ok(worker_name(conversation));
         }
     }
-    Ok(task_name(task, 40, 16))
+    Ok(name_of(conversation, 40, 16))
 }
 
 /// Follows a supervisor to its end. Tokens are journaled as they are spent, so they count also if
@@ -121,7 +139,8 @@ async fn follow(
     (call, tariff): (ModelCall<'_>, Option<Tariff>),
 ) -> Result<Result<Value, Failure>, Failure> {
     let ((sender, mut lines), mut line) = (mpsc::unbounded_channel(), Vec::new());
-    let reading = exchange_with(process, input, name, mask, move |chunk| {
+    // A supervisor cuts each report, and may make them for days.
+    let reading = exchange_with(process, input, (name, mask), usize::MAX, move |chunk| {
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             line.extend_from_slice(piece);
             if piece.ends_with(b"\n") {
@@ -132,9 +151,26 @@ async fn follow(
     let hearing = async {
         while let Some(line) = lines.recv().await {
             let (result, notes) = match serde_json::from_slice(&line).map_err(Failure::passing)? {
-                SupervisorReport::Spent(tokens) => {
-                    call.spent(tokens, tariff.as_ref().map(|tariff| tariff.cost(tokens))).await?;
+                SupervisorReport::Event(event) => {
+                    drop(call.link.submit(Query::Event(event)).await);
                     continue;
+                }
+                SupervisorReport::Session(tokens, session) => {
+                    // Both go into one commit, so that no crash has the tokens counted twice.
+                    let cost = tariff.as_ref().map(|tariff| tariff.cost(tokens));
+                    let spending =
+                        OptionFuture::from((tokens.total() > 0).then(|| call.spent(tokens, cost)));
+                    let (spent, kept) =
+                        tokio::join!(spending, call.link.ask(Query::Session(session)));
+                    spent.transpose().and(kept)?;
+                    continue;
+                }
+                SupervisorReport::UsageLimit { until, cause } => {
+                    let failure = harness_failure(name, "is at a usage limit", &cause, mask);
+                    call.link
+                        .ask(Query::UsageLimit { until, why: failure.message.clone() })
+                        .await?;
+                    (Err(failure), Vec::new())
                 }
                 SupervisorReport::Cost(cost) => {
                     if tariff.is_none() {
@@ -186,12 +222,15 @@ impl Performer for CodingAgentPerformer {
         let mut launch = declaration.launch(&self.agent.argv, Some(call))?;
         let permission_mode =
             if self.agent.allow_edits { PermissionMode::Edits } else { PermissionMode::Careful };
-        let read = Worker::read(&launch.argv, false, permission_mode).zip(link.parent.as_deref());
-        let ((worker, _), parent) =
+        let worker = match self.agent.speaks_acp {
+            true => Worker::over_acp(&launch.argv, permission_mode),
+            false => Worker::read(&launch.argv, false, permission_mode).map(|(worker, _)| worker),
+        };
+        let read = worker.zip(link.parent.as_deref()).zip(task.continuation.as_deref());
+        let ((mut worker, parent), continuation) =
             read.ok_or_else(|| Failure::lasting("the run is not on the relay"))?;
-        for (name, value) in
-            host.environment.for_harness(worker.harness().map_err(Failure::lasting)?)
-        {
+        (worker.allow_run, worker.asks) = (self.agent.allow_run.clone(), self.agent.asks);
+        for (name, value) in host.environment.for_harness(worker.harness()) {
             launch.env.entry(name).or_insert(value);
         }
         launch.argv = vec![host.binary.display().to_string(), HARNESS_COMMAND.into()];
@@ -203,9 +242,17 @@ impl Performer for CodingAgentPerformer {
         let missing =
             |why| Failure::lasting(format!("{name} cannot work in {}: {why}", folder.display()));
         let folder = folder.canonicalize().map_err(missing)?;
-        let worktree = match self.agent.worktree {
-            true => Some(worktree_name(host, task, &folder).await?),
-            false => None,
+        // A fallback goes on where the agent before it has worked, unless it has a folder of its own.
+        let earlier = continuation
+            .session
+            .worktree
+            .clone()
+            .filter(|_| self.agent.worktree || self.agent.folder.is_none());
+        let worktree = match earlier {
+            None if self.agent.worktree => {
+                Some(worktree_name(host, task, continuation, &folder).await?)
+            }
+            earlier => earlier,
         };
         let (asked, preamble) =
             (question(task), preamble(declaration, self.agent.instructions.as_ref(), task, true)?);
@@ -213,15 +260,17 @@ impl Performer for CodingAgentPerformer {
         let assignment = Assignment {
             parent: parent.clone(),
             worker,
-            title: asked.lines().next().unwrap_or_default().into(),
+            question: asked.clone(),
             task: Vec::from_iter(preamble.into_iter().chain([asked])).join("\n\n"),
-            name: worker_name(task),
+            name: worker_name(continuation),
             folder,
             scratch: scratch.path().into(),
             worktree,
             schema: declaration.agent.output_schema.as_ref().map(|schema| schema.json().clone()),
             key: task.capsule.idempotency_key.clone(),
             is_retry: task.attempt > 1,
+            place: (task.run.parse().map_err(Failure::lasting)?, task.address.clone()),
+            continuation: continuation.clone(),
         };
         let input = serde_json::to_string(&assignment).map_err(Failure::lasting)?;
         // One task counts as one model call, with all the tokens that the harness reports.

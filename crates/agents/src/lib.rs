@@ -47,7 +47,9 @@ pub use fabric::{Fabric, Fanout, Post, PublishedEvent, Wire};
 pub use harness::{Assignment, HARNESS_COMMAND, SupervisorReport};
 pub use host::{Host, Serving};
 pub use limits::Slots;
-pub use link::{Clearance, Letter, Link, Mark, Output, Parent, Query, Signal, Task};
+pub use link::{
+    Clearance, CodingSession, Continuation, Letter, Link, Mark, Output, Parent, Query, Signal, Task,
+};
 pub use log_filter::{LogFilter, RedactedValues};
 pub use mask::{MASKED, Mask};
 pub use mcp::{RemoteServer, SignIn};

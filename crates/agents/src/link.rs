@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures::FutureExt;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use skep_harness::{Allowance, Usage};
 use skep_models::{Cost, Reply, Tokens};
+use skep_protocol::AgentEvent;
 use skep_protocol::{
     Call, Capsule, Code, Data, Failure, Kind, Message, Refusal, Request, Response, Taint, Update,
 };
@@ -38,6 +41,39 @@ pub struct Task {
     /// What an earlier attempt, which did not fail, left with [`Query::Handle`].
     pub handle: Option<Data>,
     pub clearance: Clearance,
+    /// Only a coding agent's task has this.
+    pub continuation: Option<Box<Continuation>>,
+}
+
+/// All that is needed to go on with a coding agent's conversation.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CodingSession {
+    /// Its harness's id for it.
+    pub id: Option<String>,
+    /// What it has spent, as far as that has been counted.
+    pub usage: Usage,
+    /// What a person has allowed for good.
+    pub allowances: Vec<Allowance>,
+    /// The name of its worktree.
+    pub worktree: Option<String>,
+    /// The id of the latest message to it that is in its transcript.
+    pub last_steer: Option<String>,
+}
+
+/// What has gone before an attempt at a coding agent's task.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Continuation {
+    /// The agent and its worktree are named after these: a word, and something unique to the conversation.
+    pub name: String,
+    pub key: String,
+    pub session: CodingSession,
+    /// What has been done in the conversation, in case that is gone.
+    pub recap: String,
+    /// Whether the agent has been given this task before.
+    pub has_begun: bool,
+    /// What another agent did with the task, before it fell to this one.
+    pub predecessor: Option<String>,
 }
 
 /// What goes with the events and messages that a worker sends for a task.
@@ -99,8 +135,21 @@ pub enum Query {
     Handle(Data),
     /// Says whether the task is waiting in a line again, which does not count towards its timeout.
     InLine(bool),
+    /// Journals how a coding agent's conversation stands.
+    Session(Box<CodingSession>),
+    /// Journals an entry of a coding agent's transcript.
+    Event(AgentEvent),
+    /// Ends the attempt, since its harness is at a usage limit until this time.
+    UsageLimit { until: Timestamp, why: String },
     /// Journals a model's reply.
     Replied(Arc<Reply>),
+}
+
+impl Query {
+    /// Whether it only records what has been done or paid for, and so counts also as its run stops.
+    pub fn tells_of_work(&self) -> bool {
+        matches!(self, Self::Replied(_) | Self::Spent { .. } | Self::Session(_) | Self::Event(_))
+    }
 }
 
 /// Something that a task tells its runner.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use skep_models::{Part, Reply};
+use skep_protocol::AgentEvent;
 use skep_protocol::{Call, Data, Failure, Inquiry, Request, Update, text};
 
 use crate::{Output, Query, Signal};
@@ -21,7 +22,7 @@ pub struct Mask {
 }
 
 impl Mask {
-    pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
         // An agent may lose a value's last line break.
         let mut secrets =
             Vec::from_iter(values.into_iter().map(str::trim).flat_map(text::spellings));
@@ -88,6 +89,19 @@ impl Mask {
             }
             Query::Request(Request::Update(update)) => self.update(update),
             Query::Request(Request::Call(call)) | Query::Tool { call, .. } => self.call(call),
+            Query::Event(event) => {
+                if let AgentEvent::Called { input, .. } = event {
+                    self.value(input);
+                }
+                for text in event.texts() {
+                    self.string(text);
+                }
+            }
+            Query::UsageLimit { why, .. } => self.string(why),
+            // A command that holds a secret is not remembered, and so is asked about again.
+            Query::Session(session) => session.allowances.retain(|allowance| {
+                !self.finds(&skep_protocol::value::json(allowance).to_string())
+            }),
             Query::Replied(reply) => self.reply(Arc::make_mut(reply)),
             Query::Request(Request::Get(_) | Request::List(_)) => {}
             Query::MayCallModel { .. }

@@ -47,7 +47,7 @@ fn check_swarm(
             AgentKind::Harness(coder)
                 if is_capped
                     && coder.price.is_none()
-                    && !REPORTING.contains(&&*coder.argv[0].outline()) =>
+                    && (coder.speaks_acp || !REPORTING.contains(&&*coder.argv[0].outline())) =>
             {
                 return Err(format!(
                     "`limits.usd` cannot bound `{}`, whose harness reports no cost; give it {ADVICE}",

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use skep_agents::CodingSession;
 use skep_models::{Cost, Reply, Tokens};
+use skep_protocol::AgentEvent;
 use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
 use skep_store::RunId;
 use skep_swarm::Source;
@@ -17,7 +19,7 @@ use skep_swarm::Source;
 use crate::inheritance::OldTask;
 
 /// The version of the records below. A change that an older skep would misread raises it.
-pub const FORMAT: u32 = 5;
+pub const FORMAT: u32 = 6;
 
 /// The main swarm, or one run of a child swarm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -176,6 +178,27 @@ pub enum Record {
     Handle {
         task: TaskId,
         handle: Data,
+    },
+    /// A coding agent's task has its turn in the conversation with this key, which others share.
+    Joined {
+        task: TaskId,
+        conversation: String,
+    },
+    /// The task's conversation stands so.
+    Conversed {
+        task: TaskId,
+        session: Box<CodingSession>,
+    },
+    /// An entry of a coding agent's transcript.
+    Acted {
+        task: TaskId,
+        event: AgentEvent,
+    },
+    /// An attempt has met a usage limit. The task waits for its reset, and uses no retry.
+    Paused {
+        task: TaskId,
+        until: Timestamp,
+        why: String,
     },
     /// A model is about to be called.
     Charged {

@@ -6,9 +6,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use serde::Serialize;
+use crate::Happening;
+use crate::scheduler::state::Task;
 use skep_models::{Part, Reply};
-use skep_protocol::{Call, Data};
+use skep_protocol::AgentEvent;
+use skep_protocol::Call;
 use skep_store::{RunId, Status};
 use skep_swarm::{AgentKind, Name};
 use tokio::time::timeout;
@@ -16,64 +18,10 @@ use tokio::time::timeout;
 use crate::journal::{Ending, Line, Origin, Record, TaskId};
 use crate::scheduler::state::State;
 use crate::tape::{Entry, Player, Said};
-use crate::view::Question;
 use crate::{Error, Follower, Run, Runs};
 
 /// When a run has ended, its owner is given so long to whisper the rest of its tape.
 const LAST_WORD: Duration = Duration::from_millis(30);
-
-/// One thing that happens in a run, masked. A `task` is an address.
-#[derive(Debug, Clone, Serialize, strum::IntoStaticStr)]
-#[serde(untagged)]
-#[strum(serialize_all = "snake_case")]
-pub enum Happening {
-    /// A model or a coding agent has been given its task.
-    Prompt {
-        task: String,
-        call: Call,
-        /// Its agent's instructions, with a `*` for each expression if one reads a variable.
-        instructions: Option<String>,
-    },
-    Delta {
-        task: String,
-        attempt: u32,
-        text: String,
-        /// All the earlier text of the task is void.
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        restart: bool,
-    },
-    /// The task calls a tool. The call is a task too, with the address `call`.
-    Tool {
-        task: String,
-        call: String,
-        tool: String,
-        args: Data,
-    },
-    ToolResult {
-        task: String,
-        call: String,
-        result: Data,
-        error: Option<String>,
-    },
-    Progress {
-        task: String,
-        progress: Data,
-    },
-    Question(Question),
-}
-
-impl Happening {
-    pub fn task(&self) -> &str {
-        match self {
-            Self::Prompt { task, .. }
-            | Self::Delta { task, .. }
-            | Self::Tool { task, .. }
-            | Self::ToolResult { task, .. }
-            | Self::Progress { task, .. }
-            | Self::Question(Question { task, .. }) => task,
-        }
-    }
-}
 
 impl Run {
     fn instructions(&self, task: TaskId) -> Option<String> {
@@ -186,6 +134,26 @@ impl Narrator {
             {
                 self.finish_reply(run, *task, reply);
             }
+            Record::Acted { task, event } => self.take_event(run, *task, event.clone()),
+            Record::Spent { task: Some(task), cost: Some(_), .. }
+                if run.coding_agent(*task).is_some() =>
+            {
+                let Task { tokens, cost, ref address, .. } = run[*task];
+                self.told.push(Happening::Cost { task: address.clone(), tokens, cost });
+            }
+            Record::Paused { task, until, why } => {
+                let text = format!("It waits until {until:.0}: {}", run.redactor().text(why));
+                self.told.push(Happening::Note { task: run[*task].address.clone(), text });
+            }
+            Record::Answered { task, .. }
+                if let Some((asker, answer)) = run
+                    .caller(*task)
+                    .filter(|asker| run.coding_agent(*asker).is_some())
+                    .zip(run.answer_to(*task)) =>
+            {
+                let text = format!("{}\n{}", answer.question, answer.describe());
+                self.told.push(Happening::Note { task: run[asker].address.clone(), text });
+            }
             Record::Created { origin: Origin::Request { parent, .. }, .. } => {
                 let request = &run[TaskId(run.tasks.len() as u32 - 1)];
                 if let Some(Call { agent, args, .. }) =
@@ -204,10 +172,30 @@ impl Narrator {
         self.play(run, []);
     }
 
+    /// A coding agent's conversation goes on in its next attempt, so none of its text is ever void.
+    fn take_event(&mut self, run: &Run, task: TaskId, mut event: AgentEvent) {
+        let attempt = run[task].attempts;
+        for text in event.texts() {
+            *text = run.redactor().text(text);
+        }
+        match &mut event {
+            AgentEvent::Prompted(_) => return,
+            AgentEvent::Said(_) if !run.may_show_unfinished(task) => return,
+            AgentEvent::Said(text) => {
+                let given = self.given.entry(task).or_default();
+                (given.attempt, given.text) = (attempt, String::new());
+                return self.say(run, task, attempt, text);
+            }
+            AgentEvent::Called { input, .. } => *input = run.redactor().value(input),
+            _ => {}
+        }
+        self.told.push(Happening::of(run[task].address.clone(), attempt, event));
+    }
+
     fn take_end(&mut self, run: &Run, id: TaskId) {
         let (task, redactor) = (&run[id], run.redactor());
         let State::Ended(ending) = &task.state else { return };
-        // A coding agent's answer, a cached one, and one that could not be shown unfinished come only now.
+        // A cached answer, and one that could not be shown unfinished, come only now.
         if run.calls_model(id)
             && *ending == Ending::Succeeded
             && !run.is_result_listed(id)

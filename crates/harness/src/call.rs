@@ -7,6 +7,9 @@ const PATH_FIELDS: [&str; 4] = ["file_path", "filePath", "path", "notebook_path"
 const PATCH_HEADERS: [&str; 4] =
     ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 
+/// What skep calls Codex's commands. Their words are a program's arguments, and go through no other shell.
+pub(crate) const CODEX_SHELL: &str = "shell";
+
 #[derive(Debug, Clone)]
 pub(crate) struct Call {
     pub(crate) tool: String,
@@ -28,6 +31,31 @@ impl Call {
         lines
             .filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header)))
             .collect()
+    }
+
+    /// What it would have a shell run.
+    pub(crate) fn command(&self) -> Option<String> {
+        let given = self.input.get("command").or(self.input.get("cmd"))?;
+        let words = match given {
+            Value::Array(words) => Vec::from_iter(words.iter().map(skep_protocol::value::as_text)),
+            _ => shlex::split(given.as_str()?).unwrap_or_default(),
+        };
+        let is_shell = |path: &str| {
+            let name = path.strip_prefix("/usr").unwrap_or(path).strip_prefix("/bin/");
+            matches!(name, Some("sh" | "bash" | "zsh"))
+        };
+        match (&words[..], given) {
+            // Codex wraps each command so.
+            ([shell, flag, script], _)
+                if is_shell(shell)
+                    && matches!(&**flag, "-lc" | "-c")
+                    && self.tool == CODEX_SHELL =>
+            {
+                Some(script.clone())
+            }
+            (_, Value::String(command)) => Some(command.clone()),
+            _ => shlex::try_join(words.iter().map(String::as_str)).ok(),
+        }
     }
 
     /// A file's name, a program's, a subagent's type or a host. Never an argument (8.2).

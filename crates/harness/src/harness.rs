@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::dialogue::Dialogue;
 use serde_json::Value;
 use skep_relay_client::variable;
 
@@ -21,6 +22,9 @@ pub(crate) const LONGEST_STOP: Duration = Duration::from_secs(3600);
 pub const NO_EDITS_VARIABLE: &str = "SKEP_NO_EDITS";
 /// Holds a supervisor's key, in everything that runs below it.
 pub const SPAWN_VARIABLE: &str = "SKEP_SPAWN";
+
+/// The `argv[0]` under which the binary is a supervisor.
+pub const SUPERVISOR_NAME: &str = "skep-spawn";
 
 type Words = &'static [&'static str];
 
@@ -134,6 +138,12 @@ pub(crate) struct Headless {
     pub(crate) plain: Words,
     /// Stands before the id of a session to go on with.
     pub(crate) resume: &'static str,
+    /// What it says if that session does not exist.
+    pub(crate) gone: &'static str,
+    /// The words that open a session for a person, before its id.
+    pub(crate) attach: Words,
+    /// Set if it can be run so that it asks skep for permission.
+    pub(crate) asking: Option<Asking>,
     /// Writes a text for its standard input, so that none of it is evaluated. It is also given the
     /// program, and the folder in which that will run.
     pub(crate) write: fn(&str, &str, &Path) -> String,
@@ -141,6 +151,13 @@ pub(crate) struct Headless {
     pub(crate) read: fn(&mut Transcript, &Value),
     /// Set if its output leaves out tokens, or how a reply ended.
     pub(crate) record: Option<Record>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Asking {
+    /// Makes a launch's arguments, after its program, those of such a run. An error names one that cannot be.
+    pub(crate) adapt: fn(Vec<String>) -> Result<Vec<String>, String>,
+    pub(crate) dialogue: Dialogue,
 }
 
 impl Harness {

@@ -36,7 +36,10 @@ impl HarnessInstance {
 
     /// Whether it may serve sessions that others launched, with the first one's variables.
     pub(crate) fn is_shared(&self) -> bool {
-        self.has_threads() && self.process.argv().iter().any(|word| word == "app-server")
+        // One that a supervisor has started serves only its worker.
+        self.has_threads()
+            && variable(SPAWN_VARIABLE).is_none()
+            && self.process.argv().iter().any(|word| word == "app-server")
     }
 
     /// Whether it stays after a turn, for a person.

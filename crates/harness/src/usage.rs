@@ -54,12 +54,24 @@ impl Usage {
 
     /// What the harness says that all this has cost. One that does not know a price says 0.
     pub fn cost(&self) -> Cost {
-        let is_reported = self.usd > 0.0 && self.calls.is_empty();
-        if is_reported || self.tokens().total() == 0 { Cost::of(self.usd) } else { Cost::unknown() }
+        self.since(&Self::default()).1
+    }
+
+    /// What has been spent, and what that has cost, since this conversation stood at `before`.
+    pub fn since(&self, before: &Self) -> (Tokens, Cost) {
+        let tokens = self.tokens().zip(before.tokens(), u64::saturating_sub);
+        let usd = (self.usd - before.usd).max(0.0);
+        let is_known = (usd > 0.0 && self.calls.is_empty()) || tokens.total() == 0;
+        (tokens, if is_known { Cost::of(usd) } else { Cost::unknown() })
     }
 
     pub(crate) fn add_dollars(&mut self, usd: &Value) {
         self.usd += usd.as_f64().unwrap_or(0.0).max(0.0);
+    }
+
+    /// Takes a report of all that the conversation has cost.
+    pub(crate) fn raise_dollars(&mut self, usd: &Value) {
+        self.usd = self.usd.max(usd.as_f64().unwrap_or(0.0));
     }
 
     /// Notes one model call, which the next report will cover. It may be named more than once.

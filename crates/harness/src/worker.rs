@@ -3,8 +3,16 @@
 use std::io;
 use std::path::Path;
 
+use crate::acp::ACP;
+use crate::dialogue::Turn;
+use crate::harness::Asking;
+use crate::kinds::mcp_variables;
+use crate::{Allowance, Folders, SERVER, Transcript, Usage, input};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use skep_relay_client::variable;
 use skep_workspace::replace_file;
+use std::collections::BTreeMap;
 
 use crate::install::{self, Site};
 use crate::{Harness, Launch, NO_EDITS_VARIABLE, OFF_VARIABLE};
@@ -28,6 +36,15 @@ pub struct Worker {
     flags: Vec<String>,
     #[serde(rename = "latitude")]
     permission_mode: PermissionMode,
+    /// The program is any that speaks the Agent Client Protocol, and the flags are all of its words.
+    #[serde(default)]
+    speaks_acp: bool,
+    /// It may run the commands that start with one of these.
+    #[serde(default)]
+    pub allow_run: Vec<String>,
+    /// What it may not do becomes a question for a person.
+    #[serde(default)]
+    pub asks: bool,
 }
 
 impl Launch {
@@ -95,7 +112,24 @@ impl Harness {
 impl Worker {
     pub fn new(harness: &Harness, model: Option<&str>, permission_mode: PermissionMode) -> Self {
         let flags = Vec::from_iter(model.map(|name| format!("--model={name}")));
-        Self { program: harness.name.into(), flags, permission_mode }
+        Self::of(harness.name, flags, permission_mode)
+    }
+
+    fn of(program: &str, flags: Vec<String>, permission_mode: PermissionMode) -> Self {
+        Self {
+            program: program.into(),
+            flags,
+            permission_mode,
+            speaks_acp: false,
+            allow_run: Vec::new(),
+            asks: false,
+        }
+    }
+
+    /// Gives `None` for a command without a word.
+    pub fn over_acp(argv: &[String], permission_mode: PermissionMode) -> Option<Self> {
+        let (program, rest) = argv.split_first()?;
+        Some(Self { speaks_acp: true, ..Self::of(program, rest.into(), permission_mode) })
     }
 
     /// Reads a user's command line, if it starts a harness. With `has_task`, the task is one of
@@ -112,45 +146,179 @@ impl Worker {
         let kept = rest.iter().enumerate().filter(|(at, word)| !is_sign(*at, word));
         let mut flags = Vec::from_iter(kept.map(|(_, word)| word.clone()));
         let task = find_task(&flags).filter(|_| has_task).map(|at| flags.remove(at));
-        Some((Self { program: program.clone(), flags, permission_mode }, task))
+        Some((Self::of(program, flags, permission_mode), task))
     }
 
-    pub fn harness(&self) -> io::Result<&'static Harness> {
-        harness_of(&self.program)
-            .ok_or_else(|| io::Error::other(format!("`{}` is no harness", self.program)))
+    /// Its harness. For an agent that speaks ACP, that is the one that it is, or is an adapter for, if any.
+    pub fn harness(&self) -> Option<&'static Harness> {
+        if !self.speaks_acp {
+            return harness_of(&self.program);
+        }
+        // An adapter may be started by `npx`, and is called such as `codex-acp`.
+        let mut words = std::iter::once(&self.program)
+            .chain(&self.flags)
+            .take_while(|word| !word.starts_with("--"));
+        words.find_map(|word| Harness::named(word.rsplit('/').next()?.split(['-', '@']).next()?))
+    }
+
+    /// What it is called on the relay, and where its costs are listed.
+    pub fn name(&self) -> &'static str {
+        self.harness().map_or("acp", |harness| harness.name)
+    }
+
+    /// Its harness or else its program, and the model that its flags choose.
+    pub fn model(&self) -> (&str, Option<&str>) {
+        let joined = self.flags.iter().find_map(|flag| flag.strip_prefix("--model="));
+        let apart = self.flags.windows(2).find(|pair| matches!(&*pair[0], "--model" | "-m"));
+        let name = self.harness().map_or(self.program.as_str(), |harness| harness.name);
+        (name, joined.or(apart.map(|pair| pair[1].as_str())))
+    }
+
+    pub fn speaks_acp(&self) -> bool {
+        self.speaks_acp
     }
 
     pub fn may_edit(&self) -> bool {
         self.permission_mode == PermissionMode::Edits
     }
 
-    /// How to start it, or to go on with its `session`. If skep is not installed in the harness, it
-    /// is lent for this launch, with files under `state`.
-    pub fn launch(&self, state: &Path, session: Option<&str>) -> io::Result<Launch> {
-        let (harness, edits) = (self.harness()?, self.may_edit());
-        let (site, headless) = (Site::new(harness, edits)?, &harness.headless);
-        let mut launch = Launch::headless(harness, &self.program);
+    /// What it may do without asking, of all that its harness leaves to skep.
+    pub fn allowances(&self) -> Vec<Allowance> {
+        let edits = (self.speaks_acp && self.may_edit()).then_some(Allowance::Edits);
+        self.allow_run.iter().cloned().map(Allowance::Commands).chain(edits).collect()
+    }
+
+    /// Set if its harness has to ask skep for permission.
+    fn asking(&self, harness: &'static Harness) -> io::Result<Option<&'static Asking>> {
+        if !self.asks && self.allow_run.is_empty() {
+            return Ok(None);
+        }
+        let why = || format!("{} asks for permission only over ACP", harness.title);
+        harness.headless.asking.as_ref().map(Some).ok_or_else(|| io::Error::other(why()))
+    }
+
+    /// The words and variables that say what a harness may do.
+    fn mode(&self, harness: &Harness) -> &'static [&'static str] {
+        let is_configured = !self.asks && !self.speaks_acp && self.allow_run.is_empty();
         let mode = match self.permission_mode {
-            PermissionMode::Configured => &[],
-            PermissionMode::Careful => headless.careful,
-            PermissionMode::Edits => headless.edits,
+            PermissionMode::Configured if is_configured => &[],
+            PermissionMode::Edits => harness.headless.edits,
+            _ => harness.headless.careful,
         };
         // A user's own flag for the same setting stands.
         let is_given = |flag: &&str| self.flags.iter().any(|given| given.starts_with(flag));
-        launch.add(if mode.first().is_some_and(is_given) { &[] } else { mode });
-        launch.variables.extend((!edits).then(|| (NO_EDITS_VARIABLE.into(), "1".into())));
+        if mode.first().is_some_and(is_given) { &[] } else { mode }
+    }
+
+    /// How to start a turn, how to read it, and what to write to it first, unless the transcript says
+    /// that. If skep is not installed in the harness, it is lent for this launch, with files under `state`.
+    pub fn start(
+        &self,
+        state: &Path,
+        order: TurnOrder<'_>,
+    ) -> io::Result<(Launch, Transcript, Option<String>)> {
+        let TurnOrder { text, folders, session, usage, variables } = order;
+        let mut turn =
+            Turn { folder: folders.work.into(), may_edit: self.may_edit(), ..Turn::default() };
+        let no_edits = (!self.may_edit()).then(|| (NO_EDITS_VARIABLE.into(), "1".into()));
+        let Some(harness) = self.harness().filter(|_| !self.speaks_acp) else {
+            let mut launch = Launch::default();
+            launch.add(self.harness().map_or(&[], |harness| self.mode(harness)));
+            launch.argv = std::iter::once(&self.program).chain(&self.flags).cloned().collect();
+            launch.variables.extend(no_edits);
+            launch.lacks_hooks = !self.harness().is_some_and(|harness| {
+                Site::new(harness, false).is_ok_and(|site| install::is_present(&site))
+            });
+            (turn.vendor, turn.tools) =
+                (self.harness().map(|harness| harness.name), self.tools(variables)?);
+            // Most agents run a command for a leading slash, and read a file for an at sign.
+            turn.prompt = match turn.vendor {
+                Some("codex") => input::escape_mentions(&input::escape_command(text), |_| true),
+                _ => input::escape_commands_and_files(text),
+            };
+            let transcript = Transcript::reading(ACP.read, session, usage).answering(&turn.prompt);
+            return Ok((launch, transcript.speaking(&ACP, turn), None));
+        };
+        let asking = self.asking(harness)?;
+        // A server is told of its session in the dialogue.
+        let resumed =
+            session.as_deref().filter(|_| asking.is_none_or(|asking| !asking.dialogue.is_server));
+        let mut launch = self.launch(harness, state, resumed)?;
+        launch.variables.extend(no_edits);
+        turn.prompt = harness.input(&launch, folders.work, text);
+        let mut transcript = Transcript::new(harness, session, usage).answering(&turn.prompt);
+        transcript.prepare(&mut launch, folders);
+        let Some(asking) = asking else { return Ok((launch, transcript, Some(turn.prompt))) };
+        let words = (asking.adapt)(launch.argv.split_off(1)).map_err(io::Error::other)?;
+        launch.argv.extend(words);
+        Ok((launch, transcript.speaking(&asking.dialogue, turn), None))
+    }
+
+    /// `skep mcp`, as ACP describes a server. Some agents pass none of their own variables on to one.
+    fn tools(&self, variables: &[(String, String)]) -> io::Result<Value> {
+        let no_edits = (NO_EDITS_VARIABLE.to_owned(), "1".to_owned());
+        let inherited = mcp_variables().filter_map(|name| Some((name.to_owned(), variable(name)?)));
+        let all = BTreeMap::from_iter(inherited.chain(variables.iter().cloned()).chain([no_edits]));
+        let env =
+            Vec::from_iter(all.iter().map(|(name, value)| json!({ "name": name, "value": value })));
+        let args =
+            Vec::from_iter(["mcp"].into_iter().chain(self.harness().map(|harness| harness.name)));
+        Ok(
+            json!({ "name": SERVER, "command": std::env::current_exe()?.to_string_lossy(), "args": args, "env": env }),
+        )
+    }
+
+    fn launch(
+        &self,
+        harness: &'static Harness,
+        state: &Path,
+        session: Option<&str>,
+    ) -> io::Result<Launch> {
+        let mut launch = Launch::headless(harness, &self.program);
+        launch.add(self.mode(harness));
+        self.lend(harness, state, &mut launch)?;
+        launch.argv.extend(without(&self.flags, harness.headless.format_flags));
+        launch
+            .argv
+            .extend(session.into_iter().flat_map(|id| [harness.headless.resume.into(), id.into()]));
+        Ok(launch)
+    }
+
+    fn lend(&self, harness: &'static Harness, state: &Path, launch: &mut Launch) -> io::Result<()> {
+        let site = Site::new(harness, self.may_edit())?;
         if !install::is_present(&site) {
-            let folder = skep_protocol::value::digest((&site.skep, edits));
+            let folder = skep_protocol::value::digest((&site.skep, self.may_edit()));
             let loan = (harness.loan)(&site, &state.join("loans").join(harness.name).join(folder));
             loan.files.iter().try_for_each(|(path, text)| replace_file(path, text))?;
             launch.argv.extend(loan.args);
             launch.variables.extend(loan.variables);
             launch.lacks_hooks = loan.lacks_hooks;
         }
-        launch.argv.extend(without(&self.flags, headless.format_flags));
-        launch.argv.extend(session.into_iter().flat_map(|id| [headless.resume.into(), id.into()]));
+        Ok(())
+    }
+
+    /// How to open its conversation for a person, whose own settings then hold.
+    pub fn attach(&self, state: &Path, session: &str) -> io::Result<Launch> {
+        let why = "skep does not know how to open this agent's conversation in a terminal";
+        let harness = self.harness().ok_or_else(|| io::Error::other(why))?;
+        let mut launch =
+            Launch::plain(vec![if self.speaks_acp { harness.name } else { &self.program }.into()]);
+        self.lend(harness, state, &mut launch)?;
+        launch.add(harness.headless.attach);
+        launch.argv.push(session.into());
         Ok(launch)
     }
+}
+
+/// One turn of a conversation.
+pub struct TurnOrder<'a> {
+    pub text: &'a str,
+    pub folders: Folders<'a>,
+    /// The conversation to go on with, and what that has spent.
+    pub session: Option<String>,
+    pub usage: Usage,
+    /// The variables that say which worker this is.
+    pub variables: &'a [(String, String)],
 }
 
 #[cfg(test)]

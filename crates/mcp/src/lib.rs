@@ -5,8 +5,10 @@
 
 mod caller;
 mod catalogue;
+mod channel;
 mod context;
 mod memory;
+mod questions;
 mod runs;
 mod stdio;
 mod swarm;
@@ -43,6 +45,8 @@ struct McpClient {
     harness: Option<&'static Harness>,
     process: Process,
     allows_edits: bool,
+    /// Whether its user has said that it takes messages as a channel.
+    is_channel: bool,
     /// Admits the project's settings that its harness started under.
     own_settings: Guard,
 }
@@ -51,23 +55,25 @@ struct ToolServer(Arc<McpClient>);
 
 fn tools() -> Vec<Tool> {
     let all = [
-        &skep_harness::tools::shared(),
+        &skep_harness::tools::shared()[..],
         swarm::TOOLS,
         workers::TOOLS,
         context::TOOLS,
         memory::TOOLS,
         runs::TOOLS,
+        if questions::asker().is_some() { questions::TOOLS } else { &[] },
     ];
     if variable(OFF_VARIABLE).is_none() { all.concat() } else { Vec::new() }
 }
 
 /// Serves on standard input and output, for the harness of this name or for any other client.
-pub async fn serve(harness: Option<&str>, allows_edits: bool) -> Result<()> {
+pub async fn serve(harness: Option<&str>, allows_edits: bool, is_channel: bool) -> Result<()> {
     let (harness, mut own_settings) = (harness.and_then(Harness::named), Guard::default());
     own_settings.admit(harness.map_or(&[], |harness| harness.project_settings), ".".as_ref());
     let client = Arc::new(McpClient {
         harness,
         own_settings,
+        is_channel,
         process: HarnessInstance::starter().context("cannot tell which program started this")?,
         allows_edits: allows_edits && variable(NO_EDITS_VARIABLE).is_none(),
     });
@@ -79,6 +85,11 @@ pub async fn serve(harness: Option<&str>, allows_edits: bool) -> Result<()> {
         if client.harness.is_none() {
             let mut caller = ToolCaller::new(client.clone(), None, Default::default());
             let _ = caller.call(skep_protocol::scp::methods::SetStatus::default());
+        }
+        if is_channel {
+            let (client, peer, runtime) =
+                (client.clone(), server.peer().clone(), tokio::runtime::Handle::current());
+            std::thread::spawn(move || channel::push(&client, &peer, &runtime));
         }
         Ok(server.waiting().await.map(drop)?)
     };
@@ -96,7 +107,10 @@ pub async fn serve(harness: Option<&str>, allows_edits: bool) -> Result<()> {
 
 impl ServerHandler for ToolServer {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        capabilities.experimental =
+            self.0.is_channel.then(|| [(channel::CAPABILITY.into(), Default::default())].into());
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new(SERVER, env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }

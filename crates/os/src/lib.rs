@@ -19,7 +19,8 @@ use self::linux as system;
 use self::portable as system;
 pub use self::process::{Process, local_time, time_zone};
 pub use self::system::{
-    adopt_orphans, children, make_pipe, may_be_confined, own_binary, release_free_memory, restrict,
+    adopt_orphans, children, command_lines, make_pipe, may_be_confined, own_binary,
+    release_free_memory, restrict,
 };
 
 /// All that a confined process may reach.

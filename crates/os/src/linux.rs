@@ -106,10 +106,19 @@ pub fn adopt_orphans() -> io::Result<()> {
 }
 
 pub fn children() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|pid| stat(*pid).is_some_and(|process| process.parent == std::process::id()))
+    pids()
+        .filter(|pid| stat(*pid).is_some_and(|process| process.parent == std::process::id()))
         .filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
+}
+
+fn pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The words with which each running process was started.
+pub fn command_lines() -> Vec<Vec<String>> {
+    pids().map(argv).collect()
 }
 
 struct Stat {

@@ -41,6 +41,14 @@ pub fn children() -> impl Iterator<Item = Pid> {
     std::iter::empty()
 }
 
+/// A word with a space in it counts as several.
+pub fn command_lines() -> Vec<Vec<String>> {
+    let output = std::process::Command::new("ps").args(["-A", "-ww", "-o", "args="]).output();
+    let output = output.map(|output| output.stdout).unwrap_or_default();
+    let words = |line: &str| line.split_whitespace().map(Into::into).collect();
+    String::from_utf8_lossy(&output).lines().map(words).collect()
+}
+
 fn words(pid: u32, columns: &str) -> Vec<String> {
     let mut ps = std::process::Command::new("ps");
     let output = ps

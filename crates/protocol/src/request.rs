@@ -75,6 +75,18 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// The field of its value by which a person allows a coding agent the like of its request for good.
+    pub const ALWAYS: &str = "always";
+
+    /// A yes to a coding agent's request, and to its like from now on.
+    pub fn always(note: Option<String>) -> Self {
+        Self { approved: true, note, value: Some(serde_json::json!({ Self::ALWAYS: true })) }
+    }
+
+    pub fn is_for_always(&self) -> bool {
+        self.approved && self.value.as_ref().is_some_and(|value| value[Self::ALWAYS] == true)
+    }
+
     /// A yes or a no, and nothing more.
     pub fn plain(approved: bool) -> Self {
         Self { approved, note: None, value: None }

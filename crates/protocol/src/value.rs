@@ -140,6 +140,17 @@ pub fn without_nulls(mut object: Value) -> Value {
     }
     object
 }
+
+/// Every string within a value, at any depth. The names of fields are not among them.
+pub fn strings(value: &mut Value) -> Box<dyn Iterator<Item = &mut String> + '_> {
+    match value {
+        Value::String(text) => Box::new(std::iter::once(text)),
+        Value::Array(items) => Box::new(items.iter_mut().flat_map(strings)),
+        Value::Object(fields) => Box::new(fields.values_mut().flat_map(strings)),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

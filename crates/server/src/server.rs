@@ -255,7 +255,13 @@ impl Server {
             }
         }
         if let Some(retention) = retention {
-            self.store().prune(Timestamp::now() - retention).await?;
+            let before = Timestamp::now() - retention;
+            self.store().prune(before).await?;
+            if let Ok(Err(why)) =
+                tokio::task::spawn_blocking(move || skep_access::supervised::prune(before)).await
+            {
+                tracing::error!("cannot prune what is kept of coding agents: {why:#}");
+            }
         }
         Ok(())
     }

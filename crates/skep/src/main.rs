@@ -10,6 +10,7 @@ mod relay;
 mod runtime;
 mod signals;
 mod style;
+mod top;
 
 use std::process::ExitCode;
 
@@ -21,7 +22,7 @@ fn main() -> ExitCode {
         Some(skep_agents::KEEPER_NAME | skep_agents::WORKER_KEEPER_NAME) => {
             return skep_agents::keep().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
-        Some(skep_supervisor::SUPERVISOR_NAME) => {
+        Some(skep_harness::SUPERVISOR_NAME) => {
             block_on(skep_supervisor::supervise()).map(|()| exit::Exit::Success)
         }
         _ if is_hook() => return hook(),

@@ -38,6 +38,11 @@ fn write_piece(mut out: impl Write, piece: impl Display) -> Result<()> {
 }
 
 /// A line of skep's own, whose styles are dropped where they are not wanted.
+/// Prints to a pipe or a file without taking escape sequences out.
+pub(crate) fn exactly(text: &str) -> Result<()> {
+    write_piece(std::io::stdout().lock(), text)
+}
+
 pub(crate) fn line(line: impl Display) -> Result<()> {
     write(anstream::stdout().lock(), line)
 }

@@ -50,6 +50,22 @@ impl<T: Serialize + DeserializeOwned + Default + PartialEq> MachineState<T> {
         self.explain(read())
     }
 
+    /// The rest of each name that starts with this one.
+    pub fn names_below(&self) -> io::Result<Vec<String>> {
+        let list = || -> Fallible<Vec<String>> {
+            let path = self.folder.join(FILE);
+            let sql = path.exists().then(|| Connection::open(path)).transpose()?;
+            let has_table = |sql: &Connection| sql.table_exists(None, "state").unwrap_or(true);
+            let Some(sql) = sql.filter(has_table) else { return Ok(Vec::new()) };
+            let select = "SELECT substr(name, length(?1) + 1) FROM state WHERE substr(name, 1, length(?1)) = ?1";
+            Ok(sql
+                .prepare(select)?
+                .query_map([&self.name], |row| row.get(0))?
+                .collect::<Result<_, _>>()?)
+        };
+        self.explain(list())
+    }
+
     /// Changes the value while no other process does.
     pub fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> io::Result<R> {
         let update = || {

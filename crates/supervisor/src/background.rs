@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::setsid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use skep_harness::SUPERVISOR_NAME;
 use skep_protocol::scp::{Hello, Instance};
 
 use crate::hold::HeldWorker;
@@ -18,8 +19,6 @@ use crate::job::Job;
 use crate::order::own_key;
 use crate::process::Signals;
 
-/// The `argv[0]` under which the binary is a supervisor.
-pub const SUPERVISOR_NAME: &str = "skep-spawn";
 /// With this argument it only starts another, which is then below no agent.
 const DETACH: &str = "detach";
 const DIED: &str = "the worker's supervisor died";
@@ -92,9 +91,9 @@ pub async fn supervise() -> Result<()> {
     let hold = if let Some(ticket) = hello.ticket {
         answer(HeldWorker::take(&job, Some(ticket)).map(|hold| (false, hold)))?
     } else {
-        let begun = job.begin(&hello, input.as_deref(), false);
-        let running = answer(begun.map(|running| (running.lacks_hooks, running)))?;
-        let ran = job.finish(running, false, &mut signals, drop).await?;
+        let begun = job.begin(&hello, input.as_deref(), false, &mut signals).await;
+        let running = answer(begun.map(|running| (running.lacks_hooks(), running)))?;
+        let ran = job.finish(running, false, &mut signals).await?;
         let exit = job.exit(&ran);
         let hold = (!signals.came).then(|| HeldWorker::take(&job, None).ok()).flatten();
         if hold.is_none() {

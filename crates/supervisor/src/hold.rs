@@ -47,7 +47,11 @@ impl HeldWorker {
         };
         let mut claim = Claim {
             handle: Some(job.name.clone()),
-            harness: job.program.harness().map(|harness| harness.name.into()),
+            harness: job
+                .program
+                .worker()
+                .and_then(|worker| worker.harness())
+                .map(|harness| harness.name.into()),
             harness_session: Some(job.session.clone().context("it has no session to resume")?),
             session: Some(job.supervisor.to_string()),
             process: Some(job.supervisor.clone()),
@@ -90,7 +94,7 @@ impl HeldWorker {
                 }
                 let _ = self.client.call(receipt);
             };
-            let ran = job.go_on(&prompt, &mut signals, confirm, drop).await?;
+            let ran = job.go_on(&prompt, &mut signals, confirm).await?;
             let exit = ReportExit { reply_to, ..job.exit(&ran) };
             self.keep(&job)?;
             job.report(&Hello { observe: true, ..Hello::default() }, exit)?;

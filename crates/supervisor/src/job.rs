@@ -1,12 +1,9 @@
 //! What a supervisor has to do, one run of it, and that run's handback (9.3, E.5).
 
-use std::cell::RefCell;
-use std::fs::Permissions;
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -15,20 +12,18 @@ use serde_json::Value;
 use skep_access::trust::Guard;
 use skep_access::{RelaySession, is_refusal};
 use skep_harness::{
-    Folders, Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Tokens, Transcript,
-    Usage, Worker,
+    Allowance, Denial, Harness, Launch, NO_EDITS_VARIABLE, Outcome, SPAWN_VARIABLE, Usage, Worker,
 };
+use skep_protocol::acp_command;
 use skep_protocol::scp::methods::ReportExit;
 use skep_protocol::scp::{Code, Hello, Instance, clean};
 use skep_relay_client::IDENTITY_VARIABLES;
 use skep_workspace::Worktree;
-use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::process::{Signals, Tail, WorkerProcess, see_through};
-
-/// How often a coding agent's record is read while it works.
-const RECORD_PERIOD: Duration = Duration::from_millis(200);
+use crate::turns::{LOST_SESSION, Turn};
+use crate::witness::Witness;
 
 /// What lets a process act for a run's task.
 const TASK_VARIABLES: [&str; 3] = ["SKEP_TASK_SOCKET", "SKEP_TASK_TOKEN", "SKEP_IDEMPOTENCY_KEY"];
@@ -83,17 +78,25 @@ pub(crate) struct Job {
     /// Where a run's task keeps temporary files. Any other job has them under `TMPDIR`.
     #[serde(skip)]
     pub(crate) scratch: Option<PathBuf>,
+    /// What a person has allowed it for good.
+    #[serde(default)]
+    pub(crate) allowances: Vec<Allowance>,
+    /// The id of the latest message to it that is in its transcript.
+    pub(crate) last_steer: Option<String>,
+    #[serde(skip)]
+    pub(crate) witness: Witness,
 }
 
 /// A run that has been started.
-pub(crate) struct Running {
-    process: WorkerProcess,
-    input: Option<String>,
-    /// Set for a coding agent.
-    transcript: Option<Transcript>,
-    /// Holds the coding agent's record.
-    scratch: Option<TempDir>,
-    pub(crate) lacks_hooks: bool,
+pub(crate) enum Running {
+    Plain(Box<WorkerProcess>, Option<String>),
+    Agent(Box<Turn>),
+}
+
+impl Running {
+    pub(crate) fn lacks_hooks(&self) -> bool {
+        matches!(self, Self::Agent(turn) if turn.lacks_hooks)
+    }
 }
 
 /// What one run came to.
@@ -107,58 +110,44 @@ pub(crate) struct Ran {
     pub(crate) stderr: String,
 }
 
-fn private_folder_in(parent: &Path) -> Result<TempDir> {
-    let folder =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(parent);
-    folder.context("cannot make a temporary folder for the coding agent")
-}
-
 impl Program {
-    pub fn harness(&self) -> Option<&'static Harness> {
+    pub fn worker(&self) -> Option<&Worker> {
         match self {
             Self::Plain(_) | Self::Run { .. } => None,
-            Self::Harness(worker) => worker.harness().ok(),
+            Self::Harness(worker) => Some(worker),
         }
     }
 }
 
+impl Ran {
+    pub(crate) fn of(status: ExitStatus, outcome: Outcome, stderr: String) -> Self {
+        let signal = status.signal();
+        let code = status.code().or(signal.map(|signal| 128 + signal));
+        Self {
+            code: code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX),
+            signal,
+            outcome,
+            stderr,
+        }
+    }
+
+    pub(crate) fn not_started(why: &anyhow::Error) -> Self {
+        Self { code: 127, stderr: format!("{why:#}"), ..Self::default() }
+    }
+}
+
 impl Job {
-    /// Starts the next run. With `shows`, a plain program shares this process's standard input.
-    fn start(&mut self, text: Option<&str>, shows: bool) -> Result<Running> {
-        self.runs += 1;
-        let mut launch = match &self.program {
-            Program::Plain(argv) | Program::Run { argv, .. } => Launch::plain(argv.clone()),
-            Program::Harness(worker) => {
-                let harness = worker.harness()?;
-                if let Some(guard) = &self.guard {
-                    guard.check(harness, &self.folder)?;
-                }
-                worker.launch(&skep_home::folder()?, self.session.as_deref())?
-            }
-        };
-        if let Some(cap) = self.cap {
-            let left = cap - self.usage.cost().known_usd();
-            anyhow::ensure!(
-                left > 0.0,
-                "it has reached its limit of ${cap}; to go on, spawn `claude --resume {}` with another",
-                self.session.as_deref().unwrap_or_default()
-            );
-            launch.argv.push(format!("--max-budget-usd={left:.6}"));
-        }
-        let harness = self.program.harness();
-        let input = text.map(|text| match harness {
-            Some(harness) => harness.input(&launch, &self.folder, text),
-            None => text.into(),
-        });
-        let (mut transcript, mut scratch) = (None, None);
-        if let Some(harness) = harness {
-            let parent = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
-            let own = scratch.insert(private_folder_in(&parent)?);
-            let fresh = Transcript::new(harness, self.session.clone(), self.usage.clone());
-            transcript
-                .insert(fresh.answering(input.as_deref().unwrap_or_default()))
-                .prepare(&mut launch, Folders { work: &self.folder, scratch: own.path() });
-        }
+    /// The variables that say which worker a process is.
+    pub(crate) fn identity(&self) -> Vec<(String, String)> {
+        let own = [
+            ("SCP_GRANT", &self.grant),
+            ("SCP_NAME", &self.name),
+            (SPAWN_VARIABLE, &self.supervisor.0),
+        ];
+        own.map(|(name, value)| (name.into(), value.clone())).into()
+    }
+
+    pub(crate) fn spawn(&self, launch: &Launch, stdin: Stdio) -> Result<WorkerProcess> {
         let mut command = Command::new(&launch.argv[0]);
         // These would make a worker take itself for its spawner's session or task.
         let sessions = Harness::ALL.into_iter().flat_map(|harness| harness.session_variables);
@@ -166,92 +155,70 @@ impl Job {
         for name in IDENTITY_VARIABLES.iter().chain(sessions).chain(task) {
             command.env_remove(name);
         }
-        if harness.is_some() {
+        if self.program.worker().is_some() {
             // Some take `PWD` for their folder.
             command.env_remove(NO_EDITS_VARIABLE).env("PWD", &self.folder);
         }
-        command.env("SCP_GRANT", &self.grant).env("SCP_NAME", &self.name);
-        command.env(SPAWN_VARIABLE, &self.supervisor.0).envs(launch.variables.clone());
+        command.envs(self.identity()).envs(launch.variables.clone());
         command.envs(std::env::current_exe().map(|path| ("SKEP_BIN", path)));
-        // A process group that is not the terminal's would be stopped for reading it.
-        command.stdin(match input.is_some() {
-            true => Stdio::piped(),
-            false if shows && !io::stdin().is_terminal() => Stdio::inherit(),
-            false => Stdio::null(),
-        });
-        command.args(&launch.argv[1..]).current_dir(&self.folder);
-        match WorkerProcess::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())) {
-            Ok(process) => {
-                Ok(Running { process, input, transcript, scratch, lacks_hooks: launch.lacks_hooks })
+        command.args(&launch.argv[1..]).current_dir(&self.folder).stdin(stdin);
+        WorkerProcess::start(command.stdout(Stdio::piped()).stderr(Stdio::piped())).map_err(|why| {
+            match why.kind() {
+                _ if !self.folder.is_dir() => anyhow!("{} is gone", self.folder.display()),
+                io::ErrorKind::NotFound => {
+                    anyhow!("cannot start `{}`: there is no such program", launch.argv[0])
+                }
+                _ => anyhow!("cannot start `{}`: {why}", launch.argv[0]),
             }
-            Err(_) if !self.folder.is_dir() => Err(anyhow!("{} is gone", self.folder.display())),
-            Err(why) if why.kind() == io::ErrorKind::NotFound => {
-                Err(anyhow!("cannot start `{}`: there is no such program", launch.argv[0]))
-            }
-            Err(why) => Err(anyhow!("cannot start `{}`: {why}", launch.argv[0])),
-        }
+        })
     }
 
-    /// Waits for a run's end. With `shows`, its output goes to this process's streams too. `count`
-    /// is told what a coding agent's conversation has spent in all, whenever that may have risen.
-    pub(crate) async fn finish(
+    /// Starts the next run. With `shows`, a plain program shares this process's standard input.
+    async fn start(
         &mut self,
-        Running { process, input, transcript, scratch: _kept, .. }: Running,
+        text: Option<&str>,
         shows: bool,
         signals: &mut Signals,
-        mut count: impl FnMut(Tokens),
-    ) -> Result<Ran> {
-        let mut output = Tail::new(shows.then(io::stdout));
-        let mut errors = Tail::new(shows.then(io::stderr));
-        let shared = RefCell::new((transcript, &mut count));
-        let read = |chunk: &[u8]| match &mut *shared.borrow_mut() {
-            (Some(transcript), count) => {
-                transcript.take(chunk);
-                count(transcript.tokens());
-            }
-            (None, _) => output.take(chunk),
+    ) -> Result<Running> {
+        self.runs += 1;
+        let (Program::Plain(argv) | Program::Run { argv, .. }) = &self.program else {
+            return Ok(Running::Agent(
+                self.start_turn(text.unwrap_or_default(), signals).await?.into(),
+            ));
         };
-        let follow_record = async {
-            while shared.borrow().0.is_some() {
-                tokio::time::sleep(RECORD_PERIOD).await;
-                if let (Some(transcript), count) = &mut *shared.borrow_mut() {
-                    transcript.read_record();
-                    count(transcript.tokens());
-                }
-            }
-            std::future::pending().await
+        // A process group that is not the terminal's would be stopped for reading it.
+        let stdin = match text {
+            Some(_) => Stdio::piped(),
+            None if shows && !io::stdin().is_terminal() => Stdio::inherit(),
+            None => Stdio::null(),
         };
-        let read_errors = |chunk: &[u8]| errors.take(chunk);
-        let status = tokio::select! {
-            status = see_through(process, input.as_deref(), signals, read, read_errors) => status?,
-            never = follow_record => never,
-        };
-        let (transcript, count) = shared.into_inner();
-        let signal = status.signal();
-        let code = status.code().or(signal.map(|signal| 128 + signal));
-        let code = code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX);
-        let Some(mut outcome) = transcript.map(Transcript::finish) else {
-            let outcome = Outcome { text: output.text(), ..Outcome::default() };
-            return Ok(Ran { code, signal, outcome, stderr: errors.text() });
-        };
-        self.session = outcome.session.clone().or(self.session.take());
-        let before = std::mem::replace(&mut self.usage, std::mem::take(&mut outcome.usage));
-        if let Some(harness) = self.program.harness().filter(|_| self.stay != Stay::Task)
-            && let Err(why) =
-                crate::spending::record(&self.name, harness.name, &before, &self.usage)
-        {
-            tracing::warn!("cannot record what {} has spent: {why}", self.name);
-        }
-        count(self.usage.tokens());
-        if status.success() {
-            outcome.error = outcome.flaw().map(Into::into);
-        }
-        if let Some(error) = &outcome.error {
-            errors.take(format!("{error}\n").as_bytes());
-        }
+        Ok(Running::Plain(
+            self.spawn(&Launch::plain(argv.clone()), stdin)?.into(),
+            text.map(Into::into),
+        ))
+    }
 
-        let code = code.max(outcome.error.is_some().into());
-        Ok(Ran { code, signal, outcome, stderr: errors.text() })
+    /// Waits for a run's end. With `shows`, its output goes to this process's streams too.
+    pub(crate) async fn finish(
+        &mut self,
+        running: Running,
+        shows: bool,
+        signals: &mut Signals,
+    ) -> Result<Ran> {
+        let (process, text) = match running {
+            Running::Agent(turn) => return self.finish_turns(*turn, shows, signals).await,
+            Running::Plain(process, text) => (*process, text),
+        };
+        let (mut output, mut errors) =
+            (Tail::new(shows.then(io::stdout)), Tail::new(shows.then(io::stderr)));
+        let (feed, input) = tokio::sync::mpsc::unbounded_channel();
+        feed.send(text.unwrap_or_default().into_bytes())?;
+        drop(feed);
+        let (read, read_errors) =
+            (|chunk: &[u8]| output.take(chunk), |chunk: &[u8]| errors.take(chunk));
+        let status =
+            see_through(process, input, signals, &Default::default(), read, read_errors).await?;
+        Ok(Ran::of(status, Outcome { text: output.text(), ..Outcome::default() }, errors.text()))
     }
 
     /// Resumes the conversation. A run that could not be started is one that failed.
@@ -260,30 +227,54 @@ impl Job {
         input: &str,
         signals: &mut Signals,
         has_started: impl FnOnce(bool),
-        count: impl FnMut(Tokens),
     ) -> Result<Ran> {
-        let started = self.start(Some(input), false);
+        let started = self.start(Some(input), false, signals).await;
         has_started(started.is_ok());
         match started {
-            Ok(running) => self.finish(running, false, signals, count).await,
-            Err(why) => Ok(Ran { code: 127, stderr: format!("{why:#}"), ..Ran::default() }),
+            Ok(running) => self.finish(running, false, signals).await,
+            Err(why) => Ok(Ran::not_started(&why)),
         }
+    }
+
+    /// Says what was denied, and how a person would allow it.
+    fn denials(&self, denied: &[Denial]) -> Option<String> {
+        let worker = self.program.worker().filter(|_| !denied.is_empty())?;
+        let (commands, tools): (Vec<_>, Vec<_>) =
+            denied.iter().partition(|denial| matches!(denial, Denial::Command(_)));
+        let [edits, run, ask] = match self.stay {
+            Stay::Task => ["allow_edits: true", "allow_run", "permissions: ask"],
+            _ => ["--allow-edits", "--allow-run", "--ask"],
+        };
+        let over_acp = if worker.speaks_acp() || acp_command(worker.name()).is_none() {
+            ""
+        } else {
+            "over ACP, "
+        };
+        let remedies = [
+            (!tools.is_empty() && !worker.may_edit())
+                .then(|| format!("let it edit files with `{edits}`")),
+            (!commands.is_empty()).then(|| format!("{over_acp}allow a command with `{run}`")),
+            Some(format!("{over_acp}be asked each time with `{ask}`")),
+        ];
+        let names = denied.iter().map(|denial| match denial {
+            Denial::Command(command) => format!("the command `{command}`"),
+            Denial::Tool(tool) => tool.clone(),
+        });
+        let remedy = format!(
+            " A person can {}.",
+            Vec::from_iter(remedies.into_iter().flatten()).join(", or ")
+        );
+        Some(format!(
+            "It was denied: {}.{}",
+            Vec::from_iter(names).join(", "),
+            if worker.asks { "" } else { &remedy }
+        ))
     }
 
     /// What the spawner should know besides the worker's own words.
     pub(crate) fn notes(&self, outcome: &Outcome) -> Vec<String> {
-        let denied = (!outcome.denied.is_empty()).then(|| {
-            let remedy = match &self.program {
-                Program::Harness(worker) if worker.may_edit() => {
-                    "Its harness's settings decide that"
-                }
-                _ if matches!(self.stay, Stay::Task) => {
-                    "`allow_edits: true` in the swarm file lets it edit files"
-                }
-                _ => "A person can let workers edit files, with `--allow-edits`",
-            };
-            format!("It was denied: {}. {remedy}.", outcome.denied.join(", "))
-        });
+        let denied = self.denials(&outcome.denied);
+        let lost = self.witness.has_lost_session.then(|| LOST_SESSION.to_owned());
         let place = self.worktree.as_ref().filter(|worktree| worktree.has_work());
         let place = place.map(|worktree| match worktree.is_committed() {
             true => format!("Its work is in {worktree}."),
@@ -291,7 +282,7 @@ impl Job {
                 "Its work is in {worktree}. Some files there are not committed, if only ignored ones."
             ),
         });
-        denied.into_iter().chain(place).collect()
+        denied.into_iter().chain(lost).chain(place).collect()
     }
 
     pub(crate) fn answer(&self, outcome: &Outcome) -> String {
@@ -330,13 +321,18 @@ impl Job {
     }
 
     /// Starts the first run, or tells the broker that there will be none.
-    pub(crate) fn begin(
+    pub(crate) async fn begin(
         &mut self,
         hello: &Hello,
         input: Option<&str>,
         shows: bool,
+        signals: &mut Signals,
     ) -> Result<Running> {
-        self.start(input, shows).or_else(|why| {
+        let started = async {
+            self.open_record(input.unwrap_or_default())?;
+            self.start(input, shows, signals).await
+        };
+        started.await.or_else(|why| {
             self.tidy();
             self.report(hello, ReportExit::never_started(self.grant.clone())).and(Err(why))
         })

@@ -3,17 +3,23 @@
 //! A [`SpawnOrder`] becomes a job by the broker's grant. A supervisor carries the job out: it runs the
 //! program, hands each result back, and holds a coding agent for the messages that follow.
 
+mod attach;
 mod background;
 mod durable;
 mod end;
 mod hold;
 mod job;
 mod order;
+mod permissions;
 mod process;
 mod spending;
 mod task;
+mod turns;
+mod usage_limits;
+mod witness;
 
-pub use self::background::{SUPERVISOR_NAME, supervise};
+pub use self::attach::attach;
+pub use self::background::supervise;
 pub use self::durable::{REVIVE_COMMAND, revive};
 pub use self::end::end;
 pub use self::hold::HELD_FOR;

@@ -70,7 +70,7 @@ impl SpawnOrder {
             Program::Plain(argv) | Program::Run { argv, .. } => {
                 (argv[0].rsplit('/').next().unwrap_or_default(), &argv[1..])
             }
-            harness => (harness.harness().map_or("", |harness| harness.name), &[][..]),
+            Program::Harness(worker) => (worker.name(), &[][..]),
         };
         let first =
             self.task.iter().flat_map(|task| task.lines()).find(|line| !line.trim().is_empty());
@@ -84,7 +84,7 @@ impl SpawnOrder {
         supervisor: Instance,
     ) -> Result<SupervisorInput> {
         let (program, doing) = self.headline();
-        if self.program.harness().is_some()
+        if self.program.worker().is_some()
             && self.task.as_ref().is_none_or(|task| task.trim().is_empty())
         {
             return Err(usage(format!(
@@ -92,7 +92,10 @@ impl SpawnOrder {
             )));
         }
         if self.cap.is_some()
-            && self.program.harness().is_none_or(|harness| harness.name != "claude")
+            && self
+                .program
+                .worker()
+                .is_none_or(|worker| worker.name() != "claude" || worker.speaks_acp())
         {
             return Err(usage(format!(
                 "only claude can be held to a limit in dollars, and {program} cannot; give it a `price` in a swarm file, and run that"
@@ -134,7 +137,7 @@ impl SpawnOrder {
         })?;
         let note =
             steer.filter(|_| is_agent).map(|steer| frame::steer_note(&steer.parent, &steer.key));
-        let has_person = program.harness().is_some() && (!is_agent || stay == Stay::Task);
+        let has_person = program.worker().is_some() && (!is_agent || stay == Stay::Task);
         let notes = note.as_deref().into_iter().chain(has_person.then_some(PERSON_NOTE));
         let note = String::from_iter(notes.map(|note| format!("\n{note}\n")));
         let handback_bytes = relay.limit("handbackBytes")?.unwrap_or_default().try_into()?;
@@ -157,6 +160,9 @@ impl SpawnOrder {
             usage: Usage::default(),
             cap,
             scratch: None,
+            allowances: Vec::new(),
+            last_steer: None,
+            witness: Default::default(),
         };
         Ok(SupervisorInput { job, hello, input })
     }
@@ -166,7 +172,7 @@ impl SpawnOrder {
         // The grant names the supervisor's process, so that starts first and waits for its job.
         let supervisor = Supervisor::start(&[])?;
         // Another machine cannot address a worker that has not joined, and a plain program may never.
-        let has_joined = self.terms.on_behalf_of.is_some() && self.program.harness().is_none();
+        let has_joined = self.terms.on_behalf_of.is_some() && self.program.worker().is_none();
         let brief = self.brief(relay, supervisor.key.clone())?;
         if has_joined {
             let (grant, key) = (Some(brief.job.grant.clone()), supervisor.key.clone());
@@ -207,9 +213,9 @@ impl SpawnOrder {
         let mut signals = Signals::listen()?;
         let SupervisorInput { mut job, hello, input } = self.brief(relay, own_key()?)?;
         relay.disconnect();
-        let running = job.begin(&hello, input.as_deref(), shows)?;
-        let ran = job.finish(running, shows, &mut signals, drop).await?;
-        if let Some(show) = show.filter(|_| job.program.harness().is_some()) {
+        let running = job.begin(&hello, input.as_deref(), shows, &mut signals).await?;
+        let ran = job.finish(running, shows, &mut signals).await?;
+        if let Some(show) = show.filter(|_| job.program.worker().is_some()) {
             show(&job.answer(&ran.outcome));
         }
         let exit = job.exit(&ran);

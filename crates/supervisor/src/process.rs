@@ -12,7 +12,9 @@ use skep_protocol::scp::clean;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 /// How long a worker has to exit after a signal.
 const GRACE: Duration = Duration::from_secs(5);
@@ -24,6 +26,8 @@ const KEPT_BYTES: usize = 128 << 10;
 /// The signals that end a worker.
 pub(crate) struct Signals {
     listeners: [unix::Signal; 3],
+    /// A person asks with this for the worker's conversation.
+    pub(crate) attach: Option<unix::Signal>,
     pub(crate) came: bool,
 }
 
@@ -31,7 +35,11 @@ impl Signals {
     pub(crate) fn listen() -> io::Result<Self> {
         let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
         let [terminate, interrupt, hangup] = kinds.map(unix::signal);
-        Ok(Self { listeners: [terminate?, interrupt?, hangup?], came: false })
+        Ok(Self {
+            listeners: [terminate?, interrupt?, hangup?],
+            attach: Some(unix::signal(SignalKind::user_defined1())?),
+            came: false,
+        })
     }
 
     pub(crate) async fn next(&mut self) -> Signal {
@@ -96,24 +104,36 @@ impl WorkerProcess {
     }
 }
 
-/// Feeds a process and reads it until it exits.
+/// Feeds a process and reads it until it exits. Its input is closed when `input` is, and `stop` ends it.
 pub(crate) async fn see_through(
     mut process: WorkerProcess,
-    input: Option<&str>,
+    mut input: UnboundedReceiver<Vec<u8>>,
     signals: &mut Signals,
+    stop: &CancellationToken,
     output: impl FnMut(&[u8]),
     errors: impl FnMut(&[u8]),
 ) -> Result<ExitStatus> {
     let child = &mut process.child;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let feed = async {
-        if let Some((mut stdin, input)) = stdin.zip(input) {
-            let _ = stdin.write_all(input.as_bytes()).await;
+        let Some(mut stdin) = stdin else { return };
+        while let Some(bytes) = input.recv().await {
+            let _ = stdin.write_all(&bytes).await;
         }
     };
-    let streams = async { tokio::join!(feed, drain(stdout, output), drain(stderr, errors)) };
+    let feed = async {
+        feed.await;
+        std::future::pending().await
+    };
+    let reading = async { tokio::join!(drain(stdout, output), drain(stderr, errors)) };
+    let streams = async {
+        tokio::select! {
+            read = reading => read,
+            never = feed => never,
+        }
+    };
     let mut streams = std::pin::pin!(streams);
-    let mut exit = std::pin::pin!(attend(&mut process, signals));
+    let mut exit = std::pin::pin!(attend(&mut process, signals, stop));
     tokio::select! {
         _ = &mut streams => exit.await,
         status = &mut exit => tokio::select! {
@@ -124,14 +144,22 @@ pub(crate) async fn see_through(
 }
 
 /// Passes signals on to the process's group until it exits, and then ends the group.
-async fn attend(process: &mut WorkerProcess, signals: &mut Signals) -> Result<ExitStatus> {
-    let (group, mut deadline) = (process.group, None);
+async fn attend(
+    process: &mut WorkerProcess,
+    signals: &mut Signals,
+    stop: &CancellationToken,
+) -> Result<ExitStatus> {
+    let (group, mut deadline, mut has_stopped) = (process.group, None, false);
     let status = loop {
         let signal = tokio::select! {
-            status = process.child.wait() => break status?,
-            signal = signals.next() => signal,
-            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Signal::KILL,
-        };
+                    status = process.child.wait() => break status?,
+                    signal = signals.next() => signal,
+        () = stop.cancelled(), if !has_stopped => {
+        has_stopped = true;
+        Signal::TERM
+        }
+                    () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Signal::KILL,
+                };
         let _ = kill_process_group(group, signal);
         deadline = (signal != Signal::KILL).then(|| deadline.unwrap_or(Instant::now() + GRACE));
     };

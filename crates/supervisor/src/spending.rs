@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use skep_harness::Usage;
 use skep_models::{Cost, Tokens};
 use skep_store::MachineState;
 
@@ -34,20 +33,12 @@ fn expenses_on(day: Date) -> Result<MachineState<Vec<WorkerExpense>>> {
     Ok(MachineState::new(&skep_home::folder()?, format!("spending-{day}")))
 }
 
-/// Records by how much a conversation's usage has risen.
-pub(crate) fn record(worker: &str, harness: &str, before: &Usage, after: &Usage) -> Result<()> {
-    let (at, tokens) = (Timestamp::now(), after.tokens().zip(before.tokens(), u64::saturating_sub));
-    let cost = match after.cost().is_known() {
-        true => Cost::of(after.cost().known_usd() - before.cost().known_usd()),
-        false => Cost::unknown(),
-    };
-    if tokens.total() > 0 {
-        days()?.update(|days| days.insert(day_of(at)))?;
-        let expense =
-            WorkerExpense { at, worker: worker.into(), harness: harness.into(), tokens, cost };
-        expenses_on(day_of(at))?.update(|expenses| expenses.push(expense))?;
-    }
-    Ok(())
+pub(crate) fn record(worker: &str, harness: &str, tokens: Tokens, cost: Cost) -> Result<()> {
+    let at = Timestamp::now();
+    days()?.update(|days| days.insert(day_of(at)))?;
+    let expense =
+        WorkerExpense { at, worker: worker.into(), harness: harness.into(), tokens, cost };
+    Ok(expenses_on(day_of(at))?.update(|expenses| expenses.push(expense))?)
 }
 
 pub fn worker_expenses(since: Timestamp) -> Result<Vec<WorkerExpense>> {

@@ -1,18 +1,23 @@
 //! A run's task for a coding agent: this process supervises it, on the relay below the run.
 
-use std::io::{self, Write};
+use std::io::{self};
 
+use crate::turns::{AFTER_STEERS, resumption, succession};
+use crate::usage_limits;
+use crate::witness::{RunTask, deliver};
 use anyhow::Result;
 use serde_json::Value;
 use skep_access::trust::Guard;
 use skep_access::{RelaySession, is_refusal};
+use skep_agents::Continuation;
 use skep_agents::{Assignment, SupervisorReport, read_answer};
-use skep_harness::Tokens;
 use skep_harness::page::Page;
+use skep_protocol::AgentEvent;
 use skep_protocol::redact;
 use skep_protocol::scp::methods::{MintGrant, ReadSteers, ReportExit};
 use skep_protocol::scp::{Code, Hello, clean};
 use skep_swarm::Schema;
+use std::time::{Duration, Instant};
 
 use crate::background::SupervisorInput;
 use crate::job::{Job, Program, Ran, Stay};
@@ -21,51 +26,65 @@ use crate::process::Signals;
 
 /// How often an answer that does not fit its schema is sent back.
 const REPAIRS: usize = 2;
-const AFTER_STEERS: &str =
-    "[skep: your next reply takes the place of your last as the task's result, so give it whole.]";
+/// An attempt that was cut off a moment ago may have the agent's name for so long yet.
+const NAME_PATIENCE: Duration = Duration::from_secs(10);
+const EARLIER_MESSAGES: &str =
+    "[skep: these messages were sent during this task. Apply any that you have not.]";
 
 /// Takes an [`Assignment`] on standard input, and prints a [`SupervisorReport`] on each line.
 pub async fn perform() -> Result<()> {
     let mut signals = Signals::listen()?;
-    let assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
+    let mut assignment: Assignment = serde_json::from_reader(io::stdin().lock())?;
+    if let Some((until, cause)) = usage_limits::known(&assignment.worker)? {
+        return deliver(&SupervisorReport::UsageLimit { until, cause });
+    }
     let schema =
         assignment.schema.clone().map(Schema::new).transpose().map_err(anyhow::Error::msg)?;
-    let is_retry = assignment.is_retry;
-    let SupervisorInput { mut job, hello, mut input } = brief(assignment)?;
-    if is_retry && let Some(steers) = take_steers(&job, &hello)? {
-        input = input.map(|task| format!("{task}\n{steers}\n"));
-    }
-    let mut told = Tokens::default();
-    // The run hears of tokens as they are spent, since this process may be killed at any moment.
-    let mut count = |spent: Tokens| {
-        let more = spent.zip(told, u64::saturating_sub);
-        if more.total() > 0 {
-            told += more;
-            let _ = deliver(&SupervisorReport::Spent(more));
+    let (is_retry, asked, question) =
+        (assignment.is_retry, assignment.task.clone(), assignment.question.clone());
+    let Continuation { session, recap, has_begun, predecessor, .. } =
+        std::mem::take(&mut assignment.continuation);
+    assignment.task = match predecessor {
+        _ if has_begun && session.id.is_some() => {
+            resumption("your last turn on this task did not finish", &asked)
         }
+        Some(recap) => succession("another agent has worked on this task", &recap, &asked),
+        None => asked,
     };
-    let running = job.begin(&hello, input.as_deref(), false)?;
-    let ran = job.finish(running, false, &mut signals, &mut count).await?;
+    let task =
+        RunTask { place: assignment.place.clone(), worktree: assignment.worktree.clone(), recap };
+    let SupervisorInput { mut job, hello, mut input } = brief(assignment, session.id.is_some())?;
+    (job.session, job.usage, job.allowances, job.last_steer) =
+        (session.id, session.usage, session.allowances, session.last_steer);
+    job.witness.task = Some(task);
+    if !has_begun {
+        job.tell(AgentEvent::Prompted(question));
+    } else if job.session.is_some() {
+        job.tell(AgentEvent::Noted("It goes on in the same conversation.".into()));
+    }
+    if is_retry && let Some(steers) = take_steers(&job, &hello)? {
+        input = input.map(|task| format!("{task}\n{EARLIER_MESSAGES}\n{steers}\n"));
+    }
+    let running = job.begin(&hello, input.as_deref(), false, &mut signals).await?;
+    let ran = job.finish(running, false, &mut signals).await?;
     let code = ran.code;
-    let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals, count).await?;
-    deliver(&SupervisorReport::Cost(job.usage.cost()))?;
+    let delivery = settle(&mut job, &hello, ran, schema.as_ref(), &mut signals).await?;
     job.tidy();
     // The run takes the result from here, and the relay only learns that the worker is done.
-    let has_failed = matches!(delivery, SupervisorReport::Failure { .. });
-    job.report(&hello, ReportExit { code: code.max(has_failed.into()), ..ReportExit::default() })?;
+    let code = code.max((!matches!(delivery, SupervisorReport::Answer { .. })).into());
+    let limited_until =
+        if let SupervisorReport::UsageLimit { until, .. } = delivery { Some(until) } else { None };
+    job.report(&hello, ReportExit { code, limited_until, ..ReportExit::default() })?;
     deliver(&delivery)
 }
 
-fn deliver(delivery: &SupervisorReport) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(delivery)?)?)
-}
-
-fn brief(assignment: Assignment) -> Result<SupervisorInput> {
+/// `is_resumed` says that the agent goes on in a conversation, and so knows what is in its worktree.
+fn brief(assignment: Assignment, is_resumed: bool) -> Result<SupervisorInput> {
     let Assignment {
         parent,
         worker,
         mut task,
-        title,
+        question,
         name,
         mut folder,
         scratch,
@@ -76,7 +95,7 @@ fn brief(assignment: Assignment) -> Result<SupervisorInput> {
     } = assignment;
     let mut relay = RelaySession::saying(Hello { resume: Some(parent.token), ..Hello::default() })?;
     let worktree = worktree.map(|name| open_worktree(&mut folder, &name)).transpose()?;
-    if worktree.as_ref().is_some_and(|worktree| worktree.has_work()) {
+    if !is_resumed && worktree.as_ref().is_some_and(|worktree| worktree.has_work()) {
         task +=
             "\n\nAn earlier attempt at this task has left work in this folder. Look at that first.";
     }
@@ -90,20 +109,30 @@ fn brief(assignment: Assignment) -> Result<SupervisorInput> {
         cap: None,
         guard: parent.is_guarded.then(Guard::default),
         terms: MintGrant {
-            title: Some(clean::summary(&redact(clean::head(&title, 4096)), 64)),
+            title: Some(clean::summary(
+                &redact(clean::head(question.lines().next().unwrap_or_default(), 4096)),
+                64,
+            )),
             task: Some(key.clone()),
             retry: is_retry,
             ..MintGrant::default()
         },
     };
-    let mut brief = match order(name.clone()).brief(&mut relay, own_key()?) {
-        // The attempt before was cut off a moment ago, and still has the name.
-        Err(why) if is_refusal(&why, Code::InvalidParams) => {
-            let name = format!("{name}-{}", &uuid::Uuid::new_v4().simple().to_string()[..4]);
-            order(name).brief(&mut relay, own_key()?)
+    let began = Instant::now();
+    let mut brief = loop {
+        match order(name.clone()).brief(&mut relay, own_key()?) {
+            Err(why) if !is_refusal(&why, Code::InvalidParams) => return Err(why),
+            Err(_) if began.elapsed() < NAME_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(100))
+            }
+            // Another agent has drawn the same name.
+            Err(_) => {
+                break order(format!("{name}-{}", &skep_protocol::value::hash(&key)[..6]))
+                    .brief(&mut relay, own_key()?)?;
+            }
+            Ok(brief) => break brief,
         }
-        brief => brief,
-    }?;
+    };
     brief.job.worktree = worktree;
     brief.job.scratch = Some(scratch);
     Ok(brief)
@@ -136,6 +165,9 @@ fn with_place(mut answer: Value, schema: &Schema, job: &Job) -> Value {
 }
 
 fn failure(job: &Job, Ran { code, signal, outcome, stderr }: Ran) -> SupervisorReport {
+    if let Some(until) = outcome.limited_until {
+        return SupervisorReport::UsageLimit { until, cause: outcome.error.unwrap_or_default() };
+    }
     let ending = match signal {
         Some(signal) => format!("was killed by signal {signal}"),
         None if outcome.error.is_some() => "failed".into(),
@@ -154,7 +186,6 @@ async fn settle(
     mut ran: Ran,
     schema: Option<&Schema>,
     signals: &mut Signals,
-    mut count: impl FnMut(Tokens),
 ) -> Result<SupervisorReport> {
     let (mut notes, mut repairs) = (Vec::new(), 0);
     while ran.code == 0 {
@@ -166,9 +197,7 @@ async fn settle(
         if job.session.is_some()
             && let Some(steers) = take_steers(job, hello)?
         {
-            ran = job
-                .go_on(&format!("{steers}\n\n{AFTER_STEERS}"), signals, drop, &mut count)
-                .await?;
+            ran = job.go_on(&format!("{steers}\n\n{AFTER_STEERS}"), signals, drop).await?;
             continue;
         }
         let answer = match schema {
@@ -185,7 +214,7 @@ async fn settle(
             }
             Err(why) => {
                 let repair = format!("That reply cannot be used: {why}\nReply again.");
-                job.go_on(&repair, signals, drop, &mut count).await?
+                job.go_on(&repair, signals, drop).await?
             }
         };
         repairs += 1;

@@ -205,8 +205,14 @@ pub enum AgentKind {
 
 #[derive(Debug, Clone)]
 pub struct CodingAgent {
-    /// The harness's name, and then flags of its own.
+    /// The harness's name, and then flags of its own. Or else the command of an agent that speaks ACP.
     pub argv: Vec<Template>,
+    pub speaks_acp: bool,
+    /// It reads only the task and its arguments.
+    pub session: Option<Template>,
+    pub allow_run: Vec<String>,
+    /// What it may not do becomes a question for a person.
+    pub asks: bool,
     pub instructions: Option<Template>,
     pub folder: Option<Template>,
     pub worktree: bool,

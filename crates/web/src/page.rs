@@ -23,7 +23,7 @@ pub fn dashboard<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "views/agents.js", "views/context.js", "views/fields.js", "views/graph.js",
         "views/live.js", "views/memory.js", "views/nodes.js",
         "views/run.js", "views/runs.js", "views/start.js", "views/swarm.js", "views/task.js",
-        "views/timeline.js", "views/waiting.js"
+        "views/timeline.js", "views/transcript.js", "views/waiting.js"
     ]);
     routes(include_str!("../ui/dashboard.js"), &views)
 }

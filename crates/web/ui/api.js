@@ -77,11 +77,17 @@ export const api = under("ui/api");
 /** The public ones. */
 export const v1 = under("v1");
 /**
+ * Makes a request whose answer the server holds back until something has changed.
+ * @param {string[]} path @param {Query} query @param {AbortSignal} [signal]
+ */
+export const longPoll = (path, query, signal) =>
+  request(`ui/api/${spell(path, query)}`, undefined, { signal });
+/**
  * A text that changes whenever a run does. The server holds its answer back while that is the one `seen`.
  * @param {string} run @param {string} [seen] @param {AbortSignal} [signal] @returns {Promise<string>}
  */
 export const revision = (run, seen, signal) =>
-  request(`ui/api/${spell(["runs", run, "revision"], { seen })}`, undefined, { signal });
+  longPoll(["runs", run, "revision"], { seen }, signal);
 /** The swarms, with every digit of the numbers in their inputs' schemas. @returns {Promise<Swarm[]>} */
 export const exactSwarms = () => request("v1/swarms", undefined, { reviver: keepDigits });
 /** Trades a token for a session. It is sent this once, and not kept. @param {string} token @returns {Promise<string>} */

@@ -10,11 +10,12 @@ import { run } from "./views/run.js";
 import { runs } from "./views/runs.js";
 import { start } from "./views/start.js";
 import { swarm } from "./views/swarm.js";
+import { transcript } from "./views/transcript.js";
 import { waiting } from "./views/waiting.js";
 
 /** @type {Map<string, View<any>>} */
 const VIEWS = new Map(
-  Object.entries({ runs, start, waiting, swarm, context, memory, agents, nodes }),
+  Object.entries({ runs, start, waiting, swarm, transcript, context, memory, agents, nodes }),
 );
 
 show({
@@ -29,7 +30,7 @@ show({
     nodes: "Nodes",
   },
   locate: ({ path: [name = "runs", id] }) => ({
-    section: name === "start" ? "runs" : name,
+    section: { start: "runs", transcript: "swarm" }[name] ?? name,
     view: name === "runs" && id ? run : VIEWS.get(name),
   }),
   shell: () => /** @type {Promise<Shell>} */ (api.get(["shell"])),

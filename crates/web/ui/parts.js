@@ -30,6 +30,11 @@ const STANDINGS = {
   failed: ["bad", "✕"],
   failing: ["bad", "✕"],
   lost: ["bad", "✕"],
+  "needs you": ["heed", "?"],
+  limited: ["heed", "‖"],
+  retrying: ["heed", "‖"],
+  silent: ["heed", "‖"],
+  attached: ["heed", "‖"],
   blocked: ["bad", "!"],
   "fell back": ["heed", "↩"],
   undone: ["faint", "↩"],
@@ -52,13 +57,13 @@ export const mark = (status) =>
     STANDINGS[status]?.[1] ?? "○",
   );
 
-/** @param {string} status */
-export const badge = (status) =>
+/** @param {string} status @param {string} detail What follows the status's own word. */
+export const badge = (status, detail = "") =>
   h(
     `span.badge.${tone(status)}`,
     {},
     h("span", { "aria-hidden": "true" }, STANDINGS[status]?.[1] ?? "○"),
-    status,
+    status + detail,
   );
 
 /** @param {Time} time */

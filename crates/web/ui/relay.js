@@ -2,24 +2,37 @@
 
 import { h } from "./dom.js";
 import { handle } from "./format.js";
-import { form, hiddenCharacters, mark, note, shown, when } from "./parts.js";
+import { badge, form, hiddenCharacters, mark, note, shown, when } from "./parts.js";
 
 /** @type {Record<string, string>} */
 const SIDES = { egress: " on its way out", ingress: " on its way in" };
 
-/** @param {Endpoint} it */
-export function standing(it) {
-  if (it.waking) return "waking";
-  if (it.status?.state === "done" && /^exited [^0]/.test(it.status.note ?? "")) return "failed";
-  const isTold = it.presence === "online" || it.status?.state === "done";
-  return (isTold && it.status?.state) || it.presence;
+/** So many of the agents that have ended are shown, and the rest are folded away. */
+const ENDED_SHOWN = 5;
+
+/** The relay has worked this out, as it does for the command line. @param {Endpoint} it */
+export const standing = ({ standing }) => badge(standing.phase, standing.detail);
+
+/** The live agents come first. @param {Endpoint[]} agents @param {(it: Endpoint) => Child} row */
+export function tree(agents, row) {
+  const needsYou = (/** @type {Endpoint} */ it) => Number(it.standing.phase === "needs you");
+  const live = agents.filter((it) => it.standing.is_live).sort((one, other) => needsYou(other) - needsYou(one));
+  const ended = agents
+    .filter((it) => !it.standing.is_live)
+    .sort((one, other) => Date.parse(other.last_seen) - Date.parse(one.last_seen));
+  const folded = ended.splice(ENDED_SHOWN);
+  return [
+    branches([...live, ...ended], row),
+    folded.length > 0 &&
+      h("details", { key: "ended" }, h("summary.faint", {}, `${folded.length} more that have ended`), branches(folded, row)),
+  ];
 }
 
 /**
  * Each agent with those below it. A root's `parent` is only a label, unless it is on another machine.
  * @param {Endpoint[]} agents @param {(it: Endpoint) => Child} row
  */
-export function tree(agents, row) {
+function branches(agents, row) {
   const isUnder = (/** @type {Endpoint} */ it, /** @type {Endpoint} */ above) =>
     it.parent === above.address &&
     (it.machine !== above.machine || Number(it.depth) > Number(above.depth));

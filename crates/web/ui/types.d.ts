@@ -120,7 +120,7 @@ interface Asked {
 interface Wait {
   task: string;
   signal?: string;
-  trigger?: string;
+  trigger?: string; usage_limit?: string;
   key?: string;
   since: Time;
   until?: Time;
@@ -154,6 +154,7 @@ interface Waiting {
     has_more_holds: boolean;
     requests: Mail[];
     all_requests: number;
+    questions: WorkerQuestion[];
   } | null;
 }
 
@@ -237,7 +238,16 @@ interface Endpoint {
   parent: string | null;
   depth?: number;
   machine?: string;
-  waking?: boolean;
+  last_seen: Time;
+  standing: { phase: string; detail: string; is_live: boolean };
+}
+
+interface WorkerQuestion {
+  worker: string;
+  id: string;
+  question: string;
+  always: string | null;
+  since: Time;
 }
 
 interface Attachment {
@@ -280,6 +290,7 @@ interface Hold {
 
 interface Relay {
   endpoints: Endpoint[];
+  supervised: string[];
   unread: Record<string, number>;
   leases: { glob: string; holder: { id: string }; until: Time }[];
   flow: {

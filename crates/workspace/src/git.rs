@@ -15,16 +15,24 @@ pub struct Workspace {
 /// Runs git, and returns what it printed. It runs none of the repository's own programs, which a
 /// sandboxed agent may have written.
 pub(crate) fn git(folder: &Path, args: &[&str]) -> io::Result<String> {
+    git_with_index(folder, args, None)
+}
+
+pub(crate) fn git_with_index(
+    folder: &Path,
+    args: &[&str],
+    index: Option<&Path>,
+) -> io::Result<String> {
     let own_filters =
         ["config", "--null", "--show-scope", "--name-only", "--get-regexp", "^filter\\."];
-    let listed = run(folder, &own_filters, &[]).unwrap_or_default();
+    let listed = run(folder, &own_filters, &[], None).unwrap_or_default();
     let fields = Vec::from_iter(listed.split('\0'));
     let own = fields.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
-    run(folder, args, &Vec::from_iter(own.map(|pair| pair[1])))
+    run(folder, args, &Vec::from_iter(own.map(|pair| pair[1])), index)
 }
 
 /// Runs git with these settings made empty.
-fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
+fn run(folder: &Path, args: &[&str], blanked: &[&str], index: Option<&Path>) -> io::Result<String> {
     let mut git = Command::new("git");
     git.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]);
     git.args(blanked.iter().map(|name| format!("--config-env={name}=SKEP_NOTHING"))).args(args);
@@ -32,6 +40,7 @@ fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
     for inherited in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
         git.env_remove(inherited);
     }
+    git.envs(index.map(|index| ("GIT_INDEX_FILE", index)));
     let output = git.current_dir(folder).stdin(Stdio::null()).output();
     let output = output.map_err(|why| io::Error::other(format!("cannot run git: {why}")))?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim_end_matches('\n').to_owned();
@@ -46,7 +55,7 @@ fn run(folder: &Path, args: &[&str], blanked: &[&str]) -> io::Result<String> {
 /// commit. The folder is no repository afterwards, and so keeps no address with a password in it.
 pub fn export(url: &str, revision: Option<&str>, folder: &Path) -> io::Result<String> {
     let target = folder.to_string_lossy();
-    run(".".as_ref(), &["clone", "--quiet", "--no-checkout", "--", url, &target], &[])?;
+    run(".".as_ref(), &["clone", "--quiet", "--no-checkout", "--", url, &target], &[], None)?;
     let name = revision.unwrap_or("HEAD");
     let resolve = |name: &str| {
         git(folder, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
@@ -61,13 +70,18 @@ pub fn export(url: &str, revision: Option<&str>, folder: &Path) -> io::Result<St
 impl Workspace {
     pub fn around(folder: &Path) -> Self {
         let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"];
-        let (here, paths) = (resolve(folder), run(folder, &ask, &[]).unwrap_or_default());
+        let (here, paths) = (resolve(folder), run(folder, &ask, &[], None).unwrap_or_default());
         // A repository's settings can name any folder as its top.
         let top = here.ancestors().find(|folder| folder.join(".git").exists());
         match paths.split_once('\n').filter(|(named, _)| top == Some(Path::new(named))) {
             Some((top, common)) => Self { top: top.into(), common: Some(common.into()) },
             None => Self { top: here, common: None },
         }
+    }
+
+    /// A folder by itself, whether or not it is in a repository.
+    pub fn plain(folder: &Path) -> Self {
+        Self { top: resolve(folder), common: None }
     }
 
     pub fn is_repository(&self) -> bool {

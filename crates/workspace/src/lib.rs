@@ -1,6 +1,7 @@
 //! What coding agents share in a git repository: a context space, watches on its keys, leases on
 //! its files, and worktrees.
 
+mod changes;
 mod files;
 mod git;
 mod leases;
@@ -8,6 +9,7 @@ mod watches;
 mod work;
 mod worktree;
 
+pub use changes::ChangedLines;
 pub use files::replace_file;
 pub use git::{Workspace, export};
 pub use leases::{Holder, Lease, Leases};

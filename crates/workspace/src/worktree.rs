@@ -60,6 +60,11 @@ impl Worktree {
         Ok(Self { path, branch, checkout })
     }
 
+    /// The commit from which its work starts.
+    pub fn base(&self) -> Option<String> {
+        Workspace::plain(&self.path).fork_point(&self.checkout)
+    }
+
     /// Whether its folder or its branch is there.
     pub fn exists(&self) -> bool {
         let branch = format!("refs/heads/{}", self.branch);

@@ -30,6 +30,7 @@ pub(super) fn setbacks(run: &Run, lines: &[Line]) {
                 (*task, error, format!("has failed, and is tried again in {back_off:.2} s"))
             }
             Record::Lost { task, why } => (*task, why, "was lost".into()),
+            Record::Paused { task, until, why } => (*task, why, format!("waits until {until:.0}")),
             _ => continue,
         };
         let number = || run[task].attempts - u32::from(starts.get(&task) > Some(&at));

@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{OptionFuture, try_join_all};
 use jiff::Timestamp;
-use skep_agents::{Host, Letter, Parent, Query, Roster, Signal};
+use skep_agents::{Host, Letter, Parent, Roster, Signal};
 use skep_protocol::{Failure, Refusal, Response};
 use skep_store::{Lease, Status, Watch};
 use tokio::sync::{mpsc, oneshot};
@@ -258,10 +258,9 @@ impl RunSession {
     async fn stop_for_now(&mut self, observer: &mut dyn Observer) -> Result<(), Error> {
         self.attempts.leave().await;
         while let Ok(letter) = self.mailbox.try_recv() {
-            if matches!(
-                letter.signal,
-                Signal::Finished(Ok(_)) | Signal::Query(Query::Replied(_) | Query::Spent { .. }, _)
-            ) {
+            if matches!(letter.signal, Signal::Finished(Ok(_)))
+                || matches!(&letter.signal, Signal::Query(query, _) if query.tells_of_work())
+            {
                 self.hear(letter, observer);
             }
         }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use skep_memory::Scope;
 use skep_models::Part;
 use skep_protocol::Data;
+use skep_protocol::value::strings;
 use skep_store::Memory;
 
 use crate::inheritance::{OldScope, OldTask};
@@ -25,16 +26,6 @@ pub(super) struct Eraser {
     starts: HashMap<[u8; DISTINCT_BYTES], BTreeSet<usize>>,
     /// Whether a part of a thread is being forgotten.
     has_turns: bool,
-}
-
-/// Every string within a value, at any depth. The names of fields are not among them.
-fn strings(value: &mut Value) -> Box<dyn Iterator<Item = &mut String> + '_> {
-    match value {
-        Value::String(text) => Box::new(std::iter::once(text)),
-        Value::Array(items) => Box::new(items.iter_mut().flat_map(strings)),
-        Value::Object(fields) => Box::new(fields.values_mut().flat_map(strings)),
-        _ => Box::new(std::iter::empty()),
-    }
 }
 
 impl Eraser {
@@ -200,7 +191,8 @@ impl Eraser {
             | Record::Received { value: data, .. }
             | Record::Concluded { result: data, .. } => self.data(data),
             Record::Wrote { update, .. } => self.data(update.change.operand_mut()),
-            Record::Lost { why, .. } => self.text(why),
+            Record::Lost { why, .. } | Record::Paused { why, .. } => self.text(why),
+            Record::Acted { event, .. } => self.texts(event.texts()),
             Record::Refused { refusal, .. } => self.text(&mut refusal.message),
             Record::Replied { reply, .. } => {
                 for part in &mut Arc::make_mut(reply).parts {
@@ -232,6 +224,8 @@ impl Eraser {
             | Record::Started { .. }
             | Record::Fingerprinted { .. }
             | Record::Handle { .. }
+            | Record::Joined { .. }
+            | Record::Conversed { .. }
             | Record::Tainted { .. }
             | Record::Charged { .. }
             | Record::Published { .. }

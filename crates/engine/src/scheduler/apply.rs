@@ -92,6 +92,10 @@ impl Run {
                 self[*task].ledger.reports = (self[*task].ledger.reports.0 + 1, self.clock.now);
             }
             Record::Handle { task, handle } => self[*task].ledger.handle = Some(handle.clone()),
+            Record::Joined { task, conversation } => self.joined(*task, conversation),
+            Record::Conversed { task, session } => self.conversed(*task, session),
+            Record::Acted { task, event } => self.acted(*task, event),
+            Record::Paused { task, until, why } => self.paused(*task, *until, why),
             Record::Wrote { task, update } => self.wrote(*task, update),
             Record::Charged { task } => {
                 self[*task].ledger.is_calling = true;
@@ -137,6 +141,7 @@ impl Run {
     fn cut_off(&mut self, task: TaskId) {
         let once = self.is_once(task);
         self[task].fingerprints = None;
+        self.forget_answers(task);
         self.mark_scopes(task, |scope| scope.vetoed |= once);
         self.set_state(task, if once { State::Lost } else { State::Ready });
     }

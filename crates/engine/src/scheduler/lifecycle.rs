@@ -143,8 +143,12 @@ impl Run {
         }
         match self[id].state {
             State::Running | State::Resting => _ = self.active.insert(id),
-            State::Asking | State::Waiting => self.begin_wait(id),
             _ => _ = self.active.remove(&id),
+        }
+        match self[id].state {
+            State::Asking | State::Waiting => self.begin_wait(id),
+            State::New | State::Ended(_) => self.leave_conversation(id),
+            _ => {}
         }
         self.arm_timer(id);
         self.forget_errand(Subject::Task(id));

@@ -14,6 +14,7 @@ mod cache;
 mod caps;
 mod clock;
 pub(crate) mod context;
+mod conversations;
 mod doubts;
 mod fork;
 mod grants;
@@ -95,6 +96,8 @@ pub struct Run {
     pub(crate) waiting: BTreeSet<TaskId>,
     pub(crate) signals: waits::Signals,
     caps: caps::Caps,
+    /// The conversations of coding agents, by their keys.
+    conversations: HashMap<String, conversations::Conversation>,
     /// The limits that it was given in the place of its file's. A fork has them too.
     pub(crate) given_limits: serde_json::Map<String, serde_json::Value>,
     /// The tasks that are with an agent, or resting before a retry.
@@ -144,6 +147,7 @@ impl Run {
             waiting: BTreeSet::new(),
             signals: Default::default(),
             caps: Default::default(),
+            conversations: HashMap::new(),
             given_limits: Default::default(),
             active: BTreeSet::new(),
             plans: Vec::new(),

@@ -66,10 +66,7 @@ impl Listing {
 impl Run {
     pub(super) fn answer(&mut self, from: AttemptId, ticket: Ticket, query: Query) {
         let outcome = match self.current(from) {
-            Some(task)
-                if matches!(query, Query::Replied(_) | Query::Spent { .. })
-                    || !self.is_unwanted(task) =>
-            {
+            Some(task) if query.tells_of_work() || !self.is_unwanted(task) => {
                 self.serve(task, ticket, query)
             }
             _ => Err(over()),
@@ -166,6 +163,18 @@ impl Run {
             }
             Query::Handle(handle) => {
                 self.emit(Record::Handle { task, handle });
+                done()
+            }
+            Query::Session(session) => {
+                self.emit(Record::Conversed { task, session });
+                done()
+            }
+            Query::Event(event) => {
+                self.on_agent_event(task, event);
+                done()
+            }
+            Query::UsageLimit { until, why } => {
+                self.on_usage_limit(task, until, &why);
                 done()
             }
             Query::InLine(is_in_line) => {

@@ -52,7 +52,11 @@ impl Run {
             Some(Work::Call(_)) if self.is_held_up(id) => self.unseat(id),
             Some(Work::Call(call)) => {
                 let agent = call.agent.agent.clone();
-                if self.has_fingerprints(id) && self.needs_agent(id) && self.is_seated(id, &agent) {
+                if self.has_conversation_free(id)
+                    && self.has_fingerprints(id)
+                    && self.needs_agent(id)
+                    && self.is_seated(id, &agent)
+                {
                     self.start(id);
                 }
             }
@@ -80,6 +84,9 @@ impl Run {
         if !self.is_admitted(id) {
             return;
         }
+        if let Err(why) = self.join_conversation(id) {
+            return self.fail(id, Failure::lasting(why));
+        }
         self.applicants.remove(&id);
         self.emit(Record::Started { task: id });
         let task = &self[id];
@@ -96,6 +103,7 @@ impl Run {
             replies: task.ledger.replies.clone(),
             handle: task.ledger.handle.clone(),
             clearance: self.clearance(id),
+            continuation: self.continuation(id),
         };
         self.dispatch(id, Assignment::Agent(assignment));
     }

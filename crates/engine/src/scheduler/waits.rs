@@ -65,9 +65,12 @@ impl Run {
         self.asking.iter().chain(&self.waiting).filter_map(|task| self.until(*task)).min()
     }
 
-    /// When the first of its sleeping tasks wakes.
+    /// When the first of the tasks wakes that sleep, or wait for a usage limit to be reset.
     pub fn wakes(&self) -> Option<Timestamp> {
-        let sleepers = self.waiting.iter().filter(|task| self.work(**task) == Some(&Work::Sleep));
+        let sleepers = self
+            .waiting
+            .iter()
+            .filter(|task| matches!(self.work(**task), Some(Work::Sleep | Work::Call(_))));
         sleepers.filter_map(|task| self.until(*task)).min()
     }
 
@@ -210,6 +213,7 @@ impl Run {
             Some(Work::Sleep) if is_due => {
                 return self.succeed(id, Data::default(), Via::Work, None);
             }
+            Some(Work::Call(_)) if is_due => return self.set_state(id, State::Ready),
             Some(Work::Signal(name)) => {
                 let (until, early) = (self.until(id), &mut self.signals.line(&name).early);
                 if let Some(signal) =

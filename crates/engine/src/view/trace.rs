@@ -122,6 +122,7 @@ impl Run {
             },
             Record::Wrote { task, update } => self.write_by(*task, update),
             Record::Failed { task, error: why, retry, .. } => error(task, "failed", why, *retry),
+            Record::Paused { task, why, .. } => error(task, "usage_limit", why, true),
             Record::Lost { task, why } => {
                 Message { sender: Some(RUNTIME.into()), ..error(task, "lost", why, true) }
             }
@@ -169,6 +170,9 @@ impl Run {
             | Record::Inherited { .. }
             | Record::Fingerprinted { .. }
             | Record::Handle { .. }
+            | Record::Joined { .. }
+            | Record::Conversed { .. }
+            | Record::Acted { .. }
             | Record::Tainted { .. }
             | Record::Charged { .. }
             | Record::Concluded { .. }

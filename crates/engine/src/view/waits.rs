@@ -67,6 +67,9 @@ pub struct Waiting {
     pub trigger: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The words of the usage limit whose reset it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage_limit: Option<String>,
     pub since: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
@@ -91,6 +94,13 @@ fn is_form(schema: &Value) -> bool {
 }
 
 impl Question {
+    /// If it is a coding agent's request for permission, this says what a yes for always allows.
+    pub fn always(&self) -> Option<&str> {
+        self.schema.as_ref()?["properties"][Answer::ALWAYS]["description"]
+            .as_str()
+            .filter(|_| self.call.is_none())
+    }
+
     /// What a person fills in for a yes, as the schema of an object.
     pub fn form(&self) -> Option<Value> {
         let schema = Value::clone(self.schema.as_ref()?);
@@ -175,10 +185,17 @@ impl Waiting {
                 "waits for the event of `{name}` with the key `{}`",
                 self.key.as_deref().unwrap_or("***")
             ),
+            (None, None) if self.usage_limit.is_some() => "waits for a reset".into(),
             (None, None) => "sleeps".into(),
         };
         let until = self.until.map(|until| format!(", until {}", moment(until)));
-        format!("{what} since {}{}", moment(self.since), until.unwrap_or_default())
+        let why = self.usage_limit.as_ref().map(|why| format!(": {why}"));
+        format!(
+            "{what} since {}{}{}",
+            moment(self.since),
+            until.unwrap_or_default(),
+            why.unwrap_or_default()
+        )
     }
 }
 
@@ -275,6 +292,10 @@ impl Run {
             signal: None,
             trigger: None,
             key: None,
+            usage_limit: self.usage_limit(id).map(|why| match task.private {
+                Some(_) => Taint::WITHHELD.into(),
+                None => self.redactor().text(why),
+            }),
             since: task.wait.as_ref()?.since,
             until: job.until,
         };
@@ -296,7 +317,7 @@ impl Run {
             .filter_map(|task| self.answer_to(TaskId(task)))
     }
 
-    fn answer_to(&self, id: TaskId) -> Option<Answered> {
+    pub(crate) fn answer_to(&self, id: TaskId) -> Option<Answered> {
         let (task, wait, redactor) = (&self[id], self[id].wait.as_ref()?, self.redactor());
         let Answer { approved, note, value } = wait.answer.as_ref()?;
         Some(Answered {

@@ -2,8 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::dialogue::Dialogue;
+use crate::harness::Asking;
+use crate::transcript::CallEnd;
+use crate::{Action, Decision, Heard, PermissionRequest};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_models::Tokens;
+use skep_protocol::value::as_text;
 use skep_relay_client::variable;
 
 use crate::finding::Finding;
@@ -78,6 +84,17 @@ pub(super) static CLAUDE: Harness = Harness {
         careful: &["--permission-mode", "default"],
         plain: &["--tools=", "--strict-mcp-config", "--no-session-persistence"],
         resume: "--resume",
+        gone: "No conversation found with session ID",
+        attach: &["--resume"],
+        asking: Some(Asking {
+            adapt: |words| Ok([vec!["--permission-prompt-tool=stdio".into()], words].concat()),
+            dialogue: Dialogue {
+                open: |transcript| transcript.send(transcript.turn.prompt.clone()),
+                read: read_with_requests,
+                decide,
+                is_server: false,
+            },
+        }),
         write,
         read,
         record: None,
@@ -172,9 +189,19 @@ fn spent_by_model(usage: &Value) -> Tokens {
 
 fn read(transcript: &mut Transcript, line: &Value) {
     let message = &line["message"];
-    if line["type"] == "assistant" {
+    if line["subtype"] == "init" {
+        // No report will cover the calls of an earlier run that was killed.
+        transcript.usage().add(Tokens::default());
+    } else if line["subtype"] == "api_retry" {
+        transcript.hear(Heard::Retrying);
+    } else if line["rate_limit_info"]["status"] == "rejected" {
+        transcript.reset = line["rate_limit_info"]["resetsAt"]
+            .as_i64()
+            .and_then(|at| Timestamp::from_second(at).ok());
+    } else if line["type"] == "assistant" {
         transcript.usage().note_call(&message["id"], spent(&message["usage"]));
     } else if line["type"] == "result" {
+        transcript.is_limited = line["api_error_status"] == 429;
         // `usage` leaves out subagents, and `modelUsage` takes in a resumed session's earlier runs.
         let (usage, models) =
             (transcript.usage(), line["model_usage_since_last_result"].as_object());
@@ -195,7 +222,7 @@ fn read(transcript: &mut Transcript, line: &Value) {
 pub(super) fn read_result(transcript: &mut Transcript, line: &Value) {
     transcript.session(&line["session_id"]);
     if line["type"] != "result" {
-        return;
+        return read_blocks(transcript, line);
     }
     let other_than = |name: &str, good: &str| line.get(name).filter(|value| *value != good);
     let ending = other_than("subtype", "success").or(other_than("terminal_reason", "completed"));
@@ -218,4 +245,87 @@ pub(super) fn read_result(transcript: &mut Transcript, line: &Value) {
     for denial in line["permission_denials"].as_array().into_iter().flatten() {
         transcript.denied(&denial["tool_name"], &denial["tool_input"]);
     }
+}
+
+fn read_blocks(transcript: &mut Transcript, line: &Value) {
+    let is_own_words = line["type"] == "assistant"
+        && line["parent_tool_use_id"].is_null()
+        && line["is_api_error_message"] != true;
+    for block in line["message"]["content"].as_array().into_iter().flatten() {
+        match block["type"].as_str().unwrap_or_default() {
+            "text" if is_own_words => {
+                transcript.narrate(block["text"].as_str().unwrap_or_default())
+            }
+            "tool_use" => transcript.shows_call(&block["id"], &block["name"], &block["input"]),
+            "tool_result" => {
+                let end = CallEnd::of(block["is_error"] == true, false);
+                transcript.returns(&block["tool_use_id"], &block["content"], end);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// It goes on reading its input after a result, and exits when that is closed.
+fn read_with_requests(transcript: &mut Transcript, line: &Value) {
+    if line["request"]["subtype"] == "can_use_tool" {
+        let action = action(&line["request"]["tool_name"], &line["request"]["input"]);
+        transcript.hear(Heard::Request(PermissionRequest { action, message: line.clone() }));
+    } else if line["type"] == "control_request" {
+        let refusal = json!({ "subtype": "error", "request_id": line["request_id"], "error": "not supported" });
+        transcript.send(json!({ "type": "control_response", "response": refusal }));
+    } else if line["type"] == "result" {
+        transcript.hang_up();
+    }
+    read(transcript, line);
+}
+
+fn questions(input: &Value) -> impl Iterator<Item = &Value> {
+    input["questions"].as_array().into_iter().flatten()
+}
+
+fn action(tool: &Value, input: &Value) -> Action {
+    let text = |name: &str| input[name].as_str().unwrap_or_default();
+    match tool.as_str().unwrap_or_default() {
+        "Bash" if input["dangerouslyDisableSandbox"] != true => {
+            Action::Run { command: text("command").into(), folder: None }
+        }
+        "Write" => Action::edit(text("file_path"), "", text("content")),
+        "Edit" if input["replace_all"] != true => {
+            Action::edit(text("file_path"), text("old_string"), text("new_string"))
+        }
+        "AskUserQuestion" => {
+            let words = |question: &Value| {
+                let options = question["options"].as_array().into_iter().flatten();
+                let options = options.map(|option| {
+                    format!(
+                        "\n- {}: {}",
+                        as_text(&option["label"]),
+                        as_text(&option["description"])
+                    )
+                });
+                as_text(&question["question"]) + &String::from_iter(options)
+            };
+            Action::Ask(Vec::from_iter(questions(input).map(words)).join("\n"))
+        }
+        tool => Action::Call { tool: tool.into(), input: input.clone() },
+    }
+}
+
+fn decide(request: &PermissionRequest, decision: &Decision) -> Value {
+    let mut input = request.message["request"]["input"].clone();
+    let verdict = match decision {
+        Decision::Deny(why) => json!({ "behavior": "deny", "message": why }),
+        Decision::Allow(note) => {
+            if let Action::Ask(_) = request.action {
+                let answer = |question: &Value| {
+                    (as_text(&question["question"]), note.as_deref().unwrap_or("Yes"))
+                };
+                input["answers"] = Value::from_iter(questions(&input).map(answer));
+            }
+            json!({ "behavior": "allow", "updatedInput": input })
+        }
+    };
+    let response = json!({ "subtype": "success", "request_id": request.message["request_id"], "response": verdict });
+    json!({ "type": "control_response", "response": response })
 }

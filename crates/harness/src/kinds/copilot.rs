@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point};
@@ -58,6 +59,9 @@ pub(super) static COPILOT: Harness = Harness {
         careful: &[],
         plain: &["--deny-tool=write", "--deny-tool=shell"],
         resume: "--resume",
+        gone: "No session",
+        attach: &["--resume"],
+        asking: None,
         write: |text, _, _| text.into(),
         read,
         record: Some(Record { prepare: name_session, read: read_record }),
@@ -116,7 +120,12 @@ fn read(transcript: &mut Transcript, line: &Value) {
             transcript.calls(&data["toolCallId"], &data["toolName"], &data["arguments"]);
         }
         "tool.execution_complete" => {
-            transcript.returns(&data["toolCallId"], data["error"]["code"] == "denied");
+            let end = CallEnd::of(data["success"] == false, data["error"]["code"] == "denied");
+            transcript.returns(
+                &data["toolCallId"],
+                data.get("result").unwrap_or(&data["error"]["message"]),
+                end,
+            );
         }
         "session.error" => transcript.fails(&[&data["message"]]),
         "result" => {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
@@ -54,6 +55,9 @@ pub(super) static GEMINI: Harness = Harness {
         careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default", "--skip-trust"],
         resume: "--resume",
+        gone: "Error resuming session",
+        attach: &["--resume"],
+        asking: None,
         write: |text, _, _| input::escape_commands_and_files(text),
         read,
         record: Some(Record {
@@ -132,7 +136,12 @@ fn read(transcript: &mut Transcript, line: &Value) {
         "tool_use" => transcript.calls(&line["tool_id"], &line["tool_name"], &line["parameters"]),
         "tool_result" => {
             let is_denied = refusals.iter().any(|refusal| line["error"]["type"] == *refusal);
-            transcript.returns(&line["tool_id"], is_denied);
+            let output = line.get("output").unwrap_or(&line["error"]["message"]);
+            transcript.returns(
+                &line["tool_id"],
+                output,
+                CallEnd::of(line["status"] == "error", is_denied),
+            );
         }
         "error" => {
             let says = |start| line["message"].as_str().is_some_and(|text| text.starts_with(start));

@@ -8,6 +8,7 @@ mod opencode;
 mod qwen;
 mod telemetry;
 
+pub(crate) use self::codex::mcp_variables;
 use crate::Harness;
 
 impl Harness {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
@@ -46,6 +47,9 @@ pub(super) static OPENCODE: Harness = Harness {
         careful: &[ASKS],
         plain: &[r#"OPENCODE_PERMISSION={"*":"deny"}"#],
         resume: "--session",
+        gone: "Session not found",
+        attach: &["--session"],
+        asking: None,
         write: |text, _, _| text.into(),
         read,
         record: None,
@@ -94,8 +98,17 @@ fn read(transcript: &mut Transcript, line: &Value) {
     transcript.session(&line["sessionID"]);
     match line["type"].as_str().unwrap_or_default() {
         "text" if part["synthetic"] != true => transcript.says(&part["text"]),
-        "tool_use" if state["error"].as_str().is_some_and(is_refusal) => {
-            transcript.denied(&part["tool"], &state["input"]);
+        "tool_use" => {
+            let end = CallEnd::of(
+                state["error"].is_string(),
+                state["error"].as_str().is_some_and(is_refusal),
+            );
+            transcript.shows_call(&part["callID"], &part["tool"], &state["input"]);
+            transcript.returns(
+                &part["callID"],
+                state.get("output").unwrap_or(&state["error"]),
+                end,
+            );
         }
         "step_start" => transcript.continues(),
         "step_finish" => {

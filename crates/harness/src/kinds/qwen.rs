@@ -60,6 +60,9 @@ pub(super) static QWEN: Harness = Harness {
         careful: &["--approval-mode", "default"],
         plain: &["--approval-mode", "default"],
         resume: "--resume",
+        gone: "No saved session found",
+        attach: &["--resume"],
+        asking: None,
         write: |text, _, _| input::escape_commands_and_files(text),
         read,
         record: Some(Record {

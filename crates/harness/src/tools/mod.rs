@@ -84,8 +84,8 @@ pub fn prune(value: &mut Value) {
             let is_endpoint = fields.contains_key("presence");
             fields.retain(|name, value| {
                 prune(value);
-                let is_detail =
-                    is_endpoint && ["id", "last_seen", "active_at", "depth"].contains(&&**name);
+                let is_detail = is_endpoint
+                    && ["id", "last_seen", "active_at", "depth", "standing"].contains(&&**name);
                 !is_detail
                     && !value.is_null()
                     && value.as_object().is_none_or(|fields| !fields.is_empty())

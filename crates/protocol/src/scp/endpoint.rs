@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::Standing;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -50,6 +51,29 @@ pub enum State {
 pub struct Status {
     pub state: State,
     pub note: Option<String>,
+    /// skep's addition: what keeps a supervised agent from working.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hindrance: Option<Hindrance>,
+}
+
+impl Status {
+    pub fn new(state: State, note: Option<String>) -> Self {
+        Self { state, note, hindrance: None }
+    }
+}
+
+/// Why a coding agent that has a task is not working on it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hindrance {
+    /// It waits for a person's answer.
+    Question,
+    /// Its provider is refusing its calls, and it tries again by itself.
+    Retrying,
+    /// Its account has reached a usage limit, which is reset at this time.
+    UsageLimit(Timestamp),
+    /// A person has its conversation open.
+    Attached,
 }
 
 /// An endpoint as a viewer sees it (11.3).
@@ -89,6 +113,9 @@ pub struct EndpointView {
     pub machine: Option<String>,
     /// skep's addition: its hooks say that it is between two turns.
     pub resting: bool,
+    /// skep's addition: all of the above in a few words, as a person is shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standing: Option<Standing>,
 }
 
 /// A harness-instance key: `pid:<pid>:<start>`, or a bare `pid:<pid>` (6.5, E.3).

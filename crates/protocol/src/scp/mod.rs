@@ -8,11 +8,12 @@ mod message;
 pub mod methods;
 mod refusal;
 mod rpc;
+mod standing;
 mod views;
 
 pub use endpoint::{
-    Claim, EndpointKind, EndpointView, Greeting, Hello, Instance, Join, Labels, Presence, State,
-    Status, Subagent, as_handle, check_handle, check_place, is_name,
+    Claim, EndpointKind, EndpointView, Greeting, Hello, Hindrance, Instance, Join, Labels,
+    Presence, State, Status, Subagent, as_handle, check_handle, check_place, is_name,
 };
 pub use limits::{Limit, Limits, MAX_COUNT};
 pub use message::{
@@ -21,6 +22,7 @@ pub use message::{
 };
 pub use refusal::{Cause, Code, Detail, Refusal};
 pub use rpc::{LINE_BYTES, Request, Response, RpcError, notification};
+pub use standing::{Phase, Standing};
 pub use views::{
     Activity, ActivityKind, AuditRow, CapView, EntryView, GroupView, HoldState, HoldView, Peek,
     PeekTurn, PeerView, Role, ScopeChange, ScopeView, Snapshot, Why,

@@ -136,6 +136,9 @@ impl Core {
             }
             return self.enter(&row, claimant, Arrival::Resume);
         }
+        if let Some(row) = self.attached_to(claimant) {
+            return self.enter(&row, claimant, Arrival::Join);
+        }
         let joined = self.by_session(claimant).filter(|_| !claim.exact);
         match self.redeem(claimant, joined.as_deref())? {
             Redeemed::Again(row) if joined.is_none() => return self.reclaim(&row, claimant),

@@ -89,7 +89,7 @@ handlers! {
     Bound, No: ReleaseHold => hold_release;
     Bound, Yes: SetTitle => title, Rename => rename, Leave => leave, AcceptLink => link_accept;
     Bound, Yes: Unlink => unlink, Hibernate => hibernate, ListAgents => agents;
-    Bound, Yes: SetMachineWaker => machine_wake, EndWorker => spawn_end;
+    Bound, Yes: SetMachineWaker => machine_wake, EndWorker => spawn_end, Attach => spawn_attach;
     Bound, Yes: ListHolds => holds, ShowHold => hold_show, RefuseHold => hold_refuse;
     Hooks, No: WhoAmI => whoami, SetStatus => status, ReportActivity => event, Inject => inject;
     Hooks, No: ConfirmShown => injected, AwaitWorkers => stop_wait, ReportPrompt => prompted;
@@ -103,7 +103,7 @@ handlers! {
     Observers, No: ListEndpoints => list, TakeSnapshot => snapshot, Watch => watch, ReadLog => log;
     Observers, No: ExplainReach => why, ShowPolicy => policy, CheckPolicy => policy_check;
 
-    Observers, No: ReadSteers => spawn_steers, ReportExit => spawn_exit;
+    Observers, No: ReadSteers => spawn_steers, ReportProgress => spawn_progress, ReportExit => spawn_exit;
 }
 
 fn admit(open: Open, caller: &Caller) -> Result<()> {

@@ -255,8 +255,8 @@ impl LiveRegistry {
 }
 
 impl Registry {
-    /// A new attempt at a task knows nothing of the earlier ones' conversations. So what was sent to
-    /// those waits for it again, whether they read it or not.
+    /// A harness that is killed may lose the last things that it was shown. So what was sent to a task's
+    /// earlier attempts waits for the new one again, whether they read it or not.
     fn inherit_mail(&self, heir: &Grant) {
         let Some(Spawn { task: Some(task), mailbox, .. }) = &heir.spawn else { return };
         for earlier in self.store.grants_for_task(task) {
@@ -326,7 +326,7 @@ impl Registry {
     }
 
     /// The spawns that are starting for an address, newest first.
-    fn starting_as(&self, address: &str) -> impl Iterator<Item = Grant> {
+    pub(super) fn starting_as(&self, address: &str) -> impl Iterator<Item = Grant> {
         let named = self.local_handle(address).map(|name| self.store.pending_named(&name));
         named.into_iter().flatten().filter(|grant| self.is_starting(grant))
     }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::json;
+use skep_protocol::scp::Hindrance;
 use skep_protocol::scp::methods::{HandedBack, ReportExit};
 use skep_protocol::scp::{Code, HELD_WAKE, Limit, State, Status, clean};
 use skep_protocol::{redact, require};
@@ -53,7 +54,11 @@ impl Core {
                 let stderr =
                     Some("its supervisor was killed, so it was ended, and its output and exit code are lost".into());
                 let exit = ReportExit { code: 255, stderr, run, ..ReportExit::default() };
+                let is_durable = spawn.durable && !spawn.ended;
                 self.hand_back(grant, spawn, worker.as_deref(), &exit);
+                if let Some(worker) = worker.filter(|_| is_durable) {
+                    self.put_worker_to_sleep(&worker);
+                }
             } else if grant.spender.is_none() && (is_lost || has_lapsed) {
                 grant.revoked = true;
                 self.store.put_grant(&grant);
@@ -76,12 +81,17 @@ impl Core {
         let lost =
             if spawn.task.is_some() { 0 } else { self.store.drop_deliveries(&spawn.mailbox) };
         let has_started = exit.started != Some(false);
-        let late = (worker.is_none() && has_started).then(|| self.join_late(&mut grant)).flatten();
+        // Only an endpoint can hand back to another machine, or be listed as limited.
+        let needs_endpoint = exit.limited_until.is_some()
+            || self.store.living(&grant.issuer).is_some_and(|issuer| !issuer.is_local());
+        let late = (worker.is_none() && has_started && needs_endpoint)
+            .then(|| self.join_late(&mut grant))
+            .flatten();
         let worker = worker.or(late.as_deref());
         let message = self.handback(&grant, &spawn, worker, exit, lost).filter(|_| has_started);
         let id = message.as_ref().map(|message| message.id.clone());
         spawn.handback = spawn.handback.or(id.clone());
-        (spawn.runs, spawn.resumed, grant.prompt) = (run, false, None);
+        (spawn.runs, spawn.resumed, spawn.hindrance, grant.prompt) = (run, false, None, None);
         grant.revoked |= worker.is_none();
         grant.spawn = Some(spawn);
         self.store.put_grant(&grant);
@@ -97,7 +107,7 @@ impl Core {
         }
         if let Some(worker) = worker {
             self.take_back(worker, &grant);
-            self.mark_exited(worker, exit.code);
+            self.mark_exited(worker, exit);
         }
         let about: Vec<&Endpoint> = worker.into_iter().chain(issuer.as_deref()).collect();
         let detail = json!({ "code": exit.code, "run": run });
@@ -113,19 +123,34 @@ impl Core {
         id
     }
 
-    /// Only an endpoint can hand back to another machine, so a worker that never joined gets one.
-    fn join_late(&mut self, grant: &mut Grant) -> Option<Rc<Endpoint>> {
-        self.store.living(&grant.issuer).filter(|issuer| !issuer.is_local())?;
-        let Ok(Vacancy::Free(handle)) = self.search(grant.name.as_deref()?, |_, _| false) else {
-            return None;
+    /// Gives an endpoint to a worker that has not joined by itself.
+    pub(super) fn join_late(&mut self, grant: &mut Grant) -> Option<Rc<Endpoint>> {
+        // An earlier worker may have left the name, which was found to be free for this one.
+        let row = match self
+            .search(grant.name.as_deref()?, |broker, row| {
+                row.grant.is_some() && broker.is_vacant(row) && row.hibernation.is_none()
+            })
+            .ok()?
+        {
+            Vacancy::Free(handle) => self.store.add_endpoint(self.new_endpoint(handle)),
+            Vacancy::Row(row) => {
+                self.reincarnate(&row, Some(grant));
+                self.store
+                    .edit(&row, |row| (row.harness, row.process, row.session) = (None, None, None))
+            }
         };
-        let row = self.store.add_endpoint(self.new_endpoint(handle));
+        let parent = grant.under.as_ref().and_then(|parent| self.store.living(parent));
+        self.graft(&row, parent.as_deref()).ok()?;
+        if parent.is_some() && grant.caps.is_empty() {
+            self.apply_child_default(&row);
+        }
         self.spend(&row, grant.clone(), true).ok()?;
         grant.spender = Some(row.id.clone());
         Some(self.store.latest(&row))
     }
 
-    fn mark_exited(&mut self, worker: &Endpoint, code: u8) {
+    fn mark_exited(&mut self, worker: &Endpoint, exit: &ReportExit) {
+        let (code, hindrance) = (exit.code, exit.limited_until.map(Hindrance::UsageLimit));
         let earlier = worker.status.as_ref().and_then(|status| status.note.as_deref());
         let earlier = earlier.map(|note| {
             note.strip_prefix("exited ")
@@ -136,14 +161,14 @@ impl Core {
             None => format!("exited {code}"),
         };
         let note = Some(clean::head(&note, self.most(Limit::NoteChars)).into());
-        self.set_status(worker, Some(Status { state: State::Done, note }));
+        self.set_status(worker, Some(Status { state: State::Done, note, hindrance }));
         self.end_hook_session(worker);
     }
 }
 
 impl Registry {
     /// A supervisor lends its held worker to the harness of each later run, until that exits.
-    fn take_back(&self, worker: &Endpoint, grant: &Grant) {
+    pub(super) fn take_back(&self, worker: &Endpoint, grant: &Grant) {
         if grant.is_supervised() && worker.has_wake(HELD_WAKE) {
             self.store.edit(worker, |row| {
                 row.session = grant.process.as_ref().map(ToString::to_string);

@@ -94,6 +94,11 @@ impl Core {
         }
     }
 
+    /// Hibernates a durable worker that no supervisor holds.
+    pub(super) fn put_worker_to_sleep(&mut self, row: &Endpoint) {
+        self.put_to_sleep(row, Hibernation::new("spawn", Some(row.id.to_string())), "broker");
+    }
+
     /// Returns whether it was hibernated.
     fn clear_hibernation(&mut self, row: &Endpoint) -> bool {
         let slept = self.store.latest(row).hibernation.is_some();

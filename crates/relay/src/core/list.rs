@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
+use skep_protocol::scp::Phase;
 use skep_protocol::scp::methods::{
     Filter, ListEndpoints, ListPeers, Listing, PeerList, TakeSnapshot, Watch,
 };
@@ -68,8 +69,24 @@ impl Core {
         let starting = spawns.filter(|grant| {
             caller.me.id.is_human() || self.reach().is_or_below(&caller.me, &grant.issuer)
         });
-        let starting: Vec<Rc<_>> = starting.map(|grant| self.stand_in(&grant).into()).collect();
-        let listed = rows.iter().chain(&starting);
+        let starting =
+            Vec::from_iter(starting.map(|grant| (Rc::new(self.stand_in(&grant)), grant)));
+        let listed = rows.iter().chain(starting.iter().map(|(row, _)| row));
+        let requests = if caller.me.id.is_human() && !self.is_hub() {
+            self.awaited(&caller.me, 0)
+        } else {
+            Vec::new()
+        };
+        let view = |row: &Rc<Endpoint>| {
+            let mut view = self.view(caller, row);
+            let asks = || requests.iter().any(|request| request.sender == row.id);
+            if let Some(standing) =
+                view.standing.as_mut().filter(|standing| standing.is_live && asks())
+            {
+                (standing.phase, standing.detail) = (Phase::NeedsYou, " to reply".into());
+            }
+            view
+        };
         let unread = listed.map(|row| (row.id.to_string(), self.unread_count(&row.id)));
         let activity = self.store.activity(params.activity.unwrap_or(50).min(1000));
         let activity = activity.into_iter().rev().filter_map(|row| {
@@ -77,12 +94,15 @@ impl Core {
             Some(activity_view(row, &of))
         });
         Ok(Snapshot {
-            endpoints: rows.iter().map(|row| self.view(caller, row)).collect(),
+            endpoints: rows.iter().map(view).collect(),
             activity: activity.collect(),
             unread: unread.filter(|(_, count)| *count > 0).collect(),
-            starting: starting.iter().map(|row| self.view(caller, row)).collect(),
+            starting: starting
+                .iter()
+                .map(|(row, grant)| self.with_standing(self.view(caller, row), row, Some(grant)))
+                .collect(),
             held: counts_waiting.then(|| self.store.holds_with("*")),
-            awaited: counts_waiting.then(|| self.awaited(&caller.me, 0).len() as u64),
+            awaited: counts_waiting.then_some(requests.len() as u64),
             broker: self.about(),
         })
     }
@@ -162,7 +182,7 @@ impl LiveRegistry {
         let above = row.above.as_ref().and_then(|handle| self.store.by_handle(handle));
         let parent = row.parent.as_ref().or(above.as_ref().map(|above| &above.id));
         let parent = parent.map(|id| self.address_for(viewer, id));
-        EndpointView {
+        let view = EndpointView {
             id: row.id.to_string(),
             address: row.address(),
             kind: row.kind,
@@ -187,7 +207,9 @@ impl LiveRegistry {
             machine: row.place().machine.map(Into::into),
             revivable: row.is_revivable(),
             peekable: self.may_peek(viewer, row),
-        }
+            standing: None,
+        };
+        self.with_standing(view, row, self.store.grant_of(row).as_ref())
     }
 }
 

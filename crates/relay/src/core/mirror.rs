@@ -24,7 +24,7 @@ impl LiveRegistry {
             model: row.model.clone(),
             cwd: row.cwd.clone(),
             labels: row.labels.clone(),
-            status: row.status.clone(),
+            status: self.shown_status(row, self.store.grant_of(row).as_ref()),
             presence: self.presence(row),
             last_seen: Some(row.seen.stamp()),
             machine: machine.map(Into::into),

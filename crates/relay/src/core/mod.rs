@@ -51,6 +51,7 @@ mod send;
 mod status;
 mod stop;
 mod subagent;
+mod supervision;
 mod sweep;
 mod turns;
 mod waits;

@@ -100,7 +100,7 @@ impl Core {
     }
 
     /// The new holder gets none of the reach that the earlier one was given (6.10).
-    fn reincarnate(&mut self, row: &Endpoint, grant: Option<&Grant>) {
+    pub(super) fn reincarnate(&mut self, row: &Endpoint, grant: Option<&Grant>) {
         for mut spent in self.store.grants_naming(&row.id) {
             spent.revoked |= spent.spender.as_ref() == Some(&row.id);
             self.store.put_grant(&spent);

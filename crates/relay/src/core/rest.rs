@@ -25,6 +25,9 @@ impl Core {
     pub(super) fn look_for_wake(&mut self, caller: &Caller, time_left: TimeLeft) -> Option<Woken> {
         let me = &caller.me;
         let is_held = me.has_wake(HELD_WAKE);
+        if is_held && self.has_another_driver(me) {
+            return (time_left != TimeLeft::Left).then_some(Woken { due: false, over: false });
+        }
         if !self.connections.is_waker(caller.connection)
             || self.has_ended(me)
             || (!is_held && me.hook_ended.is_some())
@@ -54,7 +57,7 @@ impl Core {
             spawn.resumed = resumed;
             self.store.put_grant(&grant);
             let state = if resumed { State::Working } else { State::Done };
-            self.set_status(worker, Some(Status { state, note: None }));
+            self.set_status(worker, Some(Status::new(state, None)));
         }
     }
 }

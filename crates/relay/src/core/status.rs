@@ -48,10 +48,9 @@ impl Core {
         let chars = self.most(Limit::NoteChars);
         let note = note.map(|note| checked_line("note", &note, chars)).transpose()?;
         if caller.auth != Auth::ForeignHook {
-            let old =
-                caller.me.status.clone().unwrap_or(Status { state: State::Working, note: None });
+            let old = caller.me.status.clone().unwrap_or(Status::new(State::Working, None));
             let (state, note) = (state.unwrap_or(old.state), note.unwrap_or(old.note));
-            self.set_status(&caller.me, Some(Status { state, note }));
+            self.set_status(&caller.me, Some(Status { state, note, ..old }));
         }
         Ok(self.view(caller, &self.store.latest(&caller.me)))
     }

@@ -112,8 +112,8 @@ impl Core {
     }
 
     pub(crate) fn set_state(&mut self, row: &Endpoint, state: State) {
-        let note = self.store.latest(row).status.clone().and_then(|status| status.note);
-        self.set_status(row, Some(Status { state, note }));
+        let old = self.store.latest(row).status.clone().unwrap_or(Status::new(state, None));
+        self.set_status(row, Some(Status { state, ..old }));
     }
 
     pub(super) fn prompted(&mut self, caller: &Caller, params: ReportPrompt) -> Result<Prompted> {

@@ -224,7 +224,7 @@ impl Endpoint {
     }
 
     pub(crate) fn set_state(&mut self, state: State) {
-        self.status = Some(Status { state, note: self.status.take().and_then(|old| old.note) });
+        self.status = Some(Status::new(state, self.status.take().and_then(|old| old.note)));
     }
 
     pub(crate) fn is_revivable(&self) -> bool {

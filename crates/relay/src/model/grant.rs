@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use skep_protocol::scp::Hindrance;
 use skep_protocol::scp::{Instance, Labels};
 
 use super::{EndpointId, GrantId, GroupId, MessageId, Time};
@@ -52,6 +53,21 @@ pub(crate) struct Spawn {
     pub(crate) handback: Option<MessageId>,
     /// The hash of the secret that the attempts at one task of a run share.
     pub(crate) task: Option<String>,
+    /// The worker hibernates if its supervisor is lost.
+    #[serde(default)]
+    pub(crate) durable: bool,
+    /// When its supervisor last had a sign of life from it. One that never says so has no such time.
+    pub(crate) heard: Option<Time>,
+    /// What its supervisor last said to be in its way, and about what.
+    pub(crate) hindrance: Option<(Hindrance, Option<String>)>,
+    pub(crate) attachment: Option<AttachedSession>,
+}
+
+/// A person has a worker's conversation open, in a harness below this process.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct AttachedSession {
+    pub(crate) process: Instance,
+    pub(crate) was_hibernated: bool,
 }
 
 impl Grant {

@@ -16,7 +16,7 @@ pub(crate) use account::{Credential, Machine, McpSession, Waker};
 pub(crate) use contact::Contact;
 pub use contact::{Allow, ContactState, Direction, Rates};
 pub(crate) use endpoint::{BROKER_WAKE, Endpoint, Hibernation, Inferred, SessionCounts, WakeLog};
-pub(crate) use grant::{Grant, Spawn};
+pub(crate) use grant::{AttachedSession, Grant, Spawn};
 pub(crate) use ids::{EndpointId, GrantId, GroupId, MessageId};
 pub(crate) use mail::{
     ContactOrigin, Delivery, Draft, Hold, Message, Origin, Owed, Parcel, SendRecord,

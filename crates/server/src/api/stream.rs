@@ -36,7 +36,7 @@ impl Reader {
         match happening {
             Happening::Prompt { .. } => None,
             _ if self.may_read => Some(happening),
-            Happening::ToolResult { .. } => None,
+            Happening::ToolResult { .. } | Happening::Steer { .. } | Happening::Note { .. } => None,
             Happening::Tool { task, call, tool, .. } => {
                 Some(Happening::Tool { task, call, tool, args: Default::default() })
             }
@@ -89,7 +89,7 @@ pub(super) async fn open(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
-/// What the run's agents say and call, from its start: `run`, `delta`, `tool`, `tool_result`, `progress`, `question`, `waiting` and `end`. Role: read.
+/// What the run's agents say and call, from its start: `run`, `delta`, `tool`, `tool_result`, `progress`, `steer`, `note`, `cost`, `question`, `waiting` and `end`. Role: read.
 #[utoipa::path(get, path = "/v1/runs/{id}/stream", operation_id = "stream_run", responses((status = OK, content_type = "text/event-stream")))]
 pub(super) async fn follow(
     server: State,

@@ -1,7 +1,9 @@
 //! `skep approve` and `skep reject`.
 
+use anyhow::ensure;
 use anyhow::{Result, bail};
 use serde_json::Value;
+use skep_access::supervised::{Subject, SupervisedAgent, open_questions};
 use skep_engine::Runs;
 use skep_engine::view::Question;
 use skep_home::usage;
@@ -10,14 +12,22 @@ use skep_store::RunId;
 
 use crate::print;
 
+const NO_LIKE: &str =
+    "--always is for a coding agent's request for permission, and this question is none";
+
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    id: RunId,
+    /// A run's id, or a coding agent's name
+    #[arg(value_name = "RUN|AGENT")]
+    name: String,
     /// The step or task that asks, such as `send` or `review[2]`, if several do. A question's id, such as q3.0, names no later one
     step: Option<String>,
     /// Answer every open question, or every one of STEP
     #[arg(long)]
     all: bool,
+    /// Also allow a coding agent the like of this request, for the rest of its conversation
+    #[arg(long, conflicts_with = "value")]
+    always: bool,
     /// Words to go with the answer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
@@ -32,7 +42,7 @@ pub(super) fn json_value(text: &str) -> Result<Value, String> {
 }
 
 /// Says who goes on with a run that has just been given something.
-pub(super) async fn what_follows(runs: &Runs, id: &RunId) -> Result<String> {
+pub(crate) async fn what_follows(runs: &Runs, id: &RunId) -> Result<String> {
     Ok(match runs.store().run(id).await? {
         info if info.owner.is_some() || info.status.is_final() => "The run goes on.".to_owned(),
         info if runs.store().is_served(&info.swarm).await? => {
@@ -45,22 +55,80 @@ pub(super) async fn what_follows(runs: &Runs, id: &RunId) -> Result<String> {
 impl Args {
     pub(super) async fn execute(self, approved: bool) -> Result<()> {
         skep_access::require_person("answering a question")?;
-        let (runs, id) = (skep_access::runs()?, &self.id);
+        ensure!(approved || !self.always, usage("--always goes only with a yes"));
+        let (runs, note) = (skep_access::runs()?, self.note.clone());
+        let answer = if self.always {
+            Answer::always(note)
+        } else {
+            Answer { approved, note, value: self.value.clone() }
+        };
+        match Subject::find(&runs, &self.name).await? {
+            Subject::Run(id, task) => self.answer_run(&runs, &id, task, answer).await,
+            Subject::Worker(agent) => self.answer_worker(&agent, &answer),
+        }
+    }
+
+    fn answer_worker(&self, agent: &SupervisedAgent, answer: &Answer) -> Result<()> {
+        ensure!(self.value.is_none(), usage("a worker's question takes --note, and no --value"));
+        let mut open = open_questions()?;
+        open.retain(|question| {
+            question.worker == agent.name && self.step.as_ref().is_none_or(|id| *id == question.id)
+        });
+        let which = self.step.as_ref().map(|id| format!(" `{id}`")).unwrap_or_default();
+        ensure!(
+            !open.is_empty(),
+            "{} has no unanswered question{which}; `skep inbox` lists those that are open",
+            agent.name
+        );
+        ensure!(
+            self.all || open.len() == 1,
+            usage(format!(
+                "{} questions are open; name one by its id in `skep inbox`, or give --all",
+                open.len()
+            ))
+        );
+        ensure!(
+            !self.always || open.iter().all(|question| question.always.is_some()),
+            usage(NO_LIKE)
+        );
+        for question in open {
+            agent.answer(&question.id, answer.clone(), skep_access::signature()?)?;
+            let verdict = if answer.approved { "Approved" } else { "Rejected" };
+            print::line(format_args!("{verdict}: {}", text::one_line(&question.question, 300)))?;
+        }
+        Ok(())
+    }
+
+    /// With `task`, only the questions of that task's agent are looked at.
+    async fn answer_run(
+        &self,
+        runs: &Runs,
+        id: &RunId,
+        task: Option<String>,
+        answer: Answer,
+    ) -> Result<()> {
         let run = runs.load(id).await?;
-        let open = runs.unanswered(&run).await?;
+        let mut open = runs.unanswered(&run).await?;
+        if let Some(task) = task {
+            open.retain(|question| question.task.starts_with(&format!("{task}/")));
+            ensure!(!open.is_empty(), "{} has no unanswered question", self.name);
+        }
         if open.is_empty()
             && run
                 .questions()
                 .any(|question| question.until.is_some_and(|until| until <= jiff::Timestamp::now()))
         {
-            bail!("the time for that question has run out. {}", what_follows(&runs, id).await?);
+            bail!("the time for that question has run out. {}", what_follows(runs, id).await?);
         }
         if open.is_empty() {
             bail!("the run `{id}` has no unanswered question; it is {}", run.status());
         }
         let chosen = choose(&open, self.step.as_deref(), self.all)?;
-        let (answer, by) =
-            (Answer { approved, note: self.note, value: self.value }, skep_access::signature()?);
+        ensure!(
+            !self.always || chosen.iter().all(|question| question.always().is_some()),
+            usage(NO_LIKE)
+        );
+        let by = skep_access::signature()?;
         // All are checked first, so that a refusal leaves none answered.
         for question in &chosen {
             let refuse = |why| {
@@ -78,10 +146,10 @@ impl Args {
         for question in &chosen {
             runs.answer(id, question, answer.clone(), Some(by.clone())).await?;
         }
-        let next = what_follows(&runs, id).await?;
+        let next = what_follows(runs, id).await?;
         print::line(format_args!(
             "{} `{}`. {next}",
-            if approved { "Approved" } else { "Rejected" },
+            if answer.approved { "Approved" } else { "Rejected" },
             Vec::from_iter(chosen.iter().map(|question| &*question.task)).join("`, `")
         ))
     }

@@ -20,7 +20,7 @@ const GROUPS: [(&str, &str); 10] = [
     ("Swarms", "init check run runs logs cost approve reject ui"),
     ("Their state", "context memory agents store"),
     ("Serving", "serve tokens nodes mcp"),
-    ("Coding agents", "hooks doctor spawn end trust lease"),
+    ("Coding agents", "hooks doctor spawn top diff attach end trust lease"),
     ("Messages", "send ask reply inbox show status"),
     ("Who is there", "list peers peek watch whoami join leave name now"),
     ("Who reaches whom", "rules why group adopt unlink admin policy holds"),

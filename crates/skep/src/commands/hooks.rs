@@ -152,7 +152,7 @@ impl Command {
             _ if dry_run => print::note("\nThis was a dry run: no file has changed."),
             _ if exit != Exit::Success => {}
             InstallAction::Install => print::note(format_args!(
-                "\nNew sessions join the relay, and may use skep's own tools. The workers that they start \
+                "\nRestart any open session. New ones join the relay, and may use skep's own tools. The workers that they start \
                  with those {}.\n`skep doctor` checks it all, and `skep hooks uninstall` undoes it.",
                 if edits {
                     "may edit files"

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use skep_access::supervised::{Feed, Subject};
 use skep_engine::view::Node;
 use skep_engine::{Happening, Run};
 use skep_home::usage;
-use skep_protocol::{text, value};
-use skep_store::{RunId, Status};
+use skep_protocol::text;
 use skep_swarm::unknown;
 
 use crate::style::{BAD, FAINT, STRONG};
@@ -19,10 +19,12 @@ const SHOWN_BYTES: usize = 4000;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    run: RunId,
+    /// A run's id, or a coding agent's name
+    #[arg(value_name = "RUN|AGENT")]
+    name: String,
     /// Only this step or task, such as `draft` or `review[2]`
     task: Option<String>,
-    /// Stay until the run has ended
+    /// Stay until the run has ended, or the worker has answered
     #[arg(long, short)]
     follow: bool,
     /// Also print what each model or coding agent was sent
@@ -41,17 +43,6 @@ fn addresses(nodes: Vec<Node>, found: &mut HashSet<String>) {
 }
 
 impl Args {
-    fn is_wanted(&self, happening: &Happening) -> bool {
-        let is_below = |task: &String| {
-            happening
-                .task()
-                .strip_prefix(task)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
-        };
-        self.task.as_ref().is_none_or(is_below)
-            && (self.prompts || !matches!(happening, Happening::Prompt { .. }))
-    }
-
     fn check_task(&self, run: &Run) -> Result<()> {
         let Some(step) = self.task.as_ref().and_then(|task| task.split(['[', '/']).next()) else {
             return Ok(());
@@ -68,33 +59,38 @@ impl Args {
 
     pub(super) async fn execute(self) -> Result<()> {
         skep_access::refuse_task("reading a run")?;
-        let mut transcript = skep_access::runs()?.transcript(&self.run).await?;
-        self.check_task(transcript.run())?;
-        if transcript.run().status() == Status::Running {
-            transcript.catch_up().await;
+        let runs = skep_access::runs()?;
+        let subject = match (Subject::find(&runs, &self.name).await?, &self.task) {
+            (Subject::Run(id, None), task) => Subject::Run(id, task.clone()),
+            (_, Some(_)) => {
+                return Err(usage(format!("{} is an agent, and only a run has steps", self.name)));
+            }
+            (subject, None) => subject,
+        };
+        if let Subject::Worker(_) = subject {
+            // The relay's scopes say what one agent may see of another.
+            skep_access::require_person("reading a worker's transcript")?;
         }
+        let mut feed = Feed::open(&runs, &subject).await?;
+        feed.run().map_or(Ok(()), |run| self.check_task(run))?;
         let mut page = Page::default();
         loop {
-            let happenings = transcript.next().await?;
-            ensure!(
-                !skep_access::withholds(transcript.run())?,
-                usage("this run has private data, so its logs are not shown to an agent")
-            );
-            for happening in happenings.iter().filter(|happening| self.is_wanted(happening)) {
-                if self.json {
-                    print::json(&json!({ "event": <&str>::from(happening), "data": happening }))?;
-                } else {
-                    page.print(happening)?;
+            for happening in feed.next().await? {
+                match happening {
+                    Happening::Prompt { .. } if !self.prompts => {}
+                    _ if self.json => print::json(
+                        &json!({ "event": <&str>::from(&happening), "data": happening }),
+                    )?,
+                    _ => page.print(&happening)?,
                 }
             }
-            if !self.follow || transcript.run().status().is_final() {
+            if !self.follow || feed.is_over() {
                 break;
             }
         }
-        if page.task.is_none() && !self.json {
+        if let (Subject::Run(id, _), None, false) = (subject, &page.task, self.json) {
             print::note(format_args!(
-                "No agent has said or called anything. `skep runs trace {}` has every message.",
-                self.run
+                "No agent has said or called anything. `skep runs trace {id}` has every message."
             ));
         }
         page.end_line()
@@ -138,7 +134,10 @@ impl Page {
                 if *restart {
                     self.remark("starts over", &format!("in attempt {attempt}"))?;
                 }
-                let margin = if std::mem::replace(&mut self.is_in_line, true) { "" } else { "  " };
+                let (margin, text) = match std::mem::replace(&mut self.is_in_line, true) {
+                    true => ("", text.as_str()),
+                    false => ("  ", text.trim_start_matches('\n')),
+                };
                 print::piece(format_args!("{margin}{}", indented(text)))
             }
             Happening::Prompt { call, instructions, .. } => {
@@ -146,17 +145,17 @@ impl Page {
                 call.task.iter().try_for_each(|words| self.remark("is asked", words))?;
                 self.remark("is given", &call.args.to_string())
             }
-            Happening::Tool { tool, args, .. } => self.remark("calls", &format!("{tool} {args}")),
+
             Happening::ToolResult { error: Some(error), .. } => {
                 self.remark(&format!("{BAD}fails with{BAD:#}"), error)
-            }
-            Happening::ToolResult { result, .. } => self.remark("gets", &value::as_text(result)),
-            Happening::Progress { progress, .. } => {
-                self.remark("reports", &value::as_text(progress))
             }
             Happening::Question(question) => {
                 self.end_line()?;
                 print::line(follow::questions(std::slice::from_ref(question)))
+            }
+            _ => {
+                let (verb, words) = happening.words();
+                self.remark(verb, &words)
             }
         }
     }

@@ -2,10 +2,12 @@
 
 mod agents;
 mod answer;
+mod attach;
 mod check;
 mod consent;
 mod context;
 mod cost;
+mod diff;
 mod doctor;
 mod each;
 mod help;
@@ -31,6 +33,7 @@ mod ui;
 
 use std::path::PathBuf;
 
+pub(crate) use self::answer::what_follows;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -82,13 +85,19 @@ enum Command {
     /// List, show, resume, signal, cancel, fork and prune runs
     #[command(subcommand)]
     Runs(runs::Command),
-    /// Print what a run's agents said, called and got
+    /// Print what a run's agents, or a coding agent, said, called and got
     Logs(logs::Args),
     /// Add up what runs and spawned workers have spent
     Cost(cost::Args),
-    /// Say yes to a run's question
+    /// See every live agent and run on one screen, and answer them
+    Top,
+    /// Print what a coding agent has changed
+    Diff(diff::Args),
+    /// Pause a coding agent, and open its conversation in this terminal
+    Attach(attach::Args),
+    /// Say yes to a run's or a coding agent's question
     Approve(answer::Args),
-    /// Say no to a run's question
+    /// Say no to a run's or a coding agent's question
     Reject(answer::Args),
     /// Read, write and watch the keys that a repository, a swarm or a run shares
     Context(context::Args),
@@ -179,6 +188,9 @@ impl Cli {
             // `main` has taken every hook.
             Command::Hook { .. } => Ok(()),
             Command::Logs(args) => block_on(args.execute()),
+            Command::Top => block_on(crate::top::show()),
+            Command::Diff(args) => args.execute(),
+            Command::Attach(args) => return block_on(args.execute()),
             Command::Cost(args) => block_on(args.execute()),
             Command::Init(args) => args.execute(),
             Command::Check(args) => args.execute(),

@@ -24,8 +24,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn execute(self) -> Result<()> {
         if self.older_than.is_none() && !self.all {
-            let question =
-                "Delete all ended runs and cached results? `--each` would do their rows again.";
+            let question = "Delete all ended runs, cached results and ended workers' transcripts? `--each` would do their rows again.";
             let agreed = consent::ask(question)?.ok_or_else(|| {
                 usage("nothing was deleted; say what to delete, with `--older-than 7d` or `--all`")
             })?;
@@ -34,6 +33,10 @@ impl Args {
         let before = Timestamp::now() - self.older_than.map_or(Duration::ZERO, |period| period.0);
         Sqlite::make_room_to_prune(&skep_home::folder()?);
         let pruned = skep_access::runs()?.store().prune(before).await?;
-        print::line(format_args!("Deleted {}.", style::count(pruned, "run")))
+        let transcripts = match skep_access::supervised::prune(before)? {
+            0 => String::new(),
+            workers => format!(" and the {} of workers", style::count(workers, "transcript")),
+        };
+        print::line(format_args!("Deleted {}{transcripts}.", style::count(pruned, "run")))
     }
 }

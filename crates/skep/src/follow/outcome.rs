@@ -65,12 +65,13 @@ fn how_to_go_on(run: &Run, report: &Report) -> Vec<String> {
 pub(crate) fn how_to_answer(run: &RunId, open: &[Question]) -> String {
     let step = match open {
         // By the time that somebody answers, its task may ask another.
-        [only] if only.until.is_some() => format!(" {}", only.id),
+        [only] if only.until.is_some() || only.always().is_some() => format!(" {}", only.id),
         [_] => String::new(),
         _ => " STEP".into(),
     };
-    let needs_value =
-        open.iter().all(|question| question.schema.is_some() && question.call.is_none());
+    let needs_value = open.iter().all(|question| {
+        question.schema.is_some() && question.call.is_none() && question.always().is_none()
+    });
     let value = if needs_value { " --value JSON" } else { "" };
     format!(
         "Answer with `skep approve {run}{step}{value}` or `skep reject {run}{step} --note TEXT`."
@@ -114,6 +115,9 @@ pub(super) fn describe_field(field: &Value) -> String {
 
 /// What `--value` takes for this question, if anything.
 pub(crate) fn describe_form(question: &Question) -> Option<String> {
+    if let Some(like) = question.always() {
+        return Some(format!("--always: {}", text::one_line(like, 300)));
+    }
     let schema = question.schema.as_ref()?;
     let Some(fields) = schema["properties"].as_object() else {
         return Some(format!("--value takes: {}", describe_field(schema)));

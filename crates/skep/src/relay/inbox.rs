@@ -10,7 +10,7 @@ use skep_relay_client::CallError;
 use skep_store::Topic;
 use skep_swarm::Period;
 
-use super::questions::{self, AskingRun, asking_runs};
+use super::questions::{self, Asking};
 use super::{Act, Invocation, say};
 use crate::exit::Exit;
 use crate::{block_on, print};
@@ -66,8 +66,8 @@ const QUESTION_PERIOD: f64 = 0.25;
 struct Listing<'a, Page> {
     #[serde(flatten)]
     page: &'a Page,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    asking: Option<&'a Vec<AskingRun>>,
+    #[serde(flatten)]
+    asking: Option<&'a Asking>,
 }
 
 impl Act for Inbox {
@@ -77,7 +77,8 @@ impl Act for Inbox {
         let is_person =
             relay.me()?.kind == EndpointKind::Human && skep_access::refuse_task("").is_ok();
         let runs = is_person.then(skep_access::runs).transpose()?;
-        let list = || runs.as_ref().map_or(Ok(Vec::new()), |runs| block_on(asking_runs(runs)));
+        let list =
+            || runs.as_ref().map_or(Ok(Asking::default()), |runs| block_on(Asking::read(runs)));
         let mut changes =
             runs.as_ref().filter(|_| relay.stays).map(|runs| runs.store().watch(Topic::Questions));
         let (mut asking, turn) = (list()?, if is_person { QUESTION_PERIOD } else { f64::MAX });
@@ -89,6 +90,8 @@ impl Act for Inbox {
             let page = relay.call(ReadInbox::waiting(left.min(turn)))?;
             if changes.as_mut().is_some_and(|changes| changes.take_change()) {
                 asking = list()?;
+            } else if is_person {
+                asking.read_workers()?;
             }
             if has_news || !page.messages.is_empty() || start.elapsed().as_secs_f64() >= self.wait {
                 break page;

@@ -1,9 +1,6 @@
 //! `skep list`, `skep peers` and `skep peek`.
 
-use std::collections::{HashMap, HashSet};
-
 use anyhow::Result;
-use jiff::Timestamp;
 use serde_json::Value;
 use skep_access::short_name;
 use skep_home::usage;
@@ -11,22 +8,20 @@ use skep_protocol::scp::methods::{
     Filter, ListEndpoints, ListPeekers, ListPeers, Listing, PeekAt, PeekLevel, SetPeek,
     TakeSnapshot,
 };
-use skep_protocol::scp::{
-    self, EndpointKind, EndpointView, HELD_WAKE, PeerView, Presence, Snapshot, State, Status, frame,
-};
+use skep_protocol::scp::{self, EndpointKind, EndpointView, PeerView, Snapshot, Status, frame};
 use skep_protocol::text;
 
-use super::{Act, Invocation, say, word};
+use super::{Act, Invocation, say, tree, word};
 use crate::exit::Exit;
 use crate::print;
-use crate::style::{self, BAD, BUSY, FAINT, GOOD, HEED, STRONG};
+use crate::style::{self, FAINT, HEED};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct List {
     /// Show who is under whom
     #[arg(long)]
     tree: bool,
-    /// Also those that have done nothing for an hour
+    /// Also all those that have ended, or have done nothing for an hour
     #[arg(long)]
     all: bool,
     /// Show the agents that your contacts let you reach instead
@@ -67,63 +62,21 @@ fn doing(title: Option<&String>, status: Option<&Status>) -> String {
     Vec::from_iter(parts.map(String::as_str)).join(" · ")
 }
 
-/// Whether its spawn reported an exit code other than 0.
-fn has_failed(row: &EndpointView) -> bool {
-    let note =
-        row.status.as_ref().and_then(|status| status.note.as_deref()?.strip_prefix("exited "));
-    note.is_some_and(|code| !code.starts_with('0'))
-}
-
 /// One endpoint of a listing.
 struct ListRow<'a> {
     row: &'a EndpointView,
-    is_starting: bool,
+
     is_viewer: bool,
     unread: u64,
 }
 
 impl ListRow<'_> {
-    /// A mark, and a word or two.
-    fn state(&self) -> (String, String) {
-        let (row, state) = (self.row, self.row.status.as_ref().map(|status| status.state));
-        let age =
-            row.last_seen.map(|at| Timestamp::now().duration_since(at).unsigned_abs().as_secs());
-        let age = match age.unwrap_or(0) {
-            ..60 => String::new(),
-            seconds @ ..3600 => format!(" {}m", seconds / 60),
-            seconds @ ..86_400 => format!(" {}h", seconds / 3600),
-            seconds => format!(" {}d", seconds / 86_400),
-        };
-        let (style, mark, words) = match (row.presence, state) {
-            _ if row.kind == EndpointKind::Human => (STRONG, '◆', "human".into()),
-            _ if self.is_starting => (BUSY, '◌', "running".into()),
-            (Presence::Hibernated, _) => (BUSY, 'z', "hibernated".into()),
-            (Presence::Online | Presence::Idle, Some(State::Done))
-                if row.wake.as_deref() == Some(HELD_WAKE) =>
-            {
-                let (style, mark, word) =
-                    if has_failed(row) { (BAD, '✗', "failed") } else { (GOOD, '✓', "done") };
-                (style, mark, format!("{word}{age}, resumable"))
-            }
-            (_, Some(State::Done)) if has_failed(row) => (BAD, '✗', format!("failed{age}")),
-            (_, Some(State::Done)) => (FAINT, '✓', format!("done{age}")),
-            (Presence::Offline, _) => (FAINT, '○', format!("offline{age}")),
-            (_, Some(State::Blocked)) => (BAD, '!', "blocked".into()),
-            (_, Some(State::Waiting)) => (HEED, '?', "waiting".into()),
-            _ if row.resting && row.wake.is_none() => {
-                (HEED, '◐', format!("idle{age}, cannot be woken"))
-            }
-            (Presence::Online, _) if row.resting => (HEED, '◐', format!("idle{age}")),
-            (Presence::Idle, _) => (HEED, '◐', format!("idle{age}")),
-            (Presence::Online, state) => {
-                (GOOD, '●', state.map_or("online".into(), |state| state.to_string()))
-            }
-        };
-        (format!("{style}{mark}{style:#}"), words)
-    }
-
     fn cells(&self, branch: &str, with_parent: bool) -> [String; 5] {
-        let (row, (mark, state)) = (self.row, self.state());
+        let (row, (style, mark)) = (self.row, tree::mark(tree::phase(self.row)));
+        let (mark, state) = (
+            format!("{style}{mark}{style:#}"),
+            row.standing.as_ref().map(ToString::to_string).unwrap_or_default(),
+        );
         let you = if self.is_viewer { " (you)" } else { "" };
         let under = row.parent.as_deref().filter(|_| with_parent).map(|parent| {
             format!(" {FAINT}under {}{FAINT:#}", text::one_line(short_name(parent), 70))
@@ -146,55 +99,30 @@ impl ListRow<'_> {
     }
 }
 
-/// Each row after its parent, with the lines that lead to it.
-fn branches<'a>(rows: &[&'a EndpointView]) -> Vec<(String, &'a EndpointView)> {
-    let listed: HashSet<_> = rows.iter().map(|row| &row.address).collect();
-    let mut below = HashMap::<_, Vec<_>>::new();
-    for row in rows {
-        // A root's `parent` is only a label, unless it is on another machine.
-        let is_below = |parent: &String| {
-            row.depth > Some(0) || parent.matches('/').count() > 1 || row.machine.is_some()
-        };
-        let parent =
-            row.parent.as_ref().filter(|parent| is_below(parent) && listed.contains(parent));
-        below.entry(parent).or_default().push(*row);
-    }
-    let roots = below.remove(&None).unwrap_or_default().into_iter().rev();
-    let (mut rest, mut ordered) =
-        (Vec::from_iter(roots.map(|row| (String::new(), String::new(), row))), Vec::new());
-    while let Some((own, trunk, row)) = rest.pop() {
-        ordered.push((own, row));
-        for (from_end, child) in
-            below.remove(&Some(&row.address)).unwrap_or_default().into_iter().rev().enumerate()
-        {
-            let (twig, stem) = if from_end == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
-            rest.push((format!("{trunk}{twig}"), format!("{trunk}{stem}"), child));
-        }
-    }
-    // Labels can make a ring, which has no root.
-    ordered.extend(below.into_values().flatten().map(|row| (String::new(), row)));
-    ordered
-}
-
-pub(super) fn print_snapshot(snapshot: &Snapshot, viewer: &str, tree: bool) -> Result<()> {
-    let is_replaced =
-        |row: &&EndpointView| snapshot.starting.iter().any(|new| new.address == row.address);
-    let rows = Vec::from_iter(
-        snapshot.endpoints.iter().filter(|row| !is_replaced(row)).chain(&snapshot.starting),
-    );
-    let ordered =
-        if tree { branches(&rows) } else { rows.iter().map(|row| (String::new(), *row)).collect() };
+pub(super) fn print_snapshot(
+    snapshot: &Snapshot,
+    viewer: &str,
+    as_tree: bool,
+    shows_all: bool,
+) -> Result<()> {
+    let (rows, folded) = tree::in_order(snapshot, shows_all);
+    let ordered = if as_tree {
+        tree::branches(&rows)
+    } else {
+        rows.iter().map(|row| (String::new(), *row)).collect()
+    };
     let lines = ordered.iter().map(|(branch, row)| {
-        let is_starting = snapshot.starting.iter().any(|starting| starting.id == row.id);
         let line = ListRow {
             row,
-            is_starting,
             is_viewer: row.id == viewer,
             unread: snapshot.unread.get(&row.id).copied().unwrap_or(0),
         };
         line.cells(branch, branch.is_empty())
     });
     print::columns(["NAME", "STATE", "HARNESS", "UNREAD", "DOING"], lines)?;
+    if folded > 0 {
+        print::note(format_args!("… and {folded} more that have ended, which --all shows."));
+    }
     if rows.iter().all(|row| row.kind != EndpointKind::Agent) {
         print::note(
             "No agent is active. After `skep hooks install`, coding agents join by themselves. `skep spawn -- COMMAND` starts one.",
@@ -239,7 +167,7 @@ impl Act for List {
         let me = relay.me()?.id;
         relay.show(
             TakeSnapshot(Filter { all: self.all, ..Filter::without_activity() }),
-            |snapshot| print_snapshot(&snapshot, &me, self.tree),
+            |snapshot| print_snapshot(&snapshot, &me, self.tree, self.all),
         )
     }
 }

@@ -13,6 +13,7 @@ mod rules;
 mod runner;
 mod send;
 mod spawn;
+pub(crate) mod tree;
 mod watch;
 
 use anyhow::Result;

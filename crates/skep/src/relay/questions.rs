@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::style::HEED;
 use anyhow::Result;
 use serde::Serialize;
+use skep_access::supervised::{WorkerQuestion, open_questions};
 use skep_engine::Runs;
 use skep_engine::view::Question;
 use skep_protocol::value;
@@ -16,20 +18,44 @@ use crate::{exit, follow, print};
 const MAX_RUNS: usize = 50;
 
 #[derive(Serialize)]
-pub(super) struct AskingRun {
+struct AskingRun {
     run: RunId,
     swarm: String,
     questions: Vec<Question>,
 }
 
+/// All the questions that wait for a person.
+#[derive(Default, Serialize)]
+pub(super) struct Asking {
+    #[serde(rename = "asking")]
+    runs: Vec<AskingRun>,
+    #[serde(rename = "asking_workers")]
+    workers: Vec<WorkerQuestion>,
+}
+
+impl Asking {
+    pub(super) async fn read(runs: &Runs) -> Result<Self> {
+        Ok(Self { runs: asking_runs(runs).await?, workers: open_questions()? })
+    }
+
+    pub(super) fn read_workers(&mut self) -> Result<()> {
+        open_questions().map(|open| self.workers = open)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.workers.is_empty()
+    }
+}
+
 /// The questions that `skep inbox` listed last. They stay in the list, but end no wait.
 pub(super) struct Shown(MachineState<BTreeSet<String>>);
 
-fn names(asking: &[AskingRun]) -> BTreeSet<String> {
-    let questions = asking.iter().flat_map(|run| {
+fn names(asking: &Asking) -> BTreeSet<String> {
+    let questions = asking.runs.iter().flat_map(|run| {
         run.questions.iter().map(move |question| (&run.run, question.number, question.since))
     });
-    questions.map(|question| value::digest(question)[..16].to_owned()).collect()
+    let of_runs = questions.map(|question| value::digest(question)[..16].to_owned());
+    of_runs.chain(asking.workers.iter().map(|question| question.id.clone())).collect()
 }
 
 impl Shown {
@@ -37,11 +63,11 @@ impl Shown {
         Ok(Self(MachineState::new(&skep_home::folder()?, "shown-questions")))
     }
 
-    pub(super) fn lacks_any(&self, asking: &[AskingRun]) -> Result<bool> {
+    pub(super) fn lacks_any(&self, asking: &Asking) -> Result<bool> {
         Ok(!asking.is_empty() && !names(asking).is_subset(&self.0.read()?))
     }
 
-    pub(super) fn set(&self, asking: &[AskingRun]) -> Result<()> {
+    pub(super) fn set(&self, asking: &Asking) -> Result<()> {
         if self.lacks_any(asking)? {
             self.0.update(|shown| *shown = names(asking))?;
         }
@@ -50,7 +76,7 @@ impl Shown {
 }
 
 /// The same that the API and the dashboard have, whichever process drives each run.
-pub(super) async fn asking_runs(runs: &Runs) -> Result<Vec<AskingRun>> {
+async fn asking_runs(runs: &Runs) -> Result<Vec<AskingRun>> {
     let (mut found, mut before) = (Vec::new(), None);
     // A run whose answers wait for its owner is still stored as asking.
     loop {
@@ -75,8 +101,18 @@ pub(super) async fn asking_runs(runs: &Runs) -> Result<Vec<AskingRun>> {
     }
 }
 
-pub(super) fn print_all(asking: &[AskingRun]) -> Result<()> {
-    for AskingRun { run, swarm, questions } in asking {
+pub(super) fn print_all(asking: &Asking) -> Result<()> {
+    for WorkerQuestion { worker, id, question, always, .. } in &asking.workers {
+        let question = skep_protocol::text::printable(question).replace('\n', "\n    ");
+        let always = always
+            .as_ref()
+            .map(|like| format!("  {FAINT}--always: {like}{FAINT:#}\n"))
+            .unwrap_or_default();
+        print::line(format_args!(
+            "{HEED}?{HEED:#} {question}\n{always}Answer with `skep approve {worker} {id}` or `skep reject {worker} {id} --note TEXT`.\n"
+        ))?;
+    }
+    for AskingRun { run, swarm, questions } in &asking.runs {
         let swarm = skep_protocol::text::one_line(
             &skep_home::disk::shorten(swarm.as_ref()).to_string_lossy(),
             200,
@@ -88,7 +124,7 @@ pub(super) fn print_all(asking: &[AskingRun]) -> Result<()> {
             follow::how_to_answer(run, questions)
         ))?;
     }
-    if asking.len() == MAX_RUNS {
+    if asking.runs.len() == MAX_RUNS {
         print::note("Older runs may have questions too, which are listed as you answer these.");
     }
     Ok(())

@@ -25,7 +25,7 @@ use super::{Invocation, say};
 use crate::exit::Exit;
 use crate::print;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// How long a worker that has joined its machine may take to be known on this one.
 const MIRRORING: Duration = Duration::from_secs(3);
 

@@ -7,6 +7,7 @@ use serde_with::{As, DisplayFromStr};
 use skep_harness::{PermissionMode, Worker};
 use skep_home::usage;
 use skep_protocol::HARNESSES;
+use skep_protocol::acp_command;
 use skep_protocol::scp::methods::{GrantedPeek, MintGrant};
 use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 use skep_swarm::Period;
@@ -61,6 +62,18 @@ pub(super) struct WorkerOptions {
     /// Let a coding agent edit the files in its folder, by its harness's own setting
     #[arg(long)]
     allow_edits: bool,
+    /// Let a coding agent run the commands that start with these words, such as "npm test"
+    #[arg(long, value_name = "COMMAND", value_parser = command_rule)]
+    #[serde(default)]
+    allow_run: Vec<String>,
+    /// Put whatever else it wants to do to you, in `skep inbox`
+    #[arg(long)]
+    #[serde(default)]
+    ask: bool,
+    /// The command is an agent that speaks the Agent Client Protocol. Its task is --prompt, or else the last word
+    #[arg(long)]
+    #[serde(default)]
+    acp: bool,
     /// Give it a git worktree of its own, .skep/worktrees/NAME, on the branch skep/NAME
     #[arg(long)]
     worktree: bool,
@@ -93,6 +106,10 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as KEY=VALUE")
 }
 
+fn command_rule(text: &str) -> Result<String, &'static str> {
+    skep_swarm::check_command_rule(text).map(|()| text.into())
+}
+
 fn dollars(text: &str) -> Result<f64, &'static str> {
     let amount = text.strip_prefix("usd=").and_then(|amount| amount.parse().ok());
     amount
@@ -107,24 +124,47 @@ impl WorkerOptions {
         let permission_mode =
             if self.allow_edits { PermissionMode::Edits } else { PermissionMode::Configured };
         let idle = self.hold.map_or(HELD_FOR, |period| period.0);
-        let (program, task, stay) =
-            match Worker::read(&self.command, prompt.is_none(), permission_mode) {
-                Some((worker, task)) => {
-                    let stay = match self.durable {
-                        true => Stay::Durable(idle),
-                        false if waits || idle.is_zero() => Stay::Not,
-                        false => Stay::Held(idle),
-                    };
-                    (Program::Harness(worker), prompt.or(task), stay)
-                }
-                None if self.allow_edits || self.durable || self.hold.is_some() => {
-                    let names = HARNESSES.join(", ");
+        let read = if self.acp {
+            // Any single word may be one of the program's own.
+            let is_task = |word: &&String| prompt.is_none() && word.contains(char::is_whitespace);
+            let task = self.command[1..].last().filter(is_task).cloned();
+            let argv = &self.command[..self.command.len() - usize::from(task.is_some())];
+            Worker::over_acp(argv, permission_mode).map(|worker| (worker, task))
+        } else {
+            Worker::read(&self.command, prompt.is_none(), permission_mode)
+        };
+        let (program, task, stay) = match read {
+            Some((mut worker, task)) => {
+                if let Some(command) = acp_command(worker.name())
+                    .filter(|_| !self.acp && (self.ask || !self.allow_run.is_empty()))
+                {
                     return Err(usage(format!(
-                        "--allow-edits, --hold and --durable are for {names}"
+                        "{} takes --allow-run and --ask only over ACP: `--acp -- {} TASK`",
+                        worker.name(),
+                        command.join(" ")
                     )));
                 }
-                None => (Program::Plain(self.command), prompt, Stay::Not),
-            };
+                (worker.allow_run, worker.asks) = (self.allow_run, self.ask);
+                let stay = match self.durable {
+                    true => Stay::Durable(idle),
+                    false if waits || idle.is_zero() => Stay::Not,
+                    false => Stay::Held(idle),
+                };
+                (Program::Harness(worker), prompt.or(task), stay)
+            }
+            None if self.allow_edits
+                || self.ask
+                || !self.allow_run.is_empty()
+                || self.durable
+                || self.hold.is_some() =>
+            {
+                let names = HARNESSES.join(", ");
+                return Err(usage(format!(
+                    "--allow-edits, --allow-run, --ask, --hold and --durable are for {names}, and for --acp"
+                )));
+            }
+            None => (Program::Plain(self.command), prompt, Stay::Not),
+        };
         let terms =
             MintGrant { title: self.title, labels: self.label.into_iter().collect(), ..terms };
         let (name, worktree, folder) = (self.name, self.worktree, std::env::current_dir()?);

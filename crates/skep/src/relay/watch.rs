@@ -67,7 +67,7 @@ impl Act for Watch {
         relay.stays = true;
         let me = relay.me()?.id;
         relay.show(methods::Watch(Filter::without_activity()), |snapshot| {
-            print_snapshot(&snapshot, &me, true).and_then(|()| print::line(""))
+            print_snapshot(&snapshot, &me, true, false).and_then(|()| print::line(""))
         })?;
         loop {
             let event = match relay.client()?.notification() {

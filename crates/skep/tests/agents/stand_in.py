@@ -58,7 +58,7 @@ class Server:
         )
         client = {"name": "stand-in", "version": "1"}
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        self.request("initialize", hello)
+        self.capabilities = self.request("initialize", hello)["result"]["capabilities"]
         self.write({"method": "notifications/initialized"})
         # As another child of a harness might, this one keeps the server's input open.
         self.holder = subprocess.Popen(
@@ -73,6 +73,9 @@ class Server:
         self.write({"id": number, "method": method, "params": params})
         return next(it for it in map(json.loads, self.process.stdout) if it.get("id") == number)
 
+    def notification(self):
+        return next(it for it in map(json.loads, self.process.stdout) if "id" not in it)
+
 
 def serve():
     server = None
@@ -81,7 +84,9 @@ def serve():
         if kind == "serve":
             server = Server(*args)
             answer = server.process.pid
-        elif kind in ("request", "write"):
+        elif kind == "capabilities":
+            answer = server.capabilities
+        elif kind in ("request", "write", "notification"):
             answer = getattr(server, kind)(*args)
         else:
             answer = {"run": run, "kill_while_printing": kill_while_printing}[kind](*args)

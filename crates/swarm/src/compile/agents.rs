@@ -5,24 +5,23 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
-use skep_protocol::HARNESSES;
 
 use super::checker::Checker;
 use crate::bundle::SourceFile;
 use crate::file::{AgentFields, Backend, McpFields, OauthFields, SandboxFields, SwarmFile};
 use crate::problem::Trail;
 use crate::{
-    Agent, AgentKind, Approval, Caps, CodingAgent, Model, Name, Oauth, Sandbox, Schema, Server,
-    Swarm, Template, unknown,
+    Agent, AgentKind, Approval, Caps, Model, Name, Oauth, Sandbox, Schema, Server, Swarm, Template,
+    unknown,
 };
 
 pub(super) const NO_DEFAULT_MODEL: &str =
     "this needs a model: declare `models.default`, or pass `--model provider/name`";
 
 /// The fields of which an agent has exactly one.
-pub(crate) const KINDS: [&str; 11] = [
-    "command", "worker", "remote", "mcp", "model", "harness", "http", "openapi", "sql", "a2a",
-    "swarm",
+pub(crate) const KINDS: [&str; 12] = [
+    "command", "worker", "remote", "mcp", "model", "harness", "acp", "http", "openapi", "sql",
+    "a2a", "swarm",
 ];
 
 pub(super) const DEFAULT_CONCURRENCY: u32 = 16;
@@ -240,7 +239,7 @@ impl Compiler<'_> {
         fields: &AgentFields,
         trail: &Trail,
     ) -> Option<AgentKind> {
-        let AgentFields { command, mcp, model, harness, http, openapi, sql, .. } = fields;
+        let AgentFields { command, mcp, model, http, openapi, sql, .. } = fields;
         let [kind] = Vec::from_iter(KINDS.iter().filter(|kind| !json[kind].is_null()))[..] else {
             let names = KINDS.map(|name| format!("`{name}`")).join(", ");
             return self.checker.refuse(trail, format!("an agent has exactly one of {names}"));
@@ -255,7 +254,7 @@ impl Compiler<'_> {
             "remote" => self.remote(fields, &at)?,
             "mcp" => AgentKind::Mcp(self.server(name, mcp.as_ref()?, &at)?),
             "model" => self.model_agent(model.as_ref()?, fields, trail),
-            "harness" => AgentKind::Harness(self.coding_agent(harness.as_ref()?, fields, trail)?),
+            "harness" | "acp" => AgentKind::Harness(self.coding_agent(fields, trail)?),
             "http" => AgentKind::Bridge(self.http(http.as_ref()?, &at)?.into()),
             "openapi" => AgentKind::Bridge(self.openapi(openapi.as_ref()?, &at)?.into()),
             "sql" => AgentKind::Bridge(self.sql(sql.as_ref()?, &at)?.into()),
@@ -286,32 +285,6 @@ impl Compiler<'_> {
             .and_then(|text| self.text(text, &trail.to("instructions"), Moment::Task));
         let max_turns = fields.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
         AgentKind::Model { model: model.into(), instructions, max_turns }
-    }
-
-    fn coding_agent(
-        &mut self,
-        harness: &Value,
-        fields: &AgentFields,
-        trail: &Trail,
-    ) -> Option<CodingAgent> {
-        let argv = harness.as_array().map_or(std::slice::from_ref(harness), |words| words);
-        let at = trail.to("harness");
-        let name = argv.first().map(skep_protocol::value::as_text).unwrap_or_default();
-        if !HARNESSES.contains(&&*name) {
-            return self.checker.refuse(&at, unknown("harness", &name, HARNESSES));
-        }
-        let argv = self.argv(argv, &at, Moment::Start)?;
-        let mut text = |field, text: &Option<String>| {
-            self.text(text.as_ref()?, &trail.to(field), Moment::Task)
-        };
-        Some(CodingAgent {
-            argv,
-            instructions: text("instructions", &fields.instructions),
-            folder: text("folder", &fields.folder),
-            worktree: fields.worktree,
-            allow_edits: fields.allow_edits,
-            price: fields.price,
-        })
     }
 
     fn server(&mut self, name: &str, fields: &McpFields, trail: &Trail) -> Option<Server> {
@@ -397,6 +370,9 @@ impl Compiler<'_> {
             ("price", fields.price.is_some() && !harness),
             ("worktree", fields.worktree && !harness),
             ("allow_edits", fields.allow_edits && !harness),
+            ("session", fields.session.is_some() && !harness),
+            ("allow_run", !fields.allow_run.is_empty() && !harness),
+            ("permissions", fields.permissions.is_some() && !harness),
         ];
         self.checker.forbid(trail, "for this kind of agent", &stray);
     }

@@ -3,6 +3,7 @@
 pub(crate) mod agents;
 mod bridges;
 mod checker;
+mod coding_agents;
 mod credentials;
 mod models;
 mod permissions;
@@ -21,6 +22,7 @@ use skep_protocol::Key;
 pub(crate) use self::agents::KINDS;
 pub(crate) use self::checker::reword;
 use self::checker::{Checker, is_identifier};
+pub use self::coding_agents::check_command_rule;
 use self::credentials::refuse_credentials;
 use self::permissions::Flow;
 use self::steps::NamesInScope;

@@ -34,7 +34,16 @@ pub enum Output {
     Text,
 }
 
-/// An agent's manifest, with one of `command`, `worker`, `remote`, `mcp`, `model`, `harness`, `http`,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Permissions {
+    /// It is refused, and the result says so.
+    Deny,
+    /// It becomes a question for a person.
+    Ask,
+}
+
+/// An agent's manifest, with one of `command`, `worker`, `remote`, `mcp`, `model`, `harness`, `acp`, `http`,
 /// `openapi`, `sql`, `a2a` and `swarm`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -99,6 +108,14 @@ pub(crate) struct AgentFields {
     pub(crate) max_turns: Option<u32>,
     /// A coding agent: claude, codex, gemini, opencode, qwen or copilot. A list adds its flags.
     pub(crate) harness: Option<Value>,
+    /// A coding agent that speaks the Agent Client Protocol: its program and arguments.
+    pub(crate) acp: Option<Vec<Value>>,
+    /// A coding agent's tasks for which this gives the same name are one conversation.
+    pub(crate) session: Option<String>,
+    /// A coding agent may run the commands that start with one of these, such as `npm test`.
+    pub(crate) allow_run: Vec<String>,
+    /// What becomes of a coding agent's request for anything else. Default: `deny`.
+    pub(crate) permissions: Option<Permissions>,
     /// Where a coding agent works. Default: the swarm's folder.
     pub(crate) folder: Option<String>,
     /// Gives each of a coding agent's tasks a git worktree of its own.

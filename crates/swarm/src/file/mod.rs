@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::agents::{
-    AgentFields, McpFields, OauthFields, RemoteFields, SandboxFields, ToolFields,
+    AgentFields, McpFields, OauthFields, Permissions, RemoteFields, SandboxFields, ToolFields,
 };
 pub use self::agents::{MemoryScope, Output};
 pub use self::bridges::Method;

@@ -3,7 +3,7 @@
 import { hub } from "../api.js";
 import { h } from "../dom.js";
 import { handle } from "../format.js";
-import { badge, empty, heading, section } from "../parts.js";
+import { empty, heading, section } from "../parts.js";
 import { standing, tree } from "../relay.js";
 
 /** @param {Endpoint} it @param {number} queued */
@@ -15,7 +15,7 @@ const member = (it, queued) =>
       "span.row",
       {},
       h("strong", {}, handle(it.address)),
-      badge(standing(it)),
+      standing(it),
       h("span.faint", {}, it.harness),
       h("span.gap"),
       queued > 0 && h("span.count", {}, `${queued} queued`),

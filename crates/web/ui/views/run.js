@@ -114,14 +114,15 @@ function steps(it, route) {
 }
 
 /** @param {Wait} wait */
-function wait({ task, signal, trigger, key, since, until }) {
+function wait({ task, signal, trigger, key, since, until, usage_limit }) {
   const event = trigger && [
     "waits for the event of ",
     h("code", {}, trigger),
     " with the key ",
     h("code", {}, key),
   ];
-  const what = signal ? ["waits for the signal ", h("code", {}, signal)] : event || "sleeps";
+  const rest = usage_limit ? `waits for a reset (${usage_limit})` : "sleeps";
+  const what = signal ? ["waits for the signal ", h("code", {}, signal)] : event || rest;
   const end = until && `, until ${new Date(until).toLocaleString()}`;
   return h(
     "p.callout.heed",

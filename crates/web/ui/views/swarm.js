@@ -4,7 +4,6 @@ import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, handle } from "../format.js";
 import {
-  badge,
   empty,
   form,
   heading,
@@ -15,7 +14,7 @@ import {
   when,
 } from "../parts.js";
 import { attached, fate, standing, tree } from "../relay.js";
-import { vary } from "../route.js";
+import { to, vary } from "../route.js";
 
 /** The relay counts unread messages up to this. */
 const MOST_COUNTED = 1000;
@@ -40,10 +39,12 @@ function member(it, relay) {
         "span.row",
         {},
         h("strong", {}, handle(it.address)),
-        badge(standing(it)),
+        standing(it),
         h("span.faint", {}, it.harness),
         h("span.gap"),
         unread > 0 && h("span.count", {}, `${unread} unread`),
+        relay.supervised.includes(it.address) &&
+          h("a", { href: to(["transcript"], { agent: it.address }) }, "Transcript"),
       ),
       h("span.prose", {}, [it.title, it.status?.note].filter(Boolean).join(" · ")),
       leases.length > 0 &&

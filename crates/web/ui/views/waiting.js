@@ -102,6 +102,32 @@ export function question(it, shell) {
   );
 }
 
+/** A spawned worker's question. @param {WorkerQuestion} it */
+function request({ worker, id, question, always, since }) {
+  const answer = async (/** @type {Record<string, string>} */ fields, /** @type {string} */ button) => {
+    const value = button === "always" ? { always: true } : null;
+    const answer = { approved: button !== "no", note: fields.note || null, value };
+    await api.post(["relay"], { answer: { worker, id, answer } });
+    return `${answer.approved ? "Approved" : "Rejected"} the request of ${worker}.`;
+  };
+  const page = h("a", { href: to(["transcript"], { agent: worker }) }, worker);
+  return h(
+    "article.card.asks.stack",
+    { key: id },
+    h("p.line.faint", {}, mark("waiting"), h("span", {}, page, " · ", when(since))),
+    hiddenCharacters(question),
+    h("p.prose.lead", {}, question),
+    form(
+      "form.row",
+      answer,
+      note("A note to send back"),
+      h("button.primary", { value: "yes" }, "Approve"),
+      always && h("button", { value: "always" }, always),
+      h("button.danger", { value: "no" }, "Reject"),
+    ),
+  );
+}
+
 /** A run that was answered elsewhere, and that no process has taken up. @param {string} run @param {Shell} shell */
 export const stalled = (run, shell) =>
   h(
@@ -158,7 +184,8 @@ export const waiting = {
       ...(relay?.holds ?? []).map((held) =>
         hold(held, (verb, params) => api.post(["relay"], { [verb]: params })),
       ),
-      ...(relay?.requests ?? []).map((request) => mail(request, !request.require_reply)),
+      ...(relay?.questions ?? []).map(request),
+      ...(relay?.requests ?? []).map((message) => mail(message, !message.require_reply)),
       ...questions.map((asked) => question(asked, shell)),
       ...answered.map((run) => stalled(run, shell)),
     ];

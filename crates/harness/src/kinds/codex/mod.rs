@@ -1,5 +1,6 @@
 //! Codex CLI.
 
+mod app_server;
 mod rollout;
 
 use std::cell::LazyCell;
@@ -7,8 +8,12 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use crate::Heard;
+use crate::call::CODEX_SHELL;
+use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 use skep_models::Tokens;
+use skep_protocol::value::as_text;
 
 use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
@@ -77,6 +82,10 @@ pub(super) static CODEX: Harness = Harness {
         careful: &["--config=sandbox_mode=read-only"],
         plain: &["--sandbox", "read-only", "--skip-git-repo-check", "--ephemeral"],
         resume: "resume",
+        gone: "no rollout found for thread",
+        // Its shared daemon would have another launcher's variables, and would outlive the terminal.
+        attach: &["--no-daemon", "resume"],
+        asking: Some(app_server::ASKING),
         write,
         read,
         record: Some(Record { prepare: |_, _, _| {}, read: rollout::read }),
@@ -86,9 +95,13 @@ pub(super) static CODEX: Harness = Harness {
     examine,
 };
 
+/// The variables that `skep mcp` needs.
+pub(crate) fn mcp_variables() -> impl Iterator<Item = &'static str> {
+    PASSED.into_iter().chain(Harness::ALL.map(Harness::home_variable))
+}
+
 fn server(site: &Site) -> Entry {
-    let homes = Harness::ALL.map(Harness::home_variable);
-    let passed = Vec::from_iter(PASSED.into_iter().chain(homes));
+    let passed = Vec::from_iter(mcp_variables());
     site.server(
         "mcp_servers",
         json!({ "env_vars": passed, "default_tools_approval_mode": "approve" }),
@@ -205,17 +218,43 @@ fn read(transcript: &mut Transcript, line: &Value) {
         (Some("thread.started"), ..) => transcript.session(&line["thread_id"]),
         (Some("turn.failed"), ..) => transcript.fails(&[&line["error"]["message"]]),
         (Some("turn.completed"), ..) => transcript.completes(),
-        (Some("item.started"), Some("command_execution" | "file_change"), _) => {
-            transcript.continues();
-        }
         (Some("item.completed"), Some("agent_message"), _) => transcript.says(&item["text"]),
-        (Some("item.completed"), Some("file_change"), Some("failed" | "declined")) => {
-            transcript.denied(&"apply_patch".into(), &item["changes"][0]);
-        }
-        (Some("item.completed"), Some("command_execution"), Some("declined")) => {
-            transcript.denied(&"shell".into(), item);
-        }
+        (Some("item.started" | "item.completed"), ..) => read_call(transcript, item),
+        (Some("error"), ..) => transcript.hear(Heard::Retrying),
         _ => {}
     }
     count(transcript, line);
+}
+
+/// Takes in an item that is a tool call. `exec` and the app server spell the same names in two ways.
+fn read_call(transcript: &mut Transcript, item: &Value) {
+    let command_output = item.get("aggregated_output").unwrap_or(&item["aggregatedOutput"]);
+    let (tool, input, output) = match item["type"].as_str().unwrap_or_default() {
+        "command_execution" | "commandExecution" => {
+            (CODEX_SHELL.into(), json!({ "command": item["command"] }), command_output)
+        }
+        "file_change" | "fileChange" => (
+            "apply_patch".into(),
+            json!({ "path": item["changes"][0]["path"], "changes": item["changes"] }),
+            &Value::Null,
+        ),
+        "mcp_tool_call" | "mcpToolCall" => {
+            let output =
+                if item["error"].is_null() { &item["result"] } else { &item["error"]["message"] };
+            (
+                format!("{}.{}", as_text(&item["server"]), as_text(&item["tool"])),
+                item["arguments"].clone(),
+                output,
+            )
+        }
+        _ => return,
+    };
+    transcript.calls(&item["id"], &tool.as_str().into(), &input);
+    let end = match item["status"].as_str() {
+        Some("completed") => CallEnd::Done,
+        Some("failed") if tool != "apply_patch" => CallEnd::Failed,
+        Some("failed" | "declined") => CallEnd::Denied,
+        _ => return,
+    };
+    transcript.returns(&item["id"], output, end);
 }

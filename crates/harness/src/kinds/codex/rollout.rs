@@ -8,7 +8,7 @@ use super::{CODEX, spent};
 use crate::Transcript;
 
 /// A thread is filed under the day on which it began. No more days than this are searched.
-const DAYS: usize = 7;
+const DAYS: usize = 40;
 
 fn newest_first(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -34,6 +34,13 @@ pub(super) fn read(transcript: &mut Transcript) {
         let mut latest = None;
         transcript.files.read_new(&thread, |line| {
             latest = line.pointer("/payload/info/total_token_usage").map(spent).or(latest);
+            if let Some(windows) = line["payload"]["rate_limits"].as_object() {
+                let full = windows
+                    .values()
+                    .filter(|window| window["used_percent"].as_f64() >= Some(100.0));
+                let reset = full.filter_map(|window| window["resets_at"].as_i64()).max();
+                transcript.reset = reset.and_then(|at| jiff::Timestamp::from_second(at).ok());
+            }
         });
         transcript.usage().raise_total(&thread, latest.unwrap_or_default());
     }

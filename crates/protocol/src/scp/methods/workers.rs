@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::scp::Hindrance;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
@@ -12,6 +13,8 @@ use crate::scp::{EndpointView, Envelope, Instance, Labels};
 methods! {
     "grant": MintGrant => Granted;
     "spawn_steers": ReadSteers => Steers;
+    "spawn_progress": ReportProgress => Progress;
+    "spawn_attach": Attach => EndpointView;
     "spawn_exit": ReportExit => HandedBack;
     "spawn_end": EndWorker => EndedWorker;
     "hibernate": Hibernate => Hibernated;
@@ -95,6 +98,8 @@ pub struct ReportExit {
     pub started: Option<bool>,
     pub run: Option<u64>,
     pub reply_to: Option<String>,
+    /// skep's addition: it has stopped at a usage limit, and its task waits for this time.
+    pub limited_until: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -155,4 +160,34 @@ impl ReportExit {
     pub fn never_started(grant: String) -> Self {
         Self { grant, code: 127, started: Some(false), ..Self::default() }
     }
+}
+
+/// skep's addition: a supervisor says how its worker stands, and learns what that has been sent.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReportProgress {
+    pub grant: String,
+    pub hindrance: Option<Hindrance>,
+    /// It says what a question is about, with no argument of a command (8.2).
+    pub note: Option<String>,
+    /// If the supervisor is lost, the worker hibernates.
+    pub durable: bool,
+    /// Only messages with a greater id are returned.
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The id of the worker's endpoint, if it has one.
+    pub endpoint: Option<String>,
+    /// What it has been sent, read or not, oldest first.
+    pub messages: Vec<Envelope>,
+}
+
+/// skep's addition: the harness below `process` is this worker. Without a process, it is so no longer.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Attach {
+    pub endpoint: String,
+    pub process: Option<Instance>,
 }

@@ -6,6 +6,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_access::RelaySession;
+use skep_access::supervised::{SupervisedAgent, WorkerQuestion, open_questions};
+use skep_protocol::Answer;
 use skep_protocol::scp::methods::{
     Acknowledge, Filter, ListHolds, ReadInbox, ReadLog, RefuseHold, ReleaseHold, SendMessage,
     ShowHold, TakeSnapshot,
@@ -46,6 +48,14 @@ pub(super) enum RelayRequest {
     Read {
         seq: u64,
     },
+    /// Answers a spawned worker's question. `by` is filled in by the server.
+    Answer {
+        worker: String,
+        id: String,
+        answer: Answer,
+        #[serde(skip)]
+        by: String,
+    },
     Release {
         id: String,
         redacted: bool,
@@ -71,11 +81,14 @@ struct Waiting {
     has_more_holds: bool,
     requests: Vec<Envelope>,
     all_requests: u64,
+    questions: Vec<WorkerQuestion>,
 }
 
 #[derive(Default, Serialize)]
 struct Look {
     endpoints: Vec<EndpointView>,
+    /// The addresses of those that have a transcript.
+    supervised: Vec<String>,
     /// The keys are endpoint ids.
     unread: BTreeMap<String, u64>,
     leases: Vec<Lease>,
@@ -105,7 +118,9 @@ pub(super) fn carry_out(request: RelayRequest, is_at_terminal: bool) -> Result<V
     match request {
         RelayRequest::Count => {
             let snapshot = snapshot(&mut relay)?;
-            let waiting = snapshot.held.unwrap_or(0) + snapshot.awaited.unwrap_or(0);
+            let waiting = snapshot.held.unwrap_or(0)
+                + snapshot.awaited.unwrap_or(0)
+                + open_questions()?.len() as u64;
             Ok(value::json(Counts { waiting, unread: own_unread(&snapshot) }))
         }
         RelayRequest::Waiting { skip_holds } => {
@@ -115,6 +130,10 @@ pub(super) fn carry_out(request: RelayRequest, is_at_terminal: bool) -> Result<V
         RelayRequest::Send { to, body } => relay.call(SendMessage::new(to, body)).map(value::json),
         RelayRequest::Reply { id, body } => {
             relay.reply(&id, SendMessage { body, ..SendMessage::default() }).map(value::json)
+        }
+        RelayRequest::Answer { worker, id, answer, by } => {
+            skep_access::require_person("answering a question")?;
+            SupervisedAgent::named(&worker)?.answer(&id, answer, by).map(value::json)
         }
         RelayRequest::Read { seq } => relay.call(Acknowledge { seqs: vec![seq] }).map(value::json),
         RelayRequest::Release { id, redacted } => {
@@ -154,6 +173,7 @@ fn waiting(relay: &mut RelaySession, skip_holds: usize, is_at_terminal: bool) ->
         has_more_holds: listed.len().saturating_sub(skip_holds) > SHOWN,
         requests: requests.messages,
         all_requests: awaited.unwrap_or(0),
+        questions: open_questions()?,
     })
 }
 
@@ -169,5 +189,18 @@ fn look(relay: &mut RelaySession, after: u64) -> Result<Look> {
     let page = relay.call(ReadInbox::page(after, SHOWN))?;
     let rest = relay.call(ReadInbox::page(page.next, 1))?;
     let more_after = (!rest.messages.is_empty()).then_some(page.next);
-    Ok(Look { endpoints, unread, leases, flow, inbox: page.messages, all_unread, more_after })
+    let has_record = |address: &&String| {
+        SupervisedAgent::named(address).is_ok_and(|agent| matches!(agent.record(), Ok(Some(_))))
+    };
+    let supervised = endpoints.iter().map(|row| &row.address).filter(has_record).cloned().collect();
+    Ok(Look {
+        endpoints,
+        supervised,
+        unread,
+        leases,
+        flow,
+        inbox: page.messages,
+        all_unread,
+        more_after,
+    })
 }

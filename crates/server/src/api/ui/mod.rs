@@ -9,6 +9,7 @@ mod revision;
 mod runs;
 mod sessions;
 mod stores;
+mod transcript;
 mod waiting;
 
 use std::path::Path;
@@ -52,6 +53,8 @@ pub(super) fn guarded() -> Router<Arc<Server>> {
         .route("/runs/{id}/resume", post(runs::resume))
         .route("/runs/{id}/fork", post(runs::fork))
         .route("/relay", get(relay::look).post(relay::act))
+        .route("/transcript", get(transcript::read))
+        .route("/changes", get(transcript::changes))
         .route("/spaces", get(stores::spaces))
         .route("/keys", get(stores::keys))
         .route("/history", get(stores::history))

@@ -43,7 +43,10 @@ pub(super) async fn look(
 pub(super) async fn act(
     server: State,
     caller: Caller,
-    Json(request): Json<RelayRequest>,
+    Json(mut request): Json<RelayRequest>,
 ) -> JsonResult<Value> {
+    if let RelayRequest::Answer { by, .. } = &mut request {
+        *by = caller.signature();
+    }
     server.ask_relay(&caller, request).await.map(Json)
 }

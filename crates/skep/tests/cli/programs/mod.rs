@@ -1,12 +1,17 @@
 //! The real coding harnesses, against a scripted model. `.ci/harnesses` installs them and runs these.
 
+mod acp;
 mod attended;
 mod each;
 mod endings;
+mod limits;
 mod model;
+mod permissions;
+mod resuming;
 mod setup;
 mod text;
 mod together;
+mod watching;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -47,6 +52,16 @@ macro_rules! tests {
                 a_reply_that_is_stopped_halfway_is_no_answer
                 the_tokens_of_a_killed_attempt_count
             );
+            tests!(@ $harness resuming:
+                a_retry_and_a_later_task_go_on_in_the_conversation
+                a_new_conversation_is_told_of_one_that_is_gone
+            );
+            tests!(@ $harness watching: a_workers_transcript_and_changes_are_shown_and_pruned);
+            tests!(@ $harness acp:
+                over_acp_a_rule_or_a_person_decides_each_request
+                over_acp_a_conversation_goes_on_or_is_replaced
+                over_acp_a_task_arrives_as_text
+            );
             $(tests!(@ $harness $module: $more);)*
         }
     )*};
@@ -61,8 +76,27 @@ macro_rules! tests {
 
 tests! {
     claude: attended::an_idle_session_is_woken_once_and_keeps_its_model
-        endings::a_worker_stops_at_its_limit_and_its_cost_is_kept;
-    codex: attended::an_idle_session_is_woken_once_and_keeps_its_model;
+        endings::a_worker_stops_at_its_limit_and_its_cost_is_kept
+        resuming::the_conversation_survives_a_kill_of_each_process_at_each_call
+        resuming::a_durable_worker_survives_a_kill_in_its_first_turn
+        limits::a_task_waits_for_the_reset_and_others_hold_off
+        limits::a_worker_waits_for_the_reset
+        permissions::a_rule_or_a_person_decides_each_request
+        permissions::a_runs_question_outlasts_a_crash_and_its_yes_counts_once
+        permissions::what_no_rule_allows_is_denied_and_named
+        watching::a_person_takes_the_conversation_over_and_gives_it_back
+        permissions::its_own_tool_for_questions_reaches_a_person
+        watching::top_shows_answers_steers_and_ends
+        resuming::a_conversation_that_is_open_by_hand_is_not_resumed;
+    codex: attended::an_idle_session_is_woken_once_and_keeps_its_model
+        resuming::the_conversation_survives_a_kill_of_each_process_at_each_call
+        resuming::a_durable_worker_survives_a_kill_in_its_first_turn
+        limits::a_task_waits_for_the_reset_and_others_hold_off
+        limits::a_worker_waits_for_the_reset
+        permissions::a_rule_or_a_person_decides_each_request
+        permissions::a_runs_question_outlasts_a_crash_and_its_yes_counts_once
+        permissions::what_no_rule_allows_is_denied_and_named
+        watching::a_person_takes_the_conversation_over_and_gives_it_back;
     gemini: attended::an_idle_session_is_said_to_be_beyond_waking;
     opencode: attended::an_idle_session_is_woken_once_and_keeps_its_model;
     qwen: attended::an_idle_session_is_woken_once_and_keeps_its_model;

@@ -181,6 +181,29 @@ impl Turn {
         );
     }
 
+    /// Refuses the request as Anthropic and OpenAI do at a plan's usage limit.
+    pub(super) fn is_limited_for(mut self, seconds: i64) {
+        let reset = jiff::Timestamp::now().as_second() + seconds;
+        let kind =
+            if self.path.contains("messages") { "rate_limit_error" } else { "usage_limit_reached" };
+        let error = json!({ "type": kind, "message": format!("Usage limit reached, resets in {seconds}s"), "resets_at": reset });
+        let body = json!({ "type": "error", "error": error }).to_string();
+        let head = format!(
+            "HTTP/1.1 429 X\r\nContent-Type: application/json\r\nConnection: close\r\nretry-after: 3600\r\n\
+         x-codex-primary-used-percent: 100\r\nx-codex-primary-window-minutes: 300\r\nx-codex-primary-reset-at: {reset}"
+        );
+        let _ = write!(self.stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    }
+
+    /// Runs a command that needs permission. Codex asks only for one that its model wants out of the sandbox.
+    pub(super) fn asks_to_run(self, command: &str) {
+        if self.tools().iter().any(|tool| tool.0 == "exec_command") {
+            let args = json!({ "cmd": command, "sandbox_permissions": "require_escalated", "justification": "It writes" });
+            return self.calls("exec_command", args);
+        }
+        self.runs(command);
+    }
+
     /// Calls the tool whose name is or ends with this. One that is not offered is called anyway.
     pub(super) fn calls(self, tool: &str, args: Value) {
         let tools = self.tools();

@@ -155,3 +155,25 @@ fn the_review_example_merges_what_both_found() {
     lab.model("claude").next().has(&["It subtracts", "It has no test"]).says("Two things to mend.");
     assert_eq!((run.wait(), lab.lines("out")), (Some(0), vec!["Two things to mend.".into()]));
 }
+
+#[test]
+#[ignore = "needs .ci/harnesses"]
+fn a_task_at_a_usage_limit_goes_to_another_vendor_in_the_same_worktree() {
+    let lab = Lab::new(&["claude", "codex"]);
+    lab.write("swarm.yaml", "
+agents:
+  first: { harness: claude, worktree: true, allow_edits: true }
+  second: { harness: codex }
+steps:
+  s: { agent: first, task: Write the notes, retry: 3, fallback: [{ agent: second, task: Write the notes }] }");
+    let mut run = lab.start(&["run", "--id", "r"]);
+    super::setup::writes(lab.model("claude").next(), "claude", "half.txt");
+    lab.model("claude").next().is_limited_for(3600);
+    lab.model("codex")
+        .next()
+        .has(&["another agent has worked on this task", "called Write"])
+        .runs("rev half.txt");
+    lab.model("codex").next().has(&["nettirw"]).says("Done");
+    assert_eq!(run.wait(), Some(0));
+    assert!(!lab.model("claude").is_asked());
+}

@@ -1,0 +1,238 @@
+//! Coding agents' conversations, which outlast an attempt, and usage limits.
+//!
+//! A task has its conversation from its first start until it ends or goes on to a fallback. The
+//! other tasks of the same `session` wait for that.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use skep_agents::{CodingSession, Continuation};
+use skep_protocol::{AgentEvent, Failure, Recap, Taint, text, value};
+use skep_swarm::{AgentKind, CodingAgent, Fallback};
+
+use super::lifecycle::MAX_ERROR_BYTES;
+use super::state::State;
+use super::{Run, Subject, names_of};
+use crate::journal::{Holder, Record, TaskId};
+
+/// So much of each text in a transcript is kept, and less once a task's has grown to [`FULL_BYTES`].
+const TEXT_BYTES: usize = 8 << 10;
+const BRIEF_TEXT_BYTES: usize = 300;
+const FULL_BYTES: usize = 4 << 20;
+const MAX_EVENTS: usize = 20_000;
+/// A task that meets so many limits may be meeting a quota that is never reset.
+const MAX_PAUSES: u32 = 200;
+
+#[derive(Default)]
+pub(super) struct Conversation {
+    session: CodingSession,
+    recap: Recap,
+    private: Option<Taint>,
+    holder: Option<TaskId>,
+    line: BTreeSet<TaskId>,
+}
+
+/// A task's part in a conversation.
+#[derive(Default)]
+pub(super) struct Part {
+    key: Option<String>,
+    is_shared: bool,
+    has_begun: bool,
+    /// What the agent before this fallback did, and in which worktree.
+    predecessor: Option<(String, Option<String>)>,
+    events: usize,
+    bytes: usize,
+    pauses: u32,
+    /// The words of the limit that it last met.
+    pub(super) limit: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn coding_agent(&self, task: TaskId) -> Option<&CodingAgent> {
+        match &self.agent(task)?.kind {
+            AgentKind::Harness(agent) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// What the task's `session` comes to, and the key of that conversation.
+    fn session_name(&self, task: TaskId) -> Result<Option<(String, String)>, String> {
+        let template = self.coding_agent(task).and_then(|agent| agent.session.as_ref());
+        let Some((template, call)) = template.zip(self[task].call()) else { return Ok(None) };
+        let name = template.render(&names_of(call)).map_err(|why| format!("`session`: {why}"))?;
+        if name.is_null() {
+            return Ok(None);
+        }
+        let name = value::as_text(&name);
+        let key = value::digest((self[self[task].scope].swarm, &call.agent.agent, &name));
+        Ok(Some((name, key)))
+    }
+
+    /// Whether no other task has its conversation. If one has, it waits in line.
+    pub(super) fn has_conversation_free(&mut self, task: TaskId) -> bool {
+        let Ok(Some((_, key))) = self.session_name(task) else { return true };
+        let Some(conversation) = self.conversations.get_mut(&key) else { return true };
+        let is_free = conversation.holder.is_none_or(|holder| holder == task);
+        if !is_free {
+            conversation.line.insert(task);
+            self.unseat(task);
+        }
+        is_free
+    }
+
+    /// Has a task that is about to start join the conversation of its `session`, if it has one.
+    pub(super) fn join_conversation(&mut self, task: TaskId) -> Result<(), String> {
+        if let Some((_, key)) = self
+            .session_name(task)?
+            .filter(|_| self[task].ledger.part.as_ref().is_none_or(|part| part.key.is_none()))
+        {
+            // Whatever the conversation has been told may come out in any later answer.
+            let private = self.conversations.get(&key).and_then(|known| known.private.clone());
+            self.taint(Holder::Task(task), private);
+            self.emit(Record::Joined { task, conversation: key });
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, task: TaskId) -> &mut Part {
+        self[task].ledger.part.get_or_insert_default()
+    }
+
+    /// The task's conversation. Without a `session`, that is its own.
+    fn conversation(&mut self, task: TaskId) -> &mut Conversation {
+        let key = self.part(task).key.get_or_insert_with(|| task.0.to_string()).clone();
+        self.conversations.entry(key).or_default()
+    }
+
+    /// The meaning of [`Record::Joined`].
+    pub(super) fn joined(&mut self, task: TaskId, key: &str) {
+        let part = self.part(task);
+        (part.key, part.is_shared) = (Some(key.into()), true);
+        let conversation = self.conversation(task);
+        conversation.holder = Some(task);
+        conversation.line.remove(&task);
+    }
+
+    /// The meaning of [`Record::Conversed`].
+    pub(super) fn conversed(&mut self, task: TaskId, session: &CodingSession) {
+        self.conversation(task).session = session.clone();
+    }
+
+    /// The meaning of [`Record::Acted`].
+    pub(super) fn acted(&mut self, task: TaskId, event: &AgentEvent) {
+        self.conversation(task).recap.add(event);
+        let part = self.part(task);
+        part.has_begun |= matches!(event, AgentEvent::Prompted(_));
+        (part.events, part.bytes) =
+            (part.events + 1, part.bytes + value::size(&value::json(event)));
+    }
+
+    /// Passes the task's conversation on to the next in line. A fallback is told what was done in it.
+    pub(super) fn leave_conversation(&mut self, task: TaskId) {
+        let Some(part) = self[task].ledger.part.as_mut() else { return };
+        let (Some(key), is_shared) = (part.key.take(), std::mem::take(&mut part.is_shared)) else {
+            return;
+        };
+        let Some(mut conversation) = self.conversations.remove(&key) else { return };
+        conversation.private = conversation.private.or(self[task].private.clone());
+        // A fallback may be external, and no check has seen what this agent was told.
+        let recap =
+            if conversation.private.is_some() { String::new() } else { conversation.recap.text() };
+        let part = self.part(task);
+        let worktree = conversation
+            .session
+            .worktree
+            .clone()
+            .or(part.predecessor.take().and_then(|(_, worktree)| worktree));
+        (part.predecessor, part.has_begun) = (Some((recap, worktree)), false);
+        if is_shared {
+            conversation.holder = None;
+            self.agenda
+                .extend(std::mem::take(&mut conversation.line).into_iter().map(Subject::Task));
+            self.conversations.insert(key, conversation);
+        }
+    }
+
+    pub(super) fn continuation(&self, id: TaskId) -> Option<Box<Continuation>> {
+        self.coding_agent(id)?;
+        let (task, part) = (&self[id], self[id].ledger.part.as_deref());
+        let known = part.and_then(|part| self.conversations.get(part.key.as_ref()?));
+        let (predecessor, worktree) = part.and_then(|part| part.predecessor.clone()).unzip();
+        let mut session = known.map(|known| known.session.clone()).unwrap_or_default();
+        session.worktree = worktree.flatten().or(session.worktree);
+        let (name, key) = match self.session_name(id) {
+            Ok(Some((name, key))) => {
+                (self.redactor.text(&name), format!("{}-{key}", self.opening.nonce))
+            }
+            _ => (task.address.clone(), self.idempotency_key(id)),
+        };
+        let recap = known.map(|known| known.recap.text()).unwrap_or_default();
+        let has_begun = part.is_some_and(|part| part.has_begun);
+        Some(Continuation { name, key, session, recap, has_begun, predecessor }.into())
+    }
+
+    pub(super) fn on_agent_event(&mut self, task: TaskId, mut event: AgentEvent) {
+        let Part { events, bytes, .. } = *self.part(task);
+        if events == MAX_EVENTS {
+            event =
+                AgentEvent::Noted(format!("Its transcript ends here, at {MAX_EVENTS} entries."));
+        } else if events > MAX_EVENTS {
+            return;
+        }
+        if let AgentEvent::Called { input, .. } = &event {
+            self.conceal(self.redactor.unknown_values(input, false));
+        }
+        // Half of a redacted value would not be found later, so a text that is cut is masked first.
+        let most = if bytes < FULL_BYTES { TEXT_BYTES } else { BRIEF_TEXT_BYTES };
+        for text in event.texts().filter(|text| text.len() > most) {
+            *text = self.redactor.text(text);
+        }
+        event.shorten(most);
+        self.emit(Record::Acted { task, event });
+    }
+
+    /// The task goes to its next fallback if that is a coding agent, and else waits for the reset.
+    pub(super) fn on_usage_limit(&mut self, task: TaskId, until: Timestamp, why: &str) {
+        let agents = &self.swarm(self[task].scope).agents;
+        let next = self.own_rules(task).and_then(|step| step.fallback.get(self[task].stage));
+        let is_coder = |name| {
+            agents.get(name).is_some_and(|agent| matches!(agent.kind, AgentKind::Harness(_)))
+        };
+        let has_stand_in =
+            matches!(next, Some(Fallback::Call(call)) if is_coder(&call.agent.agent));
+        if has_stand_in || self.part(task).pauses >= MAX_PAUSES {
+            self.fail(task, Failure::lasting(why));
+        } else {
+            self.emit(Record::Paused { task, until, why: text::head(why, MAX_ERROR_BYTES) });
+        }
+    }
+
+    /// The meaning of [`Record::Paused`].
+    pub(super) fn paused(&mut self, task: TaskId, until: Timestamp, why: &str) {
+        let part = self.part(task);
+        (part.pauses, part.limit) = (part.pauses + 1, Some(why.into()));
+        if let Some(job) = &mut self[task].job {
+            job.until = Some(until);
+        }
+        self.forget_answers(task);
+        self.set_state(task, State::Waiting);
+    }
+
+    /// The words of the usage limit whose reset the task waits for.
+    pub(crate) fn usage_limit(&self, task: TaskId) -> Option<&str> {
+        self[task].call().and(self[task].ledger.part.as_ref()?.limit.as_deref())
+    }
+
+    /// A coding agent does not replay what it has done. So a yes that an attempt has been given is
+    /// spent, and the same request from the next attempt is a new question.
+    pub(super) fn forget_answers(&mut self, task: TaskId) {
+        if self.coding_agent(task).is_some() {
+            let mut requests = std::mem::take(&mut self[task].ledger.requests);
+            requests.retain(|_, request| {
+                self[*request].job.as_ref().is_none_or(|job| !job.keeps_caller)
+                    || self[*request].ended.is_none()
+            });
+            self[task].ledger.requests = requests;
+        }
+    }
+}
