@@ -243,11 +243,9 @@ impl Performer for CodingAgentPerformer {
             |why| Failure::lasting(format!("{name} cannot work in {}: {why}", folder.display()));
         let folder = folder.canonicalize().map_err(missing)?;
         // A fallback goes on where the agent before it has worked, unless it has a folder of its own.
-        let earlier = continuation
-            .session
-            .worktree
-            .clone()
-            .filter(|_| self.agent.worktree || self.agent.folder.is_none());
+        let follows = continuation.predecessor.is_some()
+            && (self.agent.worktree || self.agent.folder.is_none());
+        let earlier = continuation.session.worktree.clone().filter(|_| follows);
         let worktree = match earlier {
             None if self.agent.worktree => {
                 Some(worktree_name(host, task, continuation, &folder).await?)

@@ -39,6 +39,12 @@ fn read(transcript: &mut Transcript, line: &Value) {
         {
             transcript.lacks_session()
         }
+        // Codex's adapter looks for a session only when it is first prompted.
+        (_, _, Some(error))
+            if as_text(&error["data"]["details"]).starts_with("thread not found") =>
+        {
+            transcript.lacks_session()
+        }
         (_, _, Some(error)) => fail(transcript, error),
         (_, Some("initialize"), _) => open_session(transcript, result),
         (_, Some("session/new" | "session/load" | "session/resume"), _) => {
@@ -121,7 +127,12 @@ fn spent(usage: &Value) -> Tokens {
 
 fn end_turn(transcript: &mut Transcript, result: &Value) {
     transcript.usage().add(spent(&result["usage"]));
+    // Two agents give a provider's refusal as their own words, and end the turn as if all were well.
+    let said = Value::from(transcript.last_message());
+    let is_copilots_error = transcript.turn.vendor == Some("copilot")
+        && transcript.last_message().starts_with("Error: ");
     match &result["stopReason"] {
+        _ if transcript.turn.has_failed || is_copilots_error => transcript.fails(&[&said]),
         reason if reason == "end_turn" => transcript.completes(),
         reason => transcript.fails(&[&format!("its turn ended with {reason}").into()]),
     }
@@ -163,6 +174,12 @@ fn take_update(transcript: &mut Transcript, update: &Value) {
                 transcript.returns(id, output, CallEnd::of(call["status"] == "failed", false));
                 transcript.turn.calls.remove(&as_text(id));
             }
+        }
+        "session_info_update"
+            if update["_meta"]["codex"]["threadStatus"]["type"] == "systemError" =>
+        {
+            transcript.continues();
+            transcript.turn.has_failed = true;
         }
         "usage_update" if update["cost"]["currency"] == "USD" => {
             transcript.usage().raise_dollars(&update["cost"]["amount"])

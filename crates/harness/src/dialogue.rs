@@ -33,6 +33,8 @@ pub(crate) struct Turn {
     pub(crate) tools: Value,
     pub(crate) is_prompted: bool,
     pub(crate) has_called: bool,
+    /// The agent has said that its turn has failed, and its next words say why.
+    pub(crate) has_failed: bool,
     /// The id of the message that is being written.
     pub(crate) message: Option<String>,
     /// ACP describes a call a few fields at a time. These are the open ones, by their ids.

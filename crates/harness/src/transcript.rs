@@ -303,6 +303,10 @@ impl Transcript {
         }
     }
 
+    pub(crate) fn last_message(&self) -> &str {
+        &self.outcome.text
+    }
+
     pub(crate) fn open_call(&self, id: &Value) -> Option<&Call> {
         self.open.get(&value::as_text(id))
     }

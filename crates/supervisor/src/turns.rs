@@ -144,6 +144,7 @@ impl Job {
         signals: &mut Signals,
     ) -> Result<Ran> {
         let (task, mut denied) = (turn.text.clone(), Vec::new());
+        self.witness.has_lost_session = false;
         self.set_busy(true);
         let mut ran = loop {
             let (mut ran, was_taken) = self.follow(turn, shows, signals).await?;
@@ -158,7 +159,10 @@ impl Job {
                     "a person interrupted you, and may have worked with you since",
                     &task,
                 ),
-                _ if ran.outcome.is_session_gone && self.session.is_some() => {
+                _ if ran.outcome.is_session_gone
+                    && self.session.is_some()
+                    && !self.witness.has_lost_session =>
+                {
                     self.replace_session(&task)
                 }
                 // A run does its own waiting, which outlasts this process.

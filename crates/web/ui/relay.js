@@ -16,7 +16,9 @@ export const standing = ({ standing }) => badge(standing.phase, standing.detail)
 /** The live agents come first. @param {Endpoint[]} agents @param {(it: Endpoint) => Child} row */
 export function tree(agents, row) {
   const needsYou = (/** @type {Endpoint} */ it) => Number(it.standing.phase === "needs you");
-  const live = agents.filter((it) => it.standing.is_live).sort((one, other) => needsYou(other) - needsYou(one));
+  const live = agents
+    .filter((it) => it.standing.is_live)
+    .sort((one, other) => needsYou(other) - needsYou(one));
   const ended = agents
     .filter((it) => !it.standing.is_live)
     .sort((one, other) => Date.parse(other.last_seen) - Date.parse(one.last_seen));
@@ -24,7 +26,12 @@ export function tree(agents, row) {
   return [
     branches([...live, ...ended], row),
     folded.length > 0 &&
-      h("details", { key: "ended" }, h("summary.faint", {}, `${folded.length} more that have ended`), branches(folded, row)),
+      h(
+        "details",
+        { key: "ended" },
+        h("summary.faint", {}, `${folded.length} more that have ended`),
+        branches(folded, row),
+      ),
   ];
 }
 

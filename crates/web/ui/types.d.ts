@@ -120,7 +120,8 @@ interface Asked {
 interface Wait {
   task: string;
   signal?: string;
-  trigger?: string; usage_limit?: string;
+  trigger?: string;
+  usage_limit?: string;
   key?: string;
   since: Time;
   until?: Time;

@@ -55,11 +55,15 @@ fn age(seconds: u64) -> String {
     }
 }
 
+fn is_run(view: &EndpointView) -> bool {
+    view.harness.as_deref() == Some("skep")
+}
+
 /// A spawn's note has its exit code (9.3), and a run's has its status.
 fn has_failed(view: &EndpointView) -> bool {
     let note = view.status.as_ref().and_then(|status| status.note.as_deref()).unwrap_or_default();
     note.strip_prefix("exited ").is_some_and(|code| !code.starts_with('0'))
-        || (view.harness.as_deref() == Some("skep") && note == "failed")
+        || (is_run(view) && note == "failed")
 }
 
 impl Standing {
@@ -94,6 +98,8 @@ impl Standing {
                 let phase = if has_failed(view) { Phase::Failed } else { Phase::Done };
                 (phase, if is_held { format!("{age}, resumable") } else { age })
             }
+            // A run that waits has no process.
+            (_, Some(State::Waiting)) if is_run(view) => (Phase::Waiting, age),
             _ if is_gone => (Phase::Offline, age),
             (_, Some(State::Blocked)) => (Phase::Blocked, String::new()),
             (_, Some(State::Waiting)) => (Phase::Waiting, String::new()),

@@ -81,8 +81,8 @@ impl Core {
         let lost =
             if spawn.task.is_some() { 0 } else { self.store.drop_deliveries(&spawn.mailbox) };
         let has_started = exit.started != Some(false);
-        // Only an endpoint can hand back to another machine, or be listed as limited.
-        let needs_endpoint = exit.limited_until.is_some()
+        // Only an endpoint can hand back to another machine, and a run's agent is listed by one.
+        let needs_endpoint = spawn.task.is_some()
             || self.store.living(&grant.issuer).is_some_and(|issuer| !issuer.is_local());
         let late = (worker.is_none() && has_started && needs_endpoint)
             .then(|| self.join_late(&mut grant))

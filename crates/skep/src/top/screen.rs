@@ -199,8 +199,7 @@ impl Screen {
 
     fn draw_rows(&self, frame: &mut Frame<'_>, area: Rect) {
         let waiting = self.rows.iter().filter(|row| row.asked.is_some()).count();
-        let title =
-            if waiting > 0 { "Agents and runs: a question waits" } else { "Agents and runs" };
+        let title = if waiting > 0 { "A question waits for you" } else { "Agents and runs" };
         let block = Block::new().title(title.bold());
         let block = if self.folded > 0 {
             block.title_bottom(format!("… and {} that have ended", self.folded).dim())

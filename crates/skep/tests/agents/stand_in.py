@@ -16,7 +16,7 @@ import time
 
 
 def work():
-    message = json.loads(sys.stdin.read())
+    message = json.loads(sys.stdin.readline())
     task = message["message"]["content"]
     resumed = sys.argv[-1] if "--resume" in sys.argv else None
     entry = {"argv": sys.argv[1:], "task": task, "cwd": os.getcwd(), "env": dict(os.environ)}

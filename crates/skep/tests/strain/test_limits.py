@@ -251,7 +251,8 @@ ENDLESS = {
 def one_long_line(tmp_path_factory):
     path = tmp_path_factory.mktemp("long") / "line"
     with open(path, "wb") as file:
-        file.writelines([b"x" * MIB] * 1100)
+        # It starts as a JSON row does, so that only its size is against it.
+        file.writelines([b"{"] + [b"x" * MIB] * 1100)
     yield path
     path.unlink()
 

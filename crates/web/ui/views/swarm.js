@@ -3,16 +3,7 @@
 import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, handle } from "../format.js";
-import {
-  empty,
-  form,
-  heading,
-  hiddenCharacters,
-  pager,
-  section,
-  steady,
-  when,
-} from "../parts.js";
+import { empty, form, heading, hiddenCharacters, pager, section, steady, when } from "../parts.js";
 import { attached, fate, standing, tree } from "../relay.js";
 import { to, vary } from "../route.js";
 

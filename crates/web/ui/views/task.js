@@ -131,7 +131,11 @@ export function taskPanel(it, route) {
     it.child !== null &&
       h("a.button", { href: to(route.path, { scope: it.child }) }, "Open its swarm"),
     !!spent(it.tokens) &&
-      h("a.button", { href: to(["transcript"], { run: route.path[1], task: it.address }) }, "Transcript"),
+      h(
+        "a.button",
+        { href: to(["transcript"], { run: route.path[1], task: it.address }) },
+        "Transcript",
+      ),
     it.progress && section("Progress", shown(it.progress)),
     it.result && section("Result", shown(it.result)),
     it.description && section("Task", h("p.prose", {}, it.description)),

@@ -15,7 +15,12 @@ const TONES = { "+": "good", "-": "bad", "@": "busy" };
 /** @param {Transcript["entries"][0]} entry */
 const entry = ([verb, words]) =>
   verb
-    ? h("li.remark", {}, h(`span.${verb === "fails with" ? "bad" : "faint"}`, {}, verb), h("pre", { tabindex: 0 }, words))
+    ? h(
+        "li.remark",
+        {},
+        h(`span.${verb === "fails with" ? "bad" : "faint"}`, {}, verb),
+        h("pre", { tabindex: 0 }, words),
+      )
     : h("li.prose", {}, words.trim());
 
 /** @param {Transcript} transcript */
@@ -31,7 +36,11 @@ const changes = ({ text, is_cut }) =>
   text
     ? [
         hiddenCharacters(text),
-        h("pre.patch", { tabindex: 0 }, text.split("\n").map((line) => h(`span.${TONES[line[0]] ?? ""}`, {}, `${line}\n`))),
+        h(
+          "pre.patch",
+          { tabindex: 0 },
+          text.split("\n").map((line) => h(`span.${TONES[line[0]] ?? ""}`, {}, `${line}\n`)),
+        ),
         is_cut && h("p.faint", {}, "It is cut here. skep diff prints all of it."),
       ]
     : h("p.faint", {}, "It has changed nothing.");
@@ -53,7 +62,10 @@ export const transcript = {
       ? longPoll(["transcript"], { ...whose, seen: transcript.length }, signal)
       : new Promise((resolve) => setTimeout(resolve, 5000)),
   render: ({ transcript, patch }, route) => [
-    heading(title(route), route.query.run && h("a", { href: to(["runs", route.query.run]) }, "Its run")),
+    heading(
+      title(route),
+      route.query.run && h("a", { href: to(["runs", route.query.run]) }, "Its run"),
+    ),
     h("div.row.filters", {}, tabs(route, "view", { "": "Transcript", changes: "Changes" })),
     transcript ? entries(transcript) : patch && changes(patch),
   ],

@@ -104,7 +104,10 @@ export function question(it, shell) {
 
 /** A spawned worker's question. @param {WorkerQuestion} it */
 function request({ worker, id, question, always, since }) {
-  const answer = async (/** @type {Record<string, string>} */ fields, /** @type {string} */ button) => {
+  const answer = async (
+    /** @type {Record<string, string>} */ fields,
+    /** @type {string} */ button,
+  ) => {
     const value = button === "always" ? { always: true } : null;
     const answer = { approved: button !== "no", note: fields.note || null, value };
     await api.post(["relay"], { answer: { worker, id, answer } });

@@ -48,7 +48,8 @@ const EVERYWHERE: [(&str, &str); 6] = [
     ("-- codex", "-- claude"),
     ("PATH ", ". "),
 ];
-const PAGES: [Page; 23] = [
+const PAGES: [Page; 24] = [
+page("docs/supervising.md", ""),
     Page {
         replacing: &[("cargo run --release --", "skep"), ("cargo test", ": cargo test")],
         ..page("README.md", EXAMPLES)

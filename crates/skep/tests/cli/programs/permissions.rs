@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Lab, setup};
-use crate::kit::{assert_has, eventually};
+use crate::kit::{SKEP, assert_has, eventually};
 
 impl Lab {
     /// Waits until `skep inbox` has a question with these words, and returns all that it prints.
@@ -33,7 +33,7 @@ pub(super) fn a_rule_or_a_person_decides_each_request(harness: &'static str) {
 pub(super) fn decides_each_request(harness: &'static str, command: &[&str]) {
     let lab = Lab::new(&[harness]);
     let (model, has) = (lab.model(harness), |file: &str| lab.path(file).exists());
-    lab.write("sneak.sh", "skep approve w > sneaked 2>&1");
+    lab.write("sneak.sh", &format!("{SKEP} approve w > sneaked 2>&1"));
     let spawn = [
         "spawn",
         "--name",

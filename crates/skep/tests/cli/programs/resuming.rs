@@ -193,7 +193,8 @@ pub(super) fn a_durable_worker_survives_a_kill_in_its_first_turn(harness: &'stat
     kill(lab.processes("w").0);
     assert_has(lab.await_mail("bob"), &["its supervisor was killed"]);
     lab.by("bob", &["send", "w", "Go on"]).expect(0);
-    model.next().has(&["the-first-call", "Go on"]).says("Twelve");
+    looks(model.next().has(&["the-first-call", "Go on"]));
+    model.next().says("Twelve");
     assert_has(lab.await_mail("bob"), &["(exit 0)", "Twelve"]);
     lab.by("bob", &["end", "w"]).expect(0);
 }
@@ -212,6 +213,7 @@ pub(super) fn a_conversation_that_is_open_by_hand_is_not_resumed(harness: &'stat
     lab.await_listed("attached");
     assert!(!model.is_asked());
     lab.tmux(&["kill-session", "-t", "one"]);
-    model.next().has(&["Twelve tests", "Now the rest"]).says("Done");
+    looks(model.next().has(&["Twelve tests", "Now the rest"]));
+    model.next().says("Done");
     assert_has(lab.await_mail("bob"), &["(exit 0)"]);
 }

@@ -76,7 +76,8 @@ pub(super) fn a_person_takes_the_conversation_over_and_gives_it_back(harness: &'
     talk("And the slow one");
     lab.by("bob", &["send", "w", "Now the rest"]).expect(0);
     lab.submit("one", "/exit");
-    model.next().has(&["And the slow one", "Now the rest"]).says("Done");
+    super::each::looks(model.next().has(&["And the slow one", "Now the rest"]));
+    model.next().says("Done");
     assert_has(lab.await_mail("bob"), &["(exit 0)", "Done"]);
     assert_eq!(lab.workers(), ["w"]);
 }
@@ -114,9 +115,9 @@ pub(super) fn top_shows_answers_steers_and_ends(harness: &'static str) {
 
     lab.write("swarm.yaml", "steps: { go: { ask: 'Ship it?' } }");
     lab.skep(&["run", "--id", "ship"]).expect(3);
-    lab.await_screen("top", "? ship");
-    press(&["Down", "a"]);
-    lab.await_screen("top", "A question");
+    lab.await_screen("top", "needs you");
+    press(&["Up", "Up", "a"]);
+    lab.await_screen("top", "w write a note");
     press(&["w", "Not today", "Enter", "n"]);
     lab.await_screen("top", "Rejected.");
     assert_has(lab.skep(&["runs", "resume", "ship", "--json"]).stdout, &["Not today"]);
