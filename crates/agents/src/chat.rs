@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::exchange::MAX_OUTPUT_BYTES;
 use skep_harness::{Folders, Harness, Transcript, Usage};
 use skep_models::{
     Client, Cost, Listener, Notice, Part, Prompt, Reply, Settings, Tariff, Tokens, Turn, Wire,
@@ -13,7 +12,7 @@ use skep_swarm::Model;
 use skep_swarm::file::Backend;
 use tempfile::TempDir;
 
-use crate::exchange::{exchange_with, harness_failure};
+use crate::exchange::{MAX_OUTPUT_BYTES, exchange_with, harness_failure};
 use crate::process::Launch;
 use crate::spending::ModelCall;
 use crate::{AGENT_VARIABLE, Host, Mask, Signal};

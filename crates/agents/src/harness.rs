@@ -7,16 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use crate::{CodingSession, Continuation, Query};
 use async_trait::async_trait;
 use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_harness::{PermissionMode, Worker};
 use skep_models::{Cost, Tariff, Tokens};
-use skep_protocol::AgentEvent;
 use skep_protocol::scp::{as_handle, clean};
-use skep_protocol::{Failure, value};
+use skep_protocol::{AgentEvent, Failure, value};
 use skep_store::RunId;
 use skep_swarm::CodingAgent;
 use skep_workspace::{Workspace, Worktree};
@@ -28,7 +26,7 @@ use crate::model::preamble;
 use crate::performer::{Performer, TaskContext};
 use crate::process::Process;
 use crate::spending::ModelCall;
-use crate::{Host, Mask, Output, Parent, Signal, Task, lock};
+use crate::{CodingSession, Continuation, Host, Mask, Output, Parent, Query, Signal, Task, lock};
 
 /// The hidden command that takes an [`Assignment`], and prints a [`SupervisorReport`] on each line.
 pub const HARNESS_COMMAND: &str = "harness-task";

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use skep_harness::{Allowance, Usage};
 use skep_models::{Cost, Reply, Tokens};
-use skep_protocol::AgentEvent;
 use skep_protocol::{
-    Call, Capsule, Code, Data, Failure, Kind, Message, Refusal, Request, Response, Taint, Update,
+    AgentEvent, Call, Capsule, Code, Data, Failure, Kind, Message, Refusal, Request, Response,
+    Taint, Update,
 };
 use skep_store::{Lease, Store};
 use skep_swarm::file::MemoryScope;

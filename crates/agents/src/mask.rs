@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use skep_models::{Part, Reply};
-use skep_protocol::AgentEvent;
-use skep_protocol::{Call, Data, Failure, Inquiry, Request, Update, text};
+use skep_protocol::{AgentEvent, Call, Data, Failure, Inquiry, Request, Update, text};
 
 use crate::{Output, Query, Signal};
 

@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use skep_agents::CodingSession;
 use skep_models::{Cost, Reply, Tokens};
-use skep_protocol::AgentEvent;
-use skep_protocol::{Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
+use skep_protocol::{AgentEvent, Answer, Call, Change, Data, Key, Place, Refusal, Taint, Update};
 use skep_store::RunId;
 use skep_swarm::Source;
 

@@ -6,19 +6,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use crate::Happening;
-use crate::scheduler::state::Task;
 use skep_models::{Part, Reply};
-use skep_protocol::AgentEvent;
-use skep_protocol::Call;
+use skep_protocol::{AgentEvent, Call};
 use skep_store::{RunId, Status};
 use skep_swarm::{AgentKind, Name};
 use tokio::time::timeout;
 
 use crate::journal::{Ending, Line, Origin, Record, TaskId};
-use crate::scheduler::state::State;
+use crate::scheduler::state::{State, Task};
 use crate::tape::{Entry, Player, Said};
-use crate::{Error, Follower, Run, Runs};
+use crate::{Error, Follower, Happening, Run, Runs};
 
 /// When a run has ended, its owner is given so long to whisper the rest of its tape.
 const LAST_WORD: Duration = Duration::from_millis(30);

@@ -4,6 +4,7 @@
 
 use serde_json::{Value, json};
 use skep_models::Tokens;
+use skep_protocol::AgentEvent;
 use skep_protocol::value::as_text;
 
 use crate::call::{CODEX_SHELL, Call};
@@ -19,6 +20,7 @@ const NOT_LOGGED_IN: i64 = -32000;
 /// Agents name their own modes. Some start in one where a model decides what is allowed.
 const ASKING_MODES: [&str; 2] = ["default", "read-only"];
 const EDITING_MODES: [&str; 4] = ["acceptEdits", "autoEdit", "auto-edit", "workspace-write"];
+const FOLDER_FIELDS: [&str; 4] = ["cwd", "workdir", "directory", "dir_path"];
 
 fn open(transcript: &mut Transcript) {
     let client = json!({ "name": SERVER, "version": env!("CARGO_PKG_VERSION") });
@@ -92,6 +94,14 @@ fn choose_mode(transcript: &mut Transcript, session: &Value) {
                 "session/set_mode",
                 json!({ "sessionId": transcript.session_id(), "modeId": mode }),
             ));
+        }
+        None if !offered.is_empty() => {
+            let words = format!(
+                "skep knows none of its modes, so it stays in {}, where it may not ask.",
+                session["modes"]["currentModeId"]
+            );
+            transcript.hear(Heard::Event(AgentEvent::Noted(words)));
+            prompt(transcript);
         }
         _ => prompt(transcript),
     }
@@ -217,6 +227,15 @@ fn names_own_tool(title: &str) -> bool {
         && tool.chars().all(|c| c.is_ascii_lowercase() || c == '_')
 }
 
+/// Whether a command and a folder say all that a call would do. An unknown agent's other fields may add to it.
+fn is_only_a_command(input: &Value, vendor: Option<&str>) -> bool {
+    let is_harmless = |name: &str| {
+        FOLDER_FIELDS.contains(&name) || ["command", "description", "timeout"].contains(&name)
+    };
+    let mut names = input.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    input["dangerouslyDisableSandbox"] != true && (vendor.is_some() || names.all(is_harmless))
+}
+
 fn take_request(transcript: &mut Transcript, line: &Value) {
     let call = merge(transcript, &line["params"]["toolCall"]);
     show(transcript, &call);
@@ -233,9 +252,8 @@ fn take_request(transcript: &mut Transcript, line: &Value) {
         Action::edit(text("path"), text("oldText"), text("newText"))
     });
     let action = match (call["kind"].as_str(), command, edits.reduce(Action::and)) {
-        (Some("execute"), Some(command), _) => {
-            let folder =
-                ["cwd", "workdir", "directory"].iter().find_map(|name| input[name].as_str());
+        (Some("execute"), Some(command), _) if is_only_a_command(input, vendor) => {
+            let folder = FOLDER_FIELDS.iter().find_map(|name| input[name].as_str());
             Action::Run { command, folder: folder.map(Into::into) }
         }
         (_, _, Some(edit)) => edit,
@@ -244,10 +262,17 @@ fn take_request(transcript: &mut Transcript, line: &Value) {
         {
             Action::Edit { paths: vec![path.into()], diff: diff.into() }
         }
-        _ => Action::Call {
-            tool: call["name"].as_str().map_or(title, Into::into),
-            input: input.clone(),
-        },
+        (kind, ..) => {
+            // The title of a built-in tool may be the model's words, so it must not pass for a tool's name.
+            let title = match kind.filter(|kind| *kind != "other" && vendor != Some("codex")) {
+                Some(kind) => format!("its {kind} tool ({title})"),
+                None => title,
+            };
+            Action::Call {
+                tool: call["name"].as_str().map_or(title, Into::into),
+                input: input.clone(),
+            }
+        }
     };
     let is_own = matches!(&action, Action::Call { tool, .. } if names_own_tool(tool));
     let request = PermissionRequest { action, message: line.clone() };

@@ -4,11 +4,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::dialogue::Dialogue;
 use serde_json::Value;
 use skep_relay_client::variable;
 
 use crate::Transcript;
+use crate::dialogue::Dialogue;
 use crate::finding::Finding;
 use crate::install::{LaunchSettings, Part, Site};
 use crate::record::Record;

@@ -57,7 +57,12 @@ pub(crate) fn names_usage_limit(error: &str) -> bool {
         "quota exceeded",
         "exhausted your",
     ];
-    signs.iter().any(|sign| error.to_lowercase().contains(sign))
+    let error = error.to_lowercase();
+    // No wait refills an account, or makes a request smaller. Gemini speaks of billing at a passing limit too.
+    let is_lasting =
+        ["plan and billing", "request too large"].iter().any(|sign| error.contains(sign))
+            && !error.contains("retry in");
+    !is_lasting && signs.iter().any(|sign| error.contains(sign))
 }
 
 /// The reset that a harness has reported, or else the one in words such as "resets in 1h 5m".
@@ -102,5 +107,13 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn a_spent_account_is_no_usage_limit() {
+        assert!(!names_usage_limit("Quota exceeded. Check your plan and billing details."));
+        assert!(names_usage_limit(
+            "Check your plan and billing details. Quota exceeded. Please retry in 30s."
+        ));
     }
 }

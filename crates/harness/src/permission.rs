@@ -75,9 +75,17 @@ fn plain_commands(line: &str) -> Option<Vec<Vec<String>>> {
 
 impl Action {
     pub(crate) fn edit(path: &str, old: &str, new: &str) -> Self {
-        let diff = similar::TextDiff::from_lines(old, new);
-        let diff = diff.unified_diff().missing_newline_hint(false).header(path, path).to_string();
-        Self::Edit { paths: vec![path.into()], diff }
+        Self::edit_with_remark(path, "", old, new)
+    }
+
+    /// The remark says what the diff cannot, such as that the old text is not known.
+    pub(crate) fn edit_with_remark(path: &str, remark: &str, old: &str, new: &str) -> Self {
+        let lines = similar::TextDiff::from_lines(old, new);
+        let hunks = lines.unified_diff().missing_newline_hint(false).to_string();
+        Self::Edit {
+            paths: vec![path.into()],
+            diff: format!("--- {path}{remark}\n+++ {path}\n{hunks}"),
+        }
     }
 
     /// Makes one edit of two.
@@ -133,18 +141,25 @@ impl Action {
                 Allowance::Edits,
                 "Allow edits in its folder from now on, but not to hidden files",
             )),
-            Self::Call { tool, .. } => {
+            // A harness's own tools are as wide as a shell, or as the whole disk.
+            Self::Call { tool, .. } if tool.starts_with("mcp__") => {
                 Some((Allowance::Tool(tool.clone()), "Allow every call of this tool from now on"))
             }
-            Self::Ask(_) => None,
+            Self::Call { .. } | Self::Ask(_) => None,
         }
     }
 
     /// The question for a person, which leaves nothing out.
     pub fn question(&self, agent: &str, home: &Path) -> String {
         match self {
-            Self::Run { command, folder } => {
-                let folder = folder.as_deref().unwrap_or(home);
+            // A shell that lasts may have changed its folder.
+            Self::Run { command, folder: None } => {
+                format!(
+                    "{agent} wants to run this, in a shell that began in {}:\n{command}",
+                    home.display()
+                )
+            }
+            Self::Run { command, folder: Some(folder) } => {
                 format!("{agent} wants to run this, in {}:\n{command}", folder.display())
             }
             Self::Edit { diff, .. } => {
@@ -240,5 +255,24 @@ mod tests {
         for path in ["../new", "/etc/new", "link/new", ".git/hooks/pre-commit", "opencode.json"] {
             assert!(!allows(path), "{path}");
         }
+    }
+
+    #[test]
+    fn an_edit_through_a_link_to_nothing_is_not_inside_the_folder() {
+        let home = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("../outside/new", home.path().join("notes")).unwrap();
+        assert!(!Action::edit("notes", "", "new").is_allowed(&[Allowance::Edits], home.path()));
+    }
+
+    #[test]
+    fn an_edit_without_lines_still_names_its_file() {
+        assert!(Action::edit("notes.md", "", "").question("w", ".".as_ref()).contains("notes.md"));
+    }
+
+    #[test]
+    fn always_covers_an_mcp_tool_and_none_of_a_harnesss_own() {
+        let like = |tool: &str| Action::Call { tool: tool.into(), input: Value::Null }.its_like();
+        assert!(like("mcp__docs__search").is_some());
+        assert_eq!([like("Bash"), like("Edit"), like("apply_patch")], [None, None, None]);
     }
 }

@@ -1,21 +1,23 @@
 //! A harness that runs one task without a person: its command line, and what it may do.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use crate::acp::ACP;
-use crate::dialogue::Turn;
-use crate::harness::Asking;
-use crate::kinds::mcp_variables;
-use crate::{Allowance, Folders, SERVER, Transcript, Usage, input};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skep_relay_client::variable;
 use skep_workspace::replace_file;
-use std::collections::BTreeMap;
 
+use crate::acp::ACP;
+use crate::dialogue::Turn;
+use crate::harness::Asking;
 use crate::install::{self, Site};
-use crate::{Harness, Launch, NO_EDITS_VARIABLE, OFF_VARIABLE};
+use crate::kinds::mcp_variables;
+use crate::{
+    Allowance, Folders, Harness, Launch, NO_EDITS_VARIABLE, OFF_VARIABLE, SERVER, Transcript,
+    Usage, input,
+};
 
 /// What a worker may do, besides using skep's own tools.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -155,10 +157,12 @@ impl Worker {
             return harness_of(&self.program);
         }
         // An adapter may be started by `npx`, and is called such as `codex-acp`.
-        let mut words = std::iter::once(&self.program)
-            .chain(&self.flags)
-            .take_while(|word| !word.starts_with("--"));
-        words.find_map(|word| Harness::named(word.rsplit('/').next()?.split(['-', '@']).next()?))
+        let file = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
+        let program = match file(&self.program).as_str() {
+            "npx" | "bunx" | "pnpx" => self.flags.iter().find(|word| !word.starts_with('-'))?,
+            _ => &self.program,
+        };
+        Harness::named(file(program).split(['-', '@']).next()?)
     }
 
     /// What it is called on the relay, and where its costs are listed.

@@ -37,7 +37,7 @@ impl AgentEvent {
     /// Every text in it that an agent, a tool or a person has written.
     pub fn texts(&mut self) -> Box<dyn Iterator<Item = &mut String> + '_> {
         match self {
-            Self::Called { input, .. } => value::strings(input),
+            Self::Called { tool, input, .. } => Box::new(value::strings(input).chain([tool])),
             Self::Prompted(text)
             | Self::Said(text)
             | Self::Noted(text)
@@ -60,7 +60,7 @@ impl AgentEvent {
 }
 
 /// The latest events of a conversation in brief, for another that has to take its place.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Recap(VecDeque<String>);
 
 impl Recap {

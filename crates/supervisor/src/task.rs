@@ -1,28 +1,26 @@
 //! A run's task for a coding agent: this process supervises it, on the relay below the run.
 
 use std::io::{self};
+use std::time::{Duration, Instant};
 
-use crate::turns::{AFTER_STEERS, resumption, succession};
-use crate::usage_limits;
-use crate::witness::{RunTask, deliver};
 use anyhow::Result;
 use serde_json::Value;
 use skep_access::trust::Guard;
 use skep_access::{RelaySession, is_refusal};
-use skep_agents::Continuation;
-use skep_agents::{Assignment, SupervisorReport, read_answer};
+use skep_agents::{Assignment, Continuation, SupervisorReport, read_answer};
 use skep_harness::page::Page;
-use skep_protocol::AgentEvent;
-use skep_protocol::redact;
 use skep_protocol::scp::methods::{MintGrant, ReadSteers, ReportExit};
 use skep_protocol::scp::{Code, Hello, clean};
+use skep_protocol::{AgentEvent, redact};
 use skep_swarm::Schema;
-use std::time::{Duration, Instant};
 
 use crate::background::SupervisorInput;
 use crate::job::{Job, Program, Ran, Stay};
 use crate::order::{SpawnOrder, open_worktree, own_key};
 use crate::process::Signals;
+use crate::turns::{AFTER_STEERS, resumption, succession};
+use crate::usage_limits;
+use crate::witness::{RunTask, deliver};
 
 /// How often an answer that does not fit its schema is sent back.
 const REPAIRS: usize = 2;

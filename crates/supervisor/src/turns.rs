@@ -33,6 +33,8 @@ const PERIOD: Duration = Duration::from_millis(200);
 const CLOCK_PERIOD: Duration = Duration::from_secs(5);
 /// A server that has done its turn is given so long to save its conversation and exit.
 const LINGER: Duration = Duration::from_secs(5);
+/// A worker fails that has met a usage limit so often over one task.
+const MAX_WAITS: u32 = 200;
 
 pub(crate) const AFTER_STEERS: &str =
     "[skep: your next reply takes the place of your last as the task's result, so give it whole.]";
@@ -63,7 +65,7 @@ pub(crate) fn resumption(why: &str, task: &str) -> String {
 pub(crate) fn succession(why: &str, recap: &str, task: &str) -> String {
     let recap = skep_protocol::scp::frame::data(recap);
     format!(
-        "[skep: {why}, and its work is in this folder. Look at that first. The end of its transcript follows in brief.]\n{recap}\n\n{task}"
+        "[skep: {why}. Look first at any changes that it has left in this folder. The end of its transcript follows in brief.]\n{recap}\n\n{task}"
     )
 }
 
@@ -143,10 +145,12 @@ impl Job {
         shows: bool,
         signals: &mut Signals,
     ) -> Result<Ran> {
-        let (task, mut denied) = (turn.text.clone(), Vec::new());
+        let (task, mut denied, mut waits) = (turn.text.clone(), Vec::new(), 0);
+        let first = self.witness.first_text.get_or_insert_with(|| task.clone()).clone();
         self.witness.has_lost_session = false;
         self.set_busy(true);
         let mut ran = loop {
+            let latest = turn.text.clone();
             let (mut ran, was_taken) = self.follow(turn, shows, signals).await?;
             denied.append(&mut ran.outcome.denied);
             let worker = self.program.worker().context("it is no coding agent")?;
@@ -163,10 +167,11 @@ impl Job {
                     && self.session.is_some()
                     && !self.witness.has_lost_session =>
                 {
-                    self.replace_session(&task)
+                    self.replace_session([&first, &task, &latest])
                 }
                 // A run does its own waiting, which outlasts this process.
-                Some(until) if self.stay != Stay::Task => {
+                Some(until) if self.stay != Stay::Task && waits < MAX_WAITS => {
+                    waits += 1;
                     if !self.await_reset(until, &ran, shows, signals).await {
                         break ran;
                     }
@@ -192,7 +197,12 @@ impl Job {
     }
 
     /// Lets go of a conversation that is gone, and returns what a new one is told.
-    fn replace_session(&mut self, task: &str) -> String {
+    fn replace_session(&mut self, asked: [&str; 3]) -> String {
+        // A later turn's text may repeat an earlier one's.
+        let is_repeated = |at: usize| asked[at + 1..].iter().any(|later| later.contains(asked[at]));
+        let task =
+            Vec::from_iter((0..asked.len()).filter(|at| !is_repeated(*at)).map(|at| asked[at]))
+                .join("\n\n");
         let recap = self.recap();
         self.tell(AgentEvent::Noted(LOST_SESSION.into()));
         (self.session, self.witness.has_lost_session) = (None, true);
@@ -200,7 +210,7 @@ impl Job {
         if self.cap.is_none() {
             self.usage = Default::default();
         }
-        succession("you had an earlier conversation, which is lost", &recap, task)
+        succession("you had an earlier conversation, which is lost", &recap, &task)
     }
 
     /// Returns false if the worker is ended meanwhile.

@@ -13,7 +13,7 @@ use skep_agents::{CodingSession, Mask, SupervisorReport};
 use skep_harness::{Usage, Worker};
 use skep_protocol::scp::methods::{Progress, ReportProgress};
 use skep_protocol::scp::{DataClass, Hello, Hindrance};
-use skep_protocol::{AgentEvent, Taint, redact};
+use skep_protocol::{AgentEvent, Recap, Taint, redact};
 use skep_relay_client::{Client, RelayDir};
 use skep_store::RunId;
 use skep_workspace::{Workspace, Worktree};
@@ -32,6 +32,10 @@ pub(crate) struct Witness {
     /// Set if the agent works for a run.
     pub(crate) task: Option<RunTask>,
     pub(crate) has_lost_session: bool,
+    /// What this process first asked of the agent. Later turns may only steer or repair.
+    pub(crate) first_text: Option<String>,
+    /// What it has told its run, whose own recap ends where this attempt began.
+    told: Recap,
     /// What a person has written with their answers, and the agent has yet to be told.
     pub(crate) remarks: Vec<String>,
     /// Whether the agent has printed anything since the last report to the relay.
@@ -151,7 +155,7 @@ impl Job {
 
     pub(crate) fn recap(&self) -> String {
         match &self.witness.task {
-            Some(task) => task.recap.clone(),
+            Some(task) => format!("{}\n{}", task.recap, self.witness.told.text()).trim().into(),
             None => self.agent().and_then(|agent| agent.recap()).unwrap_or_default(),
         }
     }
@@ -166,6 +170,7 @@ impl Job {
             *text = redact(&without_secrets(text));
         }
         event.shorten(TEXT_BYTES);
+        self.witness.told.add(&event);
         log_failure(match self.witness.task {
             Some(_) => deliver(&SupervisorReport::Event(event)),
             None => self.agent().and_then(|agent| Ok(agent.log(LogEntry::Event(event))?)),

@@ -35,9 +35,8 @@ pub use agent::{
 };
 pub use approval::Approval;
 pub use bundle::{Bundle, ModelChoice, Source, Swarm};
-pub use compile::Provenance;
 pub use compile::agents::is_plain_name;
-pub use compile::check_command_rule;
+pub use compile::{Provenance, check_command_rule};
 pub use definition::StepDigests;
 pub use document::{MAX_FILE_BYTES, parse_document, to_yaml};
 pub use duration::Period;

@@ -93,9 +93,13 @@ impl Workspace {
         format!("workspace:{}", self.common.as_ref().unwrap_or(&self.top).display())
     }
 
-    /// An absolute path as it is from the top, unless it lies outside.
+    /// An absolute path as it is from the top, unless it lies outside or a link that leads nowhere may take it there.
     pub fn within(&self, path: &Path) -> Option<String> {
-        Some(resolve(path).strip_prefix(&self.top).ok()?.to_str()?.to_owned())
+        let path = resolve(path);
+        if path.ancestors().any(Path::is_symlink) {
+            return None;
+        }
+        Some(path.strip_prefix(&self.top).ok()?.to_str()?.to_owned())
     }
 }
 

@@ -2,21 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::dialogue::Dialogue;
-use crate::harness::Asking;
-use crate::transcript::CallEnd;
-use crate::{Action, Decision, Heard, PermissionRequest};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 use skep_protocol::value::as_text;
 use skep_relay_client::variable;
 
+use crate::dialogue::Dialogue;
 use crate::finding::Finding;
-use crate::harness::{Headless, Hooks, Point, WAIT, Wake, WakeMethod};
+use crate::harness::{Asking, Headless, Hooks, Point, WAIT, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
+use crate::transcript::CallEnd;
 use crate::usage::{sum, tokens, with_cache};
-use crate::{Harness, SERVER, Transcript, settings};
+use crate::{Action, Decision, Harness, Heard, PermissionRequest, SERVER, Transcript, settings};
 
 /// A waiter is ended after its timeout, and a timer holds at most 24 days.
 const WAITER_SECONDS: u64 = 21 * 86_400;
@@ -290,9 +288,21 @@ fn action(tool: &Value, input: &Value) -> Action {
         "Bash" if input["dangerouslyDisableSandbox"] != true => {
             Action::Run { command: text("command").into(), folder: None }
         }
-        "Write" => Action::edit(text("file_path"), "", text("content")),
-        "Edit" if input["replace_all"] != true => {
-            Action::edit(text("file_path"), text("old_string"), text("new_string"))
+        "Write" => Action::edit_with_remark(
+            text("file_path"),
+            " (all that it holds now is replaced)",
+            "",
+            text("content"),
+        ),
+        "Edit" => {
+            let remark =
+                if input["replace_all"] == true { " (at every place that matches)" } else { "" };
+            Action::edit_with_remark(
+                text("file_path"),
+                remark,
+                text("old_string"),
+                text("new_string"),
+            )
         }
         "AskUserQuestion" => {
             let words = |question: &Value| {

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Folders, Record, early_end};
+use crate::transcript::CallEnd;
 use crate::usage::{tokens, with_cache};
 use crate::{Harness, Launch, SERVER, Transcript, settings};
 

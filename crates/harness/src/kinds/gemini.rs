@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 
@@ -11,6 +10,7 @@ use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::{Record, early_end};
+use crate::transcript::CallEnd;
 use crate::usage::tokens;
 use crate::{Harness, SERVER, Transcript, input, settings};
 

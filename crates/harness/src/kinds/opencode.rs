@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{LaunchSettings, Part, Site};
 use crate::record::CUT_OFF;
+use crate::transcript::CallEnd;
 use crate::usage::{tokens, with_cache};
 use crate::{Harness, Transcript};
 

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Standing;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
 
-use super::Refusal;
+use super::{Refusal, Standing};
 use crate::require;
 
 pub type Labels = BTreeMap<String, String>;

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use serde_json::json;
-use skep_protocol::scp::Hindrance;
 use skep_protocol::scp::methods::{HandedBack, ReportExit};
-use skep_protocol::scp::{Code, HELD_WAKE, Limit, State, Status, clean};
+use skep_protocol::scp::{Code, HELD_WAKE, Hindrance, Limit, State, Status, clean};
 use skep_protocol::{redact, require};
 
 use super::registry::{Registry, base_36};

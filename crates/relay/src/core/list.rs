@@ -3,11 +3,10 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use skep_protocol::scp::Phase;
 use skep_protocol::scp::methods::{
     Filter, ListEndpoints, ListPeers, Listing, PeerList, TakeSnapshot, Watch,
 };
-use skep_protocol::scp::{EndpointView, Limit, PeerView, Presence, Snapshot};
+use skep_protocol::scp::{EndpointView, Limit, PeerView, Phase, Presence, Snapshot};
 
 use super::registry::{LiveRegistry, Registry};
 use super::turns::activity_view;

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use skep_protocol::scp::Hindrance;
-use skep_protocol::scp::{Instance, Labels};
+use skep_protocol::scp::{Hindrance, Instance, Labels};
 
 use super::{EndpointId, GrantId, GroupId, MessageId, Time};
 use crate::scope::Cap;

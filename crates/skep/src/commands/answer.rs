@@ -1,7 +1,6 @@
 //! `skep approve` and `skep reject`.
 
-use anyhow::ensure;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use skep_access::supervised::{Subject, SupervisedAgent, open_questions};
 use skep_engine::Runs;

@@ -17,7 +17,7 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn execute(self) -> Result<()> {
-        skep_access::refuse_task("reading another agent's changes")?;
+        skep_access::require_person("reading another agent's changes")?;
         let agent = SupervisedAgent::named(&self.name)?;
         let diff = agent.known()?.diff()?;
         if diff.is_empty() {

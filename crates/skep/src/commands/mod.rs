@@ -33,10 +33,10 @@ mod ui;
 
 use std::path::PathBuf;
 
-pub(crate) use self::answer::what_follows;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub(crate) use self::answer::what_follows;
 use crate::exit::Exit;
 use crate::{block_on, environment, log, print, relay};
 

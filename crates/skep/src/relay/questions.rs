@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::style::HEED;
 use anyhow::Result;
 use serde::Serialize;
 use skep_access::supervised::{WorkerQuestion, open_questions};
@@ -11,7 +10,7 @@ use skep_engine::view::Question;
 use skep_protocol::value;
 use skep_store::{MachineState, RunFilter, RunId};
 
-use crate::style::{FAINT, STRONG};
+use crate::style::{FAINT, HEED, STRONG};
 use crate::{exit, follow, print};
 
 /// The questions of so many runs are listed, newest first.

@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 use skep_harness::{PermissionMode, Worker};
 use skep_home::usage;
-use skep_protocol::HARNESSES;
-use skep_protocol::acp_command;
 use skep_protocol::scp::methods::{GrantedPeek, MintGrant};
+use skep_protocol::{HARNESSES, acp_command};
 use skep_supervisor::{HELD_FOR, Program, SpawnOrder, Stay, end};
 use skep_swarm::Period;
 

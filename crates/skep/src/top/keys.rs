@@ -1,6 +1,6 @@
 //! What each key does in `skep top`.
 
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use skep_protocol::Answer;
 use skep_store::RunId;
 
@@ -29,6 +29,20 @@ fn edit(text: &mut String, key: KeyCode) {
 }
 
 impl Screen {
+    pub(super) fn take(&mut self, event: Event) -> Option<Order> {
+        match (event, &mut self.mode) {
+            (Event::Key(key), _) => return self.press(key),
+            (
+                Event::Paste(pasted),
+                Mode::Steer { text, .. } | Mode::Answer { note: text, is_typing: true, .. },
+            ) => {
+                text.push_str(&pasted.replace("\r\n", "\n").replace('\r', "\n"));
+            }
+            _ => {}
+        }
+        None
+    }
+
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Order> {
         self.notice = None;
         if key.modifiers.contains(KeyModifiers::CONTROL) {

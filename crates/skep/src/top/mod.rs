@@ -13,7 +13,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::future::OptionFuture;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::execute;
 use skep_access::RelaySession;
 use skep_access::supervised::{Changes, Feed, Subject, SupervisedAgent};
 use skep_engine::{Happening, Runs};
@@ -81,9 +82,20 @@ pub(crate) async fn show() -> Result<()> {
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         usage("`skep top` takes a terminal; `skep list` prints the same agents")
     );
-    let shown = follow(&mut ratatui::try_init()?).await;
-    ratatui::restore();
+    let shown = follow(&mut take_terminal()?).await;
+    release_terminal();
     shown
+}
+
+/// Pasted text comes whole, so that none of it is taken for keys.
+fn take_terminal() -> io::Result<DefaultTerminal> {
+    execute!(io::stdout(), EnableBracketedPaste)?;
+    ratatui::try_init()
+}
+
+fn release_terminal() {
+    // A terminal that has been closed needs no restoring.
+    let _ = ratatui::try_restore().and_then(|()| execute!(io::stdout(), DisableBracketedPaste));
 }
 
 async fn follow(terminal: &mut DefaultTerminal) -> Result<()> {
@@ -114,34 +126,36 @@ async fn follow(terminal: &mut DefaultTerminal) -> Result<()> {
         terminal.draw(|frame| screen.draw(frame))?;
         let mut has_changed = false;
         tokio::select! {
-                    ready = keyboard.readable() => {
-                        ready?;
-        let _ = keyboard.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-                        while event::poll(Duration::ZERO)? {
-                            let Event::Key(key) = event::read()? else { continue };
-                            match screen.press(key) {
-                                None => {}
-                                Some(Order::Quit) => return Ok(()),
-                                Some(Order::ToggleFold) => (shows_all, has_changed) = (!shows_all, true),
-                                Some(order) => {
-                                    let outcome = carry_out(order, &mut sources, terminal).await;
-                                    (screen.notice, has_changed) = (Some(outcome.unwrap_or_else(|why| format!("{why:#}"))), true);
-                                }
-                            }
+            ready = keyboard.readable() => {
+                ready?;
+                let _ = keyboard.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                // After an attach no hangup ends this process, and a poll of a closed terminal never returns.
+                while io::stdin().is_terminal() && event::poll(Duration::ZERO)? {
+                    match screen.take(event::read()?) {
+                        None => {}
+                        Some(Order::Quit) => return Ok(()),
+                        Some(Order::ToggleFold) => (shows_all, has_changed) = (!shows_all, true),
+                        Some(order) => {
+                            let outcome = carry_out(order, &mut sources, terminal).await;
+                            screen.notice = Some(outcome.unwrap_or_else(|why| format!("{why:#}")));
+                            has_changed = true;
                         }
                     }
-                    Some(Some(page)) = OptionFuture::from(reading.as_mut().map(|reading| reading.pages.recv())) => match page {
-                        Ok(page) => page.iter().for_each(|happening| screen.add(happening)),
-                        Err(why) => screen.notice = Some(format!("{why:#}")),
-                    },
-                    _ = pokes.changed() => has_changed = true,
-                    () = agents.next() => has_changed = true,
-                    () = questions.changed() => has_changed = true,
-                    Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
-                    () = sleep(CLOCK) => {}
-                    _ = resized.recv() => {}
-                    _ = terminated.recv() => return Ok(()),
                 }
+                ensure!(io::stdin().is_terminal(), "its terminal has been closed");
+            }
+            Some(Some(page)) = OptionFuture::from(reading.as_mut().map(|reading| reading.pages.recv())) => match page {
+                Ok(page) => page.iter().for_each(|happening| screen.add(happening)),
+                Err(why) => screen.notice = Some(format!("{why:#}")),
+            },
+            _ = pokes.changed() => has_changed = true,
+            () = agents.next() => has_changed = true,
+            () = questions.changed() => has_changed = true,
+            Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
+            () = sleep(CLOCK) => {}
+            _ = resized.recv() => {}
+            _ = terminated.recv() => return Ok(()),
+        }
         due = due.or(has_changed.then(|| Instant::now() + GATHERING));
     }
 }
@@ -188,9 +202,9 @@ async fn carry_out(
         Order::Attach(name) => {
             let agent = SupervisedAgent::named(&name)?;
             agent.known()?;
-            ratatui::restore();
+            release_terminal();
             let attached = skep_supervisor::attach(&agent, &mut sources.relay).await;
-            *terminal = ratatui::try_init()?;
+            *terminal = take_terminal()?;
             attached.map(|_| format!("You have left {name}."))?
         }
     })

@@ -8,19 +8,20 @@ use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::Heard;
-use crate::call::CODEX_SHELL;
-use crate::transcript::CallEnd;
 use serde_json::{Value, json};
 use skep_models::Tokens;
 use skep_protocol::value::as_text;
 
+use crate::call::CODEX_SHELL;
 use crate::finding::Finding;
 use crate::harness::{Headless, Hooks, Point, Wake, WakeMethod};
 use crate::install::{Entry, LaunchSettings, Part, Site};
 use crate::record::Record;
+use crate::transcript::CallEnd;
 use crate::usage::{tokens, with_cache};
-use crate::{Harness, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input, settings};
+use crate::{
+    Harness, Heard, NO_EDITS_VARIABLE, SERVER, SPAWN_VARIABLE, Transcript, input, settings,
+};
 
 /// Codex gives an MCP server only the variables that are named. These find the relay and the store,
 /// and say which worker or task this is.

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::scp::Hindrance;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
 use super::ScopeLists;
-use crate::scp::{EndpointView, Envelope, Instance, Labels};
+use crate::scp::{EndpointView, Envelope, Hindrance, Instance, Labels};
 
 methods! {
     "grant": MintGrant => Granted;

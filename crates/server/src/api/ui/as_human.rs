@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skep_access::RelaySession;
 use skep_access::supervised::{SupervisedAgent, WorkerQuestion, open_questions};
-use skep_protocol::Answer;
 use skep_protocol::scp::methods::{
     Acknowledge, Filter, ListHolds, ReadInbox, ReadLog, RefuseHold, ReleaseHold, SendMessage,
     ShowHold, TakeSnapshot,
@@ -15,7 +14,7 @@ use skep_protocol::scp::methods::{
 use skep_protocol::scp::{
     AuditRow, EndpointKind, EndpointView, Envelope, Hello, HoldState, HoldView, Snapshot,
 };
-use skep_protocol::value;
+use skep_protocol::{Answer, value};
 use skep_relay_client::{Attestation, RelayDir};
 use skep_workspace::{Lease, Leases};
 

@@ -8,7 +8,7 @@ use crate::style::{HEED, STRONG};
 
 /// The fields that decide what it does, each after what it means. They are shown whole and as
 /// written, so that every variable which they read is seen.
-const FIELDS: [(&str, &str); 19] = [
+const FIELDS: [(&str, &str); 22] = [
     ("runs", "command"),
     ("keeps running", "worker"),
     ("gives its tasks to remote workers", "remote"),
@@ -16,6 +16,7 @@ const FIELDS: [(&str, &str); 19] = [
     ("calls the agent", "a2a"),
     ("asks the model", "model"),
     ("starts the coding agent", "harness"),
+    ("starts the coding agent", "acp"),
     ("calls the service", "http"),
     ("calls the service", "openapi"),
     ("queries", "sql"),
@@ -24,6 +25,8 @@ const FIELDS: [(&str, &str); 19] = [
     ("is given the variables", "env"),
     ("works in", "folder"),
     ("may edit files", "allow_edits"),
+    ("may run without asking", "allow_run"),
+    ("has the permissions", "permissions"),
     ("may call", "tools"),
     ("may publish to", "publishes"),
     ("may subscribe to", "subscribes"),
