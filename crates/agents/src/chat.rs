@@ -213,7 +213,7 @@ impl Chat {
         let mut transcript = transcript.answering(&input);
         let process = host.spawn(harness.name, mask, launch)?;
         let ended = exchange_with(process, input, (&name, mask), MAX_OUTPUT_BYTES, |chunk| {
-            transcript.take(chunk)
+            transcript.take(chunk);
         })
         .await;
         let outcome = transcript.finish("");

@@ -25,7 +25,7 @@ pub(crate) async fn exchange(
 ) -> Result<Vec<u8>, Failure> {
     let mut output = Vec::new();
     match exchange_with(process, input, (name, mask), MAX_OUTPUT_BYTES, |chunk| {
-        output.extend_from_slice(chunk)
+        output.extend_from_slice(chunk);
     })
     .await
     {

@@ -39,18 +39,18 @@ fn read(transcript: &mut Transcript, line: &Value) {
         (_, Some("session/load" | "session/resume"), Some(error))
             if error["code"] != NOT_LOGGED_IN =>
         {
-            transcript.lacks_session()
+            transcript.lacks_session();
         }
         // Codex's adapter looks for a session only when it is first prompted.
         (_, _, Some(error))
             if as_text(&error["data"]["details"]).starts_with("thread not found") =>
         {
-            transcript.lacks_session()
+            transcript.lacks_session();
         }
         (_, _, Some(error)) => fail(transcript, error),
         (_, Some("initialize"), _) => open_session(transcript, result),
         (_, Some("session/new" | "session/load" | "session/resume"), _) => {
-            choose_mode(transcript, result)
+            choose_mode(transcript, result);
         }
         (_, Some("session/set_mode"), _) => prompt(transcript),
         (_, Some("session/prompt"), _) => end_turn(transcript, result),
@@ -192,7 +192,7 @@ fn take_update(transcript: &mut Transcript, update: &Value) {
             transcript.turn.has_failed = true;
         }
         "usage_update" if update["cost"]["currency"] == "USD" => {
-            transcript.usage().raise_dollars(&update["cost"]["amount"])
+            transcript.usage().raise_dollars(&update["cost"]["amount"]);
         }
         _ => {}
     }

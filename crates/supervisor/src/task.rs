@@ -121,7 +121,7 @@ fn brief(assignment: Assignment, is_resumed: bool) -> Result<SupervisorInput> {
         match order(name.clone()).brief(&mut relay, own_key()?) {
             Err(why) if !is_refusal(&why, Code::InvalidParams) => return Err(why),
             Err(_) if began.elapsed() < NAME_PATIENCE => {
-                std::thread::sleep(Duration::from_millis(100))
+                std::thread::sleep(Duration::from_millis(100));
             }
             // Another agent has drawn the same name.
             Err(_) => {

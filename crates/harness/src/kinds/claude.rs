@@ -252,7 +252,7 @@ fn read_blocks(transcript: &mut Transcript, line: &Value) {
     for block in line["message"]["content"].as_array().into_iter().flatten() {
         match block["type"].as_str().unwrap_or_default() {
             "text" if is_own_words => {
-                transcript.narrate(block["text"].as_str().unwrap_or_default())
+                transcript.narrate(block["text"].as_str().unwrap_or_default());
             }
             "tool_use" => transcript.shows_call(&block["id"], &block["name"], &block["input"]),
             "tool_result" => {

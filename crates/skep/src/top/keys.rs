@@ -70,13 +70,13 @@ impl Screen {
                     key if is_typing => edit(&mut note, key),
                     KeyCode::Char('w') => is_typing = true,
                     KeyCode::Char('y') if has_seen_all => {
-                        answer = Some(Answer { note: words, ..Answer::plain(true) })
+                        answer = Some(Answer { note: words, ..Answer::plain(true) });
                     }
                     KeyCode::Char('Y') if has_seen_all && asked.always().is_some() => {
-                        answer = Some(Answer::always(words))
+                        answer = Some(Answer::always(words));
                     }
                     KeyCode::Char('n') => {
-                        answer = Some(Answer { note: words, ..Answer::plain(false) })
+                        answer = Some(Answer { note: words, ..Answer::plain(false) });
                     }
                     KeyCode::Down => self.scroll += 1,
                     KeyCode::PageDown => self.scroll += PAGE_LINES,
@@ -127,16 +127,16 @@ impl Screen {
                         has_seen_all: false,
                     },
                     0,
-                )
+                );
             }
             ('a', None, _) => {
                 self.notice = Some(format!(
                     "{} has no question. Messages to you are in `skep inbox`.",
                     row.name
-                ))
+                ));
             }
             ('s' | 't', _, Some(_)) => {
-                self.notice = Some("That is a run. Choose one of its coding agents.".into())
+                self.notice = Some("That is a run. Choose one of its coding agents.".into());
             }
             ('s', ..) => self.mode = Mode::Steer { to: row.key.clone(), text: String::new() },
             ('t', ..) => return Some(Order::Attach(row.name.clone())),

@@ -139,7 +139,7 @@ impl Screen {
             (("", more), Some(("", words))) if words.len() < ENTRY_BYTES => *words += &more,
             (("", words), _) => self.transcript.push_back(("", words.trim_start().into())),
             ((verb, words), _) => {
-                self.transcript.push_back((verb, text::head(words.trim(), REMARK_BYTES)))
+                self.transcript.push_back((verb, text::head(words.trim(), REMARK_BYTES)));
             }
         }
         if self.transcript.len() > ENTRIES {
@@ -243,14 +243,14 @@ impl Screen {
         let mut lines = Vec::from_iter(self.transcript.iter().flat_map(entry));
         match self.row() {
             Some(Row { asked: Some(_), .. }) => {
-                lines.push(Line::from("It waits for your answer: press a.".yellow()))
+                lines.push(Line::from("It waits for your answer: press a.".yellow()));
             }
             Some(Row { subject: None, .. }) => {
                 lines = wrapped(
                     "skep has a transcript only of the coding agents that it starts itself.",
                     inner.width,
                     Style::new().dim(),
-                )
+                );
             }
             _ => {}
         }

@@ -109,7 +109,7 @@ impl Board {
                 self.close(*task, *at, Standing::Failed, Some(error));
             }
             Record::Paused { task, why, .. } => {
-                self.close(*task, *at, Standing::Cancelled, Some(why))
+                self.close(*task, *at, Standing::Cancelled, Some(why));
             }
             Record::Succeeded { task, .. } => self.close(*task, *at, Standing::Succeeded, None),
             Record::Ended { task, ending } => self.close(*task, *at, ending.into(), None),

@@ -54,11 +54,12 @@ fn open_thread(transcript: &mut Transcript) {
 fn read(transcript: &mut Transcript, line: &Value) {
     match (line["method"].as_str(), line["id"].as_str()) {
         (Some(method), _) if line["id"].is_null() => {
-            take_notice(transcript, method, &line["params"])
+            take_notice(transcript, method, &line["params"]);
         }
         (Some(method), _) => match action(transcript, method, &line["params"]) {
             Some(action) => {
-                transcript.hear(Heard::Request(PermissionRequest { action, message: line.clone() }))
+                transcript
+                    .hear(Heard::Request(PermissionRequest { action, message: line.clone() }));
             }
             None => transcript.send(unknown_method(&line["id"])),
         },
@@ -84,7 +85,7 @@ fn take_notice(transcript: &mut Transcript, method: &str, params: &Value) {
     }
     match method {
         "item/completed" if is_own && item["type"] == "agentMessage" => {
-            transcript.says(&item["text"])
+            transcript.says(&item["text"]);
         }
         "item/started" | "item/completed" => read_call(transcript, item),
         "error" if params["willRetry"] == true => transcript.hear(Heard::Retrying),

@@ -12,7 +12,7 @@ pub(super) fn a_task_waits_for_the_reset_and_others_hold_off(harness: &'static s
     lab.write("swarm.yaml", &json!({ "agents": { "a": agent }, "steps": steps }).to_string());
     let mut run = lab.start(&["run", "--id", "r"]);
     model.next().runs("echo the-first-call");
-    model.next().is_limited_for(12);
+    model.next().meets_limit_for(12);
     let waits = eventually("both to wait", || {
         lab.report()["waits"].as_array().filter(|waits| waits.len() == 2).cloned()
     });
@@ -36,7 +36,7 @@ pub(super) fn a_worker_waits_for_the_reset(harness: &'static str) {
     let model = lab.model(harness);
     lab.by("bob", &["spawn", "--name", "w", "--ask", "--", harness, "Count the tests"]).expect(0);
     model.next().runs("echo the-first-call");
-    model.next().is_limited_for(8);
+    model.next().meets_limit_for(8);
     lab.await_listed("limited until ");
     model.next().has(&["the-first-call", "has been reset"]).says("Twelve");
     assert_has(lab.await_mail("bob"), &["(exit 0)", "Twelve"]);

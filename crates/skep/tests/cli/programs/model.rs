@@ -182,7 +182,7 @@ impl Turn {
     }
 
     /// Refuses the request as Anthropic and OpenAI do at a plan's usage limit.
-    pub(super) fn is_limited_for(mut self, seconds: i64) {
+    pub(super) fn meets_limit_for(mut self, seconds: i64) {
         let reset = jiff::Timestamp::now().as_second() + seconds;
         let kind =
             if self.path.contains("messages") { "rate_limit_error" } else { "usage_limit_reached" };
