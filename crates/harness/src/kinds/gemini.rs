@@ -177,6 +177,7 @@ fn read_record(transcript: &mut Transcript) {
             "input_tokens": call["input_token_count"],
             "output_tokens": call["output_token_count"],
             "total_tokens": call["total_token_count"],
+            "cached": call["cached_content_token_count"],
         }));
         if call["role"] == "main" {
             let mut reasons = call["finish_reasons"].as_array().into_iter().flatten();
